@@ -1,0 +1,49 @@
+# Everything that building, testing and linting need. `./dev` installs it into the user's cache.
+name: gradmesh
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Build
+  - cxx-compiler=2.0
+  - gxx=15
+  - cmake=4
+  - ninja=1
+  - ccache=4
+  - mold=2
+  - pkg-config
+  # Libraries
+  - libtorch=2.10=cpu_mkl*
+  - libgrpc=1.78
+  - libprotobuf=6.33
+  - libabseil=20260107
+  - openmpi=5.0
+  - prometheus-cpp=1.3
+  - libarrow=24
+  - libsqlite=3
+  - libhwy=1.4
+  - re2=2025.11
+  - cli11=2
+  - yaml-cpp=0.8
+  - nlohmann_json=3.12
+  - openssl=3
+  - zlib=1
+  # Tests, examples and benchmarks
+  - gtest=1.17
+  - gmock=1.17
+  - python=3.12
+  - pytorch=2.10
+  - protobuf=6.33
+  - numpy=2
+  - safetensors=0.8
+  - transformers=5.17
+  - keras=3.15
+  - scikit-learn=1.9
+  - pytest=9
+  - pytest-xdist=3
+  # Linters. clang-tidy needs the compiler headers that come with clang.
+  - clang-22=22.1
+  - clang-tools=22.1
+  - ruff=0.16
+  - mypy=1.20
+  - types-protobuf
