@@ -1,0 +1,27 @@
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Cluster, Runner, Sandbox  # noqa: E402
+
+
+@pytest.fixture
+def sandbox(tmp_path):
+    """Programs work in `tmp_path`. A test fails if it leaves one of their processes behind."""
+    sandbox = Sandbox(tmp_path)
+    yield sandbox
+    sandbox.assert_no_process_left()
+
+
+@pytest.fixture
+def run(sandbox):
+    """`run(job, *options)` gives a Result, and `run.refused(job, *options)` the message."""
+    return Runner(sandbox)
+
+
+@pytest.fixture
+def cluster(sandbox):
+    """Call `cluster.start(workers=2, slots=1)` first. Its daemons must stop cleanly at the end."""
+    cluster = Cluster(sandbox)
+    yield cluster
+    cluster.stop()
