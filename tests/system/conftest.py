@@ -1,3 +1,6 @@
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import pytest
 
 pytest.register_assert_rewrite("harness")
@@ -8,9 +11,11 @@ from harness import Cluster, Runner, Sandbox  # noqa: E402
 @pytest.fixture
 def sandbox(tmp_path):
     """Programs work in `tmp_path`. A test fails if it leaves one of their processes behind."""
-    sandbox = Sandbox(tmp_path)
-    yield sandbox
-    sandbox.assert_no_process_left()
+    # `tmp_path` is too long to hold sockets.
+    with TemporaryDirectory() as temporary:
+        sandbox = Sandbox(tmp_path, Path(temporary))
+        yield sandbox
+        sandbox.assert_no_process_left()
 
 
 @pytest.fixture

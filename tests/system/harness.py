@@ -20,6 +20,7 @@ ROOT = Path(__file__).resolve().parents[2]
 CASES = ROOT / "tests/cases"
 GRADMESH = Path(os.environ.get("GRADMESH", ROOT / "build/bin/gradmesh")).resolve()
 TOLERANCE = 5e-5
+MESHES = ["data=1", "data=3", "model=2", "data=2,model=2"]
 # Only a hang should reach a deadline, even on a busy machine.
 DEADLINE_SECONDS = 240
 STACK_DUMP = re.compile(r"Traceback|frame #\d|\*\*\* |terminate called|Check failed|0x[0-9a-f]{8}")
@@ -68,6 +69,11 @@ def assert_same_training(got, want):
     assert_close(got.losses, want.losses, what="losses")
     assert_close(got.evaluation, want.evaluation, what="evaluation")
     assert_close(got.weights, want.weights, what="weights")
+
+
+def assert_mentions(message, *parts):
+    missing = [part for part in parts if part not in message]
+    assert not missing, f"{missing} not in: {message}"
 
 
 def wait_for(condition, what, seconds=DEADLINE_SECONDS):
@@ -124,6 +130,11 @@ class Output:
     @property
     def rows_by_rank(self):
         return [int(rank.get("rows", 0)) for rank in self.status["ranks"]]
+
+    @property
+    def uses(self):
+        """For each variable, the plan's REPLICA, ROUTE or GATHER."""
+        return {variable["name"]: variable["use"] for variable in self.status["plan"]["variables"]}
 
     def shards(self, variable):
         """For each rank, the (offset, shape) of its part of the variable."""
@@ -189,13 +200,15 @@ class Process:
 class Sandbox:
     """A working folder and a data cache. Knows every process that descends from its programs."""
 
-    def __init__(self, directory):
+    def __init__(self, directory, temporary):
         self.directory = directory
+        self.temporary = temporary
         self._marker = uuid.uuid4().hex
         self._numbers = count(1)
         self.environment = os.environ | {
             "GRADMESH_CACHE": str(directory / "cache"),
             "GRADMESH_TEST_MARKER": self._marker,
+            "TMPDIR": str(temporary),
         }
         self.environment.pop("GRADMESH_COORDINATOR", None)
 
@@ -225,6 +238,11 @@ class Sandbox:
                     entries = raw.decode(errors="replace").split("\0")
                     found[int(path.parent.name)] = dict(e.partition("=")[::2] for e in entries)
         return found
+
+    def rank_pids(self):
+        """{rank: pid} of the ranks that are training."""
+        key = "OMPI_COMM_WORLD_RANK"
+        return {int(env[key]): pid for pid, env in self.processes().items() if key in env}
 
     def assert_no_process_left(self, but=()):
         """Gives them a moment to notice that their parent has gone, and then ends them."""
@@ -300,7 +318,6 @@ class Cluster:
             "gradmesh-worker",
             *("--coordinator", self.address, "--name", name),
             *("--slots", slots, "--threads-per-slot", 1),
-            env={"GRADMESH_TEST_WORKER": name},
         )
         wait_for(lambda: name in self.listed_workers(), f"{name} to join")
 
