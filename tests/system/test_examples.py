@@ -1,0 +1,123 @@
+"""The examples reach the quality that they promise, and their data arrives intact or not at all."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from examples import get_data
+from harness import ROOT
+
+EXAMPLES = ROOT / "examples"
+
+
+def real_data(name):
+    """The folder of a data set that get_data.py has downloaded."""
+    root = os.environ.get("GRADMESH_DATA")
+    folder = Path(root or "", name).resolve()
+    if not root or not all((folder / p.name).exists() for p in get_data.DATA_SETS[name].parts):
+        pytest.skip(f"GRADMESH_DATA does not name a folder with {name}; see examples/README.md")
+    return folder
+
+
+def train_on_two_workers(cluster, example, data_set):
+    env = {"GRADMESH_DATA": real_data(data_set).parent}
+    cluster.start(workers=2, slots=1)
+    job_id = cluster.submit(EXAMPLES / example / "job.yaml", env=env)
+    job = cluster.wait_for_state(job_id, "SUCCEEDED")
+    assert sorted(job["workers"]) == ["worker-0", "worker-1"]
+    output = cluster.output(job_id)
+    output.status = job
+    return output
+
+
+def assert_halved_by_rows(output, variable):
+    rows, width = output.weights[variable].shape
+    first = (rows + 1) // 2
+    assert output.shards(variable) == [
+        ((0, 0), (first, width)),
+        ((first, 0), (rows - first, width)),
+    ]
+
+
+def test_digits(run, tmp_path):
+    # In a copy of the examples' layout, so that the job finds its data by its own paths.
+    folder = shutil.copytree(EXAMPLES / "digits", tmp_path / "digits")
+    subprocess.run([sys.executable, folder / "make_data.py", tmp_path / "data/digits"], check=True)
+
+    result = run(folder / "job.yaml")
+
+    assert len(result.rows_by_rank) == 2
+    assert result.evaluation["accuracy"] >= 0.95
+
+
+def test_films(cluster):
+    output = train_on_two_workers(cluster, "films", "movietweetings")
+    assert_halved_by_rows(output, "users/embeddings")
+    assert_halved_by_rows(output, "films/embeddings")
+    assert output.evaluation["rmse"] <= 1.62
+
+
+def test_census(cluster):
+    output = train_on_two_workers(cluster, "census", "a9a")
+    assert_halved_by_rows(output, "hidden/kernel")
+    assert output.evaluation["accuracy"] >= 0.845
+
+
+@pytest.fixture
+def download(tmp_path, monkeypatch):
+    """Runs get_data.py on a data set whose origin is a local file. Returns the files it leaves."""
+
+    def download(data_set):
+        local = replace(data_set, url=(tmp_path / "origin").as_uri())
+        monkeypatch.setattr(get_data, "DATA_SETS", {"local": local})
+        monkeypatch.setattr(sys, "argv", ["get_data.py", "local"])
+        monkeypatch.setenv("GRADMESH_DATA", str(tmp_path / "data"))
+        get_data.main()
+        return {path.name: path.read_bytes() for path in (tmp_path / "data/local").iterdir()}
+
+    return download
+
+
+FILES = {"head": b"a\nb \n", "tail": b"c\r\nd"}
+TOY = get_data.DataSet(
+    url="",
+    parts=[
+        get_data.Part(name, lines, hashlib.sha256(FILES[name]).hexdigest())
+        for name, lines in [("head", slice(2)), ("tail", slice(2, None))]
+    ],
+)
+
+
+def test_download_is_cut_repaired_and_not_repeated(download, tmp_path):
+    (tmp_path / "origin").write_bytes(b"".join(FILES.values()))
+    assert download(TOY) == FILES
+    (tmp_path / "data/local/tail").write_bytes(b"damaged")
+    assert download(TOY) == FILES
+    (tmp_path / "origin").unlink()
+    assert download(TOY) == FILES
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(FILES["head"] + b"altered", "tail does not have the SHA-256"), (None, "No such file")],
+)
+def test_failed_download_writes_nothing(download, tmp_path, content, message):
+    if content:
+        (tmp_path / "origin").write_bytes(content)
+    with pytest.raises(SystemExit, match=f"cannot get local from file:.*{message}"):
+        download(TOY)
+    assert not (tmp_path / "data").exists()
+
+
+@pytest.mark.parametrize("name", list(get_data.DATA_SETS))
+def test_checksums_and_cuts_fit_the_real_data(download, tmp_path, name):
+    data_set = get_data.DATA_SETS[name]
+    files = {part.name: (real_data(name) / part.name).read_bytes() for part in data_set.parts}
+    (tmp_path / "origin").write_bytes(b"".join(files.values()))
+    assert download(data_set) == files
