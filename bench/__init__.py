@@ -1,0 +1,1 @@
+"""Compares the time of a training step in gradmesh and in its peers."""
