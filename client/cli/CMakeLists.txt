@@ -1,0 +1,10 @@
+gradmesh_program(gradmesh
+  SOURCES client.cc
+          commands.cc
+          job_options.cc
+          listings.cc
+          local_cluster.cc
+          main.cc
+          progress.cc
+          run_directory.cc
+  DEPENDS gradmesh::process gradmesh::program gradmesh::rpc)

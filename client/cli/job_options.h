@@ -1,0 +1,30 @@
+#ifndef GRADMESH_CLIENT_CLI_JOB_OPTIONS_H_
+#define GRADMESH_CLIENT_CLI_JOB_OPTIONS_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/job/job_file.h"
+
+namespace gradmesh::cli {
+
+// A job file, and the changes to it on the command line.
+struct JobOptions {
+  std::string path;
+  std::optional<int> ranks;
+  std::optional<std::string> mesh;
+  std::vector<std::string> settings;
+};
+
+struct LoadedJob {
+  JobFile file;
+  v1::JobSpec resolved;
+};
+
+absl::StatusOr<LoadedJob> LoadJob(const JobOptions& options);
+
+}  // namespace gradmesh::cli
+
+#endif  // GRADMESH_CLIENT_CLI_JOB_OPTIONS_H_

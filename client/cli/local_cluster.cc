@@ -1,0 +1,86 @@
+#include "client/cli/local_cluster.h"
+
+#include <csignal>
+#include <cstdlib>
+
+#include "absl/time/clock.h"
+#include "common/base/status.h"
+#include "common/process/host.h"
+#include "common/storage/file_system.h"
+
+namespace gradmesh::cli {
+namespace {
+
+constexpr std::string_view kCoordinator = "gradmesh-coordinator";
+constexpr std::string_view kWorker = "gradmesh-worker";
+constexpr absl::Duration kStartTimeout = absl::Seconds(60);
+constexpr absl::Duration kStopTimeout = absl::Seconds(10);
+
+std::string CacheDirectory(const std::string& fallback) {
+  for (const auto& [variable, below] : {std::pair{"GRADMESH_CACHE", ""},
+                                        {"XDG_CACHE_HOME", "/gradmesh/data"},
+                                        {"HOME", "/.cache/gradmesh/data"}}) {
+    const char* value = std::getenv(variable);
+    if (value != nullptr && *value != '\0') return absl::StrCat(value, below);
+  }
+  return fallback;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(
+    int slots, const std::string& job_directory) {
+  std::unique_ptr<LocalCluster> cluster(new LocalCluster);
+  GM_ASSIGN_OR_RETURN(cluster->scratch_, ScratchDirectory::Create());
+  // This process watches the worker itself, so a laptop that sleeps need not lose it.
+  GM_ASSIGN_OR_RETURN(
+      cluster->coordinator_,
+      cluster->StartDaemon(kCoordinator, {"--storage", cluster->scratch_->path(), "--listen",
+                                          cluster->address(), "--metrics-listen", "off", "--cache",
+                                          CacheDirectory(cluster->Path("cache")), "--job-directory",
+                                          job_directory, "--worker-timeout", "1e9"}));
+  const absl::Time deadline = absl::Now() + kStartTimeout;
+  while (LastWords(cluster->Path(absl::StrCat(kCoordinator, ".log"))).find("listening on") ==
+         std::string::npos) {
+    GM_RETURN_IF_ERROR(cluster->Interruption());
+    if (absl::Now() > deadline) return absl::DeadlineExceededError("the coordinator did not start");
+    absl::SleepFor(absl::Milliseconds(2));
+  }
+  GM_ASSIGN_OR_RETURN(cluster->worker_,
+                      cluster->StartDaemon(kWorker, {"--coordinator", cluster->address(), "--name",
+                                                     "local", "--slots", absl::StrCat(slots)}));
+  return cluster;
+}
+
+LocalCluster::~LocalCluster() {
+  for (const Child* daemon : {worker_.get(), coordinator_.get()}) {
+    if (daemon == nullptr) continue;
+    daemon->process().Signal(SIGTERM);
+    daemon->process().AwaitEnd(kStopTimeout);
+  }
+}
+
+absl::Status LocalCluster::Interruption() const {
+  if (AwaitStopSignal(absl::ZeroDuration())) return absl::CancelledError("interrupted");
+  for (const auto& [name, daemon] :
+       {std::pair{kCoordinator, coordinator_.get()}, {kWorker, worker_.get()}}) {
+    if (const auto ending = daemon == nullptr ? std::nullopt : daemon->Ending()) {
+      return absl::UnavailableError(absl::StrCat(
+          name, " ", *ending, "; its log ends: ", LastWords(Path(absl::StrCat(name, ".log")))));
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::string LocalCluster::Path(std::string_view name) const {
+  return JoinPath(scratch_->path(), name);
+}
+
+absl::StatusOr<std::unique_ptr<Child>> LocalCluster::StartDaemon(
+    std::string_view program, std::vector<std::string> arguments) const {
+  arguments.insert(arguments.begin(), SiblingProgram(program));
+  return Child::Start(
+      {.arguments = std::move(arguments), .output = Path(absl::StrCat(program, ".log"))});
+}
+
+}  // namespace gradmesh::cli

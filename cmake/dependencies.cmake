@@ -1,0 +1,20 @@
+# Protobuf comes before Torch, whose package would otherwise find it in another way.
+find_package(Protobuf CONFIG REQUIRED)
+find_package(absl CONFIG REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+find_package(re2 CONFIG REQUIRED)
+find_package(Arrow CONFIG REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(hwy CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(prometheus-cpp CONFIG REQUIRED)
+find_package(yaml-cpp CONFIG REQUIRED)
+find_package(MPI REQUIRED COMPONENTS C)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(OpenSSL REQUIRED)
+find_package(SQLite3 REQUIRED)
+find_package(Torch CONFIG REQUIRED)
+
+if(NOT TARGET SQLite3::SQLite3)  # Its name before CMake 4.3.
+  add_library(SQLite3::SQLite3 ALIAS SQLite::SQLite3)
+endif()

@@ -1,0 +1,25 @@
+add_library(gradmesh_settings INTERFACE)
+target_include_directories(gradmesh_settings INTERFACE ${PROJECT_SOURCE_DIR})
+# Sizes are signed, as in Protocol Buffers and LibTorch, and get compared with those of containers.
+target_compile_options(gradmesh_settings INTERFACE
+  -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers)
+
+add_custom_target(programs)
+
+# gradmesh_library(NAME SOURCES ... DEPENDS ...) makes the static library gradmesh::NAME.
+function(gradmesh_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEPENDS")
+  add_library(gradmesh_${name} STATIC ${arg_SOURCES})
+  add_library(gradmesh::${name} ALIAS gradmesh_${name})
+  target_link_libraries(gradmesh_${name} PUBLIC gradmesh_settings ${arg_DEPENDS})
+endfunction()
+
+# gradmesh_program(NAME SOURCES ... DEPENDS ...) makes an installed program.
+function(gradmesh_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEPENDS")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE gradmesh_settings ${arg_DEPENDS})
+  target_link_options(${name} PRIVATE LINKER:--as-needed)
+  add_dependencies(programs ${name})
+  install(TARGETS ${name})
+endfunction()

@@ -1,0 +1,47 @@
+# Free of Protocol Buffers and gRPC, so that kernels and communicators can use it.
+gradmesh_library(base
+  SOURCES base/status.cc base/text.cc mesh/box.cc
+  DEPENDS absl::check absl::cleanup absl::cord absl::function_ref absl::log absl::absl_log absl::statusor
+          absl::str_format absl::strings absl::synchronization absl::time
+          utf8_range::utf8_validity)
+target_compile_definitions(gradmesh_base PUBLIC GRADMESH_VERSION="${PROJECT_VERSION}")
+
+gradmesh_library(storage
+  SOURCES storage/file_system.cc storage/safetensors.cc
+  DEPENDS gradmesh::base nlohmann_json::nlohmann_json)
+
+gradmesh_library(process
+  SOURCES process/host.cc process/process.cc process/program.cc process/scratch_directory.cc
+  DEPENDS gradmesh::storage absl::log_globals absl::log_initialize CLI11::CLI11)
+
+gradmesh_library(rpc
+  SOURCES rpc/rpc.cc
+  DEPENDS gradmesh::base gradmesh::services)
+
+gradmesh_library(job
+  SOURCES job/job_file.cc job/reflection.cc job/resolve.cc job/rules.cc job/yaml_reader.cc
+  DEPENDS gradmesh::messages gradmesh::storage re2::re2 yaml-cpp::yaml-cpp)
+
+file(READ ${PROJECT_SOURCE_DIR}/proto/aten_operators.txt aten_operators)
+file(CONFIGURE OUTPUT program/aten_operators.inc
+  CONTENT "inline constexpr char kAtenOperators[] = R\"(@aten_operators@)\";\n" @ONLY)
+
+gradmesh_library(program
+  SOURCES lowering/lowering.cc
+          mesh/layout.cc
+          optimizer/slots.cc
+          program/analysis.cc
+          program/build.cc
+          program/graph_builder.cc
+          program/layer_list.cc
+          program/layers/activations.cc
+          program/layers/core.cc
+          program/layers/initializers.cc
+          program/layers/layer_call.cc
+          program/layers/merge.cc
+          program/objective.cc
+          program/operators.cc
+          program/shape.cc
+          program/verify.cc
+  DEPENDS gradmesh::job)
+target_include_directories(gradmesh_program PRIVATE ${PROJECT_BINARY_DIR})

@@ -1,0 +1,28 @@
+#include "common/base/status.h"
+
+#include "absl/strings/cord.h"
+
+namespace gradmesh {
+namespace {
+
+constexpr std::string_view kFieldPayload = "gradmesh/field";
+
+}  // namespace
+
+absl::Status AtField(std::string_view field, absl::Status status) {
+  if (!field.empty() && FieldOf(status).empty()) {
+    status.SetPayload(kFieldPayload, absl::Cord(field));
+  }
+  return status;
+}
+
+std::string FieldOf(const absl::Status& status) {
+  return std::string(status.GetPayload(kFieldPayload).value_or(absl::Cord()));
+}
+
+absl::Status Annotate(std::string_view context, const absl::Status& status) {
+  if (status.ok()) return status;
+  return AtField(FieldOf(status), {status.code(), absl::StrCat(context, ": ", status.message())});
+}
+
+}  // namespace gradmesh

@@ -1,0 +1,29 @@
+#ifndef GRADMESH_COMMON_BASE_VERSION_H_
+#define GRADMESH_COMMON_BASE_VERSION_H_
+
+#include <string_view>
+
+#include "common/base/status.h"
+
+namespace gradmesh {
+
+inline constexpr std::string_view kVersion = GRADMESH_VERSION;
+
+// The versions of the stored formats; see docs/formats.md.
+inline constexpr int kJobVersion = 1;
+inline constexpr int kProgramVersion = 1;
+inline constexpr int kPlanVersion = 1;
+inline constexpr int kModelVersion = 1;
+inline constexpr int kPreparedDataVersion = 1;
+inline constexpr int kDatabaseVersion = 1;
+
+// Refuses what a later release has written.
+inline absl::Status CheckFormatVersion(std::string_view format, int found, int known) {
+  if (found <= known) return absl::OkStatus();
+  return BadInput("this ", format, " has version ", found, ", but gradmesh ", kVersion,
+                  " reads only up to version ", known, "; use a newer gradmesh");
+}
+
+}  // namespace gradmesh
+
+#endif  // GRADMESH_COMMON_BASE_VERSION_H_

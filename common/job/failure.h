@@ -1,0 +1,30 @@
+#ifndef GRADMESH_COMMON_JOB_FAILURE_H_
+#define GRADMESH_COMMON_JOB_FAILURE_H_
+
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "gradmesh/v1/metrics.pb.h"
+
+namespace gradmesh {
+
+inline v1::Failure ToFailure(const absl::Status& status) {
+  v1::Failure failure;
+  failure.set_message(Printable(status.message()));
+  failure.set_bad_input(absl::IsInvalidArgument(status));
+  failure.set_field(Printable(FieldOf(status)));
+  return failure;
+}
+
+inline absl::Status FromFailure(const v1::Failure& failure) {
+  return AtField(failure.field(), failure.bad_input() ? BadInput(failure.message())
+                                                      : absl::AbortedError(failure.message()));
+}
+
+// "FIELD: MESSAGE", for those who do not have the job file.
+inline std::string Describe(const v1::Failure& failure) {
+  return absl::StrCat(failure.field(), failure.field().empty() ? "" : ": ", failure.message());
+}
+
+}  // namespace gradmesh
+
+#endif  // GRADMESH_COMMON_JOB_FAILURE_H_

@@ -1,0 +1,39 @@
+#ifndef GRADMESH_COMMON_JOB_JOB_FILE_H_
+#define GRADMESH_COMMON_JOB_JOB_FILE_H_
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "gradmesh/v1/job.pb.h"
+
+namespace gradmesh {
+
+// A JobSpec that remembers where each of its parts was written. Errors are INVALID_ARGUMENT.
+class JobFile {
+ public:
+  static absl::StatusOr<JobFile> Load(const std::string& path);
+  // `path` names the text in messages, and anchors relative paths.
+  static absl::StatusOr<JobFile> Parse(const std::string& text, const std::string& path);
+
+  // Replaces the part at a dotted path, such as "model.layers.0.dense.units", by a YAML value.
+  // Paths in the value are relative to the working directory. Messages call the change `origin`.
+  absl::Status Set(std::string_view dotted_path, const std::string& yaml, std::string_view origin);
+
+  // As written: not validated, and without defaults.
+  const v1::JobSpec& spec() const { return spec_; }
+
+  // Starts the message of an error that is marked with a field with that field's file and line.
+  absl::Status Locate(const absl::Status& status) const;
+
+ private:
+  explicit JobFile(const std::string& path) : places_({{"", path}}) {}
+
+  v1::JobSpec spec_;
+  std::map<std::string, std::string> places_;  // By field path.
+};
+
+}  // namespace gradmesh
+
+#endif  // GRADMESH_COMMON_JOB_JOB_FILE_H_

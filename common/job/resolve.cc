@@ -1,0 +1,185 @@
+#include "common/job/resolve.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/base/version.h"
+#include "common/job/reflection.h"
+#include "common/job/rules.h"
+
+namespace gradmesh {
+namespace {
+
+constexpr int kMostRanks = 4096;
+constexpr size_t kLongestName = 200;
+
+absl::Status ResolveData(v1::DataSpec& data) {
+  if (!data.eval().empty() && data.has_eval_fraction()) {
+    return BadField("data.eval_fraction", "found both \"eval\" and \"eval_fraction\"; keep one");
+  }
+  if (data.delimiter() == "\\t") data.set_delimiter("\t");
+  if (data.has_delimiter() &&
+      (data.delimiter().empty() || data.delimiter().find_first_of("\"\r\n") != std::string::npos)) {
+    return BadField("data.delimiter", "found ", Quoted(data.delimiter()),
+                    ", but a delimiter is one or more characters, with no quote or line end");
+  }
+  for (const std::string& name : FeatureNames(data)) {
+    v1::Feature& feature = data.mutable_features()->at(name);
+    const std::string path = ChildPath("data.features", name);
+    if (feature.columns().empty()) {
+      if (!feature.has_column()) feature.set_column(name);
+    } else if (feature.has_column()) {
+      return BadField(path, "found both \"column\" and \"columns\"; keep one");
+    } else if (!feature.has_number() && !feature.has_id()) {
+      return BadField(path, "a ", KindName(feature),
+                      " feature reads one column; only number and id features take \"columns\"");
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Unnamed layers are named as in Keras: dense, dense_1 and so on.
+absl::Status NameLayers(v1::ModelSpec& model) {
+  std::set<std::string> names;
+  for (int i = 0; i < model.layers_size(); ++i) {
+    const v1::Layer& layer = model.layers(i);
+    if (!layer.has_name()) continue;
+    const std::string path = ChildPath(ItemPath("model.layers", i), "name");
+    if (layer.name().empty() || layer.name().find_first_of("/.") != std::string::npos) {
+      return BadField(path, "found ", Quoted(layer.name()),
+                      ", but a layer's name is not empty and has no \"/\" or \".\"");
+    }
+    if (!names.insert(layer.name()).second) {
+      return BadField(path, "an earlier layer is also named ", Quoted(layer.name()),
+                      "; give each its own name");
+    }
+  }
+  std::map<std::string, int> counts;
+  for (v1::Layer& layer : *model.mutable_layers()) {
+    const std::string kind = KindName(layer);
+    while (!layer.has_name()) {
+      const int number = counts[kind]++;
+      const std::string name = number == 0 ? kind : absl::StrCat(kind, "_", number);
+      if (names.insert(name).second) layer.set_name(name);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckKnown(const std::string& path, std::string_view what, const std::string& name,
+                        const std::vector<std::string>& known) {
+  if (std::ranges::count(known, name) > 0) return absl::OkStatus();
+  return BadField(path, "there is no ", what, " named ", Quoted(name), "; ", Suggest(name, known));
+}
+
+absl::Status ResolveModel(v1::JobSpec& spec) {
+  v1::ModelSpec& model = *spec.mutable_model();
+  if (model.layers().empty() != model.has_program()) {
+    return BadField("model", "a model has either \"layers\" or \"program\", but found ",
+                    model.has_program() ? "both" : "neither");
+  }
+  GM_RETURN_IF_ERROR(NameLayers(model));
+  std::vector<std::string> known = FeatureNames(spec.data());
+  for (int i = 0; i < model.layers_size(); ++i) {
+    v1::Layer& layer = *model.mutable_layers(i);
+    const std::string path = ChildPath(ItemPath("model.layers", i), "inputs");
+    if (layer.inputs().empty()) {
+      if (i == 0) {
+        return BadField(path, "the first layer must name the features that it reads; ",
+                        Suggest("", known));
+      }
+      layer.add_inputs(model.layers(i - 1).name());
+    }
+    for (const std::string& input : layer.inputs()) {
+      GM_RETURN_IF_ERROR(CheckKnown(path, "feature or earlier layer", input, known));
+    }
+    known.push_back(layer.name());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ResolveLoss(const v1::JobSpec& spec, v1::LossSpec& loss, const std::string& path) {
+  const std::vector<std::string> features = FeatureNames(spec.data());
+  if (!loss.has_output() && !spec.model().layers().empty()) {
+    loss.set_output(spec.model().layers().rbegin()->name());
+  }
+  if (loss.has_label() != loss.has_loss()) {
+    return BadField(path, "found \"", loss.has_label() ? "label" : "loss", "\" without \"",
+                    loss.has_label() ? "loss" : "label",
+                    "\"; give both, or neither if the output is itself the loss");
+  }
+  if (loss.has_label()) {
+    GM_RETURN_IF_ERROR(CheckKnown(ChildPath(path, "label"), "feature", loss.label(), features));
+  } else if (!loss.metrics().empty()) {
+    return BadField(ChildPath(path, "metrics"), "metrics need a \"label\" to compare with");
+  }
+  if (!loss.has_sample_weight()) return absl::OkStatus();
+  return CheckKnown(ChildPath(path, "sample_weight"), "feature", loss.sample_weight(), features);
+}
+
+// Afterwards the number of ranks is set, and a mesh has no axis of -1.
+absl::Status ResolveRanks(v1::JobSpec& spec) {
+  v1::ResourceSpec& resources = *spec.mutable_resources();
+  if (!spec.layout().has_mesh()) {
+    if (!resources.has_ranks()) resources.set_ranks(1);
+    return absl::OkStatus();
+  }
+  v1::LayoutSpec::Axes& mesh = *spec.mutable_layout()->mutable_mesh();
+  const std::string text = absl::StrCat("data=", mesh.data(), ",model=", mesh.model());
+  if (mesh.data() == 0 || mesh.model() == 0 || (mesh.data() < 0 && mesh.model() < 0)) {
+    return BadField("layout.mesh", "found ", text,
+                    ", but an axis has a size of at least 1, and only one may be -1");
+  }
+  const int product = mesh.data() * mesh.model();
+  const int stated = std::abs(product);
+  if (stated > kMostRanks) {
+    return BadField("layout.mesh", text, " has ", stated, " ranks; the limit is ", kMostRanks);
+  }
+  if (!resources.has_ranks()) resources.set_ranks(stated);
+  if (product > 0 ? resources.ranks() != stated : resources.ranks() % stated != 0) {
+    return BadField("layout.mesh", text, " needs ", product > 0 ? "" : "a multiple of ",
+                    Counted(stated, "rank"), ", but the job asks for ", resources.ranks());
+  }
+  if (mesh.data() < 0) mesh.set_data(resources.ranks() / stated);
+  if (mesh.model() < 0) mesh.set_model(resources.ranks() / stated);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<v1::JobSpec> ResolveJob(v1::JobSpec spec) {
+  GM_RETURN_IF_ERROR(AtField("version", CheckFormatVersion("job", spec.version(), kJobVersion)));
+  GM_RETURN_IF_ERROR(ApplyRules(spec));
+  if (spec.name().empty() || spec.name().size() > kLongestName) {
+    return BadField("name", "found ", Quoted(spec.name()), ", but a name has 1 to ", kLongestName,
+                    " bytes");
+  }
+  GM_RETURN_IF_ERROR(ResolveData(*spec.mutable_data()));
+  GM_RETURN_IF_ERROR(ResolveModel(spec));
+  for (int i = 0; i < spec.losses_size(); ++i) {
+    GM_RETURN_IF_ERROR(ResolveLoss(spec, *spec.mutable_losses(i), ItemPath("losses", i)));
+  }
+  if (spec.train().length_case() == v1::TrainSpec::LENGTH_NOT_SET) {
+    spec.mutable_train()->set_epochs(1);
+  }
+  if (!spec.eval().has_batch_size()) spec.mutable_eval()->set_batch_size(spec.train().batch_size());
+  GM_RETURN_IF_ERROR(ResolveRanks(spec));
+  return spec;
+}
+
+std::vector<std::string> ColumnsOf(const v1::Feature& feature) {
+  if (feature.columns().empty()) return {feature.column()};
+  return {feature.columns().begin(), feature.columns().end()};
+}
+
+std::vector<std::string> FeatureNames(const v1::DataSpec& data) {
+  std::vector<std::string> names;
+  for (const auto& [name, feature] : data.features()) names.push_back(name);
+  std::ranges::sort(names);
+  return names;
+}
+
+}  // namespace gradmesh

@@ -1,0 +1,24 @@
+#ifndef GRADMESH_COMMON_JOB_RESOLVE_H_
+#define GRADMESH_COMMON_JOB_RESOLVE_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "gradmesh/v1/job.pb.h"
+
+namespace gradmesh {
+
+// Fills in all defaults, and checks all that can be checked without the data. Resolving a resolved
+// job changes nothing. The rest of gradmesh takes only resolved jobs.
+absl::StatusOr<v1::JobSpec> ResolveJob(v1::JobSpec spec);
+
+// The columns of the data that a feature reads.
+std::vector<std::string> ColumnsOf(const v1::Feature& feature);
+
+// Sorted, unlike the map itself.
+std::vector<std::string> FeatureNames(const v1::DataSpec& data);
+
+}  // namespace gradmesh
+
+#endif  // GRADMESH_COMMON_JOB_RESOLVE_H_

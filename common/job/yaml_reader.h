@@ -1,0 +1,58 @@
+#ifndef GRADMESH_COMMON_JOB_YAML_READER_H_
+#define GRADMESH_COMMON_JOB_YAML_READER_H_
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "google/protobuf/message.h"
+#include "yaml-cpp/yaml.h"
+
+namespace gradmesh {
+
+// Reads the YAML shorthand of any part of a job into its message. Errors are marked with a field.
+class YamlReader {
+ public:
+  struct Source {
+    std::string name;
+    bool has_lines = true;
+    std::filesystem::path directory;  // That paths are relative to.
+  };
+
+  // Notes in `places` where each field that it reads is written.
+  YamlReader(Source source, std::map<std::string, std::string>& places)
+      : source_(std::move(source)), places_(places) {}
+
+  absl::StatusOr<YAML::Node> Parse(const std::string& text) const;
+
+  absl::Status ReadMessage(const YAML::Node& node, google::protobuf::Message& message,
+                           const std::string& path);
+  absl::Status ReadField(const YAML::Node& node, google::protobuf::Message& message,
+                         const google::protobuf::FieldDescriptor& field, const std::string& path);
+
+  // The error for a key that is not there suggests the nearest.
+  static absl::StatusOr<const google::protobuf::FieldDescriptor*> FindField(
+      const google::protobuf::Message& message, const std::string& key);
+
+ private:
+  std::string PlaceOf(const YAML::Mark& mark) const;
+  absl::Status ReadBareName(const std::string& name, google::protobuf::Message& message,
+                            const std::string& path);
+  absl::Status ReadMap(const YAML::Node& node, google::protobuf::Message& message,
+                       const google::protobuf::FieldDescriptor& field, const std::string& path);
+  // Sets the field, or adds an item if it is repeated.
+  absl::Status ReadValue(const YAML::Node& node, google::protobuf::Message& message,
+                         const google::protobuf::FieldDescriptor& field, const std::string& path);
+  // Notes the place of a key of a mapping, and refuses one that comes twice.
+  absl::StatusOr<std::string> EnterKey(const YAML::Node& key, const std::string& parent);
+  absl::StatusOr<std::string> ResolvePath(const std::string& written) const;
+
+  const Source source_;
+  std::map<std::string, std::string>& places_;
+  int values_read_ = 0;
+};
+
+}  // namespace gradmesh
+
+#endif  // GRADMESH_COMMON_JOB_YAML_READER_H_

@@ -1,0 +1,40 @@
+#ifndef GRADMESH_COMMON_LOWERING_LOWERING_H_
+#define GRADMESH_COMMON_LOWERING_LOWERING_H_
+
+#include <vector>
+
+#include "gradmesh/v1/plan.pb.h"
+#include "gradmesh/v1/program.pb.h"
+
+// Turns a Program and a Plan into the blocks that every rank runs. Nodes, values and variables are
+// named by their positions in the Program.
+namespace gradmesh {
+
+struct Instruction {
+  int node = 0;
+  // The values that nothing needs after this node.
+  std::vector<int> last_uses;
+};
+
+// Blocks run forward in order and backward in reverse. Autograd never crosses the edge of one, so
+// that variables can be gathered and gradients exchanged between them.
+struct Block {
+  std::vector<Instruction> instructions;
+  // Results of earlier blocks that this one reads.
+  std::vector<int> inputs;
+  // Results of this block that a later one or the caller reads.
+  std::vector<int> outputs;
+  // The values that stand for the variables it uses, tables apart.
+  std::vector<int> variables;
+  // Variables whose gradients are complete after its backward pass, and are all-reduced together.
+  std::vector<std::vector<int>> buckets;
+};
+
+// `results` are the values that the caller wants; nodes that they do not need are left out. There
+// is always at least one block.
+std::vector<Block> Lower(const v1::Program& program, const v1::Plan& plan,
+                         const std::vector<int>& results);
+
+}  // namespace gradmesh
+
+#endif  // GRADMESH_COMMON_LOWERING_LOWERING_H_

@@ -1,0 +1,58 @@
+#include "common/process/host.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <csignal>
+
+namespace gradmesh {
+namespace {
+
+// Readable from the first signal on.
+int stop_event = -1;
+
+void NoteStop(int /*signal*/) {
+  const int saved = errno;
+  const uint64_t one = 1;
+  [[maybe_unused]] const ssize_t written = write(stop_event, &one, sizeof one);
+  errno = saved;
+}
+
+}  // namespace
+
+std::string HostName() {
+  std::array<char, HOST_NAME_MAX + 1> name = {};
+  gethostname(name.data(), HOST_NAME_MAX);
+  return name.data();
+}
+
+int UsableCores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
+  return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
+}
+
+void CatchStopSignals() {
+  stop_event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  struct sigaction action = {};
+  action.sa_handler = NoteStop;
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+  struct sigaction hangup = {};
+  sigaction(SIGHUP, nullptr, &hangup);
+  const bool under_nohup = hangup.sa_handler == SIG_IGN;
+  if (!under_nohup) sigaction(SIGHUP, &action, nullptr);
+}
+
+bool AwaitStopSignal(absl::Duration timeout) {
+  pollfd watched = {.fd = stop_event, .events = POLLIN};
+  return TEMP_FAILURE_RETRY(poll(&watched, 1, absl::ToInt64Milliseconds(timeout))) > 0;
+}
+
+}  // namespace gradmesh

@@ -1,0 +1,94 @@
+#include "common/program/analysis.h"
+
+#include <algorithm>
+#include <map>
+
+#include "common/mesh/box.h"
+#include "common/program/operators.h"
+
+namespace gradmesh {
+namespace {
+
+void CollectValues(const v1::Argument& argument, std::vector<int>& values) {
+  if (argument.has_value()) values.push_back(argument.value());
+  for (const v1::Argument& item : argument.list().items()) CollectValues(item, values);
+}
+
+}  // namespace
+
+std::vector<int> InputsOf(const v1::Node& node) {
+  std::vector<int> values;
+  for (const v1::Argument& argument : node.arguments()) CollectValues(argument, values);
+  return values;
+}
+
+std::vector<int> VariableOfValues(const v1::Program& program) {
+  std::map<std::string_view, int> positions;
+  for (int i = 0; i < program.variables_size(); ++i) positions[program.variables(i).name()] = i;
+  std::vector<int> variables;
+  for (const v1::Value& value : program.graph().values()) {
+    variables.push_back(value.has_variable() ? positions.at(value.variable()) : -1);
+  }
+  return variables;
+}
+
+std::vector<int> TrainingResults(const v1::Graph& graph) {
+  std::vector<int> results;
+  for (const v1::Objective& objective : graph.objectives()) {
+    results.push_back(objective.losses());
+    if (objective.has_sample_weight()) results.push_back(objective.sample_weight());
+  }
+  return results;
+}
+
+std::vector<int> EvaluationResults(const v1::Graph& graph) {
+  std::vector<int> results = TrainingResults(graph);
+  for (const v1::Objective& objective : graph.objectives()) {
+    if (objective.has_prediction()) results.push_back(objective.prediction());
+    if (objective.has_label()) results.push_back(objective.label());
+  }
+  return results;
+}
+
+std::vector<bool> NodesNeededFor(const v1::Graph& graph, const std::vector<int>& results) {
+  std::vector<bool> wanted(graph.values_size());
+  for (const int value : results) wanted[value] = true;
+  std::vector<bool> needed(graph.nodes_size());
+  for (int n = graph.nodes_size() - 1; n >= 0; --n) {
+    const v1::Node& node = graph.nodes(n);
+    needed[n] =
+        std::ranges::any_of(node.results(), [&](int value) -> bool { return wanted[value]; });
+    if (!needed[n]) continue;
+    for (const int value : InputsOf(node)) wanted[value] = true;
+  }
+  return needed;
+}
+
+std::vector<bool> FindTables(const v1::Program& program) {
+  const std::vector<int> variable_of = VariableOfValues(program);
+  std::vector<bool> by_rows(program.variables_size());
+  std::vector<bool> whole(program.variables_size());
+  for (const v1::Node& node : program.graph().nodes()) {
+    const std::vector<int> inputs = InputsOf(node);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const int variable = variable_of[inputs[i]];
+      if (variable >= 0) (i == 0 && ops::ReadsRows(node.op()) ? by_rows : whole)[variable] = true;
+    }
+  }
+  for (int i = 0; i < program.variables_size(); ++i) {
+    by_rows[i] = by_rows[i] && !whole[i] && program.variables(i).type() == v1::FLOAT32;
+  }
+  return by_rows;
+}
+
+int64_t ElementBytes(v1::DataType type) {
+  if (type == v1::FLOAT64 || type == v1::INT64) return 8;
+  if (type == v1::FLOAT16 || type == v1::BFLOAT16) return 2;
+  return type == v1::BOOL ? 1 : 4;
+}
+
+int64_t BytesOf(const v1::Variable& variable) {
+  return Product(variable.shape()) * ElementBytes(variable.type());
+}
+
+}  // namespace gradmesh

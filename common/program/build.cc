@@ -1,0 +1,195 @@
+#include "common/program/build.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "absl/strings/str_join.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/base/version.h"
+#include "common/job/reflection.h"
+#include "common/job/resolve.h"
+#include "common/program/analysis.h"
+#include "common/program/layer_list.h"
+#include "common/program/objective.h"
+#include "common/program/operators.h"
+#include "common/program/verify.h"
+
+namespace gradmesh {
+namespace {
+
+using Outputs = std::map<std::string, Term>;
+
+// Learns from one input what the Program's symbols stand for in this data.
+absl::Status BindInput(const v1::Value& input, const Shape& given,
+                       std::map<std::string, Dim>& symbols) {
+  const Shape wanted = ShapeOf(input);
+  bool fits = wanted.size() == given.size();
+  for (size_t d = 0; fits && d < wanted.size(); ++d) {
+    const Dim& dim = wanted[d];
+    fits = (dim.varies() ? symbols.emplace(dim.symbol, given[d]).first->second : dim) == given[d];
+  }
+  if (fits) return absl::OkStatus();
+  return BadInput("its input ", Quoted(input.feature()), " has the shape ", FormatShape(wanted),
+                  ", but the feature has ", FormatShape(given));
+}
+
+absl::StatusOr<Outputs> BindExported(const v1::DataSpec& data, v1::Program& program,
+                                     GraphBuilder& graph) {
+  GM_RETURN_IF_ERROR(VerifyProgram(program));
+  program.mutable_graph()->clear_objectives();
+  std::map<std::string, Dim> symbols = {{Dim::Rows().symbol, Dim::Rows()}};
+  for (const v1::Value& value : program.graph().values()) {
+    if (!value.has_feature()) continue;
+    const std::string& name = value.feature();
+    if (!data.features().contains(name)) {
+      return BadInput("there is no feature for its input ", Quoted(name), "; ",
+                      Suggest(name, FeatureNames(data)));
+    }
+    if (data.features().at(name).has_sparse() != (value.form() == v1::Value::SPARSE)) {
+      return BadInput("of its input ", Quoted(name), " and that feature, only one is sparse");
+    }
+    const v1::FeatureSummary& summary = graph.SummaryOf(name);
+    if ((value.type() == v1::INT64 || value.type() == v1::INT32) && summary.has_fraction()) {
+      return BadInput(summary.fraction().place(), ": found ",
+                      FormatNumber(summary.fraction().value()), ", but the input ", Quoted(name),
+                      " takes whole numbers");
+    }
+    GM_RETURN_IF_ERROR(BindInput(value, graph.FeatureShape(name), symbols));
+  }
+  for (v1::Value& value : *program.mutable_graph()->mutable_values()) {
+    Shape shape = ShapeOf(value);
+    for (Dim& dim : shape) {
+      if (symbols.contains(dim.symbol)) dim = symbols.at(dim.symbol);
+    }
+    SetShape(shape, value);
+  }
+  Outputs outputs;
+  for (const auto& [name, id] : program.graph().outputs()) outputs[name] = graph.At(id);
+  return outputs;
+}
+
+absl::Status AddLoss(v1::LossSpec loss, const Outputs& outputs, v1::Graph& graph,
+                     GraphBuilder& builder) {
+  if (!loss.has_output() && outputs.size() == 1) loss.set_output(outputs.begin()->first);
+  if (!outputs.contains(loss.output())) {
+    std::vector<std::string> names;
+    for (const auto& [name, term] : outputs) names.push_back(name);
+    return BadInput("the model has no output named ", Quoted(loss.output()), "; ",
+                    Suggest(loss.output(), names));
+  }
+  const Term& output = outputs.at(loss.output());
+  builder.SetScope(loss.output());
+  GM_ASSIGN_OR_RETURN(v1::Objective objective, AddObjective(loss, output, builder));
+  *graph.add_objectives() = std::move(objective);
+  (*graph.mutable_outputs())[loss.output()] = output.id;
+  return absl::OkStatus();
+}
+
+absl::Status CheckIds(const v1::Graph& graph, const v1::DataSummary& data) {
+  for (const v1::Node& node : graph.nodes()) {
+    if (!ops::ReadsRows(node.op())) continue;
+    const v1::Value& table = graph.values(node.arguments(0).value());
+    const v1::Value& ids = graph.values(node.arguments(1).value());
+    if (!ids.has_feature()) continue;
+    const v1::FeatureSummary& summary = data.features().at(ids.feature());
+    const int64_t rows = table.shape(0).size();
+    if (ids.form() == v1::Value::SPARSE && summary.shape(0) > rows) {
+      return BadInput("the feature ", Quoted(ids.feature()), " has the size ", summary.shape(0),
+                      ", but ", Quoted(table.variable()), " has only ", Counted(rows, "row"));
+    }
+    if (summary.vocabulary_size() > rows) {
+      return BadInput("the vocabulary of ", Quoted(ids.feature()), " has ",
+                      summary.vocabulary_size(), " entries, but the table ",
+                      Quoted(table.variable()), " has only ", Counted(rows, "row"),
+                      "; leave out input_dim, or raise it");
+    }
+    for (const v1::Cell* cell : {&summary.smallest(), &summary.largest()}) {
+      if (cell->value() >= 0 && cell->value() < rows) continue;
+      return BadInput(cell->place(), ": the id ", FormatNumber(cell->value()),
+                      " is outside the table ", Quoted(table.variable()), ", which has ", rows,
+                      " rows; ids must be from 0 to ", rows - 1);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckWeights(const v1::ModelSpec& model, const v1::Program& program,
+                          const v1::Prepared& prepared, std::vector<std::string>& warnings) {
+  std::map<std::string, const v1::Variable*> saved;
+  std::vector<std::string> saved_names;
+  for (const v1::Variable& weight : prepared.weights()) {
+    saved[weight.name()] = &weight;
+    saved_names.push_back(weight.name());
+  }
+  std::vector<std::string> missing;
+  for (const v1::Variable& variable : program.variables()) {
+    const std::string name = Quoted(variable.name());
+    if (const auto found = saved.find(variable.name()); found != saved.end()) {
+      if (std::ranges::equal(found->second->shape(), variable.shape())) continue;
+      return BadInput(model.weights(), ": ", name, " has the shape ",
+                      FormatShape(found->second->shape()), ", but the model needs ",
+                      FormatShape(variable.shape()));
+    }
+    if (!model.has_weights()) {
+      if (variable.has_fill()) continue;
+      return BadInput("the variable ", name, " has no initializer, so the model needs weights");
+    }
+    if (model.strict() || !variable.has_fill()) {
+      return BadInput(model.weights(), ": the variable ", name, " is missing; ",
+                      Suggest(variable.name(), saved_names),
+                      variable.has_fill() ? ". To initialise it, set model.strict to false" : "");
+    }
+    missing.push_back(name);
+  }
+  if (!missing.empty()) {
+    warnings.push_back("initialised, because the weights lack them: " +
+                       absl::StrJoin(missing, ", "));
+  }
+  return absl::OkStatus();
+}
+
+std::vector<std::string> WarnOfUnusedLayers(const v1::ModelSpec& model, const v1::Graph& graph) {
+  const std::vector<bool> needed = NodesNeededFor(graph, TrainingResults(graph));
+  std::set<std::string> used;
+  std::set<std::string> present;
+  for (int n = 0; n < graph.nodes_size(); ++n) {
+    (needed[n] ? used : present).insert(graph.nodes(n).scope());
+  }
+  std::vector<std::string> warnings;
+  for (const v1::Layer& layer : model.layers()) {
+    if (present.contains(layer.name()) && !used.contains(layer.name())) {
+      warnings.push_back(absl::StrCat("layer ", Quoted(layer.name()), " reaches no loss"));
+    }
+  }
+  return warnings;
+}
+
+}  // namespace
+
+absl::StatusOr<BuiltProgram> BuildProgram(const v1::JobSpec& spec, const v1::Prepared& prepared) {
+  const v1::DataSummary& data = prepared.data();
+  v1::Program program = prepared.program();
+  GraphBuilder builder(program, data);
+  Outputs outputs;
+  if (spec.model().has_program()) {
+    absl::StatusOr<Outputs> bound = BindExported(spec.data(), program, builder);
+    GM_RETURN_IF_ERROR(AtField("model.program", Annotate(spec.model().program(), bound.status())));
+    outputs = *std::move(bound);
+  } else {
+    program.set_version(kProgramVersion);
+    GM_ASSIGN_OR_RETURN(outputs, AddLayers(spec.model(), builder));
+  }
+  for (int i = 0; i < spec.losses_size(); ++i) {
+    GM_RETURN_IF_ERROR(AtField(ItemPath("losses", i), AddLoss(spec.losses(i), outputs,
+                                                              *program.mutable_graph(), builder)));
+  }
+  GM_RETURN_IF_ERROR(CheckIds(program.graph(), data));
+  std::vector<std::string> warnings = WarnOfUnusedLayers(spec.model(), program.graph());
+  GM_RETURN_IF_ERROR(
+      AtField("model.weights", CheckWeights(spec.model(), program, prepared, warnings)));
+  return BuiltProgram{std::move(program), std::move(warnings)};
+}
+
+}  // namespace gradmesh

@@ -1,0 +1,89 @@
+#ifndef GRADMESH_COMMON_PROGRAM_GRAPH_BUILDER_H_
+#define GRADMESH_COMMON_PROGRAM_GRAPH_BUILDER_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/program/shape.h"
+#include "gradmesh/v1/data.pb.h"
+#include "gradmesh/v1/program.pb.h"
+
+namespace gradmesh {
+
+// A value of the graph that is being built.
+struct Term {
+  int id = -1;
+  Shape shape;
+  v1::DataType type = v1::FLOAT32;
+  bool sparse = false;
+  // Set if the value is a feature, as it comes from the data.
+  std::string feature;
+  // Set if the value is the sigmoid or softmax of the value `logits`.
+  std::string squashed_by;
+  int logits = -1;
+
+  int rank() const { return static_cast<int>(shape.size()); }
+};
+
+// Lets the arguments of a node be written as a braced list.
+// NOLINTBEGIN(google-explicit-constructor)
+struct Arg {
+  Arg(std::nullopt_t /*none*/) {}
+  Arg(const Term& term) { proto.set_value(term.id); }
+  Arg(bool flag) { proto.set_flag(flag); }
+  Arg(int integer) { proto.set_integer(integer); }
+  Arg(int64_t integer) { proto.set_integer(integer); }
+  Arg(double real) { proto.set_real(real); }
+  Arg(const char* text) { proto.set_text(text); }
+  Arg(const std::string& text) { proto.set_text(text); }
+  Arg(v1::DataType type) { proto.set_type(type); }
+  template <typename T>
+  Arg(const std::optional<T>& maybe) {
+    if (maybe) proto = Arg(*maybe).proto;
+  }
+  template <typename T>
+  Arg(const std::vector<T>& items) {
+    v1::Argument::List& list = *proto.mutable_list();
+    for (const T& item : items) *list.add_items() = Arg(item).proto;
+  }
+
+  v1::Argument proto;
+};
+// NOLINTEND(google-explicit-constructor)
+
+// Appends to a Program. The caller states the shape of each result; nothing infers it.
+class GraphBuilder {
+ public:
+  GraphBuilder(v1::Program& program, const v1::DataSummary& data)
+      : program_(program), data_(data) {}
+
+  // Later nodes belong to this layer.
+  void SetScope(std::string scope) { scope_ = std::move(scope); }
+  const std::string& scope() const { return scope_; }
+
+  // The feature must exist.
+  Term Feature(const std::string& name);
+  const v1::FeatureSummary& SummaryOf(const std::string& feature) const;
+  // With the rows first. Features whose rows have equal lengths share a symbol.
+  Shape FeatureShape(const std::string& name) const;
+
+  Term Variable(const v1::Variable& variable);
+  Term Op(std::string_view op, const std::vector<Arg>& arguments, const Shape& shape,
+          v1::DataType type = v1::FLOAT32);
+  Term Cast(const Term& term, v1::DataType type);
+
+  Term At(int id) const;
+
+ private:
+  v1::Value& AddValue(const Shape& shape, v1::DataType type);
+  Term Last() const { return At(program_.graph().values_size() - 1); }
+
+  v1::Program& program_;
+  const v1::DataSummary& data_;
+  std::string scope_;
+};
+
+}  // namespace gradmesh
+
+#endif  // GRADMESH_COMMON_PROGRAM_GRAPH_BUILDER_H_

@@ -1,0 +1,84 @@
+#include "common/program/layers/layer_call.h"
+
+#include <climits>
+
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/program/layers/initializers.h"
+
+namespace gradmesh {
+
+absl::Status LayerCall::ExpectInputs(int least, int most) const {
+  const auto count = static_cast<int>(inputs_.size());
+  if (count >= least && count <= most) return absl::OkStatus();
+  const int limit = count < least ? least : most;
+  return BadInput("it takes ",
+                  least == most   ? ""
+                  : count < least ? "at least "
+                                  : "at most ",
+                  Counted(limit, "input"), ", but has ", count);
+}
+
+absl::StatusOr<Term> LayerCall::Floats(int index, int least_rank) const {
+  const Term& input = inputs_[index];
+  if (input.sparse) {
+    return BadInput("its input ", DescribeInput(index),
+                    " is sparse, and only a dense layer takes sparse input");
+  }
+  if (input.rank() < least_rank) {
+    return BadInput("it needs input of at least ", least_rank, " dimensions, but got ",
+                    DescribeInput(index),
+                    input.type == v1::INT64 ? "; give ids to an embedding layer first" : "");
+  }
+  return graph_.Cast(input, v1::FLOAT32);
+}
+
+absl::StatusOr<Term> LayerCall::OnlyInput(int least_rank) const {
+  GM_RETURN_IF_ERROR(ExpectInputs(1, 1));
+  return Floats(0, least_rank);
+}
+
+absl::StatusOr<std::vector<Term>> LayerCall::MergedInputs() const {
+  GM_RETURN_IF_ERROR(ExpectInputs(2, INT_MAX));
+  std::vector<Term> terms(inputs_.size());
+  for (int i = 0; i < std::ssize(terms); ++i) {
+    GM_ASSIGN_OR_RETURN(terms[i], Floats(i, 2));
+  }
+  return terms;
+}
+
+std::string LayerCall::DescribeInput(int index) const {
+  return absl::StrCat(Quoted(layer_.inputs(index)), " with shape ",
+                      FormatShape(inputs_[index].shape));
+}
+
+absl::StatusOr<int> LayerCall::Axis(int index, int axis) const {
+  const int rank = inputs_[index].rank();
+  const int resolved = axis < 0 ? axis + rank : axis;
+  if (resolved >= 1 && resolved < rank) return resolved;
+  return BadInput("axis ", axis, " does not fit ", DescribeInput(index), "; it must be from 1 to ",
+                  rank - 1, ", or count from the end, because axis 0 holds the rows");
+}
+
+absl::StatusOr<Term> LayerCall::Weight(std::string_view name, const std::vector<int64_t>& shape,
+                                       const v1::Initializer& initializer,
+                                       const v1::Regularizer& regularizer) const {
+  constexpr double kMostElements = 1e15;
+  double elements = 1;
+  for (const int64_t size : shape) elements *= static_cast<double>(size);
+  if (elements > kMostElements) {
+    return BadInput("its ", name, " would have the shape ", FormatShape(shape),
+                    ", and the limit is 1e15 elements");
+  }
+  v1::Variable variable;
+  variable.set_name(absl::StrCat(layer_.name(), "/", name));
+  variable.set_type(v1::FLOAT32);
+  variable.mutable_shape()->Assign(shape.begin(), shape.end());
+  variable.set_trainable(true);
+  *variable.mutable_fill() = FillOf(initializer, shape);
+  variable.set_l1(regularizer.l1());
+  variable.set_l2(regularizer.l2());
+  return graph_.Variable(variable);
+}
+
+}  // namespace gradmesh

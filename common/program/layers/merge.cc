@@ -1,0 +1,114 @@
+#include <algorithm>
+
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/program/layers/layers.h"
+
+namespace gradmesh::layers {
+namespace {
+
+absl::Status Mismatch(const LayerCall& call, int other, std::string_view rule) {
+  return BadInput("its inputs ", call.DescribeInput(0), " and ", call.DescribeInput(other),
+                  " do not fit: ", rule);
+}
+
+// As in Keras, an input of fewer dimensions gains them after the rows.
+Term ToRank(GraphBuilder& graph, Term x, int rank) {
+  while (x.rank() < rank) {
+    Shape shape = x.shape;
+    shape.insert(shape.begin() + 1, 1);
+    x = graph.Op("aten.unsqueeze.default", {x, 1}, shape);
+  }
+  return x;
+}
+
+absl::StatusOr<Term> Elementwise(const LayerCall& call, std::string_view op) {
+  GM_ASSIGN_OR_RETURN(const std::vector<Term> inputs, call.MergedInputs());
+  const int rank = std::ranges::max(inputs, {}, &Term::rank).rank();
+  Term result = ToRank(call.graph(), inputs[0], rank);
+  for (int i = 1; i < std::ssize(inputs); ++i) {
+    const Term next = ToRank(call.graph(), inputs[i], rank);
+    Shape shape = result.shape;
+    for (int d = 0; d < rank; ++d) {
+      if (shape[d] == 1) shape[d] = next.shape[d];
+      if (next.shape[d] != shape[d] && next.shape[d] != 1) {
+        return Mismatch(call, i, "in each dimension the sizes of all inputs must be equal, or 1");
+      }
+    }
+    result = call.graph().Op(op, {result, next}, shape);
+  }
+  return result;
+}
+
+Term Normalized(GraphBuilder& graph, const Term& x, int axis) {
+  Shape shape = x.shape;
+  shape[axis] = 1;
+  Term norm = graph.Op("aten.linalg_vector_norm.default", {x, 2, std::vector{axis}, true}, shape);
+  norm = graph.Op("aten.clamp_min.default", {norm, 1e-7}, shape);
+  return graph.Op("aten.div.Tensor", {x, norm}, x.shape);
+}
+
+// Multiplies two inputs row by row, summing over one axis of each.
+Term Contract(GraphBuilder& graph, const Term& a, int a_axis, const Term& b, int b_axis) {
+  std::string a_letters = std::string("rabcdefghijklm").substr(0, a.rank());
+  std::string b_letters = std::string("rABCDEFGHIJKLM").substr(0, b.rank());
+  a_letters[a_axis] = b_letters[b_axis] = 'z';
+  std::string result = a_letters + b_letters.substr(1);
+  std::erase(result, 'z');
+  Shape shape = WithoutAxis(a.shape, a_axis);
+  for (const Dim& dim : WithoutAxis(WithoutAxis(b.shape, b_axis), 0)) shape.push_back(dim);
+  return graph.Op("aten.einsum.default",
+                  {absl::StrCat(a_letters, ",", b_letters, "->", result), std::vector{a, b}},
+                  shape);
+}
+
+}  // namespace
+
+absl::StatusOr<Term> Add(const LayerCall& call) { return Elementwise(call, "aten.add.Tensor"); }
+
+absl::StatusOr<Term> Concatenate(const LayerCall& call, const v1::Layer::Concatenate& options) {
+  GM_ASSIGN_OR_RETURN(const std::vector<Term> inputs, call.MergedInputs());
+  GM_ASSIGN_OR_RETURN(const int axis, call.Axis(0, options.axis()));
+  Shape shape = inputs[0].shape;
+  for (int i = 1; i < std::ssize(inputs); ++i) {
+    const Shape& next = inputs[i].shape;
+    if (next.size() != shape.size() || WithoutAxis(next, axis) != WithoutAxis(shape, axis)) {
+      return Mismatch(call, i, absl::StrCat("they may differ only along axis ", axis));
+    }
+    const auto name = [](const Dim& dim) {
+      return dim.varies() ? dim.symbol : absl::StrCat(dim.size);
+    };
+    if (shape[axis].varies() || next[axis].varies()) {
+      shape[axis].symbol = absl::StrCat(name(shape[axis]), "+", name(next[axis]));
+    }
+    shape[axis].size += next[axis].size;
+  }
+  return call.graph().Op("aten.cat.default", {inputs, axis}, shape);
+}
+
+absl::StatusOr<Term> Dot(const LayerCall& call, const v1::Layer::Dot& options) {
+  constexpr int kMostDimensions = 12;
+  GraphBuilder& graph = call.graph();
+  GM_RETURN_IF_ERROR(call.ExpectInputs(2, 2));
+  GM_ASSIGN_OR_RETURN(const std::vector<Term> inputs, call.MergedInputs());
+  if (options.axes_size() > 2) {
+    return BadInput("it has ", options.axes_size(), " axes; give one, or one for each input");
+  }
+  GM_ASSIGN_OR_RETURN(const int a_axis, call.Axis(0, options.axes(0)));
+  GM_ASSIGN_OR_RETURN(const int b_axis, call.Axis(1, *options.axes().rbegin()));
+  if (inputs[0].shape[a_axis] != inputs[1].shape[b_axis]) {
+    return Mismatch(call, 1,
+                    absl::StrCat("axis ", a_axis, " of the first and axis ", b_axis,
+                                 " of the second must have the same size"));
+  }
+  if (std::max(inputs[0].rank(), inputs[1].rank()) > kMostDimensions) {
+    return Mismatch(call, 1, absl::StrCat("the limit is ", kMostDimensions, " dimensions"));
+  }
+  const Term a = options.normalize() ? Normalized(graph, inputs[0], a_axis) : inputs[0];
+  const Term b = options.normalize() ? Normalized(graph, inputs[1], b_axis) : inputs[1];
+  if (a.rank() > 2 || b.rank() > 2) return Contract(graph, a, a_axis, b, b_axis);
+  const Term products = graph.Op("aten.mul.Tensor", {a, b}, a.shape);
+  return graph.Op("aten.sum.dim_IntList", {products, std::vector{1}, true}, WithLast(a.shape, 1));
+}
+
+}  // namespace gradmesh::layers

@@ -1,0 +1,191 @@
+#include "common/program/objective.h"
+
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/job/reflection.h"
+#include "common/program/operators.h"
+
+namespace gradmesh {
+namespace {
+
+absl::Status BadCell(const v1::Cell& cell, std::string_view rule) {
+  return BadInput(cell.place(), ": found ", FormatNumber(cell.value()), ", but ", rule);
+}
+
+class ObjectiveBuilder {
+ public:
+  ObjectiveBuilder(const v1::LossSpec& spec, const Term& output, GraphBuilder& graph)
+      : spec_(spec), output_(output), graph_(graph) {}
+
+  absl::StatusOr<v1::Objective> Build() {
+    objective_.set_name(spec_.output());
+    objective_.set_weight(spec_.weight());
+    *objective_.mutable_metrics() = spec_.metrics();
+    if (output_.sparse || output_.shape.empty() || output_.shape[0] != Dim::Rows()) {
+      return BadInput(DescribeOutput(), " must have the rows of the batch first");
+    }
+    GM_ASSIGN_OR_RETURN(const Term losses, Losses());
+    objective_.set_losses(losses.id);
+    if (spec_.has_sample_weight()) {
+      GM_ASSIGN_OR_RETURN(const Term weights, SampleWeights(losses.shape));
+      objective_.set_sample_weight(weights.id);
+    }
+    return objective_;
+  }
+
+ private:
+  absl::StatusOr<Term> Losses() {
+    switch (spec_.loss().kind_case()) {
+      case v1::Loss::kMse:
+        return Regression(ops::kMse);
+      case v1::Loss::kBinaryCrossentropy:
+        return BinaryCrossentropy();
+      case v1::Loss::kSparseCategoricalCrossentropy:
+        return SparseCrossentropy();
+      case v1::Loss::KIND_NOT_SET:
+        break;
+    }
+    return graph_.Cast(output_, v1::FLOAT32);
+  }
+
+  absl::StatusOr<Term> Regression(std::string_view op) {
+    if (spec_.from_logits()) return BadInput("from_logits is only for a cross-entropy");
+    const Term prediction = WithLastAxis(output_);
+    GM_ASSIGN_OR_RETURN(const Term label, Label(prediction.shape, v1::FLOAT32));
+    Compare(prediction, label);
+    return graph_.Op(op, {prediction, label}, WithoutAxis(prediction.shape, -1));
+  }
+
+  absl::StatusOr<Term> BinaryCrossentropy() {
+    GM_ASSIGN_OR_RETURN(const std::optional<Term> logits, Logits("sigmoid"));
+    Term prediction = WithLastAxis(output_);
+    const Term scores = logits ? WithLastAxis(*logits) : prediction;
+    GM_ASSIGN_OR_RETURN(Term label, Label(prediction.shape, v1::FLOAT32));
+
+    const v1::FeatureSummary& labels = graph_.SummaryOf(spec_.label());
+    constexpr std::string_view kRule =
+        "the labels of binary_crossentropy are from 0 to 1, or else all -1 and +1";
+    if (labels.largest().value() > 1) return BadCell(labels.largest(), kRule);
+    if (labels.smallest().value() < 0) {
+      if (labels.has_not_a_sign()) {
+        return BadCell(labels.smallest().value() == -1 ? labels.not_a_sign() : labels.smallest(),
+                       kRule);
+      }
+      label = graph_.Op("aten.clamp_min.default", {label, 0}, label.shape);
+    }
+    if (spec_.from_logits()) prediction = graph_.Op("aten.sigmoid.default", {scores}, scores.shape);
+    Compare(prediction, label);
+    return graph_.Op(ops::kBinaryCrossentropy, {scores, label, logits.has_value()},
+                     WithoutAxis(scores.shape, -1));
+  }
+
+  absl::StatusOr<Term> SparseCrossentropy() {
+    if (output_.rank() < 2 || output_.shape.back().varies() || output_.shape.back().size < 2) {
+      return BadInput(DescribeOutput(), " must end in a dimension of two or more classes; for a ",
+                      "single score, use binary_crossentropy");
+    }
+    GM_ASSIGN_OR_RETURN(const std::optional<Term> logits, Logits("softmax"));
+    GM_ASSIGN_OR_RETURN(const Term label, Label(WithoutAxis(output_.shape, -1), v1::INT64));
+
+    const v1::FeatureSummary& labels = graph_.SummaryOf(spec_.label());
+    const int64_t classes = output_.shape.back().size;
+    const std::string rule = absl::StrCat(DescribeOutput(), " has ", classes,
+                                          " classes, so labels are from 0 to ", classes - 1);
+    if (labels.vocabulary_size() > classes) {
+      return BadInput("the label ", Quoted(spec_.label()), " has ", labels.vocabulary_size(),
+                      " classes, but ", DescribeOutput(), " has only ", classes);
+    }
+    if (labels.has_fraction()) return BadCell(labels.fraction(), "a class is a whole number");
+    if (labels.smallest().value() < 0) return BadCell(labels.smallest(), rule);
+    if (labels.largest().value() >= classes) return BadCell(labels.largest(), rule);
+    for (const v1::Metric& metric : spec_.metrics()) {
+      if (metric.has_rmse() || metric.has_mae()) {
+        return BadInput("the metric ", KindName(metric),
+                        " compares numbers, not classes; use accuracy");
+      }
+    }
+    Compare(
+        spec_.from_logits() ? graph_.Op("aten.softmax.int", {output_, -1}, output_.shape) : output_,
+        label);
+    return graph_.Op(ops::kSparseCrossentropy,
+                     {logits.value_or(output_), label, logits.has_value()}, label.shape);
+  }
+
+  // Where there are logits, a cross-entropy is computed from them, which stays exact when the
+  // probabilities round to 0 or 1.
+  absl::StatusOr<std::optional<Term>> Logits(std::string_view squashing) {
+    if (spec_.from_logits() && !output_.squashed_by.empty()) {
+      return BadInput("from_logits is true, but ", DescribeOutput(), " has already been through a ",
+                      output_.squashed_by, "; remove one of the two");
+    }
+    if (spec_.from_logits()) return output_;
+    if (output_.squashed_by == squashing) return graph_.At(output_.logits);
+    return std::nullopt;
+  }
+
+  // Labels may have or lack a trailing dimension of 1. Beyond that they never broadcast.
+  absl::StatusOr<Term> Label(const Shape& wanted, v1::DataType type) {
+    Term label = graph_.Feature(spec_.label());
+    if (label.sparse) return BadInput("the label ", Quoted(spec_.label()), " must not be sparse");
+    if (label.shape == Appended(wanted, 1)) {
+      label = graph_.Op("aten.squeeze.dim", {label, -1}, wanted, label.type);
+    } else if (Appended(label.shape, 1) == wanted) {
+      label = graph_.Op("aten.unsqueeze.default", {label, -1}, wanted, label.type);
+    } else if (label.shape != wanted) {
+      return BadInput("the label ", Quoted(spec_.label()), " has the shape ",
+                      FormatShape(label.shape), ", but for ", DescribeOutput(), ", ",
+                      KindName(spec_.loss()), " needs ", FormatShape(wanted));
+    }
+    return graph_.Cast(label, type);
+  }
+
+  absl::StatusOr<Term> SampleWeights(const Shape& losses) {
+    Term weights = graph_.Feature(spec_.sample_weight());
+    const Shape given = weights.shape;
+    if (weights.rank() > 1 && given.back() == 1) {
+      weights = graph_.Op("aten.squeeze.dim", {weights, -1}, WithoutAxis(given, -1), weights.type);
+    }
+    if (weights.sparse || weights.rank() > std::ssize(losses) ||
+        !std::equal(weights.shape.begin(), weights.shape.end(), losses.begin())) {
+      return BadInput("the sample_weight ", Quoted(spec_.sample_weight()), " has the shape ",
+                      FormatShape(given), ", but the losses have ", FormatShape(losses),
+                      "; give one weight for each row, or for each loss");
+    }
+    weights = graph_.Cast(weights, v1::FLOAT32);
+    while (weights.rank() < std::ssize(losses)) {
+      weights = graph_.Op("aten.unsqueeze.default", {weights, -1}, Appended(weights.shape, 1));
+    }
+    return weights;
+  }
+
+  // Losses average over the last axis, which must not be that of the rows.
+  Term WithLastAxis(const Term& term) {
+    const Term x = graph_.Cast(term, v1::FLOAT32);
+    return x.rank() > 1 ? x : graph_.Op("aten.unsqueeze.default", {x, -1}, Appended(x.shape, 1));
+  }
+
+  void Compare(const Term& prediction, const Term& label) {
+    if (spec_.metrics().empty()) return;
+    objective_.set_prediction(prediction.id);
+    objective_.set_label(label.id);
+  }
+
+  std::string DescribeOutput() const {
+    return absl::StrCat("the output ", Quoted(spec_.output()), " with shape ",
+                        FormatShape(output_.shape));
+  }
+
+  const v1::LossSpec& spec_;
+  const Term& output_;
+  GraphBuilder& graph_;
+  v1::Objective objective_;
+};
+
+}  // namespace
+
+absl::StatusOr<v1::Objective> AddObjective(const v1::LossSpec& spec, const Term& output,
+                                           GraphBuilder& graph) {
+  return ObjectiveBuilder(spec, output, graph).Build();
+}
+
+}  // namespace gradmesh

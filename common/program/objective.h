@@ -1,0 +1,16 @@
+#ifndef GRADMESH_COMMON_PROGRAM_OBJECTIVE_H_
+#define GRADMESH_COMMON_PROGRAM_OBJECTIVE_H_
+
+#include "absl/status/statusor.h"
+#include "common/program/graph_builder.h"
+#include "gradmesh/v1/job.pb.h"
+
+namespace gradmesh {
+
+// Adds the nodes that compute one loss of `output`, having checked that the labels fit it.
+absl::StatusOr<v1::Objective> AddObjective(const v1::LossSpec& spec, const Term& output,
+                                           GraphBuilder& graph);
+
+}  // namespace gradmesh
+
+#endif  // GRADMESH_COMMON_PROGRAM_OBJECTIVE_H_

@@ -1,0 +1,116 @@
+#include "common/program/verify.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "absl/strings/str_join.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/base/version.h"
+#include "common/program/analysis.h"
+#include "common/program/operators.h"
+#include "common/program/shape.h"
+
+namespace gradmesh {
+namespace {
+
+absl::Status VerifyVariable(const v1::Variable& variable) {
+  double elements = 1;
+  for (const int64_t size : variable.shape()) elements *= size < 1 ? INFINITY : size;
+  if (elements > 1e15) {
+    return BadInput("its shape ", FormatShape(variable.shape()), " must have 1 to 1e15 elements");
+  }
+  if (variable.type() == v1::DATA_TYPE_UNSPECIFIED || !v1::DataType_IsValid(variable.type())) {
+    return BadInput("it has no known type");
+  }
+  const bool needs_floats =
+      variable.trainable() || variable.has_fill() || variable.l1() != 0 || variable.l2() != 0;
+  if (needs_floats && variable.type() != v1::FLOAT32) {
+    return BadInput("it is trainable, filled or penalised, so it must be FLOAT32");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status VerifyValues(const v1::Program& program) {
+  std::map<std::string, const v1::Variable*> unused;
+  for (const v1::Variable& variable : program.variables()) {
+    GM_RETURN_IF_ERROR(Annotate("variable " + Quoted(variable.name()), VerifyVariable(variable)));
+    if (!unused.emplace(variable.name(), &variable).second) {
+      return BadInput("two variables are named ", Quoted(variable.name()));
+    }
+  }
+  for (const v1::Value& value : program.graph().values()) {
+    if (value.has_row_dimension() &&
+        (value.row_dimension() < 0 || value.row_dimension() >= value.shape_size())) {
+      return BadInput("a value has its rows in a dimension that it lacks");
+    }
+    if (!value.has_variable()) continue;
+    const auto entry = unused.extract(value.variable());
+    if (entry.empty() ||
+        ShapeOf(value) != Shape(entry.mapped()->shape().begin(), entry.mapped()->shape().end())) {
+      return BadInput("exactly one value, of the same shape, must stand for the variable ",
+                      Quoted(value.variable()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status VerifyNodes(const v1::Graph& graph) {
+  std::vector<bool> is_set;
+  for (const v1::Value& value : graph.values()) {
+    is_set.push_back(value.source_case() != v1::Value::SOURCE_NOT_SET);
+  }
+  const auto in_range = [&](int id) { return id >= 0 && id < graph.values_size(); };
+  const auto is_ready = [&](int id) { return in_range(id) && is_set[id]; };
+  for (int n = 0; n < graph.nodes_size(); ++n) {
+    const v1::Node& node = graph.nodes(n);
+    const auto refuse = [&](std::string_view why) {
+      return BadInput("node ", n, " (", node.op(), ") ", why);
+    };
+    if (!std::ranges::all_of(InputsOf(node), is_ready))
+      return refuse("reads a value that is not set");
+    if (ops::ReadsRows(node.op()) && (node.arguments_size() < 2 || !node.arguments(0).has_value() ||
+                                      !node.arguments(1).has_value() ||
+                                      graph.values(node.arguments(0).value()).shape_size() != 2)) {
+      return refuse("needs a matrix and ids");
+    }
+    if (node.op() == ops::kSparseMatmul) {
+      const v1::Value& input = graph.values(node.arguments(1).value());
+      if (!input.has_feature() || input.form() != v1::Value::SPARSE)
+        return refuse("needs a sparse input");
+    }
+    for (const int id : node.results()) {
+      if (!in_range(id) || is_set[id]) return refuse("sets a value that it must not");
+      is_set[id] = true;
+    }
+  }
+  for (const auto& [name, id] : graph.outputs()) {
+    if (!is_ready(id)) return BadInput("nothing sets the output ", Quoted(name));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status VerifyOperators(const v1::Graph& graph) {
+  std::set<std::string> refused;
+  for (const v1::Node& node : graph.nodes()) {
+    if (!ops::IsOurs(node.op()) && !ops::IsAllowedAten(node.op())) {
+      refused.insert(absl::StrCat(node.op(), " (in ", Quoted(node.scope()), ")"));
+    }
+  }
+  if (refused.empty()) return absl::OkStatus();
+  return BadInput("these operators are not allowed: ", absl::StrJoin(refused, ", "));
+}
+
+}  // namespace
+
+absl::Status VerifyProgram(const v1::Program& program) {
+  if (program.version() < 1) return BadInput("this is not a Program: it has no version");
+  GM_RETURN_IF_ERROR(CheckFormatVersion("Program", program.version(), kProgramVersion));
+  GM_RETURN_IF_ERROR(VerifyValues(program));
+  GM_RETURN_IF_ERROR(VerifyNodes(program.graph()));
+  return VerifyOperators(program.graph());
+}
+
+}  // namespace gradmesh

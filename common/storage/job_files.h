@@ -1,0 +1,42 @@
+#ifndef GRADMESH_COMMON_STORAGE_JOB_FILES_H_
+#define GRADMESH_COMMON_STORAGE_JOB_FILES_H_
+
+#include <array>
+#include <string>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "common/storage/file_system.h"
+
+// The names in a job's folder; see docs/formats.md.
+namespace gradmesh::job_files {
+
+// Written by the coordinator.
+inline constexpr std::string_view kMetrics = "metrics.jsonl";
+inline constexpr std::string_view kHistory = "job.log";
+inline constexpr std::string_view kStatus = "status.json";
+inline constexpr std::string_view kAttempts = "attempts";
+
+// A model. An attempt writes these in its own folder, and the coordinator publishes them in this
+// order, so a folder with weights has the rest too.
+inline constexpr std::string_view kVocabularies = "vocabularies.json";
+inline constexpr std::string_view kProgram = "program.gmp";
+inline constexpr std::string_view kModelManifest = "model.json";
+inline constexpr std::string_view kWeights = "model.safetensors";
+inline constexpr std::array kModel = {kVocabularies, kProgram, kModelManifest, kWeights};
+
+inline std::string AttemptDirectory(std::string_view job_directory, int attempt) {
+  return JoinPath(job_directory, absl::StrCat(kAttempts, "/", attempt));
+}
+
+inline std::string RankLog(std::string_view attempt_directory, int rank) {
+  return JoinPath(attempt_directory, absl::StrCat("rank-", rank, ".log"));
+}
+
+inline std::string LauncherLog(std::string_view attempt_directory) {
+  return JoinPath(attempt_directory, "launcher.log");
+}
+
+}  // namespace gradmesh::job_files
+
+#endif  // GRADMESH_COMMON_STORAGE_JOB_FILES_H_

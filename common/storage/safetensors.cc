@@ -1,0 +1,131 @@
+#include "common/storage/safetensors.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "nlohmann/json.hpp"
+
+namespace gradmesh::safetensors {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+using nlohmann::json;
+
+constexpr int64_t kLengthBytes = 8;
+constexpr uint64_t kLargestHeader = 100'000'000;
+constexpr int64_t kDataAlignment = 64;
+
+bool IsSizeList(const json& list) {
+  return list.is_array() && std::ranges::all_of(list, [](const json& item) {
+           return item.is_number_unsigned() && item.get<uint64_t>() <= INT64_MAX;
+         });
+}
+
+absl::StatusOr<Entry> ParseEntry(const json& fields, int64_t data_start, int64_t data_bytes) {
+  if (!fields.is_object() || !fields.contains("dtype") || !fields["dtype"].is_string() ||
+      !fields.contains("shape") || !IsSizeList(fields["shape"]) ||
+      !fields.contains("data_offsets") || !IsSizeList(fields["data_offsets"]) ||
+      fields["data_offsets"].size() != 2) {
+    return BadInput("its entry needs a dtype, a shape and two data_offsets");
+  }
+  Entry entry = {.type = fields["dtype"], .shape = fields["shape"].get<std::vector<int64_t>>()};
+  int64_t bytes = ElementBytes(entry.type);
+  if (bytes == 0) return BadInput("its type ", Quoted(entry.type), " is not supported");
+  const int64_t begin = fields["data_offsets"][0];
+  const int64_t end = fields["data_offsets"][1];
+  if (end > data_bytes) {
+    return BadInput("it ends at byte ", end, " of ", data_bytes, "; the file is cut short");
+  }
+  bool overflow = false;
+  for (const int64_t size : entry.shape) overflow |= __builtin_mul_overflow(bytes, size, &bytes);
+  if (overflow || bytes != end - begin) {
+    return BadInput("its ", end - begin, " bytes do not fit the shape ", FormatShape(entry.shape));
+  }
+  entry.offset = data_start + begin;
+  return entry;
+}
+
+}  // namespace
+
+int64_t ElementBytes(std::string_view type) {
+  if (type == "F64" || type == "I64") return 8;
+  if (type == "F32" || type == "I32") return 4;
+  if (type == "F16" || type == "BF16" || type == "I16") return 2;
+  if (type == "I8" || type == "U8" || type == "BOOL") return 1;
+  return 0;
+}
+
+absl::StatusOr<Index> ReadIndex(const File& file) {
+  GM_ASSIGN_OR_RETURN(const int64_t file_bytes, file.Size());
+  uint64_t length = 0;
+  GM_RETURN_IF_ERROR(file.ReadAt(0, {reinterpret_cast<char*>(&length), kLengthBytes}).status());
+  if (length > kLargestHeader || kLengthBytes + static_cast<int64_t>(length) > file_bytes) {
+    return BadInput("this is not a safetensors file, or it is cut short: its header claims ",
+                    length, " bytes of ", file_bytes);
+  }
+  std::string text(length, '\0');
+  GM_RETURN_IF_ERROR(file.ReadAt(kLengthBytes, text).status());
+  const json header = json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!header.is_object()) {
+    return BadInput("this is not a safetensors file: its header is not a JSON object");
+  }
+
+  const int64_t data_start = kLengthBytes + std::ssize(text);
+  Index index;
+  for (const auto& [name, fields] : header.items()) {
+    if (name == "__metadata__") continue;
+    absl::StatusOr<Entry> entry = ParseEntry(fields, data_start, file_bytes - data_start);
+    GM_RETURN_IF_ERROR(Annotate(absl::StrCat("tensor ", Quoted(name)), entry.status()));
+    index[name] = *std::move(entry);
+  }
+  return index;
+}
+
+std::string LayOut(Index& index) {
+  json header = json::object();
+  int64_t end = 0;
+  // Wide types first, which keeps every tensor aligned.
+  for (const int64_t element_bytes : {8, 4, 2, 1}) {
+    for (auto& [name, entry] : index) {
+      if (ElementBytes(entry.type) != element_bytes) continue;
+      entry.offset = end;
+      end += element_bytes * Product(entry.shape);
+      header[name] = {
+          {"dtype", entry.type}, {"shape", entry.shape}, {"data_offsets", {entry.offset, end}}};
+    }
+  }
+  std::string bytes = std::string(kLengthBytes, '\0') + header.dump();
+  bytes.resize(CeilDiv(std::ssize(bytes), kDataAlignment) * kDataAlignment, ' ');
+  const uint64_t length = bytes.size() - kLengthBytes;
+  std::memcpy(bytes.data(), &length, kLengthBytes);
+  for (auto& [name, entry] : index) entry.offset += std::ssize(bytes);
+  return bytes;
+}
+
+absl::Status ReadSlice(const File& file, const Entry& entry, const Box& box, char* bytes) {
+  const int64_t unit = ElementBytes(entry.type);
+  const Runs runs(entry.shape, box);
+  const size_t length = runs.length() * unit;
+  for (int64_t i = 0; i < runs.count(); ++i, bytes += length) {
+    GM_ASSIGN_OR_RETURN(const int64_t count,
+                        file.ReadAt(entry.offset + runs.Start(i) * unit, {bytes, length}));
+    if (count != length) return absl::DataLossError("the file shrank while it was being read");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WriteSlice(File& file, const Entry& entry, const Box& box, const char* bytes) {
+  const int64_t unit = ElementBytes(entry.type);
+  const Runs runs(entry.shape, box);
+  const size_t length = runs.length() * unit;
+  for (int64_t i = 0; i < runs.count(); ++i, bytes += length) {
+    GM_RETURN_IF_ERROR(file.WriteAt(entry.offset + runs.Start(i) * unit, {bytes, length}));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace gradmesh::safetensors

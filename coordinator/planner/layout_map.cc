@@ -1,0 +1,63 @@
+#include "coordinator/planner/layout_map.h"
+
+#include "absl/strings/str_join.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/job/reflection.h"
+#include "common/mesh/layout.h"
+#include "re2/re2.h"
+
+namespace gradmesh::coordinator {
+namespace {
+
+absl::StatusOr<v1::VariablePlan> ApplyRule(const v1::LayoutSpec::Entry& rule,
+                                           const v1::Variable& variable) {
+  const std::string dims = absl::StrCat("[", absl::StrJoin(rule.dims(), ", "), "]");
+  // With no dims, a rule asks for a replica, whatever the shape.
+  if (!rule.dims().empty() && rule.dims_size() != variable.shape_size()) {
+    return BadInput("found ", dims, ", but ", Quoted(variable.name()), " has the shape ",
+                    FormatShape(variable.shape()), "; give one entry for each dimension");
+  }
+  v1::VariablePlan layout;
+  for (const std::string& name : rule.dims()) {
+    v1::Axes axes = v1::UNSHARDED;
+    while (AxesName(axes) != name) axes = static_cast<v1::Axes>(axes + 1);
+    if ((SplitAxes(layout) & axes) != 0) {
+      return BadInput("found ", dims, ", but a mesh axis can split only one dimension");
+    }
+    layout.add_dims(axes);
+  }
+  layout.mutable_dims()->Resize(variable.shape_size(), v1::UNSHARDED);
+  return layout;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::optional<v1::VariablePlan>>> ApplyLayoutMap(
+    const v1::LayoutSpec& layout, const v1::Program& program) {
+  std::vector<std::optional<v1::VariablePlan>> layouts(program.variables_size());
+  std::vector<std::string> names;
+  for (const v1::Variable& variable : program.variables()) names.push_back(variable.name());
+  for (int r = 0; r < layout.map_size(); ++r) {
+    const v1::LayoutSpec::Entry& rule = layout.map(r);
+    const std::string path = ItemPath("layout.map", r);
+    const RE2 regex(rule.match());
+    bool matches_any = false;
+    for (int v = 0; v < program.variables_size(); ++v) {
+      if (!RE2::FullMatch(names[v], regex)) continue;
+      matches_any = true;
+      if (layouts[v]) continue;
+      absl::StatusOr<v1::VariablePlan> stated = ApplyRule(rule, program.variables(v));
+      GM_RETURN_IF_ERROR(AtField(ChildPath(path, "dims"), stated.status()));
+      stated->set_reason(absl::StrCat("as ", path, " says"));
+      layouts[v] = *std::move(stated);
+    }
+    if (!matches_any) {
+      return BadField(ChildPath(path, "match"), Quoted(rule.match()),
+                      " matches no variable's whole name; ", Suggest(rule.match(), names));
+    }
+  }
+  return layouts;
+}
+
+}  // namespace gradmesh::coordinator

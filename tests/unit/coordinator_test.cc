@@ -1,0 +1,83 @@
+#include "coordinator/coordinator.h"
+
+#include <sqlite3.h>
+
+#include "absl/strings/str_split.h"
+#include "common/process/scratch_directory.h"
+#include "tests/unit/reports.h"
+
+namespace gradmesh::coordinator {
+namespace {
+
+class CoordinatorTest : public testing::Test {
+ protected:
+  std::string Path(std::string_view name) const { return JoinPath(scratch_->path(), name); }
+
+  absl::StatusOr<std::unique_ptr<Coordinator>> Open() const {
+    return Coordinator::Open(files_, {.storage = scratch_->path(), .database = Path("db")});
+  }
+
+  std::unique_ptr<Coordinator> OpenWithRunningJob() const {
+    auto coordinator = Open().value();
+    coordinator->Report(Heartbeat("a"));
+    CHECK_OK(coordinator->Submit(SmallJob()));
+    coordinator->Report(PreparedBy(Heartbeat("a"), 1));
+    return coordinator;
+  }
+
+  static v1::WorkerReport Steps(int first, int last) {
+    v1::WorkerReport report = Heartbeat("a");
+    v1::AttemptReport& attempt = AddAttempt(report, 1, 2);
+    attempt.set_first_record(first - 1);
+    for (int step = first; step <= last; ++step)
+      attempt.add_records()->mutable_step()->set_step(step);
+    return report;
+  }
+
+  FileSystem& files_ = LocalFileSystem();
+  const std::unique_ptr<ScratchDirectory> scratch_ = ScratchDirectory::Create().value();
+};
+
+TEST_F(CoordinatorTest, EachStepHasOneLineDespiteRepeatsAndATornLine) {
+  auto coordinator = OpenWithRunningJob();
+  coordinator->Report(Steps(1, 2));
+  coordinator->Report(Steps(1, 3));
+  coordinator.reset();
+  ASSERT_THAT(AppendToFile(files_, Path("jobs/1/metrics.jsonl"), R"({"step": 4, "ep)"), IsOk());
+  Open().value()->Report(Steps(3, 5));
+
+  const std::vector<std::string> lines = absl::StrSplit(
+      ReadFile(files_, Path("jobs/1/metrics.jsonl"), 9999).value(), '\n', absl::SkipEmpty());
+  ASSERT_EQ(lines.size(), 5);
+  for (int i = 0; i < 5; ++i) {
+    EXPECT_EQ(lines[i],
+              absl::StrCat(R"({"step": )", i + 1, R"(, "epoch": 0, "loss": 0, "seconds": 0})"));
+  }
+}
+
+TEST_F(CoordinatorTest, AJobWhoseModelCannotBePublishedHasNotSucceeded) {
+  const auto coordinator = OpenWithRunningJob();
+  v1::WorkerReport report = Heartbeat("a");
+  AddAttempt(report, 1, 2).add_outcomes()->mutable_trained();
+  coordinator->Report(report);
+  EXPECT_THAT(coordinator->AwaitEnd(1, absl::ZeroDuration())->failure().message(),
+              HasSubstr("cannot rename"));
+}
+
+TEST_F(CoordinatorTest, TwoCoordinatorsCannotShareADatabase) {
+  const auto first = Open();
+  ASSERT_THAT(first, IsOk());
+  EXPECT_THAT(Open().status().message(), HasSubstr("another coordinator"));
+}
+
+TEST_F(CoordinatorTest, RefusesADatabaseOfALaterRelease) {
+  sqlite3* database = nullptr;
+  sqlite3_open(Path("db").c_str(), &database);
+  ASSERT_EQ(sqlite3_exec(database, "PRAGMA user_version = 99", nullptr, nullptr, nullptr),
+            SQLITE_OK);
+  sqlite3_close(database);
+  EXPECT_THAT(Open().status().message(), HasSubstr("database has version 99"));
+}
+
+}  // namespace
+}  // namespace gradmesh::coordinator

@@ -1,0 +1,69 @@
+#include "coordinator/planner/planner.h"
+
+#include "common/lowering/lowering.h"
+#include "common/mesh/layout.h"
+#include "common/program/analysis.h"
+#include "common/program/build.h"
+#include "tests/unit/support.h"
+
+namespace gradmesh::coordinator {
+namespace {
+
+struct Planned {
+  explicit Planned(const Settings& settings)
+      : spec(SmallJob(settings)),
+        program(BuildProgram(spec, SmallData()).value().program),
+        plan(MakePlan(spec, program, {})) {}
+
+  v1::JobSpec spec;
+  v1::Program program;
+  absl::StatusOr<v1::Plan> plan;
+};
+
+TEST(Planner, SplitsLargeTablesAndDividesTheBatch) {
+  const Planned job({{"resources.ranks", "4"}, {"model.layers.table.embedding.input_dim", "1e7"}});
+  EXPECT_EQ(FormatMesh(job.plan->mesh()), "data=4,model=1");
+  EXPECT_EQ(FormatLayout(job.plan->variables(0)), "[data+model, unsharded]");
+  EXPECT_EQ(job.plan->variables(0).use(), v1::VariablePlan::ROUTE);
+  EXPECT_EQ(job.plan->variables(1).use(), v1::VariablePlan::REPLICA);
+  EXPECT_THAT(job.plan->batch_rows(), ElementsAre(3, 3, 2, 2));
+}
+
+TEST(Planner, TheFirstMatchingRuleWinsAndGivesTheModelAxisRanks) {
+  const Planned job(
+      {{"resources.ranks", "2"},
+       {"layout.map", "[{match: out/kernel, dims: [model, unsharded]}, {match: 'out/.*'}]"}});
+  EXPECT_EQ(FormatMesh(job.plan->mesh()), "data=1,model=2");
+  EXPECT_EQ(job.plan->variables(1).use(), v1::VariablePlan::GATHER);
+  EXPECT_EQ(FormatLayout(job.plan->variables(2)), "[unsharded]");
+}
+
+TEST(Planner, RefusesRulesThatDoNotFit) {
+  const auto error = [](const std::string& map) {
+    return std::string(Planned({{"layout.map", map}}).plan.status().message());
+  };
+  EXPECT_THAT(error("{match: out/kernal}"), HasSubstr(R"(did you mean "out/kernel")"));
+  EXPECT_THAT(error("{match: out/kernel, dims: [model]}"), HasSubstr("has the shape [4, 1]"));
+  EXPECT_THAT(error("{match: out/kernel, dims: [model, data+model]}"),
+              HasSubstr("only one dimension"));
+}
+
+TEST(Lowering, BlocksPassTheirValuesOnAndEveryReplicaIsInOneBucket) {
+  const Planned job({{"resources.ranks", "2"},
+                     {"model.layers",
+                      "[{inputs: user, embedding: {output_dim: 3000}}, {dense: {units: 3000}},"
+                      " {dense: {units: 3000}}, {name: out, dense: {units: 1}}]"}});
+  const std::vector<Block> blocks =
+      Lower(job.program, *job.plan, TrainingResults(job.program.graph()));
+  ASSERT_EQ(blocks.size(), 3);
+  std::vector<int> summed;
+  for (size_t b = 0; b < blocks.size(); ++b) {
+    EXPECT_EQ(blocks[b].inputs, b == 0 ? std::vector<int>() : blocks[b - 1].outputs);
+    for (const auto& bucket : blocks[b].buckets)
+      summed.insert(summed.end(), bucket.begin(), bucket.end());
+  }
+  EXPECT_THAT(summed, ElementsAre(1, 2, 3, 4, 5, 6));
+}
+
+}  // namespace
+}  // namespace gradmesh::coordinator

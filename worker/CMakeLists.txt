@@ -1,0 +1,5 @@
+add_subdirectory(comm)
+add_subdirectory(daemon)
+add_subdirectory(data)
+add_subdirectory(kernels)
+add_subdirectory(rank)

@@ -1,0 +1,128 @@
+#include "worker/comm/mpi/channel.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "common/base/status.h"
+
+namespace gradmesh::comm {
+namespace {
+
+constexpr int64_t kLargestMessage = int64_t{1} << 30;
+// Up to here, one round in which every rank sums everything beats two rounds.
+constexpr int64_t kOneRoundBytes = 32 << 10;
+// Reductions go piece by piece, so that their terms stay in the cache and take little memory.
+constexpr int64_t kPieceBytes = 512 << 10;
+
+template <typename T>
+void Reduce(const char* terms, int term_count, int64_t count, Reduction reduction, char* result) {
+  const T* term = reinterpret_cast<const T*>(terms);
+  T* out = reinterpret_cast<T*>(result);
+  std::copy_n(term, count, out);
+  for (int t = 1; t < term_count; ++t) {
+    term += count;
+    if (reduction == Reduction::kSum) {
+      for (int64_t i = 0; i < count; ++i) out[i] += term[i];
+    } else {
+      for (int64_t i = 0; i < count; ++i) out[i] = std::max(out[i], term[i]);
+    }
+  }
+}
+
+Range InBytes(Range elements, Type type) {
+  return {elements.begin * BytesOf(type), elements.end * BytesOf(type)};
+}
+
+}  // namespace
+
+absl::Status CheckMpi(int code, std::string_view call) {
+  if (code == MPI_SUCCESS) return absl::OkStatus();
+  std::array<char, MPI_MAX_ERROR_STRING> text = {};
+  int length = 0;
+  MPI_Error_string(code, text.data(), &length);
+  return absl::UnavailableError(absl::StrCat(call, " failed: ", text.data()));
+}
+
+Channel::Channel(MPI_Comm comm, std::shared_ptr<Traffic> traffic)
+    : comm_(comm), traffic_(std::move(traffic)) {
+  MPI_Comm_rank(comm, &rank_);
+  MPI_Comm_size(comm, &size_);
+}
+
+absl::Status Channel::AllToAll(const void* send, std::span<const Range> to, void* receive,
+                               std::span<const Range> from) {
+  const auto* source = static_cast<const char*>(send);
+  auto* target = static_cast<char*>(receive);
+  const auto post = [&](Range bytes, auto start) {
+    for (int64_t at = bytes.begin; at < bytes.end; at += kLargestMessage) {
+      const auto count = static_cast<int>(std::min(kLargestMessage, bytes.end - at));
+      GM_RETURN_IF_ERROR(CheckMpi(start(at, count, &requests_.emplace_back()), "an MPI transfer"));
+    }
+    return absl::OkStatus();
+  };
+
+  requests_.clear();
+  // Each rank starts with another peer, so that they do not all call on rank 0 at once.
+  for (int distance = 1; distance < size_; ++distance) {
+    const int sender = (rank_ + size_ - distance) % size_;
+    const int receiver = (rank_ + distance) % size_;
+    GM_RETURN_IF_ERROR(post(from[sender], [&](int64_t at, int count, MPI_Request* request) {
+      return MPI_Irecv(target + at, count, MPI_BYTE, sender, 0, comm_, request);
+    }));
+    GM_RETURN_IF_ERROR(post(to[receiver], [&](int64_t at, int count, MPI_Request* request) {
+      return MPI_Isend(source + at, count, MPI_BYTE, receiver, 0, comm_, request);
+    }));
+    traffic_->bytes_sent += to[receiver].size();
+  }
+  if (to[rank_].size() > 0 && target + from[rank_].begin != source + to[rank_].begin) {
+    std::memcpy(target + from[rank_].begin, source + to[rank_].begin, to[rank_].size());
+  }
+  if (requests_.empty()) return absl::OkStatus();
+  return CheckMpi(
+      MPI_Waitall(static_cast<int>(requests_.size()), requests_.data(), MPI_STATUSES_IGNORE),
+      "MPI_Waitall");
+}
+
+absl::Status Channel::ReduceScatter(const void* send, std::span<const Range> shares, void* receive,
+                                    Type type, Reduction reduction) {
+  const auto reduce = type == Type::kFloat32   ? Reduce<float>
+                      : type == Type::kFloat64 ? Reduce<double>
+                                               : Reduce<int64_t>;
+  const int64_t piece = kPieceBytes / BytesOf(type);
+  const int64_t longest = std::ranges::max(shares, {}, &Range::size).size();
+  std::vector<Range> to(size_);
+  std::vector<Range> from(size_);
+  for (int64_t done = 0; done < longest; done += piece) {
+    for (int peer = 0; peer < size_; ++peer) {
+      const Range share = shares[peer];
+      to[peer] = InBytes({std::min(share.begin + done, share.end),
+                          std::min(share.begin + done + piece, share.end)},
+                         type);
+    }
+    const int64_t bytes = to[rank_].size();
+    for (int peer = 0; peer < size_; ++peer) from[peer] = {peer * bytes, (peer + 1) * bytes};
+    terms_.resize(std::max<size_t>(terms_.size(), size_ * bytes));
+    GM_RETURN_IF_ERROR(AllToAll(send, to, terms_.data(), from));
+    if (bytes == 0) continue;
+    reduce(terms_.data(), size_, bytes / BytesOf(type), reduction,
+           static_cast<char*>(receive) + done * BytesOf(type));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Channel::AllReduce(void* data, int64_t count, Type type, Reduction reduction) {
+  if (size_ == 1) return absl::OkStatus();
+  std::vector<Range> shares(size_, Range{0, count});
+  if (count * BytesOf(type) * size_ <= kOneRoundBytes) {
+    return ReduceScatter(data, shares, data, type, reduction);
+  }
+  for (int peer = 0; peer < size_; ++peer) shares[peer] = EvenShare(count, size_, peer);
+  const Range mine = InBytes(shares[rank_], type);
+  GM_RETURN_IF_ERROR(
+      ReduceScatter(data, shares, static_cast<char*>(data) + mine.begin, type, reduction));
+  for (Range& share : shares) share = InBytes(share, type);
+  return AllToAll(data, std::vector<Range>(size_, mine), data, shares);
+}
+
+}  // namespace gradmesh::comm

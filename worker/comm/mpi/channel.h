@@ -1,0 +1,45 @@
+#ifndef GRADMESH_WORKER_COMM_MPI_CHANNEL_H_
+#define GRADMESH_WORKER_COMM_MPI_CHANNEL_H_
+
+#include <mpi.h>
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "worker/comm/communicator.h"
+
+namespace gradmesh::comm {
+
+absl::Status CheckMpi(int code, std::string_view call);
+
+// Blocking collectives on one MPI communicator, for one thread. They are made of sends and
+// receives, because MPI's own count in `int` and promise no order of summing.
+class Channel {
+ public:
+  Channel(MPI_Comm comm, std::shared_ptr<Traffic> traffic);
+
+  MPI_Comm comm() const { return comm_; }
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  const std::shared_ptr<Traffic>& traffic() const { return traffic_; }
+
+  absl::Status AllToAll(const void* send, std::span<const Range> to, void* receive,
+                        std::span<const Range> from);
+  // `receive` may be this rank's share of `send`.
+  absl::Status ReduceScatter(const void* send, std::span<const Range> shares, void* receive,
+                             Type type, Reduction reduction);
+  absl::Status AllReduce(void* data, int64_t count, Type type, Reduction reduction);
+
+ private:
+  MPI_Comm comm_;
+  std::shared_ptr<Traffic> traffic_;
+  int rank_ = 0;
+  int size_ = 1;
+  std::vector<MPI_Request> requests_;
+  std::vector<char> terms_;
+};
+
+}  // namespace gradmesh::comm
+
+#endif  // GRADMESH_WORKER_COMM_MPI_CHANNEL_H_

@@ -1,0 +1,136 @@
+#include "worker/comm/mpi/mpi_communicator.h"
+
+#include <deque>
+#include <thread>
+
+#include "absl/synchronization/mutex.h"
+#include "common/base/status.h"
+#include "worker/comm/mpi/channel.h"
+
+namespace gradmesh::comm {
+namespace {
+
+// Runs sums in order on a thread and a channel of its own, because MPI makes progress only inside
+// its calls.
+class BackgroundSums {
+ public:
+  struct Sum {
+    void* data;
+    int64_t count;
+    Type type;
+  };
+
+  explicit BackgroundSums(Channel channel)
+      : channel_(std::move(channel)), thread_([this] { Serve(); }) {}
+
+  ~BackgroundSums() {
+    const absl::MutexLock lock(mutex_);
+    stopping_ = true;
+  }
+
+  void Add(const Sum& sum) {
+    const absl::MutexLock lock(mutex_);
+    queue_.push_back(sum);
+  }
+
+  absl::Status Finish() {
+    const absl::MutexLock lock(mutex_, absl::Condition(this, &BackgroundSums::IsIdle));
+    return status_;
+  }
+
+ private:
+  bool IsIdle() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return queue_.empty(); }
+  bool HasNews() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return stopping_ || !IsIdle(); }
+
+  void Serve() {
+    while (true) {
+      Sum sum;
+      {
+        const absl::MutexLock lock(mutex_, absl::Condition(this, &BackgroundSums::HasNews));
+        if (stopping_) return;
+        sum = queue_.front();
+      }
+      const absl::Status status =
+          channel_.AllReduce(sum.data, sum.count, sum.type, Reduction::kSum);
+      const absl::MutexLock lock(mutex_);
+      status_.Update(status);
+      queue_.pop_front();
+    }
+  }
+
+  Channel channel_;
+  absl::Mutex mutex_;
+  std::deque<Sum> queue_ ABSL_GUARDED_BY(mutex_);
+  absl::Status status_ ABSL_GUARDED_BY(mutex_);
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::jthread thread_;
+};
+
+// Its MPI communicators are left to MPI_Finalize: freeing one is a collective call, which a rank
+// that is unwinding from an error must not make.
+class MpiCommunicator final : public Communicator {
+ public:
+  MpiCommunicator(MPI_Comm comm, std::shared_ptr<Traffic> traffic)
+      : channel_(comm, std::move(traffic)) {}
+
+  int rank() const override { return channel_.rank(); }
+  int size() const override { return channel_.size(); }
+  const Traffic& traffic() const override { return *channel_.traffic(); }
+
+  absl::StatusOr<std::unique_ptr<Communicator>> Split(int group) override {
+    MPI_Comm comm = MPI_COMM_NULL;
+    GM_RETURN_IF_ERROR(
+        CheckMpi(MPI_Comm_split(channel_.comm(), group, rank(), &comm), "MPI_Comm_split"));
+    return std::make_unique<MpiCommunicator>(comm, channel_.traffic());
+  }
+
+  absl::Status AllReduce(Stream /*stream*/, void* data, int64_t count, Type type,
+                         Reduction reduction) override {
+    return channel_.AllReduce(data, count, type, reduction);
+  }
+
+  absl::Status StartAllReduce(Stream /*stream*/, void* data, int64_t count, Type type) override {
+    if (background_ == nullptr) {
+      MPI_Comm comm = MPI_COMM_NULL;
+      GM_RETURN_IF_ERROR(CheckMpi(MPI_Comm_dup(channel_.comm(), &comm), "MPI_Comm_dup"));
+      background_ = std::make_unique<BackgroundSums>(Channel(comm, channel_.traffic()));
+    }
+    background_->Add({data, count, type});
+    return absl::OkStatus();
+  }
+
+  absl::Status FinishAllReduces(Stream /*stream*/) override {
+    return background_ == nullptr ? absl::OkStatus() : background_->Finish();
+  }
+
+  absl::Status ReduceScatter(Stream /*stream*/, const void* send, std::span<const Range> shares,
+                             void* receive, Type type) override {
+    return channel_.ReduceScatter(send, shares, receive, type, Reduction::kSum);
+  }
+
+  absl::Status AllToAll(Stream /*stream*/, const void* send, std::span<const Range> to,
+                        void* receive, std::span<const Range> from) override {
+    return channel_.AllToAll(send, to, receive, from);
+  }
+
+ private:
+  Channel channel_;
+  std::unique_ptr<BackgroundSums> background_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Communicator>> StartMpi() {
+  int provided = 0;
+  GM_RETURN_IF_ERROR(CheckMpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided),
+                              "MPI_Init_thread"));
+  if (provided < MPI_THREAD_MULTIPLE) {
+    return absl::FailedPreconditionError("this MPI was built without MPI_THREAD_MULTIPLE");
+  }
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+  return std::make_unique<MpiCommunicator>(MPI_COMM_WORLD, std::make_shared<Traffic>());
+}
+
+void StopMpi() { MPI_Finalize(); }
+
+}  // namespace gradmesh::comm

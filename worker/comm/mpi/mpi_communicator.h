@@ -1,0 +1,20 @@
+#ifndef GRADMESH_WORKER_COMM_MPI_MPI_COMMUNICATOR_H_
+#define GRADMESH_WORKER_COMM_MPI_MPI_COMMUNICATOR_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "worker/comm/communicator.h"
+
+namespace gradmesh::comm {
+
+// Starts MPI, which a process can do once, and returns all the ranks of its launch. It works on
+// host memory, and adds in the order of the ranks.
+absl::StatusOr<std::unique_ptr<Communicator>> StartMpi();
+
+// Waits for all ranks, so a rank that has failed must not call it.
+void StopMpi();
+
+}  // namespace gradmesh::comm
+
+#endif  // GRADMESH_WORKER_COMM_MPI_MPI_COMMUNICATOR_H_

@@ -1,0 +1,7 @@
+gradmesh_program(gradmesh-worker
+  SOURCES attempt.cc launch.cc links.cc main.cc supervisor.cc
+  DEPENDS gradmesh::process gradmesh::rpc)
+
+# The launcher must be that of the library that ranks link.
+find_program(GRADMESH_MPIRUN NAMES mpirun HINTS ${MPI_C_HEADER_DIR}/../bin REQUIRED)
+set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS GRADMESH_MPIRUN="${GRADMESH_MPIRUN}")

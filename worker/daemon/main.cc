@@ -1,0 +1,76 @@
+#include <random>
+
+#include "absl/time/clock.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/process/host.h"
+#include "common/process/program.h"
+#include "common/process/scratch_directory.h"
+#include "common/rpc/rpc.h"
+#include "worker/daemon/links.h"
+
+namespace gradmesh::worker {
+namespace {
+
+constexpr absl::Duration kSuperviseInterval = absl::Milliseconds(10);
+
+struct Flags {
+  std::string coordinator = kDefaultCoordinator;
+  std::string name = HostName();
+  int slots = 0;
+  int threads_per_slot = 0;
+  std::string mpirun = GRADMESH_MPIRUN;
+};
+
+v1::WorkerInfo InfoOf(const Flags& flags, const std::string& scratch) {
+  std::random_device random;
+  v1::WorkerInfo info;
+  info.set_id(absl::StrCat(absl::Hex(random()), "-", absl::Hex(random())));
+  info.set_name(Printable(flags.name));
+  info.set_host(Printable(HostName()));
+  const int cores = UsableCores();
+  info.set_slots(flags.slots > 0 ? flags.slots
+                                 : std::max(1, cores / std::max(1, flags.threads_per_slot)));
+  info.set_threads_per_slot(flags.threads_per_slot > 0 ? flags.threads_per_slot
+                                                       : std::max(1, cores / info.slots()));
+  info.set_lease_address(absl::StrCat("unix:", scratch, "/lease"));
+  return info;
+}
+
+absl::Status Run(const Flags& flags) {
+  CatchStopSignals();
+  GM_ASSIGN_OR_RETURN(const auto scratch, ScratchDirectory::Create());
+  Supervisor supervisor(InfoOf(flags, scratch->path()),
+                        {SiblingProgram("gradmesh-rank"), flags.mpirun, scratch->path()});
+  LeaseService leases(supervisor);
+  GM_ASSIGN_OR_RETURN(const RunningServer running,
+                      Serve(supervisor.info().lease_address(), {&leases}));
+  const CoordinatorLink link(flags.coordinator, supervisor);
+
+  while (!AwaitStopSignal(kSuperviseInterval)) supervisor.Supervise();
+  supervisor.Leave();
+  while (!supervisor.Supervise()) absl::SleepFor(kSuperviseInterval);
+  running.server->Shutdown(absl::ToChronoTime(absl::Now()));
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace gradmesh::worker
+
+int main(int argc, char** argv) {
+  CLI::App app("Offers this host's slots to a gradmesh coordinator, and runs ranks in them.",
+               "gradmesh-worker");
+  gradmesh::worker::Flags flags;
+  app.add_option("--coordinator", flags.coordinator, "HOST:PORT or unix:PATH")
+      ->envname("GRADMESH_COORDINATOR")
+      ->capture_default_str();
+  app.add_option("--name", flags.name, "For listings and messages")->capture_default_str();
+  app.add_option("--slots", flags.slots, "How many ranks may run at once; by default one a core")
+      ->check(CLI::Range(1, 4096));
+  app.add_option("--threads-per-slot", flags.threads_per_slot, "By default, the cores of a slot")
+      ->check(CLI::Range(1, 1024));
+  app.add_option("--mpirun", flags.mpirun, "The path of Open MPI's launcher")
+      ->capture_default_str();
+  if (const std::optional<int> status = gradmesh::StartProgram(app, argc, argv)) return *status;
+  return gradmesh::FinishProgram(app, gradmesh::worker::Run(flags));
+}

@@ -1,0 +1,55 @@
+#ifndef GRADMESH_WORKER_DAEMON_SUPERVISOR_H_
+#define GRADMESH_WORKER_DAEMON_SUPERVISOR_H_
+
+#include <cstdint>
+#include <map>
+
+#include "absl/synchronization/mutex.h"
+#include "worker/daemon/attempt.h"
+
+namespace gradmesh::worker {
+
+// Keeps this worker's processes in step with the coordinator's orders. Thread-safe.
+class Supervisor {
+ public:
+  Supervisor(v1::WorkerInfo info, Launcher launcher)
+      : info_(std::move(info)), launcher_(std::move(launcher)) {}
+
+  const v1::WorkerInfo& info() const { return info_; }
+
+  // Call it often, always from one thread that outlives the launchers. Returns whether the worker
+  // has been told to leave and has no process left.
+  bool Supervise();
+  // Ends all attempts, and takes no more.
+  void Leave();
+
+  // For the link to the coordinator.
+  void Obey(const v1::Orders& orders);
+  // Returns as soon as there is news, and at the latest after the timeout.
+  v1::WorkerReport AwaitReport(absl::Duration timeout);
+  void Acknowledge(const v1::ReportReceipt& receipt);
+
+  // For leases. A rank may be ahead of this worker's orders, so Attach waits for those.
+  absl::StatusOr<v1::Task> Attach(const v1::RankMessage::Hello& hello);
+  void Receive(const v1::RankMessage::Hello& hello, const v1::RankMessage& message);
+  void AwaitRetired(const v1::RankMessage::Hello& hello);
+  void Detach(const v1::RankMessage::Hello& hello);
+
+ private:
+  using Key = std::pair<int64_t, int>;
+
+  static Key KeyOf(const v1::AttemptId& attempt) { return {attempt.job(), attempt.number()}; }
+  Attempt* Find(const v1::AttemptId& attempt) ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+
+  const v1::WorkerInfo info_;
+  const Launcher launcher_;
+
+  absl::Mutex mutex_;
+  std::map<Key, Attempt> attempts_ ABSL_GUARDED_BY(mutex_);
+  bool has_news_ ABSL_GUARDED_BY(mutex_) = true;
+  bool leaving_ ABSL_GUARDED_BY(mutex_) = false;
+};
+
+}  // namespace gradmesh::worker
+
+#endif  // GRADMESH_WORKER_DAEMON_SUPERVISOR_H_

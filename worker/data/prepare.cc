@@ -1,0 +1,129 @@
+#include "worker/data/prepare.h"
+
+#include <openssl/evp.h>
+
+#include <array>
+#include <random>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/escaping.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/base/version.h"
+#include "common/job/reflection.h"
+#include "common/job/resolve.h"
+#include "worker/data/convert.h"
+#include "worker/data/prepared_files.h"
+
+namespace gradmesh::data {
+namespace {
+
+class Digest {
+ public:
+  Digest() { EVP_DigestInit(context_.get(), EVP_sha256()); }
+
+  void Add(std::string_view piece) {
+    const uint64_t size = piece.size();
+    EVP_DigestUpdate(context_.get(), &size, sizeof size);
+    EVP_DigestUpdate(context_.get(), piece.data(), piece.size());
+  }
+
+  absl::Status AddFile(FileSystem& files, const std::string& path) {
+    GM_ASSIGN_OR_RETURN(const auto file, AsBadInput(files.Open(path, FileSystem::Mode::kRead)));
+    std::string buffer(1 << 20, '\0');
+    for (int64_t offset = 0;;) {
+      GM_ASSIGN_OR_RETURN(const int64_t count, file->ReadAt(offset, buffer));
+      Add(std::string_view(buffer).substr(0, count));
+      if (count == 0) return absl::OkStatus();
+      offset += count;
+    }
+  }
+
+  std::string Finish() {
+    std::array<unsigned char, EVP_MAX_MD_SIZE> bytes = {};
+    EVP_DigestFinal(context_.get(), bytes.data(), nullptr);
+    return absl::BytesToHexString({reinterpret_cast<const char*>(bytes.data()), 16});
+  }
+
+ private:
+  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context_{EVP_MD_CTX_new(),
+                                                                         EVP_MD_CTX_free};
+};
+
+absl::StatusOr<std::vector<std::string>> Expand(
+    FileSystem& files, const google::protobuf::RepeatedPtrField<std::string>& patterns,
+    std::string_view field) {
+  std::vector<std::string> paths;
+  for (int i = 0; i < patterns.size(); ++i) {
+    const std::string& pattern = patterns[i];
+    const bool is_glob =
+        pattern.find_first_of("*?[") != std::string::npos && !files.Exists(pattern);
+    const std::vector<std::string> matches = is_glob ? files.Glob(pattern) : std::vector{pattern};
+    if (matches.empty()) return BadField(ItemPath(field, i), "no file matches ", pattern);
+    for (const std::string& path : matches) {
+      GM_RETURN_IF_ERROR(AtField(ItemPath(field, i),
+                                 AsBadInput(files.Open(path, FileSystem::Mode::kRead)).status()));
+      paths.push_back(path);
+    }
+  }
+  return paths;
+}
+
+// Paths count too, because a summary names the places of cells.
+absl::StatusOr<std::string> CacheKey(FileSystem& files, const v1::DataSpec& spec,
+                                     const InputFiles& inputs) {
+  Digest digest;
+  digest.Add(absl::StrCat(kVersion, " ", kPreparedDataVersion, " ", inputs.train.size()));
+  for (const std::string& name : FeatureNames(spec)) {
+    digest.Add(name);
+    digest.Add(spec.features().at(name).SerializeAsString());
+  }
+  v1::DataSpec rest = spec;
+  rest.clear_features();
+  rest.clear_shuffle();
+  digest.Add(rest.SerializeAsString());
+  for (const std::vector<std::string>* paths : {&inputs.train, &inputs.eval}) {
+    for (const std::string& path : *paths) {
+      digest.Add(path);
+      GM_RETURN_IF_ERROR(digest.AddFile(files, path));
+    }
+  }
+  return digest.Finish();
+}
+
+// The folder appears whole or not at all. If another job gets there first, its folder stays.
+absl::Status FillCache(FileSystem& files, const v1::DataSpec& spec, const InputFiles& inputs,
+                       const std::string& directory) {
+  const std::string draft = absl::StrCat(directory, ".draft-", std::random_device()());
+  GM_RETURN_IF_ERROR(files.MakeDirectories(draft));
+  const absl::Cleanup remove_draft = [&] { files.RemoveAll(draft).IgnoreError(); };
+  GM_ASSIGN_OR_RETURN(const v1::DataSummary summary, Convert(files, spec, inputs, draft));
+  GM_RETURN_IF_ERROR(WriteFile(files, JoinPath(draft, kSummaryFile), summary.SerializeAsString()));
+  GM_RETURN_IF_ERROR(files.SyncDirectory(draft));
+  const absl::Status renamed = files.Rename(draft, directory);
+  return files.Exists(directory) ? absl::OkStatus() : renamed;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::DataSummary> Prepare(FileSystem& files, const v1::DataSpec& spec,
+                                        const std::string& cache_directory) {
+  InputFiles inputs;
+  GM_ASSIGN_OR_RETURN(inputs.train, Expand(files, spec.train(), "data.train"));
+  GM_ASSIGN_OR_RETURN(inputs.eval, Expand(files, spec.eval(), "data.eval"));
+  GM_ASSIGN_OR_RETURN(const std::string key, CacheKey(files, spec, inputs));
+  const std::string directory = JoinPath(cache_directory, key);
+  if (!files.Exists(directory)) GM_RETURN_IF_ERROR(FillCache(files, spec, inputs, directory));
+
+  v1::DataSummary summary;
+  const auto bytes = ReadFile(files, JoinPath(directory, kSummaryFile), 64 << 20);
+  if (!bytes.ok() || !summary.ParseFromString(*bytes) ||
+      summary.version() != kPreparedDataVersion) {
+    return absl::DataLossError(
+        absl::StrCat("the prepared data in ", directory, " is damaged; remove that folder"));
+  }
+  summary.set_directory(directory);
+  return summary;
+}
+
+}  // namespace gradmesh::data

@@ -1,0 +1,8 @@
+gradmesh_library(kernels
+  SOURCES cpu/cpu_kernels.cc cpu/simd_rows.cc cpu/simd_update.cc id_index.cc
+  DEPENDS gradmesh::base hwy::hwy hwy::hwy_contrib OpenMP::OpenMP_CXX)
+# Without contraction into fused multiply-adds, every instruction set gives the same bits.
+target_compile_options(gradmesh_kernels PRIVATE -O3 -ffp-contract=off -fno-math-errno)
+# Leaves AVX-512, AVX2 and SSE2. The rest would add build time and no speed.
+target_compile_definitions(gradmesh_kernels PUBLIC
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")

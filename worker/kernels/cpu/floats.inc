@@ -1,0 +1,58 @@
+// A vector of floats with the operations of a float. Include this inside HWY_NAMESPACE.
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Tag = hn::ScalableTag<float>;
+constexpr int64_t kLanes = hn::MaxLanes(Tag());
+
+struct Floats {
+  HWY_INLINE Floats(hn::Vec<Tag> lanes) : lanes(lanes) {}  // NOLINT(google-explicit-constructor)
+  HWY_INLINE Floats(float all)
+      : lanes(hn::Set(Tag(), all)) {}  // NOLINT(google-explicit-constructor)
+
+  hn::Vec<Tag> lanes;
+};
+
+HWY_INLINE Floats operator+(Floats a, Floats b) { return hn::Add(a.lanes, b.lanes); }
+HWY_INLINE Floats operator-(Floats a, Floats b) { return hn::Sub(a.lanes, b.lanes); }
+HWY_INLINE Floats operator*(Floats a, Floats b) { return hn::Mul(a.lanes, b.lanes); }
+HWY_INLINE Floats operator/(Floats a, Floats b) { return hn::Div(a.lanes, b.lanes); }
+HWY_INLINE Floats Sqrt(Floats a) { return hn::Sqrt(a.lanes); }
+HWY_INLINE Floats Max(Floats a, Floats b) { return hn::Max(a.lanes, b.lanes); }
+HWY_INLINE Floats Sign(Floats a) {
+  return hn::IfThenZeroElse(hn::Eq(a.lanes, hn::Zero(Tag())),
+                            hn::CopySignToAbs(hn::Set(Tag(), 1.0f), a.lanes));
+}
+HWY_INLINE double SumOfLanes(Floats a) { return hn::ReduceSum(Tag(), a.lanes); }
+
+// The two ways to move a vector to and from memory. Lanes beyond a Part read as zero.
+struct Whole {
+  HWY_INLINE Floats Load(const float* from) const { return hn::LoadU(Tag(), from); }
+  HWY_INLINE void Store(Floats value, float* to) const { hn::StoreU(value.lanes, Tag(), to); }
+};
+
+struct Part {
+  HWY_INLINE Floats Load(const float* from) const { return hn::LoadN(Tag(), from, count); }
+  HWY_INLINE void Store(Floats value, float* to) const {
+    hn::StoreN(value.lanes, Tag(), to, count);
+  }
+
+  int64_t count;
+};
+
+// Calls visit(offset, Whole or Part) for the vectors that cover `count` floats.
+template <typename Visit>
+HWY_INLINE void ForEachVector(int64_t count, Visit visit) {
+  int64_t offset = 0;
+  for (; offset + kLanes <= count; offset += kLanes) visit(offset, Whole());
+  if (offset < count) visit(offset, Part{count - offset});
+}
+
+// Rows of a table are scattered, so the hardware cannot guess the next.
+constexpr int64_t kPrefetchDistance = 8;
+
+HWY_INLINE void PrefetchRow(const float* row, int64_t width) {
+  constexpr int64_t kLineFloats = 16;
+  constexpr int64_t kMostFloats = 128;
+  for (int64_t i = 0; i < width && i < kMostFloats; i += kLineFloats) __builtin_prefetch(row + i);
+}

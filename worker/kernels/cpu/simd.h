@@ -1,0 +1,25 @@
+#ifndef GRADMESH_WORKER_KERNELS_CPU_SIMD_H_
+#define GRADMESH_WORKER_KERNELS_CPU_SIMD_H_
+
+#include <cstdint>
+
+#include "worker/kernels/kernels.h"
+
+// The loops of the CPU kernels, on one thread. Each is compiled for several instruction sets, and
+// picks one when it is called.
+namespace gradmesh::kernels::simd {
+
+void GatherRows(const float* source, int64_t width, const int64_t* rows, Range range, float* out);
+void SumRows(const float* source, int64_t width, const Segments& segments, Range range, float* out);
+
+// `first` is the global position of the first of `count` consecutive elements.
+void Fill(const Distribution& distribution, uint64_t key, int64_t first, int64_t count, float* out);
+void Dropout(float rate, uint64_t key, int64_t first, int64_t count, const float* in, float* out);
+
+// `range` is of listed rows for Coverage::kListedRows, and else of rows. Returns their penalty.
+double Update(const UpdateStep& step, const UpdateTarget& target, Range range);
+double Penalty(const float* values, int64_t count, float l1, float l2);
+
+}  // namespace gradmesh::kernels::simd
+
+#endif  // GRADMESH_WORKER_KERNELS_CPU_SIMD_H_

@@ -1,0 +1,60 @@
+#ifndef GRADMESH_WORKER_KERNELS_KERNELS_H_
+#define GRADMESH_WORKER_KERNELS_KERNELS_H_
+
+#include <cstdint>
+#include <span>
+
+#include "common/base/stream.h"
+#include "common/mesh/box.h"
+#include "worker/kernels/draws.h"
+#include "worker/kernels/update.h"
+
+namespace gradmesh::kernels {
+
+// Segment i is the entries from offsets[i] up to offsets[i + 1]. Entry e stands for the row rows[e]
+// of a matrix, times weights[e] if there are weights.
+struct Segments {
+  int64_t count = 0;
+  int64_t entries = 0;
+  const int64_t* offsets = nullptr;
+  const int64_t* rows = nullptr;
+  const float* weights = nullptr;
+};
+
+// The hand-written computations of one kind of device. Pointers are to that device's memory, and
+// matrices are dense and row-major. No result depends on the number of threads or on timing.
+class Kernels {
+ public:
+  virtual ~Kernels() = default;
+
+  // out[i] = source[rows[i]]
+  virtual void GatherRows(Stream stream, const float* source, int64_t width, const int64_t* rows,
+                          int64_t count, float* out) const = 0;
+
+  // out[i] = the sum of segment i, in the order of its entries. This is the product of a sparse and
+  // a dense matrix, its gradient, a pooled lookup, and the summing of repeated ids.
+  virtual void SumRows(Stream stream, const float* source, int64_t width, const Segments& segments,
+                       float* out) const = 0;
+
+  // The arrays of these two hold only `part` of a global array, and an element's value follows from
+  // its position in that. `out` may be `in`.
+  virtual void Fill(Stream stream, const Distribution& distribution, uint64_t key, const Runs& part,
+                    float* out) const = 0;
+  virtual void Dropout(Stream stream, float rate, uint64_t key, const Runs& part, const float* in,
+                       float* out) const = 0;
+
+  // Computes the penalties and updates weights and slots, all in one pass over each target.
+  virtual void Update(Stream stream, const UpdateStep& step,
+                      std::span<const UpdateTarget> targets) const = 0;
+
+  // *sum += l1 * sum(|values|) + l2 * sum(values^2)
+  virtual void AddPenalty(Stream stream, const float* values, int64_t count, float l1, float l2,
+                          double* sum) const = 0;
+};
+
+// Uses the best instruction set of this host, and the calling thread's OpenMP threads.
+const Kernels& CpuKernels();
+
+}  // namespace gradmesh::kernels
+
+#endif  // GRADMESH_WORKER_KERNELS_KERNELS_H_

@@ -1,0 +1,97 @@
+#include "worker/rank/device.h"
+
+#include <malloc.h>
+#include <sys/mman.h>
+
+#include <atomic>
+
+#include "ATen/Parallel.h"
+#include "ATen/ops/empty.h"
+#include "ATen/ops/from_blob.h"
+#include "ATen/ops/zeros.h"
+#include "common/base/text.h"
+
+namespace gradmesh::rank {
+namespace {
+
+constexpr int64_t kHugePageBytes = 2 << 20;
+
+template <typename T>
+at::Tensor Adopt(std::vector<T> values) {
+  const at::TensorOptions options(c10::CppTypeToScalarType<T>::value);
+  if (values.empty()) return at::empty({0}, options);
+  auto* owner = new std::vector<T>(std::move(values));
+  return at::from_blob(
+      owner->data(), {std::ssize(*owner)}, [owner](void*) { delete owner; }, options);
+}
+
+}  // namespace
+
+at::ScalarType ToScalarType(v1::DataType type) {
+  switch (type) {
+    case v1::FLOAT64:
+      return at::kDouble;
+    case v1::FLOAT16:
+      return at::kHalf;
+    case v1::BFLOAT16:
+      return at::kBFloat16;
+    case v1::INT64:
+      return at::kLong;
+    case v1::INT32:
+      return at::kInt;
+    case v1::BOOL:
+      return at::kBool;
+    default:
+      return at::kFloat;
+  }
+}
+
+Device Device::Cpu(int threads) {
+  at::set_num_threads(threads);
+  // A step frees what the next allocates again. Handing it back to the system in between would
+  // cost a page fault for every 4 kB.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
+  return {at::kCPU, kernels::CpuKernels()};
+}
+
+at::Tensor Device::Empty(at::IntArrayRef shape, at::ScalarType type) const {
+  return at::empty(shape, options(type));
+}
+
+at::Tensor Device::Zeros(at::IntArrayRef shape, at::ScalarType type) const {
+  return at::zeros(shape, options(type));
+}
+
+at::Tensor Device::State(at::IntArrayRef shape, at::ScalarType type) const {
+  const int64_t bytes = Product(shape) * static_cast<int64_t>(c10::elementSize(type));
+  if (!device_.is_cpu() || bytes < kHugePageBytes) return Zeros(shape, type);
+
+  // A sweep reads weights and slots at equal offsets. If they were aligned alike, they would fight
+  // over the same cache sets.
+  static std::atomic<int64_t> allocations = 0;
+  const int64_t skew = allocations++ % 8 * (4096 + 1280);
+  const int64_t mapped = CeilDiv(bytes + skew, kHugePageBytes) * kHugePageBytes;
+  void* start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  TORCH_CHECK(start != MAP_FAILED, "there is no memory for another ", FormatBytes(bytes),
+              "; split the variable over more ranks and hosts, or make it smaller");
+  madvise(start, mapped, MADV_HUGEPAGE);
+  return at::from_blob(
+      static_cast<char*>(start) + skew, shape, [start, mapped](void*) { munmap(start, mapped); },
+      options(type));
+}
+
+at::Tensor Device::Upload(std::vector<int64_t> values) const {
+  return Upload(Adopt(std::move(values)));
+}
+
+at::Tensor Device::Upload(std::vector<float> values) const {
+  return Upload(Adopt(std::move(values)));
+}
+
+at::Tensor Own(at::Tensor tensor) {
+  const bool alone = tensor.use_count() == 1 && tensor.storage().use_count() == 1;
+  return alone && tensor.is_contiguous() ? tensor : tensor.clone(at::MemoryFormat::Contiguous);
+}
+
+}  // namespace gradmesh::rank

@@ -1,0 +1,32 @@
+#ifndef GRADMESH_WORKER_RANK_EXCEPTIONS_H_
+#define GRADMESH_WORKER_RANK_EXCEPTIONS_H_
+
+#include <exception>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "c10/util/Exception.h"
+
+namespace gradmesh::rank {
+
+// Runs `body`, which returns a status or a StatusOr, and turns what LibTorch throws into one.
+template <typename Body>
+auto Guarded(Body body) -> decltype(body()) {
+  try {
+    return body();
+  } catch (const c10::IndexError& error) {
+    // Only what the user gave can make an index go out of range.
+    return absl::InvalidArgumentError(error.what_without_backtrace());
+  } catch (const c10::Error& error) {
+    return absl::InternalError(error.what_without_backtrace());
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("out of memory; use a smaller batch or more hosts");
+  } catch (const std::exception& error) {
+    const std::string_view text = error.what();
+    return absl::InternalError(text.substr(0, text.find('\n')));
+  }
+}
+
+}  // namespace gradmesh::rank
+
+#endif  // GRADMESH_WORKER_RANK_EXCEPTIONS_H_

@@ -1,0 +1,35 @@
+#ifndef GRADMESH_WORKER_RANK_FEED_BATCH_H_
+#define GRADMESH_WORKER_RANK_FEED_BATCH_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+
+#include "worker/rank/variables/row_use.h"
+
+namespace gradmesh::rank {
+
+// The value of one input of the graph.
+struct Feed {
+  // Not defined for a sparse feature.
+  at::Tensor tensor;
+  // For a sparse feature, and for ids that are looked up.
+  std::shared_ptr<const RowUse> row_use;
+};
+
+// One rank's share of a batch.
+struct Batch {
+  // An empty share is given a copy of a real row, because not every operator takes zero rows. That
+  // row must enter no loss, gradient, metric or set of touched rows.
+  bool is_filler() const { return share.size() == 0; }
+  int64_t tensor_rows() const { return is_filler() ? 1 : share.size(); }
+
+  int64_t global_rows = 0;
+  Range share;
+  // By the position of the graph's value.
+  std::map<int, Feed> feeds;
+};
+
+}  // namespace gradmesh::rank
+
+#endif  // GRADMESH_WORKER_RANK_FEED_BATCH_H_

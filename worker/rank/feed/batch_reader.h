@@ -1,0 +1,50 @@
+#ifndef GRADMESH_WORKER_RANK_FEED_BATCH_READER_H_
+#define GRADMESH_WORKER_RANK_FEED_BATCH_READER_H_
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "common/storage/file_system.h"
+#include "gradmesh/v1/task.pb.h"
+#include "worker/data/column.h"
+#include "worker/rank/feed/batch.h"
+#include "worker/rank/site.h"
+
+namespace gradmesh::rank {
+
+// Reads this rank's share of any batch of one split. It keeps no position, and is thread-safe.
+class BatchReader {
+ public:
+  static absl::StatusOr<BatchReader> Open(FileSystem& files, const v1::Task& task,
+                                          data::Split split, const Site& site);
+
+  int64_t batches_per_epoch() const { return CeilDiv(rows_, batch_size_); }
+
+  // Batches are numbered from 0, through all epochs.
+  Batch Read(int64_t number) const;
+
+ private:
+  struct Input {
+    int value;
+    at::ScalarType type;
+    bool is_looked_up;
+    data::Column column;
+  };
+
+  explicit BatchReader(const Site& site) : site_(&site) {}
+
+  std::vector<int64_t> RowsAt(int64_t epoch, Range positions) const;
+  Feed ReadFeed(const Input& input, std::span<const int64_t> rows,
+                std::span<const int64_t> global_rows) const;
+
+  const Site* site_;
+  int64_t rows_ = 0;
+  int64_t batch_size_ = 1;
+  std::optional<uint64_t> shuffle_key_;
+  std::vector<Input> inputs_;
+};
+
+}  // namespace gradmesh::rank
+
+#endif  // GRADMESH_WORKER_RANK_FEED_BATCH_READER_H_

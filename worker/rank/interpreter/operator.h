@@ -1,0 +1,70 @@
+#ifndef GRADMESH_WORKER_RANK_INTERPRETER_OPERATOR_H_
+#define GRADMESH_WORKER_RANK_INTERPRETER_OPERATOR_H_
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "ATen/core/stack.h"
+#include "absl/status/statusor.h"
+#include "gradmesh/v1/program.pb.h"
+#include "worker/rank/feed/batch.h"
+#include "worker/rank/site.h"
+#include "worker/rank/variables/table.h"
+
+namespace gradmesh::rank {
+
+// Rows that a block has read from a table. They are an autograd leaf.
+struct TableLeaf {
+  Table* table;
+  Table::Reading reading;
+  at::Tensor leaf;
+  int64_t frozen_row;
+};
+
+// What differs from one run of the graph to the next.
+struct Pass {
+  const Batch& batch;
+  bool training = false;
+  // Follows from the seed and the step.
+  uint64_t random_key = 0;
+  std::vector<TableLeaf> table_leaves;
+};
+
+// What stays the same: one node, and all that it may refer to.
+struct Binding {
+  const v1::Node& node() const { return graph.nodes(node_index); }
+  const v1::Value& argument(int i) const { return graph.values(node().arguments(i).value()); }
+
+  const v1::Graph& graph;
+  int node_index;
+  const Site& site;
+  // For each value, the table that it stands for, or null.
+  const std::vector<Table*>& tables;
+};
+
+// Replaces the node's arguments on the stack by its results. It may also throw, as LibTorch does.
+using Operator = std::function<absl::Status(Pass&, torch::jit::Stack&)>;
+
+// INVALID_ARGUMENT if there is no such operator, or it takes other arguments.
+absl::StatusOr<Operator> BindAten(const v1::Node& node);
+
+// Our operators. The interpreter has counted their arguments.
+Operator BindLookup(const Binding& binding);
+Operator BindSparseMatmul(const Binding& binding);
+Operator BindLinear(const Binding& binding);
+Operator BindDropout(const Binding& binding);
+Operator BindAttention(const Binding& binding);
+Operator BindMse(const Binding& binding);
+Operator BindBinaryCrossentropy(const Binding& binding);
+Operator BindSparseCrossentropy(const Binding& binding);
+
+inline absl::Status Return(torch::jit::Stack& stack, c10::IValue result) {
+  stack.clear();
+  stack.push_back(std::move(result));
+  return absl::OkStatus();
+}
+
+}  // namespace gradmesh::rank
+
+#endif  // GRADMESH_WORKER_RANK_INTERPRETER_OPERATOR_H_

@@ -1,0 +1,77 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "absl/log/log.h"
+#include "common/job/failure.h"
+#include "common/process/program.h"
+#include "common/storage/job_files.h"
+#include "worker/comm/mpi/mpi_communicator.h"
+#include "worker/rank/exceptions.h"
+#include "worker/rank/lease.h"
+#include "worker/rank/tasks.h"
+
+namespace gradmesh::rank {
+namespace {
+
+void SendOutputTo(const std::string& path) {
+  const int log = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+  if (log < 0) return;
+  dup2(log, STDOUT_FILENO);
+  dup2(log, STDERR_FILENO);
+  close(log);
+}
+
+absl::Status RunTask(Lease& lease, v1::Outcome& outcome) {
+  const v1::Task& task = lease.task();
+  if (task.has_prepare()) {
+    GM_ASSIGN_OR_RETURN(*outcome.mutable_prepared(), Prepare(LocalFileSystem(), task));
+    return absl::OkStatus();
+  }
+  GM_ASSIGN_OR_RETURN(auto world, comm::StartMpi());
+  const auto report = [&](const v1::Record& record) {
+    if (outcome.rank() == 0) lease.Report(record);
+  };
+  // After a failure, a sum in the background may wait for ever, and so would the destructor.
+  comm::Communicator* const kept = world.release();
+  GM_ASSIGN_OR_RETURN(*outcome.mutable_trained(), Train(LocalFileSystem(), task, *kept, report));
+  delete kept;
+  comm::StopMpi();
+  return absl::OkStatus();
+}
+
+absl::Status Run(const std::string& worker, const v1::AttemptId& attempt, int rank) {
+  GM_ASSIGN_OR_RETURN(const auto lease, Lease::Acquire(worker, attempt, rank));
+  SendOutputTo(job_files::RankLog(lease->task().directory(), rank));
+  LOG(INFO) << "rank " << rank << " of job " << attempt.job() << ", attempt " << attempt.number()
+            << ", is process " << getpid();
+  v1::Outcome outcome;
+  outcome.set_rank(rank);
+  const absl::Status status = Guarded([&] { return RunTask(*lease, outcome); });
+  if (!status.ok()) *outcome.mutable_failure() = ToFailure(status);
+  LOG(INFO) << (status.ok() ? "finished" : "failed: " + Describe(outcome.failure()));
+  lease->Finish(outcome);
+  // Unloading LibTorch and gRPC takes time and serves nothing.
+  _exit(status.ok() ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+}  // namespace
+}  // namespace gradmesh::rank
+
+int main(int argc, char** argv) {
+  CLI::App app("One rank of a gradmesh job. Workers start it; it is not for use by hand.",
+               "gradmesh-rank");
+  std::string worker;
+  int64_t job = 0;
+  int number = 0;
+  int rank = 0;
+  app.add_option("--worker", worker, "The address of the worker's lease service")->required();
+  app.add_option("--job", job)->required();
+  app.add_option("--attempt", number)->required();
+  app.add_option("--rank", rank)->required();
+  if (const std::optional<int> status = gradmesh::StartProgram(app, argc, argv)) return *status;
+
+  gradmesh::v1::AttemptId attempt;
+  attempt.set_job(job);
+  attempt.set_number(number);
+  return gradmesh::FinishProgram(app, gradmesh::rank::Run(worker, attempt, rank));
+}

@@ -1,0 +1,45 @@
+#include "common/base/status.h"
+#include "common/storage/safetensors.h"
+#include "worker/data/prepare.h"
+#include "worker/rank/tasks.h"
+
+namespace gradmesh::rank {
+namespace {
+
+constexpr int64_t kLargestProgram = 16'000'000;
+
+absl::Status ReadProgram(FileSystem& files, const std::string& path, v1::Prepared& prepared) {
+  GM_ASSIGN_OR_RETURN(const std::string bytes, AsBadInput(ReadFile(files, path, kLargestProgram)));
+  if (prepared.mutable_program()->ParseFromString(bytes)) return absl::OkStatus();
+  return BadInput(path, ": this is not a Program; gradmesh.export_torch writes one");
+}
+
+absl::Status ListWeights(FileSystem& files, const std::string& path, v1::Prepared& prepared) {
+  GM_ASSIGN_OR_RETURN(const auto file, AsBadInput(files.Open(path, FileSystem::Mode::kRead)));
+  const absl::StatusOr<safetensors::Index> index = safetensors::ReadIndex(*file);
+  GM_RETURN_IF_ERROR(Annotate(path, index.status()));
+  for (const auto& [name, entry] : *index) {
+    v1::Variable& weight = *prepared.add_weights();
+    weight.set_name(name);
+    weight.mutable_shape()->Assign(entry.shape.begin(), entry.shape.end());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<v1::Prepared> Prepare(FileSystem& files, const v1::Task& task) {
+  const v1::ModelSpec& model = task.spec().model();
+  v1::Prepared prepared;
+  if (model.has_program()) {
+    GM_RETURN_IF_ERROR(AtField("model.program", ReadProgram(files, model.program(), prepared)));
+  }
+  if (model.has_weights()) {
+    GM_RETURN_IF_ERROR(AtField("model.weights", ListWeights(files, model.weights(), prepared)));
+  }
+  GM_ASSIGN_OR_RETURN(*prepared.mutable_data(),
+                      data::Prepare(files, task.spec().data(), task.prepare().cache_directory()));
+  return prepared;
+}
+
+}  // namespace gradmesh::rank

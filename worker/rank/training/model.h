@@ -1,0 +1,72 @@
+#ifndef GRADMESH_WORKER_RANK_TRAINING_MODEL_H_
+#define GRADMESH_WORKER_RANK_TRAINING_MODEL_H_
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "common/lowering/lowering.h"
+#include "worker/rank/interpreter/interpreter.h"
+#include "worker/rank/variables/dense_shard.h"
+
+namespace gradmesh::rank {
+
+// A forward pass: its results, and what its backward pass needs.
+struct Tape {
+  struct OfBlock {
+    // By value: the leaves that stood for its inputs, and its outputs as autograd knows them.
+    std::map<int, at::Tensor> inputs;
+    std::map<int, at::Tensor> outputs;
+    std::vector<TableLeaf> table_leaves;
+  };
+
+  at::Tensor At(int value) const { return frame[value].toTensor().detach(); }
+
+  Frame frame;
+  std::vector<OfBlock> blocks;
+  bool is_filler = false;
+};
+
+// Gradients of the objective, by value.
+using Gradients = std::map<int, at::Tensor>;
+
+// A Program on one rank: its shards, and the passes over its blocks. All ranks must make the same
+// calls together.
+class Model {
+ public:
+  // The shards hold zeros at first.
+  static absl::StatusOr<std::unique_ptr<Model>> Create(const v1::Program& program,
+                                                       const Site& site);
+
+  const Shards& shards() const { return shards_; }
+
+  absl::StatusOr<Tape> Forward(Pass pass);
+
+  // Leaves the gradients in the shards, with those of replicas summed over all ranks.
+  absl::Status Backward(Tape tape, Gradients gradients);
+
+ private:
+  Model(const v1::Program& program, const Site& site);
+
+  absl::Status Acquire(const Block& block);
+  void Release(const Block& block);
+  void DetachOutputs(const Block& block, Frame& frame, Tape::OfBlock& record) const;
+  absl::Status BackwardBlock(const Block& block, Tape::OfBlock record, bool is_filler,
+                             Gradients& gradients);
+  absl::Status SumBuckets(const Block& block);
+
+  const v1::Program& program_;
+  const Site& site_;
+  const std::vector<Block> training_blocks_;
+  const std::vector<Block> evaluation_blocks_;
+  Shards shards_;
+  // By value; null for other values.
+  std::vector<DenseShard*> dense_;
+  std::vector<Table*> tables_;
+  std::optional<Interpreter> interpreter_;
+};
+
+}  // namespace gradmesh::rank
+
+#endif  // GRADMESH_WORKER_RANK_TRAINING_MODEL_H_

@@ -1,0 +1,55 @@
+#ifndef GRADMESH_WORKER_RANK_VARIABLES_TABLE_H_
+#define GRADMESH_WORKER_RANK_VARIABLES_TABLE_H_
+
+#include <memory>
+#include <vector>
+
+#include "worker/rank/variables/pieces.h"
+#include "worker/rank/variables/row_use.h"
+#include "worker/rank/variables/shard.h"
+
+namespace gradmesh::rank {
+
+// A variable that is only read by row ids. It lives outside autograd, only the distinct ids of a
+// batch and their rows move between ranks, and its gradient stays sparse. All ranks must make the
+// same calls together; one that has no rows passes a use with no ids.
+class Table final : public Shard {
+ public:
+  // One read, and the way back for its gradient.
+  struct Reading {
+    std::shared_ptr<const RowUse> use;
+    at::Tensor result;
+    // For each partner, its part of our distinct rows.
+    std::optional<Pieces> fetched;
+    // The rows of our shard that were read, partner by partner.
+    std::vector<int64_t> served_rows;
+    std::vector<Range> served;
+  };
+
+  using Shard::Shard;
+
+  absl::StatusOr<Reading> Read(std::shared_ptr<const RowUse> use) const;
+
+  // `gradient` is that of the reading's result. The row `frozen_row` gets none, if there is one.
+  absl::Status AddGradient(Reading reading, const at::Tensor& gradient, int64_t frozen_row);
+
+  // Sums over repeated ids, readings, partners and then copies, each in a fixed order.
+  absl::StatusOr<Gradient> TakeGradient() override;
+
+ private:
+  // Gradients of some rows of our shard.
+  struct Part {
+    std::vector<int64_t> rows;
+    at::Tensor values;
+  };
+
+  absl::Status Route(Reading& reading) const;
+  absl::StatusOr<Part> GatherFromCopies(const Part& part) const;
+  Part SumRepeatedRows(Part part) const;
+
+  std::vector<Part> parts_;
+};
+
+}  // namespace gradmesh::rank
+
+#endif  // GRADMESH_WORKER_RANK_VARIABLES_TABLE_H_

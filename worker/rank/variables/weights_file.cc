@@ -1,0 +1,119 @@
+#include "worker/rank/variables/weights_file.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "ATen/ops/empty.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/storage/safetensors.h"
+
+namespace gradmesh::rank {
+namespace {
+
+struct TypeName {
+  at::ScalarType type;
+  std::string_view name;
+};
+
+constexpr std::array<TypeName, 10> kTypeNames = {{{at::kFloat, "F32"},
+                                                  {at::kDouble, "F64"},
+                                                  {at::kHalf, "F16"},
+                                                  {at::kBFloat16, "BF16"},
+                                                  {at::kLong, "I64"},
+                                                  {at::kInt, "I32"},
+                                                  {at::kShort, "I16"},
+                                                  {at::kChar, "I8"},
+                                                  {at::kByte, "U8"},
+                                                  {at::kBool, "BOOL"}}};
+
+// Calls visit(box, values) for parts of a shard that are small enough to copy and convert.
+absl::Status ForEachSlab(const Shard& shard,
+                         absl::FunctionRef<absl::Status(const Box&, const at::Tensor&)> visit) {
+  constexpr int64_t kSlabElements = 1 << 20;
+  const Box& box = shard.box();
+  if (box.elements() == 0) return absl::OkStatus();
+  if (box.shape.empty()) return visit(box, shard.values());
+  const int64_t rows = CeilDiv(kSlabElements, box.elements() / box.shape[0]);
+  for (int64_t first = 0; first < box.shape[0]; first += rows) {
+    Box slab = box;
+    slab.offset[0] += first;
+    slab.shape[0] = std::min(rows, box.shape[0] - first);
+    GM_RETURN_IF_ERROR(visit(slab, shard.values().narrow(0, first, slab.shape[0])));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Load(const File& file, const safetensors::Entry& entry, const Shard& shard) {
+  const at::ScalarType type = std::ranges::find(kTypeNames, entry.type, &TypeName::name)->type;
+  return ForEachSlab(shard, [&](const Box& box, const at::Tensor& values) {
+    const at::Tensor host = at::empty(box.shape, at::TensorOptions(type));
+    GM_RETURN_IF_ERROR(
+        safetensors::ReadSlice(file, entry, box, static_cast<char*>(host.data_ptr())));
+    values.copy_(host);
+    return absl::OkStatus();
+  });
+}
+
+at::ScalarType SavedType(const Shard& shard) {
+  return shard.values().is_floating_point() ? at::kFloat : shard.values().scalar_type();
+}
+
+absl::Status Save(File& file, const safetensors::Entry& entry, const Shard& shard) {
+  return ForEachSlab(shard, [&](const Box& box, const at::Tensor& values) {
+    const at::Tensor host = values.to(at::kCPU, SavedType(shard));
+    if (shard.variable().trainable() && !std::isfinite(host.sum(at::kDouble).item<double>())) {
+      return absl::OutOfRangeError(absl::StrCat("training has left ",
+                                                Quoted(shard.variable().name()),
+                                                " not finite; lower the learning rate"));
+    }
+    return safetensors::WriteSlice(file, entry, box, static_cast<const char*>(host.data_ptr()));
+  });
+}
+
+}  // namespace
+
+absl::Status LoadOrInitialize(FileSystem& files, const std::string& path, int64_t seed,
+                              const Shards& shards) {
+  std::unique_ptr<File> file;
+  safetensors::Index index;
+  if (!path.empty()) {
+    GM_ASSIGN_OR_RETURN(file, files.Open(path, FileSystem::Mode::kRead));
+    GM_ASSIGN_OR_RETURN(index, safetensors::ReadIndex(*file));
+  }
+  for (const auto& shard : shards) {
+    const v1::Variable& variable = shard->variable();
+    const auto found = index.find(variable.name());
+    if (found != index.end() && std::ranges::equal(found->second.shape, variable.shape())) {
+      GM_RETURN_IF_ERROR(Annotate(path, Load(*file, found->second, *shard)));
+    } else if (found == index.end() && variable.has_fill()) {
+      shard->Initialize(seed);
+    } else {
+      return absl::FailedPreconditionError(path + " has changed since the job was prepared");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SaveWeights(FileSystem& files, const std::string& path, const Site& site,
+                         const Shards& shards) {
+  safetensors::Index index;
+  for (const auto& shard : shards) {
+    const v1::Variable& variable = shard->variable();
+    index[variable.name()] = {
+        std::string(std::ranges::find(kTypeNames, SavedType(*shard), &TypeName::type)->name),
+        {variable.shape().begin(), variable.shape().end()}};
+  }
+  const std::string header = safetensors::LayOut(index);
+  GM_ASSIGN_OR_RETURN(const auto file, files.Open(path, FileSystem::Mode::kWrite));
+  if (site.rank() == 0) GM_RETURN_IF_ERROR(file->WriteAt(0, header));
+  for (const auto& shard : shards) {
+    if (shard->is_first_copy()) {
+      GM_RETURN_IF_ERROR(Save(*file, index.at(shard->variable().name()), *shard));
+    }
+  }
+  return file->Sync();
+}
+
+}  // namespace gradmesh::rank
