@@ -1,0 +1,54 @@
+"""Shorthand for the jobs that tests write."""
+
+from harness import write_csv
+
+NUMBER = {"number": {}}
+ID = {"id": {}}
+BY_ROWS = ["model", "unsharded"]
+
+
+def make_job(features, layers, losses, *, data=(), model=(), **sections):
+    """Unless told otherwise, one epoch of SGD at 0.1 over train.jsonl in file order."""
+    return {
+        "data": {"train": "train.jsonl", "shuffle": False, "features": features, **dict(data)},
+        "model": {"layers": layers, **dict(model)},
+        "losses": losses,
+        "optimizer": {"sgd": {"learning_rate": 0.1}},
+    } | sections
+
+
+def layer(kind, name, *inputs, **options):
+    return {"name": name, "inputs": list(inputs), kind: options}
+
+
+def loss(kind, output, label="y", **options):
+    return {"output": output, "label": label, "loss": kind, **options}
+
+
+def constant(value):
+    return {"constant": {"value": value}}
+
+
+def split(rules):
+    """A layout from {regex: dims}."""
+    return {"map": [{"match": match, "dims": dims} for match, dims in rules.items()]}
+
+
+def line_job(folder, steps, name="line"):
+    """Fits a line through a few points, for tests in which the model does not matter."""
+    points = folder / "line.csv"
+    if not points.exists():
+        write_csv(points, {"x": [-2, -1, 1, 2], "y": [-3, -1, 3, 5]})
+    return make_job(
+        {"x": NUMBER, "y": NUMBER},
+        [layer("dense", "line", "x", units=1)],
+        [loss("mse", "line", metrics=["rmse"])],
+        data={"train": points, "eval": points},
+        name=name,
+        train={"batch_size": 4, "steps": steps},
+        eval={"every_steps": 100},
+    )
+
+
+def endless_job(folder, name="endless"):
+    return line_job(folder, 10**9, name)
