@@ -3,6 +3,7 @@
 #include "absl/log/log.h"
 #include "absl/time/clock.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "common/process/host.h"
 #include "common/process/program.h"
 #include "common/rpc/rpc.h"
@@ -36,8 +37,13 @@ Coordinator::Options OptionsOf(const Flags& flags) {
 
 absl::Status Run(const Flags& flags) {
   CatchStopSignals();
-  GM_ASSIGN_OR_RETURN(const auto coordinator,
-                      Coordinator::Open(LocalFileSystem(), OptionsOf(flags)));
+  const Coordinator::Options options = OptionsOf(flags);
+  for (const std::string& path :
+       {options.storage, options.job_directory, options.rules.cache_directory}) {
+    if (!IsUtf8(path))
+      return BadInput("the path ", Quoted(path), " is not UTF-8; choose another folder");
+  }
+  GM_ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Open(LocalFileSystem(), options));
   std::unique_ptr<Exporter> exporter;
   if (flags.metrics_listen != "off") {
     GM_ASSIGN_OR_RETURN(exporter, Exporter::Start(flags.metrics_listen, *coordinator));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_join.h"
 #include "common/base/random.h"
 #include "common/job/failure.h"
 #include "common/job/length.h"
@@ -15,6 +16,7 @@ namespace gradmesh::coordinator {
 namespace {
 
 constexpr int kEvaluationsKept = 100;
+constexpr absl::Duration kRecordsWait = absl::Seconds(1);
 
 v1::AttemptId LatestAttempt(const v1::JobRecord& record) {
   v1::AttemptId attempt;
@@ -89,6 +91,7 @@ void StateMachine::AddProgress(int64_t id, const v1::Record& record) {
   v1::Progress& progress = *jobs_.at(id).mutable_job()->mutable_progress();
   if (record.has_step()) AddStep(record.step(), progress);
   if (!record.has_eval()) return;
+  effects_.changed_jobs.insert(id);
   auto& evaluations = *progress.mutable_evaluations();
   *evaluations.Add() = record.eval();
   if (evaluations.size() > kEvaluationsKept) evaluations.erase(evaluations.begin());
@@ -114,6 +117,11 @@ void StateMachine::Advance(absl::Time now) {
   for (const std::string& id : lost) {
     RemoveWorker(id, "is lost: it was silent for " + absl::FormatDuration(options_.worker_timeout),
                  now);
+  }
+  for (const auto& [id, failing] : std::map(failing_)) {
+    v1::JobRecord& record = jobs_.at(id);
+    if (IsStoryComplete(record, failing, now))
+      Fail(record, FromFailure(failing.first.failure()), now);
   }
   Schedule(now);
 }
@@ -185,7 +193,12 @@ v1::Orders StateMachine::OrdersFor(const std::string& worker_id) const {
 }
 
 void StateMachine::TakeOutcome(v1::JobRecord& record, const v1::Outcome& outcome, absl::Time now) {
-  if (outcome.has_failure()) return Fail(record, FromFailure(outcome.failure()), now);
+  if (outcome.has_failure()) {
+    Failing& failing = failing_.try_emplace(record.job().id(), Failing{outcome, now}).first->second;
+    if (failing.first.vanished() && !outcome.vanished()) failing.first = outcome;
+    failing.has_all_records |= outcome.rank() == 0;
+    return;
+  }
   if (outcome.has_prepared() && !record.has_train()) {
     if (const absl::Status status = TakePrepared(record, outcome.prepared()); !status.ok()) {
       Fail(record, status, now);
@@ -221,6 +234,18 @@ void StateMachine::NoteIfFinished(const v1::JobRecord& record) {
   if (record.has_attempt() && record.attempt().finished_size() == record.attempt().workers_size()) {
     effects_.finished.push_back(LatestAttempt(record));
   }
+}
+
+bool StateMachine::IsStoryComplete(const v1::JobRecord& record, const Failing& failing,
+                                   absl::Time now) const {
+  // Ranks often fail together, and the first may be ahead of rank 0 with its last records.
+  if (!failing.first.vanished())
+    return failing.has_all_records || now - failing.since >= kRecordsWait;
+  // When a worker dies, mpirun takes the ranks of other workers with it.
+  return std::ranges::all_of(record.attempt().workers(), [&](const v1::WorkerInfo& info) {
+    const auto worker = workers_.find(info.id());
+    return worker == workers_.end() || worker->second.last_seen >= failing.since;
+  });
 }
 
 void StateMachine::RemoveWorker(const std::string& id, std::string_view why, absl::Time now) {
@@ -279,10 +304,11 @@ absl::Status StateMachine::Start(v1::JobRecord& record, const Placement& placeme
   GM_ASSIGN_OR_RETURN(*job.mutable_plan(),
                       MakePlan(job.spec(), record.train().program(), hardware));
   *record.mutable_train()->mutable_plan() = job.plan();
-  SetState(
-      record, v1::Job::RUNNING,
-      absl::StrCat("training for ", Counted(job.progress().total_steps(), "step"), " on ",
-                   Counted(job.workers_size(), "rank"), " (", FormatMesh(job.plan().mesh()), ")"));
+  SetState(record, v1::Job::RUNNING,
+           absl::StrCat("training for ", Counted(job.progress().total_steps(), "step"), " on ",
+                        Counted(job.workers_size(), "rank"), " (", FormatMesh(job.plan().mesh()),
+                        "), with the workers ",
+                        absl::StrJoin(std::set(job.workers().begin(), job.workers().end()), ", ")));
   return absl::OkStatus();
 }
 
@@ -293,6 +319,7 @@ void StateMachine::Fail(v1::JobRecord& record, const absl::Status& status, absl:
 
 void StateMachine::End(v1::JobRecord& record, v1::Job::State state, std::string_view reason,
                        absl::Time now) {
+  failing_.erase(record.job().id());
   record.clear_attempt();
   record.clear_train();
   record.mutable_job()->mutable_end_time()->set_seconds(absl::ToUnixSeconds(now));

@@ -72,9 +72,17 @@ class StateMachine {
     std::map<std::pair<int64_t, int>, int> reported_slots;
   };
 
+  // The first failure of an attempt, while the job waits a moment for the rest of the story.
+  struct Failing {
+    v1::Outcome first;
+    absl::Time since;
+    bool has_all_records = false;
+  };
+
   void TakeOutcome(v1::JobRecord& record, const v1::Outcome& outcome, absl::Time now);
   absl::Status TakePrepared(v1::JobRecord& record, const v1::Prepared& prepared);
   void NoteIfFinished(const v1::JobRecord& record);
+  bool IsStoryComplete(const v1::JobRecord& record, const Failing& failing, absl::Time now) const;
   void RemoveWorker(const std::string& id, std::string_view why, absl::Time now);
   void Schedule(absl::Time now);
   absl::Status Start(v1::JobRecord& record, const Placement& placement);
@@ -87,6 +95,7 @@ class StateMachine {
   std::set<int64_t> queued_;
   std::set<int64_t> running_;  // Those with an attempt.
   std::map<std::string, Worker> workers_;
+  std::map<int64_t, Failing> failing_;
   Effects effects_;
 };
 

@@ -3,7 +3,7 @@ find_package(GTest CONFIG REQUIRED)
 function(gradmesh_test_program name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEPENDS")
   add_executable(${name} ${arg_SOURCES})
-  target_link_libraries(${name} PRIVATE ${arg_DEPENDS} GTest::gmock absl::status_matchers)
+  target_link_libraries(${name} PRIVATE ${arg_DEPENDS} GTest::gmock)
   target_compile_options(${name} PRIVATE -O0)  # For build time.
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()

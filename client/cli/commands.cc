@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
 #include "client/cli/client.h"
 #include "client/cli/listings.h"
 #include "client/cli/local_cluster.h"
@@ -16,10 +17,29 @@
 namespace gradmesh::cli {
 namespace {
 
+constexpr absl::Duration kLongestRestart = absl::Minutes(1);
+
 absl::StatusOr<v1::Job> Follow(const Client& client, int64_t id,
                                absl::FunctionRef<absl::Status()> interruption) {
   ProgressDisplay display;
-  return client.Watch(id, [&](const v1::Job& job) { display.Show(job); }, interruption);
+  absl::Time last_heard = absl::Now();
+
+  while (true) {
+    bool was_shown = false;
+    absl::StatusOr<v1::Job> job = client.Watch(
+        id,
+        [&](const v1::Job& news) {
+          was_shown = true;
+          display.Show(news);
+        },
+        interruption);
+    if (was_shown) last_heard = absl::Now();
+    // The job trains on while its coordinator restarts.
+    if (!absl::IsUnavailable(job.status()) || absl::Now() - last_heard > kLongestRestart)
+      return job;
+    absl::SleepFor(absl::Milliseconds(200));
+    GM_RETURN_IF_ERROR(interruption());
+  }
 }
 
 absl::Status PrintEnding(const v1::Job& job, const JobFile& file, std::string_view directory) {

@@ -42,7 +42,7 @@ absl::Status ResolveData(v1::DataSpec& data) {
 }
 
 // Unnamed layers are named as in Keras: dense, dense_1 and so on.
-absl::Status NameLayers(v1::ModelSpec& model) {
+absl::Status NameLayers(const v1::DataSpec& data, v1::ModelSpec& model) {
   std::set<std::string> names;
   for (int i = 0; i < model.layers_size(); ++i) {
     const v1::Layer& layer = model.layers(i);
@@ -63,7 +63,7 @@ absl::Status NameLayers(v1::ModelSpec& model) {
     while (!layer.has_name()) {
       const int number = counts[kind]++;
       const std::string name = number == 0 ? kind : absl::StrCat(kind, "_", number);
-      if (names.insert(name).second) layer.set_name(name);
+      if (!data.features().contains(name) && names.insert(name).second) layer.set_name(name);
     }
   }
   return absl::OkStatus();
@@ -81,7 +81,7 @@ absl::Status ResolveModel(v1::JobSpec& spec) {
     return BadField("model", "a model has either \"layers\" or \"program\", but found ",
                     model.has_program() ? "both" : "neither");
   }
-  GM_RETURN_IF_ERROR(NameLayers(model));
+  GM_RETURN_IF_ERROR(NameLayers(spec.data(), model));
   std::vector<std::string> known = FeatureNames(spec.data());
   for (int i = 0; i < model.layers_size(); ++i) {
     v1::Layer& layer = *model.mutable_layers(i);
@@ -118,6 +118,19 @@ absl::Status ResolveLoss(const v1::JobSpec& spec, v1::LossSpec& loss, const std:
   }
   if (!loss.has_sample_weight()) return absl::OkStatus();
   return CheckKnown(ChildPath(path, "sample_weight"), "feature", loss.sample_weight(), features);
+}
+
+absl::Status CheckMetricNames(const v1::JobSpec& spec) {
+  std::set<std::pair<std::string, std::string>> seen;
+  for (int i = 0; i < spec.losses_size(); ++i) {
+    for (const v1::Metric& metric : spec.losses(i).metrics()) {
+      if (seen.emplace(spec.losses(i).output(), KindName(metric)).second) continue;
+      return BadField(ChildPath(ItemPath("losses", i), "metrics"), "the output ",
+                      Quoted(spec.losses(i).output()), " already has the metric ",
+                      KindName(metric));
+    }
+  }
+  return absl::OkStatus();
 }
 
 // Afterwards the number of ranks is set, and a mesh has no axis of -1.
@@ -162,6 +175,7 @@ absl::StatusOr<v1::JobSpec> ResolveJob(v1::JobSpec spec) {
   for (int i = 0; i < spec.losses_size(); ++i) {
     GM_RETURN_IF_ERROR(ResolveLoss(spec, *spec.mutable_losses(i), ItemPath("losses", i)));
   }
+  GM_RETURN_IF_ERROR(CheckMetricNames(spec));
   if (spec.train().length_case() == v1::TrainSpec::LENGTH_NOT_SET) {
     spec.mutable_train()->set_epochs(1);
   }

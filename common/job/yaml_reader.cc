@@ -1,12 +1,14 @@
 #include "common/job/yaml_reader.h"
 
 #include <cstdlib>
+#include <sstream>
 
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/job/reflection.h"
 #include "re2/re2.h"
+#include "yaml-cpp/eventhandler.h"
 
 namespace gradmesh {
 namespace {
@@ -17,6 +19,24 @@ using google::protobuf::Message;
 // Aliases let a short file expand without bound.
 constexpr int kMostValues = 200'000;
 constexpr size_t kLongestFieldPath = 1000;
+
+struct DocumentStarts : YAML::EventHandler {
+  using Mark = YAML::Mark;
+  using Anchor = YAML::anchor_t;
+  using Style = YAML::EmitterStyle::value;
+
+  void OnDocumentStart(const Mark& mark) override { marks.push_back(mark); }
+  void OnDocumentEnd() override {}
+  void OnNull(const Mark&, Anchor) override {}
+  void OnAlias(const Mark&, Anchor) override {}
+  void OnScalar(const Mark&, const std::string&, Anchor, const std::string&) override {}
+  void OnSequenceStart(const Mark&, const std::string&, Anchor, Style) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(const Mark&, const std::string&, Anchor, Style) override {}
+  void OnMapEnd() override {}
+
+  std::vector<Mark> marks;
+};
 
 std::string Describe(const YAML::Node& node) {
   if (node.IsScalar()) return Quoted(node.Scalar());
@@ -34,16 +54,22 @@ absl::Status NotAMapping(const Message& message, std::string_view found) {
 
 absl::StatusOr<YAML::Node> YamlReader::Parse(const std::string& text) const {
   try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(text);
-    std::erase_if(documents, [](const YAML::Node& node) { return node.IsNull(); });
-    if (documents.size() > 1) {
-      return BadInput(PlaceOf(documents[1].Mark()),
-                      ": a second YAML document starts here, but a file holds one job");
+    // Not LoadAll, which never gets past a stray comma.
+    std::istringstream stream(text);
+    YAML::Parser parser(stream);
+    DocumentStarts starts;
+    while (starts.marks.size() < 2 && parser.HandleNextDocument(starts)) {
     }
-    return documents.empty() ? YAML::Node() : documents[0];
+    if (starts.marks.size() > 1) {
+      return BadInput(PlaceOf(starts.marks[1]),
+                      ": the YAML ends before this point, but more follows; ",
+                      "remove the rest, or quote it if it is text");
+    }
+    return YAML::Load(text);
   } catch (const YAML::Exception& error) {
-    return BadInput(PlaceOf(error.mark), ": this is not valid YAML (", error.msg,
-                    "); check the indentation, brackets and quotes here and just before");
+    return BadInput(
+        PlaceOf(error.mark), ": this is not valid YAML (", error.msg,
+        "); check the brackets, quotes and indentation (spaces, not tabs) here and just before");
   }
 }
 
@@ -70,6 +96,11 @@ absl::Status YamlReader::ReadMessage(const YAML::Node& node, Message& message,
                         "\"; keep one of them");
       }
     }
+    if (entry.second.IsNull() && (*field)->message_type() == nullptr) {
+      const std::string& bare = RuleOf(**field).when_bare();
+      if (bare.empty()) return BadField(child, "this key has no value; give one, or leave it out");
+      GM_RETURN_IF_ERROR(SetScalar(message, **field, bare));
+    }
     GM_RETURN_IF_ERROR(ReadField(entry.second, message, **field, child));
   }
   return absl::OkStatus();
@@ -77,7 +108,7 @@ absl::Status YamlReader::ReadMessage(const YAML::Node& node, Message& message,
 
 absl::Status YamlReader::ReadField(const YAML::Node& node, Message& message,
                                    const FieldDescriptor& field, const std::string& path) {
-  // `number:` chooses a kind; any other key without a value is as good as absent.
+  // `number:` chooses a kind; otherwise, no value leaves the field unset.
   const bool is_kind = field.real_containing_oneof() && field.message_type();
   if (node.IsNull() && !is_kind) return absl::OkStatus();
   if (field.is_map()) return ReadMap(node, message, field, path);

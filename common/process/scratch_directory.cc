@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "common/base/text.h"
 #include "common/storage/file_system.h"
 
 namespace gradmesh {
@@ -13,7 +14,9 @@ absl::StatusOr<std::unique_ptr<ScratchDirectory>> ScratchDirectory::Create() {
   // A socket's path has at most 107 bytes.
   constexpr size_t kLongestParent = 60;
   const char* parent = std::getenv("TMPDIR");
-  if (parent == nullptr || *parent != '/' || std::strlen(parent) > kLongestParent) parent = "/tmp";
+  if (parent == nullptr || *parent != '/' || std::strlen(parent) > kLongestParent ||
+      !IsUtf8(parent))
+    parent = "/tmp";
   std::string path = JoinPath(parent, "gradmesh-XXXXXX");
   if (mkdtemp(path.data()) == nullptr) {
     return absl::UnavailableError(

@@ -187,6 +187,7 @@ absl::StatusOr<BuiltProgram> BuildProgram(const v1::JobSpec& spec, const v1::Pre
   }
   GM_RETURN_IF_ERROR(CheckIds(program.graph(), data));
   std::vector<std::string> warnings = WarnOfUnusedLayers(spec.model(), program.graph());
+  warnings.insert(warnings.end(), builder.warnings().begin(), builder.warnings().end());
   GM_RETURN_IF_ERROR(
       AtField("model.weights", CheckWeights(spec.model(), program, prepared, warnings)));
   return BuiltProgram{std::move(program), std::move(warnings)};

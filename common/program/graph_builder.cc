@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "common/base/text.h"
 
 namespace gradmesh {
 
@@ -12,6 +13,10 @@ Term GraphBuilder::Feature(const std::string& name) {
   for (int id = 0; id < program_.graph().values_size(); ++id) {
     const v1::Value& value = program_.graph().values(id);
     if (value.has_feature() && value.feature() == name && value.type() == type) return At(id);
+  }
+  if (SummaryOf(name).lengths_key() != 0) {
+    Warn(absl::StrCat("the rows of ", Quoted(name),
+                      " vary in length, and nothing masks their padding"));
   }
   v1::Value& value = AddValue(FeatureShape(name), type);
   value.set_feature(name);

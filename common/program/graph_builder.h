@@ -2,6 +2,7 @@
 #define GRADMESH_COMMON_PROGRAM_GRAPH_BUILDER_H_
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -75,6 +76,10 @@ class GraphBuilder {
 
   Term At(int id) const;
 
+  // Notes what is allowed, but probably not meant.
+  void Warn(std::string warning) { warnings_.insert(std::move(warning)); }
+  const std::set<std::string>& warnings() const { return warnings_; }
+
  private:
   v1::Value& AddValue(const Shape& shape, v1::DataType type);
   Term Last() const { return At(program_.graph().values_size() - 1); }
@@ -82,6 +87,7 @@ class GraphBuilder {
   v1::Program& program_;
   const v1::DataSummary& data_;
   std::string scope_;
+  std::set<std::string> warnings_;
 };
 
 }  // namespace gradmesh

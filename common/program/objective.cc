@@ -1,5 +1,7 @@
 #include "common/program/objective.h"
 
+#include <algorithm>
+
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/job/reflection.h"
@@ -50,6 +52,10 @@ class ObjectiveBuilder {
 
   absl::StatusOr<Term> Regression(std::string_view op) {
     if (spec_.from_logits()) return BadInput("from_logits is only for a cross-entropy");
+    if (std::ranges::any_of(spec_.metrics(), &v1::Metric::has_accuracy)) {
+      return BadInput(
+          "the metric accuracy compares classes, so it needs a cross-entropy; use rmse or mae");
+    }
     const Term prediction = WithLastAxis(output_);
     GM_ASSIGN_OR_RETURN(const Term label, Label(prediction.shape, v1::FLOAT32));
     Compare(prediction, label);
@@ -120,6 +126,11 @@ class ObjectiveBuilder {
     }
     if (spec_.from_logits()) return output_;
     if (output_.squashed_by == squashing) return graph_.At(output_.logits);
+    if (output_.squashed_by.empty()) {
+      graph_.Warn(absl::StrCat(DescribeOutput(),
+                               " is read as probabilities, but does not come from a ", squashing,
+                               " activation; if it holds logits, set from_logits"));
+    }
     return std::nullopt;
   }
 

@@ -2,15 +2,12 @@
 
 #include <vector>
 
-#include "absl/status/status_matchers.h"
 #include "common/base/random.h"
-#include "gmock/gmock.h"
+#include "tests/unit/status_matchers.h"
 #include "worker/comm/mpi/mpi_communicator.h"
 
 namespace gradmesh::comm {
 namespace {
-
-using absl_testing::IsOk;
 
 Communicator* world = nullptr;
 

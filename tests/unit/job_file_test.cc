@@ -61,6 +61,8 @@ TEST(JobFile, ErrorsNameTheLineTheValueAndWhatWouldBeRight) {
   EXPECT_THAT(ErrorOf("epochs: 2", "epochs: 2, epochs: 3"), HasSubstr("already given"));
   EXPECT_THAT(ErrorOf("epochs: 2", "epochs: 2, steps: 3"), HasSubstr("found both"));
   EXPECT_THAT(ErrorOf("optimizer: adam", ""), HasSubstr("job.yaml: optimizer: this key is needed"));
+  EXPECT_THAT(ErrorOf("name: small", ",a,b"), HasSubstr("more follows"));
+  EXPECT_THAT(ErrorOf("loss: mse", "loss: mse, from_logits"), HasSubstr("has no value"));
   EXPECT_THAT(ErrorOf("name: small", "version: 2"), HasSubstr("has version 2"));
 }
 
@@ -73,7 +75,7 @@ TEST(JobFile, RefusesAliasesThatExpandWithoutBound) {
   }
   EXPECT_THAT(
       JobFile::Parse("model: {layers: [&layer {inputs: [" + names + "]}," + layers + "]}", "j"),
-      StatusIs(absl::StatusCode::kInvalidArgument, HasSubstr("too large")));
+      FailsWith(absl::StatusCode::kInvalidArgument, "too large"));
 }
 
 TEST(Text, ControlCharactersAndBrokenUtf8StayText) {

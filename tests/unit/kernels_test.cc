@@ -171,6 +171,7 @@ TEST(IdIndex, GroupsRepeatedIdsInTheOrderOfTheirPositions) {
     EXPECT_THAT(index.groups, ElementsAre(2, 0, 2, 1, 0));
   }
   EXPECT_THAT(IdIndex::Of({}).offsets, ElementsAre(0));
+  EXPECT_THAT(IdIndex::Of(std::vector<int64_t>{3, -1}).distinct, ElementsAre(-1, 3));
 }
 
 }  // namespace

@@ -67,7 +67,8 @@ TEST_F(StateMachineTest, AJobSucceedsOnlyOnceAllRanksHaveFinishedAndItsModelIsPu
   EXPECT_EQ(JobOf(1).state(), v1::Job::RUNNING);
   machine_.Conclude(finished[0], absl::OkStatus(), now_);
   EXPECT_EQ(JobOf(1).state(), v1::Job::SUCCEEDED);
-  EXPECT_THAT(machine_.Cancel(1, now_), StatusIs(absl::StatusCode::kFailedPrecondition));
+  EXPECT_THAT(machine_.Cancel(1, now_),
+              FailsWith(absl::StatusCode::kFailedPrecondition, "already succeeded"));
 }
 
 TEST_F(StateMachineTest, ASilentWorkerIsNamedAndTheOthersAreToldToStop) {

@@ -4,16 +4,14 @@
 #include <string>
 
 #include "absl/log/check.h"
-#include "absl/status/status_matchers.h"
 #include "common/job/job_file.h"
 #include "common/job/resolve.h"
 #include "gmock/gmock.h"
 #include "gradmesh/v1/task.pb.h"
+#include "tests/unit/status_matchers.h"
 
 namespace gradmesh {
 
-using absl_testing::IsOk;
-using absl_testing::StatusIs;
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;

@@ -41,8 +41,9 @@ void Attempt::Receive(int rank, const v1::RankMessage& message) {
 }
 
 void Attempt::Detach(int rank) {
-  Fail(rank, absl::StrCat("died without a word, perhaps killed for lack of memory; see ",
-                          job_files::RankLog(task().directory(), rank)));
+  Fail(rank,
+       absl::StrCat("died without a word: it crashed, or was killed, as for lack of memory; see  ",
+                    job_files::RankLog(task().directory(), rank)));
 }
 
 void Attempt::Retire(absl::Time now) {
@@ -121,6 +122,7 @@ absl::Status Attempt::Launch(const Launcher& launcher) {
 void Attempt::Fail(int rank, std::string_view message) {
   v1::RankMessage failed;
   failed.mutable_outcome()->set_rank(rank);
+  failed.mutable_outcome()->set_vanished(ranks_.at(rank).process != nullptr);
   *failed.mutable_outcome()->mutable_failure() = ToFailure(absl::AbortedError(
       absl::StrCat("rank ", rank, " on worker ", Quoted(worker_name_), " ", message)));
   Receive(rank, failed);

@@ -18,6 +18,8 @@
 namespace gradmesh::data {
 namespace {
 
+constexpr char kDraft[] = ".draft-";
+
 class Digest {
  public:
   Digest() { EVP_DigestInit(context_.get(), EVP_sha256()); }
@@ -94,14 +96,13 @@ absl::StatusOr<std::string> CacheKey(FileSystem& files, const v1::DataSpec& spec
 // The folder appears whole or not at all. If another job gets there first, its folder stays.
 absl::Status FillCache(FileSystem& files, const v1::DataSpec& spec, const InputFiles& inputs,
                        const std::string& directory) {
-  const std::string draft = absl::StrCat(directory, ".draft-", std::random_device()());
+  const std::string draft = absl::StrCat(directory, kDraft, std::random_device()());
   GM_RETURN_IF_ERROR(files.MakeDirectories(draft));
   const absl::Cleanup remove_draft = [&] { files.RemoveAll(draft).IgnoreError(); };
   GM_ASSIGN_OR_RETURN(const v1::DataSummary summary, Convert(files, spec, inputs, draft));
   GM_RETURN_IF_ERROR(WriteFile(files, JoinPath(draft, kSummaryFile), summary.SerializeAsString()));
   GM_RETURN_IF_ERROR(files.SyncDirectory(draft));
-  const absl::Status renamed = files.Rename(draft, directory);
-  return files.Exists(directory) ? absl::OkStatus() : renamed;
+  return files.Rename(draft, directory);
 }
 
 }  // namespace
@@ -113,7 +114,16 @@ absl::StatusOr<v1::DataSummary> Prepare(FileSystem& files, const v1::DataSpec& s
   GM_ASSIGN_OR_RETURN(inputs.eval, Expand(files, spec.eval(), "data.eval"));
   GM_ASSIGN_OR_RETURN(const std::string key, CacheKey(files, spec, inputs));
   const std::string directory = JoinPath(cache_directory, key);
-  if (!files.Exists(directory)) GM_RETURN_IF_ERROR(FillCache(files, spec, inputs, directory));
+  if (!files.Exists(directory)) {
+    const absl::Status filled = FillCache(files, spec, inputs, directory);
+    if (!files.Exists(directory)) GM_RETURN_IF_ERROR(filled);
+    // Any other draft is that of a killed job, or of one that no longer needs it.
+    for (const std::string& name :
+         files.List(cache_directory).value_or(std::vector<std::string>())) {
+      if (name.starts_with(key + kDraft))
+        files.RemoveAll(JoinPath(cache_directory, name)).IgnoreError();
+    }
+  }
 
   v1::DataSummary summary;
   const auto bytes = ReadFile(files, JoinPath(directory, kSummaryFile), 64 << 20);

@@ -37,7 +37,7 @@ IdIndex IdIndex::Of(std::span<const int64_t> ids) {
                    .groups = std::vector<int64_t>(ids.size())};
   // Without a branch, which would be mispredicted at every other id.
   int64_t group = -1;
-  int64_t previous = -1;
+  int64_t previous = ids.empty() ? 0 : ~ids[index.positions[0]];
   for (int64_t i = 0; i < std::ssize(ids); ++i) {
     const int64_t id = ids[index.positions[i]];
     group += id != previous;

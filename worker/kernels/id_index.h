@@ -9,7 +9,6 @@ namespace gradmesh::kernels {
 
 // A list of ids, grouped by id. It is made on the host, ahead of the step where it can be.
 struct IdIndex {
-  // Ids must not be negative.
   static IdIndex Of(std::span<const int64_t> ids);
 
   // Ascending.

@@ -178,11 +178,13 @@ absl::StatusOr<v1::RankSummary> Train(FileSystem& files, const v1::Task& task,
                    << FormatShape(shard->variable().shape());
   }
 
+  // First, because the cache that it reads may be cleared during a long run.
+  if (site.rank() == 0) GM_RETURN_IF_ERROR(SaveDescription(files, task));
   Trainer trainer(files, task, site, *model, report);
   GM_RETURN_IF_ERROR(trainer.Run());
   GM_RETURN_IF_ERROR(
       SaveWeights(files, JoinPath(task.directory(), job_files::kWeights), site, model->shards()));
-  if (site.rank() == 0) GM_RETURN_IF_ERROR(SaveDescription(files, task));
+
   return trainer.Summary();
 }
 

@@ -8,11 +8,13 @@ namespace gradmesh::layers {
 namespace {
 
 absl::StatusOr<int64_t> RowsForIds(const v1::FeatureSummary& ids) {
-  constexpr double kMostRows = 0x1p32;
   if (ids.vocabulary_size() > 0) return ids.vocabulary_size();
-  if (ids.largest().value() >= kMostRows) {
+  // A table far larger than the data is more likely a raw key or a stray value than a wish.
+  const double most_rows = std::clamp(100.0 * ids.train_values(), 1e7, 0x1p32);
+  if (ids.largest().value() >= most_rows) {
     return BadInput(ids.largest().place(), ": the id ", FormatNumber(ids.largest().value()),
-                    " is too large, for a table has at most 2^32 rows; use a category feature");
+                    " would make a table of far more rows than the data has ids; use a category ",
+                    "feature, or state input_dim");
   }
   return std::max<int64_t>(1, static_cast<int64_t>(ids.largest().value()) + 1);
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "arrow/array/array_binary.h"
 #include "arrow/buffer.h"
@@ -56,10 +57,11 @@ class CsvSource final : public RowSource {
       if (count == 1) continue;
       double number = 0;
       const bool is_data = has_header_ && absl::SimpleAtod(names_[0], &number);
-      return BadInput(
-          MissingColumn(place, name, names_).message(),
-          is_data ? ". If the file has no header, name its columns in data.columns" : "",
-          names_.size() == 1 ? ". If that is several, set data.delimiter" : "");
+      return BadInput(MissingColumn(place, name, names_).message(),
+                      is_data ? ". If the file has no header, name its columns in data.columns"
+                      : std::ranges::count(names_, "") > 1 ? ". The first line must be the header"
+                                                           : "",
+                      names_.size() == 1 ? ". If that is several, set data.delimiter" : "");
     }
     return absl::OkStatus();
   }
@@ -80,6 +82,11 @@ class CsvSource final : public RowSource {
     }
     if (block.lines.empty()) return std::nullopt;
     GM_ASSIGN_OR_RETURN(block.columns, Parse(std::move(text), names_, wanted_, block.lines));
+    if (!has_header_ && !std::exchange(has_rows_, true) && StartsWithNames(*block.columns)) {
+      return BadInput(lines_.Place(block.lines[0]),
+                      ": this line is a header, but data.columns is for ",
+                      "files that have none; leave it out");
+    }
     return block;
   }
 
@@ -87,8 +94,19 @@ class CsvSource final : public RowSource {
   struct Row {
     int64_t line;
     size_t fields = 1;
-    bool quoted = false;  // The scan is inside quotes.
+    bool quoted = false;   // The scan is inside quotes.
+    bool runs_on = false;  // A field goes on after a quote that closed on a later line.
   };
+
+  static std::string_view FirstCell(const arrow::Array& column) {
+    return absl::StripAsciiWhitespace(static_cast<const arrow::BinaryArray&>(column).GetView(0));
+  }
+
+  bool StartsWithNames(const arrow::RecordBatch& columns) const {
+    return std::ranges::all_of(wanted_, [&](const std::string& name) {
+      return absl::EqualsIgnoreCase(FirstCell(*columns.GetColumnByName(name)), name);
+    });
+  }
 
   absl::Status ReadHeader() {
     std::string text;
@@ -99,10 +117,7 @@ class CsvSource final : public RowSource {
     for (size_t i = 0; i < header->fields; ++i) numbers.push_back(absl::StrCat(i));
     GM_ASSIGN_OR_RETURN(const auto fields,
                         Parse(std::move(text), numbers, numbers, {header->line}));
-    for (const auto& field : fields->columns()) {
-      names_.emplace_back(
-          absl::StripAsciiWhitespace(static_cast<const arrow::BinaryArray&>(*field).GetView(0)));
-    }
+    for (const auto& field : fields->columns()) names_.emplace_back(FirstCell(*field));
     return absl::OkStatus();
   }
 
@@ -121,7 +136,10 @@ class CsvSource final : public RowSource {
       }
       AppendLine(*line, row, text);
     }
-    return row;
+    if (!row.runs_on) return row;
+    return BadInput(
+        lines_.Place(row.line), ": a quote opens here and closes in the middle of a field by line ",
+        lines_.line(), "; if it is part of the text, quote the field and write the quote twice");
   }
 
   // As in Arrow, a quote opens only at the start of a field. Spaces before it are dropped.
@@ -134,6 +152,11 @@ class CsvSource final : public RowSource {
         text.append(doubled ? 2 : 1, letter);
         at += doubled;
         row.quoted = letter != '"' || doubled;
+        const std::string_view rest = line.substr(at + 1);
+        const size_t spaces = std::min(rest.find_first_not_of(' '), rest.size());
+        row.runs_on |= !row.quoted && lines_.line() != row.line && spaces < rest.size() &&
+                       !rest.starts_with(delimiter_) &&
+                       !rest.substr(spaces).starts_with(delimiter_);
       } else if (letter == delimiter_[0] && line.substr(at).starts_with(delimiter_)) {
         text += kSeparator;
         at += delimiter_.size() - 1;
@@ -185,6 +208,7 @@ class CsvSource final : public RowSource {
   std::string delimiter_;
   std::vector<std::string> names_;
   const bool has_header_;
+  bool has_rows_ = false;
 };
 
 }  // namespace
