@@ -4,7 +4,9 @@ from harness import write_csv
 
 NUMBER = {"number": {}}
 ID = {"id": {}}
+FROZEN = {"trainable": False}
 BY_ROWS = ["model", "unsharded"]
+BY_COLUMNS = ["unsharded", "model"]
 
 
 def make_job(features, layers, losses, *, data=(), model=(), **sections):
@@ -19,6 +21,10 @@ def make_job(features, layers, losses, *, data=(), model=(), **sections):
 
 def layer(kind, name, *inputs, **options):
     return {"name": name, "inputs": list(inputs), kind: options}
+
+
+def reuse(owner, name, *inputs):
+    return {"name": name, "inputs": list(inputs), "reuse": owner}
 
 
 def loss(kind, output, label="y", **options):

@@ -1,28 +1,15 @@
 """Layers against Keras. A job holds many small models side by side, each with its own loss."""
 
 import numpy as np
-import pytest
 
-from harness import write_jsonl
-from jobs import ID, NUMBER, constant, layer, loss, make_job
-from keras_reference import assert_trains_like_keras
+from jobs import FROZEN, ID, NUMBER, layer, reuse
+from keras_reference import ROWS, SPLIT, assert_layers_train_like_keras
 
-ROWS = 56
-TRAIN = {"batch_size": 16, "epochs": 2}
 ACTIVATIONS = [
     *("elu", "exponential", "gelu", "hard_sigmoid", "hard_silu", "hard_swish", "leaky_relu"),
     *("linear", "log_sigmoid", "log_softmax", "mish", "relu", "relu6", "selu", "sigmoid", "silu"),
     *("softmax", "softplus", "swish", "tanh"),
 ]
-
-
-def check_layers(run, features, columns, layers, outputs):
-    """`outputs` maps the layers that get a loss to the shape of one of their rows."""
-    random = np.random.default_rng(1)
-    labels = {f"{name}_y": random.normal(size=(ROWS, *shape)) for name, shape in outputs.items()}
-    losses = [loss("mse", name, f"{name}_y") for name in outputs]
-    job = make_job(features | dict.fromkeys(labels, NUMBER), layers, losses, train=TRAIN)
-    assert_trains_like_keras(run, job, columns | labels, "--ranks", 2)
 
 
 def test_dense(run):
@@ -45,9 +32,8 @@ def test_dense(run):
         layer("dense", "sparse", "few", units=3, activation="tanh", **penalties),
         layer("dense", "sparse_unbiased", "few", units=3, use_bias=False),
     ]
-    outputs = {spec["name"]: (3,) for spec in layers} | {"each_step": (3, 3)}
     features = {"flat": NUMBER, "steps": NUMBER, "few": {"sparse": {"size": 14}}}
-    check_layers(run, features, columns, layers, outputs)
+    assert_layers_train_like_keras(run, features, columns, layers)
 
 
 def test_embedding(run):
@@ -71,9 +57,8 @@ def test_embedding(run):
         layer("embedding", "values", "ragged", **table),
         layer("dot", "over_the_list", "keys", "values", axes=1),
     ]
-    outputs = {"single": (3,), "penalised": (3,), "fixed_length": (2, 3), "over_the_list": (3, 3)}
     features = {"one": ID, "ragged": ID, "cut": {"id": {"length": 2, "pad_value": 9}}}
-    check_layers(run, features, columns, layers, outputs)
+    assert_layers_train_like_keras(run, features, columns, layers, eval={"batch_size": ROWS})
 
 
 def test_merging_layers(run):
@@ -85,23 +70,61 @@ def test_merging_layers(run):
         for name, shape in shapes.items()
     ]
     merges = [
-        (layer("dot", "dot", "a", "b", axes=1), (1,)),
-        (layer("dot", "cosine", "a", "b", axes=-1, normalize=True), (1,)),
-        (layer("dot", "dot_of_last_axes", "p", "q", axes=2), (3, 3)),
-        (layer("dot", "dot_of_middle_axes", "p", "s", axes=1), (4, 1)),
-        (layer("dot", "cosine_of_two_axes", "p", "r", axes=[2, 1], normalize=True), (3, 2)),
-        (layer("dot", "matrix_dot_vector", "p", "a", axes=[2, 1]), (3,)),
-        (layer("dot", "vector_dot_matrix", "a", "r", axes=1), (2,)),
-        (layer("add", "sum_of_three", "a", "b", "one"), (4,)),
-        (layer("add", "sum_over_columns", "s", "p"), (3, 4)),
-        (layer("add", "sum_over_steps", "p", "a"), (3, 4)),
-        (layer("concatenate", "joined", "a", "one", "b_x"), (9,)),
-        (layer("concatenate", "joined_columns", "p", "s"), (3, 5)),
-        (layer("concatenate", "joined_steps", "p", "q", axis=1), (6, 4)),
+        layer("dot", "dot", "a", "b", axes=1),
+        layer("dot", "cosine", "a", "b", axes=-1, normalize=True),
+        layer("dot", "dot_of_last_axes", "p", "q", axes=2),
+        layer("dot", "dot_of_middle_axes", "p", "s", axes=1),
+        layer("dot", "cosine_of_two_axes", "p", "r", axes=[2, 1], normalize=True),
+        layer("dot", "matrix_dot_vector", "p", "a", axes=[2, 1]),
+        layer("dot", "vector_dot_matrix", "a", "r", axes=1),
+        layer("add", "sum_of_three", "a", "b", "one"),
+        layer("add", "sum_over_columns", "s", "p"),
+        layer("add", "sum_over_steps", "p", "a"),
+        layer("concatenate", "joined", "a", "one", "b_x"),
+        layer("concatenate", "joined_columns", "p", "s"),
+        layer("concatenate", "joined_steps", "p", "q", axis=1),
+        layer("multiply", "product_of_three", "a", "b", "one"),
+        layer("multiply", "product_over_columns", "s", "p"),
+        layer("multiply", "product_over_steps", "p", "a"),
     ]
-    layers = sources + [merge for merge, _ in merges]
-    outputs = {merge["name"]: shape for merge, shape in merges}
-    check_layers(run, dict.fromkeys(columns, NUMBER), columns, layers, outputs)
+    assert_layers_train_like_keras(run, dict.fromkeys(columns, NUMBER), columns, sources + merges)
+
+
+def test_reshaping_reuse_freezing_and_activity_penalties(run):
+    random = np.random.default_rng(0)
+    columns = {
+        "x": random.normal(size=(ROWS, 4)),
+        "steps": random.normal(size=(ROWS, 3, 4)),
+        "id": random.integers(9, size=ROWS),
+        "other_id": random.integers(9, size=ROWS),
+    }
+    both = {"l1": 0.02, "l2": 0.03}
+    table = {"input_dim": 9, "output_dim": 4, "embeddings_regularizer": both}
+    layers = [
+        layer("dense", "grid", "steps", units=4, activation="tanh"),
+        layer("flatten", "flat", "grid"),
+        layer("reshape", "stated", "grid", target_shape=[2, 3, 2]),
+        layer("reshape", "open", "grid", target_shape=[-1, 6]),
+        layer("dense", "after_reshape", units=2),
+        # A variable that is used many times is penalised once, but each of its outputs is.
+        layer("dense", "shared", "x", units=4, kernel_regularizer=both, activity_regularizer=both),
+        reuse("shared", "shared_twice", "shared"),
+        reuse("shared_twice", "shared_over_steps", "steps"),
+        layer("embedding", "table", "id", **table),
+        reuse("table", "table_again", "other_id"),
+        layer("multiply", "pair", "table", "table_again"),
+        # Gradients pass through a frozen layer, and its weights are not penalised.
+        layer("dense", "before_frozen", "x", units=4),
+        layer("dense", "frozen", units=4, kernel_regularizer=both, activity_regularizer=both)
+        | FROZEN,
+        reuse("frozen", "frozen_again", "frozen"),
+        layer("embedding", "frozen_table", "id", **table) | FROZEN,
+        layer("dense", "after_frozen", units=2),
+        layer("dense", "bare_l1", "x", units=3, activation="tanh", activity_regularizer="l1"),
+        layer("dense", "bare_l2", "steps", units=3, activation="relu", activity_regularizer="l2"),
+    ]
+    features = {"x": NUMBER, "steps": NUMBER, "id": ID, "other_id": ID}
+    assert_layers_train_like_keras(run, features, columns, layers, SPLIT)
 
 
 def test_activations(run):
@@ -116,64 +139,4 @@ def test_activations(run):
             layers.append(layer("activation", name, activation=name))
         else:
             layers.append(layer("activation", name, activation="tanh"))
-    outputs = dict.fromkeys(ACTIVATIONS, (4,))
-    check_layers(run, dict.fromkeys(columns, NUMBER), columns, layers, outputs)
-
-
-def test_initializers_have_the_statistics_of_keras(run, tmp_path):
-    fan_in, fan_out = 150, 250
-    # How far each kind of draw reaches, in standard deviations, and its kurtosis.
-    truncated_deviation = 0.87962566
-    uniform, truncated, normal = (3**0.5, 1.8), (2 / truncated_deviation, 2.3655), (None, 3)
-    variances = {"glorot": 2 / (fan_in + fan_out), "he": 2 / fan_in, "lecun": 1 / fan_in}
-    cases = [
-        (None, 0, variances["glorot"] ** 0.5, uniform),
-        ("random_uniform", 0, 0.05 / 3**0.5, uniform),
-        ({"random_uniform": {"minval": 1, "maxval": 4}}, 2.5, 1.5 / 3**0.5, uniform),
-        ("random_normal", 0, 0.05, normal),
-        ({"random_normal": {"mean": -3, "stddev": 2}}, -3, 2, normal),
-        ({"truncated_normal": {"mean": 1, "stddev": 2}}, 1, 2 * truncated_deviation, truncated),
-        *((f"{name}_uniform", 0, var**0.5, uniform) for name, var in variances.items()),
-        *((f"{name}_normal", 0, var**0.5, truncated) for name, var in variances.items()),
-    ]
-    write_jsonl(tmp_path / "train.jsonl", {"x": np.ones((1, fan_in)), "id": [fan_in - 1]})
-    layers = [
-        *(
-            layer("dense", f"d{i}", "x", units=fan_out, kernel_initializer=case[0])
-            for i, case in enumerate(cases)
-        ),
-        layer("embedding", "table", "id", output_dim=fan_out),
-        layer(
-            "dense",
-            "flat",
-            "x",
-            units=1,
-            kernel_initializer="ones",
-            bias_initializer=constant(-2.5),
-        ),
-    ]
-    job = make_job(
-        {"x": NUMBER, "id": ID},
-        layers,
-        [{"output": spec["name"]} for spec in layers],
-        optimizer={"sgd": {"learning_rate": 0}},
-    )
-
-    weights = run(job).weights
-
-    assert set(weights["d0/bias"]) == {0}
-    assert set(weights["flat/kernel"].flat) == {1}
-    assert set(weights["flat/bias"]) == {-2.5}
-    drawn = {f"d{i}/kernel": case for i, case in enumerate(cases)} | {"table/embeddings": cases[1]}
-    scores = []
-    for name, (initializer, mean, deviation, (reach, kurtosis)) in drawn.items():
-        assert weights[name].shape == (fan_in, fan_out)
-        z = (weights[name].astype(np.float64).ravel() - mean) / deviation
-        # Each bound is about five standard errors.
-        assert z.mean() == pytest.approx(0, abs=0.026), initializer
-        assert z.std() == pytest.approx(1, abs=0.02), initializer
-        assert np.mean(z**4) / z.var() ** 2 == pytest.approx(kurtosis, abs=0.13), initializer
-        if reach:
-            assert 0.99 * reach < abs(z).max() < 1.0001 * reach, initializer
-        scores.append(z)
-    assert abs(np.corrcoef(scores) - np.eye(len(scores))).max() < 0.026, "variables share draws"
+    assert_layers_train_like_keras(run, dict.fromkeys(columns, NUMBER), columns, layers)

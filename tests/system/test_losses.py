@@ -4,48 +4,118 @@ import numpy as np
 import pytest
 
 from harness import assert_close, write_jsonl
-from jobs import ID, NUMBER, constant, layer, loss, make_job
-from keras_reference import assert_trains_like_keras
+from jobs import BY_COLUMNS, ID, NUMBER, constant, layer, loss, make_job, split
+from keras_reference import ROWS, SPLIT, assert_trains_like_keras
 
-ROWS, STEPS, CLASSES = 56, 3, 5
+STEPS, CLASSES = 3, 7
 BINARY, SPARSE = "binary_crossentropy", "sparse_categorical_crossentropy"
+CATEGORICAL = "categorical_crossentropy"
+ACCURACY = {"metrics": ["accuracy"]}
+LOGITS = {"from_logits": True}
+WEIGHTED = {"sample_weight": "w"}
+RANKING = {
+    "metrics": [
+        *("accuracy", "auc", "precision", "recall"),
+        {"name": "coarse_auc", "auc": {"num_thresholds": 7}},
+        {"name": "pr_auc", "auc": {"curve": "PR"}},
+        {"name": "eager_precision", "precision": {"thresholds": 0.3}},
+        {"name": "eager_recall", "recall": {"thresholds": 0.3}},
+    ]
+}
+CHOOSING = {
+    "metrics": [
+        *("accuracy", "top_k_accuracy", "perplexity"),
+        {"name": "top_2", "top_k_accuracy": {"k": 2}},
+    ]
+}
+BY_CLASS = {"class_weight": {0: 0.25, 1: 3}}
+
+
+def smoothed(kind):
+    return {"loss": {kind: {"label_smoothing": 0.2}}}
+
+
+def reductions(source, units, activation, label, *weights):
+    """A head for each reduction, without sample weights and with each of `weights`."""
+    return {
+        f"{source}_{reduction}_{weight}": (
+            *(source, units, activation, label),
+            {"reduction": reduction, "weight": 0.05 if reduction == "sum" else 1}
+            | ({"sample_weight": weight} if weight else {}),
+        )
+        for reduction in ("sum_over_batch_size", "mean", "sum", "mean_with_sample_weight")
+        for weight in (None, *weights)
+    }
+
+
 # For each output: its input, units and activation, then its label and the options of its loss.
 HEADS = {
     "mse": {
         "scalar": ("x", 1, "linear", "real", {"metrics": ["rmse", "mae"]}),
         "vector": ("x", 2, "tanh", "reals", {"metrics": ["mae", "rmse"], "weight": 0.3}),
-        "weighted": ("x", 2, "linear", "reals", {"metrics": ["rmse"], "sample_weight": "w"}),
+        "weighted": ("x", 2, "linear", "reals", {"metrics": ["rmse"]} | WEIGHTED),
+        "masked": ("tokens", CLASSES, "linear", "one_hots", {"metrics": ["rmse", "mae"]}),
+        "absolute": ("x", 1, "linear", "real", {"loss": "mae"}),
+        "absolute_vector": ("x", 2, "linear", "reals", {"loss": "mae"} | WEIGHTED),
+        "huber": ("x", 2, "linear", "reals", {"loss": "huber"}),
+        "narrow_huber": ("x", 1, "linear", "real", {"loss": {"huber": {"delta": 0.4}}} | WEIGHTED),
+        **reductions("x", 2, "linear", "reals", "w"),
     },
     BINARY: {
         "sigmoid": ("x", 1, "sigmoid", "bit", {"metrics": ["accuracy", "rmse", "mae"]}),
-        "logits": ("x", 1, "linear", "bit", {"metrics": ["accuracy"], "from_logits": True}),
-        "probabilities": ("x", 1, "hard_sigmoid", "bit", {"metrics": ["accuracy"]}),
-        "signs": ("x", 1, "sigmoid", "sign", {"metrics": ["accuracy"], "weight": 2}),
+        "logits": ("x", 1, "linear", "bit", RANKING | LOGITS),
+        "probabilities": ("x", 1, "hard_sigmoid", "bit", ACCURACY),
+        "signs": ("x", 1, "sigmoid", "sign", RANKING | {"weight": 2}),
         "soft_labels": ("x", 1, "sigmoid", "share", {}),
-        "weighted": ("x", 2, "sigmoid", "bits", {"metrics": ["accuracy"], "sample_weight": "w"}),
+        "weighted": ("x", 2, "sigmoid", "bits", RANKING | WEIGHTED),
+        "smoothed": ("x", 2, "sigmoid", "bits", RANKING | smoothed(BINARY)),
+        "smoothed_probabilities": ("x", 1, "hard_sigmoid", "bit", smoothed(BINARY)),
+        "by_class": ("x", 1, "sigmoid", "bit", ACCURACY | BY_CLASS | smoothed(BINARY)),
+        "signs_by_class": ("x", 1, "linear", "sign", BY_CLASS | WEIGHTED | LOGITS),
+        "masked": ("tokens", CLASSES, "sigmoid", "one_hots", RANKING),
+    },
+    CATEGORICAL: {
+        "softmax": ("x", CLASSES, "softmax", "one_hot", CHOOSING),
+        "logits": ("x", CLASSES, "linear", "one_hot", CHOOSING | LOGITS | WEIGHTED),
+        "ranked": ("x", CLASSES, "softmax", "one_hot", RANKING),
+        "unnormalised": ("x", CLASSES, "softplus", "one_hot", CHOOSING),
+        "soft_labels": ("x", CLASSES, "softmax", "shares", CHOOSING),
+        "smoothed": ("x", CLASSES, "softmax", "one_hot", CHOOSING | smoothed(CATEGORICAL)),
+        "smoothed_unnormalised": ("x", CLASSES, "softplus", "one_hot", smoothed(CATEGORICAL)),
+        "by_class": ("x", CLASSES, "softmax", "one_hot", BY_CLASS),
+        "each_step": ("steps", CLASSES, "softmax", "one_hots", CHOOSING | WEIGHTED),
+        "masked": ("tokens", CLASSES, "softmax", "one_hots", CHOOSING),
     },
     SPARSE: {
-        "softmax": ("x", CLASSES, "softmax", "class", {"metrics": ["accuracy"]}),
-        "logits": ("x", CLASSES, "linear", "class", {"metrics": ["accuracy"], "from_logits": True}),
-        "unnormalised": ("x", CLASSES, "softplus", "class", {"metrics": ["accuracy"]}),
+        "softmax": ("x", CLASSES, "softmax", "class", CHOOSING),
+        "logits": ("x", CLASSES, "linear", "class", CHOOSING | LOGITS),
+        "unnormalised": ("x", CLASSES, "softplus", "class", CHOOSING),
         "number_labels": ("x", CLASSES, "softmax", "class_as_number", {"weight": 0.5}),
-        "weighted": (
-            "x",
-            CLASSES,
-            "softmax",
-            "class",
-            {"metrics": ["accuracy"], "sample_weight": "w"},
+        "weighted": ("x", CLASSES, "softmax", "class", CHOOSING | WEIGHTED),
+        "each_step": ("steps", CLASSES, "softmax", "classes", CHOOSING),
+        "masked": ("tokens", CLASSES, "softmax", "classes", CHOOSING),
+        "by_class": ("x", CLASSES, "softmax", "class", CHOOSING | BY_CLASS),
+        "steps_by_class": ("tokens", CLASSES, "softmax", "classes", BY_CLASS | WEIGHTED),
+        "mean_by_class": (
+            *("x", CLASSES, "softmax", "class"),
+            BY_CLASS | {"reduction": "mean_with_sample_weight"},
         ),
-        "each_step": ("steps", CLASSES, "softmax", "classes", {"metrics": ["accuracy"]}),
-        "weighted_rows": ("steps", CLASSES, "softmax", "classes", {"sample_weight": "w"}),
-        "weighted_steps": ("steps", CLASSES, "softmax", "classes", {"sample_weight": "step_w"}),
+        **reductions("steps", CLASSES, "softmax", "classes", "w", "step_w"),
+        **reductions("tokens", CLASSES, "softmax", "classes", "w", "step_w"),
     },
 }
 
 
-@pytest.mark.parametrize("kind", HEADS)
-def test_loss_and_its_metrics(run, kind):
+@pytest.mark.parametrize(
+    ("kind", "mesh"), [*((kind, "data=2") for kind in HEADS), (CATEGORICAL, SPLIT), (SPARSE, SPLIT)]
+)
+def test_loss_and_its_metrics(run, kind, mesh):
     random = np.random.default_rng(0)
+    ids = {
+        "class": random.integers(CLASSES, size=ROWS),
+        "classes": random.integers(CLASSES, size=(ROWS, STEPS)),
+        "words": random.integers(1, 30, (ROWS, STEPS)) * (random.random((ROWS, STEPS)) < 0.7),
+    }
     numbers = {
         "x": random.normal(size=(ROWS, 4)),
         "steps": random.normal(size=(ROWS, STEPS, 4)),
@@ -57,20 +127,22 @@ def test_loss_and_its_metrics(run, kind):
         "bits": random.integers(2, size=(ROWS, 2)),
         "sign": random.choice([-1, 1], size=ROWS),
         "share": random.uniform(size=ROWS),
+        "shares": random.dirichlet(np.ones(CLASSES), ROWS),
         "class_as_number": random.integers(CLASSES, size=ROWS),
+        "one_hot": np.eye(CLASSES)[ids["class"]],
+        "one_hots": np.eye(CLASSES)[ids["classes"]],
     }
-    ids = {
-        "class": random.integers(CLASSES, size=ROWS),
-        "classes": random.integers(CLASSES, size=(ROWS, STEPS)),
-    }
-    layers, losses = [], []
+    layers = [layer("embedding", "tokens", "words", input_dim=30, output_dim=4, mask_zero=True)]
+    losses = []
     for name, (source, units, activation, label, options) in HEADS[kind].items():
         layers.append(layer("dense", name, source, units=units, activation=activation))
-        losses.append(loss(kind, name, label, **options))
+        losses.append(loss(kind, name, label) | options)
     features = dict.fromkeys(numbers, NUMBER) | dict.fromkeys(ids, ID)
     job = make_job(features, layers, losses, train={"batch_size": 16, "epochs": 2})
+    if mesh == SPLIT:
+        job["layout"] = split({".*/kernel": BY_COLUMNS, ".*/bias": ["model"]})
 
-    assert_trains_like_keras(run, job, numbers | ids, "--ranks", 2)
+    assert_trains_like_keras(run, job, numbers | ids, mesh)
 
 
 def test_saturated_outputs_keep_their_loss_and_gradient(run, tmp_path):

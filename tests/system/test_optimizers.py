@@ -1,138 +1,176 @@
-"""Exact updates against Keras, and lazy ones against Keras's formulas in float64."""
-
-from collections import defaultdict
+"""Optimizers against Keras. A job holds many copies of one model, each in a group of its own."""
 
 import numpy as np
 import pytest
 
 from harness import assert_close, distance, write_jsonl, write_safetensors
-from jobs import BY_ROWS, ID, NUMBER, layer, loss, make_job, split
-from keras_reference import assert_trains_like_keras
+from jobs import BY_COLUMNS, BY_ROWS, FROZEN, ID, NUMBER, layer, loss, make_job, split
+from keras_reference import ROWS, SPLIT, assert_trains_like_keras, fit_table
 
 # Wider than any vector register and a multiple of none, so that tails are tested too.
 WIDTH = 19
 PENALTY = {"l1": 0.002, "l2": 0.01}
-OPTIMIZERS = {
-    "sgd": {"sgd": {}},
+METHODS = ["sgd", "adagrad", "rmsprop", "adam", "adamw", "adadelta", "ftrl", "lamb", "lion"]
+DECAY = {"weight_decay": 0.3, "exclude_from_weight_decay": ["bias", "_spar.e/"]}
+BETAS = {"learning_rate": 0.02, "beta_1": 0.7, "beta_2": 0.8}
+WITH_OPTIONS = {
+    "sgd": {"sgd": {"learning_rate": 0.05, **DECAY}},
     "momentum": {"sgd": {"learning_rate": 0.05, "momentum": 0.8}},
-    "nesterov": {"sgd": {"learning_rate": 0.05, "momentum": 0.8, "nesterov": True}},
-    "adagrad": {"adagrad": {"learning_rate": 0.1}},
-    "adagrad with options": {
-        "adagrad": {"learning_rate": 0.02, "initial_accumulator_value": 0, "epsilon": 1e-3}
+    "nesterov": {"sgd": {"learning_rate": 0.05, "momentum": 0.8, "nesterov": True, **DECAY}},
+    "adagrad": {
+        "adagrad": {"learning_rate": 0.02, "initial_accumulator_value": 0, "epsilon": 1e-3, **DECAY}
     },
-    "rmsprop": {"rmsprop": {}},
-    "rmsprop with momentum": {
-        "rmsprop": {"learning_rate": 0.005, "rho": 0.8, "momentum": 0.7, "epsilon": 1e-4}
+    "rmsprop": {
+        "rmsprop": {"learning_rate": 0.005, "rho": 0.8, "momentum": 0.7, "epsilon": 1e-4, **DECAY}
     },
-    "adam": {"adam": {}},
-    "adam with options": {
-        "adam": {"learning_rate": 0.02, "beta_1": 0.7, "beta_2": 0.9, "epsilon": 1e-3}
+    "centered": {"rmsprop": {"learning_rate": 0.005, "centered": True, "epsilon": 1e-4}},
+    "centered_momentum": {"rmsprop": {"learning_rate": 0.005, "centered": True, "momentum": 0.5}},
+    "adam": {"adam": {**BETAS, "epsilon": 1e-3, **DECAY}},
+    "amsgrad": {"adam": {**BETAS, "amsgrad": True}},
+    "adamw": {"adamw": {**BETAS, "epsilon": 1e-3, "amsgrad": True, **DECAY}},
+    "adamw_own_decay": {"adamw": {"learning_rate": 0.03}},
+    "adadelta": {"adadelta": {"learning_rate": 0.5, "rho": 0.8, "epsilon": 1e-4, **DECAY}},
+    "ftrl": {
+        "ftrl": {
+            "learning_rate": 0.1,
+            "l1_regularization_strength": 0.002,
+            "l2_regularization_strength": 0.2,
+            "l2_shrinkage_regularization_strength": 0.05,
+            "beta": 0.3,
+        }
     },
+    "ftrl_power": {
+        "ftrl": {
+            "learning_rate": 0.1,
+            "learning_rate_power": -0.3,
+            "initial_accumulator_value": 0.5,
+            **DECAY,
+        }
+    },
+    "lamb": {"lamb": {**BETAS, "epsilon": 1e-3, **DECAY}},
+    "lion": {"lion": {**BETAS, **DECAY}},
 }
+# At its own learning rate, Adadelta would hardly move.
+WITH_DEFAULTS = {f"default_{kind}": {kind: {}} for kind in METHODS} | {
+    "default_adadelta": {"adadelta": {"learning_rate": 1}}
+}
+LAYOUT = split(
+    {
+        ".*_(table|sparse)/(embeddings|kernel)": BY_ROWS,
+        ".*_penalised/embeddings": ["data", "model"],
+        ".*_hidden/kernel": BY_COLUMNS,
+        ".*_hidden/bias": ["model"],
+        ".*_score/kernel": BY_ROWS,
+    }
+)
 
 
-@pytest.mark.parametrize("name", OPTIMIZERS)
-def test_exact_updates_are_those_of_a_dense_optimizer(run, name):
+def check(run, groups, mesh, **optimizer):
+    """Trains a model for each of `groups`, and one more that is left to `optimizer`."""
     # A batch touches few rows of the tables, so most rows move by momentum or penalty alone.
     random = np.random.default_rng(0)
-    rows = 56
     columns = {
-        "id": random.integers(25, size=rows),
-        "few": [{"indices": random.choice(30, 2), "values": [1, -0.5]} for _ in range(rows)],
-        "y": random.normal(size=rows),
+        "id": random.integers(25, size=ROWS),
+        "few": [{"indices": random.choice(30, 2), "values": [1, -0.5]} for _ in range(ROWS)],
+        "y": random.normal(1, size=ROWS),
     }
     table = {"input_dim": 27, "output_dim": WIDTH}
-    layers = [
-        layer("embedding", "table", "id", **table),
-        layer("embedding", "penalised", "id", **table, embeddings_regularizer=PENALTY),
-        layer("dense", "sparse", "few", units=WIDTH),
-        layer("add", "sum", "table", "penalised", "sparse"),
-        layer("dense", "hidden", units=5, activation="tanh", kernel_regularizer=PENALTY),
-        layer("dense", "score", units=1),
-    ]
+    hidden = {"units": 5, "activation": "tanh", "kernel_regularizer": PENALTY}
+    layers, losses = [], []
+    for name in [*groups, "rest"]:
+        parts = [
+            layer("embedding", f"{name}_table", "id", **table),
+            layer("embedding", f"{name}_penalised", "id", **table, embeddings_regularizer=PENALTY),
+            layer("dense", f"{name}_sparse", "few", units=WIDTH),
+        ]
+        layers += [
+            *parts,
+            layer("add", f"{name}_sum", *(part["name"] for part in parts)),
+            layer("dense", f"{name}_hidden", **hidden),
+            layer("dense", f"{name}_score", units=1),
+        ]
+        losses.append(loss("mse", f"{name}_score"))
+    matched = [{"match": f"{name}_[a-z]+/.*"} | group for name, group in groups.items()]
     job = make_job(
         {"id": ID, "few": {"sparse": {"size": 30}}, "y": NUMBER},
         layers,
-        [loss("mse", "score", metrics=["rmse"])],
-        optimizer=OPTIMIZERS[name],
+        losses,
+        optimizer=optimizer | {"groups": matched},
         train={"batch_size": 8, "epochs": 2},
+        **{"layout": LAYOUT} if mesh == SPLIT else {},
     )
-
-    assert_trains_like_keras(run, job, columns)
-
-
-# Each takes a gradient, the step's number and the slots, which it updates, and returns the change.
-def sgd(g, t, slots, learning_rate, momentum, nesterov=False):
-    slots["m"] = momentum * slots["m"] - learning_rate * g
-    return momentum * slots["m"] - learning_rate * g if nesterov else slots["m"]
+    assert_trains_like_keras(run, job, columns, mesh)
 
 
-def adagrad(g, t, slots, learning_rate, initial_accumulator_value, epsilon):
-    slots["a"] = slots["a"] + g**2
-    return -learning_rate * g / np.sqrt(initial_accumulator_value + slots["a"] + epsilon)
+@pytest.mark.parametrize("mesh", ["data=1", SPLIT])
+def test_exact_updates_are_those_of_a_dense_optimizer(run, mesh):
+    check(run, WITH_DEFAULTS | WITH_OPTIONS, mesh, adagrad={"learning_rate": 0.1})
 
 
-def rmsprop(g, t, slots, learning_rate, rho, momentum, epsilon):
-    slots["v"] = rho * slots["v"] + (1 - rho) * g**2
-    slots["m"] = momentum * slots["m"] + learning_rate * g / np.sqrt(slots["v"] + epsilon)
-    return -slots["m"]
-
-
-def adam(g, t, slots, learning_rate, beta_1, beta_2, epsilon):
-    slots["m"] = beta_1 * slots["m"] + (1 - beta_1) * g
-    slots["v"] = beta_2 * slots["v"] + (1 - beta_2) * g**2
-    rate = learning_rate * np.sqrt(1 - beta_2**t) / (1 - beta_1**t)
-    return -rate * slots["m"] / (np.sqrt(slots["v"]) + epsilon)
-
-
-RULES = {"sgd": sgd, "adagrad": adagrad, "rmsprop": rmsprop, "adam": adam}
-
-
-def fit_table(table, batches, optimizer, lazy):
-    """Returns the losses and the table after fitting its rows to labels under mse."""
-    [(kind, options)] = optimizer.items()
-    table, losses = table.astype(np.float64), []
-    slots = [defaultdict(float) for _ in table]
-    for step, (ids, labels) in enumerate(batches, 1):
-        errors = table[ids] - labels
-        gradient = PENALTY["l1"] * np.sign(table) + 2 * PENALTY["l2"] * table
-        np.add.at(gradient, ids, 2 * errors / errors.size)
-        rows = np.unique(ids) if lazy else np.arange(len(table))
-        penalty = PENALTY["l1"] * abs(table[rows]) + PENALTY["l2"] * table[rows] ** 2
-        losses.append(np.mean(errors**2) + penalty.sum())
-        for row in rows:
-            table[row] += RULES[kind](gradient[row], step, slots[row], **options)
-    return np.array(losses), table
+def test_schedules_and_what_groups_take_from_the_job(run):
+    # Ten steps reach past the end of each decay.
+    decay, warmup = {"decay_steps": 4}, {"warmup_steps": 3}
+    schedules = {
+        "warmup": {"warmup": warmup},
+        "cosine": {"cosine_decay": decay},
+        "exponential": {"exponential_decay": {**decay, "decay_rate": 0.3}},
+        "stairs": {"exponential_decay": {**decay, **warmup, "decay_rate": 0.3, "staircase": True}},
+        "linear": {"polynomial_decay": decay},
+        "square": {"polynomial_decay": {**decay, **warmup, "power": 2, "end_learning_rate": 0.01}},
+        "cycle": {"polynomial_decay": {**decay, "power": 0.5, "cycle": True}},
+        "pieces": {"piecewise_constant_decay": {"boundaries": [0, 6], "values": [0.1, 0.01, 0.04]}},
+    }
+    groups = {name: {"schedule": schedule} for name, schedule in schedules.items()}
+    groups |= {name: WITH_OPTIONS[name] for name in ("adamw", "rmsprop", "lamb")}
+    # Ftrl divides by the rate, so it cannot warm up from zero.
+    groups["ftrl"] = WITH_OPTIONS["ftrl"] | groups["exponential"]
+    check(
+        run,
+        groups,
+        "data=2",
+        sgd={"learning_rate": 0.05, "momentum": 0.5, **DECAY},
+        schedule={"cosine_decay": {"decay_steps": 5, "warmup_steps": 2, "alpha": 0.2}},
+    )
 
 
 @pytest.mark.parametrize(
-    "name", ["nesterov", "adagrad with options", "rmsprop with momentum", "adam with options"]
+    "clipping", [{"clipnorm": 0.4}, {"global_clipnorm": 4}, {"clipvalue": 0.05}], ids=min
 )
-def test_lazy_updates_and_penalises_only_the_rows_of_the_batch(run, tmp_path, name):
+def test_clipping_spans_shards_and_groups(run, clipping):
+    groups = {name: WITH_OPTIONS[name] for name in ("sgd", "adam")} | {"frozen": FROZEN}
+    check(run, groups, SPLIT, sgd={"learning_rate": 0.1}, **clipping)
+
+
+def test_lazy_updates_and_penalises_only_the_rows_of_the_batch(run, tmp_path):
     random = np.random.default_rng(0)
     ids, labels = random.integers(11, size=(8, 5)), random.normal(size=(8, 5, WIDTH))
     initial = random.uniform(-0.5, 0.5, (12, WIDTH)).astype(np.float32)
     write_jsonl(tmp_path / "train.jsonl", {"id": ids.ravel(), "y": labels.reshape(-1, WIDTH)})
-    tables = ["whole", "split"]
-    weights = {f"{table}/embeddings": initial for table in tables}
+    batches = list(zip(ids, labels, strict=True))
+    tables, groups, want, total = [], [], {}, 0
+    for name, optimizer in WITH_OPTIONS.items():
+        losses, lazy = fit_table(initial, batches, optimizer, PENALTY, lazy=True)
+        _, exact = fit_table(initial, batches, optimizer, PENALTY, lazy=False)
+        assert distance(lazy, exact) > 1e-3, name
+        tables += [f"whole_{name}", f"split_{name}"]
+        groups.append({"match": f"(whole|split)_{name}/.*"} | optimizer)
+        want |= {f"{table}/embeddings": lazy for table in tables[-2:]}
+        total += 2 * losses
+    weights = write_safetensors(tmp_path / "initial.safetensors", dict.fromkeys(want, initial))
     options = {"input_dim": 12, "output_dim": WIDTH, "embeddings_regularizer": PENALTY}
     job = make_job(
         {"id": ID, "y": NUMBER},
         [layer("embedding", table, "id", **options) for table in tables],
         [loss("mse", table) for table in tables],
-        model={"weights": write_safetensors(tmp_path / "initial.safetensors", weights)},
-        optimizer=OPTIMIZERS[name] | {"sparse_updates": "lazy"},
+        model={"weights": weights},
+        optimizer={"sgd": {}, "sparse_updates": "lazy", "groups": groups},
         train={"batch_size": 5},
-        layout=split({"split/embeddings": BY_ROWS}),
+        layout=split({"split_.*": BY_ROWS}),
     )
 
     result = run(job, "--mesh", "model=2")
 
-    batches = list(zip(ids, labels, strict=True))
-    losses, lazy = fit_table(initial, batches, OPTIMIZERS[name], lazy=True)
-    _, exact = fit_table(initial, batches, OPTIMIZERS[name], lazy=False)
-    assert distance(lazy, exact) > 1e-2
-    assert_close(result.losses, 2 * losses)
-    assert_close(result.weights, dict.fromkeys(weights, lazy))
+    assert_close(result.weights, want)
+    assert_close(result.losses, total)
     for trained in result.weights.values():
         np.testing.assert_array_equal(trained[11], initial[11], "a row that no batch touches")
