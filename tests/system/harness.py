@@ -132,8 +132,12 @@ class Output:
         return [int(rank.get("rows", 0)) for rank in self.status["ranks"]]
 
     @property
+    def bytes_sent_by_rank(self):
+        return [int(rank.get("bytes_sent", 0)) for rank in self.status["ranks"]]
+
+    @property
     def uses(self):
-        """For each variable, the plan's REPLICA, ROUTE or GATHER."""
+        """For each variable, the plan's REPLICA, ROUTE, GATHER or TENSOR_PARALLEL."""
         return {variable["name"]: variable["use"] for variable in self.status["plan"]["variables"]}
 
     def shards(self, variable):
@@ -279,6 +283,13 @@ class Runner:
         assert result.stdout == ""
         assert len(result.stderr.splitlines()) == 1, result.stderr
         return result.stderr.strip()
+
+    def check(self, job, *options, expect=0):
+        """Returns the finished Process of `gradmesh check`."""
+        process = self.sandbox.start("gradmesh", "check", self.sandbox.job_file(job), *options)
+        assert process.wait() == expect, f"exit status {process.returncode}:\n{process.stderr}"
+        assert not STACK_DUMP.search(process.stderr), process.stderr
+        return process
 
     def start(self, job, *options, **settings):
         """Returns the Process without waiting for it."""

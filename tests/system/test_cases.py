@@ -3,40 +3,32 @@
 import json
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from harness import CASES, MESHES, assert_same_training
+from harness import CASES, assert_same_training
+from jobs import BY_COLUMNS, BY_ROWS
 
-# Three epochs of 4 * 50 + 3 rows, and of 3 * 32 + 1.
-RECOMMENDER_ROWS = {
-    "data=1": [609],
-    "data=3": [210, 207, 192],
-    "model=2": [306, 303],
-    "data=2,model=2": [159, 159, 147, 144],
-}
-WIDE_ROWS = {
-    "data=1": [291],
-    "data=3": [102, 99, 90],
-    "model=2": [147, 144],
-    "data=2,model=2": [75, 72, 72, 72],
-}
-# The shape of each variable, and the rows of its first shard if the model axis halves it.
-RECOMMENDER_VARIABLES = {
-    "u/embeddings": ((101, 8), 51),
-    "i/embeddings": ((37, 8), 19),
-    "item_bias/embeddings": ((37, 1), 19),
-}
-WIDE_VARIABLES = {
-    "feature/kernel": ((1003, 10), 502),
-    "feature/bias": ((10,), None),
-    "feature_2/kernel": ((10, 1), None),
-    "feature_2/bias": ((1,), None),
-}
+MESHES = [(1, 1), (3, 1), (1, 2), (1, 3), (2, 2)]
+TABLES = dict.fromkeys(["u/embeddings", "i/embeddings", "item_bias/embeddings"], BY_ROWS)
+# The batches of an epoch, and the variables that the job's layout map splits.
 EXPECTED = {
-    "wide": (WIDE_ROWS, WIDE_VARIABLES),
-    "recommender": (RECOMMENDER_ROWS, RECOMMENDER_VARIABLES),
-    "recommender-momentum": (RECOMMENDER_ROWS, RECOMMENDER_VARIABLES),
+    "wide": ([32] * 3 + [1], {"feature/kernel": BY_ROWS}),
+    "recommender": ([50] * 4 + [3], TABLES),
+    "recommender-momentum": ([50] * 4 + [3], TABLES),
+    "seq2seq": ([8] * 5 + [3], {"emb/embeddings": BY_ROWS, "project/kernel": BY_COLUMNS}),
+    "conv": ([12] * 3 + [2], {"out/kernel": ["data", "model"]}),
+    "two-heads": ([20] * 3 + [3], {"hidden/kernel": BY_COLUMNS}),
+    "bilstm": (
+        [16] * 3 + [5],
+        {
+            "hidden/kernel": BY_COLUMNS,
+            "hidden_2/kernel": BY_ROWS,
+            "rnn/forward/recurrent_kernel": ["data", "unsharded"],
+            "rnn/backward/recurrent_kernel": ["data", "unsharded"],
+        },
+    ),
 }
 
 
@@ -46,20 +38,32 @@ def recorded_answers(case):
     return SimpleNamespace(losses=answers["loss"], evaluation=answers["eval"], weights=weights)
 
 
-@pytest.mark.parametrize("mesh", MESHES)
-@pytest.mark.parametrize("case", EXPECTED)
-def test_case_gives_the_recorded_answers(run, case, mesh):
-    result = run(CASES / case / "job.yaml", "--mesh", mesh)
+def shares(size, parts):
+    return [len(part) for part in np.array_split(range(size), parts)]
+
+
+def shards(shape, dims, data, model):
+    """For each rank, the (offset, shape) of its part."""
+    for row, column in np.ndindex(data, model):
+        places = {"unsharded": (0, 1), "data": (row, data), "model": (column, model)}
+        ranges = []
+        for size, axis in zip(shape, dims, strict=True):
+            index, parts = places[axis]
+            sizes = shares(size, parts)
+            ranges.append((sum(sizes[:index]), sizes[index]))
+        yield tuple(zip(*ranges, strict=True))
+
+
+@pytest.mark.parametrize(("data", "model"), MESHES)
+@pytest.mark.parametrize("case", sorted(path.name for path in CASES.iterdir()))
+def test_case_gives_the_recorded_answers(run, case, data, model):
+    result = run(CASES / case / "job.yaml", "--mesh", f"data={data},model={model}")
 
     assert_same_training(result, recorded_answers(case))
-    rows, variables = EXPECTED[case]
-    assert result.rows_by_rank == rows[mesh]
-    ranks = len(rows[mesh])
-    for name, (shape, cut) in variables.items():
-        if cut and "model=2" in mesh:
-            halves = [((0, 0), (cut, shape[1])), ((cut, 0), (shape[0] - cut, shape[1]))]
-            assert result.shards(name) == halves * (ranks // 2)
-        else:
-            assert result.shards(name) == [((0,) * len(shape), shape)] * ranks
-    sent = [int(rank.get("bytes_sent", 0)) for rank in result.status["ranks"]]
-    assert all(sent) if ranks > 1 else sent == [0]
+    batches, layout = EXPECTED[case]
+    epochs, ranks = len(result.losses) // len(batches), data * model
+    rows = np.sum([shares(batch, ranks) for batch in batches * epochs], axis=0)
+    assert result.rows_by_rank == list(rows)
+    for name, dims in layout.items():
+        assert result.shards(name) == list(shards(result.weights[name].shape, dims, data, model))
+    assert all(result.bytes_sent_by_rank) if ranks > 1 else result.bytes_sent_by_rank == [0]
