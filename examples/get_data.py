@@ -58,6 +58,16 @@ DATA_SETS = {
             ),
         ],
     ),
+    "cmudict": DataSet(
+        f"{GITHUB}/cmusphinx/cmudict/0f8072f814306c5ee4fbf992ed853601b12c01f9/cmudict.dict",
+        [
+            Part(
+                "cmudict.dict",
+                slice(None),
+                "81917843c7f44ce2b094ac63873c2c7a4cf802040792c455ba3ca406891c3d22",
+            )
+        ],
+    ),
 }
 
 

@@ -1,11 +1,13 @@
 """The examples reach the quality that they promise, and their data arrives intact or not at all."""
 
 import hashlib
+import json
 import os
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -45,15 +47,54 @@ def assert_halved_by_rows(output, variable):
     ]
 
 
-def test_digits(run, tmp_path):
-    # In a copy of the examples' layout, so that the job finds its data by its own paths.
-    folder = shutil.copytree(EXAMPLES / "digits", tmp_path / "digits")
-    subprocess.run([sys.executable, folder / "make_data.py", tmp_path / "data/digits"], check=True)
+def script(path, *arguments):
+    return subprocess.check_output([sys.executable, path, *map(str, arguments)], text=True)
 
-    result = run(folder / "job.yaml")
+
+def copy_with_data(example, directory, *options):
+    """Copies the examples' layout, so that the job finds its data by its own paths."""
+    folder = shutil.copytree(EXAMPLES / example, directory / example)
+    script(folder / "make_data.py", *options)
+    return folder
+
+
+def test_digits(run, tmp_path):
+    result = run(copy_with_data("digits", tmp_path) / "job.yaml")
 
     assert len(result.rows_by_rank) == 2
     assert result.evaluation["accuracy"] >= 0.95
+
+
+def test_wide_at_a_small_size(run, tmp_path):
+    size = 20_001
+    folder = copy_with_data("wide", tmp_path, "--size", size)
+
+    result = run(folder / "job.yaml", "--set", f"data.features.features.sparse.size={size}")
+
+    assert_halved_by_rows(result, "hidden/kernel")
+    assert result.evaluation["auc"] >= 0.9
+
+
+def test_pronounce_learns_a_toy_language_in_gradmesh_and_in_keras(run, tmp_path):
+    # Each letter is its own phone, and each word is listed twice.
+    words = ["".join(word) for length in (2, 3) for word in product("abcdefgh", repeat=length)]
+    lines = [f"{w}{mark} {'1 '.join(w.upper())} # note\n" for w in words for mark in ("", "(2)")]
+    (tmp_path / "toy.dict").write_text("".join(lines))
+    folder = copy_with_data("pronounce", tmp_path, "--dictionary", tmp_path / "toy.dict")
+    train, held_out = (
+        {json.loads(line)["word"] for line in path.read_text().splitlines()}
+        for path in (tmp_path / "data/pronounce").iterdir()
+    )
+    assert sorted([*train, *held_out]) == sorted(words)
+    steps = 150
+
+    result = run(folder / "job.yaml", "--set", f"train.steps={steps}")
+    printed = script(folder / "train_in_keras.py", "--steps", steps)
+
+    assert len(result.rows_by_rank) == 2
+    # A decoder that ignores the letters gets about a third right.
+    assert result.evaluation["accuracy"] >= 0.8
+    assert float(printed.split()[-1]) >= 0.8
 
 
 def test_films(cluster):

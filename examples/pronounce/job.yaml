@@ -1,0 +1,31 @@
+# Turns the spelling of an English word into phones. Run `get_data.py cmudict` and make_data.py first.
+name: pronounce
+data:
+  train: ../data/pronounce/train.jsonl
+  eval: ../data/pronounce/held_out.jsonl
+  features:
+    letters: {id: {}}
+    previous_phones: {id: {}}
+    phones: {id: {}}
+model:
+  layers:
+    # One table for 29 letters and signs, 39 phones, the word boundary and the padding.
+    - {name: symbols, inputs: [letters], embedding: {input_dim: 70, output_dim: 32, mask_zero: true}}
+    - {name: encoder_1, lstm: {units: 96, return_sequences: true, return_state: true}}
+    - {name: encoder_2, lstm: {units: 96, return_state: true}}
+    - {name: spoken, inputs: [previous_phones], reuse: symbols}
+    - name: decoder_1
+      lstm: {units: 96, return_sequences: true}
+      initial_state: [encoder_1.h, encoder_1.c]
+    - name: decoder_2
+      lstm: {units: 96, return_sequences: true}
+      initial_state: [encoder_2.h, encoder_2.c]
+    - {name: phone, dense: {units: 70, activation: softmax}}
+losses:
+  - {output: phone, label: phones, loss: sparse_categorical_crossentropy, metrics: [accuracy]}
+optimizer:
+  adam: {learning_rate: 0.015}
+  global_clipnorm: 1.0
+  schedule: {cosine_decay: {warmup_steps: 30, decay_steps: 970}}
+train: {batch_size: 128, steps: 1000}
+resources: {ranks: 2}
