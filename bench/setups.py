@@ -5,8 +5,9 @@ import multiprocessing
 import os
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -58,10 +59,11 @@ def setups(workload: Workload, steps: int, cores: int, directory: Path) -> list[
     return ours + peers
 
 
-def _run_gradmesh(job: Path, ranks: int, threads: int) -> Run:
+@contextmanager
+def trained(job: Path, *options: str) -> Iterator[Path]:
+    """Runs the job in gradmesh, and lends the folder that it wrote."""
     with TemporaryDirectory(dir=job.parent) as scratch:
         out = Path(scratch, "out")
-        options = ["--mesh", f"model={ranks}", "--set", f"resources.threads={threads}"]
         process = subprocess.run(
             [GRADMESH, "run", job, "--out", out, *options],
             env=os.environ | {"GRADMESH_CACHE": str(job.parent / "cache")},
@@ -70,6 +72,11 @@ def _run_gradmesh(job: Path, ranks: int, threads: int) -> Run:
         )
         if process.returncode != 0:
             raise BenchmarkError(f"gradmesh run failed:\n{process.stderr}")
+        yield out
+
+
+def _run_gradmesh(job: Path, ranks: int, threads: int) -> Run:
+    with trained(job, "--mesh", f"model={ranks}", "--set", f"resources.threads={threads}") as out:
         records = map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
         steps = [record for record in records if "loss" in record]
     return Run([step["seconds"] for step in steps], [step["loss"] for step in steps])
