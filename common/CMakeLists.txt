@@ -27,18 +27,25 @@ file(CONFIGURE OUTPUT program/aten_operators.inc
   CONTENT "inline constexpr char kAtenOperators[] = R\"(@aten_operators@)\";\n" @ONLY)
 
 gradmesh_library(program
-  SOURCES lowering/lowering.cc
+  SOURCES lowering/estimate.cc
+          lowering/lowering.cc
+          lowering/tensor_parallel.cc
           mesh/layout.cc
-          optimizer/slots.cc
+          optimizer/schedule.cc
+          optimizer/settings.cc
           program/analysis.cc
           program/build.cc
           program/graph_builder.cc
           program/layer_list.cc
           program/layers/activations.cc
+          program/layers/attention.cc
           program/layers/core.cc
           program/layers/initializers.cc
           program/layers/layer_call.cc
           program/layers/merge.cc
+          program/layers/normalization.cc
+          program/layers/recurrent.cc
+          program/layers/spatial.cc
           program/objective.cc
           program/operators.cc
           program/shape.cc

@@ -1,6 +1,7 @@
 # The decisions. Nothing here has a clock, a socket or a file.
 gradmesh_library(decisions
-  SOURCES planner/layout_map.cc planner/planner.cc scheduler.cc state_machine.cc
+  SOURCES planner/layout_map.cc planner/planner.cc planner/strategy.cc scheduler.cc
+          state_machine.cc
   DEPENDS gradmesh::program)
 
 gradmesh_library(coordinator

@@ -32,12 +32,13 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Open(FileSystem& files
   return self;
 }
 
-absl::StatusOr<v1::Job> Coordinator::Submit(const v1::JobSpec& spec) {
+absl::StatusOr<v1::Job> Coordinator::Submit(const v1::JobSpec& spec, bool check_only) {
   v1::JobRecord record;
   v1::Job& job = *record.mutable_job();
   GM_ASSIGN_OR_RETURN(*job.mutable_spec(), ResolveJob(spec));
   job.set_name(job.spec().name());
   job.set_state(v1::Job::QUEUED);
+  job.set_check_only(check_only);
   job.mutable_submit_time()->set_seconds(absl::ToUnixSeconds(absl::Now()));
 
   const absl::MutexLock lock(mutex_);

@@ -28,7 +28,7 @@ class Coordinator {
 
   static absl::StatusOr<std::unique_ptr<Coordinator>> Open(FileSystem& files, Options options);
 
-  absl::StatusOr<v1::Job> Submit(const v1::JobSpec& spec);
+  absl::StatusOr<v1::Job> Submit(const v1::JobSpec& spec, bool check_only = false);
   absl::StatusOr<v1::Job> Cancel(int64_t id);
   // Returns the job when it has ended, or as it is after the timeout.
   absl::StatusOr<v1::Job> AwaitEnd(int64_t id, absl::Duration timeout);

@@ -26,6 +26,8 @@ v1::Job Abridged(v1::Job job) {
   job.clear_spec();
   job.clear_plan();
   job.clear_ranks();
+  job.clear_layers();
+  job.clear_estimate();
   auto& evaluations = *job.mutable_progress()->mutable_evaluations();
   if (!evaluations.empty()) evaluations.erase(evaluations.begin(), evaluations.end() - 1);
   return job;
@@ -37,7 +39,7 @@ class ClientService final : public v1::Coordinator::Service {
 
   grpc::Status SubmitJob(ServerContext* /*context*/, const v1::SubmitJobRequest* request,
                          v1::Job* response) override {
-    return Answer(coordinator_.Submit(request->spec()), response);
+    return Answer(coordinator_.Submit(request->spec(), request->check_only()), response);
   }
 
   grpc::Status GetJob(ServerContext* /*context*/, const v1::GetJobRequest* request,

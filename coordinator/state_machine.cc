@@ -200,7 +200,7 @@ void StateMachine::TakeOutcome(v1::JobRecord& record, const v1::Outcome& outcome
     return;
   }
   if (outcome.has_prepared() && !record.has_train()) {
-    if (const absl::Status status = TakePrepared(record, outcome.prepared()); !status.ok()) {
+    if (const absl::Status status = TakePrepared(record, outcome.prepared(), now); !status.ok()) {
       Fail(record, status, now);
     }
   } else if (outcome.has_trained() && !record.attempt().finished().contains(outcome.rank())) {
@@ -210,17 +210,25 @@ void StateMachine::TakeOutcome(v1::JobRecord& record, const v1::Outcome& outcome
   }
 }
 
-absl::Status StateMachine::TakePrepared(v1::JobRecord& record, const v1::Prepared& prepared) {
+absl::Status StateMachine::TakePrepared(v1::JobRecord& record, const v1::Prepared& prepared,
+                                        absl::Time now) {
   v1::Job& job = *record.mutable_job();
   GM_ASSIGN_OR_RETURN(BuiltProgram built, BuildProgram(job.spec(), prepared));
   // A wrong layout is refused now, not after the wait for slots.
-  GM_RETURN_IF_ERROR(MakePlan(job.spec(), built.program, {}).status());
+  GM_ASSIGN_OR_RETURN(CostedPlan costed, MakePlan(job.spec(), prepared.data(), built.program, {}));
+  job.mutable_layers()->Assign(built.layers.begin(), built.layers.end());
   *record.mutable_train()->mutable_data() = prepared.data();
   *record.mutable_train()->mutable_program() = std::move(built.program);
   job.mutable_progress()->set_total_steps(TotalSteps(job.spec(), prepared.data()));
   for (const std::string& warning : built.warnings) {
     job.add_warnings(warning);
     effects_.events.push_back({job.id(), "warning: " + warning});
+  }
+  if (job.check_only()) {
+    *job.mutable_plan() = std::move(costed.plan);
+    *job.mutable_estimate() = std::move(costed.estimate);
+    End(record, v1::Job::SUCCEEDED, "checked", now);
+    return absl::OkStatus();
   }
   record.clear_attempt();
   SetState(
@@ -291,7 +299,8 @@ absl::Status StateMachine::Start(v1::JobRecord& record, const Placement& placeme
   v1::Job& job = *record.mutable_job();
   record.set_attempts(record.attempts() + 1);
   job.clear_workers();
-  Hardware hardware = {.threads_per_rank = placement.workers[0]->threads_per_slot()};
+  Hardware hardware = {.threads_per_rank = placement.workers[0]->threads_per_slot(),
+                       .memory_bytes = placement.workers[0]->memory_bytes()};
   for (const v1::WorkerInfo* worker : placement.workers) {
     *record.mutable_attempt()->add_workers() = *worker;
     job.add_workers(worker->name());
@@ -301,8 +310,10 @@ absl::Status StateMachine::Start(v1::JobRecord& record, const Placement& placeme
     SetState(record, v1::Job::PREPARING, "reading the data");
     return absl::OkStatus();
   }
-  GM_ASSIGN_OR_RETURN(*job.mutable_plan(),
-                      MakePlan(job.spec(), record.train().program(), hardware));
+  GM_ASSIGN_OR_RETURN(CostedPlan costed, MakePlan(job.spec(), record.train().data(),
+                                                  record.train().program(), hardware));
+  *job.mutable_plan() = std::move(costed.plan);
+  *job.mutable_estimate() = std::move(costed.estimate);
   *record.mutable_train()->mutable_plan() = job.plan();
   SetState(record, v1::Job::RUNNING,
            absl::StrCat("training for ", Counted(job.progress().total_steps(), "step"), " on ",

@@ -80,7 +80,7 @@ class StateMachine {
   };
 
   void TakeOutcome(v1::JobRecord& record, const v1::Outcome& outcome, absl::Time now);
-  absl::Status TakePrepared(v1::JobRecord& record, const v1::Prepared& prepared);
+  absl::Status TakePrepared(v1::JobRecord& record, const v1::Prepared& prepared, absl::Time now);
   void NoteIfFinished(const v1::JobRecord& record);
   bool IsStoryComplete(const v1::JobRecord& record, const Failing& failing, absl::Time now) const;
   void RemoveWorker(const std::string& id, std::string_view why, absl::Time now);

@@ -21,10 +21,19 @@ target_compile_options(unit_tests PRIVATE -ffp-contract=off)
 include(GoogleTest)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
 
-gradmesh_test_program(communicator_tests SOURCES unit/communicator_test.cc DEPENDS gradmesh::comm)
-foreach(ranks 1 2 5)
-  add_test(NAME Communicator.Mpi.On${ranks}Ranks
+function(gradmesh_mpi_test name ranks program)
+  add_test(NAME ${name}
     COMMAND ${GRADMESH_MPIRUN} --allow-run-as-root --map-by :OVERSUBSCRIBE --bind-to none
             --mca pml ob1 --mca btl self,sm --mca mpi_yield_when_idle 1
-            -n ${ranks} $<TARGET_FILE:communicator_tests>)
+            -n ${ranks} $<TARGET_FILE:${program}>)
+endfunction()
+
+gradmesh_test_program(communicator_tests SOURCES unit/communicator_test.cc DEPENDS gradmesh::comm)
+foreach(ranks 1 2 5)
+  gradmesh_mpi_test(Communicator.Mpi.On${ranks}Ranks ${ranks} communicator_tests)
 endforeach()
+
+gradmesh_test_program(property_tests
+  SOURCES property/any_layout_test.cc property/random_job.cc
+  DEPENDS gradmesh::decisions gradmesh::process gradmesh::rank)
+gradmesh_mpi_test(AnyLayout.AgreesWithOneRank 6 property_tests)

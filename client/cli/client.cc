@@ -35,9 +35,10 @@ absl::StatusOr<Response> Client::Call(Method<Request, Response> method,
   return response;
 }
 
-absl::StatusOr<v1::Job> Client::Submit(const v1::JobSpec& spec) const {
+absl::StatusOr<v1::Job> Client::Submit(const v1::JobSpec& spec, bool check_only) const {
   v1::SubmitJobRequest request;
   *request.mutable_spec() = spec;
+  request.set_check_only(check_only);
   return Call(&Stub::SubmitJob, request);
 }
 

@@ -17,7 +17,7 @@ class Client {
  public:
   explicit Client(std::string address);
 
-  absl::StatusOr<v1::Job> Submit(const v1::JobSpec& spec) const;
+  absl::StatusOr<v1::Job> Submit(const v1::JobSpec& spec, bool check_only = false) const;
   absl::StatusOr<v1::Job> Get(int64_t id) const;
   absl::StatusOr<v1::Job> Cancel(int64_t id) const;
   // With all pages.

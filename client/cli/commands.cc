@@ -80,6 +80,22 @@ absl::Status Run(const Arguments& arguments) {
   return PrintEnding(*job, loaded.file, directory->path());
 }
 
+absl::Status Check(const Arguments& arguments) {
+  GM_ASSIGN_OR_RETURN(const LoadedJob loaded, LoadJob(arguments.job));
+  if (arguments.print_spec) {
+    std::cout << ToJson(loaded.resolved);
+    return absl::OkStatus();
+  }
+  CatchStopSignals();
+  GM_ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(/*slots=*/1, /*job_directory=*/""));
+  const Client client(cluster->address());
+  GM_ASSIGN_OR_RETURN(const v1::Job submitted, client.Submit(loaded.resolved, /*check_only=*/true));
+  const absl::StatusOr<v1::Job> job =
+      Follow(client, submitted.id(), [&] { return cluster->Interruption(); });
+  if (job.ok() && job->has_failure()) return loaded.file.Locate(FromFailure(job->failure()));
+  return Print(job, arguments.json, FormatSummary);
+}
+
 absl::Status Submit(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const LoadedJob loaded, LoadJob(arguments.job));
   const Client client(arguments.coordinator);

@@ -15,6 +15,7 @@ struct Arguments {
   JobOptions job;
   std::string out;
   bool wait = false;
+  bool print_spec = false;
 
   std::string coordinator;
   int64_t id = 0;
@@ -23,6 +24,7 @@ struct Arguments {
 };
 
 absl::Status Run(const Arguments& arguments);
+absl::Status Check(const Arguments& arguments);
 absl::Status Submit(const Arguments& arguments);
 absl::Status Status(const Arguments& arguments);
 absl::Status Jobs(const Arguments& arguments);

@@ -24,6 +24,41 @@ std::string FormatTime(const google::protobuf::Timestamp& time) {
                           absl::LocalTimeZone());
 }
 
+std::string FormatVariables(const v1::Job& job) {
+  Rows rows = {{"VARIABLE", "SHAPE", "LAYOUT", "SHARD", "USE", "REASON"}};
+  for (int v = 0; v < job.estimate().variables_size(); ++v) {
+    const v1::VariablePlan& layout = job.plan().variables(v);
+    const v1::Estimate::Variable& sizes = job.estimate().variables(v);
+    rows.push_back({layout.name(), FormatShape(sizes.shape()), FormatLayout(layout),
+                    FormatShape(sizes.shard()),
+                    absl::StrCat(absl::AsciiStrToLower(v1::VariablePlan::Use_Name(layout.use())),
+                                 layout.split_slots() ? ", split slots" : "",
+                                 sizes.trainable() ? "" : ", frozen"),
+                    layout.reason()});
+  }
+  return FormatTable(rows);
+}
+
+// Neighbouring ranks with the same figures share a line.
+std::string FormatMemory(const v1::Estimate& estimate) {
+  Rows rows = {{"RANKS", "WEIGHTS", "GRADIENTS", "SLOTS", "ACTIVATIONS", "MEMORY"}};
+  int first = 0;
+  for (int rank = 0; rank < estimate.ranks_size(); ++rank) {
+    const v1::Estimate::Memory& memory = estimate.ranks(rank);
+    std::vector<std::string> row = {absl::StrCat(rank)};
+    for (const int64_t bytes : {memory.weights(), memory.gradients(), memory.slots(),
+                                memory.activations(), memory.total()})
+      row.push_back(FormatBytes(bytes));
+    if (std::equal(row.begin() + 1, row.end(), rows.back().begin() + 1)) {
+      rows.back()[0] = absl::StrCat(first, "-", rank);
+    } else {
+      first = rank;
+      rows.push_back(std::move(row));
+    }
+  }
+  return FormatTable(rows);
+}
+
 }  // namespace
 
 std::string FormatTable(const Rows& rows) {
@@ -61,13 +96,31 @@ std::string FormatJob(const v1::Job& job) {
   rows.push_back({"mesh", FormatMesh(job.plan().mesh())});
   rows.push_back({"workers", absl::StrJoin(job.workers(), ", ")});
   rows.push_back({"rows", absl::StrJoin(job.plan().batch_rows(), " + ") + " a step"});
-  Rows variables = {{"VARIABLE", "LAYOUT", "USE", "REASON"}};
-  for (const v1::VariablePlan& layout : job.plan().variables()) {
-    variables.push_back({layout.name(), FormatLayout(layout),
-                         absl::AsciiStrToLower(v1::VariablePlan::Use_Name(layout.use())),
-                         layout.reason()});
-  }
-  return absl::StrCat(FormatTable(rows), "\n", FormatTable(variables));
+  return absl::StrCat(FormatTable(rows), "\n", FormatVariables(job));
+}
+
+std::string FormatSummary(const v1::Job& job) {
+  Rows layers = {{"LAYER", "KIND", "OUTPUT"}};
+  for (const v1::LayerSummary& layer : job.layers())
+    layers.push_back({layer.name(), layer.kind(), layer.output_shape()});
+  int64_t weights = 0;
+  for (const v1::Estimate::Variable& variable : job.estimate().variables())
+    weights += Product(variable.shape());
+  const v1::Plan& plan = job.plan();
+  Rows facts = {
+      {"mesh", FormatMesh(plan.mesh())},
+      {"weights", FormatCount(weights)},
+      {"steps", FormatCount(job.progress().total_steps())},
+      {"rows", absl::StrCat("up to ", plan.batch_rows(0), " for each rank in a step",
+                            plan.micro_batch_rows() > 0
+                                ? absl::StrCat(", ", plan.micro_batch_rows(), " at a time")
+                                : "")},
+      {"exchange", "each rank sends up to " + FormatBytes(job.estimate().bytes_sent_per_step()) +
+                       " in a step"}};
+  for (const std::string& warning : job.warnings()) facts.push_back({"warning", warning});
+  return absl::StrJoin(
+      {FormatTable(layers), FormatVariables(job), FormatMemory(job.estimate()), FormatTable(facts)},
+      "\n");
 }
 
 std::string FormatJobs(const v1::ListJobsResponse& list) {

@@ -13,6 +13,8 @@ namespace gradmesh::cli {
 std::string FormatTable(const std::vector<std::vector<std::string>>& rows);
 
 std::string FormatJob(const v1::Job& job);
+// The layers, the variables and the costs of a job that has been planned.
+std::string FormatSummary(const v1::Job& job);
 std::string FormatJobs(const v1::ListJobsResponse& list);
 std::string FormatWorkers(const v1::ListWorkersResponse& list);
 

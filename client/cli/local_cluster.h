@@ -14,7 +14,8 @@ namespace gradmesh::cli {
 // and stop when this object goes, or this process does.
 class LocalCluster {
  public:
-  // Returns once the coordinator is listening.
+  // Returns once the coordinator is listening. With no `job_directory`, the job's files are not
+  // kept.
   static absl::StatusOr<std::unique_ptr<LocalCluster>> Start(int slots,
                                                              const std::string& job_directory);
   ~LocalCluster();

@@ -13,6 +13,11 @@ class CommandLine {
 
     CLI::App& run = WithJob(Add("run", "Train a job on this host, with no cluster", Run));
     run.add_option("--out", arguments_.out, "The folder for the model; by default runs/NAME");
+    CLI::App& check =
+        WithJob(Add("check", "Show a job's shapes, layout and memory, without training", Check));
+    WithJson(check);
+    check.add_flag("--print-spec", arguments_.print_spec,
+                   "Print the job with all its defaults, as JSON");
     CLI::App& submit =
         WithJob(Remote("submit", "Queue a job on a cluster and print its id", Submit));
     submit.add_flag("--wait", arguments_.wait, "Follow the job until it has ended");

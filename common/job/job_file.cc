@@ -57,7 +57,9 @@ absl::StatusOr<Target> EnterItem(const Target& list, const std::string& key) {
 
 absl::StatusOr<Target> Enter(Target target, const std::string& key) {
   if (target.field != nullptr) {
-    if (target.field->message_type() == nullptr) {
+    const auto* type = target.field->message_type();
+    if (type == nullptr ||
+        (target.field->is_map() && type->map_value()->message_type() == nullptr)) {
       return BadInput(target.path, " has no part ", Quoted(key), "; set it as a whole");
     }
     if (target.field->is_repeated()) return EnterItem(target, key);

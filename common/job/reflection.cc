@@ -10,6 +10,8 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "google/protobuf/json/json.h"
+#include "nlohmann/json.hpp"
+#include "re2/re2.h"
 
 namespace gradmesh {
 namespace {
@@ -43,6 +45,19 @@ absl::StatusOr<Integer> ParseInteger(std::string_view text) {
   return static_cast<Integer>(*real);
 }
 
+absl::StatusOr<int64_t> ParseBytes(std::string_view text) {
+  static const LazyRE2 form = {R"((?i)([\d._e+]+) *(?:([kmgt])(i?))?b?)"};
+  std::string number, prefix, binary;
+  if (RE2::FullMatch(text, *form, &number, &prefix, &binary)) {
+    const size_t power =
+        prefix.empty() ? 0 : std::string_view("kmgt").find(absl::ascii_tolower(prefix[0])) + 1;
+    const double bytes =
+        ParseReal(number).value_or(INFINITY) * std::pow(binary.empty() ? 1000 : 1024, power);
+    if (bytes < 1e18) return static_cast<int64_t>(bytes);
+  }
+  return BadInput("expected a size, such as 8GB or 512MiB, but found ", Quoted(text));
+}
+
 absl::StatusOr<bool> ParseFlag(std::string_view text) {
   const std::string word = absl::AsciiStrToLower(text);
   if (word == "true" || word == "yes" || word == "on") return true;
@@ -55,6 +70,11 @@ absl::StatusOr<std::string> ParseText(std::string_view text) {
   return BadInput(Quoted(text), " is not UTF-8 text; save the file as UTF-8");
 }
 
+const FieldDescriptor* ChosenField(const Message& message) {
+  return message.GetReflection()->GetOneofFieldDescriptor(
+      message, message.GetDescriptor()->real_oneof_decl(0));
+}
+
 template <typename T>
 using Setter = void (Reflection::*)(Message*, const FieldDescriptor*, T) const;
 
@@ -65,9 +85,20 @@ const v1::Rule& RuleOf(const FieldDescriptor& field) {
 }
 
 std::string KindName(const Message& message) {
-  const FieldDescriptor* field = message.GetReflection()->GetOneofFieldDescriptor(
-      message, message.GetDescriptor()->FindOneofByName("kind"));
+  const FieldDescriptor* field = ChosenField(message);
   return field == nullptr ? "" : std::string(field->name());
+}
+
+const Message& KindOptions(const Message& message) {
+  return message.GetReflection()->GetMessage(message, ChosenField(message));
+}
+
+double NumberIn(const Message& options, std::string_view name) {
+  const FieldDescriptor* field = options.GetDescriptor()->FindFieldByName(name);
+  if (field == nullptr) return 0;
+  const Reflection& access = *options.GetReflection();
+  return field->cpp_type() == FieldDescriptor::CPPTYPE_DOUBLE ? access.GetDouble(options, field)
+                                                              : access.GetInt64(options, field);
 }
 
 std::string ChildPath(std::string_view parent, std::string_view key) {
@@ -89,7 +120,8 @@ absl::Status SetScalar(Message& message, const FieldDescriptor& field, std::stri
     case FieldDescriptor::CPPTYPE_INT32:
       return store(ParseInteger<int32_t>(text), &Reflection::SetInt32, &Reflection::AddInt32);
     case FieldDescriptor::CPPTYPE_INT64:
-      return store(ParseInteger<int64_t>(text), &Reflection::SetInt64, &Reflection::AddInt64);
+      return store(RuleOf(field).bytes() ? ParseBytes(text) : ParseInteger<int64_t>(text),
+                   &Reflection::SetInt64, &Reflection::AddInt64);
     case FieldDescriptor::CPPTYPE_DOUBLE:
       return store(ParseReal(text), &Reflection::SetDouble, &Reflection::AddDouble);
     case FieldDescriptor::CPPTYPE_BOOL:
@@ -104,13 +136,14 @@ absl::Status SetScalar(Message& message, const FieldDescriptor& field, std::stri
 
 std::string ToJson(const Message& message) {
   google::protobuf::json::PrintOptions options;
-  options.add_whitespace = true;
+
   options.preserve_proto_field_names = true;
   options.always_print_fields_with_no_presence = true;
   options.unquote_int64_if_possible = true;
   std::string text;
   CHECK_OK(google::protobuf::json::MessageToJsonString(message, &text, options));
-  return text;
+  // This sorts the keys. Protobuf prints those of a map in another order each time.
+  return nlohmann::json::parse(text).dump(2) + "\n";
 }
 
 }  // namespace gradmesh

@@ -25,8 +25,12 @@ std::vector<std::string> FieldNames(const Descriptor& descriptor) {
   return names;
 }
 
-// The name of the member of the oneof `kind` that is set, such as "dense"; empty if none is.
+// The name of the member that is set of a message's first oneof, such as "dense"; empty if none is.
 std::string KindName(const google::protobuf::Message& message);
+// That member, which must be a message.
+const google::protobuf::Message& KindOptions(const google::protobuf::Message& message);
+// A double or int64 field that several kinds have; 0 if this one does not.
+double NumberIn(const google::protobuf::Message& options, std::string_view name);
 
 // Paths name a part of a job, as in "model.layers[2].dense".
 std::string ChildPath(std::string_view parent, std::string_view key);
@@ -36,7 +40,7 @@ std::string ItemPath(std::string_view list, int index);
 absl::Status SetScalar(google::protobuf::Message& message,
                        const google::protobuf::FieldDescriptor& field, std::string_view text);
 
-// JSON with the field names of the proto files.
+// Canonical JSON, with the field names of the proto files.
 std::string ToJson(const google::protobuf::Message& message);
 
 }  // namespace gradmesh

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
@@ -83,6 +84,7 @@ absl::Status ResolveModel(v1::JobSpec& spec) {
   }
   GM_RETURN_IF_ERROR(NameLayers(spec.data(), model));
   std::vector<std::string> known = FeatureNames(spec.data());
+  std::set<std::string> layers;
   for (int i = 0; i < model.layers_size(); ++i) {
     v1::Layer& layer = *model.mutable_layers(i);
     const std::string path = ChildPath(ItemPath("model.layers", i), "inputs");
@@ -94,9 +96,12 @@ absl::Status ResolveModel(v1::JobSpec& spec) {
       layer.add_inputs(model.layers(i - 1).name());
     }
     for (const std::string& input : layer.inputs()) {
-      GM_RETURN_IF_ERROR(CheckKnown(path, "feature or earlier layer", input, known));
+      // Whether a layer has that state is known when it is built.
+      const bool is_state = layers.contains(input.substr(0, input.find('.')));
+      if (!is_state) GM_RETURN_IF_ERROR(CheckKnown(path, "feature or earlier layer", input, known));
     }
     known.push_back(layer.name());
+    layers.insert(layer.name());
   }
   return absl::OkStatus();
 }
@@ -120,17 +125,71 @@ absl::Status ResolveLoss(const v1::JobSpec& spec, v1::LossSpec& loss, const std:
   return CheckKnown(ChildPath(path, "sample_weight"), "feature", loss.sample_weight(), features);
 }
 
-absl::Status CheckMetricNames(const v1::JobSpec& spec) {
-  std::set<std::pair<std::string, std::string>> seen;
+// For each name in an evaluation's record, whether a larger value is better.
+absl::StatusOr<std::map<std::string, bool>> NameMetrics(v1::JobSpec& spec) {
+  std::map<std::string, bool> rises = {{"loss", false}};
   for (int i = 0; i < spec.losses_size(); ++i) {
-    for (const v1::Metric& metric : spec.losses(i).metrics()) {
-      if (seen.emplace(spec.losses(i).output(), KindName(metric)).second) continue;
-      return BadField(ChildPath(ItemPath("losses", i), "metrics"), "the output ",
-                      Quoted(spec.losses(i).output()), " already has the metric ",
-                      KindName(metric));
+    for (v1::Metric& metric : *spec.mutable_losses(i)->mutable_metrics()) {
+      if (!metric.has_name()) metric.set_name(KindName(metric));
+      const std::string name = MetricPrefix(spec, spec.losses(i)) + metric.name();
+      const bool is_error = metric.has_rmse() || metric.has_mae() || metric.has_perplexity();
+      if (rises.emplace(name, !is_error).second) continue;
+      return BadField(ChildPath(ItemPath("losses", i), "metrics"), "there is already a metric ",
+                      Quoted(name), "; give this one another \"name\"");
     }
   }
+  return rises;
+}
+
+absl::Status ResolveEvaluation(v1::JobSpec& spec) {
+  if (!spec.eval().has_batch_size()) spec.mutable_eval()->set_batch_size(spec.train().batch_size());
+  GM_ASSIGN_OR_RETURN(const auto rises, NameMetrics(spec));
+  if (!spec.train().has_early_stopping()) return absl::OkStatus();
+  if (spec.data().eval().empty() && !spec.data().has_eval_fraction()) {
+    return BadField("train.early_stopping",
+                    "this needs evaluations; give data.eval or data.eval_fraction");
+  }
+  v1::EarlyStopping& stopping = *spec.mutable_train()->mutable_early_stopping();
+  std::vector<std::string> names;
+  for (const auto& [name, rising] : rises) names.push_back(name);
+  GM_RETURN_IF_ERROR(
+      CheckKnown("train.early_stopping.monitor", "metric", stopping.monitor(), names));
+  if (!stopping.has_mode()) stopping.set_mode(rises.at(stopping.monitor()) ? "max" : "min");
   return absl::OkStatus();
+}
+
+absl::Status CheckSchedule(const v1::OptimizerSpec& optimizer, const std::string& path) {
+  if (!optimizer.schedule().has_piecewise_constant_decay()) return absl::OkStatus();
+  const auto& pieces = optimizer.schedule().piecewise_constant_decay();
+  if (pieces.values_size() == pieces.boundaries_size() + 1 &&
+      std::ranges::is_sorted(pieces.boundaries())) {
+    return absl::OkStatus();
+  }
+  return BadField(ChildPath(path, "schedule"), "found ", pieces.values_size(),
+                  " values and the boundaries ", FormatShape(pieces.boundaries()),
+                  ", but boundaries ascend, and there is one more value");
+}
+
+absl::Status ResolveOptimizer(v1::OptimizerSpec& optimizer) {
+  if (KindName(optimizer).empty()) {
+    return BadField(
+        "optimizer", "one of these keys is needed: ",
+        absl::StrJoin(FieldNames(*v1::OptimizerSpec::descriptor()->real_oneof_decl(0)), ", "));
+  }
+  if (optimizer.has_match() || optimizer.has_trainable()) {
+    return BadField("optimizer", "\"match\" and \"trainable\" belong in an item of \"groups\"");
+  }
+  if (!optimizer.has_sparse_updates()) optimizer.set_sparse_updates("exact");
+  for (int i = 0; i < optimizer.groups_size(); ++i) {
+    const v1::OptimizerSpec& group = optimizer.groups(i);
+    const std::string path = ItemPath("optimizer.groups", i);
+    if (!group.has_match()) return BadField(path, "a group needs the key \"match\"");
+    if (!group.groups().empty() || group.clipping_case() != v1::OptimizerSpec::CLIPPING_NOT_SET) {
+      return BadField(path, "clipping and \"groups\" are for the whole job, not for a group");
+    }
+    GM_RETURN_IF_ERROR(CheckSchedule(group, path));
+  }
+  return CheckSchedule(optimizer, "optimizer");
 }
 
 // Afterwards the number of ranks is set, and a mesh has no axis of -1.
@@ -175,13 +234,17 @@ absl::StatusOr<v1::JobSpec> ResolveJob(v1::JobSpec spec) {
   for (int i = 0; i < spec.losses_size(); ++i) {
     GM_RETURN_IF_ERROR(ResolveLoss(spec, *spec.mutable_losses(i), ItemPath("losses", i)));
   }
-  GM_RETURN_IF_ERROR(CheckMetricNames(spec));
+  GM_RETURN_IF_ERROR(ResolveOptimizer(*spec.mutable_optimizer()));
+  GM_RETURN_IF_ERROR(ResolveEvaluation(spec));
   if (spec.train().length_case() == v1::TrainSpec::LENGTH_NOT_SET) {
     spec.mutable_train()->set_epochs(1);
   }
-  if (!spec.eval().has_batch_size()) spec.mutable_eval()->set_batch_size(spec.train().batch_size());
   GM_RETURN_IF_ERROR(ResolveRanks(spec));
   return spec;
+}
+
+std::string MetricPrefix(const v1::JobSpec& spec, const v1::LossSpec& loss) {
+  return spec.losses_size() > 1 && loss.has_output() ? loss.output() + "_" : "";
 }
 
 std::vector<std::string> ColumnsOf(const v1::Feature& feature) {

@@ -13,6 +13,9 @@ namespace gradmesh {
 // job changes nothing. The rest of gradmesh takes only resolved jobs.
 absl::StatusOr<v1::JobSpec> ResolveJob(v1::JobSpec spec);
 
+// What comes before the names of a loss's metrics: "OUTPUT_" if the job has several losses.
+std::string MetricPrefix(const v1::JobSpec& spec, const v1::LossSpec& loss);
+
 // The columns of the data that a feature reads.
 std::vector<std::string> ColumnsOf(const v1::Feature& feature);
 

@@ -16,11 +16,11 @@ void AddOnce(std::vector<int>& list, int item) {
 std::vector<Block> CutIntoBlocks(const v1::Graph& graph, const v1::Plan& plan,
                                  const std::vector<int>& results) {
   const std::vector<bool> needed = NodesNeededFor(graph, results);
-  const std::set<int> starts(plan.block_starts().begin(), plan.block_starts().end());
+  std::set<int> starts(plan.block_starts().begin(), plan.block_starts().end());
   std::vector<Block> blocks(1);
   bool cut = false;
   for (int n = 0; n < graph.nodes_size(); ++n) {
-    cut |= starts.contains(n);
+    cut |= starts.erase(graph.nodes(n).origin()) > 0;
     if (!needed[n]) continue;
     if (std::exchange(cut, false) && !blocks.back().instructions.empty()) blocks.emplace_back();
     blocks.back().instructions.push_back({n});
@@ -76,12 +76,14 @@ void FillBuckets(const v1::Program& program, const v1::Plan& plan, std::vector<B
           !program.variables(variable).trainable() || !seen.insert(variable).second) {
         continue;
       }
-      if (block.buckets.empty() || bytes >= plan.bucket_bytes()) {
+      // A replica with split slots is reduce-scattered, in a bucket of its own.
+      const bool alone = plan.variables(variable).split_slots();
+      if (block.buckets.empty() || bytes >= plan.bucket_bytes() || alone) {
         block.buckets.emplace_back();
         bytes = 0;
       }
       block.buckets.back().push_back(variable);
-      bytes += BytesOf(program.variables(variable));
+      bytes += alone ? plan.bucket_bytes() : BytesOf(program.variables(variable));
     }
   }
 }

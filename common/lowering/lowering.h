@@ -30,8 +30,11 @@ struct Block {
   std::vector<std::vector<int>> buckets;
 };
 
-// `results` are the values that the caller wants; nodes that they do not need are left out. There
-// is always at least one block.
+// A rank reads this many batches before it needs them.
+inline constexpr int kBatchesAhead = 4;
+
+// `program` is the result of Distribute. `results` are the values that the caller wants; nodes that
+// they do not need are left out. There is always at least one block.
 std::vector<Block> Lower(const v1::Program& program, const v1::Plan& plan,
                          const std::vector<int>& results);
 

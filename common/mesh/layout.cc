@@ -1,5 +1,6 @@
 #include "common/mesh/layout.h"
 
+#include <algorithm>
 #include <array>
 
 #include "absl/strings/str_cat.h"
@@ -50,6 +51,14 @@ Range BatchShare(const v1::Plan& plan, int64_t batch_rows, int rank) {
   const int64_t before = std::accumulate(full.begin(), full.begin() + rank, int64_t{0});
   const int64_t total = std::accumulate(full.begin() + rank, full.end(), before);
   return {CeilDiv(batch_rows * before, total), CeilDiv(batch_rows * (before + full[rank]), total)};
+}
+
+int64_t MicroBatchCount(const v1::Plan& plan, int64_t batch_rows) {
+  if (plan.micro_batch_rows() == 0) return 1;
+  const auto& full = plan.batch_rows();
+  const int64_t total = std::accumulate(full.begin(), full.end(), int64_t{0});
+  return CeilDiv(batch_rows,
+                 std::min(plan.micro_batch_rows(), batch_rows) * total / std::ranges::max(full));
 }
 
 std::string_view AxesName(v1::Axes axes) {

@@ -33,6 +33,10 @@ Box ShardOf(const v1::Mesh& mesh, const v1::VariablePlan& layout, std::span<cons
 // The rows that `rank` takes of a batch.
 Range BatchShare(const v1::Plan& plan, int64_t batch_rows, int rank);
 
+// How many even parts a batch is run in, so that no rank has more rows at once than the plan
+// allows.
+int64_t MicroBatchCount(const v1::Plan& plan, int64_t batch_rows);
+
 // As in a job file: "unsharded", "data", "model" or "data+model".
 std::string_view AxesName(v1::Axes axes);
 // "[model, unsharded]"

@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <climits>
 #include <csignal>
+#include <fstream>
 
 namespace gradmesh {
 namespace {
@@ -35,6 +36,13 @@ int UsableCores() {
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
   return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
+}
+
+int64_t UsableMemory() {
+  const int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  int64_t limit = 0;
+  return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(limit, installed)
+                                                             : installed;
 }
 
 void CatchStopSignals() {

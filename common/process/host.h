@@ -1,6 +1,7 @@
 #ifndef GRADMESH_COMMON_PROCESS_HOST_H_
 #define GRADMESH_COMMON_PROCESS_HOST_H_
 
+#include <cstdint>
 #include <string>
 
 #include "absl/time/time.h"
@@ -11,6 +12,9 @@ std::string HostName();
 
 // The cores that this process may run on.
 int UsableCores();
+
+// The host's memory, or the limit of this process's container if that is less.
+int64_t UsableMemory();
 
 // From now on, SIGINT, SIGTERM and SIGHUP only ask the program to stop.
 void CatchStopSignals();

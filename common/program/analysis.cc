@@ -33,7 +33,7 @@ std::vector<int> VariableOfValues(const v1::Program& program) {
 }
 
 std::vector<int> TrainingResults(const v1::Graph& graph) {
-  std::vector<int> results;
+  std::vector<int> results = DivisorResults(graph);
   for (const v1::Objective& objective : graph.objectives()) {
     results.push_back(objective.losses());
     if (objective.has_sample_weight()) results.push_back(objective.sample_weight());
@@ -41,13 +41,33 @@ std::vector<int> TrainingResults(const v1::Graph& graph) {
   return results;
 }
 
-std::vector<int> EvaluationResults(const v1::Graph& graph) {
-  std::vector<int> results = TrainingResults(graph);
+std::vector<int> DivisorResults(const v1::Graph& graph) {
+  std::vector<int> results;
   for (const v1::Objective& objective : graph.objectives()) {
+    if (objective.has_counted()) results.push_back(objective.counted());
+  }
+  return results;
+}
+
+std::vector<int> EvaluationResults(const v1::Graph& graph) {
+  std::vector<int> results;
+  for (const v1::Objective& objective : graph.objectives()) {
+    results.push_back(objective.losses());
+    if (objective.has_eval_sample_weight()) results.push_back(objective.eval_sample_weight());
+    if (objective.has_eval_counted()) results.push_back(objective.eval_counted());
+    if (objective.has_mask()) results.push_back(objective.mask());
     if (objective.has_prediction()) results.push_back(objective.prediction());
     if (objective.has_label()) results.push_back(objective.label());
   }
   return results;
+}
+
+const v1::Node* FindBatchStatistics(const v1::Graph& graph) {
+  const auto found = std::ranges::find_if(graph.nodes(), [](const v1::Node& node) {
+    return node.op() == ops::kBatchNorm && !node.arguments().empty() &&
+           !node.arguments().rbegin()->flag();
+  });
+  return found == graph.nodes().end() ? nullptr : &*found;
 }
 
 std::vector<bool> NodesNeededFor(const v1::Graph& graph, const std::vector<int>& results) {

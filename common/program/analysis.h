@@ -15,9 +15,14 @@ std::vector<int> InputsOf(const v1::Node& node);
 // For each value, the position of the variable that it stands for, or -1.
 std::vector<int> VariableOfValues(const v1::Program& program);
 
-// The values that a training step needs, and those that an evaluation does.
+// The values that a training step needs; those among them that give the divisors of its losses; and
+// those that an evaluation needs.
 std::vector<int> TrainingResults(const v1::Graph& graph);
+std::vector<int> DivisorResults(const v1::Graph& graph);
 std::vector<int> EvaluationResults(const v1::Graph& graph);
+
+// A node that needs all the rows of a batch at once, if there is one.
+const v1::Node* FindBatchStatistics(const v1::Graph& graph);
 
 // For each node, whether one of `results` depends on it.
 std::vector<bool> NodesNeededFor(const v1::Graph& graph, const std::vector<int>& results);

@@ -10,11 +10,13 @@
 #include "common/base/version.h"
 #include "common/job/reflection.h"
 #include "common/job/resolve.h"
+#include "common/optimizer/settings.h"
 #include "common/program/analysis.h"
 #include "common/program/layer_list.h"
 #include "common/program/objective.h"
 #include "common/program/operators.h"
 #include "common/program/verify.h"
+#include "re2/re2.h"
 
 namespace gradmesh {
 namespace {
@@ -70,8 +72,8 @@ absl::StatusOr<Outputs> BindExported(const v1::DataSpec& data, v1::Program& prog
   return outputs;
 }
 
-absl::Status AddLoss(v1::LossSpec loss, const Outputs& outputs, v1::Graph& graph,
-                     GraphBuilder& builder) {
+absl::Status AddLoss(v1::LossSpec loss, const std::string& prefix, const Outputs& outputs,
+                     v1::Graph& graph, GraphBuilder& builder) {
   if (!loss.has_output() && outputs.size() == 1) loss.set_output(outputs.begin()->first);
   if (!outputs.contains(loss.output())) {
     std::vector<std::string> names;
@@ -82,6 +84,7 @@ absl::Status AddLoss(v1::LossSpec loss, const Outputs& outputs, v1::Graph& graph
   const Term& output = outputs.at(loss.output());
   builder.SetScope(loss.output());
   GM_ASSIGN_OR_RETURN(v1::Objective objective, AddObjective(loss, output, builder));
+  objective.set_prefix(prefix);
   *graph.add_objectives() = std::move(objective);
   (*graph.mutable_outputs())[loss.output()] = output.id;
   return absl::OkStatus();
@@ -150,6 +153,55 @@ absl::Status CheckWeights(const v1::ModelSpec& model, const v1::Program& program
   return absl::OkStatus();
 }
 
+absl::Status ApplyGroups(const v1::OptimizerSpec& optimizer, v1::Program& program) {
+  std::vector<std::string> names;
+  for (v1::Variable& variable : *program.mutable_variables()) {
+    names.push_back(variable.name());
+    const v1::OptimizerSpec own = OptimizerOf(optimizer, variable.name());
+    if (own.has_trainable() && !own.trainable()) variable.set_trainable(false);
+  }
+  for (int i = 0; i < optimizer.groups_size(); ++i) {
+    const RE2 regex(optimizer.groups(i).match());
+    if (std::ranges::any_of(names,
+                            [&](const std::string& name) { return RE2::FullMatch(name, regex); }))
+      continue;
+    return BadField(ChildPath(ItemPath("optimizer.groups", i), "match"), Quoted(regex.pattern()),
+                    " matches no variable's whole name; ", Suggest(regex.pattern(), names));
+  }
+  return absl::OkStatus();
+}
+
+void WarnOfPadding(const v1::Graph& graph, const v1::DataSummary& data, GraphBuilder& builder) {
+  std::set<uint64_t> masked = {0};
+  for (const v1::Node& node : graph.nodes()) {
+    if (node.op() != "aten.ne.Scalar") continue;
+    masked.insert(
+        data.features().at(graph.values(node.arguments(0).value()).feature()).lengths_key());
+  }
+  for (const v1::Value& value : graph.values()) {
+    if (value.has_feature() &&
+        !masked.contains(data.features().at(value.feature()).lengths_key())) {
+      builder.Warn(absl::StrCat("the rows of ", Quoted(value.feature()),
+                                " vary in length, and nothing masks their padding; see mask_zero"));
+    }
+  }
+}
+
+std::vector<v1::LayerSummary> Summarize(const v1::ModelSpec& model, const Outputs& outputs) {
+  std::vector<v1::LayerSummary> layers;
+  const auto add = [&](const std::string& name, const std::string& kind) {
+    v1::LayerSummary& layer = layers.emplace_back();
+    layer.set_name(name);
+    layer.set_kind(kind);
+    layer.set_output_shape(FormatShape(outputs.at(name).shape));
+  };
+  for (const v1::Layer& layer : model.layers()) add(layer.name(), KindName(layer));
+  if (model.has_program()) {
+    for (const auto& [name, term] : outputs) add(name, "output");
+  }
+  return layers;
+}
+
 std::vector<std::string> WarnOfUnusedLayers(const v1::ModelSpec& model, const v1::Graph& graph) {
   const std::vector<bool> needed = NodesNeededFor(graph, TrainingResults(graph));
   std::set<std::string> used;
@@ -182,15 +234,18 @@ absl::StatusOr<BuiltProgram> BuildProgram(const v1::JobSpec& spec, const v1::Pre
     GM_ASSIGN_OR_RETURN(outputs, AddLayers(spec.model(), builder));
   }
   for (int i = 0; i < spec.losses_size(); ++i) {
-    GM_RETURN_IF_ERROR(AtField(ItemPath("losses", i), AddLoss(spec.losses(i), outputs,
-                                                              *program.mutable_graph(), builder)));
+    GM_RETURN_IF_ERROR(
+        AtField(ItemPath("losses", i), AddLoss(spec.losses(i), MetricPrefix(spec, spec.losses(i)),
+                                               outputs, *program.mutable_graph(), builder)));
   }
   GM_RETURN_IF_ERROR(CheckIds(program.graph(), data));
+  GM_RETURN_IF_ERROR(ApplyGroups(spec.optimizer(), program));
+  if (!spec.model().has_program()) WarnOfPadding(program.graph(), data, builder);
   std::vector<std::string> warnings = WarnOfUnusedLayers(spec.model(), program.graph());
   warnings.insert(warnings.end(), builder.warnings().begin(), builder.warnings().end());
   GM_RETURN_IF_ERROR(
       AtField("model.weights", CheckWeights(spec.model(), program, prepared, warnings)));
-  return BuiltProgram{std::move(program), std::move(warnings)};
+  return BuiltProgram{std::move(program), std::move(warnings), Summarize(spec.model(), outputs)};
 }
 
 }  // namespace gradmesh

@@ -14,6 +14,7 @@ namespace gradmesh {
 struct BuiltProgram {
   v1::Program program;
   std::vector<std::string> warnings;
+  std::vector<v1::LayerSummary> layers;
 };
 
 // Makes the Program that trains a job: its layers, or else the Program that it names, with its

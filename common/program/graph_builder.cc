@@ -1,9 +1,9 @@
 #include "common/program/graph_builder.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "absl/strings/str_cat.h"
-#include "common/base/text.h"
 
 namespace gradmesh {
 
@@ -13,10 +13,6 @@ Term GraphBuilder::Feature(const std::string& name) {
   for (int id = 0; id < program_.graph().values_size(); ++id) {
     const v1::Value& value = program_.graph().values(id);
     if (value.has_feature() && value.feature() == name && value.type() == type) return At(id);
-  }
-  if (SummaryOf(name).lengths_key() != 0) {
-    Warn(absl::StrCat("the rows of ", Quoted(name),
-                      " vary in length, and nothing masks their padding"));
   }
   v1::Value& value = AddValue(FeatureShape(name), type);
   value.set_feature(name);
@@ -43,6 +39,9 @@ Shape GraphBuilder::FeatureShape(const std::string& name) const {
 }
 
 Term GraphBuilder::Variable(const v1::Variable& variable) {
+  for (int id = 0; id < program_.graph().values_size(); ++id) {
+    if (program_.graph().values(id).variable() == variable.name()) return At(id);
+  }
   *program_.add_variables() = variable;
   AddValue({variable.shape().begin(), variable.shape().end()}, variable.type())
       .set_variable(variable.name());
@@ -55,9 +54,41 @@ Term GraphBuilder::Op(std::string_view op, const std::vector<Arg>& arguments, co
   node.set_op(op);
   node.set_scope(scope_);
   for (const Arg& argument : arguments) *node.add_arguments() = argument.proto;
-  node.add_results(program_.graph().values_size());
-  AddValue(shape, type);
+  Term result = AddResult(shape);
+  program_.mutable_graph()->mutable_values(result.id)->set_type(result.type = type);
+  return result;
+}
+
+Term GraphBuilder::AddResult(const Shape& shape) {
+  program_.mutable_graph()->mutable_nodes()->rbegin()->add_results(program_.graph().values_size());
+  AddValue(shape, v1::FLOAT32);
   return Last();
+}
+
+Term GraphBuilder::Unsqueeze(const Term& term, int axis) {
+  Shape shape = term.shape;
+  shape.insert(axis < 0 ? shape.end() + axis + 1 : shape.begin() + axis, 1);
+  return Op("aten.unsqueeze.default", {term, axis}, shape, term.type);
+}
+
+Term GraphBuilder::Size(const Term& term, int axis) {
+  Term size = Op("aten.sym_size.int", {term, axis}, {}, v1::INT64);
+  program_.mutable_graph()->mutable_values(size.id)->set_form(v1::Value::SCALAR);
+  return size;
+}
+
+void GraphBuilder::AddActivityPenalty(const Term& output, const v1::Regularizer& regularizer) {
+  for (const auto& [op, factor] : {std::pair{"aten.abs.default", regularizer.l1()},
+                                   {"aten.square.default", regularizer.l2()}}) {
+    if (factor == 0) continue;
+    // Summed within a row, so that the divisor is the number of rows.
+    const Term terms = Op(op, {output}, output.shape);
+    std::vector<int> axes(output.rank() - 1);
+    std::iota(axes.begin(), axes.end(), 1);
+    v1::Objective& objective = *program_.mutable_graph()->add_objectives();
+    objective.set_losses(Op("aten.sum.dim_IntList", {terms, axes}, {output.shape[0]}).id);
+    objective.set_weight(factor);
+  }
 }
 
 Term GraphBuilder::Cast(const Term& term, v1::DataType type) {

@@ -23,6 +23,8 @@ struct Term {
   // Set if the value is the sigmoid or softmax of the value `logits`.
   std::string squashed_by;
   int logits = -1;
+  // If set, a BOOL value in the shape of this one without its last axis: false where it is padding.
+  int mask = -1;
 
   int rank() const { return static_cast<int>(shape.size()); }
 };
@@ -63,16 +65,28 @@ class GraphBuilder {
   void SetScope(std::string scope) { scope_ = std::move(scope); }
   const std::string& scope() const { return scope_; }
 
+  bool HasFeature(const std::string& name) const { return data_.features().contains(name); }
   // The feature must exist.
   Term Feature(const std::string& name);
   const v1::FeatureSummary& SummaryOf(const std::string& feature) const;
   // With the rows first. Features whose rows have equal lengths share a symbol.
   Shape FeatureShape(const std::string& name) const;
 
+  // One that the Program already has is returned as it is.
   Term Variable(const v1::Variable& variable);
   Term Op(std::string_view op, const std::vector<Arg>& arguments, const Shape& shape,
           v1::DataType type = v1::FLOAT32);
   Term Cast(const Term& term, v1::DataType type);
+  Term Unsqueeze(const Term& term, int axis);
+  // The size of one dimension, as a scalar.
+  Term Size(const Term& term, int axis);
+  // Gives the last node one more result.
+  Term AddResult(const Shape& shape);
+  // Adds a penalty on a layer's output to what training minimises.
+  void AddActivityPenalty(const Term& output, const v1::Regularizer& regularizer);
+  std::optional<Term> MaskOf(const Term& term) const {
+    return term.mask < 0 ? std::nullopt : std::optional(At(term.mask));
+  }
 
   Term At(int id) const;
 

@@ -1,7 +1,5 @@
 #include "common/program/objective.h"
 
-#include <algorithm>
-
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/job/reflection.h"
@@ -20,7 +18,6 @@ class ObjectiveBuilder {
       : spec_(spec), output_(output), graph_(graph) {}
 
   absl::StatusOr<v1::Objective> Build() {
-    objective_.set_name(spec_.output());
     objective_.set_weight(spec_.weight());
     *objective_.mutable_metrics() = spec_.metrics();
     if (output_.sparse || output_.shape.empty() || output_.shape[0] != Dim::Rows()) {
@@ -28,10 +25,8 @@ class ObjectiveBuilder {
     }
     GM_ASSIGN_OR_RETURN(const Term losses, Losses());
     objective_.set_losses(losses.id);
-    if (spec_.has_sample_weight()) {
-      GM_ASSIGN_OR_RETURN(const Term weights, SampleWeights(losses.shape));
-      objective_.set_sample_weight(weights.id);
-    }
+    GM_RETURN_IF_ERROR(CheckMetrics());
+    GM_RETURN_IF_ERROR(Weigh(losses.shape));
     return objective_;
   }
 
@@ -39,7 +34,13 @@ class ObjectiveBuilder {
   absl::StatusOr<Term> Losses() {
     switch (spec_.loss().kind_case()) {
       case v1::Loss::kMse:
-        return Regression(ops::kMse);
+        return Regression(ops::kMse, {});
+      case v1::Loss::kMae:
+        return Regression(ops::kMae, {});
+      case v1::Loss::kHuber:
+        return Regression(ops::kHuber, {spec_.loss().huber().delta()});
+      case v1::Loss::kCategoricalCrossentropy:
+        return CategoricalCrossentropy();
       case v1::Loss::kBinaryCrossentropy:
         return BinaryCrossentropy();
       case v1::Loss::kSparseCategoricalCrossentropy:
@@ -50,16 +51,13 @@ class ObjectiveBuilder {
     return graph_.Cast(output_, v1::FLOAT32);
   }
 
-  absl::StatusOr<Term> Regression(std::string_view op) {
+  absl::StatusOr<Term> Regression(std::string_view op, std::vector<Arg> arguments) {
     if (spec_.from_logits()) return BadInput("from_logits is only for a cross-entropy");
-    if (std::ranges::any_of(spec_.metrics(), &v1::Metric::has_accuracy)) {
-      return BadInput(
-          "the metric accuracy compares classes, so it needs a cross-entropy; use rmse or mae");
-    }
     const Term prediction = WithLastAxis(output_);
     GM_ASSIGN_OR_RETURN(const Term label, Label(prediction.shape, v1::FLOAT32));
     Compare(prediction, label);
-    return graph_.Op(op, {prediction, label}, WithoutAxis(prediction.shape, -1));
+    arguments.insert(arguments.begin(), {prediction, label});
+    return graph_.Op(op, arguments, WithoutAxis(prediction.shape, -1));
   }
 
   absl::StatusOr<Term> BinaryCrossentropy() {
@@ -81,16 +79,55 @@ class ObjectiveBuilder {
     }
     if (spec_.from_logits()) prediction = graph_.Op("aten.sigmoid.default", {scores}, scores.shape);
     Compare(prediction, label);
+    if (!spec_.class_weight().empty() && label.shape.back() == 1) {
+      classes_ =
+          graph_.Op("aten.squeeze.dim", {graph_.Op("aten.round.default", {label}, label.shape), -1},
+                    WithoutAxis(label.shape, -1));
+    }
+    label = Smoothed(label, spec_.loss().binary_crossentropy().label_smoothing(), 2);
     return graph_.Op(ops::kBinaryCrossentropy, {scores, label, logits.has_value()},
                      WithoutAxis(scores.shape, -1));
   }
 
-  absl::StatusOr<Term> SparseCrossentropy() {
+  absl::StatusOr<std::optional<Term>> ClassLogits() {
     if (output_.rank() < 2 || output_.shape.back().varies() || output_.shape.back().size < 2) {
       return BadInput(DescribeOutput(), " must end in a dimension of two or more classes; for a ",
                       "single score, use binary_crossentropy");
     }
-    GM_ASSIGN_OR_RETURN(const std::optional<Term> logits, Logits("softmax"));
+    class_count_ = output_.shape.back().size;
+    return Logits("softmax");
+  }
+
+  Term Probabilities() {
+    return spec_.from_logits() ? graph_.Op("aten.softmax.int", {output_, -1}, output_.shape)
+                               : output_;
+  }
+
+  absl::StatusOr<Term> CategoricalCrossentropy() {
+    GM_ASSIGN_OR_RETURN(const std::optional<Term> logits, ClassLogits());
+    GM_ASSIGN_OR_RETURN(Term label, Label(output_.shape, v1::FLOAT32));
+    const v1::FeatureSummary& labels = graph_.SummaryOf(spec_.label());
+    for (const v1::Cell* cell : {&labels.smallest(), &labels.largest()}) {
+      if (cell->value() < 0 || cell->value() > 1)
+        return BadCell(*cell, "the labels of categorical_crossentropy are from 0 to 1");
+    }
+    Compare(Probabilities(), label);
+    const Shape shape = WithoutAxis(label.shape, -1);
+    classes_ = graph_.Op("aten.argmax.default", {label, -1}, shape, v1::INT64);
+    label =
+        Smoothed(label, spec_.loss().categorical_crossentropy().label_smoothing(), class_count_);
+    return graph_.Op(ops::kCrossentropy, {logits.value_or(output_), label, logits.has_value()},
+                     shape);
+  }
+
+  Term Smoothed(const Term& label, double smoothing, int64_t classes) {
+    if (smoothing == 0) return label;
+    const Term kept = graph_.Op("aten.mul.Scalar", {label, 1 - smoothing}, label.shape);
+    return graph_.Op("aten.add.Scalar", {kept, smoothing / classes}, label.shape);
+  }
+
+  absl::StatusOr<Term> SparseCrossentropy() {
+    GM_ASSIGN_OR_RETURN(const std::optional<Term> logits, ClassLogits());
     GM_ASSIGN_OR_RETURN(const Term label, Label(WithoutAxis(output_.shape, -1), v1::INT64));
 
     const v1::FeatureSummary& labels = graph_.SummaryOf(spec_.label());
@@ -104,15 +141,8 @@ class ObjectiveBuilder {
     if (labels.has_fraction()) return BadCell(labels.fraction(), "a class is a whole number");
     if (labels.smallest().value() < 0) return BadCell(labels.smallest(), rule);
     if (labels.largest().value() >= classes) return BadCell(labels.largest(), rule);
-    for (const v1::Metric& metric : spec_.metrics()) {
-      if (metric.has_rmse() || metric.has_mae()) {
-        return BadInput("the metric ", KindName(metric),
-                        " compares numbers, not classes; use accuracy");
-      }
-    }
-    Compare(
-        spec_.from_logits() ? graph_.Op("aten.softmax.int", {output_, -1}, output_.shape) : output_,
-        label);
+    Compare(Probabilities(), label);
+    classes_ = label;
     return graph_.Op(ops::kSparseCrossentropy,
                      {logits.value_or(output_), label, logits.has_value()}, label.shape);
   }
@@ -141,13 +171,91 @@ class ObjectiveBuilder {
     if (label.shape == Appended(wanted, 1)) {
       label = graph_.Op("aten.squeeze.dim", {label, -1}, wanted, label.type);
     } else if (Appended(label.shape, 1) == wanted) {
-      label = graph_.Op("aten.unsqueeze.default", {label, -1}, wanted, label.type);
+      label = graph_.Unsqueeze(label, -1);
     } else if (label.shape != wanted) {
       return BadInput("the label ", Quoted(spec_.label()), " has the shape ",
                       FormatShape(label.shape), ", but for ", DescribeOutput(), ", ",
                       KindName(spec_.loss()), " needs ", FormatShape(wanted));
     }
-    return graph_.Cast(label, type);
+    return *(label_ = graph_.Cast(label, type));
+  }
+
+  absl::Status CheckMetrics() {
+    const v1::Loss& loss = spec_.loss();
+    const bool sparse = loss.has_sparse_categorical_crossentropy();
+    const bool categorical = sparse || loss.has_categorical_crossentropy();
+    for (const v1::Metric& metric : spec_.metrics()) {
+      std::string_view needs;
+      if (metric.has_rmse() || metric.has_mae()) {
+        if (sparse) needs = "labels that are numbers, not classes";
+      } else if (metric.has_top_k_accuracy() || metric.has_perplexity()) {
+        if (!categorical) needs = "a categorical cross-entropy";
+      } else if (!categorical && !loss.has_binary_crossentropy()) {
+        needs = "a cross-entropy";
+      } else if (sparse && !metric.has_accuracy()) {
+        needs = "labels of 0 and 1, as binary_crossentropy and categorical_crossentropy have";
+      }
+      if (!needs.empty()) {
+        return BadInput("the metric ", KindName(metric), " does not fit the loss ", KindName(loss),
+                        "; it needs ", needs);
+      }
+    }
+    objective_.set_picks_one_class(categorical);
+    return absl::OkStatus();
+  }
+
+  // Sample weights, class weights and the mask become one factor for each loss.
+  absl::Status Weigh(const Shape& losses) {
+    std::optional<Term> factor;
+    const auto include = [&](const Term& term) {
+      factor = factor ? graph_.Op("aten.mul.Tensor", {factor, term}, losses) : term;
+    };
+    if (spec_.has_sample_weight()) {
+      GM_ASSIGN_OR_RETURN(const Term weights, SampleWeights(losses));
+      include(graph_.Op("aten.expand_as.default", {weights, ShapedLikeLosses(losses)}, losses));
+    }
+    std::optional<Term> mask = graph_.MaskOf(output_);
+    if (mask && mask->shape == losses) {
+      objective_.set_mask(mask->id);
+      include(*(mask = graph_.Cast(*mask, v1::FLOAT32)));
+    } else {
+      mask.reset();
+    }
+    const bool weighted_mean = spec_.reduction() == "mean_with_sample_weight";
+    const std::optional<Term>& counted = weighted_mean ? factor : mask;
+    objective_.set_has_no_divisor(spec_.reduction() == "sum");
+    if (factor) objective_.set_eval_sample_weight(factor->id);
+    if (counted) objective_.set_eval_counted(counted->id);
+    if (!spec_.class_weight().empty()) {
+      GM_ASSIGN_OR_RETURN(const Term weights, ClassWeights());
+      include(weights);
+    }
+    if (factor) objective_.set_sample_weight(factor->id);
+    if (counted) objective_.set_counted(counted->id);
+    return absl::OkStatus();
+  }
+
+  // From the label where there is one, so that divisors can be found without running the model.
+  Term ShapedLikeLosses(const Shape& losses) {
+    if (!label_) return graph_.At(objective_.losses());
+    if (label_->shape == losses) return *label_;
+    return graph_.Op("aten.select.int", {label_, -1, 0}, losses, label_->type);
+  }
+
+  absl::StatusOr<Term> ClassWeights() {
+    if (!classes_)
+      return BadInput("class_weight needs a cross-entropy with one class for each loss");
+    std::vector<double> weights(class_count_, 1);
+    for (const auto& [number, weight] : spec_.class_weight()) {
+      if (number < 0 || number >= class_count_) {
+        return BadInput("class_weight names the class ", number, ", but classes are from 0 to ",
+                        class_count_ - 1);
+      }
+      weights[number] = weight;
+    }
+    const Term table = graph_.Op(ops::kConstant, {weights}, {class_count_});
+    return graph_.Op("aten.index.Tensor", {table, std::vector{graph_.Cast(*classes_, v1::INT64)}},
+                     classes_->shape);
   }
 
   absl::StatusOr<Term> SampleWeights(const Shape& losses) {
@@ -163,16 +271,14 @@ class ObjectiveBuilder {
                       "; give one weight for each row, or for each loss");
     }
     weights = graph_.Cast(weights, v1::FLOAT32);
-    while (weights.rank() < std::ssize(losses)) {
-      weights = graph_.Op("aten.unsqueeze.default", {weights, -1}, Appended(weights.shape, 1));
-    }
+    while (weights.rank() < std::ssize(losses)) weights = graph_.Unsqueeze(weights, -1);
     return weights;
   }
 
   // Losses average over the last axis, which must not be that of the rows.
   Term WithLastAxis(const Term& term) {
     const Term x = graph_.Cast(term, v1::FLOAT32);
-    return x.rank() > 1 ? x : graph_.Op("aten.unsqueeze.default", {x, -1}, Appended(x.shape, 1));
+    return x.rank() > 1 ? x : graph_.Unsqueeze(x, -1);
   }
 
   void Compare(const Term& prediction, const Term& label) {
@@ -190,6 +296,10 @@ class ObjectiveBuilder {
   const Term& output_;
   GraphBuilder& graph_;
   v1::Objective objective_;
+  std::optional<Term> label_;
+  // The class of each loss, for a cross-entropy that has one.
+  std::optional<Term> classes_;
+  int64_t class_count_ = 2;
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include "common/program/operators.h"
 
-#include <set>
+#include <algorithm>
 #include <vector>
 
 #include "absl/strings/str_split.h"
@@ -8,11 +8,20 @@
 
 namespace gradmesh::ops {
 
-bool IsAllowedAten(std::string_view op) {
-  static const auto* const allowed = new std::set<std::string_view>(
-      absl::StrSplit(kAtenOperators, absl::ByAnyChar(" \n"), absl::SkipEmpty()));
+bool NameIsIn(std::string_view op, std::string_view names) {
   const std::vector<std::string_view> parts = absl::StrSplit(op, '.');
-  return parts.size() == 3 && parts[0] == "aten" && allowed->contains(parts[1]);
+  if (parts.size() != 3 || parts[0] != "aten") return false;
+  const auto list = absl::StrSplit(names, absl::ByAnyChar(" \n"), absl::SkipEmpty());
+  return std::find(list.begin(), list.end(), parts[1]) != list.end();
 }
+
+bool IsElementwise(std::string_view op) {
+  return op == kDropout ||
+         NameIsIn(op,
+                  "add celu elu exp gelu hardsigmoid hardswish hardtanh leaky_relu log_sigmoid "
+                  "mish mul pow relu relu6 selu sigmoid silu softplus sub tanh");
+}
+
+bool IsAllowedAten(std::string_view op) { return NameIsIn(op, kAtenOperators); }
 
 }  // namespace gradmesh::ops

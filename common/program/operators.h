@@ -11,15 +11,37 @@ inline constexpr std::string_view kLookup = "gradmesh.lookup";
 inline constexpr std::string_view kSparseMatmul = "gradmesh.sparse_matmul";
 inline constexpr std::string_view kDropout = "gradmesh.dropout";
 inline constexpr std::string_view kAttention = "gradmesh.attention";
+inline constexpr std::string_view kToHeads = "gradmesh.to_heads";
+inline constexpr std::string_view kFromHeads = "gradmesh.from_heads";
+inline constexpr std::string_view kRecurrent = "gradmesh.recurrent";
+inline constexpr std::string_view kConvolution = "gradmesh.convolution";
+inline constexpr std::string_view kPool = "gradmesh.pool";
+inline constexpr std::string_view kBatchNorm = "gradmesh.batch_norm";
+inline constexpr std::string_view kConstant = "gradmesh.constant";
 inline constexpr std::string_view kArithmetic = "gradmesh.arithmetic";
 inline constexpr std::string_view kMse = "gradmesh.mse";
+inline constexpr std::string_view kHuber = "gradmesh.huber";
+inline constexpr std::string_view kMae = "gradmesh.mae";
+inline constexpr std::string_view kCrossentropy = "gradmesh.categorical_crossentropy";
 inline constexpr std::string_view kBinaryCrossentropy = "gradmesh.binary_crossentropy";
 inline constexpr std::string_view kSparseCrossentropy = "gradmesh.sparse_categorical_crossentropy";
+
+// Only lowering adds these. They move activations along the `model` axis.
+inline constexpr std::string_view kGatherRows = "lowered.gather_rows";
+inline constexpr std::string_view kScatterRows = "lowered.scatter_rows";
+inline constexpr std::string_view kTakePart = "lowered.take_part";
+inline constexpr std::string_view kPadPart = "lowered.pad_part";
 
 // These take a table and then ids, and read only the rows that the ids name.
 inline bool ReadsRows(std::string_view op) { return op == kLookup || op == kSparseMatmul; }
 
 inline bool IsOurs(std::string_view op) { return op.starts_with("gradmesh."); }
+
+// Whether `op` is an ATen operator with one of these names, which are separated by spaces.
+bool NameIsIn(std::string_view op, std::string_view names);
+
+// Whether each element of its result depends only on the same element of its inputs.
+bool IsElementwise(std::string_view op);
 
 // `op` is "aten.NAME.OVERLOAD".
 bool IsAllowedAten(std::string_view op);

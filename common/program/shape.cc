@@ -14,7 +14,8 @@ Shape ShapeOf(const v1::Value& value) {
 void SetShape(const Shape& shape, v1::Value& value) {
   value.clear_shape();
   for (const Dim& dim : shape) {
-    if (dim == Dim::Rows() && !value.has_row_dimension()) {
+    const bool has_rows = dim == Dim::Rows() || dim.symbol.starts_with("B*");
+    if (has_rows && !value.has_row_dimension()) {
       value.set_row_dimension(value.shape_size());
     }
     v1::Dimension& stored = *value.add_shape();
@@ -39,9 +40,7 @@ Shape Appended(Shape shape, Dim last) {
 }
 
 std::string FormatShape(const Shape& shape) {
-  const auto format = [](std::string* out, const Dim& dim) {
-    *out += dim.varies() ? dim.symbol : absl::StrCat(dim.size);
-  };
+  const auto format = [](std::string* out, const Dim& dim) { *out += dim.ToString(); };
   return absl::StrCat("[", absl::StrJoin(shape, ", ", format), "]");
 }
 

@@ -20,6 +20,11 @@ struct Dim {
   static Dim Rows() { return {1, std::string(kRowsSymbol)}; }
 
   bool varies() const { return !symbol.empty(); }
+  std::string ToString() const { return varies() ? symbol : std::to_string(size); }
+  Dim Times(const Dim& other) const {
+    return {size * other.size,
+            varies() || other.varies() ? ToString() + "*" + other.ToString() : ""};
+  }
   bool operator==(const Dim& other) const {
     return symbol == other.symbol && (varies() || size == other.size);
   }

@@ -46,6 +46,8 @@ absl::Status VerifyValues(const v1::Program& program) {
         (value.row_dimension() < 0 || value.row_dimension() >= value.shape_size())) {
       return BadInput("a value has its rows in a dimension that it lacks");
     }
+    if (value.has_group_rows() || value.has_split_dimension())
+      return BadInput("a value is already lowered");
     if (!value.has_variable()) continue;
     const auto entry = unused.extract(value.variable());
     if (entry.empty() ||

@@ -3,100 +3,132 @@
 #include <algorithm>
 
 #include "common/base/status.h"
-#include "common/base/version.h"
-#include "common/mesh/layout.h"
+#include "common/base/text.h"
+#include "common/lowering/estimate.h"
+#include "common/mesh/box.h"
 #include "common/program/analysis.h"
 #include "coordinator/planner/layout_map.h"
+#include "coordinator/planner/strategy.h"
 
 namespace gradmesh::coordinator {
 namespace {
 
-// Below this, fetching a table's rows costs more than every rank updating all of them.
-constexpr int64_t kSmallTableBytes = 1 << 20;
-// Large enough to use a link well, and small enough to start while backward still runs.
-constexpr int64_t kBucketBytes = 8 << 20;
+constexpr int kMostRanks = 4096;
+// With fewer rows at a time, matrix products run far below their speed.
+constexpr int64_t kFewestEfficientRows = 32;
 
-using Layouts = std::vector<std::optional<v1::VariablePlan>>;
-
-v1::Mesh ChooseMesh(const v1::JobSpec& spec, const Layouts& stated) {
-  v1::Mesh mesh;
-  if (spec.layout().has_mesh()) {
-    mesh.set_data(spec.layout().mesh().data());
-    mesh.set_model(spec.layout().mesh().model());
-    return mesh;
-  }
-  const bool names_model = std::ranges::any_of(
-      stated, [](const auto& layout) { return layout && (SplitAxes(*layout) & v1::MODEL) != 0; });
-  mesh.set_model(names_model ? spec.resources().ranks() : 1);
-  mesh.set_data(spec.resources().ranks() / mesh.model());
-  return mesh;
+const v1::Estimate::Memory& Fullest(const v1::Estimate& estimate) {
+  return *std::ranges::max_element(estimate.ranks(), {}, &v1::Estimate::Memory::total);
 }
 
-v1::VariablePlan ChooseLayout(const v1::Variable& variable, bool is_table) {
-  v1::VariablePlan layout;
-  layout.mutable_dims()->Resize(variable.shape_size(), v1::UNSHARDED);
-  if (is_table && BytesOf(variable) >= kSmallTableBytes) {
-    layout.set_dims(0, v1::DATA_AND_MODEL);
-    layout.set_reason("a large table is split by rows over all ranks");
-  } else {
-    layout.set_reason(is_table ? "a small table stays whole" : "a dense variable stays whole");
+struct Search {
+  CostedPlan Cost(const Strategy& strategy) const {
+    v1::Plan plan = PlanWith(strategy, spec, program, stated);
+    v1::Estimate estimate = EstimateCost(spec, data, program, plan);
+    return {std::move(plan), std::move(estimate)};
   }
-  return layout;
-}
 
-// Once a block has a bucket's worth of dense variables, the next use of one starts another.
-void CutBlocks(const v1::Program& program, v1::Plan& plan) {
-  const std::vector<int> variable_of = VariableOfValues(program);
-  const auto& nodes = program.graph().nodes();
-  int64_t bytes = 0;
-  for (int n = 0; n < nodes.size(); ++n) {
-    int64_t node_bytes = 0;
-    for (const int value : InputsOf(nodes[n])) {
-      const int variable = variable_of[value];
-      if (variable >= 0 && plan.variables(variable).use() != v1::VariablePlan::ROUTE) {
-        node_bytes += BytesOf(program.variables(variable));
+  bool Fits(const CostedPlan& costed) const { return Fullest(costed.estimate).total() <= limit; }
+
+  // With and without tensor parallelism of the planner's own.
+  CostedPlan Better(Strategy strategy) const {
+    CostedPlan plain = Cost(strategy);
+    if (strategy.ranks == 1 || (spec.layout().has_mesh() && spec.layout().mesh().model() == 1))
+      return plain;
+    strategy.tensor_parallel = true;
+    CostedPlan parallel = Cost(strategy);
+    const auto score = [&](const CostedPlan& costed) {
+      return std::pair(Fits(costed) ? 0 : Fullest(costed.estimate).total(),
+                       costed.estimate.bytes_sent_per_step());
+    };
+    return score(parallel) < score(plain) ? parallel : plain;
+  }
+
+  // The first plan that fits, or else the smallest.
+  CostedPlan Best(int ranks) const {
+    std::vector<int64_t> micro_rows = {spec.train().micro_batch_size()};
+    if (!spec.train().has_micro_batch_size() && !spec.model().has_program() &&
+        FindBatchStatistics(program.graph()) == nullptr) {
+      for (int64_t rows = CeilDiv(spec.train().batch_size(), ranks) / 2; rows > 0; rows /= 2)
+        micro_rows.push_back(rows);
+    }
+    std::optional<CostedPlan> smallest;
+    for (const bool efficient : {true, false}) {
+      for (const auto thrift : {Strategy::kFast, Strategy::kSplitSlots, Strategy::kSplitDense}) {
+        for (const int64_t rows : micro_rows) {
+          if (efficient != (rows == micro_rows[0] || rows >= kFewestEfficientRows)) continue;
+          CostedPlan costed = Better({.ranks = ranks, .thrift = thrift, .micro_batch_rows = rows});
+          if (Fits(costed)) return costed;
+          if (!smallest || Fullest(costed.estimate).total() < Fullest(smallest->estimate).total())
+            smallest = std::move(costed);
+        }
       }
     }
-    if (node_bytes > 0 && bytes >= kBucketBytes) {
-      plan.add_block_starts(n);
-      bytes = 0;
-    }
-    bytes += node_bytes;
+    return *smallest;
   }
+
+  std::string Advice(const v1::Estimate::Memory& needed) const {
+    std::string advice =
+        absl::StrCat("It would fit with ", FormatBytes(needed.total()), " for each rank");
+    for (int ranks = 2 * spec.resources().ranks(); ranks <= kMostRanks; ranks *= 2) {
+      if (!Fits(Best(ranks))) continue;
+      absl::StrAppend(&advice, ", or on ", ranks, " ranks with ", FormatBytes(limit), " each");
+      break;
+    }
+    if (needed.total() - needed.slots() <= limit)
+      advice += ", or with an optimizer that has fewer slots, such as sgd";
+    if (needed.total() - needed.activations() < limit) advice += ", or with a smaller batch";
+    return advice;
+  }
+
+  const v1::JobSpec& spec;
+  const v1::DataSummary& data;
+  const v1::Program& program;
+  const Layouts& stated;
+  int64_t limit;
+};
+
+absl::Status CheckRunnable(const v1::JobSpec& spec, const v1::Program& program) {
+  const bool has_micro_batches = spec.train().has_micro_batch_size();
+  if (spec.model().has_program() && (spec.resources().ranks() > 1 || has_micro_batches)) {
+    return BadField("model.program",
+                    "an exported Program runs on one rank, with whole batches: nothing checks that "
+                    "its operators keep the rows of a batch apart");
+  }
+  const v1::Node* statistics = FindBatchStatistics(program.graph());
+  if (statistics == nullptr || !has_micro_batches) return absl::OkStatus();
+  return BadField("train.micro_batch_size", "the batch normalisation ", Quoted(statistics->scope()),
+                  " needs the whole batch at once, so micro-batches would change the result; leave "
+                  "this out, or use layer_normalization");
 }
 
 }  // namespace
 
-absl::StatusOr<v1::Plan> MakePlan(const v1::JobSpec& spec, const v1::Program& program,
-                                  const Hardware& hardware) {
-  const int ranks = spec.resources().ranks();
-  if (spec.model().has_program() && ranks > 1) {
-    return BadField("model.program", "an exported Program runs on one rank, but the job asks for ",
-                    ranks, ": nothing checks that its operators keep the rows of a batch apart");
-  }
+absl::StatusOr<CostedPlan> MakePlan(const v1::JobSpec& spec, const v1::DataSummary& data,
+                                    const v1::Program& program, const Hardware& hardware) {
+  GM_RETURN_IF_ERROR(CheckRunnable(spec, program));
   GM_ASSIGN_OR_RETURN(const Layouts stated, ApplyLayoutMap(spec.layout(), program));
-  v1::Plan plan;
-  plan.set_version(kPlanVersion);
-  *plan.mutable_mesh() = ChooseMesh(spec, stated);
-  plan.set_threads(spec.resources().has_threads() ? spec.resources().threads()
-                                                  : hardware.threads_per_rank);
-  plan.set_bucket_bytes(kBucketBytes);
-  for (int rank = 0; rank < ranks; ++rank) {
-    plan.add_batch_rows(EvenShare(spec.train().batch_size(), ranks, rank).size());
+  const v1::ResourceSpec& resources = spec.resources();
+  int64_t limit = INT64_MAX;
+  std::string_view source;
+  for (const auto& [bytes, name] :
+       {std::pair{hardware.memory_bytes / resources.ranks(), "its share of the host"},
+        {resources.host_memory(), "resources.host_memory"},
+        {resources.device_memory(), "resources.device_memory"}}) {
+    if (bytes > 0 && bytes < limit) std::tie(limit, source) = std::pair(bytes, name);
   }
 
-  const std::vector<bool> is_table = FindTables(program);
-  for (int v = 0; v < program.variables_size(); ++v) {
-    v1::VariablePlan& layout = *plan.add_variables();
-    layout = stated[v] ? *stated[v] : ChooseLayout(program.variables(v), is_table[v]);
-    layout.set_name(program.variables(v).name());
-    const bool is_split = GroupSize(plan.mesh(), SplitAxes(layout)) > 1;
-    layout.set_use(is_table[v] ? v1::VariablePlan::ROUTE
-                   : is_split  ? v1::VariablePlan::GATHER
-                               : v1::VariablePlan::REPLICA);
-  }
-  if (ranks > 1) CutBlocks(program, plan);
-  return plan;
+  const Search search = {spec, data, program, stated, limit};
+  CostedPlan best = search.Best(resources.ranks());
+  best.plan.set_threads(resources.has_threads() ? resources.threads() : hardware.threads_per_rank);
+  if (search.Fits(best)) return best;
+  const v1::Estimate::Memory& needed = Fullest(best.estimate);
+  return BadField("resources", "the job does not fit on ", Counted(resources.ranks(), "rank"),
+                  ": a rank needs ", FormatBytes(needed.total()), " (weights ",
+                  FormatBytes(needed.weights()), ", gradients ", FormatBytes(needed.gradients()),
+                  ", slots ", FormatBytes(needed.slots()), ", activations ",
+                  FormatBytes(needed.activations()), "), but ", source, " is ", FormatBytes(limit),
+                  ". ", search.Advice(needed));
 }
 
 }  // namespace gradmesh::coordinator

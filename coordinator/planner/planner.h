@@ -1,7 +1,10 @@
 #ifndef GRADMESH_COORDINATOR_PLANNER_PLANNER_H_
 #define GRADMESH_COORDINATOR_PLANNER_PLANNER_H_
 
+#include <cstdint>
+
 #include "absl/status/statusor.h"
+#include "gradmesh/v1/data.pb.h"
 #include "gradmesh/v1/job.pb.h"
 #include "gradmesh/v1/plan.pb.h"
 #include "gradmesh/v1/program.pb.h"
@@ -11,11 +14,20 @@ namespace gradmesh::coordinator {
 // What the planner knows of the slots that a job has been given.
 struct Hardware {
   int threads_per_rank = 1;
+  // Of the host that all the ranks share; 0 if it is not known.
+  int64_t memory_bytes = 0;
 };
 
-// A pure function. It follows the job's layout, and decides whatever that leaves open.
-absl::StatusOr<v1::Plan> MakePlan(const v1::JobSpec& spec, const v1::Program& program,
-                                  const Hardware& hardware);
+struct CostedPlan {
+  v1::Plan plan;
+  v1::Estimate estimate;
+};
+
+// A pure function. It follows the job's layout, and decides whatever that leaves open: of the plans
+// that fit in memory, it prefers those that save it in cheaper ways, and then those that send less.
+// If none fits, the error says what would.
+absl::StatusOr<CostedPlan> MakePlan(const v1::JobSpec& spec, const v1::DataSummary& data,
+                                    const v1::Program& program, const Hardware& hardware);
 
 }  // namespace gradmesh::coordinator
 

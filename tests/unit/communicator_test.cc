@@ -48,10 +48,14 @@ TEST(Communicator, ReducesOtherTypes) {
 TEST(Communicator, StartedSumsRunBesideOtherCalls) {
   std::vector<std::vector<float>> data;
   for (const int64_t count : {300'001, 5, 77}) data.push_back(TermsOf(world->rank(), count));
-  ASSERT_THAT(world->StartAllReduce({}, data[0].data(), 300'001, Type::kFloat32), IsOk());
+  ASSERT_THAT(world->StartSum({}, data[0].data(), 300'001, Type::kFloat32, false), IsOk());
   ASSERT_THAT(world->AllReduce({}, data[1].data(), 5, Type::kFloat32, Reduction::kSum), IsOk());
-  ASSERT_THAT(world->StartAllReduce({}, data[2].data(), 77, Type::kFloat32), IsOk());
-  ASSERT_THAT(world->FinishAllReduces({}), IsOk());
+  ASSERT_THAT(world->StartSum({}, data[2].data(), 77, Type::kFloat32, false), IsOk());
+  std::vector<float> scattered = TermsOf(world->rank(), 99);
+  ASSERT_THAT(world->StartSum({}, scattered.data(), 99, Type::kFloat32, true), IsOk());
+  ASSERT_THAT(world->FinishSums({}), IsOk());
+  const Range mine = EvenShare(99, world->size(), world->rank());
+  for (int64_t i = mine.begin; i < mine.end; ++i) EXPECT_EQ(scattered[i], SumInRankOrder(99)[i]);
   for (const std::vector<float>& sum : data) EXPECT_TRUE(sum == SumInRankOrder(std::ssize(sum)));
 }
 

@@ -16,6 +16,8 @@ using testing::ElementsAre;
 
 // The shared arithmetic on single floats, as a device without vectors has it.
 float Sqrt(float x) { return std::sqrt(x); }
+float Pow(float x, float power) { return std::pow(x, power); }
+float Min(float a, float b) { return std::min(a, b); }
 float Max(float a, float b) { return std::max(a, b); }
 float Sign(float x) { return static_cast<float>((x > 0) - (x < 0)); }
 #include "worker/kernels/update_rules.inc"
@@ -60,6 +62,7 @@ class OnEachTarget : public testing::TestWithParam<int64_t> {
     State want = got;
 
     double penalty = 0;
+    std::array<double, 2> squares = {36, 36};
     UpdateTarget target = {.weights = got.weights.data(),
                            .rows = kRows,
                            .width = width,
@@ -69,7 +72,11 @@ class OnEachTarget : public testing::TestWithParam<int64_t> {
                            .listed_count = std::ssize(listed),
                            .l1 = 0.01f,
                            .l2 = 0.02f,
-                           .penalty = &penalty};
+                           .penalty = &penalty,
+                           .decay = 0.01f,
+                           .clip_norm = 3,
+                           .gradient_squares = &squares[0],
+                           .step_squares = &squares[0]};
     for (int slot = 0; slot < kMostSlots; ++slot) target.slots[slot] = got.slots[slot].data();
     kernels_.Update({}, step, {&target, 1});
 
@@ -82,6 +89,8 @@ class OnEachTarget : public testing::TestWithParam<int64_t> {
       float& weight = want.weights[element];
       want_penalty += 0.01 * std::abs(weight) + 0.02 * weight * weight;
       Penalize(target.l1, target.l2, weight, gradient);
+      gradient *= 0.5f;
+      weight -= weight * 0.01f;
       weight = WithRule(step.rule, [&](auto rule) {
         return rule.Apply(step, weight, gradient, SlotsAt{want, element});
       });
@@ -98,14 +107,15 @@ INSTANTIATE_TEST_SUITE_P(Kernels, OnEachTarget,
                          [](const auto& info) { return hwy::TargetName(info.param); });
 
 TEST_P(OnEachTarget, UpdatesGiveTheBitsOfScalarArithmetic) {
-  for (const Rule rule : {Rule::kSgd, Rule::kAdagrad, Rule::kRmsprop, Rule::kAdam}) {
+  for (const Rule rule : {Rule::kSgd, Rule::kAdagrad, Rule::kRmsprop, Rule::kAdam, Rule::kAdadelta,
+                          Rule::kFtrl, Rule::kLamb, Rule::kLion}) {
     for (const Coverage coverage :
          {Coverage::kDense, Coverage::kListedRows, Coverage::kZeroForRest}) {
       for (const int64_t width : {1, 37}) {
         ExpectUpdateMatchesScalars({.rule = rule,
                                     .learning_rate = 0.1f,
                                     .momentum = width == 1 ? 0 : 0.9f,
-                                    .nesterov = true,
+                                    .variant = width > 1,
                                     .mean_rate = 0.1f,
                                     .square_rate = 0.01f,
                                     .epsilon = 1e-7f},

@@ -1,6 +1,7 @@
 #include "coordinator/planner/planner.h"
 
 #include "common/lowering/lowering.h"
+#include "common/lowering/tensor_parallel.h"
 #include "common/mesh/layout.h"
 #include "common/program/analysis.h"
 #include "common/program/build.h"
@@ -13,7 +14,12 @@ struct Planned {
   explicit Planned(const Settings& settings)
       : spec(SmallJob(settings)),
         program(BuildProgram(spec, SmallData()).value().program),
-        plan(MakePlan(spec, program, {})) {}
+        plan(PlanOf(MakePlan(spec, SmallData().data(), program, {}))) {}
+
+  static absl::StatusOr<v1::Plan> PlanOf(const absl::StatusOr<CostedPlan>& costed) {
+    if (!costed.ok()) return costed.status();
+    return costed->plan;
+  }
 
   v1::JobSpec spec;
   v1::Program program;
@@ -49,12 +55,12 @@ TEST(Planner, RefusesRulesThatDoNotFit) {
 }
 
 TEST(Lowering, BlocksPassTheirValuesOnAndEveryReplicaIsInOneBucket) {
-  const Planned job({{"resources.ranks", "2"},
+  const Planned job({{"layout.mesh", "{data: 2}"},
                      {"model.layers",
                       "[{inputs: user, embedding: {output_dim: 3000}}, {dense: {units: 3000}},"
                       " {dense: {units: 3000}}, {name: out, dense: {units: 1}}]"}});
-  const std::vector<Block> blocks =
-      Lower(job.program, *job.plan, TrainingResults(job.program.graph()));
+  const std::vector<Block> blocks = Lower(Distribute(job.program, *job.plan).program, *job.plan,
+                                          TrainingResults(job.program.graph()));
   ASSERT_EQ(blocks.size(), 3);
   std::vector<int> summed;
   for (size_t b = 0; b < blocks.size(); ++b) {

@@ -39,10 +39,12 @@ class Communicator {
   virtual absl::Status AllReduce(Stream stream, void* data, int64_t count, Type type,
                                  Reduction reduction) = 0;
 
-  // A sum that runs beside the work that follows, other calls included. Leave `data` alone until
-  // FinishAllReduces, after which `stream` sees all the results.
-  virtual absl::Status StartAllReduce(Stream stream, void* data, int64_t count, Type type) = 0;
-  virtual absl::Status FinishAllReduces(Stream stream) = 0;
+  // A sum in place that runs beside the work that follows, other calls included. If `scattered`,
+  // each rank gets only its EvenShare of it. Leave `data` alone until FinishSums, after which
+  // `stream` sees all the results.
+  virtual absl::Status StartSum(Stream stream, void* data, int64_t count, Type type,
+                                bool scattered) = 0;
+  virtual absl::Status FinishSums(Stream stream) = 0;
 
   // Rank r receives the sum of the elements shares[r] of every `send`.
   virtual absl::Status ReduceScatter(Stream stream, const void* send, std::span<const Range> shares,

@@ -33,6 +33,7 @@ v1::WorkerInfo InfoOf(const Flags& flags, const std::string& scratch) {
                                  : std::max(1, cores / std::max(1, flags.threads_per_slot)));
   info.set_threads_per_slot(flags.threads_per_slot > 0 ? flags.threads_per_slot
                                                        : std::max(1, cores / info.slots()));
+  info.set_memory_bytes(UsableMemory());
   info.set_lease_address(absl::StrCat("unix:", scratch, "/lease"));
   return info;
 }

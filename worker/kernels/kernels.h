@@ -43,6 +43,11 @@ class Kernels {
   virtual void Dropout(Stream stream, float rate, uint64_t key, const Runs& part, const float* in,
                        float* out) const = 0;
 
+  // These two change no weight or slot. A gradient includes that of the penalties.
+  virtual void MeasureGradients(Stream stream, std::span<const UpdateTarget> targets) const = 0;
+  virtual void MeasureSteps(Stream stream, const UpdateStep& step,
+                            std::span<const UpdateTarget> targets) const = 0;
+
   // Computes the penalties and updates weights and slots, all in one pass over each target.
   virtual void Update(Stream stream, const UpdateStep& step,
                       std::span<const UpdateTarget> targets) const = 0;

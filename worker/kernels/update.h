@@ -9,7 +9,7 @@ namespace gradmesh::kernels {
 inline constexpr int kMostSlots = 3;
 
 // update_rules.inc has their arithmetic, and says which slots each uses.
-enum class Rule { kSgd, kAdagrad, kRmsprop, kAdam };
+enum class Rule { kSgd, kAdagrad, kRmsprop, kAdam, kAdadelta, kFtrl, kLamb, kLion };
 
 // The settings of one step, the same for all elements.
 struct UpdateStep {
@@ -17,11 +17,24 @@ struct UpdateStep {
   // For Adam, with its bias correction.
   float learning_rate = 0;
   float momentum = 0;
-  bool nesterov = false;
+  // Nesterov's momentum for SGD, centering for RMSprop, and AMSGrad for Adam.
+  bool variant = false;
   // The weight of the newest value in the moving mean of the gradient, and of its square.
   float mean_rate = 0;
   float square_rate = 0;
   float epsilon = 0;
+
+  // For Lamb: the factors that correct its two means. Its learning rate is then scaled for each
+  // variable.
+  float mean_correction = 1;
+  float square_correction = 1;
+  struct {
+    float power = 0.5f;
+    float l1 = 0;
+    float l2 = 0;
+    float shrinkage = 0;
+    float beta = 0;
+  } ftrl;
 };
 
 enum class Coverage {
@@ -46,6 +59,16 @@ struct UpdateTarget {
   float l2 = 0;
   // If set, gains the penalty of the covered rows as they were before the update.
   double* penalty = nullptr;
+
+  // The share of each weight that decay takes away.
+  float decay = 0;
+  // With 0, there is no such clipping.
+  float clip_value = 0;
+  float clip_norm = 0;
+  // Sums of squares, which Kernels::Measure... add to and Kernels::Update reads: for clipping by
+  // norm, that of the gradient; for Lamb, those of the weights and of their direction.
+  double* gradient_squares = nullptr;
+  double* step_squares = nullptr;
 };
 
 }  // namespace gradmesh::kernels

@@ -1,8 +1,8 @@
 // The arithmetic of every optimizer, written once for all devices, with Keras 3's formulas.
 //
-// `V` is one float or a vector of them. It converts from float, and has + - * /, Sqrt, Sign and
-// Max. `Slots` reads and writes the same elements of the variable's slots. There is no fused
-// multiply-add, so that every vector width gives the same bits.
+// `V` is one float or a vector of them. It converts from float, and has + - * /, Sqrt, Pow, Sign,
+// Min and Max. `Slots` reads and writes the same elements of the variable's slots. There is no
+// fused multiply-add, so that every vector width gives the same bits.
 //
 // Include this inside the namespace that defines those operations: a compiler inlines vector
 // instructions only into code that is compiled for the same instruction set.
@@ -26,6 +26,33 @@ GM_HOST_DEVICE V Penalize(float l1, float l2, V weight, V& gradient) {
   return weight * (sign * l1 + weight * l2);
 }
 
+template <typename V>
+GM_HOST_DEVICE V Clamp(V value, float limit) {
+  return Min(Max(value, V(-limit)), V(limit));
+}
+
+// What happens before any rule: clipping, then decay.
+struct Preparation {
+  GM_HOST_DEVICE explicit Preparation(const UpdateTarget& target)
+      : clip_value(target.clip_value), decay(target.decay) {
+    if (target.clip_norm > 0)
+      scale = target.clip_norm / fmax(sqrt(*target.gradient_squares), target.clip_norm);
+    is_needed = scale != 1 || clip_value > 0 || decay != 0;
+  }
+
+  template <typename V>
+  GM_HOST_DEVICE void Apply(V& weight, V& gradient) const {
+    if (!is_needed) return;
+    gradient = clip_value > 0 ? Clamp(gradient, clip_value) : gradient * scale;
+    weight = weight - weight * decay;
+  }
+
+  float scale = 1;
+  float clip_value;
+  float decay;
+  bool is_needed;
+};
+
 // Slot 0, with momentum: the velocity.
 struct Sgd {
   template <typename V, typename Slots>
@@ -34,7 +61,7 @@ struct Sgd {
     if (step.momentum == 0) return weight - descent;
     const V velocity = slots.Get(0) * step.momentum - descent;
     slots.Set(0, velocity);
-    return weight + (step.nesterov ? velocity * step.momentum - descent : velocity);
+    return weight + (step.variant ? velocity * step.momentum - descent : velocity);
   }
 };
 
@@ -48,12 +75,18 @@ struct Adagrad {
   }
 };
 
-// Slot 0: the mean square. Slot 1, with momentum: the velocity.
+// Slot 0: the mean square. Then, with momentum, the velocity; and if centered, the mean.
 struct Rmsprop {
   template <typename V, typename Slots>
   static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, Slots slots) {
-    const V square = MovingMean(slots.Get(0), gradient * gradient, step.square_rate);
+    V square = MovingMean(slots.Get(0), gradient * gradient, step.square_rate);
     slots.Set(0, square);
+    if (step.variant) {
+      const int slot = step.momentum == 0 ? 1 : 2;
+      const V mean = MovingMean(slots.Get(slot), gradient, step.square_rate);
+      slots.Set(slot, mean);
+      square = Max(square - mean * mean, V(0.0f));
+    }
     const V descent = Ratio(gradient * step.learning_rate, Sqrt(square + step.epsilon));
     if (step.momentum == 0) return weight - descent;
     const V velocity = slots.Get(1) * step.momentum + descent;
@@ -62,15 +95,84 @@ struct Rmsprop {
   }
 };
 
-// Slots 0 and 1: the mean and the mean square.
+// Slots 0 and 1: the mean and the mean square. Slot 2, for AMSGrad: the largest mean square.
 struct Adam {
   template <typename V, typename Slots>
   static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, Slots slots) {
     const V mean = MovingMean(slots.Get(0), gradient, step.mean_rate);
-    const V square = MovingMean(slots.Get(1), gradient * gradient, step.square_rate);
+    V square = MovingMean(slots.Get(1), gradient * gradient, step.square_rate);
     slots.Set(0, mean);
     slots.Set(1, square);
+    if (step.variant) {
+      square = Max(slots.Get(2), square);
+      slots.Set(2, square);
+    }
     return weight - Ratio(mean * step.learning_rate, Sqrt(square) + step.epsilon);
+  }
+};
+
+// Slots 0 and 1: the mean squares of the gradient and of the change.
+struct Adadelta {
+  template <typename V, typename Slots>
+  static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, Slots slots) {
+    const V square = MovingMean(slots.Get(0), gradient * gradient, step.square_rate);
+    const V change =
+        Ratio(gradient * Sqrt(slots.Get(1) + step.epsilon), Sqrt(square + step.epsilon));
+    slots.Set(0, square);
+    slots.Set(1, MovingMean(slots.Get(1), change * change, step.square_rate));
+    return weight - change * step.learning_rate;
+  }
+};
+
+// Slots 0 and 1: the sum of squares, and the linear term.
+struct Ftrl {
+  template <typename V, typename Slots>
+  static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, Slots slots) {
+    if (step.learning_rate == 0) return weight;
+    const V before = slots.Get(0);
+    const V squares = before + gradient * gradient;
+    const V root = step.ftrl.power == 0.5f ? Sqrt(squares) : Pow(squares, step.ftrl.power);
+    const V root_before = step.ftrl.power == 0.5f ? Sqrt(before) : Pow(before, step.ftrl.power);
+    const V linear = slots.Get(1) + (gradient + weight * (2 * step.ftrl.shrinkage) -
+                                     (root - root_before) / step.learning_rate * weight);
+    slots.Set(0, squares);
+    slots.Set(1, linear);
+    return Ratio(Clamp(linear, step.ftrl.l1) - linear,
+                 (root + step.ftrl.beta) / step.learning_rate + 2 * step.ftrl.l2);
+  }
+};
+
+// Slots 0 and 1: the mean and the mean square.
+struct Lamb {
+  // What scales the learning rate of one variable.
+  static GM_HOST_DEVICE float TrustRatio(const double* squares) {
+    return squares[0] > 0 && squares[1] > 0 ? sqrt(squares[0] / squares[1]) : 1;
+  }
+
+  template <typename V, typename Slots>
+  static GM_HOST_DEVICE V Direction(const UpdateStep& step, V gradient, Slots slots, bool store) {
+    const V mean = MovingMean(slots.Get(0), gradient, step.mean_rate);
+    const V square = MovingMean(slots.Get(1), gradient * gradient, step.square_rate);
+    if (store) {
+      slots.Set(0, mean);
+      slots.Set(1, square);
+    }
+    return Ratio(mean * step.mean_correction, Sqrt(square * step.square_correction) + step.epsilon);
+  }
+
+  template <typename V, typename Slots>
+  static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, Slots slots) {
+    return weight - Direction(step, gradient, slots, /*store=*/true) * step.learning_rate;
+  }
+};
+
+// Slot 0: the mean, which moves at the second of the two rates.
+struct Lion {
+  template <typename V, typename Slots>
+  static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, Slots slots) {
+    const V mean = slots.Get(0);
+    slots.Set(0, MovingMean(mean, gradient, step.square_rate));
+    return weight - Sign(MovingMean(mean, gradient, step.mean_rate)) * step.learning_rate;
   }
 };
 
@@ -84,6 +186,14 @@ GM_HOST_DEVICE auto WithRule(Rule rule, Use use) {
       return use(Rmsprop());
     case Rule::kAdam:
       return use(Adam());
+    case Rule::kAdadelta:
+      return use(Adadelta());
+    case Rule::kFtrl:
+      return use(Ftrl());
+    case Rule::kLamb:
+      return use(Lamb());
+    case Rule::kLion:
+      return use(Lion());
     case Rule::kSgd:
       break;
   }

@@ -15,12 +15,14 @@ struct AtenCall {
 
 const std::map<std::string, AtenCall>& Activations() {
   static const auto* const activations = new std::map<std::string, AtenCall>{
+      {"celu", {"aten.celu.default"}},
       {"elu", {"aten.elu.default"}},
       {"exponential", {"aten.exp.default"}},
       {"gelu", {"aten.gelu.default"}},
       {"hard_sigmoid", {"aten.hardsigmoid.default"}},
       {"hard_silu", {"aten.hardswish.default"}},
       {"hard_swish", {"aten.hardswish.default"}},
+      {"hard_tanh", {"aten.hardtanh.default"}},
       {"leaky_relu", {"aten.leaky_relu.default", {0.2}}},
       {"linear", {}},
       {"log_sigmoid", {"aten.log_sigmoid.default"}},
@@ -56,6 +58,7 @@ absl::StatusOr<Term> Activate(GraphBuilder& graph, const std::string& name, cons
   std::vector<Arg> arguments = {x};
   arguments.insert(arguments.end(), call.options.begin(), call.options.end());
   Term y = graph.Op(call.op, arguments, x.shape);
+  y.mask = x.mask;
   if (name == "sigmoid" || name == "softmax") {
     y.squashed_by = name;
     y.logits = x.id;

@@ -55,6 +55,20 @@ v1::Fill FillOf(const v1::Initializer& initializer, std::span<const int64_t> sha
     case v1::Initializer::kTruncatedNormal:
       return MakeFill(v1::Fill::TRUNCATED_NORMAL, initializer.truncated_normal().mean(),
                       initializer.truncated_normal().stddev());
+    case v1::Initializer::kOrthogonal:
+      return MakeFill(v1::Fill::ORTHOGONAL, 0, initializer.orthogonal().gain());
+    case v1::Initializer::kIdentity:
+      return MakeFill(v1::Fill::IDENTITY, 0, initializer.identity().gain());
+    case v1::Initializer::kVarianceScaling: {
+      const auto& scaling = initializer.variance_scaling();
+      const double variance =
+          scaling.scale() / (scaling.mode() == "fan_in"    ? fan_in
+                             : scaling.mode() == "fan_out" ? fan_out
+                                                           : (fan_in + fan_out) / 2);
+      if (scaling.distribution() == "uniform") return UniformWithVariance(variance);
+      if (scaling.distribution() == "truncated_normal") return NormalWithVariance(variance);
+      return MakeFill(v1::Fill::NORMAL, 0, std::sqrt(variance));
+    }
     case v1::Initializer::kGlorotUniform:
       return UniformWithVariance(2 / (fan_in + fan_out));
     case v1::Initializer::kGlorotNormal:

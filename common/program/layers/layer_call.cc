@@ -48,7 +48,7 @@ absl::StatusOr<std::vector<Term>> LayerCall::MergedInputs() const {
 }
 
 std::string LayerCall::DescribeInput(int index) const {
-  return absl::StrCat(Quoted(layer_.inputs(index)), " with shape ",
+  return absl::StrCat(Quoted(use_.inputs(index)), " with shape ",
                       FormatShape(inputs_[index].shape));
 }
 
@@ -60,9 +60,39 @@ absl::StatusOr<int> LayerCall::Axis(int index, int axis) const {
                   rank - 1, ", or count from the end, because axis 0 holds the rows");
 }
 
+void LayerCall::OfferState(std::string_view name, const Term& state) const {
+  states_[absl::StrCat(use_.name(), ".", name)] = state;
+}
+
+absl::StatusOr<int64_t> LayerCall::FixedSize(int index, int axis) const {
+  const Term& input = inputs_[index];
+  const Dim& dim = input.shape[axis < 0 ? axis + input.rank() : axis];
+  if (!dim.varies()) return dim.size;
+  return BadInput("in its input ", DescribeInput(index), ", the size ", dim.symbol,
+                  " varies from row to row, but it must not; give the feature a \"length\"");
+}
+
+void LayerCall::WarnIfMasked() const {
+  if (inputs_[0].mask < 0) return;
+  graph_.Warn(absl::StrCat("layer ", Quoted(use_.name()),
+                           " drops the mask of its input, so padding counts as data"));
+}
+
+absl::StatusOr<std::optional<Term>> LayerCall::WeightIf(bool wanted, std::string_view name,
+                                                        const std::vector<int64_t>& shape,
+                                                        const WeightOptions& options) const {
+  if (!wanted) return std::nullopt;
+  GM_ASSIGN_OR_RETURN(Term weight, Weight(name, shape, options));
+  return weight;
+}
+
 absl::StatusOr<Term> LayerCall::Weight(std::string_view name, const std::vector<int64_t>& shape,
-                                       const v1::Initializer& initializer,
-                                       const v1::Regularizer& regularizer) const {
+                                       const WeightOptions& options) const {
+  if ((options.initializer.has_orthogonal() && shape.size() < 2) ||
+      (options.initializer.has_identity() && shape.size() != 2)) {
+    return BadInput("its ", name, " has the shape ", FormatShape(shape),
+                    ", but that initializer is for a matrix");
+  }
   constexpr double kMostElements = 1e15;
   double elements = 1;
   for (const int64_t size : shape) elements *= static_cast<double>(size);
@@ -71,14 +101,19 @@ absl::StatusOr<Term> LayerCall::Weight(std::string_view name, const std::vector<
                     ", and the limit is 1e15 elements");
   }
   v1::Variable variable;
-  variable.set_name(absl::StrCat(layer_.name(), "/", name));
+  variable.set_name(absl::StrCat(owner_.name(), "/", name));
   variable.set_type(v1::FLOAT32);
   variable.mutable_shape()->Assign(shape.begin(), shape.end());
-  variable.set_trainable(true);
-  *variable.mutable_fill() = FillOf(initializer, shape);
-  variable.set_l1(regularizer.l1());
-  variable.set_l2(regularizer.l2());
-  return graph_.Variable(variable);
+  variable.set_trainable(trainable() && options.trainable);
+  *variable.mutable_fill() = FillOf(options.initializer, shape);
+  variable.mutable_fill()->set_ones_begin(options.ones.begin);
+  variable.mutable_fill()->set_ones_end(options.ones.end);
+  variable.set_l1(options.regularizer.l1());
+  variable.set_l2(options.regularizer.l2());
+  Term weight = graph_.Variable(variable);
+  if (weight.shape == Shape(shape.begin(), shape.end())) return weight;
+  return BadInput("it reuses ", Quoted(variable.name()), " with shape ", FormatShape(weight.shape),
+                  ", but its input ", DescribeInput(0), " needs ", FormatShape(shape));
 }
 
 }  // namespace gradmesh

@@ -1,10 +1,13 @@
 #ifndef GRADMESH_COMMON_PROGRAM_LAYERS_LAYER_CALL_H_
 #define GRADMESH_COMMON_PROGRAM_LAYERS_LAYER_CALL_H_
 
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/mesh/box.h"
 #include "common/program/graph_builder.h"
 #include "gradmesh/v1/job.pb.h"
 
@@ -13,11 +16,28 @@ namespace gradmesh {
 // One use of a layer: its inputs, and the means to add its variables and nodes.
 class LayerCall {
  public:
-  LayerCall(GraphBuilder& graph, const v1::Layer& layer, std::vector<Term> inputs)
-      : graph_(graph), layer_(layer), inputs_(std::move(inputs)) {}
+  // `use` names the inputs. `owner` has the variables; it is another layer only under `reuse`.
+  LayerCall(GraphBuilder& graph, const v1::Layer& use, const v1::Layer& owner,
+            std::vector<Term> inputs, std::vector<Term> initial_state,
+            std::map<std::string, Term>& states)
+      : graph_(graph),
+        use_(use),
+        owner_(owner),
+        inputs_(std::move(inputs)),
+        initial_state_(std::move(initial_state)),
+        states_(states) {}
+
+  LayerCall WithInput(Term input) const {
+    return {graph_, use_, owner_, {std::move(input)}, {}, states_};
+  }
 
   GraphBuilder& graph() const { return graph_; }
   const std::vector<Term>& inputs() const { return inputs_; }
+  const std::vector<Term>& initial_state() const { return initial_state_; }
+  bool trainable() const { return owner_.trainable(); }
+
+  // Lets later layers read `state` as LAYER.`name`.
+  void OfferState(std::string_view name, const Term& state) const;
 
   absl::Status ExpectInputs(int least, int most) const;
   // Input `index` as a dense float tensor of at least `least_rank` dimensions.
@@ -31,15 +51,33 @@ class LayerCall {
   // Turns an axis of input `index`, which may count from the end, into one after the rows.
   absl::StatusOr<int> Axis(int index, int axis) const;
 
-  // Adds the variable LAYER/`name`.
+  // The size of one dimension of input `index`, which must be the same for all rows.
+  absl::StatusOr<int64_t> FixedSize(int index, int axis) const;
+  // For a layer that cannot tell padding from data.
+  void WarnIfMasked() const;
+
+  struct WeightOptions {
+    const v1::Initializer& initializer;
+    const v1::Regularizer& regularizer = v1::Regularizer::default_instance();
+    bool trainable = true;
+    Range ones;  // Elements that start at 1, whatever the initializer says.
+  };
+
+  // The variable LAYER/`name`.
   absl::StatusOr<Term> Weight(std::string_view name, const std::vector<int64_t>& shape,
-                              const v1::Initializer& initializer,
-                              const v1::Regularizer& regularizer = {}) const;
+                              const WeightOptions& options) const;
+  // The same, or nothing if it is not `wanted`.
+  absl::StatusOr<std::optional<Term>> WeightIf(bool wanted, std::string_view name,
+                                               const std::vector<int64_t>& shape,
+                                               const WeightOptions& options) const;
 
  private:
   GraphBuilder& graph_;
-  const v1::Layer& layer_;
+  const v1::Layer& use_;
+  const v1::Layer& owner_;
   const std::vector<Term> inputs_;
+  const std::vector<Term> initial_state_;
+  std::map<std::string, Term>& states_;
 };
 
 }  // namespace gradmesh

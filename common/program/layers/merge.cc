@@ -14,16 +14,33 @@ absl::Status Mismatch(const LayerCall& call, int other, std::string_view rule) {
 
 // As in Keras, an input of fewer dimensions gains them after the rows.
 Term ToRank(GraphBuilder& graph, Term x, int rank) {
-  while (x.rank() < rank) {
-    Shape shape = x.shape;
-    shape.insert(shape.begin() + 1, 1);
-    x = graph.Op("aten.unsqueeze.default", {x, 1}, shape);
-  }
+  while (x.rank() < rank) x = graph.Unsqueeze(x, 1);
   return x;
 }
 
-absl::StatusOr<Term> Elementwise(const LayerCall& call, std::string_view op) {
-  GM_ASSIGN_OR_RETURN(const std::vector<Term> inputs, call.MergedInputs());
+// As in Keras: real wherever any input is, and an input with no mask is real everywhere.
+int MaskOfAny(GraphBuilder& graph, const std::vector<Term>& inputs, const Shape& shape) {
+  std::optional<Term> any;
+  for (const Term& input : inputs) {
+    const std::optional<Term> mask = graph.MaskOf(input);
+    if (!mask || mask->shape != WithoutAxis(shape, -1)) return -1;
+    any = any && any->id != mask->id
+              ? graph.Op("aten.logical_or.default", {any, mask}, mask->shape, v1::BOOL)
+              : mask;
+  }
+  return any->id;
+}
+
+Term FillPadding(GraphBuilder& graph, const Term& x, double value) {
+  if (x.mask < 0) return x;
+  Term filled = graph.Op("aten.where.ScalarOther",
+                         {graph.Unsqueeze(graph.At(x.mask), -1), x, value}, x.shape);
+  filled.mask = x.mask;
+  return filled;
+}
+
+absl::StatusOr<Term> Elementwise(const LayerCall& call, std::string_view op,
+                                 const std::vector<Term>& inputs) {
   const int rank = std::ranges::max(inputs, {}, &Term::rank).rank();
   Term result = ToRank(call.graph(), inputs[0], rank);
   for (int i = 1; i < std::ssize(inputs); ++i) {
@@ -37,6 +54,7 @@ absl::StatusOr<Term> Elementwise(const LayerCall& call, std::string_view op) {
     }
     result = call.graph().Op(op, {result, next}, shape);
   }
+  result.mask = MaskOfAny(call.graph(), inputs, result.shape);
   return result;
 }
 
@@ -64,7 +82,17 @@ Term Contract(GraphBuilder& graph, const Term& a, int a_axis, const Term& b, int
 
 }  // namespace
 
-absl::StatusOr<Term> Add(const LayerCall& call) { return Elementwise(call, "aten.add.Tensor"); }
+absl::StatusOr<Term> Add(const LayerCall& call) {
+  GM_ASSIGN_OR_RETURN(const std::vector<Term> inputs, call.MergedInputs());
+  return Elementwise(call, "aten.add.Tensor", inputs);
+}
+
+absl::StatusOr<Term> Multiply(const LayerCall& call) {
+  GM_ASSIGN_OR_RETURN(std::vector<Term> inputs, call.MergedInputs());
+  for (Term& input : inputs) input = FillPadding(call.graph(), input, 1);
+  GM_ASSIGN_OR_RETURN(const Term product, Elementwise(call, "aten.mul.Tensor", inputs));
+  return FillPadding(call.graph(), product, 0);
+}
 
 absl::StatusOr<Term> Concatenate(const LayerCall& call, const v1::Layer::Concatenate& options) {
   GM_ASSIGN_OR_RETURN(const std::vector<Term> inputs, call.MergedInputs());
@@ -75,15 +103,28 @@ absl::StatusOr<Term> Concatenate(const LayerCall& call, const v1::Layer::Concate
     if (next.size() != shape.size() || WithoutAxis(next, axis) != WithoutAxis(shape, axis)) {
       return Mismatch(call, i, absl::StrCat("they may differ only along axis ", axis));
     }
-    const auto name = [](const Dim& dim) {
-      return dim.varies() ? dim.symbol : absl::StrCat(dim.size);
-    };
     if (shape[axis].varies() || next[axis].varies()) {
-      shape[axis].symbol = absl::StrCat(name(shape[axis]), "+", name(next[axis]));
+      shape[axis].symbol = absl::StrCat(shape[axis].ToString(), "+", next[axis].ToString());
     }
     shape[axis].size += next[axis].size;
   }
-  return call.graph().Op("aten.cat.default", {inputs, axis}, shape);
+  GraphBuilder& graph = call.graph();
+  Term joined = graph.Op("aten.cat.default", {inputs, axis}, shape);
+  if (axis == joined.rank() - 1) {
+    joined.mask = MaskOfAny(graph, inputs, shape);
+  } else if (std::ranges::max(inputs, {}, &Term::mask).mask >= 0) {
+    std::vector<Term> masks;
+    for (const Term& input : inputs) {
+      if (input.mask >= 0) {
+        masks.push_back(graph.At(input.mask));
+        continue;
+      }
+      const Term steps = graph.Op("aten.select.int", {input, -1, 0}, WithoutAxis(input.shape, -1));
+      masks.push_back(graph.Op("aten.ones_like.default", {steps, v1::BOOL}, steps.shape, v1::BOOL));
+    }
+    joined.mask = graph.Op("aten.cat.default", {masks, axis}, WithoutAxis(shape, -1), v1::BOOL).id;
+  }
+  return joined;
 }
 
 absl::StatusOr<Term> Dot(const LayerCall& call, const v1::Layer::Dot& options) {

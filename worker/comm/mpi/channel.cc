@@ -117,12 +117,17 @@ absl::Status Channel::AllReduce(void* data, int64_t count, Type type, Reduction 
   if (count * BytesOf(type) * size_ <= kOneRoundBytes) {
     return ReduceScatter(data, shares, data, type, reduction);
   }
+  GM_RETURN_IF_ERROR(ReduceEvenShares(data, count, type, reduction));
+  for (int peer = 0; peer < size_; ++peer)
+    shares[peer] = InBytes(EvenShare(count, size_, peer), type);
+  return AllToAll(data, std::vector<Range>(size_, shares[rank_]), data, shares);
+}
+
+absl::Status Channel::ReduceEvenShares(void* data, int64_t count, Type type, Reduction reduction) {
+  std::vector<Range> shares(size_);
   for (int peer = 0; peer < size_; ++peer) shares[peer] = EvenShare(count, size_, peer);
-  const Range mine = InBytes(shares[rank_], type);
-  GM_RETURN_IF_ERROR(
-      ReduceScatter(data, shares, static_cast<char*>(data) + mine.begin, type, reduction));
-  for (Range& share : shares) share = InBytes(share, type);
-  return AllToAll(data, std::vector<Range>(size_, mine), data, shares);
+  return ReduceScatter(data, shares, static_cast<char*>(data) + InBytes(shares[rank_], type).begin,
+                       type, reduction);
 }
 
 }  // namespace gradmesh::comm

@@ -29,6 +29,8 @@ class Channel {
   // `receive` may be this rank's share of `send`.
   absl::Status ReduceScatter(const void* send, std::span<const Range> shares, void* receive,
                              Type type, Reduction reduction);
+  // In place. Only this rank's EvenShare of `data` gets its result.
+  absl::Status ReduceEvenShares(void* data, int64_t count, Type type, Reduction reduction);
   absl::Status AllReduce(void* data, int64_t count, Type type, Reduction reduction);
 
  private:

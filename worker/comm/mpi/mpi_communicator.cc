@@ -18,6 +18,7 @@ class BackgroundSums {
     void* data;
     int64_t count;
     Type type;
+    bool scattered;
   };
 
   explicit BackgroundSums(Channel channel)
@@ -51,7 +52,8 @@ class BackgroundSums {
         sum = queue_.front();
       }
       const absl::Status status =
-          channel_.AllReduce(sum.data, sum.count, sum.type, Reduction::kSum);
+          sum.scattered ? channel_.ReduceEvenShares(sum.data, sum.count, sum.type, Reduction::kSum)
+                        : channel_.AllReduce(sum.data, sum.count, sum.type, Reduction::kSum);
       const absl::MutexLock lock(mutex_);
       status_.Update(status);
       queue_.pop_front();
@@ -89,17 +91,18 @@ class MpiCommunicator final : public Communicator {
     return channel_.AllReduce(data, count, type, reduction);
   }
 
-  absl::Status StartAllReduce(Stream /*stream*/, void* data, int64_t count, Type type) override {
+  absl::Status StartSum(Stream /*stream*/, void* data, int64_t count, Type type,
+                        bool scattered) override {
     if (background_ == nullptr) {
       MPI_Comm comm = MPI_COMM_NULL;
       GM_RETURN_IF_ERROR(CheckMpi(MPI_Comm_dup(channel_.comm(), &comm), "MPI_Comm_dup"));
       background_ = std::make_unique<BackgroundSums>(Channel(comm, channel_.traffic()));
     }
-    background_->Add({data, count, type});
+    background_->Add({data, count, type, scattered});
     return absl::OkStatus();
   }
 
-  absl::Status FinishAllReduces(Stream /*stream*/) override {
+  absl::Status FinishSums(Stream /*stream*/) override {
     return background_ == nullptr ? absl::OkStatus() : background_->Finish();
   }
 

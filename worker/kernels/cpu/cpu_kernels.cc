@@ -4,7 +4,7 @@
 #include <xmmintrin.h>
 
 #include <algorithm>
-#include <numeric>
+
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -103,13 +103,27 @@ class Cpu final : public Kernels {
     });
   }
 
+  void MeasureGradients(Stream /*stream*/, std::span<const UpdateTarget> targets) const override {
+    for (UpdateTarget target : targets) {
+      const bool rest_is_zero =
+          target.coverage == Coverage::kZeroForRest && target.l1 == 0 && target.l2 == 0;
+      if (rest_is_zero) target.coverage = Coverage::kListedRows;
+      *target.gradient_squares += Sweep(simd::Phase::kMeasureGradient, {}, target)[0];
+    }
+  }
+
+  void MeasureSteps(Stream /*stream*/, const UpdateStep& step,
+                    std::span<const UpdateTarget> targets) const override {
+    for (const UpdateTarget& target : targets) {
+      const simd::Sums squares = Sweep(simd::Phase::kMeasureStep, step, target);
+      for (const int i : {0, 1}) target.step_squares[i] += squares[i];
+    }
+  }
+
   void Update(Stream /*stream*/, const UpdateStep& step,
               std::span<const UpdateTarget> targets) const override {
     for (const UpdateTarget& target : targets) {
-      const bool listed = target.coverage == Coverage::kListedRows;
-      const double penalty =
-          ParallelSum(Chunks(listed ? target.listed_count : target.rows, target.width),
-                      [&](Range range) { return simd::Update(step, target, range); });
+      const double penalty = Sweep(simd::Phase::kUpdate, step, target)[0];
       if (target.penalty != nullptr) *target.penalty += penalty;
     }
   }
@@ -117,18 +131,26 @@ class Cpu final : public Kernels {
   void AddPenalty(Stream /*stream*/, const float* values, int64_t count, float l1, float l2,
                   double* sum) const override {
     *sum += ParallelSum(Chunks(count, 1), [&](Range range) {
-      return simd::Penalty(values + range.begin, range.size(), l1, l2);
-    });
+      return simd::Sums{simd::Penalty(values + range.begin, range.size(), l1, l2)};
+    })[0];
   }
 
  private:
-  static double ParallelSum(const Chunks& chunks, absl::FunctionRef<double(Range)> body) {
-    std::vector<double> sums(chunks.size());
+  static simd::Sums Sweep(simd::Phase phase, const UpdateStep& step, const UpdateTarget& target) {
+    const bool listed = target.coverage == Coverage::kListedRows;
+    return ParallelSum(Chunks(listed ? target.listed_count : target.rows, target.width),
+                       [&](Range range) { return simd::Sweep(phase, step, target, range); });
+  }
+
+  static simd::Sums ParallelSum(const Chunks& chunks, absl::FunctionRef<simd::Sums(Range)> body) {
+    std::vector<simd::Sums> parts(chunks.size());
     ParallelFor(chunks.size(), [&](int64_t chunk) {
       const FlushDenormals flush;
-      sums[chunk] = body(chunks[chunk]);
+      parts[chunk] = body(chunks[chunk]);
     });
-    return std::accumulate(sums.begin(), sums.end(), 0.0);
+    simd::Sums total = {};
+    for (const simd::Sums& part : parts) total = {total[0] + part[0], total[1] + part[1]};
+    return total;
   }
 };
 

@@ -18,6 +18,13 @@ HWY_INLINE Floats operator-(Floats a, Floats b) { return hn::Sub(a.lanes, b.lane
 HWY_INLINE Floats operator*(Floats a, Floats b) { return hn::Mul(a.lanes, b.lanes); }
 HWY_INLINE Floats operator/(Floats a, Floats b) { return hn::Div(a.lanes, b.lanes); }
 HWY_INLINE Floats Sqrt(Floats a) { return hn::Sqrt(a.lanes); }
+HWY_INLINE Floats Pow(Floats a, float power) {
+  HWY_ALIGN float lanes[kLanes];
+  hn::Store(a.lanes, Tag(), lanes);
+  for (float& lane : lanes) lane = std::pow(lane, power);
+  return hn::Load(Tag(), lanes);
+}
+HWY_INLINE Floats Min(Floats a, Floats b) { return hn::Min(a.lanes, b.lanes); }
 HWY_INLINE Floats Max(Floats a, Floats b) { return hn::Max(a.lanes, b.lanes); }
 HWY_INLINE Floats Sign(Floats a) {
   return hn::IfThenZeroElse(hn::Eq(a.lanes, hn::Zero(Tag())),

@@ -1,6 +1,8 @@
 #ifndef GRADMESH_WORKER_KERNELS_CPU_SIMD_H_
 #define GRADMESH_WORKER_KERNELS_CPU_SIMD_H_
 
+#include <array>
+#include <cmath>
 #include <cstdint>
 
 #include "worker/kernels/kernels.h"
@@ -16,8 +18,12 @@ void SumRows(const float* source, int64_t width, const Segments& segments, Range
 void Fill(const Distribution& distribution, uint64_t key, int64_t first, int64_t count, float* out);
 void Dropout(float rate, uint64_t key, int64_t first, int64_t count, const float* in, float* out);
 
-// `range` is of listed rows for Coverage::kListedRows, and else of rows. Returns their penalty.
-double Update(const UpdateStep& step, const UpdateTarget& target, Range range);
+enum class Phase { kMeasureGradient, kMeasureStep, kUpdate };
+using Sums = std::array<double, 2>;
+
+// `range` is of listed rows for Coverage::kListedRows, and else of rows. Returns what a measuring
+// phase sums, or the penalty.
+Sums Sweep(Phase phase, const UpdateStep& step, const UpdateTarget& target, Range range);
 double Penalty(const float* values, int64_t count, float l1, float l2);
 
 }  // namespace gradmesh::kernels::simd

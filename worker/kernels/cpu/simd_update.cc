@@ -27,13 +27,18 @@ struct SlotsAt {
 };
 
 // Holds copies of its settings, which the compiler then knows that no store changes.
-template <typename Rule>
+template <typename Rule, Phase kPhase>
 class Pass {
  public:
   HWY_INLINE Pass(const UpdateStep& step, const UpdateTarget& target)
-      : step_(step), target_(target) {}
+      : step_(step),
+        target_(target),
+        preparation_(kPhase == Phase::kMeasureGradient ? UpdateTarget() : target) {
+    if (kPhase == Phase::kUpdate && step.rule == kernels::Rule::kLamb)
+      step_.learning_rate *= Lamb::TrustRatio(target.step_squares);
+  }
 
-  HWY_INLINE double Run(Range range) {
+  HWY_INLINE Sums Run(Range range) {
     switch (target_.coverage) {
       case Coverage::kDense:
         UpdateRows(range, target_.gradient + range.begin * target_.width);
@@ -42,10 +47,10 @@ class Pass {
         UpdateListed(range);
         break;
       case Coverage::kZeroForRest:
-        Sweep(range);
+        UpdateAll(range);
         break;
     }
-    return SumOfLanes(penalty_);
+    return {SumOfLanes(first_sum_), SumOfLanes(second_sum_)};
   }
 
  private:
@@ -55,11 +60,23 @@ class Pass {
     const bool penalized = target_.l1 != 0 || target_.l2 != 0;
     ForEachVector(rows.size() * target_.width, [&]<typename Lanes>(int64_t at, Lanes lanes) {
       float* weights = target_.weights + start + at;
-      const Floats weight = lanes.Load(weights);
+      Floats weight = lanes.Load(weights);
       Floats gradient = gradients == nullptr ? Floats(0.0f) : lanes.Load(gradients + at);
-      if (penalized) penalty_ = penalty_ + Penalize(target_.l1, target_.l2, weight, gradient);
-      lanes.Store(Rule::Apply(step_, weight, gradient, SlotsAt<Lanes>{target_, start + at, lanes}),
-                  weights);
+      const SlotsAt<Lanes> slots = {target_, start + at, lanes};
+      if (penalized) {
+        const Floats penalty = Penalize(target_.l1, target_.l2, weight, gradient);
+        if constexpr (kPhase == Phase::kUpdate) first_sum_ = first_sum_ + penalty;
+      }
+      preparation_.Apply(weight, gradient);
+      if constexpr (kPhase == Phase::kMeasureGradient) {
+        first_sum_ = first_sum_ + gradient * gradient;
+      } else if constexpr (kPhase == Phase::kMeasureStep) {
+        const Floats direction = Lamb::Direction(step_, gradient, slots, /*store=*/false);
+        first_sum_ = first_sum_ + weight * weight;
+        second_sum_ = second_sum_ + direction * direction;
+      } else {
+        lanes.Store(Rule::Apply(step_, weight, gradient, slots), weights);
+      }
     });
   }
 
@@ -77,7 +94,7 @@ class Pass {
     }
   }
 
-  HWY_INLINE void Sweep(Range rows) {
+  HWY_INLINE void UpdateAll(Range rows) {
     const int64_t* const listed = target_.listed_rows;
     int64_t i = std::lower_bound(listed, listed + target_.listed_count, rows.begin) - listed;
     for (int64_t row = rows.begin; row < rows.end;) {
@@ -88,14 +105,21 @@ class Pass {
     }
   }
 
-  const UpdateStep step_;
+  UpdateStep step_;
   const UpdateTarget target_;
-  Floats penalty_ = 0.0f;
+  const Preparation preparation_;
+  Floats first_sum_ = 0.0f;
+  Floats second_sum_ = 0.0f;
 };
 
-HWY_FLATTEN double Update(const UpdateStep& step, const UpdateTarget& target, Range range) {
-  return WithRule(
-      step.rule, [&]<typename Rule>(Rule /*rule*/) { return Pass<Rule>(step, target).Run(range); });
+HWY_FLATTEN Sums Sweep(Phase phase, const UpdateStep& step, const UpdateTarget& target,
+                       Range range) {
+  if (phase == Phase::kMeasureGradient)
+    return Pass<Sgd, Phase::kMeasureGradient>(step, target).Run(range);
+  if (phase == Phase::kMeasureStep) return Pass<Lamb, Phase::kMeasureStep>(step, target).Run(range);
+  return WithRule(step.rule, [&]<typename Rule>(Rule /*rule*/) {
+    return Pass<Rule, Phase::kUpdate>(step, target).Run(range);
+  });
 }
 
 double Penalty(const float* values, int64_t count, float l1, float l2) {
@@ -114,11 +138,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace gradmesh::kernels::simd {
 
-HWY_EXPORT(Update);
+HWY_EXPORT(Sweep);
 HWY_EXPORT(Penalty);
 
-double Update(const UpdateStep& step, const UpdateTarget& target, Range range) {
-  return HWY_DYNAMIC_DISPATCH(Update)(step, target, range);
+Sums Sweep(Phase phase, const UpdateStep& step, const UpdateTarget& target, Range range) {
+  return HWY_DYNAMIC_DISPATCH(Sweep)(phase, step, target, range);
 }
 
 double Penalty(const float* values, int64_t count, float l1, float l2) {

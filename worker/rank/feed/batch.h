@@ -17,15 +17,19 @@ struct Feed {
   std::shared_ptr<const RowUse> row_use;
 };
 
-// One rank's share of a batch.
+// One rank's share of one micro-batch.
 struct Batch {
   // An empty share is given a copy of a real row, because not every operator takes zero rows. That
   // row must enter no loss, gradient, metric or set of touched rows.
   bool is_filler() const { return share.size() == 0; }
   int64_t tensor_rows() const { return is_filler() ? 1 : share.size(); }
 
+  // Of the whole step, which the ranges below are positions in.
   int64_t global_rows = 0;
   Range share;
+  // The shares of the ranks along the `model` axis: together, and each within that.
+  Range group;
+  std::vector<Range> group_shares;
   // By the position of the graph's value.
   std::map<int, Feed> feeds;
 };

@@ -46,21 +46,39 @@ absl::StatusOr<BatchReader> BatchReader::Open(FileSystem& files, const v1::Task&
   return reader;
 }
 
-Batch BatchReader::Read(int64_t number) const {
+std::vector<Batch> BatchReader::Read(int64_t number) const {
   const int64_t epoch = number / batches_per_epoch();
   const int64_t first = number % batches_per_epoch() * batch_size_;
-  Batch batch = {.global_rows = std::min(batch_size_, rows_ - first)};
-  batch.share = BatchShare(site_->plan(), batch.global_rows, site_->rank());
-
-  const int64_t own_first = first + (batch.is_filler() ? 0 : batch.share.begin);
-  const std::vector<int64_t> rows = RowsAt(epoch, {own_first, own_first + batch.tensor_rows()});
+  const int64_t count = std::min(batch_size_, rows_ - first);
   // Padding follows from the whole batch, so that it is the same on any mesh.
-  std::vector<int64_t> global_rows;
-  for (const Input& input : inputs_) {
-    if (input.column.is_ragged() && global_rows.empty()) {
-      global_rows = RowsAt(epoch, {first, first + batch.global_rows});
-    }
-    batch.feeds[input.value] = ReadFeed(input, rows, global_rows);
+  const bool is_ragged =
+      std::ranges::any_of(inputs_, [](const Input& input) { return input.column.is_ragged(); });
+  const std::vector<int64_t> global_rows = RowsAt(epoch, {first, first + (is_ragged ? count : 0)});
+
+  std::vector<Batch> batches(MicroBatchCount(site_->plan(), count));
+  for (int64_t i = 0; i < std::ssize(batches); ++i) {
+    Batch& batch = batches[i] = ShareOf(EvenShare(count, std::ssize(batches), i));
+    batch.global_rows = count;
+    const int64_t own_first = first + (batch.is_filler() ? 0 : batch.share.begin);
+    const std::vector<int64_t> rows = RowsAt(epoch, {own_first, own_first + batch.tensor_rows()});
+    for (const Input& input : inputs_)
+      batch.feeds[input.value] = ReadFeed(input, rows, global_rows);
+  }
+  return batches;
+}
+
+Batch BatchReader::ShareOf(Range micro_batch) const {
+  const auto share_of = [&](int rank) {
+    const Range share = BatchShare(site_->plan(), micro_batch.size(), rank);
+    return Range{micro_batch.begin + share.begin, micro_batch.begin + share.end};
+  };
+  const int size = site_->mesh().model();
+  const int first = site_->rank() / size * size;
+  Batch batch = {.share = share_of(site_->rank()),
+                 .group = {share_of(first).begin, share_of(first + size - 1).end}};
+  for (int rank = first; rank < first + size; ++rank) {
+    const Range share = share_of(rank);
+    batch.group_shares.push_back({share.begin - batch.group.begin, share.end - batch.group.begin});
   }
   return batch;
 }

@@ -21,8 +21,8 @@ class BatchReader {
 
   int64_t batches_per_epoch() const { return CeilDiv(rows_, batch_size_); }
 
-  // Batches are numbered from 0, through all epochs.
-  Batch Read(int64_t number) const;
+  // Batches are numbered from 0, through all epochs. Returns the micro-batches of one.
+  std::vector<Batch> Read(int64_t number) const;
 
  private:
   struct Input {
@@ -34,6 +34,7 @@ class BatchReader {
 
   explicit BatchReader(const Site& site) : site_(&site) {}
 
+  Batch ShareOf(Range micro_batch) const;
   std::vector<int64_t> RowsAt(int64_t epoch, Range positions) const;
   Feed ReadFeed(const Input& input, std::span<const int64_t> rows,
                 std::span<const int64_t> global_rows) const;

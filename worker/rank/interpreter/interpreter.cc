@@ -50,11 +50,25 @@ constexpr auto kOurOperators = std::to_array<OurOperator>({
     {ops::kMse, 2, BindMse},
     {ops::kSparseCrossentropy, 3, BindSparseCrossentropy},
     {ops::kSparseMatmul, 2, BindSparseMatmul},
+    {ops::kToHeads, 3, BindToHeads},
+    {ops::kFromHeads, 3, BindFromHeads},
+    {ops::kRecurrent, 9, BindRecurrent},
+    {ops::kConvolution, 7, BindConvolution},
+    {ops::kPool, 5, BindPool},
+    {ops::kBatchNorm, 10, BindBatchNorm},
+    {ops::kConstant, 1, BindConstant},
+    {ops::kMae, 2, BindMae},
+    {ops::kHuber, 3, BindHuber},
+    {ops::kCrossentropy, 3, BindCrossentropy},
+    {ops::kGatherRows, 1, BindGatherRows},
+    {ops::kScatterRows, 1, BindScatterRows},
+    {ops::kTakePart, 1, BindTakePart},
+    {ops::kPadPart, 1, BindPadPart},
 });
 
 absl::StatusOr<Operator> Bind(const Binding& binding) {
   const v1::Node& node = binding.node();
-  if (!ops::IsOurs(node.op())) return BindAten(node);
+  if (node.op().starts_with("aten.")) return BindAten(node);
   const auto* found = std::ranges::find(kOurOperators, node.op(), &OurOperator::name);
   if (found == kOurOperators.end()) return BadInput("this gradmesh has no such operator");
   if (node.arguments_size() != found->arguments) {
@@ -70,10 +84,10 @@ absl::Status InNode(const v1::Node& node, const absl::Status& status) {
 }  // namespace
 
 absl::StatusOr<Interpreter> Interpreter::Create(const v1::Graph& graph, const Site& site,
-                                                const std::vector<Table*>& tables) {
+                                                const std::vector<Shard*>& shards) {
   Interpreter interpreter(graph, site.device().options().device());
   for (int n = 0; n < graph.nodes_size(); ++n) {
-    absl::StatusOr<Operator> bound = Bind({graph, n, site, tables});
+    absl::StatusOr<Operator> bound = Bind({graph, n, site, shards});
     if (!bound.ok()) return InNode(graph.nodes(n), bound.status());
     interpreter.operators_.push_back(*std::move(bound));
   }

@@ -15,9 +15,9 @@ using Frame = std::vector<c10::IValue>;
 // Runs the nodes of a graph on LibTorch, under whatever autograd mode the caller has set.
 class Interpreter {
  public:
-  // `tables` has an entry for each value: the table that it stands for, or null.
+  // `shards` has an entry for each value: the variable that it stands for, or null.
   static absl::StatusOr<Interpreter> Create(const v1::Graph& graph, const Site& site,
-                                            const std::vector<Table*>& tables);
+                                            const std::vector<Shard*>& shards);
 
   // Errors name the layer and the operator.
   absl::Status Run(std::span<const Instruction> instructions, Pass& pass, Frame& frame) const;

@@ -7,73 +7,59 @@
 #include "ATen/ops/ones.h"
 #include "ATen/ops/scaled_dot_product_attention.h"
 #include "common/base/random.h"
-#include "torch/csrc/autograd/custom_function.h"
+#include "worker/rank/interpreter/linear_map.h"
 #include "worker/rank/interpreter/operator.h"
 
 namespace gradmesh::rank {
 namespace {
 
-// One dropout mask, which is computed again for the backward pass instead of being kept.
-struct Mask : torch::CustomClassHolder {
-  Mask(const Device& device, float rate, uint64_t key, Runs part)
-      : device(device), rate(rate), key(key), part(std::move(part)) {}
-
-  at::Tensor ApplyTo(const at::Tensor& tensor) const {
-    const at::Tensor in = tensor.contiguous();
-    at::Tensor out = device.Empty(in.sizes());
-    device.kernels().Dropout(device.stream(), rate, key, part, DataOf<float>(in),
-                             DataOf<float>(out));
-    return out;
-  }
-
-  Device device;
-  float rate;
-  uint64_t key;
-  Runs part;
-};
-
-struct Masked : torch::autograd::Function<Masked> {
-  static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& x,
-                            const c10::intrusive_ptr<Mask>& mask) {
-    context->saved_data["mask"] = c10::IValue::make_capsule(mask);
-    return mask->ApplyTo(x);
-  }
-
-  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
-                                                 const torch::autograd::variable_list& gradients) {
-    const auto mask = context->saved_data["mask"].toCapsule();
-    return {static_cast<const Mask&>(*mask).ApplyTo(gradients[0]), {}};
-  }
-};
-
-// Drops elements by the step, the node and their position in the global batch.
+// Drops elements by the step, the node and their position in the global batch. The mask is computed
+// again for the backward pass instead of being kept.
 class KeyedDropout {
  public:
-  // `like` has its rows where the tensors to come have theirs.
+  // `like` has its rows, and its split dimension, where the tensors to come have theirs.
   KeyedDropout(const Binding& binding, const v1::Value& like)
       : device_(binding.site.device()),
-        node_(binding.node_index),
-        row_dimension_(like.has_row_dimension() ? like.row_dimension() : -1) {}
+        node_(binding.node().origin()),
+        like_(like),
+        part_(like.has_split_dimension() ? binding.PartOf(like) : Range{}) {}
 
   at::Tensor operator()(const Pass& pass, const at::Tensor& x, double rate) const {
     if (!pass.training || rate == 0) return x;
     if (rate >= 1) return x * 0;
-    std::vector<int64_t> global_shape = x.sizes().vec();
-    Box part = Box::Whole(global_shape);
-    if (row_dimension_ >= 0) {
-      const int64_t per_row = x.size(row_dimension_) / pass.batch.tensor_rows();
-      global_shape[row_dimension_] = pass.batch.global_rows * per_row;
-      part.offset[row_dimension_] = pass.batch.share.begin * per_row;
-    }
-    return Masked::apply(
-        x, c10::make_intrusive<Mask>(device_, rate, RandomBits(pass.random_key, node_),
-                                     Runs(global_shape, part)));
+    const auto mask = [&device = device_, rate, key = RandomBits(pass.random_key, node_),
+                       part = GlobalPart(pass.batch, x)](const at::Tensor& tensor) {
+      const at::Tensor in = tensor.contiguous();
+      at::Tensor out = device.Empty(in.sizes());
+      device.kernels().Dropout(device.stream(), rate, key, part, DataOf<float>(in),
+                               DataOf<float>(out));
+      return out;
+    };
+    return ApplyLinearMap(x, mask, mask);
   }
 
  private:
+  Runs GlobalPart(const Batch& batch, const at::Tensor& x) const {
+    std::vector<int64_t> shape = x.sizes().vec();
+    Box box = Box::Whole(shape);
+    if (like_.has_row_dimension()) {
+      const int d = like_.row_dimension();
+      const Range rows = like_.has_group_rows() ? batch.group : batch.share;
+      const int64_t per_row = x.size(d) / std::max<int64_t>(1, rows.size());
+      shape[d] = batch.global_rows * per_row;
+      box.offset[d] = rows.begin * per_row;
+    }
+    if (like_.has_split_dimension()) {
+      shape[like_.split_dimension()] = like_.shape(like_.split_dimension()).size();
+      box.offset[like_.split_dimension()] = part_.begin;
+    }
+    return {shape, box};
+  }
+
   const Device& device_;
   const int node_;
-  const int row_dimension_;
+  const v1::Value& like_;
+  const Range part_;
 };
 
 // What fused attention computes, with a place for our dropout. A query that may see no key gets
@@ -101,6 +87,31 @@ Operator BindLinear(const Binding& /*binding*/) {
     return Return(stack, at::linear(stack[0].toTensor(), stack[3].toBool() ? weight : weight.t(),
                                     stack[2].toOptional<at::Tensor>()));
   };
+}
+
+Operator BindToHeads(const Binding& /*binding*/) {
+  return [](Pass& /*pass*/, torch::jit::Stack& stack) {
+    const at::Tensor& kernel = stack[1].toTensor();
+    const at::Tensor bias = stack[2].isNone() ? at::Tensor() : stack[2].toTensor().flatten();
+    const at::Tensor flat = at::linear(stack[0].toTensor(), kernel.flatten(1).t(), bias);
+    return Return(stack, flat.unflatten(2, kernel.sizes().slice(1)).transpose(1, 2));
+  };
+}
+
+Operator BindFromHeads(const Binding& /*binding*/) {
+  return [](Pass& /*pass*/, torch::jit::Stack& stack) {
+    return Return(stack, at::linear(stack[0].toTensor().transpose(1, 2).flatten(2),
+                                    stack[1].toTensor().flatten(0, 1).t(),
+                                    stack[2].toOptional<at::Tensor>()));
+  };
+}
+
+Operator BindConstant(const Binding& binding) {
+  std::vector<float> values;
+  for (const v1::Argument& item : binding.node().arguments(0).list().items())
+    values.push_back(static_cast<float>(item.real()));
+  return [tensor = binding.site.device().Upload(std::move(values))](
+             Pass& /*pass*/, torch::jit::Stack& stack) { return Return(stack, tensor); };
 }
 
 Operator BindDropout(const Binding& binding) {

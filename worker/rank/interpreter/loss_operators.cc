@@ -2,7 +2,9 @@
 
 #include "ATen/TensorOperators.h"
 #include "ATen/ops/binary_cross_entropy_with_logits.h"
+#include "ATen/ops/huber_loss.h"
 #include "ATen/ops/mse_loss.h"
+#include "worker/rank/interpreter/linear_map.h"
 #include "worker/rank/interpreter/operator.h"
 
 namespace gradmesh::rank {
@@ -16,6 +18,18 @@ at::Tensor Clipped(const at::Tensor& probabilities) {
 
 at::Tensor MeanOfLastAxis(const at::Tensor& x) {
   return x.size(-1) == 1 ? x.squeeze(-1) : x.mean(-1);
+}
+
+at::Tensor LogProbabilities(const Site& site, const at::Tensor& x, bool from_logits,
+                            bool is_split) {
+  if (!from_logits) return Clipped(x / x.sum(-1, /*keepdim=*/true)).log();
+  if (!is_split) return x.log_softmax(-1);
+  const at::Tensor largest = x.detach().amax(-1, /*keepdim=*/true).contiguous();
+  ThrowIfError(site.along(v1::MODEL).AllReduce(site.device().stream(), largest.data_ptr(),
+                                               largest.numel(), comm::Type::kFloat32,
+                                               comm::Reduction::kMax));
+  const at::Tensor shifted = x - largest;
+  return shifted - SumOver(site, v1::MODEL, shifted.exp().sum(-1, /*keepdim=*/true)).log();
 }
 
 }  // namespace
@@ -39,12 +53,39 @@ Operator BindBinaryCrossentropy(const Binding& /*binding*/) {
   };
 }
 
-Operator BindSparseCrossentropy(const Binding& /*binding*/) {
+Operator BindMae(const Binding& /*binding*/) {
   return [](Pass& /*pass*/, torch::jit::Stack& stack) {
-    const at::Tensor& x = stack[0].toTensor();
+    return Return(stack, MeanOfLastAxis((stack[0].toTensor() - stack[1].toTensor()).abs()));
+  };
+}
+
+Operator BindHuber(const Binding& /*binding*/) {
+  return [](Pass& /*pass*/, torch::jit::Stack& stack) {
+    return Return(stack, MeanOfLastAxis(at::huber_loss(stack[0].toTensor(), stack[1].toTensor(),
+                                                       at::Reduction::None, stack[2].toDouble())));
+  };
+}
+
+// With split classes, these two give what this rank's classes add to the loss.
+Operator BindSparseCrossentropy(const Binding& binding) {
+  const bool is_split = binding.argument(0).has_split_dimension();
+  const int64_t first_class = is_split ? binding.PartOf(binding.argument(0)).begin : 0;
+  return [&site = binding.site, is_split, first_class](Pass& /*pass*/, torch::jit::Stack& stack) {
     const at::Tensor log_p =
-        stack[2].toBool() ? x.log_softmax(-1) : Clipped(x / x.sum(-1, /*keepdim=*/true)).log();
-    return Return(stack, -log_p.gather(-1, stack[1].toTensor().unsqueeze(-1)).squeeze(-1));
+        LogProbabilities(site, stack[0].toTensor(), stack[2].toBool(), is_split);
+    const at::Tensor label = stack[1].toTensor().unsqueeze(-1) - first_class;
+    if (!is_split) return Return(stack, -log_p.gather(-1, label).squeeze(-1));
+    const at::Tensor nearest = label.clamp(0, log_p.size(-1) - 1);
+    return Return(stack, -(log_p.gather(-1, nearest) * (nearest == label)).squeeze(-1));
+  };
+}
+
+Operator BindCrossentropy(const Binding& binding) {
+  return [&site = binding.site, is_split = binding.argument(0).has_split_dimension()](
+             Pass& /*pass*/, torch::jit::Stack& stack) {
+    const at::Tensor log_p =
+        LogProbabilities(site, stack[0].toTensor(), stack[2].toBool(), is_split);
+    return Return(stack, -(log_p * stack[1].toTensor()).sum(-1));
   };
 }
 

@@ -36,11 +36,18 @@ struct Binding {
   const v1::Node& node() const { return graph.nodes(node_index); }
   const v1::Value& argument(int i) const { return graph.values(node().arguments(i).value()); }
 
+  // Null unless argument `i` is a variable.
+  Shard* shard(int i) const {
+    return node().arguments(i).has_value() ? shards[node().arguments(i).value()] : nullptr;
+  }
+  // This rank's part of the split dimension of a value.
+  Range PartOf(const v1::Value& value) const;
+
   const v1::Graph& graph;
   int node_index;
   const Site& site;
-  // For each value, the table that it stands for, or null.
-  const std::vector<Table*>& tables;
+  // For each value, the variable that it stands for, or null.
+  const std::vector<Shard*>& shards;
 };
 
 // Replaces the node's arguments on the stack by its results. It may also throw, as LibTorch does.
@@ -58,6 +65,20 @@ Operator BindAttention(const Binding& binding);
 Operator BindMse(const Binding& binding);
 Operator BindBinaryCrossentropy(const Binding& binding);
 Operator BindSparseCrossentropy(const Binding& binding);
+Operator BindToHeads(const Binding& binding);
+Operator BindFromHeads(const Binding& binding);
+Operator BindRecurrent(const Binding& binding);
+Operator BindConvolution(const Binding& binding);
+Operator BindPool(const Binding& binding);
+Operator BindBatchNorm(const Binding& binding);
+Operator BindConstant(const Binding& binding);
+Operator BindMae(const Binding& binding);
+Operator BindHuber(const Binding& binding);
+Operator BindCrossentropy(const Binding& binding);
+Operator BindGatherRows(const Binding& binding);
+Operator BindScatterRows(const Binding& binding);
+Operator BindTakePart(const Binding& binding);
+Operator BindPadPart(const Binding& binding);
 
 inline absl::Status Return(torch::jit::Stack& stack, c10::IValue result) {
   stack.clear();

@@ -35,7 +35,7 @@ absl::StatusOr<at::Tensor> ReadTable(Pass& pass, const Device& device, Table& ta
 }  // namespace
 
 Operator BindLookup(const Binding& binding) {
-  Table* const table = binding.tables[binding.node().arguments(0).value()];
+  auto* const table = dynamic_cast<Table*>(binding.shard(0));
   const int ids_value = binding.node().arguments(1).value();
   return [table, ids_value, &device = binding.site.device()](Pass& pass, torch::jit::Stack& stack) {
     const at::Tensor ids = stack[1].toTensor();
@@ -57,7 +57,7 @@ Operator BindLookup(const Binding& binding) {
 }
 
 Operator BindSparseMatmul(const Binding& binding) {
-  Table* const table = binding.tables[binding.node().arguments(0).value()];
+  auto* const table = dynamic_cast<Table*>(binding.shard(0));
   const int input = binding.node().arguments(1).value();
   return [table, input, &device = binding.site.device()](Pass& pass, torch::jit::Stack& stack) {
     const std::shared_ptr<const RowUse>& use = pass.batch.feeds.at(input).row_use;

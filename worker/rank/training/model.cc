@@ -5,6 +5,7 @@
 #include "ATen/core/grad_mode.h"
 #include "c10/core/AutogradState.h"
 #include "common/base/status.h"
+#include "common/lowering/tensor_parallel.h"
 #include "common/program/analysis.h"
 #include "torch/csrc/autograd/autograd.h"
 
@@ -19,6 +20,7 @@ std::unique_ptr<Shard> MakeShard(const v1::Variable& variable, const v1::Variabl
     case v1::VariablePlan::GATHER:
       return std::make_unique<GatheredShard>(variable, layout, site);
     default:
+      if (layout.split_slots()) return std::make_unique<SplitSlotsShard>(variable, layout, site);
       return std::make_unique<DenseShard>(variable, layout, site);
   }
 }
@@ -46,17 +48,23 @@ std::vector<at::Tensor> Differentiate(std::map<int, at::Tensor> outputs, Gradien
 }  // namespace
 
 Model::Model(const v1::Program& program, const Site& site)
-    : program_(program),
+    : program_(Distribute(program, site.plan()).program),
       site_(site),
-      training_blocks_(Lower(program, site.plan(), TrainingResults(program.graph()))),
-      evaluation_blocks_(Lower(program, site.plan(), EvaluationResults(program.graph()))) {
-  for (int i = 0; i < program.variables_size(); ++i) {
-    shards_.push_back(MakeShard(program.variables(i), site.plan().variables(i), site));
+      training_blocks_(Lower(program_, site.plan(), TrainingResults(graph()))),
+      evaluation_blocks_(Lower(program_, site.plan(), EvaluationResults(graph()))),
+      counting_blocks_(Lower(program_, site.plan(), DivisorResults(graph()))) {
+  for (int i = 0; i < program_.variables_size(); ++i) {
+    shards_.push_back(MakeShard(program_.variables(i), site.plan().variables(i), site));
   }
-  for (const int variable : VariableOfValues(program)) {
-    Shard* shard = variable < 0 ? nullptr : shards_[variable].get();
-    dense_.push_back(dynamic_cast<DenseShard*>(shard));
-    tables_.push_back(dynamic_cast<Table*>(shard));
+  for (const int variable : VariableOfValues(program_)) {
+    by_value_.push_back(variable < 0 ? nullptr : shards_[variable].get());
+    dense_.push_back(dynamic_cast<DenseShard*>(by_value_.back()));
+  }
+  for (const v1::Node& node : graph().nodes()) {
+    if (node.results().empty()) continue;
+    const v1::Value& result = graph().values(node.results(0));
+    if (!result.has_group_rows() && !result.has_split_dimension()) continue;
+    for (const int value : InputsOf(node)) see_group_rows_.insert(value);
   }
 }
 
@@ -65,16 +73,15 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Create(const v1::Program& program,
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   std::unique_ptr<Model> model(new Model(program, site));
   GM_ASSIGN_OR_RETURN(model->interpreter_,
-                      Interpreter::Create(program.graph(), site, model->tables_));
+                      Interpreter::Create(model->graph(), site, model->by_value_));
   return model;
 }
 
-absl::StatusOr<Tape> Model::Forward(Pass pass) {
+absl::StatusOr<Tape> Model::Run(const std::vector<Block>& blocks, Pass pass) {
   const at::AutoGradMode mode(pass.training);
   Tape tape = {.frame = Frame(program_.graph().values_size()), .is_filler = pass.batch.is_filler()};
   for (const auto& [value, feed] : pass.batch.feeds) tape.frame[value] = feed.tensor;
 
-  const std::vector<Block>& blocks = pass.training ? training_blocks_ : evaluation_blocks_;
   for (const Block& block : blocks) {
     Tape::OfBlock& record = tape.blocks.emplace_back();
     for (const int value : block.inputs) {
@@ -91,14 +98,14 @@ absl::StatusOr<Tape> Model::Forward(Pass pass) {
   return tape;
 }
 
-absl::Status Model::Backward(Tape tape, Gradients gradients) {
+absl::Status Model::Backward(Tape tape, Gradients gradients, bool ends_step) {
   tape.frame.clear();
   for (int64_t b = std::ssize(training_blocks_) - 1; b >= 0; --b) {
     const Block& block = training_blocks_[b];
     GM_RETURN_IF_ERROR(BackwardBlock(block, std::move(tape.blocks[b]), tape.is_filler, gradients));
-    GM_RETURN_IF_ERROR(SumBuckets(block));
+    if (ends_step) GM_RETURN_IF_ERROR(SumBuckets(block));
   }
-  return site_.world().FinishAllReduces(site_.device().stream());
+  return site_.world().FinishSums(site_.device().stream());
 }
 
 absl::Status Model::Acquire(const Block& block) {
@@ -126,12 +133,12 @@ void Model::DetachOutputs(const Block& block, Frame& frame, Tape::OfBlock& recor
 
 absl::Status Model::BackwardBlock(const Block& block, Tape::OfBlock record, bool is_filler,
                                   Gradients& gradients) {
-  std::vector<DenseShard*> trained;
+  std::vector<int> trained;
   std::vector<at::Tensor> leaves;
   for (const auto& [value, leaf] : record.inputs) leaves.push_back(leaf);
   for (const int value : block.variables) {
     if (!dense_[value]->variable().trainable()) continue;
-    trained.push_back(dense_[value]);
+    trained.push_back(value);
     leaves.push_back(dense_[value]->leaf());
   }
   for (const TableLeaf& read : record.table_leaves) leaves.push_back(read.leaf);
@@ -147,9 +154,11 @@ absl::Status Model::BackwardBlock(const Block& block, Tape::OfBlock record, bool
     const auto [entry, is_new] = gradients.try_emplace(value, gradient);
     if (!is_new) entry->second = entry->second.add(gradient);
   }
-  for (DenseShard* shard : trained) {
+  for (const int value : trained) {
     at::Tensor gradient = *next++;
-    GM_RETURN_IF_ERROR(shard->AddGradient(is_filler ? at::Tensor() : std::move(gradient)));
+    // That of a filler is zero, unless zero met an infinity on the way.
+    if (is_filler && !see_group_rows_.contains(value)) gradient.reset();
+    GM_RETURN_IF_ERROR(dense_[value]->AddGradient(std::move(gradient)));
   }
   for (TableLeaf& read : record.table_leaves) {
     const at::Tensor gradient = *next++;

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "common/lowering/lowering.h"
@@ -41,14 +42,24 @@ class Model {
 
   const Shards& shards() const { return shards_; }
 
-  absl::StatusOr<Tape> Forward(Pass pass);
+  // With its collectives.
+  const v1::Graph& graph() const { return program_.graph(); }
 
-  // Leaves the gradients in the shards, with those of replicas summed over all ranks.
-  absl::Status Backward(Tape tape, Gradients gradients);
+  // These give the values of TrainingResults, EvaluationResults and DivisorResults.
+  absl::StatusOr<Tape> Forward(const Batch& batch, uint64_t random_key) {
+    return Run(training_blocks_, {batch, /*training=*/true, random_key});
+  }
+  absl::StatusOr<Tape> Evaluate(const Batch& batch) { return Run(evaluation_blocks_, {batch}); }
+  absl::StatusOr<Tape> Count(const Batch& batch) { return Run(counting_blocks_, {batch}); }
+
+  // Adds to the gradients in the shards. If it ends a step, it sums those of replicas over all
+  // ranks.
+  absl::Status Backward(Tape tape, Gradients gradients, bool ends_step);
 
  private:
   Model(const v1::Program& program, const Site& site);
 
+  absl::StatusOr<Tape> Run(const std::vector<Block>& blocks, Pass pass);
   absl::Status Acquire(const Block& block);
   void Release(const Block& block);
   void DetachOutputs(const Block& block, Frame& frame, Tape::OfBlock& record) const;
@@ -56,14 +67,17 @@ class Model {
                              Gradients& gradients);
   absl::Status SumBuckets(const Block& block);
 
-  const v1::Program& program_;
+  const v1::Program program_;
   const Site& site_;
   const std::vector<Block> training_blocks_;
   const std::vector<Block> evaluation_blocks_;
+  const std::vector<Block> counting_blocks_;
   Shards shards_;
   // By value; null for other values.
   std::vector<DenseShard*> dense_;
-  std::vector<Table*> tables_;
+  std::vector<Shard*> by_value_;
+  // The variables, by value, whose gradients come from other ranks' rows too.
+  std::set<int> see_group_rows_;
   std::optional<Interpreter> interpreter_;
 };
 

@@ -1,78 +1,61 @@
 #include "worker/rank/training/optimizer.h"
 
-#include <cmath>
+#include <algorithm>
 
 #include "common/base/status.h"
-#include "common/optimizer/slots.h"
+#include "common/optimizer/settings.h"
+#include "worker/rank/training/update_settings.h"
 
 namespace gradmesh::rank {
 namespace {
 
 using kernels::Coverage;
-using kernels::Rule;
-
-kernels::UpdateStep SettingsAt(const v1::OptimizerSpec& spec, int64_t step) {
-  kernels::UpdateStep settings;
-  switch (spec.kind_case()) {
-    case v1::OptimizerSpec::KIND_NOT_SET:
-    case v1::OptimizerSpec::kSgd:
-      settings.rule = Rule::kSgd;
-      settings.learning_rate = spec.sgd().learning_rate();
-      settings.momentum = spec.sgd().momentum();
-      settings.nesterov = spec.sgd().nesterov();
-      break;
-    case v1::OptimizerSpec::kAdagrad:
-      settings.rule = Rule::kAdagrad;
-      settings.learning_rate = spec.adagrad().learning_rate();
-      settings.epsilon = spec.adagrad().epsilon();
-      break;
-    case v1::OptimizerSpec::kRmsprop:
-      settings.rule = Rule::kRmsprop;
-      settings.learning_rate = spec.rmsprop().learning_rate();
-      settings.momentum = spec.rmsprop().momentum();
-      settings.square_rate = 1 - spec.rmsprop().rho();
-      settings.epsilon = spec.rmsprop().epsilon();
-      break;
-    case v1::OptimizerSpec::kAdam: {
-      const v1::Adam& adam = spec.adam();
-      settings.rule = Rule::kAdam;
-      settings.learning_rate = adam.learning_rate() * std::sqrt(1 - std::pow(adam.beta_2(), step)) /
-                               (1 - std::pow(adam.beta_1(), step));
-      settings.mean_rate = 1 - adam.beta_1();
-      settings.square_rate = 1 - adam.beta_2();
-      settings.epsilon = adam.epsilon();
-      break;
-    }
-  }
-  return settings;
-}
 
 bool IsPenalized(const v1::Variable& variable) { return variable.l1() != 0 || variable.l2() != 0; }
 
 }  // namespace
 
 Optimizer::Optimizer(const v1::OptimizerSpec& spec, const Site& site, const Shards& shards)
-    : spec_(spec), device_(site.device()) {
+    : spec_(spec), site_(site), device_(site.device()) {
   for (const auto& shard : shards) {
-    if (!shard->variable().trainable()) continue;
-    Entry& entry = entries_.emplace_back(shard.get());
-    for (const float initial : InitialSlots(spec)) {
-      entry.slots.push_back(device_.State(shard->box().shape));
+    const v1::Variable& variable = shard->variable();
+    if (!variable.trainable()) continue;
+    const v1::OptimizerSpec own = OptimizerOf(spec, variable.name());
+    const size_t group =
+        std::ranges::find(groups_, own.match(), &v1::OptimizerSpec::match) - groups_.begin();
+    if (group == groups_.size()) groups_.push_back(own);
+    Entry entry = {
+        .shard = shard.get(), .group = group, .weight_decay = WeightDecay(own, variable.name())};
+    for (const float initial : InitialSlots(own)) {
+      entry.slots.push_back(device_.State(shard->TrainedPartOf(shard->values()).sizes()));
       if (initial != 0) entry.slots.back().fill_(initial);
     }
+    entries_.push_back(std::move(entry));
   }
 }
 
 absl::StatusOr<at::Tensor> Optimizer::Step(int64_t step) {
+  std::vector<kernels::UpdateStep> settings;
+  std::vector<double> rates;
+  for (const v1::OptimizerSpec& group : groups_) {
+    settings.push_back(SettingsAt(group, step));
+    rates.push_back(LearningRateAt(group, step));
+  }
   at::Tensor penalty = device_.Zeros({}, at::kDouble);
   std::vector<Gradient> gradients;
-  std::vector<kernels::UpdateTarget> targets;
+  Targets targets;
   for (const Entry& entry : entries_) {
     GM_ASSIGN_OR_RETURN(gradients.emplace_back(), entry.shard->TakeGradient());
-    targets.push_back(TargetOf(entry, gradients.back()));
-    if (entry.shard->is_first_copy()) targets.back().penalty = DataOf<double>(penalty);
+    targets.push_back(TargetOf(entry, gradients.back(), rates[entry.group]));
+    if (entry.shard->counts_in_sums()) targets.back().penalty = DataOf<double>(penalty);
   }
-  device_.kernels().Update(device_.stream(), SettingsAt(spec_, step), targets);
+  GM_ASSIGN_OR_RETURN(const at::Tensor gradient_norms, MeasureGradients(targets));
+  GM_ASSIGN_OR_RETURN(const at::Tensor step_norms, MeasureSteps(settings, targets));
+  for (size_t group = 0; group < groups_.size(); ++group) {
+    device_.kernels().Update(device_.stream(), settings[group],
+                             Select(targets, group, /*once=*/false));
+  }
+  for (const Entry& entry : entries_) GM_RETURN_IF_ERROR(entry.shard->ShareUpdate());
   return penalty;
 }
 
@@ -80,32 +63,79 @@ at::Tensor Optimizer::Penalty() const {
   at::Tensor penalty = device_.Zeros({}, at::kDouble);
   for (const Entry& entry : entries_) {
     const Shard& shard = *entry.shard;
-    if (!IsPenalized(shard.variable()) || !shard.is_first_copy()) continue;
-    device_.kernels().AddPenalty(device_.stream(), DataOf<float>(shard.values()),
-                                 shard.box().elements(), shard.variable().l1(),
-                                 shard.variable().l2(), DataOf<double>(penalty));
+    if (!IsPenalized(shard.variable()) || !shard.counts_in_sums()) continue;
+    const at::Tensor part = shard.TrainedPartOf(shard.values());
+    device_.kernels().AddPenalty(device_.stream(), DataOf<float>(part), part.numel(),
+                                 shard.variable().l1(), shard.variable().l2(),
+                                 DataOf<double>(penalty));
   }
   return penalty;
 }
 
-kernels::UpdateTarget Optimizer::TargetOf(const Entry& entry, const Gradient& gradient) const {
+kernels::UpdateTarget Optimizer::TargetOf(const Entry& entry, const Gradient& gradient,
+                                          double learning_rate) const {
   const Shard& shard = *entry.shard;
-  kernels::UpdateTarget target = {.weights = DataOf<float>(shard.values()),
-                                  .rows = shard.box().elements(),
+  const at::Tensor part = shard.TrainedPartOf(shard.values());
+  kernels::UpdateTarget target = {.weights = DataOf<float>(part),
+                                  .rows = part.numel(),
                                   .gradient = DataOf<float>(gradient.values),
                                   .l1 = static_cast<float>(shard.variable().l1()),
-                                  .l2 = static_cast<float>(shard.variable().l2())};
+                                  .l2 = static_cast<float>(shard.variable().l2()),
+                                  .decay = static_cast<float>(entry.weight_decay * learning_rate),
+                                  .clip_value = static_cast<float>(spec_.clipvalue())};
   for (size_t i = 0; i < entry.slots.size(); ++i) target.slots[i] = DataOf<float>(entry.slots[i]);
   if (!gradient.rows.defined()) return target;
 
-  const bool others_rest = spec_.sparse_updates() == "lazy" ||
-                           (RestsWithoutGradient(spec_) && !IsPenalized(shard.variable()));
+  const v1::OptimizerSpec& own = groups_[entry.group];
+  const bool others_rest =
+      own.sparse_updates() == "lazy" ||
+      (RestsWithoutGradient(own) && !IsPenalized(shard.variable()) && entry.weight_decay == 0);
   target.coverage = others_rest ? Coverage::kListedRows : Coverage::kZeroForRest;
   target.rows = shard.box().shape[0];
   target.width = shard.box().shape[1];
   target.listed_rows = DataOf<int64_t>(gradient.rows);
   target.listed_count = gradient.rows.numel();
   return target;
+}
+
+Optimizer::Targets Optimizer::Select(const Targets& targets, std::optional<size_t> group,
+                                     bool once) const {
+  Targets selected;
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    if (entries_[i].group == group.value_or(entries_[i].group) &&
+        (!once || entries_[i].shard->counts_in_sums()))
+      selected.push_back(targets[i]);
+  }
+  return selected;
+}
+
+absl::StatusOr<at::Tensor> Optimizer::MeasureGradients(Targets& targets) const {
+  if (!spec_.has_clipnorm() && !spec_.has_global_clipnorm()) return at::Tensor();
+  const bool each = spec_.has_clipnorm();
+  at::Tensor squares = device_.Zeros({each ? std::ssize(targets) : 1}, at::kDouble);
+  for (size_t i = 0; i < targets.size(); ++i) {
+    targets[i].clip_norm = each ? spec_.clipnorm() : spec_.global_clipnorm();
+    targets[i].gradient_squares = DataOf<double>(squares) + (each ? i : 0);
+  }
+  device_.kernels().MeasureGradients(device_.stream(),
+                                     Select(targets, std::nullopt, /*once=*/true));
+  GM_RETURN_IF_ERROR(site_.AllReduce(v1::DATA_AND_MODEL, squares));
+  return squares;
+}
+
+absl::StatusOr<at::Tensor> Optimizer::MeasureSteps(std::span<const kernels::UpdateStep> settings,
+                                                   Targets& targets) const {
+  if (std::ranges::none_of(groups_, &v1::OptimizerSpec::has_lamb)) return at::Tensor();
+  at::Tensor squares = device_.Zeros({std::ssize(targets), 2}, at::kDouble);
+  for (size_t i = 0; i < targets.size(); ++i)
+    targets[i].step_squares = DataOf<double>(squares) + 2 * i;
+  for (size_t group = 0; group < groups_.size(); ++group) {
+    if (!groups_[group].has_lamb()) continue;
+    device_.kernels().MeasureSteps(device_.stream(), settings[group],
+                                   Select(targets, group, /*once=*/true));
+  }
+  GM_RETURN_IF_ERROR(site_.AllReduce(v1::DATA_AND_MODEL, squares));
+  return squares;
 }
 
 }  // namespace gradmesh::rank

@@ -2,6 +2,7 @@
 #define GRADMESH_WORKER_RANK_TRAINING_OPTIMIZER_H_
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "gradmesh/v1/job.pb.h"
@@ -12,6 +13,14 @@ namespace gradmesh::rank {
 // Updates the trainable shards of one rank, and owns their slots.
 class Optimizer {
  public:
+  struct Entry {
+    Shard* shard;
+    // In the shape of the shard's trained part.
+    std::vector<at::Tensor> slots;
+    size_t group;
+    double weight_decay;
+  };
+
   Optimizer(const v1::OptimizerSpec& spec, const Site& site, const Shards& shards);
 
   // Takes the gradients of step `step`, counted from 1, and applies them. All ranks must call this
@@ -21,16 +30,24 @@ class Optimizer {
   // This rank's part of the penalties of all weights as they are now.
   at::Tensor Penalty() const;
 
- private:
-  struct Entry {
-    Shard* shard;
-    std::vector<at::Tensor> slots;
-  };
+  const std::vector<Entry>& entries() const { return entries_; }
 
-  kernels::UpdateTarget TargetOf(const Entry& entry, const Gradient& gradient) const;
+ private:
+  using Targets = std::vector<kernels::UpdateTarget>;
+
+  kernels::UpdateTarget TargetOf(const Entry& entry, const Gradient& gradient,
+                                 double learning_rate) const;
+  // The targets of one group, or of all; if `once`, only those that count in a sum over ranks.
+  Targets Select(const Targets& targets, std::optional<size_t> group, bool once) const;
+  // These two point the targets at norms over all ranks, and return the tensor that holds those.
+  absl::StatusOr<at::Tensor> MeasureGradients(Targets& targets) const;
+  absl::StatusOr<at::Tensor> MeasureSteps(std::span<const kernels::UpdateStep> settings,
+                                          Targets& targets) const;
 
   const v1::OptimizerSpec& spec_;
+  const Site& site_;
   const Device& device_;
+  std::vector<v1::OptimizerSpec> groups_;
   std::vector<Entry> entries_;
 };
 

@@ -1,40 +1,57 @@
 #include "worker/rank/training/scores.h"
 
-#include <cmath>
+#include <algorithm>
 
 #include "ATen/TensorOperators.h"
 #include "ATen/ops/cat.h"
 #include "common/base/status.h"
-#include "common/job/reflection.h"
+#include "worker/rank/training/metrics.h"
 
 namespace gradmesh::rank {
 namespace {
 
-at::Tensor SumAndCount(const at::Tensor& x) {
-  at::Tensor sums = x.new_full({2}, x.numel(), x.options().dtype(at::kDouble));
-  sums[0] = x.sum(at::kDouble);
-  return sums;
+Comparison Compare(const v1::Objective& objective, const Tape& tape) {
+  const int64_t last_axis = tape.At(objective.losses()).dim() - 1;
+  const auto rows = [&](int value) {
+    const at::Tensor all = tape.At(value).flatten(0, last_axis);
+    return objective.has_mask()
+               ? all.index_select(0, tape.At(objective.mask()).flatten().nonzero().flatten())
+               : all;
+  };
+  return {rows(objective.prediction()), rows(objective.label()), objective.picks_one_class()};
 }
-
-at::Tensor MetricSums(const v1::Metric& metric, const at::Tensor& prediction,
-                      const at::Tensor& label) {
-  if (metric.has_rmse()) return SumAndCount((prediction - label).square());
-  if (metric.has_mae()) return SumAndCount((prediction - label).abs());
-  if (label.dim() < prediction.dim()) return SumAndCount(prediction.argmax(-1) == label);
-  return SumAndCount((prediction > 0.5) == label);
-}
-
-double Mean(const double* sums) { return sums[1] == 0 ? 0 : sums[0] / sums[1]; }
 
 }  // namespace
 
-Gradients LossGradients(const v1::Graph& graph, const Batch& batch, const Tape& tape) {
+absl::StatusOr<Divisors> Divisors::Find(Model& model, const Site& site,
+                                        const std::vector<Batch>& batches) {
+  const auto& objectives = model.graph().objectives();
+  Divisors divisors(model.graph());
+  if (std::ranges::none_of(objectives, &v1::Objective::has_counted)) return divisors;
+  divisors.counted_ = site.device().Zeros({objectives.size()}, at::kDouble);
+  for (const Batch& batch : batches) {
+    GM_ASSIGN_OR_RETURN(const Tape tape, model.Count(batch));
+    for (int i = 0; i < objectives.size() && !batch.is_filler(); ++i) {
+      if (objectives[i].has_counted())
+        divisors.counted_[i].add_(tape.At(objectives[i].counted()).sum(at::kDouble));
+    }
+  }
+  GM_RETURN_IF_ERROR(site.AllReduce(v1::DATA_AND_MODEL, divisors.counted_));
+  return divisors;
+}
+
+Gradients Divisors::LossGradients(const Batch& batch, const Tape& tape) const {
   Gradients gradients;
-  for (const v1::Objective& objective : graph.objectives()) {
+  for (int i = 0; i < graph_->objectives_size(); ++i) {
+    const v1::Objective& objective = graph_->objectives(i);
     const at::Tensor losses = tape.At(objective.losses());
-    const int64_t count = losses.numel() / batch.tensor_rows() * batch.global_rows;
+    const bool is_counted = objective.has_counted() && !objective.has_no_divisor();
+    const int64_t count = is_counted || objective.has_no_divisor()
+                              ? 1
+                              : losses.numel() / batch.tensor_rows() * batch.global_rows;
     at::Tensor gradient =
         losses.new_full(losses.sizes(), batch.is_filler() ? 0 : objective.weight() / count);
+    if (is_counted) gradient.mul_(counted_[i].reciprocal().masked_fill(counted_[i] == 0, 0));
     if (objective.has_sample_weight()) gradient.mul_(tape.At(objective.sample_weight()));
     const auto [entry, is_new] = gradients.try_emplace(objective.losses(), gradient);
     if (!is_new) entry->second.add_(gradient);
@@ -54,13 +71,10 @@ void Scores::Add(const Tape& tape) {
     ++next;
   };
   for (const v1::Objective& objective : graph_.objectives()) {
-    const at::Tensor losses = tape.At(objective.losses());
-    add(SumAndCount(objective.has_sample_weight() ? losses * tape.At(objective.sample_weight())
-                                                  : losses));
-    if (!with_metrics_) continue;
-    for (const v1::Metric& metric : objective.metrics()) {
-      add(MetricSums(metric, tape.At(objective.prediction()), tape.At(objective.label())));
-    }
+    add(LossSums(objective, tape));
+    if (training_ || objective.metrics().empty()) continue;
+    const Comparison comparison = Compare(objective, tape);
+    for (const v1::Metric& metric : objective.metrics()) add(MetricSums(metric, comparison));
   }
 }
 
@@ -73,23 +87,40 @@ absl::StatusOr<v1::EvalRecord> Scores::Finish(const at::Tensor& penalty) const {
 
   const double* cursor = DataOf<double>(totals);
   auto part = parts.begin();
-  const auto next_sums = [&] { return std::exchange(cursor, cursor + (part++)->numel()); };
+  const auto next_sums = [&] {
+    const std::span sums(cursor, (part++)->numel());
+    cursor += sums.size();
+    return sums;
+  };
   v1::EvalRecord record;
   v1::EvalRecord::Entry& loss = *record.add_metrics();
   loss.set_name("loss");
   for (const v1::Objective& objective : graph_.objectives()) {
-    loss.set_value(loss.value() + objective.weight() * Mean(next_sums()));
-    if (!with_metrics_) continue;
-    const std::string prefix = graph_.objectives_size() > 1 ? objective.name() + "_" : "";
+    const std::span sums = next_sums();
+    loss.set_value(loss.value() +
+                   objective.weight() * Ratio(sums[0], objective.has_no_divisor() ? 1 : sums[1]));
+    if (training_) continue;
     for (const v1::Metric& metric : objective.metrics()) {
-      const double mean = Mean(next_sums());
       v1::EvalRecord::Entry& entry = *record.add_metrics();
-      entry.set_name(prefix + KindName(metric));
-      entry.set_value(metric.has_rmse() ? std::sqrt(mean) : mean);
+      entry.set_name(objective.prefix() + metric.name());
+      entry.set_value(MetricValue(metric, next_sums()));
     }
   }
-  loss.set_value(loss.value() + *next_sums());
+  loss.set_value(loss.value() + next_sums()[0]);
   return record;
+}
+
+at::Tensor Scores::LossSums(const v1::Objective& objective, const Tape& tape) const {
+  at::Tensor losses = tape.At(objective.losses());
+  if (training_ ? objective.has_sample_weight() : objective.has_eval_sample_weight()) {
+    losses =
+        losses * tape.At(training_ ? objective.sample_weight() : objective.eval_sample_weight());
+  }
+  at::Tensor sums = SumAndCount(losses);
+  if (training_ ? objective.has_counted() : objective.has_eval_counted()) {
+    sums[1] = tape.At(training_ ? objective.counted() : objective.eval_counted()).sum(at::kDouble);
+  }
+  return sums;
 }
 
 }  // namespace gradmesh::rank

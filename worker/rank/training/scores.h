@@ -8,15 +8,29 @@
 
 namespace gradmesh::rank {
 
-// The gradient of the whole batch's objective with respect to this rank's losses.
-Gradients LossGradients(const v1::Graph& graph, const Batch& batch, const Tape& tape);
+// The divisors of a step's losses, over all its ranks and micro-batches.
+class Divisors {
+ public:
+  // All ranks must call this together. It runs only the nodes that make masks and weights.
+  static absl::StatusOr<Divisors> Find(Model& model, const Site& site,
+                                       const std::vector<Batch>& batches);
 
-// Collects losses and metrics as sums and counts, which add up over batches and ranks to those of
-// the whole. They stay on the device until Finish.
+  // The gradient of the whole step's objective with respect to the losses of one pass.
+  Gradients LossGradients(const Batch& batch, const Tape& tape) const;
+
+ private:
+  explicit Divisors(const v1::Graph& graph) : graph_(&graph) {}
+
+  const v1::Graph* graph_;
+  at::Tensor counted_;  // For each objective. Not defined if none depends on the data.
+};
+
+// Collects losses, and in an evaluation metrics, as sums that add up over batches and ranks to
+// those of the whole. They stay on the device until Finish.
 class Scores {
  public:
-  Scores(const v1::Graph& graph, const Site& site, bool with_metrics)
-      : graph_(graph), site_(site), with_metrics_(with_metrics) {}
+  Scores(const v1::Graph& graph, const Site& site, bool training)
+      : graph_(graph), site_(site), training_(training) {}
 
   void Add(const Tape& tape);
 
@@ -25,9 +39,11 @@ class Scores {
   absl::StatusOr<v1::EvalRecord> Finish(const at::Tensor& penalty) const;
 
  private:
+  at::Tensor LossSums(const v1::Objective& objective, const Tape& tape) const;
+
   const v1::Graph& graph_;
   const Site& site_;
-  const bool with_metrics_;
+  const bool training_;
   // For each objective, its loss and then its metrics: a float64 vector for each.
   std::vector<at::Tensor> sums_;
 };

@@ -16,8 +16,12 @@ absl::Status DenseShard::AddGradient(at::Tensor gradient) {
 }
 
 absl::StatusOr<Gradient> DenseShard::TakeGradient() {
-  if (!gradient_.defined()) return Gradient{site().device().Zeros(box().shape)};
-  return Gradient{std::exchange(gradient_, {})};
+  const at::Tensor gradient =
+      gradient_.defined() ? std::exchange(gradient_, {}) : site().device().Zeros(box().shape);
+  if (layout().use() != v1::VariablePlan::REPLICA) {
+    GM_RETURN_IF_ERROR(site().AllReduce(OtherAxes(SplitAxes(layout())), gradient));
+  }
+  return Gradient{gradient};
 }
 
 void DenseShard::set_leaf(const at::Tensor& tensor) {
@@ -72,13 +76,27 @@ absl::Status GatheredShard::AddGradient(at::Tensor gradient) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Gradient> GatheredShard::TakeGradient() {
-  GM_ASSIGN_OR_RETURN(const Gradient gradient, DenseShard::TakeGradient());
-  GM_RETURN_IF_ERROR(site().AllReduce(OtherAxes(SplitAxes(layout())), gradient.values));
-  return gradient;
+absl::StatusOr<Gradient> SplitSlotsShard::TakeGradient() {
+  GM_ASSIGN_OR_RETURN(const Gradient whole, DenseShard::TakeGradient());
+  return Gradient{TrainedPartOf(whole.values)};
 }
 
-Bucket::Bucket(std::span<DenseShard* const> replicas) {
+at::Tensor SplitSlotsShard::TrainedPartOf(const at::Tensor& tensor) const {
+  const Range part = PartOf(site().rank());
+  return tensor.flatten().narrow(0, part.begin, part.size());
+}
+
+absl::Status SplitSlotsShard::ShareUpdate() {
+  std::vector<Range> parts(site().world().size());
+  for (int rank = 0; rank < std::ssize(parts); ++rank) parts[rank] = PartOf(rank);
+  parts = Scaled(parts, sizeof(float));
+  return site().world().AllToAll(site().device().stream(), values().data_ptr(),
+                                 std::vector(parts.size(), parts[site().rank()]),
+                                 values().data_ptr(), parts);
+}
+
+Bucket::Bucket(std::span<DenseShard* const> replicas)
+    : scattered_(replicas[0]->layout().split_slots()) {
   if (replicas.size() == 1 && replicas[0]->gradient_.defined()) {
     buffer_ = replicas[0]->gradient_;
     return;
@@ -97,9 +115,9 @@ Bucket::Bucket(std::span<DenseShard* const> replicas) {
 }
 
 absl::Status Bucket::Sum(const Site& site, bool in_background) const {
-  if (!in_background) return site.AllReduce(v1::DATA_AND_MODEL, buffer_);
-  return site.world().StartAllReduce(site.device().stream(), buffer_.data_ptr(), buffer_.numel(),
-                                     comm::Type::kFloat32);
+  if (!in_background && !scattered_) return site.AllReduce(v1::DATA_AND_MODEL, buffer_);
+  return site.world().StartSum(site.device().stream(), buffer_.data_ptr(), buffer_.numel(),
+                               comm::Type::kFloat32, scattered_);
 }
 
 }  // namespace gradmesh::rank

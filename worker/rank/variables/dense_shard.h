@@ -9,7 +9,7 @@
 namespace gradmesh::rank {
 
 // A variable that the graph sees as a tensor, and that gets a dense gradient from autograd. This
-// class is a replica; its gradient is summed by a Bucket.
+// class is a replica, whose gradient a Bucket sums, or a tensor-parallel shard.
 class DenseShard : public Shard {
  public:
   DenseShard(const v1::Variable& variable, const v1::VariablePlan& layout, const Site& site);
@@ -36,6 +36,20 @@ class DenseShard : public Shard {
   at::Tensor gradient_;
 };
 
+// A replica of which each rank updates one part.
+class SplitSlotsShard final : public DenseShard {
+ public:
+  using DenseShard::DenseShard;
+
+  absl::StatusOr<Gradient> TakeGradient() override;
+  at::Tensor TrainedPartOf(const at::Tensor& tensor) const override;
+  bool counts_in_sums() const override { return true; }
+  absl::Status ShareUpdate() override;
+
+ private:
+  Range PartOf(int rank) const { return EvenShare(box().elements(), site().world().size(), rank); }
+};
+
 // A split variable that is whole only while a block uses it.
 class GatheredShard final : public DenseShard {
  public:
@@ -44,7 +58,6 @@ class GatheredShard final : public DenseShard {
   absl::Status Acquire() override;
   void Release() override;
   absl::Status AddGradient(at::Tensor gradient) override;
-  absl::StatusOr<Gradient> TakeGradient() override;
 
  private:
   const Pieces pieces_;
@@ -57,11 +70,12 @@ class Bucket {
   // Moves the gradients into one buffer.
   explicit Bucket(std::span<DenseShard* const> replicas);
 
-  // In the background, the sums are ready after Communicator::FinishAllReduces.
+  // In the background, the sums are ready after Communicator::FinishSums.
   absl::Status Sum(const Site& site, bool in_background) const;
 
  private:
   at::Tensor buffer_;
+  bool scattered_;
 };
 
 }  // namespace gradmesh::rank

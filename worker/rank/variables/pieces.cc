@@ -1,7 +1,6 @@
 #include "worker/rank/variables/pieces.h"
 
 namespace gradmesh::rank {
-namespace {
 
 at::Tensor InArray(at::Tensor array, const Box& box) {
   for (int d = 0; d < std::ssize(box.shape); ++d) {
@@ -9,8 +8,6 @@ at::Tensor InArray(at::Tensor array, const Box& box) {
   }
   return array;
 }
-
-}  // namespace
 
 Pieces::Pieces(std::span<const int64_t> shape, std::vector<Box> boxes) : boxes_(std::move(boxes)) {
   std::vector<int64_t> sizes;

@@ -31,6 +31,9 @@ class Pieces {
   bool in_place_ = true;
 };
 
+// A view of one box.
+at::Tensor InArray(at::Tensor array, const Box& box);
+
 std::vector<Range> Scaled(std::span<const Range> ranges, int64_t factor);
 
 // Ranges of these sizes, one after the other.

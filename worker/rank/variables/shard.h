@@ -28,7 +28,7 @@ class Shard {
   const Box& box() const { return box_; }
   const at::Tensor& values() const { return values_; }
 
-  // Of the ranks that hold this same shard, just one counts it in sums and saves it.
+  // Of the ranks that hold this same shard, just one saves it.
   bool is_first_copy() const { return site_.along(OtherAxes(SplitAxes(layout_))).rank() == 0; }
 
   // Gives each element the value that it has on any mesh.
@@ -36,6 +36,13 @@ class Shard {
 
   // Ends a step's backward pass; all ranks must call it together. The shard forgets the gradient.
   virtual absl::StatusOr<Gradient> TakeGradient() = 0;
+
+  // Of a tensor in the shape of the shard, the part that this rank has gradients and slots for.
+  virtual at::Tensor TrainedPartOf(const at::Tensor& tensor) const { return tensor; }
+  // Whether that part counts in a sum over ranks, so that each element counts once.
+  virtual bool counts_in_sums() const { return is_first_copy(); }
+  // Follows an update; all ranks must call it together.
+  virtual absl::Status ShareUpdate() { return absl::OkStatus(); }
 
  protected:
   const Site& site() const { return site_; }

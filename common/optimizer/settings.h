@@ -1,0 +1,31 @@
+#ifndef GRADMESH_COMMON_OPTIMIZER_SETTINGS_H_
+#define GRADMESH_COMMON_OPTIMIZER_SETTINGS_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "gradmesh/v1/job.pb.h"
+
+namespace gradmesh {
+
+// The job's optimizer as it applies to one variable: with the changes of its group, and no groups.
+v1::OptimizerSpec OptimizerOf(const v1::OptimizerSpec& job, const std::string& variable);
+
+// The functions below take the result of OptimizerOf.
+
+// The starting value of each slot that the optimizer keeps for every weight.
+std::vector<float> InitialSlots(const v1::OptimizerSpec& optimizer);
+
+double WeightDecay(const v1::OptimizerSpec& optimizer, const std::string& variable);
+
+// Whether, without decay, a gradient of zero leaves a weight and its slots as they are. If so, an
+// exact update of a table can pass over the rows that a batch does not touch.
+bool RestsWithoutGradient(const v1::OptimizerSpec& optimizer);
+
+// In schedule.cc. Steps count from 1.
+double LearningRateAt(const v1::OptimizerSpec& optimizer, int64_t step);
+
+}  // namespace gradmesh
+
+#endif  // GRADMESH_COMMON_OPTIMIZER_SETTINGS_H_

@@ -1,0 +1,169 @@
+#include "coordinator/planner/strategy.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "common/base/version.h"
+#include "common/lowering/tensor_parallel.h"
+#include "common/mesh/layout.h"
+#include "common/optimizer/settings.h"
+#include "common/program/analysis.h"
+#include "common/program/operators.h"
+
+namespace gradmesh::coordinator {
+namespace {
+
+// Below this, splitting a variable costs more in messages than it saves in memory or work.
+constexpr int64_t kSmallBytes = 1 << 20;
+// Large enough to use a link well, and small enough to start while backward still runs.
+constexpr int64_t kBucketBytes = 8 << 20;
+
+v1::Mesh ChooseMesh(const Strategy& strategy, const v1::JobSpec& spec, const Layouts& stated) {
+  const bool names_model = std::ranges::any_of(
+      stated, [](const auto& layout) { return layout && (SplitAxes(*layout) & v1::MODEL) != 0; });
+  v1::Mesh mesh;
+  mesh.set_model(spec.layout().has_mesh()                  ? spec.layout().mesh().model()
+                 : names_model || strategy.tensor_parallel ? strategy.ranks
+                                                           : 1);
+  mesh.set_data(strategy.ranks / mesh.model());
+  return mesh;
+}
+
+v1::VariablePlan Split(const v1::Variable& variable, int dimension, v1::Axes axes,
+                       std::string_view reason) {
+  v1::VariablePlan layout;
+  layout.mutable_dims()->Resize(variable.shape_size(), v1::UNSHARDED);
+  if (dimension >= 0) layout.set_dims(dimension, axes);
+  layout.set_reason(reason);
+  return layout;
+}
+
+v1::VariablePlan ChooseLayout(const Strategy& strategy, const v1::Variable& variable,
+                              bool is_table) {
+  if (strategy.ranks == 1) return Split(variable, -1, {}, "there is one rank");
+  if (BytesOf(variable) < kSmallBytes)
+    return Split(variable, -1, {}, "too small to be worth splitting");
+  if (is_table)
+    return Split(variable, 0, v1::DATA_AND_MODEL, "a large table, of which a step reads few rows");
+  if (strategy.thrift < Strategy::kSplitDense)
+    return Split(variable, -1, {}, "every row needs all of it, and it fits");
+  const auto& shape = variable.shape();
+  const int dimension = shape[0] >= strategy.ranks
+                            ? 0
+                            : static_cast<int>(std::ranges::max_element(shape) - shape.begin());
+  return Split(variable, dimension, v1::DATA_AND_MODEL,
+               "the model does not fit with it whole on each rank");
+}
+
+// Large kernels are offered in pairs, by columns and then by rows. Those that form no pattern drop
+// out.
+Layouts OfferTensorParallel(const v1::Program& program, Layouts layouts) {
+  const std::vector<int> variable_of = VariableOfValues(program);
+  bool by_columns = true;
+  for (const v1::Node& node : program.graph().nodes()) {
+    const bool is_linear = node.op() == ops::kLinear;
+    if (!is_linear && node.op() != ops::kToHeads && node.op() != ops::kFromHeads) continue;
+    const int v = variable_of[node.arguments(1).value()];
+    if (v < 0 || layouts[v] || BytesOf(program.variables(v)) < kSmallBytes) {
+      by_columns = true;
+      continue;
+    }
+    const int dimension =
+        is_linear ? by_columns != node.arguments(3).flag() : node.op() == ops::kToHeads;
+    layouts[v] = Split(program.variables(v), dimension, v1::MODEL,
+                       "its activations are cheaper to move than its gradient");
+    by_columns = !is_linear || !by_columns;
+  }
+  return layouts;
+}
+
+bool MayBeTensorParallel(const v1::Mesh& mesh, const v1::Variable& variable,
+                         const v1::VariablePlan& layout) {
+  if (mesh.model() == 1 || SplitAxes(layout) != v1::MODEL) return false;
+  return variable.shape(std::ranges::find(layout.dims(), v1::MODEL) - layout.dims().begin()) >=
+         mesh.model();
+}
+
+void ChooseVariables(const Strategy& strategy, const v1::Program& program, const Layouts& stated,
+                     v1::Plan& plan) {
+  const std::vector<bool> is_table = FindTables(program);
+  const auto choose = [&](int v, const std::optional<v1::VariablePlan>& given,
+                          bool may_be_parallel) {
+    const v1::Variable& variable = program.variables(v);
+    v1::VariablePlan layout = given ? *given : ChooseLayout(strategy, variable, is_table[v]);
+    layout.set_name(variable.name());
+    if (is_table[v]) {
+      layout.set_use(v1::VariablePlan::ROUTE);
+    } else if (GroupSize(plan.mesh(), SplitAxes(layout)) == 1) {
+      layout.set_use(v1::VariablePlan::REPLICA);
+    } else if (may_be_parallel && MayBeTensorParallel(plan.mesh(), variable, layout)) {
+      layout.set_use(v1::VariablePlan::TENSOR_PARALLEL);
+    } else {
+      layout.set_use(v1::VariablePlan::GATHER);
+      if (given) layout.set_reason(layout.reason() + "; that is no tensor-parallel pattern");
+    }
+    return layout;
+  };
+  const Layouts offered = strategy.tensor_parallel ? OfferTensorParallel(program, stated) : stated;
+  for (int v = 0; v < program.variables_size(); ++v)
+    *plan.add_variables() = choose(v, offered[v], true);
+  // A kernel that drops out may take its partner with it.
+  for (bool changed = plan.mesh().model() > 1; changed;) {
+    const std::set<int> misfits = Distribute(program, plan).misfits;
+    for (const int v : misfits) *plan.mutable_variables(v) = choose(v, stated[v], false);
+    changed = !misfits.empty();
+  }
+}
+
+// It sends no more bytes, and divides the work of the update. But it costs a message of its own.
+void SplitSlots(const Strategy& strategy, const v1::JobSpec& spec, const v1::Program& program,
+                v1::Plan& plan) {
+  const int64_t smallest = strategy.thrift == Strategy::kFast ? kBucketBytes : kSmallBytes;
+  for (int v = 0; v < program.variables_size(); ++v) {
+    const v1::Variable& variable = program.variables(v);
+    v1::VariablePlan& layout = *plan.mutable_variables(v);
+    layout.set_split_slots(layout.use() == v1::VariablePlan::REPLICA && variable.trainable() &&
+                           BytesOf(variable) >= smallest &&
+                           !InitialSlots(OptimizerOf(spec.optimizer(), variable.name())).empty());
+  }
+}
+
+// Once a block has a bucket's worth of dense variables, the next use of one starts another.
+void CutBlocks(const v1::Program& program, v1::Plan& plan) {
+  const std::vector<int> variable_of = VariableOfValues(program);
+  const auto& nodes = program.graph().nodes();
+  int64_t bytes = 0;
+  for (int n = 0; n < nodes.size(); ++n) {
+    int64_t node_bytes = 0;
+    for (const int value : InputsOf(nodes[n])) {
+      const int variable = variable_of[value];
+      if (variable >= 0 && plan.variables(variable).use() != v1::VariablePlan::ROUTE)
+        node_bytes += BytesOf(program.variables(variable));
+    }
+    if (node_bytes > 0 && bytes >= kBucketBytes) {
+      plan.add_block_starts(n);
+      bytes = 0;
+    }
+    bytes += node_bytes;
+  }
+}
+
+}  // namespace
+
+v1::Plan PlanWith(const Strategy& strategy, const v1::JobSpec& spec, const v1::Program& program,
+                  const Layouts& stated) {
+  v1::Plan plan;
+  plan.set_version(kPlanVersion);
+  *plan.mutable_mesh() = ChooseMesh(strategy, spec, stated);
+  plan.set_bucket_bytes(kBucketBytes);
+  plan.set_micro_batch_rows(strategy.micro_batch_rows);
+  for (int rank = 0; rank < strategy.ranks; ++rank) {
+    plan.add_batch_rows(EvenShare(spec.train().batch_size(), strategy.ranks, rank).size());
+  }
+  ChooseVariables(strategy, program, stated, plan);
+  if (strategy.ranks > 1) SplitSlots(strategy, spec, program, plan);
+  if (strategy.ranks > 1 || strategy.micro_batch_rows > 0) CutBlocks(program, plan);
+  return plan;
+}
+
+}  // namespace gradmesh::coordinator

@@ -1,0 +1,25 @@
+#ifndef GRADMESH_WORKER_RANK_INTERPRETER_LINEAR_MAP_H_
+#define GRADMESH_WORKER_RANK_INTERPRETER_LINEAR_MAP_H_
+
+#include <functional>
+
+#include "ATen/core/Tensor.h"
+#include "worker/rank/site.h"
+
+namespace gradmesh::rank {
+
+using TensorMap = std::function<at::Tensor(const at::Tensor&)>;
+
+// Makes a linear map of our own an autograd node, given its transpose. Both must return new
+// tensors.
+at::Tensor ApplyLinearMap(const at::Tensor& x, TensorMap map, TensorMap transpose);
+
+// The sum over some ranks, as an autograd node.
+at::Tensor SumOver(const Site& site, v1::Axes axes, const at::Tensor& x);
+
+// For code that autograd calls, which has no other way to fail.
+void ThrowIfError(const absl::Status& status);
+
+}  // namespace gradmesh::rank
+
+#endif  // GRADMESH_WORKER_RANK_INTERPRETER_LINEAR_MAP_H_

@@ -1,0 +1,97 @@
+#include "worker/rank/training/metrics.h"
+
+#include <cmath>
+#include <limits>
+
+#include "ATen/TensorOperators.h"
+#include "ATen/ops/arange.h"
+#include "ATen/ops/bucketize.h"
+#include "ATen/ops/stack.h"
+
+namespace gradmesh::rank {
+namespace {
+
+// Of the negatives and then of the positives: how many lie above exactly i of the inner thresholds.
+at::Tensor Histograms(const v1::Metric::Auc& auc, const Comparison& comparison) {
+  const int64_t bins = auc.num_thresholds() - 1;
+  const at::Tensor thresholds =
+      (at::arange(1, bins, comparison.prediction.options().dtype(at::kDouble)) / bins)
+          .to(at::kFloat);
+  const at::Tensor bin = at::bucketize(comparison.prediction.contiguous(), thresholds) +
+                         (comparison.label != 0) * bins;
+  return bin.flatten().bincount({}, 2 * bins).to(at::kDouble);
+}
+
+// Between two thresholds, true and false positives grow in step, as Davis and Goadrich have it.
+double AreaUnder(const v1::Metric::Auc& auc, std::span<const double> histograms) {
+  const size_t bins = histograms.size() / 2;
+  double area = 0;
+  double true_above = 0;
+  double false_above = 0;
+  for (size_t bin = bins; bin-- > 0;) {
+    const double negatives = histograms[bin];
+    const double positives = histograms[bins + bin];
+    if (auc.curve() == "ROC") {
+      area += negatives * (true_above + positives / 2);
+    } else {
+      const double above = true_above + false_above;
+      const double slope = Ratio(positives, positives + negatives);
+      const double growth = above == 0 ? 0 : std::log1p((positives + negatives) / above);
+      area += slope * (positives + (true_above - slope * above) * growth);
+    }
+    true_above += positives;
+    false_above += negatives;
+  }
+  return Ratio(area, auc.curve() == "ROC" ? true_above * false_above : true_above);
+}
+
+at::Tensor Shares(const at::Tensor& part, const at::Tensor& whole) {
+  return at::stack({part.logical_and(whole).sum(at::kDouble), whole.sum(at::kDouble)});
+}
+
+}  // namespace
+
+at::Tensor SumAndCount(const at::Tensor& x) {
+  at::Tensor sums = x.new_full({2}, x.numel(), x.options().dtype(at::kDouble));
+  sums[0] = x.sum(at::kDouble);
+  return sums;
+}
+
+at::Tensor MetricSums(const v1::Metric& metric, const Comparison& comparison) {
+  const auto& [prediction, label, picks_one_class] = comparison;
+  const auto classes = [&] {
+    return label.dim() == 1 ? label.unsqueeze(1) : label.argmax(1, /*keepdim=*/true);
+  };
+  switch (metric.kind_case()) {
+    case v1::Metric::kRmse:
+      return SumAndCount((prediction - label).square());
+    case v1::Metric::kMae:
+      return SumAndCount((prediction - label).abs());
+    case v1::Metric::kAuc:
+      return Histograms(metric.auc(), comparison);
+    case v1::Metric::kPrecision:
+      return Shares(label != 0, prediction > metric.precision().thresholds());
+    case v1::Metric::kRecall:
+      return Shares(prediction > metric.recall().thresholds(), label != 0);
+    case v1::Metric::kTopKAccuracy:
+      return SumAndCount((prediction > prediction.gather(1, classes())).sum(1) <
+                         metric.top_k_accuracy().k());
+    case v1::Metric::kPerplexity: {
+      const at::Tensor log_p = prediction.clamp_min(std::numeric_limits<float>::min()).log();
+      return SumAndCount(label.dim() == 1 ? -log_p.gather(1, classes()) : -(log_p * label).sum(1));
+    }
+    case v1::Metric::kAccuracy:
+    case v1::Metric::KIND_NOT_SET:
+      break;
+  }
+  return SumAndCount(picks_one_class ? prediction.argmax(1, /*keepdim=*/true) == classes()
+                                     : (prediction > 0.5) == label);
+}
+
+double MetricValue(const v1::Metric& metric, std::span<const double> sums) {
+  if (metric.has_auc()) return AreaUnder(metric.auc(), sums);
+  const double mean = Ratio(sums[0], sums[1]);
+  return metric.has_rmse() ? std::sqrt(mean) : metric.has_perplexity() ? std::exp(mean) : mean;
+}
+
+}  // namespace gradmesh::rank

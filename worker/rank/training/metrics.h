@@ -1,0 +1,31 @@
+#ifndef GRADMESH_WORKER_RANK_TRAINING_METRICS_H_
+#define GRADMESH_WORKER_RANK_TRAINING_METRICS_H_
+
+#include <span>
+
+#include "ATen/core/Tensor.h"
+#include "gradmesh/v1/job.pb.h"
+
+// A metric is a float64 vector of sums, which add up over batches and ranks, and a value made of
+// it.
+namespace gradmesh::rank {
+
+struct Comparison {
+  // Both have one row for each loss that is not masked.
+  at::Tensor prediction;
+  at::Tensor label;
+  bool picks_one_class;
+};
+
+at::Tensor MetricSums(const v1::Metric& metric, const Comparison& comparison);
+double MetricValue(const v1::Metric& metric, std::span<const double> sums);
+
+// {sum, count}
+at::Tensor SumAndCount(const at::Tensor& x);
+
+// 0 where there is nothing to divide by.
+inline double Ratio(double a, double b) { return b == 0 ? 0 : a / b; }
+
+}  // namespace gradmesh::rank
+
+#endif  // GRADMESH_WORKER_RANK_TRAINING_METRICS_H_

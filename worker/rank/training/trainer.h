@@ -1,0 +1,40 @@
+#ifndef GRADMESH_WORKER_RANK_TRAINING_TRAINER_H_
+#define GRADMESH_WORKER_RANK_TRAINING_TRAINER_H_
+
+#include <cstdint>
+#include <memory>
+
+#include "gradmesh/v1/task.pb.h"
+#include "worker/rank/feed/batch_reader.h"
+#include "worker/rank/training/model.h"
+#include "worker/rank/training/optimizer.h"
+
+namespace gradmesh::rank {
+
+// The state of training on one rank, and its steps. All ranks must make the same calls together. A
+// loss or metric that is not finite is an error.
+class Trainer {
+ public:
+  // Loads or initialises the weights.
+  static absl::StatusOr<std::unique_ptr<Trainer>> Create(FileSystem& files, const v1::Task& task,
+                                                         const Site& site);
+
+  // Takes the micro-batches of step `step`, counted from 1, and returns the loss before the update.
+  absl::StatusOr<double> Step(const std::vector<Batch>& batches, int64_t step);
+  absl::StatusOr<v1::EvalRecord> Evaluate(const BatchReader& reader, int64_t step);
+
+  const Shards& shards() const { return model_->shards(); }
+  const Optimizer& optimizer() const { return optimizer_; }
+
+ private:
+  Trainer(const v1::JobSpec& spec, const Site& site, std::unique_ptr<Model> model);
+
+  const Site& site_;
+  const std::unique_ptr<Model> model_;
+  Optimizer optimizer_;
+  const uint64_t dropout_key_;
+};
+
+}  // namespace gradmesh::rank
+
+#endif  // GRADMESH_WORKER_RANK_TRAINING_TRAINER_H_
