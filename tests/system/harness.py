@@ -354,6 +354,14 @@ class Cluster:
 
         return wait_for(reached, f"job {job_id} to be {state}")
 
+    def wait_for_step(self, job_id):
+        """Fails at once if the job ends instead."""
+
+        def has_stepped():
+            return self.wait_for_state(job_id, "RUNNING") and self.output(job_id).steps
+
+        wait_for(has_stepped, f"the first step of job {job_id}")
+
     def assert_only_daemons_left(self):
         self.sandbox.assert_no_process_left(but=[daemon.pid for daemon in self._daemons()])
 

@@ -120,6 +120,7 @@ def test_prometheus_metrics(cluster, tmp_path):
     cluster.start(workers=2, slots=1)
     name = 'a "b"} 1\ngradmesh_workers 99 \\n é'
     job_id = cluster.submit(endless_job(tmp_path, name))
+    cluster.wait_for_step(job_id)
     job = (str(job_id), name)
 
     evaluation = ("gradmesh_job_evaluation", *job, "rmse")
@@ -149,7 +150,7 @@ def test_coordinator_listens_on_loopback_by_default(sandbox):
 def test_nothing_in_a_running_cluster_listens_beyond_loopback(cluster, sandbox, tmp_path):
     cluster.start(workers=2, slots=1)
     job_id = cluster.submit(endless_job(tmp_path), "--ranks", 2)
-    wait_for(lambda: cluster.output(job_id).steps, "the first step")
+    cluster.wait_for_step(job_id)
 
     listeners = {
         (Path(f"/proc/{pid}/comm").read_text().strip(), address)

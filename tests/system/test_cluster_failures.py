@@ -11,7 +11,7 @@ from jobs import endless_job, line_job
 
 def submit_and_await_a_step(cluster, job):
     job_id = cluster.submit(job, "--ranks", 2)
-    wait_for(lambda: cluster.output(job_id).steps, "the first step")
+    cluster.wait_for_step(job_id)
     return job_id
 
 
