@@ -127,7 +127,6 @@ def test_initializers_have_the_statistics_of_keras(run, tmp_path):
     uniform, truncated, normal = (3**0.5, 1.8), (2 / truncated_deviation, 2.3655), (None, 3)
     variances = {"glorot": 2 / (fan_in + fan_out), "he": 2 / fan_in, "lecun": 1 / fan_in}
     cases = [
-        (None, 0, variances["glorot"] ** 0.5, uniform),
         ("random_uniform", 0, 0.05 / 3**0.5, uniform),
         ({"random_uniform": {"minval": 1, "maxval": 4}}, 2.5, 1.5 / 3**0.5, uniform),
         ("random_normal", 0, 0.05, normal),
@@ -142,6 +141,7 @@ def test_initializers_have_the_statistics_of_keras(run, tmp_path):
             layer("dense", f"d{i}", "x", units=fan_out, kernel_initializer=case[0])
             for i, case in enumerate(cases)
         ),
+        layer("dense", "default", "x", units=fan_out),
         layer("embedding", "table", "id", output_dim=fan_out),
         layer(
             "dense",
@@ -161,10 +161,12 @@ def test_initializers_have_the_statistics_of_keras(run, tmp_path):
 
     weights = run(job).weights
 
-    assert set(weights["d0/bias"]) == {0}
+    assert set(weights["default/bias"]) == {0}
     assert set(weights["flat/kernel"].flat) == {1}
     assert set(weights["flat/bias"]) == {-2.5}
-    drawn = {f"d{i}/kernel": case for i, case in enumerate(cases)} | {"table/embeddings": cases[1]}
+    drawn = {f"d{i}/kernel": case for i, case in enumerate(cases)}
+    drawn["default/kernel"] = ("a kernel's default", 0, variances["glorot"] ** 0.5, uniform)
+    drawn["table/embeddings"] = ("a table's default", 0, 0.05 / 3**0.5, uniform)
     scores = []
     for name, (initializer, mean, deviation, (reach, kurtosis)) in drawn.items():
         assert weights[name].shape == (fan_in, fan_out)
