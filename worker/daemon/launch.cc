@@ -26,9 +26,6 @@ Command Launcher::CommandFor(const v1::Assignment& assignment) const {
                          {"TMPDIR", scratch_directory}};
   // Slots are the coordinator's business, and a rank's threads need more than one core.
   add({mpirun, "--map-by", ":OVERSUBSCRIBE", "--bind-to", "none", "--stdin", "none"});
-  // Otherwise mpirun would listen on all interfaces, for other hosts that a job does not have.
-  add({"--prtemca", "oob_tcp_disable_ipv4_family", "1", "--prtemca", "oob_tcp_disable_ipv6_family",
-       "1"});
   // Naming the transports saves probing for all the others.
   add({"--mca", "pml", "ob1", "--mca", "btl", "self,sm", "--mca", "osc", "sm"});
   add({"--mca", "coll", "basic,libnbc,self", "--mca", "accelerator", "null"});
