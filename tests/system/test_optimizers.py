@@ -52,7 +52,7 @@ WITH_OPTIONS = {
 }
 # At its own learning rate, Adadelta would hardly move.
 WITH_DEFAULTS = {f"default_{kind}": {kind: {}} for kind in METHODS} | {
-    "default_adadelta": {"adadelta": {"learning_rate": 1}}
+    "default_adadelta": {"adadelta": {"learning_rate": 1.0}}
 }
 LAYOUT = split(
     {

@@ -40,7 +40,9 @@ def check(run, layers, mesh="data=2", empty_rows=True):
         layer("dense", "plain", "plain_x", units=WIDTH),
         *(layer("embedding", n, f"{n}_x", **table) for n in ("holes", "other_holes", "ragged")),
     ]
-    assert_layers_train_like_keras(run, features, columns, sources + layers, mesh)
+    # Gradients deep inside these layers are small.
+    faster = {"sgd": {"learning_rate": 0.1, "momentum": 0.9}}
+    assert_layers_train_like_keras(run, features, columns, sources + layers, mesh, optimizer=faster)
 
 
 def unmasked(spec):

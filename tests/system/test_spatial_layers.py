@@ -76,10 +76,10 @@ def test_convolution(run, mesh):
 
 def test_pooling(run):
     for_both = {
-        "default": {},
+        "plain": {"pool_size": 2},
         "overlapping": {"pool_size": 3, "strides": 1},
         "skipping": {"pool_size": 2, "strides": 3},
-        "same": SAME,
+        "same": {"pool_size": 2, **SAME},
         "same_odd": {"pool_size": 3, "strides": 2, **SAME},
         "same_even": {"pool_size": 4, "strides": 1, **SAME},
     }
@@ -120,7 +120,7 @@ def test_normalization(run, mesh):
     ]
     layers += [
         layer("layer_normalization", "last_axes", "image", axis=[2, 3]),
-        layer("layer_normalization", "axes_apart", "image", axis=[1, -1]),
+        layer("layer_normalization", "axes_apart", "image", axis=[1, 3]),
         layer("layer_normalization", "frozen_layer", "line") | FROZEN,
         # A frozen batch normalisation uses its moving statistics in training too, and keeps them.
         layer("batch_normalization", "frozen_batch", "line") | FROZEN,

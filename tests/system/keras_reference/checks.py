@@ -43,7 +43,7 @@ def assert_trains_like_keras(run, job, columns, mesh="data=2"):
     # The bias of attention's keys shifts all scores of a query alike, which softmax ignores.
     moving = [name for name in reference.trainable if not name.endswith("/key/bias")]
     idle = [name for name in moving if distance(want.weights[name], initial[name]) < 1e-3]
-    assert not idle, "these hardly move, so their gradients were not put to the test"
+    assert not idle, f"{idle} hardly move, so their gradients were not put to the test"
 
     result = run(job, "--mesh", mesh)
 

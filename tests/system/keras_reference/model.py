@@ -130,6 +130,17 @@ class PositionEmbedding(keras.Layer):
         return shape
 
 
+class LayerNormalization(keras.layers.LayerNormalization):
+    """On PyTorch, Keras can normalise only the last axes."""
+
+    def call(self, x):
+        axes = [axis % x.ndim for axis in keras.tree.flatten(self.axis)]
+        last = list(range(-len(axes), 0))
+        moved = ops.moveaxis(x, axes, last)
+        y = ops.layer_normalization(moved, self.gamma, self.beta, last, self.epsilon)
+        return ops.moveaxis(y, last, axes)
+
+
 class PaddingLeftOut:
     """Average pooling as on TensorFlow. On PyTorch, Keras fills uneven padding with the edge."""
 
@@ -158,6 +169,7 @@ LAYERS = {name.lower(): value for name, value in vars(keras.layers).items() if n
 LAYERS |= {
     "multiheadattention": Attention,
     "positionembedding": PositionEmbedding,
+    "layernormalization": LayerNormalization,
     "averagepooling1d": AveragePooling1D,
     "averagepooling2d": AveragePooling2D,
 }

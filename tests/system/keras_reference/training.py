@@ -7,6 +7,9 @@ from .model import Network, slice_rows
 from .objective import Objective
 from .optimizers import GroupedOptimizer
 
+# Of the random weights. Embeddings are about as large as the other inputs of a model.
+BOUNDS = {"moving_variance": (0.5, 1.5), "embeddings": (-1.5, 1.5)}
+
 
 class Reference:
     def __init__(self, job, columns):
@@ -17,8 +20,8 @@ class Reference:
         self._variables = self._network.variables()
         random = np.random.default_rng(0)
         for name, variable in self._variables.items():
-            centre = 1 if name.endswith("/moving_variance") else 0
-            variable.assign(centre + random.uniform(-0.5, 0.5, variable.shape))
+            bounds = BOUNDS.get(name.rpartition("/")[2], (-0.5, 0.5))
+            variable.assign(random.uniform(*bounds, variable.shape))
         self._optimizer = GroupedOptimizer(job["optimizer"], self._variables)
         self.trainable = self._optimizer.trainable
 
