@@ -45,12 +45,17 @@ class Network:
         layer = self._layers[spec["reuse"]] if "reuse" in spec else _layer(spec)
         arguments = [self._tensor(source) for source in sources]
         states = [self._tensor(state) for state in spec.get("initial_state", [])]
-        keywords = {"initial_state": states} if states else {}
+        # Beside an initial state, Keras ignores the mask of a sequence unless it is handed over.
+        mask = getattr(arguments[0], "_keras_mask", None)
+        keywords = {"initial_state": states, "mask": mask} if states else {}
         if isinstance(layer, Attention):
             query, value, *key = arguments * 2 if len(arguments) == 1 else arguments
             result = layer(query, value, *key, use_causal_mask=layer.causal)
         else:
             result = layer(arguments if len(arguments) > 1 else arguments[0], **keywords)
+        if not spec.get("trainable", True):
+            # Only now does it reach the layers inside, some of which the first call makes.
+            layer.trainable = False
         self._layers[name] = layer
         self._tensors[name], *states = keras.tree.flatten(result)
         sides = ["forward_", "backward_"] if isinstance(layer, keras.layers.Bidirectional) else [""]
@@ -186,7 +191,4 @@ def _layer(spec):
     if kind in {"bidirectional", "time_distributed"}:
         [inner] = options.keys() - {"merge_mode"}
         options["layer"] = _layer({"name": "inner", inner: options.pop(inner)})
-    layer = LAYERS[kind.replace("_", "")](name=spec["name"], **options)
-    # Unlike the argument of that name, this reaches the layers inside.
-    layer.trainable = spec.get("trainable", True)
-    return layer
+    return LAYERS[kind.replace("_", "")](name=spec["name"], **options)
