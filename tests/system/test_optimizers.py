@@ -147,21 +147,25 @@ def test_lazy_updates_and_penalises_only_the_rows_of_the_batch(run, tmp_path):
     initial = random.uniform(-0.5, 0.5, (12, WIDTH)).astype(np.float32)
     write_jsonl(tmp_path / "train.jsonl", {"id": ids.ravel(), "y": labels.reshape(-1, WIDTH)})
     batches = list(zip(ids, labels, strict=True))
-    tables, groups, want, total = [], [], {}, 0
+    # The first group that matches has the variable, though a later one matches too.
+    groups = [{"match": "exact_.*", "sparse_updates": "exact"} | WITH_OPTIONS["adam"]]
+    fits = {}
     for name, optimizer in WITH_OPTIONS.items():
-        losses, lazy = fit_table(initial, batches, optimizer, PENALTY, lazy=True)
-        _, exact = fit_table(initial, batches, optimizer, PENALTY, lazy=False)
-        assert distance(lazy, exact) > 1e-3, name
-        tables += [f"whole_{name}", f"split_{name}"]
-        groups.append({"match": f"(whole|split)_{name}/.*"} | optimizer)
-        want |= {f"{table}/embeddings": lazy for table in tables[-2:]}
-        total += 2 * losses
+        lazy, exact = (
+            fit_table(initial, batches, optimizer, PENALTY, way) for way in (True, False)
+        )
+        assert distance(lazy[1], exact[1]) > 1e-3, name
+        groups.append({"match": f"(whole|split|exact)_{name}/.*"} | optimizer)
+        fits |= {f"whole_{name}": lazy, f"split_{name}": lazy}
+        if name == "adam":
+            fits["exact_adam"] = exact
+    want = {f"{table}/embeddings": trained for table, (_, trained) in fits.items()}
     weights = write_safetensors(tmp_path / "initial.safetensors", dict.fromkeys(want, initial))
     options = {"input_dim": 12, "output_dim": WIDTH, "embeddings_regularizer": PENALTY}
     job = make_job(
         {"id": ID, "y": NUMBER},
-        [layer("embedding", table, "id", **options) for table in tables],
-        [loss("mse", table) for table in tables],
+        [layer("embedding", table, "id", **options) for table in fits],
+        [loss("mse", table) for table in fits],
         model={"weights": weights},
         optimizer={"sgd": {}, "sparse_updates": "lazy", "groups": groups},
         train={"batch_size": 5},
@@ -171,6 +175,7 @@ def test_lazy_updates_and_penalises_only_the_rows_of_the_batch(run, tmp_path):
     result = run(job, "--mesh", "model=2")
 
     assert_close(result.weights, want)
-    assert_close(result.losses, total)
-    for trained in result.weights.values():
-        np.testing.assert_array_equal(trained[11], initial[11], "a row that no batch touches")
+    assert_close(result.losses, sum(losses for losses, _ in fits.values()))
+    for table in fits.keys() - {"exact_adam"}:
+        untouched = result.weights[f"{table}/embeddings"][11]
+        np.testing.assert_array_equal(untouched, initial[11], "a row that no batch touches")

@@ -89,6 +89,12 @@ def test_recurrent(run, cell, mesh):
             rnn("reset_before", "plain", **before, **SEQUENCES),
             from_state(rnn("reset_before_masked", "holes", **before, use_bias=False), *states),
         ]
+    else:
+        # With gates that have no bound, a GRU diverges in Keras too.
+        layers += [
+            rnn("swapped", "plain", activation="sigmoid", recurrent_activation="relu"),
+            rnn("open_gates", "holes", activation="hard_sigmoid", recurrent_activation="linear"),
+        ]
     check(run, layers, mesh)
 
 

@@ -84,7 +84,7 @@ def test_pooling(run):
         "same_even": {"pool_size": 4, "strides": 1, **SAME},
     }
     for_images = for_both | {"oblong": {"pool_size": [2, 4], "strides": [1, 3], **SAME}}
-    layers = []
+    layers = [layer("max_pooling1d", "bare_line", "line"), layer("max_pooling2d", "bare", "image")]
     for method in ("max", "average"):
         for axes, source, cases in [(1, "line", for_both), (2, "image", for_images)]:
             kind = f"{method}_pooling{axes}d"
