@@ -28,7 +28,7 @@ JOBS: dict[str, dict[str, Any]] = {
     "mlp": {
         "layers": [
             {"inputs": "image", "flatten": {}},
-            *[{"dense": {"units": 4096, "activation": "relu"}}] * 6,
+            *[{"dense": {"units": 4096, "activation": "relu"}}] * 8,
         ],
         "optimizer": "adam",
         "ranks": 2,

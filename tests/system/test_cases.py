@@ -42,6 +42,12 @@ def shares(size, parts):
     return [len(part) for part in np.array_split(range(size), parts)]
 
 
+def rows_of_an_epoch(batches, ranks):
+    """For each rank. A short batch is cut in the proportions of a full one, rounding up."""
+    ends = np.cumsum(shares(batches[0], ranks))
+    return sum(np.diff(np.ceil(ends * rows / batches[0]), prepend=0) for rows in batches)
+
+
 def shards(shape, dims, data, model):
     """For each rank, the (offset, shape) of its part."""
     for row, column in np.ndindex(data, model):
@@ -62,8 +68,7 @@ def test_case_gives_the_recorded_answers(run, case, data, model):
     assert_same_training(result, recorded_answers(case))
     batches, layout = EXPECTED[case]
     epochs, ranks = len(result.losses) // len(batches), data * model
-    rows = np.sum([shares(batch, ranks) for batch in batches * epochs], axis=0)
-    assert result.rows_by_rank == list(rows)
+    assert result.rows_by_rank == list(epochs * rows_of_an_epoch(batches, ranks))
     for name, dims in layout.items():
         assert result.shards(name) == list(shards(result.weights[name].shape, dims, data, model))
     assert all(result.bytes_sent_by_rank) if ranks > 1 else result.bytes_sent_by_rank == [0]

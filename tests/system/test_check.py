@@ -99,11 +99,21 @@ def test_job_that_cannot_fit_is_refused_with_advice_that_works(run, sized_job):
 def test_planner_splits_kernels_only_to_fit_a_limit(run, sized_job):
     job = sized_job(rows=64, width=4096, depth=16)
 
-    free = planned(run, job, "--ranks", 8)
-    limited = planned(run, job, "--ranks", 8, "--set", "resources.host_memory=1GB")
+    free = planned(run, job, "--mesh", "data=8")
+    limited = planned(run, job, "--mesh", "data=8", "--set", "resources.host_memory=1GB")
 
     assert by_name(free["plan"]["variables"])["hidden_0/kernel"]["use"] == "REPLICA"
     assert max(memory(limited)) <= GB < min(memory(free, "weights"))
+
+
+def test_planner_chooses_tensor_parallelism_where_it_sends_less(run, sized_job):
+    job = sized_job(rows=64, width=4096, depth=2)
+
+    chosen, replicated = planned(run, job, "--ranks", 2), planned(run, job, "--mesh", "data=2")
+
+    assert by_name(chosen["plan"]["variables"])["hidden_0/kernel"]["use"] == "TENSOR_PARALLEL"
+    sent = [int(each["estimate"]["bytes_sent_per_step"]) for each in (chosen, replicated)]
+    assert sent[0] < sent[1] / 10
 
 
 def test_map_that_names_model_gets_that_axis(run, sized_job):
