@@ -177,7 +177,7 @@ class ObjectiveBuilder {
                       FormatShape(label.shape), ", but for ", DescribeOutput(), ", ",
                       KindName(spec_.loss()), " needs ", FormatShape(wanted));
     }
-    return *(label_ = graph_.Cast(label, type));
+    return graph_.Cast(label, type);
   }
 
   absl::Status CheckMetrics() {
@@ -212,7 +212,7 @@ class ObjectiveBuilder {
     };
     if (spec_.has_sample_weight()) {
       GM_ASSIGN_OR_RETURN(const Term weights, SampleWeights(losses));
-      include(graph_.Op("aten.expand_as.default", {weights, ShapedLikeLosses(losses)}, losses));
+      include(weights);
     }
     std::optional<Term> mask = graph_.MaskOf(output_);
     if (mask && mask->shape == losses) {
@@ -233,13 +233,6 @@ class ObjectiveBuilder {
     if (factor) objective_.set_sample_weight(factor->id);
     if (counted) objective_.set_counted(counted->id);
     return absl::OkStatus();
-  }
-
-  // From the label where there is one, so that divisors can be found without running the model.
-  Term ShapedLikeLosses(const Shape& losses) {
-    if (!label_) return graph_.At(objective_.losses());
-    if (label_->shape == losses) return *label_;
-    return graph_.Op("aten.select.int", {label_, -1, 0}, losses, label_->type);
   }
 
   absl::StatusOr<Term> ClassWeights() {
@@ -296,7 +289,7 @@ class ObjectiveBuilder {
   const Term& output_;
   GraphBuilder& graph_;
   v1::Objective objective_;
-  std::optional<Term> label_;
+
   // The class of each loss, for a cross-entropy that has one.
   std::optional<Term> classes_;
   int64_t class_count_ = 2;

@@ -5,7 +5,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/lowering/estimate.h"
-#include "common/mesh/box.h"
+#include "common/mesh/layout.h"
 #include "common/program/analysis.h"
 #include "coordinator/planner/layout_map.h"
 #include "coordinator/planner/strategy.h"
@@ -70,9 +70,14 @@ struct Search {
   std::string Advice(const v1::Estimate::Memory& needed) const {
     std::string advice =
         absl::StrCat("It would fit with ", FormatBytes(needed.total()), " for each rank");
+    v1::JobSpec any_mesh = spec;
+    any_mesh.mutable_layout()->clear_mesh();
+    const Search wider = {any_mesh, data, program, stated, limit};
     for (int ranks = 2 * spec.resources().ranks(); ranks <= kMostRanks; ranks *= 2) {
-      if (!Fits(Best(ranks))) continue;
-      absl::StrAppend(&advice, ", or on ", ranks, " ranks with ", FormatBytes(limit), " each");
+      const CostedPlan costed = wider.Best(ranks);
+      if (!Fits(costed)) continue;
+      absl::StrAppend(&advice, ", or on ", ranks, " ranks (", FormatMesh(costed.plan.mesh()),
+                      ") with ", FormatBytes(limit), " each");
       break;
     }
     if (needed.total() - needed.slots() <= limit)

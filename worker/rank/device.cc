@@ -4,17 +4,44 @@
 #include <sys/mman.h>
 
 #include <atomic>
+#include <cstdlib>
 
 #include "ATen/Parallel.h"
 #include "ATen/ops/empty.h"
 #include "ATen/ops/from_blob.h"
 #include "ATen/ops/zeros.h"
+#include "c10/core/CPUAllocator.h"
 #include "common/base/text.h"
 
 namespace gradmesh::rank {
 namespace {
 
 constexpr int64_t kHugePageBytes = 2 << 20;
+
+// Aligns within plain blocks of malloc. glibc's own aligned allocation cannot reuse the block that
+// an equal request has freed, so a heap of activations would grow to several times their size.
+class HostAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    auto* block = static_cast<unsigned char*>(std::malloc(bytes + kAlignment));
+    if (block == nullptr) throw std::bad_alloc();
+    unsigned char* data = block + (kAlignment - reinterpret_cast<uintptr_t>(block) % kAlignment);
+    data[-1] = data - block;
+    return {data, data, &Free, at::kCPU};
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return &Free; }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+
+ private:
+  static constexpr size_t kAlignment = 64;
+
+  static void Free(void* pointer) {
+    if (auto* data = static_cast<unsigned char*>(pointer)) std::free(data - data[-1]);
+  }
+};
 
 template <typename T>
 at::Tensor Adopt(std::vector<T> values) {
@@ -48,6 +75,8 @@ at::ScalarType ToScalarType(v1::DataType type) {
 
 Device Device::Cpu(int threads) {
   at::set_num_threads(threads);
+  static auto* const allocator = new HostAllocator;
+  c10::SetCPUAllocator(allocator);
   // A step frees what the next allocates again. Handing it back to the system in between would
   // cost a page fault for every 4 kB.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);

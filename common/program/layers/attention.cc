@@ -15,11 +15,12 @@ absl::StatusOr<Term> Sequence(const LayerCall& call, int index) {
 absl::StatusOr<Term> Project(const LayerCall& call, const v1::Layer::Attention& options,
                              std::string_view op, const std::string& name, const Term& x,
                              const std::vector<int64_t>& kernel_shape, const Shape& shape) {
-  const std::vector<int64_t> bias_shape(kernel_shape.begin() + (op == ops::kToHeads ? 1 : 2),
-                                        kernel_shape.end());
-  GM_ASSIGN_OR_RETURN(const Term kernel,
-                      call.Weight(name + "/kernel", kernel_shape,
-                                  {options.kernel_initializer(), options.kernel_regularizer()}));
+  const int inputs = op == ops::kToHeads ? 1 : 2;
+  const std::vector<int64_t> bias_shape(kernel_shape.begin() + inputs, kernel_shape.end());
+  GM_ASSIGN_OR_RETURN(const Term kernel, call.Weight(name + "/kernel", kernel_shape,
+                                                     {.initializer = options.kernel_initializer(),
+                                                      .regularizer = options.kernel_regularizer(),
+                                                      .input_dimensions = inputs}));
   GM_ASSIGN_OR_RETURN(const std::optional<Term> bias,
                       call.WeightIf(options.use_bias(), name + "/bias", bias_shape,
                                     {options.bias_initializer(), options.bias_regularizer()}));

@@ -105,7 +105,12 @@ absl::StatusOr<Term> LayerCall::Weight(std::string_view name, const std::vector<
   variable.set_type(v1::FLOAT32);
   variable.mutable_shape()->Assign(shape.begin(), shape.end());
   variable.set_trainable(trainable() && options.trainable);
-  *variable.mutable_fill() = FillOf(options.initializer, shape);
+  const std::span<const int64_t> sizes = shape;
+  const int inputs = options.input_dimensions;
+  *variable.mutable_fill() = FillOf(
+      options.initializer,
+      inputs == 0 ? shape
+                  : std::vector{Product(sizes.first(inputs)), Product(sizes.subspan(inputs))});
   variable.mutable_fill()->set_ones_begin(options.ones.begin);
   variable.mutable_fill()->set_ones_end(options.ones.end);
   variable.set_l1(options.regularizer.l1());

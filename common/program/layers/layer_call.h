@@ -60,6 +60,8 @@ class LayerCall {
     const v1::Initializer& initializer;
     const v1::Regularizer& regularizer = v1::Regularizer::default_instance();
     bool trainable = true;
+    // If set, this many dimensions are inputs and the rest outputs, with no receptive field.
+    int input_dimensions = 0;
     Range ones;  // Elements that start at 1, whatever the initializer says.
   };
 

@@ -84,8 +84,15 @@ at::Tensor AttentionWeights(const at::Tensor& query, const at::Tensor& key,
 Operator BindLinear(const Binding& /*binding*/) {
   return [](Pass& /*pass*/, torch::jit::Stack& stack) {
     const at::Tensor& weight = stack[1].toTensor();
-    return Return(stack, at::linear(stack[0].toTensor(), stack[3].toBool() ? weight : weight.t(),
-                                    stack[2].toOptional<at::Tensor>()));
+    const at::Tensor& x = stack[0].toTensor();
+    const auto bias = stack[2].toOptional<at::Tensor>();
+    if (stack[3].toBool() || x.dim() < 2)
+      return Return(stack, at::linear(x, stack[3].toBool() ? weight : weight.t(), bias));
+    // With no transposed view of the weight, its gradient arrives as a tensor that need not be
+    // copied.
+    const at::Tensor rows = x.flatten(0, -2);
+    const at::Tensor y = bias ? bias->addmm(rows, weight) : rows.mm(weight);
+    return Return(stack, x.dim() == 2 ? y : y.unflatten(0, x.sizes().slice(0, x.dim() - 1)));
   };
 }
 

@@ -77,7 +77,9 @@ at::Tensor MetricSums(const v1::Metric& metric, const Comparison& comparison) {
       return SumAndCount((prediction > prediction.gather(1, classes())).sum(1) <
                          metric.top_k_accuracy().k());
     case v1::Metric::kPerplexity: {
-      const at::Tensor log_p = prediction.clamp_min(std::numeric_limits<float>::min()).log();
+      const at::Tensor log_p = (prediction / prediction.sum(1, /*keepdim=*/true))
+                                   .clamp_min(std::numeric_limits<float>::min())
+                                   .log();
       return SumAndCount(label.dim() == 1 ? -log_p.gather(1, classes()) : -(log_p * label).sum(1));
     }
     case v1::Metric::kAccuracy:
