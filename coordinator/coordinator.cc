@@ -169,6 +169,7 @@ void Coordinator::Settle() {
 void Coordinator::SaveChanges() {
   if (unsaved_.empty()) return;
   std::vector<const v1::JobRecord*> records;
+  records.reserve(unsaved_.size());
   for (const int64_t id : unsaved_) records.push_back(&machine_.jobs().at(id));
   const absl::Status saved = store_->Save(records);
   if (!saved.ok()) return LogIfFailed(Annotate("will try again to store the jobs", saved));

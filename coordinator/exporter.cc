@@ -89,7 +89,7 @@ class Collector final : public prometheus::Collectable {
 
 absl::StatusOr<std::unique_ptr<Exporter>> Exporter::Start(const std::string& address,
                                                           const Coordinator& coordinator) {
-  const absl::Status refusal = absl::UnavailableError(
+  absl::Status refusal = absl::UnavailableError(
       absl::StrCat("cannot serve metrics on ", address,
                    "; it must be a HOST:PORT of this host that is not in use"));
   // A bare port would mean all interfaces.

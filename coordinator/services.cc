@@ -18,8 +18,9 @@ constexpr absl::Duration kLongestOrdersWait = absl::Seconds(5);
 
 template <typename T>
 grpc::Status Answer(absl::StatusOr<T> result, T* response) {
-  if (result.ok()) *response = *std::move(result);
-  return ToGrpc(result.status());
+  if (!result.ok()) return ToGrpc(result.status());
+  *response = *std::move(result);
+  return grpc::Status::OK;
 }
 
 v1::Job Abridged(v1::Job job) {

@@ -225,6 +225,15 @@ absl::Status StateMachine::TakePrepared(v1::JobRecord& record, const v1::Prepare
     effects_.events.push_back({job.id(), "warning: " + warning});
   }
   if (job.check_only()) {
+    // The ranks are imagined, so they may well not fit the host that has read the data.
+    const Hardware here = {.memory_bytes = record.attempt().workers(0).memory_bytes()};
+    absl::StatusOr<CostedPlan> fitted =
+        MakePlan(job.spec(), prepared.data(), record.train().program(), here);
+    if (fitted.ok()) {
+      costed = *std::move(fitted);
+    } else {
+      job.add_warnings(absl::StrCat("on this one host, ", fitted.status().message()));
+    }
     *job.mutable_plan() = std::move(costed.plan);
     *job.mutable_estimate() = std::move(costed.estimate);
     End(record, v1::Job::SUCCEEDED, "checked", now);

@@ -100,7 +100,7 @@ absl::StatusOr<v1::Job> Client::Watch(int64_t id, absl::FunctionRef<void(const v
 }
 
 absl::Status Client::Explain(const grpc::Status& status) const {
-  const absl::Status converted = FromGrpc(status);
+  absl::Status converted = FromGrpc(status);
   if (!absl::IsUnavailable(converted) && !absl::IsDeadlineExceeded(converted)) return converted;
   return Annotate(
       absl::StrCat("no service from the coordinator at ", address_, " (see --coordinator)"),

@@ -38,7 +38,7 @@ std::string FormatClock(double seconds) {
 }
 
 std::string WithBar(const v1::Progress& progress) {
-  const std::string text = FormatProgress(progress);
+  std::string text = FormatProgress(progress);
   const int width = std::min<int>(30, TerminalColumns() - std::ssize(text) - 3);
   if (width < 5) return text;
   const auto filled = static_cast<int>(static_cast<double>(progress.last_step().step()) /

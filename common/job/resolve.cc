@@ -151,6 +151,7 @@ absl::Status ResolveEvaluation(v1::JobSpec& spec) {
   }
   v1::EarlyStopping& stopping = *spec.mutable_train()->mutable_early_stopping();
   std::vector<std::string> names;
+  names.reserve(rises.size());
   for (const auto& [name, rising] : rises) names.push_back(name);
   GM_RETURN_IF_ERROR(
       CheckKnown("train.early_stopping.monitor", "metric", stopping.monitor(), names));

@@ -9,6 +9,7 @@
 #include "common/optimizer/settings.h"
 #include "common/program/analysis.h"
 #include "common/program/operators.h"
+#include "common/program/shape.h"
 
 namespace gradmesh {
 namespace {
@@ -29,7 +30,7 @@ Footprint FootprintOf(std::string_view op) {
   if (op == ops::kBatchNorm) return {.kept = 2, .scratch = 2};
   if (op == ops::kPool) return {.keeps_inputs = true, .kept = 2};
   if (op == ops::kConvolution) return {.keeps_inputs = true, .scratch = 0.5};
-  if (op == ops::kAttention) return {.keeps_inputs = true, .keeps_result = true};
+
   if (op == ops::kDropout || ops::ReadsRows(op) || op.starts_with("lowered.")) return {};
   if (ops::NameIsIn(op,
                     "view reshape flatten unflatten squeeze unsqueeze permute transpose t select "
@@ -170,6 +171,22 @@ class Estimator {
                       : 2 * ToOthers(shard, copies);
   }
 
+  // The fused kernel never holds all the scores, but it takes no dropout, and only one of two
+  // masks.
+  Footprint AttentionFootprint(const v1::Node& node) const {
+    Footprint footprint = {.keeps_inputs = true, .keeps_result = true};
+    const Shape values = ShapeOf(graph_.values(node.arguments(2).value()));
+    const bool drops = node.arguments(4).real() > 0;
+    if (values.size() == 4 &&
+        (drops || (node.arguments(3).has_value() && node.arguments(5).flag()))) {
+      const double scores =
+          static_cast<double>(values[2].size) / std::max<int64_t>(1, values[3].size);
+      footprint.kept = 2 * scores;
+      footprint.scratch = 2.5 * scores;
+    }
+    return footprint;
+  }
+
   // The most at any node: all that is kept so far, and the values or gradients around that node.
   double PeakActivations() const {
     std::vector<int> storage(graph_.values_size());
@@ -185,7 +202,9 @@ class Estimator {
     for (const Block& block : blocks_) {
       for (const Instruction& instruction : block.instructions) {
         const v1::Node& node = graph_.nodes(instruction.node);
-        const Footprint footprint = FootprintOf(node.op());
+        const Footprint footprint = node.op() == ops::kAttention && node.arguments_size() == 7
+                                        ? AttentionFootprint(node)
+                                        : FootprintOf(node.op());
         const std::vector<int> inputs = InputsOf(node);
         if (footprint.is_view && !inputs.empty()) {
           for (const int value : node.results()) storage[value] = storage[inputs[0]];

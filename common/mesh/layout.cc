@@ -54,11 +54,13 @@ Range BatchShare(const v1::Plan& plan, int64_t batch_rows, int rank) {
 }
 
 int64_t MicroBatchCount(const v1::Plan& plan, int64_t batch_rows) {
-  if (plan.micro_batch_rows() == 0) return 1;
   const auto& full = plan.batch_rows();
   const int64_t total = std::accumulate(full.begin(), full.end(), int64_t{0});
-  return CeilDiv(batch_rows,
-                 std::min(plan.micro_batch_rows(), batch_rows) * total / std::ranges::max(full));
+  const int64_t largest = std::ranges::max(full);
+  // An evaluation's batch may be larger than the one that the plan was costed for.
+  const int64_t most =
+      plan.micro_batch_rows() == 0 ? largest : std::min(largest, plan.micro_batch_rows());
+  return CeilDiv(batch_rows, most * total / largest);
 }
 
 std::string_view AxesName(v1::Axes axes) {

@@ -30,18 +30,43 @@ struct Search {
 
   bool Fits(const CostedPlan& costed) const { return Fullest(costed.estimate).total() <= limit; }
 
-  // With and without tensor parallelism of the planner's own.
+  bool MapNames(v1::Axes axis) const {
+    return std::ranges::any_of(
+        stated, [&](const auto& layout) { return layout && (SplitAxes(*layout) & axis) != 0; });
+  }
+
+  // Less is better. A plan should fit, give ranks to the axes that the map names, and keep the
+  // map's tensor parallelism. Then a map gets the largest `model` axis, and no map the least
+  // traffic.
+  auto Score(const CostedPlan& costed) const {
+    const v1::Mesh& mesh = costed.plan.mesh();
+    return std::tuple(
+        Fits(costed) ? 0 : Fullest(costed.estimate).total(),
+        MapNames(v1::MODEL) && mesh.model() == 1, MapNames(v1::DATA) && mesh.data() == 1,
+        MapNames(v1::MODEL) ? std::ranges::count(costed.plan.variables(), v1::VariablePlan::GATHER,
+                                                 &v1::VariablePlan::use)
+                            : 0,
+        MapNames(v1::MODEL) ? -mesh.model() : 0, costed.estimate.bytes_sent_per_step());
+  }
+
+  // Over all meshes, with and without tensor parallelism of the planner's own.
   CostedPlan Better(Strategy strategy) const {
-    CostedPlan plain = Cost(strategy);
-    if (strategy.ranks == 1 || (spec.layout().has_mesh() && spec.layout().mesh().model() == 1))
-      return plain;
-    strategy.tensor_parallel = true;
-    CostedPlan parallel = Cost(strategy);
-    const auto score = [&](const CostedPlan& costed) {
-      return std::pair(Fits(costed) ? 0 : Fullest(costed.estimate).total(),
-                       costed.estimate.bytes_sent_per_step());
-    };
-    return score(parallel) < score(plain) ? parallel : plain;
+    std::optional<CostedPlan> best;
+    const bool is_given = spec.layout().has_mesh();
+    for (strategy.model = 1; strategy.model <= strategy.ranks; ++strategy.model) {
+      if (is_given ? strategy.model != spec.layout().mesh().model()
+                   : strategy.ranks % strategy.model != 0)
+        continue;
+      for (const bool offers : {false, true}) {
+        const bool is_pointless =
+            offers ? strategy.model == 1 : strategy.model > 1 && !is_given && !MapNames(v1::MODEL);
+        if (is_pointless) continue;
+        strategy.tensor_parallel = offers;
+        CostedPlan costed = Cost(strategy);
+        if (!best || Score(costed) < Score(*best)) best = std::move(costed);
+      }
+    }
+    return *best;
   }
 
   // The first plan that fits, or else the smallest.
@@ -67,18 +92,23 @@ struct Search {
     return *smallest;
   }
 
-  std::string Advice(const v1::Estimate::Memory& needed) const {
+  std::string Advice(const CostedPlan& smallest) const {
+    const v1::Estimate::Memory& needed = Fullest(smallest.estimate);
     std::string advice =
         absl::StrCat("It would fit with ", FormatBytes(needed.total()), " for each rank");
-    v1::JobSpec any_mesh = spec;
-    any_mesh.mutable_layout()->clear_mesh();
-    const Search wider = {any_mesh, data, program, stated, limit};
+    int64_t before = needed.total();
     for (int ranks = 2 * spec.resources().ranks(); ranks <= kMostRanks; ranks *= 2) {
-      const CostedPlan costed = wider.Best(ranks);
-      if (!Fits(costed)) continue;
-      absl::StrAppend(&advice, ", or on ", ranks, " ranks (", FormatMesh(costed.plan.mesh()),
-                      ") with ", FormatBytes(limit), " each");
-      break;
+      const CostedPlan costed = Cost({.ranks = ranks,
+                                      .model = MapNames(v1::MODEL) ? ranks : 1,
+                                      .thrift = Strategy::kSplitDense,
+                                      .micro_batch_rows = smallest.plan.micro_batch_rows()});
+      if (Fits(costed)) {
+        absl::StrAppend(&advice, ", or on ", ranks, " ranks (", FormatMesh(costed.plan.mesh()),
+                        ") with ", FormatBytes(limit), " each");
+      }
+      const int64_t total = Fullest(costed.estimate).total();
+      if (Fits(costed) || (ranks > 2 && total >= before)) break;
+      before = total;
     }
     if (needed.total() - needed.slots() <= limit)
       advice += ", or with an optimizer that has fewer slots, such as sgd";
@@ -133,7 +163,7 @@ absl::StatusOr<CostedPlan> MakePlan(const v1::JobSpec& spec, const v1::DataSumma
                   FormatBytes(needed.weights()), ", gradients ", FormatBytes(needed.gradients()),
                   ", slots ", FormatBytes(needed.slots()), ", activations ",
                   FormatBytes(needed.activations()), "), but ", source, " is ", FormatBytes(limit),
-                  ". ", search.Advice(needed));
+                  ". ", search.Advice(best));
 }
 
 }  // namespace gradmesh::coordinator

@@ -18,17 +18,6 @@ constexpr int64_t kSmallBytes = 1 << 20;
 // Large enough to use a link well, and small enough to start while backward still runs.
 constexpr int64_t kBucketBytes = 8 << 20;
 
-v1::Mesh ChooseMesh(const Strategy& strategy, const v1::JobSpec& spec, const Layouts& stated) {
-  const bool names_model = std::ranges::any_of(
-      stated, [](const auto& layout) { return layout && (SplitAxes(*layout) & v1::MODEL) != 0; });
-  v1::Mesh mesh;
-  mesh.set_model(spec.layout().has_mesh()                  ? spec.layout().mesh().model()
-                 : names_model || strategy.tensor_parallel ? strategy.ranks
-                                                           : 1);
-  mesh.set_data(strategy.ranks / mesh.model());
-  return mesh;
-}
-
 v1::VariablePlan Split(const v1::Variable& variable, int dimension, v1::Axes axes,
                        std::string_view reason) {
   v1::VariablePlan layout;
@@ -154,7 +143,8 @@ v1::Plan PlanWith(const Strategy& strategy, const v1::JobSpec& spec, const v1::P
                   const Layouts& stated) {
   v1::Plan plan;
   plan.set_version(kPlanVersion);
-  *plan.mutable_mesh() = ChooseMesh(strategy, spec, stated);
+  plan.mutable_mesh()->set_data(strategy.ranks / strategy.model);
+  plan.mutable_mesh()->set_model(strategy.model);
   plan.set_bucket_bytes(kBucketBytes);
   plan.set_micro_batch_rows(strategy.micro_batch_rows);
   for (int rank = 0; rank < strategy.ranks; ++rank) {

@@ -21,6 +21,8 @@ struct Strategy {
   };
 
   int ranks = 1;
+  int model = 1;  // The size of that axis.
+  // Whether to offer it for kernels that the map does not name.
   bool tensor_parallel = false;
   Thrift thrift = kFast;
   int64_t micro_batch_rows = 0;

@@ -79,6 +79,7 @@ class Training {
   std::vector<std::pair<at::Tensor, at::Tensor>> State(const Training& one_rank) const {
     std::vector<std::pair<at::Tensor, at::Tensor>> pairs;
     const Shards& shards = trainer_->shards();
+    pairs.reserve(shards.size() * (1 + kernels::kMostSlots));
     for (size_t v = 0; v < shards.size(); ++v) {
       pairs.emplace_back(shards[v]->values(),
                          InArray(one_rank.trainer_->shards()[v]->values(), shards[v]->box()));

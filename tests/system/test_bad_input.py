@@ -106,6 +106,8 @@ def test_bad_job_file(run, job, old, new, line, parts):
 
 
 OPTIONS = {
+    "names for a header": ("--set data.columns=[item,price,kind]", ["train.csv:1", "a header"]),
+    "unquoted comma": ("--set data.delimiter=,", ["--set", "quote it"]),
     "unknown key": ("--set train.epoch=1", ["--set", '"epoch"', '"epochs"']),
     "bad value": ("--set train.epochs=many", ["--set", "train.epochs", '"many"']),
     "no value": ("--set train.epochs", ["--set", "train.epochs", "="]),
@@ -145,6 +147,7 @@ DATA = {
         ROWS + '1,1,"c\nat"\n\n1,1\n',
         ["train.csv:8", "2 fields", "has 3"],
     ),
+    "stray quotes": ("train.csv", ROWS + '1,1,"cat\n1,1,"dog" too\n', ["train.csv:5", "line 6"]),
     "unseen label": ("eval.csv", ROWS + "1,1,cot\n", ["eval.csv:5", '"cot"', '"cat"']),
     "no rows": ("train.csv", HEADER, ["train.csv", "no rows"]),
     "broken JSON": ("train.jsonl", GOOD_JSON + '{"item": 1,\n', ["train.jsonl:2", "JSON"]),

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from jobs import FROZEN, ID, NUMBER, layer, reuse
+from harness import write_jsonl
+from jobs import FROZEN, ID, NUMBER, layer, make_job, reuse
 from keras_reference import ROWS, SPLIT, assert_layers_train_like_keras
 
 SAME = {"padding": "same"}
@@ -133,3 +134,15 @@ def test_normalization(run, mesh):
         layer("global_average_pooling1d", "ragged_mean"),
     ]
     check(run, layers, mesh)
+
+
+def test_a_batch_of_rows_shorter_than_the_window_is_padded_to_it(run, tmp_path):
+    write_jsonl(tmp_path / "train.jsonl", {"x": [[[1], [2], [3], [4]], [[5]]]})
+    sums = layer("conv1d", "sums", "x", filters=1, kernel_size=3, kernel_initializer="ones")
+    job = make_job(
+        {"x": NUMBER}, [sums], [{"output": "sums"}], optimizer={"sgd": {"learning_rate": 0}}
+    )
+
+    result = run(job, "--set", "train={batch_size: 1}", "--set", "data.shuffle=false")
+
+    assert result.losses == [(6 + 9) / 2, 5]

@@ -44,6 +44,23 @@ TEST(Planner, TheFirstMatchingRuleWinsAndGivesTheModelAxisRanks) {
   EXPECT_EQ(FormatLayout(job.plan->variables(2)), "[unsharded]");
 }
 
+TEST(Planner, GivesRanksToEveryAxisThatTheMapNames) {
+  const auto mesh = [](const std::string& dims) {
+    return FormatMesh(Planned({{"resources.ranks", "6"},
+                               {"layout.map", "{match: out/kernel, dims: " + dims + "}"}})
+                          .plan->mesh());
+  };
+  EXPECT_EQ(mesh("[data, unsharded]"), "data=6,model=1");
+  EXPECT_EQ(mesh("[model, unsharded]"), "data=1,model=6");
+  EXPECT_EQ(mesh("[model, data]"), "data=2,model=3");
+}
+
+TEST(Planner, AnEvaluationRunsNoMoreRowsAtOnceThanTraining) {
+  const Planned job({{"resources.ranks", "2"}});
+  EXPECT_EQ(MicroBatchCount(*job.plan, 10), 1);
+  EXPECT_EQ(MicroBatchCount(*job.plan, 101), 11);
+}
+
 TEST(Planner, RefusesRulesThatDoNotFit) {
   const auto error = [](const std::string& map) {
     return std::string(Planned({{"layout.map", map}}).plan.status().message());

@@ -12,7 +12,7 @@ namespace {
 // Sorts by id and then by position, with both packed into one key where they fit.
 std::vector<int64_t> SortedPositions(std::span<const int64_t> ids) {
   std::vector<int64_t> keys(ids.size());
-  const auto shift = static_cast<int>(std::bit_width(ids.size()));
+  const auto shift = std::bit_width(ids.size());
   int64_t all_bits = 0;
   for (size_t i = 0; i < ids.size(); ++i) {
     keys[i] = static_cast<int64_t>(static_cast<uint64_t>(ids[i]) << shift | i);

@@ -120,7 +120,8 @@ at::Tensor Device::Upload(std::vector<float> values) const {
 
 at::Tensor Own(at::Tensor tensor) {
   const bool alone = tensor.use_count() == 1 && tensor.storage().use_count() == 1;
-  return alone && tensor.is_contiguous() ? tensor : tensor.clone(at::MemoryFormat::Contiguous);
+  if (alone && tensor.is_contiguous()) return tensor;
+  return tensor.clone(at::MemoryFormat::Contiguous);
 }
 
 }  // namespace gradmesh::rank

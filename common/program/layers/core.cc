@@ -73,7 +73,7 @@ absl::StatusOr<Term> Embedding(const LayerCall& call, const v1::Layer::Embedding
 }
 
 absl::StatusOr<Term> Dropout(const LayerCall& call, const v1::Layer::Dropout& options) {
-  GM_ASSIGN_OR_RETURN(const Term x, call.OnlyInput());
+  GM_ASSIGN_OR_RETURN(Term x, call.OnlyInput());
   if (options.rate() == 0) return x;
   Term y = call.graph().Op(ops::kDropout, {x, options.rate()}, x.shape);
   y.mask = x.mask;

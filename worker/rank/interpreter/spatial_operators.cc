@@ -32,14 +32,16 @@ at::Tensor FromImage(const at::Tensor& image, const at::Tensor& like) {
 std::array<int64_t, 4> PaddingOf(const at::Tensor& image, Pair window, Pair strides,
                                  std::string_view mode) {
   std::array<int64_t, 4> padding = {};
-  if (mode == "causal") padding[0] = window[1] - 1;
-  if (mode != "same") return padding;
   for (const int axis : {0, 1}) {
     const int64_t size = image.size(2 + axis);
-    const int64_t total = std::max<int64_t>(
-        0, (CeilDiv(size, strides[axis]) - 1) * strides[axis] + window[axis] - size);
-    padding[2 - 2 * axis] = total / 2;
-    padding[3 - 2 * axis] = total - total / 2;
+    // Even "valid" pads a batch whose rows all happen to be shorter than the window.
+    const int64_t starts = mode == "valid" ? 1
+                           : mode == "causal"
+                               ? size
+                               : (CeilDiv(size, strides[axis]) - 1) * strides[axis] + 1;
+    const int64_t total = std::max<int64_t>(0, starts - 1 + window[axis] - size);
+    padding[2 - 2 * axis] = mode == "valid" ? 0 : mode == "causal" ? total : total / 2;
+    padding[3 - 2 * axis] = total - padding[2 - 2 * axis];
   }
   return padding;
 }

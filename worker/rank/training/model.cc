@@ -135,6 +135,7 @@ absl::Status Model::BackwardBlock(const Block& block, Tape::OfBlock record, bool
                                   Gradients& gradients) {
   std::vector<int> trained;
   std::vector<at::Tensor> leaves;
+  leaves.reserve(record.inputs.size() + block.variables.size() + record.table_leaves.size());
   for (const auto& [value, leaf] : record.inputs) leaves.push_back(leaf);
   for (const int value : block.variables) {
     if (!dense_[value]->variable().trainable()) continue;
