@@ -108,7 +108,7 @@ def test_model_of_several_blocks_and_buckets(run, job):
     job["model"]["layers"] = [*start, *wide, layer("add", "skip", "wide_0", "wide_5"), score]
     job["optimizer"] = {"sgd": {"learning_rate": 0.02, "momentum": 0.5}}
     job["train"] = {"batch_size": 25, "steps": 4}
-    job["layout"] = split({"wide_3/kernel": BY_ROWS})
+    job["layout"] = split({"wide_3/kernel": BY_ROWS, "wide_.*/kernel": []})
 
     result = run(job, "--mesh", "model=2")
 
