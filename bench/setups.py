@@ -43,13 +43,14 @@ def setups(workload: Workload, steps: int, cores: int, directory: Path) -> list[
     job = directory / "job.json"
     job.write_text(json.dumps(workload.write_job(directory)))
     choices = sorted({1, cores})
+    # A rank with one thread leaves a core to the thread that reads its batches.
     ours = [
         Setup(
             "gradmesh",
-            f"ranks={ranks} threads={cores // ranks}",
-            partial(_run_gradmesh, job, ranks, cores // ranks),
+            f"ranks={ranks} threads={threads}",
+            partial(_run_gradmesh, job, ranks, threads),
         )
-        for ranks in choices
+        for ranks, threads in sorted({(1, 1), (1, cores), (cores, 1)})
     ]
     peers = [
         Setup(name, f"threads={threads}", partial(_run_pytorch, build, steps, threads))
