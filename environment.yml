@@ -39,6 +39,7 @@ dependencies:
   - transformers=5.17
   - keras=3.15
   - scikit-learn=1.9
+  - pyyaml=6
   - pytest=9
   - pytest-xdist=3
   # Linters. clang-tidy needs the compiler headers that come with clang.

@@ -13,7 +13,11 @@ find_package(MPI REQUIRED COMPONENTS C)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(OpenSSL REQUIRED)
 find_package(SQLite3 REQUIRED)
-find_package(Torch CONFIG REQUIRED)
+if(GRADMESH_CUDA)
+  include(${CMAKE_CURRENT_LIST_DIR}/cuda.cmake)
+else()
+  find_package(Torch CONFIG REQUIRED)
+endif()
 
 if(NOT TARGET SQLite3::SQLite3)  # Its name before CMake 4.3.
   add_library(SQLite3::SQLite3 ALIAS SQLite::SQLite3)

@@ -1,8 +1,14 @@
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
 add_library(gradmesh_settings INTERFACE)
-target_include_directories(gradmesh_settings INTERFACE ${PROJECT_SOURCE_DIR})
+cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH gradmesh_root)
+target_include_directories(gradmesh_settings INTERFACE ${gradmesh_root})
 # Sizes are signed, as in Protocol Buffers and LibTorch, and get compared with those of containers.
 target_compile_options(gradmesh_settings INTERFACE
-  -Wall -Wextra -Wno-sign-compare -Wno-missing-field-initializers)
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-sign-compare;-Wno-missing-field-initializers>")
 
 add_custom_target(programs)
 
@@ -22,4 +28,13 @@ function(gradmesh_program name)
   target_link_options(${name} PRIVATE LINKER:--as-needed)
   add_dependencies(programs ${name})
   install(TARGETS ${name})
+endfunction()
+
+# gradmesh_test_program(NAME SOURCES ... DEPENDS ...) makes a program that links GoogleTest.
+function(gradmesh_test_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEPENDS")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_DEPENDS} GTest::gmock)
+  target_compile_options(${name} PRIVATE -O0)  # For build time.
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()

@@ -1,7 +1,7 @@
 # Free of Protocol Buffers and gRPC, so that kernels and communicators can use it.
 gradmesh_library(base
   SOURCES base/status.cc base/text.cc mesh/box.cc
-  DEPENDS absl::check absl::cleanup absl::cord absl::function_ref absl::log absl::absl_log absl::statusor
+  DEPENDS absl::absl_check absl::check absl::cleanup absl::cord absl::function_ref absl::log absl::absl_log absl::statusor
           absl::str_format absl::strings absl::synchronization absl::time
           utf8_range::utf8_validity)
 target_compile_definitions(gradmesh_base PUBLIC GRADMESH_VERSION="${PROJECT_VERSION}")

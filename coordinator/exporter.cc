@@ -30,6 +30,20 @@ class Gauges {
   prometheus::Registry registry_;
 };
 
+void AddGpu(const v1::WorkerInfo& worker, const v1::Gpu& gpu, Gauges& gauges) {
+  const prometheus::Labels labels = {
+      {"worker", worker.name()}, {"gpu", gpu.uuid()}, {"model", gpu.model()}};
+  gauges.Add("gpu_memory_bytes", "The memory of a GPU.", labels, gpu.memory_bytes());
+  if (gpu.has_used_memory_bytes()) {
+    gauges.Add("gpu_used_memory_bytes", "What all processes hold of it.", labels,
+               gpu.used_memory_bytes());
+  }
+  if (gpu.has_utilization()) {
+    gauges.Add("gpu_utilization_ratio", "The share of time in which a kernel runs.", labels,
+               gpu.utilization());
+  }
+}
+
 void AddCluster(const StateMachine& state, Gauges& gauges) {
   std::map<int, int> jobs;
   for (const auto& [id, record] : state.jobs()) ++jobs[record.job().state()];
@@ -43,6 +57,7 @@ void AddCluster(const StateMachine& state, Gauges& gauges) {
   for (const Vacancy& vacancy : vacancies) {
     slots += vacancy.worker->slots();
     free_slots += vacancy.free_slots;
+    for (const v1::Gpu& gpu : vacancy.worker->gpus()) AddGpu(*vacancy.worker, gpu, gauges);
   }
   gauges.Add("workers", "Workers that have joined.", {}, vacancies.size());
   gauges.Add("slots", "Slots of all workers.", {{"state", "free"}}, free_slots);

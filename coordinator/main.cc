@@ -32,7 +32,8 @@ Coordinator::Options OptionsOf(const Flags& flags) {
           .database = absolute(flags.database, JoinPath(storage, "coordinator.db")),
           .job_directory = absolute(flags.job_directory),
           .rules = {.worker_timeout = absl::Seconds(flags.worker_timeout),
-                    .cache_directory = absolute(flags.cache, JoinPath(storage, "cache"))}};
+                    .cache_directory = absolute(flags.cache, JoinPath(storage, "cache")),
+                    .has_one_worker = !flags.job_directory.empty()}};
 }
 
 absl::Status Run(const Flags& flags) {

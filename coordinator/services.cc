@@ -94,13 +94,16 @@ class ClientService final : public v1::Coordinator::Service {
   grpc::Status ListWorkers(ServerContext* /*context*/, const v1::ListWorkersRequest* /*request*/,
                            v1::ListWorkersResponse* response) override {
     coordinator_.Inspect([&](const StateMachine& state) {
-      for (const auto& [info, free_slots] : state.Vacancies()) {
+      for (const auto& [info, free_slots, free_gpus] : state.Vacancies()) {
         v1::Worker& worker = *response->add_workers();
         worker.set_name(info->name());
         worker.set_host(info->host());
         worker.set_slots(info->slots());
         worker.set_free_slots(free_slots);
         worker.set_threads_per_slot(info->threads_per_slot());
+        *worker.mutable_gpus() = info->gpus();
+        worker.set_free_gpus(static_cast<int>(free_gpus.size()));
+        worker.set_why_no_gpus(info->why_no_gpus());
       }
     });
     return grpc::Status::OK;

@@ -29,6 +29,22 @@ int RanksOn(const v1::JobRecord& record, const std::string& worker_id) {
   return std::ranges::count(record.attempt().workers(), worker_id, &v1::WorkerInfo::id);
 }
 
+Hardware HardwareOf(const std::vector<Seat>& seats) {
+  Hardware hardware = {.threads_per_rank = INT_MAX,
+                       .device = seats[0].gpu ? v1::CUDA : v1::CPU,
+                       .memory_bytes = INT64_MAX};
+  for (const auto& [worker, gpu] : seats) {
+    hardware.threads_per_rank = std::min(hardware.threads_per_rank, worker->threads_per_slot());
+    hardware.memory_bytes =
+        std::min(hardware.memory_bytes, gpu ? gpu->memory_bytes() : worker->memory_bytes());
+  }
+  return hardware;
+}
+
+Demand DemandOf(const v1::Job& job, const std::vector<Vacancy>& vacancies) {
+  return {job.spec().resources().ranks(), DeviceFor(job.spec().resources(), vacancies)};
+}
+
 void AddStep(const v1::StepRecord& step, v1::Progress& progress) {
   // Plain means at first, and then moving ones.
   const auto blend = [&](double mean, double newest, int64_t span) {
@@ -74,6 +90,7 @@ void StateMachine::Report(const v1::WorkerReport& report, absl::Time now) {
   worker = {.info = info, .last_seen = now, .has_reported = true};
   for (const v1::AttemptReport& attempt : report.attempts()) {
     worker.reported_slots[{attempt.attempt().job(), attempt.attempt().number()}] = attempt.slots();
+    worker.reported_gpus.insert(attempt.gpus().begin(), attempt.gpus().end());
     for (const v1::Outcome& outcome : attempt.outcomes()) {
       if (!IsCurrent(attempt.attempt())) break;
       v1::JobRecord& record = jobs_.at(attempt.attempt().job());
@@ -137,8 +154,14 @@ bool StateMachine::IsCurrent(const v1::AttemptId& attempt) const {
 
 std::vector<Vacancy> StateMachine::Vacancies() const {
   std::map<std::string_view, std::map<std::pair<int64_t, int>, int>> ordered;
+  // Of all workers, since two on one host may offer the same GPU.
+  std::set<std::string_view> busy_gpus;
+  for (const auto& [id, worker] : workers_) {
+    busy_gpus.insert(worker.reported_gpus.begin(), worker.reported_gpus.end());
+  }
   for (const int64_t id : running_) {
     const v1::JobRecord& record = jobs_.at(id);
+    busy_gpus.insert(record.attempt().gpus().begin(), record.attempt().gpus().end());
     for (const v1::WorkerInfo& info : record.attempt().workers()) {
       ++ordered[info.id()][{id, record.attempts()}];
     }
@@ -151,6 +174,11 @@ std::vector<Vacancy> StateMachine::Vacancies() const {
     int free_slots = worker.info.slots();
     for (const auto& [attempt, slots] : taken) free_slots -= slots;
     vacancies.push_back({&worker.info, std::max(0, free_slots)});
+    for (const v1::Gpu& gpu : worker.info.gpus()) {
+      std::vector<const v1::Gpu*>& free_gpus = vacancies.back().free_gpus;
+      if (std::ssize(free_gpus) < free_slots && busy_gpus.insert(gpu.uuid()).second)
+        free_gpus.push_back(&gpu);
+    }
   }
   std::ranges::stable_sort(vacancies, {}, [](const Vacancy& v) { return v.worker->name(); });
   return vacancies;
@@ -184,7 +212,10 @@ v1::Orders StateMachine::OrdersFor(const std::string& worker_id) const {
     }
     const auto& workers = record.attempt().workers();
     for (int rank = 0; rank < workers.size(); ++rank) {
-      if (workers[rank].id() == worker_id) assignment.add_ranks(rank);
+      if (workers[rank].id() == worker_id) {
+        assignment.add_ranks(rank);
+        if (!record.attempt().gpus().empty()) assignment.add_gpus(record.attempt().gpus(rank));
+      }
       if (workers[0].id() == worker_id)
         assignment.add_lease_addresses(workers[rank].lease_address());
     }
@@ -220,13 +251,12 @@ absl::Status StateMachine::TakePrepared(v1::JobRecord& record, const v1::Prepare
   *record.mutable_train()->mutable_data() = prepared.data();
   *record.mutable_train()->mutable_program() = std::move(built.program);
   job.mutable_progress()->set_total_steps(TotalSteps(job.spec(), prepared.data()));
-  for (const std::string& warning : built.warnings) {
-    job.add_warnings(warning);
-    effects_.events.push_back({job.id(), "warning: " + warning});
-  }
+  for (const std::string& warning : built.warnings) Warn(job, warning);
   if (job.check_only()) {
     // The ranks are imagined, so they may well not fit the host that has read the data.
-    const Hardware here = {.memory_bytes = record.attempt().workers(0).memory_bytes()};
+    const v1::WorkerInfo& worker = record.attempt().workers(0);
+    const bool on_gpu = !worker.gpus().empty() && job.spec().resources().device() != "cpu";
+    const Hardware here = HardwareOf({{&worker, on_gpu ? &worker.gpus(0) : nullptr}});
     absl::StatusOr<CostedPlan> fitted =
         MakePlan(job.spec(), prepared.data(), record.train().program(), here);
     if (fitted.ok()) {
@@ -293,10 +323,14 @@ void StateMachine::Schedule(absl::Time now) {
       SetState(record, v1::Job::QUEUED, "waiting behind earlier jobs");
       continue;
     }
-    const int ranks = record.has_train() ? record.job().spec().resources().ranks() : 1;
-    const Placement placement = Place(ranks, vacancies);
-    if (placement.workers.empty()) {
-      SetState(record, v1::Job::QUEUED, placement.reason);
+    if (const absl::Status status = CheckCanEverRun(record.job()); !status.ok()) {
+      Fail(record, status, now);
+      continue;
+    }
+    const Placement placement =
+        Place(record.has_train() ? DemandOf(record.job(), vacancies) : Demand(), vacancies);
+    if (placement.seats.empty()) {
+      SetState(record, v1::Job::QUEUED, "waiting: " + placement.reason);
       if (placement.fits_later) first_waiting = id;
     } else if (const absl::Status status = Start(record, placement); !status.ok()) {
       Fail(record, status, now);
@@ -304,32 +338,50 @@ void StateMachine::Schedule(absl::Time now) {
   }
 }
 
+absl::Status StateMachine::CheckCanEverRun(const v1::Job& job) const {
+  if (!options_.has_one_worker || workers_.empty() || job.check_only()) return absl::OkStatus();
+  std::vector<Vacancy> vacancies = Vacancies();
+  const Placement placement = Place(DemandOf(job, vacancies), vacancies);
+  if (!placement.seats.empty() || placement.fits_later) return absl::OkStatus();
+  return BadField("resources.device", "the job cannot run here: ", placement.reason,
+                  ". To train on the CPU, set resources.device to cpu");
+}
+
 absl::Status StateMachine::Start(v1::JobRecord& record, const Placement& placement) {
   v1::Job& job = *record.mutable_job();
   record.set_attempts(record.attempts() + 1);
   job.clear_workers();
-  Hardware hardware = {.threads_per_rank = placement.workers[0]->threads_per_slot(),
-                       .memory_bytes = placement.workers[0]->memory_bytes()};
-  for (const v1::WorkerInfo* worker : placement.workers) {
+  for (const auto& [worker, gpu] : placement.seats) {
     *record.mutable_attempt()->add_workers() = *worker;
+    if (gpu != nullptr) record.mutable_attempt()->add_gpus(gpu->uuid());
     job.add_workers(worker->name());
-    hardware.threads_per_rank = std::min(hardware.threads_per_rank, worker->threads_per_slot());
   }
   if (!record.has_train()) {
     SetState(record, v1::Job::PREPARING, "reading the data");
     return absl::OkStatus();
   }
-  GM_ASSIGN_OR_RETURN(CostedPlan costed, MakePlan(job.spec(), record.train().data(),
-                                                  record.train().program(), hardware));
+  GM_ASSIGN_OR_RETURN(CostedPlan costed,
+                      MakePlan(job.spec(), record.train().data(), record.train().program(),
+                               HardwareOf(placement.seats)));
+  const v1::WorkerInfo& first = *placement.seats[0].worker;
+  if (job.spec().resources().device() == "auto" && !placement.seats[0].gpu &&
+      first.has_unusable_gpus()) {
+    Warn(job, absl::StrCat("training on the CPU of worker ", Quoted(first.name()), ", since ",
+                           first.why_no_gpus()));
+  }
   *job.mutable_plan() = std::move(costed.plan);
   *job.mutable_estimate() = std::move(costed.estimate);
   *record.mutable_train()->mutable_plan() = job.plan();
   SetState(record, v1::Job::RUNNING,
            absl::StrCat("training for ", Counted(job.progress().total_steps(), "step"), " on ",
-                        Counted(job.workers_size(), "rank"), " (", FormatMesh(job.plan().mesh()),
-                        "), with the workers ",
+                        FormatRanks(job.plan()), ", with the workers ",
                         absl::StrJoin(std::set(job.workers().begin(), job.workers().end()), ", ")));
   return absl::OkStatus();
+}
+
+void StateMachine::Warn(v1::Job& job, const std::string& warning) {
+  job.add_warnings(warning);
+  effects_.events.push_back({job.id(), "warning: " + warning});
 }
 
 void StateMachine::Fail(v1::JobRecord& record, const absl::Status& status, absl::Time now) {

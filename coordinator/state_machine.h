@@ -35,6 +35,8 @@ class StateMachine {
   struct Options {
     absl::Duration worker_timeout = absl::Seconds(15);
     std::string cache_directory;
+    // The first worker to join is all there will be, so a job that does not fit it fails.
+    bool has_one_worker = false;
   };
 
   explicit StateMachine(Options options) : options_(std::move(options)) {}
@@ -70,6 +72,7 @@ class StateMachine {
     // By job and attempt number. An attempt that has ended keeps its slots until its ranks are
     // gone.
     std::map<std::pair<int64_t, int>, int> reported_slots;
+    std::set<std::string> reported_gpus;
   };
 
   // The first failure of an attempt, while the job waits a moment for the rest of the story.
@@ -85,7 +88,9 @@ class StateMachine {
   bool IsStoryComplete(const v1::JobRecord& record, const Failing& failing, absl::Time now) const;
   void RemoveWorker(const std::string& id, std::string_view why, absl::Time now);
   void Schedule(absl::Time now);
+  absl::Status CheckCanEverRun(const v1::Job& job) const;
   absl::Status Start(v1::JobRecord& record, const Placement& placement);
+  void Warn(v1::Job& job, const std::string& warning);
   void Fail(v1::JobRecord& record, const absl::Status& status, absl::Time now);
   void End(v1::JobRecord& record, v1::Job::State state, std::string_view reason, absl::Time now);
   void SetState(v1::JobRecord& record, v1::Job::State state, std::string_view reason);

@@ -1,12 +1,11 @@
 find_package(GTest CONFIG REQUIRED)
 
-function(gradmesh_test_program name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEPENDS")
-  add_executable(${name} ${arg_SOURCES})
-  target_link_libraries(${name} PRIVATE ${arg_DEPENDS} GTest::gmock)
-  target_compile_options(${name} PRIVATE -O0)  # For build time.
-  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-endfunction()
+if(GRADMESH_CUDA)
+  add_subdirectory(gpu)
+  return()  # The other tests would be the same as in a build for CPUs.
+endif()
+
+add_subdirectory(doubles)
 
 gradmesh_test_program(unit_tests
   SOURCES unit/coordinator_test.cc
@@ -25,15 +24,38 @@ function(gradmesh_mpi_test name ranks program)
   add_test(NAME ${name}
     COMMAND ${GRADMESH_MPIRUN} --allow-run-as-root --map-by :OVERSUBSCRIBE --bind-to none
             --mca pml ob1 --mca btl self,sm --mca mpi_yield_when_idle 1
-            -n ${ranks} $<TARGET_FILE:${program}>)
+            -n ${ranks} $<TARGET_FILE:${program}> ${ARGN})
 endfunction()
 
-gradmesh_test_program(communicator_tests SOURCES unit/communicator_test.cc DEPENDS gradmesh::comm)
+gradmesh_test_program(mpi_tests
+  SOURCES conformance/communicator_suite.cc conformance/mpi_main.cc
+  DEPENDS gradmesh::comm)
+gradmesh_test_program(nccl_double_tests
+  SOURCES conformance/communicator_suite.cc conformance/cuda_memory.cc
+          conformance/nccl_double_main.cc
+  DEPENDS gradmesh::nccl_double)
 foreach(ranks 1 2 5)
-  gradmesh_mpi_test(Communicator.Mpi.On${ranks}Ranks ${ranks} communicator_tests)
+  gradmesh_mpi_test(Communicator.Mpi.On${ranks}Ranks ${ranks} mpi_tests)
+  foreach(timing early late)
+    gradmesh_mpi_test(Communicator.NcclDouble.On${ranks}Ranks.${timing} ${ranks}
+      nccl_double_tests ${timing})
+  endforeach()
 endforeach()
+
+gradmesh_test_program(gpu_double_tests
+  SOURCES conformance/cuda_memory.cc conformance/kernel_suite.cc unit/strict_device_test.cc
+  DEPENDS gradmesh::kernels strict_device GTest::gtest_main)
+gtest_discover_tests(gpu_double_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 TEST_PREFIX OnHost.)
+
+# Its figures mean nothing here, but it must run.
+gradmesh_test_program(gpu_bench_on_double
+  SOURCES ${PROJECT_SOURCE_DIR}/bench/gpu/kernels.cc
+  DEPENDS gradmesh::kernels strict_device)
+add_test(NAME OnHost.GpuBenchmarkRuns COMMAND gpu_bench_on_double 65536)
+set_tests_properties(OnHost.GpuBenchmarkRuns PROPERTIES PASS_REGULAR_EXPRESSION "normal initializer")
 
 gradmesh_test_program(property_tests
   SOURCES property/any_layout_test.cc property/random_job.cc
+          ${PROJECT_SOURCE_DIR}/worker/rank/device/no_gpu.cc
   DEPENDS gradmesh::decisions gradmesh::process gradmesh::rank)
 gradmesh_mpi_test(AnyLayout.AgreesWithOneRank 6 property_tests)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <cmath>
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -94,6 +95,7 @@ std::string FormatJob(const v1::Job& job) {
   if (!job.has_plan()) return FormatTable(rows);
 
   rows.push_back({"mesh", FormatMesh(job.plan().mesh())});
+  rows.push_back({"device", absl::AsciiStrToLower(v1::DeviceType_Name(job.plan().device()))});
   rows.push_back({"workers", absl::StrJoin(job.workers(), ", ")});
   rows.push_back({"rows", absl::StrJoin(job.plan().batch_rows(), " + ") + " a step"});
   return absl::StrCat(FormatTable(rows), "\n", FormatVariables(job));
@@ -137,12 +139,22 @@ std::string FormatJobs(const v1::ListJobsResponse& list) {
 }
 
 std::string FormatWorkers(const v1::ListWorkersResponse& list) {
-  Rows rows = {{"NAME", "HOST", "SLOTS", "FREE", "THREADS A SLOT"}};
+  Rows rows = {{"NAME", "HOST", "SLOTS", "FREE", "THREADS A SLOT", "GPUS"}};
+  Rows gpus = {{"WORKER", "GPU", "MODEL", "MEMORY", "USED", "BUSY"}};
   for (const v1::Worker& worker : list.workers()) {
     rows.push_back({worker.name(), worker.host(), absl::StrCat(worker.slots()),
-                    absl::StrCat(worker.free_slots()), absl::StrCat(worker.threads_per_slot())});
+                    absl::StrCat(worker.free_slots()), absl::StrCat(worker.threads_per_slot()),
+                    worker.gpus().empty()
+                        ? "none: " + worker.why_no_gpus()
+                        : absl::StrCat(worker.free_gpus(), " of ", worker.gpus_size(), " free")});
+    for (const v1::Gpu& gpu : worker.gpus()) {
+      gpus.push_back(
+          {worker.name(), gpu.uuid(), gpu.model(), FormatBytes(gpu.memory_bytes()),
+           gpu.has_used_memory_bytes() ? FormatBytes(gpu.used_memory_bytes()) : "-",
+           gpu.has_utilization() ? absl::StrCat(std::lround(100 * gpu.utilization()), "%") : "-"});
+    }
   }
-  return FormatTable(rows);
+  return FormatTable(rows) + (gpus.size() > 1 ? "\n" + FormatTable(gpus) : "");
 }
 
 }  // namespace gradmesh::cli

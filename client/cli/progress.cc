@@ -58,9 +58,7 @@ void ProgressDisplay::Show(const v1::Job& job) {
   // Only from the first step on, so that a job that is refused prints nothing but the reason.
   if (!std::exchange(has_started_, true)) {
     for (const std::string& warning : job.warnings()) PrintLine("warning: " + Printable(warning));
-    PrintLine(absl::StrCat("training ", Quoted(job.name()), " on ",
-                           Counted(job.workers_size(), "rank"), " (", FormatMesh(job.plan().mesh()),
-                           ")"));
+    PrintLine(absl::StrCat("training ", Quoted(job.name()), " on ", FormatRanks(job.plan())));
   }
   for (const v1::EvalRecord& evaluation : progress.evaluations()) {
     if (evaluation.step() <= last_evaluation_shown_) continue;

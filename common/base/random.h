@@ -4,12 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-// Marks arithmetic that CPU and CUDA kernels share.
-#ifdef __CUDACC__
-#define GM_HOST_DEVICE __host__ __device__ __forceinline__
-#else
-#define GM_HOST_DEVICE inline __attribute__((always_inline))
-#endif
+#include "common/base/host_device.h"
 
 // Counter-based randomness: a draw is a pure function of a key and a position, so any rank can
 // compute any part of a sequence. Changing these functions changes every job's numbers.

@@ -14,7 +14,6 @@
 namespace gradmesh {
 namespace {
 
-constexpr int kMostRanks = 4096;
 constexpr size_t kLongestName = 200;
 
 absl::Status ResolveData(v1::DataSpec& data) {

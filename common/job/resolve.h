@@ -9,6 +9,8 @@
 
 namespace gradmesh {
 
+inline constexpr int kMostRanks = 4096;
+
 // Fills in all defaults, and checks all that can be checked without the data. Resolving a resolved
 // job changes nothing. The rest of gradmesh takes only resolved jobs.
 absl::StatusOr<v1::JobSpec> ResolveJob(v1::JobSpec spec);

@@ -2,11 +2,19 @@
 
 #include <algorithm>
 
+#include "absl/log/absl_check.h"
+
 namespace gradmesh {
 
 Range EvenShare(int64_t total, int64_t parts, int64_t part) {
   const auto start = [&](int64_t i) { return i * (total / parts) + std::min(i, total % parts); };
   return {start(part), start(part + 1)};
+}
+
+std::vector<Range> EvenShares(int64_t total, int parts) {
+  std::vector<Range> shares(parts);
+  for (int part = 0; part < parts; ++part) shares[part] = EvenShare(total, parts, part);
+  return shares;
 }
 
 Box Box::Whole(std::span<const int64_t> shape) {
@@ -17,25 +25,18 @@ Runs::Runs(std::span<const int64_t> array_shape, const Box& box) {
   int64_t stride = 1;
   for (int64_t d = std::ssize(array_shape) - 1; d >= 0; --d) {
     first_ += box.offset[d] * stride;
-    const bool whole_so_far = steps_.empty() && length_ == stride;
-    if (whole_so_far) {
+    Step* const inner = step_count_ == 0 ? nullptr : &steps_[step_count_ - 1];
+    if (inner == nullptr && length_ == stride) {
       length_ *= box.shape[d];
-    } else {
-      steps_.push_back({box.shape[d], stride});
-      count_ *= box.shape[d];
+    } else if (inner != nullptr && inner->count * inner->stride == stride) {
+      inner->count *= box.shape[d];
+    } else if (box.shape[d] != 1) {
+      ABSL_CHECK_LT(step_count_, kMostSteps);
+      steps_[step_count_++] = {box.shape[d], stride};
     }
     stride *= array_shape[d];
   }
-  if (length_ == 0) count_ = 0;
-}
-
-int64_t Runs::Start(int64_t run) const {
-  int64_t start = first_;
-  for (const Step& step : steps_) {
-    start += run % step.count * step.stride;
-    run /= step.count;
-  }
-  return start;
+  count_ = length_ == 0 ? 0 : box.elements() / length_;
 }
 
 }  // namespace gradmesh

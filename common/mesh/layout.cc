@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/base/text.h"
 
 namespace gradmesh {
 
@@ -65,6 +66,11 @@ int64_t MicroBatchCount(const v1::Plan& plan, int64_t batch_rows) {
 
 std::string_view AxesName(v1::Axes axes) {
   return std::array{"unsharded", "data", "model", "data+model"}.at(axes);
+}
+
+std::string FormatRanks(const v1::Plan& plan) {
+  return absl::StrCat(Counted(RankCount(plan.mesh()), plan.device() == v1::CUDA ? "GPU" : "rank"),
+                      " (", FormatMesh(plan.mesh()), ")");
 }
 
 std::string FormatLayout(const v1::VariablePlan& layout) {

@@ -43,6 +43,8 @@ std::string_view AxesName(v1::Axes axes);
 std::string FormatLayout(const v1::VariablePlan& layout);
 // "data=2,model=1"
 std::string FormatMesh(const v1::Mesh& mesh);
+// "2 ranks (data=2,model=1)", or "2 GPUs (...)"
+std::string FormatRanks(const v1::Plan& plan);
 
 }  // namespace gradmesh
 

@@ -41,6 +41,13 @@ std::vector<char*> Pointers(std::vector<std::string>& strings) {
   return pointers;
 }
 
+// Its si_pid is 0 while the child runs.
+siginfo_t Peek(pid_t child) {
+  siginfo_t info = {};
+  waitid(P_PID, child, &info, WEXITED | WNOHANG | WNOWAIT);
+  return info;
+}
+
 // Runs between clone and exec, where only async-signal-safe calls are allowed.
 [[noreturn]] void BecomeChild(pid_t parent, int output, char** arguments, char** environment) {
   setpgid(0, 0);
@@ -109,12 +116,16 @@ Child::~Child() {
 }
 
 std::optional<std::string> Child::Ending() const {
-  siginfo_t info = {};
-  waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT);
+  const siginfo_t info = Peek(pid_);
   if (info.si_pid == 0) return std::nullopt;
   if (info.si_code == CLD_EXITED) return absl::StrCat("exited with status ", info.si_status);
   return absl::StrCat("was killed by signal ", info.si_status, " (", strsignal(info.si_status),
                       ")");
+}
+
+bool Child::HasSucceeded() const {
+  const siginfo_t info = Peek(pid_);
+  return info.si_pid != 0 && info.si_code == CLD_EXITED && info.si_status == 0;
 }
 
 std::string SiblingProgram(std::string_view name) {

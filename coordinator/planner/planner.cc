@@ -4,6 +4,7 @@
 
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/job/resolve.h"
 #include "common/lowering/estimate.h"
 #include "common/mesh/layout.h"
 #include "common/program/analysis.h"
@@ -13,9 +14,14 @@
 namespace gradmesh::coordinator {
 namespace {
 
-constexpr int kMostRanks = 4096;
 // With fewer rows at a time, matrix products run far below their speed.
 constexpr int64_t kFewestEfficientRows = 32;
+
+// CUDA, cuBLAS and NCCL take memory of their own, and the allocator cannot fill every gap.
+int64_t UsableOf(int64_t gpu_bytes) {
+  constexpr int64_t kLibraryBytes = 1'000'000'000;
+  return std::max<int64_t>(1, gpu_bytes - gpu_bytes / 20 - kLibraryBytes);
+}
 
 const v1::Estimate::Memory& Fullest(const v1::Estimate& estimate) {
   return *std::ranges::max_element(estimate.ranks(), {}, &v1::Estimate::Memory::total);
@@ -70,7 +76,8 @@ struct Search {
   }
 
   // The first plan that fits, or else the smallest.
-  CostedPlan Best(int ranks) const {
+  CostedPlan Best() const {
+    const int ranks = spec.resources().ranks();
     std::vector<int64_t> micro_rows = {spec.train().micro_batch_size()};
     if (!spec.train().has_micro_batch_size() && !spec.model().has_program() &&
         FindBatchStatistics(program.graph()) == nullptr) {
@@ -146,16 +153,21 @@ absl::StatusOr<CostedPlan> MakePlan(const v1::JobSpec& spec, const v1::DataSumma
   const v1::ResourceSpec& resources = spec.resources();
   int64_t limit = INT64_MAX;
   std::string_view source;
+  const bool on_gpus = hardware.device == v1::CUDA || resources.device() == "cuda";
   for (const auto& [bytes, name] :
-       {std::pair{hardware.memory_bytes / resources.ranks(), "its share of the host"},
-        {resources.host_memory(), "resources.host_memory"},
+       {hardware.device == v1::CUDA
+            ? std::pair{UsableOf(hardware.memory_bytes), "what a GPU has room for"}
+            : std::pair{on_gpus ? 0 : hardware.memory_bytes / resources.ranks(),
+                        "its share of the host"},
+        {on_gpus ? 0 : resources.host_memory(), "resources.host_memory"},
         {resources.device_memory(), "resources.device_memory"}}) {
     if (bytes > 0 && bytes < limit) std::tie(limit, source) = std::pair(bytes, name);
   }
 
   const Search search = {spec, data, program, stated, limit};
-  CostedPlan best = search.Best(resources.ranks());
+  CostedPlan best = search.Best();
   best.plan.set_threads(resources.has_threads() ? resources.threads() : hardware.threads_per_rank);
+  best.plan.set_device(on_gpus ? v1::CUDA : v1::CPU);
   if (search.Fits(best)) return best;
   const v1::Estimate::Memory& needed = Fullest(best.estimate);
   return BadField("resources", "the job does not fit on ", Counted(resources.ranks(), "rank"),

@@ -14,7 +14,8 @@ namespace gradmesh::coordinator {
 // What the planner knows of the slots that a job has been given.
 struct Hardware {
   int threads_per_rank = 1;
-  // Of the host that all the ranks share; 0 if it is not known.
+  v1::DeviceType device = v1::CPU;
+  // Of the smallest GPU, or of the host that all the ranks share; 0 if it is not known.
   int64_t memory_bytes = 0;
 };
 

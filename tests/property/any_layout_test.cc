@@ -61,7 +61,7 @@ class Training {
         trainer_(Trainer::Create(LocalFileSystem(), task, site_).value()),
         reader_(BatchReader::Open(LocalFileSystem(), task, data::kTrain, site_).value()) {}
 
-  void Step(int64_t step) { loss_ = trainer_->Step(reader_.Read(step - 1), step).value(); }
+  void Step(int64_t step) { loss_ = trainer_->Step(reader_.Read(step - 1), step)->Read().value(); }
 
   double DistanceFrom(const Training& one_rank) const {
     double distance = std::abs(loss_ - one_rank.loss_) / std::max(1.0, std::abs(one_rank.loss_));

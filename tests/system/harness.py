@@ -12,17 +12,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
 ROOT = Path(__file__).resolve().parents[2]
 CASES = ROOT / "tests/cases"
+CASE_NAMES = sorted(path.name for path in CASES.iterdir())
 GRADMESH = Path(os.environ.get("GRADMESH", ROOT / "build/bin/gradmesh")).resolve()
+DOUBLES = ROOT / "build/tests/doubles"
 TOLERANCE = 5e-5
 MESHES = ["data=1", "data=3", "model=2", "data=2,model=2"]
 # Only a hang should reach a deadline, even on a busy machine.
-DEADLINE_SECONDS = 240
+DEADLINE_SECONDS = int(os.environ.get("GRADMESH_TEST_DEADLINE", "240"))
 STACK_DUMP = re.compile(r"Traceback|frame #\d|\*\*\* |terminate called|Check failed|0x[0-9a-f]{8}")
 
 
@@ -43,6 +46,12 @@ def write_jsonl(path, columns):
 def write_safetensors(path, tensors):
     save_file({name: np.array(t, np.float32, order="C") for name, t in tensors.items()}, path)
     return path
+
+
+def recorded_answers(case):
+    answers = json.loads((CASES / case / "expected.json").read_text())
+    weights = load_file(CASES / case / "expected.safetensors")
+    return SimpleNamespace(losses=answers["loss"], evaluation=answers["eval"], weights=weights)
 
 
 def distance(got, want):
@@ -207,14 +216,25 @@ class Sandbox:
     def __init__(self, directory, temporary):
         self.directory = directory
         self.temporary = temporary
+        self.programs = GRADMESH.parent
         self._marker = uuid.uuid4().hex
         self._numbers = count(1)
         self.environment = os.environ | {
             "GRADMESH_CACHE": str(directory / "cache"),
             "GRADMESH_TEST_MARKER": self._marker,
             "TMPDIR": str(temporary),
+            "CUDA_VISIBLE_DEVICES": "",
         }
         self.environment.pop("GRADMESH_COORDINATOR", None)
+
+    def use_gpu_doubles(self, count, memory=80_000_000_000):
+        """The host seems to have GPUs, and ranks get the strict device and the NCCL double."""
+        self.programs = DOUBLES
+        self.environment |= {
+            "LD_LIBRARY_PATH": str(DOUBLES),
+            "NVML_DOUBLE_GPUS": ",".join([str(memory)] * count),
+        }
+        del self.environment["CUDA_VISIBLE_DEVICES"]
 
     def new_path(self, stem, suffix=""):
         return self.directory / f"{stem}-{next(self._numbers)}{suffix}"
@@ -228,7 +248,7 @@ class Sandbox:
         return path
 
     def start(self, program, *arguments, env=None, **options):
-        command = [GRADMESH.with_name(program), *map(str, arguments)]
+        command = [self.programs / program, *map(str, arguments)]
         environment = self.environment | {key: str(value) for key, value in (env or {}).items()}
         logs = self.new_path(program)
         return Process(command, logs, cwd=self.directory, env=environment, **options)
@@ -328,7 +348,8 @@ class Cluster:
         self.workers[name] = self.sandbox.start(
             "gradmesh-worker",
             *("--coordinator", self.address, "--name", name),
-            *("--slots", slots, "--threads-per-slot", 1),
+            *("--threads-per-slot", 1),
+            *(("--slots", slots) if slots else ()),
         )
         wait_for(lambda: name in self.listed_workers(), f"{name} to join")
 
@@ -364,6 +385,9 @@ class Cluster:
             return job["state"] == state and job
 
         return wait_for(reached, f"job {job_id} to be {state}")
+
+    def wait_for_reason(self, job_id, text):
+        wait_for(lambda: text in self.status(job_id).get("reason", ""), f"the reason {text!r}")
 
     def wait_for_step(self, job_id):
         """Fails at once if the job ends instead."""

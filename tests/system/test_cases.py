@@ -1,13 +1,9 @@
 """The reference cases give Keras's recorded answers on every mesh, and are really spread."""
 
-import json
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
 
-from harness import CASES, assert_same_training
+from harness import CASE_NAMES, CASES, assert_same_training, recorded_answers
 from jobs import BY_COLUMNS, BY_ROWS
 
 MESHES = [(1, 1), (3, 1), (1, 2), (1, 3), (2, 2)]
@@ -30,12 +26,6 @@ EXPECTED = {
         },
     ),
 }
-
-
-def recorded_answers(case):
-    answers = json.loads((CASES / case / "expected.json").read_text())
-    weights = load_file(CASES / case / "expected.safetensors")
-    return SimpleNamespace(losses=answers["loss"], evaluation=answers["eval"], weights=weights)
 
 
 def shares(size, parts):
@@ -61,7 +51,7 @@ def shards(shape, dims, data, model):
 
 
 @pytest.mark.parametrize(("data", "model"), MESHES)
-@pytest.mark.parametrize("case", sorted(path.name for path in CASES.iterdir()))
+@pytest.mark.parametrize("case", CASE_NAMES)
 def test_case_gives_the_recorded_answers(run, case, data, model):
     result = run(CASES / case / "job.yaml", "--mesh", f"data={data},model={model}")
 

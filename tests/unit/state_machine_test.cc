@@ -90,7 +90,8 @@ TEST_F(StateMachineTest, SlotsAreFreeOnlyOnceTheirRanksAreGone) {
   Hear(busy);
   ASSERT_THAT(machine_.Cancel(1, now_), IsOk());
   Submit(2, 1);
-  EXPECT_THAT(JobOf(2).reason(), HasSubstr("waiting for 1 free slot"));
+  EXPECT_THAT(JobOf(2).reason(),
+              HasSubstr("needs 1 slot on one host, and the most that are free is 0"));
   Hear(Heartbeat("a"));
   EXPECT_EQ(JobOf(2).state(), v1::Job::PREPARING);
 }
@@ -102,9 +103,10 @@ TEST_F(StateMachineTest, SmallJobsWaitBehindALargeOneButNotBehindAnImpossibleOne
     Hear(PreparedBy(Heartbeat("a", 2), id));
   }
   Submit(4, 1);
-  EXPECT_THAT(JobOf(1).reason(), HasSubstr("waiting for more workers"));
+  EXPECT_THAT(JobOf(1).reason(), HasSubstr("the largest host has"));
   EXPECT_EQ(JobOf(2).state(), v1::Job::RUNNING);
-  EXPECT_THAT(JobOf(3).reason(), HasSubstr("waiting for 2 free slots"));
+  EXPECT_THAT(JobOf(3).reason(),
+              HasSubstr("needs 2 slots on one host, and the most that are free"));
   EXPECT_THAT(JobOf(4).reason(), HasSubstr("behind earlier jobs"));
 }
 

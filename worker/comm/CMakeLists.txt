@@ -3,3 +3,7 @@ gradmesh_library(comm
   DEPENDS gradmesh::base MPI::MPI_C)
 target_compile_definitions(gradmesh_comm PUBLIC OMPI_SKIP_MPICXX)
 target_compile_options(gradmesh_comm PRIVATE -O3)
+
+if(GRADMESH_CUDA)
+  add_subdirectory(nccl)
+endif()

@@ -6,6 +6,8 @@
 #include <memory>
 #include <span>
 
+#include <vector>
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "common/base/stream.h"
 #include "common/mesh/box.h"
@@ -51,10 +53,25 @@ class Communicator {
                                      void* receive, Type type) = 0;
 
   // The bytes to[r] of `send` go to rank r, and what rank r sends lands in the bytes from[r] of
-  // `receive`. Both sides must agree on each size. Ranges of `to` may overlap, which makes this an
-  // all-gather too.
+  // `receive`. Both sides must agree on each size. Ranges of `to` may overlap.
   virtual absl::Status AllToAll(Stream stream, const void* send, std::span<const Range> to,
                                 void* receive, std::span<const Range> from) = 0;
+
+  // What rank r sends lands in the bytes shares[r] of every `receive`, of which `send` may be this
+  // rank's part.
+  virtual absl::Status AllGather(Stream stream, const void* send, void* receive,
+                                 std::span<const Range> shares) {
+    return AllToAll(stream, send, std::vector(size(), Range{0, shares[rank()].size()}), receive,
+                    shares);
+  }
+
+  // The way for the host to wait for a stream that has exchanges on it. After a failure those may
+  // never end, so this watches for errors between its calls of `is_done`.
+  virtual absl::Status Await(absl::FunctionRef<absl::StatusOr<bool>()> is_done) = 0;
+
+  // Ends it in good order, once all that was asked of it is done. A rank that has failed must not
+  // call this, since it may wait for the others.
+  virtual absl::Status Close() = 0;
 };
 
 }  // namespace gradmesh::comm

@@ -1,6 +1,6 @@
 gradmesh_program(gradmesh-worker
-  SOURCES attempt.cc launch.cc links.cc main.cc supervisor.cc
-  DEPENDS gradmesh::process gradmesh::rpc)
+  SOURCES attempt.cc gpus.cc launch.cc links.cc main.cc nvml.cc supervisor.cc
+  DEPENDS gradmesh::process gradmesh::rpc ${CMAKE_DL_LIBS})
 
 # The launcher must be that of the library that ranks link.
 find_program(GRADMESH_MPIRUN NAMES mpirun HINTS ${MPI_C_HEADER_DIR}/../bin REQUIRED)

@@ -24,6 +24,11 @@ Attempt::Attempt(v1::Assignment assignment, std::string worker_name)
   for (const int rank : assignment_.ranks()) ranks_[rank];
 }
 
+std::string Attempt::GpuOf(int rank) const {
+  const auto position = std::ranges::find(assignment_.ranks(), rank) - assignment_.ranks().begin();
+  return position < assignment_.gpus_size() ? assignment_.gpus(static_cast<int>(position)) : "";
+}
+
 absl::Status Attempt::Attach(const v1::RankMessage::Hello& hello) {
   const auto found = ranks_.find(hello.rank());
   if (is_retired() || found == ranks_.end() || found->second.process != nullptr) {
@@ -98,6 +103,7 @@ v1::AttemptReport Attempt::Report() const {
   v1::AttemptReport report;
   *report.mutable_attempt() = task().attempt();
   report.set_slots(assignment_.ranks_size());
+  *report.mutable_gpus() = assignment_.gpus();
   if (is_retired()) return report;
   const int64_t count = std::min<int64_t>(kMostRecordsInReport, std::ssize(records_));
   report.set_first_record(first_record_);

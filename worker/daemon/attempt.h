@@ -21,6 +21,8 @@ class Attempt {
 
   const v1::Task& task() const { return assignment_.task(); }
   bool is_retired() const { return retired_at_.has_value(); }
+  // Empty on the CPU.
+  std::string GpuOf(int rank) const;
 
   // FAILED_PRECONDITION unless the attempt is waiting for this rank.
   absl::Status Attach(const v1::RankMessage::Hello& hello);

@@ -12,7 +12,7 @@ Command Launcher::CommandFor(const v1::Assignment& assignment) const {
     command.arguments.insert(command.arguments.end(), words);
   };
   const auto add_rank = [&](int rank) {
-    add({rank_program, "--worker", assignment.lease_addresses(rank), "--job",
+    add({rank_program, "run", "--worker", assignment.lease_addresses(rank), "--job",
          absl::StrCat(task.attempt().job()), "--attempt", absl::StrCat(task.attempt().number()),
          "--rank", absl::StrCat(rank)});
   };
@@ -36,6 +36,12 @@ Command Launcher::CommandFor(const v1::Assignment& assignment) const {
     add_rank(rank);
   }
   return command;
+}
+
+Command Launcher::ProbeFor(const std::string& gpu) const {
+  return {.arguments = {rank_program, "probe"},
+          .environment = {{"CUDA_VISIBLE_DEVICES", gpu}},
+          .output = JoinPath(scratch_directory, gpu + ".log")};
 }
 
 }  // namespace gradmesh::worker

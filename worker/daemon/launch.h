@@ -16,6 +16,8 @@ struct Launcher {
 
   // Starts all the ranks of an attempt, those of other workers on this host included.
   Command CommandFor(const v1::Assignment& assignment) const;
+  // Succeeds if a rank could use this GPU, and else prints why not.
+  Command ProbeFor(const std::string& gpu) const;
 };
 
 }  // namespace gradmesh::worker

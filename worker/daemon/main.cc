@@ -22,15 +22,18 @@ struct Flags {
   std::string mpirun = GRADMESH_MPIRUN;
 };
 
-v1::WorkerInfo InfoOf(const Flags& flags, const std::string& scratch) {
+v1::WorkerInfo InfoOf(const Flags& flags, const Gpus& gpus, const std::string& scratch) {
   std::random_device random;
   v1::WorkerInfo info;
   info.set_id(absl::StrCat(absl::Hex(random()), "-", absl::Hex(random())));
   info.set_name(Printable(flags.name));
   info.set_host(Printable(HostName()));
   const int cores = UsableCores();
-  info.set_slots(flags.slots > 0 ? flags.slots
-                                 : std::max(1, cores / std::max(1, flags.threads_per_slot)));
+  gpus.Describe(info);
+  const int natural_slots = info.gpus().empty()
+                                ? std::max(1, cores / std::max(1, flags.threads_per_slot))
+                                : info.gpus_size();
+  info.set_slots(flags.slots > 0 ? flags.slots : natural_slots);
   info.set_threads_per_slot(flags.threads_per_slot > 0 ? flags.threads_per_slot
                                                        : std::max(1, cores / info.slots()));
   info.set_memory_bytes(UsableMemory());
@@ -41,8 +44,9 @@ v1::WorkerInfo InfoOf(const Flags& flags, const std::string& scratch) {
 absl::Status Run(const Flags& flags) {
   CatchStopSignals();
   GM_ASSIGN_OR_RETURN(const auto scratch, ScratchDirectory::Create());
-  Supervisor supervisor(InfoOf(flags, scratch->path()),
-                        {SiblingProgram("gradmesh-rank"), flags.mpirun, scratch->path()});
+  const Launcher launcher = {SiblingProgram("gradmesh-rank"), flags.mpirun, scratch->path()};
+  const Gpus gpus(launcher);
+  Supervisor supervisor(InfoOf(flags, gpus, scratch->path()), gpus, launcher);
   LeaseService leases(supervisor);
   GM_ASSIGN_OR_RETURN(const RunningServer running,
                       Serve(supervisor.info().lease_address(), {&leases}));
@@ -66,7 +70,8 @@ int main(int argc, char** argv) {
       ->envname("GRADMESH_COORDINATOR")
       ->capture_default_str();
   app.add_option("--name", flags.name, "For listings and messages")->capture_default_str();
-  app.add_option("--slots", flags.slots, "How many ranks may run at once; by default one a core")
+  app.add_option("--slots", flags.slots,
+                 "How many ranks may run at once; by default one a GPU, or else one a core")
       ->check(CLI::Range(1, 4096));
   app.add_option("--threads-per-slot", flags.threads_per_slot, "By default, the cores of a slot")
       ->check(CLI::Range(1, 1024));

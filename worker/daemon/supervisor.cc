@@ -46,6 +46,7 @@ v1::WorkerReport Supervisor::AwaitReport(absl::Duration timeout) {
   has_news_ = false;
   v1::WorkerReport report;
   *report.mutable_worker() = info_;
+  gpus_.Describe(*report.mutable_worker());
   report.set_leaving(leaving_);
   for (const auto& [key, attempt] : attempts_) *report.add_attempts() = attempt.Report();
   return report;
@@ -70,7 +71,15 @@ absl::StatusOr<v1::Task> Supervisor::Attach(const v1::RankMessage::Hello& hello)
   Attempt* attempt = Find(hello.attempt());
   if (attempt == nullptr) return absl::NotFoundError("this worker has no orders for that attempt");
   GM_RETURN_IF_ERROR(attempt->Attach(hello));
-  return attempt->task();
+  v1::Task task = attempt->task();
+  if (const std::string own = attempt->GpuOf(hello.rank()); !own.empty()) {
+    // NCCL finds its fastest paths between GPUs that are visible.
+    task.add_gpus(own);
+    for (const v1::Gpu& gpu : info_.gpus()) {
+      if (gpu.uuid() != own) task.add_gpus(gpu.uuid());
+    }
+  }
+  return task;
 }
 
 void Supervisor::Receive(const v1::RankMessage::Hello& hello, const v1::RankMessage& message) {

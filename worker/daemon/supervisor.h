@@ -6,14 +6,15 @@
 
 #include "absl/synchronization/mutex.h"
 #include "worker/daemon/attempt.h"
+#include "worker/daemon/gpus.h"
 
 namespace gradmesh::worker {
 
 // Keeps this worker's processes in step with the coordinator's orders. Thread-safe.
 class Supervisor {
  public:
-  Supervisor(v1::WorkerInfo info, Launcher launcher)
-      : info_(std::move(info)), launcher_(std::move(launcher)) {}
+  Supervisor(v1::WorkerInfo info, const Gpus& gpus, Launcher launcher)
+      : info_(std::move(info)), gpus_(gpus), launcher_(std::move(launcher)) {}
 
   const v1::WorkerInfo& info() const { return info_; }
 
@@ -42,6 +43,7 @@ class Supervisor {
   Attempt* Find(const v1::AttemptId& attempt) ABSL_SHARED_LOCKS_REQUIRED(mutex_);
 
   const v1::WorkerInfo info_;
+  const Gpus& gpus_;
   const Launcher launcher_;
 
   absl::Mutex mutex_;

@@ -21,6 +21,9 @@ struct Segments {
   const float* weights = nullptr;
 };
 
+// All devices add a segment of up to this many entries in order. A longer one, each in its own way.
+inline constexpr int64_t kLongestOrderedSegment = 128;
+
 // The hand-written computations of one kind of device. Pointers are to that device's memory, and
 // matrices are dense and row-major. No result depends on the number of threads or on timing.
 class Kernels {
@@ -31,8 +34,8 @@ class Kernels {
   virtual void GatherRows(Stream stream, const float* source, int64_t width, const int64_t* rows,
                           int64_t count, float* out) const = 0;
 
-  // out[i] = the sum of segment i, in the order of its entries. This is the product of a sparse and
-  // a dense matrix, its gradient, a pooled lookup, and the summing of repeated ids.
+  // out[i] = the sum of segment i. This is the product of a sparse and a dense matrix, its
+  // gradient, a pooled lookup, and the summing of repeated ids.
   virtual void SumRows(Stream stream, const float* source, int64_t width, const Segments& segments,
                        float* out) const = 0;
 
@@ -55,6 +58,9 @@ class Kernels {
   // *sum += l1 * sum(|values|) + l2 * sum(values^2)
   virtual void AddPenalty(Stream stream, const float* values, int64_t count, float l1, float l2,
                           double* sum) const = 0;
+  // *sum += the number of values that have overflowed or are not a number
+  virtual void CountNonFinite(Stream stream, const float* values, int64_t count,
+                              double* sum) const = 0;
 };
 
 // Uses the best instruction set of this host, and the calling thread's OpenMP threads.

@@ -71,6 +71,18 @@ struct UpdateTarget {
   double* step_squares = nullptr;
 };
 
+// The passes of an optimizer: Kernels::MeasureGradients, MeasureSteps and Update.
+enum class Phase { kMeasureGradient, kMeasureStep, kUpdate };
+
+// Leaves out the rows that can add nothing to a phase.
+inline UpdateTarget CoveredIn(Phase phase, UpdateTarget target) {
+  if (phase == Phase::kMeasureGradient && target.coverage == Coverage::kZeroForRest &&
+      target.l1 == 0 && target.l2 == 0) {
+    target.coverage = Coverage::kListedRows;
+  }
+  return target;
+}
+
 }  // namespace gradmesh::kernels
 
 #endif  // GRADMESH_WORKER_KERNELS_UPDATE_H_

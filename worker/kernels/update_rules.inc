@@ -33,10 +33,12 @@ GM_HOST_DEVICE V Clamp(V value, float limit) {
 
 // What happens before any rule: clipping, then decay.
 struct Preparation {
+  Preparation() = default;
   GM_HOST_DEVICE explicit Preparation(const UpdateTarget& target)
       : clip_value(target.clip_value), decay(target.decay) {
-    if (target.clip_norm > 0)
-      scale = target.clip_norm / fmax(sqrt(*target.gradient_squares), target.clip_norm);
+    if (const double limit = target.clip_norm; limit > 0) {
+      scale = limit / fmax(sqrt(*target.gradient_squares), limit);
+    }
     is_needed = scale != 1 || clip_value > 0 || decay != 0;
   }
 
@@ -48,9 +50,9 @@ struct Preparation {
   }
 
   float scale = 1;
-  float clip_value;
-  float decay;
-  bool is_needed;
+  float clip_value = 0;
+  float decay = 0;
+  bool is_needed = false;
 };
 
 // Slot 0, with momentum: the velocity.
@@ -176,9 +178,73 @@ struct Lion {
   }
 };
 
+// What one phase does with the elements of one target. It holds copies of its settings, which the
+// compiler then knows that no store changes.
+template <typename Method, Phase kPhase>
+class Pass {
+ public:
+  GM_HOST_DEVICE Pass(const UpdateStep& step, const UpdateTarget& target)
+      : step_(step),
+        preparation_(kPhase == Phase::kMeasureGradient ? Preparation() : Preparation(target)),
+        l1_(target.l1),
+        l2_(target.l2) {
+    if (kPhase == Phase::kUpdate && step.rule == Rule::kLamb) {
+      step_.learning_rate *= Lamb::TrustRatio(target.step_squares);
+    }
+  }
+
+  // Adds to the phase's sums: the squares that it measures, or the penalty. An update stores the
+  // slots, and returns the new weight.
+  template <typename V, typename Slots>
+  GM_HOST_DEVICE V Visit(V weight, V gradient, Slots slots, V& first_sum, V& second_sum) const {
+    if (l1_ != 0 || l2_ != 0) {
+      const V penalty = Penalize(l1_, l2_, weight, gradient);
+      if constexpr (kPhase == Phase::kUpdate) first_sum = first_sum + penalty;
+    }
+    preparation_.Apply(weight, gradient);
+    if constexpr (kPhase == Phase::kMeasureGradient) {
+      first_sum = first_sum + gradient * gradient;
+    } else if constexpr (kPhase == Phase::kMeasureStep) {
+      const V direction = Lamb::Direction(step_, gradient, slots, /*store=*/false);
+      first_sum = first_sum + weight * weight;
+      second_sum = second_sum + direction * direction;
+    } else {
+      weight = Method::Apply(step_, weight, gradient, slots);
+    }
+    return weight;
+  }
+
+ private:
+  UpdateStep step_;
+  const Preparation preparation_;
+  const float l1_;
+  const float l2_;
+};
+
+// The terms of Kernels::AddPenalty and Kernels::CountNonFinite.
+struct PenaltyTerm {
+  template <typename V>
+  GM_HOST_DEVICE V operator()(V weight) const {
+    V unused = 0.0f;
+    return Penalize(l1, l2, weight, unused);
+  }
+
+  float l1;
+  float l2;
+};
+
+struct NonFiniteTerm {
+  // Only a finite value less itself is zero, and Sign is 1 or -1 for all else.
+  template <typename V>
+  GM_HOST_DEVICE V operator()(V value) const {
+    const V sign = Sign(value - value);  // NOLINT(misc-redundant-expression)
+    return sign * sign;
+  }
+};
+
 // Calls `use` with the struct that implements a rule.
 template <typename Use>
-GM_HOST_DEVICE auto WithRule(Rule rule, Use use) {
+inline auto WithRule(Rule rule, Use use) {
   switch (rule) {
     case Rule::kAdagrad:
       return use(Adagrad());

@@ -1,5 +1,6 @@
 gradmesh_library(rank
-  SOURCES device.cc
+  SOURCES device/device.cc
+          device/host_memory.cc
           feed/batch_reader.cc
           interpreter/aten.cc
           interpreter/batch_norm_operator.cc
@@ -28,6 +29,15 @@ gradmesh_library(rank
           variables/weights_file.cc
   DEPENDS gradmesh::comm gradmesh::data gradmesh::kernels gradmesh::program torch)
 
-gradmesh_program(gradmesh-rank
+# All of the program but its definition of Gpu::Open.
+gradmesh_library(rank_main
   SOURCES lease.cc main.cc
   DEPENDS gradmesh::process gradmesh::rank gradmesh::rpc)
+
+if(GRADMESH_CUDA)
+  gradmesh_program(gradmesh-rank
+    SOURCES device/cuda_gpu.cc
+    DEPENDS gradmesh::cuda_kernels gradmesh::nccl gradmesh::rank_main)
+else()
+  gradmesh_program(gradmesh-rank SOURCES device/no_gpu.cc DEPENDS gradmesh::rank_main)
+endif()

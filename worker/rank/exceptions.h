@@ -5,9 +5,16 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "absl/strings/match.h"
 #include "c10/util/Exception.h"
 
 namespace gradmesh::rank {
+
+// In the words of LibTorch, CUDA and NCCL, or of cuBLAS and cuDNN.
+inline bool IsOutOfDeviceMemory(const absl::Status& status) {
+  return absl::StrContains(status.message(), "out of memory") ||
+         absl::StrContains(status.message(), "ALLOC_FAILED");
+}
 
 // Runs `body`, which returns a status or a StatusOr, and turns what LibTorch throws into one.
 template <typename Body>
@@ -20,7 +27,7 @@ auto Guarded(Body body) -> decltype(body()) {
   } catch (const c10::Error& error) {
     return absl::InternalError(error.what_without_backtrace());
   } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError("out of memory; use a smaller batch or more hosts");
+    return absl::ResourceExhaustedError("out of host memory; use a smaller batch or more hosts");
   } catch (const std::exception& error) {
     const std::string_view text = error.what();
     return absl::InternalError(text.substr(0, text.find('\n')));

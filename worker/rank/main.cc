@@ -1,11 +1,14 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <iostream>
 #include "absl/log/log.h"
+#include "absl/strings/str_join.h"
 #include "common/job/failure.h"
 #include "common/process/program.h"
 #include "common/storage/job_files.h"
 #include "worker/comm/mpi/mpi_communicator.h"
+#include "worker/rank/device/gpu.h"
 #include "worker/rank/exceptions.h"
 #include "worker/rank/lease.h"
 #include "worker/rank/tasks.h"
@@ -39,8 +42,16 @@ absl::Status RunTask(Lease& lease, v1::Outcome& outcome) {
   return absl::OkStatus();
 }
 
+int Probe() {
+  const absl::Status status = Guarded([] { return Gpu::Open().status(); });
+  std::cout << status.message() << '\n';
+  return status.ok() ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
 absl::Status Run(const std::string& worker, const v1::AttemptId& attempt, int rank) {
   GM_ASSIGN_OR_RETURN(const auto lease, Lease::Acquire(worker, attempt, rank));
+  // Its own GPU is then device 0 on every thread, and a rank on the CPU touches none.
+  setenv("CUDA_VISIBLE_DEVICES", absl::StrJoin(lease->task().gpus(), ",").c_str(), /*replace=*/1);
   SendOutputTo(job_files::RankLog(lease->task().directory(), rank));
   LOG(INFO) << "rank " << rank << " of job " << attempt.job() << ", attempt " << attempt.number()
             << ", is process " << getpid();
@@ -64,11 +75,15 @@ int main(int argc, char** argv) {
   int64_t job = 0;
   int number = 0;
   int rank = 0;
-  app.add_option("--worker", worker, "The address of the worker's lease service")->required();
-  app.add_option("--job", job)->required();
-  app.add_option("--attempt", number)->required();
-  app.add_option("--rank", rank)->required();
+  CLI::App& probe = *app.add_subcommand("probe", "Say what keeps this program from using a GPU");
+  CLI::App& run = *app.add_subcommand("run", "Do a worker's task");
+  app.require_subcommand(1);
+  run.add_option("--worker", worker, "The address of the worker's lease service")->required();
+  run.add_option("--job", job)->required();
+  run.add_option("--attempt", number)->required();
+  run.add_option("--rank", rank)->required();
   if (const std::optional<int> status = gradmesh::StartProgram(app, argc, argv)) return *status;
+  if (probe.parsed()) return gradmesh::rank::Probe();
 
   gradmesh::v1::AttemptId attempt;
   attempt.set_job(job);

@@ -4,39 +4,59 @@
 #include <array>
 #include <memory>
 
+#include <vector>
 #include "absl/status/statusor.h"
 #include "gradmesh/v1/plan.pb.h"
 #include "worker/comm/communicator.h"
-#include "worker/rank/device.h"
+#include "worker/rank/device/device.h"
 
 namespace gradmesh::rank {
 
 // A rank's place in the mesh: its device, and its links to the other ranks.
 class Site {
  public:
-  // All ranks must call this together.
+  // All ranks must call these together, and Leave only if they have not failed. `hosts` works on
+  // host memory. No wait for a GPU takes longer than `patience`.
   static absl::StatusOr<Site> Join(const v1::Plan& plan, const Device& device,
-                                   comm::Communicator& world);
+                                   comm::Communicator& hosts,
+                                   absl::Duration patience = absl::Hours(1));
+  absl::Status Leave();
 
   const v1::Plan& plan() const { return *plan_; }
   const v1::Mesh& mesh() const { return plan_->mesh(); }
   const Device& device() const { return device_; }
   int rank() const { return world().rank(); }
 
+  // These two work on the device's memory.
   comm::Communicator& world() const { return *groups_[v1::DATA_AND_MODEL]; }
   // This rank and those that differ from it only along `axes`.
   comm::Communicator& along(v1::Axes axes) const { return *groups_[axes]; }
 
+  // The same ranks, for host memory. Calls on it do not wait for the device.
+  comm::Communicator& hosts_along(v1::Axes axes) const { return *host_groups_[axes]; }
+  int64_t bytes_sent() const;
+
   // Sums a float32 or float64 tensor in place.
   absl::Status AllReduce(v1::Axes axes, const at::Tensor& tensor) const;
 
+  // The only ways in which the host waits for the device.
+  absl::StatusOr<at::Tensor> Await(const Download& download) const;
+  absl::StatusOr<at::Tensor> ToHost(const at::Tensor& tensor) const {
+    return Await(device_.StartDownload(tensor));
+  }
+
  private:
+  using Groups = std::array<comm::Communicator*, v1::Axes_ARRAYSIZE>;
+
   Site(const v1::Plan& plan, const Device& device) : plan_(&plan), device_(device) {}
+
+  absl::StatusOr<Groups> SplitAlongAxes(comm::Communicator& all);
 
   const v1::Plan* plan_;
   Device device_;
-  std::array<comm::Communicator*, v1::Axes_ARRAYSIZE> groups_ = {};
-  std::array<std::unique_ptr<comm::Communicator>, v1::Axes_ARRAYSIZE> owned_;
+  Groups groups_ = {};
+  Groups host_groups_ = {};
+  std::vector<std::unique_ptr<comm::Communicator>> owned_;
 };
 
 }  // namespace gradmesh::rank

@@ -14,10 +14,10 @@ namespace gradmesh::rank {
 // Reads all the files that a job names, and says what the coordinator must know of them.
 absl::StatusOr<v1::Prepared> Prepare(FileSystem& files, const v1::Task& task);
 
-// Trains, evaluates, and writes the model into the attempt's folder. All ranks of `world` call it
+// Trains, evaluates, and writes the model into the attempt's folder. All ranks of `hosts` call it
 // together, and get the same records.
 absl::StatusOr<v1::RankSummary> Train(FileSystem& files, const v1::Task& task,
-                                      comm::Communicator& world,
+                                      comm::Communicator& hosts,
                                       const std::function<void(const v1::Record&)>& report);
 
 }  // namespace gradmesh::rank

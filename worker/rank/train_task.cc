@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include <deque>
 #include "absl/log/absl_log.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -10,6 +11,8 @@
 #include "common/job/reflection.h"
 #include "common/storage/job_files.h"
 #include "gradmesh/v1/model.pb.h"
+#include "re2/re2.h"
+#include "worker/rank/exceptions.h"
 #include "worker/rank/feed/batch_reader.h"
 #include "worker/rank/feed/prefetcher.h"
 #include "worker/rank/tasks.h"
@@ -21,6 +24,9 @@ namespace gradmesh::rank {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+// Losses are read this much later, so that a GPU has work while the host waits for one.
+constexpr size_t kStepsAheadOfGpu = 2;
 
 int64_t PeakMemory() {
   rusage usage = {};
@@ -47,7 +53,11 @@ class Loop {
     while (step_ < steps) {
       ++step_;
       GM_RETURN_IF_ERROR(Step(batches.Next(), CeilDiv(step_, train.batches_per_epoch())));
-      if (eval.batches_per_epoch() == 0 || (step_ % interval != 0 && step_ != steps)) continue;
+      const bool evaluates =
+          eval.batches_per_epoch() > 0 && (step_ % interval == 0 || step_ == steps);
+      const bool runs_ahead = site_.device().gpu() && !evaluates && step_ < steps;
+      GM_RETURN_IF_ERROR(ReportSteps(runs_ahead ? kStepsAheadOfGpu : 0));
+      if (!evaluates) continue;
       GM_ASSIGN_OR_RETURN(const v1::EvalRecord evaluation, Evaluate(eval));
       if (spec.train().has_early_stopping() && stopping.Observe(evaluation)) break;
     }
@@ -57,21 +67,29 @@ class Loop {
 
  private:
   absl::Status Step(const std::vector<Batch>& batches, int64_t epoch) {
-    const int64_t sent_before = site_.world().traffic().bytes_sent;
-    GM_ASSIGN_OR_RETURN(const double loss, trainer_.Step(batches, step_));
-    summary_.set_bytes_sent(summary_.bytes_sent() + site_.world().traffic().bytes_sent -
-                            sent_before);
+    const int64_t sent_before = site_.bytes_sent();
+    GM_ASSIGN_OR_RETURN(PendingLoss loss, trainer_.Step(batches, step_));
+    summary_.set_bytes_sent(summary_.bytes_sent() + site_.bytes_sent() - sent_before);
     for (const Batch& batch : batches) summary_.set_rows(summary_.rows() + batch.share.size());
 
-    const Clock::time_point end = Clock::now();
     v1::Record record;
-    v1::StepRecord& step = *record.mutable_step();
-    step.set_step(step_);
-    step.set_epoch(epoch);
-    step.set_loss(loss);
-    step.set_rows(batches[0].global_rows);
-    step.set_seconds(std::chrono::duration<double>(end - std::exchange(last_end_, end)).count());
-    report_(record);
+    record.mutable_step()->set_step(step_);
+    record.mutable_step()->set_epoch(epoch);
+    record.mutable_step()->set_rows(batches[0].global_rows);
+    unreported_.emplace_back(std::move(record), std::move(loss));
+    return absl::OkStatus();
+  }
+
+  absl::Status ReportSteps(size_t all_but) {
+    for (; unreported_.size() > all_but; unreported_.pop_front()) {
+      auto& [record, pending] = unreported_.front();
+      GM_ASSIGN_OR_RETURN(const double loss, pending.Read());
+      const Clock::time_point end = Clock::now();
+      record.mutable_step()->set_loss(loss);
+      record.mutable_step()->set_seconds(
+          std::chrono::duration<double>(end - std::exchange(last_end_, end)).count());
+      report_(record);
+    }
     return absl::OkStatus();
   }
 
@@ -89,6 +107,7 @@ class Loop {
   v1::RankSummary& summary_;
   int64_t step_ = 0;
   Clock::time_point last_end_;
+  std::deque<std::pair<v1::Record, PendingLoss>> unreported_;
 };
 
 // All of a model but its weights.
@@ -110,13 +129,8 @@ absl::Status SaveDescription(FileSystem& files, const v1::Task& task) {
   return write(job_files::kVocabularies, vocabularies);
 }
 
-}  // namespace
-
-absl::StatusOr<v1::RankSummary> Train(FileSystem& files, const v1::Task& task,
-                                      comm::Communicator& world,
-                                      const std::function<void(const v1::Record&)>& report) {
-  const v1::Plan& plan = task.train().plan();
-  GM_ASSIGN_OR_RETURN(const Site site, Site::Join(plan, Device::Cpu(plan.threads()), world));
+absl::StatusOr<v1::RankSummary> TrainAt(const Site& site, FileSystem& files, const v1::Task& task,
+                                        const std::function<void(const v1::Record&)>& report) {
   v1::RankSummary summary;
   summary.set_rank(site.rank());
   summary.set_idle_memory_bytes(PeakMemory());
@@ -138,6 +152,50 @@ absl::StatusOr<v1::RankSummary> Train(FileSystem& files, const v1::Task& task,
   GM_RETURN_IF_ERROR(
       SaveWeights(files, JoinPath(task.directory(), job_files::kWeights), site, trainer->shards()));
   summary.set_peak_memory_bytes(PeakMemory());
+  return summary;
+}
+
+absl::Status ExplainOutOfMemory(const absl::Status& status, const v1::Task& task, int rank,
+                                const Gpu::Memory& memory) {
+  static const LazyRE2 request = {R"(Tried to allocate ([\d.]+ \w+))"};
+  std::string asked = "more";
+  RE2::PartialMatch(status.message(), *request, &asked);
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "rank ", rank, " ran out of memory on ", task.gpus(0), ": it asked for ", asked,
+      " when its tensors had reached ", FormatBytes(memory.peak_tensors), " of the GPU's ",
+      FormatBytes(memory.total), ", of which ", FormatBytes(memory.free),
+      " is free. Lower train.micro_batch_size (it ran ",
+      Counted(task.train().plan().micro_batch_rows() > 0 ? task.train().plan().micro_batch_rows()
+                                                         : task.train().plan().batch_rows(rank),
+              "row"),
+      " at once), use more ranks, or state a smaller resources.device_memory so that the planner "
+      "splits more"));
+}
+
+}  // namespace
+
+absl::StatusOr<v1::RankSummary> Train(FileSystem& files, const v1::Task& task,
+                                      comm::Communicator& hosts,
+                                      const std::function<void(const v1::Record&)>& report) {
+  const v1::Plan& plan = task.train().plan();
+  std::unique_ptr<Gpu> gpu;
+  if (plan.device() == v1::CUDA) {
+    GM_ASSIGN_OR_RETURN(gpu, Gpu::Open());
+  }
+  const Device device = gpu ? Device::On(*gpu, plan.threads(), task.spec().train().tf32())
+                            : Device::Cpu(plan.threads());
+  GM_ASSIGN_OR_RETURN(Site site, Site::Join(plan, device, hosts));
+  absl::StatusOr<v1::RankSummary> summary =
+      Guarded([&] { return TrainAt(site, files, task, report); });
+  if (gpu && IsOutOfDeviceMemory(summary.status())) {
+    return ExplainOutOfMemory(summary.status(), task, site.rank(), gpu->memory());
+  }
+  GM_RETURN_IF_ERROR(summary.status());
+  if (gpu) {
+    summary->set_gpu(task.gpus(0));
+    summary->set_peak_device_memory_bytes(gpu->memory().peak_tensors);
+  }
+  GM_RETURN_IF_ERROR(site.Leave());
   return summary;
 }
 

@@ -124,8 +124,7 @@ absl::Status Channel::AllReduce(void* data, int64_t count, Type type, Reduction 
 }
 
 absl::Status Channel::ReduceEvenShares(void* data, int64_t count, Type type, Reduction reduction) {
-  std::vector<Range> shares(size_);
-  for (int peer = 0; peer < size_; ++peer) shares[peer] = EvenShare(count, size_, peer);
+  const std::vector<Range> shares = EvenShares(count, size_);
   return ReduceScatter(data, shares, static_cast<char*>(data) + InBytes(shares[rank_], type).begin,
                        type, reduction);
 }

@@ -116,6 +116,14 @@ class MpiCommunicator final : public Communicator {
     return channel_.AllToAll(send, to, receive, from);
   }
 
+  absl::Status Await(absl::FunctionRef<absl::StatusOr<bool>()> is_done) override {
+    absl::StatusOr<bool> done = is_done();
+    for (; done.ok() && !*done; done = is_done()) std::this_thread::yield();
+    return done.status();
+  }
+
+  absl::Status Close() override { return FinishSums({}); }
+
  private:
   Channel channel_;
   std::unique_ptr<BackgroundSums> background_;

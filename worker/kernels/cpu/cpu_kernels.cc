@@ -4,7 +4,6 @@
 #include <xmmintrin.h>
 
 #include <algorithm>
-
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -104,18 +103,15 @@ class Cpu final : public Kernels {
   }
 
   void MeasureGradients(Stream /*stream*/, std::span<const UpdateTarget> targets) const override {
-    for (UpdateTarget target : targets) {
-      const bool rest_is_zero =
-          target.coverage == Coverage::kZeroForRest && target.l1 == 0 && target.l2 == 0;
-      if (rest_is_zero) target.coverage = Coverage::kListedRows;
-      *target.gradient_squares += Sweep(simd::Phase::kMeasureGradient, {}, target)[0];
+    for (const UpdateTarget& target : targets) {
+      *target.gradient_squares += Sweep(Phase::kMeasureGradient, {}, target)[0];
     }
   }
 
   void MeasureSteps(Stream /*stream*/, const UpdateStep& step,
                     std::span<const UpdateTarget> targets) const override {
     for (const UpdateTarget& target : targets) {
-      const simd::Sums squares = Sweep(simd::Phase::kMeasureStep, step, target);
+      const simd::Sums squares = Sweep(Phase::kMeasureStep, step, target);
       for (const int i : {0, 1}) target.step_squares[i] += squares[i];
     }
   }
@@ -123,7 +119,7 @@ class Cpu final : public Kernels {
   void Update(Stream /*stream*/, const UpdateStep& step,
               std::span<const UpdateTarget> targets) const override {
     for (const UpdateTarget& target : targets) {
-      const double penalty = Sweep(simd::Phase::kUpdate, step, target)[0];
+      const double penalty = Sweep(Phase::kUpdate, step, target)[0];
       if (target.penalty != nullptr) *target.penalty += penalty;
     }
   }
@@ -135,8 +131,16 @@ class Cpu final : public Kernels {
     })[0];
   }
 
+  void CountNonFinite(Stream /*stream*/, const float* values, int64_t count,
+                      double* sum) const override {
+    *sum += ParallelSum(Chunks(count, 1), [&](Range range) {
+      return simd::Sums{simd::NonFinite(values + range.begin, range.size())};
+    })[0];
+  }
+
  private:
-  static simd::Sums Sweep(simd::Phase phase, const UpdateStep& step, const UpdateTarget& target) {
+  static simd::Sums Sweep(Phase phase, const UpdateStep& step, const UpdateTarget& whole) {
+    const UpdateTarget target = CoveredIn(phase, whole);
     const bool listed = target.coverage == Coverage::kListedRows;
     return ParallelSum(Chunks(listed ? target.listed_count : target.rows, target.width),
                        [&](Range range) { return simd::Sweep(phase, step, target, range); });

@@ -18,13 +18,13 @@ void SumRows(const float* source, int64_t width, const Segments& segments, Range
 void Fill(const Distribution& distribution, uint64_t key, int64_t first, int64_t count, float* out);
 void Dropout(float rate, uint64_t key, int64_t first, int64_t count, const float* in, float* out);
 
-enum class Phase { kMeasureGradient, kMeasureStep, kUpdate };
 using Sums = std::array<double, 2>;
 
 // `range` is of listed rows for Coverage::kListedRows, and else of rows. Returns what a measuring
 // phase sums, or the penalty.
 Sums Sweep(Phase phase, const UpdateStep& step, const UpdateTarget& target, Range range);
 double Penalty(const float* values, int64_t count, float l1, float l2);
+double NonFinite(const float* values, int64_t count);
 
 }  // namespace gradmesh::kernels::simd
 

@@ -26,17 +26,11 @@ struct SlotsAt {
   Lanes lanes;
 };
 
-// Holds copies of its settings, which the compiler then knows that no store changes.
 template <typename Rule, Phase kPhase>
-class Pass {
+class Sweeper {
  public:
-  HWY_INLINE Pass(const UpdateStep& step, const UpdateTarget& target)
-      : step_(step),
-        target_(target),
-        preparation_(kPhase == Phase::kMeasureGradient ? UpdateTarget() : target) {
-    if (kPhase == Phase::kUpdate && step.rule == kernels::Rule::kLamb)
-      step_.learning_rate *= Lamb::TrustRatio(target.step_squares);
-  }
+  HWY_INLINE Sweeper(const UpdateStep& step, const UpdateTarget& target)
+      : target_(target), pass_(step, target) {}
 
   HWY_INLINE Sums Run(Range range) {
     switch (target_.coverage) {
@@ -57,26 +51,13 @@ class Pass {
   // A null gradient is zero.
   HWY_INLINE void UpdateRows(Range rows, const float* gradients) {
     const int64_t start = rows.begin * target_.width;
-    const bool penalized = target_.l1 != 0 || target_.l2 != 0;
     ForEachVector(rows.size() * target_.width, [&]<typename Lanes>(int64_t at, Lanes lanes) {
       float* weights = target_.weights + start + at;
-      Floats weight = lanes.Load(weights);
-      Floats gradient = gradients == nullptr ? Floats(0.0f) : lanes.Load(gradients + at);
-      const SlotsAt<Lanes> slots = {target_, start + at, lanes};
-      if (penalized) {
-        const Floats penalty = Penalize(target_.l1, target_.l2, weight, gradient);
-        if constexpr (kPhase == Phase::kUpdate) first_sum_ = first_sum_ + penalty;
-      }
-      preparation_.Apply(weight, gradient);
-      if constexpr (kPhase == Phase::kMeasureGradient) {
-        first_sum_ = first_sum_ + gradient * gradient;
-      } else if constexpr (kPhase == Phase::kMeasureStep) {
-        const Floats direction = Lamb::Direction(step_, gradient, slots, /*store=*/false);
-        first_sum_ = first_sum_ + weight * weight;
-        second_sum_ = second_sum_ + direction * direction;
-      } else {
-        lanes.Store(Rule::Apply(step_, weight, gradient, slots), weights);
-      }
+      const Floats gradient = gradients == nullptr ? Floats(0.0f) : lanes.Load(gradients + at);
+      const Floats weight =
+          pass_.Visit(lanes.Load(weights), gradient, SlotsAt<Lanes>{target_, start + at, lanes},
+                      first_sum_, second_sum_);
+      if constexpr (kPhase == Phase::kUpdate) lanes.Store(weight, weights);
     });
   }
 
@@ -105,9 +86,8 @@ class Pass {
     }
   }
 
-  UpdateStep step_;
   const UpdateTarget target_;
-  const Preparation preparation_;
+  const Pass<Rule, kPhase> pass_;
   Floats first_sum_ = 0.0f;
   Floats second_sum_ = 0.0f;
 };
@@ -115,20 +95,27 @@ class Pass {
 HWY_FLATTEN Sums Sweep(Phase phase, const UpdateStep& step, const UpdateTarget& target,
                        Range range) {
   if (phase == Phase::kMeasureGradient)
-    return Pass<Sgd, Phase::kMeasureGradient>(step, target).Run(range);
-  if (phase == Phase::kMeasureStep) return Pass<Lamb, Phase::kMeasureStep>(step, target).Run(range);
+    return Sweeper<Sgd, Phase::kMeasureGradient>(step, target).Run(range);
+  if (phase == Phase::kMeasureStep)
+    return Sweeper<Lamb, Phase::kMeasureStep>(step, target).Run(range);
   return WithRule(step.rule, [&]<typename Rule>(Rule /*rule*/) {
-    return Pass<Rule, Phase::kUpdate>(step, target).Run(range);
+    return Sweeper<Rule, Phase::kUpdate>(step, target).Run(range);
   });
 }
 
-double Penalty(const float* values, int64_t count, float l1, float l2) {
+template <typename Term>
+HWY_INLINE double SumOf(Term term, const float* values, int64_t count) {
   Floats sum = 0.0f;
-  ForEachVector(count, [&](int64_t at, auto lanes) {
-    Floats unused = 0.0f;
-    sum = sum + Penalize(l1, l2, lanes.Load(values + at), unused);
-  });
+  ForEachVector(count, [&](int64_t at, auto lanes) { sum = sum + term(lanes.Load(values + at)); });
   return SumOfLanes(sum);
+}
+
+double Penalty(const float* values, int64_t count, float l1, float l2) {
+  return SumOf(PenaltyTerm{l1, l2}, values, count);
+}
+
+double NonFinite(const float* values, int64_t count) {
+  return SumOf(NonFiniteTerm(), values, count);
 }
 
 }  // namespace
@@ -140,6 +127,7 @@ namespace gradmesh::kernels::simd {
 
 HWY_EXPORT(Sweep);
 HWY_EXPORT(Penalty);
+HWY_EXPORT(NonFinite);
 
 Sums Sweep(Phase phase, const UpdateStep& step, const UpdateTarget& target, Range range) {
   return HWY_DYNAMIC_DISPATCH(Sweep)(phase, step, target, range);
@@ -147,6 +135,10 @@ Sums Sweep(Phase phase, const UpdateStep& step, const UpdateTarget& target, Rang
 
 double Penalty(const float* values, int64_t count, float l1, float l2) {
   return HWY_DYNAMIC_DISPATCH(Penalty)(values, count, l1, l2);
+}
+
+double NonFinite(const float* values, int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(NonFinite)(values, count);
 }
 
 }  // namespace gradmesh::kernels::simd

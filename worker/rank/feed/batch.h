@@ -32,6 +32,8 @@ struct Batch {
   std::vector<Range> group_shares;
   // By the position of the graph's value.
   std::map<int, Feed> feeds;
+  // Where the feeds have arrived on the device.
+  Marker staged;
 };
 
 }  // namespace gradmesh::rank

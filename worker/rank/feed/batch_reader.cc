@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ATen/ops/empty.h"
 #include "common/base/status.h"
 #include "common/job/resolve.h"
 #include "common/mesh/layout.h"
@@ -61,8 +60,11 @@ std::vector<Batch> BatchReader::Read(int64_t number) const {
     batch.global_rows = count;
     const int64_t own_first = first + (batch.is_filler() ? 0 : batch.share.begin);
     const std::vector<int64_t> rows = RowsAt(epoch, {own_first, own_first + batch.tensor_rows()});
-    for (const Input& input : inputs_)
-      batch.feeds[input.value] = ReadFeed(input, rows, global_rows);
+    batch.staged = site_->device().Stage([&] {
+      for (const Input& input : inputs_) {
+        batch.feeds[input.value] = ReadFeed(input, rows, global_rows);
+      }
+    });
   }
   return batches;
 }
@@ -102,7 +104,7 @@ Feed BatchReader::ReadFeed(const Input& input, std::span<const int64_t> rows,
   const int64_t row_elements = Product(shape);
   shape.insert(shape.begin(), std::ssize(rows));
   const at::Tensor host =
-      at::empty(shape, at::TensorOptions(form == v1::FeatureSummary::IDS ? at::kLong : at::kFloat));
+      device.HostBuffer(shape, form == v1::FeatureSummary::IDS ? at::kLong : at::kFloat);
   input.column.ReadDense(rows, row_elements, host.data_ptr());
 
   Feed feed = {device.Upload(host.to(input.type))};

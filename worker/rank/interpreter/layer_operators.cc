@@ -132,7 +132,13 @@ Operator BindAttention(const Binding& binding) {
     const at::Tensor& query = stack[0].toTensor();
     const at::Tensor& key = stack[1].toTensor();
     const at::Tensor& value = stack[2].toTensor();
-    const auto mask = stack[3].toOptional<at::Tensor>();
+    auto mask = stack[3].toOptional<at::Tensor>();
+    if (mask && mask->size(-1) != key.size(-2)) {
+      // CUDA's fused attention refuses a mask that it has to broadcast over the keys.
+      std::vector<int64_t> shape = mask->sizes().vec();
+      shape.back() = key.size(-2);
+      mask = mask->expand(shape).contiguous();
+    }
     const double rate = stack[4].toScalar().toDouble();
     const bool causal = stack[5].toBool();
     const double scale =

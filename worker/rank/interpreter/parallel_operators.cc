@@ -22,9 +22,8 @@ class RowExchange {
     const at::Tensor own = x.contiguous();
     at::Tensor all = Resized(own, mine_, all_);
     const int64_t row_bytes = static_cast<int64_t>(own.nbytes()) / std::max<int64_t>(1, mine_);
-    const std::vector<Range> to(rows_.size(), {0, mine_ * row_bytes});
-    ThrowIfError(group().AllToAll(site_->device().stream(), own.data_ptr(), to, all.data_ptr(),
-                                  Scaled(rows_, row_bytes)));
+    ThrowIfError(group().AllGather(site_->device().stream(), own.data_ptr(), all.data_ptr(),
+                                   Scaled(rows_, row_bytes)));
     return all;
   }
 

@@ -21,6 +21,19 @@ at::Tensor Activate(std::string_view name, const at::Tensor& x) {
   return name == "relu" ? x.relu() : x;
 }
 
+// cuDNN takes its weights as views of one buffer, and else warns and copies them at every call.
+std::vector<at::Tensor> InOneBuffer(std::vector<at::Tensor> weights) {
+  std::vector<at::Tensor> flat;
+  std::vector<int64_t> sizes;
+  for (const at::Tensor& weight : weights) {
+    flat.push_back(weight.flatten());
+    sizes.push_back(weight.numel());
+  }
+  flat = at::cat(flat).split_with_sizes(sizes);
+  for (size_t i = 0; i < weights.size(); ++i) weights[i] = flat[i].view_as(weights[i]);
+  return weights;
+}
+
 class Recurrence {
  public:
   explicit Recurrence(const torch::jit::Stack& stack)
@@ -60,6 +73,7 @@ class Recurrence {
       const std::vector<at::Tensor> gates = is_lstm() ? std::vector{weight} : weight.chunk(3);
       weights.push_back(is_lstm() ? weight.contiguous() : at::cat({gates[1], gates[0], gates[2]}));
     }
+    if (!x_.is_cpu()) weights = InOneBuffer(weights);
     const bool train = at::GradMode::is_enabled();
     const auto layered = [&](int i) { return state_[i].unsqueeze(0).contiguous(); };
     at::Tensor outputs;

@@ -37,7 +37,8 @@ absl::StatusOr<at::Tensor> ReadTable(Pass& pass, const Device& device, Table& ta
 Operator BindLookup(const Binding& binding) {
   auto* const table = dynamic_cast<Table*>(binding.shard(0));
   const int ids_value = binding.node().arguments(1).value();
-  return [table, ids_value, &device = binding.site.device()](Pass& pass, torch::jit::Stack& stack) {
+  return [table, ids_value, &site = binding.site](Pass& pass, torch::jit::Stack& stack) {
+    const Device& device = site.device();
     const at::Tensor ids = stack[1].toTensor();
     const int64_t frozen_row = stack[2].toInt();
     if (table == nullptr) return Return(stack, at::embedding(stack[0].toTensor(), ids, frozen_row));
@@ -46,7 +47,8 @@ Operator BindLookup(const Binding& binding) {
     std::shared_ptr<const RowUse> use =
         feed == pass.batch.feeds.end() ? nullptr : feed->second.row_use;
     if (use == nullptr) {
-      const at::Tensor host = ids.to(at::kCPU, at::kLong).contiguous();
+      // Ids that the model computes are the one thing for which a step waits.
+      GM_ASSIGN_OR_RETURN(const at::Tensor host, site.ToHost(ids.to(at::kLong).contiguous()));
       use = std::make_shared<RowUse>(
           RowUse::Lookup(device, {DataOf<int64_t>(host), static_cast<size_t>(host.numel())}));
     }

@@ -11,6 +11,26 @@
 namespace gradmesh::rank {
 namespace {
 
+// `x` has the rows of the comparison. Those that are masked become zero, whatever they hold.
+at::Tensor Masked(const Comparison& comparison, const at::Tensor& x) {
+  if (!comparison.mask.defined()) return x;
+  std::vector<int64_t> shape(x.dim(), 1);
+  shape[0] = -1;
+  return x.masked_fill(comparison.mask.logical_not().view(shape), 0);
+}
+
+// {the sum of `part` where `whole` holds, how often that is}
+at::Tensor Shares(const Comparison& comparison, const at::Tensor& part, const at::Tensor& whole) {
+  const at::Tensor counted = Masked(comparison, whole);
+  return at::stack(
+      {part.masked_fill(counted.logical_not(), 0).sum(at::kDouble), counted.sum(at::kDouble)});
+}
+
+at::Tensor Mean(const Comparison& comparison, const at::Tensor& x) {
+  if (!comparison.mask.defined()) return SumAndCount(x);
+  return Shares(comparison, x, x.new_ones(x.sizes(), at::kBool));
+}
+
 // Of the negatives and then of the positives: how many lie above exactly i of the inner thresholds.
 at::Tensor Histograms(const v1::Metric::Auc& auc, const Comparison& comparison) {
   const int64_t bins = auc.num_thresholds() - 1;
@@ -19,7 +39,8 @@ at::Tensor Histograms(const v1::Metric::Auc& auc, const Comparison& comparison) 
           .to(at::kFloat);
   const at::Tensor bin = at::bucketize(comparison.prediction.contiguous(), thresholds) +
                          (comparison.label != 0) * bins;
-  return bin.flatten().bincount({}, 2 * bins).to(at::kDouble);
+  const at::Tensor counts = Masked(comparison, bin.new_ones(bin.sizes()));
+  return bin.new_zeros({2 * bins}).index_add_(0, bin.flatten(), counts.flatten()).to(at::kDouble);
 }
 
 // Between two thresholds, true and false positives grow in step, as Davis and Goadrich have it.
@@ -45,10 +66,6 @@ double AreaUnder(const v1::Metric::Auc& auc, std::span<const double> histograms)
   return Ratio(area, auc.curve() == "ROC" ? true_above * false_above : true_above);
 }
 
-at::Tensor Shares(const at::Tensor& part, const at::Tensor& whole) {
-  return at::stack({part.logical_and(whole).sum(at::kDouble), whole.sum(at::kDouble)});
-}
-
 }  // namespace
 
 at::Tensor SumAndCount(const at::Tensor& x) {
@@ -58,36 +75,37 @@ at::Tensor SumAndCount(const at::Tensor& x) {
 }
 
 at::Tensor MetricSums(const v1::Metric& metric, const Comparison& comparison) {
-  const auto& [prediction, label, picks_one_class] = comparison;
+  const auto& [prediction, label, mask, picks_one_class] = comparison;
   const auto classes = [&] {
     return label.dim() == 1 ? label.unsqueeze(1) : label.argmax(1, /*keepdim=*/true);
   };
   switch (metric.kind_case()) {
     case v1::Metric::kRmse:
-      return SumAndCount((prediction - label).square());
+      return Mean(comparison, (prediction - label).square());
     case v1::Metric::kMae:
-      return SumAndCount((prediction - label).abs());
+      return Mean(comparison, (prediction - label).abs());
     case v1::Metric::kAuc:
       return Histograms(metric.auc(), comparison);
     case v1::Metric::kPrecision:
-      return Shares(label != 0, prediction > metric.precision().thresholds());
+      return Shares(comparison, label != 0, prediction > metric.precision().thresholds());
     case v1::Metric::kRecall:
-      return Shares(prediction > metric.recall().thresholds(), label != 0);
+      return Shares(comparison, prediction > metric.recall().thresholds(), label != 0);
     case v1::Metric::kTopKAccuracy:
-      return SumAndCount((prediction > prediction.gather(1, classes())).sum(1) <
-                         metric.top_k_accuracy().k());
+      return Mean(comparison, (prediction > prediction.gather(1, classes())).sum(1) <
+                                  metric.top_k_accuracy().k());
     case v1::Metric::kPerplexity: {
       const at::Tensor log_p = (prediction / prediction.sum(1, /*keepdim=*/true))
                                    .clamp_min(std::numeric_limits<float>::min())
                                    .log();
-      return SumAndCount(label.dim() == 1 ? -log_p.gather(1, classes()) : -(log_p * label).sum(1));
+      return Mean(comparison,
+                  label.dim() == 1 ? -log_p.gather(1, classes()) : -(log_p * label).sum(1));
     }
     case v1::Metric::kAccuracy:
     case v1::Metric::KIND_NOT_SET:
       break;
   }
-  return SumAndCount(picks_one_class ? prediction.argmax(1, /*keepdim=*/true) == classes()
-                                     : (prediction > 0.5) == label);
+  return Mean(comparison, picks_one_class ? prediction.argmax(1, /*keepdim=*/true) == classes()
+                                          : (prediction > 0.5) == label);
 }
 
 double MetricValue(const v1::Metric& metric, std::span<const double> sums) {

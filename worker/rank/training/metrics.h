@@ -11,9 +11,12 @@
 namespace gradmesh::rank {
 
 struct Comparison {
-  // Both have one row for each loss that is not masked.
+  // These have one row for each loss.
   at::Tensor prediction;
   at::Tensor label;
+  // Which rows count; all if it is not defined. Picking them out would make the host wait to learn
+  // how many they are.
+  at::Tensor mask;
   bool picks_one_class;
 };
 

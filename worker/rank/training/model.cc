@@ -80,6 +80,7 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Create(const v1::Program& program,
 absl::StatusOr<Tape> Model::Run(const std::vector<Block>& blocks, Pass pass) {
   const at::AutoGradMode mode(pass.training);
   Tape tape = {.frame = Frame(program_.graph().values_size()), .is_filler = pass.batch.is_filler()};
+  site_.device().WaitFor(pass.batch.staged);
   for (const auto& [value, feed] : pass.batch.feeds) tape.frame[value] = feed.tensor;
 
   for (const Block& block : blocks) {

@@ -12,13 +12,10 @@ namespace {
 
 Comparison Compare(const v1::Objective& objective, const Tape& tape) {
   const int64_t last_axis = tape.At(objective.losses()).dim() - 1;
-  const auto rows = [&](int value) {
-    const at::Tensor all = tape.At(value).flatten(0, last_axis);
-    return objective.has_mask()
-               ? all.index_select(0, tape.At(objective.mask()).flatten().nonzero().flatten())
-               : all;
-  };
-  return {rows(objective.prediction()), rows(objective.label()), objective.picks_one_class()};
+  const auto rows = [&](int value) { return tape.At(value).flatten(0, last_axis); };
+  return {rows(objective.prediction()), rows(objective.label()),
+          objective.has_mask() ? tape.At(objective.mask()).flatten() : at::Tensor(),
+          objective.picks_one_class()};
 }
 
 }  // namespace
@@ -78,15 +75,18 @@ void Scores::Add(const Tape& tape) {
   }
 }
 
-absl::StatusOr<v1::EvalRecord> Scores::Finish(const at::Tensor& penalty) const {
-  std::vector<at::Tensor> parts = sums_;
-  parts.push_back(penalty.view({1}));
-  at::Tensor totals = at::cat(parts);
+absl::Status Scores::Finish(const at::Tensor& penalty) {
+  sums_.push_back(penalty.view({1}));
+  const at::Tensor totals = at::cat(sums_);
   GM_RETURN_IF_ERROR(site_.AllReduce(v1::DATA_AND_MODEL, totals));
-  totals = totals.cpu();
+  totals_ = site_.device().StartDownload(totals);
+  return absl::OkStatus();
+}
 
+absl::StatusOr<v1::EvalRecord> Scores::Read() const {
+  GM_ASSIGN_OR_RETURN(const at::Tensor totals, site_.Await(totals_));
   const double* cursor = DataOf<double>(totals);
-  auto part = parts.begin();
+  auto part = sums_.begin();
   const auto next_sums = [&] {
     const std::span sums(cursor, (part++)->numel());
     cursor += sums.size();

@@ -26,7 +26,7 @@ class Divisors {
 };
 
 // Collects losses, and in an evaluation metrics, as sums that add up over batches and ranks to
-// those of the whole. They stay on the device until Finish.
+// those of the whole. They stay on the device until the end.
 class Scores {
  public:
   Scores(const v1::Graph& graph, const Site& site, bool training)
@@ -35,8 +35,9 @@ class Scores {
   void Add(const Tape& tape);
 
   // All ranks must call this together, each with its part of the penalties, after at least one Add.
-  // The first entry is "loss".
-  absl::StatusOr<v1::EvalRecord> Finish(const at::Tensor& penalty) const;
+  absl::Status Finish(const at::Tensor& penalty);
+  // Waits for the device, if it has not come so far. The first entry is "loss".
+  absl::StatusOr<v1::EvalRecord> Read() const;
 
  private:
   at::Tensor LossSums(const v1::Objective& objective, const Tape& tape) const;
@@ -46,6 +47,7 @@ class Scores {
   const bool training_;
   // For each objective, its loss and then its metrics: a float64 vector for each.
   std::vector<at::Tensor> sums_;
+  Download totals_;
 };
 
 }  // namespace gradmesh::rank

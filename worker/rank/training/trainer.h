@@ -8,8 +8,18 @@
 #include "worker/rank/feed/batch_reader.h"
 #include "worker/rank/training/model.h"
 #include "worker/rank/training/optimizer.h"
+#include "worker/rank/training/scores.h"
 
 namespace gradmesh::rank {
+
+// The loss of a step, before its update.
+struct PendingLoss {
+  // Waits for the device to have taken the step.
+  absl::StatusOr<double> Read() const;
+
+  int64_t step;
+  Scores scores;
+};
 
 // The state of training on one rank, and its steps. All ranks must make the same calls together. A
 // loss or metric that is not finite is an error.
@@ -19,8 +29,8 @@ class Trainer {
   static absl::StatusOr<std::unique_ptr<Trainer>> Create(FileSystem& files, const v1::Task& task,
                                                          const Site& site);
 
-  // Takes the micro-batches of step `step`, counted from 1, and returns the loss before the update.
-  absl::StatusOr<double> Step(const std::vector<Batch>& batches, int64_t step);
+  // Takes the micro-batches of step `step`, counted from 1. The device may still be at work on it.
+  absl::StatusOr<PendingLoss> Step(const std::vector<Batch>& batches, int64_t step);
   absl::StatusOr<v1::EvalRecord> Evaluate(const BatchReader& reader, int64_t step);
 
   const Shards& shards() const { return model_->shards(); }

@@ -52,10 +52,9 @@ absl::Status GatheredShard::Acquire() {
   storage.set_data_ptr_noswap(storage.allocator()->allocate(storage.nbytes()));
   const at::Tensor whole = leaf().variable_data();
   const at::Tensor buffer = pieces_.BufferFor(whole);
-  const std::vector<Range> mine(partners().size(), {0, static_cast<int64_t>(values().nbytes())});
-  GM_RETURN_IF_ERROR(partners().AllToAll(site().device().stream(), values().data_ptr(), mine,
-                                         buffer.data_ptr(),
-                                         Scaled(pieces_.ranges(), whole.element_size())));
+  GM_RETURN_IF_ERROR(partners().AllGather(site().device().stream(), values().data_ptr(),
+                                          buffer.data_ptr(),
+                                          Scaled(pieces_.ranges(), whole.element_size())));
   pieces_.Unpack(buffer, whole);
   return absl::OkStatus();
 }
@@ -82,17 +81,15 @@ absl::StatusOr<Gradient> SplitSlotsShard::TakeGradient() {
 }
 
 at::Tensor SplitSlotsShard::TrainedPartOf(const at::Tensor& tensor) const {
-  const Range part = PartOf(site().rank());
+  const Range part = EvenShare(box().elements(), site().world().size(), site().rank());
   return tensor.flatten().narrow(0, part.begin, part.size());
 }
 
 absl::Status SplitSlotsShard::ShareUpdate() {
-  std::vector<Range> parts(site().world().size());
-  for (int rank = 0; rank < std::ssize(parts); ++rank) parts[rank] = PartOf(rank);
-  parts = Scaled(parts, sizeof(float));
-  return site().world().AllToAll(site().device().stream(), values().data_ptr(),
-                                 std::vector(parts.size(), parts[site().rank()]),
-                                 values().data_ptr(), parts);
+  const std::vector<Range> parts = EvenShares(box().elements(), site().world().size());
+  return site().world().AllGather(site().device().stream(),
+                                  DataOf<float>(values()) + parts[site().rank()].begin,
+                                  values().data_ptr(), Scaled(parts, sizeof(float)));
 }
 
 Bucket::Bucket(std::span<DenseShard* const> replicas)
@@ -101,8 +98,11 @@ Bucket::Bucket(std::span<DenseShard* const> replicas)
     buffer_ = replicas[0]->gradient_;
     return;
   }
+  // A GPU's optimizer reads vectors only from a gradient that is aligned. Nothing reads the gaps.
+  const int64_t alignment = replicas[0]->values().is_cpu() || scattered_ ? 1 : 4;
+  const auto room = [&](const Box& box) { return CeilDiv(box.elements(), alignment) * alignment; };
   int64_t elements = 0;
-  for (const DenseShard* replica : replicas) elements += replica->box().elements();
+  for (const DenseShard* replica : replicas) elements += room(replica->box());
   buffer_ = replicas[0]->values().new_empty({elements});
   int64_t at = 0;
   for (DenseShard* replica : replicas) {
@@ -110,7 +110,7 @@ Bucket::Bucket(std::span<DenseShard* const> replicas)
     const at::Tensor part = buffer_.narrow(0, at, box.elements()).view(box.shape);
     replica->gradient_ =
         replica->gradient_.defined() ? part.copy_(replica->gradient_) : part.zero_();
-    at += box.elements();
+    at += room(box);
   }
 }
 

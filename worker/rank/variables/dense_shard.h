@@ -45,9 +45,6 @@ class SplitSlotsShard final : public DenseShard {
   at::Tensor TrainedPartOf(const at::Tensor& tensor) const override;
   bool counts_in_sums() const override { return true; }
   absl::Status ShareUpdate() override;
-
- private:
-  Range PartOf(int rank) const { return EvenShare(box().elements(), site().world().size(), rank); }
 };
 
 // A split variable that is whole only while a block uses it.

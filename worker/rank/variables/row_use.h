@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "worker/data/column.h"
-#include "worker/rank/device.h"
+#include "worker/rank/device/device.h"
 
 namespace gradmesh::rank {
 

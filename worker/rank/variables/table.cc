@@ -14,6 +14,7 @@ constexpr int64_t kIdBytes = sizeof(int64_t);
 constexpr int64_t kFloatBytes = sizeof(float);
 
 // Sends the range to[r] of `ids` to rank r. Returns where in `received` each rank's ids are.
+// Ids stay on the hosts, which so run ahead of their devices.
 absl::StatusOr<std::vector<Range>> ExchangeIds(comm::Communicator& group,
                                                const std::vector<int64_t>& ids,
                                                const std::vector<Range>& to,
@@ -100,21 +101,22 @@ absl::Status Table::Route(Reading& reading) const {
     fetched.push_back({{range.begin, held.offset[1]}, {range.size(), held.shape[1]}});
   }
   reading.fetched.emplace(std::vector{std::ssize(ids), variable().shape(1)}, std::move(fetched));
-  GM_ASSIGN_OR_RETURN(reading.served, ExchangeIds(partners(), ids, wanted, reading.served_rows));
+  GM_ASSIGN_OR_RETURN(reading.served, ExchangeIds(site().hosts_along(SplitAxes(layout())), ids,
+                                                  wanted, reading.served_rows));
   for (int64_t& row : reading.served_rows) row -= box().offset[0];
   return absl::OkStatus();
 }
 
 absl::StatusOr<Table::Part> Table::GatherFromCopies(const Part& part) const {
-  comm::Communicator& copies = site().along(OtherAxes(SplitAxes(layout())));
-  const std::vector<Range> to(copies.size(), {0, std::ssize(part.rows)});
+  const v1::Axes copies = OtherAxes(SplitAxes(layout()));
+  const std::vector<Range> to(site().along(copies).size(), {0, std::ssize(part.rows)});
   Part all;
-  GM_ASSIGN_OR_RETURN(const std::vector<Range> from, ExchangeIds(copies, part.rows, to, all.rows));
+  GM_ASSIGN_OR_RETURN(const std::vector<Range> from,
+                      ExchangeIds(site().hosts_along(copies), part.rows, to, all.rows));
   all.values = site().device().Empty({std::ssize(all.rows), box().shape[1]});
-  const int64_t row_bytes = box().shape[1] * kFloatBytes;
-  GM_RETURN_IF_ERROR(copies.AllToAll(site().device().stream(), part.values.data_ptr(),
-                                     Scaled(to, row_bytes), all.values.data_ptr(),
-                                     Scaled(from, row_bytes)));
+  GM_RETURN_IF_ERROR(site().along(copies).AllGather(site().device().stream(),
+                                                    part.values.data_ptr(), all.values.data_ptr(),
+                                                    Scaled(from, box().shape[1] * kFloatBytes)));
   return all;
 }
 

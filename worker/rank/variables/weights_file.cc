@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 
 #include "ATen/ops/empty.h"
 #include "common/base/status.h"
@@ -60,14 +59,22 @@ at::ScalarType SavedType(const Shard& shard) {
   return shard.values().is_floating_point() ? at::kFloat : shard.values().scalar_type();
 }
 
-absl::Status Save(File& file, const safetensors::Entry& entry, const Shard& shard) {
+absl::Status CheckFinite(const Site& site, const Shard& shard) {
+  const Device& device = site.device();
+  const at::Tensor count = device.Zeros({}, at::kDouble);
+  device.kernels().CountNonFinite(device.stream(), DataOf<float>(shard.values()),
+                                  shard.values().numel(), DataOf<double>(count));
+  GM_ASSIGN_OR_RETURN(const at::Tensor found, site.ToHost(count));
+  if (found.item<double>() == 0) return absl::OkStatus();
+  return absl::OutOfRangeError(absl::StrCat("training has left ", Quoted(shard.variable().name()),
+                                            " not finite; lower the learning rate"));
+}
+
+absl::Status Save(File& file, const safetensors::Entry& entry, const Site& site,
+                  const Shard& shard) {
+  if (shard.variable().trainable()) GM_RETURN_IF_ERROR(CheckFinite(site, shard));
   return ForEachSlab(shard, [&](const Box& box, const at::Tensor& values) {
-    const at::Tensor host = values.to(at::kCPU, SavedType(shard));
-    if (shard.variable().trainable() && !std::isfinite(host.sum(at::kDouble).item<double>())) {
-      return absl::OutOfRangeError(absl::StrCat("training has left ",
-                                                Quoted(shard.variable().name()),
-                                                " not finite; lower the learning rate"));
-    }
+    GM_ASSIGN_OR_RETURN(const at::Tensor host, site.ToHost(values.to(SavedType(shard))));
     return safetensors::WriteSlice(file, entry, box, static_cast<const char*>(host.data_ptr()));
   });
 }
@@ -110,7 +117,7 @@ absl::Status SaveWeights(FileSystem& files, const std::string& path, const Site&
   if (site.rank() == 0) GM_RETURN_IF_ERROR(file->WriteAt(0, header));
   for (const auto& shard : shards) {
     if (shard->is_first_copy()) {
-      GM_RETURN_IF_ERROR(Save(*file, index.at(shard->variable().name()), *shard));
+      GM_RETURN_IF_ERROR(Save(*file, index.at(shard->variable().name()), site, *shard));
     }
   }
   return file->Sync();

@@ -1,4 +1,4 @@
-#include "worker/rank/device.h"
+#include "worker/rank/device/host_memory.h"
 
 #include <malloc.h>
 #include <sys/mman.h>
@@ -6,17 +6,13 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "ATen/Parallel.h"
-#include "ATen/ops/empty.h"
 #include "ATen/ops/from_blob.h"
-#include "ATen/ops/zeros.h"
 #include "c10/core/CPUAllocator.h"
 #include "common/base/text.h"
+#include "common/mesh/box.h"
 
 namespace gradmesh::rank {
 namespace {
-
-constexpr int64_t kHugePageBytes = 2 << 20;
 
 // Aligns within plain blocks of malloc. glibc's own aligned allocation cannot reuse the block that
 // an equal request has freed, so a heap of activations would grow to several times their size.
@@ -43,59 +39,19 @@ class HostAllocator final : public c10::Allocator {
   }
 };
 
-template <typename T>
-at::Tensor Adopt(std::vector<T> values) {
-  const at::TensorOptions options(c10::CppTypeToScalarType<T>::value);
-  if (values.empty()) return at::empty({0}, options);
-  auto* owner = new std::vector<T>(std::move(values));
-  return at::from_blob(
-      owner->data(), {std::ssize(*owner)}, [owner](void*) { delete owner; }, options);
-}
-
 }  // namespace
 
-at::ScalarType ToScalarType(v1::DataType type) {
-  switch (type) {
-    case v1::FLOAT64:
-      return at::kDouble;
-    case v1::FLOAT16:
-      return at::kHalf;
-    case v1::BFLOAT16:
-      return at::kBFloat16;
-    case v1::INT64:
-      return at::kLong;
-    case v1::INT32:
-      return at::kInt;
-    case v1::BOOL:
-      return at::kBool;
-    default:
-      return at::kFloat;
-  }
-}
-
-Device Device::Cpu(int threads) {
-  at::set_num_threads(threads);
+void TuneHostAllocator() {
   static auto* const allocator = new HostAllocator;
   c10::SetCPUAllocator(allocator);
   // A step frees what the next allocates again. Handing it back to the system in between would
   // cost a page fault for every 4 kB.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 256 << 20);
-  return {at::kCPU, kernels::CpuKernels()};
 }
 
-at::Tensor Device::Empty(at::IntArrayRef shape, at::ScalarType type) const {
-  return at::empty(shape, options(type));
-}
-
-at::Tensor Device::Zeros(at::IntArrayRef shape, at::ScalarType type) const {
-  return at::zeros(shape, options(type));
-}
-
-at::Tensor Device::State(at::IntArrayRef shape, at::ScalarType type) const {
+at::Tensor MappedZeros(at::IntArrayRef shape, at::ScalarType type) {
   const int64_t bytes = Product(shape) * static_cast<int64_t>(c10::elementSize(type));
-  if (!device_.is_cpu() || bytes < kHugePageBytes) return Zeros(shape, type);
-
   // A sweep reads weights and slots at equal offsets. If they were aligned alike, they would fight
   // over the same cache sets.
   static std::atomic<int64_t> allocations = 0;
@@ -107,21 +63,7 @@ at::Tensor Device::State(at::IntArrayRef shape, at::ScalarType type) const {
   madvise(start, mapped, MADV_HUGEPAGE);
   return at::from_blob(
       static_cast<char*>(start) + skew, shape, [start, mapped](void*) { munmap(start, mapped); },
-      options(type));
-}
-
-at::Tensor Device::Upload(std::vector<int64_t> values) const {
-  return Upload(Adopt(std::move(values)));
-}
-
-at::Tensor Device::Upload(std::vector<float> values) const {
-  return Upload(Adopt(std::move(values)));
-}
-
-at::Tensor Own(at::Tensor tensor) {
-  const bool alone = tensor.use_count() == 1 && tensor.storage().use_count() == 1;
-  if (alone && tensor.is_contiguous()) return tensor;
-  return tensor.clone(at::MemoryFormat::Contiguous);
+      at::TensorOptions(type));
 }
 
 }  // namespace gradmesh::rank

@@ -1,0 +1,35 @@
+# Doubles of a GPU and its libraries, which let the GPU path run on any host.
+
+gradmesh_library(cuda_double
+  SOURCES cuda/kernels.cc cuda/queue.cc cuda/runtime.cc
+  DEPENDS gradmesh::base)
+target_include_directories(gradmesh_cuda_double PUBLIC cuda/include)
+# A GPU faults on a vector that is not aligned.
+target_compile_options(gradmesh_cuda_double PRIVATE
+  -O1 -ffp-contract=off -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+
+# The real communicator, on the double.
+set(nccl ${PROJECT_SOURCE_DIR}/worker/comm/nccl)
+gradmesh_library(nccl_double
+  SOURCES nccl/nccl.cc nccl/transfer.cc ${nccl}/lane.cc ${nccl}/nccl_communicator.cc
+  DEPENDS gradmesh::comm gradmesh::cuda_double)
+target_include_directories(gradmesh_nccl_double PUBLIC nccl/include)
+
+# Objects, because its operators register themselves.
+add_library(strict_device OBJECT
+  strict_device/gpu.cc strict_device/operators.cc strict_device/runtime.cc)
+target_link_libraries(strict_device PUBLIC gradmesh::nccl_double torch)
+target_compile_options(strict_device PRIVATE -O0)
+
+add_library(nvml_double SHARED nvml.cc)
+set_target_properties(nvml_double PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1)
+
+# A second set of programs, in which the rank has the strict device for a GPU.
+add_executable(rank_double)
+target_link_libraries(rank_double PRIVATE strict_device gradmesh::rank_main)
+set_target_properties(rank_double PROPERTIES
+  OUTPUT_NAME gradmesh-rank RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_custom_target(doubles ALL
+  COMMAND ${CMAKE_COMMAND} -E copy_if_different $<TARGET_FILE:gradmesh>
+          $<TARGET_FILE:gradmesh-coordinator> $<TARGET_FILE:gradmesh-worker> .
+  DEPENDS programs nvml_double rank_double)

@@ -1,0 +1,205 @@
+// The strict device's operators. Nearly all run LibTorch's CPU kernel on the same memory.
+
+#include <set>
+
+#include "ATen/EmptyTensor.h"
+#include "ATen/TensorOperators.h"
+#include "ATen/core/dispatch/Dispatcher.h"
+#include "ATen/ops/_reshape_alias_native.h"
+#include "ATen/ops/as_strided_native.h"
+#include "ATen/ops/empty.h"
+#include "ATen/ops/from_blob.h"
+#include "ATen/ops/linear.h"
+#include "ATen/ops/stack.h"
+#include "ATen/ops/unfold_native.h"
+#include "ATen/ops/view_native.h"
+#include "tests/doubles/strict_device/strict_device.h"
+#include "torch/library.h"
+
+namespace gradmesh::doubles::strict {
+namespace {
+
+using at::Tensor;
+using std::optional;
+
+constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::PrivateUse1);
+
+// On a GPU, these make the host wait for a value or a shape.
+bool Waits(const std::string& name) {
+  static const auto& names = *new std::set<std::string>{
+      "aten::_local_scalar_dense", "aten::_unique2", "aten::bincount",         "aten::equal",
+      "aten::masked_select",       "aten::nonzero",  "aten::repeat_interleave"};
+  return names.contains(name);
+}
+
+Tensor HostView(const Tensor& tensor) {
+  if (tensor.is_cpu()) return tensor;
+  CheckStream(tensor.storage().data_ptr());
+  const at::TensorOptions options(tensor.scalar_type());
+  if (tensor.numel() == 0) return at::empty(tensor.sizes(), options);
+  TORCH_CHECK(tensor.storage().data() != nullptr, "a tensor is used after its release");
+  return at::from_blob(OnHost(tensor.data_ptr()), tensor.sizes(), tensor.strides(), options);
+}
+
+Tensor Empty(at::IntArrayRef shape, optional<at::ScalarType> type, optional<at::Layout> /*layout*/,
+             optional<at::Device> /*device*/, optional<bool> /*pinned*/,
+             optional<at::MemoryFormat> format) {
+  return at::detail::empty_generic(shape, Allocator(), kKeys, type.value_or(at::kFloat), format);
+}
+
+Tensor EmptyStrided(at::IntArrayRef shape, at::IntArrayRef strides, optional<at::ScalarType> type,
+                    optional<at::Layout> /*layout*/, optional<at::Device> /*device*/,
+                    optional<bool> /*pinned*/) {
+  return at::detail::empty_strided_generic(shape, strides, Allocator(), kKeys,
+                                           type.value_or(at::kFloat));
+}
+
+// It does not keep the values, which no caller needs.
+const Tensor& Resize(const Tensor& tensor, at::IntArrayRef shape,
+                     optional<at::MemoryFormat> /*format*/) {
+  if (tensor.sizes() == shape) return tensor;
+  if (c10::multiply_integers(shape) > tensor.numel()) {
+    tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(
+        at::empty(shape, tensor.options()).storage());
+    tensor.unsafeGetTensorImpl()->set_storage_offset(0);
+  }
+  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(shape);
+  return tensor;
+}
+
+Tensor CopyFrom(const Tensor& from, const Tensor& to, bool non_blocking) {
+  CurrentQueue().Add(
+      [from = HostView(from).detach(), to = HostView(to).detach()] { to.copy_(from); });
+  counts().copies_to_host += to.is_cpu();
+  counts().staged_copies += from.is_cpu() && !IsOnDefaultStream();
+  const bool crosses = from.is_cpu() || to.is_cpu();
+  if (crosses && non_blocking && IsPinned((from.is_cpu() ? from : to).storage().data())) return to;
+  counts().waits += crosses;
+  CurrentQueue().Synchronize();
+  return to;
+}
+
+// Applies `map` to each tensor of a value.
+c10::IValue MapTensors(const c10::IValue& value, const std::function<Tensor(const Tensor&)>& map) {
+  if (value.isTensor()) return value.toTensor().defined() ? map(value.toTensor()) : value;
+  if (!value.isList()) return value;
+  const c10::impl::GenericList list = value.toList().copy();
+  for (size_t i = 0; i < list.size(); ++i) list.set(i, MapTensors(list.get(i), map));
+  return list;
+}
+
+bool IsWritten(const c10::Argument& argument) {
+  return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
+}
+
+void RunOnHost(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const c10::FunctionSchema& schema = op.schema();
+  CurrentQueue().Synchronize();
+  counts().waits += Waits(schema.name());
+  counts().copies_to_host += Waits(schema.name());
+
+  const std::vector<c10::IValue> given = torch::jit::pop(*stack, schema.arguments().size());
+  std::vector<std::pair<Tensor, Tensor>> written;
+  for (size_t i = 0; i < given.size(); ++i) {
+    const bool is_written = IsWritten(schema.arguments()[i]);
+    stack->push_back(
+        given[i].isDevice()
+            ? c10::IValue(c10::Device(c10::kCPU))
+            : MapTensors(given[i], [&](const Tensor& tensor) {
+                // As on a GPU, a single number may come from the host.
+                TORCH_CHECK(!tensor.is_cpu() || (tensor.dim() == 0 && !is_written), schema.name(),
+                            " mixes tensors of the host and of the device, in its argument ",
+                            schema.arguments()[i].name());
+                Tensor view = HostView(tensor);
+                if (is_written) written.emplace_back(view, tensor);
+                return view;
+              }));
+  }
+  op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
+
+  for (const auto& [view, tensor] : written) {
+    if (view.sizes() != tensor.sizes()) HostView(Resize(tensor, view.sizes(), {})).copy_(view);
+  }
+  for (size_t i = stack->size() - schema.returns().size(); i < stack->size(); ++i) {
+    (*stack)[i] = MapTensors((*stack)[i], [&](const Tensor& result) {
+      for (const auto& [view, tensor] : written) {
+        if (view.is_same(result)) return tensor;
+      }
+      Tensor tensor = at::empty(result.sizes(), result.options().device(kDevice));
+      HostView(tensor).copy_(result);
+      return tensor;
+    });
+  }
+}
+
+// One layer, with batches first, as cuDNN takes it. `state` gets the last state.
+Tensor Recur(const Tensor& input, std::vector<Tensor>& state, at::TensorList weights) {
+  int64_t offset = 0;
+  for (const Tensor& weight : weights) {
+    TORCH_CHECK(weight.is_alias_of(weights[0]) && weight.is_contiguous() &&
+                    weight.storage_offset() == offset,
+                "the weights of a recurrent layer are not views of one flat buffer");
+    offset += weight.numel();
+  }
+  const bool is_lstm = state.size() == 2;
+  std::vector<Tensor> outputs;
+  for (const Tensor& step : input.unbind(1)) {
+    const auto x = at::linear(step, weights[0], weights[2]).chunk(is_lstm ? 4 : 3, -1);
+    const auto h = at::linear(state[0], weights[1], weights[3]).chunk(is_lstm ? 4 : 3, -1);
+    const auto gate = [&](int i) { return (x[i] + h[i]).sigmoid(); };
+    if (is_lstm) state[1] = gate(1) * state[1] + gate(0) * (x[2] + h[2]).tanh();
+    state[0] = is_lstm ? gate(3) * state[1].tanh()
+                       : (x[2] + gate(0) * h[2]).tanh().lerp(state[0], gate(1));
+    outputs.push_back(state[0].squeeze(0));
+  }
+  return at::stack(outputs, 1);
+}
+
+std::tuple<Tensor, Tensor, Tensor> Lstm(const Tensor& input, at::TensorList first,
+                                        at::TensorList weights, bool /*has_biases*/,
+                                        int64_t /*layers*/, double /*dropout*/, bool train,
+                                        bool /*bidirectional*/, bool /*batch_first*/) {
+  TORCH_CHECK(train || !at::GradMode::is_enabled(), "cuDNN has a backward pass only in training");
+  std::vector<Tensor> state = first.vec();
+  const Tensor outputs = Recur(input, state, weights);
+  return {outputs, state[0], state[1]};
+}
+
+std::tuple<Tensor, Tensor> Gru(const Tensor& input, const Tensor& first, at::TensorList weights,
+                               bool /*has_biases*/, int64_t /*layers*/, double /*dropout*/,
+                               bool train, bool /*bidirectional*/, bool /*batch_first*/) {
+  TORCH_CHECK(train || !at::GradMode::is_enabled(), "cuDNN has a backward pass only in training");
+  std::vector<Tensor> state = {first};
+  const Tensor outputs = Recur(input, state, weights);
+  return {outputs, state[0]};
+}
+
+// NOLINTBEGIN(bugprone-throwing-static-initialization)
+TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
+  library.fallback(torch::CppFunction::makeFromBoxedFunction<RunOnHost>());
+}
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  library.impl("empty.memory_format", Empty);
+  library.impl("empty_strided", EmptyStrided);
+  library.impl("resize_", Resize);
+  library.impl("_copy_from", CopyFrom);
+  library.impl("as_strided", at::native::as_strided_tensorimpl);
+  library.impl("view", at::native::view);
+  library.impl("_reshape_alias", at::native::_reshape_alias);
+  library.impl("unfold", at::native::unfold);
+  // Their generic kernels would ask the device for a convolution of its own.
+  for (const char* name : {"convolution", "convolution_backward"}) {
+    library.impl(name, torch::CppFunction::makeFromBoxedFunction<RunOnHost>());
+  }
+}
+
+TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, library) {
+  library.impl("lstm.input", Lstm);
+  library.impl("gru.input", Gru);
+}
+// NOLINTEND(bugprone-throwing-static-initialization)
+
+}  // namespace
+
+}  // namespace gradmesh::doubles::strict

@@ -1,0 +1,77 @@
+#include "worker/daemon/gpus.h"
+
+#include <cstdlib>
+
+#include <algorithm>
+#include "absl/log/log.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+
+namespace gradmesh::worker {
+namespace {
+
+constexpr absl::Duration kMeasureInterval = absl::Seconds(1);
+constexpr absl::Duration kLongestProbe = absl::Minutes(2);
+
+absl::Status Probe(const Launcher& launcher, const v1::Gpu& gpu) {
+  const Command command = launcher.ProbeFor(gpu.uuid());
+  GM_ASSIGN_OR_RETURN(const auto probe, Child::Start(command));
+  if (!probe->process().AwaitEnd(kLongestProbe)) {
+    return absl::DeadlineExceededError("CUDA did not start within " +
+                                       absl::FormatDuration(kLongestProbe));
+  }
+  if (probe->HasSucceeded()) return absl::OkStatus();
+  const std::string said = LastWords(command.output);
+  return absl::FailedPreconditionError(said.empty() ? "gradmesh-rank " + *probe->Ending() : said);
+}
+
+}  // namespace
+
+Gpus::Gpus(const Launcher& launcher) {
+  found_ = Find(launcher);
+  are_unusable_ = !found_.ok() && !absl::IsNotFound(found_);
+  LOG_IF(WARNING, are_unusable_) << Printable(found_.message());
+  if (found_.ok()) thread_ = std::jthread([this] { KeepMeasuring(); });
+}
+
+void Gpus::Describe(v1::WorkerInfo& info) const {
+  const absl::MutexLock lock(mutex_);
+  info.mutable_gpus()->Assign(gpus_.begin(), gpus_.end());
+  info.set_why_no_gpus(Printable(found_.message()));
+  info.set_has_unusable_gpus(are_unusable_);
+}
+
+absl::Status Gpus::Find(const Launcher& launcher) {
+  GM_ASSIGN_OR_RETURN(nvml_, Nvml::Load());
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  GM_ASSIGN_OR_RETURN(
+      std::vector<v1::Gpu> gpus,
+      nvml_->Find(visible == nullptr ? std::nullopt : std::optional<std::string_view>(visible)));
+
+  // Whether CUDA works depends on the build, the driver and the model, so one of each will do.
+  absl::Status refusal;
+  const absl::MutexLock lock(mutex_);
+  for (const v1::Gpu& gpu : gpus) {
+    const bool is_proven = std::ranges::count(gpus_, gpu.model(), &v1::Gpu::model) > 0;
+    const absl::Status usable = is_proven ? absl::OkStatus() : Probe(launcher, gpu);
+    LOG(INFO) << gpu.uuid() << " (" << gpu.model() << ", " << FormatBytes(gpu.memory_bytes())
+              << (usable.ok() ? ") is offered" : ") is left out: ") << Printable(usable.message());
+    if (usable.ok()) gpus_.push_back(gpu);
+    refusal.Update(usable);
+  }
+  if (!gpus_.empty()) return absl::OkStatus();
+  return Annotate(absl::StrCat("its ", Counted(std::ssize(gpus), "GPU"), " cannot be used"),
+                  refusal);
+}
+
+void Gpus::KeepMeasuring() {
+  while (!stopping_.WaitForNotificationWithTimeout(kMeasureInterval)) {
+    v1::WorkerInfo copy;
+    Describe(copy);
+    for (v1::Gpu& gpu : *copy.mutable_gpus()) nvml_->Measure(gpu);
+    const absl::MutexLock lock(mutex_);
+    gpus_.assign(copy.gpus().begin(), copy.gpus().end());
+  }
+}
+
+}  // namespace gradmesh::worker

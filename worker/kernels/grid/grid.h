@@ -1,0 +1,123 @@
+#ifndef GRADMESH_WORKER_KERNELS_GRID_GRID_H_
+#define GRADMESH_WORKER_KERNELS_GRID_GRID_H_
+
+#include <cmath>
+#include <cstdint>
+
+#include "common/mesh/box.h"
+
+// What the kernels for a grid of threads are written in. They compile for the host too, where tests
+// run them.
+//
+// A kernel is a struct with `void operator()(const Block& block) const`, which runs once for each
+// block of the grid, and with a type `Shared` if its threads share memory. A Block offers:
+//   index()     its position in the grid
+//   shared()    its `Shared`, which holds anything at first
+//   Each(work)  work(thread) for each of its kThreads threads, in any order, and then a barrier
+// Outside Each, a kernel writes nothing, and so all of a block's threads take the same path.
+namespace gradmesh::kernels::grid {
+
+inline constexpr int kThreads = 256;
+
+struct NothingShared {};
+
+// N floats that move to and from memory as one word, with the operations of a float.
+template <int N>
+struct alignas(N * sizeof(float)) Pack {
+  Pack() = default;
+  GM_HOST_DEVICE Pack(float all) {  // NOLINT(google-explicit-constructor)
+    for (float& lane : lanes) lane = all;
+  }
+
+  static GM_HOST_DEVICE Pack Load(const float* from) {
+    return *reinterpret_cast<const Pack*>(from);
+  }
+  GM_HOST_DEVICE void Store(float* to) const { *reinterpret_cast<Pack*>(to) = *this; }
+
+  GM_HOST_DEVICE float Sum() const {
+    float sum = 0;
+    for (const float lane : lanes) sum += lane;
+    return sum;
+  }
+
+#define GM_LANEWISE(signature, value)                 \
+  friend GM_HOST_DEVICE Pack signature {              \
+    Pack out;                                         \
+    for (int i = 0; i < N; ++i) out.lanes[i] = value; \
+    return out;                                       \
+  }
+  GM_LANEWISE(operator+(Pack a, Pack b), (a.lanes[i] + b.lanes[i]))
+  GM_LANEWISE(operator-(Pack a, Pack b), (a.lanes[i] - b.lanes[i]))
+  GM_LANEWISE(operator*(Pack a, Pack b), (a.lanes[i] * b.lanes[i]))
+  GM_LANEWISE(operator/(Pack a, Pack b), (a.lanes[i] / b.lanes[i]))
+  GM_LANEWISE(Min(Pack a, Pack b), (a.lanes[i] < b.lanes[i] ? a.lanes[i] : b.lanes[i]))
+  GM_LANEWISE(Max(Pack a, Pack b), (a.lanes[i] > b.lanes[i] ? a.lanes[i] : b.lanes[i]))
+  GM_LANEWISE(Sqrt(Pack a), sqrtf(a.lanes[i]))
+  GM_LANEWISE(Pow(Pack a, float power), powf(a.lanes[i], power))
+  GM_LANEWISE(Sign(Pack a), (a.lanes[i] == 0 ? 0.0f : copysignf(1, a.lanes[i])))
+#undef GM_LANEWISE
+
+  float lanes[N];
+};
+
+// The widest Pack.
+inline constexpr int kLanes = 4;
+
+template <typename... Pointers>
+GM_HOST_DEVICE bool AreAligned(const Pointers*... pointers) {
+  return (reinterpret_cast<uintptr_t>(pointers) | ...) % sizeof(Pack<kLanes>) == 0;
+}
+
+GM_HOST_DEVICE int64_t Lesser(int64_t a, int64_t b) { return a < b ? a : b; }
+
+// The first position in `within` whose value is at least `value`, in an ascending array.
+template <typename T>
+GM_HOST_DEVICE int64_t LowerBound(const T* sorted, Range within, int64_t value) {
+  while (within.begin < within.end) {
+    const int64_t middle = within.begin + within.size() / 2;
+    if (sorted[middle] < value) {
+      within.begin = middle + 1;
+    } else {
+      within.end = middle;
+    }
+  }
+  return within.begin;
+}
+
+// Deals the elements of an array to blocks, a stretch to each. It follows from the count alone, not
+// from the GPU, and so do sums over it.
+class Stretches {
+ public:
+  static constexpr int kMostBlocks = 4096;
+
+  GM_HOST_DEVICE explicit Stretches(int64_t count)
+      : count_(count),
+        length_(kShortest * (count == 0 ? 1 : CeilDiv(count, kShortest * kMostBlocks))) {}
+
+  GM_HOST_DEVICE int blocks() const { return static_cast<int>(CeilDiv(count_, length_)); }
+  GM_HOST_DEVICE Range Of(int64_t block) const {
+    return {block * length_, Lesser(count_, (block + 1) * length_)};
+  }
+
+ private:
+  static constexpr int64_t kShortest = int64_t{kThreads} * kLanes * 4;
+
+  int64_t count_;
+  int64_t length_;
+};
+
+// Calls visit(element, a Pack of the width to use there) for one thread's part of a stretch.
+// Neighbouring threads get neighbouring memory.
+template <typename Visit>
+GM_HOST_DEVICE void ForEachPack(Range stretch, int thread, bool wide, Visit visit) {
+  const int64_t wide_end = wide ? stretch.end - stretch.size() % kLanes : stretch.begin;
+  for (int64_t at = stretch.begin + int64_t{thread} * kLanes; at < wide_end;
+       at += int64_t{kThreads} * kLanes) {
+    visit(at, Pack<kLanes>());
+  }
+  for (int64_t at = wide_end + thread; at < stretch.end; at += kThreads) visit(at, Pack<1>());
+}
+
+}  // namespace gradmesh::kernels::grid
+
+#endif  // GRADMESH_WORKER_KERNELS_GRID_GRID_H_

@@ -1,0 +1,136 @@
+#include "worker/rank/device/device.h"
+
+#include "ATen/Context.h"
+#include "ATen/Parallel.h"
+#include "ATen/ops/empty.h"
+#include "ATen/ops/from_blob.h"
+#include "ATen/ops/zeros.h"
+#include "c10/core/StreamGuard.h"
+#include "c10/core/impl/VirtualGuardImpl.h"
+#include "worker/rank/device/host_memory.h"
+
+namespace gradmesh::rank {
+namespace {
+
+Marker MarkerIn(c10::Stream stream) {
+  auto event = std::make_shared<c10::Event>(stream.device_type());
+  event->record(stream);
+  return event;
+}
+
+template <typename T>
+at::Tensor Adopt(std::vector<T> values) {
+  const at::TensorOptions options(c10::CppTypeToScalarType<T>::value);
+  if (values.empty()) return at::empty({0}, options);
+  auto* owner = new std::vector<T>(std::move(values));
+  return at::from_blob(
+      owner->data(), {std::ssize(*owner)}, [owner](void*) { delete owner; }, options);
+}
+
+}  // namespace
+
+at::ScalarType ToScalarType(v1::DataType type) {
+  switch (type) {
+    case v1::FLOAT64:
+      return at::kDouble;
+    case v1::FLOAT16:
+      return at::kHalf;
+    case v1::BFLOAT16:
+      return at::kBFloat16;
+    case v1::INT64:
+      return at::kLong;
+    case v1::INT32:
+      return at::kInt;
+    case v1::BOOL:
+      return at::kBool;
+    default:
+      return at::kFloat;
+  }
+}
+
+Device Device::Cpu(int threads) {
+  at::set_num_threads(threads);
+  TuneHostAllocator();
+  return {};
+}
+
+Device Device::On(const Gpu& gpu, int threads, bool tf32) {
+  at::Context& context = at::globalContext();
+  context.setAllowTF32CuBLAS(tf32);
+  context.setAllowTF32CuDNN(tf32);
+  // A run must repeat bit for bit, so no kernel may add with atomics or be chosen by timing.
+  context.setDeterministicAlgorithms(true, /*warn_only=*/false);
+  context.setDeterministicFillUninitializedMemory(false);
+  context.setDeterministicCuDNN(true);
+  context.setBenchmarkCuDNN(false);
+
+  Device device = Cpu(threads);
+  const c10::impl::VirtualGuardImpl streams(gpu.device().type());
+  device.gpu_ = &gpu;
+  device.compute_stream_ = streams.getStream(gpu.device());
+  device.copy_stream_ = streams.getNewStream(gpu.device());
+  return device;
+}
+
+at::Tensor Device::Empty(at::IntArrayRef shape, at::ScalarType type) const {
+  return at::empty(shape, options(type));
+}
+
+at::Tensor Device::Zeros(at::IntArrayRef shape, at::ScalarType type) const {
+  return at::zeros(shape, options(type));
+}
+
+at::Tensor Device::State(at::IntArrayRef shape, at::ScalarType type) const {
+  const int64_t bytes = Product(shape) * static_cast<int64_t>(c10::elementSize(type));
+  return gpu_ || bytes < kHugePageBytes ? Zeros(shape, type) : MappedZeros(shape, type);
+}
+
+at::Tensor Device::HostBuffer(at::IntArrayRef shape, at::ScalarType type) const {
+  return at::empty(shape, at::TensorOptions(type).pinned_memory(gpu_ != nullptr));
+}
+
+at::Tensor Device::Upload(const at::Tensor& host) const {
+  if (gpu_ == nullptr) return host;
+  at::Tensor tensor = Empty(host.sizes(), host.scalar_type());
+  if (tensor.numel() == 0) return tensor;
+  // A copy from pageable memory would wait for the stream.
+  tensor.copy_(host.is_pinned() ? host : HostBuffer(host.sizes(), host.scalar_type()).copy_(host),
+               /*non_blocking=*/true);
+  // The allocator knows only the stream that asked for a block, and would reuse it too early.
+  c10::impl::VirtualGuardImpl(gpu_->device().type())
+      .recordDataPtrOnStream(tensor.storage().data_ptr(), *compute_stream_);
+  return tensor;
+}
+
+at::Tensor Device::Upload(std::vector<int64_t> values) const {
+  return Upload(Adopt(std::move(values)));
+}
+
+at::Tensor Device::Upload(std::vector<float> values) const {
+  return Upload(Adopt(std::move(values)));
+}
+
+Marker Device::Stage(absl::FunctionRef<void()> upload) const {
+  const c10::OptionalStreamGuard guard(copy_stream_);
+  upload();
+  return gpu_ ? MarkerIn(*copy_stream_) : nullptr;
+}
+
+void Device::WaitFor(const Marker& marker) const {
+  if (marker) marker->block(*compute_stream_);
+}
+
+Download Device::StartDownload(const at::Tensor& tensor) const {
+  if (gpu_ == nullptr) return {tensor};
+  at::Tensor host =
+      HostBuffer(tensor.sizes(), tensor.scalar_type()).copy_(tensor, /*non_blocking=*/true);
+  return {std::move(host), MarkerIn(*compute_stream_)};
+}
+
+at::Tensor Own(at::Tensor tensor) {
+  const bool alone = tensor.use_count() == 1 && tensor.storage().use_count() == 1;
+  if (alone && tensor.is_contiguous()) return tensor;
+  return tensor.clone(at::MemoryFormat::Contiguous);
+}
+
+}  // namespace gradmesh::rank

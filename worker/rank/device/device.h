@@ -1,0 +1,83 @@
+#ifndef GRADMESH_WORKER_RANK_DEVICE_DEVICE_H_
+#define GRADMESH_WORKER_RANK_DEVICE_DEVICE_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "ATen/core/Tensor.h"
+#include "absl/functional/function_ref.h"
+#include "c10/core/Event.h"
+#include "gradmesh/v1/program.pb.h"
+#include "worker/rank/device/gpu.h"
+
+namespace gradmesh::rank {
+
+at::ScalarType ToScalarType(v1::DataType type);
+
+// A point in one of a device's streams. Null on the CPU, where nothing is ever pending.
+using Marker = std::shared_ptr<const c10::Event>;
+
+// A copy on its way to the host.
+struct Download {
+  at::Tensor host;
+  Marker done;
+};
+
+// Where a rank computes. No call waits for the device.
+class Device {
+ public:
+  static Device Cpu(int threads);
+  // Call it on the thread that will compute. `gpu` must outlive it.
+  static Device On(const Gpu& gpu, int threads, bool tf32);
+
+  // Null on the CPU.
+  const Gpu* gpu() const { return gpu_; }
+  const kernels::Kernels& kernels() const { return gpu_ ? gpu_->kernels() : kernels::CpuKernels(); }
+  Stream stream() const { return gpu_ ? gpu_->current_stream() : Stream(); }
+  at::TensorOptions options(at::ScalarType type = at::kFloat) const {
+    return at::TensorOptions(gpu_ ? gpu_->device() : at::kCPU).dtype(type);
+  }
+
+  at::Tensor Empty(at::IntArrayRef shape, at::ScalarType type = at::kFloat) const;
+  at::Tensor Zeros(at::IntArrayRef shape, at::ScalarType type = at::kFloat) const;
+  // Zeros for a variable or a slot, placed for long sweeps and scattered access.
+  at::Tensor State(at::IntArrayRef shape, at::ScalarType type = at::kFloat) const;
+
+  // Host memory that Upload need not copy first.
+  at::Tensor HostBuffer(at::IntArrayRef shape, at::ScalarType type) const;
+  at::Tensor Upload(const at::Tensor& host) const;
+  // Takes over the vector's memory where it can.
+  at::Tensor Upload(std::vector<int64_t> values) const;
+  at::Tensor Upload(std::vector<float> values) const;
+
+  // The uploads that `upload` makes go on a stream of their own, beside the computing, which must
+  // WaitFor the result before it uses them. Any thread may call this.
+  Marker Stage(absl::FunctionRef<void()> upload) const;
+  void WaitFor(const Marker& marker) const;
+
+  // Site::Await completes it. On the CPU it is `tensor` itself.
+  Download StartDownload(const at::Tensor& tensor) const;
+
+ private:
+  Device() = default;
+
+  const Gpu* gpu_ = nullptr;
+  std::optional<c10::Stream> compute_stream_;
+  std::optional<c10::Stream> copy_stream_;
+};
+
+// Null for a tensor that is not defined.
+template <typename T>
+T* DataOf(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.data_ptr<T>() : nullptr;
+}
+
+// The same values, contiguous and shared with no other tensor. It copies only if it must.
+at::Tensor Own(at::Tensor tensor);
+
+}  // namespace gradmesh::rank
+
+#endif  // GRADMESH_WORKER_RANK_DEVICE_DEVICE_H_

@@ -1,0 +1,18 @@
+#ifndef GRADMESH_WORKER_RANK_DEVICE_HOST_MEMORY_H_
+#define GRADMESH_WORKER_RANK_DEVICE_HOST_MEMORY_H_
+
+#include "ATen/core/Tensor.h"
+
+namespace gradmesh::rank {
+
+// Makes the heap fit for steps that allocate the same tensors again and again.
+void TuneHostAllocator();
+
+// Zeros in huge pages, which take no memory until they are written.
+at::Tensor MappedZeros(at::IntArrayRef shape, at::ScalarType type);
+
+inline constexpr int64_t kHugePageBytes = 2 << 20;
+
+}  // namespace gradmesh::rank
+
+#endif  // GRADMESH_WORKER_RANK_DEVICE_HOST_MEMORY_H_
