@@ -52,3 +52,8 @@ gradmesh_library(program
           program/verify.cc
   DEPENDS gradmesh::job)
 target_include_directories(gradmesh_program PRIVATE ${PROJECT_BINARY_DIR})
+
+gradmesh_library(checkpoint
+  SOURCES checkpoint/files.cc checkpoint/folder.cc checkpoint/model_files.cc checkpoint/reader.cc
+          checkpoint/resumable.cc
+  DEPENDS gradmesh::job absl::crc32c)

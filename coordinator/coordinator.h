@@ -28,13 +28,16 @@ class Coordinator {
 
   static absl::StatusOr<std::unique_ptr<Coordinator>> Open(FileSystem& files, Options options);
 
-  absl::StatusOr<v1::Job> Submit(const v1::JobSpec& spec, bool check_only = false);
-  absl::StatusOr<v1::Job> Cancel(int64_t id);
+  absl::StatusOr<v1::Job> Submit(const v1::SubmitJobRequest& request);
+  // Makes one of the state machine's requests, and returns the job as it is then.
+  absl::StatusOr<v1::Job> Change(
+      int64_t id, absl::FunctionRef<absl::Status(StateMachine&, absl::Time)> request);
   // Returns the job when it has ended, or as it is after the timeout.
   absl::StatusOr<v1::Job> AwaitEnd(int64_t id, absl::Duration timeout);
   absl::StatusOr<std::string> ReadLog(const v1::ReadLogRequest& request);
 
-  v1::ReportReceipt Report(const v1::WorkerReport& report);
+  absl::StatusOr<v1::ReportReceipt> Report(v1::WorkerReport report);
+  void NoteHangUp(const std::string& worker_id);
   // Returns orders of another revision, or only the known revision after the timeout.
   v1::Orders AwaitOrders(const v1::AwaitOrdersRequest& request, absl::Duration timeout);
 
@@ -45,16 +48,22 @@ class Coordinator {
   void Inspect(absl::FunctionRef<void(const StateMachine&)> read) const;
 
  private:
-  Coordinator(FileSystem& files, Options options, std::unique_ptr<Store> store);
+  Coordinator(FileSystem& files, Options options, std::string token, std::unique_ptr<Store> store);
 
+  // Every event gets its time from here.
+  absl::Time Now() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   JobFolder& FolderOf(int64_t id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void StoreRecords(const v1::AttemptReport& report) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status CheckWorker(const v1::WorkerInfo& worker) const;
+  // Returns whether they are stored. If not, it takes out of the report all that must come later.
+  bool StoreRecords(v1::AttemptReport& report) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Advances the machine and carries out effects, until there are none.
   void Settle() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void CarryOut(const Effects& effects) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void SaveChanges() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   FileSystem& files_;
   const Options options_;
+  const std::string storage_token_;
 
   mutable absl::Mutex mutex_;
   absl::CondVar changed_;
@@ -63,6 +72,7 @@ class Coordinator {
   std::map<int64_t, JobFolder> folders_ ABSL_GUARDED_BY(mutex_);
   // While there are any, workers get no new orders, or a restart might start a job twice.
   std::set<int64_t> unsaved_ ABSL_GUARDED_BY(mutex_);
+  absl::Time last_event_ ABSL_GUARDED_BY(mutex_) = absl::Now();
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
 };
 

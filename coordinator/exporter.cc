@@ -71,6 +71,11 @@ void AddJob(const v1::Job& job, Gauges& gauges) {
   gauges.Add("job_loss", "The loss of the latest step.", labels, progress.last_step().loss());
   gauges.Add("job_rows_per_second", "Training rows a second, over the latest steps.", labels,
              progress.rows_per_second());
+  gauges.Add("job_ranks", "The ranks of the latest attempt.", labels, job.workers_size());
+  if (!job.checkpoints().empty()) {
+    gauges.Add("job_checkpoint_step", "The step of the newest checkpoint.", labels,
+               job.checkpoints().rbegin()->step());
+  }
   if (progress.evaluations().empty()) return;
   for (const v1::EvalRecord::Entry& entry : progress.evaluations().rbegin()->metrics()) {
     labels["metric"] = entry.name();

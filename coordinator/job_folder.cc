@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/checkpoint/folder.h"
+#include "common/checkpoint/resumable.h"
 #include "common/job/reflection.h"
 #include "common/storage/job_files.h"
 #include "nlohmann/json.hpp"
@@ -28,12 +31,37 @@ std::string JsonLine(const v1::Record& record) {
                       absl::StrJoin(record.eval().metrics(), ", ", format), "}}\n");
 }
 
+absl::StatusOr<std::vector<v1::Checkpoint>> ListWhole(FileSystem& files,
+                                                      const std::string& job_directory,
+                                                      const v1::JobRecord& record,
+                                                      std::vector<v1::Checkpoint>& damaged) {
+  GM_ASSIGN_OR_RETURN(std::vector<v1::Checkpoint> all, checkpoint::List(files, job_directory));
+  std::vector<v1::Checkpoint> whole;
+  for (v1::Checkpoint& checkpoint : all) {
+    const auto known =
+        std::ranges::find(record.damaged(), checkpoint.directory(), &v1::Checkpoint::directory);
+    if (known != record.damaged().end()) checkpoint.set_damage(known->damage());
+    (checkpoint.damage().empty() ? whole : damaged).push_back(std::move(checkpoint));
+  }
+  return whole;
+}
+
 }  // namespace
+
+int JobFolder::LastAttempt() const {
+  int last = 0;
+  for (const std::string& name :
+       files_->List(Path(job_files::kAttempts)).value_or(std::vector<std::string>())) {
+    if (int number = 0; absl::SimpleAtoi(name, &number)) last = std::max(last, number);
+  }
+  return last;
+}
 
 absl::StatusOr<int> JobFolder::AddRecords(const v1::AttemptReport& report) {
   if (report.records().empty()) return 0;
   if (!records_) {
-    GM_ASSIGN_OR_RETURN(records_, CountRecords());
+    // This also drops a last line that a crash has cut short. The worker will send it again.
+    GM_ASSIGN_OR_RETURN(records_, CutMetrics(INT64_MAX));
   }
   const int64_t known = *records_ - report.first_record();
   if (known < 0) {
@@ -44,8 +72,10 @@ absl::StatusOr<int> JobFolder::AddRecords(const v1::AttemptReport& report) {
   int added = 0;
   for (; known + added < report.records_size(); ++added)
     lines += JsonLine(report.records(known + added));
+  // A full disk may take only some of them.
+  const int64_t before = *std::exchange(records_, std::nullopt);
   GM_RETURN_IF_ERROR(AppendToFile(*files_, Path(job_files::kMetrics), lines));
-  *records_ += added;
+  records_ = before + added;
   return added;
 }
 
@@ -56,14 +86,83 @@ absl::Status JobFolder::AddHistory(absl::Time time, std::string_view text) const
 
 absl::Status JobFolder::WriteStatus(const v1::Job& job) const {
   const std::string path = Path(job_files::kStatus);
+  // A resume that was refused leaves the earlier run as it was.
+  if (job.failure().bad_input() && !job.has_plan() && files_->Exists(path)) return absl::OkStatus();
   GM_RETURN_IF_ERROR(WriteFile(*files_, path + ".draft", ToJson(job)));
   return files_->Rename(path + ".draft", path);
 }
 
+absl::StatusOr<v1::Checkpoint> JobFolder::Commit(int attempt,
+                                                 const v1::CheckpointManifest& manifest) const {
+  GM_RETURN_IF_ERROR(SyncMetrics());
+  GM_RETURN_IF_ERROR(checkpoint::Commit(*files_, job_files::AttemptDirectory(directory_, attempt),
+                                        directory_, manifest));
+  return checkpoint::Summarize(
+      checkpoint::DirectoryOf(directory_, manifest.state().position().step()), manifest);
+}
+
+absl::Status JobFolder::Discard(int attempt, int64_t up_to_step) const {
+  GM_RETURN_IF_ERROR(checkpoint::RemoveLeftovers(*files_, directory_, up_to_step));
+  return checkpoint::RemoveDrafts(*files_, job_files::AttemptDirectory(directory_, attempt),
+                                  up_to_step);
+}
+
+absl::Status JobFolder::DiscardDrafts() const {
+  absl::Status status = checkpoint::RemoveLeftovers(*files_, directory_);
+  for (int attempt = LastAttempt(); attempt > 0; --attempt) {
+    for (const std::string_view name : {job_files::kCheckpoints, job_files::kWeights}) {
+      status.Update(
+          files_->RemoveAll(JoinPath(job_files::AttemptDirectory(directory_, attempt), name)));
+    }
+  }
+  return status;
+}
+
+absl::StatusOr<Rewinding> JobFolder::Rewind(const v1::JobRecord& record) {
+  if (record.job().has_plan() && !files_->Exists(record.train().data().directory()))
+    return Rewinding{.lacks_data = true};
+  Rewinding found;
+  std::string source = directory_;
+  GM_ASSIGN_OR_RETURN(found.checkpoints, ListWhole(*files_, directory_, record, found.damaged));
+  const std::vector<v1::Checkpoint> own_damaged = found.damaged;
+  std::vector<v1::Checkpoint> whole = found.checkpoints;
+  for (const std::string& earlier : record.earlier_directories()) {
+    if (!whole.empty()) break;
+    source = earlier;
+    GM_ASSIGN_OR_RETURN(whole, ListWhole(*files_, earlier, record, found.damaged));
+  }
+  int64_t lines = 0;
+  if (!whole.empty()) {
+    found.directory = whole.back().directory();
+    GM_ASSIGN_OR_RETURN(const v1::CheckpointManifest manifest,
+                        checkpoint::ReadManifest(*files_, found.directory));
+    GM_RETURN_IF_ERROR(checkpoint::CheckResumable(
+        manifest, record.job().spec(), record.train().data(), record.program_fingerprint()));
+    found.position = manifest.state().position();
+    lines = manifest.state().records();
+    if (!checkpoint::MonitorTheSame(manifest.job(), record.job().spec())) {
+      for (v1::Checkpoint& checkpoint : found.checkpoints) checkpoint.clear_score();
+    }
+  } else if (!record.job().has_plan() && files_->Exists(Path(job_files::kWeights))) {
+    return BadInput("cannot resume: ", directory_,
+                    " has a model, but no whole checkpoint to go on from");
+  }
+
+  for (const v1::Checkpoint& damaged : own_damaged)
+    GM_RETURN_IF_ERROR(checkpoint::SetAside(*files_, damaged.directory()));
+  GM_RETURN_IF_ERROR(checkpoint::RemoveLeftovers(*files_, directory_));
+  // A process of an old attempt may still be writing some.
+  DiscardDrafts().IgnoreError();
+  records_.reset();
+  if (source != directory_) GM_RETURN_IF_ERROR(CopyMetricsFrom(source));
+  if (!files_->Exists(Path(job_files::kMetrics))) return found;
+  GM_ASSIGN_OR_RETURN(found.records, CutMetrics(lines));
+  GM_RETURN_IF_ERROR(SyncMetrics());
+  return found;
+}
+
 absl::Status JobFolder::PublishModel(int attempt) const {
-  GM_ASSIGN_OR_RETURN(const auto metrics,
-                      files_->Open(Path(job_files::kMetrics), FileSystem::Mode::kWrite));
-  GM_RETURN_IF_ERROR(metrics->Sync());
+  GM_RETURN_IF_ERROR(SyncMetrics());
   for (const std::string_view name : job_files::kModel) {
     const std::string draft = JoinPath(job_files::AttemptDirectory(directory_, attempt), name);
     if (!files_->Exists(draft) && files_->Exists(Path(name))) continue;
@@ -87,14 +186,30 @@ absl::StatusOr<std::string> JobFolder::ReadLog(const v1::ReadLogRequest& request
   return text;
 }
 
-// Also drops a last line that a crash has cut short. The worker will send it again.
-absl::StatusOr<int64_t> JobFolder::CountRecords() const {
+absl::Status JobFolder::SyncMetrics() const {
+  GM_ASSIGN_OR_RETURN(const auto metrics,
+                      files_->Open(Path(job_files::kMetrics), FileSystem::Mode::kWrite));
+  return metrics->Sync();
+}
+
+absl::StatusOr<int64_t> JobFolder::CutMetrics(int64_t lines) const {
   GM_ASSIGN_OR_RETURN(const auto file,
                       files_->Open(Path(job_files::kMetrics), FileSystem::Mode::kWrite));
   GM_ASSIGN_OR_RETURN(const auto text, file->Map());
-  const int64_t lines = std::ranges::count(*text, '\n');
-  GM_RETURN_IF_ERROR(file->Resize(static_cast<int64_t>(text->rfind('\n') + 1)));
-  return lines;
+  int64_t kept = 0;
+  size_t end = 0;
+  for (; kept < lines && text->find('\n', end) != std::string_view::npos; ++kept)
+    end = text->find('\n', end) + 1;
+  GM_RETURN_IF_ERROR(file->Resize(static_cast<int64_t>(end)));
+  return kept;
+}
+
+absl::Status JobFolder::CopyMetricsFrom(const std::string& job_directory) const {
+  const std::string path = JoinPath(job_directory, job_files::kMetrics);
+  if (!files_->Exists(path)) return absl::OkStatus();
+  GM_ASSIGN_OR_RETURN(const auto file, files_->Open(path, FileSystem::Mode::kRead));
+  GM_ASSIGN_OR_RETURN(const auto text, file->Map());
+  return WriteFile(*files_, Path(job_files::kMetrics), *text);
 }
 
 }  // namespace gradmesh::coordinator

@@ -8,24 +8,37 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "common/storage/file_system.h"
-#include "gradmesh/v1/cluster.pb.h"
+#include "coordinator/effects.h"
 
 namespace gradmesh::coordinator {
 
-// The files that the coordinator keeps for one job.
+// The files that the coordinator keeps for one job. After a crash, any call can be made again.
 class JobFolder {
  public:
   JobFolder(FileSystem& files, std::string directory)
       : files_(&files), directory_(std::move(directory)) {}
 
+  // The highest number that an attempt has had here, also one of an earlier coordinator.
+  int LastAttempt() const;
+
   // Appends the records that metrics.jsonl does not have yet, and returns how many those were. They
-  // are the last ones of the report.
+  // are the last ones of the report. DATA_LOSS if earlier ones are gone.
   absl::StatusOr<int> AddRecords(const v1::AttemptReport& report);
 
   absl::Status AddHistory(absl::Time time, std::string_view text) const;
   absl::Status WriteStatus(const v1::Job& job) const;
 
-  // Moves an attempt's model into the folder. After a crash it can be called again.
+  absl::StatusOr<v1::Checkpoint> Commit(int attempt, const v1::CheckpointManifest& manifest) const;
+  absl::Status Discard(int attempt, int64_t up_to_step) const;
+  // Of all attempts.
+  absl::Status DiscardDrafts() const;
+
+  // Finds the newest whole checkpoint, here or in the folders that the job continues, and leaves
+  // metrics.jsonl with the lines up to it. INVALID_ARGUMENT, with nothing changed, if the job is
+  // not the one that was saved.
+  absl::StatusOr<Rewinding> Rewind(const v1::JobRecord& record);
+
+  // Moves an attempt's model into the folder.
   absl::Status PublishModel(int attempt) const;
 
   // A log that does not exist yet is empty.
@@ -33,7 +46,10 @@ class JobFolder {
 
  private:
   std::string Path(std::string_view name) const { return JoinPath(directory_, name); }
-  absl::StatusOr<int64_t> CountRecords() const;
+  absl::Status SyncMetrics() const;
+  // Keeps at most so many whole lines, and returns how many there are.
+  absl::StatusOr<int64_t> CutMetrics(int64_t lines) const;
+  absl::Status CopyMetricsFrom(const std::string& job_directory) const;
 
   FileSystem* files_;
   std::string directory_;

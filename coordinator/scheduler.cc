@@ -2,40 +2,118 @@
 
 #include <algorithm>
 #include <map>
-
 #include <set>
+
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
 
 namespace gradmesh::coordinator {
 namespace {
 
+// The seats that a job could have on one host, in the order in which to take them.
+using Host = std::vector<Seat>;
+
 bool HasGpus(const Vacancy& vacancy) { return !vacancy.worker->gpus().empty(); }
 
-int Seats(const Vacancy& vacancy, v1::DeviceType device) {
-  const v1::WorkerInfo& worker = *vacancy.worker;
-  return device == v1::CPU ? worker.slots() : std::min(worker.slots(), worker.gpus_size());
+std::vector<Host> HostsOf(std::vector<Vacancy> vacancies, v1::DeviceType device,
+                          absl::FunctionRef<bool(const Vacancy&)> is_wanted) {
+  // A rank on the CPU should not keep a GPU idle.
+  std::ranges::stable_sort(vacancies, {},
+                           [](const Vacancy& v) { return std::pair(HasGpus(v), -v.free_slots); });
+  std::map<std::string_view, Host> by_name;
+  std::set<std::string_view> offered_gpus;
+  for (const Vacancy& vacancy : vacancies) {
+    if (!vacancy.why_unavailable.empty() || !is_wanted(vacancy)) continue;
+    Host& host = by_name[vacancy.worker->host()];
+    const size_t most = host.size() + vacancy.free_slots;
+    if (device == v1::CPU) host.resize(most, {vacancy.worker, nullptr});
+    for (const v1::Gpu* gpu : vacancy.free_gpus) {
+      if (host.size() < most && offered_gpus.insert(gpu->uuid()).second)
+        host.push_back({vacancy.worker, gpu});
+    }
+  }
+  std::vector<Host> hosts;
+  for (auto& [name, host] : by_name) {
+    if (!host.empty()) hosts.push_back(std::move(host));
+  }
+  return hosts;
 }
 
-int FreeSeats(const Vacancy& vacancy, v1::DeviceType device) {
-  return device == v1::CPU ? vacancy.free_slots
-                           : std::min<int>(vacancy.free_slots, std::ssize(vacancy.free_gpus));
+int RanksWith(const Demand& demand, int64_t seats) {
+  return static_cast<int>(std::min<int64_t>(seats, demand.ranks)) / demand.group * demand.group;
 }
 
-Seat TakeSeat(Vacancy& vacancy, v1::DeviceType device) {
-  --vacancy.free_slots;
-  if (device == v1::CPU) return {vacancy.worker, nullptr};
-  const v1::Gpu* gpu = vacancy.free_gpus.front();
-  vacancy.free_gpus.erase(vacancy.free_gpus.begin());
-  return {vacancy.worker, gpu};
+// The tightest fit keeps room elsewhere for larger jobs.
+std::vector<Seat> OnOneHost(const Demand& demand, std::vector<Host> hosts) {
+  if (hosts.empty()) return {};
+  Host best = std::ranges::min(hosts, {}, [&](const Host& host) {
+    return std::tuple(-RanksWith(demand, std::ssize(host)), !host[0].worker->gpus().empty(),
+                      host.size());
+  });
+  best.resize(RanksWith(demand, std::ssize(best)));
+  return best;
 }
 
-struct Host {
-  int seats = 0;
-  int free_seats = 0;
-  std::set<std::string_view> gpus;
-  std::vector<Vacancy*> vacancies;
-};
+std::vector<Seat> AcrossHosts(const Demand& demand, std::vector<Host> hosts) {
+  std::ranges::stable_sort(hosts, {}, [](const Host& host) {
+    return std::pair(!host[0].worker->gpus().empty(), -std::ssize(host));
+  });
+  int64_t all = 0;
+  int64_t in_whole_groups = 0;
+  for (const Host& host : hosts) {
+    all += std::ssize(host);
+    in_whole_groups += RanksWith(demand, std::ssize(host));
+  }
+  const int ranks = RanksWith(demand, all);
+  std::vector<Seat> seats;
+  for (const Host& host : hosts) {
+    const int64_t usable =
+        in_whole_groups >= ranks ? RanksWith(demand, std::ssize(host)) : std::ssize(host);
+    seats.insert(seats.end(), host.begin(),
+                 host.begin() + std::min(usable, ranks - std::ssize(seats)));
+  }
+  return seats;
+}
+
+// As many as there are, up to the demand.
+std::vector<Seat> MostSeats(const Demand& demand, const std::vector<Vacancy>& vacancies,
+                            bool with_doubtful) {
+  const auto is_wanted = [&](const Vacancy& vacancy) {
+    return with_doubtful || !vacancy.is_doubtful;
+  };
+  std::vector<Seat> together = OnOneHost(demand, HostsOf(vacancies, demand.device, is_wanted));
+  std::vector<Seat> spread =
+      AcrossHosts(demand, HostsOf(vacancies, demand.device, [&](const Vacancy& vacancy) {
+                    return is_wanted(vacancy) && !vacancy.worker->address().empty();
+                  }));
+  return spread.size() > together.size() ? std::move(spread) : std::move(together);
+}
+
+std::vector<Vacancy> WhenIdle(std::vector<Vacancy> vacancies) {
+  for (Vacancy& vacancy : vacancies) {
+    vacancy.free_slots = vacancy.worker->slots();
+    vacancy.free_gpus.clear();
+    for (const v1::Gpu& gpu : vacancy.worker->gpus()) vacancy.free_gpus.push_back(&gpu);
+  }
+  return vacancies;
+}
+
+// Of the first worker that could help, but may not.
+std::string Obstacle(const std::vector<Vacancy>& vacancies) {
+  for (const Vacancy& vacancy : vacancies) {
+    const v1::WorkerInfo& worker = *vacancy.worker;
+    const bool is_cut_off =
+        worker.address().empty() && std::ranges::any_of(vacancies, [&](const Vacancy& other) {
+          return other.worker->host() != worker.host();
+        });
+    if (vacancy.why_unavailable.empty() && !is_cut_off) continue;
+    return absl::StrCat(
+        "; worker ", Quoted(worker.name()), " ",
+        is_cut_off ? "needs --interface to work with other hosts" : vacancy.why_unavailable);
+  }
+  return "";
+}
 
 }  // namespace
 
@@ -45,54 +123,27 @@ v1::DeviceType DeviceFor(const v1::ResourceSpec& resources, const std::vector<Va
   return resources.device() == "cuda" ? v1::CUDA : v1::CPU;
 }
 
-Placement Place(const Demand& demand, std::vector<Vacancy>& vacancies) {
+Placement Place(const Demand& demand, const std::vector<Vacancy>& vacancies) {
   if (vacancies.empty()) return {.reason = "no worker has joined"};
   if (demand.device == v1::CUDA && std::ranges::none_of(vacancies, HasGpus)) {
     const v1::WorkerInfo& example = *vacancies[0].worker;
     return {.reason = absl::StrCat("it needs a GPU, and no worker has one; on worker ",
                                    Quoted(example.name()), ", ", example.why_no_gpus())};
   }
-  std::map<std::string_view, Host> hosts;
-  for (Vacancy& vacancy : vacancies) {
-    Host& host = hosts[vacancy.worker->host()];
-    host.seats += Seats(vacancy, demand.device);
-    host.free_seats += FreeSeats(vacancy, demand.device);
-    for (const v1::Gpu& gpu : vacancy.worker->gpus()) host.gpus.insert(gpu.uuid());
-    if (demand.device == v1::CUDA) host.seats = std::min<int>(host.seats, std::ssize(host.gpus));
-    host.vacancies.push_back(&vacancy);
-  }
+  std::vector<Seat> seats = MostSeats(demand, vacancies, /*with_doubtful=*/false);
+  if (std::ssize(seats) < demand.min_ranks)
+    seats = MostSeats(demand, vacancies, /*with_doubtful=*/true);
+  if (std::ssize(seats) >= demand.min_ranks) return {.seats = std::move(seats)};
 
-  // A rank on the CPU should not keep a GPU idle. The tightest fit keeps room for larger jobs.
-  const auto cost = [](const Host& host) { return std::pair(!host.gpus.empty(), host.free_seats); };
-  Host* best = nullptr;
-  int most_seats = 0;
-  int most_free = 0;
-  for (auto& [name, host] : hosts) {
-    most_seats = std::max(most_seats, host.seats);
-    most_free = std::max(most_free, host.free_seats);
-    if (host.free_seats >= demand.ranks && (!best || cost(host) < cost(*best))) best = &host;
-  }
-  const std::string needed = Counted(demand.ranks, demand.device == v1::CPU ? "slot" : "GPU");
-  if (most_seats < demand.ranks) {
-    return {.reason = absl::StrCat("it needs ", needed, " on one host, and the largest host has ",
-                                   most_seats)};
-  }
-  if (best == nullptr) {
-    return {.reason = absl::StrCat("it needs ", needed,
-                                   " on one host, and the most that are free is ", most_free),
-            .fits_later = true};
-  }
-
-  std::ranges::stable_sort(best->vacancies, {}, [&](const Vacancy* vacancy) {
-    return std::pair(HasGpus(*vacancy), -FreeSeats(*vacancy, demand.device));
-  });
-  Placement placement;
-  for (Vacancy* vacancy : best->vacancies) {
-    while (FreeSeats(*vacancy, demand.device) > 0 && std::ssize(placement.seats) < demand.ranks) {
-      placement.seats.push_back(TakeSeat(*vacancy, demand.device));
-    }
-  }
-  return placement;
+  const Demand any = {.ranks = demand.min_ranks, .device = demand.device};
+  const int64_t all = std::ssize(MostSeats(any, WhenIdle(vacancies), /*with_doubtful=*/true));
+  const std::string needs =
+      "it needs " + Counted(demand.min_ranks, demand.device == v1::CPU ? "slot" : "GPU");
+  if (all < demand.min_ranks)
+    return {.reason = absl::StrCat(needs, ", and the cluster has ", all, Obstacle(vacancies))};
+  return {.reason = absl::StrCat(needs, ", and can have only ",
+                                 MostSeats(any, vacancies, true).size(), " now"),
+          .fits_later = true};
 }
 
 }  // namespace gradmesh::coordinator

@@ -12,10 +12,17 @@ struct Vacancy {
   const v1::WorkerInfo* worker;
   int free_slots;
   std::vector<const v1::Gpu*> free_gpus;
+  // If there is a reason, it gets no work.
+  std::string why_unavailable;
+  // It has lately failed or come and gone, so it gets work only if that cannot start without it.
+  bool is_doubtful = false;
 };
 
 struct Demand {
   int ranks = 1;
+  int min_ranks = 1;
+  // The number of ranks is a multiple of this, and so many should share a host.
+  int group = 1;
   v1::DeviceType device = v1::CPU;
 };
 
@@ -25,9 +32,9 @@ struct Seat {
 };
 
 struct Placement {
-  // For each rank; empty if the ranks do not all fit.
+  // For each rank, host by host; empty if too few fit.
   std::vector<Seat> seats;
-  // Then, why not; and whether they will fit once running jobs have ended.
+  // Then, why; and whether they will fit once running jobs have ended.
   std::string reason;
   bool fits_later = false;
 };
@@ -35,8 +42,8 @@ struct Placement {
 // "auto" means CUDA if any worker has a GPU, even a busy one.
 v1::DeviceType DeviceFor(const v1::ResourceSpec& resources, const std::vector<Vacancy>& vacancies);
 
-// Gives a job all its seats or none, on one host, and takes them from `vacancies`.
-Placement Place(const Demand& demand, std::vector<Vacancy>& vacancies);
+// Gives a job at least its fewest seats or none, on as few hosts as will do.
+Placement Place(const Demand& demand, const std::vector<Vacancy>& vacancies);
 
 }  // namespace gradmesh::coordinator
 

@@ -1,6 +1,7 @@
 #include "coordinator/services.h"
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/job/state.h"
 #include "common/rpc/rpc.h"
@@ -14,7 +15,8 @@ using grpc::ServerContext;
 
 constexpr int kLargestPage = 1000;
 constexpr absl::Duration kWatchInterval = absl::Milliseconds(100);
-constexpr absl::Duration kLongestOrdersWait = absl::Seconds(5);
+constexpr absl::Duration kOrdersSlice = absl::Milliseconds(250);
+constexpr int kOrdersSlices = 20;
 
 template <typename T>
 grpc::Status Answer(absl::StatusOr<T> result, T* response) {
@@ -40,7 +42,7 @@ class ClientService final : public v1::Coordinator::Service {
 
   grpc::Status SubmitJob(ServerContext* /*context*/, const v1::SubmitJobRequest* request,
                          v1::Job* response) override {
-    return Answer(coordinator_.Submit(request->spec(), request->check_only()), response);
+    return Answer(coordinator_.Submit(*request), response);
   }
 
   grpc::Status GetJob(ServerContext* /*context*/, const v1::GetJobRequest* request,
@@ -56,7 +58,8 @@ class ClientService final : public v1::Coordinator::Service {
           request->id(), sent.empty() ? absl::ZeroDuration() : kWatchInterval);
       if (!job.ok()) return ToGrpc(job.status());
       std::string news =
-          absl::StrCat(job->state(), job->reason(), job->progress().SerializeAsString());
+          absl::StrCat(job->state(), job->reason(), job->progress().SerializeAsString(),
+                       absl::StrJoin(job->warnings(), ""));
       if (news != std::exchange(sent, news)) writer->Write(*job);
       if (HasEnded(*job)) return grpc::Status::OK;
     }
@@ -83,7 +86,34 @@ class ClientService final : public v1::Coordinator::Service {
 
   grpc::Status CancelJob(ServerContext* /*context*/, const v1::CancelJobRequest* request,
                          v1::Job* response) override {
-    return Answer(coordinator_.Cancel(request->id()), response);
+    const auto cancel = [&](StateMachine& state, absl::Time now) {
+      return state.Cancel(request->id(), now);
+    };
+    return Answer(coordinator_.Change(request->id(), cancel), response);
+  }
+
+  grpc::Status PauseJob(ServerContext* /*context*/, const v1::PauseJobRequest* request,
+                        v1::Job* response) override {
+    const auto pause = [&](StateMachine& state, absl::Time now) {
+      return state.Pause(request->id(), now);
+    };
+    return Answer(coordinator_.Change(request->id(), pause), response);
+  }
+
+  grpc::Status ResumeJob(ServerContext* /*context*/, const v1::ResumeJobRequest* request,
+                         v1::Job* response) override {
+    const auto resume = [&](StateMachine& state, absl::Time /*now*/) {
+      return state.Resume(request->id());
+    };
+    return Answer(coordinator_.Change(request->id(), resume), response);
+  }
+
+  grpc::Status CheckpointJob(ServerContext* /*context*/, const v1::CheckpointJobRequest* request,
+                             v1::Job* response) override {
+    const auto ask = [&](StateMachine& state, absl::Time /*now*/) {
+      return state.RequestCheckpoint(request->id());
+    };
+    return Answer(coordinator_.Change(request->id(), ask), response);
   }
 
   grpc::Status ReadLog(ServerContext* /*context*/, const v1::ReadLogRequest* request,
@@ -94,7 +124,8 @@ class ClientService final : public v1::Coordinator::Service {
   grpc::Status ListWorkers(ServerContext* /*context*/, const v1::ListWorkersRequest* /*request*/,
                            v1::ListWorkersResponse* response) override {
     coordinator_.Inspect([&](const StateMachine& state) {
-      for (const auto& [info, free_slots, free_gpus] : state.Vacancies()) {
+      for (const auto& [info, free_slots, free_gpus, why_unavailable, is_doubtful] :
+           state.Vacancies()) {
         v1::Worker& worker = *response->add_workers();
         worker.set_name(info->name());
         worker.set_host(info->host());
@@ -104,6 +135,8 @@ class ClientService final : public v1::Coordinator::Service {
         *worker.mutable_gpus() = info->gpus();
         worker.set_free_gpus(static_cast<int>(free_gpus.size()));
         worker.set_why_no_gpus(info->why_no_gpus());
+        worker.set_address(info->address());
+        worker.set_why_unavailable(why_unavailable);
       }
     });
     return grpc::Status::OK;
@@ -123,13 +156,18 @@ class ClusterService final : public v1::Cluster::Service {
     if (worker.id().empty() || worker.slots() < 1 || worker.threads_per_slot() < 1) {
       return ToGrpc(BadInput("a worker needs an id, a slot and a thread"));
     }
-    *response = coordinator_.Report(*request);
-    return grpc::Status::OK;
+    return Answer(coordinator_.Report(*request), response);
   }
 
-  grpc::Status AwaitOrders(ServerContext* /*context*/, const v1::AwaitOrdersRequest* request,
+  grpc::Status AwaitOrders(ServerContext* context, const v1::AwaitOrdersRequest* request,
                            v1::Orders* response) override {
-    *response = coordinator_.AwaitOrders(*request, kLongestOrdersWait);
+    // A worker nearly always has this call open, so its end is the first sign of that worker's
+    // death.
+    for (int slice = 0; slice < kOrdersSlices && !context->IsCancelled(); ++slice) {
+      *response = coordinator_.AwaitOrders(*request, kOrdersSlice);
+      if (response->revision() != request->known_revision()) break;
+    }
+    if (context->IsCancelled()) coordinator_.NoteHangUp(request->worker_id());
     return grpc::Status::OK;
   }
 

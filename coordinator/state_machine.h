@@ -9,27 +9,14 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "coordinator/scheduler.h"
-#include "gradmesh/v1/cluster.pb.h"
+#include "coordinator/attempt_watch.h"
+#include "coordinator/effects.h"
 
 namespace gradmesh::coordinator {
 
-// What its owner must do after the state has changed.
-struct Effects {
-  struct Event {
-    int64_t job;  // 0 for one of the cluster.
-    std::string text;
-  };
-
-  // Must be stored before any worker sees new orders.
-  std::set<int64_t> changed_jobs;
-  std::vector<Event> events;
-  // Attempts whose model must be published. The answer comes back through Conclude.
-  std::vector<v1::AttemptId> finished;
-};
-
 // All the coordinator's decisions. It has no clock, socket, file or thread: events and the time go
-// in, and effects come out.
+// in, and effects come out. Its methods are in state_machine.cc, and by subject in
+// state_machine_queue.cc and state_machine_attempts.cc.
 class StateMachine {
  public:
   struct Options {
@@ -39,68 +26,92 @@ class StateMachine {
     bool has_one_worker = false;
   };
 
-  explicit StateMachine(Options options) : options_(std::move(options)) {}
+  explicit StateMachine(Options options)
+      : options_(std::move(options)), roster_(options_.worker_timeout) {}
 
   // Takes a job that is new, or comes from the store. The workers of an attempt that was running
   // get a full timeout to report.
   void Admit(v1::JobRecord record, absl::Time now);
-  // NOT_FOUND, or FAILED_PRECONDITION if the job has succeeded or failed.
+  // These give NOT_FOUND, or FAILED_PRECONDITION if the job is in no state for it.
   absl::Status Cancel(int64_t id, absl::Time now);
-  // Takes all of a report but its records.
-  void Report(const v1::WorkerReport& report, absl::Time now);
-  void AddProgress(int64_t id, const v1::Record& record);
-  // Ends the job of an attempt that is still current, in success or failure.
-  void Conclude(const v1::AttemptId& attempt, const absl::Status& status, absl::Time now);
-  // Notices lost workers and starts what can start. Call it after events, and every so often.
-  void Advance(absl::Time now);
+  absl::Status Pause(int64_t id, absl::Time now);
+  absl::Status Resume(int64_t id);
+  absl::Status RequestCheckpoint(int64_t id);
 
+  // Takes all of a report but its records, which must be stored first.
+  absl::Status Report(const v1::WorkerReport& report, absl::Time now);
+  void AddProgress(int64_t id, const v1::Record& record);
+  void NoteHangUp(const std::string& worker_id) { roster_.NoteHangUp(worker_id); }
+  // The owner has stood still for so long, which must count towards no timeout or pause.
+  void Postpone(absl::Duration gap);
+  // Says it once, however often it is called.
+  void Warn(int64_t id, const std::string& warning);
+
+  // Notices what has failed or finished, and starts what can start. Call it after events, and every
+  // so often; then carry out all effects, and answer them, before any other call.
+  void Advance(absl::Time now);
   Effects TakeEffects() { return std::exchange(effects_, {}); }
+
+  // The answers to effects.
+  void Committed(const Effects::Commit& commit, const absl::StatusOr<v1::Checkpoint>& result);
+  void Published(const v1::AttemptId& attempt, const absl::Status& status);
+  void Rewound(int64_t id, const absl::StatusOr<Rewinding>& result);
 
   const std::map<int64_t, v1::JobRecord>& jobs() const { return jobs_; }
   absl::StatusOr<const v1::JobRecord*> Find(int64_t id) const;
   bool IsCurrent(const v1::AttemptId& attempt) const;
-  std::vector<Vacancy> Vacancies() const;
+  // The step up to which the checkpoints of a current attempt are dealt with.
+  int64_t SettledStep(int64_t id) const { return running_.at(id).watch.settled_step(); }
+  // As if the job `except` held nothing.
+  std::vector<Vacancy> Vacancies(int64_t except = 0) const;
   // Changes whenever OrdersFor does.
   uint64_t OrdersRevision(const std::string& worker_id) const;
   v1::Orders OrdersFor(const std::string& worker_id) const;
 
  private:
-  struct Worker {
-    v1::WorkerInfo info;
-    absl::Time last_seen;
-    bool has_reported = false;
-    // By job and attempt number. An attempt that has ended keeps its slots until its ranks are
-    // gone.
-    std::map<std::pair<int64_t, int>, int> reported_slots;
-    std::set<std::string> reported_gpus;
-  };
-
-  // The first failure of an attempt, while the job waits a moment for the rest of the story.
-  struct Failing {
-    v1::Outcome first;
+  struct Queued {
     absl::Time since;
-    bool has_all_records = false;
+    absl::Time not_before = absl::InfinitePast();
+    // The fingerprint of the last vacancies in which the job did not fit, since planning is slow.
+    uint64_t refused_vacancies = 0;
   };
 
-  void TakeOutcome(v1::JobRecord& record, const v1::Outcome& outcome, absl::Time now);
-  absl::Status TakePrepared(v1::JobRecord& record, const v1::Prepared& prepared, absl::Time now);
-  void NoteIfFinished(const v1::JobRecord& record);
-  bool IsStoryComplete(const v1::JobRecord& record, const Failing& failing, absl::Time now) const;
-  void RemoveWorker(const std::string& id, std::string_view why, absl::Time now);
-  void Schedule(absl::Time now);
-  absl::Status CheckCanEverRun(const v1::Job& job) const;
-  absl::Status Start(v1::JobRecord& record, const Placement& placement);
-  void Warn(v1::Job& job, const std::string& warning);
-  void Fail(v1::JobRecord& record, const absl::Status& status, absl::Time now);
-  void End(v1::JobRecord& record, v1::Job::State state, std::string_view reason, absl::Time now);
+  struct Running {
+    AttemptWatch watch;
+    absl::Time next_commit = absl::InfinitePast();
+    int failed_commits = 0;
+    std::optional<absl::Time> could_grow_since;
+    uint64_t refused_vacancies = 0;
+  };
+
+  absl::StatusOr<v1::JobRecord*> FindUnended(int64_t id);
+  void Fail(v1::JobRecord& record, const absl::Status& status);
+  void End(v1::JobRecord& record, v1::Job::State state, std::string_view reason);
   void SetState(v1::JobRecord& record, v1::Job::State state, std::string_view reason);
 
+  // The queue.
+  void Schedule();
+  // Returns whether later jobs must wait behind it.
+  bool TryToStart(v1::JobRecord& record, Queued& queued);
+  absl::Status CheckCanEverRun(const v1::JobRecord& record) const;
+  void Start(v1::JobRecord& record, const std::vector<Seat>& seats);
+  void ConsiderGrowing(v1::JobRecord& record, Running& running);
+  absl::Status TakePrepared(v1::JobRecord& record, const v1::Prepared& prepared);
+
+  // Running attempts.
+  void Follow(v1::JobRecord& record, Running& running);
+  // Returns whether there is a commit to wait for.
+  bool SettleDrafts(const v1::JobRecord& record, Running& running);
+  void RequestStop(v1::JobRecord& record, const std::string& reason);
+  void Recover(v1::JobRecord& record, const AttemptWatch::Verdict& verdict);
+  void Requeue(v1::JobRecord& record, std::string_view reason);
+
   const Options options_;
+  absl::Time now_;  // Of the latest event.
   std::map<int64_t, v1::JobRecord> jobs_;
-  std::set<int64_t> queued_;
-  std::set<int64_t> running_;  // Those with an attempt.
-  std::map<std::string, Worker> workers_;
-  std::map<int64_t, Failing> failing_;
+  std::map<int64_t, Queued> queued_;
+  std::map<int64_t, Running> running_;  // Those with an attempt.
+  Roster roster_;
   Effects effects_;
 };
 

@@ -1,4 +1,4 @@
-set(messages rules job data program model plan metrics task coordinator cluster)
+set(messages rules job data program model plan metrics checkpoint task coordinator cluster)
 set(services coordinator cluster)
 
 set(protos ${messages})

@@ -8,17 +8,26 @@ endif()
 add_subdirectory(doubles)
 
 gradmesh_test_program(unit_tests
-  SOURCES unit/coordinator_test.cc
+  SOURCES unit/checkpoint_test.cc
+          unit/coordinator_test.cc
           unit/job_file_test.cc
           unit/kernels_test.cc
+          unit/launch_test.cc
           unit/layout_test.cc
           unit/planner_test.cc
           unit/state_machine_test.cc
           unit/storage_test.cc
-  DEPENDS gradmesh::coordinator gradmesh::kernels gradmesh::process GTest::gtest_main)
+  DEPENDS gradmesh::coordinator gradmesh::crashing_file_system gradmesh::daemon gradmesh::kernels
+          GTest::gtest_main)
 target_compile_options(unit_tests PRIVATE -ffp-contract=off)
 include(GoogleTest)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
+
+gradmesh_test_program(simulation_tests
+  SOURCES simulation/simulated_worker.cc simulation/simulation_test.cc
+  DEPENDS gradmesh::daemon gradmesh::decisions GTest::gtest_main)
+target_compile_options(simulation_tests PRIVATE -O1)
+add_test(NAME Simulation COMMAND simulation_tests)
 
 function(gradmesh_mpi_test name ranks program)
   add_test(NAME ${name}

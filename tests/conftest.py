@@ -3,7 +3,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "recovery")
 
 from harness import Cluster, Runner, Sandbox  # noqa: E402
 

@@ -1,5 +1,6 @@
 gradmesh_program(gradmesh
-  SOURCES client.cc
+  SOURCES checkpoint_commands.cc
+          client.cc
           commands.cc
           job_options.cc
           listings.cc
@@ -7,4 +8,4 @@ gradmesh_program(gradmesh
           main.cc
           progress.cc
           run_directory.cc
-  DEPENDS gradmesh::process gradmesh::program gradmesh::rpc)
+  DEPENDS gradmesh::checkpoint gradmesh::process gradmesh::program gradmesh::rpc)

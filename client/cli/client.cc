@@ -35,10 +35,12 @@ absl::StatusOr<Response> Client::Call(Method<Request, Response> method,
   return response;
 }
 
-absl::StatusOr<v1::Job> Client::Submit(const v1::JobSpec& spec, bool check_only) const {
+absl::StatusOr<v1::Job> Client::Submit(const v1::JobSpec& spec, bool check_only,
+                                       int64_t resume_job) const {
   v1::SubmitJobRequest request;
   *request.mutable_spec() = spec;
   request.set_check_only(check_only);
+  request.set_resume_job(resume_job);
   return Call(&Stub::SubmitJob, request);
 }
 
@@ -48,6 +50,18 @@ absl::StatusOr<v1::Job> Client::Get(int64_t id) const {
 
 absl::StatusOr<v1::Job> Client::Cancel(int64_t id) const {
   return Call(&Stub::CancelJob, About<v1::CancelJobRequest>(id));
+}
+
+absl::StatusOr<v1::Job> Client::Pause(int64_t id) const {
+  return Call(&Stub::PauseJob, About<v1::PauseJobRequest>(id));
+}
+
+absl::StatusOr<v1::Job> Client::Resume(int64_t id) const {
+  return Call(&Stub::ResumeJob, About<v1::ResumeJobRequest>(id));
+}
+
+absl::StatusOr<v1::Job> Client::Checkpoint(int64_t id) const {
+  return Call(&Stub::CheckpointJob, About<v1::CheckpointJobRequest>(id));
 }
 
 absl::StatusOr<v1::ListJobsResponse> Client::Jobs() const {

@@ -17,9 +17,13 @@ class Client {
  public:
   explicit Client(std::string address);
 
-  absl::StatusOr<v1::Job> Submit(const v1::JobSpec& spec, bool check_only = false) const;
+  absl::StatusOr<v1::Job> Submit(const v1::JobSpec& spec, bool check_only = false,
+                                 int64_t resume_job = 0) const;
   absl::StatusOr<v1::Job> Get(int64_t id) const;
   absl::StatusOr<v1::Job> Cancel(int64_t id) const;
+  absl::StatusOr<v1::Job> Pause(int64_t id) const;
+  absl::StatusOr<v1::Job> Resume(int64_t id) const;
+  absl::StatusOr<v1::Job> Checkpoint(int64_t id) const;
   // With all pages.
   absl::StatusOr<v1::ListJobsResponse> Jobs() const;
   absl::StatusOr<v1::ListWorkersResponse> Workers() const;

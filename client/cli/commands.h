@@ -16,11 +16,17 @@ struct Arguments {
   std::string out;
   bool wait = false;
   bool print_spec = false;
+  bool resume = false;
 
   std::string coordinator;
   int64_t id = 0;
   std::optional<int> rank;
   bool json = false;
+
+  // A folder, or the id of a job.
+  std::string source;
+  std::string step;
+  bool quick = false;
 };
 
 absl::Status Run(const Arguments& arguments);
@@ -31,6 +37,11 @@ absl::Status Jobs(const Arguments& arguments);
 absl::Status Logs(const Arguments& arguments);
 absl::Status Cancel(const Arguments& arguments);
 absl::Status Workers(const Arguments& arguments);
+absl::Status Pause(const Arguments& arguments);
+absl::Status Resume(const Arguments& arguments);
+absl::Status Checkpoint(const Arguments& arguments);
+absl::Status Checkpoints(const Arguments& arguments);
+absl::Status Export(const Arguments& arguments);
 
 }  // namespace gradmesh::cli
 

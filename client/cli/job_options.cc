@@ -22,6 +22,10 @@ absl::Status SetMesh(const std::string& mesh, JobFile& file) {
 
 absl::StatusOr<LoadedJob> LoadJob(const JobOptions& options) {
   GM_ASSIGN_OR_RETURN(JobFile file, JobFile::Load(options.path));
+  return ChangeJob(std::move(file), options);
+}
+
+absl::StatusOr<LoadedJob> ChangeJob(JobFile file, const JobOptions& options) {
   for (const std::string& setting : options.settings) {
     const std::string origin = "--set " + setting;
     const size_t equals = setting.find('=');

@@ -24,6 +24,8 @@ struct LoadedJob {
 };
 
 absl::StatusOr<LoadedJob> LoadJob(const JobOptions& options);
+// With `file` in place of the options' path.
+absl::StatusOr<LoadedJob> ChangeJob(JobFile file, const JobOptions& options);
 
 }  // namespace gradmesh::cli
 

@@ -92,6 +92,9 @@ std::string FormatJob(const v1::Job& job) {
   if (!job.progress().evaluations().empty()) {
     rows.push_back({"evaluation", FormatEvaluation(*job.progress().evaluations().rbegin())});
   }
+  if (!job.checkpoints().empty())
+    rows.push_back({"checkpoint", job.checkpoints().rbegin()->directory()});
+  if (job.restarts() > 0) rows.push_back({"restarts", absl::StrCat(job.restarts())});
   if (!job.has_plan()) return FormatTable(rows);
 
   rows.push_back({"mesh", FormatMesh(job.plan().mesh())});
@@ -119,6 +122,11 @@ std::string FormatSummary(const v1::Job& job) {
                                 : "")},
       {"exchange", "each rank sends up to " + FormatBytes(job.estimate().bytes_sent_per_step()) +
                        " in a step"}};
+  facts.push_back(
+      {"checkpoints",
+       plan.streams_checkpoints()
+           ? "training waits for them, as there is no room for a copy of the weights and slots"
+           : "written in the background, from a copy of the weights and slots"});
   for (const std::string& warning : job.warnings()) facts.push_back({"warning", warning});
   return absl::StrJoin(
       {FormatTable(layers), FormatVariables(job), FormatMemory(job.estimate()), FormatTable(facts)},
@@ -139,11 +147,14 @@ std::string FormatJobs(const v1::ListJobsResponse& list) {
 }
 
 std::string FormatWorkers(const v1::ListWorkersResponse& list) {
-  Rows rows = {{"NAME", "HOST", "SLOTS", "FREE", "THREADS A SLOT", "GPUS"}};
+  Rows rows = {{"NAME", "HOST", "ADDRESS", "SLOTS", "FREE", "THREADS A SLOT", "GPUS"}};
   Rows gpus = {{"WORKER", "GPU", "MODEL", "MEMORY", "USED", "BUSY"}};
   for (const v1::Worker& worker : list.workers()) {
-    rows.push_back({worker.name(), worker.host(), absl::StrCat(worker.slots()),
-                    absl::StrCat(worker.free_slots()), absl::StrCat(worker.threads_per_slot()),
+    rows.push_back({worker.name(), worker.host(), worker.address().empty() ? "-" : worker.address(),
+                    absl::StrCat(worker.slots()),
+                    worker.why_unavailable().empty() ? absl::StrCat(worker.free_slots())
+                                                     : "none: it " + worker.why_unavailable(),
+                    absl::StrCat(worker.threads_per_slot()),
                     worker.gpus().empty()
                         ? "none: " + worker.why_no_gpus()
                         : absl::StrCat(worker.free_gpus(), " of ", worker.gpus_size(), " free")});
@@ -155,6 +166,19 @@ std::string FormatWorkers(const v1::ListWorkersResponse& list) {
     }
   }
   return FormatTable(rows) + (gpus.size() > 1 ? "\n" + FormatTable(gpus) : "");
+}
+
+std::string FormatCheckpoints(const v1::CheckpointList& list, bool are_verified) {
+  Rows rows = {{"STEP", "SIZE", "SCORE", "FOLDER", "STATE"}};
+  for (const v1::Checkpoint& checkpoint : list.checkpoints()) {
+    rows.push_back({absl::StrCat(checkpoint.step()), FormatBytes(checkpoint.bytes()),
+                    checkpoint.has_score() ? absl::StrCat(checkpoint.score()) : "-",
+                    checkpoint.directory(),
+                    !checkpoint.damage().empty() ? "damaged: " + checkpoint.damage()
+                    : are_verified               ? "verified"
+                                                 : "present"});
+  }
+  return FormatTable(rows);
 }
 
 }  // namespace gradmesh::cli

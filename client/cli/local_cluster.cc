@@ -48,9 +48,10 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(
     if (absl::Now() > deadline) return absl::DeadlineExceededError("the coordinator did not start");
     absl::SleepFor(absl::Milliseconds(2));
   }
-  GM_ASSIGN_OR_RETURN(cluster->worker_,
-                      cluster->StartDaemon(kWorker, {"--coordinator", cluster->address(), "--name",
-                                                     "local", "--slots", absl::StrCat(slots)}));
+  GM_ASSIGN_OR_RETURN(
+      cluster->worker_,
+      cluster->StartDaemon(kWorker, {"--coordinator", cluster->address(), "--name", "local",
+                                     "--slots", absl::StrCat(slots), "--drain-timeout", "0"}));
   return cluster;
 }
 
@@ -63,7 +64,10 @@ LocalCluster::~LocalCluster() {
 }
 
 absl::Status LocalCluster::Interruption() const {
-  if (AwaitStopSignal(absl::ZeroDuration())) return absl::CancelledError("interrupted");
+  return StopSignalCount() > 0 ? absl::CancelledError("interrupted") : CheckDaemons();
+}
+
+absl::Status LocalCluster::CheckDaemons() const {
   for (const auto& [name, daemon] :
        {std::pair{kCoordinator, coordinator_.get()}, {kWorker, worker_.get()}}) {
     if (const auto ending = daemon == nullptr ? std::nullopt : daemon->Ending()) {

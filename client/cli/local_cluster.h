@@ -22,7 +22,8 @@ class LocalCluster {
 
   std::string address() const { return "unix:" + Path("coordinator.socket"); }
 
-  // An error if the user has asked to stop, or a daemon has ended.
+  // An error if a daemon has ended; and for the second, also if the user has asked to stop.
+  absl::Status CheckDaemons() const;
   absl::Status Interruption() const;
 
  private:

@@ -13,6 +13,8 @@ class CommandLine {
 
     CLI::App& run = WithJob(Add("run", "Train a job on this host, with no cluster", Run));
     run.add_option("--out", arguments_.out, "The folder for the model; by default runs/NAME");
+    run.add_flag("--resume", arguments_.resume,
+                 "Go on from the newest checkpoint in that folder, if it has one");
     CLI::App& check =
         WithJob(Add("check", "Show a job's shapes, layout and memory, without training", Check));
     WithJson(check);
@@ -21,11 +23,28 @@ class CommandLine {
     CLI::App& submit =
         WithJob(Remote("submit", "Queue a job on a cluster and print its id", Submit));
     submit.add_flag("--wait", arguments_.wait, "Follow the job until it has ended");
+    submit
+        .add_option(
+            "--resume", arguments_.id,
+            "Go on from the newest checkpoint of this ended job; by default with its job file")
+        ->check(CLI::PositiveNumber);
+    submit.get_option("job")->required(false);
     WithJson(WithId(Remote("status", "Show a job's state, progress and layout", Status)));
     WithJson(Remote("jobs", "List the jobs, newest first", Jobs));
     CLI::App& logs = WithId(Remote("logs", "Print the history of a job", Logs));
     logs.add_option("--rank", arguments_.rank, "Print the output of this rank instead");
     WithId(Remote("cancel", "End a job", Cancel));
+    WithId(Remote("pause", "Have a job save a checkpoint and give up its slots", Pause));
+    WithId(Remote("resume", "Queue a paused job again", Resume));
+    WithId(Remote("checkpoint", "Have a running job save a checkpoint", Checkpoint));
+    CLI::App& checkpoints =
+        WithSource(Remote("checkpoints", "List a job's checkpoints, and verify them", Checkpoints));
+    WithJson(checkpoints);
+    checkpoints.add_flag("--quick", arguments_.quick, "Check only that their files are there");
+    CLI::App& exporter = WithSource(Remote("export", "Make a model of a checkpoint", Export));
+    exporter.add_option("--step", arguments_.step,
+                        "A checkpoint's step, or best; by default the newest");
+    exporter.add_option("--out", arguments_.out, "The folder for the model")->required();
     WithJson(Remote("workers", "List the workers and their slots", Workers));
   }
 
@@ -61,6 +80,11 @@ class CommandLine {
 
   CLI::App& WithId(CLI::App& app) {
     app.add_option("id", arguments_.id, "The job's id")->required();
+    return app;
+  }
+
+  CLI::App& WithSource(CLI::App& app) {
+    app.add_option("source", arguments_.source, "A job's folder or id")->required();
     return app;
   }
 

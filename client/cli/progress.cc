@@ -53,13 +53,15 @@ ProgressDisplay::ProgressDisplay() : on_terminal_(HasTerminal()), last_line_time
 void ProgressDisplay::Show(const v1::Job& job) {
   const absl::Time now = absl::Now();
   const v1::Progress& progress = job.progress();
+  if (job.restarts() > 0) ShowWarnings(job);
   if (!progress.has_last_step()) return ShowWaiting(job, now);
 
   // Only from the first step on, so that a job that is refused prints nothing but the reason.
-  if (!std::exchange(has_started_, true)) {
-    for (const std::string& warning : job.warnings()) PrintLine("warning: " + Printable(warning));
-    PrintLine(absl::StrCat("training ", Quoted(job.name()), " on ", FormatRanks(job.plan())));
-  }
+  ShowWarnings(job);
+  const std::string heading =
+      absl::StrCat("training ", Quoted(job.name()), " on ", FormatRanks(job.plan()));
+  if (job.has_plan() && heading != std::exchange(last_heading_, heading)) PrintLine(heading);
+  if (job.state() != v1::Job::RUNNING && !HasEnded(job)) return ShowWaiting(job, now);
   for (const v1::EvalRecord& evaluation : progress.evaluations()) {
     if (evaluation.step() <= last_evaluation_shown_) continue;
     last_evaluation_shown_ = evaluation.step();
@@ -71,6 +73,12 @@ void ProgressDisplay::Show(const v1::Job& job) {
     last_line_time_ = now;
   } else {
     SetLiveLine(WithBar(progress));
+  }
+}
+
+void ProgressDisplay::ShowWarnings(const v1::Job& job) {
+  for (const std::string& warning : job.warnings()) {
+    if (shown_warnings_.insert(warning).second) PrintLine("warning: " + Printable(warning));
   }
 }
 

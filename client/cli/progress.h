@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 
+#include <set>
 #include "absl/time/time.h"
 #include "gradmesh/v1/coordinator.pb.h"
 
@@ -20,6 +21,7 @@ class ProgressDisplay {
   void Show(const v1::Job& job);
 
  private:
+  void ShowWarnings(const v1::Job& job);
   void ShowWaiting(const v1::Job& job, absl::Time now);
   void PrintLine(const std::string& line);
   // The line that is drawn again and again, on a terminal.
@@ -27,7 +29,8 @@ class ProgressDisplay {
 
   const bool on_terminal_;
   bool has_live_line_ = false;
-  bool has_started_ = false;
+  std::string last_heading_;
+  std::set<std::string> shown_warnings_;
   int64_t last_evaluation_shown_ = 0;
   std::string last_reason_;
   absl::Time last_line_time_;

@@ -7,8 +7,10 @@
 #include <algorithm>
 #include <cstring>
 
+#include <vector>
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
+#include "absl/time/clock.h"
 #include "common/base/status.h"
 #include "common/storage/job_files.h"
 
@@ -16,7 +18,9 @@ namespace gradmesh::cli {
 namespace {
 
 constexpr std::array kLogs = {job_files::kMetrics, job_files::kHistory, job_files::kStatus,
-                              job_files::kAttempts};
+                              job_files::kAttempts, job_files::kCheckpoints};
+// Of the daemons of a run that was killed.
+constexpr absl::Duration kLongestTeardown = absl::Seconds(10);
 
 std::string FolderName(std::string name) {
   std::ranges::replace_if(name, [](char c) { return !absl::ascii_isalnum(c) && c != '_'; }, '-');
@@ -26,37 +30,52 @@ std::string FolderName(std::string name) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::Claim(const std::string& path,
-                                                                  const std::string& job_name) {
-  if (!path.empty()) return AsBadInput(TryToClaim(path));
+                                                                  const std::string& job_name,
+                                                                  bool resume) {
+  if (!path.empty()) return AsBadInput(TryToClaim(path, resume));
+  const auto numbered = [&](int number) {
+    return absl::StrCat("runs/", FolderName(job_name),
+                        number == 1 ? "" : absl::StrCat("-", number));
+  };
   for (int number = 1;; ++number) {
-    auto claimed = TryToClaim(
-        absl::StrCat("runs/", FolderName(job_name), number == 1 ? "" : absl::StrCat("-", number)));
-    if (!absl::IsAlreadyExists(claimed.status())) return claimed;
+    if (resume && LocalFileSystem().Exists(numbered(number + 1))) continue;
+    auto claimed = TryToClaim(numbered(number), resume);
+    if (resume || !absl::IsAlreadyExists(claimed.status())) return claimed;
   }
 }
 
-absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::TryToClaim(const std::string& path) {
+absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::TryToClaim(const std::string& path,
+                                                                       bool resume) {
   FileSystem& files = LocalFileSystem();
   const bool is_new = !files.Exists(path);
   GM_RETURN_IF_ERROR(files.MakeDirectories(path));
-  const int lock = open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  // The daemons inherit it, so the lock lasts until they have gone too, even if this process is
+  // killed.
+  const int lock = open(path.c_str(), O_RDONLY | O_DIRECTORY);
   absl::Cleanup unlock = [lock] { close(lock); };
   if (lock < 0 || access(path.c_str(), W_OK) != 0) {
     return absl::UnavailableError(
         absl::StrCat("cannot write in ", path, ": ", std::strerror(errno)));
   }
-  if (flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    return absl::AlreadyExistsError(path + " is in use by another run; choose another --out");
+  const absl::Time deadline = absl::Now() + (resume ? kLongestTeardown : absl::ZeroDuration());
+  while (flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    if (absl::Now() >= deadline)
+      return absl::AlreadyExistsError(path + " is in use by another run; choose another --out");
+    absl::SleepFor(absl::Milliseconds(20));
   }
-  for (const auto& names : {job_files::kModel, kLogs}) {
-    for (const std::string_view name : names) {
-      if (!files.Exists(JoinPath(path, name))) continue;
-      return absl::AlreadyExistsError(
-          absl::StrCat(path, " already has ", name, ", from an earlier run; choose another --out"));
-    }
+  std::vector<std::string_view> names(job_files::kModel.begin(), job_files::kModel.end());
+  names.insert(names.end(), kLogs.begin(), kLogs.end());
+  const auto earlier = std::ranges::find_if(
+      names, [&](std::string_view name) { return files.Exists(JoinPath(path, name)); });
+  if (earlier != names.end() && !resume) {
+    return absl::AlreadyExistsError(
+        absl::StrCat(path, " already has ", *earlier,
+                     ", from an earlier run; choose another --out, or give --resume"));
   }
   std::move(unlock).Cancel();
-  return std::unique_ptr<RunDirectory>(new RunDirectory(path, lock, is_new));
+  std::unique_ptr<RunDirectory> directory(new RunDirectory(path, lock, is_new));
+  if (earlier != names.end()) directory->Keep();
+  return directory;
 }
 
 RunDirectory::~RunDirectory() {

@@ -12,8 +12,10 @@ namespace gradmesh::cli {
 class RunDirectory {
  public:
   // Refuses a folder that holds an earlier run. With no `path`, makes a new one under runs/.
+  // To `resume`, it takes such a folder, by default the job's last.
   static absl::StatusOr<std::unique_ptr<RunDirectory>> Claim(const std::string& path,
-                                                             const std::string& job_name);
+                                                             const std::string& job_name,
+                                                             bool resume);
 
   RunDirectory(const RunDirectory&) = delete;
   RunDirectory& operator=(const RunDirectory&) = delete;
@@ -28,7 +30,8 @@ class RunDirectory {
   RunDirectory(std::string path, int lock, bool is_new)
       : path_(std::move(path)), lock_(lock), is_new_(is_new) {}
 
-  static absl::StatusOr<std::unique_ptr<RunDirectory>> TryToClaim(const std::string& path);
+  static absl::StatusOr<std::unique_ptr<RunDirectory>> TryToClaim(const std::string& path,
+                                                                  bool resume);
 
   const std::string path_;
   const int lock_;

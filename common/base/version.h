@@ -14,6 +14,7 @@ inline constexpr int kJobVersion = 1;
 inline constexpr int kProgramVersion = 1;
 inline constexpr int kPlanVersion = 1;
 inline constexpr int kModelVersion = 1;
+inline constexpr int kCheckpointVersion = 1;
 inline constexpr int kPreparedDataVersion = 1;
 inline constexpr int kDatabaseVersion = 1;
 

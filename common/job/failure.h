@@ -7,6 +7,14 @@
 
 namespace gradmesh {
 
+// Throughout gradmesh, these codes mean that the job itself is at fault, so that trying again
+// cannot help: bad input, numbers that are not finite, a model too large for its memory, and an
+// operator that fails.
+inline bool IsJobsOwnFault(const absl::Status& status) {
+  return absl::IsInvalidArgument(status) || absl::IsOutOfRange(status) ||
+         absl::IsResourceExhausted(status) || absl::IsInternal(status);
+}
+
 inline v1::Failure ToFailure(const absl::Status& status) {
   v1::Failure failure;
   failure.set_message(Printable(status.message()));

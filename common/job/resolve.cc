@@ -220,6 +220,13 @@ absl::Status ResolveRanks(v1::JobSpec& spec) {
   return absl::OkStatus();
 }
 
+absl::Status CheckMinRanks(const v1::JobSpec& spec) {
+  const v1::ResourceSpec& resources = spec.resources();
+  if (resources.min_ranks() <= resources.ranks()) return absl::OkStatus();
+  return BadField("resources.min_ranks", "found ", resources.min_ranks(), ", but the job has only ",
+                  Counted(resources.ranks(), "rank"));
+}
+
 }  // namespace
 
 absl::StatusOr<v1::JobSpec> ResolveJob(v1::JobSpec spec) {
@@ -240,6 +247,10 @@ absl::StatusOr<v1::JobSpec> ResolveJob(v1::JobSpec spec) {
     spec.mutable_train()->set_epochs(1);
   }
   GM_RETURN_IF_ERROR(ResolveRanks(spec));
+  GM_RETURN_IF_ERROR(CheckMinRanks(spec));
+  if (!spec.checkpoint().has_every_steps() && !spec.checkpoint().has_every_seconds()) {
+    spec.mutable_checkpoint()->set_every_seconds(300);
+  }
   return spec;
 }
 

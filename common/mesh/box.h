@@ -37,8 +37,18 @@ struct Box {
   static Box Whole(std::span<const int64_t> shape);
 
   int64_t elements() const { return Product(shape); }
+  // The same elements, counted from the corner of `outer`.
+  Box Within(const Box& outer) const;
   bool operator==(const Box&) const = default;
 };
+
+Box Overlap(const Box& a, const Box& b);
+
+// The boxes that some consecutive elements of a box are made of, in order.
+std::vector<Box> BoxesOf(const Box& box, Range elements);
+
+// Consecutive parts of a box that are small enough to copy and convert.
+std::vector<Box> Slabs(const Box& box);
 
 // The equally long stretches of a row-major array that a box is made of, in order.
 class Runs {

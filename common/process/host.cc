@@ -6,9 +6,11 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <climits>
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 
 namespace gradmesh {
@@ -16,9 +18,11 @@ namespace {
 
 // Readable from the first signal on.
 int stop_event = -1;
+std::atomic<int> stop_signals = 0;
 
 void NoteStop(int /*signal*/) {
   const int saved = errno;
+  ++stop_signals;
   const uint64_t one = 1;
   [[maybe_unused]] const ssize_t written = write(stop_event, &one, sizeof one);
   errno = saved;
@@ -30,6 +34,13 @@ std::string HostName() {
   std::array<char, HOST_NAME_MAX + 1> name = {};
   gethostname(name.data(), HOST_NAME_MAX);
   return name.data();
+}
+
+std::string HostId() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  std::error_code error;
+  return boot + std::filesystem::read_symlink("/proc/self/ns/net", error).string();
 }
 
 int UsableCores() {
@@ -57,6 +68,8 @@ void CatchStopSignals() {
   const bool under_nohup = hangup.sa_handler == SIG_IGN;
   if (!under_nohup) sigaction(SIGHUP, &action, nullptr);
 }
+
+int StopSignalCount() { return stop_signals; }
 
 bool AwaitStopSignal(absl::Duration timeout) {
   pollfd watched = {.fd = stop_event, .events = POLLIN};

@@ -9,6 +9,8 @@
 namespace gradmesh {
 
 std::string HostName();
+// Differs between hosts, and between network namespaces, whatever their names.
+std::string HostId();
 
 // The cores that this process may run on.
 int UsableCores();
@@ -21,6 +23,8 @@ void CatchStopSignals();
 
 // Returns whether the program has been asked to stop.
 bool AwaitStopSignal(absl::Duration timeout);
+// How often it has been asked.
+int StopSignalCount();
 
 }  // namespace gradmesh
 

@@ -11,6 +11,8 @@
 #include <cstring>
 #include <filesystem>
 
+#include <algorithm>
+#include <fstream>
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -46,6 +48,22 @@ siginfo_t Peek(pid_t child) {
   siginfo_t info = {};
   waitid(P_PID, child, &info, WEXITED | WNOHANG | WNOWAIT);
   return info;
+}
+
+// Those that its first thread has started, and theirs, and itself.
+std::vector<pid_t> TreeOf(pid_t root) {
+  std::vector<pid_t> tree = {root};
+  for (size_t i = 0; i < tree.size(); ++i) {
+    std::ifstream children(absl::StrCat("/proc/", tree[i], "/task/", tree[i], "/children"));
+    for (pid_t child = 0; children >> child;) tree.push_back(child);
+  }
+  return tree;
+}
+
+bool IsStopped(pid_t pid) {
+  std::string stat;
+  std::getline(std::ifstream(absl::StrCat("/proc/", pid, "/stat")), stat);
+  return stat.substr(stat.rfind(')') + 1).starts_with(" T");
 }
 
 // Runs between clone and exec, where only async-signal-safe calls are allowed.
@@ -127,6 +145,8 @@ bool Child::HasSucceeded() const {
   const siginfo_t info = Peek(pid_);
   return info.si_pid != 0 && info.si_code == CLD_EXITED && info.si_status == 0;
 }
+
+bool Child::HasStoppedDescendant() const { return std::ranges::any_of(TreeOf(pid_), IsStopped); }
 
 std::string SiblingProgram(std::string_view name) {
   std::error_code error;

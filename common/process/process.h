@@ -55,6 +55,8 @@ class Child {
   // Once it has ended, says how: "exited with status 1", or "was killed by signal 9 (Killed)".
   std::optional<std::string> Ending() const;
   bool HasSucceeded() const;
+  // Whether it, or a process below it, is stopped by a signal.
+  bool HasStoppedDescendant() const;
 
  private:
   Child(pid_t pid, std::unique_ptr<Process> process) : pid_(pid), process_(std::move(process)) {}

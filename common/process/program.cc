@@ -21,6 +21,8 @@ std::optional<int> StartProgram(CLI::App& app, int argc, char** argv) {
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
   // Inherited as "ignore", this would make children vanish before we learn how they ended.
   std::signal(SIGCHLD, SIG_DFL);
+  // A limit on the size of files is a full disk, not a reason to die.
+  std::signal(SIGXFSZ, SIG_IGN);
   app.set_version_flag("--version", absl::StrCat(app.get_name(), " ", kVersion));
   try {
     app.parse(argc, argv);

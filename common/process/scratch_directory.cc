@@ -11,12 +11,13 @@
 namespace gradmesh {
 
 absl::StatusOr<std::unique_ptr<ScratchDirectory>> ScratchDirectory::Create() {
-  // A socket's path has at most 107 bytes.
+  // A socket's path has at most 107 bytes, and Open MPI cuts that of its agent at these characters.
   constexpr size_t kLongestParent = 60;
   const char* parent = std::getenv("TMPDIR");
   if (parent == nullptr || *parent != '/' || std::strlen(parent) > kLongestParent ||
-      !IsUtf8(parent))
+      !IsUtf8(parent) || std::strpbrk(parent, " :") != nullptr) {
     parent = "/tmp";
+  }
   std::string path = JoinPath(parent, "gradmesh-XXXXXX");
   if (mkdtemp(path.data()) == nullptr) {
     return absl::UnavailableError(

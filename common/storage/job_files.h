@@ -11,11 +11,16 @@
 // The names in a job's folder; see docs/formats.md.
 namespace gradmesh::job_files {
 
+// In the storage root. By its contents a worker knows that it sees the coordinator's.
+inline constexpr std::string_view kStorageToken = "storage.id";
+
 // Written by the coordinator.
 inline constexpr std::string_view kMetrics = "metrics.jsonl";
 inline constexpr std::string_view kHistory = "job.log";
 inline constexpr std::string_view kStatus = "status.json";
 inline constexpr std::string_view kAttempts = "attempts";
+inline constexpr std::string_view kCheckpoints = "checkpoints";
+inline constexpr std::string_view kCheckpointManifest = "manifest.json";
 
 // A model. An attempt writes these in its own folder, and the coordinator publishes them in this
 // order, so a folder with weights has the rest too.
@@ -33,8 +38,8 @@ inline std::string RankLog(std::string_view attempt_directory, int rank) {
   return JoinPath(attempt_directory, absl::StrCat("rank-", rank, ".log"));
 }
 
-inline std::string LauncherLog(std::string_view attempt_directory) {
-  return JoinPath(attempt_directory, "launcher.log");
+inline std::string LauncherLog(std::string_view attempt_directory, int first_rank) {
+  return JoinPath(attempt_directory, absl::StrCat("launcher-", first_rank, ".log"));
 }
 
 }  // namespace gradmesh::job_files

@@ -23,6 +23,37 @@ int64_t UsableOf(int64_t gpu_bytes) {
   return std::max<int64_t>(1, gpu_bytes - gpu_bytes / 20 - kLibraryBytes);
 }
 
+struct Limit {
+  int64_t bytes = INT64_MAX;
+  std::string_view source;
+};
+
+// Of those that are known.
+Limit Least(std::initializer_list<Limit> limits) {
+  Limit least;
+  for (const Limit& limit : limits) {
+    if (limit.bytes > 0 && limit.bytes < least.bytes) least = limit;
+  }
+  return least;
+}
+
+bool IsOnGpus(const v1::ResourceSpec& resources, const Hardware& hardware) {
+  return hardware.gpu_bytes > 0 || resources.device() == "cuda";
+}
+
+Limit HostLimitOf(const v1::ResourceSpec& resources, const Hardware& hardware) {
+  return Least({{hardware.host_bytes, "its share of the host"},
+                {resources.host_memory(), "resources.host_memory"}});
+}
+
+// Of the memory that a rank computes in.
+Limit LimitOf(const v1::ResourceSpec& resources, const Hardware& hardware) {
+  const Limit gpu = {hardware.gpu_bytes > 0 ? UsableOf(hardware.gpu_bytes) : 0,
+                     "what a GPU has room for"};
+  return Least({IsOnGpus(resources, hardware) ? gpu : HostLimitOf(resources, hardware),
+                {resources.device_memory(), "resources.device_memory"}});
+}
+
 const v1::Estimate::Memory& Fullest(const v1::Estimate& estimate) {
   return *std::ranges::max_element(estimate.ranks(), {}, &v1::Estimate::Memory::total);
 }
@@ -146,29 +177,29 @@ absl::Status CheckRunnable(const v1::JobSpec& spec, const v1::Program& program) 
 
 }  // namespace
 
+bool Adapt(const v1::JobSpec& spec, const Hardware& hardware, CostedPlan& costed) {
+  const v1::ResourceSpec& resources = spec.resources();
+  const v1::Estimate::Memory& needed = Fullest(costed.estimate);
+  const int64_t room = LimitOf(resources, hardware).bytes - needed.total();
+  const bool on_gpus = IsOnGpus(resources, hardware);
+  costed.plan.set_device(on_gpus ? v1::CUDA : v1::CPU);
+  // The margin is for the estimate's errors, and for pinned memory, which comes in powers of two.
+  const int64_t state = needed.weights() + needed.slots();
+  costed.plan.set_streams_checkpoints(
+      state > (on_gpus ? HostLimitOf(resources, hardware).bytes : room) / 2);
+  return room >= 0;
+}
+
 absl::StatusOr<CostedPlan> MakePlan(const v1::JobSpec& spec, const v1::DataSummary& data,
                                     const v1::Program& program, const Hardware& hardware) {
   GM_RETURN_IF_ERROR(CheckRunnable(spec, program));
   GM_ASSIGN_OR_RETURN(const Layouts stated, ApplyLayoutMap(spec.layout(), program));
   const v1::ResourceSpec& resources = spec.resources();
-  int64_t limit = INT64_MAX;
-  std::string_view source;
-  const bool on_gpus = hardware.device == v1::CUDA || resources.device() == "cuda";
-  for (const auto& [bytes, name] :
-       {hardware.device == v1::CUDA
-            ? std::pair{UsableOf(hardware.memory_bytes), "what a GPU has room for"}
-            : std::pair{on_gpus ? 0 : hardware.memory_bytes / resources.ranks(),
-                        "its share of the host"},
-        {on_gpus ? 0 : resources.host_memory(), "resources.host_memory"},
-        {resources.device_memory(), "resources.device_memory"}}) {
-    if (bytes > 0 && bytes < limit) std::tie(limit, source) = std::pair(bytes, name);
-  }
-
+  const auto [limit, source] = LimitOf(resources, hardware);
   const Search search = {spec, data, program, stated, limit};
   CostedPlan best = search.Best();
   best.plan.set_threads(resources.has_threads() ? resources.threads() : hardware.threads_per_rank);
-  best.plan.set_device(on_gpus ? v1::CUDA : v1::CPU);
-  if (search.Fits(best)) return best;
+  if (Adapt(spec, hardware, best)) return best;
   const v1::Estimate::Memory& needed = Fullest(best.estimate);
   return BadField("resources", "the job does not fit on ", Counted(resources.ranks(), "rank"),
                   ": a rank needs ", FormatBytes(needed.total()), " (weights ",

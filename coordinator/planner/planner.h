@@ -14,9 +14,10 @@ namespace gradmesh::coordinator {
 // What the planner knows of the slots that a job has been given.
 struct Hardware {
   int threads_per_rank = 1;
-  v1::DeviceType device = v1::CPU;
-  // Of the smallest GPU, or of the host that all the ranks share; 0 if it is not known.
-  int64_t memory_bytes = 0;
+  // The least that a rank has: its share of its host's memory, or 0 if that is not known; and its
+  // GPU's, or 0 on the CPU.
+  int64_t host_bytes = 0;
+  int64_t gpu_bytes = 0;
 };
 
 struct CostedPlan {
@@ -29,6 +30,9 @@ struct CostedPlan {
 // If none fits, the error says what would.
 absl::StatusOr<CostedPlan> MakePlan(const v1::JobSpec& spec, const v1::DataSummary& data,
                                     const v1::Program& program, const Hardware& hardware);
+
+// Whether a plan fits this hardware too. If so, it changes only what has no effect on the bits.
+bool Adapt(const v1::JobSpec& spec, const Hardware& hardware, CostedPlan& costed);
 
 }  // namespace gradmesh::coordinator
 

@@ -44,8 +44,8 @@ class NcclFaults : public testing::Test {
 TEST_F(NcclFaults, ANetworkErrorAbortsAllCommunicatorsAndStays) {
   const auto part = nccl_->Split(0).value();
   state_.fault = Fault::kNetworkError;
-  EXPECT_THAT(SumAndAwait(*part), FailsWith(StatusCode::kUnavailable, "network error"));
-  EXPECT_THAT(SumAndAwait(*nccl_), FailsWith(StatusCode::kUnavailable, "network error"));
+  EXPECT_THAT(SumAndAwait(*part), FailsWith(StatusCode::kAborted, "network error"));
+  EXPECT_THAT(SumAndAwait(*nccl_), FailsWith(StatusCode::kAborted, "network error"));
 }
 
 TEST_F(NcclFaults, AWaitForWhatNeverEndsGivesUp) {
@@ -67,6 +67,18 @@ TEST_F(NcclFaults, OnlyACommunicatorThatWasNotClosedIsAborted) {
   EXPECT_EQ(state_.aborts, before);
   nccl_.reset();
   EXPECT_EQ(state_.aborts, before + 1);
+}
+
+TEST_F(NcclFaults, ThePulseTellsAGpuThatComputesFromOneThatWaits) {
+  bool has_computed = false;
+  CudaStream()->AddUntilTrue([&] { return has_computed; });
+  state_.fault = Fault::kSilentStall;
+  ASSERT_THAT(nccl_->StartSum(TestStream(), data_.data(), 4, comm::Type::kFloat32, false), IsOk());
+  EXPECT_FALSE(comm::Pulse::Get().Read().is_waiting);
+  has_computed = true;
+  cudaStreamSynchronize(CudaStream());
+  EXPECT_TRUE(comm::Pulse::Get().Read().is_waiting);
+  nccl_.reset();
 }
 
 // The rest show that the double would notice if the communicator broke a rule.

@@ -1,4 +1,12 @@
-# Doubles of a GPU and its libraries, which let the GPU path run on any host.
+# Doubles of a disk that fails, and of a GPU and its libraries.
+
+gradmesh_library(crashing_file_system SOURCES crashing_file_system.cc DEPENDS gradmesh::storage)
+
+# It takes only MPI's declarations, since it is preloaded into programs without MPI too.
+add_library(fault_injector SHARED fault_injector.cc)
+target_include_directories(fault_injector SYSTEM PRIVATE ${MPI_C_INCLUDE_DIRS})
+target_compile_definitions(fault_injector PRIVATE OMPI_SKIP_MPICXX)
+target_link_libraries(fault_injector PRIVATE ${CMAKE_DL_LIBS})
 
 gradmesh_library(cuda_double
   SOURCES cuda/kernels.cc cuda/queue.cc cuda/runtime.cc
@@ -11,7 +19,8 @@ target_compile_options(gradmesh_cuda_double PRIVATE
 # The real communicator, on the double.
 set(nccl ${PROJECT_SOURCE_DIR}/worker/comm/nccl)
 gradmesh_library(nccl_double
-  SOURCES nccl/nccl.cc nccl/transfer.cc ${nccl}/lane.cc ${nccl}/nccl_communicator.cc
+  SOURCES nccl/nccl.cc nccl/transfer.cc
+          ${nccl}/backlog.cc ${nccl}/lane.cc ${nccl}/nccl_communicator.cc
   DEPENDS gradmesh::comm gradmesh::cuda_double)
 target_include_directories(gradmesh_nccl_double PUBLIC nccl/include)
 
@@ -32,4 +41,4 @@ set_target_properties(rank_double PROPERTIES
 add_custom_target(doubles ALL
   COMMAND ${CMAKE_COMMAND} -E copy_if_different $<TARGET_FILE:gradmesh>
           $<TARGET_FILE:gradmesh-coordinator> $<TARGET_FILE:gradmesh-worker> .
-  DEPENDS programs nvml_double rank_double)
+  DEPENDS programs fault_injector nvml_double rank_double)

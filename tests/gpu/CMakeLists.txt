@@ -1,6 +1,6 @@
 # The tests that need a GPU. As a project of its own, this folder builds them, and the benchmark,
 # from PyTorch's wheel and the kit alone; see ./standalone.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.25.2)
 set(root ${CMAKE_CURRENT_SOURCE_DIR}/../..)
 
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
@@ -16,7 +16,8 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   find_library(KIT_CXX_RUNTIME libstdc++.so.6 REQUIRED)
   gradmesh_library(base
     SOURCES ${root}/common/base/status.cc ${root}/common/mesh/box.cc
-    DEPENDS absl::absl_check absl::cleanup absl::cord absl::statusor absl::time ${KIT_CXX_RUNTIME})
+    DEPENDS absl::absl_check absl::cleanup absl::cord absl::statusor absl::synchronization
+            absl::time ${KIT_CXX_RUNTIME})
   add_subdirectory(${root}/worker/kernels kernels)
   add_subdirectory(${root}/worker/comm/nccl nccl)
   enable_testing()

@@ -6,6 +6,7 @@
 
 #include "absl/log/absl_check.h"
 #include "absl/strings/str_join.h"
+#include "common/job/course.h"
 #include "common/job/job_file.h"
 #include "common/job/resolve.h"
 #include "common/process/scratch_directory.h"
@@ -59,9 +60,13 @@ class Training {
   Training(const v1::Task& task, comm::Communicator& ranks)
       : site_(Site::Join(task.train().plan(), Device::Cpu(1), ranks).value()),
         trainer_(Trainer::Create(LocalFileSystem(), task, site_).value()),
-        reader_(BatchReader::Open(LocalFileSystem(), task, data::kTrain, site_).value()) {}
+        reader_(BatchReader::Open(LocalFileSystem(), task, data::kTrain, site_).value()),
+        course_(task.spec(), task.train().data()) {}
 
-  void Step(int64_t step) { loss_ = trainer_->Step(reader_.Read(step - 1), step)->Read().value(); }
+  void Step(int64_t step) {
+    const v1::Position before = course_.After(step - 1);
+    loss_ = trainer_->Step(reader_.Read(before.epochs(), before.rows()), step)->Read()->loss;
+  }
 
   double DistanceFrom(const Training& one_rank) const {
     double distance = std::abs(loss_ - one_rank.loss_) / std::max(1.0, std::abs(one_rank.loss_));
@@ -98,6 +103,7 @@ class Training {
   const Site site_;
   const std::unique_ptr<Trainer> trainer_;
   const BatchReader reader_;
+  const Course course_;
   double loss_ = 0;
 };
 

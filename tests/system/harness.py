@@ -247,10 +247,11 @@ class Sandbox:
         path.write_text(json.dumps(job, indent=1, ensure_ascii=False, default=os.fspath))
         return path
 
-    def start(self, program, *arguments, env=None, **options):
-        command = [self.programs / program, *map(str, arguments)]
+    def start(self, program, *arguments, env=None, shell=(), **options):
+        """`shell` is the words that run the command elsewhere."""
+        command = [*shell, self.programs / program, *map(str, arguments)]
         environment = self.environment | {key: str(value) for key, value in (env or {}).items()}
-        logs = self.new_path(program)
+        logs = self.new_path(Path(program).name)
         return Process(command, logs, cwd=self.directory, env=environment, **options)
 
     def processes(self):
@@ -326,6 +327,8 @@ class Cluster:
         self.address = "127.0.0.1:0"
         self.workers = {}
         self.coordinator = None
+        # Where the coordinator and the CLI run.
+        self.shell = ()
 
     def start(self, workers=2, slots=1, options=()):
         """Starts the coordinator with `options`, and workers named worker-0, worker-1, ..."""
@@ -340,23 +343,26 @@ class Cluster:
             "gradmesh-coordinator",
             *("--storage", self.storage, "--listen", self.address),
             *("--metrics-listen", "127.0.0.1:0", *options),
+            shell=self.shell,
         )
         self.address = self.coordinator.wait_for_log(r"listening on (\S+:\d+)\s")[1]
         self.metrics_address = self.coordinator.wait_for_log(r"serving metrics on (\S+:\d+)\s")[1]
 
-    def add_worker(self, name, slots=1):
+    def add_worker(self, name, slots=1, options=(), shell=()):
         self.workers[name] = self.sandbox.start(
             "gradmesh-worker",
             *("--coordinator", self.address, "--name", name),
             *("--threads-per-slot", 1),
             *(("--slots", slots) if slots else ()),
+            *options,
+            shell=shell,
         )
         wait_for(lambda: name in self.listed_workers(), f"{name} to join")
 
     def cli(self, *arguments, expect=0, env=None):
         """Returns the finished Process of one `gradmesh` command."""
         env = {"GRADMESH_COORDINATOR": self.address} | (env or {})
-        process = self.sandbox.start("gradmesh", *arguments, env=env)
+        process = self.sandbox.start("gradmesh", *arguments, env=env, shell=self.shell)
         assert process.wait() == expect, f"exit status {process.returncode}:\n{process.stderr}"
         assert not STACK_DUMP.search(process.stderr), process.stderr
         return process

@@ -13,10 +13,10 @@ from harness import STACK_DUMP, Output, assert_close, assert_mentions, wait_for
 from jobs import endless_job, line_job
 
 
-def start_training(run, folder):
+def start_training(run, folder, *options):
     """Returns the process of a job on two ranks that has taken a step, and its output."""
     output = Output(folder / "out")
-    process = run.start(endless_job(folder), "--ranks", 2, "--out", output.directory)
+    process = run.start(endless_job(folder), "--ranks", 2, "--out", output.directory, *options)
     wait_for(lambda: process.returncode is not None or output.steps, "the first step")
     assert process.returncode is None, process.stderr
     return process, output
@@ -97,7 +97,7 @@ def test_sigkill_leaves_no_process(run, sandbox, tmp_path):
 
 
 def test_killed_rank_is_named(run, sandbox, tmp_path):
-    process, output = start_training(run, tmp_path)
+    process, output = start_training(run, tmp_path, "--set", "recovery.max_retries=0")
 
     os.kill(sandbox.rank_pids()[1], signal.SIGKILL)
 

@@ -17,11 +17,20 @@ class CoordinatorTest : public testing::Test {
     return Coordinator::Open(files_, {.storage = scratch_->path(), .database = Path("db")});
   }
 
+  void Tell(Coordinator& coordinator, v1::WorkerReport report) const {
+    v1::WorkerInfo::Storage& storage = *report.mutable_worker()->mutable_storage();
+    storage.set_path(scratch_->path());
+    storage.set_token(ReadFile(files_, Path("storage.id"), 100).value());
+    CHECK_OK(coordinator.Report(std::move(report)));
+  }
+
   std::unique_ptr<Coordinator> OpenWithRunningJob() const {
     auto coordinator = Open().value();
-    coordinator->Report(Heartbeat("a"));
-    CHECK_OK(coordinator->Submit(SmallJob()));
-    coordinator->Report(PreparedBy(Heartbeat("a"), 1));
+    Tell(*coordinator, Heartbeat("a"));
+    v1::SubmitJobRequest request;
+    *request.mutable_spec() = SmallJob({{"recovery.max_retries", "0"}});
+    CHECK_OK(coordinator->Submit(request));
+    Tell(*coordinator, PreparedBy(Heartbeat("a"), 1));
     return coordinator;
   }
 
@@ -40,11 +49,11 @@ class CoordinatorTest : public testing::Test {
 
 TEST_F(CoordinatorTest, EachStepHasOneLineDespiteRepeatsAndATornLine) {
   auto coordinator = OpenWithRunningJob();
-  coordinator->Report(Steps(1, 2));
-  coordinator->Report(Steps(1, 3));
+  Tell(*coordinator, Steps(1, 2));
+  Tell(*coordinator, Steps(1, 3));
   coordinator.reset();
   ASSERT_THAT(AppendToFile(files_, Path("jobs/1/metrics.jsonl"), R"({"step": 4, "ep)"), IsOk());
-  Open().value()->Report(Steps(3, 5));
+  Tell(*Open().value(), Steps(3, 5));
 
   const std::vector<std::string> lines = absl::StrSplit(
       ReadFile(files_, Path("jobs/1/metrics.jsonl"), 9999).value(), '\n', absl::SkipEmpty());
@@ -59,7 +68,7 @@ TEST_F(CoordinatorTest, AJobWhoseModelCannotBePublishedHasNotSucceeded) {
   const auto coordinator = OpenWithRunningJob();
   v1::WorkerReport report = Heartbeat("a");
   AddAttempt(report, 1, 2).add_outcomes()->mutable_trained();
-  coordinator->Report(report);
+  Tell(*coordinator, report);
   EXPECT_THAT(coordinator->AwaitEnd(1, absl::ZeroDuration())->failure().message(),
               HasSubstr("cannot rename"));
 }

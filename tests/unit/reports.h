@@ -1,6 +1,7 @@
 #ifndef GRADMESH_TESTS_UNIT_REPORTS_H_
 #define GRADMESH_TESTS_UNIT_REPORTS_H_
 
+#include "common/base/version.h"
 #include "gradmesh/v1/cluster.pb.h"
 #include "tests/unit/support.h"
 
@@ -11,6 +12,7 @@ inline v1::WorkerReport Heartbeat(const std::string& name, int slots = 1) {
   v1::WorkerReport report;
   report.mutable_worker()->set_id(name);
   report.mutable_worker()->set_name(name);
+  report.mutable_worker()->set_version(kVersion);
   report.mutable_worker()->set_slots(slots);
   report.mutable_worker()->set_threads_per_slot(1);
   return report;

@@ -7,24 +7,44 @@ namespace {
 
 class StateMachineTest : public testing::Test {
  protected:
-  void Hear(const v1::WorkerReport& report) {
-    machine_.Report(report, now_);
-    machine_.Advance(now_);
+  void Advance() {
+    do {
+      machine_.Advance(now_);
+      effects_ = machine_.TakeEffects();
+      for (const int64_t id : effects_.rewinds) machine_.Rewound(id, Rewinding());
+    } while (!effects_.rewinds.empty());
   }
 
-  void Submit(int64_t id, int ranks) {
+  void Hear(const v1::WorkerReport& report) {
+    ASSERT_THAT(machine_.Report(report, now_), IsOk());
+    Advance();
+  }
+
+  void Submit(int64_t id, int ranks, Settings settings = {}) {
+    settings.emplace_back("resources.ranks", absl::StrCat(ranks));
     v1::JobRecord record;
     record.mutable_job()->set_id(id);
-    *record.mutable_job()->mutable_spec() = SmallJob({{"resources.ranks", absl::StrCat(ranks)}});
+    *record.mutable_job()->mutable_spec() = SmallJob(settings);
     machine_.Admit(record, now_);
-    machine_.Advance(now_);
+    Advance();
+  }
+
+  void HearFailure(const std::string& worker, int64_t job, int rank, v1::Outcome::Blame blame,
+                   const std::string& message) {
+    v1::WorkerReport report = Heartbeat(worker);
+    v1::Outcome& outcome =
+        *AddAttempt(report, job, machine_.jobs().at(job).attempts()).add_outcomes();
+    outcome.set_rank(rank);
+    outcome.set_blame(blame);
+    outcome.mutable_failure()->set_message(message);
+    Hear(report);
   }
 
   // Job 1 trains with rank 0 on the worker a, and rank 1 on b.
-  void StartOnTwoWorkers() {
+  void StartOnTwoWorkers(const Settings& settings = {}) {
     Hear(Heartbeat("a"));
     Hear(Heartbeat("b"));
-    Submit(1, 2);
+    Submit(1, 2, settings);
     Hear(PreparedBy(Heartbeat("a"), 1));
     ASSERT_EQ(JobOf(1).state(), v1::Job::RUNNING);
   }
@@ -40,7 +60,8 @@ class StateMachineTest : public testing::Test {
   const v1::Job& JobOf(int64_t id) { return machine_.jobs().at(id).job(); }
 
   absl::Time now_ = absl::FromUnixSeconds(1000);
-  StateMachine machine_{{.worker_timeout = absl::Hours(1)}};
+  StateMachine machine_{{.worker_timeout = absl::Minutes(5)}};
+  Effects effects_;
 };
 
 TEST_F(StateMachineTest, OneWorkerLaunchesAndEachAnswersForItsRanks) {
@@ -49,8 +70,8 @@ TEST_F(StateMachineTest, OneWorkerLaunchesAndEachAnswersForItsRanks) {
   const v1::Assignment b = machine_.OrdersFor("b").assignments(0);
   EXPECT_THAT(a.ranks(), ElementsAre(0));
   EXPECT_THAT(b.ranks(), ElementsAre(1));
-  EXPECT_EQ(a.lease_addresses_size(), 2);
-  EXPECT_THAT(b.lease_addresses(), IsEmpty());
+  EXPECT_EQ(a.seats_size(), 2);
+  EXPECT_THAT(b.seats(), IsEmpty());
   EXPECT_EQ(JobOf(1).progress().total_steps(), 6);
 }
 
@@ -60,12 +81,12 @@ TEST_F(StateMachineTest, AJobSucceedsOnlyOnceAllRanksHaveFinishedAndItsModelIsPu
   HearTrained("a", 2, 0);
   HearTrained("a", 2, 1);  // Not its rank.
   HearTrained("b", 1, 1);  // Not the current attempt.
-  EXPECT_THAT(machine_.TakeEffects().finished, IsEmpty());
+  EXPECT_THAT(effects_.publications, IsEmpty());
   HearTrained("b", 2, 1);
-  const std::vector<v1::AttemptId> finished = machine_.TakeEffects().finished;
+  const std::vector<v1::AttemptId> finished = effects_.publications;
   ASSERT_EQ(finished.size(), 1);
   EXPECT_EQ(JobOf(1).state(), v1::Job::RUNNING);
-  machine_.Conclude(finished[0], absl::OkStatus(), now_);
+  machine_.Published(finished[0], absl::OkStatus());
   EXPECT_EQ(JobOf(1).state(), v1::Job::SUCCEEDED);
   EXPECT_THAT(machine_.Cancel(1, now_),
               FailsWith(absl::StatusCode::kFailedPrecondition, "already succeeded"));
@@ -73,12 +94,13 @@ TEST_F(StateMachineTest, AJobSucceedsOnlyOnceAllRanksHaveFinishedAndItsModelIsPu
 
 TEST_F(StateMachineTest, ASilentWorkerIsNamedAndTheOthersAreToldToStop) {
   StartOnTwoWorkers();
-  now_ += absl::Minutes(59);
+  now_ += absl::Minutes(4);
   Hear(Heartbeat("a"));
   EXPECT_EQ(JobOf(1).state(), v1::Job::RUNNING);
   now_ += absl::Minutes(2);
   Hear(Heartbeat("a"));
-  EXPECT_THAT(JobOf(1).failure().message(), AllOf(HasSubstr(R"(worker "b")"), HasSubstr("lost")));
+  EXPECT_THAT(JobOf(1).warnings(),
+              testing::Contains(AllOf(HasSubstr(R"(worker "b")"), HasSubstr("lost"))));
   EXPECT_THAT(machine_.OrdersFor("a").assignments(), IsEmpty());
 }
 
@@ -90,8 +112,7 @@ TEST_F(StateMachineTest, SlotsAreFreeOnlyOnceTheirRanksAreGone) {
   Hear(busy);
   ASSERT_THAT(machine_.Cancel(1, now_), IsOk());
   Submit(2, 1);
-  EXPECT_THAT(JobOf(2).reason(),
-              HasSubstr("needs 1 slot on one host, and the most that are free is 0"));
+  EXPECT_THAT(JobOf(2).reason(), HasSubstr("needs 1 slot, and can have only 0"));
   Hear(Heartbeat("a"));
   EXPECT_EQ(JobOf(2).state(), v1::Job::PREPARING);
 }
@@ -103,20 +124,156 @@ TEST_F(StateMachineTest, SmallJobsWaitBehindALargeOneButNotBehindAnImpossibleOne
     Hear(PreparedBy(Heartbeat("a", 2), id));
   }
   Submit(4, 1);
-  EXPECT_THAT(JobOf(1).reason(), HasSubstr("the largest host has"));
+  EXPECT_THAT(JobOf(1).reason(), HasSubstr("the cluster has 2"));
   EXPECT_EQ(JobOf(2).state(), v1::Job::RUNNING);
-  EXPECT_THAT(JobOf(3).reason(),
-              HasSubstr("needs 2 slots on one host, and the most that are free"));
+  EXPECT_THAT(JobOf(3).reason(), HasSubstr("needs 2 slots, and can have only 1"));
   EXPECT_THAT(JobOf(4).reason(), HasSubstr("behind earlier jobs"));
 }
 
 TEST_F(StateMachineTest, ARestartGivesTheSameOrdersAndAFullTimeout) {
   StartOnTwoWorkers();
-  StateMachine restarted({.worker_timeout = absl::Hours(1)});
+  StateMachine restarted({.worker_timeout = absl::Minutes(5)});
   restarted.Admit(machine_.jobs().at(1), now_ + absl::Hours(5));
-  restarted.Advance(now_ + absl::Hours(6));
+  restarted.Advance(now_ + absl::Hours(5) + absl::Minutes(5));
   EXPECT_NE(restarted.OrdersRevision("b"), 0);
   EXPECT_EQ(restarted.OrdersRevision("b"), machine_.OrdersRevision("b"));
+}
+
+TEST_F(StateMachineTest, TheJobsOwnErrorIsTheCauseEvenIfItsEchoComesFirst) {
+  StartOnTwoWorkers();
+  now_ += absl::Milliseconds(100);
+  HearFailure("a", 1, 0, v1::Outcome::EXCHANGE, "an echo");
+  HearFailure("b", 1, 1, v1::Outcome::JOB, "the cause");
+  EXPECT_EQ(JobOf(1).state(), v1::Job::FAILED);
+  EXPECT_EQ(JobOf(1).failure().message(), "the cause");
+}
+
+TEST_F(StateMachineTest, RetriesBackOffUpToALimitThatProgressResets) {
+  Hear(Heartbeat("a"));
+  Submit(1, 1, {{"recovery.max_retries", "3"}});
+  Hear(PreparedBy(Heartbeat("a"), 1));
+  const auto seconds_until_retry = [&] {
+    HearFailure("a", 1, 0, v1::Outcome::DEATH, "died");
+    int seconds = 0;
+    for (Hear(Heartbeat("a")); JobOf(1).state() == v1::Job::QUEUED; Hear(Heartbeat("a"))) {
+      now_ += absl::Seconds(1);
+      ++seconds;
+    }
+    return seconds;
+  };
+  for (const int seconds : {0, 1, 2}) EXPECT_EQ(seconds_until_retry(), seconds);
+  v1::Record record;
+  record.mutable_step()->set_step(1);
+  machine_.AddProgress(1, record);
+  for (const int seconds : {0, 1, 2}) EXPECT_EQ(seconds_until_retry(), seconds);
+  seconds_until_retry();
+  EXPECT_THAT(JobOf(1).failure().message(),
+              AllOf(HasSubstr("died"), HasSubstr("failure 4 in a row")));
+}
+
+TEST_F(StateMachineTest, AWorkerWhereSeveralJobsKeepFailingIsSetAside) {
+  for (int id = 1; id <= 3; ++id) {
+    Hear(Heartbeat("a"));
+    Submit(id, 1, {{"recovery.max_retries", "0"}});
+    HearFailure("a", id, 0, v1::Outcome::HOST, "a broken disk");
+  }
+  Hear(Heartbeat("a"));
+  Submit(4, 1);
+  EXPECT_THAT(JobOf(4).reason(), HasSubstr(R"(worker "a" is set aside)"));
+  now_ += absl::Minutes(11);
+  Hear(Heartbeat("a"));
+  EXPECT_EQ(JobOf(4).state(), v1::Job::PREPARING);
+}
+
+TEST_F(StateMachineTest, GrowingWaitsLongerForAWorkerEachTimeThatItComesBack) {
+  StartOnTwoWorkers({{"resources.min_ranks", "1"}});
+  std::string id = "b";
+  int before = 0;
+  for (int visit = 1; visit <= 4; ++visit) {
+    v1::Record progress;
+    progress.mutable_step()->set_step(visit);
+    machine_.AddProgress(1, progress);
+    v1::WorkerReport b = Heartbeat("b");
+    b.mutable_worker()->set_id(id);
+    b.set_leaving(true);
+    Hear(b);
+    Hear(Heartbeat("a"));
+    ASSERT_THAT(JobOf(1).workers(), ElementsAre("a"));
+    b.set_leaving(false);
+    b.mutable_worker()->set_id(id += "+");
+    int seconds = 0;
+    for (; JobOf(1).workers_size() == 1; ++seconds, now_ += absl::Seconds(1)) {
+      Hear(Heartbeat("a"));
+      Hear(b);
+    }
+    EXPECT_GT(seconds, std::exchange(before, seconds));
+  }
+}
+
+TEST_F(StateMachineTest, AResizeKeepsTheModelAxisAndWaitsIfNothingFits) {
+  Hear(Heartbeat("a", 1));
+  Submit(1, 6, {{"resources.min_ranks", "1"}, {"layout.mesh", "{data: 3, model: 2}"}});
+  Hear(PreparedBy(Heartbeat("a", 1), 1));
+  Hear(Heartbeat("a", 1));
+  EXPECT_THAT(JobOf(1).reason(), HasSubstr("needs 2 slots"));
+  v1::WorkerReport small = Heartbeat("a", 3);
+  small.mutable_worker()->set_memory_bytes(100);
+  Hear(small);
+  EXPECT_THAT(JobOf(1).reason(),
+              AllOf(HasSubstr("waiting for more workers"), HasSubstr("does not fit")));
+  Hear(Heartbeat("a", 5));
+  EXPECT_EQ(JobOf(1).plan().mesh().data(), 2);
+  EXPECT_EQ(JobOf(1).plan().mesh().model(), 2);
+}
+
+TEST_F(StateMachineTest, AJobDoesNotStopToGrowOntoAWorkerThatIsTooSmall) {
+  Hear(Heartbeat("a"));
+  Submit(1, 2, {{"resources.min_ranks", "1"}});
+  Hear(PreparedBy(Heartbeat("a"), 1));
+  v1::WorkerReport small = Heartbeat("b");
+  small.mutable_worker()->set_memory_bytes(100);
+  for (int second = 0; second < 5; ++second, now_ += absl::Seconds(1)) {
+    v1::WorkerReport large = Heartbeat("a");
+    large.mutable_worker()->set_memory_bytes(1'000'000);
+    Hear(large);
+    Hear(small);
+  }
+  EXPECT_EQ(JobOf(1).state(), v1::Job::RUNNING);
+  EXPECT_EQ(machine_.jobs().at(1).attempts(), 2);
+}
+
+TEST_F(StateMachineTest, AStandstillOfTheCoordinatorDelaysTimeoutsWithoutResettingThem) {
+  Hear(Heartbeat("a"));
+  for (int round = 0; round < 4; ++round) {
+    EXPECT_EQ(machine_.Vacancies().size(), 1);
+    now_ += absl::Hours(5) + absl::Seconds(80);
+    machine_.Postpone(absl::Hours(5));
+    Advance();
+  }
+  EXPECT_THAT(machine_.Vacancies(), IsEmpty());
+}
+
+TEST(Scheduler, TakesFewHostsAndKeepsGroupsTogether) {
+  std::vector<v1::WorkerInfo> workers;
+  for (const auto& [name, slots] : {std::pair{"a", 3}, {"b", 5}, {"c", 2}, {"loopback", 4}}) {
+    workers.push_back(Heartbeat(name, slots).worker());
+    workers.back().set_host(name);
+    if (slots != 4) workers.back().set_address(name);
+  }
+  std::vector<Vacancy> vacancies;
+  vacancies.reserve(workers.size());
+  for (const v1::WorkerInfo& worker : workers) vacancies.push_back({&worker, worker.slots()});
+  const auto hosts = [&](int ranks, int group) {
+    std::string letters;
+    for (const Seat& seat : Place({ranks, ranks, group}, vacancies).seats)
+      letters += seat.worker->host()[0];
+    return letters;
+  };
+  EXPECT_EQ(hosts(4, 1), "llll");
+  EXPECT_EQ(hosts(8, 1), "bbbbbaaa");
+  EXPECT_EQ(hosts(8, 2), "bbbbaacc");
+  EXPECT_EQ(hosts(10, 2), "bbbbbaaacc");
+  EXPECT_THAT(Place({11, 11}, vacancies).reason, HasSubstr(R"("loopback" needs --interface)"));
 }
 
 }  // namespace

@@ -26,7 +26,8 @@ struct Traffic {
 
 // A group of ranks that exchange data. All members make the same calls in the same order, from one
 // thread. Shares may be uneven or empty, and larger than 2 GiB. A reduction gives every rank the
-// same bits, and the same again next time. After an error the communicator is of no further use.
+// same bits, and the same again next time. After an error the communicator is of no further use;
+// ABORTED means that an exchange has failed, most often because another rank has.
 class Communicator {
  public:
   virtual ~Communicator() = default;

@@ -1,6 +1,8 @@
-gradmesh_program(gradmesh-worker
-  SOURCES attempt.cc gpus.cc launch.cc links.cc main.cc nvml.cc supervisor.cc
-  DEPENDS gradmesh::process gradmesh::rpc ${CMAKE_DL_LIBS})
+gradmesh_library(daemon
+  SOURCES attempt.cc gpus.cc launch.cc links.cc network.cc nvml.cc spool.cc supervisor.cc
+  DEPENDS gradmesh::checkpoint gradmesh::process gradmesh::rpc ${CMAKE_DL_LIBS})
+
+gradmesh_program(gradmesh-worker SOURCES main.cc DEPENDS gradmesh::daemon)
 
 # The launcher must be that of the library that ranks link.
 find_program(GRADMESH_MPIRUN NAMES mpirun HINTS ${MPI_C_HEADER_DIR}/../bin REQUIRED)

@@ -10,86 +10,90 @@
 namespace gradmesh::worker {
 namespace {
 
-constexpr int kMostRecordsInReport = 20'000;
 // mpirun ends by itself soon after its ranks, and only then removes its shared memory.
 constexpr absl::Duration kGraceBeforeTerm = absl::Milliseconds(500);
-constexpr absl::Duration kGraceBeforeKill = absl::Seconds(5);
+constexpr absl::Duration kGraceBeforeKill = absl::Seconds(2);
+constexpr absl::Duration kFreshStatus = absl::Seconds(1);
+constexpr absl::Duration kLookInterval = absl::Seconds(1);
 
 }  // namespace
 
-Attempt::Attempt(v1::Assignment assignment, std::string worker_name)
-    : assignment_(std::move(assignment)),
-      worker_name_(std::move(worker_name)),
-      must_launch_(!assignment_.lease_addresses().empty()) {
+Attempt::Attempt(v1::Assignment assignment, Interface interface)
+    : assignment_(std::move(assignment)), interface_(std::move(interface)), spool_(task()) {
   for (const int rank : assignment_.ranks()) ranks_[rank];
 }
 
-std::string Attempt::GpuOf(int rank) const {
-  const auto position = std::ranges::find(assignment_.ranks(), rank) - assignment_.ranks().begin();
-  return position < assignment_.gpus_size() ? assignment_.gpus(static_cast<int>(position)) : "";
+void Attempt::Update(const v1::Assignment& assignment) {
+  *assignment_.mutable_guidance() = assignment.guidance();
+  if (assignment.has_daemon()) *assignment_.mutable_daemon() = assignment.daemon();
 }
 
-absl::Status Attempt::Attach(const v1::RankMessage::Hello& hello) {
+absl::StatusOr<v1::Task> Attempt::Attach(const v1::RankMessage::Hello& hello, absl::Time now) {
   const auto found = ranks_.find(hello.rank());
   if (is_retired() || found == ranks_.end() || found->second.process != nullptr) {
     return absl::FailedPreconditionError("the attempt has ended, or does not expect this rank");
   }
   GM_ASSIGN_OR_RETURN(found->second.process, Process::Open(hello.pid()));
-  return absl::OkStatus();
+  found->second.last_heard = now;
+  v1::Task own = task();
+  const auto position = static_cast<int>(std::distance(ranks_.begin(), found));
+  if (!assignment_.gpus().empty()) own.add_gpus(assignment_.gpus(position));
+  if (!assignment_.launching_host().empty()) own.set_interface(interface_.name);
+  return own;
 }
 
-void Attempt::Receive(int rank, const v1::RankMessage& message) {
-  records_.insert(records_.end(), message.records().begin(), message.records().end());
-  if (!message.has_outcome() || ranks_.at(rank).outcome) return;
-  ranks_.at(rank).outcome = message.outcome();
-  finishing_order_.push_back(rank);
+void Attempt::Receive(int rank, const v1::RankMessage& message, absl::Time now) {
+  ranks_.at(rank).last_heard = now;
+  ranks_.at(rank).status = message.status();
+  spool_.Add(message);
+  if (message.has_outcome()) Finish(message.outcome());
 }
 
 void Attempt::Detach(int rank) {
-  Fail(rank,
-       absl::StrCat("died without a word: it crashed, or was killed, as for lack of memory; see  ",
-                    job_files::RankLog(task().directory(), rank)));
+  Fail(rank, v1::Outcome::DEATH,
+       "it died without a word: it crashed, or was killed, as for lack of memory; see " +
+           job_files::RankLog(task().directory(), rank));
 }
 
 void Attempt::Retire(absl::Time now) {
   if (is_retired()) return;
   retired_at_ = now;
-  must_launch_ = false;
+  has_launched_ = true;
   for (const auto& [number, rank] : ranks_) {
     const bool exits_by_itself = rank.outcome && !rank.outcome->has_failure();
     if (rank.process != nullptr && !exits_by_itself) rank.process->Signal(SIGKILL);
   }
 }
 
-bool Attempt::Supervise(const Launcher& launcher, absl::Time now) {
-  if (std::exchange(must_launch_, false)) {
-    const absl::Status status = Launch(launcher);
-    if (!status.ok()) Fail(0, absl::StrCat("could not start: ", status.message()));
-    return !status.ok();
+std::optional<Command> Attempt::TakeDueCommand(const Launcher& launcher, absl::Time now) {
+  if (has_launched_ || (assignment_.seats().empty() && !assignment_.has_daemon()))
+    return std::nullopt;
+  const std::optional<absl::Status> reached =
+      assignment_.has_daemon() ? ReachMpirun(now) : absl::OkStatus();
+  if (!reached) return std::nullopt;
+  has_launched_ = true;
+  knock_.reset();
+  if (!reached->ok()) return Launched(*reached), std::nullopt;
+  LOG(INFO) << "starting attempt " << task().attempt().number() << " of job "
+            << task().attempt().job();
+  return assignment_.has_daemon() ? launcher.DaemonFor(assignment_, interface_.name)
+                                  : launcher.CommandFor(assignment_, interface_.name);
+}
+
+void Attempt::Launched(absl::StatusOr<std::unique_ptr<Child>> launcher) {
+  if (launcher.ok()) {
+    launcher_ = *std::move(launcher);
+  } else {
+    Fail(assignment_.ranks(0), v1::Outcome::HOST,
+         absl::StrCat("it could not start: ", launcher.status().message()));
   }
-  if (is_retired() && now - *retired_at_ > kGraceBeforeKill) {
-    launcher_.reset();
-    for (const auto& [number, rank] : ranks_) {
-      if (rank.process != nullptr) rank.process->Signal(SIGKILL);
-    }
-  }
-  if (launcher_ == nullptr) return false;
-  const std::optional<std::string> ending = launcher_->Ending();
-  if (!ending) {
-    if (is_retired() && !asked_to_end_ && now - *retired_at_ > kGraceBeforeTerm) {
-      launcher_->process().Signal(SIGTERM);
-      asked_to_end_ = true;
-    }
-    return false;
-  }
-  launcher_.reset();
-  // A rank that had its lease has spoken for itself, or its lease has broken.
-  for (const auto& [number, rank] : ranks_) {
-    if (rank.process != nullptr) continue;
-    Fail(number, absl::StrCat("could not start: its launcher ", *ending, ". ",
-                              LastWords(job_files::LauncherLog(task().directory()))));
-  }
-  return true;
+}
+
+bool Attempt::Supervise(absl::Time now) {
+  KillFrozenRanks(now);
+  WatchForStoppedLauncher(now);
+  WatchLauncher(now);
+  return std::exchange(announced_outcomes_, finishing_order_.size()) < finishing_order_.size();
 }
 
 bool Attempt::IsGone() const {
@@ -99,39 +103,98 @@ bool Attempt::IsGone() const {
          });
 }
 
-v1::AttemptReport Attempt::Report() const {
+v1::AttemptReport Attempt::Report(absl::Time now) const {
   v1::AttemptReport report;
   *report.mutable_attempt() = task().attempt();
   report.set_slots(assignment_.ranks_size());
   *report.mutable_gpus() = assignment_.gpus();
   if (is_retired()) return report;
-  const int64_t count = std::min<int64_t>(kMostRecordsInReport, std::ssize(records_));
-  report.set_first_record(first_record_);
-  report.mutable_records()->Add(records_.begin(), records_.begin() + count);
-  if (count < std::ssize(records_)) return report;
+  for (const auto& [number, rank] : ranks_) {
+    if (rank.status && now - rank.last_heard < kFreshStatus) *report.add_statuses() = *rank.status;
+  }
+  report.mutable_daemons()->Assign(daemons_.begin(), daemons_.end());
+  if (!spool_.Fill(report)) return report;
   for (const int rank : finishing_order_) *report.add_outcomes() = *ranks_.at(rank).outcome;
   return report;
 }
 
-void Attempt::Acknowledge(int64_t records) {
-  for (; first_record_ < records && !records_.empty(); ++first_record_) records_.pop_front();
+// Open MPI would try for minutes, and then not say what is wrong.
+std::optional<absl::Status> Attempt::ReachMpirun(absl::Time now) {
+  if (knock_ == nullptr) {
+    GM_ASSIGN_OR_RETURN(const Rendezvous rendezvous, CheckDaemon(assignment_.daemon()));
+    knock_ = std::make_unique<Knock>(rendezvous.address, rendezvous.port, now);
+  }
+  const std::optional<absl::Status> reached = knock_->Result(now);
+  if (!reached) return std::nullopt;
+  return Annotate(absl::StrCat("its host (", interface_.address, ") cannot reach ",
+                               assignment_.launching_host(),
+                               "; give the workers an --interface on a network that they share"),
+                  *reached);
 }
 
-absl::Status Attempt::Launch(const Launcher& launcher) {
-  LOG(INFO) << "starting attempt " << task().attempt().number() << " of job "
-            << task().attempt().job();
-  GM_RETURN_IF_ERROR(LocalFileSystem().MakeDirectories(task().directory()));
-  GM_ASSIGN_OR_RETURN(launcher_, Child::Start(launcher.CommandFor(assignment_)));
-  return absl::OkStatus();
+// Before a rank has its lease, only this tells a frozen one from one that is slow to start. It
+// waits a little longer than KillFrozenRanks, which knows the rank's number.
+void Attempt::WatchForStoppedLauncher(absl::Time now) {
+  if (launcher_ == nullptr || is_retired() || now < next_look_) return;
+  next_look_ = now + kLookInterval;
+  if (last_seen_running_ > now || !launcher_->HasStoppedDescendant()) last_seen_running_ = now;
+  if (now - last_seen_running_ <=
+      absl::Seconds(task().spec().recovery().hang_timeout()) + 2 * kLookInterval)
+    return;
+  Fail(assignment_.ranks(0), v1::Outcome::DEATH,
+       "its launcher, or a process that it has started, is frozen");
 }
 
-void Attempt::Fail(int rank, std::string_view message) {
-  v1::RankMessage failed;
-  failed.mutable_outcome()->set_rank(rank);
-  failed.mutable_outcome()->set_vanished(ranks_.at(rank).process != nullptr);
-  *failed.mutable_outcome()->mutable_failure() = ToFailure(absl::AbortedError(
-      absl::StrCat("rank ", rank, " on worker ", Quoted(worker_name_), " ", message)));
-  Receive(rank, failed);
+// A frozen rank cannot notice that its lease is gone, or answer a polite signal.
+void Attempt::KillFrozenRanks(absl::Time now) {
+  const absl::Duration timeout = absl::Seconds(task().spec().recovery().hang_timeout());
+  for (const auto& [number, rank] : ranks_) {
+    if (rank.process == nullptr || rank.outcome || now - rank.last_heard <= timeout) continue;
+    rank.process->Signal(SIGKILL);
+    Fail(number, v1::Outcome::HOST,
+         "it is frozen: it was silent for " + absl::FormatDuration(timeout));
+  }
+}
+
+void Attempt::WatchLauncher(absl::Time now) {
+  if (is_retired() && now - *retired_at_ > kGraceBeforeKill) {
+    launcher_.reset();
+    for (const auto& [number, rank] : ranks_) {
+      if (rank.process != nullptr) rank.process->Signal(SIGKILL);
+    }
+  }
+  if (launcher_ == nullptr) return;
+  const std::optional<std::string> ending = launcher_->Ending();
+  if (!ending) {
+    if (is_retired() && now - *retired_at_ > kGraceBeforeTerm &&
+        !std::exchange(asked_to_end_, true)) {
+      launcher_->process().Signal(SIGTERM);
+    }
+    return;
+  }
+  launcher_.reset();
+  // A rank that had its lease has spoken for itself, or its lease has broken.
+  for (const auto& [number, rank] : ranks_) {
+    if (rank.process != nullptr) continue;
+    Fail(number, v1::Outcome::DEATH,
+         absl::StrCat("it could not start: its launcher ", *ending, ". ",
+                      LastWords(job_files::LauncherLog(task().directory(), assignment_.ranks(0)))));
+  }
+}
+
+void Attempt::Fail(int rank, v1::Outcome::Blame blame, std::string_view message) {
+  v1::Outcome outcome;
+  outcome.set_rank(rank);
+  outcome.set_blame(blame);
+  *outcome.mutable_failure() = ToFailure(absl::AbortedError(message));
+  Finish(outcome);
+}
+
+void Attempt::Finish(const v1::Outcome& outcome) {
+  Rank& rank = ranks_.at(outcome.rank());
+  if (rank.outcome) return;
+  rank.outcome = outcome;
+  finishing_order_.push_back(outcome.rank());
 }
 
 }  // namespace gradmesh::worker

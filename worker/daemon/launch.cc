@@ -1,39 +1,109 @@
 #include "worker/daemon/launch.h"
 
-#include "absl/strings/str_cat.h"
+#include <algorithm>
+#include <array>
+#include <filesystem>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/rpc/rpc.h"
 #include "common/storage/job_files.h"
+#include "gradmesh/v1/cluster.grpc.pb.h"
+#include "re2/re2.h"
 
 namespace gradmesh::worker {
+namespace {
 
-Command Launcher::CommandFor(const v1::Assignment& assignment) const {
+constexpr char kAgentTask[] = "GRADMESH_AGENT_TASK";
+
+struct Parameter {
+  const char* name;
+  const char* form;
+};
+
+constexpr char kUri[] = "prte_hnp_uri";
+constexpr char kUriForm[] =
+    R"([\w.@][\w.@-]{0,300};tcp://(\d+\.\d+\.\d+\.\d+)(?:,[\d.]+)*:(\d{1,5})[\d,:]*)";
+constexpr std::array<Parameter, 4> kParameters = {{{"ess_base_nspace", R"([\w.@][\w.@-]{0,300})"},
+                                                   {"ess_base_vpid", R"(\d{1,5})"},
+                                                   {"ess_base_num_procs", R"(\d{1,5})"},
+                                                   {kUri, kUriForm}}};
+
+Command OpenMpiCommand(const Launcher& launcher, const v1::Assignment& assignment,
+                       std::string program) {
+  const char* path = std::getenv("PATH");
+  const std::string programs = std::filesystem::path(launcher.rank_program).parent_path();
+  return {.arguments = {std::move(program)},
+          .environment = {{"OMPI_ALLOW_RUN_AS_ROOT", "1"},
+                          {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
+                          {"TMPDIR", launcher.scratch_directory},
+                          // Each host runs its own gradmesh-rank, wherever that is installed.
+                          {"PATH", absl::StrCat(programs, ":", path == nullptr ? "" : path)}},
+          .output = job_files::LauncherLog(assignment.task().directory(), assignment.ranks(0))};
+}
+
+void Add(Command& command, std::initializer_list<std::string> words) {
+  command.arguments.insert(command.arguments.end(), words);
+}
+
+}  // namespace
+
+Command Launcher::CommandFor(const v1::Assignment& assignment, const std::string& interface) const {
   const v1::Task& task = assignment.task();
-  Command command = {.output = job_files::LauncherLog(task.directory())};
-  const auto add = [&](std::initializer_list<std::string> words) {
-    command.arguments.insert(command.arguments.end(), words);
-  };
-  const auto add_rank = [&](int rank) {
-    add({rank_program, "run", "--worker", assignment.lease_addresses(rank), "--job",
-         absl::StrCat(task.attempt().job()), "--attempt", absl::StrCat(task.attempt().number()),
-         "--rank", absl::StrCat(rank)});
+  const v1::Assignment::Seat& own = assignment.seats(0);
+  const auto add_rank = [&](Command& command, int rank) {
+    const v1::Assignment::Seat& seat = assignment.seats(rank);
+    Add(command,
+        {seat.address() == own.address() ? rank_program : "gradmesh-rank", "run", "--worker",
+         seat.lease_address(), "--job", absl::StrCat(task.attempt().job()), "--attempt",
+         absl::StrCat(task.attempt().number()), "--rank", absl::StrCat(rank)});
   };
   if (task.has_prepare()) {
-    add_rank(0);
+    Command command = {.output = job_files::LauncherLog(task.directory(), 0)};
+    add_rank(command, 0);
     return command;
   }
 
-  command.environment = {{"OMPI_ALLOW_RUN_AS_ROOT", "1"},
-                         {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
-                         {"TMPDIR", scratch_directory}};
+  const bool spans_hosts = !own.address().empty();
+  Command command = OpenMpiCommand(*this, assignment, mpirun);
   // Slots are the coordinator's business, and a rank's threads need more than one core.
-  add({mpirun, "--map-by", ":OVERSUBSCRIBE", "--bind-to", "none", "--stdin", "none"});
+  Add(command, {"--map-by", ":OVERSUBSCRIBE", "--bind-to", "none", "--stdin", "none"});
   // Naming the transports saves probing for all the others.
-  add({"--mca", "pml", "ob1", "--mca", "btl", "self,sm", "--mca", "osc", "sm"});
-  add({"--mca", "coll", "basic,libnbc,self", "--mca", "accelerator", "null"});
-  add({"--mca", "mpi_yield_when_idle", "1"});
-  for (int rank = 0; rank < assignment.lease_addresses_size(); ++rank) {
-    if (rank > 0) add({":"});
-    add({"-n", "1"});
-    add_rank(rank);
+  Add(command, {"--mca", "pml", "ob1", "--mca", "btl", spans_hosts ? "self,sm,tcp" : "self,sm",
+                "--mca", "osc", "sm"});
+  Add(command, {"--mca", "coll", "basic,libnbc,self", "--mca", "accelerator", "null"});
+  Add(command, {"--mca", "mpi_yield_when_idle", "1"});
+  if (spans_hosts) {
+    command.environment[kAgentTask] =
+        absl::StrCat(task.attempt().job(), " ", task.attempt().number(), " ", own.lease_address());
+    Add(command, {"--prtemca", "plm", "ssh", "--prtemca", "plm_ssh_no_tree_spawn", "1"});
+    Add(command, {"--prtemca", "plm_ssh_agent",
+                  absl::StrCat(JoinPath(scratch_directory, kAgent), " ", kAgent)});
+    // Every daemon then talks to mpirun alone, which is the one way that is tried before a launch.
+    Add(command,
+        {"--prtemca", "prte_if_include", interface, "--prtemca", "rml_base_radix", "4096"});
+  }
+  for (int rank = 0; rank < assignment.seats_size(); ++rank) {
+    if (rank > 0) Add(command, {":"});
+    Add(command, {"-n", "1"});
+    // By address, so that no name has to resolve.
+    if (spans_hosts) Add(command, {"--host", assignment.seats(rank).address(), "--wdir", "/"});
+    add_rank(command, rank);
+  }
+  return command;
+}
+
+Command Launcher::DaemonFor(const v1::Assignment& assignment, const std::string& interface) const {
+  Command command =
+      OpenMpiCommand(*this, assignment, std::filesystem::path(mpirun).replace_filename("prted"));
+  Add(command, {"--allow-run-as-root", "--leave-session-attached", "--prtemca", "ess", "env",
+                "--prtemca", "prte_if_include", interface});
+  Add(command, {"--prtemca", "rml_base_radix", "4096", "--prtemca", "pmix_session_server", "1"});
+  for (const Parameter& parameter : kParameters) {
+    Add(command,
+        {"--prtemca", parameter.name, assignment.daemon().parameters().at(parameter.name)});
   }
   return command;
 }
@@ -42,6 +112,43 @@ Command Launcher::ProbeFor(const std::string& gpu) const {
   return {.arguments = {rank_program, "probe"},
           .environment = {{"CUDA_VISIBLE_DEVICES", gpu}},
           .output = JoinPath(scratch_directory, gpu + ".log")};
+}
+
+absl::StatusOr<Rendezvous> CheckDaemon(const v1::Daemon& daemon) {
+  for (const auto& [name, form] : kParameters) {
+    const auto found = daemon.parameters().find(name);
+    if (found != daemon.parameters().end() && RE2::FullMatch(found->second, form)) continue;
+    return absl::FailedPreconditionError(absl::StrCat(
+        "mpirun asks for a daemon with ",
+        found == daemon.parameters().end() ? "nothing" : Quoted(found->second), " as its ", name));
+  }
+  Rendezvous rendezvous;
+  RE2::FullMatch(daemon.parameters().at(kUri), kUriForm, &rendezvous.address, &rendezvous.port);
+  return rendezvous;
+}
+
+absl::Status RunAgent(std::span<const std::string> arguments) {
+  const char* task = std::getenv(kAgentTask);
+  int64_t job = 0;
+  int number = 0;
+  std::string worker;
+  if (arguments.empty() || task == nullptr ||
+      !RE2::FullMatch(task, R"((\d+) (\d+) (.+))", &job, &number, &worker)) {
+    return BadInput("only a worker's mpirun runs the launch agent");
+  }
+  v1::StartDaemonRequest request;
+  request.mutable_attempt()->set_job(job);
+  request.mutable_attempt()->set_number(number);
+  request.mutable_daemon()->set_address(arguments[0]);
+  const std::string command = absl::StrJoin(arguments, " ");
+  for (const Parameter& parameter : kParameters) {
+    RE2::PartialMatch(command, absl::StrCat("--prtemca ", parameter.name, R"( "?([^" ]+))"),
+                      &(*request.mutable_daemon()->mutable_parameters())[parameter.name]);
+  }
+  GM_RETURN_IF_ERROR(CheckDaemon(request.daemon()).status());
+  grpc::ClientContext context;
+  v1::StartDaemonResponse response;
+  return FromGrpc(v1::Lease::NewStub(Connect(worker))->StartDaemon(&context, request, &response));
 }
 
 }  // namespace gradmesh::worker

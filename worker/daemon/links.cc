@@ -1,35 +1,53 @@
 #include "worker/daemon/links.h"
 
+#include <unistd.h>
+#include <cstring>
 #include "absl/log/log.h"
 #include "absl/time/clock.h"
+#include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/rpc/rpc.h"
+#include "common/storage/job_files.h"
 
 namespace gradmesh::worker {
 namespace {
 
 constexpr absl::Duration kHeartbeat = absl::Milliseconds(500);
 constexpr absl::Duration kCallTimeout = absl::Seconds(10);
-constexpr absl::Duration kRetryPause = absl::Milliseconds(50);
+constexpr absl::Duration kRetryPause = absl::Milliseconds(100);
 
-// Waits for the coordinator to be reachable, but not past a request to stop.
+// A request to stop ends the call.
 template <typename Call>
 grpc::Status CallUntilStopped(const std::stop_token& stop, Call call) {
   grpc::ClientContext context;
   SetTimeout(context, kCallTimeout);
-  context.set_wait_for_ready(true);
   const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
   grpc::Status status = call(&context);
   if (!status.ok() && !stop.stop_requested()) absl::SleepFor(kRetryPause);
   return status;
 }
 
+v1::WorkerInfo::Storage LookAt(const std::string& storage) {
+  v1::WorkerInfo::Storage seen;
+  seen.set_path(storage);
+  const absl::StatusOr<std::string> token =
+      ReadFile(LocalFileSystem(), JoinPath(storage, job_files::kStorageToken), /*limit=*/100);
+  seen.set_token(Printable(token.value_or("")));
+  seen.set_error(Printable(token.status().message()));
+  if (token.ok() && access(storage.c_str(), W_OK) != 0)
+    seen.set_error(absl::StrCat("it cannot write there: ", std::strerror(errno)));
+  return seen;
+}
+
 }  // namespace
 
-CoordinatorLink::CoordinatorLink(std::string address, Supervisor& supervisor)
+CoordinatorLink::CoordinatorLink(std::string address, std::optional<Interface> interface,
+                                 Supervisor& supervisor)
     : address_(std::move(address)),
+      interface_(std::move(interface)),
       supervisor_(supervisor),
-      stub_(v1::Cluster::NewStub(Connect(address_))),
+      channel_(Connect(address_)),
+      stub_(v1::Cluster::NewStub(channel_)),
       reporter_([this](const std::stop_token& stop) { KeepReporting(stop); }),
       fetcher_([this](const std::stop_token& stop) { KeepFetchingOrders(stop); }) {}
 
@@ -38,26 +56,49 @@ CoordinatorLink::~CoordinatorLink() {
   grpc::ClientContext context;
   SetTimeout(context, absl::Seconds(1));
   v1::ReportReceipt receipt;
-  static_cast<void>(
-      stub_->Report(&context, supervisor_.AwaitReport(absl::ZeroDuration()), &receipt));
+  if (refusal().ok())
+    static_cast<void>(stub_->Report(&context, NextReport(absl::ZeroDuration()), &receipt));
+}
+
+v1::WorkerReport CoordinatorLink::NextReport(absl::Duration timeout) {
+  v1::WorkerReport report = supervisor_.AwaitReport(timeout);
+  *report.mutable_worker()->mutable_storage() = storage_;
+  return report;
 }
 
 void CoordinatorLink::KeepReporting(const std::stop_token& stop) {
-  std::optional<bool> was_reachable;
-  while (!stop.stop_requested()) {
-    const v1::WorkerReport report = supervisor_.AwaitReport(kHeartbeat);
+  std::optional<std::string> trouble;
+  for (absl::Duration wait = kHeartbeat; !stop.stop_requested();) {
+    const v1::WorkerReport report = NextReport(std::exchange(wait, kHeartbeat));
     if (report.leaving()) return;
     v1::ReportReceipt receipt;
-    const grpc::Status status = CallUntilStopped(stop, [&](grpc::ClientContext* context) {
+    const absl::Status status = FromGrpc(CallUntilStopped(stop, [&](grpc::ClientContext* context) {
+      // It does not wait for the coordinator to come back, by when the report would be stale.
       return stub_->Report(context, report, &receipt);
-    });
-    if (status.ok()) supervisor_.Acknowledge(receipt);
-    if (stop.stop_requested() || std::exchange(was_reachable, status.ok()) == status.ok()) continue;
+    }));
+    if (absl::IsFailedPrecondition(status)) {
+      refusal_ = Annotate("the coordinator at " + address_ + " refuses this worker", status);
+      return is_refused_.Notify();
+    }
+    if (!receipt.storage().empty()) {
+      // Only now is it sure that the coordinator's name resolves, and that there is a way there.
+      supervisor_.SetInterface(interface_ ? *interface_ : InterfaceTowards(address_));
+      storage_ = LookAt(receipt.storage());
+      wait = absl::ZeroDuration();
+      continue;
+    }
+    if (status.ok()) {
+      supervisor_.Acknowledge(receipt);
+    } else {
+      wait = kRetryPause;
+    }
+    if (stop.stop_requested() || std::exchange(trouble, status.message()) == status.message())
+      continue;
     if (status.ok()) {
       LOG(INFO) << "joined the coordinator at " << address_;
     } else {
-      LOG(WARNING) << "cannot reach the coordinator at " << address_
-                   << ", and will keep trying: " << Printable(status.error_message());
+      LOG(WARNING) << "cannot join the coordinator at " << address_
+                   << ", and will keep trying: " << Printable(status.message());
     }
   }
 }
@@ -68,6 +109,7 @@ void CoordinatorLink::KeepFetchingOrders(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     v1::Orders orders;
     const grpc::Status status = CallUntilStopped(stop, [&](grpc::ClientContext* context) {
+      context->set_wait_for_ready(true);
       return stub_->AwaitOrders(context, request, &orders);
     });
     if (!status.ok() || orders.revision() == request.known_revision()) continue;
@@ -76,21 +118,35 @@ void CoordinatorLink::KeepFetchingOrders(const std::stop_token& stop) {
   }
 }
 
-grpc::Status LeaseService::Hold(grpc::ServerContext* /*context*/,
-                                grpc::ServerReaderWriter<v1::Task, v1::RankMessage>* stream) {
+grpc::Status LeaseService::Hold(
+    grpc::ServerContext* /*context*/,
+    grpc::ServerReaderWriter<v1::WorkerMessage, v1::RankMessage>* stream) {
   v1::RankMessage message;
   if (!stream->Read(&message)) return grpc::Status::CANCELLED;
   const v1::RankMessage::Hello hello = message.hello();
-  const absl::StatusOr<v1::Task> task = supervisor_.Attach(hello);
-  if (!task.ok()) return ToGrpc(task.status());
-  stream->Write(*task);
+  absl::StatusOr<v1::WorkerMessage> answer = supervisor_.Attach(hello);
+  if (!answer.ok()) return ToGrpc(answer.status());
+  stream->Write(*answer);
+  answer->clear_task();
   while (stream->Read(&message)) {
-    supervisor_.Receive(hello, message);
-    if (message.outcome().has_failure()) supervisor_.AwaitRetired(hello);
+    const v1::Guidance guidance = supervisor_.Receive(hello, message);
+    if (guidance.SerializeAsString() != answer->guidance().SerializeAsString()) {
+      *answer->mutable_guidance() = guidance;
+      stream->Write(*answer);
+    }
+    if (message.outcome().has_failure()) supervisor_.AwaitRetired(hello.attempt());
     if (message.has_outcome()) return grpc::Status::OK;
   }
   supervisor_.Detach(hello);
   return grpc::Status::CANCELLED;
+}
+
+grpc::Status LeaseService::StartDaemon(grpc::ServerContext* /*context*/,
+                                       const v1::StartDaemonRequest* request,
+                                       v1::StartDaemonResponse* /*response*/) {
+  supervisor_.AskFor(*request);
+  supervisor_.AwaitRetired(request->attempt());
+  return grpc::Status::OK;
 }
 
 }  // namespace gradmesh::worker

@@ -1,12 +1,15 @@
 #include <random>
 
+#include <unistd.h>
 #include "absl/time/clock.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/base/version.h"
 #include "common/process/host.h"
 #include "common/process/program.h"
 #include "common/process/scratch_directory.h"
 #include "common/rpc/rpc.h"
+#include "common/storage/file_system.h"
 #include "worker/daemon/links.h"
 
 namespace gradmesh::worker {
@@ -20,6 +23,8 @@ struct Flags {
   int slots = 0;
   int threads_per_slot = 0;
   std::string mpirun = GRADMESH_MPIRUN;
+  std::string interface;
+  double drain_timeout = 60;
 };
 
 v1::WorkerInfo InfoOf(const Flags& flags, const Gpus& gpus, const std::string& scratch) {
@@ -28,6 +33,8 @@ v1::WorkerInfo InfoOf(const Flags& flags, const Gpus& gpus, const std::string& s
   info.set_id(absl::StrCat(absl::Hex(random()), "-", absl::Hex(random())));
   info.set_name(Printable(flags.name));
   info.set_host(Printable(HostName()));
+  info.set_host_id(HostId());
+  info.set_version(kVersion);
   const int cores = UsableCores();
   gpus.Describe(info);
   const int natural_slots = info.gpus().empty()
@@ -41,22 +48,43 @@ v1::WorkerInfo InfoOf(const Flags& flags, const Gpus& gpus, const std::string& s
   return info;
 }
 
+// Gives the attempts time to save and stop, unless nobody could commit that or the user insists.
+void Drain(Supervisor& supervisor, const CoordinatorLink& link, absl::Duration timeout) {
+  supervisor.Drain();
+  const absl::Time deadline = absl::Now() + timeout;
+  while (!supervisor.Supervise(link.IsCoordinatorAway()) && absl::Now() < deadline &&
+         !link.IsCoordinatorAway() && StopSignalCount() < 2) {
+    absl::SleepFor(kSuperviseInterval);
+  }
+}
+
 absl::Status Run(const Flags& flags) {
   CatchStopSignals();
+  std::optional<Interface> interface;
+  if (!flags.interface.empty()) {
+    GM_ASSIGN_OR_RETURN(interface, FindInterface(flags.interface));
+  }
   GM_ASSIGN_OR_RETURN(const auto scratch, ScratchDirectory::Create());
+  // Open MPI cannot take an agent's path with a space in it, and the scratch folder's has none.
+  if (symlink(SiblingProgram("gradmesh-worker").c_str(),
+              JoinPath(scratch->path(), kAgent).c_str()) != 0) {
+    return absl::UnavailableError("cannot make a link in " + scratch->path());
+  }
   const Launcher launcher = {SiblingProgram("gradmesh-rank"), flags.mpirun, scratch->path()};
   const Gpus gpus(launcher);
   Supervisor supervisor(InfoOf(flags, gpus, scratch->path()), gpus, launcher);
   LeaseService leases(supervisor);
   GM_ASSIGN_OR_RETURN(const RunningServer running,
                       Serve(supervisor.info().lease_address(), {&leases}));
-  const CoordinatorLink link(flags.coordinator, supervisor);
+  const CoordinatorLink link(flags.coordinator, interface, supervisor);
 
-  while (!AwaitStopSignal(kSuperviseInterval)) supervisor.Supervise();
+  while (!AwaitStopSignal(kSuperviseInterval) && link.refusal().ok())
+    supervisor.Supervise(link.IsCoordinatorAway());
+  if (link.refusal().ok()) Drain(supervisor, link, absl::Seconds(flags.drain_timeout));
   supervisor.Leave();
-  while (!supervisor.Supervise()) absl::SleepFor(kSuperviseInterval);
+  while (!supervisor.Supervise(link.IsCoordinatorAway())) absl::SleepFor(kSuperviseInterval);
   running.server->Shutdown(absl::ToChronoTime(absl::Now()));
-  return absl::OkStatus();
+  return link.refusal();
 }
 
 }  // namespace
@@ -65,6 +93,10 @@ absl::Status Run(const Flags& flags) {
 int main(int argc, char** argv) {
   CLI::App app("Offers this host's slots to a gradmesh coordinator, and runs ranks in them.",
                "gradmesh-worker");
+  if (argc > 1 && std::string_view(argv[1]) == gradmesh::worker::kAgent) {
+    return gradmesh::FinishProgram(
+        app, gradmesh::worker::RunAgent(std::vector<std::string>(argv + 2, argv + argc)));
+  }
   gradmesh::worker::Flags flags;
   app.add_option("--coordinator", flags.coordinator, "HOST:PORT or unix:PATH")
       ->envname("GRADMESH_COORDINATOR")
@@ -75,6 +107,13 @@ int main(int argc, char** argv) {
       ->check(CLI::Range(1, 4096));
   app.add_option("--threads-per-slot", flags.threads_per_slot, "By default, the cores of a slot")
       ->check(CLI::Range(1, 1024));
+  app.add_option("--interface", flags.interface,
+                 "The network for ranks, by name or IPv4 address; by default the one that reaches "
+                 "the coordinator");
+  app.add_option("--drain-timeout", flags.drain_timeout,
+                 "Seconds that jobs get to save a checkpoint when the worker is stopped")
+      ->capture_default_str()
+      ->check(CLI::Range(0.0, 1e9));
   app.add_option("--mpirun", flags.mpirun, "The path of Open MPI's launcher")
       ->capture_default_str();
   if (const std::optional<int> status = gradmesh::StartProgram(app, argc, argv)) return *status;

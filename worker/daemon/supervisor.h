@@ -5,6 +5,7 @@
 #include <map>
 
 #include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
 #include "worker/daemon/attempt.h"
 #include "worker/daemon/gpus.h"
 
@@ -16,30 +17,36 @@ class Supervisor {
   Supervisor(v1::WorkerInfo info, const Gpus& gpus, Launcher launcher)
       : info_(std::move(info)), gpus_(gpus), launcher_(std::move(launcher)) {}
 
+  // All that never changes.
   const v1::WorkerInfo& info() const { return info_; }
 
   // Call it often, always from one thread that outlives the launchers. Returns whether the worker
-  // has been told to leave and has no process left.
-  bool Supervise();
+  // has no attempt left.
+  bool Supervise(bool is_coordinator_away);
+  // Asks the coordinator to have the attempts save and stop.
+  void Drain();
   // Ends all attempts, and takes no more.
   void Leave();
 
   // For the link to the coordinator.
+  void SetInterface(const Interface& interface);
   void Obey(const v1::Orders& orders);
   // Returns as soon as there is news, and at the latest after the timeout.
   v1::WorkerReport AwaitReport(absl::Duration timeout);
   void Acknowledge(const v1::ReportReceipt& receipt);
 
   // For leases. A rank may be ahead of this worker's orders, so Attach waits for those.
-  absl::StatusOr<v1::Task> Attach(const v1::RankMessage::Hello& hello);
-  void Receive(const v1::RankMessage::Hello& hello, const v1::RankMessage& message);
-  void AwaitRetired(const v1::RankMessage::Hello& hello);
+  absl::StatusOr<v1::WorkerMessage> Attach(const v1::RankMessage::Hello& hello);
+  v1::Guidance Receive(const v1::RankMessage::Hello& hello, const v1::RankMessage& message);
   void Detach(const v1::RankMessage::Hello& hello);
+  void AskFor(const v1::StartDaemonRequest& request);
+  void AwaitRetired(const v1::AttemptId& id);
 
  private:
   using Key = std::pair<int64_t, int>;
 
   static Key KeyOf(const v1::AttemptId& attempt) { return {attempt.job(), attempt.number()}; }
+  void Launch(Attempt& attempt) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Attempt* Find(const v1::AttemptId& attempt) ABSL_SHARED_LOCKS_REQUIRED(mutex_);
 
   const v1::WorkerInfo info_;
@@ -47,8 +54,15 @@ class Supervisor {
   const Launcher launcher_;
 
   absl::Mutex mutex_;
+  // It moves only while Supervise is being called, so that a host that has slept, or a stopped
+  // process tree, finds no rank frozen when it wakes.
+  absl::Time clock_ ABSL_GUARDED_BY(mutex_);
+  absl::Time last_tick_ ABSL_GUARDED_BY(mutex_) = absl::Now();
+  Interface interface_ ABSL_GUARDED_BY(mutex_);
   std::map<Key, Attempt> attempts_ ABSL_GUARDED_BY(mutex_);
+  int64_t reports_ ABSL_GUARDED_BY(mutex_) = 0;
   bool has_news_ ABSL_GUARDED_BY(mutex_) = true;
+  bool draining_ ABSL_GUARDED_BY(mutex_) = false;
   bool leaving_ ABSL_GUARDED_BY(mutex_) = false;
 };
 

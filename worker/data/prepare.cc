@@ -71,11 +71,25 @@ absl::StatusOr<std::vector<std::string>> Expand(
   return paths;
 }
 
+absl::StatusOr<v1::DataSummary> DigestSources(FileSystem& files, const InputFiles& inputs) {
+  v1::DataSummary sources;
+  for (const std::vector<std::string>* paths : {&inputs.train, &inputs.eval}) {
+    for (const std::string& path : *paths) {
+      Digest digest;
+      GM_RETURN_IF_ERROR(digest.AddFile(files, path));
+      auto& source =
+          paths == &inputs.train ? *sources.add_train_sources() : *sources.add_eval_sources();
+      source.set_path(Printable(path));
+      source.set_digest(digest.Finish());
+    }
+  }
+  return sources;
+}
+
 // Paths count too, because a summary names the places of cells.
-absl::StatusOr<std::string> CacheKey(FileSystem& files, const v1::DataSpec& spec,
-                                     const InputFiles& inputs) {
+std::string CacheKey(const v1::DataSpec& spec, const v1::DataSummary& sources) {
   Digest digest;
-  digest.Add(absl::StrCat(kVersion, " ", kPreparedDataVersion, " ", inputs.train.size()));
+  digest.Add(absl::StrCat(kVersion, " ", kPreparedDataVersion));
   for (const std::string& name : FeatureNames(spec)) {
     digest.Add(name);
     digest.Add(spec.features().at(name).SerializeAsString());
@@ -84,12 +98,7 @@ absl::StatusOr<std::string> CacheKey(FileSystem& files, const v1::DataSpec& spec
   rest.clear_features();
   rest.clear_shuffle();
   digest.Add(rest.SerializeAsString());
-  for (const std::vector<std::string>* paths : {&inputs.train, &inputs.eval}) {
-    for (const std::string& path : *paths) {
-      digest.Add(path);
-      GM_RETURN_IF_ERROR(digest.AddFile(files, path));
-    }
-  }
+  digest.Add(sources.SerializeAsString());
   return digest.Finish();
 }
 
@@ -112,7 +121,8 @@ absl::StatusOr<v1::DataSummary> Prepare(FileSystem& files, const v1::DataSpec& s
   InputFiles inputs;
   GM_ASSIGN_OR_RETURN(inputs.train, Expand(files, spec.train(), "data.train"));
   GM_ASSIGN_OR_RETURN(inputs.eval, Expand(files, spec.eval(), "data.eval"));
-  GM_ASSIGN_OR_RETURN(const std::string key, CacheKey(files, spec, inputs));
+  GM_ASSIGN_OR_RETURN(const v1::DataSummary sources, DigestSources(files, inputs));
+  const std::string key = CacheKey(spec, sources);
   const std::string directory = JoinPath(cache_directory, key);
   if (!files.Exists(directory)) {
     const absl::Status filled = FillCache(files, spec, inputs, directory);
@@ -132,6 +142,7 @@ absl::StatusOr<v1::DataSummary> Prepare(FileSystem& files, const v1::DataSpec& s
     return absl::DataLossError(
         absl::StrCat("the prepared data in ", directory, " is damaged; remove that folder"));
   }
+  summary.MergeFrom(sources);
   summary.set_directory(directory);
   return summary;
 }

@@ -1,5 +1,7 @@
 gradmesh_library(rank
-  SOURCES device/device.cc
+  SOURCES checkpoint/checkpointer.cc
+          checkpoint/state.cc
+          device/device.cc
           device/host_memory.cc
           feed/batch_reader.cc
           interpreter/aten.cc
@@ -15,6 +17,7 @@ gradmesh_library(rank
           prepare_task.cc
           site.cc
           train_task.cc
+          training/loop.cc
           training/metrics.cc
           training/model.cc
           training/optimizer.cc
@@ -27,7 +30,7 @@ gradmesh_library(rank
           variables/shard.cc
           variables/table.cc
           variables/weights_file.cc
-  DEPENDS gradmesh::comm gradmesh::data gradmesh::kernels gradmesh::program torch)
+  DEPENDS gradmesh::checkpoint gradmesh::comm gradmesh::data gradmesh::kernels gradmesh::program torch)
 
 # All of the program but its definition of Gpu::Open.
 gradmesh_library(rank_main

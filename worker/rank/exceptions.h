@@ -10,10 +10,29 @@
 
 namespace gradmesh::rank {
 
+// Carries a status through code that autograd calls, which has no other way to fail.
+struct StatusError : std::exception {
+  explicit StatusError(absl::Status status) : status(std::move(status)) {}
+
+  absl::Status status;
+};
+
+inline void ThrowIfError(const absl::Status& status) {
+  if (!status.ok()) throw StatusError(status);
+}
+
 // In the words of LibTorch, CUDA and NCCL, or of cuBLAS and cuDNN.
 inline bool IsOutOfDeviceMemory(const absl::Status& status) {
   return absl::StrContains(status.message(), "out of memory") ||
          absl::StrContains(status.message(), "ALLOC_FAILED");
+}
+
+// An error of a GPU may go away on another one. Any other would come again.
+inline absl::Status FromLibrary(std::string_view message) {
+  for (const std::string_view sign : {"CUDA error", "cuDNN error", "CUDA kernel"}) {
+    if (absl::StrContains(message, sign)) return absl::UnavailableError(message);
+  }
+  return absl::InternalError(message);
 }
 
 // Runs `body`, which returns a status or a StatusOr, and turns what LibTorch throws into one.
@@ -21,16 +40,18 @@ template <typename Body>
 auto Guarded(Body body) -> decltype(body()) {
   try {
     return body();
+  } catch (const StatusError& error) {
+    return error.status;
   } catch (const c10::IndexError& error) {
     // Only what the user gave can make an index go out of range.
     return absl::InvalidArgumentError(error.what_without_backtrace());
   } catch (const c10::Error& error) {
-    return absl::InternalError(error.what_without_backtrace());
+    return FromLibrary(error.what_without_backtrace());
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError("out of host memory; use a smaller batch or more hosts");
   } catch (const std::exception& error) {
     const std::string_view text = error.what();
-    return absl::InternalError(text.substr(0, text.find('\n')));
+    return FromLibrary(text.substr(0, text.find('\n')));
   }
 }
 

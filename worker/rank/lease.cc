@@ -3,14 +3,15 @@
 #include <unistd.h>
 
 #include "absl/log/log.h"
-#include "absl/time/clock.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "common/rpc/rpc.h"
+#include "worker/comm/pulse.h"
 
 namespace gradmesh::rank {
 namespace {
 
-constexpr absl::Duration kFlushInterval = absl::Milliseconds(100);
+constexpr absl::Duration kHeartbeat = absl::Milliseconds(100);
 
 }  // namespace
 
@@ -23,36 +24,85 @@ absl::StatusOr<std::unique_ptr<Lease>> Lease::Acquire(const std::string& worker_
   *first.mutable_hello()->mutable_attempt() = attempt;
   first.mutable_hello()->set_rank(rank);
   first.mutable_hello()->set_pid(getpid());
-  if (!lease->stream_->Write(first) || !lease->stream_->Read(&lease->task_)) {
+  v1::WorkerMessage answer;
+  if (!lease->stream_->Write(first) || !lease->stream_->Read(&answer)) {
     return absl::UnavailableError(absl::StrCat("the worker at ", worker_address, " gave no task: ",
                                                lease->stream_->Finish().error_message()));
   }
-  lease->watcher_ = std::jthread([self = lease.get()] {
-    for (v1::Task ignored; self->stream_->Read(&ignored);) {
-    }
-    if (self->finishing_) return;
-    LOG(WARNING) << "stopping, because the worker has ended the lease";
-    _exit(EXIT_FAILURE);
-  });
+  lease->task_ = std::move(*answer.mutable_task());
+  const absl::MutexLock lock(lease->mutex_);
+  lease->status_.set_rank(rank);
+  lease->guidance_ = answer.guidance();
+  lease->listener_ = std::jthread(&Lease::KeepListening, lease.get());
+  lease->sender_ = std::jthread(&Lease::KeepSending, lease.get());
   return lease;
 }
 
 void Lease::Report(const v1::Record& record) {
+  const absl::MutexLock lock(mutex_);
   *pending_.add_records() = record;
-  if (absl::Now() - last_flush_ >= kFlushInterval) Flush();
+}
+
+void Lease::Report(const v1::SavedShard& shard) {
+  const absl::MutexLock lock(mutex_);
+  *pending_.add_saved() = shard;
+  is_urgent_ = true;
+}
+
+void Lease::SetPhase(v1::RankStatus::Phase phase, int64_t step) {
+  const absl::MutexLock lock(mutex_);
+  status_.set_phase(phase);
+  status_.set_step(step);
+}
+
+void Lease::Warn(std::string_view warning) {
+  LOG(WARNING) << Printable(warning);
+  const absl::MutexLock lock(mutex_);
+  status_.set_warning(Printable(warning));
+}
+
+v1::Guidance Lease::guidance() const {
+  const absl::MutexLock lock(mutex_);
+  return guidance_;
 }
 
 void Lease::Finish(const v1::Outcome& outcome) {
   finishing_ = true;
-  *pending_.mutable_outcome() = outcome;
-  Flush();
-  watcher_.join();
+  {
+    const absl::MutexLock lock(mutex_);
+    *pending_.mutable_outcome() = outcome;
+    is_urgent_ = true;
+  }
+  listener_.join();
 }
 
-void Lease::Flush() {
-  stream_->Write(pending_);
-  pending_.Clear();
-  last_flush_ = absl::Now();
+void Lease::KeepListening() {
+  for (v1::WorkerMessage message; stream_->Read(&message);) {
+    const absl::MutexLock lock(mutex_);
+    guidance_ = message.guidance();
+  }
+  if (finishing_) return;
+  LOG(WARNING) << "stopping, because the worker has ended the lease";
+  _exit(EXIT_FAILURE);
+}
+
+void Lease::KeepSending() {
+  v1::RankMessage message;
+  do {
+    {
+      const absl::MutexLock lock(mutex_);
+      mutex_.AwaitWithTimeout(absl::Condition(&is_urgent_), kHeartbeat);
+      is_urgent_ = false;
+      message = std::exchange(pending_, {});
+      *message.mutable_status() = status_;
+    }
+    const comm::Pulse::Reading pulse = comm::Pulse::Get().Read();
+    v1::RankStatus& status = *message.mutable_status();
+    status.set_collectives(pulse.collectives);
+    status.set_transfers(pulse.transfers);
+    status.set_is_waiting(pulse.is_waiting);
+    if (pulse.is_waiting && pulse.awaited_rank >= 0) status.set_awaited_rank(pulse.awaited_rank);
+  } while (stream_->Write(message) && !message.has_outcome());
 }
 
 }  // namespace gradmesh::rank

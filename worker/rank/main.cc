@@ -2,12 +2,14 @@
 #include <unistd.h>
 
 #include <iostream>
-#include "absl/log/log.h"
+#include "absl/log/absl_log.h"
 #include "absl/strings/str_join.h"
 #include "common/job/failure.h"
+#include "common/process/host.h"
 #include "common/process/program.h"
 #include "common/storage/job_files.h"
 #include "worker/comm/mpi/mpi_communicator.h"
+#include "worker/rank/checkpoint/state.h"
 #include "worker/rank/device/gpu.h"
 #include "worker/rank/exceptions.h"
 #include "worker/rank/lease.h"
@@ -24,6 +26,14 @@ void SendOutputTo(const std::string& path) {
   close(log);
 }
 
+void SetEnvironment(const v1::Task& task) {
+  // Its own GPU is then device 0 on every thread, and a rank on the CPU touches none.
+  setenv("CUDA_VISIBLE_DEVICES", absl::StrJoin(task.gpus(), ",").c_str(), /*replace=*/1);
+  const std::string interface = task.interface().empty() ? "lo" : task.interface();
+  setenv("OMPI_MCA_btl_tcp_if_include", interface.c_str(), /*replace=*/1);
+  setenv("NCCL_SOCKET_IFNAME", ("=" + interface).c_str(), /*replace=*/0);
+}
+
 absl::Status RunTask(Lease& lease, v1::Outcome& outcome) {
   const v1::Task& task = lease.task();
   if (task.has_prepare()) {
@@ -31,15 +41,29 @@ absl::Status RunTask(Lease& lease, v1::Outcome& outcome) {
     return absl::OkStatus();
   }
   GM_ASSIGN_OR_RETURN(auto world, comm::StartMpi());
-  const auto report = [&](const v1::Record& record) {
-    if (outcome.rank() == 0) lease.Report(record);
-  };
   // After a failure, a sum in the background may wait for ever, and so would the destructor.
   comm::Communicator* const kept = world.release();
-  GM_ASSIGN_OR_RETURN(*outcome.mutable_trained(), Train(LocalFileSystem(), task, *kept, report));
+  GM_ASSIGN_OR_RETURN(*outcome.mutable_trained(), Train(LocalFileSystem(), task, *kept, lease));
   delete kept;
-  comm::StopMpi();
   return absl::OkStatus();
+}
+
+v1::Outcome::Blame BlameFor(const absl::Status& status) {
+  if (IsJobsOwnFault(status)) return v1::Outcome::JOB;
+  if (IsDamagedCheckpoint(status)) return v1::Outcome::CHECKPOINT;
+  return absl::IsAborted(status) ? v1::Outcome::EXCHANGE : v1::Outcome::HOST;
+}
+
+[[noreturn]] void End(Lease& lease, v1::Outcome& outcome, const absl::Status& status) {
+  if (!status.ok()) {
+    *outcome.mutable_failure() = ToFailure(status);
+    outcome.set_blame(BlameFor(status));
+  }
+  ABSL_LOG(INFO) << (status.ok() ? "finished" : "failed: " + Describe(outcome.failure()));
+  lease.Finish(outcome);
+  if (outcome.has_trained()) comm::StopMpi();
+  // Unloading LibTorch and gRPC takes time and serves nothing.
+  _exit(status.ok() ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
 int Probe() {
@@ -49,20 +73,20 @@ int Probe() {
 }
 
 absl::Status Run(const std::string& worker, const v1::AttemptId& attempt, int rank) {
-  GM_ASSIGN_OR_RETURN(const auto lease, Lease::Acquire(worker, attempt, rank));
-  // Its own GPU is then device 0 on every thread, and a rank on the CPU touches none.
-  setenv("CUDA_VISIBLE_DEVICES", absl::StrJoin(lease->task().gpus(), ",").c_str(), /*replace=*/1);
+  static std::unique_ptr<Lease> lease;
+  static v1::Outcome outcome;
+  GM_ASSIGN_OR_RETURN(lease, Lease::Acquire(worker, attempt, rank));
+  SetEnvironment(lease->task());
   SendOutputTo(job_files::RankLog(lease->task().directory(), rank));
-  LOG(INFO) << "rank " << rank << " of job " << attempt.job() << ", attempt " << attempt.number()
-            << ", is process " << getpid();
-  v1::Outcome outcome;
+  ABSL_LOG(INFO) << "rank " << rank << " of job " << attempt.job() << ", attempt "
+                 << attempt.number() << ", is process " << getpid() << " on " << HostName();
   outcome.set_rank(rank);
-  const absl::Status status = Guarded([&] { return RunTask(*lease, outcome); });
-  if (!status.ok()) *outcome.mutable_failure() = ToFailure(status);
-  LOG(INFO) << (status.ok() ? "finished" : "failed: " + Describe(outcome.failure()));
-  lease->Finish(outcome);
-  // Unloading LibTorch and gRPC takes time and serves nothing.
-  _exit(status.ok() ? EXIT_SUCCESS : EXIT_FAILURE);
+  // After a fault on a GPU, even freeing a tensor throws.
+  std::set_terminate([] {
+    if (!std::current_exception()) std::abort();
+    End(*lease, outcome, Guarded([]() -> absl::Status { throw; }));
+  });
+  End(*lease, outcome, Guarded([&] { return RunTask(*lease, outcome); }));
 }
 
 }  // namespace

@@ -1,3 +1,4 @@
+#include "common/base/random.h"
 #include "common/base/status.h"
 #include "common/storage/safetensors.h"
 #include "worker/data/prepare.h"
@@ -10,6 +11,7 @@ constexpr int64_t kLargestProgram = 16'000'000;
 
 absl::Status ReadProgram(FileSystem& files, const std::string& path, v1::Prepared& prepared) {
   GM_ASSIGN_OR_RETURN(const std::string bytes, AsBadInput(ReadFile(files, path, kLargestProgram)));
+  prepared.set_program_fingerprint(DeriveKey(0, bytes));
   if (prepared.mutable_program()->ParseFromString(bytes)) return absl::OkStatus();
   return BadInput(path, ": this is not a Program; gradmesh.export_torch writes one");
 }

@@ -16,10 +16,11 @@ namespace gradmesh::rank {
 class Site {
  public:
   // All ranks must call these together, and Leave only if they have not failed. `hosts` works on
-  // host memory. No wait for a GPU takes longer than `patience`.
+  // host memory. No wait for a GPU takes longer than `patience`; the coordinator ends a hang long
+  // before.
   static absl::StatusOr<Site> Join(const v1::Plan& plan, const Device& device,
                                    comm::Communicator& hosts,
-                                   absl::Duration patience = absl::Hours(1));
+                                   absl::Duration patience = absl::Hours(24));
   absl::Status Leave();
 
   const v1::Plan& plan() const { return *plan_; }

@@ -1,12 +1,11 @@
 #ifndef GRADMESH_WORKER_RANK_TASKS_H_
 #define GRADMESH_WORKER_RANK_TASKS_H_
 
-#include <functional>
-
 #include "absl/status/statusor.h"
 #include "common/storage/file_system.h"
 #include "gradmesh/v1/task.pb.h"
 #include "worker/comm/communicator.h"
+#include "worker/rank/overseer.h"
 
 // What a rank can be asked to do.
 namespace gradmesh::rank {
@@ -15,10 +14,9 @@ namespace gradmesh::rank {
 absl::StatusOr<v1::Prepared> Prepare(FileSystem& files, const v1::Task& task);
 
 // Trains, evaluates, and writes the model into the attempt's folder. All ranks of `hosts` call it
-// together, and get the same records.
+// together, and rank 0 reports the records.
 absl::StatusOr<v1::RankSummary> Train(FileSystem& files, const v1::Task& task,
-                                      comm::Communicator& hosts,
-                                      const std::function<void(const v1::Record&)>& report);
+                                      comm::Communicator& hosts, Overseer& overseer);
 
 }  // namespace gradmesh::rank
 

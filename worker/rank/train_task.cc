@@ -1,32 +1,18 @@
 #include <sys/resource.h>
 
-#include <chrono>
-
-#include <deque>
 #include "absl/log/absl_log.h"
+#include "absl/time/clock.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "common/base/version.h"
-#include "common/job/length.h"
-#include "common/job/reflection.h"
 #include "common/storage/job_files.h"
-#include "gradmesh/v1/model.pb.h"
 #include "re2/re2.h"
 #include "worker/rank/exceptions.h"
-#include "worker/rank/feed/batch_reader.h"
-#include "worker/rank/feed/prefetcher.h"
 #include "worker/rank/tasks.h"
-#include "worker/rank/training/early_stopping.h"
-#include "worker/rank/training/trainer.h"
+#include "worker/rank/training/loop.h"
 #include "worker/rank/variables/weights_file.h"
 
 namespace gradmesh::rank {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-// Losses are read this much later, so that a GPU has work while the host waits for one.
-constexpr size_t kStepsAheadOfGpu = 2;
 
 int64_t PeakMemory() {
   rusage usage = {};
@@ -34,103 +20,28 @@ int64_t PeakMemory() {
   return usage.ru_maxrss * 1024;
 }
 
-// Takes all the steps and evaluations of a job.
-class Loop {
- public:
-  Loop(const v1::Task& task, const Site& site, Trainer& trainer,
-       const std::function<void(const v1::Record&)>& report, v1::RankSummary& summary)
-      : task_(task), site_(site), trainer_(trainer), report_(report), summary_(summary) {}
-
-  absl::Status Run(const BatchReader& train, const BatchReader& eval) {
-    const v1::JobSpec& spec = task_.spec();
-    const int64_t steps = TotalSteps(spec, task_.train().data());
-    const int64_t interval =
-        spec.eval().has_every_steps() ? spec.eval().every_steps() : train.batches_per_epoch();
-    EarlyStopping stopping(spec.train().early_stopping(), trainer_.shards());
-    Prefetcher<std::vector<Batch>> batches({0, steps}, kBatchesAhead,
-                                           [&](int64_t number) { return train.Read(number); });
-    last_end_ = Clock::now();
-    while (step_ < steps) {
-      ++step_;
-      GM_RETURN_IF_ERROR(Step(batches.Next(), CeilDiv(step_, train.batches_per_epoch())));
-      const bool evaluates =
-          eval.batches_per_epoch() > 0 && (step_ % interval == 0 || step_ == steps);
-      const bool runs_ahead = site_.device().gpu() && !evaluates && step_ < steps;
-      GM_RETURN_IF_ERROR(ReportSteps(runs_ahead ? kStepsAheadOfGpu : 0));
-      if (!evaluates) continue;
-      GM_ASSIGN_OR_RETURN(const v1::EvalRecord evaluation, Evaluate(eval));
-      if (spec.train().has_early_stopping() && stopping.Observe(evaluation)) break;
+// A full disk must not cost the whole training, so it keeps trying for a while.
+absl::Status SaveModel(FileSystem& files, const v1::Task& task, const Site& site,
+                       const Shards& shards, const checkpoint::Description& description,
+                       Overseer& overseer) {
+  const auto save = [&] {
+    for (const auto& [name, contents] : description) {
+      GM_RETURN_IF_ERROR(WriteFile(files, JoinPath(task.directory(), name), contents));
     }
-    // The last evaluation is always that of the model.
-    return stopping.RestoreBest() ? Evaluate(eval).status() : absl::OkStatus();
-  }
-
- private:
-  absl::Status Step(const std::vector<Batch>& batches, int64_t epoch) {
-    const int64_t sent_before = site_.bytes_sent();
-    GM_ASSIGN_OR_RETURN(PendingLoss loss, trainer_.Step(batches, step_));
-    summary_.set_bytes_sent(summary_.bytes_sent() + site_.bytes_sent() - sent_before);
-    for (const Batch& batch : batches) summary_.set_rows(summary_.rows() + batch.share.size());
-
-    v1::Record record;
-    record.mutable_step()->set_step(step_);
-    record.mutable_step()->set_epoch(epoch);
-    record.mutable_step()->set_rows(batches[0].global_rows);
-    unreported_.emplace_back(std::move(record), std::move(loss));
-    return absl::OkStatus();
-  }
-
-  absl::Status ReportSteps(size_t all_but) {
-    for (; unreported_.size() > all_but; unreported_.pop_front()) {
-      auto& [record, pending] = unreported_.front();
-      GM_ASSIGN_OR_RETURN(const double loss, pending.Read());
-      const Clock::time_point end = Clock::now();
-      record.mutable_step()->set_loss(loss);
-      record.mutable_step()->set_seconds(
-          std::chrono::duration<double>(end - std::exchange(last_end_, end)).count());
-      report_(record);
-    }
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<v1::EvalRecord> Evaluate(const BatchReader& reader) {
-    v1::Record record;
-    GM_ASSIGN_OR_RETURN(*record.mutable_eval(), trainer_.Evaluate(reader, step_));
-    report_(record);
-    return record.eval();
-  }
-
-  const v1::Task& task_;
-  const Site& site_;
-  Trainer& trainer_;
-  const std::function<void(const v1::Record&)>& report_;
-  v1::RankSummary& summary_;
-  int64_t step_ = 0;
-  Clock::time_point last_end_;
-  std::deque<std::pair<v1::Record, PendingLoss>> unreported_;
-};
-
-// All of a model but its weights.
-absl::Status SaveDescription(FileSystem& files, const v1::Task& task) {
-  const auto write = [&](std::string_view name, std::string_view contents) {
-    return WriteFile(files, JoinPath(task.directory(), name), contents);
+    return SaveWeights(files, JoinPath(task.directory(), job_files::kWeights), site, shards);
   };
-  v1::ModelManifest manifest;
-  manifest.set_version(kModelVersion);
-  *manifest.mutable_job() = task.spec();
-  *manifest.mutable_data() = task.train().data();
-  manifest.mutable_data()->clear_directory();
-  GM_RETURN_IF_ERROR(write(job_files::kModelManifest, ToJson(manifest)));
-  GM_RETURN_IF_ERROR(write(job_files::kProgram, task.train().program().SerializeAsString()));
-  GM_ASSIGN_OR_RETURN(
-      const std::string vocabularies,
-      ReadFile(files, JoinPath(task.train().data().directory(), job_files::kVocabularies),
-               INT64_MAX));
-  return write(job_files::kVocabularies, vocabularies);
+  const absl::Time deadline = absl::Now() + absl::Seconds(task.spec().recovery().save_timeout());
+  for (absl::Duration pause = absl::Seconds(1);; pause = std::min(2 * pause, absl::Seconds(30))) {
+    const absl::Status status = save();
+    if (!absl::IsUnavailable(status) || absl::Now() >= deadline)
+      return Annotate("the model is not saved", status);
+    overseer.Warn(absl::StrCat("cannot save the model, and will keep trying: ", status.message()));
+    absl::SleepFor(std::min(pause, deadline - absl::Now()));
+  }
 }
 
 absl::StatusOr<v1::RankSummary> TrainAt(const Site& site, FileSystem& files, const v1::Task& task,
-                                        const std::function<void(const v1::Record&)>& report) {
+                                        Overseer& overseer) {
   v1::RankSummary summary;
   summary.set_rank(site.rank());
   summary.set_idle_memory_bytes(PeakMemory());
@@ -145,12 +56,21 @@ absl::StatusOr<v1::RankSummary> TrainAt(const Site& site, FileSystem& files, con
     entry.mutable_shape()->Assign(shard->values().sizes().begin(), shard->values().sizes().end());
   }
   // First, because the cache that it reads may be cleared during a long run.
-  if (site.rank() == 0) GM_RETURN_IF_ERROR(SaveDescription(files, task));
+  checkpoint::Description description;
+  if (site.rank() == 0) {
+    GM_ASSIGN_OR_RETURN(
+        description,
+        checkpoint::DescribeModel(files, task.spec(), task.train().data(), task.train().program()));
+  }
   GM_ASSIGN_OR_RETURN(const BatchReader train, BatchReader::Open(files, task, data::kTrain, site));
   GM_ASSIGN_OR_RETURN(const BatchReader eval, BatchReader::Open(files, task, data::kEval, site));
-  GM_RETURN_IF_ERROR(Loop(task, site, *trainer, report, summary).Run(train, eval));
-  GM_RETURN_IF_ERROR(
-      SaveWeights(files, JoinPath(task.directory(), job_files::kWeights), site, trainer->shards()));
+  Checkpointer checkpointer(files, task, site, overseer, description);
+  Loop loop({task, site, *trainer, train, eval, checkpointer, overseer, summary});
+  GM_RETURN_IF_ERROR(loop.Run(files));
+  if (!summary.was_stopped()) {
+    overseer.SetPhase(v1::RankStatus::SAVING, loop.step());
+    GM_RETURN_IF_ERROR(SaveModel(files, task, site, trainer->shards(), description, overseer));
+  }
   summary.set_peak_memory_bytes(PeakMemory());
   return summary;
 }
@@ -175,8 +95,7 @@ absl::Status ExplainOutOfMemory(const absl::Status& status, const v1::Task& task
 }  // namespace
 
 absl::StatusOr<v1::RankSummary> Train(FileSystem& files, const v1::Task& task,
-                                      comm::Communicator& hosts,
-                                      const std::function<void(const v1::Record&)>& report) {
+                                      comm::Communicator& hosts, Overseer& overseer) {
   const v1::Plan& plan = task.train().plan();
   std::unique_ptr<Gpu> gpu;
   if (plan.device() == v1::CUDA) {
@@ -186,7 +105,7 @@ absl::StatusOr<v1::RankSummary> Train(FileSystem& files, const v1::Task& task,
                             : Device::Cpu(plan.threads());
   GM_ASSIGN_OR_RETURN(Site site, Site::Join(plan, device, hosts));
   absl::StatusOr<v1::RankSummary> summary =
-      Guarded([&] { return TrainAt(site, files, task, report); });
+      Guarded([&] { return TrainAt(site, files, task, overseer); });
   if (gpu && IsOutOfDeviceMemory(summary.status())) {
     return ExplainOutOfMemory(summary.status(), task, site.rank(), gpu->memory());
   }

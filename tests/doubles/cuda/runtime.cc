@@ -71,6 +71,10 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
   return cudaSuccess;
 }
 
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  return event->HasPassed() ? cudaSuccess : cudaErrorNotReady;
+}
+
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return IfGiven(stream, [&] { *event = stream->End(); });
 }

@@ -4,12 +4,15 @@
 #include <array>
 #include <cstring>
 
+#include <numeric>
 #include "common/base/status.h"
+#include "worker/comm/pulse.h"
 
 namespace gradmesh::comm {
 namespace {
 
-constexpr int64_t kLargestMessage = int64_t{1} << 30;
+// Small enough that even on a slow network one ends every few seconds, which shows that it works.
+constexpr int64_t kLargestMessage = 16 << 20;
 // Up to here, one round in which every rank sums everything beats two rounds.
 constexpr int64_t kOneRoundBytes = 32 << 10;
 // Reductions go piece by piece, so that their terms stay in the cache and take little memory.
@@ -41,47 +44,71 @@ absl::Status CheckMpi(int code, std::string_view call) {
   std::array<char, MPI_MAX_ERROR_STRING> text = {};
   int length = 0;
   MPI_Error_string(code, text.data(), &length);
-  return absl::UnavailableError(absl::StrCat(call, " failed: ", text.data()));
+  return absl::AbortedError(absl::StrCat(call, " failed: ", text.data()));
 }
 
 Channel::Channel(MPI_Comm comm, std::shared_ptr<Traffic> traffic)
     : comm_(comm), traffic_(std::move(traffic)) {
   MPI_Comm_rank(comm, &rank_);
   MPI_Comm_size(comm, &size_);
+  std::array<MPI_Group, 2> groups = {};
+  MPI_Comm_group(comm, &groups[0]);
+  MPI_Comm_group(MPI_COMM_WORLD, &groups[1]);
+  std::vector<int> ranks(size_);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  world_ranks_.resize(size_);
+  MPI_Group_translate_ranks(groups[0], size_, ranks.data(), groups[1], world_ranks_.data());
+  for (MPI_Group& group : groups) MPI_Group_free(&group);
 }
 
 absl::Status Channel::AllToAll(const void* send, std::span<const Range> to, void* receive,
                                std::span<const Range> from) {
   const auto* source = static_cast<const char*>(send);
   auto* target = static_cast<char*>(receive);
-  const auto post = [&](Range bytes, auto start) {
+  const auto post = [&](int peer, Range bytes, auto start) {
     for (int64_t at = bytes.begin; at < bytes.end; at += kLargestMessage) {
       const auto count = static_cast<int>(std::min(kLargestMessage, bytes.end - at));
       GM_RETURN_IF_ERROR(CheckMpi(start(at, count, &requests_.emplace_back()), "an MPI transfer"));
+      peers_.push_back(peer);
     }
     return absl::OkStatus();
   };
 
   requests_.clear();
+  peers_.clear();
   // Each rank starts with another peer, so that they do not all call on rank 0 at once.
   for (int distance = 1; distance < size_; ++distance) {
     const int sender = (rank_ + size_ - distance) % size_;
     const int receiver = (rank_ + distance) % size_;
-    GM_RETURN_IF_ERROR(post(from[sender], [&](int64_t at, int count, MPI_Request* request) {
+    GM_RETURN_IF_ERROR(post(sender, from[sender], [&](int64_t at, int count, MPI_Request* request) {
       return MPI_Irecv(target + at, count, MPI_BYTE, sender, 0, comm_, request);
     }));
-    GM_RETURN_IF_ERROR(post(to[receiver], [&](int64_t at, int count, MPI_Request* request) {
-      return MPI_Isend(source + at, count, MPI_BYTE, receiver, 0, comm_, request);
-    }));
+    GM_RETURN_IF_ERROR(
+        post(receiver, to[receiver], [&](int64_t at, int count, MPI_Request* request) {
+          return MPI_Isend(source + at, count, MPI_BYTE, receiver, 0, comm_, request);
+        }));
     traffic_->bytes_sent += to[receiver].size();
   }
   if (to[rank_].size() > 0 && target + from[rank_].begin != source + to[rank_].begin) {
     std::memcpy(target + from[rank_].begin, source + to[rank_].begin, to[rank_].size());
   }
-  if (requests_.empty()) return absl::OkStatus();
-  return CheckMpi(
-      MPI_Waitall(static_cast<int>(requests_.size()), requests_.data(), MPI_STATUSES_IGNORE),
-      "MPI_Waitall");
+  return AwaitRequests();
+}
+
+absl::Status Channel::AwaitRequests() {
+  ended_.resize(requests_.size());
+  for (size_t first = 0; first < requests_.size(); ++first) {
+    Pulse::Get().SetAwaitedRank(world_ranks_[peers_[first]]);
+    while (requests_[first] != MPI_REQUEST_NULL) {
+      int count = 0;
+      GM_RETURN_IF_ERROR(
+          CheckMpi(MPI_Waitsome(static_cast<int>(requests_.size() - first), &requests_[first],
+                                &count, ended_.data(), MPI_STATUSES_IGNORE),
+                   "MPI_Waitsome"));
+      Pulse::Get().AddTransfers(count);
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Channel::ReduceScatter(const void* send, std::span<const Range> shares, void* receive,

@@ -34,11 +34,17 @@ class Channel {
   absl::Status AllReduce(void* data, int64_t count, Type type, Reduction reduction);
 
  private:
+  absl::Status AwaitRequests();
+
   MPI_Comm comm_;
   std::shared_ptr<Traffic> traffic_;
   int rank_ = 0;
   int size_ = 1;
+  std::vector<int> world_ranks_;
+  // Of the present exchange: its transfers, the peer of each, and room for those that have ended.
   std::vector<MPI_Request> requests_;
+  std::vector<int> peers_;
+  std::vector<int> ended_;
   std::vector<char> terms_;
 };
 

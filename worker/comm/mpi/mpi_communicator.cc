@@ -6,6 +6,7 @@
 #include "absl/synchronization/mutex.h"
 #include "common/base/status.h"
 #include "worker/comm/mpi/channel.h"
+#include "worker/comm/pulse.h"
 
 namespace gradmesh::comm {
 namespace {
@@ -80,6 +81,7 @@ class MpiCommunicator final : public Communicator {
   const Traffic& traffic() const override { return *channel_.traffic(); }
 
   absl::StatusOr<std::unique_ptr<Communicator>> Split(int group) override {
+    const Pulse::Wait wait;
     MPI_Comm comm = MPI_COMM_NULL;
     GM_RETURN_IF_ERROR(
         CheckMpi(MPI_Comm_split(channel_.comm(), group, rank(), &comm), "MPI_Comm_split"));
@@ -88,12 +90,14 @@ class MpiCommunicator final : public Communicator {
 
   absl::Status AllReduce(Stream /*stream*/, void* data, int64_t count, Type type,
                          Reduction reduction) override {
+    const Pulse::Wait wait;
     return channel_.AllReduce(data, count, type, reduction);
   }
 
   absl::Status StartSum(Stream /*stream*/, void* data, int64_t count, Type type,
                         bool scattered) override {
     if (background_ == nullptr) {
+      const Pulse::Wait wait;
       MPI_Comm comm = MPI_COMM_NULL;
       GM_RETURN_IF_ERROR(CheckMpi(MPI_Comm_dup(channel_.comm(), &comm), "MPI_Comm_dup"));
       background_ = std::make_unique<BackgroundSums>(Channel(comm, channel_.traffic()));
@@ -103,16 +107,19 @@ class MpiCommunicator final : public Communicator {
   }
 
   absl::Status FinishSums(Stream /*stream*/) override {
+    const Pulse::Wait wait;
     return background_ == nullptr ? absl::OkStatus() : background_->Finish();
   }
 
   absl::Status ReduceScatter(Stream /*stream*/, const void* send, std::span<const Range> shares,
                              void* receive, Type type) override {
+    const Pulse::Wait wait;
     return channel_.ReduceScatter(send, shares, receive, type, Reduction::kSum);
   }
 
   absl::Status AllToAll(Stream /*stream*/, const void* send, std::span<const Range> to,
                         void* receive, std::span<const Range> from) override {
+    const Pulse::Wait wait;
     return channel_.AllToAll(send, to, receive, from);
   }
 
@@ -132,6 +139,7 @@ class MpiCommunicator final : public Communicator {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Communicator>> StartMpi() {
+  const Pulse::Wait wait;
   int provided = 0;
   GM_RETURN_IF_ERROR(CheckMpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided),
                               "MPI_Init_thread"));

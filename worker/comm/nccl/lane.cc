@@ -17,7 +17,7 @@ bool IsError(ncclResult_t result) { return result != ncclSuccess && result != nc
 
 absl::Status CheckNccl(ncclComm_t comm, ncclResult_t result) {
   if (!IsError(result)) return absl::OkStatus();
-  return absl::UnavailableError(
+  return absl::AbortedError(
       absl::StrCat("NCCL failed: ", ncclGetErrorString(result), ". ", ncclGetLastError(comm)));
 }
 
@@ -30,11 +30,6 @@ absl::StatusOr<bool> IsInProgress(ncclComm_t comm) {
 
 }  // namespace
 
-absl::Status CheckCuda(cudaError_t code, std::string_view call) {
-  if (code == cudaSuccess) return absl::OkStatus();
-  return absl::InternalError(absl::StrCat(call, " failed: ", cudaGetErrorString(code)));
-}
-
 absl::StatusOr<std::shared_ptr<Lane>> Lane::Create(absl::Duration patience) {
   std::shared_ptr<Lane> lane(new Lane(patience));
   // Peers wait for an exchange, so its kernels go ahead of this rank's own computing.
@@ -45,13 +40,10 @@ absl::StatusOr<std::shared_ptr<Lane>> Lane::Create(absl::Duration patience) {
   GM_RETURN_IF_ERROR(
       CheckCuda(cudaStreamCreateWithPriority(&lane->stream_, cudaStreamNonBlocking, greatest),
                 "cudaStreamCreateWithPriority"));
-  GM_RETURN_IF_ERROR(CheckCuda(cudaEventCreateWithFlags(&lane->event_, cudaEventDisableTiming),
-                               "cudaEventCreateWithFlags"));
   return lane;
 }
 
 Lane::~Lane() {
-  if (event_ != nullptr) cudaEventDestroy(event_);
   if (stream_ != nullptr) cudaStreamDestroy(stream_);
 }
 
@@ -77,15 +69,15 @@ absl::Status Lane::Close(ncclComm_t comm) {
 }
 
 absl::Status Lane::Run(ncclComm_t comm, Stream after, absl::FunctionRef<ncclResult_t()> post) {
-  GM_RETURN_IF_ERROR(Order(static_cast<cudaStream_t>(after.handle), stream_));
-  GM_RETURN_IF_ERROR(AbortUnlessOk(CheckNccl(comm, ncclGroupStart())));
-  const ncclResult_t posted = post();
-  const ncclResult_t ended = ncclGroupEnd();
-  return Complete(comm, IsError(posted) ? posted : ended);
+  GM_RETURN_IF_ERROR(status_);
+  return AbortUnlessOk(Post(comm, static_cast<cudaStream_t>(after.handle), post));
 }
 
 absl::Status Lane::Join(Stream stream) {
-  return Order(stream_, static_cast<cudaStream_t>(stream.handle));
+  if (!status_.ok() || last_ == nullptr) return status_;
+  return AbortUnlessOk(
+      CheckCuda(cudaStreamWaitEvent(static_cast<cudaStream_t>(stream.handle), last_, 0),
+                "cudaStreamWaitEvent"));
 }
 
 absl::Status Lane::Await(absl::FunctionRef<absl::StatusOr<bool>()> is_done) {
@@ -131,14 +123,21 @@ absl::Status Lane::AbortUnlessOk(const absl::Status& status) {
   return status_;
 }
 
-absl::Status Lane::Order(cudaStream_t first, cudaStream_t then) {
-  GM_RETURN_IF_ERROR(status_);
-  // A wait is for what the event holds at the call, so one event serves all.
-  GM_RETURN_IF_ERROR(AbortUnlessOk(CheckCuda(cudaEventRecord(event_, first), "cudaEventRecord")));
-  return AbortUnlessOk(CheckCuda(cudaStreamWaitEvent(then, event_, 0), "cudaStreamWaitEvent"));
+absl::Status Lane::Post(ncclComm_t comm, cudaStream_t after,
+                        absl::FunctionRef<ncclResult_t()> post) {
+  GM_ASSIGN_OR_RETURN(cudaEvent_t can_begin, backlog_.Mark(after));
+  GM_RETURN_IF_ERROR(CheckCuda(cudaStreamWaitEvent(stream_, can_begin, 0), "cudaStreamWaitEvent"));
+  GM_RETURN_IF_ERROR(CheckNccl(comm, ncclGroupStart()));
+  const ncclResult_t posted = post();
+  const ncclResult_t ended = ncclGroupEnd();
+  GM_RETURN_IF_ERROR(Complete(comm, IsError(posted) ? posted : ended));
+  GM_ASSIGN_OR_RETURN(last_, backlog_.Mark(stream_));
+  backlog_.Add(can_begin, last_);
+  return absl::OkStatus();
 }
 
 absl::Status Lane::Complete(ncclComm_t comm, ncclResult_t result) {
+  const Pulse::Wait wait;
   GM_RETURN_IF_ERROR(AbortUnlessOk(CheckNccl(comm, result)));
   return Await([&]() -> absl::StatusOr<bool> {
     GM_ASSIGN_OR_RETURN(const bool is_in_progress, IsInProgress(comm));

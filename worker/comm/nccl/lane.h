@@ -9,11 +9,10 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
+#include "worker/comm/nccl/backlog.h"
 #include "worker/comm/nccl/nccl_communicator.h"
 
 namespace gradmesh::comm {
-
-absl::Status CheckCuda(cudaError_t code, std::string_view call);
 
 // The one stream on which all the NCCL communicators of a process run, since two that share a GPU
 // can deadlock unless they take turns. It owns them, keeps NCCL's rules for non-blocking calls, and
@@ -48,13 +47,15 @@ class Lane {
  private:
   explicit Lane(absl::Duration patience) : patience_(patience) {}
 
-  absl::Status Order(cudaStream_t first, cudaStream_t then);
+  absl::Status Post(ncclComm_t comm, cudaStream_t after, absl::FunctionRef<ncclResult_t()> post);
   // Sees a call through that may have returned ncclInProgress.
   absl::Status Complete(ncclComm_t comm, ncclResult_t result);
 
   const absl::Duration patience_;
   cudaStream_t stream_ = nullptr;
-  cudaEvent_t event_ = nullptr;
+  Backlog backlog_;
+  // At the end of all that has been run. The backlog reuses it only in the next Run.
+  cudaEvent_t last_ = nullptr;
   std::vector<ncclComm_t> comms_;
   absl::Status status_;
   Traffic traffic_;

@@ -121,10 +121,18 @@ void Device::WaitFor(const Marker& marker) const {
 }
 
 Download Device::StartDownload(const at::Tensor& tensor) const {
-  if (gpu_ == nullptr) return {tensor};
-  at::Tensor host =
-      HostBuffer(tensor.sizes(), tensor.scalar_type()).copy_(tensor, /*non_blocking=*/true);
-  return {std::move(host), MarkerIn(*compute_stream_)};
+  at::Tensor host;
+  return gpu_ ? StartCopy(tensor, host) : Download{tensor};
+}
+
+Download Device::StartCopy(const at::Tensor& tensor, at::Tensor& host) const {
+  if (!host.defined() || host.sizes() != tensor.sizes() || host.dtype() != tensor.dtype()) {
+    host.reset();
+    host = gpu_ ? HostBuffer(tensor.sizes(), tensor.scalar_type())
+                : State(tensor.sizes(), tensor.scalar_type());
+  }
+  host.copy_(tensor, /*non_blocking=*/true);
+  return {host, gpu_ ? MarkerIn(*compute_stream_) : nullptr};
 }
 
 at::Tensor Own(at::Tensor tensor) {

@@ -60,6 +60,8 @@ class Device {
 
   // Site::Await completes it. On the CPU it is `tensor` itself.
   Download StartDownload(const at::Tensor& tensor) const;
+  // Always a copy, into `host`, which it replaces if that does not fit.
+  Download StartCopy(const at::Tensor& tensor, at::Tensor& host) const;
 
  private:
   Device() = default;

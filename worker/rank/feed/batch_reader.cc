@@ -45,9 +45,7 @@ absl::StatusOr<BatchReader> BatchReader::Open(FileSystem& files, const v1::Task&
   return reader;
 }
 
-std::vector<Batch> BatchReader::Read(int64_t number) const {
-  const int64_t epoch = number / batches_per_epoch();
-  const int64_t first = number % batches_per_epoch() * batch_size_;
+std::vector<Batch> BatchReader::Read(int64_t epoch, int64_t first) const {
   const int64_t count = std::min(batch_size_, rows_ - first);
   // Padding follows from the whole batch, so that it is the same on any mesh.
   const bool is_ragged =

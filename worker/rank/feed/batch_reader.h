@@ -19,10 +19,12 @@ class BatchReader {
   static absl::StatusOr<BatchReader> Open(FileSystem& files, const v1::Task& task,
                                           data::Split split, const Site& site);
 
-  int64_t batches_per_epoch() const { return CeilDiv(rows_, batch_size_); }
+  int64_t rows() const { return rows_; }
+  int64_t batch_size() const { return batch_size_; }
 
-  // Batches are numbered from 0, through all epochs. Returns the micro-batches of one.
-  std::vector<Batch> Read(int64_t number) const;
+  // The micro-batches of the batch that starts at the position `first` of an epoch. Both count from
+  // 0.
+  std::vector<Batch> Read(int64_t epoch, int64_t first) const;
 
  private:
   struct Input {

@@ -42,6 +42,4 @@ at::Tensor SumOver(const Site& site, v1::Axes axes, const at::Tensor& x) {
   return ApplyLinearMap(x, sum, sum);
 }
 
-void ThrowIfError(const absl::Status& status) { TORCH_CHECK(status.ok(), status.message()); }
-
 }  // namespace gradmesh::rank

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "ATen/core/Tensor.h"
+#include "worker/rank/exceptions.h"
 #include "worker/rank/site.h"
 
 namespace gradmesh::rank {
@@ -16,9 +17,6 @@ at::Tensor ApplyLinearMap(const at::Tensor& x, TensorMap map, TensorMap transpos
 
 // The sum over some ranks, as an autograd node.
 at::Tensor SumOver(const Site& site, v1::Axes axes, const at::Tensor& x);
-
-// For code that autograd calls, which has no other way to fail.
-void ThrowIfError(const absl::Status& status);
 
 }  // namespace gradmesh::rank
 

@@ -2,47 +2,68 @@
 #define GRADMESH_WORKER_RANK_TRAINING_EARLY_STOPPING_H_
 
 #include <algorithm>
-#include <cmath>
 #include <vector>
 
-#include "gradmesh/v1/metrics.pb.h"
+#include "gradmesh/v1/checkpoint.pb.h"
 #include "worker/rank/variables/shard.h"
 
 namespace gradmesh::rank {
 
-// Every rank sees the same evaluations, bit for bit, so all come to one decision without a message.
+// Follows the evaluations of a job, whether it stops early or not. Every rank sees the same ones,
+// bit for bit, so all come to one decision without a message.
 class EarlyStopping {
  public:
-  EarlyStopping(const v1::EarlyStopping& spec, const Shards& shards)
-      : spec_(spec), shards_(shards) {}
+  // It keeps its counts in `state`.
+  EarlyStopping(const v1::TrainSpec& train, const Shards& shards, v1::TrainingState& state)
+      : is_on_(train.has_early_stopping()),
+        spec_(train.early_stopping()),
+        shards_(shards),
+        state_(state) {}
 
-  // Returns whether to stop.
-  bool Observe(const v1::EvalRecord& evaluation) {
-    const double value =
-        std::ranges::find(evaluation.metrics(), spec_.monitor(), &v1::EvalRecord::Entry::name)
-            ->value();
-    const double score = spec_.mode() == "max" ? value : -value;
-    if (score - spec_.min_delta() <= best_score_) return ++waited_ >= spec_.patience();
-    best_score_ = score;
-    waited_ = 0;
-    best_weights_.clear();
-    if (!spec_.restore_best()) return false;
-    for (const auto& shard : shards_) best_weights_.push_back(shard->values().clone());
-    return false;
+  double ScoreOf(const v1::EvalRecord& evaluation) const {
+    const double value = std::ranges::find(evaluation.metrics(), is_on_ ? spec_.monitor() : "loss",
+                                           &v1::EvalRecord::Entry::name)
+                             ->value();
+    return spec_.mode() == "max" ? value : -value;
   }
+
+  // Returns whether it is the best so far.
+  bool Observe(double score) {
+    if (state_.has_best_score() && score - spec_.min_delta() <= state_.best_score()) {
+      state_.set_evaluations_since_best(state_.evaluations_since_best() + 1);
+      return false;
+    }
+    state_.set_best_score(score);
+    state_.set_evaluations_since_best(0);
+    KeepWeights();
+    return true;
+  }
+
+  bool ShouldStop() const {
+    return is_on_ && state_.evaluations_since_best() >= std::max<int64_t>(1, spec_.patience());
+  }
+
+  // Makes the present weights the best, if the job will want those.
+  void KeepWeights() {
+    best_weights_.clear();
+    if (!spec_.restore_best()) return;
+    for (const auto& shard : shards_) best_weights_.push_back(shard->values().clone());
+  }
+  // For each shard, or empty.
+  const std::vector<at::Tensor>& best_weights() const { return best_weights_; }
 
   // Returns whether the weights have changed.
   bool RestoreBest() const {
-    if (waited_ == 0 || best_weights_.empty()) return false;
+    if (state_.evaluations_since_best() == 0 || best_weights_.empty()) return false;
     for (size_t i = 0; i < shards_.size(); ++i) shards_[i]->values().copy_(best_weights_[i]);
     return true;
   }
 
  private:
+  const bool is_on_;
   const v1::EarlyStopping& spec_;
   const Shards& shards_;
-  double best_score_ = -INFINITY;
-  int64_t waited_ = 0;
+  v1::TrainingState& state_;
   std::vector<at::Tensor> best_weights_;
 };
 

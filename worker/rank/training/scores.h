@@ -35,9 +35,14 @@ class Scores {
   void Add(const Tape& tape);
 
   // All ranks must call this together, each with its part of the penalties, after at least one Add.
-  absl::Status Finish(const at::Tensor& penalty);
+  // `tally` is any number that should be summed over the ranks at no further cost.
+  absl::Status Finish(const at::Tensor& penalty, int64_t tally = 0);
   // Waits for the device, if it has not come so far. The first entry is "loss".
   absl::StatusOr<v1::EvalRecord> Read() const;
+  // After Read.
+  int64_t tally() const {
+    return static_cast<int64_t>(DataOf<double>(totals_.host)[totals_.host.numel() - 1]);
+  }
 
  private:
   at::Tensor LossSums(const v1::Objective& objective, const Tape& tape) const;

@@ -3,11 +3,15 @@
 #include <cmath>
 
 #include "common/base/status.h"
+#include "common/job/resolve.h"
 #include "worker/rank/feed/prefetcher.h"
 #include "worker/rank/variables/weights_file.h"
 
 namespace gradmesh::rank {
 namespace {
+
+// Wishes add up over the ranks: 1 for a save, and this for a stop.
+constexpr int64_t kStopTally = kMostRanks + 1;
 
 absl::Status CheckFinite(const v1::EvalRecord& scores, std::string_view when, int64_t step) {
   for (const v1::EvalRecord::Entry& entry : scores.metrics()) {
@@ -21,10 +25,12 @@ absl::Status CheckFinite(const v1::EvalRecord& scores, std::string_view when, in
 
 }  // namespace
 
-absl::StatusOr<double> PendingLoss::Read() const {
+absl::StatusOr<StepResult> PendingStep::Read() const {
   GM_ASSIGN_OR_RETURN(const v1::EvalRecord result, scores.Read());
   GM_RETURN_IF_ERROR(CheckFinite(result, "at", step));
-  return result.metrics(0).value();
+  const int64_t tally = scores.tally();
+  return StepResult{result.metrics(0).value(),
+                    {.save = tally % kStopTally != 0, .stop = tally >= kStopTally}};
 }
 
 Trainer::Trainer(const v1::JobSpec& spec, const Site& site, std::unique_ptr<Model> model)
@@ -36,12 +42,15 @@ Trainer::Trainer(const v1::JobSpec& spec, const Site& site, std::unique_ptr<Mode
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(FileSystem& files, const v1::Task& task,
                                                          const Site& site) {
   GM_ASSIGN_OR_RETURN(auto model, Model::Create(task.train().program(), site));
-  GM_RETURN_IF_ERROR(
-      LoadOrInitialize(files, task.spec().model().weights(), task.spec().seed(), model->shards()));
+  if (task.train().checkpoint().empty()) {
+    GM_RETURN_IF_ERROR(LoadOrInitialize(files, task.spec().model().weights(), task.spec().seed(),
+                                        model->shards()));
+  }
   return std::unique_ptr<Trainer>(new Trainer(task.spec(), site, std::move(model)));
 }
 
-absl::StatusOr<PendingLoss> Trainer::Step(const std::vector<Batch>& batches, int64_t step) {
+absl::StatusOr<PendingStep> Trainer::Step(const std::vector<Batch>& batches, int64_t step,
+                                          Wishes wishes) {
   GM_ASSIGN_OR_RETURN(const Divisors divisors, Divisors::Find(*model_, site_, batches));
   Scores scores(model_->graph(), site_, /*training=*/true);
   for (const Batch& batch : batches) {
@@ -52,15 +61,18 @@ absl::StatusOr<PendingLoss> Trainer::Step(const std::vector<Batch>& batches, int
                                         /*ends_step=*/&batch == &batches.back()));
   }
   GM_ASSIGN_OR_RETURN(const at::Tensor penalty, optimizer_.Step(step));
-  GM_RETURN_IF_ERROR(scores.Finish(penalty));
-  return PendingLoss{step, std::move(scores)};
+  GM_RETURN_IF_ERROR(
+      scores.Finish(penalty, (wishes.save ? 1 : 0) + (wishes.stop ? kStopTally : 0)));
+  return PendingStep{step, std::move(scores)};
 }
 
 absl::StatusOr<v1::EvalRecord> Trainer::Evaluate(const BatchReader& reader, int64_t step) {
   Scores scores(model_->graph(), site_, /*training=*/false);
-  Prefetcher<std::vector<Batch>> batches({0, reader.batches_per_epoch()}, /*depth=*/1,
-                                         [&](int64_t number) { return reader.Read(number); });
-  for (int64_t number = 0; number < reader.batches_per_epoch(); ++number) {
+  const int64_t count = CeilDiv(reader.rows(), reader.batch_size());
+  Prefetcher<std::vector<Batch>> batches({0, count}, /*depth=*/1, [&](int64_t number) {
+    return reader.Read(0, number * reader.batch_size());
+  });
+  for (int64_t number = 0; number < count; ++number) {
     for (const Batch& batch : batches.Next()) {
       GM_ASSIGN_OR_RETURN(const Tape tape, model_->Evaluate(batch));
       scores.Add(tape);

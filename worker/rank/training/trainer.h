@@ -12,10 +12,20 @@
 
 namespace gradmesh::rank {
 
-// The loss of a step, before its update.
-struct PendingLoss {
+// What a rank would have all ranks do after a step.
+struct Wishes {
+  bool save = false;
+  bool stop = false;
+};
+
+struct StepResult {
+  double loss;    // Before the update.
+  Wishes wishes;  // Of any rank.
+};
+
+struct PendingStep {
   // Waits for the device to have taken the step.
-  absl::StatusOr<double> Read() const;
+  absl::StatusOr<StepResult> Read() const;
 
   int64_t step;
   Scores scores;
@@ -25,12 +35,13 @@ struct PendingLoss {
 // loss or metric that is not finite is an error.
 class Trainer {
  public:
-  // Loads or initialises the weights.
+  // Loads or initialises the weights, unless the task has a checkpoint for them.
   static absl::StatusOr<std::unique_ptr<Trainer>> Create(FileSystem& files, const v1::Task& task,
                                                          const Site& site);
 
   // Takes the micro-batches of step `step`, counted from 1. The device may still be at work on it.
-  absl::StatusOr<PendingLoss> Step(const std::vector<Batch>& batches, int64_t step);
+  absl::StatusOr<PendingStep> Step(const std::vector<Batch>& batches, int64_t step,
+                                   Wishes wishes = {});
   absl::StatusOr<v1::EvalRecord> Evaluate(const BatchReader& reader, int64_t step);
 
   const Shards& shards() const { return model_->shards(); }

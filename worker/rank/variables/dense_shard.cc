@@ -80,11 +80,6 @@ absl::StatusOr<Gradient> SplitSlotsShard::TakeGradient() {
   return Gradient{TrainedPartOf(whole.values)};
 }
 
-at::Tensor SplitSlotsShard::TrainedPartOf(const at::Tensor& tensor) const {
-  const Range part = EvenShare(box().elements(), site().world().size(), site().rank());
-  return tensor.flatten().narrow(0, part.begin, part.size());
-}
-
 absl::Status SplitSlotsShard::ShareUpdate() {
   const std::vector<Range> parts = EvenShares(box().elements(), site().world().size());
   return site().world().AllGather(site().device().stream(),

@@ -42,7 +42,9 @@ class SplitSlotsShard final : public DenseShard {
   using DenseShard::DenseShard;
 
   absl::StatusOr<Gradient> TakeGradient() override;
-  at::Tensor TrainedPartOf(const at::Tensor& tensor) const override;
+  Range trained_elements() const override {
+    return EvenShare(box().elements(), site().world().size(), site().rank());
+  }
   bool counts_in_sums() const override { return true; }
   absl::Status ShareUpdate() override;
 };

@@ -37,8 +37,14 @@ class Shard {
   // Ends a step's backward pass; all ranks must call it together. The shard forgets the gradient.
   virtual absl::StatusOr<Gradient> TakeGradient() = 0;
 
-  // Of a tensor in the shape of the shard, the part that this rank has gradients and slots for.
-  virtual at::Tensor TrainedPartOf(const at::Tensor& tensor) const { return tensor; }
+  // The elements of the shard that this rank has gradients and slots for; and those of a tensor in
+  // the shape of the shard.
+  virtual Range trained_elements() const { return {0, box_.elements()}; }
+  at::Tensor TrainedPartOf(const at::Tensor& tensor) const {
+    const Range part = trained_elements();
+    return part.size() == box_.elements() ? tensor
+                                          : tensor.flatten().narrow(0, part.begin, part.size());
+  }
   // Whether that part counts in a sum over ranks, so that each element counts once.
   virtual bool counts_in_sums() const { return is_first_copy(); }
   // Follows an update; all ranks must call it together.

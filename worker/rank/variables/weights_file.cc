@@ -30,16 +30,11 @@ constexpr std::array<TypeName, 10> kTypeNames = {{{at::kFloat, "F32"},
 // Calls visit(box, values) for parts of a shard that are small enough to copy and convert.
 absl::Status ForEachSlab(const Shard& shard,
                          absl::FunctionRef<absl::Status(const Box&, const at::Tensor&)> visit) {
-  constexpr int64_t kSlabElements = 1 << 20;
-  const Box& box = shard.box();
-  if (box.elements() == 0) return absl::OkStatus();
-  if (box.shape.empty()) return visit(box, shard.values());
-  const int64_t rows = CeilDiv(kSlabElements, box.elements() / box.shape[0]);
-  for (int64_t first = 0; first < box.shape[0]; first += rows) {
-    Box slab = box;
-    slab.offset[0] += first;
-    slab.shape[0] = std::min(rows, box.shape[0] - first);
-    GM_RETURN_IF_ERROR(visit(slab, shard.values().narrow(0, first, slab.shape[0])));
+  int64_t at = 0;
+  for (const Box& slab : Slabs(shard.box())) {
+    GM_RETURN_IF_ERROR(
+        visit(slab, shard.values().view(-1).narrow(0, at, slab.elements()).view(slab.shape)));
+    at += slab.elements();
   }
   return absl::OkStatus();
 }
@@ -97,7 +92,7 @@ absl::Status LoadOrInitialize(FileSystem& files, const std::string& path, int64_
     } else if (found == index.end() && variable.has_fill()) {
       shard->Initialize(seed);
     } else {
-      return absl::FailedPreconditionError(path + " has changed since the job was prepared");
+      return BadInput(path, " has changed since the job was prepared");
     }
   }
   return absl::OkStatus();

@@ -1,0 +1,104 @@
+"""Times how long a small job, with default settings, stands still after each kind of fault."""
+
+import json
+import os
+import re
+import signal
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from bench.setups import GRADMESH, BenchmarkError
+
+REPEATS = 3
+DEADLINE_SECONDS = 120
+FAULTS = {
+    "killed rank": ("rank", signal.SIGKILL),
+    "killed worker": ("worker", signal.SIGKILL),
+    "frozen rank": ("rank", signal.SIGSTOP),
+    "frozen worker": ("worker", signal.SIGSTOP),
+}
+JOB = """
+data: {train: line.csv, features: {x: {number: {}}, y: {number: {}}}}
+model: {layers: [{inputs: x, dense: {units: 1}}]}
+losses: [{label: y, loss: mse}]
+optimizer: sgd
+train: {steps: 1000000000}
+resources: {ranks: 2}
+"""
+
+
+def wait_for(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + DEADLINE_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            raise BenchmarkError("the job did not come back")
+        time.sleep(0.01)
+
+
+def seconds_lost(folder: Path, victim: str, blow: signal.Signals) -> float:
+    """From the signal until the first step of the next attempt is in metrics.jsonl."""
+    address = f"unix:{folder}/socket"
+    environment = os.environ | {"GRADMESH_COORDINATOR": address, "TMPDIR": str(folder)}
+    job, daemons = folder / "jobs/1", {}
+
+    def start(name: str, program: str, *arguments: str) -> None:
+        command = [str(Path(GRADMESH).with_name(program)), *arguments]
+        daemons[name] = subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL)
+
+    def cli(*arguments: str) -> str:
+        return subprocess.check_output([GRADMESH, *arguments], env=environment, text=True)
+
+    def is_training(attempt: int) -> bool:
+        # With no checkpoint yet, each attempt starts with no metrics.
+        metrics = job / "metrics.jsonl"
+        return (
+            (job / f"attempts/{attempt}").exists()
+            and metrics.exists()
+            and metrics.stat().st_size > 0
+        )
+
+    (folder / "line.csv").write_text("x,y\n1,3\n2,5\n")
+    (folder / "job.yaml").write_text(JOB)
+    try:
+        start(
+            "",
+            "gradmesh-coordinator",
+            f"--storage={folder}",
+            f"--listen={address}",
+            "--metrics-listen=off",
+        )
+        wait_for((folder / "socket").exists)
+        for name in "abc":
+            start(name, "gradmesh-worker", f"--name={name}", "--slots=1", "--threads-per-slot=1")
+        cli("submit", str(folder / "job.yaml"))
+        wait_for(lambda: is_training(2))
+        worker = daemons[json.loads(cli("status", "1", "--json"))["workers"][1]]
+        rank = re.findall(r"is process (\d+)", (job / "attempts/2/rank-1.log").read_text())[0]
+
+        struck = time.monotonic()
+        os.kill(int(rank) if victim == "rank" else worker.pid, blow)
+        wait_for(lambda: is_training(3))
+        return time.monotonic() - struck
+    finally:
+        for daemon in reversed(daemons.values()):
+            daemon.send_signal(signal.SIGCONT)
+            daemon.terminate()
+            daemon.wait()
+
+
+def main() -> None:
+    for name, (victim, blow) in FAULTS.items():
+        times = []
+        for _ in range(REPEATS):
+            with TemporaryDirectory(prefix="gradmesh-bench-") as directory:
+                times.append(seconds_lost(Path(directory), victim, blow))
+        median = statistics.median(times)
+        print(f"{name:<14} {median:.1f} s ({min(times):.1f} to {max(times):.1f})", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,178 @@
+#include "common/checkpoint/folder.h"
+
+#include <algorithm>
+
+#include "absl/crc/crc32c.h"
+#include "absl/strings/str_format.h"
+#include "common/base/status.h"
+#include "common/base/version.h"
+#include "common/checkpoint/files.h"
+#include "common/job/reflection.h"
+#include "common/storage/job_files.h"
+#include "google/protobuf/json/json.h"
+#include "re2/re2.h"
+
+namespace gradmesh::checkpoint {
+namespace {
+
+constexpr std::string_view kInTransit = ".in-transit";
+constexpr int64_t kLargestManifest = int64_t{1} << 30;
+
+// The file is JSON too, and its checksum is over the very bytes of the manifest.
+std::string OpeningFor(std::string_view manifest) {
+  return absl::StrFormat(R"({"crc32c": "%08x", "manifest":)"
+                         "\n",
+                         static_cast<uint32_t>(absl::ComputeCrc32c(manifest)));
+}
+constexpr std::string_view kClosing = "}\n";
+
+absl::Status CheckFiles(FileSystem& files, const std::string& directory,
+                        const v1::CheckpointManifest& manifest, bool thorough) {
+  for (const v1::CheckpointFile& description : manifest.files()) {
+    GM_ASSIGN_OR_RETURN(const auto file, OpenChecked(files, directory, description));
+    char byte = 0;
+    for (int64_t at = 0; thorough && at < description.bytes(); at += kBlockBytes) {
+      GM_RETURN_IF_ERROR(file->ReadAt(at, {&byte, 1}).status());
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<std::string>> PathsIn(FileSystem& files,
+                                                 const std::string& job_directory) {
+  const std::string directory = JoinPath(job_directory, job_files::kCheckpoints);
+  absl::StatusOr<std::vector<std::string>> names = files.List(directory);
+  if (absl::IsNotFound(names.status())) return std::vector<std::string>();
+  GM_RETURN_IF_ERROR(names.status());
+  for (std::string& name : *names) name = JoinPath(directory, name);
+  return names;
+}
+
+std::optional<int64_t> StepOf(const std::string& path) {
+  static const LazyRE2 name = {R"(/step-(\d+)$)"};
+  int64_t step = 0;
+  return RE2::PartialMatch(path, *name, &step) ? std::optional(step) : std::nullopt;
+}
+
+std::string ParentOf(const std::string& path) { return path.substr(0, path.rfind('/')); }
+
+absl::Status MoveAway(FileSystem& files, const std::string& directory, const std::string& target) {
+  if (!files.Exists(directory)) return absl::OkStatus();
+  GM_RETURN_IF_ERROR(files.RemoveAll(target));
+  GM_RETURN_IF_ERROR(files.Rename(directory, target));
+  return files.SyncDirectory(ParentOf(directory));
+}
+
+}  // namespace
+
+std::string DirectoryOf(std::string_view parent, int64_t step) {
+  return JoinPath(parent, absl::StrFormat("%s/step-%09d", job_files::kCheckpoints, step));
+}
+
+absl::StatusOr<v1::CheckpointManifest> ReadManifest(FileSystem& files,
+                                                    const std::string& directory) {
+  const std::string path = JoinPath(directory, job_files::kCheckpointManifest);
+  const absl::StatusOr<std::string> text = ReadFile(files, path, kLargestManifest);
+  if (absl::IsNotFound(text.status())) return absl::DataLossError(path + " is missing");
+  GM_RETURN_IF_ERROR(text.status());
+
+  // First, because a later version may have another checksum.
+  static const LazyRE2 version_field = {R"re("version":\s*(\d+))re"};
+  if (int version = 0; RE2::PartialMatch(*text, *version_field, &version)) {
+    GM_RETURN_IF_ERROR(
+        Annotate(path, CheckFormatVersion("checkpoint", version, kCheckpointVersion)));
+  }
+  const size_t opening = OpeningFor("").size();
+  const std::string json = text->size() < opening + kClosing.size()
+                               ? ""
+                               : text->substr(opening, text->size() - opening - kClosing.size());
+  v1::CheckpointManifest manifest;
+  if (*text != absl::StrCat(OpeningFor(json), json, kClosing) ||
+      !google::protobuf::json::JsonStringToMessage(json, &manifest, {.ignore_unknown_fields = true})
+           .ok()) {
+    return absl::DataLossError(path + " has changed: its checksum is wrong");
+  }
+  return manifest;
+}
+
+v1::Checkpoint Summarize(const std::string& directory, const v1::CheckpointManifest& manifest) {
+  v1::Checkpoint summary;
+  summary.set_step(manifest.state().position().step());
+  summary.set_directory(directory);
+  for (const v1::CheckpointFile& file : manifest.files())
+    summary.set_bytes(summary.bytes() + file.bytes());
+  if (manifest.state().has_score()) summary.set_score(manifest.state().score());
+  return summary;
+}
+
+absl::StatusOr<std::vector<v1::Checkpoint>> List(FileSystem& files,
+                                                 const std::string& job_directory, bool thorough) {
+  GM_ASSIGN_OR_RETURN(const std::vector<std::string> paths, PathsIn(files, job_directory));
+  std::vector<v1::Checkpoint> found;
+  for (const std::string& path : paths) {
+    const std::optional<int64_t> step = StepOf(path);
+    if (!step) continue;
+    const absl::StatusOr<v1::CheckpointManifest> manifest = ReadManifest(files, path);
+    const absl::Status status =
+        manifest.ok() ? CheckFiles(files, path, *manifest, thorough) : manifest.status();
+    if (!files.Exists(path)) continue;  // A running job has just removed it.
+    if (!absl::IsDataLoss(status)) GM_RETURN_IF_ERROR(status);
+    found.push_back(Summarize(path, manifest.value_or(v1::CheckpointManifest())));
+    found.back().set_step(*step);
+    found.back().set_damage(status.message());
+  }
+  std::ranges::sort(found, {}, &v1::Checkpoint::step);
+  return found;
+}
+
+absl::Status Commit(FileSystem& files, const std::string& attempt_directory,
+                    const std::string& job_directory, const v1::CheckpointManifest& manifest) {
+  const int64_t step = manifest.state().position().step();
+  const std::string draft = DirectoryOf(attempt_directory, step);
+  const std::string directory = DirectoryOf(job_directory, step);
+  const std::string transit = absl::StrCat(directory, kInTransit);
+  if (!files.Exists(directory)) {
+    GM_RETURN_IF_ERROR(files.MakeDirectories(ParentOf(directory)));
+    GM_RETURN_IF_ERROR(files.SyncDirectory(job_directory));
+    GM_RETURN_IF_ERROR(MoveAway(files, draft, transit));
+    GM_RETURN_IF_ERROR(CheckFiles(files, transit, manifest, /*thorough=*/false));
+    const std::string json = ToJson(manifest);
+    GM_RETURN_IF_ERROR(WriteFile(files, JoinPath(transit, job_files::kCheckpointManifest),
+                                 absl::StrCat(OpeningFor(json), json, kClosing)));
+    GM_RETURN_IF_ERROR(files.SyncDirectory(transit));
+    GM_RETURN_IF_ERROR(files.Rename(transit, directory));
+  }
+  return files.SyncDirectory(ParentOf(directory));
+}
+
+absl::Status Remove(FileSystem& files, const std::string& directory) {
+  const std::string transit = absl::StrCat(directory, kInTransit);
+  GM_RETURN_IF_ERROR(MoveAway(files, directory, transit));
+  return files.RemoveAll(transit);
+}
+
+absl::Status SetAside(FileSystem& files, const std::string& directory) {
+  return MoveAway(files, directory, directory + ".damaged");
+}
+
+absl::Status RemoveDrafts(FileSystem& files, const std::string& attempt_directory,
+                          int64_t up_to_step) {
+  GM_ASSIGN_OR_RETURN(const std::vector<std::string> paths, PathsIn(files, attempt_directory));
+  for (const std::string& path : paths) {
+    if (StepOf(path).value_or(INT64_MAX) <= up_to_step) GM_RETURN_IF_ERROR(files.RemoveAll(path));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RemoveLeftovers(FileSystem& files, const std::string& job_directory,
+                             int64_t up_to_step) {
+  GM_ASSIGN_OR_RETURN(const std::vector<std::string> paths, PathsIn(files, job_directory));
+  for (const std::string& path : paths) {
+    if (!path.ends_with(kInTransit)) continue;
+    const std::optional<int64_t> step = StepOf(path.substr(0, path.size() - kInTransit.size()));
+    if (step && *step <= up_to_step) GM_RETURN_IF_ERROR(files.RemoveAll(path));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace gradmesh::checkpoint

@@ -1,0 +1,28 @@
+#ifndef GRADMESH_COMMON_CHECKPOINT_MODEL_FILES_H_
+#define GRADMESH_COMMON_CHECKPOINT_MODEL_FILES_H_
+
+#include <map>
+#include <string>
+
+#include "common/storage/file_system.h"
+#include "gradmesh/v1/data.pb.h"
+#include "gradmesh/v1/job.pb.h"
+#include "gradmesh/v1/program.pb.h"
+
+namespace gradmesh::checkpoint {
+
+// The name of a type in safetensors.
+std::string TypeName(v1::DataType type);
+
+// The files of a model but its weights, by name. Every checkpoint has them too.
+using Description = std::map<std::string_view, std::string>;
+absl::StatusOr<Description> DescribeModel(FileSystem& files, const v1::JobSpec& spec,
+                                          const v1::DataSummary& data, const v1::Program& program);
+
+// Writes the model of a checkpoint into a folder, a slab at a time. Its weights appear last.
+absl::Status ExportModel(FileSystem& files, const std::string& checkpoint,
+                         const std::string& directory);
+
+}  // namespace gradmesh::checkpoint
+
+#endif  // GRADMESH_COMMON_CHECKPOINT_MODEL_FILES_H_

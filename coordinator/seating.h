@@ -1,0 +1,26 @@
+#ifndef GRADMESH_COORDINATOR_SEATING_H_
+#define GRADMESH_COORDINATOR_SEATING_H_
+
+#include <vector>
+
+#include "coordinator/planner/planner.h"
+#include "coordinator/scheduler.h"
+
+// Where the scheduler and the planner meet: seats in which a prepared job fits.
+namespace gradmesh::coordinator {
+
+struct Seating {
+  std::vector<Seat> seats;
+  CostedPlan costed;
+};
+
+Demand DemandOf(const v1::JobRecord& record, const std::vector<Vacancy>& vacancies);
+Hardware HardwareOf(const std::vector<Seat>& seats);
+
+// It keeps the job's last plan where it can, because the same plan gives the same bits. If the job
+// does not fit, it tries without the workers that have the least memory. There must be seats.
+absl::StatusOr<Seating> FindSeating(const v1::JobRecord& record, std::vector<Vacancy> vacancies);
+
+}  // namespace gradmesh::coordinator
+
+#endif  // GRADMESH_COORDINATOR_SEATING_H_

@@ -1,0 +1,50 @@
+#ifndef GRADMESH_TESTS_DOUBLES_CRASHING_FILE_SYSTEM_H_
+#define GRADMESH_TESTS_DOUBLES_CRASHING_FILE_SYSTEM_H_
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "common/storage/file_system.h"
+
+namespace gradmesh::doubles {
+
+// A double of a disk, in memory. One chosen call fails, and a crash loses what was not synced: the
+// bytes of a file, and the names in a folder. Paths are absolute. For one thread.
+class CrashingFileSystem final : public FileSystem {
+ public:
+  struct Node;
+
+  CrashingFileSystem();
+
+  // Counts from the next call, which is 0. If `for_good`, all later ones fail too.
+  void FailCall(int64_t number, bool for_good);
+  bool has_failed() const { return has_failed_; }
+  // Calls work again afterwards. A real disk may have written some names by itself: the bits of
+  // `luck` say for which folders.
+  void Crash(uint64_t luck);
+
+  absl::StatusOr<std::unique_ptr<File>> Open(const std::string& path, Mode mode) override;
+  bool Exists(const std::string& path) override { return Find(path) != nullptr; }
+  absl::StatusOr<std::vector<std::string>> List(const std::string& directory) override;
+  std::vector<std::string> Glob(const std::string& /*pattern*/) override { return {}; }
+  absl::Status MakeDirectories(const std::string& path) override;
+  absl::Status Rename(const std::string& from, const std::string& to) override;
+  absl::Status RemoveAll(const std::string& path) override;
+  absl::Status SyncDirectory(const std::string& path) override;
+
+  // Every call that can fail makes this one first.
+  absl::Status Count();
+
+ private:
+  std::shared_ptr<Node> Find(std::string_view path) const;
+
+  std::shared_ptr<Node> root_;
+  int64_t calls_until_fault_ = INT64_MAX;
+  bool for_good_ = false;
+  bool has_failed_ = false;
+};
+
+}  // namespace gradmesh::doubles
+
+#endif  // GRADMESH_TESTS_DOUBLES_CRASHING_FILE_SYSTEM_H_

@@ -1,0 +1,78 @@
+"""Hosts as network namespaces, each with a hostname of its own that no other can resolve."""
+
+import shutil
+import subprocess
+import uuid
+
+BIN = "/usr/sbin:/sbin:/usr/bin:/bin"
+
+
+def tool(name):
+    return shutil.which(name, path=BIN)
+
+
+def why_unavailable():
+    if missing := [name for name in ["ip", "nft", "unshare"] if not tool(name)]:
+        return f"needs {', '.join(missing)}"
+    trial = subprocess.run(
+        [tool("unshare"), "--net", "--uts", "--mount", "true"], capture_output=True
+    )
+    return "needs the privilege to make namespaces" if trial.returncode else None
+
+
+class Network:
+    """Host N has 10.77.0.N on `lan`. Its first interface has an address that all of them have."""
+
+    def __init__(self):
+        self._prefix = f"gradmesh-{uuid.uuid4().hex[:8]}-"
+        self._made = []
+        self._addresses = {}
+        self._add_namespace("switch")
+        self.ip("switch", "link add hub up type bridge")
+
+    def add_host(self, name):
+        self._add_namespace(name)
+        address = self._addresses[name] = f"10.77.0.{len(self._addresses) + 1}"
+        self.ip(name, "link add docker0 up type veth peer name unused")
+        self.ip(name, "link set unused up")
+        self.ip(name, "address add 172.17.0.1/16 dev docker0")
+        self.ip(name, f"link add lan up type veth peer name {name} netns {self._prefix}switch")
+        self.ip(name, f"address add {address}/24 dev lan")
+        self.ip("switch", f"link set {name} master hub up")
+        return address
+
+    def shell_of(self, name, hostname=None):
+        """The words that run a command on a host."""
+        rename = f'hostname {hostname or name} && exec "$@"'
+        return [*self._enter(name), tool("unshare"), "--uts", "sh", "-c", rename, "sh"]
+
+    def cut(self, name, other=None):
+        """Drops all packets between a host and another, or all others."""
+        peer = self._addresses[other] if other else "10.77.0.0/24"
+        rules = f"""table ip cut {{
+            chain in {{ type filter hook input priority 0; iifname lan ip saddr {peer} drop; }}
+            chain out {{ type filter hook output priority 0; oifname lan ip daddr {peer} drop; }}
+        }}"""
+        self._run([*self._enter(name), tool("nft"), "-f", "-"], input=rules)
+
+    def mend(self, name):
+        self._run([*self._enter(name), tool("nft"), "flush", "ruleset"])
+
+    def ip(self, name, command):
+        self._run([tool("ip"), "-n", self._prefix + name, *command.split()])
+
+    def close(self):
+        for name in self._made:
+            self._run([tool("ip"), "netns", "delete", self._prefix + name])
+
+    def _add_namespace(self, name):
+        self._run([tool("ip"), "netns", "add", self._prefix + name])
+        self._made.append(name)
+        self.ip(name, "link set lo up")
+
+    def _enter(self, name):
+        return [tool("ip"), "netns", "exec", self._prefix + name]
+
+    @staticmethod
+    def _run(command, **options):
+        subprocess.run(command, check=True, text=True, **options)

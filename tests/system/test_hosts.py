@@ -1,0 +1,129 @@
+"""A job spans hosts with no ssh, and the network between them fails."""
+
+import pytest
+
+from harness import (
+    CASES,
+    Cluster,
+    assert_mentions,
+    assert_same_training,
+    recorded_answers,
+    wait_for,
+)
+from jobs import line_job
+from network import Network, why_unavailable
+from recovery import (
+    QUICK_TO_NOTICE,
+    Injector,
+    Training,
+    assert_attempts_start_from_the_newest_commit,
+    history,
+    sturdy_job,
+)
+
+HOSTS = ["alpha", "beta", "gamma"]
+
+
+@pytest.fixture
+def network():
+    if reason := why_unavailable():
+        pytest.skip(reason)
+    network = Network()
+    yield network
+    network.close()
+
+
+@pytest.fixture
+def hosts(sandbox, network):
+    """A cluster whose coordinator has a host of its own. Start its workers with `join`."""
+    cluster = Cluster(sandbox)
+    cluster.address = network.add_host("head") + ":0"
+    cluster.shell = network.shell_of("head")
+    for name in HOSTS:
+        network.add_host(name)
+    yield cluster
+    cluster.stop()
+
+
+def join(hosts, network, names, *options):
+    for name in names:
+        hosts.add_worker(name, options=options, shell=network.shell_of(name))
+
+
+def test_a_case_across_three_hosts_of_which_one_is_cut_off(hosts, network, sandbox):
+    injector = Injector(sandbox)
+    # Holds the job in mid-training for the cut.
+    injector.arm("fsync", "sleep 3", "--rank 0", "step-000000006/rank-0")
+    join(hosts.start(workers=0, options=["--worker-timeout", 5]), network, HOSTS)
+    settings = ["resources={ranks: 3, min_ranks: 2}", "checkpoint.every_steps=2"]
+    job_id = hosts.submit(CASES / "recommender/job.yaml", *(f"--set={s}" for s in settings))
+
+    injector.await_strike("fsync")
+    assert hosts.status(job_id)["workers"] == HOSTS
+    wait_for(lambda: "checkpoint of step 4" in history(hosts.output(job_id)), "a commit")
+    network.cut("gamma")
+
+    job = hosts.wait_for_state(job_id, "SUCCEEDED")
+    assert job["workers"] == ["alpha", "beta"]
+    assert job["restarts"] == 1
+    assert "gamma" in job["warnings"][0]
+    assert 4 <= assert_attempts_start_from_the_newest_commit(hosts.output(job_id))[1] <= 8
+    assert_same_training(hosts.output(job_id), recorded_answers("recommender"))
+    network.mend("gamma")
+    wait_for(lambda: "gamma" in hosts.listed_workers(), "gamma to come back")
+    hosts.assert_only_daemons_left()
+
+
+def test_a_cut_between_ranks_alone_is_named_with_both_hosts(hosts, network, tmp_path):
+    join(hosts.start(workers=0), network, HOSTS, "--interface", "lan")
+    job = sturdy_job(tmp_path, resources={"ranks": 3}, recovery=QUICK_TO_NOTICE)
+    training = Training(hosts, job).await_checkpoint()
+
+    network.cut("beta", "gamma")
+
+    assert_mentions(training.await_warning("has failed"), "waited for each other", "beta", "gamma")
+    network.mend("beta")
+    training.await_restart()
+    training.assert_ends_as_if_undisturbed()
+
+
+def test_two_workers_of_one_host_join_one_of_another(hosts, network, tmp_path):
+    join(hosts.start(workers=0), network, ["alpha", "beta"])
+    for name in ["alpha", "beta"]:
+        hosts.add_worker(f"{name}-2", shell=network.shell_of(name))
+
+    job_id = hosts.submit(CASES / "two-heads/job.yaml", "--mesh", "data=2,model=2", "--wait")
+
+    assert [name[0] for name in hosts.status(job_id)["workers"]] == list("aabb")
+    assert_same_training(hosts.output(job_id), recorded_answers("two-heads"))
+
+
+def test_a_network_that_hosts_do_not_share_gives_an_error_with_both(hosts, network, tmp_path):
+    network.ip("alpha", "link add own up type veth peer name own-end")
+    network.ip("alpha", "address add 10.99.0.1/24 dev own")
+    join(hosts.start(workers=0), network, ["alpha"], "--interface", "10.99.0.1")
+    join(hosts, network, ["beta"])
+
+    job_id = hosts.submit(line_job(tmp_path, 3) | {"recovery": {"max_retries": 0}}, "--ranks", 2)
+
+    message = hosts.wait_for_state(job_id, "FAILED")["failure"]["message"]
+    assert_mentions(message, "on beta", "cannot reach alpha (10.99.0.1)", "--interface")
+
+
+def test_two_hosts_of_one_name_are_told_so(hosts, network, sandbox):
+    join(hosts.start(workers=0), network, ["alpha"])
+
+    twin = sandbox.start(
+        "gradmesh-worker", "--coordinator", hosts.address, shell=network.shell_of("beta", "alpha")
+    )
+
+    twin.wait_for_log("another host of the same name")
+    assert twin.stop() == 0
+    assert list(hosts.listed_workers()) == ["alpha"]
+
+
+def test_an_unknown_interface_is_refused(sandbox):
+    worker = sandbox.start("gradmesh-worker", "--coordinator", "unix:none", "--interface", "lo0")
+
+    assert worker.wait() == 2
+    assert_mentions(worker.stderr, 'no IPv4 interface "lo0"', '"lo"')

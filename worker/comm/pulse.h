@@ -1,0 +1,68 @@
+#ifndef GRADMESH_WORKER_COMM_PULSE_H_
+#define GRADMESH_WORKER_COMM_PULSE_H_
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+
+#include "absl/synchronization/mutex.h"
+
+namespace gradmesh::comm {
+
+// How far the exchanges of this process have come. It tells a hang from a long step. Thread-safe.
+class Pulse {
+ public:
+  struct Reading {
+    int64_t collectives = 0;  // Begun.
+    int64_t transfers = 0;    // Ended.
+    bool is_waiting = false;
+    int awaited_rank = -1;  // Among all ranks, if it is known.
+  };
+
+  // While there is one, the thread that trains can do nothing until other ranks do.
+  class Wait {
+   public:
+    Wait() { ++Get().collectives_, ++Get().waits_; }
+    Wait(const Wait&) = delete;
+    Wait& operator=(const Wait&) = delete;
+    ~Wait() { --Get().waits_; }
+  };
+
+  static Pulse& Get() {
+    static auto* const pulse = new Pulse;
+    return *pulse;
+  }
+
+  void AddTransfers(int64_t count) { transfers_ += count; }
+  void SetAwaitedRank(int rank) { awaited_rank_ = rank; }
+
+  // A device's exchanges go on without the host, so its communicator amends each reading.
+  void Watch(const void* owner, std::function<void(Reading&)> amend) {
+    const absl::MutexLock lock(mutex_);
+    amendments_[owner] = std::move(amend);
+  }
+  void Forget(const void* owner) {
+    const absl::MutexLock lock(mutex_);
+    amendments_.erase(owner);
+  }
+
+  Reading Read() {
+    Reading reading = {collectives_, transfers_, waits_ > 0, awaited_rank_};
+    const absl::MutexLock lock(mutex_);
+    for (const auto& [owner, amend] : amendments_) amend(reading);
+    return reading;
+  }
+
+ private:
+  std::atomic<int64_t> collectives_ = 0;
+  std::atomic<int64_t> transfers_ = 0;
+  std::atomic<int> waits_ = 0;
+  std::atomic<int> awaited_rank_ = -1;
+  absl::Mutex mutex_;
+  std::map<const void*, std::function<void(Reading&)>> amendments_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace gradmesh::comm
+
+#endif  // GRADMESH_WORKER_COMM_PULSE_H_

@@ -1,0 +1,89 @@
+#include "worker/daemon/network.h"
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+
+namespace gradmesh::worker {
+namespace {
+
+constexpr absl::Duration kLongestKnock = absl::Seconds(5);
+
+std::string TextOf(const sockaddr* address) {
+  std::array<char, INET_ADDRSTRLEN> text = {};
+  inet_ntop(AF_INET, &reinterpret_cast<const sockaddr_in*>(address)->sin_addr, text.data(),
+            text.size());
+  return text.data();
+}
+
+}  // namespace
+
+absl::StatusOr<Interface> FindInterface(const std::string& wanted) {
+  ifaddrs* all = nullptr;
+  getifaddrs(&all);
+  const absl::Cleanup free_all = [all] { freeifaddrs(all); };
+  std::vector<std::string> names;
+  for (const ifaddrs* entry = all; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET) continue;
+    Interface interface = {entry->ifa_name, TextOf(entry->ifa_addr)};
+    names.push_back(interface.name);
+    if (wanted != interface.name && wanted != interface.address) continue;
+    return (entry->ifa_flags & IFF_LOOPBACK) != 0 ? Interface() : std::move(interface);
+  }
+  return BadInput("this host has no IPv4 interface ", Quoted(wanted), "; ", Suggest(wanted, names));
+}
+
+Interface InterfaceTowards(const std::string& target) {
+  if (target.starts_with("unix:")) return {};
+  const addrinfo hints = {.ai_family = AF_INET, .ai_socktype = SOCK_DGRAM};
+  addrinfo* found = nullptr;
+  const size_t colon = target.rfind(':');
+  if (colon == std::string::npos ||
+      getaddrinfo(target.substr(0, colon).c_str(), &target[colon + 1], &hints, &found) != 0) {
+    return {};
+  }
+  // Connecting a datagram socket picks a route, and sends nothing.
+  const int probe = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+  sockaddr own = {};
+  socklen_t size = sizeof own;
+  const bool is_routed = connect(probe, found->ai_addr, found->ai_addrlen) == 0 &&
+                         getsockname(probe, &own, &size) == 0;
+  close(probe);
+  freeaddrinfo(found);
+  return is_routed ? FindInterface(TextOf(&own)).value_or(Interface()) : Interface();
+}
+
+Knock::Knock(const std::string& address, int port, absl::Time now)
+    : socket_(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)), started_(now) {
+  sockaddr_in to = {.sin_family = AF_INET, .sin_port = htons(port)};
+  inet_pton(AF_INET, address.c_str(), &to.sin_addr);
+  if (connect(socket_, reinterpret_cast<sockaddr*>(&to), sizeof to) != 0 && errno != EINPROGRESS)
+    error_ = errno;
+}
+
+Knock::~Knock() { close(socket_); }
+
+std::optional<absl::Status> Knock::Result(absl::Time now) const {
+  int error = error_;
+  if (pollfd watched = {.fd = socket_, .events = POLLOUT}; error == 0 && poll(&watched, 1, 0) > 0) {
+    socklen_t size = sizeof error;
+    getsockopt(socket_, SOL_SOCKET, SO_ERROR, &error, &size);
+  } else if (error == 0) {
+    if (now - started_ < kLongestKnock) return std::nullopt;
+    error = ETIMEDOUT;
+  }
+  return error == 0 ? absl::OkStatus() : absl::UnavailableError(std::strerror(error));
+}
+
+}  // namespace gradmesh::worker

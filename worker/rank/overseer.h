@@ -1,0 +1,27 @@
+#ifndef GRADMESH_WORKER_RANK_OVERSEER_H_
+#define GRADMESH_WORKER_RANK_OVERSEER_H_
+
+#include <cstdint>
+#include <string_view>
+
+#include "gradmesh/v1/cluster.pb.h"
+
+namespace gradmesh::rank {
+
+// Whom a rank answers to while it trains. No call waits. Thread-safe.
+class Overseer {
+ public:
+  virtual ~Overseer() = default;
+
+  virtual void Report(const v1::Record& record) = 0;
+  // After all the records up to its step.
+  virtual void Report(const v1::SavedShard& shard) = 0;
+  virtual void SetPhase(v1::RankStatus::Phase phase, int64_t step) = 0;
+  virtual void Warn(std::string_view warning) = 0;
+
+  virtual v1::Guidance guidance() const = 0;
+};
+
+}  // namespace gradmesh::rank
+
+#endif  // GRADMESH_WORKER_RANK_OVERSEER_H_

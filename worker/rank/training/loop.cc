@@ -1,0 +1,178 @@
+#include "worker/rank/training/loop.h"
+
+#include "absl/log/absl_log.h"
+#include "common/base/status.h"
+#include "worker/rank/feed/prefetcher.h"
+
+namespace gradmesh::rank {
+namespace {
+
+// Losses are read this much later, so that a GPU has work while the host waits for one.
+constexpr size_t kStepsAheadOfGpu = 2;
+
+}  // namespace
+
+Loop::Loop(const Parts& parts)
+    : parts_(parts),
+      spec_(parts.task.spec()),
+      stopping_(spec_.train(), parts.trainer.shards(), state_) {}
+
+absl::Status Loop::Run(FileSystem& files) {
+  const v1::Task::Train& train = parts_.task.train();
+  if (!train.checkpoint().empty()) {
+    GM_RETURN_IF_ERROR(Restore(files, parts_.task, parts_.site, parts_.trainer, stopping_, state_));
+  }
+  state_.set_records(train.first_record());
+  const int64_t first_step = step();
+  ABSL_LOG(INFO) << "starting after step " << first_step;
+  GM_RETURN_IF_ERROR(Train(Course(spec_, train.data(), state_.position())));
+  return parts_.summary.was_stopped() ? absl::OkStatus() : End(step() > first_step);
+}
+
+absl::Status Loop::Train(const Course& course) {
+  const v1::CheckpointSpec& checkpoints = spec_.checkpoint();
+  Prefetcher<std::vector<Batch>> batches(
+      {step(), course.last_step()}, kBatchesAhead, [&](int64_t before) {
+        const v1::Position position = course.After(before);
+        return parts_.train.Read(position.epochs(), position.rows());
+      });
+  const auto is_over = [&] { return step() >= course.last_step() || stopping_.ShouldStop(); };
+  parts_.overseer.SetPhase(v1::RankStatus::TRAINING, step());
+  last_end_ = Clock::now();
+  while (!is_over() && !parts_.summary.was_stopped()) {
+    GM_RETURN_IF_ERROR(parts_.checkpointer.Collect(/*wait=*/false));
+    GM_RETURN_IF_ERROR(Step(batches.Next(), course.After(step() + 1)));
+    agreed_.save |= checkpoints.enabled() && checkpoints.has_every_steps() &&
+                    step() % checkpoints.every_steps() == 0;
+    GM_RETURN_IF_ERROR(ReportSteps(parts_.site.device().gpu() ? kStepsAheadOfGpu : 0));
+    parts_.overseer.SetPhase(v1::RankStatus::TRAINING, step());
+    if (!agreed_.save && !agreed_.stop && !IsEvaluationDue() && !is_over()) continue;
+
+    GM_RETURN_IF_ERROR(ReportSteps(0));
+    if (IsEvaluationDue()) {
+      GM_ASSIGN_OR_RETURN(const v1::EvalRecord evaluation, Evaluate());
+      agreed_.save |= Take(evaluation) && checkpoints.enabled() && checkpoints.on_best();
+    }
+    if (is_over()) break;
+    if (agreed_.save || agreed_.stop) {
+      parts_.overseer.SetPhase(v1::RankStatus::SAVING, step());
+      GM_RETURN_IF_ERROR(
+          agreed_.stop || waits_for_disk_
+              ? TryToStop()
+              : parts_.checkpointer.Start(state_, StateOf(parts_.trainer, stopping_)));
+      agreed_ = {};
+      has_wished_ = false;
+    }
+    parts_.overseer.SetPhase(v1::RankStatus::TRAINING, step());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Loop::Step(const std::vector<Batch>& batches, const v1::Position& after) {
+  v1::RankSummary& summary = parts_.summary;
+  const int64_t sent_before = parts_.site.bytes_sent();
+  GM_ASSIGN_OR_RETURN(PendingStep pending, parts_.trainer.Step(batches, after.step(), OwnWishes()));
+  summary.set_bytes_sent(summary.bytes_sent() + parts_.site.bytes_sent() - sent_before);
+  for (const Batch& batch : batches) summary.set_rows(summary.rows() + batch.share.size());
+
+  v1::Record record;
+  record.mutable_step()->set_step(after.step());
+  record.mutable_step()->set_epoch(state_.position().epochs() + 1);
+  record.mutable_step()->set_rows(batches[0].global_rows);
+  unreported_.emplace_back(std::move(record), std::move(pending));
+  *state_.mutable_position() = after;
+  state_.clear_score();
+  return absl::OkStatus();
+}
+
+Wishes Loop::OwnWishes() {
+  if (has_wished_) return {};
+  const Checkpointer& checkpointer = parts_.checkpointer;
+  const v1::Guidance guidance = parts_.overseer.guidance();
+  Wishes wishes = {.save = checkpointer.wants_retry(), .stop = guidance.stop() && !waits_for_disk_};
+  // The others hear of these a little earlier or later, and would ask for a second checkpoint.
+  if (parts_.site.rank() == 0) {
+    const v1::CheckpointSpec& checkpoints = spec_.checkpoint();
+    wishes.save |= std::exchange(requests_seen_, guidance.checkpoint_requests()) !=
+                   guidance.checkpoint_requests();
+    wishes.save |= checkpoints.enabled() && checkpoints.has_every_seconds() &&
+                   checkpointer.idle_time() >= absl::Seconds(checkpoints.every_seconds());
+  }
+  has_wished_ = wishes.save || wishes.stop;
+  return wishes;
+}
+
+absl::Status Loop::ReportSteps(size_t all_but) {
+  for (; unreported_.size() > all_but; unreported_.pop_front()) {
+    auto& [record, pending] = unreported_.front();
+    GM_ASSIGN_OR_RETURN(const StepResult result, pending.Read());
+    agreed_ = {agreed_.save || result.wishes.save, agreed_.stop || result.wishes.stop};
+    const Clock::time_point end = Clock::now();
+    record.mutable_step()->set_loss(result.loss);
+    record.mutable_step()->set_seconds(
+        std::chrono::duration<double>(end - std::exchange(last_end_, end)).count());
+    Report(record);
+  }
+  return absl::OkStatus();
+}
+
+bool Loop::IsEvaluationDue() const {
+  if (parts_.eval.rows() == 0) return false;
+  return spec_.eval().has_every_steps() ? step() % spec_.eval().every_steps() == 0
+                                        : state_.position().rows() == 0;
+}
+
+absl::StatusOr<v1::EvalRecord> Loop::Evaluate() {
+  parts_.overseer.SetPhase(v1::RankStatus::EVALUATING, step());
+  GM_ASSIGN_OR_RETURN(v1::EvalRecord evaluation, parts_.trainer.Evaluate(parts_.eval, step()));
+  state_.set_score(stopping_.ScoreOf(evaluation));
+  return evaluation;
+}
+
+bool Loop::Take(const v1::EvalRecord& evaluation) {
+  v1::Record record;
+  *record.mutable_eval() = evaluation;
+  Report(record);
+  return stopping_.Observe(stopping_.ScoreOf(evaluation));
+}
+
+// Without a checkpoint it trains on, since stopping would lose its work.
+absl::Status Loop::TryToStop() {
+  GM_ASSIGN_OR_RETURN(const bool is_saved,
+                      parts_.checkpointer.SaveNow(state_, StateOf(parts_.trainer, stopping_)));
+  int64_t unsaved = is_saved ? 0 : 1;
+  GM_RETURN_IF_ERROR(parts_.site.hosts_along(v1::DATA_AND_MODEL)
+                         .AllReduce({}, &unsaved, 1, comm::Type::kInt64, comm::Reduction::kSum));
+  parts_.summary.set_was_stopped(unsaved == 0);
+  waits_for_disk_ = unsaved > 0;
+  return absl::OkStatus();
+}
+
+// The last checkpoint comes before all that happens only because the job ends here, so that a job
+// that goes on from it is the same as one that was longer from the start.
+absl::Status Loop::End(bool has_trained) {
+  std::optional<v1::EvalRecord> closing;
+  if (parts_.eval.rows() > 0 && !IsEvaluationDue()) {
+    GM_ASSIGN_OR_RETURN(closing, Evaluate());
+  }
+  parts_.overseer.SetPhase(v1::RankStatus::SAVING, step());
+  GM_RETURN_IF_ERROR(parts_.checkpointer.Collect(/*wait=*/true));
+  if (has_trained && spec_.checkpoint().enabled()) {
+    GM_RETURN_IF_ERROR(
+        parts_.checkpointer.SaveNow(state_, StateOf(parts_.trainer, stopping_)).status());
+  }
+  if (closing) Take(*closing);
+  if (!stopping_.RestoreBest()) return absl::OkStatus();
+  // The last evaluation is always that of the model.
+  v1::Record record;
+  GM_ASSIGN_OR_RETURN(*record.mutable_eval(), Evaluate());
+  Report(record);
+  return absl::OkStatus();
+}
+
+void Loop::Report(const v1::Record& record) {
+  state_.set_records(state_.records() + 1);
+  if (parts_.site.rank() == 0) parts_.overseer.Report(record);
+}
+
+}  // namespace gradmesh::rank
