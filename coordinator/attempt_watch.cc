@@ -50,8 +50,9 @@ std::vector<std::string> AttemptWatch::Hear(const std::string& worker_id,
   }
   for (const v1::SavedShard& shard : report.saved()) {
     const int64_t step = shard.state().position().step();
-    if (is_its(shard.rank()) && step > settled_step_)
+    if (is_its(shard.rank()) && step > settled_step_) {
       drafts_[step].try_emplace(shard.rank(), shard);
+    }
   }
   if (is_its(0)) {
     for (const v1::Daemon& daemon : report.daemons()) daemons_[daemon.address()] = daemon;
@@ -99,8 +100,9 @@ std::optional<AttemptWatch::Verdict> AttemptWatch::Judge(const Roster& roster,
   for (const v1::WorkerInfo& worker : record_->attempt().workers()) {
     if (roster.HasReportedSince(worker.id(), failing_since_)) continue;
     if (!roster.IsSilent(worker.id(), now)) return std::nullopt;
-    if (verdict.blame < v1::Outcome::HOST)
+    if (verdict.blame < v1::Outcome::HOST) {
       verdict = Hang(NameOf(worker) + " has stopped answering");
+    }
   }
   return verdict;
 }
@@ -108,8 +110,9 @@ std::optional<AttemptWatch::Verdict> AttemptWatch::Judge(const Roster& roster,
 std::optional<std::string> AttemptWatch::TakeAlert(absl::Time now) {
   const absl::Duration limit =
       kSlowness * absl::Seconds(record_->job().spec().recovery().hang_timeout());
-  if (!record_->has_train() || now - moved_ <= limit || std::exchange(has_alerted_, true))
+  if (!record_->has_train() || now - moved_ <= limit || std::exchange(has_alerted_, true)) {
     return std::nullopt;
+  }
   return absl::StrCat("nothing has moved for ", absl::FormatDuration(limit),
                       ", but it may only be slow: ", DescribeStall());
 }
@@ -157,8 +160,9 @@ std::optional<AttemptWatch::Verdict> AttemptWatch::FindHang(const Roster& roster
                   WorkerOf(rank).id());
     }
     // One that is silent is its worker's to name, or else its worker is the roster's.
-    if (now - heard->second.when > kFreshStatus || roster.IsSilent(WorkerOf(rank).id(), now))
+    if (now - heard->second.when > kFreshStatus || roster.IsSilent(WorkerOf(rank).id(), now)) {
       return std::nullopt;
+    }
     const v1::RankStatus& status = heard->second.status;
     all_wait &= status.is_waiting();
     // NCCL makes its connections when they are first used.

@@ -20,7 +20,8 @@ void LogIfFailed(const absl::Status& status) {
   LOG_IF_EVERY_N_SEC(ERROR, !status.ok(), 1) << Printable(status.message());
 }
 
-// Ticks come several times a second, so a longer gap is a slow disk or a stopped process.
+// Ticks come several times a second, so a longer gap is a slow disk, a stopped process or a clock
+// that was set.
 constexpr absl::Duration kStandstill = absl::Seconds(1);
 
 absl::StatusOr<std::string> ReadOrMakeToken(FileSystem& files, const std::string& storage) {
@@ -158,8 +159,9 @@ absl::StatusOr<v1::ReportReceipt> Coordinator::Report(v1::WorkerReport report) {
   GM_RETURN_IF_ERROR(machine_.Report(report, Now()));
   Settle();
   for (v1::ReportReceipt::Entry& entry : *receipt.mutable_stored()) {
-    if (machine_.IsCurrent(entry.attempt()))
+    if (machine_.IsCurrent(entry.attempt())) {
       entry.set_settled_step(machine_.SettledStep(entry.attempt().job()));
+    }
   }
   // Orders hold these too, though nothing that is stored has changed.
   const auto wants_daemons = [](const v1::AttemptReport& attempt) {
@@ -206,8 +208,8 @@ void Coordinator::Inspect(absl::FunctionRef<void(const StateMachine&)> read) con
 
 absl::Time Coordinator::Now() {
   const absl::Time now = absl::Now();
-  if (const absl::Duration gap = now - std::exchange(last_event_, now); gap > kStandstill)
-    machine_.Postpone(gap);
+  const absl::Duration gap = now - std::exchange(last_event_, now);
+  if (absl::AbsDuration(gap) > kStandstill) machine_.Postpone(gap);
   return now;
 }
 
@@ -231,8 +233,9 @@ bool Coordinator::StoreRecords(v1::AttemptReport& report) {
   const int64_t id = report.attempt().job();
   const absl::StatusOr<int> added = FolderOf(id).AddRecords(report);
   if (added.ok()) {
-    for (int i = report.records_size() - *added; i < report.records_size(); ++i)
+    for (int i = report.records_size() - *added; i < report.records_size(); ++i) {
       machine_.AddProgress(id, report.records(i));
+    }
     return true;
   }
   report.clear_saved();
@@ -276,17 +279,21 @@ void Coordinator::CarryOut(const Effects& effects) {
         commit, FolderOf(commit.attempt.job()).Commit(commit.attempt.number(), commit.manifest));
   }
   for (const auto& [attempt, step] : effects.discards) {
-    if (machine_.IsCurrent(attempt))
+    if (machine_.IsCurrent(attempt)) {
       LogIfFailed(FolderOf(attempt.job()).Discard(attempt.number(), step));
+    }
   }
-  for (const std::string& directory : effects.removals)
+  for (const std::string& directory : effects.removals) {
     LogIfFailed(checkpoint::Remove(files_, directory));
-  for (const v1::AttemptId& attempt : effects.publications) {
-    if (machine_.IsCurrent(attempt))
-      machine_.Published(attempt, FolderOf(attempt.job()).PublishModel(attempt.number()));
   }
-  for (const int64_t id : effects.rewinds)
+  for (const v1::AttemptId& attempt : effects.publications) {
+    if (machine_.IsCurrent(attempt)) {
+      machine_.Published(attempt, FolderOf(attempt.job()).PublishModel(attempt.number()));
+    }
+  }
+  for (const int64_t id : effects.rewinds) {
     machine_.Rewound(id, FolderOf(id).Rewind(machine_.jobs().at(id)));
+  }
 }
 
 void Coordinator::SaveChanges() {

@@ -70,8 +70,9 @@ absl::StatusOr<int> JobFolder::AddRecords(const v1::AttemptReport& report) {
   }
   std::string lines;
   int added = 0;
-  for (; known + added < report.records_size(); ++added)
+  for (; known + added < report.records_size(); ++added) {
     lines += JsonLine(report.records(known + added));
+  }
   // A full disk may take only some of them.
   const int64_t before = *std::exchange(records_, std::nullopt);
   GM_RETURN_IF_ERROR(AppendToFile(*files_, Path(job_files::kMetrics), lines));
@@ -119,8 +120,9 @@ absl::Status JobFolder::DiscardDrafts() const {
 }
 
 absl::StatusOr<Rewinding> JobFolder::Rewind(const v1::JobRecord& record) {
-  if (record.job().has_plan() && !files_->Exists(record.train().data().directory()))
+  if (record.job().has_plan() && !files_->Exists(record.train().data().directory())) {
     return Rewinding{.lacks_data = true};
+  }
   Rewinding found;
   std::string source = directory_;
   GM_ASSIGN_OR_RETURN(found.checkpoints, ListWhole(*files_, directory_, record, found.damaged));
@@ -148,8 +150,9 @@ absl::StatusOr<Rewinding> JobFolder::Rewind(const v1::JobRecord& record) {
                     " has a model, but no whole checkpoint to go on from");
   }
 
-  for (const v1::Checkpoint& damaged : own_damaged)
+  for (const v1::Checkpoint& damaged : own_damaged) {
     GM_RETURN_IF_ERROR(checkpoint::SetAside(*files_, damaged.directory()));
+  }
   GM_RETURN_IF_ERROR(checkpoint::RemoveLeftovers(*files_, directory_));
   // A process of an old attempt may still be writing some.
   DiscardDrafts().IgnoreError();
@@ -198,8 +201,9 @@ absl::StatusOr<int64_t> JobFolder::CutMetrics(int64_t lines) const {
   GM_ASSIGN_OR_RETURN(const auto text, file->Map());
   int64_t kept = 0;
   size_t end = 0;
-  for (; kept < lines && text->find('\n', end) != std::string_view::npos; ++kept)
+  for (; kept < lines && text->find('\n', end) != std::string_view::npos; ++kept) {
     end = text->find('\n', end) + 1;
+  }
   GM_RETURN_IF_ERROR(file->Resize(static_cast<int64_t>(end)));
   return kept;
 }

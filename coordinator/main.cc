@@ -41,8 +41,9 @@ absl::Status Run(const Flags& flags) {
   const Coordinator::Options options = OptionsOf(flags);
   for (const std::string& path :
        {options.storage, options.job_directory, options.rules.cache_directory}) {
-    if (!IsUtf8(path))
+    if (!IsUtf8(path)) {
       return BadInput("the path ", Quoted(path), " is not UTF-8; choose another folder");
+    }
   }
   GM_ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Open(LocalFileSystem(), options));
   std::unique_ptr<Exporter> exporter;

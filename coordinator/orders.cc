@@ -32,8 +32,9 @@ std::optional<v1::Assignment> AssignmentFor(const v1::JobRecord& record, const A
     if (!attempt.gpus().empty()) assignment.add_gpus(attempt.gpus(rank));
   }
   const bool spans_hosts = first_on.size() > 1;
-  if (spans_hosts)
+  if (spans_hosts) {
     assignment.set_launching_host(absl::StrCat(workers[0].host(), " (", workers[0].address(), ")"));
+  }
   if (workers[0].id() == worker_id) {
     for (const v1::WorkerInfo& worker : workers) {
       v1::Assignment::Seat& seat = *assignment.add_seats();

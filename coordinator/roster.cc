@@ -63,8 +63,9 @@ Roster::News Roster::Hear(const v1::WorkerReport& report, absl::Time now) {
 }
 
 void Roster::NoteHangUp(const std::string& id) {
-  if (const auto found = workers_.find(id); found != workers_.end())
+  if (const auto found = workers_.find(id); found != workers_.end()) {
     found->second.has_hung_up = true;
+  }
 }
 
 void Roster::Postpone(absl::Duration gap) {

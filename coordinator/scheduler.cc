@@ -29,8 +29,9 @@ std::vector<Host> HostsOf(std::vector<Vacancy> vacancies, v1::DeviceType device,
     const size_t most = host.size() + vacancy.free_slots;
     if (device == v1::CPU) host.resize(most, {vacancy.worker, nullptr});
     for (const v1::Gpu* gpu : vacancy.free_gpus) {
-      if (host.size() < most && offered_gpus.insert(gpu->uuid()).second)
+      if (host.size() < most && offered_gpus.insert(gpu->uuid()).second) {
         host.push_back({vacancy.worker, gpu});
+      }
     }
   }
   std::vector<Host> hosts;
@@ -118,8 +119,9 @@ std::string Obstacle(const std::vector<Vacancy>& vacancies) {
 }  // namespace
 
 v1::DeviceType DeviceFor(const v1::ResourceSpec& resources, const std::vector<Vacancy>& vacancies) {
-  if (resources.device() == "auto")
+  if (resources.device() == "auto") {
     return std::ranges::any_of(vacancies, HasGpus) ? v1::CUDA : v1::CPU;
+  }
   return resources.device() == "cuda" ? v1::CUDA : v1::CPU;
 }
 
@@ -131,16 +133,18 @@ Placement Place(const Demand& demand, const std::vector<Vacancy>& vacancies) {
                                    Quoted(example.name()), ", ", example.why_no_gpus())};
   }
   std::vector<Seat> seats = MostSeats(demand, vacancies, /*with_doubtful=*/false);
-  if (std::ssize(seats) < demand.min_ranks)
+  if (std::ssize(seats) < demand.min_ranks) {
     seats = MostSeats(demand, vacancies, /*with_doubtful=*/true);
+  }
   if (std::ssize(seats) >= demand.min_ranks) return {.seats = std::move(seats)};
 
   const Demand any = {.ranks = demand.min_ranks, .device = demand.device};
   const int64_t all = std::ssize(MostSeats(any, WhenIdle(vacancies), /*with_doubtful=*/true));
   const std::string needs =
       "it needs " + Counted(demand.min_ranks, demand.device == v1::CPU ? "slot" : "GPU");
-  if (all < demand.min_ranks)
+  if (all < demand.min_ranks) {
     return {.reason = absl::StrCat(needs, ", and the cluster has ", all, Obstacle(vacancies))};
+  }
   return {.reason = absl::StrCat(needs, ", and can have only ",
                                  MostSeats(any, vacancies, true).size(), " now"),
           .fits_later = true};

@@ -10,8 +10,9 @@ namespace {
 
 v1::JobSpec SizedTo(v1::JobSpec spec, int ranks) {
   spec.mutable_resources()->set_ranks(ranks);
-  if (spec.layout().has_mesh())
+  if (spec.layout().has_mesh()) {
     spec.mutable_layout()->mutable_mesh()->set_data(ranks / spec.layout().mesh().model());
+  }
   return spec;
 }
 

@@ -45,8 +45,9 @@ void StateMachine::Admit(v1::JobRecord record, absl::Time now) {
 
 absl::Status StateMachine::Cancel(int64_t id, absl::Time now) {
   now_ = now;
-  if (jobs_.contains(id) && jobs_.at(id).job().state() == v1::Job::CANCELLED)
+  if (jobs_.contains(id) && jobs_.at(id).job().state() == v1::Job::CANCELLED) {
     return absl::OkStatus();
+  }
   GM_ASSIGN_OR_RETURN(v1::JobRecord * record, FindUnended(id));
   End(*record, v1::Job::CANCELLED, "cancelled on request");
   return absl::OkStatus();
@@ -69,8 +70,9 @@ absl::Status StateMachine::Resume(int64_t id) {
   GM_ASSIGN_OR_RETURN(v1::JobRecord * record, FindUnended(id));
   record->set_wants_pause(false);
   effects_.changed_jobs.insert(id);
-  if (record->job().state() == v1::Job::PAUSED)
+  if (record->job().state() == v1::Job::PAUSED) {
     SetState(*record, v1::Job::QUEUED, "resumed on request");
+  }
   return absl::OkStatus();
 }
 
@@ -98,8 +100,9 @@ absl::Status StateMachine::Report(const v1::WorkerReport& report, absl::Time now
   for (const v1::AttemptReport& attempt : report.attempts()) {
     if (!IsCurrent(attempt.attempt())) continue;
     const int64_t id = attempt.attempt().job();
-    for (const std::string& warning : running_.at(id).watch.Hear(info.id(), attempt, now))
+    for (const std::string& warning : running_.at(id).watch.Hear(info.id(), attempt, now)) {
       Warn(id, warning);
+    }
   }
   return absl::OkStatus();
 }

@@ -57,16 +57,18 @@ void StateMachine::Follow(v1::JobRecord& record, Running& running) {
     if (const auto verdict = running.watch.Judge(roster_, now_)) return Recover(record, *verdict);
     if (const auto alert = running.watch.TakeAlert(now_)) Warn(record.job().id(), *alert);
     for (const v1::WorkerInfo& worker : record.attempt().workers()) {
-      if (roster_.IsDraining(worker.id()))
+      if (roster_.IsDraining(worker.id())) {
         return RequestStop(record, NameOf(worker) + " is stopping");
+      }
     }
   } else if (!record.has_train()) {
     const absl::Status status = TakePrepared(record, successes.at(0).prepared());
     if (!status.ok()) Fail(record, status);
   } else if (!successes.at(0).trained().was_stopped()) {
     // The last checkpoint is worth some waiting, but not the model.
-    if (running.watch.ReadyDrafts().empty() || running.failed_commits >= kCommitsBeforeModel)
+    if (running.watch.ReadyDrafts().empty() || running.failed_commits >= kCommitsBeforeModel) {
       effects_.publications.push_back(LatestAttempt(record));
+    }
   } else if (running.watch.ReadyDrafts().empty()) {
     Requeue(record, std::string(record.attempt().stop_reason()));
   }
@@ -132,6 +134,7 @@ void StateMachine::Committed(const Effects::Commit& commit,
   // After a restart, workers tell again of those that were committed just before it.
   if (std::ranges::count(all, step, &v1::Checkpoint::step) > 0) return;
   all.insert(std::ranges::upper_bound(all, step, {}, &v1::Checkpoint::step), *result);
+  record.set_failures(0);
   effects_.events.push_back({id, absl::StrCat("committed the checkpoint of step ", step)});
   effects_.changed_jobs.insert(id);
   const std::set<int64_t> wanted = StepsToKeep(all, job.spec().checkpoint().keep());
@@ -158,8 +161,9 @@ void StateMachine::Published(const v1::AttemptId& attempt, const absl::Status& s
 }
 
 void StateMachine::RequestStop(v1::JobRecord& record, const std::string& reason) {
-  if (!running_.at(record.job().id()).watch.has_trained() || !record.has_train())
+  if (!running_.at(record.job().id()).watch.has_trained() || !record.has_train()) {
     return Requeue(record, reason);
+  }
   if (!record.attempt().stop_reason().empty()) return;
   record.mutable_attempt()->set_stop_reason(reason);
   SetState(record, v1::Job::RUNNING, "saving a checkpoint to stop at: " + reason);

@@ -70,13 +70,19 @@ bool StateMachine::TryToStart(v1::JobRecord& record, Queued& queued) {
     SetState(record, v1::Job::QUEUED, "waiting: " + placement.reason);
     return placement.fits_later;
   }
-  if (!record.has_train()) return Start(record, placement.seats), false;
+  if (!record.has_train()) {
+    Start(record, placement.seats);
+    return false;
+  }
   const bool is_full_size = std::ssize(placement.seats) == demand.ranks;
   if (!is_full_size && now_ - queued.since < kLongestTeardown &&
-      roster_.HasProcessesOf(record.job().id(), now_))
+      roster_.HasProcessesOf(record.job().id(), now_)) {
     return true;
-  if (std::exchange(queued.refused_vacancies, FingerprintOf(vacancies)) == FingerprintOf(vacancies))
+  }
+  if (std::exchange(queued.refused_vacancies, FingerprintOf(vacancies)) ==
+      FingerprintOf(vacancies)) {
     return false;
+  }
 
   v1::Job& job = *record.mutable_job();
   absl::StatusOr<Seating> seating = FindSeating(record, vacancies);
@@ -94,8 +100,9 @@ bool StateMachine::TryToStart(v1::JobRecord& record, Queued& queued) {
 }
 
 absl::Status StateMachine::CheckCanEverRun(const v1::JobRecord& record) const {
-  if (!options_.has_one_worker || roster_.empty() || record.job().check_only())
+  if (!options_.has_one_worker || roster_.empty() || record.job().check_only()) {
     return absl::OkStatus();
+  }
   std::vector<Vacancy> vacancies = Vacancies();
   for (Vacancy& vacancy : vacancies) vacancy.why_unavailable.clear();
   const Placement placement = Place(DemandOf(record, vacancies), vacancies);
@@ -132,13 +139,15 @@ void StateMachine::ConsiderGrowing(v1::JobRecord& record, Running& running) {
   if (!record.has_train() || workers.size() == record.job().spec().resources().ranks()) return;
   std::vector<Vacancy> vacancies = Vacancies(/*except=*/record.job().id());
   std::erase_if(vacancies, [](const Vacancy& vacancy) { return vacancy.is_doubtful; });
-  if (Place(DemandOf(record, vacancies), vacancies).seats.size() <= workers.size())
+  if (Place(DemandOf(record, vacancies), vacancies).seats.size() <= workers.size()) {
     return running.could_grow_since.reset();
+  }
   if (!running.could_grow_since) running.could_grow_since = now_;
   if (now_ - *running.could_grow_since < kBeforeGrowing) return;
   if (std::exchange(running.refused_vacancies, FingerprintOf(vacancies)) ==
-      FingerprintOf(vacancies))
+      FingerprintOf(vacancies)) {
     return;
+  }
   const absl::StatusOr<Seating> seating = FindSeating(record, vacancies);
   if (!seating.ok() || seating->seats.size() <= workers.size()) return;
   RequestStop(record, absl::StrCat("growing to ", seating->seats.size(), " ranks"));

@@ -1,4 +1,5 @@
-set(messages rules job data program model plan metrics checkpoint task coordinator cluster)
+set(messages
+  rules layers optimizer job data program model plan metrics checkpoint task coordinator cluster)
 set(services coordinator cluster)
 
 set(protos ${messages})

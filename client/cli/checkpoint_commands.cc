@@ -29,8 +29,9 @@ absl::StatusOr<std::string> FolderOf(const Arguments& arguments) {
 
 absl::StatusOr<std::string> PickCheckpoint(const std::string& folder, const std::string& which) {
   FileSystem& files = LocalFileSystem();
-  if (which.empty() && files.Exists(JoinPath(folder, job_files::kCheckpointManifest)))
+  if (which.empty() && files.Exists(JoinPath(folder, job_files::kCheckpointManifest))) {
     return folder;
+  }
   GM_ASSIGN_OR_RETURN(std::vector<v1::Checkpoint> all, checkpoint::List(files, folder));
   const v1::Checkpoint* picked = nullptr;
   for (const v1::Checkpoint& checkpoint : all) {

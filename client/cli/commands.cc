@@ -37,8 +37,9 @@ absl::StatusOr<v1::Job> Follow(const Client& client, int64_t id,
         interruption);
     if (was_shown) last_heard = absl::Now();
     // The job trains on while its coordinator restarts.
-    if (!absl::IsUnavailable(job.status()) || absl::Now() - last_heard > kLongestRestart)
+    if (!absl::IsUnavailable(job.status()) || absl::Now() - last_heard > kLongestRestart) {
       return job;
+    }
     absl::SleepFor(absl::Milliseconds(200));
     GM_RETURN_IF_ERROR(interruption());
   }
@@ -51,8 +52,9 @@ absl::Status InterruptionOfRun(const LocalCluster& cluster, const Client& client
   if (StopSignalCount() == 0) return absl::OkStatus();
   const absl::StatusOr<v1::Job> job =
       std::exchange(is_stopping, true) ? client.Get(id) : client.Pause(id);
-  if (!job.ok() || (job->state() != v1::Job::PAUSED && StopSignalCount() < 2))
+  if (!job.ok() || (job->state() != v1::Job::PAUSED && StopSignalCount() < 2)) {
     return absl::OkStatus();
+  }
   if (job->checkpoints().empty()) return absl::CancelledError("interrupted");
   return absl::CancelledError(
       absl::StrCat("interrupted; with --resume, the same command goes on from step ",

@@ -48,8 +48,9 @@ std::string FormatMemory(const v1::Estimate& estimate) {
     const v1::Estimate::Memory& memory = estimate.ranks(rank);
     std::vector<std::string> row = {absl::StrCat(rank)};
     for (const int64_t bytes : {memory.weights(), memory.gradients(), memory.slots(),
-                                memory.activations(), memory.total()})
+                                memory.activations(), memory.total()}) {
       row.push_back(FormatBytes(bytes));
+    }
     if (std::equal(row.begin() + 1, row.end(), rows.back().begin() + 1)) {
       rows.back()[0] = absl::StrCat(first, "-", rank);
     } else {
@@ -66,8 +67,9 @@ std::string FormatTable(const Rows& rows) {
   std::vector<size_t> widths;
   for (const auto& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
-    for (size_t i = 0; i < row.size(); ++i)
+    for (size_t i = 0; i < row.size(); ++i) {
       widths[i] = std::max(widths[i], Characters(Printable(row[i])));
+    }
   }
   std::string table;
   for (const auto& row : rows) {
@@ -92,8 +94,9 @@ std::string FormatJob(const v1::Job& job) {
   if (!job.progress().evaluations().empty()) {
     rows.push_back({"evaluation", FormatEvaluation(*job.progress().evaluations().rbegin())});
   }
-  if (!job.checkpoints().empty())
+  if (!job.checkpoints().empty()) {
     rows.push_back({"checkpoint", job.checkpoints().rbegin()->directory()});
+  }
   if (job.restarts() > 0) rows.push_back({"restarts", absl::StrCat(job.restarts())});
   if (!job.has_plan()) return FormatTable(rows);
 
@@ -106,11 +109,13 @@ std::string FormatJob(const v1::Job& job) {
 
 std::string FormatSummary(const v1::Job& job) {
   Rows layers = {{"LAYER", "KIND", "OUTPUT"}};
-  for (const v1::LayerSummary& layer : job.layers())
+  for (const v1::LayerSummary& layer : job.layers()) {
     layers.push_back({layer.name(), layer.kind(), layer.output_shape()});
+  }
   int64_t weights = 0;
-  for (const v1::Estimate::Variable& variable : job.estimate().variables())
+  for (const v1::Estimate::Variable& variable : job.estimate().variables()) {
     weights += Product(variable.shape());
+  }
   const v1::Plan& plan = job.plan();
   Rows facts = {
       {"mesh", FormatMesh(plan.mesh())},

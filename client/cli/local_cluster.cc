@@ -32,15 +32,13 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(
     int slots, const std::string& job_directory) {
   std::unique_ptr<LocalCluster> cluster(new LocalCluster);
   GM_ASSIGN_OR_RETURN(cluster->scratch_, ScratchDirectory::Create());
-  // This process watches the worker itself, so a laptop that sleeps need not lose it.
   GM_ASSIGN_OR_RETURN(
       cluster->coordinator_,
       cluster->StartDaemon(
           kCoordinator,
           {"--storage", cluster->scratch_->path(), "--listen", cluster->address(),
            "--metrics-listen", "off", "--cache", CacheDirectory(cluster->Path("cache")),
-           "--job-directory", job_directory.empty() ? cluster->Path("job") : job_directory,
-           "--worker-timeout", "1e9"}));
+           "--job-directory", job_directory.empty() ? cluster->Path("job") : job_directory}));
   const absl::Time deadline = absl::Now() + kStartTimeout;
   while (LastWords(cluster->Path(absl::StrCat(kCoordinator, ".log"))).find("listening on") ==
          std::string::npos) {

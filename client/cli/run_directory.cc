@@ -59,8 +59,9 @@ absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::TryToClaim(const std
   }
   const absl::Time deadline = absl::Now() + (resume ? kLongestTeardown : absl::ZeroDuration());
   while (flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    if (absl::Now() >= deadline)
+    if (absl::Now() >= deadline) {
       return absl::AlreadyExistsError(path + " is in use by another run; choose another --out");
+    }
     absl::SleepFor(absl::Milliseconds(20));
   }
   std::vector<std::string_view> names(job_files::kModel.begin(), job_files::kModel.end());

@@ -99,8 +99,9 @@ v1::Checkpoint Summarize(const std::string& directory, const v1::CheckpointManif
   v1::Checkpoint summary;
   summary.set_step(manifest.state().position().step());
   summary.set_directory(directory);
-  for (const v1::CheckpointFile& file : manifest.files())
+  for (const v1::CheckpointFile& file : manifest.files()) {
     summary.set_bytes(summary.bytes() + file.bytes());
+  }
   if (manifest.state().has_score()) summary.set_score(manifest.state().score());
   return summary;
 }

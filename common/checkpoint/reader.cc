@@ -13,8 +13,9 @@ absl::StatusOr<Reader> Reader::Open(FileSystem& files, const std::string& direct
   GM_ASSIGN_OR_RETURN(v1::CheckpointManifest manifest, ReadManifest(files, directory));
   reader.manifest_ = std::make_unique<v1::CheckpointManifest>(std::move(manifest));
   for (const v1::CheckpointFile& file : reader.manifest_->files()) {
-    for (const auto& piece : file.pieces())
+    for (const auto& piece : file.pieces()) {
       reader.pieces_.insert({piece.tensor(), {&file, &piece}});
+    }
   }
   return reader;
 }

@@ -20,8 +20,9 @@ template <typename Descriptor>
 std::vector<std::string> FieldNames(const Descriptor& descriptor) {
   std::vector<std::string> names;
   names.reserve(descriptor.field_count());
-  for (int i = 0; i < descriptor.field_count(); ++i)
+  for (int i = 0; i < descriptor.field_count(); ++i) {
     names.emplace_back(descriptor.field(i)->name());
+  }
   return names;
 }
 

@@ -90,8 +90,9 @@ absl::Status ApplyToItem(Message& message, const FieldDescriptor& field, int ind
   const std::string path = ItemPath(list_path, index);
   if (field.message_type() == nullptr) return AtField(path, CheckScalar(message, field, index));
   Message& item = *message.GetReflection()->MutableRepeatedMessage(&message, &field, index);
-  if (!field.is_map() || item.GetDescriptor()->map_value()->message_type() == nullptr)
+  if (!field.is_map() || item.GetDescriptor()->map_value()->message_type() == nullptr) {
     return Apply(item, path);
+  }
   const Reflection& entry = *item.GetReflection();
   return Apply(*entry.MutableMessage(&item, item.GetDescriptor()->map_value()),
                ChildPath(list_path, entry.GetString(item, item.GetDescriptor()->map_key())));

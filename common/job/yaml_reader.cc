@@ -149,8 +149,9 @@ absl::Status YamlReader::ReadBareName(const std::string& name, Message& message,
 
 absl::Status YamlReader::ReadMap(const YAML::Node& node, Message& message,
                                  const FieldDescriptor& field, const std::string& path) {
-  if (!node.IsMap())
+  if (!node.IsMap()) {
     return BadField(path, "expected a mapping of names, but found ", Describe(node));
+  }
   for (const auto& item : node) {
     GM_ASSIGN_OR_RETURN(const std::string child, EnterKey(item.first, path));
     Message& entry = *message.GetReflection()->AddMessage(&message, &field);

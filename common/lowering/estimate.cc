@@ -25,8 +25,9 @@ struct Footprint {
 };
 
 Footprint FootprintOf(std::string_view op) {
-  if (op == ops::kRecurrent)
+  if (op == ops::kRecurrent) {
     return {.keeps_inputs = true, .keeps_result = true, .kept = 9, .scratch = 6};
+  }
   if (op == ops::kBatchNorm) return {.kept = 2, .scratch = 2};
   if (op == ops::kPool) return {.keeps_inputs = true, .kept = 2};
   if (op == ops::kConvolution) return {.keeps_inputs = true, .scratch = 0.5};
@@ -34,8 +35,9 @@ Footprint FootprintOf(std::string_view op) {
   if (op == ops::kDropout || ops::ReadsRows(op) || op.starts_with("lowered.")) return {};
   if (ops::NameIsIn(op,
                     "view reshape flatten unflatten squeeze unsqueeze permute transpose t select "
-                    "narrow slice expand expand_as split detach alias"))
+                    "narrow slice expand expand_as split detach alias")) {
     return {.is_view = true};
+  }
   if (ops::NameIsIn(op, "add sub cat sum mean flip neg to")) return {};
   if (ops::NameIsIn(op, "relu tanh sigmoid softmax log_softmax exp")) return {.keeps_result = true};
   return {.keeps_inputs = true};
@@ -133,8 +135,9 @@ class Estimator {
       const int group = GroupSize(plan_.mesh(), SplitAxes(layout));
       // A block's own gradient exists beside the shard's, or beside the sum of earlier
       // micro-batches.
-      if (trainable && (is_gathered || micro_batches_ > 1))
+      if (trainable && (is_gathered || micro_batches_ > 1)) {
         in_flight += Bytes(value) / (is_gathered ? 1 : group);
+      }
       if (!is_gathered) continue;
       gathered += Bytes(value);
       sent_ += micro_batches_ * ((&block == &blocks_.back() ? 1 : 2) + trainable) *
@@ -195,8 +198,9 @@ class Estimator {
     double kept_bytes = 0;
     const auto keep = [&](int value) {
       if (graph_.values(storage[value]).source_case() == v1::Value::SOURCE_NOT_SET &&
-          kept.insert(storage[value]).second)
+          kept.insert(storage[value]).second) {
         kept_bytes += Bytes(storage[value]);
+      }
     };
     double peak = 0;
     for (const Block& block : blocks_) {
@@ -213,8 +217,9 @@ class Estimator {
         const double result = Bytes(node.results(0));
         double around = result * (1 + footprint.scratch);
         for (const int value : inputs) {
-          if (graph_.values(value).source_case() == v1::Value::SOURCE_NOT_SET)
+          if (graph_.values(value).source_case() == v1::Value::SOURCE_NOT_SET) {
             around += Bytes(value);
+          }
           if (footprint.keeps_inputs) keep(value);
         }
         if (footprint.keeps_result) keep(node.results(0));

@@ -63,8 +63,9 @@ class Rewriter {
   int SplitDimension(const v1::Argument& argument) const {
     if (!argument.has_value() || argument.value() >= std::ssize(variable_of_)) return -1;
     const int variable = variable_of_[argument.value()];
-    if (variable < 0 || plan_.variables(variable).use() != v1::VariablePlan::TENSOR_PARALLEL)
+    if (variable < 0 || plan_.variables(variable).use() != v1::VariablePlan::TENSOR_PARALLEL) {
       return -1;
+    }
     const auto& dims = plan_.variables(variable).dims();
     return static_cast<int>(std::ranges::find(dims, v1::MODEL) - dims.begin());
   }
@@ -115,10 +116,12 @@ class Rewriter {
 
     if (node.op() == ops::kAttention) {
       if (dimension != 1 || inputs.size() < 3 ||
-          !std::all_of(inputs.begin(), inputs.begin() + 3, is_alike))
+          !std::all_of(inputs.begin(), inputs.begin() + 3, is_alike)) {
         return false;
-      if (inputs.size() > 3 && HasRowsFirst(inputs[3]))
+      }
+      if (inputs.size() > 3 && HasRowsFirst(inputs[3])) {
         node.mutable_arguments(3)->set_value(Gathered(inputs[3]));
+      }
     } else {
       const Shape shape = ShapeOf(graph_.values(node.results(0)));
       const auto fits = [&](int value) {
@@ -126,13 +129,15 @@ class Rewriter {
       };
       if (!ops::IsElementwise(node.op()) || !std::ranges::all_of(inputs, fits)) return false;
       for (v1::Argument& argument : *node.mutable_arguments()) {
-        if (argument.has_value() && !IsSplit(argument.value()))
+        if (argument.has_value() && !IsSplit(argument.value())) {
           argument.set_value(PartOf(Gathered(argument.value()), dimension));
+        }
       }
     }
     std::set<int> kernels;
-    for (const int value : inputs)
+    for (const int value : inputs) {
       kernels.insert(kernels_of_[value].begin(), kernels_of_[value].end());
+    }
     EmitSplit(node, dimension, std::move(kernels));
     return true;
   }
@@ -140,11 +145,13 @@ class Rewriter {
   // Each rank finds what its classes add to the loss.
   bool RewriteLoss(v1::Node& node) {
     if ((node.op() != ops::kSparseCrossentropy && node.op() != ops::kCrossentropy) ||
-        node.arguments_size() != 3 || !node.arguments(2).flag())
+        node.arguments_size() != 3 || !node.arguments(2).flag()) {
       return false;
+    }
     const v1::Value logits = graph_.values(node.arguments(0).value());
-    if (!logits.has_split_dimension() || logits.split_dimension() != logits.shape_size() - 1)
+    if (!logits.has_split_dimension() || logits.split_dimension() != logits.shape_size() - 1) {
       return false;
+    }
     const int labels = Gathered(node.arguments(1).value());
     node.mutable_arguments(1)->set_value(
         node.op() == ops::kCrossentropy ? PartOf(labels, logits.split_dimension()) : labels);

@@ -163,8 +163,9 @@ absl::Status ApplyGroups(const v1::OptimizerSpec& optimizer, v1::Program& progra
   for (int i = 0; i < optimizer.groups_size(); ++i) {
     const RE2 regex(optimizer.groups(i).match());
     if (std::ranges::any_of(names,
-                            [&](const std::string& name) { return RE2::FullMatch(name, regex); }))
+                            [&](const std::string& name) { return RE2::FullMatch(name, regex); })) {
       continue;
+    }
     return BadField(ChildPath(ItemPath("optimizer.groups", i), "match"), Quoted(regex.pattern()),
                     " matches no variable's whole name; ", Suggest(regex.pattern(), names));
   }

@@ -22,8 +22,9 @@ absl::StatusOr<Term> AddToEachStep(const LayerCall& call, const v1::Layer& inner
   }
   if (inner.has_embedding()) return AddLayer(call, inner);
   GM_ASSIGN_OR_RETURN(const Term x, call.OnlyInput(3));
-  if (inner.has_dense() || inner.has_activation() || inner.has_dropout())
+  if (inner.has_dense() || inner.has_activation() || inner.has_dropout()) {
     return AddLayer(call, inner);
+  }
 
   // The steps of all rows become the rows.
   GraphBuilder& graph = call.graph();

@@ -108,8 +108,9 @@ class ObjectiveBuilder {
     GM_ASSIGN_OR_RETURN(Term label, Label(output_.shape, v1::FLOAT32));
     const v1::FeatureSummary& labels = graph_.SummaryOf(spec_.label());
     for (const v1::Cell* cell : {&labels.smallest(), &labels.largest()}) {
-      if (cell->value() < 0 || cell->value() > 1)
+      if (cell->value() < 0 || cell->value() > 1) {
         return BadCell(*cell, "the labels of categorical_crossentropy are from 0 to 1");
+      }
     }
     Compare(Probabilities(), label);
     const Shape shape = WithoutAxis(label.shape, -1);
@@ -236,8 +237,9 @@ class ObjectiveBuilder {
   }
 
   absl::StatusOr<Term> ClassWeights() {
-    if (!classes_)
+    if (!classes_) {
       return BadInput("class_weight needs a cross-entropy with one class for each loss");
+    }
     std::vector<double> weights(class_count_, 1);
     for (const auto& [number, weight] : spec_.class_weight()) {
       if (number < 0 || number >= class_count_) {

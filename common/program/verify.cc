@@ -46,8 +46,9 @@ absl::Status VerifyValues(const v1::Program& program) {
         (value.row_dimension() < 0 || value.row_dimension() >= value.shape_size())) {
       return BadInput("a value has its rows in a dimension that it lacks");
     }
-    if (value.has_group_rows() || value.has_split_dimension())
+    if (value.has_group_rows() || value.has_split_dimension()) {
       return BadInput("a value is already lowered");
+    }
     if (!value.has_variable()) continue;
     const auto entry = unused.extract(value.variable());
     if (entry.empty() ||
@@ -71,8 +72,9 @@ absl::Status VerifyNodes(const v1::Graph& graph) {
     const auto refuse = [&](std::string_view why) {
       return BadInput("node ", n, " (", node.op(), ") ", why);
     };
-    if (!std::ranges::all_of(InputsOf(node), is_ready))
+    if (!std::ranges::all_of(InputsOf(node), is_ready)) {
       return refuse("reads a value that is not set");
+    }
     if (ops::ReadsRows(node.op()) && (node.arguments_size() < 2 || !node.arguments(0).has_value() ||
                                       !node.arguments(1).has_value() ||
                                       graph.values(node.arguments(0).value()).shape_size() != 2)) {
@@ -80,8 +82,9 @@ absl::Status VerifyNodes(const v1::Graph& graph) {
     }
     if (node.op() == ops::kSparseMatmul) {
       const v1::Value& input = graph.values(node.arguments(1).value());
-      if (!input.has_feature() || input.form() != v1::Value::SPARSE)
+      if (!input.has_feature() || input.form() != v1::Value::SPARSE) {
         return refuse("needs a sparse input");
+      }
     }
     for (const int id : node.results()) {
       if (!in_range(id) || is_set[id]) return refuse("sets a value that it must not");

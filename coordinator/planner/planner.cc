@@ -92,8 +92,9 @@ struct Search {
     const bool is_given = spec.layout().has_mesh();
     for (strategy.model = 1; strategy.model <= strategy.ranks; ++strategy.model) {
       if (is_given ? strategy.model != spec.layout().mesh().model()
-                   : strategy.ranks % strategy.model != 0)
+                   : strategy.ranks % strategy.model != 0) {
         continue;
+      }
       for (const bool offers : {false, true}) {
         const bool is_pointless =
             offers ? strategy.model == 1 : strategy.model > 1 && !is_given && !MapNames(v1::MODEL);
@@ -112,8 +113,9 @@ struct Search {
     std::vector<int64_t> micro_rows = {spec.train().micro_batch_size()};
     if (!spec.train().has_micro_batch_size() && !spec.model().has_program() &&
         FindBatchStatistics(program.graph()) == nullptr) {
-      for (int64_t rows = CeilDiv(spec.train().batch_size(), ranks) / 2; rows > 0; rows /= 2)
+      for (int64_t rows = CeilDiv(spec.train().batch_size(), ranks) / 2; rows > 0; rows /= 2) {
         micro_rows.push_back(rows);
+      }
     }
     std::optional<CostedPlan> smallest;
     for (const bool efficient : {true, false}) {
@@ -122,8 +124,9 @@ struct Search {
           if (efficient != (rows == micro_rows[0] || rows >= kFewestEfficientRows)) continue;
           CostedPlan costed = Better({.ranks = ranks, .thrift = thrift, .micro_batch_rows = rows});
           if (Fits(costed)) return costed;
-          if (!smallest || Fullest(costed.estimate).total() < Fullest(smallest->estimate).total())
+          if (!smallest || Fullest(costed.estimate).total() < Fullest(smallest->estimate).total()) {
             smallest = std::move(costed);
+          }
         }
       }
     }
@@ -148,8 +151,9 @@ struct Search {
       if (Fits(costed) || (ranks > 2 && total >= before)) break;
       before = total;
     }
-    if (needed.total() - needed.slots() <= limit)
+    if (needed.total() - needed.slots() <= limit) {
       advice += ", or with an optimizer that has fewer slots, such as sgd";
+    }
     if (needed.total() - needed.activations() < limit) advice += ", or with a smaller batch";
     return advice;
   }

@@ -30,12 +30,15 @@ v1::VariablePlan Split(const v1::Variable& variable, int dimension, v1::Axes axe
 v1::VariablePlan ChooseLayout(const Strategy& strategy, const v1::Variable& variable,
                               bool is_table) {
   if (strategy.ranks == 1) return Split(variable, -1, {}, "there is one rank");
-  if (BytesOf(variable) < kSmallBytes)
+  if (BytesOf(variable) < kSmallBytes) {
     return Split(variable, -1, {}, "too small to be worth splitting");
-  if (is_table)
+  }
+  if (is_table) {
     return Split(variable, 0, v1::DATA_AND_MODEL, "a large table, of which a step reads few rows");
-  if (strategy.thrift < Strategy::kSplitDense)
+  }
+  if (strategy.thrift < Strategy::kSplitDense) {
     return Split(variable, -1, {}, "every row needs all of it, and it fits");
+  }
   const auto& shape = variable.shape();
   const int dimension = shape[0] >= strategy.ranks
                             ? 0
@@ -94,8 +97,9 @@ void ChooseVariables(const Strategy& strategy, const v1::Program& program, const
     return layout;
   };
   const Layouts offered = strategy.tensor_parallel ? OfferTensorParallel(program, stated) : stated;
-  for (int v = 0; v < program.variables_size(); ++v)
+  for (int v = 0; v < program.variables_size(); ++v) {
     *plan.add_variables() = choose(v, offered[v], true);
+  }
   // A kernel that drops out may take its partner with it.
   for (bool changed = plan.mesh().model() > 1; changed;) {
     const std::set<int> misfits = Distribute(program, plan).misfits;
@@ -126,8 +130,9 @@ void CutBlocks(const v1::Program& program, v1::Plan& plan) {
     int64_t node_bytes = 0;
     for (const int value : InputsOf(nodes[n])) {
       const int variable = variable_of[value];
-      if (variable >= 0 && plan.variables(variable).use() != v1::VariablePlan::ROUTE)
+      if (variable >= 0 && plan.variables(variable).use() != v1::VariablePlan::ROUTE) {
         node_bytes += BytesOf(program.variables(variable));
+      }
     }
     if (node_bytes > 0 && bytes >= kBucketBytes) {
       plan.add_block_starts(n);

@@ -117,8 +117,9 @@ TEST(Communicator, AllGatherTakesUnevenAndEmptySharesAlsoInPlace) {
   for (const std::vector<Range>& shares : WaysToShare()) {
     const Range mine = shares[world->rank()];
     std::vector<char> want(shares.back().end);
-    for (int64_t i = shares[0].begin; i < std::ssize(want); ++i)
+    for (int64_t i = shares[0].begin; i < std::ssize(want); ++i) {
       want[i] = static_cast<char>(RandomBits(1, i));
+    }
     std::vector<char> only_mine(want.size());
     std::ranges::copy(Part(want, mine), only_mine.begin() + mine.begin);
     const Array in_place(only_mine);

@@ -36,10 +36,12 @@ class Side {
     const auto device = is_cpu_ ? nullptr : std::make_shared<Array<T>>(*host);
     readers_.push_back([host, device](Contents& contents) {
       const std::vector<T> now = device ? device->Read() : *host;
-      if constexpr (std::is_same_v<T, float>)
+      if constexpr (std::is_same_v<T, float>) {
         contents.floats.insert(contents.floats.end(), now.begin(), now.end());
-      if constexpr (std::is_same_v<T, double>)
+      }
+      if constexpr (std::is_same_v<T, double>) {
         contents.sums.insert(contents.sums.end(), now.begin(), now.end());
+      }
     });
     return (device ? device->data() : host->data()) + kGuards + skew;
   }
@@ -47,15 +49,17 @@ class Side {
   // Between `lowest` and 2 more.
   float* Noise(int64_t count, int skew = 0, float lowest = -1) {
     std::vector<float> values(count);
-    for (int64_t i = 0; i < count; ++i)
+    for (int64_t i = 0; i < count; ++i) {
       values[i] = lowest + 2 * UnitFloat(RandomBits(readers_.size(), i));
+    }
     return Put(std::move(values), skew);
   }
 
   int64_t* Ids(int64_t count, int64_t limit) {
     std::vector<int64_t> ids(count);
-    for (int64_t i = 0; i < count; ++i)
+    for (int64_t i = 0; i < count; ++i) {
       ids[i] = static_cast<int64_t>(RandomBits(readers_.size(), i) % limit);
+    }
     return Put(std::move(ids));
   }
 
@@ -83,8 +87,9 @@ void ExpectAsOnCpu(const std::function<void(Side&)>& run, double tolerance = 0) 
   const Side::Contents got = on(false);
   for (size_t i = 0; i < want.floats.size(); ++i) {
     const double allowed = tolerance * std::max(1.0f, std::abs(want.floats[i]));
-    if (!(std::abs(got.floats[i] - want.floats[i]) <= allowed))
+    if (!(std::abs(got.floats[i] - want.floats[i]) <= allowed)) {
       FAIL() << "at " << i << ": " << got.floats[i] << " for " << want.floats[i];
+    }
   }
   for (size_t i = 0; i < want.sums.size(); ++i) {
     ASSERT_NEAR(got.sums[i], want.sums[i], 1e-5 * want.sums[i]) << "at sum " << i;
@@ -175,8 +180,9 @@ TEST(CudaKernels, NormsAddToSumsOfTheirOwnOrToASharedOne) {
   ExpectAsOnCpu([](Side& side) {
     std::vector<UpdateTarget> targets = MakeTargets(side);
     // More than one launch takes.
-    for (int rows = 1; rows < 120; ++rows)
+    for (int rows = 1; rows < 120; ++rows) {
       targets.push_back(MakeTarget(side, Coverage::kDense, rows, 1));
+    }
     double* const shared = side.Put<double>({2});
     for (size_t i = 0; i < targets.size(); ++i) {
       targets[i].l2 = i % 2 == 0 ? 0 : 0.1f;

@@ -24,8 +24,9 @@ void Forget(Node& node, uint64_t luck) {
   node.bytes = node.synced_bytes;
   if (luck % 2 == 0) node.names = node.synced_names;
   node.synced_names = node.names;
-  for (const auto& [name, child] : node.names)
+  for (const auto& [name, child] : node.names) {
     Forget(*child, luck == 0 ? 0 : DeriveKey(luck, name));
+  }
 }
 
 class MemoryFile final : public File {
@@ -137,8 +138,9 @@ absl::Status CrashingFileSystem::RemoveAll(const std::string& path) {
   GM_RETURN_IF_ERROR(Count());
   const std::shared_ptr<Node> node = Find(path);
   if (node == nullptr) return absl::OkStatus();
-  while (!node->names.empty())
+  while (!node->names.empty()) {
     GM_RETURN_IF_ERROR(RemoveAll(JoinPath(path, node->names.begin()->first)));
+  }
   Find(ParentOf(path))->names.erase(NameOf(path));
   return absl::OkStatus();
 }

@@ -45,15 +45,17 @@ bool Strike(const char* call, Path path) {
   std::string place;
   std::getline(std::getline(std::getline(std::ifstream(name), action), process), place);
   if (action.empty() || !IsThisProcess(process) ||
-      std::string(path()).find(place) == std::string::npos)
+      std::string(path()).find(place) == std::string::npos) {
     return false;
+  }
 
   const bool lasts = action == "drop" || action.starts_with("fail ");
   if (!lasts && unlink(name.c_str()) != 0) return false;
   std::ofstream(name + ".fired", std::ios::app) << getpid() << '\n';
   if (action == "kill" || action == "stop") kill(getpid(), action == "kill" ? SIGKILL : SIGSTOP);
-  if (action.starts_with("sleep "))
+  if (action.starts_with("sleep ")) {
     std::this_thread::sleep_for(std::chrono::duration<double>(std::stod(action.substr(6))));
+  }
   if (action.starts_with("fail ")) errno = std::stoi(action.substr(5));
   return lasts;
 }

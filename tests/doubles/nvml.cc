@@ -51,7 +51,8 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, Gpu** gpu) {
 
 int nvmlDeviceGetHandleByUUID(const char* uuid, Gpu** found) {
   for (Gpu& gpu : gpus) {
-    if (gpu.uuid == uuid) return *found = &gpu, kSuccess;
+    *found = &gpu;
+    if (gpu.uuid == uuid) return kSuccess;
   }
   return kNotFound;
 }

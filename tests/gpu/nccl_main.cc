@@ -22,8 +22,9 @@ namespace {
 int RunRank(int gpus, int size, int rank, const std::string& encoded_id) {
   if (size > gpus) setenv("NCCL_HOSTID", std::to_string(rank).c_str(), /*replace=*/1);
   std::string bytes;
-  if (cudaSetDevice(rank % gpus) != cudaSuccess || !absl::Base64Unescape(encoded_id, &bytes))
+  if (cudaSetDevice(rank % gpus) != cudaSuccess || !absl::Base64Unescape(encoded_id, &bytes)) {
     return EXIT_FAILURE;
+  }
   comm::NcclId id = {};
   bytes.copy(id.data(), id.size());
   const auto nccl = comm::StartNccl(id, rank, size, absl::Minutes(2)).value();

@@ -70,8 +70,9 @@ class Training {
 
   double DistanceFrom(const Training& one_rank) const {
     double distance = std::abs(loss_ - one_rank.loss_) / std::max(1.0, std::abs(one_rank.loss_));
-    for (const auto& [mine, theirs] : State(one_rank))
+    for (const auto& [mine, theirs] : State(one_rank)) {
       distance = std::max(distance, Distance(mine, theirs));
+    }
     return distance;
   }
 

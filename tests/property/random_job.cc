@@ -45,8 +45,9 @@ std::string RandomJob::DrawLayoutMap(const v1::Program& program) {
   std::vector<std::string> rules;
   const auto add = [&](const std::string& name, const std::string& dims) {
     const auto is_named = [&](const v1::Variable& variable) { return variable.name() == name; };
-    if (std::ranges::any_of(program.variables(), is_named))
+    if (std::ranges::any_of(program.variables(), is_named)) {
       rules.push_back(Substitute("{match: '$0', dims: [$1]}", name, dims));
+    }
   };
   // Left to chance, the tensor-parallel patterns would be rare.
   if (Chance(50)) {
@@ -54,8 +55,9 @@ std::string RandomJob::DrawLayoutMap(const v1::Program& program) {
     add("down/kernel", "model, unsharded");
     add("classes/kernel", "unsharded, model");
     add("tags/kernel", "unsharded, model");
-    for (const char* name : {"query", "key", "value"})
+    for (const char* name : {"query", "key", "value"}) {
       add(StrCat("steps/", name, "/kernel"), "unsharded, model, unsharded");
+    }
     add("steps/attention_output/kernel", "model, unsharded, unsharded");
   }
   for (const v1::Variable& variable : program.variables()) {
@@ -75,8 +77,9 @@ void RandomJob::DrawDecisions(const v1::Program& program, v1::Plan& plan) {
     if (Chance(15)) plan.add_block_starts(node);
   }
   plan.set_bucket_bytes(Between(1, 400));
-  if (Chance(40) && FindBatchStatistics(program.graph()) == nullptr)
+  if (Chance(40) && FindBatchStatistics(program.graph()) == nullptr) {
     plan.set_micro_batch_rows(Between(1, 2));
+  }
   for (v1::VariablePlan& layout : *plan.mutable_variables()) {
     layout.set_split_slots(layout.use() == v1::VariablePlan::REPLICA && Chance(30));
   }

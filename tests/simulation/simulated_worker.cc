@@ -7,8 +7,10 @@ namespace gradmesh::simulation {
 
 void Gang::Step() {
   const int ranks = RankCount(task.train().plan().mesh());
-  if (!task.has_train() || std::ssize(unsent) < ranks || is_broken || is_deadlocked || has_finished)
+  if (!task.has_train() || std::ssize(unsent) < ranks || is_broken || is_deadlocked ||
+      has_finished) {
     return;
+  }
   const int64_t last = task.spec().train().steps();
   const bool takes_step = step < last;
   step += takes_step ? 1 : 0;
@@ -65,8 +67,9 @@ void SimulatedWorker::Obey(const v1::Orders& orders) {
 
 void SimulatedWorker::Acknowledge(const v1::ReportReceipt& receipt) {
   for (const v1::ReportReceipt::Entry& entry : receipt.stored()) {
-    if (const auto found = attempts_.find(KeyOf(entry.attempt())); found != attempts_.end())
+    if (const auto found = attempts_.find(KeyOf(entry.attempt())); found != attempts_.end()) {
       found->second.spool.Acknowledge(entry);
+    }
   }
 }
 

@@ -68,8 +68,9 @@ class Simulation {
       Step();
     }
     ADD_FAILURE() << "the jobs did not finish";
-    for (const auto& [id, record] : database_)
+    for (const auto& [id, record] : database_) {
       std::cout << id << ": " << record.job().reason() << '\n';
+    }
   }
 
  private:
@@ -104,8 +105,9 @@ class Simulation {
       gang.is_deadlocked = Fault("deadlock", 0.005);
     }
     for (const auto& [id, folder] : folders_) {
-      if (!folder.checkpoints.empty() && Fault("damaged checkpoint", 0.005))
+      if (!folder.checkpoints.empty() && Fault("damaged checkpoint", 0.005)) {
         world_.damaged.emplace(id, *folder.checkpoints.rbegin());
+      }
     }
   }
 
@@ -149,8 +151,9 @@ class Simulation {
       }
       if (report.leaving()) worker.reset();
     }
-    while (!network_.empty() && network_.begin()->first <= world_.now)
+    while (!network_.empty() && network_.begin()->first <= world_.now) {
       network_.extract(network_.begin()).mapped()();
+    }
   }
 
   void Send(const std::function<void()>& deliver) {
@@ -158,8 +161,9 @@ class Simulation {
     network_.emplace(
         world_.now + (Fault("late message", 0.1) ? world_.Below(20) * kTick : absl::ZeroDuration()),
         deliver);
-    if (Fault("repeated message", 0.05))
+    if (Fault("repeated message", 0.05)) {
       network_.emplace(world_.now + world_.Below(40) * kTick, deliver);
+    }
   }
 
   // This and the next three do what the real coordinator does around its state machine.
@@ -183,8 +187,9 @@ class Simulation {
     Settle();
     if (!machine_) return;
     for (v1::ReportReceipt::Entry& entry : *receipt.mutable_stored()) {
-      if (machine_->IsCurrent(entry.attempt()))
+      if (machine_->IsCurrent(entry.attempt())) {
         entry.set_settled_step(machine_->SettledStep(entry.attempt().job()));
+      }
     }
     Send([receipt, sender] {
       if (const auto worker = sender.lock()) worker->Acknowledge(receipt);
@@ -241,12 +246,14 @@ class Simulation {
       EXPECT_EQ(database_.at(id).attempts(), commit.attempt.number())
           << "an old attempt is not fenced";
       EXPECT_EQ(commit.manifest.files_size(), database_.at(id).attempt().workers_size());
-      for (const auto& file : commit.manifest.files())
+      for (const auto& file : commit.manifest.files()) {
         EXPECT_EQ(file.name(), absl::StrCat(commit.attempt.number()));
+      }
       EXPECT_GE(folders_[id].metrics.size(), checkpoint.step());
       const bool fails = Fault("failed commit", 0.05);
-      if (!fails && folders_[id].checkpoints.insert(checkpoint.step()).second)
+      if (!fails && folders_[id].checkpoints.insert(checkpoint.step()).second) {
         world_.damaged.erase({id, checkpoint.step()});
+      }
       machine_->Committed(commit, fails ? absl::StatusOr<v1::Checkpoint>(full_disk) : checkpoint);
     }
     for (const std::string& directory : effects.removals) {
@@ -296,8 +303,9 @@ class Simulation {
   void CheckSlots() const {
     std::map<std::string, int> taken;
     for (const auto& [id, record] : database_) {
-      for (const v1::WorkerInfo& worker : record.attempt().workers())
+      for (const v1::WorkerInfo& worker : record.attempt().workers()) {
         EXPECT_LE(++taken[worker.id()], worker.slots());
+      }
     }
   }
 

@@ -88,7 +88,8 @@ def test_a_job_hit_by_many_faults_ends_with_the_same_bits(cluster, sandbox, tmp_
 
     for kind in faults:
         training.await_ranks(2)
-        time.sleep(dice.uniform(0, 0.2))
+        training.await_steps(dice.randrange(300))
+        time.sleep(dice.uniform(0, 0.05))
         getattr(saboteur, kind)()
 
     status = cluster.wait_for_state(training.id, "SUCCEEDED")

@@ -195,8 +195,9 @@ TEST(Boxes, AnyRangeOfABoxIsTiledInOrder) {
     for (int64_t end = begin; end <= box.elements(); ++end) {
       std::vector<float> tiled;
       const std::vector<Box> parts = BoxesOf(box, {begin, end});
-      for (const Box& part : parts)
+      for (const Box& part : parts) {
         std::ranges::copy(ValuesOf(shape, part, 0), std::back_inserter(tiled));
+      }
       ASSERT_EQ(tiled, std::vector(all.begin() + begin, all.begin() + end));
       ASSERT_LE(parts.size(), 5);
     }
@@ -209,8 +210,9 @@ TEST(Course, AnotherBatchSizeFinishesTheEpochFromTheSameRow) {
   EXPECT_EQ(first.last_step(), 6);
   const Course second(SmallJob({{"train.batch_size", "4"}}), data, first.After(2));
   std::vector<std::pair<int64_t, int64_t>> positions;
-  for (int64_t step = 2; step <= 5; ++step)
+  for (int64_t step = 2; step <= 5; ++step) {
     positions.emplace_back(second.After(step).epochs(), second.After(step).rows());
+  }
   EXPECT_THAT(positions,
               ElementsAre(std::pair(0, 20), std::pair(0, 24), std::pair(1, 0), std::pair(1, 4)));
   EXPECT_EQ(second.last_step(), 2 + 2 + 7);

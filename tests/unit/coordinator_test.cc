@@ -38,8 +38,9 @@ class CoordinatorTest : public testing::Test {
     v1::WorkerReport report = Heartbeat("a");
     v1::AttemptReport& attempt = AddAttempt(report, 1, 2);
     attempt.set_first_record(first - 1);
-    for (int step = first; step <= last; ++step)
+    for (int step = first; step <= last; ++step) {
       attempt.add_records()->mutable_step()->set_step(step);
+    }
     return report;
   }
 

@@ -57,8 +57,9 @@ class OnEachTarget : public testing::TestWithParam<int64_t> {
     }
     const std::vector<float> gradients = Noise(std::ssize(listed) * width, 2);
     State got = {Noise(kRows * width, 3)};
-    for (int slot = 0; slot < kMostSlots; ++slot)
+    for (int slot = 0; slot < kMostSlots; ++slot) {
       got.slots[slot] = Noise(kRows * width, 4 + slot, 5);
+    }
     State want = got;
 
     double penalty = 0;

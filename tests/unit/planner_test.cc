@@ -82,8 +82,9 @@ TEST(Lowering, BlocksPassTheirValuesOnAndEveryReplicaIsInOneBucket) {
   std::vector<int> summed;
   for (size_t b = 0; b < blocks.size(); ++b) {
     EXPECT_EQ(blocks[b].inputs, b == 0 ? std::vector<int>() : blocks[b - 1].outputs);
-    for (const auto& bucket : blocks[b].buckets)
+    for (const auto& bucket : blocks[b].buckets) {
       summed.insert(summed.end(), bucket.begin(), bucket.end());
+    }
   }
   EXPECT_THAT(summed, ElementsAre(1, 2, 3, 4, 5, 6));
 }

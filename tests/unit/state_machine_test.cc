@@ -166,6 +166,11 @@ TEST_F(StateMachineTest, RetriesBackOffUpToALimitThatProgressResets) {
   record.mutable_step()->set_step(1);
   machine_.AddProgress(1, record);
   for (const int seconds : {0, 1, 2}) EXPECT_EQ(seconds_until_retry(), seconds);
+  Effects::Commit commit;
+  commit.attempt.set_job(1);
+  commit.attempt.set_number(machine_.jobs().at(1).attempts());
+  machine_.Committed(commit, v1::Checkpoint());
+  for (const int seconds : {0, 1, 2}) EXPECT_EQ(seconds_until_retry(), seconds);
   seconds_until_retry();
   EXPECT_THAT(JobOf(1).failure().message(),
               AllOf(HasSubstr("died"), HasSubstr("failure 4 in a row")));
@@ -265,8 +270,9 @@ TEST(Scheduler, TakesFewHostsAndKeepsGroupsTogether) {
   for (const v1::WorkerInfo& worker : workers) vacancies.push_back({&worker, worker.slots()});
   const auto hosts = [&](int ranks, int group) {
     std::string letters;
-    for (const Seat& seat : Place({ranks, ranks, group}, vacancies).seats)
+    for (const Seat& seat : Place({ranks, ranks, group}, vacancies).seats) {
       letters += seat.worker->host()[0];
+    }
     return letters;
   };
   EXPECT_EQ(hosts(4, 1), "llll");

@@ -23,7 +23,10 @@ class Pulse {
   // While there is one, the thread that trains can do nothing until other ranks do.
   class Wait {
    public:
-    Wait() { ++Get().collectives_, ++Get().waits_; }
+    Wait() {
+      ++Get().collectives_;
+      ++Get().waits_;
+    }
     Wait(const Wait&) = delete;
     Wait& operator=(const Wait&) = delete;
     ~Wait() { --Get().waits_; }

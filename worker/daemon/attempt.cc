@@ -66,14 +66,18 @@ void Attempt::Retire(absl::Time now) {
 }
 
 std::optional<Command> Attempt::TakeDueCommand(const Launcher& launcher, absl::Time now) {
-  if (has_launched_ || (assignment_.seats().empty() && !assignment_.has_daemon()))
+  if (has_launched_ || (assignment_.seats().empty() && !assignment_.has_daemon())) {
     return std::nullopt;
+  }
   const std::optional<absl::Status> reached =
       assignment_.has_daemon() ? ReachMpirun(now) : absl::OkStatus();
   if (!reached) return std::nullopt;
   has_launched_ = true;
   knock_.reset();
-  if (!reached->ok()) return Launched(*reached), std::nullopt;
+  if (!reached->ok()) {
+    Launched(*reached);
+    return std::nullopt;
+  }
   LOG(INFO) << "starting attempt " << task().attempt().number() << " of job "
             << task().attempt().job();
   return assignment_.has_daemon() ? launcher.DaemonFor(assignment_, interface_.name)
@@ -139,8 +143,9 @@ void Attempt::WatchForStoppedLauncher(absl::Time now) {
   next_look_ = now + kLookInterval;
   if (last_seen_running_ > now || !launcher_->HasStoppedDescendant()) last_seen_running_ = now;
   if (now - last_seen_running_ <=
-      absl::Seconds(task().spec().recovery().hang_timeout()) + 2 * kLookInterval)
+      absl::Seconds(task().spec().recovery().hang_timeout()) + 2 * kLookInterval) {
     return;
+  }
   Fail(assignment_.ranks(0), v1::Outcome::DEATH,
        "its launcher, or a process that it has started, is frozen");
 }

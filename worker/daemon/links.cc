@@ -34,8 +34,9 @@ v1::WorkerInfo::Storage LookAt(const std::string& storage) {
       ReadFile(LocalFileSystem(), JoinPath(storage, job_files::kStorageToken), /*limit=*/100);
   seen.set_token(Printable(token.value_or("")));
   seen.set_error(Printable(token.status().message()));
-  if (token.ok() && access(storage.c_str(), W_OK) != 0)
+  if (token.ok() && access(storage.c_str(), W_OK) != 0) {
     seen.set_error(absl::StrCat("it cannot write there: ", std::strerror(errno)));
+  }
   return seen;
 }
 
@@ -56,8 +57,9 @@ CoordinatorLink::~CoordinatorLink() {
   grpc::ClientContext context;
   SetTimeout(context, absl::Seconds(1));
   v1::ReportReceipt receipt;
-  if (refusal().ok())
+  if (refusal().ok()) {
     static_cast<void>(stub_->Report(&context, NextReport(absl::ZeroDuration()), &receipt));
+  }
 }
 
 v1::WorkerReport CoordinatorLink::NextReport(absl::Duration timeout) {
@@ -92,8 +94,9 @@ void CoordinatorLink::KeepReporting(const std::stop_token& stop) {
     } else {
       wait = kRetryPause;
     }
-    if (stop.stop_requested() || std::exchange(trouble, status.message()) == status.message())
+    if (stop.stop_requested() || std::exchange(trouble, status.message()) == status.message()) {
       continue;
+    }
     if (status.ok()) {
       LOG(INFO) << "joined the coordinator at " << address_;
     } else {

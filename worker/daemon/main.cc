@@ -78,8 +78,9 @@ absl::Status Run(const Flags& flags) {
                       Serve(supervisor.info().lease_address(), {&leases}));
   const CoordinatorLink link(flags.coordinator, interface, supervisor);
 
-  while (!AwaitStopSignal(kSuperviseInterval) && link.refusal().ok())
+  while (!AwaitStopSignal(kSuperviseInterval) && link.refusal().ok()) {
     supervisor.Supervise(link.IsCoordinatorAway());
+  }
   if (link.refusal().ok()) Drain(supervisor, link, absl::Seconds(flags.drain_timeout));
   supervisor.Leave();
   while (!supervisor.Supervise(link.IsCoordinatorAway())) absl::SleepFor(kSuperviseInterval);

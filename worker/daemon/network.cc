@@ -68,8 +68,9 @@ Knock::Knock(const std::string& address, int port, absl::Time now)
     : socket_(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)), started_(now) {
   sockaddr_in to = {.sin_family = AF_INET, .sin_port = htons(port)};
   inet_pton(AF_INET, address.c_str(), &to.sin_addr);
-  if (connect(socket_, reinterpret_cast<sockaddr*>(&to), sizeof to) != 0 && errno != EINPROGRESS)
+  if (connect(socket_, reinterpret_cast<sockaddr*>(&to), sizeof to) != 0 && errno != EINPROGRESS) {
     error_ = errno;
+  }
 }
 
 Knock::~Knock() { close(socket_); }

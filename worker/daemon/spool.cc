@@ -34,8 +34,9 @@ bool Spool::Acknowledge(const v1::ReportReceipt::Entry& receipt) {
     return shard.state().position().step() <= receipt.settled_step();
   });
   const bool has_taken_some = receipt.records() > first_record_;
-  for (; first_record_ < receipt.records() && !records_.empty(); ++first_record_)
+  for (; first_record_ < receipt.records() && !records_.empty(); ++first_record_) {
     records_.pop_front();
+  }
   return has_taken_some && !records_.empty();
 }
 
@@ -51,8 +52,9 @@ std::vector<std::string> Spool::DropOldShards() {
                          has_best.insert(shard.rank()).second;
     if (is_recent || is_best) continue;
     const std::string draft = checkpoint::DirectoryOf(directory_, shard.state().position().step());
-    for (const v1::CheckpointFile& file : shard.files())
+    for (const v1::CheckpointFile& file : shard.files()) {
       paths.push_back(JoinPath(draft, file.name()));
+    }
     shards_.erase(shards_.begin() + static_cast<int64_t>(i));
   }
   return paths;

@@ -22,8 +22,9 @@ bool Supervisor::Supervise(bool is_coordinator_away) {
   for (auto& [key, attempt] : attempts_) {
     Launch(attempt);
     has_news_ |= attempt.Supervise(clock_);
-    if (is_coordinator_away)
+    if (is_coordinator_away) {
       std::ranges::move(attempt.spool().DropOldShards(), std::back_inserter(unwanted));
+    }
   }
   has_news_ |=
       std::erase_if(attempts_, [](const auto& entry) { return entry.second.IsGone(); }) > 0;
@@ -82,8 +83,9 @@ void Supervisor::Acknowledge(const v1::ReportReceipt& receipt) {
   const absl::MutexLock lock(mutex_);
   for (const v1::ReportReceipt::Entry& entry : receipt.stored()) {
     Attempt* attempt = Find(entry.attempt());
-    if (attempt != nullptr && !attempt->is_retired())
+    if (attempt != nullptr && !attempt->is_retired()) {
       has_news_ |= attempt->spool().Acknowledge(entry);
+    }
   }
 }
 

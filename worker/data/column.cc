@@ -54,8 +54,9 @@ void Column::Read(std::span<const int64_t> rows, int64_t row_elements, T* out) c
   } else if (row_elements == 1) {
     for (const int64_t row : rows) *out++ = values[row];
   } else {
-    for (const int64_t row : rows)
+    for (const int64_t row : rows) {
       out = std::copy_n(values + row * row_elements, row_elements, out);
+    }
   }
 }
 

@@ -130,8 +130,9 @@ absl::StatusOr<v1::DataSummary> Prepare(FileSystem& files, const v1::DataSpec& s
     // Any other draft is that of a killed job, or of one that no longer needs it.
     for (const std::string& name :
          files.List(cache_directory).value_or(std::vector<std::string>())) {
-      if (name.starts_with(key + kDraft))
+      if (name.starts_with(key + kDraft)) {
         files.RemoveAll(JoinPath(cache_directory, name)).IgnoreError();
+      }
     }
   }
 

@@ -33,8 +33,9 @@ absl::Status SaveModel(FileSystem& files, const v1::Task& task, const Site& site
   const absl::Time deadline = absl::Now() + absl::Seconds(task.spec().recovery().save_timeout());
   for (absl::Duration pause = absl::Seconds(1);; pause = std::min(2 * pause, absl::Seconds(30))) {
     const absl::Status status = save();
-    if (!absl::IsUnavailable(status) || absl::Now() >= deadline)
+    if (!absl::IsUnavailable(status) || absl::Now() >= deadline) {
       return Annotate("the model is not saved", status);
+    }
     overseer.Warn(absl::StrCat("cannot save the model, and will keep trying: ", status.message()));
     absl::SleepFor(std::min(pause, deadline - absl::Now()));
   }

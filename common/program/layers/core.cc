@@ -67,8 +67,9 @@ absl::StatusOr<Term> Embedding(const LayerCall& call, const v1::Layer::Embedding
                                                      options.embeddings_regularizer()}));
   Term y = call.graph().Op(ops::kLookup, {table, ids, /*frozen_row=*/-1},
                            Appended(ids.shape, options.output_dim()));
-  if (options.mask_zero())
+  if (options.mask_zero()) {
     y.mask = call.graph().Op("aten.ne.Scalar", {ids, 0}, ids.shape, v1::BOOL).id;
+  }
   return y;
 }
 

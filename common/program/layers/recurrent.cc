@@ -42,9 +42,10 @@ absl::StatusOr<Term> Run(const LayerCall& call, const std::string& cell,
                          const v1::Layer::Recurrent& options, const Direction& direction) {
   GraphBuilder& graph = call.graph();
   GM_ASSIGN_OR_RETURN(Term x, call.OnlyInput(3));
-  if (x.rank() != 3)
+  if (x.rank() != 3) {
     return BadInput("it needs input of shape [B, steps, features], but got ",
                     call.DescribeInput(0));
+  }
   GM_ASSIGN_OR_RETURN(const int64_t width, call.FixedSize(0, -1));
   const bool is_lstm = cell == "lstm";
   const int64_t units = options.units();
@@ -87,14 +88,16 @@ absl::StatusOr<Term> Run(const LayerCall& call, const std::string& cell,
       WithLast(x.shape, units));
   for (int i = 0; i < StateCount(cell); ++i) {
     const Term state = graph.AddResult(state_shape);
-    if (options.return_state())
+    if (options.return_state()) {
       call.OfferState(
           absl::StrCat(direction.name, direction.name.empty() ? "" : "_", i == 0 ? "h" : "c"),
           state);
+    }
   }
   if (!options.return_sequences()) return graph.Op("aten.select.int", {y, 1, -1}, state_shape);
-  if (mask && direction.zero_padding)
+  if (mask && direction.zero_padding) {
     y = graph.Op("aten.mul.Tensor", {y, graph.Unsqueeze(*mask, -1)}, y.shape);
+  }
   y.mask = output_mask;
   return y;
 }

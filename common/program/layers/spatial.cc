@@ -51,8 +51,9 @@ absl::StatusOr<Term> Convolution(const LayerCall& call, int axes,
   GM_ASSIGN_OR_RETURN(const Sizes dilations,
                       ForEachAxis("dilation_rate", options.dilation_rate(), axes));
   const int64_t channels = x.shape.back().size;
-  if (options.padding() == "causal" && axes != 1)
+  if (options.padding() == "causal" && axes != 1) {
     return BadInput("causal padding is only for conv1d");
+  }
   if (channels % options.groups() != 0 || options.filters() % options.groups() != 0) {
     return BadInput("its ", options.groups(), " groups must divide both its ", options.filters(),
                     " filters and the channels of ", call.DescribeInput(0));

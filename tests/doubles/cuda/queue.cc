@@ -21,7 +21,10 @@ void* Flipped(const void* pointer) {
 }  // namespace
 
 void Queue::Add(std::function<void()> work) {
-  AddUntilTrue([work = std::move(work)] { return work(), true; });
+  AddUntilTrue([work = std::move(work)] {
+    work();
+    return true;
+  });
 }
 
 void Queue::AddUntilTrue(std::function<bool()> work) {

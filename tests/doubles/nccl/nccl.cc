@@ -54,7 +54,8 @@ ncclResult_t CheckReady(ncclComm_t comm) {
 ncclResult_t Later(ncclComm_t comm, std::function<void()> work) {
   Fault& fault = NcclDouble::Get().fault;
   comm->pending = std::move(work);
-  comm->polls = fault == Fault::kStuckCall ? (fault = Fault::kNone, INT_MAX) : 3;
+  comm->polls = fault == Fault::kStuckCall ? INT_MAX : 3;
+  if (fault == Fault::kStuckCall) fault = Fault::kNone;
   return ncclInProgress;
 }
 
@@ -65,12 +66,14 @@ void Enqueue(const Group& ended) {
   ended.stream->AddUntilTrue(
       [comm, fault, writes, before = last_operation, operations = ended.operations] {
         if (comm->is_gone) return true;
-        if (fault == Fault::kNetworkError)
+        if (fault == Fault::kNetworkError) {
           comm->error = Refuse(ncclRemoteError, "an injected fault");
+        }
         if (fault != Fault::kNone) return false;
         std::string broken_rule = Transfer(comm->members, operations, *writes);
-        if (!before.HasPassed())
+        if (!before.HasPassed()) {
           broken_rule = "two operations on one GPU are not ordered by their streams";
+        }
         if (!broken_rule.empty()) comm->error = Refuse(ncclInvalidUsage, broken_rule);
         return true;
       });
@@ -82,8 +85,9 @@ void Enqueue(const Group& ended) {
 ncclResult_t Post(const Operation& op, ncclComm_t comm, cudaStream_t stream) {
   if (const ncclResult_t result = CheckReady(comm); result != ncclSuccess) return result;
   const bool is_pairwise = op.kind >= Operation::kSend;
-  if (stream == nullptr || comm->is_finalized)
+  if (stream == nullptr || comm->is_finalized) {
     return Refuse(ncclInvalidArgument, "no stream, or finalized");
+  }
   if (is_pairwise && group.depth == 0) {
     return Refuse(ncclInvalidUsage, "a send or a receive outside a group can deadlock");
   }
@@ -127,8 +131,9 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id, int rank,
                                     ncclConfig_t* config) {
-  if (config->blocking != 0)
+  if (config->blocking != 0) {
     return Refuse(ncclInvalidUsage, "a blocking communicator cannot be aborted");
+  }
   ncclComm_t made = *comm = new ncclComm;
   ++NcclDouble::Get().open_communicators;
   return Later(made, [=] { made->members = Members::Meet(id, rank, size); });

@@ -111,8 +111,9 @@ Members Members::Meet(const ncclUniqueId& unique_id, int rank, int size) {
     members.mpi_ranks.at(other) = status.MPI_SOURCE;
   }
   for (const int other : members.mpi_ranks) {
-    if (other != self)
+    if (other != self) {
       MPI_Send(members.mpi_ranks.data(), size, MPI_INT, other, id.tag, MPI_COMM_WORLD);
+    }
   }
   return members;
 }
@@ -126,8 +127,9 @@ std::string Transfer(const Members& members, const std::vector<Operation>& group
       if (!SendsTo(op, peer)) continue;
       std::string& message = sent.emplace_back(Describe(members, op));
       const int64_t offset = op.kind == Operation::kReduceScatter ? peer * op.bytes() : 0;
-      if (op.count > 0)
+      if (op.count > 0) {
         message.append(static_cast<char*>(HostAddress(op.send)) + offset, op.bytes());
+      }
       MPI_Isend(message.data(), static_cast<int>(message.size()), MPI_BYTE, members.mpi_ranks[peer],
                 kTransferTag, MPI_COMM_WORLD, &requests.emplace_back());
     }
@@ -150,8 +152,9 @@ std::string Transfer(const Members& members, const std::vector<Operation>& group
       }
     }
   }
-  if (!requests.empty())
+  if (!requests.empty()) {
     MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE);
+  }
   return disagreement;
 }
 

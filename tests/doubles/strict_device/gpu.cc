@@ -40,8 +40,9 @@ class GpuDouble final : public Gpu {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Gpu>> Gpu::Open() {
-  if (const char* bytes = std::getenv("STRICT_DEVICE_BYTES"))
+  if (const char* bytes = std::getenv("STRICT_DEVICE_BYTES")) {
     strict::counts().capacity = std::stoll(bytes);
+  }
   strict::Register();
   return std::make_unique<GpuDouble>();
 }

@@ -145,8 +145,9 @@ absl::Status Channel::AllReduce(void* data, int64_t count, Type type, Reduction 
     return ReduceScatter(data, shares, data, type, reduction);
   }
   GM_RETURN_IF_ERROR(ReduceEvenShares(data, count, type, reduction));
-  for (int peer = 0; peer < size_; ++peer)
+  for (int peer = 0; peer < size_; ++peer) {
     shares[peer] = InBytes(EvenShare(count, size_, peer), type);
+  }
   return AllToAll(data, std::vector<Range>(size_, shares[rank_]), data, shares);
 }
 

@@ -87,8 +87,9 @@ class NcclCommunicator final : public Communicator {
 
   absl::Status AllGather(Stream stream, const void* send, void* receive,
                          std::span<const Range> shares) override {
-    if (!AreEqualAndConsecutive(shares))
+    if (!AreEqualAndConsecutive(shares)) {
       return Communicator::AllGather(stream, send, receive, shares);
+    }
     lane_->traffic().bytes_sent += (size_ - 1) * shares[0].size();
     GM_RETURN_IF_ERROR(lane_->Run(comm_, stream, [&] {
       return ncclAllGather(send, static_cast<char*>(receive) + shares[0].begin, shares[0].size(),

@@ -116,8 +116,9 @@ class JsonLinesSource final : public RowSource {
       GM_RETURN_IF_ERROR(LearnTypes(text, block.lines));
       batch = Parse(text);
     }
-    if (!batch.ok())
+    if (!batch.ok()) {
       return BadInput(lines_.Place(block.lines[0]), ": from here on: ", batch.status().message());
+    }
     block.columns = *batch;
     return block;
   }

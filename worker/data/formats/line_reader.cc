@@ -112,8 +112,9 @@ absl::Status LineReader::Refill() {
   const size_t kept = buffer_.size();
   buffer_.resize(kept + kReadBytes);
   const arrow::Result<int64_t> count = input_->Read(kReadBytes, buffer_.data() + kept);
-  if (!count.ok())
+  if (!count.ok()) {
     return BadInput(Place(line_ + 1), ": cannot read on: ", count.status().message());
+  }
   buffer_.resize(kept + *count);
   at_end_ = *count == 0;
   return absl::OkStatus();

@@ -94,10 +94,12 @@ class Sweeper {
 
 HWY_FLATTEN Sums Sweep(Phase phase, const UpdateStep& step, const UpdateTarget& target,
                        Range range) {
-  if (phase == Phase::kMeasureGradient)
+  if (phase == Phase::kMeasureGradient) {
     return Sweeper<Sgd, Phase::kMeasureGradient>(step, target).Run(range);
-  if (phase == Phase::kMeasureStep)
+  }
+  if (phase == Phase::kMeasureStep) {
     return Sweeper<Lamb, Phase::kMeasureStep>(step, target).Run(range);
+  }
   return WithRule(step.rule, [&]<typename Rule>(Rule /*rule*/) {
     return Sweeper<Rule, Phase::kUpdate>(step, target).Run(range);
   });

@@ -77,8 +77,9 @@ absl::Status Checkpointer::Write(const v1::TrainingState& state,
     // At once, since on a full disk these may be what keeps the coordinator from doing anything.
     shard.set_error(Printable(status.message()));
     files_.RemoveAll(JoinPath(directory, checkpoint::ShardName(site_.rank()))).IgnoreError();
-    for (const auto& [name, contents] : description_)
+    for (const auto& [name, contents] : description_) {
       files_.RemoveAll(JoinPath(directory, name)).IgnoreError();
+    }
   }
   if (!IsJobsOwnFault(status)) overseer_.Report(shard);
   return status;

@@ -37,8 +37,9 @@ absl::Status RestoreFrom(FileSystem& files, const v1::Task& task, const Site& si
     if (std::ranges::any_of(trainer.shards(), has_best)) stopping.KeepWeights();
   }
   *state.mutable_position() = reader.manifest().state().position();
-  for (const StatePart& part : StateOf(trainer, stopping))
+  for (const StatePart& part : StateOf(trainer, stopping)) {
     GM_RETURN_IF_ERROR(Load(reader, site.device(), part));
+  }
   return absl::OkStatus();
 }
 

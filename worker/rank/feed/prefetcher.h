@@ -45,8 +45,9 @@ class Prefetcher {
       task(number);
       const absl::MutexLock lock(mutex_);
       ready_.push_back(task.get_future());
-      if (std::ssize(ready_) >= depth_)
+      if (std::ssize(ready_) >= depth_) {
         mutex_.Await(absl::Condition(this, &Prefetcher::ShouldResume));
+      }
       if (stopping_) return;
     }
   }

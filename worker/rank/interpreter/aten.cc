@@ -72,8 +72,9 @@ absl::StatusOr<Operator> BindAten(const v1::Node& node) {
   }
   std::vector<c10::IValue> defaults;
   for (size_t i = node.arguments_size(); i < parameters.size(); ++i) {
-    if (!parameters[i].default_value())
+    if (!parameters[i].default_value()) {
       return BadInput("it lacks the argument ", parameters[i].name());
+    }
     defaults.push_back(*parameters[i].default_value());
   }
   const bool returns_list = std::ranges::any_of(schema.returns(), [](const c10::Argument& result) {

@@ -124,8 +124,9 @@ c10::IValue Interpreter::Evaluate(const v1::Argument& argument, const Frame& fra
       return device_;
     case v1::Argument::kList: {
       c10::impl::GenericList list(c10::AnyType::get());
-      for (const v1::Argument& item : argument.list().items())
+      for (const v1::Argument& item : argument.list().items()) {
         list.push_back(Evaluate(item, frame));
+      }
       return list;
     }
     case v1::Argument::KIND_NOT_SET:

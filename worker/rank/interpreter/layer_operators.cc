@@ -86,8 +86,9 @@ Operator BindLinear(const Binding& /*binding*/) {
     const at::Tensor& weight = stack[1].toTensor();
     const at::Tensor& x = stack[0].toTensor();
     const auto bias = stack[2].toOptional<at::Tensor>();
-    if (stack[3].toBool() || x.dim() < 2)
+    if (stack[3].toBool() || x.dim() < 2) {
       return Return(stack, at::linear(x, stack[3].toBool() ? weight : weight.t(), bias));
+    }
     // With no transposed view of the weight, its gradient arrives as a tensor that need not be
     // copied.
     const at::Tensor rows = x.flatten(0, -2);
@@ -115,8 +116,9 @@ Operator BindFromHeads(const Binding& /*binding*/) {
 
 Operator BindConstant(const Binding& binding) {
   std::vector<float> values;
-  for (const v1::Argument& item : binding.node().arguments(0).list().items())
+  for (const v1::Argument& item : binding.node().arguments(0).list().items()) {
     values.push_back(static_cast<float>(item.real()));
+  }
   return [tensor = binding.site.device().Upload(std::move(values))](
              Pass& /*pass*/, torch::jit::Stack& stack) { return Return(stack, tensor); };
 }

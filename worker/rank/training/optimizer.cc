@@ -103,8 +103,9 @@ Optimizer::Targets Optimizer::Select(const Targets& targets, std::optional<size_
   Targets selected;
   for (size_t i = 0; i < entries_.size(); ++i) {
     if (entries_[i].group == group.value_or(entries_[i].group) &&
-        (!once || entries_[i].shard->counts_in_sums()))
+        (!once || entries_[i].shard->counts_in_sums())) {
       selected.push_back(targets[i]);
+    }
   }
   return selected;
 }
@@ -127,8 +128,9 @@ absl::StatusOr<at::Tensor> Optimizer::MeasureSteps(std::span<const kernels::Upda
                                                    Targets& targets) const {
   if (std::ranges::none_of(groups_, &v1::OptimizerSpec::has_lamb)) return at::Tensor();
   at::Tensor squares = device_.Zeros({std::ssize(targets), 2}, at::kDouble);
-  for (size_t i = 0; i < targets.size(); ++i)
+  for (size_t i = 0; i < targets.size(); ++i) {
     targets[i].step_squares = DataOf<double>(squares) + 2 * i;
+  }
   for (size_t group = 0; group < groups_.size(); ++group) {
     if (!groups_[group].has_lamb()) continue;
     device_.kernels().MeasureSteps(device_.stream(), settings[group],

@@ -29,8 +29,9 @@ absl::StatusOr<Divisors> Divisors::Find(Model& model, const Site& site,
   for (const Batch& batch : batches) {
     GM_ASSIGN_OR_RETURN(const Tape tape, model.Count(batch));
     for (int i = 0; i < objectives.size() && !batch.is_filler(); ++i) {
-      if (objectives[i].has_counted())
+      if (objectives[i].has_counted()) {
         divisors.counted_[i].add_(tape.At(objectives[i].counted()).sum(at::kDouble));
+      }
     }
   }
   GM_RETURN_IF_ERROR(site.AllReduce(v1::DATA_AND_MODEL, divisors.counted_));

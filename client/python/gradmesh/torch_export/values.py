@@ -8,7 +8,7 @@ import torch
 
 from gradmesh.errors import ExportError
 from gradmesh.v1 import program_pb2 as pb
-from gradmesh.v1.job_pb2 import NoOptions
+from gradmesh.v1.rules_pb2 import NoOptions
 
 _TYPES = {
     torch.float32: pb.FLOAT32,
