@@ -144,7 +144,7 @@ absl::StatusOr<v1::ReportReceipt> Coordinator::Report(v1::WorkerReport report) {
     receipt.set_storage(options_.storage);
     return receipt;
   }
-  if (const absl::Status refusal = CheckWorker(report.worker()); !refusal.ok()) {
+  if (absl::Status refusal = CheckWorker(report.worker()); !refusal.ok()) {
     LOG(WARNING) << "refused " << NameOf(report.worker()) << ": " << Printable(refusal.message());
     return refusal;
   }

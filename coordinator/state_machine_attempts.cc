@@ -25,8 +25,9 @@ absl::Duration BackOff(int failures) {
 std::set<int64_t> StepsToKeep(const std::vector<v1::Checkpoint>& oldest_first, int keep) {
   std::set<int64_t> steps;
   const v1::Checkpoint* best = nullptr;
+  size_t left = oldest_first.size();
   for (const v1::Checkpoint& checkpoint : oldest_first) {
-    if (&oldest_first.back() - &checkpoint < keep) steps.insert(checkpoint.step());
+    if (left-- <= keep) steps.insert(checkpoint.step());
     if (checkpoint.has_score() && (!best || checkpoint.score() > best->score())) best = &checkpoint;
   }
   if (best != nullptr) steps.insert(best->step());

@@ -1,5 +1,9 @@
 #include "common/checkpoint/model_files.h"
 
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <span>
 #include "absl/cleanup/cleanup.h"
 #include "common/base/status.h"
 #include "common/base/version.h"
@@ -14,10 +18,9 @@ namespace {
 // A model has all floats as float32.
 void ToFloat32(v1::DataType type, std::string& bytes) {
   const auto convert = [&]<typename T>(auto widen) {
-    std::string floats(bytes.size() / sizeof(T) * sizeof(float), '\0');
-    const auto* const values = reinterpret_cast<const T*>(bytes.data());
-    std::transform(values, values + bytes.size() / sizeof(T),
-                   reinterpret_cast<float*>(floats.data()), widen);
+    const std::span values(reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T));
+    std::string floats(values.size() * sizeof(float), '\0');
+    std::ranges::transform(values, reinterpret_cast<float*>(floats.data()), widen);
     bytes = std::move(floats);
   };
   const auto cast = [](auto value) { return static_cast<float>(value); };

@@ -32,6 +32,8 @@ struct Gang {
 };
 
 struct World {
+  explicit World(uint64_t seed) : random(seed) {}
+
   bool Chance(double probability) { return std::bernoulli_distribution(probability)(random); }
   int Below(size_t limit) { return static_cast<int>(random() % limit); }
 

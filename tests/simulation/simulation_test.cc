@@ -46,8 +46,7 @@ struct Folder {
 
 class Simulation {
  public:
-  Simulation(uint64_t seed, Tally& tally) : tally_(tally) {
-    world_.random.seed(seed);
+  Simulation(uint64_t seed, Tally& tally) : tally_(tally), world_(seed) {
     workers_.resize(4);
     for (size_t i = 0; i < workers_.size(); ++i) StartWorker(i);
     StartCoordinator();

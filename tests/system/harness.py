@@ -87,10 +87,12 @@ def assert_mentions(message, *parts):
 
 def wait_for(condition, what, seconds=DEADLINE_SECONDS):
     """Returns the first true value of `condition()`."""
-    deadline = time.monotonic() + seconds
+    start = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        waited = time.monotonic() - start
+        assert waited < seconds, f"gave up waiting for {what}"
+        # Asking takes a core from what is awaited.
+        time.sleep(min(0.02 + waited / 10, 0.2))
     return value
 
 

@@ -14,15 +14,11 @@ from recovery import (
     QUICK_TO_NOTICE,
     Injector,
     Training,
-    assert_attempts_start_from_the_newest_commit,
-    assert_same_bits,
     sturdy_job,
 )
 
 FAULTS = int(os.environ.get("GRADMESH_FAULTS", "8"))
 SEED = int(os.environ.get("GRADMESH_SEED", "1"))
-# Well more than the job takes between two faults, so that it is still there for the last.
-STEPS_FOR_EACH = 1500
 OPTIONS = ["--worker-timeout", 3]
 
 
@@ -80,7 +76,7 @@ class Saboteur:
 def test_a_job_hit_by_many_faults_ends_with_the_same_bits(cluster, sandbox, tmp_path):
     dice = random.Random(SEED)
     injector = Injector(sandbox)
-    job = sturdy_job(tmp_path, (FAULTS + 3) * STEPS_FOR_EACH, recovery=QUICK_TO_NOTICE)
+    job = sturdy_job(tmp_path, recovery=QUICK_TO_NOTICE)
     training = Training(cluster.start(workers=3, options=OPTIONS), job)
     saboteur = Saboteur(training, injector, dice)
     kinds = [name for name in vars(Saboteur) if not name.startswith("_")]
@@ -92,9 +88,7 @@ def test_a_job_hit_by_many_faults_ends_with_the_same_bits(cluster, sandbox, tmp_
         time.sleep(dice.uniform(0, 0.05))
         getattr(saboteur, kind)()
 
-    status = cluster.wait_for_state(training.id, "SUCCEEDED")
-    starts = assert_attempts_start_from_the_newest_commit(training.output)
-    calm = cluster.output(cluster.submit(job | {"recovery": {}}, "--wait"))
-    assert_same_bits(training.output, calm)
-    assert starts[-1] > 0
-    print(f"{len(calm.steps)} steps, {status['restarts']} restarts, after {dict(Counter(faults))}")
+    training.await_ranks(2)
+    restarts = training.status["restarts"]
+    training.assert_ends_as_if_undisturbed()
+    print(f"{len(training.output.steps)} steps, {restarts} restarts, after {dict(Counter(faults))}")

@@ -16,6 +16,7 @@ using absl::StatusCode;
 // Each element holds its position, and the step.
 std::vector<float> ValuesOf(const std::vector<int64_t>& shape, const Box& box, int64_t step) {
   std::vector<float> values;
+  values.reserve(box.elements());
   const Runs runs(shape, box);
   for (int64_t i = 0; i < box.elements(); ++i) {
     values.push_back(

@@ -57,14 +57,13 @@ Tensor EmptyStrided(at::IntArrayRef shape, at::IntArrayRef strides, optional<at:
 // It does not keep the values, which no caller needs.
 const Tensor& Resize(const Tensor& tensor, at::IntArrayRef shape,
                      optional<at::MemoryFormat> /*format*/) {
-  if (tensor.sizes() == shape) return tensor;
   if (c10::multiply_integers(shape) > tensor.numel()) {
     tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(
         at::empty(shape, tensor.options()).storage());
     tensor.unsafeGetTensorImpl()->set_storage_offset(0);
   }
-  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(shape);
-  return tensor;
+  if (tensor.sizes() != shape) tensor.unsafeGetTensorImpl()->set_sizes_contiguous(shape);
+  return tensor;  // NOLINT(bugprone-return-const-ref-from-parameter): as ATen has it.
 }
 
 Tensor CopyFrom(const Tensor& from, const Tensor& to, bool non_blocking) {

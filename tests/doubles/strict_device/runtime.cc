@@ -14,7 +14,11 @@ namespace {
 
 constexpr int kMostStreams = 16;
 
-std::array<Queue, kMostStreams>& queues = *new std::array<Queue, kMostStreams>;
+Queue& QueueOf(c10::StreamId stream) {
+  static auto& queues = *new std::array<Queue, kMostStreams>;
+  return queues.at(stream);
+}
+
 std::atomic<int> streams_made = 1;
 thread_local c10::StreamId current_stream = 0;
 
@@ -33,7 +37,7 @@ void FreeBlock(void* context) {
   counts().bytes -= block->bytes;
   const std::shared_ptr<void> memory(block->memory, FreeOnDevice);
   for (const c10::StreamId stream : block->streams) {
-    if (!queues[stream].End().HasPassed()) queues[stream].Add([memory] {});
+    if (!QueueOf(stream).End().HasPassed()) QueueOf(stream).Add([memory] {});
   }
 }
 
@@ -54,15 +58,23 @@ class DeviceAllocator final : public c10::Allocator {
   }
 };
 
-absl::Mutex pinned_mutex(absl::kConstInit);
-std::set<const void*>& pinned ABSL_GUARDED_BY(pinned_mutex) = *new std::set<const void*>;
+struct Pinned {
+  static Pinned& Get() {
+    static auto& pinned = *new Pinned;
+    return pinned;
+  }
+
+  absl::Mutex mutex;
+  std::set<const void*> blocks ABSL_GUARDED_BY(mutex);
+};
 
 class PinnedAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
     void* data = std::memset(std::malloc(bytes + 1), 0xff, bytes);
-    const absl::MutexLock lock(pinned_mutex);
-    pinned.insert(data);
+    Pinned& pinned = Pinned::Get();
+    const absl::MutexLock lock(pinned.mutex);
+    pinned.blocks.insert(data);
     return {data, data, Free, c10::kCPU};
   }
 
@@ -72,8 +84,9 @@ class PinnedAllocator final : public c10::Allocator {
 
  private:
   static void Free(void* data) {
-    const absl::MutexLock lock(pinned_mutex);
-    pinned.erase(data);
+    Pinned& pinned = Pinned::Get();
+    const absl::MutexLock lock(pinned.mutex);
+    pinned.blocks.erase(data);
     std::free(data);
   }
 };
@@ -107,7 +120,7 @@ struct Streams final : c10::impl::DeviceGuardImplInterface {
   }
   void synchronizeStream(const c10::Stream& stream) const override {
     ++counts().waits;
-    queues[stream.id()].Synchronize();
+    QueueOf(stream.id()).Synchronize();
   }
   void recordDataPtrOnStream(const c10::DataPtr& memory, const c10::Stream& stream) const override {
     if (memory) static_cast<Block*>(memory.get_context())->streams.insert(stream.id());
@@ -115,13 +128,13 @@ struct Streams final : c10::impl::DeviceGuardImplInterface {
 
   void record(void** event, const c10::Stream& stream, const c10::DeviceIndex /*index*/,
               const c10::EventFlag /*flag*/) const override {
-    destroyEvent(std::exchange(*event, new Queue::Mark(queues[stream.id()].End())), 0);
+    destroyEvent(std::exchange(*event, new Queue::Mark(QueueOf(stream.id()).End())), 0);
   }
   void destroyEvent(void* event, const c10::DeviceIndex /*index*/) const noexcept override {
     delete static_cast<Queue::Mark*>(event);
   }
   void block(void* event, const c10::Stream& stream) const override {
-    if (event != nullptr) queues[stream.id()].WaitFor(*static_cast<Queue::Mark*>(event));
+    if (event != nullptr) QueueOf(stream.id()).WaitFor(*static_cast<Queue::Mark*>(event));
   }
   // Operators run a queue to its end. If an event has not passed, none has followed it.
   bool queryEvent(void* event) const override {
@@ -147,7 +160,7 @@ void Register() {
   at::globalContext().lazyInitDevice(kDevice.type());
 }
 
-Queue& CurrentQueue() { return queues[current_stream]; }
+Queue& CurrentQueue() { return QueueOf(current_stream); }
 bool IsOnDefaultStream() { return current_stream == 0; }
 
 c10::Allocator* Allocator() {
@@ -156,8 +169,9 @@ c10::Allocator* Allocator() {
 }
 
 bool IsPinned(const void* data) {
-  const absl::MutexLock lock(pinned_mutex);
-  return pinned.contains(data);
+  Pinned& pinned = Pinned::Get();
+  const absl::MutexLock lock(pinned.mutex);
+  return pinned.blocks.contains(data);
 }
 
 void CheckStream(const c10::DataPtr& memory) {
