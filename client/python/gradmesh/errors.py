@@ -1,5 +1,21 @@
 """The exceptions that the client raises."""
 
 
-class ExportError(Exception):
-    """A model cannot be expressed as a Program."""
+class GradmeshError(Exception):
+    """The base of the others."""
+
+
+class BadInputError(GradmeshError, ValueError):
+    """The job, its data or an argument is wrong, so trying again cannot help."""
+
+
+class JobFailedError(GradmeshError):
+    """A job ended without a model for another reason, or was cancelled."""
+
+
+class ClusterError(GradmeshError):
+    """The coordinator gives no service, or the `gradmesh` program cannot be started."""
+
+
+class ExportError(GradmeshError):
+    """A model of PyTorch or Keras cannot be expressed in gradmesh."""

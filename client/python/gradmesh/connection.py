@@ -1,0 +1,99 @@
+"""Calls to a coordinator, which may restart between them."""
+
+import time
+from collections.abc import Iterator
+
+import grpc
+from google.protobuf.message import Message
+
+from gradmesh.errors import BadInputError, ClusterError, GradmeshError
+from gradmesh.v1 import coordinator_pb2
+
+_CALL_SECONDS = 30.0
+_LONGEST_RESTART_SECONDS = 60.0
+_RETRY_SECONDS = 0.2
+_OPTIONS = {
+    # The plan of a large model exceeds gRPC's own limit of 4 MiB.
+    "grpc.max_receive_message_length": 64 << 20,
+    "grpc.enable_http_proxy": 0,
+    "grpc.initial_reconnect_backoff_ms": 100,
+    "grpc.max_reconnect_backoff_ms": 1000,
+    # Pings end a stream whose server has frozen or vanished.
+    "grpc.keepalive_time_ms": 10_000,
+    "grpc.http2.max_pings_without_data": 0,
+}
+_Code = grpc.StatusCode
+_OUTAGES = (_Code.UNAVAILABLE, _Code.CANCELLED, _Code.DEADLINE_EXCEEDED)
+_MISTAKES = (_Code.INVALID_ARGUMENT, _Code.NOT_FOUND, _Code.FAILED_PRECONDITION)
+
+
+class Connection:
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._channel = grpc.insecure_channel(address, options=list(_OPTIONS.items()))
+        # Until it has, silence more likely means a wrong address than a restart.
+        self._has_answered = False
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def call[M: Message](
+        self, method: str, request: Message, answer: type[M], *, repeatable: bool = True
+    ) -> M:
+        """One that is not `repeatable` is sent once, since its answer may be all that is lost."""
+        send = self._channel.unary_unary(
+            _path(method), type(request).SerializeToString, answer.FromString
+        )
+        start = time.monotonic()
+        while True:
+            try:
+                response: M = send(
+                    request, timeout=_CALL_SECONDS, wait_for_ready=self._has_answered
+                )
+            except grpc.RpcError as error:
+                if not (repeatable and self._may_be_restarting(error, start)):
+                    raise self._explained(error) from None
+                time.sleep(_RETRY_SECONDS)
+            else:
+                self._has_answered = True
+                return response
+
+    def watch(self, job_id: int, seconds: float | None) -> Iterator[coordinator_pb2.Job]:
+        """Yields the job whenever it has changed, until it ends or the time is up."""
+        request = coordinator_pb2.WatchJobRequest(id=job_id)
+        open_stream = self._channel.unary_stream(
+            _path("WatchJob"), type(request).SerializeToString, coordinator_pb2.Job.FromString
+        )
+        deadline = None if seconds is None else time.monotonic() + seconds
+        outage_start = None
+        while deadline is None or time.monotonic() < deadline:
+            stream = open_stream(request, timeout=deadline and deadline - time.monotonic())
+            try:
+                for job in stream:
+                    self._has_answered, outage_start = True, None
+                    yield job
+                return
+            except grpc.RpcError as error:
+                if deadline is not None and error.code() == _Code.DEADLINE_EXCEEDED:
+                    return
+                outage_start = outage_start or time.monotonic()
+                if not self._may_be_restarting(error, outage_start):
+                    raise self._explained(error) from None
+                time.sleep(_RETRY_SECONDS)
+            finally:
+                stream.cancel()
+
+    def _may_be_restarting(self, error: grpc.RpcError, since: float) -> bool:
+        is_recent = time.monotonic() - since < _LONGEST_RESTART_SECONDS
+        return self._has_answered and is_recent and error.code() in _OUTAGES
+
+    def _explained(self, error: grpc.RpcError) -> GradmeshError:
+        if error.code() in _MISTAKES:
+            return BadInputError(error.details())
+        return ClusterError(
+            f"no service from the coordinator at {self._address}: {error.details()}"
+        )
+
+
+def _path(method: str) -> str:
+    return f"/gradmesh.v1.Coordinator/{method}"

@@ -1,0 +1,131 @@
+"""The text of a job file, and the paths in it. Only the engine knows what its keys mean."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeGuard
+
+import yaml
+
+from gradmesh.errors import BadInputError
+
+_PATH_KEYS = {"data": ("train", "eval"), "model": ("program", "weights", "attachments")}
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+# The engine's limit. Aliases let a short file expand without bound.
+_MOST_VALUES = 200_000
+
+
+@dataclass(frozen=True)
+class JobFile:
+    path: Path
+    text: str
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> "JobFile":
+        try:
+            return cls(Path(path).absolute(), Path(path).read_text(encoding="utf-8"))
+        except OSError as error:
+            raise BadInputError(f"cannot read {path}: {error.strerror}") from None
+        except UnicodeDecodeError:
+            raise BadInputError(f"{path}: this is not UTF-8 text") from None
+
+    def variables(self) -> dict[str, str]:
+        """Those of the environment that the text mentions. They hold paths, made absolute here."""
+        values = {name: os.environ.get(name) for name, _ in _VARIABLE.findall(self.text)}
+        return {name: _joined(Path.cwd(), value) for name, value in values.items() if value}
+
+    def sections(self) -> dict[str, Any]:
+        """With absolute paths, so that they can be mixed with those of the working directory."""
+        try:
+            root = yaml.compose(self.text, yaml.BaseLoader)
+            if not isinstance(root, yaml.MappingNode):
+                raise BadInputError(f"{self.path}: this is not a job, which is a YAML mapping")
+            return with_absolute_paths(_Reader(self.path).value(root), self.path.parent)
+        except yaml.YAMLError as error:
+            raise BadInputError(f"{self.path}: this is not valid YAML: {error}") from None
+        except RecursionError:
+            raise BadInputError(f"{self.path}: the job is nested too deeply") from None
+
+
+def with_absolute_paths(sections: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    def absolute(value: object) -> object:
+        if isinstance(value, list | tuple):
+            return [absolute(item) for item in value]
+        return _resolved(os.fspath(value), folder) if is_path(value) else value
+
+    changed = dict(sections)
+    for name, keys in _PATH_KEYS.items():
+        if isinstance(section := sections.get(name), Mapping):
+            changed[name] = {k: absolute(v) if k in keys else v for k, v in section.items()}
+    return changed
+
+
+def is_path(value: object) -> TypeGuard[str | os.PathLike[str]]:
+    return isinstance(value, str | os.PathLike)
+
+
+def as_list(value: object) -> list[Any]:
+    """In a job, a single value stands for a list of one."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _resolved(written: str, folder: Path) -> str:
+    """An empty path, and one whose variable is not set, stay for their reader to refuse."""
+    variable = _VARIABLE.match(written)
+    if not variable:
+        return written and _joined(folder, written)
+    rest = written[variable.end() :]
+    if value := os.environ.get(variable[1]):
+        return _joined(Path.cwd(), value + rest)
+    return written if variable[2] is None else _joined(folder, variable[2] + rest)
+
+
+def _joined(folder: Path, path: str) -> str:
+    # A Path would drop the slash at the end of a variable's value.
+    return os.path.join(folder, path)  # noqa: PTH118
+
+
+class _Reader:
+    """Turns YAML into values that the engine reads as it would read the file.
+
+    PyYAML's own rules would make False of a column named `no`, and 7 of `007`.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._values = 0
+
+    def value(self, node: yaml.Node) -> Any:
+        self._values += 1
+        if self._values > _MOST_VALUES:
+            raise self._error(node, f"the job has more than {_MOST_VALUES:,} values")
+        if isinstance(node, yaml.SequenceNode):
+            return [self.value(item) for item in node.value]
+        if isinstance(node, yaml.ScalarNode):
+            return node.value if node.style else self._unquoted(node.value)
+        mapping = {}
+        for key, item in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise self._error(key, "expected a name as key")
+            if key.value in mapping:
+                raise self._error(key, f"the key {key.value!r} is already given")
+            mapping[key.value] = self.value(item)
+        return mapping
+
+    @staticmethod
+    def _unquoted(text: str) -> Any:
+        if text in ("", "~", "null", "Null", "NULL"):
+            return None
+        with suppress(ValueError):
+            if json.dumps(value := json.loads(text)) == text:
+                return value
+        return text
+
+    def _error(self, node: yaml.Node, cause: str) -> BadInputError:
+        return BadInputError(f"{self._path}:{node.start_mark.line + 1}: {cause}")

@@ -1,0 +1,76 @@
+"""A progress bar on standard error, for terminals and notebooks."""
+
+import sys
+import warnings
+from typing import Any, Self
+
+from gradmesh.status import Status
+
+with warnings.catch_warnings():
+    # In a notebook without ipywidgets, tqdm complains and then draws with text, which is fine.
+    warnings.filterwarnings("ignore", message="IProgress not found")
+    from tqdm.auto import tqdm
+
+# Keeps a log file from filling with bars.
+_SECONDS_BETWEEN_LOGGED_BARS = 5.0
+
+
+def printable(text: str) -> str:
+    """Escapes what a terminal would take for a command."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+class ProgressDisplay:
+    """Shows a job's steps as a bar, and its warnings and evaluations as lines above it."""
+
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+        self._bar: Any = None
+        self._note = ""
+        self._said: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def show(self, status: Status) -> None:
+        if not self._enabled:
+            return
+        for warning in status.warnings:
+            self.say(f"warning: {warning}")
+        for evaluation in status.details.progress.evaluations:
+            metrics = "  ".join(f"{entry.name} {entry.value:#.4g}" for entry in evaluation.metrics)
+            self.say(f"evaluation after step {evaluation.step:,}: {metrics}")
+        self._draw(status)
+
+    def say(self, line: str) -> None:
+        """Each line comes once, however often the job's news repeat it."""
+        if self._enabled and line not in self._said:
+            self._said.add(line)
+            tqdm.write(printable(line), file=sys.stderr)
+
+    def _draw(self, status: Status) -> None:
+        if self._bar is None:
+            is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+            self._bar = tqdm(
+                desc=printable(status.name),
+                unit="step",
+                initial=status.step,
+                total=status.total_steps or None,
+                miniters=0,
+                mininterval=0.1 if is_watched else _SECONDS_BETWEEN_LOGGED_BARS,
+            )
+        bar = self._bar
+        # The bar starts anew once the job knows its length, and when it goes back to a checkpoint.
+        has_started = status.step > 0 and (bar.n == 0 or bar.total != status.total_steps)
+        if has_started or status.step < bar.n:
+            bar.reset(total=status.total_steps or None)
+            bar.initial = bar.n = bar.last_print_n = status.step
+        is_training = status.loss is not None and status.state in ("running", "succeeded")
+        note = "" if is_training else printable(status.reason or status.state)
+        bar.set_postfix_str(note or f"loss {status.loss:.4g}", refresh=note != self._note)
+        self._note = note
+        bar.update(status.step - bar.n)

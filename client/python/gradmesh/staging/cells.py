@@ -1,0 +1,82 @@
+"""Turns the cells of a table into values that JSON can hold."""
+
+import datetime
+import math
+import reprlib
+import sys
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from gradmesh.staging.source import Block, Origin
+
+
+class BadCellError(Exception):
+    """Says what is wrong with a cell, but not where it is."""
+
+
+def plain_column(block: Block, name: str, origin: Origin, may_be_missing: bool) -> list[Any]:
+    cells = block.columns[name]
+    if _is_finite_array(cells):
+        return list(cells.tolist())
+    values = []
+    for line, cell in zip(block.lines, cells, strict=True):
+        try:
+            values.append(None if may_be_missing and is_missing(cell) else plain(cell))
+        except BadCellError as error:
+            raise origin.error(line, name, error) from None
+    return values
+
+
+def plain(cell: Any) -> Any:
+    """A float becomes the double of the same value, whose text reads back exactly."""
+    if type(cell) is int:
+        return cell
+    if is_missing(cell):
+        found = "no value" if cell is None else cell
+        raise BadCellError(f"found {found}, but only a category may be missing")
+    if isinstance(cell, str | bytes):
+        return _text(cell)
+    if isinstance(cell, float | np.floating | Decimal):
+        if math.isinf(cell):
+            raise BadCellError(f"found {cell}, but expected a finite number")
+        return float(cell)
+    if isinstance(cell, int | np.integer | np.bool):
+        return cell if isinstance(cell, int) else cell.item()
+    if isinstance(cell, datetime.date | datetime.time | np.datetime64):
+        return str(cell)
+    if isinstance(cell, Mapping):
+        return {str(key): plain(item) for key, item in cell.items()}
+    if isinstance(cell, list | tuple):
+        return [plain(item) for item in cell]
+    if hasattr(cell, "__array__") and not isinstance(cell, np.generic):
+        array = np.asanyarray(cell)
+        return array.tolist() if _is_finite_array(array) else plain(array.tolist())
+    raise BadCellError(f"found {reprlib.repr(cell)}, but expected a number, text or a list")
+
+
+def is_missing(cell: Any) -> bool:
+    if isinstance(cell, float | np.floating | Decimal):
+        return math.isnan(cell)
+    if isinstance(cell, np.datetime64):
+        return bool(np.isnat(cell))
+    if cell is None or cell is np.ma.masked:
+        return True
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and (cell is pandas.NA or cell is pandas.NaT)
+
+
+def _text(cell: str | bytes) -> str:
+    try:
+        return (cell if isinstance(cell, bytes) else cell.encode()).decode()
+    except UnicodeError:
+        raise BadCellError(f"found {reprlib.repr(cell)}, which is not UTF-8 text") from None
+
+
+def _is_finite_array(cells: Any) -> bool:
+    """Such an array needs no look at each cell. One with a mask or with long doubles does."""
+    if type(cells) not in (np.ndarray, np.memmap) or cells.dtype.itemsize > 8:
+        return False
+    return cells.dtype.kind in "biuf" and bool(np.isfinite(cells).all())

@@ -1,0 +1,108 @@
+"""A folder of files for the engine to read, in entries that are named by their contents.
+
+The same table therefore keeps its path, and the engine's cache of prepared data recognises it.
+"""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from gradmesh.errors import BadInputError
+
+# These are small, and a model that is exported from a checkpoint later on still needs them.
+ATTACHMENTS = "attachments"
+
+
+class StagingFolder:
+    def __init__(self, root: Path | None, held: ExitStack) -> None:
+        self._root = root
+        self._held = held
+
+    @classmethod
+    @contextmanager
+    def shared(cls, root: Path | None) -> Iterator["StagingFolder"]:
+        """One whose entries stay, because jobs on a cluster outlive this process."""
+        with ExitStack() as held:
+            yield cls(root, held)
+
+    @classmethod
+    @contextmanager
+    def private(cls) -> Iterator["StagingFolder"]:
+        """The one in the user's cache. At the end, it loses what no other run is using."""
+        cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        root = Path(cache, "gradmesh/staged").absolute()
+        try:
+            with cls.shared(root) as folder:
+                yield folder
+        finally:
+            with suppress(OSError):
+                _sweep(root)
+
+    def add[T](self, kind: str, write: Callable[[Path], T]) -> tuple[Path, Path, T]:
+        """Has `write` fill a draft. Returns where that was, where it is now, and the result."""
+        if self._root is None:
+            raise BadInputError(
+                "this job has a table, a model or a tokenizer in memory, which the workers must "
+                "read from files; give Client(staging=...) a folder that they can read"
+            )
+        self._root.mkdir(parents=True, exist_ok=True)
+        draft = _new_draft(self._root)
+        try:
+            with _locked(self._root, fcntl.LOCK_EX):
+                draft.mkdir()
+                self._held.enter_context(_locked(draft, fcntl.LOCK_SH))
+            result = write(draft)
+            entry = self._root / f"{kind}-{_seal(draft)}"
+            with _locked(self._root, fcntl.LOCK_EX):
+                try:
+                    draft.rename(entry)
+                except OSError:
+                    if not entry.is_dir():
+                        raise
+                self._held.enter_context(_locked(entry, fcntl.LOCK_SH))
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        return draft, entry, result
+
+
+def _new_draft(root: Path) -> Path:
+    return root / f"draft-{uuid.uuid4().hex}"
+
+
+def _seal(draft: Path) -> str:
+    """Syncs the files, makes them as readable as their folder, and returns a digest of them."""
+    digest = hashlib.sha256()
+    for path in sorted(path for path in draft.rglob("*") if path.is_file()):
+        # Some writers make private files, which the workers' user could not read.
+        path.chmod(draft.stat().st_mode & 0o666)
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            digest.update(bytes(path.relative_to(draft)) + b"\0")
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:32]
+
+
+def _sweep(root: Path) -> None:
+    with _locked(root, fcntl.LOCK_EX):
+        for entry in list(root.iterdir()):
+            if not entry.name.startswith(ATTACHMENTS):
+                with suppress(OSError), _locked(entry, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                    # Half an entry must never be left under the name of the whole.
+                    shutil.rmtree(entry.rename(_new_draft(root)))
+
+
+@contextmanager
+def _locked(directory: Path, how: int) -> Iterator[None]:
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, how)
+        yield
+    finally:
+        # A forked child would otherwise keep the lock.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)

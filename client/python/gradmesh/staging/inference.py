@@ -1,0 +1,56 @@
+"""Supplies the features that a job needs and does not state, where there is only one choice."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from gradmesh.errors import BadInputError
+from gradmesh.job_file import as_list
+from gradmesh.staging.cells import plain_column
+from gradmesh.staging.tables import Table
+from gradmesh.v1 import program_pb2
+
+_WHOLE = (program_pb2.INT64, program_pb2.INT32, program_pb2.BOOL)
+
+
+def infer_features(
+    stated: Collection[str],
+    inputs: Mapping[str, program_pb2.Value],
+    losses: object,
+    table: Table | None,
+) -> dict[str, str]:
+    """What stays open is left for the engine to ask for. `table` has training rows."""
+    features = {}
+    for name, value in inputs.items():
+        if name in stated:
+            continue
+        if table and name in table.names and str in _types(table, name):
+            raise BadInputError(
+                f"data.features: the model's input {name!r} takes numbers, but that column holds "
+                'text; state it as a "category", a "label" or Tokens'
+            )
+        features[name] = "id" if value.type in _WHOLE else "number"
+    for loss in as_list(losses):
+        for role in ("label", "sample_weight", "mask"):
+            column = loss.get(role) if isinstance(loss, Mapping) else None
+            if table and column in table.names and column not in {*stated, *features}:
+                features[column] = _kind(table, column) if role == "label" else "number"
+    return features
+
+
+def _kind(table: Table, name: str) -> str:
+    types = _types(table, name)
+    return "label" if str in types else "number" if float in types else "id"
+
+
+def _types(table: Table, name: str) -> set[type]:
+    """Those of the column's values, inside any lists."""
+    types: set[type] = set()
+    for block in table.blocks([name]):
+        dtype = getattr(block.columns[name], "dtype", None)
+        if dtype is not None and dtype.kind in "biuf":
+            return {float if dtype.kind == "f" else int}
+        values: list[Any] = plain_column(block, name, table.origin, may_be_missing=False)
+        while values:
+            types.update(map(type, values))
+            values = [item for value in values if isinstance(value, list) for item in value]
+    return types

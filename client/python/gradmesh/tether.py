@@ -1,0 +1,23 @@
+"""A script that becomes the program in its arguments, bound to end when its parent does.
+
+Without it, a job would train on after its notebook's kernel was killed. It is a process of its own
+because code that runs between fork and exec can deadlock in a process with threads.
+"""
+
+import ctypes
+import os
+import signal
+import sys
+
+_PR_SET_PDEATHSIG = 1
+
+if __name__ == "__main__":
+    parent, *command = sys.argv[1:]
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))
+    # SIGPIPE stays ignored, as Python left it, so a job with no reader can still save a checkpoint.
+    if os.getppid() == int(parent):
+        try:
+            os.execv(command[0], command)
+        except OSError as error:
+            print(f"cannot start {command[0]}: {error.strerror}", file=sys.stderr)
+    sys.exit(127)
