@@ -1,168 +1,175 @@
-"""Walks a traced graph and writes the Program."""
+"""Walks a traced graph and adds what it computes to a Graph."""
 
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
-from torch.fx import GraphModule, Node
-from torch.fx.node import map_arg
+from torch import fx
+from torch._ops import OpOverload
+from torch.fx.node import map_aggregate, map_arg
 
-from gradmesh.errors import ExportError
-from gradmesh.torch_export.operators import translate
-from gradmesh.torch_export.values import Ref, ValueDescriber, argument, data_type
-from gradmesh.v1 import program_pb2 as pb
+from gradmesh.torch_export import layers, operators
+from gradmesh.torch_export.aliases import Tensor, View
+from gradmesh.torch_export.graph import DEVICE, Arguments, Graph, TensorType, Value, leaves
+from gradmesh.torch_export.operators import ALLOWED, Call
+from gradmesh.torch_export.sizes import SizeNames
+from gradmesh.torch_export.trace import Trace
 
-_PROGRAM_VERSION = 1
+_TRANSLATIONS = operators.TRANSLATIONS | layers.TRANSLATIONS
+# Where and how a tensor is stored is the rank's decision.
+_STORAGE_OPTIONS = {"layout", "memory_format", "pin_memory"}
 
 
-def convert(exported: ExportedProgram) -> tuple[pb.Program, dict[str, torch.Tensor]]:
-    return _Converter(exported).convert()
+def convert(
+    graph: Graph, trace: Trace, sizes: SizeNames, sources: Sequence[Value]
+) -> tuple[dict[str, Value], dict[Value, Value]]:
+    """Returns the outputs, and the last value of each of `sources` that the module writes to."""
+    # Tied parameters are one tensor.
+    tensors = {source: Tensor(source) for source in sources}
+    converter = _Converter(graph, trace, sizes)
+    results = converter.inline(trace.exported.graph_module, [tensors[each] for each in sources])
+    outputs = {
+        name: result.read(graph) for name, result in zip(trace.outputs, results, strict=True)
+    }
+    last = {source: tensor.read(graph) for source, tensor in tensors.items()}
+    return outputs, {source: value for source, value in last.items() if value is not source}
 
 
 class _Converter:
-    def __init__(self, exported: ExportedProgram) -> None:
-        self._exported = exported
-        self._program = pb.Program(version=_PROGRAM_VERSION)
-        self._weights: dict[str, torch.Tensor] = {}
-        self._refused: set[str] = set()
-        self._modules = {entry.fqn for entry in exported.module_call_graph}
+    def __init__(self, graph: Graph, trace: Trace, sizes: SizeNames) -> None:
+        self._graph = graph
+        self._trace = trace
+        self._sizes = sizes
+        self._records_gradients = True
 
-        self._placeholders = exported.graph.find_nodes(op="placeholder", sort=True)
-        user_inputs = exported.graph_signature.user_inputs
-        _, self._features = exported.call_spec.in_spec.unflatten(
-            [node for node in self._placeholders if node.name in user_inputs]
-        )
-        self._describer = ValueDescriber(node.meta["val"] for node in self._features.values())
-
-    def convert(self) -> tuple[pb.Program, dict[str, torch.Tensor]]:
-        sources = self._add_variables() | self._add_features()
-        results = self._inline(
-            self._exported.graph_module, [sources[node.name] for node in self._placeholders]
-        )
-        if self._refused:
-            raise ExportError(
-                "these operators are not allowed: " + ", ".join(sorted(self._refused))
-            )
-        for name, result in _named_outputs(self._exported.call_spec.out_spec.unflatten(results)):
-            self._program.graph.outputs[name] = result.id
-        return self._program, self._weights
-
-    def _add_value(self, value: pb.Value) -> Ref:
-        self._program.graph.values.append(value)
-        return Ref(len(self._program.graph.values) - 1)
-
-    def _add_features(self) -> dict[str, Ref]:
-        refs = {}
-        for name, node in self._features.items():
-            value = self._describer.describe(node.meta["val"])
-            value.feature = name
-            refs[node.name] = self._add_value(value)
-        return refs
-
-    def _add_variables(self) -> dict[str, Ref]:
-        state = self._exported.state_dict | self._exported.constants
-        by_identity: dict[int, Ref] = {}
-        refs = {}
-        for spec in self._exported.graph_signature.input_specs:
-            if spec.target is not None:
-                tensor = state[spec.target]
-                if id(tensor) not in by_identity:
-                    by_identity[id(tensor)] = self._add_variable(spec.target, tensor)
-                refs[spec.arg.name] = by_identity[id(tensor)]
-        return refs
-
-    def _add_variable(self, name: str, tensor: torch.Tensor) -> Ref:
-        if tensor.requires_grad and tensor.dtype != torch.float32:
-            raise ExportError(
-                f"{name!r} is {tensor.dtype}, but what is trained must be torch.float32; "
-                "call float() on the module, or freeze the parameter"
-            )
-        self._program.variables.add(
-            name=name,
-            type=data_type(tensor.dtype),
-            shape=tensor.shape,
-            trainable=tensor.requires_grad,
-        )
-        self._weights[name] = tensor.detach().to(
-            "cpu", copy=True, memory_format=torch.contiguous_format
-        )
-        value = self._describer.describe(tensor)
-        value.variable = name
-        return self._add_value(value)
-
-    def _inline(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
+    def inline(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Any:
         """Adds the nodes of a graph, and returns what stands for its outputs."""
-        results: dict[Node, Any] = dict(
+        results: dict[fx.Node, Any] = dict(
             zip(module.graph.find_nodes(op="placeholder", sort=True), inputs, strict=True)
         )
         for node in module.graph.nodes:
             if node.op == "get_attr":
                 results[node] = module.get_submodule(node.target)
             elif node.op == "call_function":
-                results[node] = self._call(node, results)
+                self._graph.scope = self._trace.scope(node)
+                results[node] = self._visit(node, results)
         return map_arg(module.graph.output_node().args[0], results.__getitem__)
 
-    def _call(self, node: Node, results: Mapping[Node, Any]) -> Any:
-        def resolve(arguments: Any) -> Any:
-            return map_arg(arguments, results.__getitem__)
+    def _visit(self, node: fx.Node, results: Mapping[fx.Node, Any]) -> Any:
+        args, kwargs = map_arg((node.args, node.kwargs), results.__getitem__)  # type: Any, Any
+        traced, target = node.meta.get("val"), node.target
+        if target is operator.getitem:
+            return args[0][args[1]]
+        if target is torch.ops.higher_order.wrap_with_set_grad_enabled:
+            before, self._records_gradients = self._records_gradients, args[0]
+            outputs = self.inline(args[1], args[2:])
+            self._records_gradients = before
+            return outputs
+        if target is torch.ops.higher_order.wrap_with_autocast and not args[2]:
+            return self.inline(args[4], args[5:])
+        if isinstance(traced, torch.SymInt | torch.SymFloat):
+            size = self._sizes.size(traced)
+            return int(size) if size.is_Integer else size
+        if isinstance(traced, torch.SymBool):
+            return traced.node.hint
+        if not any(isinstance(item, torch.Tensor) for item in leaves([traced])):
+            # A constant, or one of the checks that tracing adds.
+            return traced
+        if isinstance(target, OpOverload):
+            return self._call(node, target, _by_name(target, args, kwargs))
+        name = "torch.autocast" if "autocast" in str(target) else getattr(target, "__name__", "")
+        inputs = [item.read(self._graph) for item in leaves(args) if isinstance(item, Tensor)]
+        refused = [Tensor(self._graph.refuse(name, each, *inputs)) for each in self._types(traced)]
+        return refused if isinstance(traced, list | tuple) else refused[0]
 
-        if node.target is operator.getitem:
-            items, index = resolve(node.args)
-            return None if items is None else items[index]
-        scope = self._scope(node)
-        if node.target is torch.ops.higher_order.wrap_with_set_grad_enabled:
-            enabled, body, *inputs = resolve(node.args)
-            outputs = self._inline(body, inputs)
-            return outputs if enabled else [self._detached(each, scope) for each in outputs]
-        try:
-            translation = translate(node)
-            if isinstance(translation, Node):
-                return results[translation]
-            op, arguments = translation
-            traced = node.meta["val"]
-            is_list = isinstance(traced, list | tuple)
-            values = [self._describer.describe(each) for each in (traced if is_list else [traced])]
-            refs = self._add_node(op, resolve(arguments), values, scope)
-        except ExportError as refusal:
-            # Carry on with no result, so that one message can name every refusal.
-            self._refused.add(f"{refusal} (in {repr(scope) if scope else 'the top module'})")
-            return None
-        return refs if is_list else refs[0]
+    def _call(self, node: fx.Node, op: OpOverload, given: Arguments) -> Any:
+        traced, first = node.meta["val"], next(iter(given.values()), None)
+        arguments = {name: map_aggregate(item, self._read) for name, item in given.items()}
+        types = self._types(traced)
+        pure = _pure_form(op)
+        if isinstance(first, Tensor) and _writes_elements(op):
+            first.write(self._graph, self._overwritten(pure, arguments, types[0]))
+            return first
+        values = self._translate(pure, arguments, types)
+        if not self._records_gradients:
+            values = [self._graph.detach(value) for value in values]
+        is_view = isinstance(first, Tensor) and _is_view(node, op)
+        tensors = [
+            View(self._graph, first, value) if is_view and first else Tensor(value)
+            for value in values
+        ]
+        return tensors if isinstance(traced, list | tuple) else tensors[0]
 
-    def _add_node(
-        self, op: str, arguments: Sequence[object], values: Sequence[pb.Value], scope: str
-    ) -> list[Ref]:
-        refs = [self._add_value(value) for value in values]
-        self._program.graph.nodes.add(
-            op=op, arguments=map(argument, arguments), results=[ref.id for ref in refs], scope=scope
-        )
-        return refs
+    def _overwritten(self, op: OpOverload, arguments: Arguments, result: TensorType) -> Value:
+        old, (dtype, shape) = next(iter(arguments.values())), result
+        if not self._records_gradients and old.has_gradient:
+            return self._graph.refuse("a write under no_grad to what has a gradient", result, old)
+        if torch.Tag.pointwise in op.tags:
+            operands = [each for each in arguments.values() if isinstance(each, Value)]
+            wide = reduce(torch.promote_types, [x.dtype for x in operands if x.ndim], dtype)
+            is_test = op.overloadpacket.__name__ in ("eq", "ne", "lt", "le", "gt", "ge")
+            result = torch.bool if is_test else wide, shape
+        names = [parameter.name for parameter in op._schema.arguments]
+        (new,) = self._translate(op, dict(zip(names, arguments.values(), strict=True)), [result])
+        new = self._graph.cast(new, dtype)
+        return new if self._records_gradients else self._graph.detach(new)
 
-    def _detached(self, result: Any, scope: str) -> Any:
-        if not isinstance(result, Ref):
-            return result
-        value = pb.Value()
-        value.CopyFrom(self._program.graph.values[result.id])
-        if value.form == pb.Value.SCALAR:
-            return result
-        value.ClearField("source")
-        return self._add_node("aten.detach.default", [result], [value], scope)[0]
+    def _translate(
+        self, op: OpOverload, arguments: Arguments, types: list[TensorType]
+    ) -> list[Value]:
+        name = op.overloadpacket.__name__
+        if op.namespace == "gradmesh":
+            return self._graph.add_node(f"gradmesh.{name}", arguments, types)
+        is_pure = op.namespace == "aten" and not op._schema.is_mutable
+        call = Call(self._graph, str(op), arguments, types)
+        if is_pure and name in _TRANSLATIONS and (value := _TRANSLATIONS[name](call)):
+            return [value]
+        refusal = "" if is_pure and name in ALLOWED else str(op)
+        return self._graph.add_node(str(op), arguments, types, refusal)
 
-    def _scope(self, node: Node) -> str:
-        # Nodes that tracing itself adds have a made-up path.
-        paths: list[str] = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-        return next((path for path in reversed(paths) if path in self._modules), "")
+    def _read(self, item: Any) -> Any:
+        if isinstance(item, Tensor):
+            return item.read(self._graph)
+        return DEVICE if isinstance(item, torch.device) else item
+
+    def _types(self, traced: object) -> list[TensorType]:
+        tensors = [item for item in leaves([traced]) if isinstance(item, torch.Tensor)]
+        return [(tensor.dtype, self._sizes.shape(tensor)) for tensor in tensors]
 
 
-def _named_outputs(returned: object, path: str = "") -> Iterator[tuple[str, Ref]]:
-    """Names what is nested by its path, such as "hidden_states.0", and skips constants."""
-    match returned:
-        case Ref():
-            yield path or "output", returned
-        case Mapping():
-            for key, item in returned.items():
-                yield from _named_outputs(item, f"{path}.{key}" if path else str(key))
-        case list() | tuple():
-            yield from _named_outputs(dict(enumerate(returned)), path or "output")
+def _by_name(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
+    parameters = op._schema.arguments
+    given = dict(zip((each.name for each in parameters), args, strict=False)) | dict(kwargs)
+    given = {name: item for name, item in given.items() if name not in _STORAGE_OPTIONS}
+    return {each.name: given.get(each.name, each.default_value) for each in parameters}
+
+
+def _writes_elements(op: OpOverload) -> bool:
+    alias = op._schema.arguments[0].alias_info
+    return alias is not None and alias.is_write and torch.Tag.inplace_view not in op.tags
+
+
+def _pure_form(op: OpOverload) -> OpOverload:
+    """The operator that returns what `op` writes to its first argument, or else `op`."""
+    name = op.overloadpacket.__name__
+    if op.namespace != "aten" or not name.endswith("_") or not op._schema.is_mutable:
+        return op
+    name = name.replace("__i", "__", 1) if name.startswith("__i") else name[:-1]
+    packet = getattr(torch.ops.aten, name, None)
+    overloads = [getattr(packet, each) for each in packet.overloads()] if packet else []
+    return next((each for each in overloads if _signature(each) == _signature(op)), op)
+
+
+def _signature(op: OpOverload) -> list[str]:
+    return [str(parameter.type) for parameter in op._schema.arguments]
+
+
+def _is_view(node: fx.Node, op: OpOverload) -> bool:
+    """Some operators, such as reshape, return a view or a copy as the strides allow."""
+    source = node.args[0] if node.args else None
+    if not isinstance(source, fx.Node) or op._schema.arguments[0].alias_info is None:
+        return False
+    result = next(leaves([node.meta["val"]]))
+    return bool(torch._C._is_alias_of(source.meta["val"], result))  # type: ignore[attr-defined]

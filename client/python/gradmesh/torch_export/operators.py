@@ -1,110 +1,148 @@
-"""Chooses the operator of a Program that stands for a traced call."""
+"""Chooses the nodes of a Program that stand for a traced call."""
 
-import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
-from torch.fx import Node
 
-from gradmesh.errors import ExportError
+from gradmesh.torch_export.graph import Arguments, Graph, TensorType, Value
+from gradmesh.torch_export.sizes import ONE
 
-# An operator with its arguments, or the earlier node that a call with no effect equals.
-type Translation = tuple[str, list[Any]] | Node
+ALLOWED = frozenset((resources.files("gradmesh") / "v1/aten_operators.txt").read_text().split())
 
-aten = torch.ops.aten
-
-_ALLOWED = frozenset((resources.files("gradmesh") / "v1/aten_operators.txt").read_text().split())
-
-# Where and how a tensor is stored is the rank's decision.
-_STORAGE_OPTIONS = {"layout", "memory_format", "pin_memory"}
-
-_ARITHMETIC: dict[object, str] = {
-    operator.add: "add",
-    operator.sub: "sub",
-    operator.mul: "mul",
-    operator.floordiv: "floordiv",
-    operator.mod: "mod",
-    torch.sym_min: "min",
-    torch.sym_max: "max",
-}
+_END = 2**63 - 1
 
 
-def translate(node: Node) -> Translation:
-    """Raises ExportError, with the operator's name, if no allowed operator stands for the call."""
-    op = node.target
-    if isinstance(op, OpOverload):
-        names = [parameter.name for parameter in op._schema.arguments]
-        given = dict(zip(names, node.args, strict=False)) | node.kwargs
-        if op in _RULES and (translation := _RULES[op](*_positional(op, given, len(names)))):
-            return translation
-        if op.namespace != "aten" or op.overloadpacket.__name__ not in _ALLOWED:
-            raise ExportError(str(op))
-        given = {name: value for name, value in given.items() if name not in _STORAGE_OPTIONS}
-        return str(op), _positional(op, given, max(map(names.index, given)) + 1)
-    if isinstance(node.meta.get("val"), int | torch.SymInt):
-        if op in _ARITHMETIC:
-            return "gradmesh.arithmetic", [_ARITHMETIC[op], *node.args]
-        if op is operator.neg:
-            return "gradmesh.arithmetic", ["sub", 0, *node.args]
-    raise ExportError(getattr(op, "__name__", str(op)))
+@dataclass(frozen=True)
+class Call:
+    """A call of an operator that writes to nothing, with all the arguments of its schema."""
+
+    graph: Graph
+    op: str
+    arguments: Arguments
+    types: list[TensorType]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.arguments[name]
+
+    @property
+    def x(self) -> Value:
+        first: Value = next(iter(self.arguments.values()))
+        return first
+
+    @property
+    def type(self) -> TensorType:
+        return self.types[0]
+
+    def refuse(self, detail: str) -> Value:
+        inputs = [item for item in self.arguments.values() if isinstance(item, Value)]
+        return self.graph.refuse(f"{self.op} {detail}", self.type, *inputs)
 
 
-def _positional(op: OpOverload, given: dict[str, Any], count: int) -> list[Any]:
-    return [given.get(each.name, each.default_value) for each in op._schema.arguments[:count]]
+# With None, the call stays as it is.
+type Translation = Callable[[Call], Value | None]
 
 
-def _linear(x: Node, weight: Node, bias: Node | None) -> Translation:
-    return "gradmesh.linear", [x, weight, bias, True]
+def _same(call: Call) -> Value:
+    return call.x
 
 
-def _addmm(bias: Node, x: Node, weight: Node, beta: float, alpha: float) -> Translation | None:
-    is_layer = (
-        weight.op == "placeholder"
-        and all(isinstance(size, int) for size in weight.meta["val"].shape)
-        and bias.meta["val"].shape == weight.meta["val"].shape[1:]
-        and beta == alpha == 1
+def _cast(call: Call) -> Value:
+    return call.graph.cast(call.x, call.type[0])
+
+
+def _reshape(call: Call) -> Value:
+    """A rank's tensors may have other strides than the traced ones, which a view would mind."""
+    if call.type[0] != call.x.dtype:
+        return call.refuse("to another type")
+    return call.graph.reshape(call.x, call.type[1])
+
+
+def _expand(call: Call) -> Value:
+    return call.graph.expand(call.x, call.type[1])
+
+
+def _copy(call: Call) -> Value | None:
+    source = call.arguments.get("src", call.arguments.get("value"))
+    if not isinstance(source, Value):
+        return call.graph.full(call.type, source)
+    return call.graph.expand(call.graph.cast(source, call.type[0]), call.type[1])
+
+
+def _filled(number: int | None) -> Translation:
+    """Such a tensor then needs only sizes, and not the tensor that it is like."""
+    return lambda call: call.graph.full(call.type, call["fill_value"] if number is None else number)
+
+
+def _slice(call: Call) -> Value | None:
+    is_whole = call["end"] in (None, _END, call.x.shape[call["dim"]])
+    return call.x if is_whole and call["start"] in (None, 0) and call["step"] == 1 else None
+
+
+def _squeeze(call: Call) -> Value:
+    """Names the dimensions, lest a batch of one row or of one step lose one more."""
+    x = call.x
+    chosen = call.arguments.get("dim", range(x.ndim))
+    chosen = [chosen] if isinstance(chosen, int) else chosen
+    ones = sorted(d % x.ndim for d in chosen if x.ndim and x.shape[d] == 1)
+    return call.graph.add("aten.squeeze.dims", call.type, self=x, dim=ones) if ones else x
+
+
+def _reversed(call: Call) -> Value:
+    order = list(reversed(range(call.x.ndim)))
+    return call.graph.add("aten.permute.default", call.type, self=call.x, dims=order)
+
+
+def _transposed(call: Call) -> Value:
+    first, second = list(call.arguments.values())[1:] or (-2, -1)
+    return call.graph.add("aten.transpose.int", call.type, self=call.x, dim0=first, dim1=second)
+
+
+def _cat(call: Call) -> Value | None:
+    # PyTorch skips tensors of the shape [0], with which caches start.
+    parts = [part for part in call["tensors"] if part.shape != (0,)] or call["tensors"]
+    if len(parts) == 1:
+        return call.graph.cast(parts[0], call.type[0])
+    return call.graph.add("aten.cat.default", call.type, tensors=parts, dim=call["dim"])
+
+
+def _index_put(call: Call) -> Value | None:
+    """Writes `x[mask] = number` without a size that depends on the data."""
+    x, (mask, *others), number = call.x, call["indices"], call["values"]
+    if others or mask is None or mask.dtype != torch.bool or number.ndim or call["accumulate"]:
+        return None
+    mask = call.graph.reshape(mask, mask.shape + (ONE,) * (x.ndim - mask.ndim))
+    number = call.graph.cast(number, x.dtype)
+    return call.graph.add("aten.where.self", x.type, condition=mask, self=number, other=x)
+
+
+def _instance_norm(call: Call) -> Value:
+    if call["running_mean"] is not None:
+        return call.refuse("with running statistics")
+    options = {name: call[name] for name in ("weight", "bias", "eps")}
+    return call.graph.add(
+        "aten.group_norm.default", call.type, input=call.x, num_groups=call.x.shape[1], **options
     )
-    return ("gradmesh.linear", [x, weight, bias, False]) if is_layer else None
 
 
-def _embedding(
-    table: Node, ids: Node, padding_idx: int, scale_grad_by_freq: bool, _sparse: bool
-) -> Translation:
-    if scale_grad_by_freq:
-        raise ExportError("aten.embedding.default with scale_grad_by_freq")
-    return "gradmesh.lookup", [table, ids, padding_idx]
-
-
-def _dropout(x: Node, rate: float, train: bool) -> Translation:
-    return ("gradmesh.dropout", [x, float(rate)]) if train and rate > 0 else x
-
-
-def _attention(
-    query: Node,
-    key: Node,
-    value: Node,
-    mask: Node | None,
-    dropout_rate: float,
-    is_causal: bool,
-    scale: float | None,
-    enable_gqa: bool,
-) -> Translation:
-    if enable_gqa:
-        raise ExportError("aten.scaled_dot_product_attention.default with enable_gqa")
-    return "gradmesh.attention", [query, key, value, mask, float(dropout_rate), is_causal, scale]
-
-
-# Each rule takes all the arguments of its operator's schema. With None, the call stays as it is.
-_RULES: dict[OpOverload, Callable[..., Translation | None]] = {
-    aten.linear.default: _linear,
-    aten.addmm.default: _addmm,
-    aten.embedding.default: _embedding,
-    aten.dropout.default: _dropout,
-    aten.scaled_dot_product_attention.default: _attention,
-    # torch.tensor(...) inside a forward method is traced as these two.
-    aten.lift_fresh_copy.default: lambda constant: constant,
-    aten.detach_.default: lambda x: ("aten.detach.default", [x]),
+_BY_NAMES: dict[str, Translation] = {
+    "alias clone contiguous lift_fresh_copy positive": _same,
+    "_to_copy to type_as": _cast,
+    "_unsafe_view flatten ravel reshape reshape_as unflatten view view_as": _reshape,
+    "broadcast_to expand expand_as": _expand,
+    "copy fill": _copy,
+    "empty empty_like new_empty new_zeros zero zeros zeros_like": _filled(0),
+    "new_ones ones ones_like": _filled(1),
+    "full full_like new_full": _filled(None),
+    "detach": lambda call: call.graph.detach(call.x),
+    "slice": _slice,
+    "squeeze": _squeeze,
+    "numpy_T": _reversed,
+    "mT swapaxes swapdims": _transposed,
+    "cat concat concatenate": _cat,
+    "index_put": _index_put,
+    "instance_norm": _instance_norm,
 }
+TRANSLATIONS = {name: rule for names, rule in _BY_NAMES.items() for name in names.split()}

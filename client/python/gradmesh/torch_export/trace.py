@@ -1,68 +1,124 @@
-"""Runs torch.export, and reduces its graph to what computes the outputs."""
+"""Runs torch.export on a module in one mode."""
 
+import traceback
+import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 
 import torch
+from torch import fx, nn
 from torch._dynamo.exc import UserError, UserErrorType
 from torch.export import Dim, ExportedProgram
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from gradmesh.errors import ExportError
-
-_GUARDS = {
-    torch.ops.aten._assert_scalar.default,
-    torch.ops.aten._assert_tensor_metadata.default,
-    torch.ops.aten.sym_constrain_range.default,
-    torch.ops.aten.sym_constrain_range_for_size.default,
-}
+from gradmesh.torch_export.substitutes import Substitutes
 
 
-def trace(module: torch.nn.Module, example_inputs: Mapping[str, torch.Tensor]) -> ExportedProgram:
-    inputs = _traceable(example_inputs)
+@dataclass(frozen=True)
+class Trace:
+    exported: ExportedProgram
+    outputs: list[str]
+    modules: frozenset[str]
+
+    @property
+    def inputs(self) -> list[torch.Tensor]:
+        names = self.exported.graph_signature.user_inputs
+        return [node.meta["val"] for node in self.exported.graph.nodes if node.name in names]
+
+    def scope(self, node: fx.Node) -> str:
+        # Nodes that tracing itself adds have a made-up path.
+        paths = [own_name(path) for path, _ in node.meta.get("nn_module_stack", {}).values()]
+        return next((path for path in reversed(paths) if path in self.modules), "")
+
+
+def own_name(traced: str) -> str:
+    """The name within the user's module of what a trace calls `traced`."""
+    return traced.removeprefix("module.") if traced != "module" else ""
+
+
+class _Flat(nn.Module):
+    """Takes and returns only tensors, whatever containers the module has for them."""
+
+    def __init__(self, module: nn.Module, inputs: list[str], outputs: list[str]) -> None:
+        super().__init__()
+        self.module = module
+        self._inputs = inputs
+        # Tracing undoes changes to a module's attributes, so the names leave through a function.
+        self._report = outputs.extend
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        with Substitutes():
+            outputs = dict(_named(self.module(**dict(zip(self._inputs, inputs, strict=True)))))
+        self._report(outputs)
+        return tuple(outputs.values())
+
+
+def trace(module: nn.Module, inputs: Mapping[str, torch.Tensor]) -> Trace:
     # Unlike Dim.AUTO, a named dimension makes tracing fail if the module needs a certain size.
     rows = Dim("rows")
-    shapes = {name: [rows] + [Dim.AUTO] * (tensor.dim() - 1) for name, tensor in inputs.items()}
+    shapes = tuple([rows] + [Dim.AUTO] * (tensor.dim() - 1) for tensor in inputs.values())
+    outputs: list[str] = []
+    flat = _Flat(module, list(inputs), outputs)
     try:
-        with _training(module), torch.enable_grad():
-            exported = torch.export.export(module, (), inputs, dynamic_shapes=shapes)
-    except UserError as error:
-        if error.error_type != UserErrorType.CONSTRAINT_VIOLATION:
-            raise
-        raise ExportError(f"the module must work for any number of rows: {error}") from error
-    for part in exported.graph_module.modules():
-        if isinstance(part, torch.fx.GraphModule):
-            _drop_guards(part.graph)
-    return exported
+        with torch.enable_grad(), warnings.catch_warnings():
+            # Recurrent modules keep a list of their parameters, and renew it when those change.
+            warnings.filterwarnings("ignore", "The tensor attributes? .*_flat_weights")
+            exported = torch.export.export(flat, tuple(inputs.values()), dynamic_shapes=(shapes,))
+    except Exception as error:
+        raise ExportError(_explain(error)) from error
+    if not outputs:
+        raise ExportError("the module must return a tensor, or a dict, list or tuple with one")
+    return Trace(exported, outputs, frozenset(name for name, _ in module.named_modules()))
 
 
-def _traceable(example_inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+def traceable(example_inputs: Mapping[str, object]) -> dict[str, torch.Tensor]:
     """Copies the inputs: tracing takes one tensor under two names for one input."""
+    inputs = {}
     for name, tensor in example_inputs.items():
         if not isinstance(tensor, torch.Tensor) or tensor.dim() == 0 or tensor.numel() == 0:
             raise ExportError(f"the example input {name!r} must be a tensor with one or more rows")
-    rows = {name: len(tensor) for name, tensor in example_inputs.items()}
+        inputs[name] = torch.zeros(
+            tensor.shape, dtype=torch.float32 if tensor.is_floating_point() else tensor.dtype
+        )
+    rows = {name: len(tensor) for name, tensor in inputs.items()}
     if len(set(rows.values())) != 1:
         raise ExportError(f"the example inputs must agree on a number of rows, but have {rows}")
     # Tracing takes a size of 1 for a constant, so a single row is doubled.
-    return {
-        name: torch.cat([tensor.detach()] * (2 if len(tensor) == 1 else 1))
-        for name, tensor in example_inputs.items()
-    }
+    return {name: torch.cat([x, x]) if len(x) == 1 else x for name, x in inputs.items()}
 
 
-@contextmanager
-def _training(module: torch.nn.Module) -> Iterator[None]:
-    modes = {part: part.training for part in module.modules()}
-    module.train()
-    try:
-        yield
-    finally:
-        for part, mode in modes.items():
-            part.training = mode
+def _named(returned: object, path: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+    """Names what is nested by its path, such as "hidden_states.0", and skips all but tensors."""
+    if hasattr(returned, "_asdict"):
+        returned = returned._asdict()
+    elif hasattr(returned, "__dataclass_fields__") and not isinstance(returned, Mapping):
+        returned = vars(returned)
+    match returned:
+        case torch.Tensor():
+            yield path or "output", returned
+        case Mapping():
+            for key, item in returned.items():
+                yield from _named(item, f"{path}.{key}" if path else str(key))
+        case list() | tuple():
+            yield from _named(dict(enumerate(returned)), path or "output")
 
 
-def _drop_guards(graph: torch.fx.Graph) -> None:
-    for node in list(graph.nodes):
-        if node.target in _GUARDS:
-            graph.erase_node(node)
-    graph.eliminate_dead_code()
+def _explain(error: Exception) -> str:
+    if isinstance(error, UserError) and error.error_type == UserErrorType.CONSTRAINT_VIOLATION:
+        found = [line.strip(" -").split(". ")[0] for line in str(error).splitlines()[1:2]]
+        return (
+            "the module must work for any number of rows, and so must use x.shape[0] for len(x); "
+            f"PyTorch says: {''.join(found)}"
+        )
+    libraries = (Path(torch.__file__).parent, Path(__file__).parent)
+    places = [
+        f" at {frame.filename}:{frame.lineno}"
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not any(map(Path(frame.filename).is_relative_to, libraries))
+    ]
+    cause = f"{type(error).__name__}: {error}".splitlines()[0]
+    if isinstance(error, GuardOnDataDependentSymNode):
+        cause = "what it does depends on the contents of a tensor"
+    return f"the module cannot be traced{places[-1] if places else ''}: {cause}"

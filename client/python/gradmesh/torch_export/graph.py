@@ -1,0 +1,164 @@
+"""The graph that the exporter builds and studies before it writes a Program."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from gradmesh.torch_export.sizes import Shape, Size
+
+# By name, in the operator's order. A size that varies is an expression, not a value.
+type Arguments = dict[str, Any]
+type TensorType = tuple[torch.dtype, Shape]
+
+DEVICE = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows lie in `dimension`, which runs through all of them `rounds` times."""
+
+    dimension: int
+    rounds: Size
+
+
+@dataclass(eq=False)
+class Value:
+    dtype: torch.dtype
+    shape: Shape
+    node: "Node | None" = None
+    feature: str = ""
+    variable: str = ""
+    has_gradient: bool = False
+    rows: Rows | None = None
+    # Each element is the position of its row, as in arange(B).
+    holds_row_numbers: bool = False
+
+    @property
+    def type(self) -> TensorType:
+        return self.dtype, self.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+@dataclass(eq=False)
+class Node:
+    op: str
+    arguments: Arguments
+    scope: str
+    results: list[Value] = field(default_factory=list, repr=False)
+    # Why a Program cannot hold it. That matters only if an output needs it.
+    refusal: str = ""
+    mixes_rows: bool = False
+
+    @property
+    def name(self) -> str:
+        """The operator without its namespace and overload."""
+        return self.op.split(".")[1]
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [item for item in leaves(self.arguments.values()) if isinstance(item, Value)]
+
+
+def leaves(items: Iterable[Any]) -> Iterator[Any]:
+    for item in items:
+        if isinstance(item, list | tuple):
+            yield from leaves(item)
+        else:
+            yield item
+
+
+class Graph:
+    """Holds the training trace and then the evaluation trace. Equal nodes are made once."""
+
+    def __init__(self) -> None:
+        self.scope = ""
+        self.is_training = True
+        self._nodes: dict[Hashable, Node] = {}
+        self._modal_calls: Counter[Hashable] = Counter()
+
+    def begin_evaluation(self) -> None:
+        self.is_training = False
+        self._modal_calls.clear()
+
+    def add_node(
+        self, op: str, arguments: Arguments, types: Sequence[TensorType], refusal: str = ""
+    ) -> list[Value]:
+        key = op, _hashable(arguments), tuple(types), refusal and (refusal, self.scope)
+        return self._node(key, Node(op, arguments, self.scope, refusal=refusal), types).results
+
+    def add(self, op: str, result: TensorType, /, **arguments: Any) -> Value:
+        return self.add_node(op, arguments, [result])[0]
+
+    def refuse(self, refusal: str, result: TensorType, *inputs: Value) -> Value:
+        return self.add_node("gradmesh.refused", {"inputs": inputs}, [result], refusal)[0]
+
+    def add_modal(
+        self, op: str, result: TensorType, arguments: Arguments, setting: str, acts: bool
+    ) -> Value | None:
+        """Adds a node that acts in training only, as far as its argument `setting` says.
+
+        No two calls in a trace share one, since each drops other elements. A call in evaluation
+        takes that of training. Returns None if there is no need for such a node.
+        """
+        call = op, _hashable(arguments | {setting: None})
+        self._modal_calls[call] += 1
+        key = call, self._modal_calls[call]
+        if key in self._nodes or (acts and self.is_training):
+            return self._node(key, Node(op, arguments, self.scope), [result]).results[0]
+        return None
+
+    def reshape(self, x: Value, shape: Shape) -> Value:
+        if shape == x.shape:
+            return x
+        return self.add("aten.reshape.default", (x.dtype, shape), self=x, shape=shape)
+
+    def expand(self, x: Value, shape: Shape) -> Value:
+        if shape == x.shape:
+            return x
+        return self.add("aten.expand.default", (x.dtype, shape), self=x, size=shape)
+
+    def cast(self, x: Value, dtype: torch.dtype) -> Value:
+        if dtype == x.dtype:
+            return x
+        return self.add("aten._to_copy.default", (dtype, x.shape), self=x, dtype=dtype)
+
+    def detach(self, x: Value) -> Value:
+        return self.add("aten.detach.default", x.type, self=x) if x.has_gradient else x
+
+    def full(self, result: TensorType, fill_value: object) -> Value:
+        dtype, shape = result
+        options = {"dtype": dtype, "layout": None, "device": DEVICE}
+        return self.add("aten.full.default", result, size=shape, fill_value=fill_value, **options)
+
+    def needed_for(self, results: Iterable[Value]) -> list[Node]:
+        """In an order in which they can run."""
+        needed = {value.node for value in results}
+        for node in reversed(self._nodes.values()):
+            if node in needed:
+                needed.update(value.node for value in node.inputs)
+        return [node for node in self._nodes.values() if node in needed]
+
+    def _node(self, key: Hashable, node: Node, types: Sequence[TensorType]) -> Node:
+        if key not in self._nodes:
+            flows = node.name != "detach" and any(value.has_gradient for value in node.inputs)
+            node.results = [
+                Value(dtype, shape, node, has_gradient=flows and dtype.is_floating_point)
+                for dtype, shape in types
+            ]
+            self._nodes[key] = node
+        return self._nodes[key]
+
+
+def _hashable(item: object) -> Hashable:
+    if isinstance(item, dict):
+        return _hashable(list(item.values()))
+    if isinstance(item, list | tuple):
+        return tuple(map(_hashable, item))
+    # 1, 1.0 and True are equal in Python, but not as arguments.
+    return item if isinstance(item, Value) else repr(item)

@@ -1,0 +1,106 @@
+"""Maps PyTorch's layers onto gradmesh's operators, which know about ranks."""
+
+import torch
+
+from gradmesh.torch_export.graph import Graph, Value
+from gradmesh.torch_export.operators import Call, Translation
+from gradmesh.torch_export.sizes import ONE, Size
+
+
+def _linear(call: Call) -> Value:
+    return call.graph.add(
+        "gradmesh.linear",
+        call.type,
+        x=call.x,
+        weight=call["weight"],
+        bias=call["bias"],
+        transposed=True,
+    )
+
+
+def _addmm(call: Call) -> Value | None:
+    bias, x, weight = call.x, call["mat1"], call["mat2"]
+    if not (
+        weight.variable and bias.shape == weight.shape[1:] and call["beta"] == call["alpha"] == 1
+    ):
+        return None
+    return call.graph.add(
+        "gradmesh.linear", call.type, x=x, weight=weight, bias=bias, transposed=False
+    )
+
+
+def _embedding(call: Call) -> Value:
+    if call["scale_grad_by_freq"]:
+        return call.refuse("with scale_grad_by_freq")
+    ids = call.graph.cast(call["indices"], torch.int64)
+    return call.graph.add(
+        "gradmesh.lookup", call.type, table=call.x, ids=ids, frozen_row=call["padding_idx"]
+    )
+
+
+def _dropped(call: Call, x: Value) -> Value:
+    arguments = {"x": x, "rate": float(call["p"])}
+    acts = call["train"] and call["p"] > 0
+    return call.graph.add_modal("gradmesh.dropout", x.type, arguments, "rate", acts) or x
+
+
+def _channel_dropout(call: Call) -> Value:
+    x = call.x
+    ones = call.graph.full((x.dtype, x.shape[:2] + (ONE,) * (x.ndim - 2)), 1)
+    kept = _dropped(call, ones)
+    return x if kept is ones else call.graph.add("aten.mul.Tensor", x.type, self=x, other=kept)
+
+
+def _with_heads(graph: Graph, x: Value, heads: Size) -> Value:
+    """Repeats each head of the keys or values for its group of queries."""
+    *batch, groups, length, width = x.shape
+    if groups == heads:
+        return x
+    x = graph.add(
+        "aten.unsqueeze.default",
+        (x.dtype, (*batch, groups, ONE, length, width)),
+        self=x,
+        dim=len(batch) + 1,
+    )
+    x = graph.expand(x, (*batch, groups, heads // groups, length, width))
+    return graph.reshape(x, (*batch, heads, length, width))
+
+
+def _attention(call: Call) -> Value:
+    graph, query, key, value = call.graph, call["query"], call["key"], call["value"]
+    if call["enable_gqa"]:
+        key, value = (_with_heads(graph, each, query.shape[-3]) for each in (key, value))
+    rate = float(call["dropout_p"])
+    arguments = {"query": query, "key": key, "value": value, "mask": call["attn_mask"]}
+    arguments |= {"rate": rate, "causal": call["is_causal"], "scale": call["scale"]}
+    op = "gradmesh.attention"
+    dropping = graph.add_modal(op, call.type, arguments, "rate", acts=rate > 0)
+    return dropping or graph.add(op, call.type, **arguments | {"rate": 0.0})
+
+
+def _batch_norm(call: Call) -> Value:
+    graph, mean, variance = call.graph, call["running_mean"], call["running_var"]
+    if mean is None or variance is None:
+        return call.refuse("without running statistics")
+    if not (mean.variable and variance.variable):
+        return call.refuse("with running statistics that are not buffers")
+    if call["training"] and not graph.is_training:
+        return call.refuse("with the batch's statistics in evaluation")
+    arguments = {"x": call.x, "gamma": call["weight"], "beta": call["bias"]}
+    arguments |= {"moving_mean": mean, "moving_variance": variance, "mask": None, "axis": 1}
+    arguments |= {"momentum": 1.0 - call["momentum"], "epsilon": float(call["eps"])}
+    arguments |= {"frozen": False, "unbiased": True}
+    op = "gradmesh.batch_norm"
+    learning = graph.add_modal(op, call.type, arguments, "frozen", acts=call["training"])
+    return learning or graph.add(op, call.type, **arguments | {"frozen": True})
+
+
+TRANSLATIONS: dict[str, Translation] = {
+    "linear": _linear,
+    "addmm": _addmm,
+    "embedding": _embedding,
+    "dropout": lambda call: _dropped(call, call.x),
+    "feature_dropout": _channel_dropout,
+    "scaled_dot_product_attention": _attention,
+    "batch_norm": _batch_norm,
+}

@@ -1,0 +1,187 @@
+"""Writes a graph as the messages of a Program."""
+
+from collections.abc import Mapping, Sequence
+
+import sympy
+import torch
+
+from gradmesh.errors import ExportError
+from gradmesh.torch_export.graph import Node, Value
+from gradmesh.torch_export.sizes import ROWS, Size, as_operation, spell
+from gradmesh.torch_export.variables import Variable, elements
+from gradmesh.v1 import program_pb2 as pb
+from gradmesh.v1.rules_pb2 import NoOptions
+
+_VERSION = 1
+_LARGEST_PROGRAM_BYTES = 16_000_000
+_TYPES = {
+    torch.float32: pb.FLOAT32,
+    torch.float64: pb.FLOAT64,
+    torch.float16: pb.FLOAT16,
+    torch.bfloat16: pb.BFLOAT16,
+    torch.int64: pb.INT64,
+    torch.int32: pb.INT32,
+    torch.bool: pb.BOOL,
+}
+
+
+def write_program(
+    variables: Sequence[Variable],
+    features: Sequence[Value],
+    nodes: Sequence[Node],
+    outputs: Mapping[str, Value],
+    updates: Mapping[Value, Value],
+) -> pb.Program:
+    """Raises one ExportError that names all that a Program cannot hold."""
+    used = {value for node in nodes for value in node.inputs}
+    used |= {*outputs.values(), *updates.values()}
+    variables = [each for each in variables if each.value in used or not each.is_constant]
+    writer = _Writer(features)
+    for variable in variables:
+        writer.add_variable(variable)
+    for feature in features:
+        writer.add_value(feature)
+    refused = set()
+    for node in nodes:
+        try:
+            writer.add_node(node)
+        except ExportError as refusal:
+            refused.add(f"{refusal} (in {repr(node.scope) if node.scope else 'the top module'})")
+    if refused:
+        raise ExportError("these operators are not allowed: " + ", ".join(sorted(refused)))
+    program = writer.program
+    program.graph.outputs.update({name: writer.ids[value] for name, value in outputs.items()})
+    for source, result in updates.items():
+        program.graph.updates.add(variable=writer.ids[source], result=writer.ids[result])
+    if program.ByteSize() > _LARGEST_PROGRAM_BYTES:
+        largest = max(program.variables, key=lambda each: len(each.contents))
+        raise ExportError(
+            f"the Program would have over {_LARGEST_PROGRAM_BYTES} bytes, {len(largest.contents)} "
+            f"of them for the constant {largest.name!r}; register that as a persistent buffer"
+        )
+    return program
+
+
+class _Writer:
+    def __init__(self, features: Sequence[Value]) -> None:
+        self.program = pb.Program(version=_VERSION)
+        self.ids: dict[Value | Size, int] = {}
+        self._graph = self.program.graph
+        self._scope = ""
+        # Prediction has no labels to take sizes from.
+        self._places: dict[Size, tuple[Value, int]] = {}
+        for feature in sorted(features, key=lambda each: "label" in each.feature):
+            for dimension, size in enumerate(feature.shape):
+                if len(size.free_symbols) == 1:
+                    self._places.setdefault(size, (feature, dimension))
+
+    def add_variable(self, variable: Variable) -> None:
+        (name, *aliases), value = variable.names, variable.value
+        if value.dtype not in _TYPES:
+            raise ExportError(f"{name!r} is {value.dtype}, which a Program cannot hold")
+        message = self.program.variables.add(name=name, aliases=aliases, type=_TYPES[value.dtype])
+        message.shape.extend(variable.tensor.shape)
+        message.trainable = value.has_gradient
+        if variable.is_constant:
+            if variable.tensor.is_meta:
+                raise ExportError(f"{name!r} is on the meta device, and no weights can hold it")
+            message.contents = elements(variable.tensor.to(value.dtype)).tobytes()
+        self.add_value(value)
+
+    def add_value(self, value: Value) -> int:
+        self.ids[value] = len(self._graph.values)
+        message = self._graph.values.add(form=pb.Value.TENSOR, type=_data_type(value.dtype))
+        message.shape.extend(map(self._dimension, value.shape))
+        if value.rows:
+            message.row_dimension = value.rows.dimension
+            message.has_interleaved_rows = bool(value.rows.rounds != 1)
+        if value.feature:
+            message.feature = value.feature
+        if value.variable:
+            message.variable = value.variable
+        return self.ids[value]
+
+    def add_node(self, node: Node) -> None:
+        self._scope = node.scope
+        # The nodes after a refused one are written too, to find all refusals.
+        self.ids.update(dict.fromkeys(node.results, 0))
+        if node.refusal:
+            raise ExportError(node.refusal)
+        try:
+            arguments = list(map(self._argument, node.arguments.values()))
+            results = list(map(self.add_value, node.results))
+        except ExportError as refusal:
+            if all(map(self._is_writable, node.inputs)):
+                raise ExportError(f"{node.op} with {refusal}") from refusal
+            return
+        self._graph.nodes.add(
+            op=node.op,
+            arguments=arguments,
+            results=results,
+            scope=node.scope,
+            mixes_rows=node.mixes_rows,
+        )
+
+    def _is_writable(self, value: Value) -> bool:
+        """If not, the node that made it has been named."""
+        return value.dtype in _TYPES and all(map(self._follows_from_inputs, value.shape))
+
+    def _follows_from_inputs(self, size: Size) -> bool:
+        return all(any(place.has(each) for place in self._places) for each in size.free_symbols)
+
+    def _check(self, size: Size) -> None:
+        if not self._follows_from_inputs(size):
+            raise ExportError("a size or a number that depends on the contents of a tensor")
+
+    def _dimension(self, size: Size) -> pb.Dimension:
+        if size.is_Integer:
+            return pb.Dimension(size=int(size))
+        self._check(size)
+        for_one_row = size.xreplace({ROWS: sympy.Integer(1)})
+        known = max(0, int(for_one_row)) if for_one_row.is_Integer else 0
+        return pb.Dimension(size=known, symbol=spell(size))
+
+    def _argument(self, item: object) -> pb.Argument:
+        match item:
+            case None:
+                return pb.Argument()
+            case Value():
+                return pb.Argument(value=self.ids[item])
+            case bool():
+                return pb.Argument(flag=item)
+            case int() | sympy.Integer():
+                return pb.Argument(integer=int(item))
+            case float() | sympy.Float():
+                return pb.Argument(real=float(item))
+            case sympy.Expr():
+                return pb.Argument(value=self._computed(item))
+            case str():
+                return pb.Argument(text=item)
+            case torch.dtype():
+                return pb.Argument(type=_data_type(item))
+            case torch.device():
+                return pb.Argument(device=NoOptions())
+            case list() | tuple():
+                return pb.Argument(list=pb.Argument.List(items=map(self._argument, item)))
+        raise ExportError(f"the argument {item!r}")
+
+    def _computed(self, size: Size) -> int:
+        """Sizes come from the features, so that they keep no activation alive or whole."""
+        if size not in self.ids:
+            self._check(size)
+            if size in self._places:
+                op, operands = "aten.sym_size.int", list[object](self._places[size])
+            else:
+                op, operands = "gradmesh.arithmetic", list(as_operation(size))
+            arguments = list(map(self._argument, operands))
+            self.ids[size] = len(self._graph.values)
+            self._graph.values.add(form=pb.Value.SCALAR, type=pb.INT64)
+            results = [self.ids[size]]
+            self._graph.nodes.add(op=op, arguments=arguments, results=results, scope=self._scope)
+        return self.ids[size]
+
+
+def _data_type(dtype: torch.dtype) -> pb.DataType:
+    if dtype not in _TYPES:
+        raise ExportError(f"the type {dtype}")
+    return _TYPES[dtype]

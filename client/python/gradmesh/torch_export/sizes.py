@@ -1,0 +1,162 @@
+"""Sizes as expressions of B, the number of rows, and of the lengths T, T2, T3 and so on."""
+
+from collections.abc import Iterable, Sequence
+from itertools import count
+from typing import Any
+
+import sympy
+import torch
+from torch.utils._sympy.functions import FloorDiv, ToFloat, TruncToInt
+
+from gradmesh.errors import ExportError
+
+type Size = sympy.Expr
+type Shape = tuple[Size, ...]
+
+ROWS = sympy.Symbol("B", integer=True, positive=True)
+ONE = sympy.Integer(1)
+
+_FUNCTIONS = {
+    "FloorDiv": "floordiv",
+    "CleanDiv": "floordiv",
+    "Mod": "mod",
+    "PythonMod": "mod",
+    "Min": "min",
+    "Max": "max",
+}
+_SIGNS = {"add": " + ", "sub": " - ", "mul": "*", "floordiv": "/", "mod": "%"}
+
+
+class SizeNames:
+    """Rewrites the sizes of one trace in the Program's symbols."""
+
+    def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
+        self._known: dict[Size, Size] = {}
+        self._equal = _equal_lengths(inputs)
+
+    def size(self, traced: object) -> Size:
+        size = self.traced(traced).xreplace(self._known)
+        return sympy.sympify(size).replace(TruncToInt, _truncated)
+
+    def traced(self, size: object) -> Size:
+        """In the symbols of the trace."""
+        if isinstance(size, torch.SymInt | torch.SymFloat):
+            size = size.node.expr
+        return sympy.sympify(size).xreplace(self._equal)
+
+    def shape(self, tensor: torch.Tensor) -> Shape:
+        return tuple(map(self.size, tensor.shape))
+
+    def is_known(self, size: Size) -> bool:
+        return bool(size.free_symbols <= self._known.keys())
+
+    def learn(self, size: Size, name: Size) -> None:
+        # A module that splits a length in two makes it 2*s.
+        for symbol in size.free_symbols - self._known.keys():
+            offset, factor = size.subs(symbol, 0), size.coeff(symbol)
+            if offset.is_Integer and factor.is_Integer and factor > 0:
+                self._known[symbol] = FloorDiv(name - offset, factor)
+
+
+def name_sizes(inputs_of_traces: Sequence[Sequence[torch.Tensor]]) -> list[SizeNames]:
+    """Names the sizes of the inputs alike in all traces. What one of them fixes is fixed."""
+    names = list(map(SizeNames, inputs_of_traces))
+    lengths = (f"T{number}" if number > 1 else "T" for number in count(1))
+    for tensors in zip(*inputs_of_traces, strict=True):
+        for dimension, traced in enumerate(zip(*(t.shape for t in tensors), strict=True)):
+            sizes = [(each, each.traced(size)) for each, size in zip(names, traced, strict=True)]
+            known = [each.size(size) for each, size in sizes if each.is_known(size)]
+            if dimension == 0:
+                name = ROWS
+            elif known:
+                name = min(known, key=lambda size: len(size.free_symbols))
+            else:
+                name = sympy.Symbol(next(lengths), integer=True, positive=True)
+            for each, size in sizes:
+                each.learn(size, name)
+    return names
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    return sympy.Mul(*sizes)
+
+
+def quotient(size: Size, divisor: Size) -> Size | None:
+    """None unless the division leaves no remainder, whatever the symbols stand for."""
+    if divisor == 0:
+        return None
+    result = size / divisor
+    if sympy.denom(result) != 1 or result.has(sympy.Add):
+        result = sympy.cancel(result)
+    return result if sympy.denom(sympy.together(result)) == 1 else None
+
+
+def per_row(size: Size) -> Size | None:
+    """The entries for each row in a dimension, if all rows have equally many."""
+    entries = quotient(size, ROWS) if size.has(ROWS) else None
+    return None if entries is None or entries.has(ROWS) else entries
+
+
+def as_operation(size: Size) -> tuple[str, Size, Size]:
+    """The last step in computing a size, as the arguments of gradmesh.arithmetic."""
+    if size.is_Add:
+        *others, last = sorted(size.as_ordered_terms(), key=_is_negated)
+        rest = sympy.Add(*others)
+        return ("sub", rest, -last) if _is_negated(last) else ("add", rest, last)
+    if _is_negated(size):
+        return "sub", sympy.Integer(0), -size
+    if size.is_Mul:
+        *others, last = size.as_ordered_factors()
+        return "mul", product(others), last
+    if size.is_Pow and size.exp.is_Integer and size.exp > 1:
+        return "mul", size.base ** (size.exp - 1), size.base
+    if name := _FUNCTIONS.get(type(size).__name__):
+        *others, last = size.args
+        return name, others[0] if len(others) == 1 else size.func(*others), last
+    raise ExportError(f"the number {size}, which is no integer expression of the inputs' sizes")
+
+
+def spell(size: Size) -> str:
+    """In the grammar of Dimension.symbol."""
+    if size.is_Symbol or (size.is_Integer and size >= 0):
+        return str(size)
+    name, left, right = as_operation(size)
+    if name not in _SIGNS:
+        return f"{name}({spell(left)}, {spell(right)})"
+    is_chain = name in ("add", "sub") or (name == "mul" and left.is_Mul)
+    return (spell(left) if is_chain else _operand(left)) + _SIGNS[name] + _operand(right)
+
+
+def _operand(size: Size) -> str:
+    return spell(size) if size.is_Atom and not _is_negated(size) else f"({spell(size)})"
+
+
+def _is_negated(size: Size) -> bool:
+    return bool(size.as_coeff_Mul()[0] < 0)
+
+
+def _equal_lengths(inputs: Sequence[torch.Tensor]) -> dict[Size, Size]:
+    """Tracing does not conclude that T == T2 from B*T == B*T2, which a loss on tokens needs."""
+    rows: Any = inputs[0].shape[0]
+    environment = rows.node.shape_env
+    facts = [guard.expr for guard in environment.guards]
+    facts += [
+        check.expr for each in environment.deferred_runtime_asserts.values() for check in each
+    ]
+    equal: dict[Size, Size] = {}
+    for fact in facts:
+        if isinstance(fact, sympy.Eq):
+            sides = [environment.replace(side).xreplace(equal) for side in fact.args]
+            first, second = sympy.fraction(sympy.cancel(sides[0] / sides[1]))
+            if first.is_Symbol and second.is_Symbol:
+                equal = {key: size.xreplace({first: second}) for key, size in equal.items()}
+                equal[first] = second
+    return equal
+
+
+def _truncated(real: Size) -> Size:
+    """Upsampling multiplies a size by a real number, which is nearly always whole."""
+    factor, rest = real.as_coeff_Mul()
+    if isinstance(rest, ToFloat) and float(factor).is_integer():
+        return int(factor) * rest.args[0]
+    return TruncToInt(real)

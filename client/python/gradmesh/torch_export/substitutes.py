@@ -1,0 +1,167 @@
+"""Stands in, during tracing, for the functions that gradmesh computes in another form."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+
+class Substitutes(TorchFunctionMode):
+    """A call with no substitute is traced as it is, and then named as not allowed."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        substitute = _SUBSTITUTES.get(func)
+        result = substitute(*args, **kwargs or {}) if substitute else None
+        return func(*args, **kwargs or {}) if result is None else result
+
+
+# Tracing needs only its shapes. PyTorch's own recurrent operators would fix the length.
+_LIBRARY = torch.library.Library("gradmesh", "FRAGMENT")  # type: ignore[no-untyped-call]
+_LIBRARY.define(  # type: ignore[no-untyped-call]
+    "recurrent(str cell, Tensor x, Tensor kernel, Tensor recurrent_kernel, Tensor? bias, "
+    "Tensor? mask, Tensor[] states, str activation, str recurrent_activation) -> Tensor[]"
+)
+
+
+def _recurrent_shapes(
+    cell: str, x: Tensor, kernel: Tensor, recurrent_kernel: Tensor, *_: object
+) -> list[Tensor]:
+    rows, length, units = x.shape[0], x.shape[1], recurrent_kernel.shape[0]
+    states = [x.new_empty(rows, units) for _ in range(2 if cell == "lstm" else 1)]
+    return [x.new_empty(rows, length, units), *states]
+
+
+torch.library.register_fake("gradmesh::recurrent", _recurrent_shapes, lib=_LIBRARY)
+
+
+def _recur(x: Tensor, states: list[Tensor], weights: Sequence[Tensor | None]) -> list[Tensor]:
+    """One layer in one direction, rows first. Returns the outputs and then the final states."""
+    is_lstm = len(states) == 2
+    kernel, recurrent_kernel, *biases = (
+        weight if is_lstm else _update_gate_first(weight)
+        for weight in weights
+        if weight is not None
+    )
+    bias = None if not biases else biases[0] + biases[1] if is_lstm else torch.stack(biases)
+    cell = "lstm" if is_lstm else "gru"
+    results: list[Tensor] = torch.ops.gradmesh.recurrent(
+        cell, x, kernel.t(), recurrent_kernel.t(), bias, None, states, "tanh", "sigmoid"
+    )
+    return results
+
+
+def _update_gate_first(weight: Tensor) -> Tensor:
+    reset, update, candidate = weight.chunk(3)
+    return torch.cat([update, reset, candidate])
+
+
+def _recurrent_layers(
+    x: Tensor,
+    initial: Tensor | Sequence[Tensor],
+    weights: Sequence[Tensor],
+    has_biases: bool,
+    layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+    batch_first: bool,
+) -> tuple[Tensor, ...] | None:
+    directions, each = 2 if bidirectional else 1, 4 if has_biases else 2
+    is_packed = not isinstance(has_biases, bool)
+    if is_packed or len(weights) != layers * directions * each:
+        return None
+    initial = [initial] if isinstance(initial, Tensor) else initial
+    x = x if batch_first else x.transpose(0, 1)
+    finals = []
+    for layer in range(layers):
+        x = functional.dropout(x, dropout, train) if layer else x
+        outputs = []
+        for backward in range(directions):
+            n = layer * directions + backward
+            output, *final = _recur(
+                x.flip(1) if backward else x,
+                [state[n] for state in initial],
+                weights[n * each : (n + 1) * each],
+            )
+            outputs.append(output.flip(1) if backward else output)
+            finals.append(final)
+        x = torch.cat(outputs, 2)
+    stacked = [torch.stack(states) for states in zip(*finals, strict=True)]
+    return x if batch_first else x.transpose(0, 1), *stacked
+
+
+def _lstm_cell(x: Tensor, states: Sequence[Tensor], *weights: Tensor | None) -> tuple[Tensor, ...]:
+    return tuple(_recur(x.unsqueeze(1), list(states), weights)[1:])
+
+
+def _gru_cell(x: Tensor, state: Tensor, *weights: Tensor | None) -> Tensor:
+    return _recur(x.unsqueeze(1), [state], weights)[1]
+
+
+def _embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Tensor | None:
+    if input.dim() != 2 or offsets is not None:
+        return None
+    vectors = functional.embedding(
+        input, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq
+    )
+    if per_sample_weights is not None:
+        vectors = vectors * per_sample_weights.unsqueeze(2)
+    if padding_idx is None:
+        return vectors.max(1).values if mode == "max" else getattr(vectors, mode)(1)
+    is_padding = (input == padding_idx % weight.shape[0]).unsqueeze(2)
+    if mode == "max":
+        largest = vectors.masked_fill(is_padding, -torch.inf).max(1).values
+        return largest.masked_fill(is_padding.all(1), 0)
+    total = vectors.masked_fill(is_padding, 0).sum(1)
+    return total if mode == "sum" else total / is_padding.logical_not().sum(1).clamp_min(1)
+
+
+def _truncation(x: Tensor, index: object) -> Tensor | None:
+    """If the example is shorter than 8, tracing takes `x[:, :8]` never to cut anything off."""
+    items = list(index) if isinstance(index, tuple) else [index]
+    if not all(item is ... or isinstance(item, slice | int) for item in items):
+        return None
+    is_changed = False
+    for position, item in enumerate(items):
+        if not isinstance(item, slice):
+            continue
+        size: Any = x.shape[position - len(items) if ... in items[:position] else position]
+        if not isinstance(size, torch.SymInt) or size.node.hint is None:
+            continue
+        if isinstance(item.stop, int) and item.stop >= size.node.hint:
+            items[position] = slice(item.start, torch.sym_min(item.stop, size), item.step)
+        elif isinstance(item.start, int) and -item.start >= size.node.hint:
+            items[position] = slice(torch.sym_max(size + item.start, 0), item.stop, item.step)
+        is_changed |= items[position] is not item
+    return x[tuple(items)] if is_changed else None
+
+
+_SUBSTITUTES: dict[object, Callable[..., Any]] = {
+    Tensor.__getitem__: _truncation,
+    torch.lstm: _recurrent_layers,
+    torch.gru: _recurrent_layers,
+    torch.lstm_cell: _lstm_cell,
+    torch.gru_cell: _gru_cell,
+    functional.embedding_bag: _embedding_bag,
+}

@@ -1,0 +1,93 @@
+"""Gathers the tensors of a module as the variables of a Program."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import sympy
+import torch
+from torch import nn
+
+from gradmesh.errors import ExportError
+from gradmesh.torch_export.graph import Value
+from gradmesh.torch_export.hugging_face import computed_buffer
+from gradmesh.torch_export.preparation import traced_type
+from gradmesh.torch_export.trace import Trace, own_name
+
+
+@dataclass(frozen=True)
+class Variable:
+    # The first is its name, and the others are its aliases.
+    names: list[str]
+    # The module's own, in its type and on its device.
+    tensor: torch.Tensor
+    value: Value
+    # It is not in the module's state_dict, so the Program holds its elements.
+    is_constant: bool
+
+
+class Variables:
+    def __init__(self, module: nn.Module) -> None:
+        self.all: list[Variable] = []
+        self._by_identity: dict[Hashable, Variable] = {}
+        self._by_name: dict[str, Variable] = {}
+        for name, tensor in module.state_dict(keep_vars=True).items():
+            if isinstance(tensor, torch.Tensor):
+                self._add(id(tensor), name, tensor, is_constant=False)
+        for name, tensor in module.named_parameters(remove_duplicate=False):
+            if id(tensor) not in self._by_identity:
+                raise ExportError(f"the parameter {name!r} is not in the module's state_dict()")
+            self._by_name[name] = self._by_identity[id(tensor)]
+        for name, tensor in module.named_buffers(remove_duplicate=False):
+            if id(tensor) not in self._by_identity:
+                computed = computed_buffer(module, name) if tensor.is_meta else None
+                self._add(id(tensor), name, tensor if computed is None else computed, True)
+            self._by_name[name] = self._by_identity[id(tensor)]
+
+    def sources(self, trace: Trace, inputs: Sequence[Value]) -> list[Value]:
+        """What stands for each placeholder of the trace."""
+        remaining = iter(inputs)
+        return [
+            next(remaining) if spec.target is None else self._find(trace, spec.target).value
+            for spec in trace.exported.graph_signature.input_specs
+        ]
+
+    def _find(self, trace: Trace, target: str) -> Variable:
+        name = own_name(target)
+        if name in self._by_name:
+            return self._by_name[name]
+        tensor = trace.exported.constants[target]
+        for variable in self.all:
+            # A module may also reach a parameter through a plain list or a closure.
+            if not tensor.is_meta and tensor.numel() and _place(tensor) == _place(variable.tensor):
+                return variable
+        # Each trace numbers its constants from zero.
+        contents = None if tensor.is_meta else elements(tensor).tobytes()
+        identity = name, tensor.dtype, tensor.shape, contents
+        taken = {variable.names[0] for variable in self.all}
+        return self._by_identity.get(identity) or self._add(
+            identity, f"{name}_{len(taken)}" if name in taken else name, tensor, is_constant=True
+        )
+
+    def _add(
+        self, identity: Hashable, name: str, tensor: torch.Tensor, is_constant: bool
+    ) -> Variable:
+        if nn.parameter.is_lazy(tensor):
+            raise ExportError(f"{name!r} has no shape yet; call the module once before the export")
+        if identity not in self._by_identity:
+            value = Value(traced_type(tensor), tuple(map(sympy.Integer, tensor.shape)))
+            value.variable = name
+            value.has_gradient = tensor.requires_grad and not is_constant
+            self._by_identity[identity] = Variable([], tensor.detach(), value, is_constant)
+            self.all.append(self._by_identity[identity])
+        self._by_identity[identity].names.append(name)
+        return self._by_identity[identity]
+
+
+def elements(tensor: torch.Tensor) -> memoryview:
+    """Row-major, and without a copy if the tensor is so already."""
+    flat = tensor.detach().cpu().contiguous().view(-1)
+    return flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().data
+
+
+def _place(tensor: torch.Tensor) -> Hashable:
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
