@@ -28,18 +28,26 @@ dependencies:
   - nlohmann_json=3.12
   - openssl=3
   - zlib=1
-  # Tests, examples and benchmarks
-  - gtest=1.17
-  - gmock=1.17
+  # The Python client and its extras
   - python=3.12
-  - pytorch=2.10
+  - grpcio=1.78
   - protobuf=6.33
   - numpy=2
   - safetensors=0.8
+  - pyyaml=6
+  - tqdm=4
+  - pytorch=2.10
   - transformers=5.17
   - keras=3.15
+  - pandas=3
+  - pyarrow=24
+  # Tests, examples and benchmarks
+  - gtest=1.17
+  - gmock=1.17
   - scikit-learn=1.9
-  - pyyaml=6
+  - ipykernel=7
+  - pip
+  - setuptools
   - pytest=9
   - pytest-xdist=3
   # Linters. clang-tidy needs the compiler headers that come with clang.
@@ -48,3 +56,4 @@ dependencies:
   - ruff=0.16
   - mypy=1.20
   - types-protobuf
+  - types-pyyaml

@@ -30,7 +30,7 @@ def report(runs: Mapping[Setup, Sequence[Run]]) -> Iterator[str]:
     times = {setup: [_step_milliseconds(run) for run in runs[setup]] for setup in runs}
     for setup, (run, *_) in runs.items():
         yield (
-            f"{setup.system:<16} {setup.description:<19} {_with_range(times[setup])} ms a step, "
+            f"{setup.system:<16} {setup.description:<19} {with_range(times[setup])} ms a step, "
             f"loss {run.losses[0]:.3f} -> {_final_loss(run):.3f}"
         )
     best: dict[str, list[float]] = {}
@@ -39,7 +39,7 @@ def report(runs: Mapping[Setup, Sequence[Run]]) -> Iterator[str]:
     ours = best.pop("gradmesh")
     for peer, each in best.items():
         ratios = [theirs / mine for theirs, mine in zip(each, ours, strict=True)]
-        yield f"gradmesh is {_with_range(ratios)} times as fast as {peer}"
+        yield f"gradmesh is {with_range(ratios)} times as fast as {peer}"
 
 
 def _step_milliseconds(run: Run) -> float:
@@ -50,5 +50,5 @@ def _final_loss(run: Run) -> float:
     return fmean(run.losses[-max(1, len(run.losses) // 10) :])
 
 
-def _with_range(values: Sequence[float]) -> str:
+def with_range(values: Sequence[float]) -> str:
     return f"{median(values):.2f} ({min(values):.2f} to {max(values):.2f})"

@@ -7,7 +7,7 @@ gradmesh_library(base
 target_compile_definitions(gradmesh_base PUBLIC GRADMESH_VERSION="${PROJECT_VERSION}")
 
 gradmesh_library(storage
-  SOURCES storage/file_system.cc storage/safetensors.cc
+  SOURCES storage/file_system.cc storage/safetensors.cc storage/weight_files.cc
   DEPENDS gradmesh::base nlohmann_json::nlohmann_json)
 
 gradmesh_library(process
@@ -29,12 +29,15 @@ file(CONFIGURE OUTPUT program/aten_operators.inc
 gradmesh_library(program
   SOURCES lowering/estimate.cc
           lowering/lowering.cc
+          lowering/precision.cc
+          lowering/rearrange.cc
           lowering/tensor_parallel.cc
           mesh/layout.cc
           optimizer/schedule.cc
           optimizer/settings.cc
           program/analysis.cc
           program/build.cc
+          program/exported.cc
           program/graph_builder.cc
           program/layer_list.cc
           program/layers/activations.cc
@@ -49,8 +52,9 @@ gradmesh_library(program
           program/objective.cc
           program/operators.cc
           program/shape.cc
+          program/sizes.cc
           program/verify.cc
-  DEPENDS gradmesh::job)
+  DEPENDS gradmesh::job absl::flat_hash_map)
 target_include_directories(gradmesh_program PRIVATE ${PROJECT_BINARY_DIR})
 
 gradmesh_library(checkpoint

@@ -1,6 +1,6 @@
 # The decisions. Nothing here has a clock, a socket or a file.
 gradmesh_library(decisions
-  SOURCES attempt_watch.cc orders.cc planner/layout_map.cc planner/planner.cc planner/strategy.cc
+  SOURCES attempt_watch.cc orders.cc planner/blocks.cc planner/layout_map.cc planner/planner.cc planner/strategy.cc
           roster.cc scheduler.cc seating.cc state_machine.cc state_machine_attempts.cc
           state_machine_queue.cc
   DEPENDS gradmesh::program)

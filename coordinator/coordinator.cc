@@ -8,7 +8,9 @@
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/checkpoint/folder.h"
+#include "common/checkpoint/model_files.h"
 #include "common/job/failure.h"
+#include "common/job/job_file.h"
 #include "common/job/resolve.h"
 #include "common/job/state.h"
 #include "common/storage/job_files.h"
@@ -33,6 +35,17 @@ absl::StatusOr<std::string> ReadOrMakeToken(FileSystem& files, const std::string
     GM_RETURN_IF_ERROR(files.Rename(path + ".draft", path));
   }
   return ReadFile(files, path, /*limit=*/100);
+}
+
+absl::StatusOr<v1::JobSpec> ReadJob(const v1::JobText& text) {
+  if (!text.path().starts_with('/')) return BadInput("the path of a job file must be absolute");
+  GM_ASSIGN_OR_RETURN(const JobFile file,
+                      JobFile::Parse(text.text(), text.path(),
+                                     std::map<std::string, std::string>(text.variables().begin(),
+                                                                        text.variables().end())));
+  absl::StatusOr<v1::JobSpec> resolved = ResolveJob(file.spec());
+  if (!resolved.ok()) return file.Locate(resolved.status());
+  return resolved;
 }
 
 }  // namespace
@@ -69,7 +82,9 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Open(FileSystem& files
 absl::StatusOr<v1::Job> Coordinator::Submit(const v1::SubmitJobRequest& request) {
   v1::JobRecord record;
   v1::Job& job = *record.mutable_job();
-  GM_ASSIGN_OR_RETURN(*job.mutable_spec(), ResolveJob(request.spec()));
+  GM_ASSIGN_OR_RETURN(*job.mutable_spec(),
+                      request.has_file() ? ReadJob(request.file()) : ResolveJob(request.spec()));
+  for (std::string& name : checkpoint::ModelFiles(job.spec())) job.add_model_files(std::move(name));
   job.set_name(job.spec().name());
   job.set_state(v1::Job::QUEUED);
   job.set_check_only(request.check_only());
@@ -135,6 +150,21 @@ absl::StatusOr<std::string> Coordinator::ReadLog(const v1::ReadLogRequest& reque
     attempt = record->attempts();
   }
   return folder->ReadLog(request, attempt);
+}
+
+absl::StatusOr<v1::ReadJobFileResponse> Coordinator::ReadJobFile(
+    const v1::ReadJobFileRequest& request) {
+  GM_ASSIGN_OR_RETURN(const v1::Job job, AwaitEnd(request.id(), absl::ZeroDuration()));
+  if (request.name() != job_files::kMetrics) {
+    if (std::ranges::count(job.model_files(), request.name()) == 0) {
+      return BadInput("job ", job.id(), " has no file ", Quoted(request.name()));
+    }
+    if (job.state() != v1::Job::SUCCEEDED || job.check_only()) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("job ", job.id(), " has no model; it is ", StateName(job.state())));
+    }
+  }
+  return JobFolder(files_, job.directory()).Read(request);
 }
 
 absl::StatusOr<v1::ReportReceipt> Coordinator::Report(v1::WorkerReport report) {
@@ -288,7 +318,10 @@ void Coordinator::CarryOut(const Effects& effects) {
   }
   for (const v1::AttemptId& attempt : effects.publications) {
     if (machine_.IsCurrent(attempt)) {
-      machine_.Published(attempt, FolderOf(attempt.job()).PublishModel(attempt.number()));
+      machine_.Published(
+          attempt,
+          FolderOf(attempt.job())
+              .PublishModel(attempt.number(), machine_.jobs().at(attempt.job()).job().spec()));
     }
   }
   for (const int64_t id : effects.rewinds) {

@@ -35,6 +35,7 @@ class Coordinator {
   // Returns the job when it has ended, or as it is after the timeout.
   absl::StatusOr<v1::Job> AwaitEnd(int64_t id, absl::Duration timeout);
   absl::StatusOr<std::string> ReadLog(const v1::ReadLogRequest& request);
+  absl::StatusOr<v1::ReadJobFileResponse> ReadJobFile(const v1::ReadJobFileRequest& request);
 
   absl::StatusOr<v1::ReportReceipt> Report(v1::WorkerReport report);
   void NoteHangUp(const std::string& worker_id);

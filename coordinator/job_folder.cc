@@ -1,12 +1,14 @@
 #include "coordinator/job_folder.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/checkpoint/folder.h"
+#include "common/checkpoint/model_files.h"
 #include "common/checkpoint/resumable.h"
 #include "common/job/reflection.h"
 #include "common/storage/job_files.h"
@@ -15,14 +17,18 @@
 namespace gradmesh::coordinator {
 namespace {
 
-constexpr int64_t kLogBytes = 1 << 20;
+constexpr int64_t kPartBytes = 1 << 20;
 
 std::string JsonLine(const v1::Record& record) {
   if (record.has_step()) {
     const v1::StepRecord& step = record.step();
-    return absl::StrCat(R"({"step": )", step.step(), R"(, "epoch": )", step.epoch(),
-                        R"(, "loss": )", FormatNumber(step.loss()), R"(, "seconds": )",
-                        step.seconds(), "}\n");
+    std::string line =
+        absl::StrCat(R"({"step": )", step.step(), R"(, "epoch": )", step.epoch(), R"(, "loss": )",
+                     std::isfinite(step.loss()) ? FormatNumber(step.loss()) : "null",
+                     R"(, "seconds": )", step.seconds());
+    if (step.loss_scale() > 0)
+      absl::StrAppend(&line, R"(, "loss_scale": )", FormatNumber(step.loss_scale()));
+    return absl::StrCat(line, step.skipped() ? R"(, "skipped": true)" : "", "}\n");
   }
   const auto format = [](std::string* out, const v1::EvalRecord::Entry& entry) {
     absl::StrAppend(out, nlohmann::json(entry.name()).dump(), ": ", FormatNumber(entry.value()));
@@ -164,9 +170,9 @@ absl::StatusOr<Rewinding> JobFolder::Rewind(const v1::JobRecord& record) {
   return found;
 }
 
-absl::Status JobFolder::PublishModel(int attempt) const {
+absl::Status JobFolder::PublishModel(int attempt, const v1::JobSpec& spec) const {
   GM_RETURN_IF_ERROR(SyncMetrics());
-  for (const std::string_view name : job_files::kModel) {
+  for (const std::string& name : checkpoint::ModelFiles(spec)) {
     const std::string draft = JoinPath(job_files::AttemptDirectory(directory_, attempt), name);
     if (!files_->Exists(draft) && files_->Exists(Path(name))) continue;
     GM_RETURN_IF_ERROR(files_->Rename(draft, Path(name)));
@@ -182,11 +188,30 @@ absl::StatusOr<std::string> JobFolder::ReadLog(const v1::ReadLogRequest& request
           ? job_files::RankLog(job_files::AttemptDirectory(directory_, attempt), request.rank())
           : Path(job_files::kHistory);
   if (!files_->Exists(path)) return "";
+  GM_ASSIGN_OR_RETURN(v1::ReadJobFileResponse part, ReadPart(path, request.offset()));
+  return std::move(*part.mutable_data());
+}
+
+absl::StatusOr<v1::ReadJobFileResponse> JobFolder::Read(
+    const v1::ReadJobFileRequest& request) const {
+  const std::string path = Path(request.name());
+  if (request.name() == job_files::kMetrics && !files_->Exists(path))
+    return v1::ReadJobFileResponse();
+  return ReadPart(path, request.offset());
+}
+
+absl::StatusOr<v1::ReadJobFileResponse> JobFolder::ReadPart(const std::string& path,
+                                                            int64_t offset) const {
+  if (offset < 0) return BadInput("found the offset ", offset, ", but it must be at least 0");
   GM_ASSIGN_OR_RETURN(const auto file, files_->Open(path, FileSystem::Mode::kRead));
-  std::string text(kLogBytes, '\0');
-  GM_ASSIGN_OR_RETURN(const int64_t count, file->ReadAt(request.offset(), text));
-  text.resize(count);
-  return text;
+  GM_ASSIGN_OR_RETURN(const int64_t size, file->Size());
+  v1::ReadJobFileResponse part;
+  part.set_size(size);
+  std::string& data = *part.mutable_data();
+  data.resize(std::clamp<int64_t>(size - offset, 0, kPartBytes));
+  GM_ASSIGN_OR_RETURN(const int64_t count, file->ReadAt(offset, data));
+  data.resize(count);
+  return part;
 }
 
 absl::Status JobFolder::SyncMetrics() const {

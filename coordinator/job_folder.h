@@ -39,14 +39,17 @@ class JobFolder {
   absl::StatusOr<Rewinding> Rewind(const v1::JobRecord& record);
 
   // Moves an attempt's model into the folder.
-  absl::Status PublishModel(int attempt) const;
+  absl::Status PublishModel(int attempt, const v1::JobSpec& spec) const;
 
   // A log that does not exist yet is empty.
   absl::StatusOr<std::string> ReadLog(const v1::ReadLogRequest& request, int attempt) const;
+  // So are metrics. The caller has checked the name.
+  absl::StatusOr<v1::ReadJobFileResponse> Read(const v1::ReadJobFileRequest& request) const;
 
  private:
   std::string Path(std::string_view name) const { return JoinPath(directory_, name); }
   absl::Status SyncMetrics() const;
+  absl::StatusOr<v1::ReadJobFileResponse> ReadPart(const std::string& path, int64_t offset) const;
   // Keeps at most so many whole lines, and returns how many there are.
   absl::StatusOr<int64_t> CutMetrics(int64_t lines) const;
   absl::Status CopyMetricsFrom(const std::string& job_directory) const;

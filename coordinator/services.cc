@@ -121,6 +121,11 @@ class ClientService final : public v1::Coordinator::Service {
     return Answer(coordinator_.ReadLog(*request), response->mutable_text());
   }
 
+  grpc::Status ReadJobFile(ServerContext* /*context*/, const v1::ReadJobFileRequest* request,
+                           v1::ReadJobFileResponse* response) override {
+    return Answer(coordinator_.ReadJobFile(*request), response);
+  }
+
   grpc::Status ListWorkers(ServerContext* /*context*/, const v1::ListWorkersRequest* /*request*/,
                            v1::ListWorkersResponse* response) override {
     coordinator_.Inspect([&](const StateMachine& state) {

@@ -3,6 +3,7 @@
 #include "coordinator/state_machine.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "common/base/random.h"
 #include "common/job/failure.h"
@@ -25,7 +26,7 @@ void AddStep(const v1::StepRecord& step, v1::Progress& progress) {
       blend(progress.rows_per_second() * progress.seconds_per_step(), step.rows(), 200);
   progress.set_seconds_per_step(blend(progress.seconds_per_step(), step.seconds(), 200));
   progress.set_rows_per_second(rows / std::max(progress.seconds_per_step(), 1e-9));
-  progress.set_loss(blend(progress.loss(), step.loss(), 10));
+  if (std::isfinite(step.loss())) progress.set_loss(blend(progress.loss(), step.loss(), 10));
   *progress.mutable_last_step() = step;
 }
 

@@ -15,11 +15,13 @@ TIMEOUT_SECONDS = 60
 
 @dataclass(frozen=True)
 class Part:
-    """A file to write, made of some lines of the download."""
+    """A file to write, made of some lines of a download."""
 
     name: str
     lines: slice
     sha256: str
+    # Comes after the data set's URL, if that has several downloads.
+    suffix: str = ""
 
     def matches(self, content: bytes) -> bool:
         return hashlib.sha256(content).hexdigest() == self.sha256
@@ -58,6 +60,24 @@ DATA_SETS = {
             ),
         ],
     ),
+    "banking77": DataSet(
+        f"{GITHUB}/PolyAI-LDN/task-specific-datasets/57ec275d8078af65b7731c2a98be812d844a6d6b"
+        "/banking_data",
+        [
+            Part(
+                "train.csv",
+                slice(None),
+                "b06e26ac675513959a63135f11b94ea7786ed02da65db93a5650d8838cbc664b",
+                suffix="/train.csv",
+            ),
+            Part(
+                "test.csv",
+                slice(None),
+                "d12d6e3bc4c3103966ae786dc435913c0c563dfa328f5a3646d0e62cfeeb474d",
+                suffix="/test.csv",
+            ),
+        ],
+    ),
     "cmudict": DataSet(
         f"{GITHUB}/cmusphinx/cmudict/0f8072f814306c5ee4fbf992ed853601b12c01f9/cmudict.dict",
         [
@@ -76,9 +96,11 @@ def fetch(data_set: DataSet, folder: Path) -> None:
     paths = [(part, folder / part.name) for part in data_set.parts]
     if all(path.exists() and part.matches(path.read_bytes()) for part, path in paths):
         return
-    with urllib.request.urlopen(data_set.url, timeout=TIMEOUT_SECONDS) as response:
-        lines = response.read().splitlines(keepends=True)
-    contents = {path: b"".join(lines[part.lines]) for part, path in paths}
+    lines = {}
+    for suffix in {part.suffix for part in data_set.parts}:
+        with urllib.request.urlopen(data_set.url + suffix, timeout=TIMEOUT_SECONDS) as response:
+            lines[suffix] = response.read().splitlines(keepends=True)
+    contents = {path: b"".join(lines[part.suffix][part.lines]) for part, path in paths}
     for part, path in paths:
         if not part.matches(contents[path]):
             raise ValueError(f"{part.name} does not have the SHA-256 checksum {part.sha256}")

@@ -11,6 +11,7 @@
 #include "common/base/text.h"
 #include "common/checkpoint/folder.h"
 #include "common/checkpoint/model_files.h"
+#include "common/checkpoint/reader.h"
 #include "common/job/reflection.h"
 #include "common/storage/job_files.h"
 
@@ -64,7 +65,9 @@ absl::Status Checkpoints(const Arguments& arguments) {
 absl::Status Export(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const std::string folder, FolderOf(arguments));
   GM_ASSIGN_OR_RETURN(const std::string checkpoint, PickCheckpoint(folder, arguments.step));
-  for (const std::string_view name : job_files::kModel) {
+  GM_ASSIGN_OR_RETURN(const checkpoint::Reader reader,
+                      checkpoint::Reader::Open(LocalFileSystem(), checkpoint));
+  for (const std::string& name : checkpoint::ModelFiles(reader.manifest().job())) {
     if (!LocalFileSystem().Exists(JoinPath(arguments.out, name))) continue;
     return BadInput(arguments.out, " already has ", name, "; choose another --out");
   }

@@ -22,7 +22,8 @@ namespace {
 constexpr absl::Duration kLongestRestart = absl::Minutes(1);
 
 absl::StatusOr<v1::Job> Follow(const Client& client, int64_t id,
-                               absl::FunctionRef<absl::Status()> interruption) {
+                               absl::FunctionRef<absl::Status()> interruption,
+                               bool as_json = false) {
   ProgressDisplay display;
   absl::Time last_heard = absl::Now();
 
@@ -32,7 +33,11 @@ absl::StatusOr<v1::Job> Follow(const Client& client, int64_t id,
         id,
         [&](const v1::Job& news) {
           was_shown = true;
-          display.Show(news);
+          if (as_json) {
+            std::cout << ToJson(news, /*on_one_line=*/true) << std::flush;
+          } else {
+            display.Show(news);
+          }
         },
         interruption);
     if (was_shown) last_heard = absl::Now();
@@ -111,20 +116,22 @@ absl::Status Run(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const LoadedJob loaded, LoadJob(arguments.job));
   CatchStopSignals();
   GM_ASSIGN_OR_RETURN(const auto directory,
-                      RunDirectory::Claim(arguments.out, loaded.resolved.name(), arguments.resume));
+                      RunDirectory::Claim(arguments.out, loaded.resolved, arguments.resume));
   GM_ASSIGN_OR_RETURN(const auto cluster,
                       LocalCluster::Start(loaded.resolved.resources().ranks(), directory->path()));
   const Client client(cluster->address());
   GM_ASSIGN_OR_RETURN(const v1::Job submitted, client.Submit(loaded.resolved));
   bool is_stopping = false;
-  const absl::StatusOr<v1::Job> job = Follow(client, submitted.id(), [&] {
-    return InterruptionOfRun(*cluster, client, submitted.id(), is_stopping);
-  });
+  const absl::StatusOr<v1::Job> job = Follow(
+      client, submitted.id(),
+      [&] { return InterruptionOfRun(*cluster, client, submitted.id(), is_stopping); },
+      arguments.json);
   if (!job.ok()) {
     client.Cancel(submitted.id()).IgnoreError();
     return job.status();
   }
   if (!job->failure().bad_input()) directory->Keep();
+  if (arguments.json && job->state() == v1::Job::SUCCEEDED) return absl::OkStatus();
   return PrintEnding(*job, loaded.file, directory->path());
 }
 

@@ -127,6 +127,12 @@ std::string FormatSummary(const v1::Job& job) {
                                 : "")},
       {"exchange", "each rank sends up to " + FormatBytes(job.estimate().bytes_sent_per_step()) +
                        " in a step"}};
+  facts.push_back({"precision", absl::StrCat(job.spec().train().precision(), ", with slots in ",
+                                             job.spec().optimizer().slot_type())});
+  facts.push_back({"activations", plan.recomputes()
+                                      ? absl::StrCat("computed again for the backward pass, in ",
+                                                     Counted(plan.block_starts_size() + 1, "block"))
+                                      : "kept for the backward pass"});
   facts.push_back(
       {"checkpoints",
        plan.streams_checkpoints()

@@ -13,6 +13,7 @@ class CommandLine {
 
     CLI::App& run = WithJob(Add("run", "Train a job on this host, with no cluster", Run));
     run.add_option("--out", arguments_.out, "The folder for the model; by default runs/NAME");
+    run.add_flag("--json", arguments_.json, "Print the job as a line of JSON whenever it changes");
     run.add_flag("--resume", arguments_.resume,
                  "Go on from the newest checkpoint in that folder, if it has one");
     CLI::App& check =

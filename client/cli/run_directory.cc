@@ -12,6 +12,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
 #include "common/base/status.h"
+#include "common/checkpoint/model_files.h"
 #include "common/storage/job_files.h"
 
 namespace gradmesh::cli {
@@ -30,21 +31,22 @@ std::string FolderName(std::string name) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::Claim(const std::string& path,
-                                                                  const std::string& job_name,
+                                                                  const v1::JobSpec& job,
                                                                   bool resume) {
-  if (!path.empty()) return AsBadInput(TryToClaim(path, resume));
+  if (!path.empty()) return AsBadInput(TryToClaim(path, job, resume));
   const auto numbered = [&](int number) {
-    return absl::StrCat("runs/", FolderName(job_name),
+    return absl::StrCat("runs/", FolderName(job.name()),
                         number == 1 ? "" : absl::StrCat("-", number));
   };
   for (int number = 1;; ++number) {
     if (resume && LocalFileSystem().Exists(numbered(number + 1))) continue;
-    auto claimed = TryToClaim(numbered(number), resume);
+    auto claimed = TryToClaim(numbered(number), job, resume);
     if (resume || !absl::IsAlreadyExists(claimed.status())) return claimed;
   }
 }
 
 absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::TryToClaim(const std::string& path,
+                                                                       const v1::JobSpec& job,
                                                                        bool resume) {
   FileSystem& files = LocalFileSystem();
   const bool is_new = !files.Exists(path);
@@ -64,14 +66,14 @@ absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::TryToClaim(const std
     }
     absl::SleepFor(absl::Milliseconds(20));
   }
-  std::vector<std::string_view> names(job_files::kModel.begin(), job_files::kModel.end());
+  std::vector<std::string> names = checkpoint::ModelFiles(job);
   names.insert(names.end(), kLogs.begin(), kLogs.end());
   const auto earlier = std::ranges::find_if(
       names, [&](std::string_view name) { return files.Exists(JoinPath(path, name)); });
   if (earlier != names.end() && !resume) {
     return absl::AlreadyExistsError(
         absl::StrCat(path, " already has ", *earlier,
-                     ", from an earlier run; choose another --out, or give --resume"));
+                     "; choose another --out, or give --resume to go on with an earlier run"));
   }
   std::move(unlock).Cancel();
   std::unique_ptr<RunDirectory> directory(new RunDirectory(path, lock, is_new));

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "gradmesh/v1/job.pb.h"
 
 namespace gradmesh::cli {
 
@@ -14,8 +15,7 @@ class RunDirectory {
   // Refuses a folder that holds an earlier run. With no `path`, makes a new one under runs/.
   // To `resume`, it takes such a folder, by default the job's last.
   static absl::StatusOr<std::unique_ptr<RunDirectory>> Claim(const std::string& path,
-                                                             const std::string& job_name,
-                                                             bool resume);
+                                                             const v1::JobSpec& job, bool resume);
 
   RunDirectory(const RunDirectory&) = delete;
   RunDirectory& operator=(const RunDirectory&) = delete;
@@ -31,6 +31,7 @@ class RunDirectory {
       : path_(std::move(path)), lock_(lock), is_new_(is_new) {}
 
   static absl::StatusOr<std::unique_ptr<RunDirectory>> TryToClaim(const std::string& path,
+                                                                  const v1::JobSpec& job,
                                                                   bool resume);
 
   const std::string path_;

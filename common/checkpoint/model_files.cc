@@ -6,9 +6,12 @@
 #include <span>
 #include "absl/cleanup/cleanup.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/checkpoint/reader.h"
 #include "common/job/reflection.h"
+#include "common/program/analysis.h"
+#include "common/program/variable_names.h"
 #include "common/storage/job_files.h"
 #include "gradmesh/v1/model.pb.h"
 
@@ -32,12 +35,7 @@ void ToFloat32(v1::DataType type, std::string& bytes) {
 }
 
 absl::Status ExportWeights(Reader& reader, const v1::Program& program, File& file) {
-  safetensors::Index index;
-  for (const v1::Variable& variable : program.variables()) {
-    const bool is_float = variable.type() <= v1::BFLOAT16;
-    index[variable.name()] = {TypeName(is_float ? v1::FLOAT32 : variable.type()),
-                              {variable.shape().begin(), variable.shape().end()}};
-  }
+  safetensors::Index index = ModelTensors(program);
   GM_RETURN_IF_ERROR(file.Resize(0));
   GM_RETURN_IF_ERROR(file.WriteAt(0, safetensors::LayOut(index)));
   std::string bytes;
@@ -47,8 +45,9 @@ absl::Status ExportWeights(Reader& reader, const v1::Program& program, File& fil
       bytes.resize(slab.elements() * safetensors::ElementBytes(type));
       GM_RETURN_IF_ERROR(reader.Read(WeightsOf(variable.name()), type, slab, bytes.data()));
       ToFloat32(variable.type(), bytes);
-      GM_RETURN_IF_ERROR(
-          safetensors::WriteSlice(file, index.at(variable.name()), slab, bytes.data()));
+      for (const std::string& name : StoredNamesOf(variable)) {
+        GM_RETURN_IF_ERROR(safetensors::WriteSlice(file, index.at(name), slab, bytes.data()));
+      }
     }
   }
   return file.Sync();
@@ -62,6 +61,38 @@ std::string TypeName(v1::DataType type) {
   return kNames.at(type);
 }
 
+std::vector<std::string> ModelFiles(const v1::JobSpec& spec) {
+  std::vector<std::string> names;
+  for (const std::string& path : spec.model().attachments()) names.push_back(FileName(path));
+  names.insert(names.end(), job_files::kModel.begin(), job_files::kModel.end());
+  return names;
+}
+
+safetensors::Index ModelTensors(const v1::Program& program) {
+  safetensors::Index index;
+  for (const v1::Variable& variable : program.variables()) {
+    for (const std::string& name : StoredNamesOf(variable)) {
+      index[name] = {TypeName(IsFloat(variable.type()) ? v1::FLOAT32 : variable.type()),
+                     {variable.shape().begin(), variable.shape().end()}};
+    }
+  }
+  return index;
+}
+
+absl::StatusOr<Description> ReadAttachments(FileSystem& files, const v1::ModelSpec& model) {
+  Description attached;
+  int64_t bytes = 0;
+  for (const std::string& path : model.attachments()) {
+    GM_ASSIGN_OR_RETURN(std::string contents, ReadFile(files, path, kMostAttachedBytes));
+    bytes += std::ssize(contents);
+    if (bytes > kMostAttachedBytes) {
+      return BadInput("with ", path, " they have more than ", FormatBytes(kMostAttachedBytes));
+    }
+    attached[FileName(path)] = std::move(contents);
+  }
+  return attached;
+}
+
 absl::StatusOr<Description> DescribeModel(FileSystem& files, const v1::JobSpec& spec,
                                           const v1::DataSummary& data, const v1::Program& program) {
   v1::ModelManifest manifest;
@@ -69,10 +100,11 @@ absl::StatusOr<Description> DescribeModel(FileSystem& files, const v1::JobSpec& 
   *manifest.mutable_job() = spec;
   *manifest.mutable_data() = data;
   manifest.mutable_data()->clear_directory();
-  Description description = {{job_files::kModelManifest, ToJson(manifest)},
-                             {job_files::kProgram, program.SerializeAsString()}};
+  GM_ASSIGN_OR_RETURN(Description description, ReadAttachments(files, spec.model()));
+  description.emplace(job_files::kModelManifest, ToJson(manifest));
+  description.emplace(job_files::kProgram, program.SerializeAsString());
   GM_ASSIGN_OR_RETURN(
-      description[job_files::kVocabularies],
+      description[std::string(job_files::kVocabularies)],
       ReadFile(files, JoinPath(data.directory(), job_files::kVocabularies), INT64_MAX));
   return description;
 }
@@ -81,12 +113,15 @@ absl::Status ExportModel(FileSystem& files, const std::string& checkpoint,
                          const std::string& directory) {
   GM_ASSIGN_OR_RETURN(Reader reader, Reader::Open(files, checkpoint));
   Description description;
-  for (const std::string_view name : job_files::kModel) {
+  for (const std::string& name : ModelFiles(reader.manifest().job())) {
+    if (!job_files::IsFreeName(name) && std::ranges::count(job_files::kModel, name) == 0) {
+      return absl::DataLossError(absl::StrCat(checkpoint, " names the attachment ", Quoted(name)));
+    }
     if (name == job_files::kWeights) continue;
     GM_ASSIGN_OR_RETURN(description[name], reader.ReadPlainFile(name));
   }
   v1::Program program;
-  if (!program.ParseFromString(description[job_files::kProgram])) {
+  if (!program.ParseFromString(description[std::string(job_files::kProgram)])) {
     return absl::DataLossError(checkpoint + " has no Program");
   }
   GM_RETURN_IF_ERROR(files.MakeDirectories(directory));

@@ -3,8 +3,10 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "common/storage/file_system.h"
+#include "common/storage/safetensors.h"
 #include "gradmesh/v1/data.pb.h"
 #include "gradmesh/v1/job.pb.h"
 #include "gradmesh/v1/program.pb.h"
@@ -14,8 +16,18 @@ namespace gradmesh::checkpoint {
 // The name of a type in safetensors.
 std::string TypeName(v1::DataType type);
 
+// Of all the attachments of a job together.
+inline constexpr int64_t kMostAttachedBytes = 100'000'000;
+
+// The names of the files of a job's model, with the weights last.
+std::vector<std::string> ModelFiles(const v1::JobSpec& spec);
+
+// The tensors of a model's weights, with no offsets yet.
+safetensors::Index ModelTensors(const v1::Program& program);
+
 // The files of a model but its weights, by name. Every checkpoint has them too.
-using Description = std::map<std::string_view, std::string>;
+using Description = std::map<std::string, std::string>;
+absl::StatusOr<Description> ReadAttachments(FileSystem& files, const v1::ModelSpec& model);
 absl::StatusOr<Description> DescribeModel(FileSystem& files, const v1::JobSpec& spec,
                                           const v1::DataSummary& data, const v1::Program& program);
 

@@ -77,9 +77,16 @@ absl::StatusOr<JobFile> JobFile::Load(const std::string& path) {
   return Parse(text, path);
 }
 
-absl::StatusOr<JobFile> JobFile::Parse(const std::string& text, const std::string& path) {
+absl::StatusOr<JobFile> JobFile::Parse(
+    const std::string& text, const std::string& path,
+    std::optional<std::map<std::string, std::string>> variables) {
+  if (std::ssize(text) > kLargestFile) {
+    return BadInput(path, ": a job file has at most ", FormatBytes(kLargestFile));
+  }
   JobFile file(path);
-  YamlReader reader({.name = path, .directory = std::filesystem::path(path).parent_path()},
+  YamlReader reader({.name = path,
+                     .directory = std::filesystem::path(path).parent_path(),
+                     .variables = std::move(variables)},
                     file.places_);
   GM_ASSIGN_OR_RETURN(const YAML::Node root, reader.Parse(text));
   if (!root.IsMap()) {

@@ -2,6 +2,7 @@
 #define GRADMESH_COMMON_JOB_JOB_FILE_H_
 
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -15,7 +16,10 @@ class JobFile {
  public:
   static absl::StatusOr<JobFile> Load(const std::string& path);
   // `path` names the text in messages, and anchors relative paths.
-  static absl::StatusOr<JobFile> Parse(const std::string& text, const std::string& path);
+  // `variables` stand in for this process's environment.
+  static absl::StatusOr<JobFile> Parse(
+      const std::string& text, const std::string& path,
+      std::optional<std::map<std::string, std::string>> variables = std::nullopt);
 
   // Replaces the part at a dotted path, such as "model.layers.0.dense.units", by a YAML value.
   // Paths in the value are relative to the working directory. Messages call the change `origin`.

@@ -134,7 +134,7 @@ absl::Status SetScalar(Message& message, const FieldDescriptor& field, std::stri
   }
 }
 
-std::string ToJson(const Message& message) {
+std::string ToJson(const Message& message, bool on_one_line) {
   google::protobuf::json::PrintOptions options;
 
   options.preserve_proto_field_names = true;
@@ -143,7 +143,7 @@ std::string ToJson(const Message& message) {
   std::string text;
   CHECK_OK(google::protobuf::json::MessageToJsonString(message, &text, options));
   // This sorts the keys. Protobuf prints those of a map in another order each time.
-  return nlohmann::json::parse(text).dump(2) + "\n";
+  return nlohmann::json::parse(text).dump(on_one_line ? -1 : 2) + "\n";
 }
 
 }  // namespace gradmesh

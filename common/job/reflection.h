@@ -42,7 +42,7 @@ absl::Status SetScalar(google::protobuf::Message& message,
                        const google::protobuf::FieldDescriptor& field, std::string_view text);
 
 // Canonical JSON, with the field names of the proto files.
-std::string ToJson(const google::protobuf::Message& message);
+std::string ToJson(const google::protobuf::Message& message, bool on_one_line = false);
 
 }  // namespace gradmesh
 

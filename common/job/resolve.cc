@@ -10,6 +10,7 @@
 #include "common/base/version.h"
 #include "common/job/reflection.h"
 #include "common/job/rules.h"
+#include "common/storage/job_files.h"
 
 namespace gradmesh {
 namespace {
@@ -75,12 +76,25 @@ absl::Status CheckKnown(const std::string& path, std::string_view what, const st
   return BadField(path, "there is no ", what, " named ", Quoted(name), "; ", Suggest(name, known));
 }
 
+absl::Status CheckAttachments(const v1::ModelSpec& model) {
+  std::set<std::string> names;
+  for (int i = 0; i < model.attachments_size(); ++i) {
+    const std::string name = FileName(model.attachments(i));
+    if (!job_files::IsFreeName(name) || !names.insert(name).second) {
+      return BadField(ItemPath("model.attachments", i), "the name ", Quoted(name),
+                      " is taken in a job's folder; rename the file");
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status ResolveModel(v1::JobSpec& spec) {
   v1::ModelSpec& model = *spec.mutable_model();
   if (model.layers().empty() != model.has_program()) {
     return BadField("model", "a model has either \"layers\" or \"program\", but found ",
                     model.has_program() ? "both" : "neither");
   }
+  GM_RETURN_IF_ERROR(CheckAttachments(model));
   GM_RETURN_IF_ERROR(NameLayers(spec.data(), model));
   std::vector<std::string> known = FeatureNames(spec.data());
   std::set<std::string> layers;
@@ -170,6 +184,27 @@ absl::Status CheckSchedule(const v1::OptimizerSpec& optimizer, const std::string
                   ", but boundaries ascend, and there is one more value");
 }
 
+// Comes before the rules, which give Keras's defaults to what is left.
+absl::Status ApplyTorchDefaults(v1::OptimizerSpec& optimizer, const std::string& path) {
+  if (optimizer.has_ftrl() || optimizer.has_lamb() || optimizer.has_lion()) {
+    return BadField(path, "PyTorch has no ", KindName(optimizer), "; use the convention keras");
+  }
+  for (int i = 0; i < optimizer.groups_size(); ++i) {
+    GM_RETURN_IF_ERROR(
+        ApplyTorchDefaults(*optimizer.mutable_groups(i), ItemPath(ChildPath(path, "groups"), i)));
+  }
+  if (KindName(optimizer).empty()) return absl::OkStatus();
+  google::protobuf::Message& options = *optimizer.GetReflection()->MutableMessage(
+      &optimizer, v1::OptimizerSpec::descriptor()->FindFieldByName(KindName(optimizer)));
+  for (int i = 0; i < options.GetDescriptor()->field_count(); ++i) {
+    const google::protobuf::FieldDescriptor& field = *options.GetDescriptor()->field(i);
+    if (RuleOf(field).has_in_torch() && !options.GetReflection()->HasField(options, &field)) {
+      GM_RETURN_IF_ERROR(SetScalar(options, field, RuleOf(field).in_torch()));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status ResolveOptimizer(v1::OptimizerSpec& optimizer) {
   if (KindName(optimizer).empty()) {
     return BadField(
@@ -180,12 +215,17 @@ absl::Status ResolveOptimizer(v1::OptimizerSpec& optimizer) {
     return BadField("optimizer", "\"match\" and \"trainable\" belong in an item of \"groups\"");
   }
   if (!optimizer.has_sparse_updates()) optimizer.set_sparse_updates("exact");
+  if (!optimizer.has_convention()) optimizer.set_convention("keras");
+  if (!optimizer.has_slot_type()) optimizer.set_slot_type("float32");
   for (int i = 0; i < optimizer.groups_size(); ++i) {
     const v1::OptimizerSpec& group = optimizer.groups(i);
     const std::string path = ItemPath("optimizer.groups", i);
     if (!group.has_match()) return BadField(path, "a group needs the key \"match\"");
-    if (!group.groups().empty() || group.clipping_case() != v1::OptimizerSpec::CLIPPING_NOT_SET) {
-      return BadField(path, "clipping and \"groups\" are for the whole job, not for a group");
+    if (!group.groups().empty() || group.clipping_case() != v1::OptimizerSpec::CLIPPING_NOT_SET ||
+        group.has_convention() || group.has_slot_type()) {
+      return BadField(path,
+                      "\"convention\", \"slot_type\", clipping and \"groups\" are for the whole "
+                      "job, not for a group");
     }
     GM_RETURN_IF_ERROR(CheckSchedule(group, path));
   }
@@ -231,6 +271,9 @@ absl::Status CheckMinRanks(const v1::JobSpec& spec) {
 
 absl::StatusOr<v1::JobSpec> ResolveJob(v1::JobSpec spec) {
   GM_RETURN_IF_ERROR(AtField("version", CheckFormatVersion("job", spec.version(), kJobVersion)));
+  if (spec.optimizer().convention() == "torch") {
+    GM_RETURN_IF_ERROR(ApplyTorchDefaults(*spec.mutable_optimizer(), "optimizer"));
+  }
   GM_RETURN_IF_ERROR(ApplyRules(spec));
   if (spec.name().empty() || spec.name().size() > kLongestName) {
     return BadField("name", "found ", Quoted(spec.name()), ", but a name has 1 to ", kLongestName,

@@ -196,7 +196,15 @@ absl::StatusOr<std::string> YamlReader::ResolvePath(const std::string& written) 
   std::filesystem::path path = source_.directory / written;
   if (std::string name, has_fallback, fallback, rest;
       RE2::FullMatch(written, *variable, &name, &has_fallback, &fallback, &rest)) {
-    const char* value = std::getenv(name.c_str());
+    const char* value = nullptr;
+    if (!source_.variables) {
+      value = std::getenv(name.c_str());
+    } else if (const auto given = source_.variables->find(name);
+               given != source_.variables->end()) {
+      value = given->second.c_str();
+      if (*value != '\0' && *value != '/')
+        return BadInput("the variable ", name, " must be an absolute path");
+    }
     if (value != nullptr && *value != '\0') {
       path = value + rest;
     } else if (!has_fallback.empty()) {

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -18,6 +19,8 @@ class YamlReader {
     std::string name;
     bool has_lines = true;
     std::filesystem::path directory;  // That paths are relative to.
+    // The values of ${NAME} in paths. With none, they are this process's environment.
+    std::optional<std::map<std::string, std::string>> variables;
   };
 
   // Notes in `places` where each field that it reads is written.

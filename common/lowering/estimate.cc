@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "common/lowering/lowering.h"
-#include "common/lowering/tensor_parallel.h"
 #include "common/mesh/layout.h"
 #include "common/optimizer/settings.h"
 #include "common/program/analysis.h"
@@ -32,14 +32,11 @@ Footprint FootprintOf(std::string_view op) {
   if (op == ops::kPool) return {.keeps_inputs = true, .kept = 2};
   if (op == ops::kConvolution) return {.keeps_inputs = true, .scratch = 0.5};
 
-  if (op == ops::kDropout || ops::ReadsRows(op) || op.starts_with("lowered.")) return {};
-  if (ops::NameIsIn(op,
-                    "view reshape flatten unflatten squeeze unsqueeze permute transpose t select "
-                    "narrow slice expand expand_as split detach alias")) {
-    return {.is_view = true};
-  }
-  if (ops::NameIsIn(op, "add sub cat sum mean flip neg to")) return {};
-  if (ops::NameIsIn(op, "relu tanh sigmoid softmax log_softmax exp")) return {.keeps_result = true};
+  const bool is_view = ops::Has(op, ops::kReshapes) || ops::Has(op, ops::kRearranges) ||
+                       op == "aten.detach.default" || op == "aten.alias.default";
+  if (ops::Has(op, ops::kKeepsNothing)) return {};
+  if (is_view) return {.is_view = true};
+  if (ops::Has(op, ops::kKeepsResult)) return {.keeps_result = true};
   return {.keeps_inputs = true};
 }
 
@@ -50,7 +47,7 @@ class Estimator {
       : spec_(spec),
         data_(data),
         plan_(plan),
-        program_(Distribute(program, plan).program),
+        program_(Specialize(program, plan, spec.train())),
         graph_(program_.graph()),
         blocks_(Lower(program_, plan, TrainingResults(graph_))),
         variable_of_(VariableOfValues(program_)),
@@ -127,23 +124,31 @@ class Estimator {
       }
     }
     double gathered = 0;
+    double narrowed = 0;
     double in_flight = 0;
     for (const int value : block.variables) {
       const v1::VariablePlan& layout = plan_.variables(variable_of_[value]);
-      const bool trainable = program_.variables(variable_of_[value]).trainable();
+      const v1::Variable& variable = program_.variables(variable_of_[value]);
       const bool is_gathered = layout.use() == v1::VariablePlan::GATHER;
       const int group = GroupSize(plan_.mesh(), SplitAxes(layout));
+      const double stored = static_cast<double>(BytesOf(variable));
+      const double share = is_gathered ? 1 : 1.0 / group;
       // A block's own gradient exists beside the shard's, or beside the sum of earlier
       // micro-batches.
-      if (trainable && (is_gathered || micro_batches_ > 1)) {
-        in_flight += Bytes(value) / (is_gathered ? 1 : group);
+      if (variable.trainable() && (is_gathered || micro_batches_ > 1)) in_flight += stored * share;
+      if (Bytes(value) < stored) {
+        if (variable.trainable()) in_flight += Bytes(value) * share;
+        if (!is_gathered) narrowed += Bytes(value) * share;
       }
       if (!is_gathered) continue;
       gathered += Bytes(value);
-      sent_ += micro_batches_ * ((&block == &blocks_.back() ? 1 : 2) + trainable) *
-               ToOthers(Bytes(value), group);
+      sent_ += micro_batches_ * ToOthers((&block == &blocks_.back() ? 1 : 2) * Bytes(value) +
+                                             (variable.trainable() ? stored : 0),
+                                         group);
     }
-    most_gathered_ = std::max(most_gathered_, gathered);
+    // The next block's variables arrive while this one runs.
+    most_gathered_ =
+        std::max(most_gathered_, narrowed + gathered + std::exchange(last_gathered_, gathered));
     most_in_flight_ = std::max(most_in_flight_, in_flight);
   }
 
@@ -155,7 +160,8 @@ class Estimator {
     const bool is_table = layout.use() == v1::VariablePlan::ROUTE;
     const double read =
         is_table ? 4.0 * std::min<double>(ids, variable.shape(0)) * variable.shape(1) : 0;
-    const double slots = std::ssize(InitialSlots(OptimizerOf(spec_.optimizer(), variable.name())));
+    const double slots = std::ssize(InitialSlots(OptimizerOf(spec_.optimizer(), variable.name()))) *
+                         (HasNarrowSlots(spec_.optimizer()) ? 0.5 : 1);
     const bool keeps_best = spec_.train().early_stopping().restore_best();
     for (int rank = 0; rank < std::ssize(ranks); ++rank) {
       const double bytes =
@@ -172,6 +178,21 @@ class Estimator {
     const double shard = static_cast<double>(BytesOf(variable)) / partners;
     sent_ += is_table ? ToOthers(read, partners) + std::min(read, shard) * (copies - 1)
                       : 2 * ToOthers(shard, copies);
+  }
+
+  bool IsNarrow(int value) const { return ElementBytes(graph_.values(value).type()) == 2; }
+
+  // The float32 copies that a node works on for a moment. A CPU may need them for any product.
+  double Widened(const v1::Node& node) const {
+    if (!node.widens() &&
+        (!ops::Has(node.op(), ops::kProduct) || spec_.resources().device() == "cuda")) {
+      return 0;
+    }
+    std::vector<int> values = InputsOf(node);
+    values.push_back(node.results(0));
+    double bytes = 0;
+    for (const int value : values) bytes += IsNarrow(value) ? 2 * Bytes(value) : 0;
+    return bytes;
   }
 
   // The fused kernel never holds all the scores, but it takes no dropout, and only one of two
@@ -203,7 +224,14 @@ class Estimator {
       }
     };
     double peak = 0;
+    std::vector<int> edges;
     for (const Block& block : blocks_) {
+      if (plan_.recomputes()) {
+        kept.clear();
+        kept_bytes = 0;
+        for (const int value : edges) keep(value);
+        edges.insert(edges.end(), block.outputs.begin(), block.outputs.end());
+      }
       for (const Instruction& instruction : block.instructions) {
         const v1::Node& node = graph_.nodes(instruction.node);
         const Footprint footprint = node.op() == ops::kAttention && node.arguments_size() == 7
@@ -215,7 +243,7 @@ class Estimator {
           continue;
         }
         const double result = Bytes(node.results(0));
-        double around = result * (1 + footprint.scratch);
+        double around = result * (1 + footprint.scratch) + Widened(node);
         for (const int value : inputs) {
           if (graph_.values(value).source_case() == v1::Value::SOURCE_NOT_SET) {
             around += Bytes(value);
@@ -223,7 +251,9 @@ class Estimator {
           if (footprint.keeps_inputs) keep(value);
         }
         if (footprint.keeps_result) keep(node.results(0));
-        kept_bytes += footprint.kept * result;
+        // What an operator keeps of its own making stays in the type that it computes in.
+        kept_bytes +=
+            footprint.kept * result * (IsNarrow(node.results(0)) && Widened(node) > 0 ? 2 : 1);
         peak = std::max(peak, kept_bytes + around);
       }
     }
@@ -244,6 +274,7 @@ class Estimator {
   const int64_t rows_;
   double sent_ = 0;
   double most_gathered_ = 0;
+  double last_gathered_ = 0;
   double most_in_flight_ = 0;
 };
 

@@ -4,7 +4,8 @@
 #include <set>
 #include <utility>
 
-#include "common/program/analysis.h"
+#include "common/lowering/precision.h"
+#include "common/lowering/tensor_parallel.h"
 
 namespace gradmesh {
 namespace {
@@ -14,8 +15,8 @@ void AddOnce(std::vector<int>& list, int item) {
 }
 
 std::vector<Block> CutIntoBlocks(const v1::Graph& graph, const v1::Plan& plan,
-                                 const std::vector<int>& results) {
-  const std::vector<bool> needed = NodesNeededFor(graph, results);
+                                 const Wanted& wanted) {
+  const std::vector<bool> needed = NodesNeededFor(graph, wanted);
   std::set<int> starts(plan.block_starts().begin(), plan.block_starts().end());
   std::vector<Block> blocks(1);
   bool cut = false;
@@ -90,10 +91,14 @@ void FillBuckets(const v1::Program& program, const v1::Plan& plan, std::vector<B
 
 }  // namespace
 
-std::vector<Block> Lower(const v1::Program& program, const v1::Plan& plan,
-                         const std::vector<int>& results) {
-  std::vector<Block> blocks = CutIntoBlocks(program.graph(), plan, results);
-  ConnectBlocks(program, plan, results, blocks);
+v1::Program Specialize(const v1::Program& program, const v1::Plan& plan,
+                       const v1::TrainSpec& train) {
+  return InPrecision(Distribute(program, plan).program, ComputeType(train));
+}
+
+std::vector<Block> Lower(const v1::Program& program, const v1::Plan& plan, const Wanted& wanted) {
+  std::vector<Block> blocks = CutIntoBlocks(program.graph(), plan, wanted);
+  ConnectBlocks(program, plan, wanted.values, blocks);
   FillBuckets(program, plan, blocks);
   return blocks;
 }

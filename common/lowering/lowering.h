@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "common/program/analysis.h"
 #include "gradmesh/v1/plan.pb.h"
 #include "gradmesh/v1/program.pb.h"
 
@@ -33,10 +34,13 @@ struct Block {
 // A rank reads this many batches before it needs them.
 inline constexpr int kBatchesAhead = 4;
 
-// `program` is the result of Distribute. `results` are the values that the caller wants; nodes that
-// they do not need are left out. There is always at least one block.
-std::vector<Block> Lower(const v1::Program& program, const v1::Plan& plan,
-                         const std::vector<int>& results);
+// The Program as ranks run it: with its collectives on activations, and in the job's precision.
+v1::Program Specialize(const v1::Program& program, const v1::Plan& plan,
+                       const v1::TrainSpec& train);
+
+// `program` is the result of Specialize. Nodes that the wanted values do not need are left out.
+// There is always at least one block.
+std::vector<Block> Lower(const v1::Program& program, const v1::Plan& plan, const Wanted& wanted);
 
 }  // namespace gradmesh
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 
+#include "common/lowering/rearrange.h"
 #include "common/program/analysis.h"
 #include "common/program/operators.h"
 #include "common/program/shape.h"
@@ -72,7 +73,9 @@ class Rewriter {
 
   bool IsSplit(int value) const { return graph_.values(value).has_split_dimension(); }
   bool HasRowsFirst(int value) const {
-    return graph_.values(value).has_row_dimension() && graph_.values(value).row_dimension() == 0;
+    const v1::Value& described = graph_.values(value);
+    return described.has_row_dimension() && described.row_dimension() == 0 &&
+           !described.has_interleaved_rows();
   }
 
   bool RewriteProjection(v1::Node& node) {
@@ -108,38 +111,70 @@ class Rewriter {
   bool RewriteOnParts(v1::Node& node) {
     const std::vector<int> inputs = InputsOf(node);
     const auto first = std::ranges::find_if(inputs, [&](int value) { return IsSplit(value); });
-    if (first == inputs.end() || node.results_size() != 1) return false;
-    const int dimension = graph_.values(*first).split_dimension();
+    if (first == inputs.end()) return false;
+    const v1::Value like = graph_.values(*first);
     const auto is_alike = [&](int value) {
-      return IsSplit(value) && graph_.values(value).split_dimension() == dimension;
+      const v1::Value& other = graph_.values(value);
+      return IsSplit(value) && other.split_dimension() == like.split_dimension() &&
+             other.shape_size() == like.shape_size();
     };
+    if (ops::AtenName(node.op()) == "sym_size" && node.arguments_size() == 2) {
+      const int64_t axis = (node.arguments(1).integer() + like.shape_size()) % like.shape_size();
+      if (axis == 0 || axis == like.split_dimension()) return false;
+      *graph_.add_nodes() = node;
+      return true;
+    }
+    if (!std::ranges::all_of(node.results(), [&](int value) { return HasRowsFirst(value); })) {
+      return false;
+    }
 
-    if (node.op() == ops::kAttention) {
-      if (dimension != 1 || inputs.size() < 3 ||
-          !std::all_of(inputs.begin(), inputs.begin() + 3, is_alike)) {
-        return false;
-      }
-      if (inputs.size() > 3 && HasRowsFirst(inputs[3])) {
-        node.mutable_arguments(3)->set_value(Gathered(inputs[3]));
-      }
+    v1::Node rewritten = node;
+    std::optional<int> dimension = like.split_dimension();
+    if (ops::Has(node.op(), ops::kReshapes) || ops::Has(node.op(), ops::kRearranges)) {
+      const auto fits = [&](int value) { return is_alike(value) || IsScalar(value); };
+      if (!std::ranges::all_of(inputs, fits)) return false;
+      dimension = RearrangeParts(graph_, rewritten, *dimension, plan_.mesh().model());
+      if (!dimension) return false;
     } else {
-      const Shape shape = ShapeOf(graph_.values(node.results(0)));
-      const auto fits = [&](int value) {
-        return ShapeOf(graph_.values(value)) == shape && (is_alike(value) || !IsSplit(value));
-      };
-      if (!ops::IsElementwise(node.op()) || !std::ranges::all_of(inputs, fits)) return false;
-      for (v1::Argument& argument : *node.mutable_arguments()) {
-        if (argument.has_value() && !IsSplit(argument.value())) {
-          argument.set_value(PartOf(Gathered(argument.value()), dimension));
-        }
+      const bool is_by_heads = node.op() == ops::kAttention && dimension == 1 &&
+                               like.shape_size() == 4 && inputs.size() >= 3 &&
+                               std::all_of(inputs.begin(), inputs.begin() + 3, is_alike);
+      const bool is_elementwise = ops::Has(node.op(), ops::kElementwise) &&
+                                  graph_.values(node.results(0)).shape_size() == like.shape_size();
+      const auto fits = [&](int value) { return is_alike(value) || Broadcasts(value, like); };
+      if ((!is_by_heads && !is_elementwise) || !std::ranges::all_of(inputs, fits)) return false;
+      for (v1::Argument& argument : *rewritten.mutable_arguments()) {
+        if (argument.has_value()) argument.set_value(Beside(argument.value(), like));
       }
     }
     std::set<int> kernels;
     for (const int value : inputs) {
       kernels.insert(kernels_of_[value].begin(), kernels_of_[value].end());
     }
-    EmitSplit(node, dimension, std::move(kernels));
+    EmitSplit(rewritten, *dimension, kernels);
     return true;
+  }
+
+  bool IsScalar(int value) const { return graph_.values(value).form() == v1::Value::SCALAR; }
+
+  // Whether Beside takes it.
+  bool Broadcasts(int value, const v1::Value& split) const {
+    v1::Argument argument;
+    argument.set_value(value);
+    const v1::Value& whole = graph_.values(value);
+    return !IsSplit(value) && SplitDimension(argument) < 0 &&
+           (!whole.has_row_dimension() ||
+            (HasRowsFirst(value) && whole.shape_size() == split.shape_size()));
+  }
+
+  // A value as it broadcasts against a split one.
+  int Beside(int value, const v1::Value& split) {
+    if (IsSplit(value) || IsScalar(value)) return value;
+    const Shape shape = ShapeOf(graph_.values(value));
+    const int along =
+        split.split_dimension() - (split.shape_size() - static_cast<int>(shape.size()));
+    if (graph_.values(value).has_row_dimension()) value = Gathered(value);
+    return along >= 0 && shape[along] != 1 ? PartOf(value, along) : value;
   }
 
   // Each rank finds what its classes add to the loss.
@@ -207,11 +242,12 @@ class Rewriter {
     return whole;
   }
 
-  void EmitSplit(const v1::Node& node, int dimension, std::set<int> kernels) {
-    v1::Value& result = *graph_.mutable_values(node.results(0));
-    result.set_has_group_rows(true);
-    result.set_split_dimension(dimension);
-    kernels_of_[node.results(0)] = std::move(kernels);
+  void EmitSplit(const v1::Node& node, int dimension, const std::set<int>& kernels) {
+    for (const int result : node.results()) {
+      graph_.mutable_values(result)->set_has_group_rows(true);
+      graph_.mutable_values(result)->set_split_dimension(dimension);
+      kernels_of_[result] = kernels;
+    }
     *graph_.add_nodes() = node;
   }
 

@@ -13,7 +13,7 @@ struct Distributed {
   // keep their positions, and each node knows its origin.
   v1::Program program;
   // The variables that the Plan calls tensor parallel, but that are not used only in one of these
-  // patterns, with any elementwise operators in between:
+  // patterns, with any elementwise operators and reshaping in between:
   //  - a kernel split by columns, then one split by rows;
   //  - a kernel split by columns, then a cross-entropy of its logits;
   //  - query, key and value split by heads, attention, then an output split by heads.

@@ -12,6 +12,13 @@ namespace gradmesh {
 // The job's optimizer as it applies to one variable: with the changes of its group, and no groups.
 v1::OptimizerSpec OptimizerOf(const v1::OptimizerSpec& job, const std::string& variable);
 
+inline bool FollowsTorch(const v1::OptimizerSpec& optimizer) {
+  return optimizer.convention() == "torch";
+}
+inline bool HasNarrowSlots(const v1::OptimizerSpec& optimizer) {
+  return optimizer.slot_type() == "bfloat16";
+}
+
 // The functions below take the result of OptimizerOf.
 
 // The starting value of each slot that the optimizer keeps for every weight.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 #include "common/mesh/box.h"
 #include "common/program/operators.h"
@@ -12,6 +13,15 @@ namespace {
 void CollectValues(const v1::Argument& argument, std::vector<int>& values) {
   if (argument.has_value()) values.push_back(argument.value());
   for (const v1::Argument& item : argument.list().items()) CollectValues(item, values);
+}
+
+const v1::Node* FindNeeded(const v1::Graph& graph, const Wanted& wanted,
+                           bool (*matches)(const v1::Node&)) {
+  const std::vector<bool> needed = NodesNeededFor(graph, wanted);
+  for (int n = 0; n < graph.nodes_size(); ++n) {
+    if (needed[n] && matches(graph.nodes(n))) return &graph.nodes(n);
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -32,24 +42,25 @@ std::vector<int> VariableOfValues(const v1::Program& program) {
   return variables;
 }
 
-std::vector<int> TrainingResults(const v1::Graph& graph) {
-  std::vector<int> results = DivisorResults(graph);
+Wanted TrainingResults(const v1::Graph& graph) {
+  std::vector<int> results = DivisorResults(graph).values;
   for (const v1::Objective& objective : graph.objectives()) {
     results.push_back(objective.losses());
     if (objective.has_sample_weight()) results.push_back(objective.sample_weight());
   }
-  return results;
+  for (const v1::Graph::Update& update : graph.updates()) results.push_back(update.result());
+  return {std::move(results)};
 }
 
-std::vector<int> DivisorResults(const v1::Graph& graph) {
+Wanted DivisorResults(const v1::Graph& graph) {
   std::vector<int> results;
   for (const v1::Objective& objective : graph.objectives()) {
     if (objective.has_counted()) results.push_back(objective.counted());
   }
-  return results;
+  return {std::move(results)};
 }
 
-std::vector<int> EvaluationResults(const v1::Graph& graph) {
+Wanted EvaluationResults(const v1::Graph& graph) {
   std::vector<int> results;
   for (const v1::Objective& objective : graph.objectives()) {
     results.push_back(objective.losses());
@@ -59,29 +70,56 @@ std::vector<int> EvaluationResults(const v1::Graph& graph) {
     if (objective.has_prediction()) results.push_back(objective.prediction());
     if (objective.has_label()) results.push_back(objective.label());
   }
-  return results;
+  return {std::move(results), /*in_training=*/false};
 }
 
-const v1::Node* FindBatchStatistics(const v1::Graph& graph) {
-  const auto found = std::ranges::find_if(graph.nodes(), [](const v1::Node& node) {
-    return node.op() == ops::kBatchNorm && !node.arguments().empty() &&
-           !node.arguments().rbegin()->flag();
-  });
-  return found == graph.nodes().end() ? nullptr : &*found;
-}
-
-std::vector<bool> NodesNeededFor(const v1::Graph& graph, const std::vector<int>& results) {
-  std::vector<bool> wanted(graph.values_size());
-  for (const int value : results) wanted[value] = true;
+std::vector<bool> NodesNeededFor(const v1::Graph& graph, const Wanted& wanted) {
+  std::vector<bool> is_read(graph.values_size());
+  for (const int value : wanted.values) is_read[value] = true;
   std::vector<bool> needed(graph.nodes_size());
   for (int n = graph.nodes_size() - 1; n >= 0; --n) {
     const v1::Node& node = graph.nodes(n);
     needed[n] =
-        std::ranges::any_of(node.results(), [&](int value) -> bool { return wanted[value]; });
+        std::ranges::any_of(node.results(), [&](int value) -> bool { return is_read[value]; });
     if (!needed[n]) continue;
-    for (const int value : InputsOf(node)) wanted[value] = true;
+    std::vector<int> inputs = InputsOf(node);
+    if (node.op() == ops::kByMode) inputs = {inputs[wanted.in_training ? 0 : 1]};
+    for (const int value : inputs) is_read[value] = true;
   }
   return needed;
+}
+
+const v1::Node* FindBatchStatistics(const v1::Graph& graph) {
+  constexpr int kFrozen = 9;
+  return FindNeeded(graph, TrainingResults(graph), [](const v1::Node& node) {
+    return node.op() == ops::kBatchNorm && node.arguments_size() > kFrozen &&
+           !node.arguments(kFrozen).flag();
+  });
+}
+
+const v1::Node* FindRowMixing(const v1::Graph& graph) {
+  const v1::Node* in_training = FindRowMixing(graph, TrainingResults(graph));
+  return in_training != nullptr ? in_training : FindRowMixing(graph, EvaluationResults(graph));
+}
+
+const v1::Node* FindRowMixing(const v1::Graph& graph, const Wanted& wanted) {
+  return FindNeeded(graph, wanted, [](const v1::Node& node) { return node.mixes_rows(); });
+}
+
+std::set<int> FindDifferentiated(const v1::Graph& graph) {
+  std::set<int> reached;
+  for (const v1::Objective& objective : graph.objectives()) reached.insert(objective.losses());
+  const auto passes_on = [&](int value) {
+    return reached.contains(value) && IsFloat(graph.values(value).type());
+  };
+  for (const v1::Node& node : graph.nodes() | std::views::reverse) {
+    if (ops::AtenName(node.op()) == "detach" || std::ranges::none_of(node.results(), passes_on))
+      continue;
+    std::vector<int> inputs = InputsOf(node);
+    if (node.op() == ops::kByMode) inputs.resize(1);
+    reached.insert(inputs.begin(), inputs.end());
+  }
+  return reached;
 }
 
 std::vector<bool> FindTables(const v1::Program& program) {
@@ -95,11 +133,16 @@ std::vector<bool> FindTables(const v1::Program& program) {
       if (variable >= 0) (i == 0 && ops::ReadsRows(node.op()) ? by_rows : whole)[variable] = true;
     }
   }
+  for (const auto& [name, value] : program.graph().outputs()) {
+    if (variable_of[value] >= 0) whole[variable_of[value]] = true;
+  }
   for (int i = 0; i < program.variables_size(); ++i) {
     by_rows[i] = by_rows[i] && !whole[i] && program.variables(i).type() == v1::FLOAT32;
   }
   return by_rows;
 }
+
+bool IsFloat(v1::DataType type) { return type >= v1::FLOAT32 && type <= v1::BFLOAT16; }
 
 int64_t ElementBytes(v1::DataType type) {
   if (type == v1::FLOAT64 || type == v1::INT64) return 8;

@@ -2,6 +2,7 @@
 #define GRADMESH_COMMON_PROGRAM_ANALYSIS_H_
 
 #include <cstdint>
+#include <set>
 #include <vector>
 
 #include "gradmesh/v1/program.pb.h"
@@ -15,21 +16,34 @@ std::vector<int> InputsOf(const v1::Node& node);
 // For each value, the position of the variable that it stands for, or -1.
 std::vector<int> VariableOfValues(const v1::Program& program);
 
+// What a pass over the graph is for.
+struct Wanted {
+  std::vector<int> values;
+  bool in_training = true;
+};
+
 // The values that a training step needs; those among them that give the divisors of its losses; and
 // those that an evaluation needs.
-std::vector<int> TrainingResults(const v1::Graph& graph);
-std::vector<int> DivisorResults(const v1::Graph& graph);
-std::vector<int> EvaluationResults(const v1::Graph& graph);
+Wanted TrainingResults(const v1::Graph& graph);
+Wanted DivisorResults(const v1::Graph& graph);
+Wanted EvaluationResults(const v1::Graph& graph);
 
-// A node that needs all the rows of a batch at once, if there is one.
+// For each node, whether a wanted value depends on it.
+std::vector<bool> NodesNeededFor(const v1::Graph& graph, const Wanted& wanted);
+
+// Of the nodes that a job runs: one that needs the rows of a batch at the same time, if need be on
+// several ranks; and one that needs them on one rank. Null if there is none.
 const v1::Node* FindBatchStatistics(const v1::Graph& graph);
+const v1::Node* FindRowMixing(const v1::Graph& graph);
+const v1::Node* FindRowMixing(const v1::Graph& graph, const Wanted& wanted);
 
-// For each node, whether one of `results` depends on it.
-std::vector<bool> NodesNeededFor(const v1::Graph& graph, const std::vector<int>& results);
+// The values that the gradients of the training losses reach.
+std::set<int> FindDifferentiated(const v1::Graph& graph);
 
 // For each variable, whether it is a table: one that is used, and only ever read by row ids.
 std::vector<bool> FindTables(const v1::Program& program);
 
+bool IsFloat(v1::DataType type);
 int64_t ElementBytes(v1::DataType type);
 int64_t BytesOf(const v1::Variable& variable);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "absl/strings/str_join.h"
@@ -12,10 +13,11 @@
 #include "common/job/resolve.h"
 #include "common/optimizer/settings.h"
 #include "common/program/analysis.h"
+#include "common/program/exported.h"
 #include "common/program/layer_list.h"
 #include "common/program/objective.h"
 #include "common/program/operators.h"
-#include "common/program/verify.h"
+#include "common/program/variable_names.h"
 #include "re2/re2.h"
 
 namespace gradmesh {
@@ -23,67 +25,38 @@ namespace {
 
 using Outputs = std::map<std::string, Term>;
 
-// Learns from one input what the Program's symbols stand for in this data.
-absl::Status BindInput(const v1::Value& input, const Shape& given,
-                       std::map<std::string, Dim>& symbols) {
-  const Shape wanted = ShapeOf(input);
-  bool fits = wanted.size() == given.size();
-  for (size_t d = 0; fits && d < wanted.size(); ++d) {
-    const Dim& dim = wanted[d];
-    fits = (dim.varies() ? symbols.emplace(dim.symbol, given[d]).first->second : dim) == given[d];
-  }
-  if (fits) return absl::OkStatus();
-  return BadInput("its input ", Quoted(input.feature()), " has the shape ", FormatShape(wanted),
-                  ", but the feature has ", FormatShape(given));
-}
-
-absl::StatusOr<Outputs> BindExported(const v1::DataSpec& data, v1::Program& program,
-                                     GraphBuilder& graph) {
-  GM_RETURN_IF_ERROR(VerifyProgram(program));
-  program.mutable_graph()->clear_objectives();
-  std::map<std::string, Dim> symbols = {{Dim::Rows().symbol, Dim::Rows()}};
-  for (const v1::Value& value : program.graph().values()) {
-    if (!value.has_feature()) continue;
-    const std::string& name = value.feature();
-    if (!data.features().contains(name)) {
-      return BadInput("there is no feature for its input ", Quoted(name), "; ",
-                      Suggest(name, FeatureNames(data)));
-    }
-    if (data.features().at(name).has_sparse() != (value.form() == v1::Value::SPARSE)) {
-      return BadInput("of its input ", Quoted(name), " and that feature, only one is sparse");
-    }
-    const v1::FeatureSummary& summary = graph.SummaryOf(name);
-    if ((value.type() == v1::INT64 || value.type() == v1::INT32) && summary.has_fraction()) {
-      return BadInput(summary.fraction().place(), ": found ",
-                      FormatNumber(summary.fraction().value()), ", but the input ", Quoted(name),
-                      " takes whole numbers");
-    }
-    GM_RETURN_IF_ERROR(BindInput(value, graph.FeatureShape(name), symbols));
-  }
-  for (v1::Value& value : *program.mutable_graph()->mutable_values()) {
-    Shape shape = ShapeOf(value);
-    for (Dim& dim : shape) {
-      if (symbols.contains(dim.symbol)) dim = symbols.at(dim.symbol);
-    }
-    SetShape(shape, value);
-  }
-  Outputs outputs;
-  for (const auto& [name, id] : program.graph().outputs()) outputs[name] = graph.At(id);
-  return outputs;
+// The value that a loss's `mask` names, if it has one.
+absl::StatusOr<std::optional<Term>> MaskOf(const v1::LossSpec& loss, const Outputs& outputs,
+                                           bool is_exported, GraphBuilder& builder) {
+  const std::string name = loss.has_mask() ? loss.mask() : loss.output() + "_mask";
+  if (is_exported && outputs.contains(name)) return outputs.at(name);
+  if (!loss.has_mask()) return std::nullopt;
+  if (builder.HasFeature(name)) return builder.Feature(name);
+  return BadInput("the mask ", Quoted(name), " is neither a feature nor an output of a Program");
 }
 
 absl::Status AddLoss(v1::LossSpec loss, const std::string& prefix, const Outputs& outputs,
-                     v1::Graph& graph, GraphBuilder& builder) {
-  if (!loss.has_output() && outputs.size() == 1) loss.set_output(outputs.begin()->first);
+                     bool is_exported, v1::Graph& graph, GraphBuilder& builder) {
+  if (!loss.has_output()) {
+    const std::string& first = outputs.empty() ? loss.output() : outputs.begin()->first;
+    if (outputs.size() == 1 + outputs.count(first + "_mask")) loss.set_output(first);
+  }
   if (!outputs.contains(loss.output())) {
     std::vector<std::string> names;
     for (const auto& [name, term] : outputs) names.push_back(name);
-    return BadInput("the model has no output named ", Quoted(loss.output()), "; ",
-                    Suggest(loss.output(), names));
+    return BadInput(loss.has_output() ? "the model has no output named " + Quoted(loss.output())
+                                      : "give the \"output\" that this loss is for",
+                    "; ", Suggest(loss.output(), names));
   }
   const Term& output = outputs.at(loss.output());
+  // What has been made of all rows runs on one rank, and so is right as it is.
+  if (!loss.has_loss() && !output.has_rows && FindRowMixing(graph, {{output.id}}) == nullptr) {
+    return BadInput("the output ", Quoted(loss.output()), " with shape ", FormatShape(output.shape),
+                    " must have a loss for each row or token");
+  }
   builder.SetScope(loss.output());
-  GM_ASSIGN_OR_RETURN(v1::Objective objective, AddObjective(loss, output, builder));
+  GM_ASSIGN_OR_RETURN(const std::optional<Term> mask, MaskOf(loss, outputs, is_exported, builder));
+  GM_ASSIGN_OR_RETURN(v1::Objective objective, AddObjective(loss, output, mask, builder));
   objective.set_prefix(prefix);
   *graph.add_objectives() = std::move(objective);
   (*graph.mutable_outputs())[loss.output()] = output.id;
@@ -91,10 +64,16 @@ absl::Status AddLoss(v1::LossSpec loss, const std::string& prefix, const Outputs
 }
 
 absl::Status CheckIds(const v1::Graph& graph, const v1::DataSummary& data) {
+  // For each value, the one whose elements it has.
+  std::vector<int> source(graph.values_size());
+  std::iota(source.begin(), source.end(), 0);
   for (const v1::Node& node : graph.nodes()) {
+    if (ops::Has(node.op(), ops::kReshapes) && !InputsOf(node).empty()) {
+      source[node.results(0)] = source[InputsOf(node)[0]];
+    }
     if (!ops::ReadsRows(node.op())) continue;
     const v1::Value& table = graph.values(node.arguments(0).value());
-    const v1::Value& ids = graph.values(node.arguments(1).value());
+    const v1::Value& ids = graph.values(source[node.arguments(1).value()]);
     if (!ids.has_feature()) continue;
     const v1::FeatureSummary& summary = data.features().at(ids.feature());
     const int64_t rows = table.shape(0).size();
@@ -126,21 +105,30 @@ absl::Status CheckWeights(const v1::ModelSpec& model, const v1::Program& program
     saved[weight.name()] = &weight;
     saved_names.push_back(weight.name());
   }
+  const std::string files = absl::StrJoin(model.weights(), ", ");
   std::vector<std::string> missing;
   for (const v1::Variable& variable : program.variables()) {
+    const std::vector<std::string> names = StoredNamesOf(variable);
+    if (names.empty()) continue;
     const std::string name = Quoted(variable.name());
-    if (const auto found = saved.find(variable.name()); found != saved.end()) {
-      if (std::ranges::equal(found->second->shape(), variable.shape())) continue;
-      return BadInput(model.weights(), ": ", name, " has the shape ",
-                      FormatShape(found->second->shape()), ", but the model needs ",
-                      FormatShape(variable.shape()));
+    const auto found =
+        std::ranges::find_if(names, [&](const std::string& each) { return saved.contains(each); });
+    if (found != names.end()) {
+      const v1::DataType type = saved[*found]->type();
+      if (type == v1::DATA_TYPE_UNSPECIFIED || (IsFloat(variable.type()) && !IsFloat(type))) {
+        return BadInput(files, ": ", name, " is quantised, or of a type that is not supported; ",
+                        "save it as float32, float16 or bfloat16");
+      }
+      if (std::ranges::equal(saved[*found]->shape(), variable.shape())) continue;
+      return BadInput(files, ": ", name, " has the shape ", FormatShape(saved[*found]->shape()),
+                      ", but the model needs ", FormatShape(variable.shape()));
     }
-    if (!model.has_weights()) {
+    if (model.weights().empty()) {
       if (variable.has_fill()) continue;
       return BadInput("the variable ", name, " has no initializer, so the model needs weights");
     }
     if (model.strict() || !variable.has_fill()) {
-      return BadInput(model.weights(), ": the variable ", name, " is missing; ",
+      return BadInput(files, ": the variable ", name, " is missing; ",
                       Suggest(variable.name(), saved_names),
                       variable.has_fill() ? ". To initialise it, set model.strict to false" : "");
     }
@@ -172,12 +160,23 @@ absl::Status ApplyGroups(const v1::OptimizerSpec& optimizer, v1::Program& progra
   return absl::OkStatus();
 }
 
+// PyTorch's optimizers pass over a parameter that gets no gradient, and so do not decay it.
+void FreezeUnused(v1::Program& program) {
+  std::set<std::string> used;
+  for (const int value : FindDifferentiated(program.graph())) {
+    used.insert(program.graph().values(value).variable());
+  }
+  for (v1::Variable& variable : *program.mutable_variables()) {
+    if (!used.contains(variable.name())) variable.set_trainable(false);
+  }
+}
+
 void WarnOfPadding(const v1::Graph& graph, const v1::DataSummary& data, GraphBuilder& builder) {
   std::set<uint64_t> masked = {0};
   for (const v1::Node& node : graph.nodes()) {
     if (node.op() != "aten.ne.Scalar") continue;
-    masked.insert(
-        data.features().at(graph.values(node.arguments(0).value()).feature()).lengths_key());
+    const v1::Value& compared = graph.values(node.arguments(0).value());
+    if (compared.has_feature()) masked.insert(data.features().at(compared.feature()).lengths_key());
   }
   for (const v1::Value& value : graph.values()) {
     if (value.has_feature() &&
@@ -236,11 +235,13 @@ absl::StatusOr<BuiltProgram> BuildProgram(const v1::JobSpec& spec, const v1::Pre
   }
   for (int i = 0; i < spec.losses_size(); ++i) {
     GM_RETURN_IF_ERROR(
-        AtField(ItemPath("losses", i), AddLoss(spec.losses(i), MetricPrefix(spec, spec.losses(i)),
-                                               outputs, *program.mutable_graph(), builder)));
+        AtField(ItemPath("losses", i),
+                AddLoss(spec.losses(i), MetricPrefix(spec, spec.losses(i)), outputs,
+                        spec.model().has_program(), *program.mutable_graph(), builder)));
   }
   GM_RETURN_IF_ERROR(CheckIds(program.graph(), data));
   GM_RETURN_IF_ERROR(ApplyGroups(spec.optimizer(), program));
+  if (FollowsTorch(spec.optimizer())) FreezeUnused(program);
   if (!spec.model().has_program()) WarnOfPadding(program.graph(), data, builder);
   std::vector<std::string> warnings = WarnOfUnusedLayers(spec.model(), program.graph());
   warnings.insert(warnings.end(), builder.warnings().begin(), builder.warnings().end());

@@ -101,6 +101,7 @@ Term GraphBuilder::At(int id) const {
           .shape = ShapeOf(value),
           .type = value.type(),
           .sparse = value.form() == v1::Value::SPARSE,
+          .has_rows = value.has_row_dimension(),
           .feature = value.feature()};
 }
 

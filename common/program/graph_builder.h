@@ -18,6 +18,7 @@ struct Term {
   Shape shape;
   v1::DataType type = v1::FLOAT32;
   bool sparse = false;
+  bool has_rows = false;
   // Set if the value is a feature, as it comes from the data.
   std::string feature;
   // Set if the value is the sigmoid or softmax of the value `logits`.

@@ -14,13 +14,15 @@ absl::Status BadCell(const v1::Cell& cell, std::string_view rule) {
 
 class ObjectiveBuilder {
  public:
-  ObjectiveBuilder(const v1::LossSpec& spec, const Term& output, GraphBuilder& graph)
-      : spec_(spec), output_(output), graph_(graph) {}
+  ObjectiveBuilder(const v1::LossSpec& spec, const Term& output, const std::optional<Term>& mask,
+                   GraphBuilder& graph)
+      : spec_(spec), output_(output), given_mask_(mask), graph_(graph) {}
 
   absl::StatusOr<v1::Objective> Build() {
     objective_.set_weight(spec_.weight());
     *objective_.mutable_metrics() = spec_.metrics();
-    if (output_.sparse || output_.shape.empty() || output_.shape[0] != Dim::Rows()) {
+    if (output_.sparse ||
+        (spec_.has_loss() && (output_.shape.empty() || output_.shape[0] != Dim::Rows()))) {
       return BadInput(DescribeOutput(), " must have the rows of the batch first");
     }
     GM_ASSIGN_OR_RETURN(const Term losses, Losses());
@@ -215,12 +217,10 @@ class ObjectiveBuilder {
       GM_ASSIGN_OR_RETURN(const Term weights, SampleWeights(losses));
       include(weights);
     }
-    std::optional<Term> mask = graph_.MaskOf(output_);
-    if (mask && mask->shape == losses) {
+    GM_ASSIGN_OR_RETURN(std::optional<Term> mask, Mask(losses));
+    if (mask) {
       objective_.set_mask(mask->id);
       include(*(mask = graph_.Cast(*mask, v1::FLOAT32)));
-    } else {
-      mask.reset();
     }
     const bool weighted_mean = spec_.reduction() == "mean_with_sample_weight";
     const std::optional<Term>& counted = weighted_mean ? factor : mask;
@@ -234,6 +234,21 @@ class ObjectiveBuilder {
     if (factor) objective_.set_sample_weight(factor->id);
     if (counted) objective_.set_counted(counted->id);
     return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::optional<Term>> Mask(const Shape& losses) {
+    std::optional<Term> of_layers = graph_.MaskOf(output_);
+    if (of_layers && of_layers->shape != losses) of_layers.reset();
+    if (!given_mask_) return of_layers;
+    Term mask = *given_mask_;
+    if (mask.sparse || (mask.shape != losses && mask.shape != Appended(losses, 1))) {
+      return BadInput("the mask has the shape ", FormatShape(mask.shape), ", but the losses have ",
+                      FormatShape(losses));
+    }
+    mask = graph_.Op("aten.ne.Scalar", {mask, 0}, mask.shape, v1::BOOL);
+    if (mask.shape != losses) mask = graph_.Op("aten.squeeze.dim", {mask, -1}, losses, v1::BOOL);
+    return of_layers ? graph_.Op("aten.logical_and.default", {mask, of_layers}, losses, v1::BOOL)
+                     : mask;
   }
 
   absl::StatusOr<Term> ClassWeights() {
@@ -289,6 +304,7 @@ class ObjectiveBuilder {
 
   const v1::LossSpec& spec_;
   const Term& output_;
+  const std::optional<Term>& given_mask_;
   GraphBuilder& graph_;
   v1::Objective objective_;
 
@@ -300,8 +316,8 @@ class ObjectiveBuilder {
 }  // namespace
 
 absl::StatusOr<v1::Objective> AddObjective(const v1::LossSpec& spec, const Term& output,
-                                           GraphBuilder& graph) {
-  return ObjectiveBuilder(spec, output, graph).Build();
+                                           const std::optional<Term>& mask, GraphBuilder& graph) {
+  return ObjectiveBuilder(spec, output, mask, graph).Build();
 }
 
 }  // namespace gradmesh

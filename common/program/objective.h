@@ -9,7 +9,7 @@ namespace gradmesh {
 
 // Adds the nodes that compute one loss of `output`, having checked that the labels fit it.
 absl::StatusOr<v1::Objective> AddObjective(const v1::LossSpec& spec, const Term& output,
-                                           GraphBuilder& graph);
+                                           const std::optional<Term>& mask, GraphBuilder& graph);
 
 }  // namespace gradmesh
 

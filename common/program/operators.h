@@ -19,6 +19,7 @@ inline constexpr std::string_view kPool = "gradmesh.pool";
 inline constexpr std::string_view kBatchNorm = "gradmesh.batch_norm";
 inline constexpr std::string_view kConstant = "gradmesh.constant";
 inline constexpr std::string_view kArithmetic = "gradmesh.arithmetic";
+inline constexpr std::string_view kByMode = "gradmesh.by_mode";
 inline constexpr std::string_view kMse = "gradmesh.mse";
 inline constexpr std::string_view kHuber = "gradmesh.huber";
 inline constexpr std::string_view kMae = "gradmesh.mae";
@@ -37,14 +38,28 @@ inline bool ReadsRows(std::string_view op) { return op == kLookup || op == kSpar
 
 inline bool IsOurs(std::string_view op) { return op.starts_with("gradmesh."); }
 
-// Whether `op` is an ATen operator with one of these names, which are separated by spaces.
-bool NameIsIn(std::string_view op, std::string_view names);
+// The NAME of "aten.NAME.OVERLOAD"; empty for any other operator.
+std::string_view AtenName(std::string_view op);
 
-// Whether each element of its result depends only on the same element of its inputs.
-bool IsElementwise(std::string_view op);
+enum Trait {
+  kAllowedAten,
+  // Each element of its result depends only on the same element of its broadcast inputs.
+  kElementwise,
+  // It gives the elements of its first argument in the same order, in another shape.
+  kReshapes,
+  // It gives some or all of the elements of its tensors, in other places.
+  kRearranges,
+  // In mixed precision: it takes its inputs in 16 bits; it stays in 16 bits if they are; or it
+  // computes in float32 and gives 16 bits. All others compute in float32 and give that.
+  kProduct,
+  kSafeIn16Bits,
+  kNormalizes,
+  // For the backward pass. All others keep their inputs.
+  kKeepsNothing,
+  kKeepsResult,
+};
 
-// `op` is "aten.NAME.OVERLOAD".
-bool IsAllowedAten(std::string_view op);
+bool Has(std::string_view op, Trait trait);
 
 }  // namespace gradmesh::ops
 

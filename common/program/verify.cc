@@ -12,6 +12,7 @@
 #include "common/program/analysis.h"
 #include "common/program/operators.h"
 #include "common/program/shape.h"
+#include "common/program/variable_names.h"
 
 namespace gradmesh {
 namespace {
@@ -30,15 +31,21 @@ absl::Status VerifyVariable(const v1::Variable& variable) {
   if (needs_floats && variable.type() != v1::FLOAT32) {
     return BadInput("it is trainable, filled or penalised, so it must be FLOAT32");
   }
+  if (!variable.contents().empty() &&
+      (needs_floats || std::ssize(variable.contents()) != BytesOf(variable))) {
+    return BadInput("a constant is not trained, and has ", BytesOf(variable), " bytes");
+  }
   return absl::OkStatus();
 }
 
 absl::Status VerifyValues(const v1::Program& program) {
   std::map<std::string, const v1::Variable*> unused;
+  std::set<std::string> names;
   for (const v1::Variable& variable : program.variables()) {
     GM_RETURN_IF_ERROR(Annotate("variable " + Quoted(variable.name()), VerifyVariable(variable)));
-    if (!unused.emplace(variable.name(), &variable).second) {
-      return BadInput("two variables are named ", Quoted(variable.name()));
+    unused[variable.name()] = &variable;
+    for (const std::string& name : NamesOf(variable)) {
+      if (!names.insert(name).second) return BadInput("two variables are named ", Quoted(name));
     }
   }
   for (const v1::Value& value : program.graph().values()) {
@@ -80,6 +87,10 @@ absl::Status VerifyNodes(const v1::Graph& graph) {
                                       graph.values(node.arguments(0).value()).shape_size() != 2)) {
       return refuse("needs a matrix and ids");
     }
+    if (node.results().empty() || node.widens()) return refuse("has no result, or is lowered");
+    if (node.op() == ops::kByMode && (node.arguments_size() != 2 || InputsOf(node).size() != 2)) {
+      return refuse("needs two values");
+    }
     if (node.op() == ops::kSparseMatmul) {
       const v1::Value& input = graph.values(node.arguments(1).value());
       if (!input.has_feature() || input.form() != v1::Value::SPARSE) {
@@ -97,10 +108,26 @@ absl::Status VerifyNodes(const v1::Graph& graph) {
   return absl::OkStatus();
 }
 
+absl::Status VerifyUpdates(const v1::Program& program) {
+  const v1::Graph& graph = program.graph();
+  const std::vector<int> variable_of = VariableOfValues(program);
+  const auto in_range = [&](int id) { return id >= 0 && id < graph.values_size(); };
+  for (const v1::Graph::Update& update : graph.updates()) {
+    if (!in_range(update.variable()) || !in_range(update.result()) ||
+        variable_of[update.variable()] < 0 ||
+        program.variables(variable_of[update.variable()]).trainable() ||
+        graph.values(update.result()).source_case() != v1::Value::SOURCE_NOT_SET ||
+        ShapeOf(graph.values(update.variable())) != ShapeOf(graph.values(update.result()))) {
+      return BadInput("an update must give a variable that is not trained a result of its shape");
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status VerifyOperators(const v1::Graph& graph) {
   std::set<std::string> refused;
   for (const v1::Node& node : graph.nodes()) {
-    if (!ops::IsOurs(node.op()) && !ops::IsAllowedAten(node.op())) {
+    if (!ops::IsOurs(node.op()) && !ops::Has(node.op(), ops::kAllowedAten)) {
       refused.insert(absl::StrCat(node.op(), " (in ", Quoted(node.scope()), ")"));
     }
   }
@@ -115,6 +142,7 @@ absl::Status VerifyProgram(const v1::Program& program) {
   GM_RETURN_IF_ERROR(CheckFormatVersion("Program", program.version(), kProgramVersion));
   GM_RETURN_IF_ERROR(VerifyValues(program));
   GM_RETURN_IF_ERROR(VerifyNodes(program.graph()));
+  GM_RETURN_IF_ERROR(VerifyUpdates(program));
   return VerifyOperators(program.graph());
 }
 

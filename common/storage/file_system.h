@@ -55,6 +55,10 @@ class FileSystem {
 FileSystem& LocalFileSystem();
 
 std::string JoinPath(std::string_view directory, std::string_view name);
+// What follows the last slash.
+inline std::string FileName(std::string_view path) {
+  return std::string(path.substr(path.rfind('/') + 1));
+}
 
 // Refuses a file of more than `limit` bytes.
 absl::StatusOr<std::string> ReadFile(FileSystem& files, const std::string& path, int64_t limit);

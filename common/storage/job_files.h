@@ -1,6 +1,7 @@
 #ifndef GRADMESH_COMMON_STORAGE_JOB_FILES_H_
 #define GRADMESH_COMMON_STORAGE_JOB_FILES_H_
 
+#include <algorithm>
 #include <array>
 #include <string>
 #include <string_view>
@@ -29,6 +30,14 @@ inline constexpr std::string_view kProgram = "program.gmp";
 inline constexpr std::string_view kModelManifest = "model.json";
 inline constexpr std::string_view kWeights = "model.safetensors";
 inline constexpr std::array kModel = {kVocabularies, kProgram, kModelManifest, kWeights};
+
+// Whether a user's file may have it, in the folder of a job, an attempt or a checkpoint.
+inline bool IsFreeName(std::string_view name) {
+  constexpr std::array kOthers = {kMetrics, kStatus, kAttempts, kCheckpoints, kCheckpointManifest};
+  return !name.empty() && !name.starts_with('.') && !name.ends_with(".safetensors") &&
+         !name.ends_with(".log") && !name.ends_with(".draft") &&
+         std::ranges::count(kModel, name) + std::ranges::count(kOthers, name) == 0;
+}
 
 inline std::string AttemptDirectory(std::string_view job_directory, int attempt) {
   return JoinPath(job_directory, absl::StrCat(kAttempts, "/", attempt));

@@ -52,10 +52,10 @@ absl::StatusOr<Entry> ParseEntry(const json& fields, int64_t data_start, int64_t
 }  // namespace
 
 int64_t ElementBytes(std::string_view type) {
-  if (type == "F64" || type == "I64") return 8;
-  if (type == "F32" || type == "I32") return 4;
-  if (type == "F16" || type == "BF16" || type == "I16") return 2;
-  if (type == "I8" || type == "U8" || type == "BOOL") return 1;
+  if (type == "F64" || type == "I64" || type == "U64" || type == "C64") return 8;
+  if (type == "F32" || type == "I32" || type == "U32") return 4;
+  if (type == "F16" || type == "BF16" || type == "I16" || type == "U16") return 2;
+  if (type == "I8" || type == "U8" || type == "BOOL" || type.starts_with("F8_")) return 1;
   return 0;
 }
 

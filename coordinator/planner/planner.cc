@@ -7,6 +7,7 @@
 #include "common/job/resolve.h"
 #include "common/lowering/estimate.h"
 #include "common/mesh/layout.h"
+#include "common/optimizer/settings.h"
 #include "common/program/analysis.h"
 #include "coordinator/planner/layout_map.h"
 #include "coordinator/planner/strategy.h"
@@ -107,27 +108,42 @@ struct Search {
     return *best;
   }
 
-  // The first plan that fits, or else the smallest.
-  CostedPlan Best() const {
+  // Those that save memory in cheaper ways come first.
+  std::vector<Strategy> Strategies() const {
     const int ranks = spec.resources().ranks();
     std::vector<int64_t> micro_rows = {spec.train().micro_batch_size()};
-    if (!spec.train().has_micro_batch_size() && !spec.model().has_program() &&
+    if (!spec.train().has_micro_batch_size() && FindRowMixing(program.graph()) == nullptr &&
         FindBatchStatistics(program.graph()) == nullptr) {
       for (int64_t rows = CeilDiv(spec.train().batch_size(), ranks) / 2; rows > 0; rows /= 2) {
         micro_rows.push_back(rows);
       }
     }
-    std::optional<CostedPlan> smallest;
+    std::vector<Strategy> strategies;
     for (const bool efficient : {true, false}) {
-      for (const auto thrift : {Strategy::kFast, Strategy::kSplitSlots, Strategy::kSplitDense}) {
-        for (const int64_t rows : micro_rows) {
-          if (efficient != (rows == micro_rows[0] || rows >= kFewestEfficientRows)) continue;
-          CostedPlan costed = Better({.ranks = ranks, .thrift = thrift, .micro_batch_rows = rows});
-          if (Fits(costed)) return costed;
-          if (!smallest || Fullest(costed.estimate).total() < Fullest(smallest->estimate).total()) {
-            smallest = std::move(costed);
+      for (const bool recomputes : {false, true}) {
+        if (spec.train().has_recompute() && recomputes != spec.train().recompute()) continue;
+        for (const auto thrift : {Strategy::kFast, Strategy::kSplitSlots, Strategy::kSplitDense}) {
+          for (const int64_t rows : micro_rows) {
+            if (efficient != (rows == micro_rows[0] || rows >= kFewestEfficientRows)) continue;
+            strategies.push_back({.ranks = ranks,
+                                  .thrift = thrift,
+                                  .micro_batch_rows = rows,
+                                  .recomputes = recomputes});
           }
         }
+      }
+    }
+    return strategies;
+  }
+
+  // The first plan that fits, or else the smallest.
+  CostedPlan Best() const {
+    std::optional<CostedPlan> smallest;
+    for (const Strategy& strategy : Strategies()) {
+      CostedPlan costed = Better(strategy);
+      if (Fits(costed)) return costed;
+      if (!smallest || Fullest(costed.estimate).total() < Fullest(smallest->estimate).total()) {
+        smallest = std::move(costed);
       }
     }
     return *smallest;
@@ -142,7 +158,8 @@ struct Search {
       const CostedPlan costed = Cost({.ranks = ranks,
                                       .model = MapNames(v1::MODEL) ? ranks : 1,
                                       .thrift = Strategy::kSplitDense,
-                                      .micro_batch_rows = smallest.plan.micro_batch_rows()});
+                                      .micro_batch_rows = smallest.plan.micro_batch_rows(),
+                                      .recomputes = smallest.plan.recomputes()});
       if (Fits(costed)) {
         absl::StrAppend(&advice, ", or on ", ranks, " ranks (", FormatMesh(costed.plan.mesh()),
                         ") with ", FormatBytes(limit), " each");
@@ -153,6 +170,9 @@ struct Search {
     }
     if (needed.total() - needed.slots() <= limit) {
       advice += ", or with an optimizer that has fewer slots, such as sgd";
+    }
+    if (!HasNarrowSlots(spec.optimizer()) && needed.total() - needed.slots() / 2 <= limit) {
+      advice += ", or with optimizer.slot_type: bfloat16";
     }
     if (needed.total() - needed.activations() < limit) advice += ", or with a smaller batch";
     return advice;
@@ -167,10 +187,12 @@ struct Search {
 
 absl::Status CheckRunnable(const v1::JobSpec& spec, const v1::Program& program) {
   const bool has_micro_batches = spec.train().has_micro_batch_size();
-  if (spec.model().has_program() && (spec.resources().ranks() > 1 || has_micro_batches)) {
-    return BadField("model.program",
-                    "an exported Program runs on one rank, with whole batches: nothing checks that "
-                    "its operators keep the rows of a batch apart");
+  const v1::Node* mixing = FindRowMixing(program.graph());
+  if (mixing != nullptr && (spec.resources().ranks() > 1 || has_micro_batches)) {
+    return BadField("model.program", mixing->op(), " in ",
+                    mixing->scope().empty() ? "the top module" : Quoted(mixing->scope()),
+                    " mixes the rows of a batch, so this model runs only on one rank and without "
+                    "micro-batches");
   }
   const v1::Node* statistics = FindBatchStatistics(program.graph());
   if (statistics == nullptr || !has_micro_batches) return absl::OkStatus();

@@ -4,11 +4,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/version.h"
+#include "common/lowering/precision.h"
 #include "common/lowering/tensor_parallel.h"
 #include "common/mesh/layout.h"
 #include "common/optimizer/settings.h"
 #include "common/program/analysis.h"
 #include "common/program/operators.h"
+#include "coordinator/planner/blocks.h"
 
 namespace gradmesh::coordinator {
 namespace {
@@ -47,24 +49,34 @@ v1::VariablePlan ChooseLayout(const Strategy& strategy, const v1::Variable& vari
                "the model does not fit with it whole on each rank");
 }
 
-// Large kernels are offered in pairs, by columns and then by rows. Those that form no pattern drop
-// out.
+bool PassesPartsOn(std::string_view op) {
+  return op == ops::kAttention || ops::Has(op, ops::kElementwise) || ops::Has(op, ops::kReshapes) ||
+         ops::Has(op, ops::kRearranges);
+}
+
+// A large kernel is offered by columns, or by rows if its input comes from one that is. Those that
+// form no pattern drop out.
 Layouts OfferTensorParallel(const v1::Program& program, Layouts layouts) {
   const std::vector<int> variable_of = VariableOfValues(program);
-  bool by_columns = true;
+  std::vector<bool> is_split(program.graph().values_size());
   for (const v1::Node& node : program.graph().nodes()) {
-    const bool is_linear = node.op() == ops::kLinear;
+    const std::vector<int> inputs = InputsOf(node);
+    const bool takes_parts =
+        std::ranges::any_of(inputs, [&](int value) -> bool { return is_split[value]; });
+    for (const int result : node.results())
+      is_split[result] = takes_parts && PassesPartsOn(node.op());
+    const bool is_linear = node.op() == ops::kLinear && node.arguments_size() == 4;
     if (!is_linear && node.op() != ops::kToHeads && node.op() != ops::kFromHeads) continue;
-    const int v = variable_of[node.arguments(1).value()];
-    if (v < 0 || layouts[v] || BytesOf(program.variables(v)) < kSmallBytes) {
-      by_columns = true;
+    const int v = inputs.size() < 2 ? -1 : variable_of[inputs[1]];
+    if (v < 0 || layouts[v] || BytesOf(program.variables(v)) < kSmallBytes ||
+        program.variables(v).shape_size() < 2) {
       continue;
     }
-    const int dimension =
-        is_linear ? by_columns != node.arguments(3).flag() : node.op() == ops::kToHeads;
+    const bool by_columns = is_linear ? !takes_parts : node.op() == ops::kToHeads;
+    const int dimension = by_columns != (is_linear && node.arguments(3).flag());
     layouts[v] = Split(program.variables(v), dimension, v1::MODEL,
                        "its activations are cheaper to move than its gradient");
-    by_columns = !is_linear || !by_columns;
+    is_split[node.results(0)] = by_columns;
   }
   return layouts;
 }
@@ -121,27 +133,6 @@ void SplitSlots(const Strategy& strategy, const v1::JobSpec& spec, const v1::Pro
   }
 }
 
-// Once a block has a bucket's worth of dense variables, the next use of one starts another.
-void CutBlocks(const v1::Program& program, v1::Plan& plan) {
-  const std::vector<int> variable_of = VariableOfValues(program);
-  const auto& nodes = program.graph().nodes();
-  int64_t bytes = 0;
-  for (int n = 0; n < nodes.size(); ++n) {
-    int64_t node_bytes = 0;
-    for (const int value : InputsOf(nodes[n])) {
-      const int variable = variable_of[value];
-      if (variable >= 0 && plan.variables(variable).use() != v1::VariablePlan::ROUTE) {
-        node_bytes += BytesOf(program.variables(variable));
-      }
-    }
-    if (node_bytes > 0 && bytes >= kBucketBytes) {
-      plan.add_block_starts(n);
-      bytes = 0;
-    }
-    bytes += node_bytes;
-  }
-}
-
 }  // namespace
 
 v1::Plan PlanWith(const Strategy& strategy, const v1::JobSpec& spec, const v1::Program& program,
@@ -152,12 +143,17 @@ v1::Plan PlanWith(const Strategy& strategy, const v1::JobSpec& spec, const v1::P
   plan.mutable_mesh()->set_model(strategy.model);
   plan.set_bucket_bytes(kBucketBytes);
   plan.set_micro_batch_rows(strategy.micro_batch_rows);
+  plan.set_recomputes(strategy.recomputes);
   for (int rank = 0; rank < strategy.ranks; ++rank) {
     plan.add_batch_rows(EvenShare(spec.train().batch_size(), strategy.ranks, rank).size());
   }
   ChooseVariables(strategy, program, stated, plan);
   if (strategy.ranks > 1) SplitSlots(strategy, spec, program, plan);
-  if (strategy.ranks > 1 || strategy.micro_batch_rows > 0) CutBlocks(program, plan);
+  // In mixed precision, a block's variables have a 16-bit copy while it runs.
+  if (strategy.ranks > 1 || strategy.micro_batch_rows > 0 || strategy.recomputes ||
+      ComputeType(spec.train()) != v1::FLOAT32) {
+    CutBlocks(program, plan);
+  }
   return plan;
 }
 

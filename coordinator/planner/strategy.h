@@ -26,6 +26,7 @@ struct Strategy {
   bool tensor_parallel = false;
   Thrift thrift = kFast;
   int64_t micro_batch_rows = 0;
+  bool recomputes = false;
 };
 
 // `stated` has the layouts that the job's map gives. Threads are left to the caller.

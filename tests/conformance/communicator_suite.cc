@@ -92,7 +92,7 @@ TEST(Communicator, StartedSumsRunBesideOtherCalls) {
   ASSERT_THAT(world->StartSum(TestStream(), last.data(), 77, Type::kFloat32, false), IsOk());
   ASSERT_THAT(world->StartSum(TestStream(), uneven.data(), 99, Type::kFloat32, true), IsOk());
   ASSERT_THAT(world->StartSum(TestStream(), even.data(), even_count, Type::kFloat32, true), IsOk());
-  ASSERT_THAT(world->FinishSums(TestStream()), IsOk());
+  ASSERT_THAT(world->FinishStarted(TestStream()), IsOk());
   ExpectSum(first.Read(), {0, 300'001});
   ExpectSum(last.Read(), {0, 77});
   for (const std::vector<float>& scattered : {uneven.Read(), even.Read()}) {
@@ -113,7 +113,7 @@ TEST(Communicator, ReduceScatterTakesUnevenAndEmptyShares) {
   }
 }
 
-TEST(Communicator, AllGatherTakesUnevenAndEmptySharesAlsoInPlace) {
+TEST(Communicator, AllGatherTakesUnevenAndEmptySharesAlsoInPlaceAndBesideOtherCalls) {
   for (const std::vector<Range>& shares : WaysToShare()) {
     const Range mine = shares[world->rank()];
     std::vector<char> want(shares.back().end);
@@ -129,6 +129,12 @@ TEST(Communicator, AllGatherTakesUnevenAndEmptySharesAlsoInPlace) {
                   IsOk());
       EXPECT_TRUE(got->Read() == want);
     }
+
+    const Array started(only_mine);
+    ASSERT_THAT(world->StartGather(TestStream(), started.data(), shares), IsOk());
+    ExpectSum(AllReduced(TermsOf(world->rank(), 5), Reduction::kSum), {0, 5});
+    ASSERT_THAT(world->FinishStarted(TestStream()), IsOk());
+    EXPECT_TRUE(started.Read() == want);
   }
 }
 
@@ -163,7 +169,7 @@ TEST(Communicator, SplitKeepsTheOrderAndSeparatesTheGroups) {
   ASSERT_THAT(world->StartSum(TestStream(), everyone.data(), 1, Type::kInt64, false), IsOk());
   ASSERT_THAT(group->AllReduce(TestStream(), members.data(), 1, Type::kInt64, Reduction::kSum),
               IsOk());
-  ASSERT_THAT(world->FinishSums(TestStream()), IsOk());
+  ASSERT_THAT(world->FinishStarted(TestStream()), IsOk());
   EXPECT_EQ(group->rank(), world->rank() / 2);
   EXPECT_EQ(members.Read()[0], (world->size() + 1 - parity) / 2);
   EXPECT_EQ(everyone.Read()[0], world->size());

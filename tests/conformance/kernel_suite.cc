@@ -1,6 +1,8 @@
 // Compares the CUDA kernels with the CPU's, on a GPU or on the double of one.
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <functional>
 #include <memory>
@@ -41,6 +43,9 @@ class Side {
       }
       if constexpr (std::is_same_v<T, double>) {
         contents.sums.insert(contents.sums.end(), now.begin(), now.end());
+      }
+      if constexpr (std::is_same_v<T, uint16_t>) {
+        contents.floats.insert(contents.floats.end(), now.begin(), now.end());
       }
     });
     return (device ? device->data() : host->data()) + kGuards + skew;
@@ -140,9 +145,26 @@ UpdateStep StepOf(Rule rule, bool variant) {
           .mean_rate = 0.1f,
           .square_rate = 0.01f,
           .epsilon = 1e-7f,
+          .outer_rate = variant ? 0.5f : 1,
+          .outer_epsilon = variant ? 1e-3f : 0,
           .mean_correction = 2,
           .square_correction = 3,
           .ftrl = {0.5f, 0.1f, 0.2f, 0.3f, 0.4f}};
+}
+
+// The target is the later rows of a box that cuts the columns of its variable.
+void UseNarrowSlots(Side& side, UpdateTarget& target) {
+  const Runs part(std::vector{target.rows + 2, target.width + 5},
+                  {{1, 3}, {target.rows + 1, target.width}});
+  const auto words = std::bit_cast<std::array<int64_t, sizeof part / sizeof(int64_t)>>(part);
+  target.narrow_slots = {
+      .key = 7,
+      .part = reinterpret_cast<const Runs*>(side.Put(std::vector(words.begin(), words.end()))),
+      .first = target.width};
+  constexpr uint16_t kSix = 0x40c0;
+  for (uint16_t*& slot : target.narrow_slots.values) {
+    slot = side.Put(std::vector(target.rows * target.width, kSix));
+  }
 }
 
 void UpdateAll(Side& side, const UpdateStep& step) {
@@ -152,8 +174,9 @@ void UpdateAll(Side& side, const UpdateStep& step) {
   for (UpdateTarget& target : targets) {
     target.gradient_squares = target.step_squares = squares;
     target.penalty = penalty;
+    if (step.has_narrow_slots) UseNarrowSlots(side, target);
     if (!step.variant) continue;
-    target.l1 = target.decay = 0.01f;
+    target.l1 = target.decay = target.coupled_decay = target.clip_epsilon = 0.01f;
     target.l2 = 0.02f;
     (target.width == 1 ? target.clip_value : target.clip_norm) = 0.5f;
   }
@@ -166,6 +189,14 @@ TEST(CudaKernels, EveryOptimizerGivesTheBitsOfTheCpu) {
       SCOPED_TRACE(testing::Message() << "rule " << rule << ", variant " << variant);
       ExpectAsOnCpu([&](Side& side) { UpdateAll(side, StepOf(static_cast<Rule>(rule), variant)); });
     }
+  }
+}
+
+TEST(CudaKernels, NarrowSlotsAreRoundedAsOnTheCpu) {
+  for (const Rule rule : {Rule::kSgd, Rule::kAdam, Rule::kLamb}) {
+    UpdateStep step = StepOf(rule, true);
+    step.has_narrow_slots = true;
+    ExpectAsOnCpu([&](Side& side) { UpdateAll(side, step); });
   }
 }
 

@@ -11,9 +11,10 @@ from itertools import product
 from pathlib import Path
 
 import pytest
+import transformers
 
 from examples import get_data
-from harness import ROOT
+from harness import GRADMESH, ROOT, write_csv
 
 EXAMPLES = ROOT / "examples"
 
@@ -97,6 +98,34 @@ def test_pronounce_learns_a_toy_language_in_gradmesh_and_in_keras(run, tmp_path)
     assert float(printed.split()[-1]) >= 0.8
 
 
+def test_finetune_learns_toy_intents_in_gradmesh_and_in_pytorch(sandbox, tmp_path):
+    intents = ["card", "fee", "pin"]
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "my", "the", "a", *intents]
+    tokenizer = transformers.BertTokenizer(vocab={word: i for i, word in enumerate(words)})
+    tokenizer.save_pretrained(tmp_path / "pretrained")
+    config = transformers.BertConfig(
+        vocab_size=len(words), hidden_size=16, num_hidden_layers=1, num_attention_heads=2
+    )
+    transformers.set_seed(0)
+    transformers.BertModel(config).save_pretrained(tmp_path / "pretrained")
+    rows = list(product(["my", "the my", "a", "a a the"], intents))
+    (tmp_path / "banking77").mkdir()
+    for name in ("train.csv", "test.csv"):
+        columns = {"text": map(" ".join, rows), "category": [intent for _, intent in rows]}
+        write_csv(tmp_path / "banking77" / name, columns)
+    options = ["--model", tmp_path / "pretrained", "--steps", "80", "--learning-rate", "5e-3"]
+    options += ["--precision", "mixed_bfloat16", "--out", tmp_path / "out"]
+    env = sandbox.environment | {"GRADMESH": str(GRADMESH), "GRADMESH_DATA": str(tmp_path)}
+
+    for program in ("finetune", "train_in_pytorch"):
+        command = [sys.executable, "-m", f"examples.finetune.{program}", *options]
+        printed = subprocess.check_output(command, cwd=ROOT, env=env, text=True)
+        assert "test accuracy: 1.0000" in printed
+
+    classify = transformers.pipeline("text-classification", str(tmp_path / "out"))
+    assert [each["label"] for each in classify(["the fee", "a pin"])] == ["fee", "pin"]
+
+
 def test_films(cluster):
     output = train_on_two_workers(cluster, "films", "movietweetings")
     assert_halved_by_rows(output, "users/embeddings")
@@ -160,5 +189,9 @@ def test_failed_download_writes_nothing(download, tmp_path, content, message):
 def test_checksums_and_cuts_fit_the_real_data(download, tmp_path, name):
     data_set = get_data.DATA_SETS[name]
     files = {part.name: (real_data(name) / part.name).read_bytes() for part in data_set.parts}
-    (tmp_path / "origin").write_bytes(b"".join(files.values()))
+    for part in data_set.parts:
+        origin = tmp_path / f"origin{part.suffix}"
+        origin.parent.mkdir(exist_ok=True)
+        with origin.open("ab") as file:
+            file.write(files[part.name])
     assert download(data_set) == files

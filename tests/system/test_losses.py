@@ -166,3 +166,22 @@ def test_saturated_outputs_keep_their_loss_and_gradient(run, tmp_path):
     assert_close(result.losses, [50 + 100 - np.log(1e-7)])
     want = {"sigmoid/kernel": [[-49.9]], "shift/kernel": [[-0.1, 0.1]], "clipped/kernel": [[0]]}
     assert_close(result.weights, want)
+
+
+def test_a_feature_masks_losses_and_metrics(run, tmp_path):
+    rows = {"x": [[[1], [9]], [[2], [3]], [[9], [9]]], "real": [[1, 0], [2, 1], [0, 0]]}
+    write_jsonl(tmp_path / "train.jsonl", rows | {"y": np.zeros((3, 2, 1))})
+    job = make_job(
+        {"x": NUMBER, "y": NUMBER, "real": ID},
+        [layer("dense", "w", "x", units=1, use_bias=False, kernel_initializer="ones")],
+        [loss("mse", "w", mask="real", metrics=["mae"])],
+        data={"eval": "train.jsonl"},
+    )
+
+    result = run(job, "--ranks", 3)
+
+    assert_close(result.losses, [14 / 3])
+    assert_close(result.weights["w/kernel"], [[1 / 15]])
+    assert_close(result.evaluation["mae"], 2 / 15)
+    job["losses"][0]["mask"] = "x_"
+    assert '"x_" is neither a feature' in run.refused(job)

@@ -1,10 +1,10 @@
 #include "coordinator/planner/planner.h"
 
 #include "common/lowering/lowering.h"
-#include "common/lowering/tensor_parallel.h"
 #include "common/mesh/layout.h"
 #include "common/program/analysis.h"
 #include "common/program/build.h"
+#include "common/program/sizes.h"
 #include "tests/unit/support.h"
 
 namespace gradmesh::coordinator {
@@ -76,8 +76,8 @@ TEST(Lowering, BlocksPassTheirValuesOnAndEveryReplicaIsInOneBucket) {
                      {"model.layers",
                       "[{inputs: user, embedding: {output_dim: 3000}}, {dense: {units: 3000}},"
                       " {dense: {units: 3000}}, {name: out, dense: {units: 1}}]"}});
-  const std::vector<Block> blocks = Lower(Distribute(job.program, *job.plan).program, *job.plan,
-                                          TrainingResults(job.program.graph()));
+  const std::vector<Block> blocks = Lower(Specialize(job.program, *job.plan, job.spec.train()),
+                                          *job.plan, TrainingResults(job.program.graph()));
   ASSERT_EQ(blocks.size(), 3);
   std::vector<int> summed;
   for (size_t b = 0; b < blocks.size(); ++b) {
@@ -87,6 +87,39 @@ TEST(Lowering, BlocksPassTheirValuesOnAndEveryReplicaIsInOneBucket) {
     }
   }
   EXPECT_THAT(summed, ElementsAre(1, 2, 3, 4, 5, 6));
+}
+
+TEST(Lowering, MixedPrecisionNarrowsProductsButNeitherMasterWeightsNorLosses) {
+  const Planned job({{"train.precision", "mixed_float16"},
+                     {"model.layers",
+                      "[{inputs: user, embedding: {output_dim: 4}}, {dense: {units: 4, activation: "
+                      "relu}}, {layer_normalization: {}}, {name: out, dense: {units: 1}}]"}});
+  const v1::Program program = Specialize(job.program, *job.plan, job.spec.train());
+  std::vector<std::string> steps;
+  for (const v1::Node& node : program.graph().nodes()) {
+    steps.push_back(
+        absl::StrCat(node.op(), node.widens() ? " widens " : " ",
+                     v1::DataType_Name(program.graph().values(node.results(0)).type())));
+  }
+  EXPECT_THAT(steps, ElementsAre("gradmesh.lookup FLOAT32", "aten.to.dtype FLOAT16",
+                                 "gradmesh.linear FLOAT16", "aten.relu.default FLOAT16",
+                                 "aten.layer_norm.default widens FLOAT16",
+                                 "gradmesh.linear FLOAT16", "gradmesh.mse widens FLOAT32"));
+  for (const v1::Variable& variable : program.variables()) EXPECT_EQ(variable.type(), v1::FLOAT32);
+}
+
+TEST(Sizes, AnExpressionGetsTheSizesOfItsNames) {
+  const auto bound = [](const std::string& symbol) {
+    const Dim dim = Substituted({0, symbol}, {{"B", Dim::Rows()}, {"T", {9, "len(x)"}}, {"T2", 7}});
+    return absl::StrCat(dim.size, " ", dim.symbol);
+  };
+  EXPECT_EQ(bound("B*(T - 1)"), "8 B*(len(x) - 1)");
+  EXPECT_EQ(bound("(T2 + 2)/2*3 - T2 % 4"), "9 ");
+  EXPECT_EQ(bound("max(1, 9 + -T2/2)"), "5 ");
+  EXPECT_EQ(bound("min(T, 4)"), "4 min(len(x), 4)");
+  for (const std::string bad : {"T3", "T2/0", "(T2", "T2 T2", "99999999999*99999999999"}) {
+    EXPECT_EQ(bound(bad), "0 " + bad);
+  }
 }
 
 }  // namespace

@@ -42,12 +42,14 @@ class Communicator {
   virtual absl::Status AllReduce(Stream stream, void* data, int64_t count, Type type,
                                  Reduction reduction) = 0;
 
-  // A sum in place that runs beside the work that follows, other calls included. If `scattered`,
-  // each rank gets only its EvenShare of it. Leave `data` alone until FinishSums, after which
-  // `stream` sees all the results.
+  // These two run beside the work that follows, other calls included. Leave their memory alone
+  // until FinishStarted, after which `stream` sees all the results.
+  // A sum in place. If `scattered`, each rank gets only its EvenShare of it.
   virtual absl::Status StartSum(Stream stream, void* data, int64_t count, Type type,
                                 bool scattered) = 0;
-  virtual absl::Status FinishSums(Stream stream) = 0;
+  // An AllGather in place.
+  virtual absl::Status StartGather(Stream stream, void* data, std::span<const Range> shares) = 0;
+  virtual absl::Status FinishStarted(Stream stream) = 0;
 
   // Rank r receives the sum of the elements shares[r] of every `send`.
   virtual absl::Status ReduceScatter(Stream stream, const void* send, std::span<const Range> shares,

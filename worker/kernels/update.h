@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "common/mesh/box.h"
+
 // What an optimizer's pass is given.
 namespace gradmesh::kernels {
 
@@ -23,6 +25,12 @@ struct UpdateStep {
   float mean_rate = 0;
   float square_rate = 0;
   float epsilon = 0;
+  // PyTorch keeps the learning rate out of a velocity, and its epsilon out of the root of Adagrad
+  // and RMSprop. Then these two take the places of `learning_rate` and `epsilon`.
+  float outer_rate = 1;
+  float outer_epsilon = 0;
+  // Whether the targets have `narrow_slots` instead of `slots`.
+  bool has_narrow_slots = false;
 
   // For Lamb: the factors that correct its two means. Its learning rate is then scaled for each
   // variable.
@@ -43,10 +51,21 @@ enum class Coverage {
   kZeroForRest,  // It has the listed rows, and the others are updated with a gradient of zero.
 };
 
+// Slots in bfloat16. A value is rounded up or down at random, so that small changes add up in the
+// mean. The draw follows from the key and the element's position in the whole variable.
+struct NarrowSlots {
+  uint16_t* values[kMostSlots] = {};
+  uint64_t key = 0;
+  // The target is the elements of this part of the variable, from `first` on.
+  const Runs* part = nullptr;
+  int64_t first = 0;
+};
+
 // A shard of a variable as a matrix, with its slots and its gradient.
 struct UpdateTarget {
   float* weights = nullptr;
   float* slots[kMostSlots] = {};
+  NarrowSlots narrow_slots;
   int64_t rows = 0;
   int64_t width = 1;
 
@@ -62,9 +81,13 @@ struct UpdateTarget {
 
   // The share of each weight that decay takes away.
   float decay = 0;
+  // The share of each weight that is added to its gradient, after clipping.
+  float coupled_decay = 0;
   // With 0, there is no such clipping.
   float clip_value = 0;
   float clip_norm = 0;
+  // Is added to the norm.
+  float clip_epsilon = 0;
   // Sums of squares, which Kernels::Measure... add to and Kernels::Update reads: for clipping by
   // norm, that of the gradient; for Lamb, those of the weights and of their direction.
   double* gradient_squares = nullptr;

@@ -1,4 +1,5 @@
-// The arithmetic of every optimizer, written once for all devices, with Keras 3's formulas.
+// The arithmetic of every optimizer, written once for all devices, with Keras 3's formulas
+// and the settings that turn them into PyTorch's.
 //
 // `V` is one float or a vector of them. It converts from float, and has + - * /, Sqrt, Pow, Sign,
 // Min and Max. `Slots` reads and writes the same elements of the variable's slots. There is no
@@ -35,23 +36,25 @@ GM_HOST_DEVICE V Clamp(V value, float limit) {
 struct Preparation {
   Preparation() = default;
   GM_HOST_DEVICE explicit Preparation(const UpdateTarget& target)
-      : clip_value(target.clip_value), decay(target.decay) {
+      : clip_value(target.clip_value), decay(target.decay), coupled_decay(target.coupled_decay) {
     if (const double limit = target.clip_norm; limit > 0) {
-      scale = limit / fmax(sqrt(*target.gradient_squares), limit);
+      scale = limit / fmax(sqrt(*target.gradient_squares) + target.clip_epsilon, limit);
     }
-    is_needed = scale != 1 || clip_value > 0 || decay != 0;
+    is_needed = scale != 1 || clip_value > 0 || decay != 0 || coupled_decay != 0;
   }
 
   template <typename V>
   GM_HOST_DEVICE void Apply(V& weight, V& gradient) const {
     if (!is_needed) return;
     gradient = clip_value > 0 ? Clamp(gradient, clip_value) : gradient * scale;
+    if (coupled_decay != 0) gradient = gradient + weight * coupled_decay;
     weight = weight - weight * decay;
   }
 
   float scale = 1;
   float clip_value = 0;
   float decay = 0;
+  float coupled_decay = 0;
   bool is_needed = false;
 };
 
@@ -63,7 +66,8 @@ struct Sgd {
     if (step.momentum == 0) return weight - descent;
     const V velocity = slots.Get(0) * step.momentum - descent;
     slots.Set(0, velocity);
-    return weight + (step.variant ? velocity * step.momentum - descent : velocity);
+    return weight +
+           (step.variant ? velocity * step.momentum - descent : velocity) * step.outer_rate;
   }
 };
 
@@ -73,7 +77,8 @@ struct Adagrad {
   static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, Slots slots) {
     const V squares = slots.Get(0) + gradient * gradient;
     slots.Set(0, squares);
-    return weight - Ratio(gradient * step.learning_rate, Sqrt(squares + step.epsilon));
+    return weight -
+           Ratio(gradient * step.learning_rate, Sqrt(squares + step.epsilon) + step.outer_epsilon);
   }
 };
 
@@ -89,11 +94,12 @@ struct Rmsprop {
       slots.Set(slot, mean);
       square = Max(square - mean * mean, V(0.0f));
     }
-    const V descent = Ratio(gradient * step.learning_rate, Sqrt(square + step.epsilon));
+    const V descent =
+        Ratio(gradient * step.learning_rate, Sqrt(square + step.epsilon) + step.outer_epsilon);
     if (step.momentum == 0) return weight - descent;
     const V velocity = slots.Get(1) * step.momentum + descent;
     slots.Set(1, velocity);
-    return weight - velocity;
+    return weight - velocity * step.outer_rate;
   }
 };
 
@@ -264,4 +270,10 @@ inline auto WithRule(Rule rule, Use use) {
       break;
   }
   return use(Sgd());
+}
+
+// Calls `use` with std::true_type or std::false_type, for whether slots are in bfloat16.
+template <typename Use>
+inline auto WithSlotType(const UpdateStep& step, Use use) {
+  return step.has_narrow_slots ? use(std::true_type()) : use(std::false_type());
 }

@@ -14,10 +14,12 @@ gradmesh_library(rank
           interpreter/recurrent_operator.cc
           interpreter/spatial_operators.cc
           interpreter/table_operators.cc
+          interpreter/widened.cc
           prepare_task.cc
           site.cc
           train_task.cc
           training/loop.cc
+          training/loss_scaler.cc
           training/metrics.cc
           training/model.cc
           training/optimizer.cc

@@ -48,11 +48,11 @@ absl::StatusOr<Term> BatchNormalization(const LayerCall& call,
       const Term variance,
       call.Weight("moving_variance", {size},
                   {.initializer = options.moving_variance_initializer(), .trainable = false}));
-  Term y =
-      call.graph().Op(ops::kBatchNorm,
-                      {x, affine.gamma, affine.beta, mean, variance, call.graph().MaskOf(x), axis,
-                       options.momentum(), options.epsilon(), /*frozen=*/!call.trainable()},
-                      x.shape);
+  Term y = call.graph().Op(
+      ops::kBatchNorm,
+      {x, affine.gamma, affine.beta, mean, variance, call.graph().MaskOf(x), axis,
+       options.momentum(), options.epsilon(), /*frozen=*/!call.trainable(), /*unbiased=*/false},
+      x.shape);
   y.mask = x.mask;
   return y;
 }

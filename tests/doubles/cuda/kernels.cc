@@ -113,6 +113,8 @@ class KernelsDouble final : public Kernels {
     for (UpdateTarget& t : moved) {
       move(t.weights, t.gradient, t.listed_rows, t.penalty, t.gradient_squares, t.step_squares);
       for (float*& slot : t.slots) move(slot);
+      for (uint16_t*& slot : t.narrow_slots.values) move(slot);
+      move(t.narrow_slots.part);
     }
     return moved;
   }

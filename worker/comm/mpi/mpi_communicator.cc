@@ -1,6 +1,7 @@
 #include "worker/comm/mpi/mpi_communicator.h"
 
 #include <deque>
+#include <functional>
 #include <thread>
 
 #include "absl/synchronization/mutex.h"
@@ -11,32 +12,27 @@
 namespace gradmesh::comm {
 namespace {
 
-// Runs sums in order on a thread and a channel of its own, because MPI makes progress only inside
-// its calls.
-class BackgroundSums {
+// Runs exchanges in order on a thread and a channel of its own, because MPI makes progress only
+// inside its calls.
+class Background {
  public:
-  struct Sum {
-    void* data;
-    int64_t count;
-    Type type;
-    bool scattered;
-  };
+  using Exchange = std::function<absl::Status(Channel&)>;
 
-  explicit BackgroundSums(Channel channel)
+  explicit Background(Channel channel)
       : channel_(std::move(channel)), thread_([this] { Serve(); }) {}
 
-  ~BackgroundSums() {
+  ~Background() {
     const absl::MutexLock lock(mutex_);
     stopping_ = true;
   }
 
-  void Add(const Sum& sum) {
+  void Add(Exchange exchange) {
     const absl::MutexLock lock(mutex_);
-    queue_.push_back(sum);
+    queue_.push_back(std::move(exchange));
   }
 
   absl::Status Finish() {
-    const absl::MutexLock lock(mutex_, absl::Condition(this, &BackgroundSums::IsIdle));
+    const absl::MutexLock lock(mutex_, absl::Condition(this, &Background::IsIdle));
     return status_;
   }
 
@@ -46,15 +42,13 @@ class BackgroundSums {
 
   void Serve() {
     while (true) {
-      Sum sum;
+      Exchange exchange;
       {
-        const absl::MutexLock lock(mutex_, absl::Condition(this, &BackgroundSums::HasNews));
+        const absl::MutexLock lock(mutex_, absl::Condition(this, &Background::HasNews));
         if (stopping_) return;
-        sum = queue_.front();
+        exchange = queue_.front();
       }
-      const absl::Status status =
-          sum.scattered ? channel_.ReduceEvenShares(sum.data, sum.count, sum.type, Reduction::kSum)
-                        : channel_.AllReduce(sum.data, sum.count, sum.type, Reduction::kSum);
+      const absl::Status status = exchange(channel_);
       const absl::MutexLock lock(mutex_);
       status_.Update(status);
       queue_.pop_front();
@@ -63,7 +57,7 @@ class BackgroundSums {
 
   Channel channel_;
   absl::Mutex mutex_;
-  std::deque<Sum> queue_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Exchange> queue_ ABSL_GUARDED_BY(mutex_);
   absl::Status status_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::jthread thread_;
@@ -96,17 +90,19 @@ class MpiCommunicator final : public Communicator {
 
   absl::Status StartSum(Stream /*stream*/, void* data, int64_t count, Type type,
                         bool scattered) override {
-    if (background_ == nullptr) {
-      const Pulse::Wait wait;
-      MPI_Comm comm = MPI_COMM_NULL;
-      GM_RETURN_IF_ERROR(CheckMpi(MPI_Comm_dup(channel_.comm(), &comm), "MPI_Comm_dup"));
-      background_ = std::make_unique<BackgroundSums>(Channel(comm, channel_.traffic()));
-    }
-    background_->Add({data, count, type, scattered});
-    return absl::OkStatus();
+    return Start([=](Channel& channel) {
+      return scattered ? channel.ReduceEvenShares(data, count, type, Reduction::kSum)
+                       : channel.AllReduce(data, count, type, Reduction::kSum);
+    });
   }
 
-  absl::Status FinishSums(Stream /*stream*/) override {
+  absl::Status StartGather(Stream /*stream*/, void* data, std::span<const Range> shares) override {
+    return Start([data, from = std::vector(shares.begin(), shares.end())](Channel& channel) {
+      return channel.AllToAll(data, std::vector(from.size(), from[channel.rank()]), data, from);
+    });
+  }
+
+  absl::Status FinishStarted(Stream /*stream*/) override {
     const Pulse::Wait wait;
     return background_ == nullptr ? absl::OkStatus() : background_->Finish();
   }
@@ -129,11 +125,22 @@ class MpiCommunicator final : public Communicator {
     return done.status();
   }
 
-  absl::Status Close() override { return FinishSums({}); }
+  absl::Status Close() override { return FinishStarted({}); }
 
  private:
+  absl::Status Start(Background::Exchange exchange) {
+    if (background_ == nullptr) {
+      const Pulse::Wait wait;
+      MPI_Comm comm = MPI_COMM_NULL;
+      GM_RETURN_IF_ERROR(CheckMpi(MPI_Comm_dup(channel_.comm(), &comm), "MPI_Comm_dup"));
+      background_ = std::make_unique<Background>(Channel(comm, channel_.traffic()));
+    }
+    background_->Add(std::move(exchange));
+    return absl::OkStatus();
+  }
+
   Channel channel_;
-  std::unique_ptr<BackgroundSums> background_;
+  std::unique_ptr<Background> background_;
 };
 
 }  // namespace

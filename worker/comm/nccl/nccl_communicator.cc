@@ -77,7 +77,11 @@ class NcclCommunicator final : public Communicator {
                               static_cast<char*>(data) + shares[rank_].begin * BytesOf(type), type);
   }
 
-  absl::Status FinishSums(Stream stream) override { return lane_->Join(stream); }
+  absl::Status StartGather(Stream stream, void* data, std::span<const Range> shares) override {
+    return StartAllGather(stream, static_cast<char*>(data) + shares[rank_].begin, data, shares);
+  }
+
+  absl::Status FinishStarted(Stream stream) override { return lane_->Join(stream); }
 
   absl::Status ReduceScatter(Stream stream, const void* send, std::span<const Range> shares,
                              void* receive, Type type) override {
@@ -87,31 +91,13 @@ class NcclCommunicator final : public Communicator {
 
   absl::Status AllGather(Stream stream, const void* send, void* receive,
                          std::span<const Range> shares) override {
-    if (!AreEqualAndConsecutive(shares)) {
-      return Communicator::AllGather(stream, send, receive, shares);
-    }
-    lane_->traffic().bytes_sent += (size_ - 1) * shares[0].size();
-    GM_RETURN_IF_ERROR(lane_->Run(comm_, stream, [&] {
-      return ncclAllGather(send, static_cast<char*>(receive) + shares[0].begin, shares[0].size(),
-                           ncclUint8, comm_, lane_->stream());
-    }));
+    GM_RETURN_IF_ERROR(StartAllGather(stream, send, receive, shares));
     return lane_->Join(stream);
   }
 
   absl::Status AllToAll(Stream stream, const void* send, std::span<const Range> to, void* receive,
                         std::span<const Range> from) override {
-    // Empty transfers too are posted, on both sides.
-    const auto post = [&](int peer) {
-      const char* source = static_cast<const char*>(send) + to[peer].begin;
-      char* target = static_cast<char*>(receive) + from[peer].begin;
-      if (peer == rank_ && source == target) return ncclSuccess;
-      if (peer != rank_) lane_->traffic().bytes_sent += to[peer].size();
-      const ncclResult_t sent =
-          ncclSend(source, to[peer].size(), ncclUint8, peer, comm_, lane_->stream());
-      if (sent != ncclSuccess && sent != ncclInProgress) return sent;
-      return ncclRecv(target, from[peer].size(), ncclUint8, peer, comm_, lane_->stream());
-    };
-    GM_RETURN_IF_ERROR(lane_->Run(comm_, stream, [&] { return ForEachPeer(size_, post); }));
+    GM_RETURN_IF_ERROR(StartAllToAll(stream, send, to, receive, from));
     return lane_->Join(stream);
   }
 
@@ -133,6 +119,35 @@ class NcclCommunicator final : public Communicator {
                            reduction == Reduction::kSum ? ncclSum : ncclMax, comm_,
                            lane_->stream());
     });
+  }
+
+  absl::Status StartAllGather(Stream stream, const void* send, void* receive,
+                              std::span<const Range> shares) {
+    if (!AreEqualAndConsecutive(shares)) {
+      return StartAllToAll(stream, send, std::vector(size_, Range{0, shares[rank_].size()}),
+                           receive, shares);
+    }
+    lane_->traffic().bytes_sent += (size_ - 1) * shares[0].size();
+    return lane_->Run(comm_, stream, [&] {
+      return ncclAllGather(send, static_cast<char*>(receive) + shares[0].begin, shares[0].size(),
+                           ncclUint8, comm_, lane_->stream());
+    });
+  }
+
+  absl::Status StartAllToAll(Stream stream, const void* send, std::span<const Range> to,
+                             void* receive, std::span<const Range> from) {
+    // Empty transfers too are posted, on both sides.
+    const auto post = [&](int peer) {
+      const char* source = static_cast<const char*>(send) + to[peer].begin;
+      char* target = static_cast<char*>(receive) + from[peer].begin;
+      if (peer == rank_ && source == target) return ncclSuccess;
+      if (peer != rank_) lane_->traffic().bytes_sent += to[peer].size();
+      const ncclResult_t sent =
+          ncclSend(source, to[peer].size(), ncclUint8, peer, comm_, lane_->stream());
+      if (sent != ncclSuccess && sent != ncclInProgress) return sent;
+      return ncclRecv(target, from[peer].size(), ncclUint8, peer, comm_, lane_->stream());
+    };
+    return lane_->Run(comm_, stream, [&] { return ForEachPeer(size_, post); });
   }
 
   absl::Status StartReduceScatter(Stream stream, const void* send, std::span<const Range> shares,

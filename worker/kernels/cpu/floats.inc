@@ -36,6 +36,8 @@ HWY_INLINE double SumOfLanes(Floats a) { return hn::ReduceSum(Tag(), a.lanes); }
 struct Whole {
   HWY_INLINE Floats Load(const float* from) const { return hn::LoadU(Tag(), from); }
   HWY_INLINE void Store(Floats value, float* to) const { hn::StoreU(value.lanes, Tag(), to); }
+
+  static constexpr int64_t count = kLanes;  // NOLINT(readability-identifier-naming): as in Part.
 };
 
 struct Part {

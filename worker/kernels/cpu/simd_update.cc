@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <type_traits>
 
 #include "worker/kernels/cpu/simd.h"
+#include "worker/kernels/narrow_slots.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "worker/kernels/cpu/simd_update.cc"
@@ -26,7 +28,35 @@ struct SlotsAt {
   Lanes lanes;
 };
 
-template <typename Rule, Phase kPhase>
+// Not inlined, which costs little beside the rounding.
+HWY_NOINLINE Floats GetNarrow(const NarrowSlots& slots, int slot, int64_t element, int64_t count) {
+  HWY_ALIGN float values[kLanes] = {};
+  LoadNarrow(slots, slot, element, count, values);
+  return hn::Load(Tag(), values);
+}
+
+HWY_NOINLINE void SetNarrow(const NarrowSlots& slots, int slot, int64_t element, int64_t count,
+                            Floats value) {
+  HWY_ALIGN float values[kLanes];
+  hn::Store(value.lanes, Tag(), values);
+  StoreNarrow(slots, slot, element, count, values);
+}
+
+template <typename Lanes>
+struct NarrowSlotsAt {
+  HWY_INLINE Floats Get(int slot) const {
+    return GetNarrow(target.narrow_slots, slot, element, lanes.count);
+  }
+  HWY_INLINE void Set(int slot, Floats value) const {
+    SetNarrow(target.narrow_slots, slot, element, lanes.count, value);
+  }
+
+  const UpdateTarget& target;
+  int64_t element;
+  Lanes lanes;
+};
+
+template <typename Rule, Phase kPhase, bool kNarrow>
 class Sweeper {
  public:
   HWY_INLINE Sweeper(const UpdateStep& step, const UpdateTarget& target)
@@ -54,9 +84,9 @@ class Sweeper {
     ForEachVector(rows.size() * target_.width, [&]<typename Lanes>(int64_t at, Lanes lanes) {
       float* weights = target_.weights + start + at;
       const Floats gradient = gradients == nullptr ? Floats(0.0f) : lanes.Load(gradients + at);
-      const Floats weight =
-          pass_.Visit(lanes.Load(weights), gradient, SlotsAt<Lanes>{target_, start + at, lanes},
-                      first_sum_, second_sum_);
+      using Slots = std::conditional_t<kNarrow, NarrowSlotsAt<Lanes>, SlotsAt<Lanes>>;
+      const Floats weight = pass_.Visit(lanes.Load(weights), gradient,
+                                        Slots{target_, start + at, lanes}, first_sum_, second_sum_);
       if constexpr (kPhase == Phase::kUpdate) lanes.Store(weight, weights);
     });
   }
@@ -95,13 +125,15 @@ class Sweeper {
 HWY_FLATTEN Sums Sweep(Phase phase, const UpdateStep& step, const UpdateTarget& target,
                        Range range) {
   if (phase == Phase::kMeasureGradient) {
-    return Sweeper<Sgd, Phase::kMeasureGradient>(step, target).Run(range);
+    return Sweeper<Sgd, Phase::kMeasureGradient, false>(step, target).Run(range);
   }
-  if (phase == Phase::kMeasureStep) {
-    return Sweeper<Lamb, Phase::kMeasureStep>(step, target).Run(range);
-  }
-  return WithRule(step.rule, [&]<typename Rule>(Rule /*rule*/) {
-    return Sweeper<Rule, Phase::kUpdate>(step, target).Run(range);
+  return WithSlotType(step, [&]<typename Narrow>(Narrow /*narrow*/) {
+    if (phase == Phase::kMeasureStep) {
+      return Sweeper<Lamb, Phase::kMeasureStep, Narrow::value>(step, target).Run(range);
+    }
+    return WithRule(step.rule, [&]<typename Rule>(Rule /*rule*/) {
+      return Sweeper<Rule, Phase::kUpdate, Narrow::value>(step, target).Run(range);
+    });
   });
 }
 

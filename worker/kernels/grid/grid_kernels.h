@@ -44,18 +44,24 @@ class GridKernels final : public Kernels {
   }
 
   void MeasureGradients(Stream stream, std::span<const UpdateTarget> targets) const override {
-    SweepAll<Sgd, Phase::kMeasureGradient>(stream, {}, targets);
+    SweepAll<Sgd, Phase::kMeasureGradient, false>(stream, {}, targets);
   }
 
   void MeasureSteps(Stream stream, const UpdateStep& step,
                     std::span<const UpdateTarget> targets) const override {
-    SweepAll<Lamb, Phase::kMeasureStep>(stream, step, targets);
+    WithSlotType(step, [&](auto narrow) {
+      this->template SweepAll<Lamb, Phase::kMeasureStep, decltype(narrow)::value>(stream, step,
+                                                                                  targets);
+    });
   }
 
   void Update(Stream stream, const UpdateStep& step,
               std::span<const UpdateTarget> targets) const override {
-    WithRule(step.rule, [&](auto rule) {
-      this->template SweepAll<decltype(rule), Phase::kUpdate>(stream, step, targets);
+    WithSlotType(step, [&](auto narrow) {
+      WithRule(step.rule, [&](auto rule) {
+        this->template SweepAll<decltype(rule), Phase::kUpdate, decltype(narrow)::value>(
+            stream, step, targets);
+      });
     });
   }
 
@@ -75,11 +81,11 @@ class GridKernels final : public Kernels {
     if (blocks > 0) launcher_.Launch(stream, blocks, kernel);
   }
 
-  template <typename Rule, Phase kPhase>
+  template <typename Rule, Phase kPhase, bool kNarrow>
   void SweepAll(Stream stream, const UpdateStep& step,
                 std::span<const UpdateTarget> targets) const {
     for (size_t first = 0; first < targets.size(); first += kMostTargets) {
-      Sweep<Rule, kPhase> sweep = {.step = step, .partials = launcher_.Scratch(stream)};
+      Sweep<Rule, kPhase, kNarrow> sweep = {.step = step, .partials = launcher_.Scratch(stream)};
       FoldPartials fold = {.partials = sweep.partials};
       for (size_t i = 0; i < kMostTargets && first + i < targets.size(); ++i) {
         sweep.targets[i] = CoveredIn(kPhase, targets[first + i]);

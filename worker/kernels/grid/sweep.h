@@ -2,8 +2,10 @@
 #define GRADMESH_WORKER_KERNELS_GRID_SWEEP_H_
 
 #include <cmath>
+#include <type_traits>
 
 #include "worker/kernels/grid/sums.h"
+#include "worker/kernels/narrow_slots.h"
 #include "worker/kernels/update.h"
 
 // The optimizer's passes, over many variables in one launch.
@@ -73,7 +75,24 @@ struct SlotsAt {
   int64_t element;
 };
 
-template <typename Rule, Phase kPhase>
+template <typename V>
+struct NarrowSlotsAt {
+  static constexpr int kCount = sizeof(V) / sizeof(float);
+
+  GM_HOST_DEVICE V Get(int slot) const {
+    V value;
+    LoadNarrow(target.narrow_slots, slot, element, kCount, value.lanes);
+    return value;
+  }
+  GM_HOST_DEVICE void Set(int slot, V value) const {
+    StoreNarrow(target.narrow_slots, slot, element, kCount, value.lanes);
+  }
+
+  const UpdateTarget& target;
+  int64_t element;
+};
+
+template <typename Rule, Phase kPhase, bool kNarrow>
 struct Sweep {
   using Shared = SumsOfThreads;
 
@@ -91,13 +110,14 @@ struct Sweep {
       Sums sums = {};
       ForEachPack(stretch, thread, locator.AllowsWidePacks(), [&](int64_t covered, auto pack) {
         using V = decltype(pack);
+        using Slots = std::conditional_t<kNarrow, NarrowSlotsAt<V>, SlotsAt<V>>;
         const Locator::Place place = locator.Find(covered);
         V first = 0.0f;
         V second = 0.0f;
         const V weight =
             pass.Visit(reads_weights ? V::Load(target.weights + place.element) : V(0.0f),
                        place.gradient == nullptr ? V(0.0f) : V::Load(place.gradient),
-                       SlotsAt<V>{target, place.element}, first, second);
+                       Slots{target, place.element}, first, second);
         if (kPhase == Phase::kUpdate) weight.Store(target.weights + place.element);
         if (partial != nullptr) Add(sums, {first.Sum(), second.Sum()});
       });

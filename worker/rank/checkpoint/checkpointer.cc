@@ -19,8 +19,9 @@ void KeepOurs(std::vector<StatePart>& parts) {
 }
 
 bool IsFinite(const at::Tensor& host) {
+  const at::Tensor floats = host.to(at::kFloat);
   double others = 0;
-  kernels::CpuKernels().CountNonFinite({}, DataOf<float>(host), host.numel(), &others);
+  kernels::CpuKernels().CountNonFinite({}, DataOf<float>(floats), floats.numel(), &others);
   return others == 0;
 }
 

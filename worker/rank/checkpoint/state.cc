@@ -36,7 +36,9 @@ absl::Status RestoreFrom(FileSystem& files, const v1::Task& task, const Site& si
     };
     if (std::ranges::any_of(trainer.shards(), has_best)) stopping.KeepWeights();
   }
-  *state.mutable_position() = reader.manifest().state().position();
+  const v1::TrainingState& saved = reader.manifest().state();
+  *state.mutable_position() = saved.position();
+  if (saved.has_loss_scale()) *state.mutable_loss_scale() = saved.loss_scale();
   for (const StatePart& part : StateOf(trainer, stopping)) {
     GM_RETURN_IF_ERROR(Load(reader, site.device(), part));
   }
@@ -52,12 +54,14 @@ std::vector<StatePart> StateOf(const Trainer& trainer, const EarlyStopping& stop
                        Range elements, bool is_ours) {
     const v1::Variable& variable = shard.variable();
     // The buffers of an exported model may well hold infinities, as masks do.
+    const v1::DataType type =
+        values.scalar_type() == at::kBFloat16 ? v1::BFLOAT16 : variable.type();
     const bool must_be_finite =
         variable.type() == v1::FLOAT32 && (variable.trainable() || variable.has_fill());
     int64_t at = 0;
     for (const Box& box : BoxesOf(shard.box(), elements)) {
       parts.push_back({{name,
-                        checkpoint::TypeName(variable.type()),
+                        checkpoint::TypeName(type),
                         {variable.shape().begin(), variable.shape().end()},
                         box},
                        values.view(-1).narrow(0, at, box.elements()),

@@ -2,6 +2,7 @@
 
 #include "ATen/Context.h"
 #include "ATen/Parallel.h"
+#include "ATen/core/dispatch/Dispatcher.h"
 #include "ATen/ops/empty.h"
 #include "ATen/ops/from_blob.h"
 #include "ATen/ops/zeros.h"
@@ -11,6 +12,12 @@
 
 namespace gradmesh::rank {
 namespace {
+
+// It heeds ONEDNN_MAX_CPU_ISA, but also claims types that it can only imitate, and slowly.
+bool OneDnnSays(const char* question) {
+  const auto handle = c10::Dispatcher::singleton().findSchema({question, ""});
+  return handle.has_value() && handle->typed<bool()>().call();
+}
 
 Marker MarkerIn(c10::Stream stream) {
   auto event = std::make_shared<c10::Event>(stream.device_type());
@@ -58,6 +65,8 @@ Device Device::On(const Gpu& gpu, int threads, bool tf32) {
   at::Context& context = at::globalContext();
   context.setAllowTF32CuBLAS(tf32);
   context.setAllowTF32CuDNN(tf32);
+  context.setAllowFP16ReductionCuBLAS(false);
+  context.setAllowBF16ReductionCuBLAS(false);
   // A run must repeat bit for bit, so no kernel may add with atomics or be chosen by timing.
   context.setDeterministicAlgorithms(true, /*warn_only=*/false);
   context.setDeterministicFillUninitializedMemory(false);
@@ -70,6 +79,14 @@ Device Device::On(const Gpu& gpu, int threads, bool tf32) {
   device.compute_stream_ = streams.getStream(gpu.device());
   device.copy_stream_ = streams.getNewStream(gpu.device());
   return device;
+}
+
+bool Device::Multiplies(at::ScalarType type) const {
+  if (gpu_ != nullptr) return true;
+  if (type == at::kBFloat16) {
+    return __builtin_cpu_supports("avx512bf16") && OneDnnSays("mkldnn::_is_mkldnn_bf16_supported");
+  }
+  return __builtin_cpu_supports("avx512fp16") && OneDnnSays("mkldnn::_is_mkldnn_fp16_supported");
 }
 
 at::Tensor Device::Empty(at::IntArrayRef shape, at::ScalarType type) const {
@@ -139,6 +156,15 @@ at::Tensor Own(at::Tensor tensor) {
   const bool alone = tensor.use_count() == 1 && tensor.storage().use_count() == 1;
   if (alone && tensor.is_contiguous()) return tensor;
   return tensor.clone(at::MemoryFormat::Contiguous);
+}
+
+void GiveUpMemory(const at::Tensor& tensor) {
+  tensor.storage().set_data_ptr_noswap(at::DataPtr(nullptr, tensor.device()));
+}
+
+void RegainMemory(const at::Tensor& tensor) {
+  const at::Storage& storage = tensor.storage();
+  storage.set_data_ptr_noswap(storage.allocator()->allocate(storage.nbytes()));
 }
 
 }  // namespace gradmesh::rank

@@ -41,6 +41,9 @@ class Device {
     return at::TensorOptions(gpu_ ? gpu_->device() : at::kCPU).dtype(type);
   }
 
+  // Whether it has instructions for matrix products of a 16-bit type.
+  bool Multiplies(at::ScalarType type) const;
+
   at::Tensor Empty(at::IntArrayRef shape, at::ScalarType type = at::kFloat) const;
   at::Tensor Zeros(at::IntArrayRef shape, at::ScalarType type = at::kFloat) const;
   // Zeros for a variable or a slot, placed for long sweeps and scattered access.
@@ -79,6 +82,13 @@ T* DataOf(const at::Tensor& tensor) {
 
 // The same values, contiguous and shared with no other tensor. It copies only if it must.
 at::Tensor Own(at::Tensor tensor);
+
+// A tensor, with all its views and all that autograd has saved of it, can give up its memory for a
+// while, and then get some back that holds anything.
+void GiveUpMemory(const at::Tensor& tensor);
+void RegainMemory(const at::Tensor& tensor);
+
+inline bool Has16Bits(at::ScalarType type) { return type == at::kBFloat16 || type == at::kHalf; }
 
 }  // namespace gradmesh::rank
 

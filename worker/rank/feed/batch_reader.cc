@@ -6,6 +6,7 @@
 #include "common/base/status.h"
 #include "common/job/resolve.h"
 #include "common/mesh/layout.h"
+#include "common/program/analysis.h"
 #include "common/program/operators.h"
 #include "worker/data/permutation.h"
 
@@ -28,6 +29,7 @@ absl::StatusOr<BatchReader> BatchReader::Open(FileSystem& files, const v1::Task&
   const bool training = split == data::kTrain;
 
   BatchReader reader(site);
+  reader.mixes_rows_ = FindRowMixing(graph) != nullptr;
   reader.rows_ = training ? summary.train_rows() : summary.eval_rows();
   reader.batch_size_ = training ? spec.train().batch_size() : spec.eval().batch_size();
   if (training && spec.data().shuffle()) reader.shuffle_key_ = DeriveKey(spec.seed(), "shuffle");
@@ -39,8 +41,8 @@ absl::StatusOr<BatchReader> BatchReader::Open(FileSystem& files, const v1::Task&
     GM_ASSIGN_OR_RETURN(data::Column column,
                         data::Column::Open({files, summary.directory(), number}, split,
                                            reader.rows_, summary.features().at(value.feature())));
-    reader.inputs_.push_back(
-        {id, ToScalarType(value.type()), IsLookedUp(graph, id), std::move(column)});
+    reader.inputs_.push_back({id, ToScalarType(value.type()), value.shape_size(),
+                              IsLookedUp(graph, id), std::move(column)});
   }
   return reader;
 }
@@ -52,7 +54,7 @@ std::vector<Batch> BatchReader::Read(int64_t epoch, int64_t first) const {
       std::ranges::any_of(inputs_, [](const Input& input) { return input.column.is_ragged(); });
   const std::vector<int64_t> global_rows = RowsAt(epoch, {first, first + (is_ragged ? count : 0)});
 
-  std::vector<Batch> batches(MicroBatchCount(site_->plan(), count));
+  std::vector<Batch> batches(mixes_rows_ ? 1 : MicroBatchCount(site_->plan(), count));
   for (int64_t i = 0; i < std::ssize(batches); ++i) {
     Batch& batch = batches[i] = ShareOf(EvenShare(count, std::ssize(batches), i));
     batch.global_rows = count;
@@ -101,6 +103,7 @@ Feed BatchReader::ReadFeed(const Input& input, std::span<const int64_t> rows,
   std::vector<int64_t> shape = input.column.RowShape(global_rows);
   const int64_t row_elements = Product(shape);
   shape.insert(shape.begin(), std::ssize(rows));
+  shape.resize(input.dimensions, 1);
   const at::Tensor host =
       device.HostBuffer(shape, form == v1::FeatureSummary::IDS ? at::kLong : at::kFloat);
   input.column.ReadDense(rows, row_elements, host.data_ptr());

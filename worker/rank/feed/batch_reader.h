@@ -30,6 +30,8 @@ class BatchReader {
   struct Input {
     int value;
     at::ScalarType type;
+    // The graph may take one value for each row as [B] or [B, 1], whatever the column says.
+    int dimensions;
     bool is_looked_up;
     data::Column column;
   };
@@ -44,6 +46,8 @@ class BatchReader {
   const Site* site_;
   int64_t rows_ = 0;
   int64_t batch_size_ = 1;
+  // Then even a large batch of an evaluation must stay whole.
+  bool mixes_rows_ = false;
   std::optional<uint64_t> shuffle_key_;
   std::vector<Input> inputs_;
 };

@@ -58,7 +58,7 @@ void UnpackLists(torch::jit::Stack& stack) {
 }  // namespace
 
 absl::StatusOr<Operator> BindAten(const v1::Node& node) {
-  if (!ops::IsAllowedAten(node.op())) return BadInput("this operator is not allowed");
+  if (!ops::Has(node.op(), ops::kAllowedAten)) return BadInput("this operator is not allowed");
   const std::vector<std::string> parts = absl::StrSplit(node.op(), '.');
   const std::optional<c10::OperatorHandle> handle = c10::Dispatcher::singleton().findSchema(
       {"aten::" + parts[1], parts[2] == "default" ? "" : parts[2]});

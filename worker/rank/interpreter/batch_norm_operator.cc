@@ -1,8 +1,6 @@
 #include "ATen/TensorOperators.h"
-#include "ATen/core/grad_mode.h"
 #include "worker/rank/interpreter/linear_map.h"
 #include "worker/rank/interpreter/operator.h"
-#include "worker/rank/variables/pieces.h"
 
 namespace gradmesh::rank {
 namespace {
@@ -12,37 +10,41 @@ class GlobalMean {
  public:
   GlobalMean(const Site& site, const Batch& batch, const at::Tensor& x,
              const std::optional<at::Tensor>& mask, int64_t axis)
-      : site_(site), share_(batch.is_filler() ? 0 : 1) {
+      : site_(site), is_filler_(batch.is_filler()) {
     for (int64_t d = 0; d < x.dim(); ++d) {
       if (d != axis) axes_.push_back(d);
     }
     if (mask) weights_ = mask->unsqueeze(-1).to(x.scalar_type());
     count_ =
         mask ? Total(weights_.expand_as(x)).clamp_min(1)
-             : x.new_full({}, x.numel() / x.size(axis) / batch.tensor_rows() * batch.global_rows);
+             : x.new_full({}, x.numel() / x.size(axis) * batch.global_rows / batch.tensor_rows());
   }
 
   at::Tensor operator()(const at::Tensor& x) const {
     return Total(weights_.defined() ? x * weights_ : x) / count_;
   }
 
+  at::Tensor Unbiased(const at::Tensor& variance) const {
+    return variance * count_ / (count_ - 1).clamp_min(1);
+  }
+
  private:
   at::Tensor Total(const at::Tensor& x) const {
-    return SumOver(site_, v1::DATA_AND_MODEL, x.sum(axes_, /*keepdim=*/true) * share_);
+    const at::Tensor own = x.sum(axes_, /*keepdim=*/true);
+    if (!is_filler_) return SumOver(site_, v1::DATA_AND_MODEL, own);
+    // A filler sends zeros both ways. Multiplying by 0 would not stop a NaN.
+    const auto zeros = [](const at::Tensor& t) { return t.new_zeros(t.sizes()); };
+    const auto copy = [](const at::Tensor& t) { return t.clone(); };
+    return ApplyLinearMap(SumOver(site_, v1::DATA_AND_MODEL, ApplyLinearMap(own, zeros, zeros)),
+                          copy, zeros);
   }
 
   const Site& site_;
-  const int share_;
+  const bool is_filler_;
   std::vector<int64_t> axes_;
   at::Tensor weights_;
   at::Tensor count_;
 };
-
-void Follow(const Shard* moving, const at::Tensor& newest, double momentum) {
-  TORCH_CHECK(moving != nullptr, "its moving statistics must be variables");
-  const at::NoGradGuard no_grad;
-  moving->values().lerp_(InArray(newest.flatten(), moving->box()), 1 - momentum);
-}
 
 }  // namespace
 
@@ -63,8 +65,11 @@ Operator BindBatchNorm(const Binding& binding) {
       const at::Tensor mean = mean_of(x);
       centered = x - mean;
       variance = mean_of(centered.square());
-      Follow(moving_mean, mean, stack[7].toDouble());
-      Follow(moving_variance, variance, stack[7].toDouble());
+      TORCH_CHECK(moving_mean && moving_variance, "its moving statistics must be variables");
+      const double momentum = stack[7].toDouble();
+      const at::Tensor spread = stack[10].toBool() ? mean_of.Unbiased(variance.detach()) : variance;
+      pass.updates.push_back({moving_mean, mean.detach().flatten(), momentum});
+      pass.updates.push_back({moving_variance, spread.detach().flatten(), momentum});
     } else {
       centered = x - argument(3);
       variance = argument(4);

@@ -34,6 +34,12 @@ Operator BindArithmetic(const Binding& /*binding*/) {
   };
 }
 
+Operator BindByMode(const Binding& /*binding*/) {
+  return [](Pass& pass, torch::jit::Stack& stack) {
+    return Return(stack, stack[pass.training ? 0 : 1]);
+  };
+}
+
 struct OurOperator {
   std::string_view name;
   int arguments;
@@ -43,6 +49,7 @@ struct OurOperator {
 constexpr auto kOurOperators = std::to_array<OurOperator>({
     {ops::kArithmetic, 3, BindArithmetic},
     {ops::kAttention, 7, BindAttention},
+    {ops::kByMode, 2, BindByMode},
     {ops::kBinaryCrossentropy, 3, BindBinaryCrossentropy},
     {ops::kDropout, 2, BindDropout},
     {ops::kLinear, 4, BindLinear},
@@ -55,7 +62,7 @@ constexpr auto kOurOperators = std::to_array<OurOperator>({
     {ops::kRecurrent, 9, BindRecurrent},
     {ops::kConvolution, 7, BindConvolution},
     {ops::kPool, 5, BindPool},
-    {ops::kBatchNorm, 10, BindBatchNorm},
+    {ops::kBatchNorm, 11, BindBatchNorm},
     {ops::kConstant, 1, BindConstant},
     {ops::kMae, 2, BindMae},
     {ops::kHuber, 3, BindHuber},
@@ -77,6 +84,21 @@ absl::StatusOr<Operator> Bind(const Binding& binding) {
   return found->bind(binding);
 }
 
+// Without instructions for them, LibTorch's 16-bit products are many times slower than float32's.
+// Its recurrent layers on a CPU would also keep their state in 16 bits.
+Operator InItsPrecision(const Binding& binding, Operator bound) {
+  const v1::Node& node = binding.node();
+  std::vector<at::ScalarType> types;
+  for (const int result : node.results())
+    types.push_back(ToScalarType(binding.graph.values(result).type()));
+  const Device& device = binding.site.device();
+  const bool is_emulated =
+      ops::Has(node.op(), ops::kProduct) && Has16Bits(types[0]) &&
+      (!device.Multiplies(types[0]) || (node.op() == ops::kRecurrent && device.gpu() == nullptr));
+  if (node.widens() || is_emulated) return Widened(std::move(bound), std::move(types));
+  return bound;
+}
+
 absl::Status InNode(const v1::Node& node, const absl::Status& status) {
   return Annotate(absl::StrCat(node.op(), " in ", Quoted(node.scope())), status);
 }
@@ -87,9 +109,10 @@ absl::StatusOr<Interpreter> Interpreter::Create(const v1::Graph& graph, const Si
                                                 const std::vector<Shard*>& shards) {
   Interpreter interpreter(graph, site.device().options().device());
   for (int n = 0; n < graph.nodes_size(); ++n) {
-    absl::StatusOr<Operator> bound = Bind({graph, n, site, shards});
+    const Binding binding = {graph, n, site, shards};
+    absl::StatusOr<Operator> bound = Bind(binding);
     if (!bound.ok()) return InNode(graph.nodes(n), bound.status());
-    interpreter.operators_.push_back(*std::move(bound));
+    interpreter.operators_.push_back(InItsPrecision(binding, *std::move(bound)));
   }
   return interpreter;
 }

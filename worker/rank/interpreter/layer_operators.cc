@@ -29,11 +29,11 @@ class KeyedDropout {
     if (rate >= 1) return x * 0;
     const auto mask = [&device = device_, rate, key = RandomBits(pass.random_key, node_),
                        part = GlobalPart(pass.batch, x)](const at::Tensor& tensor) {
-      const at::Tensor in = tensor.contiguous();
+      const at::Tensor in = tensor.to(at::kFloat).contiguous();
       at::Tensor out = device.Empty(in.sizes());
       device.kernels().Dropout(device.stream(), rate, key, part, DataOf<float>(in),
                                DataOf<float>(out));
-      return out;
+      return out.to(tensor.scalar_type());
     };
     return ApplyLinearMap(x, mask, mask);
   }
@@ -66,7 +66,8 @@ class KeyedDropout {
 // zeros.
 at::Tensor AttentionWeights(const at::Tensor& query, const at::Tensor& key,
                             const std::optional<at::Tensor>& mask, bool causal, double scale) {
-  at::Tensor scores = query.matmul(key.transpose(-2, -1)) * scale;
+  // Scaling first keeps the product within the range of float16.
+  at::Tensor scores = (query * scale).matmul(key.transpose(-2, -1));
   if (causal) {
     const at::Tensor later =
         at::ones({query.size(-2), key.size(-2)}, query.options().dtype(at::kBool));

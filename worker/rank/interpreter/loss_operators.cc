@@ -1,9 +1,13 @@
 // Our loss operators. Each returns one loss for every position but the last axis, as in Keras.
 
+#include <cmath>
+#include <span>
+
 #include "ATen/TensorOperators.h"
 #include "ATen/ops/binary_cross_entropy_with_logits.h"
 #include "ATen/ops/huber_loss.h"
 #include "ATen/ops/mse_loss.h"
+#include "common/base/status.h"
 #include "worker/rank/interpreter/linear_map.h"
 #include "worker/rank/interpreter/operator.h"
 
@@ -30,6 +34,18 @@ at::Tensor LogProbabilities(const Site& site, const at::Tensor& x, bool from_log
                                                comm::Reduction::kMax));
   const at::Tensor shifted = x - largest;
   return shifted - SumOver(site, v1::MODEL, shifted.exp().sum(-1, /*keepdim=*/true)).log();
+}
+
+// The labels that an exported model computes are first seen here. A GPU's host cannot afford to
+// look.
+absl::Status CheckLabels(const at::Tensor& labels, int64_t classes) {
+  if (!labels.is_cpu()) return absl::OkStatus();
+  const at::Tensor flat = labels.contiguous();
+  for (const int64_t label : std::span(DataOf<int64_t>(flat), flat.numel())) {
+    if (label >= 0 && label < classes) continue;
+    return BadInput("found the label ", label, ", but the classes are from 0 to ", classes - 1);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -70,13 +86,19 @@ Operator BindHuber(const Binding& /*binding*/) {
 Operator BindSparseCrossentropy(const Binding& binding) {
   const bool is_split = binding.argument(0).has_split_dimension();
   const int64_t first_class = is_split ? binding.PartOf(binding.argument(0)).begin : 0;
-  return [&site = binding.site, is_split, first_class](Pass& /*pass*/, torch::jit::Stack& stack) {
+  const int64_t split_classes = binding.argument(0).shape().rbegin()->size();
+  return [&site = binding.site, is_split, first_class, split_classes](Pass& /*pass*/,
+                                                                      torch::jit::Stack& stack) {
+    const at::Tensor given = stack[1].toTensor().unsqueeze(-1);
+    GM_RETURN_IF_ERROR(CheckLabels(given, is_split ? split_classes : stack[0].toTensor().size(-1)));
     const at::Tensor log_p =
         LogProbabilities(site, stack[0].toTensor(), stack[2].toBool(), is_split);
-    const at::Tensor label = stack[1].toTensor().unsqueeze(-1) - first_class;
-    if (!is_split) return Return(stack, -log_p.gather(-1, label).squeeze(-1));
+    if (!is_split) return Return(stack, -log_p.gather(-1, given).squeeze(-1));
+    const at::Tensor label = given - first_class;
     const at::Tensor nearest = label.clamp(0, log_p.size(-1) - 1);
-    return Return(stack, -(log_p.gather(-1, nearest) * (nearest == label)).squeeze(-1));
+    const at::Tensor own = log_p.gather(-1, nearest).masked_fill(nearest != label, 0);
+    return Return(stack,
+                  -own.masked_fill(given != given.clamp(0, split_classes - 1), NAN).squeeze(-1));
   };
 }
 

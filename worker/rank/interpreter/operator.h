@@ -22,6 +22,15 @@ struct TableLeaf {
   int64_t frozen_row;
 };
 
+// A change to a variable that is not trained, to be made when the step has succeeded.
+struct StateUpdate {
+  const Shard* shard;
+  // Of the whole variable.
+  at::Tensor newest;
+  // The share of the old values that stays.
+  double momentum = 0;
+};
+
 // What differs from one run of the graph to the next.
 struct Pass {
   const Batch& batch;
@@ -29,6 +38,7 @@ struct Pass {
   // Follows from the seed and the step.
   uint64_t random_key = 0;
   std::vector<TableLeaf> table_leaves;
+  std::vector<StateUpdate> updates;
 };
 
 // What stays the same: one node, and all that it may refer to.
@@ -55,6 +65,10 @@ using Operator = std::function<absl::Status(Pass&, torch::jit::Stack&)>;
 
 // INVALID_ARGUMENT if there is no such operator, or it takes other arguments.
 absl::StatusOr<Operator> BindAten(const v1::Node& node);
+
+// Runs `inner` on float32 copies of its 16-bit arguments, and gives its results these types. What
+// is kept for the backward pass is the arguments, not their copies.
+Operator Widened(Operator inner, std::vector<at::ScalarType> result_types);
 
 // Our operators. The interpreter has counted their arguments.
 Operator BindLookup(const Binding& binding);

@@ -28,12 +28,12 @@ class RowExchange {
   }
 
   at::Tensor SumAndScatter(const at::Tensor& x) const {
-    const at::Tensor all = x.contiguous();
+    const at::Tensor all = x.to(at::kFloat).contiguous();
     at::Tensor own = Resized(all, all_, mine_);
     ThrowIfError(group().ReduceScatter(site_->device().stream(), all.data_ptr(),
                                        Scaled(rows_, all.numel() / std::max<int64_t>(1, all_)),
                                        own.data_ptr(), comm::Type::kFloat32));
-    return own;
+    return own.to(x.scalar_type());
   }
 
  private:

@@ -2,6 +2,7 @@
 // whole.
 
 #include "ATen/TensorOperators.h"
+#include "ATen/core/grad_mode.h"
 #include "ATen/ops/embedding.h"
 #include "ATen/ops/embedding_bag.h"
 #include "common/base/status.h"
@@ -14,8 +15,8 @@ namespace {
 // `shape` is that of the result, without the table's width.
 absl::StatusOr<at::Tensor> ReadTable(Pass& pass, const Device& device, Table& table,
                                      std::shared_ptr<const RowUse> use, std::vector<int64_t> shape,
-                                     int64_t frozen_row) {
-  if (pass.batch.is_filler()) use = std::make_shared<RowUse>(RowUse::Lookup(device, {}));
+                                     int64_t frozen_row, bool is_filler) {
+  if (is_filler) use = std::make_shared<RowUse>(RowUse::Lookup(device, {}));
   const int64_t rows = table.variable().shape(0);
   if (!use->distinct.empty() && (use->distinct.front() < 0 || use->distinct.back() >= rows)) {
     return BadInput(
@@ -25,11 +26,11 @@ absl::StatusOr<at::Tensor> ReadTable(Pass& pass, const Device& device, Table& ta
   GM_ASSIGN_OR_RETURN(Table::Reading reading, table.Read(std::move(use)));
   shape.push_back(table.variable().shape(1));
   at::Tensor leaf = std::exchange(reading.result, {});
-  if (pass.training && table.variable().trainable()) {
+  if (at::GradMode::is_enabled() && table.variable().trainable()) {
     pass.table_leaves.push_back({&table, std::move(reading), leaf.requires_grad_(), frozen_row});
   }
   // A filler's zeros depend on its empty leaf, so that backward takes the same path on all ranks.
-  return pass.batch.is_filler() ? device.Zeros(shape) + leaf.sum() : leaf.view(shape);
+  return is_filler ? device.Zeros(shape) + leaf.sum() : leaf.view(shape);
 }
 
 }  // namespace
@@ -37,7 +38,9 @@ absl::StatusOr<at::Tensor> ReadTable(Pass& pass, const Device& device, Table& ta
 Operator BindLookup(const Binding& binding) {
   auto* const table = dynamic_cast<Table*>(binding.shard(0));
   const int ids_value = binding.node().arguments(1).value();
-  return [table, ids_value, &site = binding.site](Pass& pass, torch::jit::Stack& stack) {
+  // Ids with no rows, such as positions, are real on every rank.
+  const bool has_rows = binding.argument(1).has_row_dimension();
+  return [table, ids_value, has_rows, &site = binding.site](Pass& pass, torch::jit::Stack& stack) {
     const Device& device = site.device();
     const at::Tensor ids = stack[1].toTensor();
     const int64_t frozen_row = stack[2].toInt();
@@ -52,8 +55,9 @@ Operator BindLookup(const Binding& binding) {
       use = std::make_shared<RowUse>(
           RowUse::Lookup(device, {DataOf<int64_t>(host), static_cast<size_t>(host.numel())}));
     }
-    GM_ASSIGN_OR_RETURN(at::Tensor rows, ReadTable(pass, device, *table, std::move(use),
-                                                   ids.sizes().vec(), frozen_row));
+    GM_ASSIGN_OR_RETURN(at::Tensor rows,
+                        ReadTable(pass, device, *table, std::move(use), ids.sizes().vec(),
+                                  frozen_row, has_rows && pass.batch.is_filler()));
     return Return(stack, std::move(rows));
   };
 }
@@ -70,8 +74,9 @@ Operator BindSparseMatmul(const Binding& binding) {
                                /*scale_grad_by_freq=*/false, /*mode=*/0, /*sparse=*/false,
                                sums.weights, /*include_last_offset=*/true)));
     }
-    GM_ASSIGN_OR_RETURN(at::Tensor sums, ReadTable(pass, device, *table, use,
-                                                   {pass.batch.tensor_rows()}, /*frozen_row=*/-1));
+    GM_ASSIGN_OR_RETURN(at::Tensor sums,
+                        ReadTable(pass, device, *table, use, {pass.batch.tensor_rows()},
+                                  /*frozen_row=*/-1, pass.batch.is_filler()));
     return Return(stack, std::move(sums));
   };
 }

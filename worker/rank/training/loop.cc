@@ -21,6 +21,7 @@ absl::Status Loop::Run(FileSystem& files) {
   const v1::Task::Train& train = parts_.task.train();
   if (!train.checkpoint().empty()) {
     GM_RETURN_IF_ERROR(Restore(files, parts_.task, parts_.site, parts_.trainer, stopping_, state_));
+    if (v1::LossScale* scale = parts_.trainer.loss_scale()) *scale = state_.loss_scale();
   }
   state_.set_records(train.first_record());
   const int64_t first_step = step();
@@ -79,6 +80,10 @@ absl::Status Loop::Step(const std::vector<Batch>& batches, const v1::Position& a
   record.mutable_step()->set_step(after.step());
   record.mutable_step()->set_epoch(state_.position().epochs() + 1);
   record.mutable_step()->set_rows(batches[0].global_rows);
+  record.mutable_step()->set_loss_scale(pending.loss_scale);
+  record.mutable_step()->set_skipped(pending.skipped);
+  if (const v1::LossScale* scale = parts_.trainer.loss_scale())
+    *state_.mutable_loss_scale() = *scale;
   unreported_.emplace_back(std::move(record), std::move(pending));
   *state_.mutable_position() = after;
   state_.clear_score();
@@ -151,6 +156,11 @@ absl::Status Loop::TryToStop() {
 // The last checkpoint comes before all that happens only because the job ends here, so that a job
 // that goes on from it is the same as one that was longer from the start.
 absl::Status Loop::End(bool has_trained) {
+  if (has_trained && state_.loss_scale().skipped_steps() == step()) {
+    return absl::OutOfRangeError(
+        "every step has overflowed float16, so nothing was trained; use mixed_bfloat16, lower "
+        "train.loss_scale.initial_scale, or scale the inputs");
+  }
   std::optional<v1::EvalRecord> closing;
   if (parts_.eval.rows() > 0 && !IsEvaluationDue()) {
     GM_ASSIGN_OR_RETURN(closing, Evaluate());

@@ -1,11 +1,11 @@
 #include "worker/rank/training/model.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "ATen/core/grad_mode.h"
 #include "c10/core/AutogradState.h"
 #include "common/base/status.h"
-#include "common/lowering/tensor_parallel.h"
 #include "common/program/analysis.h"
 #include "torch/csrc/autograd/autograd.h"
 
@@ -13,16 +13,31 @@ namespace gradmesh::rank {
 namespace {
 
 std::unique_ptr<Shard> MakeShard(const v1::Variable& variable, const v1::VariablePlan& layout,
-                                 const Site& site) {
+                                 const Site& site, at::ScalarType type) {
   switch (layout.use()) {
     case v1::VariablePlan::ROUTE:
       return std::make_unique<Table>(variable, layout, site);
     case v1::VariablePlan::GATHER:
-      return std::make_unique<GatheredShard>(variable, layout, site);
+      return std::make_unique<GatheredShard>(variable, layout, site, type);
     default:
-      if (layout.split_slots()) return std::make_unique<SplitSlotsShard>(variable, layout, site);
-      return std::make_unique<DenseShard>(variable, layout, site);
+      if (layout.split_slots())
+        return std::make_unique<SplitSlotsShard>(variable, layout, site, type);
+      return std::make_unique<DenseShard>(variable, layout, site, type);
   }
+}
+
+// The values that meet other ranks' rows, and those with no rows that they are made from.
+std::set<int> FindSeeingGroupRows(const v1::Graph& graph) {
+  std::set<int> found;
+  for (const v1::Node& node : graph.nodes() | std::views::reverse) {
+    const auto sees = [&](int result) {
+      const v1::Value& value = graph.values(result);
+      return value.has_group_rows() || (!value.has_row_dimension() && found.contains(result));
+    };
+    if (std::ranges::none_of(node.results(), sees)) continue;
+    for (const int value : InputsOf(node)) found.insert(value);
+  }
+  return found;
 }
 
 bool NeedsGradient(const c10::IValue& value) {
@@ -47,54 +62,58 @@ std::vector<at::Tensor> Differentiate(std::map<int, at::Tensor> outputs, Gradien
 
 }  // namespace
 
-Model::Model(const v1::Program& program, const Site& site)
-    : program_(Distribute(program, site.plan()).program),
+Model::Model(const v1::Program& program, const v1::TrainSpec& train, const Site& site)
+    : program_(Specialize(program, site.plan(), train)),
       site_(site),
       training_blocks_(Lower(program_, site.plan(), TrainingResults(graph()))),
       evaluation_blocks_(Lower(program_, site.plan(), EvaluationResults(graph()))),
       counting_blocks_(Lower(program_, site.plan(), DivisorResults(graph()))) {
+  std::map<std::string_view, v1::DataType> types;
+  for (const v1::Value& value : graph().values()) types[value.variable()] = value.type();
   for (int i = 0; i < program_.variables_size(); ++i) {
-    shards_.push_back(MakeShard(program_.variables(i), site.plan().variables(i), site));
+    const v1::Variable& variable = program_.variables(i);
+    const auto seen_as = types.try_emplace(variable.name(), variable.type()).first->second;
+    shards_.push_back(MakeShard(variable, site.plan().variables(i), site, ToScalarType(seen_as)));
   }
   for (const int variable : VariableOfValues(program_)) {
     by_value_.push_back(variable < 0 ? nullptr : shards_[variable].get());
     dense_.push_back(dynamic_cast<DenseShard*>(by_value_.back()));
   }
-  for (const v1::Node& node : graph().nodes()) {
-    if (node.results().empty()) continue;
-    const v1::Value& result = graph().values(node.results(0));
-    if (!result.has_group_rows() && !result.has_split_dimension()) continue;
-    for (const int value : InputsOf(node)) see_group_rows_.insert(value);
-  }
+  for (const int value : FindSeeingGroupRows(graph())) see_group_rows_.insert(by_value_[value]);
 }
 
-absl::StatusOr<std::unique_ptr<Model>> Model::Create(const v1::Program& program, const Site& site) {
+absl::StatusOr<std::unique_ptr<Model>> Model::Create(const v1::Program& program,
+                                                     const v1::TrainSpec& train, const Site& site) {
   // Keeps backward on this thread on any device, so that collectives stay in order.
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
-  std::unique_ptr<Model> model(new Model(program, site));
+  std::unique_ptr<Model> model(new Model(program, train, site));
   GM_ASSIGN_OR_RETURN(model->interpreter_,
                       Interpreter::Create(model->graph(), site, model->by_value_));
   return model;
 }
 
-absl::StatusOr<Tape> Model::Run(const std::vector<Block>& blocks, Pass pass) {
-  const at::AutoGradMode mode(pass.training);
-  Tape tape = {.frame = Frame(program_.graph().values_size()), .is_filler = pass.batch.is_filler()};
-  site_.device().WaitFor(pass.batch.staged);
-  for (const auto& [value, feed] : pass.batch.feeds) tape.frame[value] = feed.tensor;
+absl::StatusOr<Tape> Model::Forward(const Batch& batch, uint64_t random_key) {
+  GM_ASSIGN_OR_RETURN(Tape tape, Run(training_blocks_, {batch, /*training=*/true, random_key}));
+  for (const v1::Graph::Update& update : graph().updates()) {
+    tape.pass.updates.push_back({by_value_[update.variable()], tape.At(update.result())});
+  }
+  return tape;
+}
 
+absl::StatusOr<Tape> Model::Run(const std::vector<Block>& blocks, Pass pass) {
+  const bool has_backward = &blocks == &training_blocks_;
+  const at::AutoGradMode mode(has_backward);
+  site_.device().WaitFor(pass.batch.staged);
+  Frame frame = FrameWithFeeds(pass.batch);
+  Tape tape = {std::move(pass), std::move(frame)};
   for (const Block& block : blocks) {
-    Tape::OfBlock& record = tape.blocks.emplace_back();
-    for (const int value : block.inputs) {
-      if (NeedsGradient(tape.frame[value])) record.inputs[value] = tape.frame[value].toTensor();
-    }
-    GM_RETURN_IF_ERROR(Acquire(block));
-    for (const int value : block.variables) tape.frame[value] = dense_[value]->leaf();
-    GM_RETURN_IF_ERROR(interpreter_->Run(block.instructions, pass, tape.frame));
-    record.table_leaves = std::exchange(pass.table_leaves, {});
-    DetachOutputs(block, tape.frame, record);
+    const Block* next = &block == &blocks.back() ? nullptr : &block + 1;
+    GM_RETURN_IF_ERROR(Acquire(block, next));
+    GM_ASSIGN_OR_RETURN(Tape::OfBlock record, RunBlock(block, tape.pass, tape.frame));
     // The backward pass starts with the last block.
-    if (!pass.training || &block != &blocks.back()) Release(block);
+    if (next != nullptr || !has_backward) Release(block, next);
+    if (next != nullptr && site_.plan().recomputes()) record = {std::move(record.inputs)};
+    if (has_backward) tape.blocks.push_back(std::move(record));
   }
   return tape;
 }
@@ -103,19 +122,57 @@ absl::Status Model::Backward(Tape tape, Gradients gradients, bool ends_step) {
   tape.frame.clear();
   for (int64_t b = std::ssize(training_blocks_) - 1; b >= 0; --b) {
     const Block& block = training_blocks_[b];
-    GM_RETURN_IF_ERROR(BackwardBlock(block, std::move(tape.blocks[b]), tape.is_filler, gradients));
+    const Block* next = b == 0 ? nullptr : &block - 1;
+    GM_RETURN_IF_ERROR(Acquire(block, next));
+    if (site_.plan().recomputes() && &block != &training_blocks_.back()) {
+      GM_RETURN_IF_ERROR(Recompute(block, tape.pass, tape.blocks[b]));
+    }
+    GM_RETURN_IF_ERROR(
+        BackwardBlock(block, next, std::move(tape.blocks[b]), tape.pass.batch, gradients));
     if (ends_step) GM_RETURN_IF_ERROR(SumBuckets(block));
   }
-  return site_.world().FinishSums(site_.device().stream());
+  return site_.world().FinishStarted(site_.device().stream());
 }
 
-absl::Status Model::Acquire(const Block& block) {
+Frame Model::FrameWithFeeds(const Batch& batch) const {
+  Frame frame(graph().values_size());
+  for (const auto& [value, feed] : batch.feeds) frame[value] = feed.tensor;
+  return frame;
+}
+
+absl::Status Model::Acquire(const Block& block, const Block* next) {
+  for (const int value : block.variables) GM_RETURN_IF_ERROR(dense_[value]->Prefetch());
   for (const int value : block.variables) GM_RETURN_IF_ERROR(dense_[value]->Acquire());
+  if (next == nullptr) return absl::OkStatus();
+  for (const int value : next->variables) GM_RETURN_IF_ERROR(dense_[value]->Prefetch());
   return absl::OkStatus();
 }
 
-void Model::Release(const Block& block) {
-  for (const int value : block.variables) dense_[value]->Release();
+void Model::Release(const Block& block, const Block* next) {
+  for (const int value : block.variables) {
+    if (next == nullptr || std::ranges::count(next->variables, value) == 0)
+      dense_[value]->Release();
+  }
+}
+
+absl::StatusOr<Tape::OfBlock> Model::RunBlock(const Block& block, Pass& pass, Frame& frame) const {
+  Tape::OfBlock record;
+  for (const int value : block.inputs) record.inputs[value] = frame[value];
+  for (const int value : block.variables) frame[value] = dense_[value]->leaf();
+  GM_RETURN_IF_ERROR(interpreter_->Run(block.instructions, pass, frame));
+  record.table_leaves = std::exchange(pass.table_leaves, {});
+  DetachOutputs(block, frame, record);
+  return record;
+}
+
+// Dropout gets the same masks, and the updates of the second pass are dropped.
+absl::Status Model::Recompute(const Block& block, const Pass& first, Tape::OfBlock& record) const {
+  const at::AutoGradMode mode(true);
+  Pass pass = {first.batch, first.training, first.random_key};
+  Frame frame = FrameWithFeeds(pass.batch);
+  for (const auto& [value, input] : record.inputs) frame[value] = input;
+  GM_ASSIGN_OR_RETURN(record, RunBlock(block, pass, frame));
+  return absl::OkStatus();
 }
 
 void Model::DetachOutputs(const Block& block, Frame& frame, Tape::OfBlock& record) const {
@@ -132,12 +189,13 @@ void Model::DetachOutputs(const Block& block, Frame& frame, Tape::OfBlock& recor
   }
 }
 
-absl::Status Model::BackwardBlock(const Block& block, Tape::OfBlock record, bool is_filler,
-                                  Gradients& gradients) {
+absl::Status Model::BackwardBlock(const Block& block, const Block* next, Tape::OfBlock record,
+                                  const Batch& batch, Gradients& gradients) {
+  std::erase_if(record.inputs, [](const auto& input) { return !NeedsGradient(input.second); });
   std::vector<int> trained;
   std::vector<at::Tensor> leaves;
   leaves.reserve(record.inputs.size() + block.variables.size() + record.table_leaves.size());
-  for (const auto& [value, leaf] : record.inputs) leaves.push_back(leaf);
+  for (const auto& [value, leaf] : record.inputs) leaves.push_back(leaf.toTensor());
   for (const int value : block.variables) {
     if (!dense_[value]->variable().trainable()) continue;
     trained.push_back(value);
@@ -145,28 +203,32 @@ absl::Status Model::BackwardBlock(const Block& block, Tape::OfBlock record, bool
   }
   for (const TableLeaf& read : record.table_leaves) leaves.push_back(read.leaf);
 
-  GM_RETURN_IF_ERROR(Acquire(block));
   std::vector<at::Tensor> found = Differentiate(std::move(record.outputs), gradients, leaves);
-  Release(block);
+  Release(block, next);
 
-  auto next = std::make_move_iterator(found.begin());
+  auto each = std::make_move_iterator(found.begin());
   for (const auto& [value, leaf] : record.inputs) {
-    const at::Tensor gradient = *next++;
+    const at::Tensor gradient = *each++;
     if (!gradient.defined()) continue;
     const auto [entry, is_new] = gradients.try_emplace(value, gradient);
     if (!is_new) entry->second = entry->second.add(gradient);
   }
+  // A gradient that only a filler has added to is zero, unless zero met an infinity on the way.
+  const auto has_real_rows = [&](const Shard* shard) {
+    return !batch.is_filler() || (batch.group.size() > 0 && see_group_rows_.contains(shard));
+  };
   for (const int value : trained) {
-    at::Tensor gradient = *next++;
-    // That of a filler is zero, unless zero met an infinity on the way.
-    if (is_filler && !see_group_rows_.contains(value)) gradient.reset();
+    at::Tensor gradient = *each++;
+    if (!has_real_rows(dense_[value])) gradient.reset();
     GM_RETURN_IF_ERROR(dense_[value]->AddGradient(std::move(gradient)));
   }
   for (TableLeaf& read : record.table_leaves) {
-    const at::Tensor gradient = *next++;
-    GM_RETURN_IF_ERROR(read.table->AddGradient(
-        std::move(read.reading),
-        gradient.defined() ? gradient : site_.device().Zeros(read.leaf.sizes()), read.frozen_row));
+    const at::Tensor gradient = *each++;
+    GM_RETURN_IF_ERROR(read.table->AddGradient(std::move(read.reading),
+                                               gradient.defined() && has_real_rows(read.table)
+                                                   ? gradient
+                                                   : site_.device().Zeros(read.leaf.sizes()),
+                                               read.frozen_row));
   }
   return absl::OkStatus();
 }

@@ -1,7 +1,10 @@
 #include "worker/rank/training/optimizer.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 
+#include "common/base/random.h"
 #include "common/base/status.h"
 #include "common/optimizer/settings.h"
 #include "worker/rank/training/update_settings.h"
@@ -13,40 +16,59 @@ using kernels::Coverage;
 
 bool IsPenalized(const v1::Variable& variable) { return variable.l1() != 0 || variable.l2() != 0; }
 
+std::vector<int64_t> WordsOf(const Runs& runs) {
+  const auto words = std::bit_cast<std::array<int64_t, sizeof(Runs) / sizeof(int64_t)>>(runs);
+  return {words.begin(), words.end()};
+}
+
 }  // namespace
 
-Optimizer::Optimizer(const v1::OptimizerSpec& spec, const Site& site, const Shards& shards)
-    : spec_(spec), site_(site), device_(site.device()) {
+Optimizer::Optimizer(const v1::JobSpec& spec, const Site& site, const Shards& shards)
+    : spec_(spec.optimizer()), site_(site), device_(site.device()) {
+  const at::ScalarType slot_type = HasNarrowSlots(spec_) ? at::kBFloat16 : at::kFloat;
   for (const auto& shard : shards) {
     const v1::Variable& variable = shard->variable();
     if (!variable.trainable()) continue;
-    const v1::OptimizerSpec own = OptimizerOf(spec, variable.name());
+    const v1::OptimizerSpec own = OptimizerOf(spec_, variable.name());
     const size_t group =
         std::ranges::find(groups_, own.match(), &v1::OptimizerSpec::match) - groups_.begin();
     if (group == groups_.size()) groups_.push_back(own);
-    Entry entry = {
-        .shard = shard.get(), .group = group, .weight_decay = WeightDecay(own, variable.name())};
+    Entry entry = {.shard = shard.get(),
+                   .group = group,
+                   .weight_decay = WeightDecay(own, variable.name()),
+                   .rounding_key = DeriveKey(DeriveKey(spec.seed(), "rounding"), variable.name())};
+    if (HasNarrowSlots(spec_))
+      entry.runs = device_.Upload(WordsOf(Runs(variable.shape(), shard->box())));
     for (const float initial : InitialSlots(own)) {
-      entry.slots.push_back(device_.State(shard->TrainedPartOf(shard->values()).sizes()));
+      entry.slots.push_back(
+          device_.State(shard->TrainedPartOf(shard->values()).sizes(), slot_type));
       if (initial != 0) entry.slots.back().fill_(initial);
     }
     entries_.push_back(std::move(entry));
   }
 }
 
-absl::StatusOr<at::Tensor> Optimizer::Step(int64_t step) {
+absl::StatusOr<std::vector<Gradient>> Optimizer::TakeGradients() {
+  std::vector<Gradient> gradients;
+  for (const Entry& entry : entries_) {
+    GM_ASSIGN_OR_RETURN(gradients.emplace_back(), entry.shard->TakeGradient());
+  }
+  return gradients;
+}
+
+absl::StatusOr<at::Tensor> Optimizer::Apply(const std::vector<Gradient>& gradients,
+                                            int64_t update) {
   std::vector<kernels::UpdateStep> settings;
   std::vector<double> rates;
   for (const v1::OptimizerSpec& group : groups_) {
-    settings.push_back(SettingsAt(group, step));
-    rates.push_back(LearningRateAt(group, step));
+    rates.push_back(LearningRateAt(group, update));
+    settings.push_back(SettingsAt(group, update, rates.back()));
   }
   at::Tensor penalty = device_.Zeros({}, at::kDouble);
-  std::vector<Gradient> gradients;
   Targets targets;
-  for (const Entry& entry : entries_) {
-    GM_ASSIGN_OR_RETURN(gradients.emplace_back(), entry.shard->TakeGradient());
-    targets.push_back(TargetOf(entry, gradients.back(), rates[entry.group]));
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    const Entry& entry = entries_[i];
+    targets.push_back(TargetOf(entry, gradients[i], rates[entry.group], update));
     if (entry.shard->counts_in_sums()) targets.back().penalty = DataOf<double>(penalty);
   }
   GM_ASSIGN_OR_RETURN(const at::Tensor gradient_norms, MeasureGradients(targets));
@@ -73,20 +95,35 @@ at::Tensor Optimizer::Penalty() const {
 }
 
 kernels::UpdateTarget Optimizer::TargetOf(const Entry& entry, const Gradient& gradient,
-                                          double learning_rate) const {
+                                          double learning_rate, int64_t update) const {
   const Shard& shard = *entry.shard;
+  const v1::OptimizerSpec& own = groups_[entry.group];
+  const bool is_coupled = FollowsTorch(own) && !own.has_adamw();
   const at::Tensor part = shard.TrainedPartOf(shard.values());
-  kernels::UpdateTarget target = {.weights = DataOf<float>(part),
-                                  .rows = part.numel(),
-                                  .gradient = DataOf<float>(gradient.values),
-                                  .l1 = static_cast<float>(shard.variable().l1()),
-                                  .l2 = static_cast<float>(shard.variable().l2()),
-                                  .decay = static_cast<float>(entry.weight_decay * learning_rate),
-                                  .clip_value = static_cast<float>(spec_.clipvalue())};
-  for (size_t i = 0; i < entry.slots.size(); ++i) target.slots[i] = DataOf<float>(entry.slots[i]);
+  kernels::UpdateTarget target = {
+      .weights = DataOf<float>(part),
+      .rows = part.numel(),
+      .gradient = DataOf<float>(gradient.values),
+      .l1 = static_cast<float>(shard.variable().l1()),
+      .l2 = static_cast<float>(shard.variable().l2()),
+      .decay = static_cast<float>(is_coupled ? 0 : entry.weight_decay * learning_rate),
+      .coupled_decay = static_cast<float>(is_coupled ? entry.weight_decay : 0),
+      .clip_value = static_cast<float>(spec_.clipvalue()),
+      .clip_epsilon = FollowsTorch(own) ? 1e-6f : 0};
+  if (HasNarrowSlots(own)) {
+    target.narrow_slots = {.key = RandomBits(entry.rounding_key, update),
+                           .part = static_cast<const Runs*>(entry.runs.const_data_ptr()),
+                           .first = shard.trained_elements().begin};
+  }
+  for (size_t i = 0; i < entry.slots.size(); ++i) {
+    if (HasNarrowSlots(own)) {
+      target.narrow_slots.values[i] = static_cast<uint16_t*>(entry.slots[i].data_ptr());
+    } else {
+      target.slots[i] = DataOf<float>(entry.slots[i]);
+    }
+  }
   if (!gradient.rows.defined()) return target;
 
-  const v1::OptimizerSpec& own = groups_[entry.group];
   const bool others_rest =
       own.sparse_updates() == "lazy" ||
       (RestsWithoutGradient(own) && !IsPenalized(shard.variable()) && entry.weight_decay == 0);

@@ -19,13 +19,18 @@ class Optimizer {
     std::vector<at::Tensor> slots;
     size_t group;
     double weight_decay;
+    // For slots in bfloat16: the key of their rounding, and the shard's Runs on the device.
+    uint64_t rounding_key;
+    at::Tensor runs;
   };
 
-  Optimizer(const v1::OptimizerSpec& spec, const Site& site, const Shards& shards);
+  Optimizer(const v1::JobSpec& spec, const Site& site, const Shards& shards);
 
-  // Takes the gradients of step `step`, counted from 1, and applies them. All ranks must call this
-  // together. Returns this rank's part of the penalties before the update, as a float64 scalar.
-  absl::StatusOr<at::Tensor> Step(int64_t step);
+  // All ranks must call these two together. The first gives a gradient for each entry.
+  absl::StatusOr<std::vector<Gradient>> TakeGradients();
+  // Makes the update with this number, counted from 1. Returns this rank's part of the penalties
+  // before it, as a float64 scalar.
+  absl::StatusOr<at::Tensor> Apply(const std::vector<Gradient>& gradients, int64_t update);
 
   // This rank's part of the penalties of all weights as they are now.
   at::Tensor Penalty() const;
@@ -35,8 +40,8 @@ class Optimizer {
  private:
   using Targets = std::vector<kernels::UpdateTarget>;
 
-  kernels::UpdateTarget TargetOf(const Entry& entry, const Gradient& gradient,
-                                 double learning_rate) const;
+  kernels::UpdateTarget TargetOf(const Entry& entry, const Gradient& gradient, double learning_rate,
+                                 int64_t update) const;
   // The targets of one group, or of all; if `once`, only those that count in a sum over ranks.
   Targets Select(const Targets& targets, std::optional<size_t> group, bool once) const;
   // These two point the targets at norms over all ranks, and return the tensor that holds those.

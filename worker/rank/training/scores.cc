@@ -21,13 +21,13 @@ Comparison Compare(const v1::Objective& objective, const Tape& tape) {
 }  // namespace
 
 absl::StatusOr<Divisors> Divisors::Find(Model& model, const Site& site,
-                                        const std::vector<Batch>& batches) {
+                                        const std::vector<Batch>& batches, uint64_t random_key) {
   const auto& objectives = model.graph().objectives();
   Divisors divisors(model.graph());
   if (std::ranges::none_of(objectives, &v1::Objective::has_counted)) return divisors;
   divisors.counted_ = site.device().Zeros({objectives.size()}, at::kDouble);
   for (const Batch& batch : batches) {
-    GM_ASSIGN_OR_RETURN(const Tape tape, model.Count(batch));
+    GM_ASSIGN_OR_RETURN(const Tape tape, model.Count(batch, random_key));
     for (int i = 0; i < objectives.size() && !batch.is_filler(); ++i) {
       if (objectives[i].has_counted()) {
         divisors.counted_[i].add_(tape.At(objectives[i].counted()).sum(at::kDouble));
@@ -38,7 +38,8 @@ absl::StatusOr<Divisors> Divisors::Find(Model& model, const Site& site,
   return divisors;
 }
 
-Gradients Divisors::LossGradients(const Batch& batch, const Tape& tape) const {
+Gradients Divisors::LossGradients(const Tape& tape, double scale) const {
+  const Batch& batch = tape.pass.batch;
   Gradients gradients;
   for (int i = 0; i < graph_->objectives_size(); ++i) {
     const v1::Objective& objective = graph_->objectives(i);
@@ -46,9 +47,9 @@ Gradients Divisors::LossGradients(const Batch& batch, const Tape& tape) const {
     const bool is_counted = objective.has_counted() && !objective.has_no_divisor();
     const int64_t count = is_counted || objective.has_no_divisor()
                               ? 1
-                              : losses.numel() / batch.tensor_rows() * batch.global_rows;
+                              : losses.numel() * batch.global_rows / batch.tensor_rows();
     at::Tensor gradient =
-        losses.new_full(losses.sizes(), batch.is_filler() ? 0 : objective.weight() / count);
+        losses.new_full(losses.sizes(), batch.is_filler() ? 0 : scale * objective.weight() / count);
     if (is_counted) gradient.mul_(counted_[i].reciprocal().masked_fill(counted_[i] == 0, 0));
     if (objective.has_sample_weight()) gradient.mul_(tape.At(objective.sample_weight()));
     const auto [entry, is_new] = gradients.try_emplace(objective.losses(), gradient);
@@ -60,7 +61,7 @@ Gradients Divisors::LossGradients(const Batch& batch, const Tape& tape) const {
 void Scores::Add(const Tape& tape) {
   size_t next = 0;
   const auto add = [&](const at::Tensor& sums) {
-    if (tape.is_filler) sums.zero_();
+    if (tape.pass.batch.is_filler()) sums.zero_();
     if (next == sums_.size()) {
       sums_.push_back(sums);
     } else {
@@ -115,8 +116,10 @@ absl::StatusOr<v1::EvalRecord> Scores::Read() const {
 at::Tensor Scores::LossSums(const v1::Objective& objective, const Tape& tape) const {
   at::Tensor losses = tape.At(objective.losses());
   if (training_ ? objective.has_sample_weight() : objective.has_eval_sample_weight()) {
-    losses =
-        losses * tape.At(training_ ? objective.sample_weight() : objective.eval_sample_weight());
+    const at::Tensor weights =
+        tape.At(training_ ? objective.sample_weight() : objective.eval_sample_weight());
+    // A loss that does not count may be infinite.
+    losses = (losses * weights).masked_fill_(weights == 0, 0);
   }
   at::Tensor sums = SumAndCount(losses);
   if (training_ ? objective.has_counted() : objective.has_eval_counted()) {

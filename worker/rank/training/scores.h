@@ -13,10 +13,11 @@ class Divisors {
  public:
   // All ranks must call this together. It runs only the nodes that make masks and weights.
   static absl::StatusOr<Divisors> Find(Model& model, const Site& site,
-                                       const std::vector<Batch>& batches);
+                                       const std::vector<Batch>& batches, uint64_t random_key);
 
-  // The gradient of the whole step's objective with respect to the losses of one pass.
-  Gradients LossGradients(const Batch& batch, const Tape& tape) const;
+  // The gradient of the whole step's objective, times `scale`, with respect to the losses of one
+  // pass.
+  Gradients LossGradients(const Tape& tape, double scale) const;
 
  private:
   explicit Divisors(const v1::Graph& graph) : graph_(&graph) {}

@@ -4,6 +4,7 @@
 
 #include "common/base/status.h"
 #include "common/job/resolve.h"
+#include "common/lowering/precision.h"
 #include "worker/rank/feed/prefetcher.h"
 #include "worker/rank/variables/weights_file.h"
 
@@ -23,11 +24,21 @@ absl::Status CheckFinite(const v1::EvalRecord& scores, std::string_view when, in
   return absl::OkStatus();
 }
 
+void Apply(const StateUpdate& update) {
+  const at::Tensor& values = update.shard->values();
+  const at::Tensor newest = InArray(update.newest, update.shard->box());
+  if (update.momentum == 0) {
+    values.copy_(newest);
+  } else {
+    values.lerp_(newest, 1 - update.momentum);
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<StepResult> PendingStep::Read() const {
   GM_ASSIGN_OR_RETURN(const v1::EvalRecord result, scores.Read());
-  GM_RETURN_IF_ERROR(CheckFinite(result, "at", step));
+  if (!skipped) GM_RETURN_IF_ERROR(CheckFinite(result, "at", step));
   const int64_t tally = scores.tally();
   return StepResult{result.metrics(0).value(),
                     {.save = tally % kStopTally != 0, .stop = tally >= kStopTally}};
@@ -36,34 +47,53 @@ absl::StatusOr<StepResult> PendingStep::Read() const {
 Trainer::Trainer(const v1::JobSpec& spec, const Site& site, std::unique_ptr<Model> model)
     : site_(site),
       model_(std::move(model)),
-      optimizer_(spec.optimizer(), site, model_->shards()),
-      dropout_key_(DeriveKey(spec.seed(), "dropout")) {}
+      optimizer_(spec, site, model_->shards()),
+      dropout_key_(DeriveKey(spec.seed(), "dropout")) {
+  if (ComputeType(spec.train()) == v1::FLOAT16) scaler_.emplace(spec.train().loss_scale(), site);
+}
 
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(FileSystem& files, const v1::Task& task,
                                                          const Site& site) {
-  GM_ASSIGN_OR_RETURN(auto model, Model::Create(task.train().program(), site));
+  GM_ASSIGN_OR_RETURN(auto model, Model::Create(task.train().program(), task.spec().train(), site));
   if (task.train().checkpoint().empty()) {
-    GM_RETURN_IF_ERROR(LoadOrInitialize(files, task.spec().model().weights(), task.spec().seed(),
-                                        model->shards()));
+    GM_RETURN_IF_ERROR(
+        LoadOrInitialize(files, task.spec().model(), task.spec().seed(), model->shards()));
   }
   return std::unique_ptr<Trainer>(new Trainer(task.spec(), site, std::move(model)));
 }
 
 absl::StatusOr<PendingStep> Trainer::Step(const std::vector<Batch>& batches, int64_t step,
                                           Wishes wishes) {
-  GM_ASSIGN_OR_RETURN(const Divisors divisors, Divisors::Find(*model_, site_, batches));
-  Scores scores(model_->graph(), site_, /*training=*/true);
+  const uint64_t key = RandomBits(dropout_key_, step);
+  GM_ASSIGN_OR_RETURN(const Divisors divisors, Divisors::Find(*model_, site_, batches, key));
+  PendingStep pending = {step, Scores(model_->graph(), site_, /*training=*/true)};
+  if (scaler_) pending.loss_scale = scaler_->state().scale();
+  std::vector<StateUpdate> updates;
   for (const Batch& batch : batches) {
-    GM_ASSIGN_OR_RETURN(Tape tape, model_->Forward(batch, RandomBits(dropout_key_, step)));
-    scores.Add(tape);
-    Gradients gradients = divisors.LossGradients(batch, tape);
-    GM_RETURN_IF_ERROR(model_->Backward(std::move(tape), std::move(gradients),
+    GM_ASSIGN_OR_RETURN(Tape tape, model_->Forward(batch, key));
+    pending.scores.Add(tape);
+    // They are the same for all micro-batches.
+    updates = std::move(tape.pass.updates);
+    Gradients seeds = divisors.LossGradients(tape, scaler_ ? pending.loss_scale : 1);
+    GM_RETURN_IF_ERROR(model_->Backward(std::move(tape), std::move(seeds),
                                         /*ends_step=*/&batch == &batches.back()));
   }
-  GM_ASSIGN_OR_RETURN(const at::Tensor penalty, optimizer_.Step(step));
+  GM_ASSIGN_OR_RETURN(const std::vector<Gradient> gradients, optimizer_.TakeGradients());
+  if (scaler_) {
+    GM_ASSIGN_OR_RETURN(const bool are_finite, scaler_->Unscale(gradients, step));
+    pending.skipped = !are_finite;
+  }
+  at::Tensor penalty;
+  if (pending.skipped) {
+    penalty = optimizer_.Penalty();
+  } else {
+    const int64_t skipped_before = scaler_ ? scaler_->state().skipped_steps() : 0;
+    GM_ASSIGN_OR_RETURN(penalty, optimizer_.Apply(gradients, step - skipped_before));
+    for (const StateUpdate& update : updates) Apply(update);
+  }
   GM_RETURN_IF_ERROR(
-      scores.Finish(penalty, (wishes.save ? 1 : 0) + (wishes.stop ? kStopTally : 0)));
-  return PendingStep{step, std::move(scores)};
+      pending.scores.Finish(penalty, (wishes.save ? 1 : 0) + (wishes.stop ? kStopTally : 0)));
+  return pending;
 }
 
 absl::StatusOr<v1::EvalRecord> Trainer::Evaluate(const BatchReader& reader, int64_t step) {

@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "gradmesh/v1/task.pb.h"
 #include "worker/rank/feed/batch_reader.h"
+#include "worker/rank/training/loss_scaler.h"
 #include "worker/rank/training/model.h"
 #include "worker/rank/training/optimizer.h"
 #include "worker/rank/training/scores.h"
@@ -29,10 +31,13 @@ struct PendingStep {
 
   int64_t step;
   Scores scores;
+  // As in StepRecord.
+  double loss_scale = 0;
+  bool skipped = false;
 };
 
 // The state of training on one rank, and its steps. All ranks must make the same calls together. A
-// loss or metric that is not finite is an error.
+// loss or metric that is not finite is an error, unless its step is skipped.
 class Trainer {
  public:
   // Loads or initialises the weights, unless the task has a checkpoint for them.
@@ -46,6 +51,8 @@ class Trainer {
 
   const Shards& shards() const { return model_->shards(); }
   const Optimizer& optimizer() const { return optimizer_; }
+  // Null unless the job is in mixed_float16.
+  v1::LossScale* loss_scale() { return scaler_ ? &scaler_->state() : nullptr; }
 
  private:
   Trainer(const v1::JobSpec& spec, const Site& site, std::unique_ptr<Model> model);
@@ -53,6 +60,7 @@ class Trainer {
   const Site& site_;
   const std::unique_ptr<Model> model_;
   Optimizer optimizer_;
+  std::optional<LossScaler> scaler_;
   const uint64_t dropout_key_;
 };
 

@@ -1,19 +1,20 @@
 #include "worker/rank/training/update_settings.h"
 
 #include <cmath>
+#include <utility>
 
 #include "common/job/reflection.h"
 #include "common/optimizer/settings.h"
 
 namespace gradmesh::rank {
 
-kernels::UpdateStep SettingsAt(const v1::OptimizerSpec& optimizer, int64_t step) {
+kernels::UpdateStep SettingsAt(const v1::OptimizerSpec& optimizer, int64_t step, double rate) {
   using kernels::Rule;
   const auto option = [&](std::string_view name) { return NumberIn(KindOptions(optimizer), name); };
   const auto correction = [&](std::string_view beta) { return 1 - std::pow(option(beta), step); };
-  const double rate = LearningRateAt(optimizer, step);
 
   kernels::UpdateStep settings;
+  settings.has_narrow_slots = HasNarrowSlots(optimizer);
   settings.learning_rate = rate;
   settings.momentum = option("momentum");
   settings.epsilon = option("epsilon");
@@ -58,6 +59,13 @@ kernels::UpdateStep SettingsAt(const v1::OptimizerSpec& optimizer, int64_t step)
                        static_cast<float>(ftrl.beta())};
       break;
     }
+  }
+  if (!FollowsTorch(optimizer)) return settings;
+  if (settings.momentum != 0) settings.outer_rate = std::exchange(settings.learning_rate, 1);
+  if (settings.rule == Rule::kAdam)
+    settings.epsilon = option("epsilon") * std::sqrt(correction("beta_2"));
+  if (optimizer.has_adagrad() || optimizer.has_rmsprop()) {
+    settings.outer_epsilon = std::exchange(settings.epsilon, 0);
   }
   return settings;
 }

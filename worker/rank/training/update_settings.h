@@ -9,7 +9,7 @@
 namespace gradmesh::rank {
 
 // What the kernels are told at one step, counted from 1, for the result of OptimizerOf.
-kernels::UpdateStep SettingsAt(const v1::OptimizerSpec& optimizer, int64_t step);
+kernels::UpdateStep SettingsAt(const v1::OptimizerSpec& optimizer, int64_t step, double rate);
 
 }  // namespace gradmesh::rank
 

@@ -3,11 +3,31 @@
 #include "common/base/status.h"
 
 namespace gradmesh::rank {
+namespace {
+
+at::Tensor InFloat32(at::Tensor gradient) {
+  if (gradient.scalar_type() == at::kFloat) return gradient;
+  return gradient.to(at::kFloat, /*non_blocking=*/false, /*copy=*/false,
+                     at::MemoryFormat::Contiguous);
+}
+
+}  // namespace
 
 DenseShard::DenseShard(const v1::Variable& variable, const v1::VariablePlan& layout,
-                       const Site& site)
-    : Shard(variable, layout, site) {
-  set_leaf(values());
+                       const Site& site, at::ScalarType type)
+    : Shard(variable, layout, site),
+      // With a version of its own, so that autograd does not object when the values change.
+      leaf_(values().variable_data().requires_grad_(variable.trainable())) {
+  if (type != values().scalar_type()) UseCopy(box().shape, type);
+}
+
+absl::Status DenseShard::Acquire() {
+  if (Allocate()) leaf_.variable_data().copy_(values());
+  return absl::OkStatus();
+}
+
+void DenseShard::Release() {
+  if (is_copy_ && std::exchange(has_memory_, false)) GiveUpMemory(leaf_);
 }
 
 absl::Status DenseShard::AddGradient(at::Tensor gradient) {
@@ -24,50 +44,59 @@ absl::StatusOr<Gradient> DenseShard::TakeGradient() {
   return Gradient{gradient};
 }
 
-void DenseShard::set_leaf(const at::Tensor& tensor) {
-  // With a version of its own, so that autograd does not object when the storage is refilled.
-  leaf_ = tensor.variable_data().requires_grad_(variable().trainable());
+void DenseShard::UseCopy(at::IntArrayRef shape, at::ScalarType type) {
+  leaf_ = site().device().Empty(shape, type).requires_grad_(variable().trainable());
+  is_copy_ = has_memory_ = true;
+  Release();
+}
+
+bool DenseShard::Allocate() {
+  if (std::exchange(has_memory_, true)) return false;
+  RegainMemory(leaf_);
+  return true;
 }
 
 void DenseShard::Accumulate(at::Tensor gradient) {
   if (gradient_.defined()) {
     gradient_.add_(gradient);
   } else {
-    gradient_ = Own(std::move(gradient));
+    gradient_ = Own(InFloat32(std::move(gradient)));
   }
 }
 
 GatheredShard::GatheredShard(const v1::Variable& variable, const v1::VariablePlan& layout,
-                             const Site& site)
-    : DenseShard(variable, layout, site), pieces_(variable.shape(), partner_boxes()) {
-  const std::vector<int64_t> shape(variable.shape().begin(), variable.shape().end());
-  set_leaf(site.device().Empty(shape, values().scalar_type()));
-  Release();
+                             const Site& site, at::ScalarType type)
+    : DenseShard(variable, layout, site, ToScalarType(variable.type())),
+      pieces_(variable.shape(), partner_boxes()) {
+  UseCopy(Box::Whole(variable.shape()).shape, type);
+}
+
+GatheredShard::~GatheredShard() {
+  // After an error, an exchange that wrote to freed memory would end the rank before its report.
+  if (arriving_.defined()) partners().FinishStarted(site().device().stream()).IgnoreError();
+}
+
+absl::Status GatheredShard::Prefetch() {
+  if (!Allocate()) return absl::OkStatus();
+  arriving_ = pieces_.BufferFor(leaf().variable_data());
+  const Range own = pieces_.ranges()[partners().rank()];
+  arriving_.view(-1).narrow(0, own.begin, own.size()).copy_(values().view(-1));
+  return partners().StartGather(site().device().stream(), arriving_.data_ptr(),
+                                Scaled(pieces_.ranges(), arriving_.element_size()));
 }
 
 absl::Status GatheredShard::Acquire() {
-  if (std::exchange(is_whole_, true)) return absl::OkStatus();
-  // Into the same storage as before, which the tensors that autograd has saved still point to.
-  const at::Storage& storage = leaf().storage();
-  storage.set_data_ptr_noswap(storage.allocator()->allocate(storage.nbytes()));
-  const at::Tensor whole = leaf().variable_data();
-  const at::Tensor buffer = pieces_.BufferFor(whole);
-  GM_RETURN_IF_ERROR(partners().AllGather(site().device().stream(), values().data_ptr(),
-                                          buffer.data_ptr(),
-                                          Scaled(pieces_.ranges(), whole.element_size())));
-  pieces_.Unpack(buffer, whole);
+  GM_RETURN_IF_ERROR(Prefetch());
+  if (!arriving_.defined()) return absl::OkStatus();
+  GM_RETURN_IF_ERROR(partners().FinishStarted(site().device().stream()));
+  pieces_.Unpack(std::exchange(arriving_, {}), leaf().variable_data());
   return absl::OkStatus();
-}
-
-void GatheredShard::Release() {
-  leaf().storage().set_data_ptr_noswap(at::DataPtr(nullptr, leaf().device()));
-  is_whole_ = false;
 }
 
 absl::Status GatheredShard::AddGradient(at::Tensor gradient) {
   const Device& device = site().device();
-  const at::Tensor packed =
-      pieces_.Pack(gradient.defined() ? gradient : device.Zeros(leaf().sizes()));
+  const at::Tensor packed = pieces_.Pack(gradient.defined() ? InFloat32(std::move(gradient))
+                                                            : device.Zeros(leaf().sizes()));
   at::Tensor mine = device.Empty(box().shape);
   GM_RETURN_IF_ERROR(partners().ReduceScatter(device.stream(), packed.data_ptr(), pieces_.ranges(),
                                               mine.data_ptr(), comm::Type::kFloat32));

@@ -12,13 +12,17 @@ namespace gradmesh::rank {
 // class is a replica, whose gradient a Bucket sums, or a tensor-parallel shard.
 class DenseShard : public Shard {
  public:
-  DenseShard(const v1::Variable& variable, const v1::VariablePlan& layout, const Site& site);
+  // The graph sees it in `type`.
+  DenseShard(const v1::Variable& variable, const v1::VariablePlan& layout, const Site& site,
+             at::ScalarType type);
 
   // The autograd leaf that stands for the variable. It holds values between Acquire and Release,
   // which enclose each pass of a block that uses it. All ranks must call these together.
   const at::Tensor& leaf() const { return leaf_; }
-  virtual absl::Status Acquire() { return absl::OkStatus(); }
-  virtual void Release() {}
+  // Says that Acquire will follow soon.
+  virtual absl::Status Prefetch() { return absl::OkStatus(); }
+  virtual absl::Status Acquire();
+  void Release();
 
   // Takes what one block has found. One that is not defined is zero.
   virtual absl::Status AddGradient(at::Tensor gradient);
@@ -26,13 +30,18 @@ class DenseShard : public Shard {
   absl::StatusOr<Gradient> TakeGradient() override;
 
  protected:
-  void set_leaf(const at::Tensor& tensor);
+  // Makes the leaf a tensor of its own, which has memory only while it is in use.
+  void UseCopy(at::IntArrayRef shape, at::ScalarType type);
+  // Returns whether the leaf has just been given memory, which the caller must then fill.
+  bool Allocate();
   void Accumulate(at::Tensor gradient);
 
  private:
   friend class Bucket;
 
   at::Tensor leaf_;
+  bool is_copy_ = false;
+  bool has_memory_ = true;
   at::Tensor gradient_;
 };
 
@@ -52,15 +61,20 @@ class SplitSlotsShard final : public DenseShard {
 // A split variable that is whole only while a block uses it.
 class GatheredShard final : public DenseShard {
  public:
-  GatheredShard(const v1::Variable& variable, const v1::VariablePlan& layout, const Site& site);
+  GatheredShard(const v1::Variable& variable, const v1::VariablePlan& layout, const Site& site,
+                at::ScalarType type);
+  GatheredShard(const GatheredShard&) = delete;
+  GatheredShard& operator=(const GatheredShard&) = delete;
+  ~GatheredShard() override;
 
+  absl::Status Prefetch() override;
   absl::Status Acquire() override;
-  void Release() override;
   absl::Status AddGradient(at::Tensor gradient) override;
 
  private:
   const Pieces pieces_;
-  bool is_whole_ = false;
+  // Defined while the pieces are on their way into it.
+  at::Tensor arriving_;
 };
 
 // Sums the gradients of some replicas over all ranks, in one exchange.
@@ -69,7 +83,7 @@ class Bucket {
   // Moves the gradients into one buffer.
   explicit Bucket(std::span<DenseShard* const> replicas);
 
-  // In the background, the sums are ready after Communicator::FinishSums.
+  // In the background, the sums are ready after Communicator::FinishStarted.
   absl::Status Sum(const Site& site, bool in_background) const;
 
  private:

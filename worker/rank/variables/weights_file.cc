@@ -6,7 +6,10 @@
 #include "ATen/ops/empty.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "common/storage/safetensors.h"
+#include "common/checkpoint/model_files.h"
+#include "common/program/variable_names.h"
+#include "common/storage/weight_files.h"
+#include "worker/rank/variables/pieces.h"
 
 namespace gradmesh::rank {
 namespace {
@@ -39,15 +42,26 @@ absl::Status ForEachSlab(const Shard& shard,
   return absl::OkStatus();
 }
 
-absl::Status Load(const File& file, const safetensors::Entry& entry, const Shard& shard) {
-  const at::ScalarType type = std::ranges::find(kTypeNames, entry.type, &TypeName::name)->type;
+absl::Status Load(FileSystem& files, const SavedTensor& saved, const Shard& shard) {
+  GM_ASSIGN_OR_RETURN(const auto file, files.Open(saved.path, FileSystem::Mode::kRead));
+  const safetensors::Entry& entry = saved.entry;
+  const std::optional<at::ScalarType> type = LoadedType(entry);
+  if (!type) return BadInput("the type ", Quoted(entry.type), " is not supported");
   return ForEachSlab(shard, [&](const Box& box, const at::Tensor& values) {
-    const at::Tensor host = at::empty(box.shape, at::TensorOptions(type));
+    const at::Tensor host = at::empty(box.shape, at::TensorOptions(*type));
     GM_RETURN_IF_ERROR(
-        safetensors::ReadSlice(file, entry, box, static_cast<char*>(host.data_ptr())));
+        safetensors::ReadSlice(*file, entry, box, static_cast<char*>(host.data_ptr())));
     values.copy_(host);
     return absl::OkStatus();
   });
+}
+
+void LoadConstant(const Shard& shard) {
+  const v1::Variable& variable = shard.variable();
+  const at::Tensor whole = at::empty(Box::Whole(variable.shape()).shape,
+                                     at::TensorOptions(shard.values().scalar_type()));
+  variable.contents().copy(static_cast<char*>(whole.data_ptr()), whole.nbytes());
+  shard.values().copy_(InArray(whole, shard.box()));
 }
 
 at::ScalarType SavedType(const Shard& shard) {
@@ -65,55 +79,58 @@ absl::Status CheckFinite(const Site& site, const Shard& shard) {
                                             " not finite; lower the learning rate"));
 }
 
-absl::Status Save(File& file, const safetensors::Entry& entry, const Site& site,
+absl::Status Save(File& file, const safetensors::Index& index, const Site& site,
                   const Shard& shard) {
   if (shard.variable().trainable()) GM_RETURN_IF_ERROR(CheckFinite(site, shard));
   return ForEachSlab(shard, [&](const Box& box, const at::Tensor& values) {
     GM_ASSIGN_OR_RETURN(const at::Tensor host, site.ToHost(values.to(SavedType(shard))));
-    return safetensors::WriteSlice(file, entry, box, static_cast<const char*>(host.data_ptr()));
+    for (const std::string& name : StoredNamesOf(shard.variable())) {
+      GM_RETURN_IF_ERROR(safetensors::WriteSlice(file, index.at(name), box,
+                                                 static_cast<const char*>(host.data_ptr())));
+    }
+    return absl::OkStatus();
   });
 }
 
 }  // namespace
 
-absl::Status LoadOrInitialize(FileSystem& files, const std::string& path, int64_t seed,
+std::optional<at::ScalarType> LoadedType(const safetensors::Entry& entry) {
+  const auto* const found = std::ranges::find(kTypeNames, entry.type, &TypeName::name);
+  return found == kTypeNames.end() ? std::nullopt : std::optional(found->type);
+}
+
+absl::Status LoadOrInitialize(FileSystem& files, const v1::ModelSpec& model, int64_t seed,
                               const Shards& shards) {
-  std::unique_ptr<File> file;
-  safetensors::Index index;
-  if (!path.empty()) {
-    GM_ASSIGN_OR_RETURN(file, files.Open(path, FileSystem::Mode::kRead));
-    GM_ASSIGN_OR_RETURN(index, safetensors::ReadIndex(*file));
-  }
+  GM_ASSIGN_OR_RETURN(const auto saved,
+                      ListSavedTensors(files, {model.weights().begin(), model.weights().end()}));
   for (const auto& shard : shards) {
     const v1::Variable& variable = shard->variable();
-    const auto found = index.find(variable.name());
-    if (found != index.end() && std::ranges::equal(found->second.shape, variable.shape())) {
-      GM_RETURN_IF_ERROR(Annotate(path, Load(*file, found->second, *shard)));
-    } else if (found == index.end() && variable.has_fill()) {
+    const std::vector<std::string> names = StoredNamesOf(variable);
+    const auto name =
+        std::ranges::find_if(names, [&](const std::string& each) { return saved.contains(each); });
+    const SavedTensor* found = name == names.end() ? nullptr : &saved.at(*name);
+    if (names.empty()) {
+      LoadConstant(*shard);
+    } else if (found != nullptr && std::ranges::equal(found->entry.shape, variable.shape())) {
+      GM_RETURN_IF_ERROR(Annotate(found->path, Load(files, *found, *shard)));
+    } else if (found == nullptr && variable.has_fill()) {
       shard->Initialize(seed);
     } else {
-      return BadInput(path, " has changed since the job was prepared");
+      return BadInput("the weights of ", Quoted(variable.name()),
+                      " have changed since the job was prepared");
     }
   }
   return absl::OkStatus();
 }
 
 absl::Status SaveWeights(FileSystem& files, const std::string& path, const Site& site,
-                         const Shards& shards) {
-  safetensors::Index index;
-  for (const auto& shard : shards) {
-    const v1::Variable& variable = shard->variable();
-    index[variable.name()] = {
-        std::string(std::ranges::find(kTypeNames, SavedType(*shard), &TypeName::type)->name),
-        {variable.shape().begin(), variable.shape().end()}};
-  }
+                         const v1::Program& program, const Shards& shards) {
+  safetensors::Index index = checkpoint::ModelTensors(program);
   const std::string header = safetensors::LayOut(index);
   GM_ASSIGN_OR_RETURN(const auto file, files.Open(path, FileSystem::Mode::kWrite));
   if (site.rank() == 0) GM_RETURN_IF_ERROR(file->WriteAt(0, header));
   for (const auto& shard : shards) {
-    if (shard->is_first_copy()) {
-      GM_RETURN_IF_ERROR(Save(*file, index.at(shard->variable().name()), site, *shard));
-    }
+    if (shard->is_first_copy()) GM_RETURN_IF_ERROR(Save(*file, index, site, *shard));
   }
   return file->Sync();
 }

@@ -1,21 +1,26 @@
 #ifndef GRADMESH_WORKER_RANK_VARIABLES_WEIGHTS_FILE_H_
 #define GRADMESH_WORKER_RANK_VARIABLES_WEIGHTS_FILE_H_
 
+#include <optional>
 #include <string>
 
 #include "common/storage/file_system.h"
+#include "common/storage/safetensors.h"
 #include "worker/rank/variables/shard.h"
 
-// Moves shards to and from a safetensors file of whole variables. A rank touches only its slices.
+// Moves shards to and from safetensors files of whole variables. A rank touches only its slices.
 namespace gradmesh::rank {
 
-// Reads what the file has, converting types, and initialises the rest. `path` may be empty.
-absl::Status LoadOrInitialize(FileSystem& files, const std::string& path, int64_t seed,
+// None if a tensor of that type cannot be loaded.
+std::optional<at::ScalarType> LoadedType(const safetensors::Entry& entry);
+
+// Reads what the model's weights have, converting types, and initialises the rest.
+absl::Status LoadOrInitialize(FileSystem& files, const v1::ModelSpec& model, int64_t seed,
                               const Shards& shards);
 
 // The file is complete when all ranks have returned. It refuses values that are not finite.
 absl::Status SaveWeights(FileSystem& files, const std::string& path, const Site& site,
-                         const Shards& shards);
+                         const v1::Program& program, const Shards& shards);
 
 }  // namespace gradmesh::rank
 

@@ -43,7 +43,7 @@ class View(Tensor):
         self._value = value
 
     def _put_back(self, graph: Graph, base: Value, part: Value) -> Value:
-        if self._node is None:
+        if self._node is None or (part.node and part.node.refusal):
             return part
         op, name = self._node.op, self._node.name
         options = {key: item for key, item in self._node.arguments.items() if key != "self"}

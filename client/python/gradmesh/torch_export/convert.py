@@ -125,7 +125,7 @@ class _Converter:
         is_pure = op.namespace == "aten" and not op._schema.is_mutable
         call = Call(self._graph, str(op), arguments, types)
         if is_pure and name in _TRANSLATIONS and (value := _TRANSLATIONS[name](call)):
-            return [value]
+            return value if isinstance(value, list) else [value]
         refusal = "" if is_pure and name in ALLOWED else str(op)
         return self._graph.add_node(str(op), arguments, types, refusal)
 

@@ -7,7 +7,7 @@ import torch
 from gradmesh.torch_export.graph import Graph, Node, Value
 from gradmesh.torch_export.sizes import ONE, ROWS, per_row, product
 
-_NONE, _MEAN = 0, 1
+_NONE, _MEAN, _SUM = 0, 1, 2
 _ELEMENTWISE = {
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
@@ -16,6 +16,7 @@ _ELEMENTWISE = {
     "l1_loss",
     "mse_loss",
     "smooth_l1_loss",
+    "soft_margin_loss",
 }
 _OF_CLASSES = {"cross_entropy_loss", "nll_loss", "nll_loss_nd"}
 
@@ -46,7 +47,7 @@ def _unreduced(graph: Graph, scalar: Value) -> _Losses | None:
     losses = None
     if node.name == "mean":
         x = node.arguments["self"]
-        losses = _Losses(graph.cast(x, scalar.dtype))
+        losses = _Losses(graph.cast(x, scalar.dtype)) if x.ndim else _unreduced(graph, x)
     elif node.name in _ELEMENTWISE and node.arguments["reduction"] == _MEAN:
         losses = _of_elements(graph, node)
     elif node.name in _OF_CLASSES and node.arguments["reduction"] == _MEAN:
@@ -87,29 +88,41 @@ def _of_classes(graph: Graph, node: Node) -> _Losses | None:
 
 
 def _combined(graph: Graph, node: Node) -> _Losses | None:
-    """A multiple of a mean, or the sum of two, is a mean."""
-    if not isinstance(node.arguments["self"], Value) or node.arguments.get("rounding_mode"):
+    """A mean stays one if it is scaled or shifted, or added to another."""
+    left, right = node.arguments["self"], node.arguments.get("other")
+    if not isinstance(left, Value) or node.arguments.get("rounding_mode"):
         return None
-    first, other = _unreduced(graph, node.arguments["self"]), node.arguments.get("other", 0)
-    if first is None:
+    if node.name == "div" and right == ROWS and (summed := _terms_of_sum(graph, left)):
+        return _of_each_row(graph, "aten.sum.dim_IntList", summed)
+    first = _unreduced(graph, left)
+    second = _unreduced(graph, right) if isinstance(right, Value) and node.name != "div" else None
+    if first and second and node.name != "mul" and first.mask is second.mask:
+        if first.mask is None and first.values.shape != second.values.shape:
+            first, second = (
+                _of_each_row(graph, "aten.mean.dim", x.values) for x in (first, second)
+            )
+    elif first:
+        second = None
+    terms = {name: each for name, each in (("self", first), ("other", second)) if each}
+    dtype = node.results[0].dtype
+    if not terms or len({each.values.shape for each in terms.values()}) > 1:
         return None
-    if isinstance(other, int | float):
-        values = graph.add(node.op, first.values.type, **node.arguments | {"self": first.values})
-        return _Losses(values, first.mask)
-    if node.name not in ("add", "sub") or not isinstance(other, Value):
-        return None
-    second = _unreduced(graph, other)
-    if second is None or second.mask is not first.mask:
-        return None
-    terms = [first.values, second.values]
-    if first.mask is None and terms[0].shape != terms[1].shape:
-        terms = [_mean_of_each_row(graph, term) for term in terms]
-    if terms[0].type != terms[1].type:
-        return None
-    arguments = node.arguments | {"self": terms[0], "other": terms[1]}
-    return _Losses(graph.add(node.op, terms[0].type, **arguments), first.mask)
+    arguments = {name: graph.cast(each.values, dtype) for name, each in terms.items()}
+    like = next(iter(terms.values()))
+    values = graph.add(node.op, (dtype, like.values.shape), **node.arguments | arguments)
+    return _Losses(values, like.mask)
 
 
-def _mean_of_each_row(graph: Graph, x: Value) -> Value:
-    x = graph.reshape(x, (ROWS, per_row(product(x.shape))))
-    return graph.add("aten.mean.dim", (x.dtype, (ROWS,)), self=x, dim=[1], keepdim=False)
+def _terms_of_sum(graph: Graph, total: Value) -> Value | None:
+    node = total.node
+    if node and node.name in _ELEMENTWISE and node.arguments["reduction"] == _SUM:
+        return _of_elements(graph, node).values
+    return node.arguments["self"] if node and node.name == "sum" else None
+
+
+def _of_each_row(graph: Graph, reduction: str, x: Value) -> _Losses | None:
+    entries = per_row(product(x.shape))
+    if entries is None or not x.dtype.is_floating_point:
+        return None
+    x = graph.reshape(x, (ROWS, entries))
+    return _Losses(graph.add(reduction, (x.dtype, (ROWS,)), self=x, dim=[1], keepdim=False))

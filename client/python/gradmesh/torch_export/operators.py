@@ -42,7 +42,7 @@ class Call:
 
 
 # With None, the call stays as it is.
-type Translation = Callable[[Call], Value | None]
+type Translation = Callable[[Call], Value | list[Value] | None]
 
 
 def _same(call: Call) -> Value:
@@ -62,6 +62,10 @@ def _reshape(call: Call) -> Value:
 
 def _expand(call: Call) -> Value:
     return call.graph.expand(call.x, call.type[1])
+
+
+def _broadcast(call: Call) -> list[Value]:
+    return [call.graph.expand(x, call.type[1]) for x in call["tensors"]]
 
 
 def _copy(call: Call) -> Value | None:
@@ -132,6 +136,7 @@ _BY_NAMES: dict[str, Translation] = {
     "_to_copy to type_as": _cast,
     "_unsafe_view flatten ravel reshape reshape_as unflatten view view_as": _reshape,
     "broadcast_to expand expand_as": _expand,
+    "broadcast_tensors": _broadcast,
     "copy fill": _copy,
     "empty empty_like new_empty new_zeros zero zeros zeros_like": _filled(0),
     "new_ones ones ones_like": _filled(1),

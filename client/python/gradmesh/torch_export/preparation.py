@@ -1,7 +1,7 @@
 """Puts a module in the state in which it is traced, and back again."""
 
-from collections.abc import Iterator, MutableMapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -34,25 +34,25 @@ def _is_frozen(part: nn.Module) -> bool:
 def with_stand_ins(module: nn.Module) -> Iterator[None]:
     """Gives the module float32 tensors on the CPU, of which its variables take no memory."""
     stand_ins: dict[int, torch.Tensor] = {}
-    with ExitStack() as undo:
-
-        def replace(holder: MutableMapping[str, Any], name: str, new: object) -> None:
-            undo.callback(holder.__setitem__, name, holder[name])
-            holder[name] = new
-
-        for part in module.modules():
-            for name, item in list(vars(part).items()):
+    holders = [(vars(part), part._parameters, part._buffers) for part in module.modules()]
+    # This also undoes what `forward` assigns, which would be tensors that hold no elements.
+    originals: list[tuple[dict[str, Any], dict[str, Any]]] = [
+        (holder, dict(holder)) for each in holders for holder in each
+    ]
+    try:
+        for attributes, parameters, buffers in holders:
+            for name, item in attributes.items():
                 if isinstance(item, torch.Tensor) and not item.is_meta:
-                    replace(vars(part), name, item.to("cpu", traced_type(item)))
-            holders: list[dict[str, Any]] = [part._parameters, part._buffers]
-            for holder in holders:
-                for name, tensor in list(holder.items()):
+                    attributes[name] = item.to("cpu", traced_type(item))
+            for holder in list[dict[str, Any]]((parameters, buffers)):
+                for name, tensor in holder.items():
                     if tensor is not None:
-                        replace(holder, name, stand_ins.setdefault(id(tensor), _stand_in(tensor)))
-            if isinstance(part, nn.RNNBase):
-                for name in ("_flat_weights", "_flat_weight_refs"):
-                    replace(vars(part), name, vars(part)[name])
+                        holder[name] = stand_ins.setdefault(id(tensor), _stand_in(tensor))
         yield
+    finally:
+        for holder, original in originals:
+            holder.clear()
+            holder.update(original)
 
 
 def traced_type(tensor: torch.Tensor) -> torch.dtype:

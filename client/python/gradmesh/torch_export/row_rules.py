@@ -223,26 +223,27 @@ def _batch_norm(use: Use) -> int | None:
 
 
 _ELEMENTWISE = """
-    __and__ __or__ __xor__ _to_copy abs acos add addcdiv addcmul alias asin atan atan2
-    binary_cross_entropy binary_cross_entropy_with_logits bitwise_and bitwise_not bitwise_or
+    __and__ __or__ __xor__ _to_copy abs acos acosh add addcdiv addcmul alias asin asinh atan atan2
+    atanh binary_cross_entropy binary_cross_entropy_with_logits bitwise_and bitwise_not bitwise_or
     bitwise_xor broadcast_to by_mode ceil celu clamp clamp_max clamp_min clip clone contiguous copy
     cos cosh detach div elu eq erf erfc exp exp2 expand expand_as expm1 fill floor floor_divide fmod
     full_like ge gelu gt hardshrink hardsigmoid hardswish hardtanh huber_loss isfinite isinf isnan
-    kl_div l1_loss le leaky_relu lerp log log10 log1p log2 log_sigmoid logaddexp logical_and
-    logical_not logical_or logical_xor logit lt masked_fill maximum minimum mish mse_loss mul
-    nan_to_num ne neg ones_like pow reciprocal relu relu6 remainder round rsqrt rsub selu sigmoid
-    sign silu sin sinh smooth_l1_loss softplus softshrink sqrt square sub tan tanh threshold to
-    trunc type_as where xlogy zeros_like
+    kl_div l1_loss le leaky_relu lerp lgamma log log10 log1p log2 log_sigmoid logaddexp logical_and
+    logical_not logical_or logical_xor logit lt masked_fill maximum minimum mish
+    mse_loss mul nan_to_num ne neg ones_like pow reciprocal relu relu6 remainder round rsqrt rsub
+    selu sigmoid sign silu sin sinh smooth_l1_loss soft_margin_loss softplus softshrink sqrt square
+    sub tan tanh threshold to trunc type_as where xlogy zeros_like
 """
 _ALONG = """
-    _log_softmax _softmax all amax amin any argmax argmin cat chunk cosine_similarity cumprod cumsum
-    diff flip glu linalg_norm linalg_vecdot linalg_vector_norm log_softmax logsumexp mean narrow
-    prod roll select slice slice_scatter softmax split split_with_sizes std sum topk unbind var
+    _log_softmax _softmax all amax amin any argmax argmin cat chunk cosine_similarity count_nonzero
+    cummax cummin cumprod cumsum diff flip glu linalg_norm linalg_vecdot linalg_vector_norm
+    log_softmax logcumsumexp logsumexp mean narrow prod roll select slice slice_scatter softmax
+    split split_with_sizes std std_mean sum topk unbind var var_mean
 """
-# These have no argument with rows, or a result that has nothing to do with one's.
+# These have no argument with rows, or the exporter writes them in another form.
 _WITHOUT_ROWS = """
-    arange eye full linspace new_full new_ones new_zeros ones scalar_tensor sym_numel sym_size
-    tril_indices triu_indices zeros
+    _weight_norm arange eye full linspace new_full new_ones new_zeros ones scalar_tensor sym_numel
+    sym_size tril_indices triu_indices zeros
 """
 
 _BY_NAMES: dict[str, Rule] = {
@@ -275,7 +276,7 @@ _BY_NAMES: dict[str, Rule] = {
         _first_only(_convolution)
     ),
     "group_norm": _first_only(_leading),
-    "addmm baddbmm bmm matmul mm": _matmul,
+    "addmm baddbmm bmm dot matmul mm mv": _matmul,
     "outer": lambda use: 0 if use.is_first else 1,
     "einsum": _einsum,
     "tensordot": _tensordot,

@@ -1,6 +1,7 @@
 """Stands in, during tracing, for the functions that gradmesh computes in another form."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,9 +9,21 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from gradmesh.errors import ExportError
+from gradmesh.torch_export.open_sizes import reshape_by_rows, truncate
+
 
 class Substitutes(TorchFunctionMode):
     """A call with no substitute is traced as it is, and then named as not allowed."""
+
+    def __init__(self, rows: Any) -> None:
+        super().__init__()
+        self._guards = rows.node.shape_env.guards
+        # What PyTorch's functions assume about sizes, as opposed to the module's own code.
+        self.internal_guards: set[object] = set()
+        reshape = partial(reshape_by_rows, rows)
+        self._substitutes = _BY_FUNCTION | dict.fromkeys((Tensor.view, Tensor.reshape), reshape)
+        self._substitutes |= {torch.reshape: reshape, Tensor.__getitem__: truncate}
 
     def __torch_function__(
         self,
@@ -19,9 +32,12 @@ class Substitutes(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        substitute = _SUBSTITUTES.get(func)
+        before = len(self._guards)
+        substitute = self._substitutes.get(func)
         result = substitute(*args, **kwargs or {}) if substitute else None
-        return func(*args, **kwargs or {}) if result is None else result
+        result = func(*args, **kwargs or {}) if result is None else result
+        self.internal_guards.update(guard.expr for guard in self._guards[before:])
+        return result
 
 
 # Tracing needs only its shapes. PyTorch's own recurrent operators would fix the length.
@@ -137,31 +153,24 @@ def _embedding_bag(
     return total if mode == "sum" else total / is_padding.logical_not().sum(1).clamp_min(1)
 
 
-def _truncation(x: Tensor, index: object) -> Tensor | None:
-    """If the example is shorter than 8, tracing takes `x[:, :8]` never to cut anything off."""
-    items = list(index) if isinstance(index, tuple) else [index]
-    if not all(item is ... or isinstance(item, slice | int) for item in items):
-        return None
-    is_changed = False
-    for position, item in enumerate(items):
-        if not isinstance(item, slice):
-            continue
-        size: Any = x.shape[position - len(items) if ... in items[:position] else position]
-        if not isinstance(size, torch.SymInt) or size.node.hint is None:
-            continue
-        if isinstance(item.stop, int) and item.stop >= size.node.hint:
-            items[position] = slice(item.start, torch.sym_min(item.stop, size), item.step)
-        elif isinstance(item.start, int) and -item.start >= size.node.hint:
-            items[position] = slice(torch.sym_max(size + item.start, 0), item.stop, item.step)
-        is_changed |= items[position] is not item
-    return x[tuple(items)] if is_changed else None
+_DATA: Any = Tensor.data
 
 
-_SUBSTITUTES: dict[object, Callable[..., Any]] = {
-    Tensor.__getitem__: _truncation,
+def _refusal(what: str) -> Callable[..., None]:
+    def refuse(*args: object, **kwargs: object) -> None:
+        raise ExportError(f"a Program cannot hold {what}")
+
+    return refuse
+
+
+_BY_FUNCTION: dict[object, Callable[..., Any]] = {
     torch.lstm: _recurrent_layers,
     torch.gru: _recurrent_layers,
     torch.lstm_cell: _lstm_cell,
     torch.gru_cell: _gru_cell,
     functional.embedding_bag: _embedding_bag,
+    torch._pack_padded_sequence: _refusal("a packed sequence"),
+    Tensor.register_hook: _refusal("a hook on a gradient"),
+    _DATA.__get__: lambda x: x.detach(),
+    _DATA.__set__: _refusal("an assignment to `data`; use copy_()"),
 }

@@ -8,11 +8,15 @@ from pathlib import Path
 
 import torch
 from torch import fx, nn
-from torch._dynamo.exc import UserError, UserErrorType
 from torch.export import Dim, ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from gradmesh.errors import ExportError
+from gradmesh.torch_export.blind_spots import (
+    assignments_as_writes,
+    check_any_number_of_rows,
+    check_no_python_backward,
+)
 from gradmesh.torch_export.substitutes import Substitutes
 
 
@@ -49,16 +53,20 @@ class _Flat(nn.Module):
         self._report = outputs.extend
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        with Substitutes():
+        rows = inputs[0].shape[0]
+        for tensor in inputs[1:]:
+            torch._check(tensor.shape[0] == rows)  # type: ignore[no-untyped-call]
+        substitutes = Substitutes(rows)
+        with assignments_as_writes(self.module), substitutes:
             outputs = dict(_named(self.module(**dict(zip(self._inputs, inputs, strict=True)))))
+        check_any_number_of_rows(rows, substitutes.internal_guards)
+        check_no_python_backward(outputs.values())
         self._report(outputs)
         return tuple(outputs.values())
 
 
 def trace(module: nn.Module, inputs: Mapping[str, torch.Tensor]) -> Trace:
-    # Unlike Dim.AUTO, a named dimension makes tracing fail if the module needs a certain size.
-    rows = Dim("rows")
-    shapes = tuple([rows] + [Dim.AUTO] * (tensor.dim() - 1) for tensor in inputs.values())
+    shapes = tuple([Dim.AUTO if n > 1 else None for n in x.shape] for x in inputs.values())
     outputs: list[str] = []
     flat = _Flat(module, list(inputs), outputs)
     try:
@@ -106,19 +114,15 @@ def _named(returned: object, path: str = "") -> Iterator[tuple[str, torch.Tensor
 
 
 def _explain(error: Exception) -> str:
-    if isinstance(error, UserError) and error.error_type == UserErrorType.CONSTRAINT_VIOLATION:
-        found = [line.strip(" -").split(". ")[0] for line in str(error).splitlines()[1:2]]
-        return (
-            "the module must work for any number of rows, and so must use x.shape[0] for len(x); "
-            f"PyTorch says: {''.join(found)}"
-        )
     libraries = (Path(torch.__file__).parent, Path(__file__).parent)
     places = [
         f" at {frame.filename}:{frame.lineno}"
         for frame in traceback.extract_tb(error.__traceback__)
-        if not any(map(Path(frame.filename).is_relative_to, libraries))
+        if frame.line and not any(map(Path(frame.filename).is_relative_to, libraries))
     ]
     cause = f"{type(error).__name__}: {error}".splitlines()[0]
     if isinstance(error, GuardOnDataDependentSymNode):
         cause = "what it does depends on the contents of a tensor"
+    elif isinstance(error, ExportError):
+        cause = str(error)
     return f"the module cannot be traced{places[-1] if places else ''}: {cause}"

@@ -36,6 +36,8 @@ class Variables:
         for name, tensor in module.named_parameters(remove_duplicate=False):
             if id(tensor) not in self._by_identity:
                 raise ExportError(f"the parameter {name!r} is not in the module's state_dict()")
+            if tensor._backward_hooks:
+                raise ExportError(f"a Program cannot hold the hook on the gradient of {name!r}")
             self._by_name[name] = self._by_identity[id(tensor)]
         for name, tensor in module.named_buffers(remove_duplicate=False):
             if id(tensor) not in self._by_identity:

@@ -1,0 +1,67 @@
+"""Recognises gradmesh's activations in Keras's functions, layers and operations."""
+
+from typing import Any
+
+import keras
+
+from gradmesh.keras_import.options import (
+    config_of,
+    name_of,
+    refuse_overrides,
+    stock_class,
+    translate,
+)
+from gradmesh.keras_import.review import Review
+
+_NAMES = (
+    *("celu", "elu", "exponential", "gelu", "hard_sigmoid", "hard_silu", "hard_tanh"),
+    *("leaky_relu", "linear", "log_sigmoid", "log_softmax", "mish", "relu", "relu6", "selu"),
+    *("sigmoid", "silu", "softmax", "softplus", "tanh"),
+)
+# By the name of a layer's or an operation's class, in lower case.
+_BY_CLASS = {name.replace("_", ""): name for name in _NAMES} | {
+    "exp": "exponential",
+    "identity": "linear",
+}
+# The options that gradmesh's functions have built in.
+_FIXED_OPTIONS: dict[str, dict[str, Any]] = {
+    "celu": {"alpha": 1},
+    "elu": {"alpha": 1},
+    "gelu": {"approximate": False},
+    "leaky_relu": {"negative_slope": 0.2},
+    "log_softmax": {"axis": -1},
+    "relu": {"negative_slope": 0, "threshold": 0},
+    "relu6": {"negative_slope": 0, "threshold": 0, "max_value": 6},
+    "softmax": {"axis": -1},
+}
+
+
+def is_activation(operation: Any) -> bool:
+    return stock_class(operation).__name__.lower() in _BY_CLASS
+
+
+def activation_of_operation(operation: keras.Operation, review: Review) -> str:
+    """For a layer such as ReLU, or an operation such as `keras.ops.relu`."""
+    name = _BY_CLASS[stock_class(operation).__name__.lower()]
+    config = config_of(operation, review)
+    if name == "relu" and config.get("max_value") == 6:
+        name = "relu6"
+    elif name == "relu" and config.get("negative_slope") == 0.2:
+        name = "leaky_relu"
+    fixed = {"threshold": 0} | _FIXED_OPTIONS.get(name, {})
+    translate(config, None, fixed, review, harmless={"name", "dtype", "trainable"})
+    return name
+
+
+def activation_of_option(option: str, function: Any, review: Review) -> str:
+    """Functions are told by identity, since a custom one may have the name of one of Keras's."""
+    if isinstance(function, keras.Layer) and is_activation(function):
+        refuse_overrides(function, review)
+        return activation_of_operation(function, review)
+    for name in _NAMES:
+        # Unlike the activation of that name, keras.ops.gelu approximates.
+        modules = [keras.activations] if name == "gelu" else [keras.activations, keras.ops]
+        if any(function is getattr(module, name, name) for module in modules):
+            return name
+    review.refuse(f"{option}={name_of(function)} is not one of the supported activations")
+    return "linear"

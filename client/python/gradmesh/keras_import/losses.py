@@ -1,0 +1,103 @@
+"""Turns the compiled losses and metrics of a model into a job's `losses`."""
+
+import keras
+
+from gradmesh.keras_import import internals
+from gradmesh.keras_import.metrics import describe_metric
+from gradmesh.keras_import.network import Network
+from gradmesh.keras_import.options import (
+    Options,
+    defaults_of,
+    name_of,
+    plain,
+    refuse_overrides,
+    translate,
+)
+from gradmesh.keras_import.review import Review
+from gradmesh.v1.job_pb2 import Loss, LossSpec
+
+SPARSE = "sparse_categorical_crossentropy"
+_KINDS = {
+    keras.losses.mean_squared_error: "mse",
+    keras.losses.mean_absolute_error: "mae",
+    keras.losses.huber: "huber",
+    keras.losses.binary_crossentropy: "binary_crossentropy",
+    keras.losses.categorical_crossentropy: "categorical_crossentropy",
+    keras.losses.sparse_categorical_crossentropy: SPARSE,
+}
+
+
+def describe_losses(model: keras.Model, network: Network, review: Review) -> list[Options]:
+    """One for each output, in their order."""
+    outputs = internals.output_structure(network.graph)
+    try:
+        terms = internals.compiled_losses(model, outputs)
+    except (KeyError, TypeError, ValueError) as error:
+        review.refuse(f"Keras cannot match its losses to its outputs: {error}")
+        return []
+
+    losses: dict[int, Options] = {}
+    for label, output in _labels(network).items():
+        name = network.value_of(output).name
+        own = [(loss, weight) for tensor, loss, weight in terms if tensor is output]
+        if len(own) != 1 or id(output) in losses:
+            review.about(f'output "{name}"').refuse(
+                "it needs a loss of its own, and only one; train a model that leaves out "
+                "the outputs with none"
+            )
+            continue
+        [(loss, weight)] = own
+        if described := _describe_loss(loss, review.about(f'the loss of "{name}"')):
+            weighted = {} if weight is None else {"weight": plain(weight)}
+            losses[id(output)] = {"output": name, "label": label} | described | weighted
+    _add_metrics(model, network, losses, review)
+    return list(losses.values())
+
+
+def _labels(network: Network) -> dict[str, keras.KerasTensor]:
+    """The outputs by the names of their label features."""
+    outputs = network.graph.outputs
+    structure = internals.output_structure(network.graph)
+    keys = {id(x): key for key, x in structure.items()} if isinstance(structure, dict) else {}
+    labels: dict[str, keras.KerasTensor] = {}
+    for output in outputs:
+        name = keys.get(id(output), "y" if len(outputs) == 1 else network.value_of(output).name)
+        while name in network.inputs or name in labels:
+            name += "_label"
+        labels[name] = output
+    return labels
+
+
+def _describe_loss(loss: keras.Loss, review: Review) -> Options | None:
+    function, given = internals.wrapped_function(loss)
+    kind = next((kind for known, kind in _KINDS.items() if known is function), None)
+    if kind is None:
+        review.refuse(f"{name_of(function or loss)} is not one of the supported losses")
+        return None
+    refuse_overrides(loss, review)
+    shared = {"reduction": loss.reduction, "from_logits": given.pop("from_logits", None)}
+    message = Loss.DESCRIPTOR.fields_by_name[kind].message_type
+    options = translate(given, message, defaults_of(function), review)
+    return {"loss": {kind: options}} | translate(shared, LossSpec.DESCRIPTOR, {}, review)
+
+
+def _add_metrics(
+    model: keras.Model, network: Network, losses: dict[int, Options], review: Review
+) -> None:
+    def label_of(output: keras.KerasTensor) -> keras.KerasTensor:
+        is_sparse = SPARSE in losses.get(id(output), {}).get("loss", {})
+        return keras.KerasTensor((*output.shape[:-1], 1)) if is_sparse else output
+
+    outputs = internals.output_structure(network.graph)
+    try:
+        metrics = internals.compiled_metrics(model, outputs, label_of)
+    except (KeyError, TypeError, ValueError) as error:
+        review.refuse(f"Keras cannot match its metrics to its outputs: {error}")
+        return
+    for output, metric, weighted in metrics:
+        value = network.value_of(output)
+        own = review.about(f'the metric "{metric.name}" of "{value.name}"')
+        if weighted:
+            own.refuse("weighted_metrics are not supported; list it in metrics")
+        if loss := losses.get(id(output)):
+            loss.setdefault("metrics", []).append(describe_metric(metric, loss, value.masked, own))

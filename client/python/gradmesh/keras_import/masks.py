@@ -1,0 +1,43 @@
+"""Follows masks through a job's layers, and finds where Keras would treat them otherwise."""
+
+import keras
+
+from gradmesh.keras_import.calls import Call
+from gradmesh.keras_import.options import Options
+from gradmesh.keras_import.review import Review
+
+RECURRENT = ("lstm", "gru", "bidirectional")
+_STEP_BY_STEP = ("dense", "dropout", "activation", "layer_normalization")
+
+
+def gives_mask(call: Call, kind: str, options: Options, masked: list[bool]) -> bool:
+    """Whether the layer's output is masked in gradmesh, given which of its inputs are."""
+    if kind == "embedding":
+        return bool(options.get("mask_zero"))
+    if kind in RECURRENT:
+        return masked[0] and bool(call.operation.return_sequences)
+    if kind == "concatenate" and options.get("axis") not in (-1, call.outputs[0].ndim - 1):
+        return any(masked)
+    if kind in ("add", "multiply", "concatenate"):
+        return all(masked)
+    return kind in (*_STEP_BY_STEP, "batch_normalization", "multi_head_attention") and masked[0]
+
+
+def review_masks(
+    call: Call, kind: str, options: Options, masked: list[bool], each_step: bool, review: Review
+) -> None:
+    """`each_step` tells that the layer is inside a TimeDistributed."""
+    if each_step and (options.get("mask_zero") or (any(masked) and kind not in _STEP_BY_STEP)):
+        review.refuse("masks are not supported for this layer inside TimeDistributed")
+    if not any(masked):
+        return
+    if not isinstance(call.operation, keras.Layer):
+        if kind == "multiply" or gives_mask(call, kind, options, masked):
+            review.refuse("it drops the mask of its input, which gradmesh keeps; use a layer")
+    elif isinstance(call.operation, keras.layers.Softmax):
+        review.refuse('it applies the mask to the last axis; use Activation("softmax")')
+    elif kind in RECURRENT and call.initial_state and call.arguments.get("mask") is None:
+        review.warn(
+            "beside an initial_state, Keras ignores the mask of the input, but gradmesh skips "
+            "the masked steps; pass mask= to the layer to have Keras do the same"
+        )

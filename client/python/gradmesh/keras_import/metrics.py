@@ -1,0 +1,85 @@
+"""Turns one Keras metric into one of a job, whose meaning depends on the loss beside it."""
+
+from typing import Any
+
+import keras
+from keras import metrics
+
+from gradmesh.keras_import import internals
+from gradmesh.keras_import.options import (
+    Options,
+    config_of,
+    defaults_of,
+    name_of,
+    plain,
+    refuse_overrides,
+    stock_class,
+    translate,
+)
+from gradmesh.keras_import.review import Review
+from gradmesh.v1.job_pb2 import Metric
+
+_BINARY = ("binary_crossentropy",)
+_CATEGORICAL = ("categorical_crossentropy",)
+_SPARSE = ("sparse_categorical_crossentropy",)
+_NOT_SPARSE = ("mse", "mae", "huber", *_BINARY, *_CATEGORICAL)
+# For Keras's function or class, our kind and the losses beside which it computes the same.
+_KINDS: list[tuple[Any, str, tuple[str, ...]]] = [
+    (metrics.binary_accuracy, "accuracy", _BINARY),
+    (metrics.categorical_accuracy, "accuracy", _CATEGORICAL),
+    (metrics.sparse_categorical_accuracy, "accuracy", _SPARSE),
+    (metrics.top_k_categorical_accuracy, "top_k_accuracy", _CATEGORICAL),
+    (metrics.sparse_top_k_categorical_accuracy, "top_k_accuracy", _SPARSE),
+    (metrics.mean_absolute_error, "mae", _NOT_SPARSE),
+    (metrics.RootMeanSquaredError, "rmse", _NOT_SPARSE),
+    (metrics.AUC, "auc", _BINARY + _CATEGORICAL),
+    (metrics.Precision, "precision", _BINARY + _CATEGORICAL),
+    (metrics.Recall, "recall", _BINARY + _CATEGORICAL),
+]
+
+
+def describe_metric(metric: keras.Metric, loss: Options, masked: bool, review: Review) -> Options:
+    """`loss` is the job's entry for the same output."""
+    function, given = internals.wrapped_function(metric)
+    source = function or stock_class(metric)
+    found = [(kind, fitting) for known, kind, fitting in _KINDS if known is source]
+    if not found:
+        review.refuse(f"{name_of(function or metric)} is not one of the supported metrics")
+        return {}
+    [(kind, fitting)] = found
+    [loss_kind] = loss["loss"]
+    refuse_overrides(metric, review)
+    if loss_kind not in fitting:
+        review.refuse(f"it is {name_of(source)}, which needs the loss {' or '.join(fitting)}")
+    if function is None:
+        given = config_of(metric, review)
+        if masked:
+            review.warn("Keras counts the masked steps in it, and gradmesh leaves them out")
+    if loss.get("from_logits"):
+        _review_logits(kind, loss_kind in _BINARY, given, review)
+
+    thresholds = keras.tree.flatten(plain(given.get("thresholds")))
+    if kind != "auc" and len(thresholds) > 1:
+        review.refuse(f"thresholds={thresholds} is not supported; use one metric for each")
+    elif kind != "auc":
+        given["thresholds"] = thresholds[0]
+    message = Metric.DESCRIPTOR.fields_by_name[kind].message_type
+    options = translate(given, message, defaults_of(source), review, harmless={"name", "dtype"})
+    return {kind: options, "name": metric.name}
+
+
+def _review_logits(kind: str, is_binary: bool, given: Options, review: Review) -> None:
+    """gradmesh measures probabilities, and Keras whatever the output holds."""
+    if kind == "accuracy" and is_binary:
+        if given.get("threshold") == 0:
+            del given["threshold"]
+        elif given.get("threshold", 0.5) == 0.5:
+            review.warn(
+                "Keras cuts the logits at 0.5, but gradmesh at 0, which is a probability of 0.5; "
+                "BinaryAccuracy(threshold=0) does the same in Keras"
+            )
+    elif kind == "auc" and is_binary:
+        if not given.pop("from_logits", False):
+            review.refuse("its loss has from_logits=True, so it needs that too")
+    elif kind not in ("accuracy", "top_k_accuracy"):
+        review.refuse("it needs probabilities, but its loss has from_logits=True")

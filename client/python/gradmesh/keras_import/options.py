@@ -1,0 +1,117 @@
+"""Copies the options of a Keras object into a message of a job, and refuses those left over.
+
+Only what is known to be honoured or harmless passes, so an option that a later Keras adds is
+refused as soon as somebody sets it.
+"""
+
+import inspect
+import warnings
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from gradmesh.keras_import.review import Review
+from gradmesh.v1 import rules_pb2
+
+type Options = dict[str, Any]
+
+# A subclass may define these and still compute what its base does.
+_SETUP_METHODS = {"__init__", "get_config", "from_config"}
+
+
+def stock_class(thing: object) -> type:
+    """The nearest of its classes that is Keras's own."""
+    own = (cls for cls in type(thing).__mro__ if cls.__module__.partition(".")[0] == "keras")
+    return next(own, type(thing))
+
+
+def refuse_overrides(thing: object, review: Review) -> None:
+    """Refuses a subclass that replaces any behaviour of Keras's class."""
+    stock = stock_class(thing)
+    classes = type(thing).__mro__
+    replaced = {
+        name
+        for cls in classes[: classes.index(stock)]
+        for name, member in vars(cls).items()
+        if hasattr(stock, name) and (callable(member) or isinstance(member, property))
+    }
+    replaced |= {"call"} & vars(thing).keys()
+    if names := sorted(replaced - _SETUP_METHODS):
+        review.refuse(f"it overrides {', '.join(names)} of Keras's {stock.__name__}")
+
+
+def config_of(thing: Any, review: Review) -> Options:
+    """The options that Keras's own class reports, without those that a subclass adds."""
+    stock: Any = stock_class(thing)
+    try:
+        with warnings.catch_warnings():
+            # Keras warns that a lambda is unsafe to save, but nothing is saved here.
+            warnings.simplefilter("ignore")
+            return dict(stock.get_config(thing))
+    except (NotImplementedError, TypeError):
+        review.refuse("one of its options is a custom object that has no get_config")
+        return {}
+
+
+def defaults_of(callee: Any) -> Options:
+    """The parameters of a function, or of a class and its bases; None where there is no default."""
+    is_class = isinstance(callee, type)
+    functions = [vars(cls).get("__init__") for cls in callee.__mro__] if is_class else [callee]
+    return {
+        name: None if parameter.default is parameter.empty else parameter.default
+        for function in reversed(functions)
+        if inspect.isfunction(function)
+        for name, parameter in inspect.signature(function).parameters.items()
+        if name != "self"
+        and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+    }
+
+
+def translate(
+    given: Mapping[str, Any],
+    message: Any,
+    defaults: Mapping[str, Any],
+    review: Review,
+    harmless: Collection[str] = (),
+) -> Options:
+    """Keeps the options that the descriptor `message` has. Any other must be at its default."""
+    kept = {}
+    for name, original in given.items():
+        if name in harmless:
+            continue
+        value = plain(original)
+        field = message.fields_by_name.get(name) if message else None
+        if field is None:
+            # One that is in no signature is taken to be off by default.
+            is_off = value is None or value is False
+            if not (value == plain(defaults[name]) if name in defaults else is_off):
+                review.refuse(f"{name}={_brief(value)} is not supported")
+        elif (choices := _choices(field)) and value not in choices:
+            review.refuse(f"{name}={_brief(value)} is not supported; use {' or '.join(choices)}")
+        elif value is not None:
+            kept[name] = value
+    return kept
+
+
+def plain(value: Any) -> Any:
+    """With Python's lists and numbers in the place of tuples and NumPy's."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value
+
+
+def name_of(thing: Any) -> str:
+    return str(getattr(thing, "__name__", type(thing).__name__))
+
+
+def _choices(field: Any) -> list[str]:
+    return list(field.GetOptions().Extensions[rules_pb2.rule].one_of.split())
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, Mapping) and "class_name" in value:
+        return str(value["class_name"])
+    return repr(value)

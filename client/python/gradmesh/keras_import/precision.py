@@ -1,0 +1,45 @@
+"""Turns the layers' dtype policies and the loss scale into a job's `train` section."""
+
+import keras
+
+from gradmesh.keras_import.network import Network
+from gradmesh.keras_import.options import Options, plain
+from gradmesh.keras_import.review import Review
+
+_MIXED = ("mixed_bfloat16", "mixed_float16")
+# In a mixed job, all of these multiply in 16 bits.
+_MULTIPLYING = {
+    *("dense", "conv1d", "conv2d", "dot"),
+    *("lstm", "gru", "bidirectional", "multi_head_attention"),
+}
+
+
+def describe_precision(optimizer: keras.Optimizer, network: Network, review: Review) -> Options:
+    policies = [_policy(layer) for layer, _, _ in network.keras_layers]
+    precision = next((policy for policy in policies if policy in _MIXED), "float32")
+    for (_, kind, own), policy in zip(network.keras_layers, policies, strict=True):
+        if policy not in ("float32", *_MIXED):
+            own.refuse(f"dtype={policy!r} is not supported; use float32 or {' or '.join(_MIXED)}")
+        elif policy != precision and (policy in _MIXED or kind in _MULTIPLYING):
+            own.refuse(
+                f"dtype={policy!r} is not supported beside {precision}, since a job has one "
+                "precision; for float32 outputs, end in an Activation of that dtype"
+            )
+
+    section: Options = {} if precision == "float32" else {"precision": precision}
+    scales = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
+    if scales and precision == "mixed_float16":
+        section["loss_scale"] = {
+            "initial_scale": plain(optimizer.initial_scale),
+            "dynamic_growth_steps": plain(optimizer.dynamic_growth_steps),
+        }
+    elif scales:
+        review.warn(f"gradmesh does not scale the loss in {precision}, which has no need of it")
+    elif precision == "mixed_float16":
+        review.warn("it has no LossScaleOptimizer, but gradmesh always scales a float16 loss")
+    return section
+
+
+def _policy(layer: keras.Layer) -> str:
+    computing = layer.forward_layer if isinstance(layer, keras.layers.Bidirectional) else layer
+    return str(computing.dtype_policy.name)

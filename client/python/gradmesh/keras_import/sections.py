@@ -1,0 +1,73 @@
+"""Derives the features of a job, and lays the user's sections over those of the model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gradmesh.keras_import import internals
+from gradmesh.keras_import.losses import SPARSE
+from gradmesh.keras_import.network import Network
+from gradmesh.keras_import.options import Options
+from gradmesh.keras_import.review import Review
+from gradmesh.v1.job_pb2 import JobSpec, LossSpec
+
+
+def input_features(network: Network, review: Review) -> Options:
+    features: Options = {}
+    for name, tensor in network.inputs.items():
+        if getattr(internals.producer_of(tensor).operation, "optional", False):
+            review.about(f'input "{name}"').refuse("optional=True is not supported")
+        kind = "sparse" if tensor.sparse else "id" if name in network.id_inputs else "number"
+        features[name] = {kind: {}}
+    return features
+
+
+def combine(derived: Options, given: Mapping[str, Any], network: Network) -> Options:
+    """`derived` has the features of the inputs; those that the losses read are added here."""
+    given = dict(given)
+    losses = _merge_losses(derived["losses"], given.pop("losses", []))
+    features = dict(derived["data"]["features"])
+    for loss in losses:
+        features.setdefault(loss["label"], {"id" if SPARSE in loss["loss"] else "number": {}})
+        for key in loss.keys() & {"sample_weight", "mask"}:
+            features.setdefault(loss[key], {"number": {}})
+    derived = derived | {"losses": losses, "data": {"features": features}}
+    job: Options = _merge(derived, given, JobSpec.DESCRIPTOR)
+
+    # The first group that matches has a variable, so what Keras has frozen stays frozen.
+    if "groups" in derived["optimizer"] and (given.get("optimizer") or {}).get("groups"):
+        job["optimizer"]["groups"] = [*derived["optimizer"]["groups"], *job["optimizer"]["groups"]]
+    for name, tensor in network.inputs.items():
+        feature = job.get("data", {}).get("features", {}).get(name)
+        # Left open, the size would be that of the largest index in the data.
+        if isinstance(feature, Mapping) and feature.get("sparse") == {}:
+            job["data"]["features"][name] = {**feature, "sparse": {"size": tensor.shape[-1]}}
+    return job
+
+
+def _merge_losses(derived: list[Options], given: Any) -> list[Options]:
+    if not isinstance(given, Sequence) or not all(isinstance(item, Mapping) for item in given):
+        raise TypeError(f'losses must be a list such as [{{"label": "y"}}], but found {given!r}')
+    outputs = [loss["output"] for loss in derived]
+    losses = list(derived)
+    for position, item in enumerate(given):
+        output = item.get("output", outputs[position] if position < len(outputs) else None)
+        if output not in outputs:
+            raise ValueError(f"losses[{position}] fits none of the model's outputs, {outputs}")
+        index = outputs.index(output)
+        losses[index] = _merge(losses[index], item, LossSpec.DESCRIPTOR)
+    return losses
+
+
+def _merge(derived: Any, given: Any, message: Any) -> Any:
+    """Merges mappings at any depth. None removes a key, and a choice ousts the other choices."""
+    if not (isinstance(derived, Mapping) and isinstance(given, Mapping) and message):
+        return given
+    merged = dict(derived)
+    is_map = message.GetOptions().map_entry
+    for key, value in given.items():
+        field = message.fields_by_name.get("value" if is_map else key)
+        old = merged.get(key)
+        for rival in field.containing_oneof.fields if field and field.containing_oneof else []:
+            merged.pop(rival.name, None)
+        merged[key] = _merge(old, value, field and field.message_type)
+    return {key: value for key, value in merged.items() if value is not None}

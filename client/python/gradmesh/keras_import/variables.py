@@ -1,0 +1,59 @@
+"""The variables of one layer, by gradmesh's names, and the penalties on them."""
+
+from typing import Any
+
+import keras
+
+from gradmesh.keras_import.options import Options, name_of, plain
+from gradmesh.keras_import.review import Review
+
+STATISTICS = ("moving_mean", "moving_variance")
+_NAMES = ("kernel", "recurrent_kernel", "bias", "embeddings", "gamma", "beta", *STATISTICS)
+_REGULARIZERS = (keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2)
+
+
+def variables_of(layer: keras.Operation) -> dict[str, keras.Variable]:
+    """Without the layer's name. Keras's paths also hold cells and wrappers, which ours do not."""
+    if isinstance(layer, keras.layers.Bidirectional):
+        sides = {"forward": layer.forward_layer, "backward": layer.backward_layer}
+        return {
+            f"{side}/{name}": variable
+            for side, inner in sides.items()
+            for name, variable in variables_of(inner).items()
+        }
+    parts = 2 if isinstance(layer, keras.layers.MultiHeadAttention) else 1
+    weights = getattr(layer, "weights", [])
+    return {"/".join(variable.path.split("/")[-parts:]): variable for variable in weights}
+
+
+def review_variables(layer: keras.Layer, message: Any, review: Review) -> Options:
+    """Returns the layer's regularizer options.
+
+    They are read from the variables, as Keras does in training: the layer's own attributes may
+    have been changed since it was built.
+    """
+    penalties: Options = {}
+    for variable in layer.weights:
+        if variable.name not in _NAMES:
+            review.refuse(f'gradmesh has no place for its variable "{variable.name}"')
+        role = variable.name.removesuffix("_kernel")
+        if variable.constraint is not None:
+            review.refuse(f"{role}_constraint={name_of(variable.constraint)} is not supported")
+        option = f"{role}_regularizer"
+        value = penalty(option, variable.regularizer, message, review)
+        if penalties.setdefault(option, value) != value:
+            review.refuse(f"its variables differ in their {option}")
+    return {option: value for option, value in penalties.items() if value}
+
+
+def penalty(option: str, regularizer: Any, message: Any, review: Review) -> Options | None:
+    """`regularizer` as the value of `option` in the descriptor `message`."""
+    if regularizer is None:
+        return None
+    if message is None or option not in message.fields_by_name:
+        review.refuse(f"{option} is not supported on this layer")
+        return None
+    if type(regularizer) not in _REGULARIZERS:
+        review.refuse(f"{option}={name_of(regularizer)} is not supported; use L1, L2 or L1L2")
+        return None
+    return {norm: plain(factor) for norm, factor in regularizer.get_config().items()}

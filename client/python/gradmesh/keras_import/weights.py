@@ -1,0 +1,78 @@
+"""Carries weights from a Keras model into a job, and back."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import keras
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from gradmesh.errors import ExportError
+from gradmesh.keras_import.network import Network
+from gradmesh.keras_import.options import Options
+from gradmesh.keras_import.review import Review
+
+
+class HasDirectory(Protocol):
+    @property
+    def directory(self) -> str | os.PathLike[str]: ...
+
+
+@dataclass(frozen=True)
+class ImportedModel:
+    """A job's layers, and a copy of each variable as it was at the import."""
+
+    layers: list[Options]
+    weights: dict[str, NDArray[np.float32]] = field(repr=False)
+
+    @classmethod
+    def of(cls, network: Network) -> "ImportedModel":
+        weights = {
+            name: np.array(keras.ops.convert_to_numpy(variable), np.float32, order="C")
+            for name, variable in network.variables.items()
+        }
+        return cls(network.layers, weights)
+
+    def save(self, directory: str | os.PathLike[str]) -> dict[str, Any]:
+        """Writes weights.safetensors, and returns the job's `model` section."""
+        path = Path(directory).absolute() / "weights.safetensors"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        save_file(self.weights, path)
+        return {"layers": self.layers, "weights": str(path)}
+
+
+def load_keras_weights(model: keras.Model, source: str | os.PathLike[str] | HasDirectory) -> None:
+    """Sets all weights of `model` to those of a job that `from_keras` made of it.
+
+    `source` is the job's result, its folder or a safetensors file. Variables are found by the names
+    of their layers. If any is missing or has another shape, ValueError lists them all, and the
+    model stays as it was.
+    """
+    # What cannot be trained can still be loaded, if its variables have names.
+    network = Network(model, Review())
+    if network.strays:
+        raise ExportError(f"no layer of a job has the variables {', '.join(network.strays)}")
+    path = Path(source if isinstance(source, str | os.PathLike) else source.directory)
+    if path.is_dir():
+        path /= "model.safetensors"
+    try:
+        saved = load_file(path)
+    except SafetensorError as error:
+        raise ValueError(f"{path} is not a safetensors file: {error}") from error
+
+    faults = [
+        f'"{name}" has the shape {saved[name].shape}, but the model needs {tuple(variable.shape)}'
+        if name in saved
+        else f'"{name}" is missing'
+        for name, variable in network.variables.items()
+        if name not in saved or saved[name].shape != tuple(variable.shape)
+    ]
+    if faults:
+        layers = ", ".join(sorted({name.partition("/")[0] for name in saved}))
+        raise ValueError(f"{path}: {'; '.join(faults)}. It holds the layers {layers}")
+    for name, variable in network.variables.items():
+        variable.assign(saved[name])

@@ -1,0 +1,69 @@
+"""Restates calls whose traced sizes would be right only for the example's lengths.
+
+Each function returns None if the call is fine as it is.
+"""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import sympy
+import torch
+from torch import Tensor
+
+from gradmesh.torch_export.sizes import Size, quotient
+
+_min: Callable[[int, int], int] = torch.sym_min
+_max: Callable[[int, int], int] = torch.sym_max
+
+
+def truncate(x: Tensor, index: object) -> Tensor | None:
+    """If the example is shorter than 8, tracing takes `x[:, :8]` never to cut anything off."""
+    items: list[Any] = list(index) if isinstance(index, tuple) else [index]
+    if not all(item is ... or type(item) in (slice, int) for item in items):
+        return None
+    is_changed = False
+    for position, item in enumerate(items):
+        if not isinstance(item, slice):
+            continue
+        size: Any = x.shape[position - len(items) if ... in items[:position] else position]
+        if type(size) is int or _in_example(size) is None:
+            continue
+        if isinstance(item.stop, int) and item.stop > _in_example(size):
+            items[position] = slice(item.start, _min(item.stop, size), item.step)
+        elif isinstance(item.start, int) and -item.start > _in_example(size):
+            items[position] = slice(_max(size + item.start, 0), item.stop, item.step)
+        is_changed |= items[position] is not item
+    return x[tuple(items)] if is_changed else None
+
+
+def reshape_by_rows(rows: int, *args: Any, **by_name: object) -> Tensor | None:
+    """Traced as it is, `x.view(-1, 784)` has B*T/784 rows, and so might tear a row apart."""
+    if by_name:
+        return None
+    x: Tensor = args[0]
+    shape = list(args[1] if len(args) == 2 and isinstance(args[1], tuple | list) else args[1:])
+    given = [size for size in shape if not (isinstance(size, int) and size == -1)]
+    if len(given) != len(shape) - 1 or not all(type(n) in (int, torch.SymInt) for n in given):
+        return None
+    total, divisor = prod(x.shape), prod(given)
+    if (
+        not _expression(total).has(_expression(rows))
+        or _expression(divisor).has(_expression(rows))
+        or quotient(_expression(total), _expression(divisor)) is not None
+        or not (_in_example(total) and _in_example(divisor))
+    ):
+        return None
+    entries, remainder = divmod(_in_example(total), _in_example(rows) * _in_example(divisor))
+    if remainder:
+        return None
+    size = rows if entries == 1 else rows * (total // rows // divisor)
+    return x.reshape([size if isinstance(n, int) and n == -1 else n for n in shape])
+
+
+def _in_example(size: Any) -> Any:
+    return size.node.hint if isinstance(size, torch.SymInt) else size
+
+
+def _expression(size: Any) -> Size:
+    return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)

@@ -1,0 +1,24 @@
+#ifndef GRADMESH_COMMON_PROGRAM_VARIABLE_NAMES_H_
+#define GRADMESH_COMMON_PROGRAM_VARIABLE_NAMES_H_
+
+#include <string>
+#include <vector>
+
+#include "gradmesh/v1/program.pb.h"
+
+namespace gradmesh {
+
+inline std::vector<std::string> NamesOf(const v1::Variable& variable) {
+  std::vector<std::string> names = {variable.name()};
+  names.insert(names.end(), variable.aliases().begin(), variable.aliases().end());
+  return names;
+}
+
+// Those that it has in weights files and models. A constant is in the Program instead.
+inline std::vector<std::string> StoredNamesOf(const v1::Variable& variable) {
+  return variable.contents().empty() ? NamesOf(variable) : std::vector<std::string>();
+}
+
+}  // namespace gradmesh
+
+#endif  // GRADMESH_COMMON_PROGRAM_VARIABLE_NAMES_H_

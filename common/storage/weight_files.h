@@ -1,0 +1,25 @@
+#ifndef GRADMESH_COMMON_STORAGE_WEIGHT_FILES_H_
+#define GRADMESH_COMMON_STORAGE_WEIGHT_FILES_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "common/storage/safetensors.h"
+
+namespace gradmesh {
+
+// Where a saved tensor lies.
+struct SavedTensor {
+  std::string path;
+  safetensors::Entry entry;
+};
+
+// The tensors of safetensors files, of the files that `*.index.json` files name, and of folders
+// that hold a model in either way. Of two with one name, the first counts. It reads only headers.
+absl::StatusOr<std::map<std::string, SavedTensor>> ListSavedTensors(
+    FileSystem& files, const std::vector<std::string>& paths);
+
+}  // namespace gradmesh
+
+#endif  // GRADMESH_COMMON_STORAGE_WEIGHT_FILES_H_

@@ -1,0 +1,246 @@
+"""What gradmesh cannot do as Keras does is named, and never left out in silence."""
+
+import numpy as np
+import pytest
+
+import gradmesh
+from harness import assert_mentions
+from keras_originals import keras, layers, losses, metrics, optimizers, regularizers
+
+schedules = optimizers.schedules
+FLAT, STEPS, IMAGE = (4,), (5, 4), (6, 6, 6)
+
+
+class Doubled(layers.Dense):
+    def call(self, x):
+        return 2 * super().call(x)
+
+
+class OwnStep(keras.Model):
+    def train_step(self, data):
+        return super().train_step(data)
+
+
+class OwnSchedule(schedules.ExponentialDecay):
+    def __call__(self, step):
+        return 0.1
+
+
+class OwnLoss(losses.MeanSquaredError):
+    def call(self, y_true, y_pred):
+        return y_pred
+
+
+def relu(x):
+    return x
+
+
+def refusal(model):
+    with pytest.raises(gradmesh.ExportError) as caught:
+        gradmesh.from_keras(model)
+    return str(caught.value)
+
+
+def model_of(function, shape=FLAT, **compiling):
+    x = keras.Input(shape)
+    model = keras.Model(x, function(x))
+    model.compile(**{"optimizer": "sgd", "loss": "mse"} | compiling)
+    return model
+
+
+def masked(x):
+    return layers.Embedding(5, 4, mask_zero=True)(x)
+
+
+def attention(x, **arguments):
+    return layers.MultiHeadAttention(1, 2)(x, x, **arguments)
+
+
+def attention_twice(x):
+    layer = layers.MultiHeadAttention(1, 2)
+    return layer(x, layer(x, x), use_causal_mask=True)
+
+
+def attention_with_lora(x):
+    layer = layers.MultiHeadAttention(1, 2)
+    y = layer(x, x)
+    layer.query_dense.enable_lora(1)
+    return y
+
+
+def dense_in_and_out_of_wrapper(x):
+    layer = layers.Dense(4)
+    return layers.TimeDistributed(layer)(layer(x))
+
+
+# The input's shape, what to apply to it, and the words of the refusal.
+LAYERS = [
+    (FLAT, layers.PReLU(name="odd"), 'layer "odd" (PReLU): gradmesh has no such layer'),
+    (STEPS, layers.SpatialDropout1D(0.1), "(SpatialDropout1D): gradmesh has no such"),
+    (FLAT, layers.Lambda(lambda x: x), "(Lambda): gradmesh has no such layer"),
+    (FLAT, keras.Sequential([layers.PReLU(name="odd")], name="in"), 'layer "in_odd" (PReLU)'),
+    (FLAT, keras.ops.sin, "(Sin): gradmesh has no such operation"),
+    (FLAT, Doubled(2), "overrides call of Keras's Dense"),
+    (FLAT, layers.Dense(2, relu), "activation=relu is not one of"),
+    (FLAT, layers.Dense(2, "softsign"), "activation=softsign"),
+    (FLAT, layers.Dense(2, keras.ops.gelu), "activation=gelu"),
+    (FLAT, keras.ops.gelu, "approximate=True"),
+    (FLAT, layers.Dense(2, kernel_constraint="non_neg"), "kernel_constraint=NonNeg"),
+    (FLAT, layers.Dense(2, bias_regularizer=keras.ops.sum), "bias_regularizer=sum"),
+    (FLAT, layers.Dense(2, kernel_regularizer=regularizers.OrthogonalRegularizer()), "Orthogonal"),
+    (FLAT, layers.Dense(2, lora_rank=1), "lora_rank=1"),
+    (FLAT, layers.Dense(2, dtype="float64"), "dtype='float64'"),
+    (FLAT, lambda x: layers.Dense(2)(layers.Dense(2, dtype="mixed_bfloat16")(x)), "one precision"),
+    (FLAT, layers.LeakyReLU(), "negative_slope=0.3"),
+    (FLAT, layers.ReLU(max_value=2), "max_value=2"),
+    (FLAT, layers.ReLU(activity_regularizer="l1"), "activity_regularizer"),
+    (FLAT, layers.Dropout(0.1, noise_shape=(1, 4)), "noise_shape=[1, 4]"),
+    (FLAT, layers.BatchNormalization(renorm=True), "renorm=True"),
+    (FLAT, lambda x: x * 2, "a constant as an input"),
+    (FLAT, lambda x: layers.Embedding(3, 2)(layers.Flatten()(x)), "read an input of the model"),
+    (FLAT, lambda x: masked(x) + masked(x), "drops the mask"),
+    (FLAT, lambda x: layers.Softmax()(masked(x)), "applies the mask"),
+    (FLAT, lambda x: layers.GRU(2)(masked(x), mask=x > 1), "its mask argument"),
+    (FLAT, lambda x: layers.GRU(2)(masked(x), mask=x != 1), "its mask argument"),
+    (STEPS, layers.TimeDistributed(layers.Embedding(3, 2, mask_zero=True)), "masks are not"),
+    (STEPS, lambda x: x + layers.GlobalMaxPooling1D()(x), "same number of dimensions"),
+    (STEPS, layers.Softmax(axis=1), "axis=1"),
+    (STEPS, layers.LSTM(2, recurrent_dropout=0.1), "recurrent_dropout=0.1"),
+    (STEPS, layers.LSTM(2, zero_output_for_mask=True), "zero_output_for_mask=True"),
+    (STEPS, layers.GRU(2, activation="elu"), "activation='elu' is not supported; use tanh or"),
+    (STEPS, layers.GRU(2, activity_regularizer="l2"), "activity_regularizer"),
+    (STEPS, layers.Bidirectional(layers.SimpleRNN(2)), "SimpleRNN"),
+    (STEPS, layers.Bidirectional(layers.GRU(2), merge_mode=None), "merge_mode=None"),
+    (STEPS, layers.Bidirectional(layers.GRU(2, recurrent_dropout=0.1)), "recurrent_dropout"),
+    (
+        STEPS,
+        layers.Bidirectional(layers.GRU(2), backward_layer=layers.GRU(3, go_backwards=True)),
+        "differs from the forward one in units",
+    ),
+    (STEPS, layers.TimeDistributed(layers.BatchNormalization()), "inside TimeDistributed"),
+    (STEPS, layers.TimeDistributed(layers.Dense(2, activity_regularizer="l1")), "activity_regul"),
+    (STEPS, dense_in_and_out_of_wrapper, "called in the same way"),
+    (STEPS, attention_with_lora, 'its variable "lora_kernel_a"'),
+    (STEPS, attention_twice, "called in the same way"),
+    (STEPS, lambda x: attention(x, return_attention_scores=True), "return_attention_scores=True"),
+    (STEPS, lambda x: attention(x, attention_mask=np.ones((5, 5), bool)), "its attention_mask"),
+    (STEPS, lambda x: layers.MultiHeadAttention(1, 2, use_gate=True)(x, x), "use_gate=True"),
+    (IMAGE, attention, "[rows, steps, features]"),
+    (IMAGE, layers.Conv2D(2, 2, data_format="channels_first"), "data_format='channels_first'"),
+]
+
+
+@pytest.mark.parametrize(("shape", "function", "words"), LAYERS, ids=[case[2] for case in LAYERS])
+def test_a_layer_is_refused(shape, function, words):
+    assert_mentions(refusal(model_of(function, shape)), words)
+
+
+def rate(schedule):
+    return {"optimizer": optimizers.SGD(schedule)}
+
+
+LOGITS = {"loss": losses.BinaryCrossentropy(from_logits=True)}
+COMPILING = [
+    ({"loss": None}, "must be compiled"),
+    ({"loss": "hinge"}, "hinge is not one of the supported losses"),
+    ({"loss": lambda y, p: p}, "<lambda> is not one of"),
+    ({"loss": OwnLoss()}, "overrides call"),
+    ({"loss": ["mse", "mae"]}, "and only one"),
+    ({"loss": {"other": "mse"}}, "cannot match its losses"),
+    ({"loss": losses.MeanSquaredError(reduction=None)}, "reduction=None"),
+    ({"loss": losses.SparseCategoricalCrossentropy(ignore_class=0)}, "ignore_class=0"),
+    ({"loss": losses.SparseCategoricalCrossentropy(axis=0)}, "axis=0"),
+    ({"metrics": ["mse"]}, 'the metric "mse" of "out"'),
+    ({"weighted_metrics": ["mae"]}, "weighted_metrics"),
+    # With several units, Keras takes "accuracy" to be the categorical one.
+    ({"loss": "bce", "metrics": ["accuracy"]}, "it is categorical_accuracy"),
+    ({"loss": "bce", "metrics": [metrics.BinaryAccuracy(threshold=0.7)]}, "threshold=0.7"),
+    ({"loss": "bce", "metrics": [metrics.Recall([0.2, 0.4])]}, "thresholds=[0.2, 0.4]"),
+    ({"loss": "bce", "metrics": [metrics.Precision(top_k=1)]}, "top_k=1"),
+    ({"loss": "bce", "metrics": [metrics.AUC(thresholds=[0.3])]}, "thresholds=[0.3]"),
+    ({"loss": "bce", "metrics": [metrics.AUC(from_logits=True)]}, "from_logits=True"),
+    (LOGITS | {"metrics": [metrics.AUC()]}, "needs that too"),
+    (LOGITS | {"metrics": [metrics.Recall()]}, "needs probabilities"),
+    ({"optimizer": "nadam"}, "the optimizer Nadam"),
+    ({"optimizer": optimizers.Adam(use_ema=True)}, "use_ema=True"),
+    ({"optimizer": optimizers.Lion(gradient_accumulation_steps=2)}, "accumulation_steps=2"),
+    ({"optimizer": optimizers.Ftrl(loss_scale_factor=8)}, "loss_scale_factor=8"),
+    (rate(lambda: 0.1), "the learning rate <lambda>"),
+    (rate(OwnSchedule(0.1, 2, 0.5)), "overrides __call__"),
+    (rate(schedules.CosineDecayRestarts(0.1, 5)), "CosineDecayRestarts"),
+    (rate(schedules.CosineDecay(0.1, 5, warmup_target=1, warmup_steps=2)), "starts at 0"),
+    (rate(schedules.ExponentialDecay(0.1, 2.5, 0.5)), "decay_steps=2.5"),
+]
+
+
+@pytest.mark.parametrize(("compiling", "words"), COMPILING, ids=[case[1] for case in COMPILING])
+def test_an_argument_of_compile_is_refused(compiling, words):
+    assert_mentions(refusal(model_of(layers.Dense(3, name="out"), **compiling)), words)
+
+
+def test_one_error_lists_all_refusals():
+    stack = [
+        keras.Input(STEPS, batch_size=2),
+        layers.GaussianNoise(0.1, name="noise"),
+        layers.LSTM(2, stateful=True, recurrent_dropout=0.5, name="memory"),
+        layers.Dense(1, name="out"),
+    ]
+    model = keras.Sequential(stack)
+    model.compile(optimizers.Adam(use_ema=True), "log_cosh")
+
+    assert refusal(model).splitlines() == [
+        "gradmesh cannot train this model as Keras would:",
+        '  - layer "noise" (GaussianNoise): gradmesh has no such layer',
+        '  - layer "memory" (LSTM): stateful=True is not supported',
+        '  - layer "memory" (LSTM): recurrent_dropout=0.5 is not supported',
+        '  - the loss of "out": log_cosh is not one of the supported losses',
+        "  - the optimizer Adam: use_ema=True is not supported",
+    ]
+
+
+def test_an_optimizer_that_has_stepped_is_refused_until_replaced():
+    model = model_of(layers.Dense(1, name="out"))
+    model.train_on_batch(np.ones((2, 4)), np.ones(2))
+    assert_mentions(refusal(model), "at step 1", "compile the model with a new one")
+
+    model.compile("sgd", "mse")
+
+    assert (
+        gradmesh.from_keras(model).sections["model"].weights["out/bias"] == model.get_weights()[1]
+    ).all()
+
+
+def test_a_model_that_is_more_or_less_than_its_layers_is_refused():
+    x = keras.Input(FLAT)
+    assert_mentions(refusal(keras.Sequential([layers.Dense(1)])), "starts with a keras.Input")
+    assert_mentions(refusal("model.keras"), "found a str")
+    assert_mentions(refusal(OwnStep(x, layers.Dense(1)(x))), "overrides train_step", "compiled")
+    two = model_of(lambda x: [layers.Dense(1)(x), layers.Dense(1, name="b")(x)], loss=["mse", None])
+    assert_mentions(refusal(two), 'output "b": it needs a loss')
+
+
+def state_and_mask(x):
+    return layers.GRU(4, name="a")(masked(x), initial_state=layers.Dense(4)(x))
+
+
+def residual_attention(x):
+    x = masked(x)
+    return layers.Add()([x, attention(x)])
+
+
+@pytest.mark.parametrize(
+    ("function", "compiling", "words"),
+    [
+        (state_and_mask, {}, 'layer "a" .* Keras ignores the mask'),
+        (residual_attention, {}, "Keras erases the mask"),
+        (masked, {"metrics": [metrics.RootMeanSquaredError()]}, "counts the masked steps"),
+        (layers.Dense(1), LOGITS | {"metrics": ["accuracy"]}, "cuts the logits at 0.5"),
+        (lambda x: layers.AveragePooling1D(3, padding="same")(masked(x)), {}, "repeats the edge"),
+        (layers.Dense(1, dtype="mixed_float16"), {}, "always scales"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*does not support masking", "ignore:__array__")
+def test_a_deliberate_difference_is_a_warning(function, compiling, words):
+    model = model_of(function, **compiling)
+    with pytest.warns(UserWarning, match=words):
+        gradmesh.from_keras(model)
