@@ -20,7 +20,10 @@ WARM_UP_STEPS = 2
 def layers_job(x: Any, layers: list[Any], steps: int) -> gradmesh.Job:
     """Trains on the one batch `x`."""
     return gradmesh.Job(
-        data={"train": {"x": x, "y": np.linspace(0, 1, len(x))}},
+        data={
+            "train": {"x": x, "y": np.linspace(0, 1, len(x))},
+            "features": {"x": "id" if x.dtype.kind == "i" else "number"},
+        },
         model={"layers": [layers[0] | {"inputs": "x"}, *layers[1:], {"dense": {"units": 1}}]},
         losses={"label": "y", "loss": "mse"},
         optimizer={"adam": {"learning_rate": 1e-4}},
