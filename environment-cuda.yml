@@ -28,6 +28,7 @@ dependencies:
   - libabseil=20260107
   - openmpi=5.0
   - prometheus-cpp=1.3
+  - cpp-httplib=0.43
   - libarrow=24
   - libsqlite=3
   - libhwy=1.4

@@ -19,6 +19,7 @@ dependencies:
   - libabseil=20260107
   - openmpi=5.0
   - prometheus-cpp=1.3
+  - cpp-httplib=0.43
   - libarrow=24
   - libsqlite=3
   - libhwy=1.4
@@ -46,6 +47,9 @@ dependencies:
   - gmock=1.17
   - scikit-learn=1.9
   - ipykernel=7
+  - grpcurl=1
+  - prometheus=2
+  - tensorboard=2
   - pip
   - setuptools
   - pytest=9

@@ -14,13 +14,23 @@ gradmesh_library(process
   SOURCES process/host.cc process/process.cc process/program.cc process/scratch_directory.cc
   DEPENDS gradmesh::storage absl::log_globals absl::log_initialize CLI11::CLI11)
 
-gradmesh_library(rpc
-  SOURCES rpc/rpc.cc
-  DEPENDS gradmesh::base gradmesh::services)
+gradmesh_library(endpoint SOURCES rpc/endpoint.cc DEPENDS gradmesh::storage re2::re2)
+gradmesh_library(rpc SOURCES rpc/rpc.cc DEPENDS gradmesh::endpoint gradmesh::services)
+
+gradmesh_library(metrics
+  SOURCES metrics/metrics_server.cc metrics/samples.cc
+  DEPENDS gradmesh::endpoint prometheus-cpp::core)
+target_link_libraries(gradmesh_metrics PRIVATE httplib::httplib)
+target_compile_options(gradmesh_metrics PRIVATE -O1)  # For build time.
 
 gradmesh_library(job
-  SOURCES job/job_file.cc job/reflection.cc job/resolve.cc job/rules.cc job/yaml_reader.cc
+  SOURCES job/job_file.cc job/job_file_system.cc job/limits.cc job/reflection.cc job/resolve.cc
+          job/rules.cc job/yaml_reader.cc
   DEPENDS gradmesh::messages gradmesh::storage re2::re2 yaml-cpp::yaml-cpp)
+
+gradmesh_library(security
+  SOURCES security/accounts.cc security/digest.cc
+  DEPENDS gradmesh::job OpenSSL::Crypto)
 
 file(READ ${PROJECT_SOURCE_DIR}/proto/aten_operators.txt aten_operators)
 file(CONFIGURE OUTPUT program/aten_operators.inc

@@ -15,6 +15,7 @@ constexpr absl::Duration kFreshStatus = absl::Seconds(2);
 constexpr absl::Duration kLaunchTimeout = absl::Minutes(10);
 // In hang timeouts: how long ranks may take to connect, and a stall may last without an alert.
 constexpr int kSlowness = 4;
+constexpr absl::Duration kActivityWindow = absl::Seconds(5);
 constexpr size_t kMostRanksNamed = 4;
 
 auto Progress(const v1::RankStatus& status) {
@@ -23,7 +24,20 @@ auto Progress(const v1::RankStatus& status) {
 }
 
 AttemptWatch::Verdict Hang(const std::string& message, std::string worker_id = "") {
-  return {ToFailure(absl::DeadlineExceededError(message)), v1::Outcome::HOST, std::move(worker_id)};
+  return {ToFailure(absl::DeadlineExceededError(message)), v1::Outcome::HOST, std::move(worker_id),
+          cause::kHang};
+}
+
+v1::RankActivity Since(const v1::RankActivity& then, v1::RankActivity now) {
+  now.set_steps(now.steps() - then.steps());
+  now.set_data_seconds(now.data_seconds() - then.data_seconds());
+  now.set_compute_seconds(now.compute_seconds() - then.compute_seconds());
+  now.set_exchange_seconds(now.exchange_seconds() - then.exchange_seconds());
+  now.set_update_seconds(now.update_seconds() - then.update_seconds());
+  now.set_evaluation_seconds(now.evaluation_seconds() - then.evaluation_seconds());
+  now.set_checkpoint_seconds(now.checkpoint_seconds() - then.checkpoint_seconds());
+  now.set_bytes_sent(now.bytes_sent() - then.bytes_sent());
+  return now;
 }
 
 }  // namespace
@@ -46,7 +60,13 @@ std::vector<std::string> AttemptWatch::Hear(const std::string& worker_id,
       warnings.push_back(absl::StrCat(NameOfRank(status.rank()), " ", status.warning()));
     }
     has_trained_ |= status.phase() != v1::RankStatus::STARTING;
-    entry->second = {status, now};
+    Heard& heard = entry->second;
+    if (now - heard.marked >= kActivityWindow && status.activity().steps() > heard.newer.steps()) {
+      heard.older = std::exchange(heard.newer, status.activity());
+      heard.marked = now;
+    }
+    heard.status = status;
+    heard.when = now;
   }
   for (const v1::SavedShard& shard : report.saved()) {
     const int64_t step = shard.state().position().step();
@@ -66,6 +86,7 @@ std::vector<std::string> AttemptWatch::Hear(const std::string& worker_id,
     }
     Verdict verdict = {outcome.failure(), outcome.blame(),
                        outcome.blame() == v1::Outcome::EXCHANGE ? "" : worker_id};
+    if (outcome.blame() == v1::Outcome::DEATH) verdict.cause = cause::kRankDied;
     if (outcome.blame() <= v1::Outcome::HOST) {
       verdict.failure.set_message(
           absl::StrCat(NameOfRank(outcome.rank()), ": ", outcome.failure().message()));
@@ -78,7 +99,8 @@ std::vector<std::string> AttemptWatch::Hear(const std::string& worker_id,
 void AttemptWatch::NoteLoss(const std::string& worker_id, const std::string& what, absl::Time now) {
   for (int rank = 0; rank < ranks(); ++rank) {
     if (WorkerOf(rank).id() == worker_id && !successes_.contains(rank)) {
-      return Blame({ToFailure(absl::UnavailableError(what))}, now);
+      return Blame(
+          {.failure = ToFailure(absl::UnavailableError(what)), .cause = cause::kWorkerLost}, now);
     }
   }
 }
@@ -102,6 +124,7 @@ std::optional<AttemptWatch::Verdict> AttemptWatch::Judge(const Roster& roster,
     if (!roster.IsSilent(worker.id(), now)) return std::nullopt;
     if (verdict.blame < v1::Outcome::HOST) {
       verdict = Hang(NameOf(worker) + " has stopped answering");
+      verdict.cause = cause::kWorkerLost;
     }
   }
   return verdict;
@@ -115,6 +138,15 @@ std::optional<std::string> AttemptWatch::TakeAlert(absl::Time now) {
   }
   return absl::StrCat("nothing has moved for ", absl::FormatDuration(limit),
                       ", but it may only be slow: ", DescribeStall());
+}
+
+std::vector<v1::RankActivity> AttemptWatch::RecentActivity() const {
+  std::vector<v1::RankActivity> recent;
+  for (const auto& [rank, heard] : statuses_) {
+    if (heard.status.has_activity()) recent.push_back(Since(heard.older, heard.status.activity()));
+  }
+  if (std::ssize(recent) < ranks()) recent.clear();
+  return recent;
 }
 
 const v1::Daemon* AttemptWatch::DaemonFor(const std::string& address) const {

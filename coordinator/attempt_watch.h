@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "coordinator/restart_causes.h"
 #include "coordinator/roster.h"
 
 namespace gradmesh::coordinator {
@@ -20,6 +21,7 @@ class AttemptWatch {
     v1::Failure failure;
     v1::Outcome::Blame blame = v1::Outcome::HOST;
     std::string worker_id;  // Empty if no one worker is to blame.
+    std::string_view cause = cause::kRankError;
   };
 
   // One that was running before a restart is `adopted`. `record` must outlive it.
@@ -43,10 +45,15 @@ class AttemptWatch {
 
   // Whether ending it now would lose anything.
   bool has_trained() const { return has_trained_; }
+  bool is_failing() const { return first_cause_.has_value(); }
+  // For each rank, what it has done in the last few seconds; empty until all have taken a step.
+  std::vector<v1::RankActivity> RecentActivity() const;
   // By rank.
   const std::map<int, v1::Outcome>& successes() const { return successes_; }
   // That for a host, once mpirun has asked for it.
   const v1::Daemon* DaemonFor(const std::string& address) const;
+
+  size_t daemon_count() const { return daemons_.size(); }
 
   // By step: the shards of each checkpoint that all ranks have saved or failed to.
   std::map<int64_t, std::vector<const v1::SavedShard*>> ReadyDrafts() const;
@@ -74,6 +81,10 @@ class AttemptWatch {
   struct Heard {
     v1::RankStatus status;
     absl::Time when;
+    // Its activity at two earlier times, of which the newer is `marked`.
+    v1::RankActivity older;
+    v1::RankActivity newer;
+    absl::Time marked;
   };
   std::map<int, Heard> statuses_;
   absl::Time moved_;

@@ -1,6 +1,5 @@
 #include "coordinator/coordinator.h"
 
-#include <random>
 #include "absl/log/log.h"
 #include "absl/time/clock.h"
 #include "common/base/erase.h"
@@ -8,10 +7,7 @@
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/checkpoint/folder.h"
-#include "common/checkpoint/model_files.h"
 #include "common/job/failure.h"
-#include "common/job/job_file.h"
-#include "common/job/resolve.h"
 #include "common/job/state.h"
 #include "common/storage/job_files.h"
 
@@ -25,36 +21,22 @@ void LogIfFailed(const absl::Status& status) {
 // Ticks come several times a second, so a longer gap is a slow disk, a stopped process or a clock
 // that was set.
 constexpr absl::Duration kStandstill = absl::Seconds(1);
+constexpr absl::Duration kLongestWait = absl::Seconds(5);
 
 absl::StatusOr<std::string> ReadOrMakeToken(FileSystem& files, const std::string& storage) {
   const std::string path = JoinPath(storage, job_files::kStorageToken);
-  if (!files.Exists(path)) {
-    std::random_device random;
-    GM_RETURN_IF_ERROR(
-        WriteFile(files, path + ".draft", absl::StrCat(absl::Hex(random()), absl::Hex(random()))));
-    GM_RETURN_IF_ERROR(files.Rename(path + ".draft", path));
-  }
+  if (!files.Exists(path)) GM_RETURN_IF_ERROR(ReplaceFile(files, path, RandomHex(8)));
   return ReadFile(files, path, /*limit=*/100);
-}
-
-absl::StatusOr<v1::JobSpec> ReadJob(const v1::JobText& text) {
-  if (!text.path().starts_with('/')) return BadInput("the path of a job file must be absolute");
-  GM_ASSIGN_OR_RETURN(const JobFile file,
-                      JobFile::Parse(text.text(), text.path(),
-                                     std::map<std::string, std::string>(text.variables().begin(),
-                                                                        text.variables().end())));
-  absl::StatusOr<v1::JobSpec> resolved = ResolveJob(file.spec());
-  if (!resolved.ok()) return file.Locate(resolved.status());
-  return resolved;
 }
 
 }  // namespace
 
 Coordinator::Coordinator(FileSystem& files, Options options, std::string token,
-                         std::unique_ptr<Store> store)
+                         std::unique_ptr<Store> store, std::unique_ptr<Uploads> uploads)
     : files_(files),
       options_(std::move(options)),
       storage_token_(std::move(token)),
+      uploads_(std::move(uploads)),
       store_(std::move(store)),
       machine_(options_.rules) {}
 
@@ -63,108 +45,29 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Open(FileSystem& files
   GM_ASSIGN_OR_RETURN(auto store, Store::Open(options.database));
   GM_ASSIGN_OR_RETURN(std::vector<v1::JobRecord> records, store->Load());
   GM_ASSIGN_OR_RETURN(std::string token, ReadOrMakeToken(files, options.storage));
-  std::unique_ptr<Coordinator> self(
-      new Coordinator(files, std::move(options), std::move(token), std::move(store)));
+  GM_ASSIGN_OR_RETURN(auto uploads, Uploads::Open(files, JoinPath(options.storage, "uploads"),
+                                                  options.upload_limit));
+  std::unique_ptr<Coordinator> self(new Coordinator(files, std::move(options), std::move(token),
+                                                    std::move(store), std::move(uploads)));
   const absl::MutexLock lock(self->mutex_);
+  GM_ASSIGN_OR_RETURN(self->last_id_, self->store_->LastId());
+  GM_ASSIGN_OR_RETURN(const std::vector<std::string> drained, self->store_->DrainedWorkers());
+  for (const std::string& name : drained) self->machine_.SetDrained(name, true);
   for (v1::JobRecord& record : records) {
-    // A crash may have come between the end of a job and its last files.
     const v1::Job& job = record.job();
+    if (record.is_deleted()) {
+      self->deleted_[job.id()] = job.directory();
+      continue;
+    }
+    // A crash may have come between the end of a job and its last files.
     if (HasEnded(job) && !files.Exists(JoinPath(job.directory(), job_files::kStatus)) &&
         files.Exists(job.directory())) {
       self->unsaved_.insert(job.id());
     }
-    self->machine_.Admit(std::move(record), self->Now());
+    self->Admit(std::move(record));
   }
   self->SaveChanges();
   return self;
-}
-
-absl::StatusOr<v1::Job> Coordinator::Submit(const v1::SubmitJobRequest& request) {
-  v1::JobRecord record;
-  v1::Job& job = *record.mutable_job();
-  GM_ASSIGN_OR_RETURN(*job.mutable_spec(),
-                      request.has_file() ? ReadJob(request.file()) : ResolveJob(request.spec()));
-  for (std::string& name : checkpoint::ModelFiles(job.spec())) job.add_model_files(std::move(name));
-  job.set_name(job.spec().name());
-  job.set_state(v1::Job::QUEUED);
-  job.set_check_only(request.check_only());
-  job.set_resumed_job(request.resume_job());
-  job.mutable_submit_time()->set_seconds(absl::ToUnixSeconds(absl::Now()));
-
-  const absl::MutexLock lock(mutex_);
-  if (request.resume_job() != 0) {
-    GM_ASSIGN_OR_RETURN(const v1::JobRecord* earlier, machine_.Find(request.resume_job()));
-    if (!HasEnded(earlier->job())) {
-      return absl::FailedPreconditionError(absl::StrCat("job ", request.resume_job(),
-                                                        " has not ended; it is ",
-                                                        StateName(earlier->job().state())));
-    }
-    record.add_earlier_directories(earlier->job().directory());
-    record.mutable_earlier_directories()->MergeFrom(earlier->earlier_directories());
-  }
-  int64_t id = machine_.jobs().empty() ? 1 : machine_.jobs().rbegin()->first + 1;
-  const auto directory = [&] { return JoinPath(options_.storage, absl::StrCat("jobs/", id)); };
-  // Folders can outlive a database, and are never taken over.
-  while (files_.Exists(directory())) ++id;
-  job.set_id(id);
-  job.set_directory(options_.job_directory.empty() ? directory() : options_.job_directory);
-  record.set_attempts(JobFolder(files_, job.directory()).LastAttempt());
-  GM_RETURN_IF_ERROR(files_.MakeDirectories(job.directory()));
-  GM_RETURN_IF_ERROR(store_->Save({&record}));
-  machine_.Admit(std::move(record), Now());
-  Settle();
-  return machine_.jobs().at(id).job();
-}
-
-absl::StatusOr<v1::Job> Coordinator::Change(
-    int64_t id, absl::FunctionRef<absl::Status(StateMachine&, absl::Time)> request) {
-  const absl::MutexLock lock(mutex_);
-  GM_RETURN_IF_ERROR(request(machine_, Now()));
-  Settle();
-  return machine_.jobs().at(id).job();
-}
-
-absl::StatusOr<v1::Job> Coordinator::AwaitEnd(int64_t id, absl::Duration timeout) {
-  const absl::Time deadline = absl::Now() + timeout;
-  const absl::MutexLock lock(mutex_);
-  GM_ASSIGN_OR_RETURN(const v1::JobRecord* record, machine_.Find(id));
-  while (!HasEnded(record->job())) {
-    if (stopping_) return absl::UnavailableError("the coordinator is stopping");
-    if (changed_.WaitWithDeadline(&mutex_, deadline)) break;
-  }
-  return record->job();
-}
-
-absl::StatusOr<std::string> Coordinator::ReadLog(const v1::ReadLogRequest& request) {
-  std::optional<JobFolder> folder;
-  int attempt = 0;
-  {
-    const absl::MutexLock lock(mutex_);
-    GM_ASSIGN_OR_RETURN(const v1::JobRecord* record, machine_.Find(request.id()));
-    const int ranks = record->job().spec().resources().ranks();
-    if (request.rank() < 0 || request.rank() >= ranks) {
-      return BadInput("job ", request.id(), " has no rank ", request.rank(),
-                      "; its ranks are from 0 to ", ranks - 1);
-    }
-    folder.emplace(files_, record->job().directory());
-    attempt = record->attempts();
-  }
-  return folder->ReadLog(request, attempt);
-}
-
-absl::StatusOr<v1::ReadJobFileResponse> Coordinator::ReadJobFile(
-    const v1::ReadJobFileRequest& request) {
-  GM_ASSIGN_OR_RETURN(const v1::Job job, AwaitEnd(request.id(), absl::ZeroDuration()));
-  if (request.name() != job_files::kMetrics) {
-    if (std::ranges::count(job.model_files(), request.name()) == 0) {
-      return BadInput("job ", job.id(), " has no file ", Quoted(request.name()));
-    }
-    if (job.state() != v1::Job::SUCCEEDED || job.check_only()) {
-      return absl::FailedPreconditionError(
-          absl::StrCat("job ", job.id(), " has no model; it is ", StateName(job.state())));
-    }
-  }
-  return JobFolder(files_, job.directory()).Read(request);
 }
 
 absl::StatusOr<v1::ReportReceipt> Coordinator::Report(v1::WorkerReport report) {
@@ -187,17 +90,11 @@ absl::StatusOr<v1::ReportReceipt> Coordinator::Report(v1::WorkerReport report) {
     entry.set_records(attempt.first_record() + (is_done_with ? attempt.records_size() : 0));
   }
   GM_RETURN_IF_ERROR(machine_.Report(report, Now()));
-  Settle();
   for (v1::ReportReceipt::Entry& entry : *receipt.mutable_stored()) {
     if (machine_.IsCurrent(entry.attempt())) {
       entry.set_settled_step(machine_.SettledStep(entry.attempt().job()));
     }
   }
-  // Orders hold these too, though nothing that is stored has changed.
-  const auto wants_daemons = [](const v1::AttemptReport& attempt) {
-    return !attempt.daemons().empty();
-  };
-  if (std::ranges::any_of(report.attempts(), wants_daemons)) changed_.SignalAll();
   return receipt;
 }
 
@@ -206,29 +103,46 @@ void Coordinator::NoteHangUp(const std::string& worker_id) {
   machine_.NoteHangUp(worker_id);
 }
 
-v1::Orders Coordinator::AwaitOrders(const v1::AwaitOrdersRequest& request, absl::Duration timeout) {
-  const absl::Time deadline = absl::Now() + timeout;
-  const absl::MutexLock lock(mutex_);
-  do {
-    if (unsaved_.empty() &&
-        machine_.OrdersRevision(request.worker_id()) != request.known_revision()) {
-      return machine_.OrdersFor(request.worker_id());
-    }
-  } while (!stopping_ && !changed_.WaitWithDeadline(&mutex_, deadline));
-  v1::Orders unchanged;
-  unchanged.set_revision(request.known_revision());
-  return unchanged;
+void Coordinator::AwaitOrders(const v1::AwaitOrdersRequest& request,
+                              std::function<void(v1::Orders)> answer) {
+  Answers answers;
+  {
+    const absl::MutexLock lock(mutex_);
+    const std::string& id = request.worker_id();
+    if (auto earlier = waiters_.extract(id)) Answer(id, earlier.mapped(), /*must=*/true, answers);
+    Waiter waiter = {request.known_revision(), absl::Now() + kLongestWait, std::move(answer)};
+    if (!Answer(id, waiter, /*must=*/stopping_, answers)) waiters_[id] = std::move(waiter);
+  }
+  for (const auto& each : answers) each();
 }
 
-void Coordinator::Tick() {
-  const absl::MutexLock lock(mutex_);
+absl::Duration Coordinator::Tick(absl::Duration timeout) {
+  const auto is_due = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return machine_.is_due() || has_news_ || stopping_;
+  };
+  Answers answers;
+  mutex_.LockWhenWithTimeout(absl::Condition(&is_due), timeout);
+  const absl::Time start = absl::Now();
   Settle();
+  has_news_ = false;
+  for (auto next = waiters_.begin(); next != waiters_.end();) {
+    auto& [id, waiter] = *next;
+    next = Answer(id, waiter, stopping_ || start >= waiter.deadline, answers) ? waiters_.erase(next)
+                                                                              : std::next(next);
+  }
+  mutex_.unlock();
+  const absl::Duration worked = absl::Now() - start;
+  for (const auto& each : answers) each();
+  return worked;
 }
 
 void Coordinator::Stop() {
-  const absl::MutexLock lock(mutex_);
-  stopping_ = true;
-  changed_.SignalAll();
+  {
+    const absl::MutexLock lock(mutex_);
+    stopping_ = true;
+    changed_.SignalAll();
+  }
+  Tick();
 }
 
 void Coordinator::Inspect(absl::FunctionRef<void(const StateMachine&)> read) const {
@@ -263,6 +177,7 @@ bool Coordinator::StoreRecords(v1::AttemptReport& report) {
   const int64_t id = report.attempt().job();
   const absl::StatusOr<int> added = FolderOf(id).AddRecords(report);
   if (added.ok()) {
+    LogIfFailed(FolderOf(id).AddEvents(report, *added));
     for (int i = report.records_size() - *added; i < report.records_size(); ++i) {
       machine_.AddProgress(id, report.records(i));
     }
@@ -281,6 +196,20 @@ bool Coordinator::StoreRecords(v1::AttemptReport& report) {
                                    added.status().message()));
   }
   return false;
+}
+
+bool Coordinator::Answer(const std::string& worker_id, Waiter& waiter, bool must,
+                         Answers& answers) const {
+  const bool is_new =
+      unsaved_.empty() && machine_.OrdersRevision(worker_id) != waiter.known_revision;
+  if (!is_new && !must) return false;
+  v1::Orders orders;
+  orders.set_revision(waiter.known_revision);
+  if (is_new) orders = machine_.OrdersFor(worker_id);
+  answers.emplace_back([answer = std::move(waiter.answer), orders = std::move(orders)]() mutable {
+    answer(std::move(orders));
+  });
+  return true;
 }
 
 void Coordinator::Settle() {
@@ -341,8 +270,10 @@ void Coordinator::SaveChanges() {
     LogIfFailed(FolderOf(record->job().id()).DiscardDrafts());
     LogIfFailed(FolderOf(record->job().id()).WriteStatus(record->job()));
     folders_.erase(record->job().id());
+    unended_[record->job().owner()].erase(record->job().id());
   }
   unsaved_.clear();
+  has_news_ = true;
   changed_.SignalAll();
 }
 

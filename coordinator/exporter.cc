@@ -1,132 +1,179 @@
 #include "coordinator/exporter.h"
 
-#include "absl/time/clock.h"
-#include "common/base/status.h"
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
 #include "common/job/state.h"
-#include "prometheus/gauge.h"
-#include "prometheus/registry.h"
+#include "common/job/timestamps.h"
+#include "nlohmann/json.hpp"
 
 namespace gradmesh::coordinator {
 namespace {
 
-// Long enough for a scrape to see a job's last values.
-constexpr absl::Duration kLinger = absl::Minutes(5);
-
-class Gauges {
- public:
-  void Add(const std::string& name, const std::string& help, const prometheus::Labels& labels,
-           double amount) {
-    prometheus::BuildGauge()
-        .Name("gradmesh_" + name)
-        .Help(help)
-        .Register(registry_)
-        .Add(labels)
-        .Increment(amount);
-  }
-
-  std::vector<prometheus::MetricFamily> Collect() const { return registry_.Collect(); }
-
- private:
-  prometheus::Registry registry_;
-};
-
-void AddGpu(const v1::WorkerInfo& worker, const v1::Gpu& gpu, Gauges& gauges) {
-  const prometheus::Labels labels = {
-      {"worker", worker.name()}, {"gpu", gpu.uuid()}, {"model", gpu.model()}};
-  gauges.Add("gpu_memory_bytes", "The memory of a GPU.", labels, gpu.memory_bytes());
-  if (gpu.has_used_memory_bytes()) {
-    gauges.Add("gpu_used_memory_bytes", "What all processes hold of it.", labels,
-               gpu.used_memory_bytes());
-  }
-  if (gpu.has_utilization()) {
-    gauges.Add("gpu_utilization_ratio", "The share of time in which a kernel runs.", labels,
-               gpu.utilization());
-  }
+void AddGpu(const v1::WorkerInfo& worker, const v1::Gpu& gpu, Samples& samples) {
+  const Labels labels = {{"worker", worker.name()}, {"gpu", gpu.uuid()}, {"model", gpu.model()}};
+  samples.Add("gpu_memory_bytes", "The memory of a GPU.", labels, gpu.memory_bytes());
+  if (gpu.has_used_memory_bytes())
+    samples.Add("gpu_used_memory_bytes", "What all processes hold of it.", labels,
+                gpu.used_memory_bytes());
+  if (gpu.has_utilization())
+    samples.Add("gpu_utilization_ratio", "The share of time in which a kernel runs.", labels,
+                gpu.utilization());
 }
 
-void AddCluster(const StateMachine& state, Gauges& gauges) {
+void AddWorkers(const StateMachine& state, Samples& samples) {
+  const std::vector<Vacancy> vacancies = state.Vacancies();
+  std::map<std::string, bool> is_lost;
+  for (const std::string& name : state.roster().Lost()) is_lost[name] = true;
+  std::map<std::string, int> slots = {{"free", 0}, {"busy", 0}};
+  std::map<std::string, int> gpus = slots;
+  // Workers that share a host may offer the same GPU.
+  std::set<std::string_view> counted;
+  for (const Vacancy& vacancy : vacancies) {
+    is_lost[vacancy.worker->name()] = false;
+    slots["free"] += vacancy.free_slots;
+    slots["busy"] += vacancy.worker->slots() - vacancy.free_slots;
+    for (const v1::Gpu& gpu : vacancy.worker->gpus()) {
+      if (!counted.insert(gpu.uuid()).second) continue;
+      ++gpus[std::ranges::count(vacancy.free_gpus, &gpu) > 0 ? "free" : "busy"];
+      AddGpu(*vacancy.worker, gpu, samples);
+    }
+  }
+  samples.Add("workers", "Workers that have joined.", {}, vacancies.size());
+  for (const auto& [name, lost] : is_lost)
+    samples.Add("worker_lost", "Whether a worker has gone without being stopped.",
+                {{"worker", name}}, lost);
+  for (const auto& [use, count] : slots)
+    samples.Add("slots", "Slots of all workers.", {{"state", use}}, count);
+  for (const auto& [use, count] : gpus)
+    samples.Add("gpus", "GPUs of all workers.", {{"state", use}}, count);
+}
+
+void AddQueue(const StateMachine& state, absl::Time now, Samples& samples) {
   std::map<int, int> jobs;
   for (const auto& [id, record] : state.jobs()) ++jobs[record.job().state()];
   for (int kind = v1::Job::QUEUED; kind <= v1::Job::State_MAX; ++kind) {
-    gauges.Add("jobs", "Jobs by state.", {{"state", StateName(static_cast<v1::Job::State>(kind))}},
-               jobs[kind]);
+    samples.Add("jobs", "Jobs by state.", {{"state", StateName(static_cast<v1::Job::State>(kind))}},
+                jobs[kind]);
   }
-  const std::vector<Vacancy> vacancies = state.Vacancies();
-  int slots = 0;
-  int free_slots = 0;
-  for (const Vacancy& vacancy : vacancies) {
-    slots += vacancy.worker->slots();
-    free_slots += vacancy.free_slots;
-    for (const v1::Gpu& gpu : vacancy.worker->gpus()) AddGpu(*vacancy.worker, gpu, gauges);
+  absl::Time oldest = now;
+  std::map<std::string_view, int> waiting;
+  for (const auto& [id, queued] : state.queued()) {
+    oldest = std::min(oldest, queued.since);
+    ++waiting[state.jobs().at(id).job().owner()];
   }
-  gauges.Add("workers", "Workers that have joined.", {}, vacancies.size());
-  gauges.Add("slots", "Slots of all workers.", {{"state", "free"}}, free_slots);
-  gauges.Add("slots", "Slots of all workers.", {{"state", "busy"}}, slots - free_slots);
+  samples.Add("queue_longest_wait_seconds", "How long the oldest queued job has waited.", {},
+              absl::ToDoubleSeconds(now - oldest));
+  for (const auto& [name, user] : state.shares().users()) {
+    if (!user.has_had_a_job) continue;
+    const Labels labels = {{"user", name}};
+    samples.Add("user_queued_jobs", "A user's jobs in the queue.", labels, waiting[name]);
+    samples.Add("user_slots", "The slots that they hold.", labels, user.held);
+    samples.Add("user_recent_slots", "Its moving mean, which counts for fair shares.", labels,
+                user.RecentSlots(now));
+    if (user.quota > 0)
+      samples.Add("user_quota_slots", "The most that they may hold.", labels, user.quota);
+  }
 }
 
-void AddJob(const v1::Job& job, Gauges& gauges) {
-  const v1::Progress& progress = job.progress();
-  prometheus::Labels labels = {{"job_id", absl::StrCat(job.id())}, {"job_name", job.name()}};
-  gauges.Add("job_step", "The latest step.", labels, progress.last_step().step());
-  gauges.Add("job_loss", "The loss of the latest step.", labels, progress.last_step().loss());
-  gauges.Add("job_rows_per_second", "Training rows a second, over the latest steps.", labels,
-             progress.rows_per_second());
-  gauges.Add("job_ranks", "The ranks of the latest attempt.", labels, job.workers_size());
-  if (!job.checkpoints().empty()) {
-    gauges.Add("job_checkpoint_step", "The step of the newest checkpoint.", labels,
-               job.checkpoints().rbegin()->step());
+void AddProgress(const v1::Progress& progress, const Labels& labels, Samples& samples) {
+  const v1::StepRecord& step = progress.last_step();
+  samples.Add("job_step", "The latest step.", labels, step.step());
+  samples.Add("job_loss", "Its loss.", labels, step.loss());
+  samples.Add("job_learning_rate", "Its learning rate.", labels, step.learning_rate());
+  samples.Add("job_rows_per_second", "Training rows a second, over the latest steps.", labels,
+              progress.rows_per_second());
+  if (progress.has_gradient_norm())
+    samples.Add("job_gradient_norm", "The latest that was measured.", labels,
+                progress.gradient_norm());
+  if (progress.has_checkpoint_stall_seconds()) {
+    samples.Add("job_checkpoint_stall_seconds", "How long the latest checkpoint held training up.",
+                labels, progress.checkpoint_stall_seconds());
   }
   if (progress.evaluations().empty()) return;
   for (const v1::EvalRecord::Entry& entry : progress.evaluations().rbegin()->metrics()) {
-    labels["metric"] = entry.name();
-    gauges.Add("job_evaluation", "The results of the latest evaluation.", labels, entry.value());
+    samples.Add("job_evaluation", "The results of the latest evaluation.",
+                With(labels, "metric", entry.name()), entry.value());
   }
 }
 
-class Collector final : public prometheus::Collectable {
- public:
-  explicit Collector(const Coordinator& coordinator) : coordinator_(coordinator) {}
-
-  std::vector<prometheus::MetricFamily> Collect() const override {
-    Gauges gauges;
-    const int64_t oldest_end = absl::ToUnixSeconds(absl::Now() - kLinger);
-    coordinator_.Inspect([&](const StateMachine& state) {
-      AddCluster(state, gauges);
-      for (const auto& [id, record] : state.jobs()) {
-        const v1::Job& job = record.job();
-        const bool is_recent = !HasEnded(job) || job.end_time().seconds() >= oldest_end;
-        if (is_recent && job.progress().has_last_step()) AddJob(job, gauges);
-      }
-    });
-    return gauges.Collect();
+// The others' exchanges hold their wait for it, so only a rank's own work counts.
+void AddSlowestRank(const std::vector<v1::RankActivity>& ranks, const Labels& labels,
+                    Samples& samples) {
+  if (ranks.size() < 2) return;
+  std::vector<double> work;
+  work.reserve(ranks.size());
+  for (const v1::RankActivity& rank : ranks) {
+    work.push_back((rank.data_seconds() + rank.compute_seconds() + rank.update_seconds()) /
+                   std::max<int64_t>(1, rank.steps()));
   }
+  samples.Add("job_slowest_rank", "The rank that works longest in a step.", labels,
+              std::ranges::max_element(work) - work.begin());
+  std::ranges::sort(work);
+  samples.Add("job_slowest_rank_ratio", "Its time over the median of the others.", labels,
+              work.back() / std::max(work[(work.size() - 1) / 2], 1e-9));
+}
 
- private:
-  const Coordinator& coordinator_;
-};
+void AddJob(const v1::Job& job, const StateMachine::Running* running, absl::Time now,
+            Samples& samples) {
+  const v1::Progress& progress = job.progress();
+  const Labels labels = {{"job_id", absl::StrCat(job.id())}, {"job_name", job.name()}};
+  samples.Add("job_info", "Always 1.",
+              With(With(labels, "user", job.owner()), "state", StateName(job.state())), 1);
+  samples.Add("job_total_steps", "The step at which the job will end.", labels,
+              progress.total_steps());
+  samples.Add("job_ranks", "The ranks of the latest attempt.", labels, job.workers_size());
+  samples.Add("job_loss_not_finite", "Whether the latest loss is infinite or NaN.", labels,
+              job.failure().not_finite() || !std::isfinite(progress.last_step().loss()));
+  const absl::Duration wall =
+      (HasEnded(job) ? FromTimestamp(job.end_time()) : now) - FromTimestamp(job.start_time());
+  samples.Add(
+      "job_useful_ratio", "The share of wall time in steps that were kept.", labels,
+      std::min(1.0, progress.useful_seconds() / std::max(absl::ToDoubleSeconds(wall), 1e-9)));
+  for (const std::string_view cause : cause::kAll) {
+    const auto found = job.restarts_by_cause().find(cause);
+    samples.Add("job_restarts_total", "Attempts that have ended early.",
+                With(labels, "cause", std::string(cause)),
+                found == job.restarts_by_cause().end() ? 0 : found->second);
+  }
+  if (progress.has_last_step()) AddProgress(progress, labels, samples);
+  if (!job.checkpoints().empty())
+    samples.Add("job_checkpoint_step", "The step of the newest checkpoint.", labels,
+                job.checkpoints().rbegin()->step());
+  if (running == nullptr) return;
+  samples.Add("job_step_age_seconds", "Since the latest step, or the attempt's start.", labels,
+              absl::ToDoubleSeconds(now - running->last_step));
+  if (job.spec().checkpoint().enabled()) {
+    samples.Add("job_checkpoint_age_seconds", "Since the latest commit, or the attempt's start.",
+                labels, absl::ToDoubleSeconds(now - running->last_commit));
+  }
+  AddSlowestRank(running->watch.RecentActivity(), labels, samples);
+}
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Exporter>> Exporter::Start(const std::string& address,
-                                                          const Coordinator& coordinator) {
-  absl::Status refusal = absl::UnavailableError(
-      absl::StrCat("cannot serve metrics on ", address,
-                   "; it must be a HOST:PORT of this host that is not in use"));
-  // A bare port would mean all interfaces.
-  if (address.find(':') == std::string::npos) return refusal;
-  try {
-    return std::unique_ptr<Exporter>(new Exporter(address, coordinator));
-  } catch (const std::exception&) {
-    return refusal;
+void CollectMetrics(const StateMachine& state, absl::Time now, absl::Duration linger,
+                    Samples& samples) {
+  AddWorkers(state, samples);
+  AddQueue(state, now, samples);
+  for (const auto& [id, record] : state.jobs()) {
+    const v1::Job& job = record.job();
+    if (!job.has_start_time() || (HasEnded(job) && now - FromTimestamp(job.end_time()) > linger))
+      continue;
+    AddJob(job, job.state() == v1::Job::RUNNING ? &state.running().at(id) : nullptr, now, samples);
   }
 }
 
-Exporter::Exporter(const std::string& address, const Coordinator& coordinator)
-    : collector_(std::make_shared<Collector>(coordinator)),
-      exposer_(address),
-      address_(absl::StrCat(address.substr(0, address.rfind(':') + 1),
-                            exposer_.GetListeningPorts().at(0))) {
-  exposer_.RegisterCollectable(collector_);
+std::string ListTargets(const StateMachine& state) {
+  nlohmann::json groups = nlohmann::json::array();
+  for (const Vacancy& vacancy : state.Vacancies()) {
+    const v1::WorkerInfo& worker = *vacancy.worker;
+    if (worker.metrics_address().empty()) continue;
+    groups.push_back({{"targets", nlohmann::json::array({worker.metrics_address()})},
+                      {"labels", {{"worker", worker.name()}, {"host", worker.host()}}}});
+  }
+  return groups.dump();
 }
 
 }  // namespace gradmesh::coordinator

@@ -1,32 +1,20 @@
 #ifndef GRADMESH_COORDINATOR_EXPORTER_H_
 #define GRADMESH_COORDINATOR_EXPORTER_H_
 
-#include <memory>
 #include <string>
 
-#include "absl/status/statusor.h"
-#include "coordinator/coordinator.h"
-#include "prometheus/collectable.h"
-#include "prometheus/exposer.h"
+#include "common/metrics/samples.h"
+#include "coordinator/state_machine.h"
 
+// What the coordinator tells Prometheus; see docs/monitoring.md.
 namespace gradmesh::coordinator {
 
-// Serves /metrics to Prometheus. Series are made from the state at each scrape, so none goes stale.
-class Exporter {
- public:
-  static absl::StatusOr<std::unique_ptr<Exporter>> Start(const std::string& address,
-                                                         const Coordinator& coordinator);
+// A job's series stay for `linger` after its end.
+void CollectMetrics(const StateMachine& state, absl::Time now, absl::Duration linger,
+                    Samples& samples);
 
-  // With the port that was chosen, if 0 was asked for.
-  const std::string& address() const { return address_; }
-
- private:
-  Exporter(const std::string& address, const Coordinator& coordinator);
-
-  const std::shared_ptr<prometheus::Collectable> collector_;
-  prometheus::Exposer exposer_;
-  std::string address_;
-};
+// The workers, in the JSON of HTTP service discovery.
+std::string ListTargets(const StateMachine& state);
 
 }  // namespace gradmesh::coordinator
 

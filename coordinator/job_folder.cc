@@ -11,7 +11,6 @@
 #include "common/checkpoint/model_files.h"
 #include "common/checkpoint/resumable.h"
 #include "common/job/reflection.h"
-#include "common/storage/job_files.h"
 #include "nlohmann/json.hpp"
 
 namespace gradmesh::coordinator {
@@ -86,6 +85,12 @@ absl::StatusOr<int> JobFolder::AddRecords(const v1::AttemptReport& report) {
   return added;
 }
 
+absl::Status JobFolder::AddEvents(const v1::AttemptReport& report, int count) {
+  for (int i = report.records_size() - count; i < report.records_size(); ++i)
+    events_.Add(report.records(i));
+  return count > 0 ? events_.Flush() : absl::OkStatus();
+}
+
 absl::Status JobFolder::AddHistory(absl::Time time, std::string_view text) const {
   const std::string stamp = absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", time, absl::UTCTimeZone());
   return AppendToFile(*files_, Path(job_files::kHistory), absl::StrCat(stamp, " ", text, "\n"));
@@ -95,8 +100,7 @@ absl::Status JobFolder::WriteStatus(const v1::Job& job) const {
   const std::string path = Path(job_files::kStatus);
   // A resume that was refused leaves the earlier run as it was.
   if (job.failure().bad_input() && !job.has_plan() && files_->Exists(path)) return absl::OkStatus();
-  GM_RETURN_IF_ERROR(WriteFile(*files_, path + ".draft", ToJson(job)));
-  return files_->Rename(path + ".draft", path);
+  return ReplaceFile(*files_, path, ToJson(job));
 }
 
 absl::StatusOr<v1::Checkpoint> JobFolder::Commit(int attempt,
@@ -163,6 +167,7 @@ absl::StatusOr<Rewinding> JobFolder::Rewind(const v1::JobRecord& record) {
   // A process of an old attempt may still be writing some.
   DiscardDrafts().IgnoreError();
   records_.reset();
+  events_.Rewind();
   if (source != directory_) GM_RETURN_IF_ERROR(CopyMetricsFrom(source));
   if (!files_->Exists(Path(job_files::kMetrics))) return found;
   GM_ASSIGN_OR_RETURN(found.records, CutMetrics(lines));

@@ -8,7 +8,9 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "common/storage/file_system.h"
+#include "common/storage/job_files.h"
 #include "coordinator/effects.h"
+#include "coordinator/event_log.h"
 
 namespace gradmesh::coordinator {
 
@@ -16,7 +18,9 @@ namespace gradmesh::coordinator {
 class JobFolder {
  public:
   JobFolder(FileSystem& files, std::string directory)
-      : files_(&files), directory_(std::move(directory)) {}
+      : files_(&files),
+        directory_(std::move(directory)),
+        events_(files, Path(job_files::kTensorBoard)) {}
 
   // The highest number that an attempt has had here, also one of an earlier coordinator.
   int LastAttempt() const;
@@ -24,6 +28,8 @@ class JobFolder {
   // Appends the records that metrics.jsonl does not have yet, and returns how many those were. They
   // are the last ones of the report. DATA_LOSS if earlier ones are gone.
   absl::StatusOr<int> AddRecords(const v1::AttemptReport& report);
+  // The same `count` records for TensorBoard. Those that fail are missing there for good.
+  absl::Status AddEvents(const v1::AttemptReport& report, int count);
 
   absl::Status AddHistory(absl::Time time, std::string_view text) const;
   absl::Status WriteStatus(const v1::Job& job) const;
@@ -57,6 +63,7 @@ class JobFolder {
   FileSystem* files_;
   std::string directory_;
   std::optional<int64_t> records_;
+  EventLog events_;
 };
 
 }  // namespace gradmesh::coordinator

@@ -1,17 +1,23 @@
 #include <filesystem>
+#include <thread>
 
 #include "absl/log/log.h"
 #include "absl/time/clock.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/metrics/metrics_server.h"
 #include "common/process/host.h"
 #include "common/process/program.h"
 #include "common/rpc/rpc.h"
 #include "coordinator/exporter.h"
 #include "coordinator/services.h"
+#include "grpcpp/ext/proto_server_reflection_plugin.h"
 
 namespace gradmesh::coordinator {
 namespace {
+
+constexpr absl::Duration kTick = absl::Milliseconds(250);
+constexpr absl::Duration kSweepInterval = absl::Seconds(1);
 
 struct Flags {
   std::string storage;
@@ -20,47 +26,141 @@ struct Flags {
   std::string job_directory;
   std::string listen = kDefaultCoordinator;
   std::string metrics_listen = "127.0.0.1:7471";
+  double metrics_linger = 300;
   double worker_timeout = absl::ToDoubleSeconds(StateMachine::Options().worker_timeout);
+
+  TlsFiles tls;
+  std::string accounts;
+  bool insecure = false;
+  std::vector<std::string> roots;
+
+  int queue_limit = Coordinator::Options().queue_limit;
+  int64_t upload_limit = Coordinator::Options().upload_limit;
+  double retention_days = 0;
 };
 
+std::string Absolute(const std::string& path, const std::string& fallback = "") {
+  return path.empty() ? fallback : std::filesystem::absolute(path).string();
+}
+
 Coordinator::Options OptionsOf(const Flags& flags) {
-  const auto absolute = [](const std::string& path, const std::string& fallback = "") {
-    return path.empty() ? fallback : std::filesystem::absolute(path).string();
-  };
-  const std::string storage = absolute(flags.storage);
-  return {.storage = storage,
-          .database = absolute(flags.database, JoinPath(storage, "coordinator.db")),
-          .job_directory = absolute(flags.job_directory),
-          .rules = {.worker_timeout = absl::Seconds(flags.worker_timeout),
-                    .cache_directory = absolute(flags.cache, JoinPath(storage, "cache")),
-                    .has_one_worker = !flags.job_directory.empty()}};
+  const std::string storage = Absolute(flags.storage);
+  Coordinator::Options options = {
+      .storage = storage,
+      .database = Absolute(flags.database, JoinPath(storage, "coordinator.db")),
+      .cache = Absolute(flags.cache, JoinPath(storage, "cache")),
+      .job_directory = Absolute(flags.job_directory),
+      .rules = {.worker_timeout = absl::Seconds(flags.worker_timeout),
+                .has_one_worker = !flags.job_directory.empty()},
+      .files = {.confines = !flags.accounts.empty() || !flags.roots.empty()},
+      .queue_limit = flags.queue_limit,
+      .upload_limit = flags.upload_limit};
+  if (flags.retention_days > 0) options.retention = absl::Hours(24 * flags.retention_days);
+  options.files.hidden = {storage,       JoinPath(storage, "jobs"), JoinPath(storage, "uploads"),
+                          options.cache, options.database,          options.database + "-wal"};
+  for (const std::string* secret : {&flags.accounts, &flags.tls.key}) {
+    if (!secret->empty()) options.files.hidden.push_back(Absolute(*secret));
+  }
+  for (const std::string& root : flags.roots) {
+    // Clients name a file with its folder's links followed, or not.
+    std::error_code error;
+    const std::set<std::string> forms = {NormalPath(Absolute(root)),
+                                         std::filesystem::weakly_canonical(Absolute(root), error)};
+    std::ranges::copy_if(forms, std::back_inserter(options.files.roots),
+                         [](const std::string& form) { return !form.empty(); });
+  }
+  return options;
+}
+
+absl::Status CheckFlags(const Flags& flags, const Coordinator::Options& options) {
+  if (flags.storage.empty()) return BadInput("--storage is required, as a flag or in --config");
+  for (const std::string& path : {options.storage, options.job_directory, options.cache}) {
+    if (!IsUtf8(path))
+      return BadInput("the path ", Quoted(path), " is not UTF-8; choose another folder");
+  }
+  if (flags.tls.certificate.empty() != flags.tls.key.empty())
+    return BadInput("--certificate and --key go together");
+  if (!flags.accounts.empty() && flags.tls.empty())
+    return BadInput("--accounts needs --certificate and --key, since tokens travel only under TLS");
+  if (IsLocalAddress(flags.listen) || !flags.accounts.empty() || flags.insecure)
+    return absl::OkStatus();
+  return BadInput("anyone who reaches ", flags.listen,
+                  " could run jobs and read the workers' files; use the TLS and the "
+                  "accounts that gradmesh init makes, or else give --insecure");
 }
 
 absl::Status Run(const Flags& flags) {
   CatchStopSignals();
+  RaiseOpenFileLimit();
   const Coordinator::Options options = OptionsOf(flags);
-  for (const std::string& path :
-       {options.storage, options.job_directory, options.rules.cache_directory}) {
-    if (!IsUtf8(path)) {
-      return BadInput("the path ", Quoted(path), " is not UTF-8; choose another folder");
-    }
-  }
+  GM_RETURN_IF_ERROR(CheckFlags(flags, options));
+  GM_ASSIGN_OR_RETURN(const auto accounts, AccountBook::Open(LocalFileSystem(), flags.accounts));
   GM_ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Open(LocalFileSystem(), options));
-  std::unique_ptr<Exporter> exporter;
-  if (flags.metrics_listen != "off") {
-    GM_ASSIGN_OR_RETURN(exporter, Exporter::Start(flags.metrics_listen, *coordinator));
-    LOG(INFO) << "serving metrics on " << exporter->address();
-  }
-  const auto for_clients = MakeClientService(*coordinator);
-  const auto for_workers = MakeClusterService(*coordinator);
+  for (const v1::Account& account : accounts->List().value_or(std::vector<v1::Account>()))
+    coordinator->SetEntitlement(account);
+
+  const auto collect = [&](Samples& samples) {
+    coordinator->Inspect([&](const StateMachine& state) {
+      CollectMetrics(state, absl::Now(), absl::Seconds(flags.metrics_linger), samples);
+    });
+  };
+  const auto targets = [&] {
+    std::string json;
+    coordinator->Inspect([&](const StateMachine& state) { json = ListTargets(state); });
+    return json;
+  };
+  GM_ASSIGN_OR_RETURN(
+      const auto exporter,
+      MetricsServer::Start({flags.metrics_listen, flags.tls, flags.insecure, collect, targets}));
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  const auto for_clients = MakeClientService(*coordinator, *accounts);
+  const auto for_workers = MakeClusterService(*coordinator, *accounts);
   GM_ASSIGN_OR_RETURN(const RunningServer running,
-                      Serve(flags.listen, {for_clients.get(), for_workers.get()}));
+                      Serve(flags.listen, {for_clients.get(), for_workers.get()}, flags.tls));
   LOG(INFO) << "listening on " << running.address;
 
-  while (!AwaitStopSignal(absl::Milliseconds(250))) coordinator->Tick();
+  std::jthread ticker([&](const std::stop_token& stop) {
+    // It rests for as long as it has worked, so that requests get the lock half of the time.
+    while (!stop.stop_requested()) absl::SleepFor(std::min(coordinator->Tick(kTick), kTick));
+  });
+  while (!AwaitStopSignal(kSweepInterval)) coordinator->Sweep();
+  ticker.request_stop();
   coordinator->Stop();
   running.server->Shutdown(absl::ToChronoTime(absl::Now()));
   return absl::OkStatus();
+}
+
+void AddOptions(CLI::App& app, Flags& flags) {
+  const auto add_path = [&](const std::string& name, auto& path, const std::string& help) {
+    return app.add_option(name, path, help)->type_name("PATH");
+  };
+  AddConfigOption(app);
+  add_path("--storage", flags.storage, "The folder for jobs; workers must see it at this path");
+  app.add_option("--listen", flags.listen, "HOST:PORT or unix:PATH for clients and workers");
+  app.add_option("--metrics-listen", flags.metrics_listen, "HOST:PORT for Prometheus, or off");
+  app.add_option("--metrics-linger", flags.metrics_linger,
+                 "Seconds that an ended job's series stay")
+      ->check(CLI::Range(0.0, 1e9));
+  add_path("--database", flags.database, "By default STORAGE/coordinator.db");
+  add_path("--cache", flags.cache, "The folder for prepared data; by default STORAGE/cache");
+  app.add_option("--worker-timeout", flags.worker_timeout, "Seconds until a silent worker is lost")
+      ->check(CLI::Range(2.0, 1e9));
+  AddTlsOptions(app, flags.tls);
+  add_path("--ca", flags.tls.ca, "The CA of the certificates that may read the metrics");
+  add_path("--accounts", flags.accounts, "The file of accounts; turns tokens on");
+  app.add_flag("--insecure", flags.insecure, "Serve other hosts without TLS and tokens");
+  add_path("--allow-root", flags.roots,
+           "A folder in which jobs may read, such as /home/{user}; may be repeated")
+      ->default_str("");
+  app.add_option("--queue-limit", flags.queue_limit, "The most unended jobs of one account")
+      ->check(CLI::PositiveNumber);
+  app.add_option("--upload-limit", flags.upload_limit, "The most bytes of one account's uploads")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
+  app.add_option("--retention-days", flags.retention_days,
+                 "Deletes a job so long after its end, with its model; 0 for never")
+      ->check(CLI::Range(0.0, 1e6));
+  // For the private cluster of `gradmesh run`, which has one job.
+  app.add_option("--job-directory", flags.job_directory)->group("");
 }
 
 }  // namespace
@@ -68,19 +168,10 @@ absl::Status Run(const Flags& flags) {
 
 int main(int argc, char** argv) {
   CLI::App app("Queues, plans and follows the jobs of a gradmesh cluster.", "gradmesh-coordinator");
+  app.footer("Example: gradmesh-coordinator --config /etc/gradmesh/coordinator/coordinator.toml");
   app.option_defaults()->always_capture_default();
   gradmesh::coordinator::Flags flags;
-  app.add_option("--storage", flags.storage,
-                 "The folder for jobs; workers must see it at this path")
-      ->required();
-  app.add_option("--listen", flags.listen, "HOST:PORT or unix:PATH for clients and workers");
-  app.add_option("--metrics-listen", flags.metrics_listen, "HOST:PORT for Prometheus, or off");
-  app.add_option("--database", flags.database, "By default STORAGE/coordinator.db");
-  app.add_option("--cache", flags.cache, "The folder for prepared data; by default STORAGE/cache");
-  app.add_option("--worker-timeout", flags.worker_timeout, "Seconds until a silent worker is lost")
-      ->check(CLI::Range(2.0, 1e9));
-  // For the private cluster of `gradmesh run`, which has one job.
-  app.add_option("--job-directory", flags.job_directory)->group("");
+  gradmesh::coordinator::AddOptions(app, flags);
   if (const std::optional<int> status = gradmesh::StartProgram(app, argc, argv)) return *status;
   return gradmesh::FinishProgram(app, gradmesh::coordinator::Run(flags));
 }

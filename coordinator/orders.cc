@@ -15,12 +15,11 @@ v1::AttemptId LatestAttempt(const v1::JobRecord& record) {
   return attempt;
 }
 
-std::optional<v1::Assignment> AssignmentFor(const v1::JobRecord& record, const AttemptWatch& watch,
-                                            const std::string& worker_id) {
+v1::Assignment AssignmentFor(const v1::JobRecord& record, const AttemptWatch& watch,
+                             const std::string& worker_id) {
   const v1::JobRecord::Attempt& attempt = record.attempt();
   const auto& workers = attempt.workers();
   const auto own = std::ranges::find(workers, worker_id, &v1::WorkerInfo::id);
-  if (own == workers.end()) return std::nullopt;
 
   v1::Assignment assignment;
   // The workers of one host are one node to MPI, and the first of them starts all its ranks.
@@ -50,15 +49,20 @@ std::optional<v1::Assignment> AssignmentFor(const v1::JobRecord& record, const A
   return assignment;
 }
 
-v1::Task TaskOf(const v1::JobRecord& record, const std::string& cache_directory) {
+v1::Task TaskOf(const v1::JobRecord& record) {
   v1::Task task;
   *task.mutable_attempt() = LatestAttempt(record);
   *task.mutable_spec() = record.job().spec();
   task.set_directory(job_files::AttemptDirectory(record.job().directory(), record.attempts()));
+  v1::FileAccess& access = *task.mutable_access() = record.access();
+  access.add_writable(task.directory());
   if (record.has_train()) {
     *task.mutable_train() = record.train();
+    access.add_readable(record.train().data().directory());
+    if (!record.train().checkpoint().empty()) access.add_readable(record.train().checkpoint());
   } else {
-    task.mutable_prepare()->set_cache_directory(cache_directory);
+    task.mutable_prepare()->set_cache_directory(record.cache_directory());
+    access.add_writable(record.cache_directory());
   }
   return task;
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
 
@@ -16,6 +18,11 @@ constexpr absl::Duration kAfterHangUp = absl::Seconds(1);
 constexpr absl::Duration kFirstProbation = absl::Seconds(2);
 constexpr absl::Duration kMemory = absl::Hours(1);
 constexpr absl::Duration kSetAside = absl::Minutes(10);
+
+auto Offer(const v1::WorkerInfo& info) {
+  return std::tuple(info.slots(), info.memory_bytes(), info.gpus_size(), info.address(),
+                    info.metrics_address());
+}
 
 }  // namespace
 
@@ -45,27 +52,46 @@ Roster::News Roster::Hear(const v1::WorkerReport& report, absl::Time now) {
   if (report.sequence() < worker.sequence) return News::kOvertaken;
   const bool has_joined = !std::exchange(worker.has_reported, true);
   if (const auto away = absences_.find(info.name()); has_joined && away != absences_.end()) {
+    away->second.is_lost = false;
     worker.doubtful_until =
         now + std::min(kSetAside, kFirstProbation * (1 << std::min(away->second.count - 1, 10)));
   }
-  worker.info = info;
+  Holdings holdings;
+  for (const v1::AttemptReport& attempt : report.attempts()) {
+    holdings[{attempt.attempt().job(), attempt.attempt().number()}] = {
+        attempt.slots(), {attempt.gpus().begin(), attempt.gpus().end()}};
+  }
+  const bool is_as_before = !has_joined && !worker.has_hung_up &&
+                            now - worker.last_seen <= kSilence &&
+                            Offer(info) == Offer(worker.info) && holdings == worker.holdings &&
+                            report.draining() == worker.is_draining && !report.leaving();
   worker.last_seen = now;
   worker.sequence = report.sequence();
+  if (is_as_before) {
+    // In place, since vacancies point at them.
+    std::ranges::copy(info.gpus(), worker.info.mutable_gpus()->begin());
+    return News::kKnown;
+  }
+  ++revision_;
+  worker.info = info;
   worker.is_draining = report.draining();
   worker.has_left = report.leaving();
   worker.has_hung_up = false;
-  worker.holdings.clear();
-  for (const v1::AttemptReport& attempt : report.attempts()) {
-    worker.holdings[{attempt.attempt().job(), attempt.attempt().number()}] = {
-        attempt.slots(), {attempt.gpus().begin(), attempt.gpus().end()}};
-  }
+  worker.holdings = std::move(holdings);
   return has_joined ? News::kJoined : News::kKnown;
 }
 
 void Roster::NoteHangUp(const std::string& id) {
   if (const auto found = workers_.find(id); found != workers_.end()) {
     found->second.has_hung_up = true;
+    ++revision_;
   }
+}
+
+void Roster::SetDrained(const std::string& name, bool is_drained) {
+  drained_.erase(name);
+  if (is_drained) drained_.insert(name);
+  ++revision_;
 }
 
 void Roster::Postpone(absl::Duration gap) {
@@ -88,7 +114,9 @@ std::map<std::string, std::string> Roster::TakeGone(absl::Time now) {
     } else {
       continue;
     }
-    absences_[worker.info.name()] = {absences_[worker.info.name()].count + 1, now};
+    absences_[worker.info.name()] = {absences_[worker.info.name()].count + 1, now,
+                                     !worker.has_left};
+    ++revision_;
   }
   for (const auto& [id, what] : gone) workers_.erase(id);
   std::erase_if(departed_, [&](const auto& entry) { return now - entry.second > kMemory; });
@@ -101,6 +129,7 @@ bool Roster::Strike(const std::string& id, int64_t job, absl::Time now) {
   if (found == workers_.end()) return false;
   Worker& worker = found->second;
   worker.strikes.insert(job);
+  ++revision_;
   if (worker.strikes.size() >= 2) worker.doubtful_until = now + kSetAside;
   // One job that fails again and again may well fail anywhere.
   if (worker.strikes.size() < 3 || worker.strikes.count(job) == worker.strikes.size()) return false;
@@ -112,9 +141,24 @@ void Roster::ClearStrikes(const std::string& id) {
   if (const auto found = workers_.find(id); found != workers_.end()) found->second.strikes.clear();
 }
 
+bool Roster::HasWorkerNamed(std::string_view name) const {
+  return drained_.contains(std::string(name)) ||
+         std::ranges::any_of(workers_,
+                             [&](const auto& entry) { return entry.second.info.name() == name; });
+}
+
+std::vector<std::string> Roster::Lost() const {
+  std::vector<std::string> names;
+  for (const auto& [name, absences] : absences_) {
+    if (absences.is_lost) names.push_back(name);
+  }
+  return names;
+}
+
 bool Roster::IsDraining(const std::string& id) const {
   const auto found = workers_.find(id);
-  return found != workers_.end() && found->second.is_draining;
+  return found != workers_.end() &&
+         (found->second.is_draining || drained_.contains(found->second.info.name()));
 }
 
 bool Roster::HasReportedSince(const std::string& id, absl::Time time) const {
@@ -137,46 +181,54 @@ bool Roster::HasProcessesOf(int64_t job, absl::Time now) const {
 }
 
 std::vector<Vacancy> Roster::Vacancies(const std::vector<const v1::JobRecord*>& running,
-                                       absl::Time now, int64_t except) const {
-  std::map<std::string_view, Holdings> held;
+                                       absl::Time now,
+                                       absl::FunctionRef<bool(int64_t)> counts) const {
+  absl::flat_hash_set<std::pair<int64_t, int>> current;
+  absl::flat_hash_map<std::string_view, int> busy_slots;
+  absl::flat_hash_map<std::string_view, int64_t> used_memory;
+  // Of all workers, since two on one host may offer the same GPU.
+  absl::flat_hash_set<std::string_view> busy_gpus;
   for (const v1::JobRecord* record : running) {
+    current.emplace(record->job().id(), record->attempts());
+    if (!counts(record->job().id())) continue;
     const v1::JobRecord::Attempt& attempt = record->attempt();
+    busy_gpus.insert(attempt.gpus().begin(), attempt.gpus().end());
     for (int rank = 0; rank < attempt.workers_size(); ++rank) {
-      Holding& holding = held[attempt.workers(rank).id()][{record->job().id(), record->attempts()}];
-      ++holding.slots;
-      if (!attempt.gpus().empty()) holding.gpus.push_back(attempt.gpus(rank));
+      ++busy_slots[attempt.workers(rank).id()];
+      if (record->has_train() && attempt.gpus().empty()) {
+        used_memory[attempt.workers(rank).host()] += record->job().estimate().ranks(rank).total();
+      }
     }
   }
-  // Of all workers, since two on one host may offer the same GPU.
-  std::set<std::string_view> busy_gpus;
   std::vector<Vacancy> vacancies;
   for (const auto& [id, worker] : workers_) {
-    held[id].insert(worker.holdings.begin(), worker.holdings.end());
-    int free_slots = worker.info.slots();
-    for (const auto& [attempt, holding] : held[id]) {
-      if (attempt.first == except) continue;
+    int free_slots = worker.info.slots() - busy_slots[id];
+    for (const auto& [attempt, holding] : worker.holdings) {
+      if (current.contains(attempt) || !counts(attempt.first)) continue;
       free_slots -= holding.slots;
       busy_gpus.insert(holding.gpus.begin(), holding.gpus.end());
     }
     if (!worker.has_reported) continue;
-    vacancies.push_back({&worker.info,
-                         std::max(0, free_slots),
-                         {},
-                         WhyUnavailable(worker, now),
-                         now < worker.doubtful_until});
+    vacancies.push_back({.worker = &worker.info,
+                         .free_slots = std::max(0, free_slots),
+                         .why_unavailable = WhyUnavailable(worker, now),
+                         .is_doubtful = now < worker.doubtful_until,
+                         .used_memory = used_memory[worker.info.host()]});
   }
   for (Vacancy& vacancy : vacancies) {
     for (const v1::Gpu& gpu : vacancy.worker->gpus()) {
       if (!busy_gpus.contains(gpu.uuid())) vacancy.free_gpus.push_back(&gpu);
     }
   }
-  std::ranges::stable_sort(vacancies, {}, [](const Vacancy& v) { return v.worker->name(); });
+  std::ranges::stable_sort(vacancies, {},
+                           [](const Vacancy& v) -> std::string_view { return v.worker->name(); });
   return vacancies;
 }
 
 std::string Roster::WhyUnavailable(const Worker& worker, absl::Time now) const {
   if (worker.is_draining || worker.has_left) return "is stopping";
-  if (worker.has_hung_up || IsSilent(worker.info.id(), now)) return "does not answer";
+  if (drained_.contains(worker.info.name())) return "is drained";
+  if (worker.has_hung_up || now - worker.last_seen > kSilence) return "does not answer";
   return now < worker.set_aside_until ? "is set aside, because jobs keep failing there" : "";
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "coordinator/scheduler.h"
@@ -31,6 +32,8 @@ class Roster {
   News Hear(const v1::WorkerReport& report, absl::Time now);
   // Its connection has closed, as when it is killed. Unless it reports, it is soon lost.
   void NoteHangUp(const std::string& id);
+  // By name, so that it outlasts a restart of the worker.
+  void SetDrained(const std::string& name, bool is_drained);
   void Postpone(absl::Duration gap);
   // Forgets those that have left or are lost, and says of each what has happened.
   std::map<std::string, std::string> TakeGone(absl::Time now);
@@ -40,6 +43,12 @@ class Roster {
   void ClearStrikes(const std::string& id);
 
   bool empty() const { return workers_.empty(); }
+  // Rises when the vacancies change, but for what time alone does to them.
+  int64_t revision() const { return revision_; }
+  bool HasWorkerNamed(std::string_view name) const;
+  // The names of those that were lost lately, and are not back.
+  std::vector<std::string> Lost() const;
+  // It is stopping, or has been drained.
   bool IsDraining(const std::string& id) const;
   bool HasReportedSince(const std::string& id, absl::Time time) const;
   // It has missed several heartbeats, though it is not lost yet.
@@ -47,13 +56,15 @@ class Roster {
   // Whether a worker still has processes of the job.
   bool HasProcessesOf(int64_t job, absl::Time now) const;
 
-  // What is left beside these attempts, and beside processes of ended ones. The job `except` holds
-  // nothing.
+  // What is left beside these attempts, and beside processes of ended ones. Only the jobs that
+  // `count` hold anything.
   std::vector<Vacancy> Vacancies(const std::vector<const v1::JobRecord*>& running, absl::Time now,
-                                 int64_t except = 0) const;
+                                 absl::FunctionRef<bool(int64_t)> counts) const;
 
  private:
   struct Holding {
+    bool operator==(const Holding&) const = default;
+
     int slots = 0;
     std::vector<std::string> gpus;
   };
@@ -78,12 +89,15 @@ class Roster {
   struct Absences {
     int count = 0;
     absl::Time last;
+    bool is_lost = false;
   };
 
   std::string WhyUnavailable(const Worker& worker, absl::Time now) const;
 
   const absl::Duration timeout_;
+  int64_t revision_ = 0;
   std::map<std::string, Worker> workers_;
+  std::set<std::string> drained_;
   // The ids of those that have said goodbye, whose earlier reports may still arrive.
   std::map<std::string, absl::Time> departed_;
   std::map<std::string, Absences> absences_;  // By name, which outlasts a restart.

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
 
@@ -16,21 +17,29 @@ using Host = std::vector<Seat>;
 
 bool HasGpus(const Vacancy& vacancy) { return !vacancy.worker->gpus().empty(); }
 
-std::vector<Host> HostsOf(std::vector<Vacancy> vacancies, v1::DeviceType device,
+std::vector<Host> HostsOf(const std::vector<Vacancy>& vacancies, const Demand& demand,
                           absl::FunctionRef<bool(const Vacancy&)> is_wanted) {
-  // A rank on the CPU should not keep a GPU idle.
-  std::ranges::stable_sort(vacancies, {},
-                           [](const Vacancy& v) { return std::pair(HasGpus(v), -v.free_slots); });
-  std::map<std::string_view, Host> by_name;
-  std::set<std::string_view> offered_gpus;
+  std::vector<const Vacancy*> usable;
   for (const Vacancy& vacancy : vacancies) {
-    if (!vacancy.why_unavailable.empty() || !is_wanted(vacancy)) continue;
-    Host& host = by_name[vacancy.worker->host()];
-    const size_t most = host.size() + vacancy.free_slots;
-    if (device == v1::CPU) host.resize(most, {vacancy.worker, nullptr});
-    for (const v1::Gpu* gpu : vacancy.free_gpus) {
-      if (host.size() < most && offered_gpus.insert(gpu->uuid()).second) {
-        host.push_back({vacancy.worker, gpu});
+    if (vacancy.free_slots > 0 && vacancy.why_unavailable.empty() && is_wanted(vacancy) &&
+        MemoryOf(*vacancy.worker, demand.device) > demand.too_small) {
+      usable.push_back(&vacancy);
+    }
+  }
+  // A rank on the CPU should not keep a GPU idle.
+  std::ranges::stable_sort(usable, {},
+                           [](const Vacancy* v) { return std::pair(HasGpus(*v), -v->free_slots); });
+  std::map<std::string_view, Host> by_name;
+  absl::flat_hash_set<std::string_view> offered_gpus;
+  for (const Vacancy* vacancy : usable) {
+    Host& host = by_name[vacancy->worker->host()];
+    const int64_t most = std::clamp(RanksThatFit(*vacancy, demand.rank_bytes), std::ssize(host),
+                                    std::ssize(host) + vacancy->free_slots);
+    if (demand.device == v1::CPU) host.resize(most, {vacancy->worker, nullptr});
+    for (const v1::Gpu* gpu : vacancy->free_gpus) {
+      if (std::ssize(host) < most && absl::StrContainsIgnoreCase(gpu->model(), demand.gpu_model) &&
+          offered_gpus.insert(gpu->uuid()).second) {
+        host.push_back({vacancy->worker, gpu});
       }
     }
   }
@@ -83,9 +92,10 @@ std::vector<Seat> MostSeats(const Demand& demand, const std::vector<Vacancy>& va
   const auto is_wanted = [&](const Vacancy& vacancy) {
     return with_doubtful || !vacancy.is_doubtful;
   };
-  std::vector<Seat> together = OnOneHost(demand, HostsOf(vacancies, demand.device, is_wanted));
+  std::vector<Seat> together = OnOneHost(demand, HostsOf(vacancies, demand, is_wanted));
+  if (std::ssize(together) == demand.ranks) return together;
   std::vector<Seat> spread =
-      AcrossHosts(demand, HostsOf(vacancies, demand.device, [&](const Vacancy& vacancy) {
+      AcrossHosts(demand, HostsOf(vacancies, demand, [&](const Vacancy& vacancy) {
                     return is_wanted(vacancy) && !vacancy.worker->address().empty();
                   }));
   return spread.size() > together.size() ? std::move(spread) : std::move(together);
@@ -94,6 +104,7 @@ std::vector<Seat> MostSeats(const Demand& demand, const std::vector<Vacancy>& va
 std::vector<Vacancy> WhenIdle(std::vector<Vacancy> vacancies) {
   for (Vacancy& vacancy : vacancies) {
     vacancy.free_slots = vacancy.worker->slots();
+    vacancy.used_memory = 0;
     vacancy.free_gpus.clear();
     for (const v1::Gpu& gpu : vacancy.worker->gpus()) vacancy.free_gpus.push_back(&gpu);
   }
@@ -118,30 +129,59 @@ std::string Obstacle(const std::vector<Vacancy>& vacancies) {
 
 }  // namespace
 
-v1::DeviceType DeviceFor(const v1::ResourceSpec& resources, const std::vector<Vacancy>& vacancies) {
-  if (resources.device() == "auto") {
-    return std::ranges::any_of(vacancies, HasGpus) ? v1::CUDA : v1::CPU;
+bool AnyHasGpus(const std::vector<Vacancy>& vacancies) {
+  return std::ranges::any_of(vacancies, HasGpus);
+}
+
+int64_t MemoryOf(const v1::WorkerInfo& worker, v1::DeviceType device) {
+  const int64_t bytes = device == v1::CUDA && !worker.gpus().empty() ? worker.gpus(0).memory_bytes()
+                                                                     : worker.memory_bytes();
+  return bytes > 0 ? bytes : INT64_MAX;
+}
+
+int64_t RanksThatFit(const Vacancy& vacancy, int64_t rank_bytes) {
+  // What fits a host that has nothing else is the planner's to say.
+  if (rank_bytes == 0 || vacancy.used_memory == 0) return INT64_MAX;
+  return (MemoryOf(*vacancy.worker, v1::CPU) - vacancy.used_memory) / rank_bytes;
+}
+
+std::vector<Seat> SeatsFor(const Demand& demand, const std::vector<Vacancy>& vacancies) {
+  for (const bool with_doubtful : {false, true}) {
+    std::vector<Seat> seats = MostSeats(demand, vacancies, with_doubtful);
+    if (std::ssize(seats) >= demand.min_ranks) return seats;
   }
-  return resources.device() == "cuda" ? v1::CUDA : v1::CPU;
+  return {};
 }
 
 Placement Place(const Demand& demand, const std::vector<Vacancy>& vacancies) {
   if (vacancies.empty()) return {.reason = "no worker has joined"};
-  if (demand.device == v1::CUDA && std::ranges::none_of(vacancies, HasGpus)) {
+  if (demand.device == v1::CUDA && !AnyHasGpus(vacancies)) {
     const v1::WorkerInfo& example = *vacancies[0].worker;
     return {.reason = absl::StrCat("it needs a GPU, and no worker has one; on worker ",
                                    Quoted(example.name()), ", ", example.why_no_gpus())};
   }
-  std::vector<Seat> seats = MostSeats(demand, vacancies, /*with_doubtful=*/false);
-  if (std::ssize(seats) < demand.min_ranks) {
-    seats = MostSeats(demand, vacancies, /*with_doubtful=*/true);
-  }
-  if (std::ssize(seats) >= demand.min_ranks) return {.seats = std::move(seats)};
+  if (std::vector<Seat> seats = SeatsFor(demand, vacancies); !seats.empty())
+    return {.seats = std::move(seats)};
 
-  const Demand any = {.ranks = demand.min_ranks, .device = demand.device};
-  const int64_t all = std::ssize(MostSeats(any, WhenIdle(vacancies), /*with_doubtful=*/true));
-  const std::string needs =
+  Demand any = demand;
+  any.ranks = demand.min_ranks;
+  any.group = 1;
+  // On a large cluster, the first few workers most often settle it.
+  int64_t all = 0;
+  for (int64_t count = 0; all < any.ranks && count < std::ssize(vacancies);) {
+    count = std::min(std::ssize(vacancies), 8 * (count + 1));
+    all = std::ssize(MostSeats(any, WhenIdle({vacancies.begin(), vacancies.begin() + count}),
+                               /*with_doubtful=*/true));
+  }
+  std::string needs =
       "it needs " + Counted(demand.min_ranks, demand.device == v1::CPU ? "slot" : "GPU");
+  if (!demand.gpu_model.empty())
+    absl::StrAppend(&needs, " of the model ", Quoted(demand.gpu_model));
+  if (demand.rank_bytes > 0) {
+    absl::StrAppend(&needs, " with ", FormatBytes(demand.rank_bytes), " of free memory each");
+  } else if (demand.too_small > 0) {
+    absl::StrAppend(&needs, " with more memory than ", FormatBytes(demand.too_small));
+  }
   if (all < demand.min_ranks) {
     return {.reason = absl::StrCat(needs, ", and the cluster has ", all, Obstacle(vacancies))};
   }

@@ -25,18 +25,53 @@ absl::StatusOr<CostedPlan> PlanFor(const v1::JobRecord& record, const std::vecto
   return MakePlan(spec, record.train().data(), record.train().program(), hardware);
 }
 
+bool FitsBesideOthers(const std::vector<Seat>& seats, int64_t rank_bytes,
+                      const std::vector<Vacancy>& vacancies) {
+  std::map<std::string_view, int> ranks_on;
+  for (const Seat& seat : seats) ++ranks_on[seat.worker->host()];
+  return std::ranges::all_of(vacancies, [&](const Vacancy& vacancy) {
+    const auto found = ranks_on.find(vacancy.worker->host());
+    return found == ranks_on.end() || found->second <= RanksThatFit(vacancy, rank_bytes);
+  });
+}
+
 }  // namespace
 
-Demand DemandOf(const v1::JobRecord& record, const std::vector<Vacancy>& vacancies) {
+Demand DemandOf(const v1::JobRecord& record, bool cluster_has_gpus) {
   const v1::JobSpec& spec = record.job().spec();
   const v1::ResourceSpec& resources = spec.resources();
   const int group = spec.layout().has_mesh() ? spec.layout().mesh().model() : 1;
   const int fewest = resources.has_min_ranks() ? resources.min_ranks() : resources.ranks();
+  const bool wants_gpus = resources.device() == "auto"
+                              ? cluster_has_gpus || resources.has_gpu_model()
+                              : resources.device() == "cuda";
+  const v1::DeviceType device = record.job().has_plan() ? record.job().plan().device()
+                                : wants_gpus            ? v1::CUDA
+                                                        : v1::CPU;
   return {.ranks = resources.ranks(),
           .min_ranks = static_cast<int>(CeilDiv(fewest, group) * group),
           .group = group,
-          .device = record.job().has_plan() ? record.job().plan().device()
-                                            : DeviceFor(resources, vacancies)};
+          .device = device,
+          .gpu_model = device == v1::CUDA ? resources.gpu_model() : ""};
+}
+
+void Occupy(const v1::JobRecord& record, std::vector<Vacancy>& vacancies) {
+  const v1::JobRecord::Attempt& attempt = record.attempt();
+  std::multimap<std::string_view, int> ranks_on;
+  for (int rank = 0; rank < attempt.workers_size(); ++rank)
+    ranks_on.emplace(attempt.workers(rank).host(), rank);
+  for (Vacancy& vacancy : vacancies) {
+    for (auto [next, end] = ranks_on.equal_range(vacancy.worker->host()); next != end; ++next) {
+      const int rank = next->second;
+      if (attempt.workers(rank).id() == vacancy.worker->id()) --vacancy.free_slots;
+      if (!attempt.gpus().empty()) {
+        std::erase_if(vacancy.free_gpus,
+                      [&](const v1::Gpu* gpu) { return gpu->uuid() == attempt.gpus(rank); });
+      } else if (record.has_train()) {
+        vacancy.used_memory += record.job().estimate().ranks(rank).total();
+      }
+    }
+  }
 }
 
 Hardware HardwareOf(const std::vector<Seat>& seats) {
@@ -53,22 +88,27 @@ Hardware HardwareOf(const std::vector<Seat>& seats) {
   return hardware;
 }
 
-absl::StatusOr<Seating> FindSeating(const v1::JobRecord& record, std::vector<Vacancy> vacancies) {
-  const Demand demand = DemandOf(record, vacancies);
-  const auto memory_of = [&](const v1::WorkerInfo* worker) {
-    return demand.device == v1::CUDA && !worker->gpus().empty() ? worker->gpus(0).memory_bytes()
-                                                                : worker->memory_bytes();
-  };
+absl::StatusOr<Seating> FindSeating(const v1::JobRecord& record,
+                                    const std::vector<Vacancy>& vacancies, Demand& demand) {
   absl::Status first_refusal;
-  for (std::vector<Seat> seats; !(seats = Place(demand, vacancies).seats).empty();) {
+  for (std::vector<Seat> seats; !(seats = SeatsFor(demand, vacancies)).empty();) {
     absl::StatusOr<CostedPlan> costed = PlanFor(record, seats);
-    if (costed.ok()) return Seating{std::move(seats), *std::move(costed)};
-    first_refusal.Update(costed.status());
-    int64_t least = INT64_MAX;
-    for (const Seat& seat : seats) least = std::min(least, memory_of(seat.worker));
-    std::erase_if(vacancies,
-                  [&](const Vacancy& vacancy) { return memory_of(vacancy.worker) <= least; });
+    if (!costed.ok()) {
+      first_refusal.Update(costed.status());
+      demand.too_small = INT64_MAX;
+      for (const Seat& seat : seats)
+        demand.too_small = std::min(demand.too_small, MemoryOf(*seat.worker, demand.device));
+      continue;
+    }
+    const int64_t bytes =
+        demand.device == v1::CUDA
+            ? 0
+            : std::ranges::max(costed->estimate.ranks(), {}, &v1::Estimate::Memory::total).total();
+    if (bytes <= demand.rank_bytes || FitsBesideOthers(seats, bytes, vacancies))
+      return Seating{std::move(seats), *std::move(costed)};
+    demand.rank_bytes = bytes;
   }
+  first_refusal.Update(absl::UnavailableError("other jobs hold the memory that it needs"));
   return first_refusal;
 }
 

@@ -14,12 +14,17 @@ struct Seating {
   CostedPlan costed;
 };
 
-Demand DemandOf(const v1::JobRecord& record, const std::vector<Vacancy>& vacancies);
+// For training. "auto" means CUDA if any worker has a GPU, even a busy one.
+Demand DemandOf(const v1::JobRecord& record, bool cluster_has_gpus);
+// Takes what the job's new attempt holds out of the vacancies.
+void Occupy(const v1::JobRecord& record, std::vector<Vacancy>& vacancies);
 Hardware HardwareOf(const std::vector<Seat>& seats);
 
 // It keeps the job's last plan where it can, because the same plan gives the same bits. If the job
-// does not fit, it tries without the workers that have the least memory. There must be seats.
-absl::StatusOr<Seating> FindSeating(const v1::JobRecord& record, std::vector<Vacancy> vacancies);
+// does not fit, it tries without the workers that have the least memory. `demand` gains what it
+// finds out about memory.
+absl::StatusOr<Seating> FindSeating(const v1::JobRecord& record,
+                                    const std::vector<Vacancy>& vacancies, Demand& demand);
 
 }  // namespace gradmesh::coordinator
 

@@ -8,6 +8,8 @@
 #include "common/base/random.h"
 #include "common/job/failure.h"
 #include "common/job/state.h"
+#include "common/job/timestamps.h"
+#include "common/storage/file_system.h"
 #include "coordinator/orders.h"
 
 namespace gradmesh::coordinator {
@@ -15,6 +17,7 @@ namespace {
 
 constexpr int kEvaluationsKept = 100;
 constexpr int kWarningsKept = 50;
+constexpr absl::Duration kBetweenThoroughLooks = absl::Milliseconds(200);
 
 void AddStep(const v1::StepRecord& step, v1::Progress& progress) {
   // Plain means at first, and then moving ones.
@@ -27,7 +30,23 @@ void AddStep(const v1::StepRecord& step, v1::Progress& progress) {
   progress.set_seconds_per_step(blend(progress.seconds_per_step(), step.seconds(), 200));
   progress.set_rows_per_second(rows / std::max(progress.seconds_per_step(), 1e-9));
   if (std::isfinite(step.loss())) progress.set_loss(blend(progress.loss(), step.loss(), 10));
+  if (step.has_gradient_norm()) progress.set_gradient_norm(step.gradient_norm());
+  if (step.checkpoint_seconds() > 0)
+    progress.set_checkpoint_stall_seconds(step.checkpoint_seconds());
+  progress.set_useful_seconds(progress.useful_seconds() + step.seconds() -
+                              step.checkpoint_seconds());
   *progress.mutable_last_step() = step;
+}
+
+// Only the same owner's count, or else anyone who may read a job could keep it for ever.
+bool StartsFrom(const v1::JobRecord& later, const v1::Job& earlier) {
+  const v1::Job& job = later.job();
+  if (HasEnded(job) || !job.checkpoints().empty() || job.owner() != earlier.owner()) return false;
+  const auto is_in_earlier = [&](const std::string& path) {
+    return IsInside(path, earlier.directory());
+  };
+  return std::ranges::any_of(later.earlier_directories(), is_in_earlier) ||
+         std::ranges::any_of(job.spec().model().weights(), is_in_earlier);
 }
 
 }  // namespace
@@ -36,10 +55,12 @@ void StateMachine::Admit(v1::JobRecord record, absl::Time now) {
   now_ = now;
   const int64_t id = record.job().id();
   const v1::JobRecord& kept = jobs_[id] = std::move(record);
+  shares_.Of(kept.job().owner()).has_had_a_job |= !HasEnded(kept.job());
+  is_due_ = true;
   if (kept.has_attempt()) {
-    running_.try_emplace(id, Running{{kept, /*adopted=*/true, now}});
+    OpenAttempt(kept, /*adopted=*/true);
   } else if (!HasEnded(kept.job()) && kept.job().state() != v1::Job::PAUSED) {
-    queued_[id] = {now};
+    Enqueue(kept.job());
   }
   for (const v1::WorkerInfo& info : kept.attempt().workers()) roster_.Expect(info, now);
 }
@@ -88,11 +109,43 @@ absl::Status StateMachine::RequestCheckpoint(int64_t id) {
   return absl::OkStatus();
 }
 
+absl::Status StateMachine::Share(int64_t id,
+                                 const google::protobuf::RepeatedPtrField<std::string>& accounts) {
+  GM_RETURN_IF_ERROR(Find(id).status());
+  *jobs_.at(id).mutable_job()->mutable_shared_with() = accounts;
+  effects_.changed_jobs.insert(id);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::JobRecord> StateMachine::Remove(int64_t id) {
+  GM_ASSIGN_OR_RETURN(const v1::JobRecord* record, Find(id));
+  if (!HasEnded(record->job())) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("job ", id, " is ", StateName(record->job().state()), "; cancel it first"));
+  }
+  for (auto later = jobs_.upper_bound(id); later != jobs_.end(); ++later) {
+    if (!StartsFrom(later->second, record->job())) continue;
+    return absl::FailedPreconditionError(absl::StrCat("job ", later->first, " starts from job ", id,
+                                                      ", and has no checkpoint of its own yet"));
+  }
+  effects_.changed_jobs.erase(id);
+  return std::move(jobs_.extract(id).mapped());
+}
+
+void StateMachine::SetEntitlement(const v1::Account& account) {
+  FairShares::User& user = shares_.Of(account.name());
+  user.share = account.share();
+  user.quota = account.quota();
+  is_due_ = true;
+}
+
 absl::Status StateMachine::Report(const v1::WorkerReport& report, absl::Time now) {
   now_ = now;
   const v1::WorkerInfo& info = report.worker();
   GM_RETURN_IF_ERROR(roster_.CheckNewcomer(info));
+  const int64_t revision = roster_.revision();
   const Roster::News news = roster_.Hear(report, now);
+  is_due_ |= roster_.revision() != revision;
   if (news == Roster::News::kOvertaken) return absl::OkStatus();
   if (news == Roster::News::kJoined) {
     effects_.events.push_back(
@@ -101,9 +154,12 @@ absl::Status StateMachine::Report(const v1::WorkerReport& report, absl::Time now
   for (const v1::AttemptReport& attempt : report.attempts()) {
     if (!IsCurrent(attempt.attempt())) continue;
     const int64_t id = attempt.attempt().job();
-    for (const std::string& warning : running_.at(id).watch.Hear(info.id(), attempt, now)) {
+    Running& running = running_.at(id);
+    for (const std::string& warning : running.watch.Hear(info.id(), attempt, now))
       Warn(id, warning);
-    }
+    if (!attempt.records().empty()) running.last_step = now;
+    is_due_ |= running.watch.is_failing() || !attempt.outcomes().empty() ||
+               !attempt.saved().empty() || !attempt.daemons().empty();
   }
   return absl::OkStatus();
 }
@@ -139,13 +195,18 @@ void StateMachine::Warn(int64_t id, const std::string& warning) {
 
 void StateMachine::Advance(absl::Time now) {
   now_ = now;
+  is_due_ = false;
   for (const auto& [worker_id, what] : roster_.TakeGone(now)) {
     effects_.events.push_back({0, what});
-    for (auto& [id, running] : running_) running.watch.NoteLoss(worker_id, what, now);
+    if (!running_on_.contains(worker_id)) continue;
+    for (const int64_t id : running_on_.at(worker_id))
+      running_.at(id).watch.NoteLoss(worker_id, what, now);
   }
+  const bool thorough = absl::AbsDuration(now - last_thorough_look_) >= kBetweenThoroughLooks;
+  if (thorough) last_thorough_look_ = now;
   for (auto next = running_.begin(); next != running_.end();) {
     auto& [id, running] = *next++;
-    Follow(jobs_.at(id), running);
+    Follow(jobs_.at(id), running, thorough);
   }
   Schedule();
 }
@@ -155,26 +216,39 @@ absl::StatusOr<const v1::JobRecord*> StateMachine::Find(int64_t id) const {
   return absl::NotFoundError(absl::StrCat("there is no job ", id));
 }
 
+v1::Job StateMachine::Describe(int64_t id) const {
+  v1::Job job = jobs_.at(id).job();
+  if (running_.contains(id)) {
+    for (v1::RankActivity& activity : running_.at(id).watch.RecentActivity())
+      *job.mutable_progress()->add_ranks() = std::move(activity);
+  }
+  return job;
+}
+
 bool StateMachine::IsCurrent(const v1::AttemptId& attempt) const {
   return running_.contains(attempt.job()) && jobs_.at(attempt.job()).attempts() == attempt.number();
 }
 
-std::vector<Vacancy> StateMachine::Vacancies(int64_t except) const {
+std::vector<Vacancy> StateMachine::Vacancies() const {
+  return Vacancies([](int64_t) { return true; });
+}
+
+std::vector<Vacancy> StateMachine::Vacancies(absl::FunctionRef<bool(int64_t)> counts) const {
   std::vector<const v1::JobRecord*> records;
   records.reserve(running_.size());
   for (const auto& [id, running] : running_) records.push_back(&jobs_.at(id));
-  return roster_.Vacancies(records, now_, except);
+  return roster_.Vacancies(records, now_, counts);
 }
 
 uint64_t StateMachine::OrdersRevision(const std::string& worker_id) const {
   uint64_t revision = 0;
-  for (const auto& [id, running] : running_) {
+  if (!running_on_.contains(worker_id)) return revision;
+  for (const int64_t id : running_on_.at(worker_id)) {
     const v1::JobRecord& record = jobs_.at(id);
-    if (const auto assignment = AssignmentFor(record, running.watch, worker_id)) {
-      revision = DeriveKey(revision,
-                           absl::StrCat(id, " ", record.attempts(), " ", assignment->has_daemon(),
-                                        assignment->guidance().SerializeAsString()));
-    }
+    revision = DeriveKey(
+        revision,
+        absl::StrCat(id, " ", record.attempts(), " ", running_.at(id).watch.daemon_count(), " ",
+                     record.attempt().checkpoint_requests(), " ", record.attempt().stop_reason()));
   }
   return revision;
 }
@@ -182,11 +256,11 @@ uint64_t StateMachine::OrdersRevision(const std::string& worker_id) const {
 v1::Orders StateMachine::OrdersFor(const std::string& worker_id) const {
   v1::Orders orders;
   orders.set_revision(OrdersRevision(worker_id));
-  for (const auto& [id, running] : running_) {
-    if (auto assignment = AssignmentFor(jobs_.at(id), running.watch, worker_id)) {
-      *assignment->mutable_task() = TaskOf(jobs_.at(id), options_.cache_directory);
-      *orders.add_assignments() = *std::move(assignment);
-    }
+  if (!running_on_.contains(worker_id)) return orders;
+  for (const int64_t id : running_on_.at(worker_id)) {
+    v1::Assignment& assignment = *orders.add_assignments() =
+        AssignmentFor(jobs_.at(id), running_.at(id).watch, worker_id);
+    *assignment.mutable_task() = TaskOf(jobs_.at(id));
   }
   return orders;
 }
@@ -202,21 +276,20 @@ absl::StatusOr<v1::JobRecord*> StateMachine::FindUnended(int64_t id) {
 
 void StateMachine::Fail(v1::JobRecord& record, const absl::Status& status) {
   *record.mutable_job()->mutable_failure() = ToFailure(status);
-  End(record, v1::Job::FAILED, Describe(record.job().failure()));
+  End(record, v1::Job::FAILED, gradmesh::Describe(record.job().failure()));
 }
 
 void StateMachine::End(v1::JobRecord& record, v1::Job::State state, std::string_view reason) {
-  record.clear_attempt();
+  CloseAttempt(record);
   record.clear_train();
-  record.mutable_job()->mutable_end_time()->set_seconds(absl::ToUnixSeconds(now_));
+  *record.mutable_job()->mutable_end_time() = ToTimestamp(now_);
   SetState(record, state, reason);
 }
 
 void StateMachine::SetState(v1::JobRecord& record, v1::Job::State state, std::string_view reason) {
   v1::Job& job = *record.mutable_job();
-  if (!record.has_attempt()) running_.erase(job.id());
   if (state == v1::Job::QUEUED) {
-    queued_.try_emplace(job.id(), Queued{now_});
+    Enqueue(job);
   } else {
     queued_.erase(job.id());
   }
@@ -225,6 +298,36 @@ void StateMachine::SetState(v1::JobRecord& record, v1::Job::State state, std::st
   job.set_reason(Printable(reason));
   effects_.changed_jobs.insert(job.id());
   effects_.events.push_back({job.id(), absl::StrCat(StateName(state), ": ", job.reason())});
+}
+
+void StateMachine::Enqueue(const v1::Job& job) {
+  queued_.try_emplace(job.id(), Queued{{job.id(), job.owner(), job.priority()}, now_});
+}
+
+void StateMachine::OpenAttempt(const v1::JobRecord& record, bool adopted) {
+  const v1::Job& job = record.job();
+  running_.try_emplace(job.id(), Running{{record, adopted, now_}, now_, now_});
+  for (const v1::WorkerInfo& worker : record.attempt().workers())
+    running_on_[worker.id()].insert(job.id());
+  shares_.Take(job.owner(), record.attempt().workers_size(), now_);
+  ++attempt_changes_;
+}
+
+void StateMachine::CloseAttempt(v1::JobRecord& record) {
+  const v1::Job& job = record.job();
+  if (running_.erase(job.id()) == 0) return;
+  for (const v1::WorkerInfo& worker : record.attempt().workers()) {
+    running_on_[worker.id()].erase(job.id());
+    if (running_on_[worker.id()].empty()) running_on_.erase(worker.id());
+  }
+  shares_.Take(job.owner(), -record.attempt().workers_size(), now_);
+  ++attempt_changes_;
+  if (job.state() == v1::Job::RUNNING) {
+    record.set_running_seconds(
+        record.running_seconds() +
+        absl::ToDoubleSeconds(now_ - FromTimestamp(record.attempt().start_time())));
+  }
+  record.clear_attempt();
 }
 
 }  // namespace gradmesh::coordinator

@@ -4,6 +4,7 @@
 
 #include "common/base/version.h"
 #include "common/job/failure.h"
+#include "common/job/timestamps.h"
 #include "common/storage/job_files.h"
 #include "coordinator/orders.h"
 #include "coordinator/state_machine.h"
@@ -19,6 +20,13 @@ constexpr absl::Duration kLongestBackOff = absl::Minutes(1);
 absl::Duration BackOff(int failures) {
   return failures < 2 ? absl::ZeroDuration()
                       : std::min(kLongestBackOff, absl::Seconds(1 << std::min(failures - 2, 10)));
+}
+
+bool IsOutOfTime(const v1::JobRecord& record, absl::Duration in_this_attempt = {}) {
+  const v1::ResourceSpec& resources = record.job().spec().resources();
+  return resources.has_max_seconds() &&
+         record.running_seconds() + absl::ToDoubleSeconds(in_this_attempt) >=
+             resources.max_seconds();
 }
 
 // The steps of the newest `keep`, and of the first with the best score.
@@ -50,18 +58,22 @@ v1::CheckpointManifest ManifestOf(const v1::JobRecord& record,
 
 }  // namespace
 
-void StateMachine::Follow(v1::JobRecord& record, Running& running) {
+void StateMachine::Follow(v1::JobRecord& record, Running& running, bool thorough) {
   // Before all else, since even a failed attempt may leave a checkpoint.
   if (SettleDrafts(record, running)) return;
   const std::map<int, v1::Outcome>& successes = running.watch.successes();
   if (std::ssize(successes) < record.attempt().workers_size()) {
+    if (!thorough && !running.watch.is_failing()) return;
     if (const auto verdict = running.watch.Judge(roster_, now_)) return Recover(record, *verdict);
     if (const auto alert = running.watch.TakeAlert(now_)) Warn(record.job().id(), *alert);
     for (const v1::WorkerInfo& worker : record.attempt().workers()) {
       if (roster_.IsDraining(worker.id())) {
-        return RequestStop(record, NameOf(worker) + " is stopping");
+        return RequestStop(record, NameOf(worker) + " is being drained or stopped",
+                           cause::kDrained);
       }
     }
+    const absl::Duration held = now_ - FromTimestamp(record.attempt().start_time());
+    if (record.has_train() && IsOutOfTime(record, held)) RequestStop(record, "its time is up");
   } else if (!record.has_train()) {
     const absl::Status status = TakePrepared(record, successes.at(0).prepared());
     if (!status.ok()) Fail(record, status);
@@ -71,7 +83,8 @@ void StateMachine::Follow(v1::JobRecord& record, Running& running) {
       effects_.publications.push_back(LatestAttempt(record));
     }
   } else if (running.watch.ReadyDrafts().empty()) {
-    Requeue(record, std::string(record.attempt().stop_reason()));
+    const v1::JobRecord::Attempt ended = record.attempt();
+    Requeue(record, ended.stop_reason(), ended.stop_cause());
   }
 }
 
@@ -124,6 +137,7 @@ void StateMachine::Committed(const Effects::Commit& commit,
     }
   }
   running.failed_commits = 0;
+  if (result.ok()) running.last_commit = now_;
   running.watch.Settle(step);
   effects_.discards.push_back({commit.attempt, step});
   if (!result.ok()) return;
@@ -161,24 +175,27 @@ void StateMachine::Published(const v1::AttemptId& attempt, const absl::Status& s
       "the model is " + JoinPath(record.job().directory(), job_files::kWeights));
 }
 
-void StateMachine::RequestStop(v1::JobRecord& record, const std::string& reason) {
+void StateMachine::RequestStop(v1::JobRecord& record, const std::string& reason,
+                               std::string_view cause) {
   if (!running_.at(record.job().id()).watch.has_trained() || !record.has_train()) {
-    return Requeue(record, reason);
+    return Requeue(record, reason, cause);
   }
   if (!record.attempt().stop_reason().empty()) return;
   record.mutable_attempt()->set_stop_reason(reason);
+  record.mutable_attempt()->set_stop_cause(cause);
+  ++attempt_changes_;
   SetState(record, v1::Job::RUNNING, "saving a checkpoint to stop at: " + reason);
 }
 
 void StateMachine::Recover(v1::JobRecord& record, const AttemptWatch::Verdict& verdict) {
   v1::Job& job = *record.mutable_job();
   if (verdict.blame == v1::Outcome::JOB) return Fail(record, FromFailure(verdict.failure));
-  const std::string& cause = verdict.failure.message();
+  const std::string& what = verdict.failure.message();
   if (verdict.blame == v1::Outcome::CHECKPOINT && !record.train().checkpoint().empty()) {
     v1::Checkpoint& damaged = *record.add_damaged();
     damaged.set_directory(record.train().checkpoint());
-    damaged.set_damage(cause);
-    return Requeue(record, "its checkpoint is damaged");
+    damaged.set_damage(what);
+    return Requeue(record, "its checkpoint is damaged", cause::kDamagedCheckpoint);
   }
 
   if (!options_.has_one_worker && roster_.Strike(verdict.worker_id, job.id(), now_)) {
@@ -191,24 +208,36 @@ void StateMachine::Recover(v1::JobRecord& record, const AttemptWatch::Verdict& v
   record.set_failures(step > record.furthest_step() ? 1 : record.failures() + 1);
   record.set_furthest_step(std::max(step, record.furthest_step()));
   if (record.failures() > job.spec().recovery().max_retries()) {
-    return Fail(record, absl::AbortedError(record.failures() == 1
-                                               ? cause
-                                               : absl::StrCat(cause, ". That is failure ",
-                                                              record.failures(),
-                                                              " in a row without progress")));
+    return Fail(record,
+                absl::AbortedError(record.failures() == 1
+                                       ? what
+                                       : absl::StrCat(what, ". That is failure ", record.failures(),
+                                                      " in a row without progress")));
   }
   job.set_restarts(job.restarts() + 1);
   Warn(job.id(),
-       absl::StrCat("attempt ", record.attempts(), " has failed, and the job will go on: ", cause));
-  Requeue(record, "waiting to try again");
-  if (!record.wants_pause()) queued_.at(job.id()).not_before = now_ + BackOff(record.failures());
+       absl::StrCat("attempt ", record.attempts(), " has failed, and the job will go on: ", what));
+  Requeue(record, "waiting to try again", verdict.cause);
+  if (queued_.contains(job.id()))
+    queued_.at(job.id()).not_before = now_ + BackOff(record.failures());
 }
 
-void StateMachine::Requeue(v1::JobRecord& record, std::string_view reason) {
-  record.clear_attempt();
+void StateMachine::Requeue(v1::JobRecord& record, std::string_view reason, std::string_view cause) {
+  v1::Job& job = *record.mutable_job();
+  const bool keeps_place =
+      !cause.empty() && std::ranges::none_of(record.attempt().passed_jobs(),
+                                             [&](int64_t id) { return queued_.contains(id); });
+  CloseAttempt(record);
+  if (IsOutOfTime(record)) {
+    return Fail(record,
+                absl::DeadlineExceededError("it has used up resources.max_seconds; with --resume, "
+                                            "another job goes on from its checkpoint"));
+  }
+  if (!cause.empty()) ++(*job.mutable_restarts_by_cause())[cause];
   record.set_needs_rewind(record.has_train());
-  SetState(record, record.wants_pause() ? v1::Job::PAUSED : v1::Job::QUEUED,
-           record.wants_pause() ? "paused on request" : reason);
+  if (record.wants_pause()) return SetState(record, v1::Job::PAUSED, "paused on request");
+  SetState(record, v1::Job::QUEUED, reason);
+  if (keeps_place) queued_.at(job.id()).ticket.standing = FairShares::Standing::kReturning;
 }
 
 }  // namespace gradmesh::coordinator

@@ -1,231 +1,276 @@
-// How a job gets from the queue to an attempt: its rewind, its seats and its plan.
+// Whose turn it is, who may pass a job that waits, and who must make room for it.
 
 #include <algorithm>
+#include <ranges>
 
-#include "absl/strings/str_join.h"
-#include "common/base/erase.h"
-#include "common/base/random.h"
-#include "common/job/course.h"
-#include "common/job/failure.h"
-#include "common/mesh/layout.h"
-#include "common/program/build.h"
-#include "common/storage/file_system.h"
-#include "coordinator/planner/planner.h"
-#include "coordinator/seating.h"
+#include "common/base/text.h"
+#include "common/job/timestamps.h"
 #include "coordinator/state_machine.h"
 
 namespace gradmesh::coordinator {
 namespace {
 
-constexpr absl::Duration kRewindRetry = absl::Seconds(2);
+// Time alone changes vacancies too, as when a worker falls silent.
+constexpr absl::Duration kOldestSurvey = absl::Milliseconds(300);
+// More have to wait a moment, so that requests are answered in between.
+constexpr int kMostStartsAtOnce = 16;
+constexpr size_t kMostPassedJobs = 100;
+// Only these bring the reasons of all jobs up to date.
+constexpr absl::Duration kBetweenFullRounds = absl::Seconds(2);
 // An elastic job waits so long for its own last processes to free their slots.
 constexpr absl::Duration kLongestTeardown = absl::Seconds(10);
-// Workers often come back together, and should cost one restart.
-constexpr absl::Duration kBeforeGrowing = absl::Seconds(1);
+// The queue stands still for so long while slots are freed for one job.
+constexpr absl::Duration kLongestHandOver = absl::Minutes(1);
 
-uint64_t FingerprintOf(const std::vector<Vacancy>& vacancies) {
-  uint64_t key = 1;
-  for (const Vacancy& vacancy : vacancies) {
-    key = DeriveKey(
-        key, absl::StrCat(vacancy.worker->id(), " ", vacancy.free_slots, " ",
-                          vacancy.free_gpus.size(), vacancy.why_unavailable, vacancy.is_doubtful));
+bool MustYield(const v1::JobRecord& running, const v1::Job& waiting) {
+  return running.job().priority() < waiting.priority() ||
+         (running.job().priority() == waiting.priority() &&
+          std::ranges::count(running.attempt().passed_jobs(), waiting.id()) > 0);
+}
+
+// The first of `candidates` that are enough, without those of them that are not needed.
+std::set<int64_t> FewestOf(const std::vector<int64_t>& candidates,
+                           absl::FunctionRef<bool(const std::set<int64_t>&)> are_enough) {
+  const auto first = [&](int64_t count) {
+    return std::set(candidates.begin(), candidates.begin() + count);
+  };
+  if (candidates.empty() || !are_enough(first(std::ssize(candidates)))) return {};
+  const auto counts = std::views::iota(1, static_cast<int>(candidates.size()) + 1);
+  const int count =
+      *std::ranges::partition_point(counts, [&](int n) { return !are_enough(first(n)); });
+  std::set<int64_t> chosen = first(count);
+  for (int i = count - 2; i >= 0; --i) {
+    chosen.erase(candidates[i]);
+    if (!are_enough(chosen)) chosen.insert(candidates[i]);
   }
-  return key;
+  return chosen;
 }
 
 }  // namespace
 
-// First come, first served, except that a job too large for the cluster holds up nobody.
 void StateMachine::Schedule() {
-  bool is_blocked = false;
-  for (auto next = queued_.begin(); next != queued_.end();) {
-    auto& [id, queued] = *next++;
-    v1::JobRecord& record = jobs_.at(id);
-    if (record.needs_rewind() && now_ >= queued.not_before) effects_.rewinds.push_back(id);
-    if (is_blocked) {
-      SetState(record, v1::Job::QUEUED, "waiting behind earlier jobs");
-    } else {
-      is_blocked = TryToStart(record, queued);
-    }
+  const int64_t revision = roster_.revision() + attempt_changes_;
+  if (survey_.revision != revision || absl::AbsDuration(now_ - survey_.time) > kOldestSurvey) {
+    survey_ = {revision, now_, Vacancies()};
+    survey_.has_gpus = AnyHasGpus(survey_.vacancies);
   }
-  if (is_blocked) return;
+  if (starts_.first != now_) starts_ = {now_, 0};
+
+  std::vector<FairShares::Ticket> tickets;
+  tickets.reserve(queued_.size());
+  for (const auto& [id, queued] : queued_) {
+    if (!queued.deferred && jobs_.at(id).needs_rewind() && now_ >= queued.not_before)
+      effects_.rewinds.push_back(id);
+    tickets.push_back(queued.ticket);
+  }
+  const bool is_full = absl::AbsDuration(now_ - last_full_round_) >= kBetweenFullRounds;
+  if (is_full) last_full_round_ = now_;
+  Round round;
+  shares_.InTurn(tickets, now_, [&](int64_t id, const FairShares::User& owner) {
+    if (is_full || !StillWaits(id, owner, round)) Consider(jobs_.at(id), owner, round);
+  });
+  if (!round.blocked.empty() || round.imminent != 0) return;
   for (auto next = running_.begin(); next != running_.end();) {
     auto& [id, running] = *next++;
-    ConsiderGrowing(jobs_.at(id), running);
+    v1::JobRecord& record = jobs_.at(id);
+    if (!round.over_quota.contains(&shares_.Of(record.job().owner())))
+      ConsiderGrowing(record, running);
   }
 }
 
-bool StateMachine::TryToStart(v1::JobRecord& record, Queued& queued) {
-  // One that keeps failing lets others pass, and one that is about to go on keeps its place.
-  if (now_ < queued.not_before) return false;
-  if (record.needs_rewind()) return true;
-  if (const absl::Status status = CheckCanEverRun(record); !status.ok()) {
-    Fail(record, status);
-    return false;
-  }
-  const std::vector<Vacancy> vacancies = Vacancies();
-  const Demand demand = record.has_train() ? DemandOf(record, vacancies) : Demand();
-  const Placement placement = Place(demand, vacancies);
-  if (placement.seats.empty()) {
-    SetState(record, v1::Job::QUEUED, "waiting: " + placement.reason);
-    return placement.fits_later;
-  }
-  if (!record.has_train()) {
-    Start(record, placement.seats);
-    return false;
-  }
-  const bool is_full_size = std::ssize(placement.seats) == demand.ranks;
-  if (!is_full_size && now_ - queued.since < kLongestTeardown &&
-      roster_.HasProcessesOf(record.job().id(), now_)) {
-    return true;
-  }
-  if (std::exchange(queued.refused_vacancies, FingerprintOf(vacancies)) ==
-      FingerprintOf(vacancies)) {
-    return false;
-  }
-
-  v1::Job& job = *record.mutable_job();
-  absl::StatusOr<Seating> seating = FindSeating(record, vacancies);
-  if (seating.ok()) {
-    *job.mutable_plan() = *record.mutable_train()->mutable_plan() = seating->costed.plan;
-    *job.mutable_estimate() = std::move(seating->costed.estimate);
-    Start(record, seating->seats);
-  } else if (is_full_size && !job.has_plan()) {
-    Fail(record, seating.status());
-  } else {
-    SetState(record, v1::Job::QUEUED,
-             absl::StrCat("waiting for more workers: ", seating.status().message()));
-  }
-  return false;
+bool StateMachine::StillWaits(int64_t id, const FairShares::User& owner, const Round& round) const {
+  const std::optional<Demand>& deferred = queued_.at(id).deferred;
+  if (deferred && round.imminent != 0) return true;
+  return deferred && round.blocked.size() == kMostPassedJobs && round.kept.contains(&owner) &&
+         survey_.refusals.contains(*deferred);
 }
 
-absl::Status StateMachine::CheckCanEverRun(const v1::JobRecord& record) const {
-  if (!options_.has_one_worker || roster_.empty() || record.job().check_only()) {
-    return absl::OkStatus();
-  }
-  std::vector<Vacancy> vacancies = Vacancies();
-  for (Vacancy& vacancy : vacancies) vacancy.why_unavailable.clear();
-  const Placement placement = Place(DemandOf(record, vacancies), vacancies);
-  if (!placement.seats.empty() || placement.fits_later) return absl::OkStatus();
-  return BadField("resources.device", "the job cannot run here: ", placement.reason,
-                  ". To train on the CPU, set resources.device to cpu");
-}
-
-void StateMachine::Start(v1::JobRecord& record, const std::vector<Seat>& seats) {
-  v1::Job& job = *record.mutable_job();
-  record.set_attempts(record.attempts() + 1);
-  job.clear_workers();
-  for (const auto& [worker, gpu] : seats) {
-    *record.mutable_attempt()->add_workers() = *worker;
-    if (gpu != nullptr) record.mutable_attempt()->add_gpus(gpu->uuid());
-    job.add_workers(worker->name());
-  }
-  running_.try_emplace(job.id(), Running{{record, /*adopted=*/false, now_}});
-  if (!record.has_train()) return SetState(record, v1::Job::PREPARING, "reading the data");
-  const v1::WorkerInfo& first = *seats[0].worker;
-  if (job.spec().resources().device() == "auto" && !seats[0].gpu && first.has_unusable_gpus()) {
-    Warn(job.id(), absl::StrCat("training on the CPU of worker ", Quoted(first.name()), ", since ",
-                                first.why_no_gpus()));
-  }
-  SetState(record, v1::Job::RUNNING,
-           absl::StrCat("attempt ", record.attempts(), " trains from step ",
-                        job.progress().last_step().step(), " to ", job.progress().total_steps(),
-                        " on ", FormatRanks(job.plan()), ", with the workers ",
-                        absl::StrJoin(std::set(job.workers().begin(), job.workers().end()), ", ")));
-}
-
-void StateMachine::ConsiderGrowing(v1::JobRecord& record, Running& running) {
-  const auto& workers = record.attempt().workers();
-  if (!record.has_train() || workers.size() == record.job().spec().resources().ranks()) return;
-  std::vector<Vacancy> vacancies = Vacancies(/*except=*/record.job().id());
-  std::erase_if(vacancies, [](const Vacancy& vacancy) { return vacancy.is_doubtful; });
-  if (Place(DemandOf(record, vacancies), vacancies).seats.size() <= workers.size()) {
-    return running.could_grow_since.reset();
-  }
-  if (!running.could_grow_since) running.could_grow_since = now_;
-  if (now_ - *running.could_grow_since < kBeforeGrowing) return;
-  if (std::exchange(running.refused_vacancies, FingerprintOf(vacancies)) ==
-      FingerprintOf(vacancies)) {
+void StateMachine::Consider(v1::JobRecord& record, const FairShares::User& owner, Round& round) {
+  const int64_t id = record.job().id();
+  Queued& queued = queued_.at(id);
+  // One that keeps failing lets others pass.
+  if (now_ < queued.not_before) return;
+  if (round.imminent != 0) {
+    if (record.job().reason().empty())
+      Explain(record, absl::StrCat("waiting behind job ", round.imminent));
     return;
   }
-  const absl::StatusOr<Seating> seating = FindSeating(record, vacancies);
-  if (!seating.ok() || seating->seats.size() <= workers.size()) return;
-  RequestStop(record, absl::StrCat("growing to ", seating->seats.size(), " ranks"));
+  if (record.needs_rewind() || starts_.second == kMostStartsAtOnce) {
+    is_due_ |= !record.needs_rewind();
+    round.imminent = id;
+    return;
+  }
+  if (const absl::Status status = CheckCanEverRun(record); !status.ok())
+    return Fail(record, status);
+
+  const auto kept = round.kept.find(&owner);
+  const int reserved = kept == round.kept.end() ? 0 : kept->second;
+  const int room = owner.quota == 0 ? INT_MAX : owner.quota - owner.held - reserved;
+  const Demand demand = DemandWithin(record, room);
+  if (const auto earlier = round.over_quota.find(&owner); earlier != round.over_quota.end()) {
+    return Explain(record,
+                   absl::StrCat("waiting behind job ", earlier->second, " for its owner's quota"));
+  }
+  if (demand.min_ranks > room) {
+    // Small jobs would keep the quota full for ever.
+    if (demand.min_ranks <= owner.quota) round.over_quota[&owner] = id;
+    return Explain(
+        record,
+        absl::StrCat(
+            "waiting: it needs ", Counted(demand.min_ranks, "slot"), ", and its owner holds ",
+            owner.held, " of a quota of ", owner.quota,
+            reserved == 0 ? "" : absl::StrCat(", with ", reserved, " kept for an earlier job")));
+  }
+
+  Placement scratch;
+  const Placement& placement = PlacementOf(demand, scratch);
+  if (placement.fits_later) {
+    round.kept.try_emplace(&owner, demand.min_ranks);
+    return WaitForSlots(record, demand, placement.reason, round);
+  }
+  if (placement.seats.empty()) {
+    // The workers that it had learnt to wait for may be gone.
+    queued.too_small = queued.too_few = 0;
+    return Explain(record, "waiting: " + placement.reason);
+  }
+  std::vector<Seat> seats = placement.seats;
+  if (record.has_train()) {
+    if (std::ssize(seats) < demand.ranks && now_ - queued.since < kLongestTeardown &&
+        roster_.HasProcessesOf(id, now_)) {
+      round.imminent = id;
+      return;
+    }
+    std::optional<Seating> seating = TrySeating(record, demand, survey_.vacancies);
+    if (!seating) {
+      if (queued_.contains(id) && DemandWithin(record, room) != demand)
+        Consider(record, owner, round);
+      return;
+    }
+    *record.mutable_job()->mutable_plan() = *record.mutable_train()->mutable_plan() =
+        seating->costed.plan;
+    *record.mutable_job()->mutable_estimate() = std::move(seating->costed.estimate);
+    seats = std::move(seating->seats);
+  }
+  Start(record, seats, round.blocked);
+  ++starts_.second;
+  // What did not fit before does not fit now.
+  Occupy(record, survey_.vacancies);
 }
 
-absl::Status StateMachine::TakePrepared(v1::JobRecord& record, const v1::Prepared& prepared) {
-  v1::Job& job = *record.mutable_job();
-  GM_ASSIGN_OR_RETURN(BuiltProgram built, BuildProgram(job.spec(), prepared));
-  // A wrong layout is refused now, not after the wait for slots.
-  GM_ASSIGN_OR_RETURN(CostedPlan costed, MakePlan(job.spec(), prepared.data(), built.program, {}));
-  job.mutable_layers()->Assign(built.layers.begin(), built.layers.end());
-  *record.mutable_train()->mutable_data() = prepared.data();
-  *record.mutable_train()->mutable_program() = std::move(built.program);
-  record.set_program_fingerprint(prepared.program_fingerprint());
-  job.mutable_progress()->set_total_steps(Course(job.spec(), prepared.data()).last_step());
-  for (const std::string& warning : built.warnings) Warn(job.id(), warning);
-  if (!job.check_only()) {
-    Requeue(record, absl::StrCat("prepared ", Counted(prepared.data().train_rows(), "row"),
-                                 " for training and ", FormatCount(prepared.data().eval_rows()),
-                                 " for evaluation"));
-    return absl::OkStatus();
+Demand StateMachine::DemandWithin(const v1::JobRecord& record, int most_ranks) const {
+  if (!record.has_train()) return {};
+  Demand demand = DemandOf(record, survey_.has_gpus);
+  if (const auto queued = queued_.find(record.job().id()); queued != queued_.end()) {
+    demand.too_small = queued->second.too_small;
+    demand.rank_bytes = queued->second.rank_bytes;
+    demand.min_ranks = std::max(demand.min_ranks, queued->second.too_few + demand.group);
   }
-
-  // The ranks are imagined, so they may well not fit the host that has read the data.
-  const v1::WorkerInfo& worker = record.attempt().workers(0);
-  const bool on_gpu = !worker.gpus().empty() && job.spec().resources().device() != "cpu";
-  Hardware here = HardwareOf(std::vector<Seat>(job.spec().resources().ranks(),
-                                               {&worker, on_gpu ? &worker.gpus(0) : nullptr}));
-  here.threads_per_rank =
-      std::max(1, worker.slots() * worker.threads_per_slot() / job.spec().resources().ranks());
-  if (!job.spec().resources().has_threads()) costed.plan.set_threads(here.threads_per_rank);
-  if (!Adapt(job.spec(), here, costed)) {
-    const absl::StatusOr<CostedPlan> fitted =
-        MakePlan(job.spec(), prepared.data(), record.train().program(), here);
-    if (!fitted.ok()) Warn(job.id(), absl::StrCat("on this one host, ", fitted.status().message()));
-    costed = fitted.value_or(costed);
-  }
-  *job.mutable_plan() = std::move(costed.plan);
-  *job.mutable_estimate() = std::move(costed.estimate);
-  End(record, v1::Job::SUCCEEDED, "checked");
-  return absl::OkStatus();
+  demand.ranks =
+      std::max(demand.min_ranks, std::min(demand.ranks, most_ranks / demand.group * demand.group));
+  return demand;
 }
 
-void StateMachine::Rewound(int64_t id, const absl::StatusOr<Rewinding>& result) {
-  v1::JobRecord& record = jobs_.at(id);
-  if (absl::IsInvalidArgument(result.status())) return Fail(record, result.status());
-  if (!result.ok()) {
-    queued_.at(id).not_before = now_ + kRewindRetry;
-    return Warn(id,
-                absl::StrCat("cannot start yet, and will try again: ", result.status().message()));
+const Placement& StateMachine::PlacementOf(const Demand& demand, Placement& scratch) {
+  if (const auto known = survey_.refusals.find(demand); known != survey_.refusals.end())
+    return known->second;
+  scratch = Place(demand, survey_.vacancies);
+  return scratch.seats.empty() ? survey_.refusals[demand] = scratch : scratch;
+}
+
+void StateMachine::WaitForSlots(v1::JobRecord& record, const Demand& demand, std::string_view need,
+                                Round& round) {
+  const int64_t id = record.job().id();
+  if (round.blocked.size() < kMostPassedJobs) round.blocked.push_back(id);
+  const auto [first, is_first] = round.first.try_emplace(demand.device, id);
+  if (!is_first) {
+    queued_.at(id).deferred = demand;
+    return Explain(record, absl::StrCat("waiting behind job ", first->second, ": ", need));
   }
-  record.set_needs_rewind(false);
-  effects_.changed_jobs.insert(id);
-  if (result->lacks_data) return record.clear_train();
-  for (const v1::Checkpoint& damaged : result->damaged) {
-    Warn(id, absl::StrCat("the checkpoint of step ", damaged.step(),
-                          " is damaged, so the job goes on from step ", result->position.step(),
-                          ": ", damaged.damage()));
+
+  FairShares::Standing& standing = queued_.at(id).ticket.standing;
+  standing = std::max(standing, FairShares::Standing::kReserved);
+  if (!survey_.makes_room.contains(id)) survey_.makes_room[id] = MakeRoom(record, demand);
+  if (!queued_.contains(id)) return;
+  if (survey_.makes_room[id]) round.imminent = id;
+  Explain(record, absl::StrCat(round.imminent == id ? "waiting for slots that are being freed: "
+                                                    : "waiting, first in line: ",
+                               need));
+}
+
+bool StateMachine::MakeRoom(v1::JobRecord& record, const Demand& demand) {
+  const v1::Job& job = record.job();
+  absl::Time& room_since = queued_.at(job.id()).room_since;
+  std::vector<int64_t> candidates;
+  // A bound on what could be freed, which on a full cluster saves all the rest.
+  int64_t within_reach = 0;
+  const bool on_gpus = demand.device == v1::CUDA;
+  for (const Vacancy& each : survey_.vacancies)
+    within_reach += on_gpus ? each.worker->gpus_size() : each.worker->slots();
+  for (const auto& [id, running] : running_) {
+    const v1::JobRecord& other = jobs_.at(id);
+    if (!other.attempt().stop_reason().empty()) continue;
+    if (MustYield(other, job)) {
+      candidates.push_back(id);
+    } else {
+      within_reach -= on_gpus ? other.attempt().gpus_size() : other.attempt().workers_size();
+    }
   }
-  v1::Job& job = *record.mutable_job();
-  if (result->directory.empty() && job.resumed_job() != 0) {
-    Warn(id, absl::StrCat("job ", job.resumed_job(),
-                          " has no checkpoint, so this one starts from the beginning"));
+  if (within_reach < demand.min_ranks) {
+    room_since = absl::InfiniteFuture();
+    return false;
   }
-  // Those of its own are out of the way now, and it may save their steps again.
-  EraseIf(*record.mutable_damaged(), [&](const v1::Checkpoint& damaged) {
-    return damaged.directory().starts_with(JoinPath(job.directory(), ""));
+
+  bool is_patient = true;
+  const auto without = [&](const std::set<int64_t>& victims) {
+    return Vacancies([&](int64_t id) {
+      if (!running_.contains(id)) return !is_patient;
+      return !victims.contains(id) && jobs_.at(id).attempt().stop_reason().empty();
+    });
+  };
+  const auto are_enough = [&](const std::set<int64_t>& victims) {
+    return !SeatsFor(demand, without(victims)).empty();
+  };
+  room_since = are_enough({}) ? std::min(room_since, now_) : absl::InfiniteFuture();
+  if (room_since <= now_) {
+    if (now_ - room_since < kLongestHandOver) return true;
+    // Processes that should have ended may never do so. A job that is saving is only slow.
+    is_patient = false;
+    if (are_enough({})) return false;
+  }
+
+  std::ranges::sort(candidates, {}, [&](int64_t id) {
+    const v1::JobRecord& other = jobs_.at(id);
+    return std::tuple(other.job().priority(), now_ - FromTimestamp(other.attempt().start_time()),
+                      -id);
   });
-  record.mutable_train()->set_checkpoint(result->directory);
-  record.mutable_train()->set_first_record(result->records);
-  job.mutable_checkpoints()->Assign(result->checkpoints.begin(), result->checkpoints.end());
+  const std::set<int64_t> victims = FewestOf(candidates, are_enough);
+  // Nobody stops for a job that could not train then.
+  if (victims.empty() || job.check_only()) return false;
+  if (record.has_train()) {
+    if (!TrySeating(record, demand, without(victims))) return false;
+  } else if (!Place(DemandOf(record, survey_.has_gpus), survey_.vacancies).fits_later) {
+    return false;
+  }
+  for (const int64_t id : victims) {
+    RequestStop(jobs_.at(id),
+                absl::StrCat("preempted by job ", job.id(),
+                             jobs_.at(id).job().priority() < job.priority()
+                                 ? ", which has a higher priority"
+                                 : ", which it had overtaken"),
+                cause::kPreempted);
+  }
+  room_since = now_;
+  return true;
+}
 
-  v1::Progress& progress = *job.mutable_progress();
-  const int64_t step = result->position.step();
-  progress.set_total_steps(Course(job.spec(), record.train().data(), result->position).last_step());
-  if (step > 0 || progress.has_last_step()) progress.mutable_last_step()->set_step(step);
-  EraseIf(*progress.mutable_evaluations(),
-          [&](const v1::EvalRecord& evaluation) { return evaluation.step() > step; });
+// These reasons change too often, and for too many jobs, to be stored.
+void StateMachine::Explain(v1::JobRecord& record, std::string_view reason) {
+  v1::Job& job = *record.mutable_job();
+  if (job.reason() == reason) return;
+  job.set_reason(reason);
+  if (!std::exchange(queued_.at(job.id()).has_logged_reason, true)) {
+    effects_.events.push_back({job.id(), absl::StrCat("queued: ", reason)});
+  }
 }
 
 }  // namespace gradmesh::coordinator

@@ -70,6 +70,35 @@ absl::Status Store::Save(const std::vector<const v1::JobRecord*>& records) {
   return absl::OkStatus();
 }
 
+absl::Status Store::Remove(int64_t id) {
+  return Execute(absl::StrCat("DELETE FROM jobs WHERE id = ", id));
+}
+
+absl::StatusOr<int64_t> Store::LastId() {
+  const Statement select(database_,
+                         "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'jobs'");
+  GM_RETURN_IF_ERROR(Check(select.Step()));
+  return sqlite3_column_int64(select.get(), 0);
+}
+
+absl::StatusOr<std::vector<std::string>> Store::DrainedWorkers() {
+  const Statement select(database_, "SELECT name FROM drained_workers");
+  std::vector<std::string> names;
+  int code = SQLITE_OK;
+  while ((code = select.Step()) == SQLITE_ROW) {
+    names.emplace_back(reinterpret_cast<const char*>(sqlite3_column_text(select.get(), 0)));
+  }
+  GM_RETURN_IF_ERROR(Check(code));
+  return names;
+}
+
+absl::Status Store::SetDrained(const std::string& worker_name, bool is_drained) {
+  const Statement change(database_, is_drained ? "INSERT OR IGNORE INTO drained_workers VALUES (?)"
+                                               : "DELETE FROM drained_workers WHERE name = ?");
+  sqlite3_bind_text(change.get(), 1, worker_name.c_str(), -1, SQLITE_STATIC);
+  return Check(change.Step());
+}
+
 absl::Status Store::Migrate() {
   GM_RETURN_IF_ERROR(Execute("BEGIN IMMEDIATE"));
   int version = 0;
@@ -80,7 +109,9 @@ absl::Status Store::Migrate() {
   }
   GM_RETURN_IF_ERROR(Annotate(path_, CheckFormatVersion("database", version, kDatabaseVersion)));
   if (version < 1) {
-    GM_RETURN_IF_ERROR(Execute("CREATE TABLE jobs (id INTEGER PRIMARY KEY, record BLOB NOT NULL)"));
+    GM_RETURN_IF_ERROR(
+        Execute("CREATE TABLE jobs (id INTEGER PRIMARY KEY AUTOINCREMENT, record BLOB NOT NULL);"
+                "CREATE TABLE drained_workers (name TEXT PRIMARY KEY)"));
   }
   return Execute(absl::StrCat("PRAGMA user_version = ", kDatabaseVersion, "; COMMIT"));
 }

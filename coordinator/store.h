@@ -25,6 +25,12 @@ class Store {
   absl::StatusOr<std::vector<v1::JobRecord>> Load();
   // All or none, and durable on return.
   absl::Status Save(const std::vector<const v1::JobRecord*>& records);
+  absl::Status Remove(int64_t id);
+  // The highest id that a job has ever had.
+  absl::StatusOr<int64_t> LastId();
+
+  absl::StatusOr<std::vector<std::string>> DrainedWorkers();
+  absl::Status SetDrained(const std::string& worker_name, bool is_drained);
 
  private:
   explicit Store(std::string path) : path_(std::move(path)) {}

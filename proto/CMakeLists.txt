@@ -1,5 +1,6 @@
 set(messages
-  rules layers optimizer job data program model plan metrics checkpoint task coordinator cluster)
+  rules layers optimizer job data program model plan metrics checkpoint task accounts
+  coordinator cluster tensorboard)
 set(services coordinator cluster)
 
 set(protos ${messages})
@@ -46,3 +47,12 @@ foreach(target gradmesh_messages gradmesh_services)
   # Generated code is on no hot path, and compiles much faster this way.
   target_compile_options(${target} PRIVATE -O1 -w)
 endforeach()
+
+# As objects, since nothing refers to them and a library's would be left out.
+set(health grpc/health/v1/health)
+add_custom_command(OUTPUT ${cpp}/${health}.pb.h ${cpp}/${health}.pb.cc
+  COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${cpp} ${health}.proto
+  DEPENDS ${health}.proto VERBATIM)
+add_library(gradmesh_health OBJECT ${cpp}/${health}.pb.cc)
+target_include_directories(gradmesh_health PRIVATE ${cpp})
+target_link_libraries(gradmesh_health PUBLIC protobuf::libprotobuf)

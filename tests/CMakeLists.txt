@@ -24,10 +24,16 @@ include(GoogleTest)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
 
 gradmesh_test_program(simulation_tests
-  SOURCES simulation/simulated_worker.cc simulation/simulation_test.cc
+  SOURCES simulation/queue_simulation_test.cc simulation/simulated_worker.cc
+          simulation/simulation_test.cc
   DEPENDS gradmesh::daemon gradmesh::decisions GTest::gtest_main)
 target_compile_options(simulation_tests PRIVATE -O1)
 add_test(NAME Simulation COMMAND simulation_tests)
+
+gradmesh_test_program(simulated_workers
+  SOURCES ${PROJECT_SOURCE_DIR}/bench/cluster/simulated_workers.cc
+  DEPENDS gradmesh::process gradmesh::rpc)
+add_dependencies(doubles simulated_workers)
 
 function(gradmesh_mpi_test name ranks program)
   add_test(NAME ${name}

@@ -1,11 +1,21 @@
 gradmesh_program(gradmesh
-  SOURCES checkpoint_commands.cc
+  SOURCES certificates.cc
+          charts.cc
+          checkpoint_commands.cc
           client.cc
-          commands.cc
+          cluster_commands.cc
+          job_commands.cc
           job_options.cc
           listings.cc
           local_cluster.cc
+          local_commands.cc
           main.cc
           progress.cc
+          reporting.cc
           run_directory.cc
-  DEPENDS gradmesh::checkpoint gradmesh::process gradmesh::program gradmesh::rpc)
+          secrets.cc
+          transfers.cc
+          watch_command.cc
+  DEPENDS gradmesh::checkpoint gradmesh::process gradmesh::program gradmesh::rpc gradmesh::security)
+# Nothing here is hot, and it compiles much faster this way.
+target_compile_options(gradmesh PRIVATE -O1)

@@ -3,122 +3,93 @@
 #include <thread>
 
 #include "absl/synchronization/notification.h"
-#include "common/base/status.h"
+#include "absl/time/clock.h"
 #include "common/rpc/rpc.h"
 
 namespace gradmesh::cli {
 namespace {
 
-using Stub = v1::Coordinator::Stub;
-
 constexpr absl::Duration kCallTimeout = absl::Seconds(30);
+constexpr absl::Duration kLongestRestart = absl::Minutes(1);
+constexpr absl::Duration kRetryPause = absl::Milliseconds(200);
 
-template <typename Request>
-Request About(int64_t id) {
-  Request request;
-  request.set_id(id);
-  return request;
+bool IsOutage(const absl::Status& status) {
+  return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status);
 }
 
 }  // namespace
 
-Client::Client(std::string address)
-    : address_(std::move(address)), stub_(v1::Coordinator::NewStub(Connect(address_))) {}
+Client::Client(const Endpoint& endpoint)
+    : address_(endpoint.address),
+      has_tls_(!endpoint.ca.empty()),
+      stub_(v1::Coordinator::NewStub(Connect(endpoint))) {}
 
-template <typename Request, typename Response>
-absl::StatusOr<Response> Client::Call(Method<Request, Response> method,
-                                      const Request& request) const {
-  grpc::ClientContext context;
-  SetTimeout(context, kCallTimeout);
-  Response response;
-  GM_RETURN_IF_ERROR(Explain(((*stub_).*method)(&context, request, &response)));
-  return response;
+absl::StatusOr<Client> Client::For(const EndpointFlags& flags) {
+  GM_ASSIGN_OR_RETURN(const Endpoint endpoint, ReadEndpoint(flags));
+  return Client(endpoint);
 }
 
-absl::StatusOr<v1::Job> Client::Submit(const v1::JobSpec& spec, bool check_only,
-                                       int64_t resume_job) const {
-  v1::SubmitJobRequest request;
-  *request.mutable_spec() = spec;
-  request.set_check_only(check_only);
-  request.set_resume_job(resume_job);
-  return Call(&Stub::SubmitJob, request);
-}
-
-absl::StatusOr<v1::Job> Client::Get(int64_t id) const {
-  return Call(&Stub::GetJob, About<v1::GetJobRequest>(id));
-}
-
-absl::StatusOr<v1::Job> Client::Cancel(int64_t id) const {
-  return Call(&Stub::CancelJob, About<v1::CancelJobRequest>(id));
-}
-
-absl::StatusOr<v1::Job> Client::Pause(int64_t id) const {
-  return Call(&Stub::PauseJob, About<v1::PauseJobRequest>(id));
-}
-
-absl::StatusOr<v1::Job> Client::Resume(int64_t id) const {
-  return Call(&Stub::ResumeJob, About<v1::ResumeJobRequest>(id));
-}
-
-absl::StatusOr<v1::Job> Client::Checkpoint(int64_t id) const {
-  return Call(&Stub::CheckpointJob, About<v1::CheckpointJobRequest>(id));
-}
-
-absl::StatusOr<v1::ListJobsResponse> Client::Jobs() const {
-  v1::ListJobsRequest request;
-  v1::ListJobsResponse all;
-  do {
-    GM_ASSIGN_OR_RETURN(const v1::ListJobsResponse page, Call(&Stub::ListJobs, request));
-    all.mutable_jobs()->MergeFrom(page.jobs());
-    request.set_page_token(page.next_page_token());
-  } while (!request.page_token().empty());
-  return all;
-}
-
-absl::StatusOr<v1::ListWorkersResponse> Client::Workers() const {
-  return Call(&Stub::ListWorkers, v1::ListWorkersRequest());
-}
-
-absl::StatusOr<std::string> Client::Log(int64_t id, std::optional<int> rank) const {
-  auto request = About<v1::ReadLogRequest>(id);
-  if (rank) request.set_rank(*rank);
-  std::string text;
+absl::StatusOr<int64_t> Client::ReadFile(
+    int64_t id, const std::string& name, int64_t offset,
+    absl::FunctionRef<absl::Status(std::string_view)> take) const {
+  v1::ReadJobFileRequest request;
+  request.set_id(id);
+  request.set_name(name);
   while (true) {
-    GM_ASSIGN_OR_RETURN(const v1::ReadLogResponse part, Call(&Stub::ReadLog, request));
-    if (part.text().empty()) return text;
-    text += part.text();
-    request.set_offset(std::ssize(text));
+    request.set_offset(offset);
+    GM_ASSIGN_OR_RETURN(const v1::ReadJobFileResponse part, Insist(&Api::ReadJobFile, request));
+    GM_RETURN_IF_ERROR(take(part.data()));
+    offset += std::ssize(part.data());
+    if (part.data().empty() || offset >= part.size()) return part.size();
   }
 }
 
 absl::StatusOr<v1::Job> Client::Watch(int64_t id, absl::FunctionRef<void(const v1::Job&)> show,
                                       absl::FunctionRef<absl::Status()> interruption) const {
-  grpc::ClientContext context;
-  absl::Notification done;
-  absl::Status interrupted;
-  std::jthread lookout([&] {
-    while (interrupted.ok() && !done.WaitForNotificationWithTimeout(absl::Milliseconds(20))) {
-      interrupted = interruption();
-    }
-    if (!interrupted.ok()) context.TryCancel();
-  });
+  v1::WatchJobRequest request;
+  request.set_id(id);
+  // The job trains on while its coordinator restarts.
+  for (absl::Time last_heard = absl::Now();; absl::SleepFor(kRetryPause)) {
+    grpc::ClientContext context;
+    absl::Notification done;
+    absl::Status interrupted;
+    std::jthread lookout([&] {
+      while (interrupted.ok() && !done.WaitForNotificationWithTimeout(absl::Milliseconds(20)))
+        interrupted = interruption();
+      if (!interrupted.ok()) context.TryCancel();
+    });
+    v1::Job job;
+    const auto reader = stub_->WatchJob(&context, request);
+    while (reader->Read(&job)) show(job);
+    absl::Status status = Explain(reader->Finish());
+    done.Notify();
+    lookout.join();
+    if (status.ok()) return job;
+    GM_RETURN_IF_ERROR(interrupted);
+    if (job.id() != 0) last_heard = absl::Now();
+    if (!absl::IsUnavailable(status) || absl::Now() - last_heard > kLongestRestart) return status;
+    GM_RETURN_IF_ERROR(interruption());
+  }
+}
 
-  v1::Job job;
-  const auto reader = stub_->WatchJob(&context, About<v1::WatchJobRequest>(id));
-  while (reader->Read(&job)) show(job);
-  const grpc::Status status = reader->Finish();
-  done.Notify();
-  lookout.join();
-  if (status.ok()) return job;
-  return interrupted.ok() ? Explain(status) : interrupted;
+absl::Status Client::Send(absl::FunctionRef<grpc::Status(grpc::ClientContext&)> call) const {
+  grpc::ClientContext context;
+  SetTimeout(context, kCallTimeout);
+  return Explain(call(context));
+}
+
+void Client::Retry(absl::FunctionRef<absl::Status()> call) {
+  const absl::Time deadline = absl::Now() + kLongestRestart;
+  while (IsOutage(call()) && absl::Now() < deadline) absl::SleepFor(kRetryPause);
 }
 
 absl::Status Client::Explain(const grpc::Status& status) const {
   absl::Status converted = FromGrpc(status);
-  if (!absl::IsUnavailable(converted) && !absl::IsDeadlineExceeded(converted)) return converted;
-  return Annotate(
-      absl::StrCat("no service from the coordinator at ", address_, " (see --coordinator)"),
-      converted);
+  if (!IsOutage(converted)) return converted;
+  return Annotate(absl::StrCat("no service from the coordinator at ", address_,
+                               has_tls_ ? " under TLS (see --coordinator and --ca)"
+                                        : " (see --coordinator, and --ca if it has TLS)"),
+                  converted);
 }
 
 }  // namespace gradmesh::cli

@@ -1,8 +1,9 @@
 #include "client/cli/listings.h"
 
 #include <algorithm>
-
 #include <cmath>
+#include <map>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -23,6 +24,11 @@ size_t Characters(std::string_view utf8) {
 std::string FormatTime(const google::protobuf::Timestamp& time) {
   return absl::FormatTime("%Y-%m-%d %H:%M:%S", absl::FromUnixSeconds(time.seconds()),
                           absl::LocalTimeZone());
+}
+
+std::string FormatLabels(const v1::Job& job) {
+  const std::map<std::string, std::string> sorted(job.labels().begin(), job.labels().end());
+  return absl::StrJoin(sorted, " ", absl::PairFormatter("="));
 }
 
 std::string FormatVariables(const v1::Job& job) {
@@ -86,8 +92,14 @@ std::string FormatTable(const Rows& rows) {
 std::string FormatJob(const v1::Job& job) {
   Rows rows = {{"job", absl::StrCat(job.id(), " (", job.name(), ")")},
                {"state", absl::StrCat(StateName(job.state()), ": ", job.reason())},
-               {"submitted", FormatTime(job.submit_time())}};
+               {"submitted", absl::StrCat(FormatTime(job.submit_time()), " by ", job.owner())}};
+  if (job.priority() != 0) rows.push_back({"priority", absl::StrCat(job.priority())});
+  if (!job.labels().empty()) rows.push_back({"labels", FormatLabels(job)});
+  if (!job.shared_with().empty())
+    rows.push_back({"shared with", absl::StrJoin(job.shared_with(), ", ")});
   if (job.has_end_time()) rows.push_back({"ended", FormatTime(job.end_time())});
+  if (job.directory().empty()) return FormatTable(rows);
+
   rows.push_back({"folder", job.directory()});
   for (const std::string& warning : job.warnings()) rows.push_back({"warning", warning});
   if (job.progress().has_last_step()) rows.push_back({"progress", FormatProgress(job.progress())});
@@ -97,7 +109,10 @@ std::string FormatJob(const v1::Job& job) {
   if (!job.checkpoints().empty()) {
     rows.push_back({"checkpoint", job.checkpoints().rbegin()->directory()});
   }
-  if (job.restarts() > 0) rows.push_back({"restarts", absl::StrCat(job.restarts())});
+  const std::map<std::string, int> restarts(job.restarts_by_cause().begin(),
+                                            job.restarts_by_cause().end());
+  if (!restarts.empty())
+    rows.push_back({"restarts", absl::StrJoin(restarts, ", ", absl::PairFormatter(": "))});
   if (!job.has_plan()) return FormatTable(rows);
 
   rows.push_back({"mesh", FormatMesh(job.plan().mesh())});
@@ -145,14 +160,15 @@ std::string FormatSummary(const v1::Job& job) {
 }
 
 std::string FormatJobs(const v1::ListJobsResponse& list) {
-  Rows rows = {{"ID", "NAME", "STATE", "STEP", "SUBMITTED"}};
+  Rows rows = {{"ID", "NAME", "OWNER", "PRIORITY", "STATE", "STEP", "SUBMITTED", "LABELS"}};
   for (const v1::Job& job : list.jobs()) {
     const v1::Progress& progress = job.progress();
-    rows.push_back({absl::StrCat(job.id()), job.name(), StateName(job.state()),
+    rows.push_back({absl::StrCat(job.id()), job.name(), job.owner(), absl::StrCat(job.priority()),
+                    StateName(job.state()),
                     progress.total_steps() == 0
                         ? "-"
                         : absl::StrCat(progress.last_step().step(), "/", progress.total_steps()),
-                    FormatTime(job.submit_time())});
+                    FormatTime(job.submit_time()), FormatLabels(job)});
   }
   return FormatTable(rows);
 }
@@ -177,6 +193,20 @@ std::string FormatWorkers(const v1::ListWorkersResponse& list) {
     }
   }
   return FormatTable(rows) + (gpus.size() > 1 ? "\n" + FormatTable(gpus) : "");
+}
+
+std::string FormatAccounts(const v1::ListAccountsResponse& list) {
+  Rows rows = {{"NAME", "ROLE", "SHARE", "QUOTA", "MAX PRIORITY", "TOKENS"}};
+  for (const v1::Account& account : list.accounts()) {
+    const auto describe = [](std::string* out, const v1::Account::Token& token) {
+      absl::StrAppend(out, token.id(), " (", FormatTime(token.create_time()), ")");
+    };
+    rows.push_back({account.name(), account.role(), FormatNumber(account.share()),
+                    account.quota() == 0 ? "-" : absl::StrCat(account.quota()),
+                    account.role() == "user" ? absl::StrCat(account.max_priority()) : "-",
+                    absl::StrJoin(account.tokens(), ", ", describe)});
+  }
+  return FormatTable(rows);
 }
 
 std::string FormatCheckpoints(const v1::CheckpointList& list, bool are_verified) {

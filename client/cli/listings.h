@@ -17,6 +17,7 @@ std::string FormatJob(const v1::Job& job);
 std::string FormatSummary(const v1::Job& job);
 std::string FormatJobs(const v1::ListJobsResponse& list);
 std::string FormatWorkers(const v1::ListWorkersResponse& list);
+std::string FormatAccounts(const v1::ListAccountsResponse& list);
 std::string FormatCheckpoints(const v1::CheckpointList& list, bool are_verified);
 
 }  // namespace gradmesh::cli

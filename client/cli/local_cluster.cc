@@ -6,6 +6,7 @@
 #include "absl/time/clock.h"
 #include "common/base/status.h"
 #include "common/process/host.h"
+#include "common/rpc/endpoint.h"
 #include "common/storage/file_system.h"
 
 namespace gradmesh::cli {
@@ -30,6 +31,8 @@ std::string CacheDirectory(const std::string& fallback) {
 
 absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(
     int slots, const std::string& job_directory) {
+  // Those are for a shared cluster, and the worker would take them for this one's.
+  for (const char* variable : {kTokenVariable, "GRADMESH_CA"}) unsetenv(variable);
   std::unique_ptr<LocalCluster> cluster(new LocalCluster);
   GM_ASSIGN_OR_RETURN(cluster->scratch_, ScratchDirectory::Create());
   GM_ASSIGN_OR_RETURN(
@@ -48,8 +51,9 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(
   }
   GM_ASSIGN_OR_RETURN(
       cluster->worker_,
-      cluster->StartDaemon(kWorker, {"--coordinator", cluster->address(), "--name", "local",
-                                     "--slots", absl::StrCat(slots), "--drain-timeout", "0"}));
+      cluster->StartDaemon(
+          kWorker, {"--coordinator", cluster->address(), "--name", "local", "--slots",
+                    absl::StrCat(slots), "--drain-timeout", "0", "--metrics-listen", "off"}));
   return cluster;
 }
 

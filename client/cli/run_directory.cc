@@ -18,8 +18,9 @@
 namespace gradmesh::cli {
 namespace {
 
-constexpr std::array kLogs = {job_files::kMetrics, job_files::kHistory, job_files::kStatus,
-                              job_files::kAttempts, job_files::kCheckpoints};
+constexpr std::array kLogs = {job_files::kMetrics,     job_files::kHistory,
+                              job_files::kStatus,      job_files::kAttempts,
+                              job_files::kCheckpoints, job_files::kTensorBoard};
 // Of the daemons of a run that was killed.
 constexpr absl::Duration kLongestTeardown = absl::Seconds(10);
 
@@ -29,6 +30,14 @@ std::string FolderName(std::string name) {
 }
 
 }  // namespace
+
+absl::Status CheckIsFree(const std::string& directory) {
+  FileSystem& files = LocalFileSystem();
+  if (!files.Exists(directory) ||
+      files.List(directory).value_or(std::vector<std::string>{""}).empty())
+    return absl::OkStatus();
+  return BadInput(directory, " exists and is not an empty folder; choose another");
+}
 
 absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::Claim(const std::string& path,
                                                                   const v1::JobSpec& job,
@@ -53,8 +62,8 @@ absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::TryToClaim(const std
   GM_RETURN_IF_ERROR(files.MakeDirectories(path));
   // The daemons inherit it, so the lock lasts until they have gone too, even if this process is
   // killed.
-  const int lock = open(path.c_str(), O_RDONLY | O_DIRECTORY);
-  absl::Cleanup unlock = [lock] { close(lock); };
+  int lock = open(path.c_str(), O_RDONLY | O_DIRECTORY);
+  const absl::Cleanup unlock = [&lock] { close(lock); };
   if (lock < 0 || access(path.c_str(), W_OK) != 0) {
     return absl::UnavailableError(
         absl::StrCat("cannot write in ", path, ": ", std::strerror(errno)));
@@ -75,8 +84,7 @@ absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::TryToClaim(const std
         absl::StrCat(path, " already has ", *earlier,
                      "; choose another --out, or give --resume to go on with an earlier run"));
   }
-  std::move(unlock).Cancel();
-  std::unique_ptr<RunDirectory> directory(new RunDirectory(path, lock, is_new));
+  std::unique_ptr<RunDirectory> directory(new RunDirectory(path, std::exchange(lock, -1), is_new));
   if (earlier != names.end()) directory->Keep();
   return directory;
 }

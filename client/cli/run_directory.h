@@ -9,6 +9,9 @@
 
 namespace gradmesh::cli {
 
+// Refuses anything but a new or an empty folder.
+absl::Status CheckIsFree(const std::string& directory);
+
 // The folder of one `gradmesh run`, locked against other runs while this object lives.
 class RunDirectory {
  public:

@@ -17,6 +17,7 @@ inline constexpr int kModelVersion = 1;
 inline constexpr int kCheckpointVersion = 1;
 inline constexpr int kPreparedDataVersion = 1;
 inline constexpr int kDatabaseVersion = 1;
+inline constexpr int kAccountsVersion = 1;
 
 // Refuses what a later release has written.
 inline absl::Status CheckFormatVersion(std::string_view format, int found, int known) {

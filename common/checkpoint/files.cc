@@ -76,6 +76,7 @@ class CheckedFile final : public File {
   absl::StatusOr<std::shared_ptr<const std::string_view>> Map() const override {
     return OnlyReads();
   }
+  std::string Location() const override { return file_->Location(); }
 
  private:
   absl::Status OnlyReads() const {

@@ -19,13 +19,16 @@ inline v1::Failure ToFailure(const absl::Status& status) {
   v1::Failure failure;
   failure.set_message(Printable(status.message()));
   failure.set_bad_input(absl::IsInvalidArgument(status));
+  failure.set_not_finite(absl::IsOutOfRange(status));
   failure.set_field(Printable(FieldOf(status)));
   return failure;
 }
 
 inline absl::Status FromFailure(const v1::Failure& failure) {
-  return AtField(failure.field(), failure.bad_input() ? BadInput(failure.message())
-                                                      : absl::AbortedError(failure.message()));
+  const absl::StatusCode code = failure.bad_input()    ? absl::StatusCode::kInvalidArgument
+                                : failure.not_finite() ? absl::StatusCode::kOutOfRange
+                                                       : absl::StatusCode::kAborted;
+  return AtField(failure.field(), {code, failure.message()});
 }
 
 // "FIELD: MESSAGE", for those who do not have the job file.

@@ -8,6 +8,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
+#include "common/job/limits.h"
 #include "common/job/reflection.h"
 #include "common/job/rules.h"
 #include "common/storage/job_files.h"
@@ -270,6 +271,7 @@ absl::Status CheckMinRanks(const v1::JobSpec& spec) {
 }  // namespace
 
 absl::StatusOr<v1::JobSpec> ResolveJob(v1::JobSpec spec) {
+  GM_RETURN_IF_ERROR(CheckLimits(spec));
   GM_RETURN_IF_ERROR(AtField("version", CheckFormatVersion("job", spec.version(), kJobVersion)));
   if (spec.optimizer().convention() == "torch") {
     GM_RETURN_IF_ERROR(ApplyTorchDefaults(*spec.mutable_optimizer(), "optimizer"));
@@ -295,6 +297,18 @@ absl::StatusOr<v1::JobSpec> ResolveJob(v1::JobSpec spec) {
     spec.mutable_checkpoint()->set_every_seconds(300);
   }
   return spec;
+}
+
+std::vector<NamedPath> PathsOf(const v1::JobSpec& spec) {
+  std::vector<NamedPath> paths;
+  if (spec.model().has_program()) paths.push_back({"model.program", spec.model().program()});
+  for (const auto& [field, list] : {std::pair{"data.train", &spec.data().train()},
+                                    {"data.eval", &spec.data().eval()},
+                                    {"model.weights", &spec.model().weights()},
+                                    {"model.attachments", &spec.model().attachments()}}) {
+    for (int i = 0; i < list->size(); ++i) paths.push_back({ItemPath(field, i), list->Get(i)});
+  }
+  return paths;
 }
 
 std::string MetricPrefix(const v1::JobSpec& spec, const v1::LossSpec& loss) {

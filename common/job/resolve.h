@@ -15,6 +15,13 @@ inline constexpr int kMostRanks = 4096;
 // job changes nothing. The rest of gradmesh takes only resolved jobs.
 absl::StatusOr<v1::JobSpec> ResolveJob(v1::JobSpec spec);
 
+// The files, folders and patterns that a job reads.
+struct NamedPath {
+  std::string field;
+  std::string path;
+};
+std::vector<NamedPath> PathsOf(const v1::JobSpec& spec);
+
 // What comes before the names of a loss's metrics: "OUTPUT_" if the job has several losses.
 std::string MetricPrefix(const v1::JobSpec& spec, const v1::LossSpec& loss);
 

@@ -42,6 +42,9 @@ absl::Status CheckText(const v1::Rule& rule, const std::string& value) {
   if (rule.path() && !value.starts_with('/')) {
     return BadInput("found ", Quoted(value), ", but it must be an absolute path");
   }
+  if (rule.path() && value.find('\0') != std::string::npos) {
+    return BadInput("found ", Quoted(value), ", but a path cannot hold the character 0");
+  }
   if (rule.regex()) {
     if (const RE2 regex(value, RE2::Quiet); !regex.ok()) {
       return BadInput(Quoted(value), " is not a regular expression (", regex.error(),

@@ -214,6 +214,8 @@ absl::StatusOr<std::string> YamlReader::ResolvePath(const std::string& written) 
                       ":-FOLDER}");
     }
   }
+  // The text of another host's file, whose links are not this one's.
+  if (source_.variables) return path;
   // Follows links before it drops "..", as the system would.
   std::error_code error;
   path = std::filesystem::absolute(path, error);

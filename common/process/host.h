@@ -18,6 +18,12 @@ int UsableCores();
 // The host's memory, or the limit of this process's container if that is less.
 int64_t UsableMemory();
 
+// That of this process.
+int64_t ResidentMemory();
+
+// As far as the system lets it. The usual 1,024 are too few for a connection to each worker.
+void RaiseOpenFileLimit();
+
 // From now on, SIGINT, SIGTERM and SIGHUP only ask the program to stop.
 void CatchStopSignals();
 

@@ -5,9 +5,17 @@
 
 #include "CLI/CLI.hpp"
 #include "absl/status/status.h"
+#include "common/rpc/endpoint.h"
 
 // What the main functions of all gradmesh programs share.
 namespace gradmesh {
+
+// Adds --config: a TOML file whose keys are the names of options. It gives those that have no flag
+// or environment variable. Options of the type PATH are relative to it. `fallback` need not exist.
+void AddConfigOption(CLI::App& app, const std::string& fallback = "");
+void AddEndpointOptions(CLI::App& app, EndpointFlags& flags);
+// Adds --certificate and --key.
+void AddTlsOptions(CLI::App& app, TlsFiles& files);
 
 // Sets up logging and parses the command line. Returns an exit status if there is no more to do.
 std::optional<int> StartProgram(CLI::App& app, int argc, char** argv);

@@ -140,6 +140,11 @@ absl::Status VerifyOperators(const v1::Graph& graph) {
 absl::Status VerifyProgram(const v1::Program& program) {
   if (program.version() < 1) return BadInput("this is not a Program: it has no version");
   GM_RETURN_IF_ERROR(CheckFormatVersion("Program", program.version(), kProgramVersion));
+  constexpr int kMostNodes = 100'000;
+  if (program.graph().nodes_size() > kMostNodes) {
+    return BadInput("it has ", Counted(program.graph().nodes_size(), "node"), ", and the limit is ",
+                    FormatCount(kMostNodes));
+  }
   GM_RETURN_IF_ERROR(VerifyValues(program));
   GM_RETURN_IF_ERROR(VerifyNodes(program.graph()));
   GM_RETURN_IF_ERROR(VerifyUpdates(program));

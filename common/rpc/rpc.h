@@ -7,16 +7,14 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "common/rpc/endpoint.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/client_context.h"
 #include "grpcpp/server.h"
 
 namespace gradmesh {
 
-inline constexpr char kDefaultCoordinator[] = "127.0.0.1:7470";
-
-// An address is HOST:PORT or unix:PATH.
-std::shared_ptr<grpc::Channel> Connect(const std::string& address);
+std::shared_ptr<grpc::Channel> Connect(const Endpoint& endpoint);
 
 struct RunningServer {
   std::unique_ptr<grpc::Server> server;
@@ -24,7 +22,8 @@ struct RunningServer {
 };
 
 absl::StatusOr<RunningServer> Serve(const std::string& address,
-                                    const std::vector<grpc::Service*>& services);
+                                    const std::vector<grpc::Service*>& services,
+                                    const TlsFiles& tls = {});
 
 void SetTimeout(grpc::ClientContext& context, absl::Duration timeout);
 

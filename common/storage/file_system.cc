@@ -88,6 +88,11 @@ class PosixFile final : public File {
         });
   }
 
+  std::string Location() const override {
+    std::error_code error;
+    return std::filesystem::read_symlink(absl::StrCat("/proc/self/fd/", descriptor_), error);
+  }
+
  private:
   const int descriptor_;
   const std::string path_;
@@ -177,11 +182,35 @@ absl::StatusOr<std::string> ReadFile(FileSystem& files, const std::string& path,
   return contents;
 }
 
+absl::Status ForEachPiece(const File& file, absl::FunctionRef<void(std::string_view)> take) {
+  std::string buffer(1 << 20, '\0');
+  for (int64_t offset = 0;;) {
+    GM_ASSIGN_OR_RETURN(const int64_t count, file.ReadAt(offset, buffer));
+    if (count == 0) return absl::OkStatus();
+    take(std::string_view(buffer).substr(0, count));
+    offset += count;
+  }
+}
+
+bool IsInside(std::string_view path, std::string_view folder) {
+  return JoinPath(path, "").starts_with(JoinPath(folder, ""));
+}
+
+std::string NormalPath(std::string_view path) {
+  return std::filesystem::path(path).lexically_normal();
+}
+
 absl::Status WriteFile(FileSystem& files, const std::string& path, std::string_view contents) {
   GM_ASSIGN_OR_RETURN(const auto file, files.Open(path, FileSystem::Mode::kWrite));
   GM_RETURN_IF_ERROR(file->Resize(0));
   GM_RETURN_IF_ERROR(file->WriteAt(0, contents));
   return file->Sync();
+}
+
+absl::Status ReplaceFile(FileSystem& files, const std::string& path, std::string_view contents) {
+  GM_RETURN_IF_ERROR(WriteFile(files, path + ".draft", contents));
+  GM_RETURN_IF_ERROR(files.Rename(path + ".draft", path));
+  return files.SyncDirectory(std::filesystem::absolute(path).parent_path());
 }
 
 absl::Status AppendToFile(FileSystem& files, const std::string& path, std::string_view contents) {

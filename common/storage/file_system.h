@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
@@ -26,6 +27,8 @@ class File {
   virtual absl::Status Sync() = 0;
   // A read-only view of the whole file, which outlives this object.
   virtual absl::StatusOr<std::shared_ptr<const std::string_view>> Map() const = 0;
+  // Where the open file really is, with no link on the way.
+  virtual std::string Location() const = 0;
 };
 
 // All access to data, models and job folders, so that tests can inject faults. A missing path gives
@@ -63,8 +66,19 @@ inline std::string FileName(std::string_view path) {
 // Refuses a file of more than `limit` bytes.
 absl::StatusOr<std::string> ReadFile(FileSystem& files, const std::string& path, int64_t limit);
 
+// Reads a file of any size, a megabyte at a time.
+absl::Status ForEachPiece(const File& file, absl::FunctionRef<void(std::string_view)> take);
+
+// Whether `path` is `folder` or lies in it. Neither may have "." or "..".
+bool IsInside(std::string_view path, std::string_view folder);
+// Without ".", ".." and repeated slashes. It follows no link.
+std::string NormalPath(std::string_view path);
+
 // Writes and syncs. A reader may see a part, so this is for folders that are published later.
 absl::Status WriteFile(FileSystem& files, const std::string& path, std::string_view contents);
+
+// A reader sees the old contents or the new, also after a crash.
+absl::Status ReplaceFile(FileSystem& files, const std::string& path, std::string_view contents);
 
 // For files with one writer.
 absl::Status AppendToFile(FileSystem& files, const std::string& path, std::string_view contents);

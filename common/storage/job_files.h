@@ -19,6 +19,7 @@ inline constexpr std::string_view kStorageToken = "storage.id";
 inline constexpr std::string_view kMetrics = "metrics.jsonl";
 inline constexpr std::string_view kHistory = "job.log";
 inline constexpr std::string_view kStatus = "status.json";
+inline constexpr std::string_view kTensorBoard = "tensorboard";
 inline constexpr std::string_view kAttempts = "attempts";
 inline constexpr std::string_view kCheckpoints = "checkpoints";
 inline constexpr std::string_view kCheckpointManifest = "manifest.json";
@@ -33,7 +34,8 @@ inline constexpr std::array kModel = {kVocabularies, kProgram, kModelManifest, k
 
 // Whether a user's file may have it, in the folder of a job, an attempt or a checkpoint.
 inline bool IsFreeName(std::string_view name) {
-  constexpr std::array kOthers = {kMetrics, kStatus, kAttempts, kCheckpoints, kCheckpointManifest};
+  constexpr std::array kOthers = {kMetrics,  kStatus,      kTensorBoard,
+                                  kAttempts, kCheckpoints, kCheckpointManifest};
   return !name.empty() && !name.starts_with('.') && !name.ends_with(".safetensors") &&
          !name.ends_with(".log") && !name.ends_with(".draft") &&
          std::ranges::count(kModel, name) + std::ranges::count(kOthers, name) == 0;

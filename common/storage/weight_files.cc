@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kLargestIndex = 100'000'000;
 
-absl::StatusOr<std::set<std::string>> FilesOfIndex(FileSystem& files, const std::string& path) {
+absl::StatusOr<WeightFiles> FilesOfIndex(FileSystem& files, const std::string& path) {
   GM_ASSIGN_OR_RETURN(const std::string text, AsBadInput(ReadFile(files, path, kLargestIndex)));
   const auto index = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!index.is_object() || !index.contains("weight_map") || !index["weight_map"].is_object()) {
@@ -26,27 +26,27 @@ absl::StatusOr<std::set<std::string>> FilesOfIndex(FileSystem& files, const std:
     }
     paths.insert(JoinPath(folder, name));
   }
-  return paths;
+  return WeightFiles{path, std::move(paths)};
 }
 
-absl::StatusOr<std::set<std::string>> FilesOf(FileSystem& files, const std::string& path) {
+}  // namespace
+
+absl::StatusOr<WeightFiles> FindWeightFiles(FileSystem& files, const std::string& path) {
   if (path.ends_with(".json")) return FilesOfIndex(files, path);
-  if (!files.List(path).ok()) return std::set{path};
+  if (!files.List(path).ok()) return WeightFiles{.parts = {path}};
   const std::string whole = JoinPath(path, "model.safetensors");
-  if (files.Exists(whole)) return std::set{whole};
+  if (files.Exists(whole)) return WeightFiles{.parts = {whole}};
   if (files.Exists(whole + ".index.json")) return FilesOfIndex(files, whole + ".index.json");
   return BadInput(path, " has neither model.safetensors nor model.safetensors.index.json; ",
                   "pickled weights are never read, so save them as safetensors");
 }
 
-}  // namespace
-
 absl::StatusOr<std::map<std::string, SavedTensor>> ListSavedTensors(
     FileSystem& files, const std::vector<std::string>& paths) {
   std::map<std::string, SavedTensor> tensors;
   for (const std::string& given : paths) {
-    GM_ASSIGN_OR_RETURN(const std::set<std::string> parts, FilesOf(files, given));
-    for (const std::string& path : parts) {
+    GM_ASSIGN_OR_RETURN(const WeightFiles found, FindWeightFiles(files, given));
+    for (const std::string& path : found.parts) {
       GM_ASSIGN_OR_RETURN(const auto file, AsBadInput(files.Open(path, FileSystem::Mode::kRead)));
       const absl::StatusOr<safetensors::Index> index = safetensors::ReadIndex(*file);
       GM_RETURN_IF_ERROR(Annotate(path, index.status()));

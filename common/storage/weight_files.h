@@ -2,12 +2,20 @@
 #define GRADMESH_COMMON_STORAGE_WEIGHT_FILES_H_
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "common/storage/safetensors.h"
 
 namespace gradmesh {
+
+// The files that an entry of `model.weights` stands for.
+struct WeightFiles {
+  std::string index;  // Empty unless they are sharded.
+  std::set<std::string> parts;
+};
+absl::StatusOr<WeightFiles> FindWeightFiles(FileSystem& files, const std::string& path);
 
 // Where a saved tensor lies.
 struct SavedTensor {

@@ -31,6 +31,8 @@ void Forget(Node& node, uint64_t luck) {
 
 class MemoryFile final : public File {
  public:
+  std::string Location() const override { return ""; }
+
   MemoryFile(CrashingFileSystem& files, std::shared_ptr<Node> node)
       : files_(files), node_(std::move(node)) {}
 

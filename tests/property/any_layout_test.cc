@@ -65,7 +65,9 @@ class Training {
 
   void Step(int64_t step) {
     const v1::Position before = course_.After(step - 1);
-    loss_ = trainer_->Step(reader_.Read(before.epochs(), before.rows()), step)->Read()->loss;
+    TimeSheet time;
+    loss_ =
+        trainer_->Step(reader_.Read(before.epochs(), before.rows()), step, {}, time)->Read()->loss;
   }
 
   double DistanceFrom(const Training& one_rank) const {

@@ -125,6 +125,8 @@ class Simulation {
       job.set_id(id);
       job.set_directory(absl::StrCat(id));
       *job.mutable_spec() = Specs()[world_.Below(Specs().size())];
+      job.set_owner(absl::StrCat(world_.Below(2)));
+      job.set_priority(world_.Below(3) / 2);
       machine_->Admit(database_[id], world_.now);
     }
     const int64_t id = 1 + world_.Below(kJobs);
@@ -204,7 +206,8 @@ class Simulation {
       for (const int64_t id : effects.changed_jobs) Store(machine_->jobs().at(id));
       for (const auto& [job, text] : effects.events) {
         for (const char* event :
-             {"growing to", "is set aside", "waited for each other", "is damaged, so"}) {
+             {"growing to", "is set aside", "waited for each other", "is damaged, so",
+              "which has a higher priority", "which it had overtaken"}) {
           if (text.find(event) != std::string::npos) ++tally_[event];
         }
       }
@@ -341,7 +344,7 @@ TEST(Simulation, EveryJobFinishesAndNoInvariantBreaks) {
   }
   for (const auto& [what, count] : tally) std::cout << what << ": " << count << '\n';
   if (only != nullptr) return;
-  EXPECT_EQ(tally.size(), 25) << "something has never happened";
+  EXPECT_EQ(tally.size(), 27) << "something has never happened";
   EXPECT_THAT(tally, testing::Each(testing::Pair(testing::_, testing::Gt(0))));
 }
 

@@ -226,8 +226,10 @@ class Sandbox:
             "GRADMESH_TEST_MARKER": self._marker,
             "TMPDIR": str(temporary),
             "CUDA_VISIBLE_DEVICES": "",
+            "XDG_CONFIG_HOME": str(directory / "config"),
         }
-        self.environment.pop("GRADMESH_COORDINATOR", None)
+        for name in ("COORDINATOR", "CONFIG", "CA", "TOKEN"):
+            self.environment.pop(f"GRADMESH_{name}", None)
 
     def use_gpu_doubles(self, count, memory=80_000_000_000):
         """The host seems to have GPUs, and ranks get the strict device and the NCCL double."""
@@ -331,6 +333,26 @@ class Cluster:
         self.coordinator = None
         # Where the coordinator and the CLI run.
         self.shell = ()
+        # The folder that `gradmesh init` has filled, if the cluster has TLS and tokens.
+        self.secrets = None
+
+    def secure(self, *options):
+        """Call it before `start`. The CLI then acts as the administrator, unless told otherwise."""
+        self.secrets = self.sandbox.directory / "secrets"
+        host = self.address.rpartition(":")[0]
+        init = ["init", self.secrets, "--host", host, "--storage", self.storage, *options]
+        process = self.sandbox.start("gradmesh", *init)
+        assert process.wait() == 0, process.stderr
+        return self
+
+    def add_user(self, name, *options):
+        """Returns the environment in which the CLI acts as that account."""
+        self.cli("account", name, *options)
+        self.cli("token", name, "--out", self.secrets / name)
+        return {"GRADMESH_CONFIG": self.secrets / name / "client.toml"}
+
+    def _config(self, folder, name):
+        return ("--config", self.secrets / folder / f"{name}.toml") if self.secrets else ()
 
     def start(self, workers=2, slots=1, options=()):
         """Starts the coordinator with `options`, and workers named worker-0, worker-1, ..."""
@@ -345,6 +367,7 @@ class Cluster:
             "gradmesh-coordinator",
             *("--storage", self.storage, "--listen", self.address),
             *("--metrics-listen", "127.0.0.1:0", *options),
+            *self._config("coordinator", "coordinator"),
             shell=self.shell,
         )
         self.address = self.coordinator.wait_for_log(r"listening on (\S+:\d+)\s")[1]
@@ -354,7 +377,8 @@ class Cluster:
         self.workers[name] = self.sandbox.start(
             "gradmesh-worker",
             *("--coordinator", self.address, "--name", name),
-            *("--threads-per-slot", 1),
+            *("--threads-per-slot", 1, "--metrics-listen", "127.0.0.1:0"),
+            *self._config("worker", "worker"),
             *(("--slots", slots) if slots else ()),
             *options,
             shell=shell,
@@ -363,11 +387,15 @@ class Cluster:
 
     def cli(self, *arguments, expect=0, env=None):
         """Returns the finished Process of one `gradmesh` command."""
-        env = {"GRADMESH_COORDINATOR": self.address} | (env or {})
-        process = self.sandbox.start("gradmesh", *arguments, env=env, shell=self.shell)
+        process = self.start_cli(*arguments, env=env)
         assert process.wait() == expect, f"exit status {process.returncode}:\n{process.stderr}"
         assert not STACK_DUMP.search(process.stderr), process.stderr
         return process
+
+    def start_cli(self, *arguments, env=None):
+        admin = {"GRADMESH_CONFIG": self.secrets / "admin/client.toml"} if self.secrets else {}
+        env = {"GRADMESH_COORDINATOR": self.address} | admin | (env or {})
+        return self.sandbox.start("gradmesh", *arguments, env=env, shell=self.shell)
 
     def submit(self, job, *options, **settings):
         """Returns the job's id."""

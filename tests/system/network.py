@@ -1,5 +1,6 @@
 """Hosts as network namespaces, each with a hostname of its own that no other can resolve."""
 
+import shlex
 import shutil
 import subprocess
 import uuid
@@ -41,10 +42,11 @@ class Network:
         self.ip("switch", f"link set {name} master hub up")
         return address
 
-    def shell_of(self, name, hostname=None):
-        """The words that run a command on a host."""
-        rename = f'hostname {hostname or name} && exec "$@"'
-        return [*self._enter(name), tool("unshare"), "--uts", "sh", "-c", rename, "sh"]
+    def shell_of(self, name, hostname=None, hidden=None):
+        """The words that run a command on a host, where the folder `hidden` is empty."""
+        hide = f"mount -t tmpfs -o ro none {shlex.quote(str(hidden))} && " if hidden else ""
+        script = f'hostname {hostname or name} && {hide}exec "$@"'
+        return [*self._enter(name), tool("unshare"), "--uts", "--mount", "sh", "-c", script, "sh"]
 
     def cut(self, name, other=None):
         """Drops all packets between a host and another, or all others."""

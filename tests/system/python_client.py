@@ -3,6 +3,7 @@
 import json
 import sys
 import textwrap
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -21,6 +22,8 @@ def home(sandbox, monkeypatch):
         "XDG_CACHE_HOME": str(sandbox.directory / "user-cache"),
         "PYTHONPATH": f"{ROOT / 'client/python'}:{ROOT / 'tests/system'}",
     }
+    for name in ("COORDINATOR", "CONFIG", "CA", "TOKEN"):
+        monkeypatch.delenv(f"GRADMESH_{name}", raising=False)
     for name, value in sandbox.environment.items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(sandbox.directory)
@@ -63,8 +66,9 @@ def staged(job, folder):
     from gradmesh.staging import stage
     from gradmesh.staging.folder import StagingFolder
 
-    with StagingFolder.shared(folder / "staging") as staging:
-        sections = json.loads(stage(job, staging, folder / "job.json").file.text)
+    with ExitStack() as held:
+        staging = StagingFolder(folder / "staging", held)
+        sections = stage(job, staging, folder / "job.json").sections()
     lines = (folder / sections["data"]["train"][0]).read_bytes().splitlines()
     return sections, [json.loads(line) for line in lines if line]
 

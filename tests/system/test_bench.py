@@ -10,7 +10,7 @@ import pytest
 from bench.compare import measure, report
 from bench.setups import BenchmarkError, Run, Setup
 from bench.workload import log_uniform_ids
-from harness import DEADLINE_SECONDS, GRADMESH, ROOT
+from harness import DEADLINE_SECONDS, GRADMESH, ROOT, assert_mentions
 
 
 def test_both_sides_learn_the_same_from_a_tiny_recommender(sandbox):
@@ -31,6 +31,22 @@ def test_both_sides_learn_the_same_from_a_tiny_recommender(sandbox):
     # They differ in their initial weights and in the order of the rows.
     losses = [float(loss) for _, loss in final_losses]
     assert max(losses) < 1.2 * min(losses), process.stdout
+
+
+def test_the_benchmark_of_a_large_cluster_runs_on_a_small_one(sandbox):
+    options = ["--workers=5", "--queued=20", "--seconds=1", "--repeats=1"]
+    process = sandbox.start(
+        sys.executable,
+        "-m",
+        "bench.cluster",
+        *options,
+        env={"PYTHONPATH": f"{ROOT}:{ROOT}/client/python"},
+    )
+
+    assert process.wait() == 0, process.stderr
+    assert_mentions(
+        process.stdout, "99th percentile", "5 workers, 5 running", " 0 restarts", "first step"
+    )
 
 
 def replayed(system, description, milliseconds, losses=(2, 1, 1, 1, 1)):

@@ -1,10 +1,13 @@
-"""A job spans hosts with no ssh, and the network between them fails."""
+"""A job spans hosts with no ssh, under TLS and tokens, and the network between them fails."""
+
+import subprocess
 
 import pytest
 
 from harness import (
     CASES,
     Cluster,
+    Output,
     assert_mentions,
     assert_same_training,
     recorded_answers,
@@ -35,10 +38,11 @@ def network():
 
 @pytest.fixture
 def hosts(sandbox, network):
-    """A cluster whose coordinator has a host of its own. Start its workers with `join`."""
+    """A secure cluster whose coordinator has a host of its own. Start its workers with `join`."""
     cluster = Cluster(sandbox)
     cluster.address = network.add_host("head") + ":0"
     cluster.shell = network.shell_of("head")
+    cluster.secure()
     for name in HOSTS:
         network.add_host(name)
     yield cluster
@@ -55,8 +59,14 @@ def test_a_case_across_three_hosts_of_which_one_is_cut_off(hosts, network, sandb
     # Holds the job in mid-training for the cut.
     injector.arm("fsync", "sleep 3", "--rank 0", "step-000000006/rank-0")
     join(hosts.start(workers=0, options=["--worker-timeout", 5]), network, HOSTS)
+    ada = hosts.add_user("ada")
+    network.add_host("laptop")
+    hosts.shell = network.shell_of("laptop", hidden=hosts.storage)
+    assert subprocess.check_output([*hosts.shell, "ls", hosts.storage]) == b""
     settings = ["resources={ranks: 3, min_ranks: 2}", "checkpoint.every_steps=2"]
-    job_id = hosts.submit(CASES / "recommender/job.yaml", *(f"--set={s}" for s in settings))
+    job_id = hosts.submit(
+        CASES / "recommender/job.yaml", *(f"--set={s}" for s in settings), env=ada
+    )
 
     injector.await_strike("fsync")
     assert hosts.status(job_id)["workers"] == HOSTS
@@ -68,7 +78,8 @@ def test_a_case_across_three_hosts_of_which_one_is_cut_off(hosts, network, sandb
     assert job["restarts"] == 1
     assert "gamma" in job["warnings"][0]
     assert 4 <= assert_attempts_start_from_the_newest_commit(hosts.output(job_id))[1] <= 8
-    assert_same_training(hosts.output(job_id), recorded_answers("recommender"))
+    hosts.cli("download", job_id, "--out", "fetched", env=ada)
+    assert_same_training(Output(sandbox.directory / "fetched"), recorded_answers("recommender"))
     network.mend("gamma")
     wait_for(lambda: "gamma" in hosts.listed_workers(), "gamma to come back")
     hosts.assert_only_daemons_left()
@@ -114,7 +125,9 @@ def test_two_hosts_of_one_name_are_told_so(hosts, network, sandbox):
     join(hosts.start(workers=0), network, ["alpha"])
 
     twin = sandbox.start(
-        "gradmesh-worker", "--coordinator", hosts.address, shell=network.shell_of("beta", "alpha")
+        "gradmesh-worker",
+        *("--coordinator", hosts.address, "--config", hosts.secrets / "worker/worker.toml"),
+        shell=network.shell_of("beta", "alpha"),
     )
 
     twin.wait_for_log("another host of the same name")

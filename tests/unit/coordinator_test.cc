@@ -22,6 +22,7 @@ class CoordinatorTest : public testing::Test {
     storage.set_path(scratch_->path());
     storage.set_token(ReadFile(files_, Path("storage.id"), 100).value());
     CHECK_OK(coordinator.Report(std::move(report)));
+    coordinator.Tick();
   }
 
   std::unique_ptr<Coordinator> OpenWithRunningJob() const {
@@ -29,7 +30,8 @@ class CoordinatorTest : public testing::Test {
     Tell(*coordinator, Heartbeat("a"));
     v1::SubmitJobRequest request;
     *request.mutable_spec() = SmallJob({{"recovery.max_retries", "0"}});
-    CHECK_OK(coordinator->Submit(request));
+    CHECK_OK(coordinator->Submit({}, request));
+    coordinator->Tick();
     Tell(*coordinator, PreparedBy(Heartbeat("a"), 1));
     return coordinator;
   }
@@ -70,8 +72,7 @@ TEST_F(CoordinatorTest, AJobWhoseModelCannotBePublishedHasNotSucceeded) {
   v1::WorkerReport report = Heartbeat("a");
   AddAttempt(report, 1, 2).add_outcomes()->mutable_trained();
   Tell(*coordinator, report);
-  EXPECT_THAT(coordinator->AwaitEnd(1, absl::ZeroDuration())->failure().message(),
-              HasSubstr("cannot rename"));
+  EXPECT_THAT(coordinator->AwaitEnd({}, 1)->failure().message(), HasSubstr("cannot rename"));
 }
 
 TEST_F(CoordinatorTest, TwoCoordinatorsCannotShareADatabase) {

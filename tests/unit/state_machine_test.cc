@@ -20,11 +20,14 @@ class StateMachineTest : public testing::Test {
     Advance();
   }
 
-  void Submit(int64_t id, int ranks, Settings settings = {}) {
+  void Submit(int64_t id, int ranks, Settings settings = {}, const std::string& owner = "") {
     settings.emplace_back("resources.ranks", absl::StrCat(ranks));
     v1::JobRecord record;
     record.mutable_job()->set_id(id);
+    record.mutable_job()->set_owner(owner);
+    record.mutable_job()->set_state(v1::Job::QUEUED);
     *record.mutable_job()->mutable_spec() = SmallJob(settings);
+    record.mutable_job()->set_priority(record.job().spec().resources().priority());
     machine_.Admit(record, now_);
     Advance();
   }
@@ -117,7 +120,7 @@ TEST_F(StateMachineTest, SlotsAreFreeOnlyOnceTheirRanksAreGone) {
   EXPECT_EQ(JobOf(2).state(), v1::Job::PREPARING);
 }
 
-TEST_F(StateMachineTest, SmallJobsWaitBehindALargeOneButNotBehindAnImpossibleOne) {
+TEST_F(StateMachineTest, ASmallJobPassesALargeOneAndThenMakesRoomForIt) {
   Hear(Heartbeat("a", 2));
   for (const auto& [id, ranks] : {std::pair{1, 3}, {2, 1}, {3, 2}}) {
     Submit(id, ranks);
@@ -127,7 +130,131 @@ TEST_F(StateMachineTest, SmallJobsWaitBehindALargeOneButNotBehindAnImpossibleOne
   EXPECT_THAT(JobOf(1).reason(), HasSubstr("the cluster has 2"));
   EXPECT_EQ(JobOf(2).state(), v1::Job::RUNNING);
   EXPECT_THAT(JobOf(3).reason(), HasSubstr("needs 2 slots, and can have only 1"));
-  EXPECT_THAT(JobOf(4).reason(), HasSubstr("behind earlier jobs"));
+  EXPECT_EQ(JobOf(4).state(), v1::Job::PREPARING);
+  ASSERT_THAT(machine_.Cancel(2, now_), IsOk());
+  Advance();
+  Advance();
+  EXPECT_EQ(JobOf(3).state(), v1::Job::RUNNING);
+  EXPECT_EQ(JobOf(4).restarts_by_cause().at("preempted"), 1);
+}
+
+TEST_F(StateMachineTest, AHigherPriorityStopsNoMoreJobsThanItMust) {
+  Hear(Heartbeat("a", 7));
+  for (const auto& [id, ranks] : {std::pair{1, 2}, {2, 3}, {3, 1}, {4, 3}}) {
+    Submit(id, ranks, {{"resources.priority", id == 4 ? "1" : "0"}});
+    Hear(PreparedBy(Heartbeat("a", 7), id));
+  }
+  Advance();
+  EXPECT_EQ(JobOf(4).state(), v1::Job::RUNNING);
+  EXPECT_EQ(JobOf(2).state(), v1::Job::QUEUED);
+  for (const int id : {1, 3}) EXPECT_THAT(JobOf(id).restarts_by_cause(), IsEmpty());
+}
+
+v1::WorkerReport WithGpu(const std::string& name, const std::string& model, int64_t bytes) {
+  v1::WorkerReport report = Heartbeat(name);
+  v1::Gpu& gpu = *report.mutable_worker()->add_gpus();
+  gpu.set_uuid(name);
+  gpu.set_model(model);
+  gpu.set_memory_bytes(bytes);
+  return report;
+}
+
+TEST_F(StateMachineTest, AJobWaitsForABusyGpuThatItFitsAndForItsModel) {
+  const v1::WorkerReport large = WithGpu("large", "NVIDIA H100", 80'000'000'000);
+  const v1::WorkerReport small = WithGpu("small", "Tesla T4", 100);
+  Hear(large);
+  Submit(1, 1, {{"resources.gpu_model", "h100"}});
+  Hear(PreparedBy(large, 1));
+  Hear(small);
+  Submit(2, 1);
+  Hear(PreparedBy(small, 2));
+  Submit(3, 1, {{"resources.gpu_model", "A100"}});
+  Hear(PreparedBy(small, 3));
+  EXPECT_THAT(JobOf(1).workers(), ElementsAre("large"));
+  EXPECT_THAT(JobOf(2).reason(), HasSubstr("1 GPU with more memory than 100"));
+  EXPECT_THAT(JobOf(3).reason(), HasSubstr(R"(of the model "A100", and the cluster has 0)"));
+  ASSERT_THAT(machine_.Cancel(1, now_), IsOk());
+  Hear(large);
+  EXPECT_EQ(JobOf(2).state(), v1::Job::RUNNING);
+  EXPECT_THAT(JobOf(2).workers(), ElementsAre("large"));
+}
+
+TEST_F(StateMachineTest, JobsShareAHostOnlyAsFarAsItsMemoryGoes) {
+  const Settings wide = {{"model.layers.0.embedding.input_dim", "1000000"}};
+  v1::WorkerReport worker = Heartbeat("a", 4);
+  worker.mutable_worker()->set_memory_bytes(120'000'000);
+  Hear(worker);
+  for (const int id : {1, 2, 3}) {
+    Submit(id, 1, wide);
+    Hear(PreparedBy(worker, id));
+  }
+  EXPECT_EQ(JobOf(2).state(), v1::Job::RUNNING);
+  EXPECT_THAT(JobOf(3).reason(), HasSubstr("1 slot with 48"));
+  ASSERT_THAT(machine_.Cancel(1, now_), IsOk());
+  Advance();
+  EXPECT_EQ(JobOf(3).state(), v1::Job::RUNNING);
+}
+
+TEST_F(StateMachineTest, AUsersSmallJobsLeaveTheQuotaThatTheirLargeOneWaitsToUse) {
+  Hear(Heartbeat("a", 3));
+  Submit(1, 2, {}, "other");
+  Hear(PreparedBy(Heartbeat("a", 3), 1));
+  v1::Account account;
+  account.set_share(1);
+  account.set_quota(2);
+  machine_.SetEntitlement(account);
+  Submit(2, 2);
+  Hear(PreparedBy(Heartbeat("a", 3), 2));
+  Submit(3, 1);
+  EXPECT_THAT(JobOf(2).reason(), HasSubstr("first in line"));
+  EXPECT_THAT(JobOf(3).reason(), HasSubstr("with 2 kept for an earlier job"));
+}
+
+TEST_F(StateMachineTest, AnElasticJobPreemptsAsManyAsItsMemoryNeeds) {
+  std::vector<v1::WorkerReport> workers;
+  for (const char* name : {"a", "b", "c", "d"}) {
+    v1::WorkerInfo& info = *workers.emplace_back(Heartbeat(name)).mutable_worker();
+    info.set_host(name);
+    info.set_address(name);
+    info.set_memory_bytes(20'000'000);
+    Hear(workers.back());
+  }
+  for (int id = 1; id <= 3; ++id) {
+    Submit(id, 1);
+    Hear(PreparedBy(workers[id - 1], id));
+  }
+  Submit(5, 4,
+         {{"resources.min_ranks", "1"},
+          {"resources.priority", "1"},
+          {"model.layers.0.embedding.input_dim", "1000000"}});
+  Hear(PreparedBy(workers[3], 5));
+  Hear(workers[3]);
+  for (int round = 0; round < 3; ++round, now_ += absl::Milliseconds(400)) Advance();
+  EXPECT_EQ(JobOf(5).state(), v1::Job::RUNNING) << JobOf(5).reason();
+  EXPECT_EQ(JobOf(5).workers_size(), 3);
+  EXPECT_EQ(JobOf(1).state(), v1::Job::RUNNING);
+}
+
+TEST_F(StateMachineTest, NobodyIsPreemptedForAJobThatIsLargerThanTheCluster) {
+  Hear(Heartbeat("a"));
+  Submit(1, 1);
+  Hear(PreparedBy(Heartbeat("a"), 1));
+  Submit(2, 2, {{"resources.priority", "1"}});
+  EXPECT_EQ(JobOf(1).state(), v1::Job::RUNNING);
+}
+
+TEST_F(StateMachineTest, ProcessesThatNeverEndHoldUpTheQueueOnlyForAWhile) {
+  v1::WorkerReport stuck = Heartbeat("a", 3);
+  Hear(stuck);
+  Submit(1, 3);
+  AddAttempt(stuck, 99, 1).set_slots(1);
+  Hear(PreparedBy(stuck, 1));
+  Submit(2, 1);
+  EXPECT_THAT(JobOf(1).reason(), HasSubstr("being freed"));
+  EXPECT_EQ(JobOf(2).state(), v1::Job::QUEUED);
+  now_ += absl::Minutes(2);
+  Hear(stuck);
+  EXPECT_EQ(JobOf(2).state(), v1::Job::PREPARING);
 }
 
 TEST_F(StateMachineTest, ARestartGivesTheSameOrdersAndAFullTimeout) {

@@ -1,3 +1,6 @@
+#include <filesystem>
+
+#include "common/job/job_file_system.h"
 #include "common/process/scratch_directory.h"
 #include "common/storage/safetensors.h"
 #include "tests/unit/support.h"
@@ -47,6 +50,42 @@ TEST_F(Safetensors, RefusesHeadersThatDoNotFitTheFile) {
            0)
           .message(),
       HasSubstr("do not fit"));
+}
+
+TEST(JobFileSystem, NoLinkOrDotLeadsOutOfAJobsFolders) {
+  const std::unique_ptr<ScratchDirectory> scratch = ScratchDirectory::Create().value();
+  const auto at = [&](std::string_view name) { return JoinPath(scratch->path(), name); };
+  for (const char* folder : {"root/storage/own", "root/storage/other", "root-2"}) {
+    CHECK_OK(LocalFileSystem().MakeDirectories(at(folder)));
+    CHECK_OK(WriteFile(LocalFileSystem(), JoinPath(at(folder), "file"), folder));
+  }
+  std::filesystem::create_symlink(at("root/storage/other"), at("root/storage/own/link"));
+  v1::FileAccess access;
+  access.set_is_confined(true);
+  access.add_readable(at("root"));
+  access.add_hidden(at("root/storage"));
+  // As a user's own root would be, if they made it a link.
+  access.add_readable(at("root/storage/own/link"));
+  access.add_writable(at("root/storage/own"));
+  (*access.mutable_uploads())["/laptop/a.csv"] = at("root-2/file");
+  const std::unique_ptr<FileSystem> files = JobFileSystem(LocalFileSystem(), access);
+  const auto is_refused = FailsWith(absl::StatusCode::kPermissionDenied, "leads outside");
+
+  for (const char* name :
+       {"root/storage/other/file", "root/storage/own/link/file", "root/../root-2/file",
+        "root/storage/own/../other/file", "root/storage/own/link/new", "root-2/missing"}) {
+    EXPECT_THAT(ReadFile(*files, at(name), 100).status(), is_refused) << name;
+    EXPECT_THAT(WriteFile(*files, at(name), ""), is_refused) << name;
+    EXPECT_THAT(files->RemoveAll(at(name)), is_refused) << name;
+    EXPECT_THAT(files->Rename(at("root/storage/own/file"), at(name)), is_refused) << name;
+    EXPECT_FALSE(files->Exists(at(name))) << name;
+  }
+  EXPECT_THAT(WriteFile(*files, at("root/new"), ""), is_refused);
+  EXPECT_THAT(WriteFile(*files, at("root/storage/own/new"), ""), IsOk());
+  EXPECT_THAT(files->Glob(at("root/storage/*/file")), ElementsAre(at("root/storage/own/file")));
+  EXPECT_THAT(files->Glob(at("root/storage/*/../own/file")), IsEmpty());
+  EXPECT_THAT(files->Glob("/laptop/*.csv"), ElementsAre("/laptop/a.csv"));
+  EXPECT_EQ(ReadFile(*files, "/laptop/b/../a.csv", 100).value(), "root-2");
 }
 
 }  // namespace

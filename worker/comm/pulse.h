@@ -2,9 +2,11 @@
 #define GRADMESH_WORKER_COMM_PULSE_H_
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 
 #include "absl/synchronization/mutex.h"
 
@@ -25,11 +27,20 @@ class Pulse {
    public:
     Wait() {
       ++Get().collectives_;
-      ++Get().waits_;
+      if (++Get().waits_ == 1) start_ = std::chrono::steady_clock::now();
     }
     Wait(const Wait&) = delete;
     Wait& operator=(const Wait&) = delete;
-    ~Wait() { --Get().waits_; }
+    ~Wait() {
+      --Get().waits_;
+      if (start_)
+        Get().waited_seconds_ +=
+            std::chrono::duration<double>(std::chrono::steady_clock::now() - *start_).count();
+    }
+
+   private:
+    // Only of the outermost.
+    std::optional<std::chrono::steady_clock::time_point> start_;
   };
 
   static Pulse& Get() {
@@ -37,6 +48,8 @@ class Pulse {
     return *pulse;
   }
 
+  // In the waits that have ended.
+  double waited_seconds() const { return waited_seconds_; }
   void AddTransfers(int64_t count) { transfers_ += count; }
   void SetAwaitedRank(int rank) { awaited_rank_ = rank; }
 
@@ -61,6 +74,7 @@ class Pulse {
   std::atomic<int64_t> collectives_ = 0;
   std::atomic<int64_t> transfers_ = 0;
   std::atomic<int> waits_ = 0;
+  std::atomic<double> waited_seconds_ = 0;
   std::atomic<int> awaited_rank_ = -1;
   absl::Mutex mutex_;
   std::map<const void*, std::function<void(Reading&)>> amendments_ ABSL_GUARDED_BY(mutex_);

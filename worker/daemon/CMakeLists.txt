@@ -2,7 +2,7 @@ gradmesh_library(daemon
   SOURCES attempt.cc gpus.cc launch.cc links.cc network.cc nvml.cc spool.cc supervisor.cc
   DEPENDS gradmesh::checkpoint gradmesh::process gradmesh::rpc ${CMAKE_DL_LIBS})
 
-gradmesh_program(gradmesh-worker SOURCES main.cc DEPENDS gradmesh::daemon)
+gradmesh_program(gradmesh-worker SOURCES exporter.cc main.cc DEPENDS gradmesh::daemon gradmesh::metrics)
 
 # The launcher must be that of the library that ranks link.
 find_program(GRADMESH_MPIRUN NAMES mpirun HINTS ${MPI_C_HEADER_DIR}/../bin REQUIRED)

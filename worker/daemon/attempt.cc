@@ -110,7 +110,7 @@ bool Attempt::IsGone() const {
 v1::AttemptReport Attempt::Report(absl::Time now) const {
   v1::AttemptReport report;
   *report.mutable_attempt() = task().attempt();
-  report.set_slots(assignment_.ranks_size());
+  report.set_slots(slots());
   *report.mutable_gpus() = assignment_.gpus();
   if (is_retired()) return report;
   for (const auto& [number, rank] : ranks_) {
@@ -120,6 +120,14 @@ v1::AttemptReport Attempt::Report(absl::Time now) const {
   if (!spool_.Fill(report)) return report;
   for (const int rank : finishing_order_) *report.add_outcomes() = *ranks_.at(rank).outcome;
   return report;
+}
+
+std::vector<v1::RankStatus> Attempt::Statuses() const {
+  std::vector<v1::RankStatus> statuses;
+  for (const auto& [number, rank] : ranks_) {
+    if (rank.status && !is_retired()) statuses.push_back(*rank.status);
+  }
+  return statuses;
 }
 
 // Open MPI would try for minutes, and then not say what is wrong.

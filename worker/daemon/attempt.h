@@ -22,6 +22,7 @@ class Attempt {
 
   const v1::Task& task() const { return assignment_.task(); }
   const v1::Guidance& guidance() const { return assignment_.guidance(); }
+  int slots() const { return assignment_.ranks_size(); }
   bool is_retired() const { return retired_at_.has_value(); }
   Spool& spool() { return spool_; }
 
@@ -48,6 +49,8 @@ class Attempt {
   bool IsGone() const;
 
   v1::AttemptReport Report(absl::Time now) const;
+  // The last of each rank, however old; none once it is retired.
+  std::vector<v1::RankStatus> Statuses() const;
 
  private:
   struct Rank {

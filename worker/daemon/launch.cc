@@ -148,7 +148,7 @@ absl::Status RunAgent(std::span<const std::string> arguments) {
   GM_RETURN_IF_ERROR(CheckDaemon(request.daemon()).status());
   grpc::ClientContext context;
   v1::StartDaemonResponse response;
-  return FromGrpc(v1::Lease::NewStub(Connect(worker))->StartDaemon(&context, request, &response));
+  return FromGrpc(v1::Lease::NewStub(Connect({worker}))->StartDaemon(&context, request, &response));
 }
 
 }  // namespace gradmesh::worker

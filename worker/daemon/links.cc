@@ -42,12 +42,12 @@ v1::WorkerInfo::Storage LookAt(const std::string& storage) {
 
 }  // namespace
 
-CoordinatorLink::CoordinatorLink(std::string address, std::optional<Interface> interface,
+CoordinatorLink::CoordinatorLink(const Endpoint& endpoint, std::optional<Interface> interface,
                                  Supervisor& supervisor)
-    : address_(std::move(address)),
+    : address_(endpoint.address),
       interface_(std::move(interface)),
       supervisor_(supervisor),
-      channel_(Connect(address_)),
+      channel_(Connect(endpoint)),
       stub_(v1::Cluster::NewStub(channel_)),
       reporter_([this](const std::stop_token& stop) { KeepReporting(stop); }),
       fetcher_([this](const std::stop_token& stop) { KeepFetchingOrders(stop); }) {}
@@ -78,7 +78,8 @@ void CoordinatorLink::KeepReporting(const std::stop_token& stop) {
       // It does not wait for the coordinator to come back, by when the report would be stale.
       return stub_->Report(context, report, &receipt);
     }));
-    if (absl::IsFailedPrecondition(status)) {
+    if (absl::IsFailedPrecondition(status) || absl::IsUnauthenticated(status) ||
+        absl::IsPermissionDenied(status)) {
       refusal_ = Annotate("the coordinator at " + address_ + " refuses this worker", status);
       return is_refused_.Notify();
     }

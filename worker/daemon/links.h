@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "absl/synchronization/notification.h"
+#include "common/rpc/endpoint.h"
 #include "gradmesh/v1/cluster.grpc.pb.h"
 #include "grpcpp/channel.h"
 #include "worker/daemon/supervisor.h"
@@ -19,7 +20,8 @@ namespace gradmesh::worker {
 class CoordinatorLink {
  public:
   // Without an `interface`, ranks use the one that reaches the coordinator.
-  CoordinatorLink(std::string address, std::optional<Interface> interface, Supervisor& supervisor);
+  CoordinatorLink(const Endpoint& endpoint, std::optional<Interface> interface,
+                  Supervisor& supervisor);
   // Sends a last report.
   ~CoordinatorLink();
 

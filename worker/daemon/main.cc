@@ -5,11 +5,13 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
+#include "common/metrics/metrics_server.h"
 #include "common/process/host.h"
 #include "common/process/program.h"
 #include "common/process/scratch_directory.h"
 #include "common/rpc/rpc.h"
 #include "common/storage/file_system.h"
+#include "worker/daemon/exporter.h"
 #include "worker/daemon/links.h"
 
 namespace gradmesh::worker {
@@ -18,7 +20,8 @@ namespace {
 constexpr absl::Duration kSuperviseInterval = absl::Milliseconds(10);
 
 struct Flags {
-  std::string coordinator = kDefaultCoordinator;
+  EndpointFlags coordinator;
+  MetricsServer::Options metrics = {.address = "127.0.0.1:0"};
   std::string name = HostName();
   int slots = 0;
   int threads_per_slot = 0;
@@ -59,6 +62,7 @@ void Drain(Supervisor& supervisor, const CoordinatorLink& link, absl::Duration t
 }
 
 absl::Status Run(const Flags& flags) {
+  GM_ASSIGN_OR_RETURN(const Endpoint coordinator, ReadEndpoint(flags.coordinator));
   CatchStopSignals();
   std::optional<Interface> interface;
   if (!flags.interface.empty()) {
@@ -76,7 +80,12 @@ absl::Status Run(const Flags& flags) {
   LeaseService leases(supervisor);
   GM_ASSIGN_OR_RETURN(const RunningServer running,
                       Serve(supervisor.info().lease_address(), {&leases}));
-  const CoordinatorLink link(flags.coordinator, interface, supervisor);
+  MetricsServer::Options metrics = flags.metrics;
+  metrics.tls.ca = flags.coordinator.ca;
+  metrics.collect = [&](Samples& samples) { CollectMetrics(supervisor, samples); };
+  GM_ASSIGN_OR_RETURN(const auto exporter, MetricsServer::Start(metrics));
+  if (exporter != nullptr) supervisor.SetMetricsAddress(exporter->address());
+  const CoordinatorLink link(coordinator, interface, supervisor);
 
   while (!AwaitStopSignal(kSuperviseInterval) && link.refusal().ok()) {
     supervisor.Supervise(link.IsCoordinatorAway());
@@ -99,9 +108,13 @@ int main(int argc, char** argv) {
         app, gradmesh::worker::RunAgent(std::vector<std::string>(argv + 2, argv + argc)));
   }
   gradmesh::worker::Flags flags;
-  app.add_option("--coordinator", flags.coordinator, "HOST:PORT or unix:PATH")
-      ->envname("GRADMESH_COORDINATOR")
+  app.footer("Example: gradmesh-worker --config /etc/gradmesh/worker/worker.toml --name gpu-7");
+  gradmesh::AddConfigOption(app);
+  gradmesh::AddEndpointOptions(app, flags.coordinator);
+  app.add_option("--metrics-listen", flags.metrics.address, "HOST:PORT for Prometheus, or off")
       ->capture_default_str();
+  gradmesh::AddTlsOptions(app, flags.metrics.tls);
+  app.add_flag("--insecure", flags.metrics.insecure, "Serve metrics to other hosts without TLS");
   app.add_option("--name", flags.name, "For listings and messages")->capture_default_str();
   app.add_option("--slots", flags.slots,
                  "How many ranks may run at once; by default one a GPU, or else one a core")

@@ -45,6 +45,16 @@ void Supervisor::Leave() {
   for (auto& [key, attempt] : attempts_) attempt.Retire(clock_);
 }
 
+void Supervisor::SetMetricsAddress(const std::string& address) {
+  const absl::MutexLock lock(mutex_);
+  metrics_address_ = address;
+}
+
+void Supervisor::ForEachAttempt(absl::FunctionRef<void(const Attempt&)> read) {
+  const absl::MutexLock lock(mutex_);
+  for (const auto& [key, attempt] : attempts_) read(attempt);
+}
+
 void Supervisor::SetInterface(const Interface& interface) {
   const absl::MutexLock lock(mutex_);
   interface_ = interface;
@@ -72,6 +82,12 @@ v1::WorkerReport Supervisor::AwaitReport(absl::Duration timeout) {
   *report.mutable_worker() = info_;
   gpus_.Describe(*report.mutable_worker());
   report.mutable_worker()->set_address(interface_.address);
+  const std::string host = interface_.address.empty() ? "127.0.0.1" : interface_.address;
+  const bool is_everywhere =
+      metrics_address_.starts_with("0.0.0.0:") || metrics_address_.starts_with("[::]:");
+  report.mutable_worker()->set_metrics_address(
+      is_everywhere ? host + metrics_address_.substr(metrics_address_.rfind(':'))
+                    : metrics_address_);
   report.set_sequence(++reports_);
   report.set_draining(draining_);
   report.set_leaving(leaving_);

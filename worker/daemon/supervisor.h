@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 
+#include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "worker/daemon/attempt.h"
@@ -27,6 +28,9 @@ class Supervisor {
   void Drain();
   // Ends all attempts, and takes no more.
   void Leave();
+
+  void SetMetricsAddress(const std::string& address);
+  void ForEachAttempt(absl::FunctionRef<void(const Attempt&)> read);
 
   // For the link to the coordinator.
   void SetInterface(const Interface& interface);
@@ -59,6 +63,7 @@ class Supervisor {
   absl::Time clock_ ABSL_GUARDED_BY(mutex_);
   absl::Time last_tick_ ABSL_GUARDED_BY(mutex_) = absl::Now();
   Interface interface_ ABSL_GUARDED_BY(mutex_);
+  std::string metrics_address_ ABSL_GUARDED_BY(mutex_);
   std::map<Key, Attempt> attempts_ ABSL_GUARDED_BY(mutex_);
   int64_t reports_ ABSL_GUARDED_BY(mutex_) = 0;
   bool has_news_ ABSL_GUARDED_BY(mutex_) = true;

@@ -12,4 +12,4 @@ gradmesh_library(data
           formats/line_reader.cc
           formats/row_source.cc
           prepare.cc
-  DEPENDS gradmesh::job absl::flat_hash_map Arrow::arrow_shared OpenSSL::Crypto)
+  DEPENDS gradmesh::security absl::flat_hash_map Arrow::arrow_shared)

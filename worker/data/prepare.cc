@@ -1,17 +1,14 @@
 #include "worker/data/prepare.h"
 
-#include <openssl/evp.h>
-
-#include <array>
 #include <random>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/escaping.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/job/reflection.h"
 #include "common/job/resolve.h"
+#include "common/security/digest.h"
 #include "worker/data/convert.h"
 #include "worker/data/prepared_files.h"
 
@@ -20,37 +17,14 @@ namespace {
 
 constexpr char kDraft[] = ".draft-";
 
-class Digest {
- public:
-  Digest() { EVP_DigestInit(context_.get(), EVP_sha256()); }
+constexpr int kKeyDigits = 32;
 
-  void Add(std::string_view piece) {
-    const uint64_t size = piece.size();
-    EVP_DigestUpdate(context_.get(), &size, sizeof size);
-    EVP_DigestUpdate(context_.get(), piece.data(), piece.size());
-  }
-
-  absl::Status AddFile(FileSystem& files, const std::string& path) {
-    GM_ASSIGN_OR_RETURN(const auto file, AsBadInput(files.Open(path, FileSystem::Mode::kRead)));
-    std::string buffer(1 << 20, '\0');
-    for (int64_t offset = 0;;) {
-      GM_ASSIGN_OR_RETURN(const int64_t count, file->ReadAt(offset, buffer));
-      Add(std::string_view(buffer).substr(0, count));
-      if (count == 0) return absl::OkStatus();
-      offset += count;
-    }
-  }
-
-  std::string Finish() {
-    std::array<unsigned char, EVP_MAX_MD_SIZE> bytes = {};
-    EVP_DigestFinal(context_.get(), bytes.data(), nullptr);
-    return absl::BytesToHexString({reinterpret_cast<const char*>(bytes.data()), 16});
-  }
-
- private:
-  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context_{EVP_MD_CTX_new(),
-                                                                         EVP_MD_CTX_free};
-};
+absl::StatusOr<std::string> DigestOfFile(FileSystem& files, const std::string& path) {
+  GM_ASSIGN_OR_RETURN(const auto file, AsBadInput(files.Open(path, FileSystem::Mode::kRead)));
+  Digest digest;
+  GM_RETURN_IF_ERROR(ForEachPiece(*file, [&](std::string_view piece) { digest.Add(piece); }));
+  return digest.Finish();
+}
 
 absl::StatusOr<std::vector<std::string>> Expand(
     FileSystem& files, const google::protobuf::RepeatedPtrField<std::string>& patterns,
@@ -75,12 +49,10 @@ absl::StatusOr<v1::DataSummary> DigestSources(FileSystem& files, const InputFile
   v1::DataSummary sources;
   for (const std::vector<std::string>* paths : {&inputs.train, &inputs.eval}) {
     for (const std::string& path : *paths) {
-      Digest digest;
-      GM_RETURN_IF_ERROR(digest.AddFile(files, path));
       auto& source =
           paths == &inputs.train ? *sources.add_train_sources() : *sources.add_eval_sources();
       source.set_path(Printable(path));
-      source.set_digest(digest.Finish());
+      GM_ASSIGN_OR_RETURN(*source.mutable_digest(), DigestOfFile(files, path));
     }
   }
   return sources;
@@ -89,17 +61,20 @@ absl::StatusOr<v1::DataSummary> DigestSources(FileSystem& files, const InputFile
 // Paths count too, because a summary names the places of cells.
 std::string CacheKey(const v1::DataSpec& spec, const v1::DataSummary& sources) {
   Digest digest;
-  digest.Add(absl::StrCat(kVersion, " ", kPreparedDataVersion));
+  const auto add = [&](std::string_view piece) {
+    digest.Add(absl::StrCat(piece.size(), ":", piece));
+  };
+  add(absl::StrCat(kVersion, " ", kPreparedDataVersion));
   for (const std::string& name : FeatureNames(spec)) {
-    digest.Add(name);
-    digest.Add(spec.features().at(name).SerializeAsString());
+    add(name);
+    add(spec.features().at(name).SerializeAsString());
   }
   v1::DataSpec rest = spec;
   rest.clear_features();
   rest.clear_shuffle();
-  digest.Add(rest.SerializeAsString());
-  digest.Add(sources.SerializeAsString());
-  return digest.Finish();
+  add(rest.SerializeAsString());
+  add(sources.SerializeAsString());
+  return digest.Finish().substr(0, kKeyDigits);
 }
 
 // The folder appears whole or not at all. If another job gets there first, its folder stays.

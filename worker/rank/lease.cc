@@ -5,6 +5,7 @@
 #include "absl/log/log.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/process/host.h"
 #include "common/rpc/rpc.h"
 #include "worker/comm/pulse.h"
 
@@ -18,7 +19,7 @@ constexpr absl::Duration kHeartbeat = absl::Milliseconds(100);
 absl::StatusOr<std::unique_ptr<Lease>> Lease::Acquire(const std::string& worker_address,
                                                       const v1::AttemptId& attempt, int rank) {
   std::unique_ptr<Lease> lease(new Lease);
-  lease->stub_ = v1::Lease::NewStub(Connect(worker_address));
+  lease->stub_ = v1::Lease::NewStub(Connect({worker_address}));
   lease->stream_ = lease->stub_->Hold(&lease->context_);
   v1::RankMessage first;
   *first.mutable_hello()->mutable_attempt() = attempt;
@@ -47,6 +48,11 @@ void Lease::Report(const v1::SavedShard& shard) {
   const absl::MutexLock lock(mutex_);
   *pending_.add_saved() = shard;
   is_urgent_ = true;
+}
+
+void Lease::Report(const v1::RankActivity& activity) {
+  const absl::MutexLock lock(mutex_);
+  *status_.mutable_activity() = activity;
 }
 
 void Lease::SetPhase(v1::RankStatus::Phase phase, int64_t step) {
@@ -98,6 +104,7 @@ void Lease::KeepSending() {
     }
     const comm::Pulse::Reading pulse = comm::Pulse::Get().Read();
     v1::RankStatus& status = *message.mutable_status();
+    if (status.has_activity()) status.mutable_activity()->set_memory_bytes(ResidentMemory());
     status.set_collectives(pulse.collectives);
     status.set_transfers(pulse.transfers);
     status.set_is_waiting(pulse.is_waiting);

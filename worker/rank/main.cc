@@ -5,6 +5,7 @@
 #include "absl/log/absl_log.h"
 #include "absl/strings/str_join.h"
 #include "common/job/failure.h"
+#include "common/job/job_file_system.h"
 #include "common/process/host.h"
 #include "common/process/program.h"
 #include "common/storage/job_files.h"
@@ -36,14 +37,15 @@ void SetEnvironment(const v1::Task& task) {
 
 absl::Status RunTask(Lease& lease, v1::Outcome& outcome) {
   const v1::Task& task = lease.task();
+  const std::unique_ptr<FileSystem> files = JobFileSystem(LocalFileSystem(), task.access());
   if (task.has_prepare()) {
-    GM_ASSIGN_OR_RETURN(*outcome.mutable_prepared(), Prepare(LocalFileSystem(), task));
+    GM_ASSIGN_OR_RETURN(*outcome.mutable_prepared(), Prepare(*files, task));
     return absl::OkStatus();
   }
   GM_ASSIGN_OR_RETURN(auto world, comm::StartMpi());
   // After a failure, a sum in the background may wait for ever, and so would the destructor.
   comm::Communicator* const kept = world.release();
-  GM_ASSIGN_OR_RETURN(*outcome.mutable_trained(), Train(LocalFileSystem(), task, *kept, lease));
+  GM_ASSIGN_OR_RETURN(*outcome.mutable_trained(), Train(*files, task, *kept, lease));
   delete kept;
   return absl::OkStatus();
 }

@@ -3,11 +3,20 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from gradmesh.errors import BadInputError, ClusterError, ExportError, GradmeshError, JobFailedError
+from gradmesh.errors import (
+    AccessError,
+    BadInputError,
+    ClusterError,
+    ExportError,
+    GradmeshError,
+    JobFailedError,
+    LimitError,
+)
 from gradmesh.job import Job, Model
 from gradmesh.tokens import Tokens
 
 __all__ = [
+    "AccessError",
     "BadInputError",
     "Client",
     "ClusterError",
@@ -16,6 +25,7 @@ __all__ = [
     "GradmeshError",
     "Job",
     "JobFailedError",
+    "LimitError",
     "Model",
     "Result",
     "Status",

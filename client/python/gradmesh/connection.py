@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import grpc
 from google.protobuf.message import Message
 
-from gradmesh.errors import BadInputError, ClusterError, GradmeshError
+from gradmesh.errors import AccessError, BadInputError, ClusterError, GradmeshError, LimitError
+from gradmesh.settings import Settings
 from gradmesh.v1 import coordinator_pb2
 
 _CALL_SECONDS = 30.0
@@ -24,13 +25,27 @@ _OPTIONS = {
 }
 _Code = grpc.StatusCode
 _OUTAGES = (_Code.UNAVAILABLE, _Code.CANCELLED, _Code.DEADLINE_EXCEEDED)
-_MISTAKES = (_Code.INVALID_ARGUMENT, _Code.NOT_FOUND, _Code.FAILED_PRECONDITION)
+_REFUSALS: dict[grpc.StatusCode, type[GradmeshError]] = {
+    _Code.INVALID_ARGUMENT: BadInputError,
+    _Code.NOT_FOUND: BadInputError,
+    _Code.FAILED_PRECONDITION: BadInputError,
+    # A file has changed during its upload.
+    _Code.DATA_LOSS: BadInputError,
+    _Code.PERMISSION_DENIED: AccessError,
+    _Code.RESOURCE_EXHAUSTED: LimitError,
+}
 
 
 class Connection:
-    def __init__(self, address: str) -> None:
-        self._address = address
-        self._channel = grpc.insecure_channel(address, options=list(_OPTIONS.items()))
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        options = list(_OPTIONS.items())
+        if settings.ca is None:
+            self._channel = grpc.insecure_channel(settings.address, options)
+        else:
+            credentials = grpc.ssl_channel_credentials(settings.ca)
+            self._channel = grpc.secure_channel(settings.address, credentials, options)
+        self._metadata = [("authorization", f"Bearer {settings.token}")] if settings.token else []
         # Until it has, silence more likely means a wrong address than a restart.
         self._has_answered = False
 
@@ -48,7 +63,10 @@ class Connection:
         while True:
             try:
                 response: M = send(
-                    request, timeout=_CALL_SECONDS, wait_for_ready=self._has_answered
+                    request,
+                    timeout=_CALL_SECONDS,
+                    metadata=self._metadata,
+                    wait_for_ready=self._has_answered,
                 )
             except grpc.RpcError as error:
                 if not (repeatable and self._may_be_restarting(error, start)):
@@ -57,6 +75,18 @@ class Connection:
             else:
                 self._has_answered = True
                 return response
+
+    def pages[M: (coordinator_pb2.ListJobsResponse, coordinator_pb2.ListWorkersResponse)](
+        self,
+        method: str,
+        request: coordinator_pb2.ListJobsRequest | coordinator_pb2.ListWorkersRequest,
+        answer: type[M],
+    ) -> Iterator[M]:
+        while True:
+            yield (page := self.call(method, request, answer))
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
 
     def watch(self, job_id: int, seconds: float | None) -> Iterator[coordinator_pb2.Job]:
         """Yields the job whenever it has changed, until it ends or the time is up."""
@@ -67,7 +97,8 @@ class Connection:
         deadline = None if seconds is None else time.monotonic() + seconds
         outage_start = None
         while deadline is None or time.monotonic() < deadline:
-            stream = open_stream(request, timeout=deadline and deadline - time.monotonic())
+            left = deadline and deadline - time.monotonic()
+            stream = open_stream(request, timeout=left, metadata=self._metadata)
             try:
                 for job in stream:
                     self._has_answered, outage_start = True, None
@@ -88,11 +119,19 @@ class Connection:
         return self._has_answered and is_recent and error.code() in _OUTAGES
 
     def _explained(self, error: grpc.RpcError) -> GradmeshError:
-        if error.code() in _MISTAKES:
-            return BadInputError(error.details())
-        return ClusterError(
-            f"no service from the coordinator at {self._address}: {error.details()}"
-        )
+        if kind := _REFUSALS.get(error.code()):
+            return kind(error.details())
+        coordinator = f"the coordinator at {self._settings.address}"
+        if error.code() == _Code.UNAUTHENTICATED:
+            if self._settings.token:
+                return AccessError(f"{coordinator} refuses the token: {error.details()}")
+            return AccessError(
+                f"{coordinator} needs a token; give one in the argument token, in GRADMESH_TOKEN "
+                "or through client.toml"
+            )
+        may_need_tls = self._settings.ca is None and not self._has_answered
+        hint = "; if it uses TLS, give its CA" if may_need_tls else ""
+        return ClusterError(f"no service from {coordinator}: {error.details()}{hint}")
 
 
 def _path(method: str) -> str:

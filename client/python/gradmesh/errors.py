@@ -9,6 +9,14 @@ class BadInputError(GradmeshError, ValueError):
     """The job, its data or an argument is wrong, so trying again cannot help."""
 
 
+class AccessError(GradmeshError):
+    """The token is missing, wrong or revoked, or its account may not do this."""
+
+
+class LimitError(GradmeshError):
+    """The account has reached a limit of the cluster, such as that on its queue or its uploads."""
+
+
 class JobFailedError(GradmeshError):
     """A job ended without a model for another reason, or was cancelled."""
 

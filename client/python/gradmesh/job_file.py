@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,7 +41,7 @@ class JobFile:
     def sections(self) -> dict[str, Any]:
         """With absolute paths, so that they can be mixed with those of the working directory."""
         try:
-            root = yaml.compose(self.text, yaml.BaseLoader)
+            root = yaml.compose(_without_json_tabs(self.text), yaml.BaseLoader)
             if not isinstance(root, yaml.MappingNode):
                 raise BadInputError(f"{self.path}: this is not a job, which is a YAML mapping")
             return with_absolute_paths(_Reader(self.path).value(root), self.path.parent)
@@ -64,6 +64,16 @@ def with_absolute_paths(sections: Mapping[str, Any], folder: Path) -> dict[str, 
     return changed
 
 
+def paths_in(sections: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yields each absolute path with its field, such as "data.train"."""
+    for name, keys in _PATH_KEYS.items():
+        if isinstance(section := sections.get(name), Mapping):
+            for key in keys:
+                for path in as_list(section.get(key)):
+                    if isinstance(path, str) and path.startswith("/"):
+                        yield f"{name}.{key}", path
+
+
 def is_path(value: object) -> TypeGuard[str | os.PathLike[str]]:
     return isinstance(value, str | os.PathLike)
 
@@ -73,6 +83,14 @@ def as_list(value: object) -> list[Any]:
     if value is None:
         return []
     return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _without_json_tabs(text: str) -> str:
+    """PyYAML refuses JSON that is indented with tabs, which the engine reads."""
+    with suppress(ValueError):
+        json.loads(text)
+        return text.replace("\t", " ")
+    return text
 
 
 def _resolved(written: str, folder: Path) -> str:

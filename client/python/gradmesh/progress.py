@@ -1,7 +1,9 @@
-"""A progress bar on standard error, for terminals and notebooks."""
+"""Progress bars on standard error, for terminals and notebooks."""
 
 import sys
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 from gradmesh.status import Status
@@ -18,6 +20,28 @@ _SECONDS_BETWEEN_LOGGED_BARS = 5.0
 def printable(text: str) -> str:
     """Escapes what a terminal would take for a command."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+@contextmanager
+def byte_counter(
+    title: str, total: int, enabled: bool, delay: float = 0
+) -> Iterator[Callable[[int], object]]:
+    """Gives a function that moves a bar on by so many bytes. It shows after `delay` seconds."""
+    with tqdm(
+        desc=title,
+        total=total,
+        unit="B",
+        unit_scale=True,
+        disable=not enabled,
+        delay=delay,
+        mininterval=_seconds_between_bars(),
+    ) as bar:
+        yield bar.update
+
+
+def _seconds_between_bars() -> float:
+    is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    return 0.1 if is_watched else _SECONDS_BETWEEN_LOGGED_BARS
 
 
 class ProgressDisplay:
@@ -54,14 +78,13 @@ class ProgressDisplay:
 
     def _draw(self, status: Status) -> None:
         if self._bar is None:
-            is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
             self._bar = tqdm(
                 desc=printable(status.name),
                 unit="step",
                 initial=status.step,
                 total=status.total_steps or None,
                 miniters=0,
-                mininterval=0.1 if is_watched else _SECONDS_BETWEEN_LOGGED_BARS,
+                mininterval=_seconds_between_bars(),
             )
         bar = self._bar
         # The bar starts anew once the job knows its length, and when it goes back to a checkpoint.

@@ -12,7 +12,7 @@ from gradmesh.errors import ClusterError
 # Gives some of the bytes from an offset on, and none at the end.
 type ReadAt = Callable[[int], bytes]
 
-_POLL_SECONDS = 0.2
+POLL_SECONDS = 0.2
 _OVERLAP_BYTES = 256
 
 
@@ -37,7 +37,7 @@ def numbered_lines(read_at: ReadAt, is_final: Callable[[], bool]) -> Iterator[tu
         elif was_final:
             break
         elif not (was_final := is_final()):
-            time.sleep(_POLL_SECONDS)
+            time.sleep(POLL_SECONDS)
     if unfinished:
         yield number, unfinished
 

@@ -6,9 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from gradmesh.errors import BadInputError
 from gradmesh.v1 import coordinator_pb2
 
 METRICS_FILE = "metrics.jsonl"
+_State = coordinator_pb2.Job.State
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class Status:
     """A job at one moment.
 
     Attributes:
+        owner: The account that submitted it; "anonymous" on a cluster without accounts.
         state: "queued", "preparing", "running", "paused", "succeeded", "failed" or "cancelled".
         reason: Why the job is in that state.
         loss: The mean over the latest steps; None before the first.
@@ -25,6 +28,9 @@ class Status:
 
     id: int
     name: str
+    owner: str
+    labels: dict[str, str]
+    priority: int
     state: str
     reason: str
     step: int
@@ -39,13 +45,24 @@ class Status:
         return self.state in ("succeeded", "failed", "cancelled")
 
 
+def api_state(state: str) -> str:
+    """The API's name for a `Status.state`."""
+    states = [name.lower() for name, number in _State.items() if number]
+    if state not in states:
+        raise BadInputError(f"unknown state {state!r}; the states are {', '.join(states)}")
+    return state.upper()
+
+
 def status_of(job: coordinator_pb2.Job) -> Status:
     progress = job.progress
     metrics = progress.evaluations[-1].metrics if progress.evaluations else ()
     return Status(
         id=job.id,
         name=job.name,
-        state=coordinator_pb2.Job.State.Name(job.state).lower(),
+        owner=job.owner,
+        labels=dict(job.labels),
+        priority=job.priority,
+        state=_State.Name(job.state).lower(),
         reason=job.reason,
         step=progress.last_step.step,
         total_steps=progress.total_steps,

@@ -40,12 +40,15 @@ absl::Status Loop::Train(const Course& course) {
   const auto is_over = [&] { return step() >= course.last_step() || stopping_.ShouldStop(); };
   parts_.overseer.SetPhase(v1::RankStatus::TRAINING, step());
   last_end_ = Clock::now();
+  time_ = {};
   while (!is_over() && !parts_.summary.was_stopped()) {
+    time_.Begin(TimeSheet::kData);
     GM_RETURN_IF_ERROR(parts_.checkpointer.Collect(/*wait=*/false));
     GM_RETURN_IF_ERROR(Step(batches.Next(), course.After(step() + 1)));
     agreed_.save |= checkpoints.enabled() && checkpoints.has_every_steps() &&
                     step() % checkpoints.every_steps() == 0;
     GM_RETURN_IF_ERROR(ReportSteps(parts_.site.device().gpu() ? kStepsAheadOfGpu : 0));
+    ReportActivity();
     parts_.overseer.SetPhase(v1::RankStatus::TRAINING, step());
     if (!agreed_.save && !agreed_.stop && !IsEvaluationDue() && !is_over()) continue;
 
@@ -57,6 +60,7 @@ absl::Status Loop::Train(const Course& course) {
     if (is_over()) break;
     if (agreed_.save || agreed_.stop) {
       parts_.overseer.SetPhase(v1::RankStatus::SAVING, step());
+      time_.Begin(TimeSheet::kCheckpoint);
       GM_RETURN_IF_ERROR(
           agreed_.stop || waits_for_disk_
               ? TryToStop()
@@ -72,7 +76,8 @@ absl::Status Loop::Train(const Course& course) {
 absl::Status Loop::Step(const std::vector<Batch>& batches, const v1::Position& after) {
   v1::RankSummary& summary = parts_.summary;
   const int64_t sent_before = parts_.site.bytes_sent();
-  GM_ASSIGN_OR_RETURN(PendingStep pending, parts_.trainer.Step(batches, after.step(), OwnWishes()));
+  GM_ASSIGN_OR_RETURN(PendingStep pending,
+                      parts_.trainer.Step(batches, after.step(), OwnWishes(), time_));
   summary.set_bytes_sent(summary.bytes_sent() + parts_.site.bytes_sent() - sent_before);
   for (const Batch& batch : batches) summary.set_rows(summary.rows() + batch.share.size());
 
@@ -80,6 +85,10 @@ absl::Status Loop::Step(const std::vector<Batch>& batches, const v1::Position& a
   record.mutable_step()->set_step(after.step());
   record.mutable_step()->set_epoch(state_.position().epochs() + 1);
   record.mutable_step()->set_rows(batches[0].global_rows);
+  record.mutable_step()->set_learning_rate(pending.learning_rate);
+  const double saving = time_.seconds(TimeSheet::kCheckpoint);
+  record.mutable_step()->set_checkpoint_seconds(
+      saving - std::exchange(reported_checkpoint_seconds_, saving));
   record.mutable_step()->set_loss_scale(pending.loss_scale);
   record.mutable_step()->set_skipped(pending.skipped);
   if (const v1::LossScale* scale = parts_.trainer.loss_scale())
@@ -114,11 +123,25 @@ absl::Status Loop::ReportSteps(size_t all_but) {
     agreed_ = {agreed_.save || result.wishes.save, agreed_.stop || result.wishes.stop};
     const Clock::time_point end = Clock::now();
     record.mutable_step()->set_loss(result.loss);
+    if (result.gradient_norm) record.mutable_step()->set_gradient_norm(*result.gradient_norm);
     record.mutable_step()->set_seconds(
         std::chrono::duration<double>(end - std::exchange(last_end_, end)).count());
     Report(record);
   }
   return absl::OkStatus();
+}
+
+void Loop::ReportActivity() {
+  // Asking a GPU's driver takes too long for every step.
+  constexpr int kStepsBetweenLooks = 100;
+  if (const Gpu* gpu = parts_.site.device().gpu();
+      gpu && activity_.steps() % kStepsBetweenLooks == 0) {
+    activity_.set_device_memory_bytes(gpu->memory().tensors);
+  }
+  activity_.set_steps(activity_.steps() + 1);
+  activity_.set_bytes_sent(parts_.summary.bytes_sent());
+  time_.Fill(activity_);
+  parts_.overseer.Report(activity_);
 }
 
 bool Loop::IsEvaluationDue() const {
@@ -129,6 +152,7 @@ bool Loop::IsEvaluationDue() const {
 
 absl::StatusOr<v1::EvalRecord> Loop::Evaluate() {
   parts_.overseer.SetPhase(v1::RankStatus::EVALUATING, step());
+  time_.Begin(TimeSheet::kEvaluation);
   GM_ASSIGN_OR_RETURN(v1::EvalRecord evaluation, parts_.trainer.Evaluate(parts_.eval, step()));
   state_.set_score(stopping_.ScoreOf(evaluation));
   return evaluation;

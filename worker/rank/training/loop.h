@@ -39,6 +39,7 @@ class Loop {
   absl::Status Step(const std::vector<Batch>& batches, const v1::Position& after);
   Wishes OwnWishes();
   absl::Status ReportSteps(size_t all_but);
+  void ReportActivity();
   bool IsEvaluationDue() const;
   absl::StatusOr<v1::EvalRecord> Evaluate();
   // Returns whether it is the best so far.
@@ -53,6 +54,9 @@ class Loop {
   EarlyStopping stopping_;
   std::deque<std::pair<v1::Record, PendingStep>> unreported_;
   Clock::time_point last_end_;
+  TimeSheet time_;
+  double reported_checkpoint_seconds_ = 0;
+  v1::RankActivity activity_;
   // What ranks have wished and is not done yet; and whether this rank's wish is on its way.
   Wishes agreed_;
   bool has_wished_ = false;

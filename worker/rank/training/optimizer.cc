@@ -81,6 +81,22 @@ absl::StatusOr<at::Tensor> Optimizer::Apply(const std::vector<Gradient>& gradien
   return penalty;
 }
 
+at::Tensor Optimizer::SumOfSquares(const std::vector<Gradient>& gradients) const {
+  at::Tensor squares = device_.Zeros({}, at::kDouble);
+  Targets targets;
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    kernels::UpdateTarget& target = targets.emplace_back(TargetOf(entries_[i], gradients[i], 0, 0));
+    target.gradient_squares = DataOf<double>(squares);
+    target.l1 = target.l2 = 0;
+    if (target.coverage == Coverage::kZeroForRest) target.coverage = Coverage::kListedRows;
+  }
+  device_.kernels().MeasureGradients(device_.stream(),
+                                     Select(targets, std::nullopt, /*once=*/true));
+  return squares;
+}
+
+double Optimizer::LearningRate(int64_t update) const { return LearningRateAt(spec_, update); }
+
 at::Tensor Optimizer::Penalty() const {
   at::Tensor penalty = device_.Zeros({}, at::kDouble);
   for (const Entry& entry : entries_) {

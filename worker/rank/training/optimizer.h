@@ -32,6 +32,10 @@ class Optimizer {
   // before it, as a float64 scalar.
   absl::StatusOr<at::Tensor> Apply(const std::vector<Gradient>& gradients, int64_t update);
 
+  // This rank's part of the squared norm of all gradients, as a float64 scalar.
+  at::Tensor SumOfSquares(const std::vector<Gradient>& gradients) const;
+  double LearningRate(int64_t update) const;
+
   // This rank's part of the penalties of all weights as they are now.
   at::Tensor Penalty() const;
 

@@ -77,9 +77,10 @@ void Scores::Add(const Tape& tape) {
   }
 }
 
-absl::Status Scores::Finish(const at::Tensor& penalty, int64_t tally) {
+absl::Status Scores::Finish(const at::Tensor& penalty, const std::vector<at::Tensor>& riders) {
   sums_.push_back(penalty.view({1}));
-  sums_.push_back(penalty.new_full({1}, tally));
+  for (const at::Tensor& rider : riders) sums_.push_back(rider.view({1}));
+  riders_ = riders.size();
   const at::Tensor totals = at::cat(sums_);
   GM_RETURN_IF_ERROR(site_.AllReduce(v1::DATA_AND_MODEL, totals));
   totals_ = site_.device().StartDownload(totals);

@@ -1,6 +1,7 @@
 #ifndef GRADMESH_WORKER_RANK_TRAINING_SCORES_H_
 #define GRADMESH_WORKER_RANK_TRAINING_SCORES_H_
 
+#include <span>
 #include <vector>
 
 #include "gradmesh/v1/metrics.pb.h"
@@ -36,13 +37,13 @@ class Scores {
   void Add(const Tape& tape);
 
   // All ranks must call this together, each with its part of the penalties, after at least one Add.
-  // `tally` is any number that should be summed over the ranks at no further cost.
-  absl::Status Finish(const at::Tensor& penalty, int64_t tally = 0);
+  // `riders` are float64 scalars that are summed over the ranks at no further cost.
+  absl::Status Finish(const at::Tensor& penalty, const std::vector<at::Tensor>& riders = {});
   // Waits for the device, if it has not come so far. The first entry is "loss".
   absl::StatusOr<v1::EvalRecord> Read() const;
   // After Read.
-  int64_t tally() const {
-    return static_cast<int64_t>(DataOf<double>(totals_.host)[totals_.host.numel() - 1]);
+  std::span<const double> riders() const {
+    return std::span(DataOf<double>(totals_.host), totals_.host.numel()).last(riders_);
   }
 
  private:
@@ -53,6 +54,7 @@ class Scores {
   const bool training_;
   // For each objective, its loss and then its metrics: a float64 vector for each.
   std::vector<at::Tensor> sums_;
+  size_t riders_ = 0;
   Download totals_;
 };
 

@@ -14,6 +14,9 @@ namespace {
 // Wishes add up over the ranks: 1 for a save, and this for a stop.
 constexpr int64_t kStopTally = kMostRanks + 1;
 
+// The norm of the gradients costs a pass over them.
+constexpr int64_t kStepsBetweenNorms = 10;
+
 absl::Status CheckFinite(const v1::EvalRecord& scores, std::string_view when, int64_t step) {
   for (const v1::EvalRecord::Entry& entry : scores.metrics()) {
     if (std::isfinite(entry.value())) continue;
@@ -39,9 +42,12 @@ void Apply(const StateUpdate& update) {
 absl::StatusOr<StepResult> PendingStep::Read() const {
   GM_ASSIGN_OR_RETURN(const v1::EvalRecord result, scores.Read());
   if (!skipped) GM_RETURN_IF_ERROR(CheckFinite(result, "at", step));
-  const int64_t tally = scores.tally();
-  return StepResult{result.metrics(0).value(),
-                    {.save = tally % kStopTally != 0, .stop = tally >= kStopTally}};
+  const std::span riders = scores.riders();
+  const auto tally = static_cast<int64_t>(riders[0]);
+  StepResult read = {result.metrics(0).value(),
+                     {.save = tally % kStopTally != 0, .stop = tally >= kStopTally}};
+  if (riders.size() > 1) read.gradient_norm = std::sqrt(riders[1]);
+  return read;
 }
 
 Trainer::Trainer(const v1::JobSpec& spec, const Site& site, std::unique_ptr<Model> model)
@@ -63,7 +69,8 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(FileSystem& files, cons
 }
 
 absl::StatusOr<PendingStep> Trainer::Step(const std::vector<Batch>& batches, int64_t step,
-                                          Wishes wishes) {
+                                          Wishes wishes, TimeSheet& time) {
+  time.Begin(TimeSheet::kCompute);
   const uint64_t key = RandomBits(dropout_key_, step);
   GM_ASSIGN_OR_RETURN(const Divisors divisors, Divisors::Find(*model_, site_, batches, key));
   PendingStep pending = {step, Scores(model_->graph(), site_, /*training=*/true)};
@@ -78,21 +85,28 @@ absl::StatusOr<PendingStep> Trainer::Step(const std::vector<Batch>& batches, int
     GM_RETURN_IF_ERROR(model_->Backward(std::move(tape), std::move(seeds),
                                         /*ends_step=*/&batch == &batches.back()));
   }
+  time.Begin(TimeSheet::kUpdate);
   GM_ASSIGN_OR_RETURN(const std::vector<Gradient> gradients, optimizer_.TakeGradients());
   if (scaler_) {
     GM_ASSIGN_OR_RETURN(const bool are_finite, scaler_->Unscale(gradients, step));
     pending.skipped = !are_finite;
   }
+  const int64_t update = step - (scaler_ ? scaler_->state().skipped_steps() : 0);
+  pending.learning_rate = optimizer_.LearningRate(update + (pending.skipped ? 1 : 0));
+  std::vector riders = {site_.device()
+                            .Empty({}, at::kDouble)
+                            .fill_((wishes.save ? 1 : 0) + (wishes.stop ? kStopTally : 0))};
+  if (step % kStepsBetweenNorms == 1 && !pending.skipped)
+    riders.push_back(optimizer_.SumOfSquares(gradients));
   at::Tensor penalty;
   if (pending.skipped) {
     penalty = optimizer_.Penalty();
   } else {
-    const int64_t skipped_before = scaler_ ? scaler_->state().skipped_steps() : 0;
-    GM_ASSIGN_OR_RETURN(penalty, optimizer_.Apply(gradients, step - skipped_before));
-    for (const StateUpdate& update : updates) Apply(update);
+    GM_ASSIGN_OR_RETURN(penalty, optimizer_.Apply(gradients, update));
+    for (const StateUpdate& each : updates) Apply(each);
   }
-  GM_RETURN_IF_ERROR(
-      pending.scores.Finish(penalty, (wishes.save ? 1 : 0) + (wishes.stop ? kStopTally : 0)));
+  GM_RETURN_IF_ERROR(pending.scores.Finish(penalty, riders));
+  time.Begin(TimeSheet::kCompute);
   return pending;
 }
 

@@ -11,6 +11,7 @@
 #include "worker/rank/training/model.h"
 #include "worker/rank/training/optimizer.h"
 #include "worker/rank/training/scores.h"
+#include "worker/rank/training/time_sheet.h"
 
 namespace gradmesh::rank {
 
@@ -21,8 +22,9 @@ struct Wishes {
 };
 
 struct StepResult {
-  double loss;    // Before the update.
-  Wishes wishes;  // Of any rank.
+  double loss;  // Before the update.
+  Wishes wishes;
+  std::optional<double> gradient_norm;  // Of any rank.
 };
 
 struct PendingStep {
@@ -32,6 +34,7 @@ struct PendingStep {
   int64_t step;
   Scores scores;
   // As in StepRecord.
+  double learning_rate = 0;
   double loss_scale = 0;
   bool skipped = false;
 };
@@ -45,8 +48,8 @@ class Trainer {
                                                          const Site& site);
 
   // Takes the micro-batches of step `step`, counted from 1. The device may still be at work on it.
-  absl::StatusOr<PendingStep> Step(const std::vector<Batch>& batches, int64_t step,
-                                   Wishes wishes = {});
+  absl::StatusOr<PendingStep> Step(const std::vector<Batch>& batches, int64_t step, Wishes wishes,
+                                   TimeSheet& time);
   absl::StatusOr<v1::EvalRecord> Evaluate(const BatchReader& reader, int64_t step);
 
   const Shards& shards() const { return model_->shards(); }

@@ -25,6 +25,10 @@ class StagedJob:
     is_generated: bool
     origins: Mapping[str, Origin]
 
+    def sections(self) -> dict[str, Any]:
+        """With absolute paths."""
+        return dict(json.loads(self.file.text)) if self.is_generated else self.file.sections()
+
     def explain(self, message: str) -> str:
         """Replaces the places in files that the user has never seen by those that they know."""
         if self.is_generated:

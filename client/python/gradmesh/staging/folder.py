@@ -12,23 +12,15 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from gradmesh.errors import BadInputError
-
 # These are small, and a model that is exported from a checkpoint later on still needs them.
 ATTACHMENTS = "attachments"
 
 
 class StagingFolder:
-    def __init__(self, root: Path | None, held: ExitStack) -> None:
+    def __init__(self, root: Path, held: ExitStack) -> None:
+        """Its entries are safe from sweeps until `held` is closed."""
         self._root = root
         self._held = held
-
-    @classmethod
-    @contextmanager
-    def shared(cls, root: Path | None) -> Iterator["StagingFolder"]:
-        """One whose entries stay, because jobs on a cluster outlive this process."""
-        with ExitStack() as held:
-            yield cls(root, held)
 
     @classmethod
     @contextmanager
@@ -37,19 +29,18 @@ class StagingFolder:
         cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
         root = Path(cache, "gradmesh/staged").absolute()
         try:
-            with cls.shared(root) as folder:
-                yield folder
+            with ExitStack() as held:
+                yield cls(root, held)
         finally:
             with suppress(OSError):
                 _sweep(root)
 
+    def holds(self, path: Path) -> bool:
+        """`path` is absolute, and has no ".." in it."""
+        return path.is_relative_to(os.path.normpath(self._root))
+
     def add[T](self, kind: str, write: Callable[[Path], T]) -> tuple[Path, Path, T]:
         """Has `write` fill a draft. Returns where that was, where it is now, and the result."""
-        if self._root is None:
-            raise BadInputError(
-                "this job has a table, a model or a tokenizer in memory, which the workers must "
-                "read from files; give Client(staging=...) a folder that they can read"
-            )
         self._root.mkdir(parents=True, exist_ok=True)
         draft = _new_draft(self._root)
         try:
@@ -75,11 +66,9 @@ def _new_draft(root: Path) -> Path:
 
 
 def _seal(draft: Path) -> str:
-    """Syncs the files, makes them as readable as their folder, and returns a digest of them."""
+    """Syncs the files, and returns a digest of them."""
     digest = hashlib.sha256()
     for path in sorted(path for path in draft.rglob("*") if path.is_file()):
-        # Some writers make private files, which the workers' user could not read.
-        path.chmod(draft.stat().st_mode & 0o666)
         with path.open("rb") as file:
             os.fsync(file.fileno())
             digest.update(bytes(path.relative_to(draft)) + b"\0")

@@ -1,0 +1,86 @@
+"""The files on this host that a job reads, and whether a cluster can read them too."""
+
+import glob
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from gradmesh.errors import BadInputError
+from gradmesh.job_file import paths_in
+from gradmesh.v1.coordinator_pb2 import ClusterInfo
+
+
+def readable_folders(cluster: ClusterInfo) -> list[Path]:
+    """Those whose files the cluster finds at the paths that they have on this host."""
+    if cluster.reads_anywhere and _sees_storage(cluster):
+        return [Path("/")]
+    return [Path(folder) for folder in (*cluster.roots, cluster.storage) if folder]
+
+
+def local_inputs(sections: Mapping[str, Any], is_wanted: Callable[[Path], bool]) -> dict[str, Path]:
+    """By the path under which the job finds it, each file that a wanted path stands for.
+
+    Paths that lead to nothing here are left out, since the cluster may have them.
+    """
+    # The cluster drops ".." without following links, which it cannot see. Reading follows them.
+    return {
+        os.path.normpath(file): file
+        for field, path in paths_in(sections)
+        if is_wanted(Path(os.path.normpath(path)))
+        for file in _files_of(field, Path(path))
+    }
+
+
+def _sees_storage(cluster: ClusterInfo) -> bool:
+    try:
+        return Path(cluster.storage, "storage.id").read_text().strip() == cluster.storage_id
+    except (OSError, UnicodeDecodeError):
+        return False
+
+
+def _files_of(field: str, path: Path) -> list[Path]:
+    if field == "model.weights" and os.path.isdir(path):  # noqa: PTH112
+        return _weights_in(path)
+    if _is_file(path):
+        is_index = field == "model.weights" and path.name.endswith(".json")
+        return [path, *_shards(path)] if is_index else [path]
+    if field.startswith("data."):
+        matches = sorted(glob.glob(str(path)))  # noqa: PTH207
+        return [Path(match) for match in matches if _is_file(match)]
+    return []
+
+
+def _is_file(path: str | Path) -> bool:
+    # Path.is_file would raise for a folder that only the cluster's user may enter.
+    return os.path.isfile(path)  # noqa: PTH113
+
+
+def _weights_in(folder: Path) -> list[Path]:
+    if _is_file(whole := folder / "model.safetensors"):
+        return [whole]
+    if _is_file(index := folder / "model.safetensors.index.json"):
+        return [index, *_shards(index)]
+    raise BadInputError(
+        f"model.weights: {folder} has neither {whole.name} nor {index.name}; pickled weights are "
+        "never read, so save them as safetensors"
+    )
+
+
+def _shards(index: Path) -> Iterator[Path]:
+    try:
+        names = json.loads(index.read_bytes())["weight_map"].items()
+    except OSError as error:
+        raise BadInputError(f"model.weights: cannot read {index}: {error.strerror}") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise BadInputError(
+            f'model.weights: {index}: an index of weights is a JSON object with a "weight_map"'
+        ) from None
+    for tensor, name in names:
+        # An index from elsewhere must not be able to send any file of this host away.
+        if not isinstance(name, str) or not name or "/" in name or "\0" in name:
+            raise BadInputError(
+                f"model.weights: {index}: {tensor!r} must name a file beside the index"
+            )
+        yield index.parent / name

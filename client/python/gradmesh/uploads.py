@@ -1,0 +1,92 @@
+"""Sends files to a coordinator, which keeps one copy of each content for each account."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from gradmesh.connection import Connection
+from gradmesh.errors import BadInputError, ClusterError, LimitError
+from gradmesh.progress import byte_counter
+from gradmesh.v1.coordinator_pb2 import UploadChunkRequest, UploadChunkResponse
+
+_PIECE_BYTES = 2 << 20
+_MOST_FILES = 10_000
+
+
+def upload_files(
+    connection: Connection, files: Mapping[str, Path], progress: bool
+) -> dict[str, str]:
+    """Sends what the coordinator lacks, and returns each file's SHA-256 under the file's key."""
+    if len(files) > _MOST_FILES:
+        raise LimitError(
+            f"the job has {len(files):,} files to upload, but the limit is {_MOST_FILES:,}; "
+            "join them, or put them where the cluster can read them"
+        )
+    with byte_counter("hashing", sum(map(_size, files.values())), progress, delay=1) as count:
+        uploads = {key: _Upload(connection, path, count) for key, path in files.items()}
+    distinct = {upload.sha256: upload for upload in uploads.values()}.values()
+    # Asking about all first gives the bar its length, and meets a limit before the long part.
+    for upload in distinct:
+        upload.ask()
+    if lacking := [upload for upload in distinct if not upload.is_complete]:
+        total = sum(upload.size - upload.received for upload in lacking)
+        with byte_counter("uploading", total, progress) as count:
+            for upload in lacking:
+                upload.finish(count)
+    return {key: upload.sha256 for key, upload in uploads.items()}
+
+
+class _Upload:
+    def __init__(self, connection: Connection, path: Path, count: Callable[[int], object]) -> None:
+        self._connection, self._path = connection, path
+        digest = hashlib.sha256()
+        with _opened(path) as file:
+            while piece := file.read(_PIECE_BYTES):
+                digest.update(piece)
+                count(len(piece))
+            self.sha256, self.size = digest.hexdigest(), file.tell()
+        self.received, self.is_complete = 0, False
+
+    def ask(self) -> None:
+        self._send(b"")
+
+    def finish(self, count: Callable[[int], object]) -> None:
+        with _opened(self._path) as file:
+            while not self.is_complete:
+                # The coordinator says where to go on, so a piece that is lost or repeated is safe.
+                start = file.seek(self.received)
+                piece = file.read(min(_PIECE_BYTES, self.size - start))
+                if not piece and start < self.size:
+                    raise BadInputError(f"cannot upload {self._path}: it has become shorter")
+                self._send(piece)
+                if self.received == start and not self.is_complete:
+                    raise ClusterError(f"the coordinator takes no more of {self._path}")
+                count(self.received - start)
+
+    def _send(self, piece: bytes) -> None:
+        request = UploadChunkRequest(
+            sha256=self.sha256, size=self.size, offset=self.received, data=piece
+        )
+        try:
+            answer = self._connection.call("UploadChunk", request, UploadChunkResponse)
+        except (BadInputError, LimitError) as error:
+            raise type(error)(f"cannot upload {self._path}: {error}") from None
+        self.is_complete = answer.is_complete
+        self.received = self.size if answer.is_complete else answer.received
+
+
+def _size(path: Path) -> int:
+    with _opened(path) as file:
+        return file.seek(0, os.SEEK_END)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
+    try:
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise BadInputError(f"cannot read {path}: {error.strerror}") from None

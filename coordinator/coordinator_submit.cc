@@ -1,0 +1,172 @@
+// How a job is let in.
+
+#include <algorithm>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/checkpoint/model_files.h"
+#include "common/job/job_file.h"
+#include "common/job/job_file_system.h"
+#include "common/job/resolve.h"
+#include "common/job/state.h"
+#include "common/job/timestamps.h"
+#include "coordinator/coordinator.h"
+
+namespace gradmesh::coordinator {
+namespace {
+
+constexpr size_t kLongestRequestId = 128;
+constexpr size_t kMostUploads = 10'000;
+constexpr size_t kLongestPath = 4096;
+
+absl::StatusOr<v1::JobSpec> ReadJob(const v1::JobText& text) {
+  if (!text.path().starts_with('/')) return BadInput("the path of a job file must be absolute");
+  GM_ASSIGN_OR_RETURN(const JobFile file,
+                      JobFile::Parse(text.text(), text.path(),
+                                     std::map<std::string, std::string>(text.variables().begin(),
+                                                                        text.variables().end())));
+  absl::StatusOr<v1::JobSpec> resolved = ResolveJob(file.spec());
+  if (!resolved.ok()) return file.Locate(resolved.status());
+  return resolved;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::Job> Coordinator::Submit(const v1::Account& caller,
+                                            const v1::SubmitJobRequest& request) {
+  GM_ASSIGN_OR_RETURN(v1::JobRecord record, NewRecord(caller, request));
+  const absl::MutexLock lock(mutex_);
+  if (const auto known = requested_.find({caller.name(), request.request_id()});
+      known != requested_.end()) {
+    return machine_.Describe(known->second);
+  }
+  GM_RETURN_IF_ERROR(CheckQueueLimit(caller));
+  if (request.resume_job() != 0) GM_RETURN_IF_ERROR(Continue(caller, record));
+  GM_RETURN_IF_ERROR(GrantPaths(caller, record));
+  GM_RETURN_IF_ERROR(uploads_->CheckComplete(record.access()));
+
+  int64_t id = last_id_ + 1;
+  // Folders can outlive a database, and are never taken over.
+  while (files_.Exists(DirectoryOf(id))) ++id;
+  v1::Job& job = *record.mutable_job();
+  job.set_id(id);
+  job.set_directory(options_.job_directory.empty() ? DirectoryOf(id) : options_.job_directory);
+  record.set_attempts(JobFolder(files_, job.directory()).LastAttempt());
+  GM_RETURN_IF_ERROR(files_.MakeDirectories(job.directory()));
+  GM_RETURN_IF_ERROR(store_->Save({&record}));
+  last_id_ = id;
+  Admit(std::move(record));
+  return machine_.Describe(id);
+}
+
+absl::StatusOr<v1::JobRecord> Coordinator::NewRecord(const v1::Account& caller,
+                                                     const v1::SubmitJobRequest& request) const {
+  if (request.request_id().size() > kLongestRequestId)
+    return BadInput("a request id has at most ", kLongestRequestId, " bytes");
+  if (request.uploads().size() > kMostUploads)
+    return BadInput("a job has at most ", FormatCount(kMostUploads), " uploaded files");
+  v1::JobRecord record;
+  v1::Job& job = *record.mutable_job();
+  GM_ASSIGN_OR_RETURN(*job.mutable_spec(),
+                      request.has_file() ? ReadJob(request.file()) : ResolveJob(request.spec()));
+  const v1::JobSpec& spec = job.spec();
+  GM_RETURN_IF_ERROR(CheckSharedWith(spec.shared_with()));
+  GM_RETURN_IF_ERROR(CheckEntitled(caller, spec));
+  for (std::string& name : checkpoint::ModelFiles(spec)) job.add_model_files(std::move(name));
+  job.set_name(spec.name());
+  job.set_owner(caller.name());
+  job.set_priority(spec.resources().priority());
+  *job.mutable_labels() = spec.labels();
+  *job.mutable_shared_with() = spec.shared_with();
+  job.set_state(v1::Job::QUEUED);
+  job.set_check_only(request.check_only());
+  job.set_resumed_job(request.resume_job());
+  *job.mutable_submit_time() = ToTimestamp(absl::Now());
+  record.set_request_id(request.request_id());
+  // A job may read and write all of its cache.
+  record.set_cache_directory(options_.files.confines ? JoinPath(options_.cache, caller.name())
+                                                     : options_.cache);
+
+  v1::FileAccess& access = *record.mutable_access() = AccessOf(options_.files, caller.name());
+  for (const auto& [path, sha256] : request.uploads()) {
+    if (!path.starts_with('/') || path.size() > kLongestPath)
+      return BadInput("an upload needs an absolute path, but found ", Quoted(path));
+    GM_ASSIGN_OR_RETURN((*access.mutable_uploads())[NormalPath(path)],
+                        uploads_->PathOf(caller.name(), sha256));
+  }
+  return record;
+}
+
+absl::Status Coordinator::CheckQueueLimit(const v1::Account& caller) const {
+  const auto found = unended_.find(caller.name());
+  if (found == unended_.end() || std::ssize(found->second) < options_.queue_limit)
+    return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(caller.name(), " has reached the limit of ",
+                                                   Counted(options_.queue_limit, "job"),
+                                                   " that have not ended"));
+}
+
+absl::Status Coordinator::Continue(const v1::Account& caller, v1::JobRecord& record) const {
+  GM_ASSIGN_OR_RETURN(const v1::JobRecord* earlier,
+                      FindReadable(caller, record.job().resumed_job()));
+  if (!HasEnded(earlier->job())) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "job ", earlier->job().id(), " has not ended; it is ", StateName(earlier->job().state())));
+  }
+  if (earlier->job().owner() == caller.name()) {
+    record.mutable_access()->mutable_uploads()->insert(earlier->access().uploads().begin(),
+                                                       earlier->access().uploads().end());
+  }
+  for (absl::StatusOr<const v1::JobRecord*> each = earlier; each.ok();
+       each = FindReadable(caller, (*each)->job().resumed_job())) {
+    record.add_earlier_directories((*each)->job().directory());
+  }
+  return absl::OkStatus();
+}
+
+// Only for an early, clear answer, and for the folders of other jobs. The rank checks each file.
+absl::Status Coordinator::GrantPaths(const v1::Account& caller, v1::JobRecord& record) const {
+  v1::FileAccess& access = *record.mutable_access();
+  const std::string jobs = JoinPath(options_.storage, "jobs/");
+  std::set<std::string_view> uploaded;
+  for (const auto& [path, kept_at] : access.uploads()) uploaded.insert(path);
+  for (const auto& [field, given] : PathsOf(record.job().spec())) {
+    const std::string path = NormalPath(given);
+    const std::string stem = path.substr(0, path.find_first_of("*?["));
+    const auto next = uploaded.lower_bound(stem);
+    if (MayRead(access, path) || (next != uploaded.end() && next->starts_with(stem))) continue;
+    if (int64_t id = 0;
+        path.starts_with(jobs) &&
+        absl::SimpleAtoi(path.substr(jobs.size(), path.find('/', jobs.size()) - jobs.size()),
+                         &id)) {
+      const absl::StatusOr<const v1::JobRecord*> other = FindReadable(caller, id);
+      GM_RETURN_IF_ERROR(AtField(field, other.status()));
+      access.add_readable((*other)->job().directory());
+      continue;
+    }
+    return AtField(field, absl::PermissionDeniedError(absl::StrCat(
+                              "the client has not found and uploaded ", given,
+                              ", and on the cluster the jobs of ", caller.name(), " may read ",
+                              access.readable().empty()
+                                  ? "no files"
+                                  : "only in " + absl::StrJoin(access.readable(), ", "))));
+  }
+  return absl::OkStatus();
+}
+
+void Coordinator::Admit(v1::JobRecord record) {
+  const v1::Job& job = record.job();
+  if (!HasEnded(job)) unended_[job.owner()].insert(job.id());
+  if (!record.request_id().empty()) requested_[{job.owner(), record.request_id()}] = job.id();
+  uploads_->Hold(record.access());
+  machine_.Admit(std::move(record), Now());
+}
+
+std::string Coordinator::DirectoryOf(int64_t id) const {
+  return JoinPath(options_.storage, absl::StrCat("jobs/", id));
+}
+
+}  // namespace gradmesh::coordinator

@@ -1,0 +1,24 @@
+#ifndef GRADMESH_COORDINATOR_RESTART_CAUSES_H_
+#define GRADMESH_COORDINATOR_RESTART_CAUSES_H_
+
+#include <array>
+#include <string_view>
+
+// The keys of Job.restarts_by_cause.
+namespace gradmesh::coordinator::cause {
+
+inline constexpr std::string_view kWorkerLost = "worker_lost";
+inline constexpr std::string_view kRankDied = "rank_died";
+inline constexpr std::string_view kRankError = "rank_error";
+inline constexpr std::string_view kHang = "hang";
+inline constexpr std::string_view kDamagedCheckpoint = "damaged_checkpoint";
+inline constexpr std::string_view kPreempted = "preempted";
+inline constexpr std::string_view kDrained = "drained";
+inline constexpr std::string_view kResized = "resized";
+
+inline constexpr std::array kAll = {kWorkerLost,        kRankDied,  kRankError, kHang,
+                                    kDamagedCheckpoint, kPreempted, kDrained,   kResized};
+
+}  // namespace gradmesh::coordinator::cause
+
+#endif  // GRADMESH_COORDINATOR_RESTART_CAUSES_H_

@@ -1,0 +1,76 @@
+groups:
+  - name: gradmesh
+    rules:
+      - alert: GradmeshCoordinatorDown
+        expr: up{job="gradmesh-coordinator"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The coordinator at {{ $labels.instance }} does not answer
+          description: >-
+            Ranks train on, but no job starts or recovers, and the other alerts are blind.
+            Start it again with the same storage and address.
+
+      - alert: GradmeshWorkerLost
+        expr: gradmesh_worker_lost == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Worker {{ $labels.worker }} is lost
+          description: >-
+            It was killed, froze or was cut off. Its jobs go on from their checkpoints where there
+            is room. Check its host and its log.
+
+      - alert: GradmeshJobStalled
+        expr: gradmesh_job_step_age_seconds > 600
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            Job {{ $labels.job_id }} ({{ $labels.job_name }}) has made no step for
+            {{ $value | humanizeDuration }}
+          description: >-
+            It still holds its slots. A long evaluation or save looks the same.
+            See `gradmesh logs {{ $labels.job_id }}`.
+
+      - alert: GradmeshStraggler
+        # The median ignores spikes and dips. `and` ends the alert as soon as the job stops.
+        expr: >-
+          (quantile_over_time(0.5, gradmesh_job_slowest_rank_ratio[5m])
+          and gradmesh_job_slowest_rank_ratio) > 1.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            In job {{ $labels.job_id }} ({{ $labels.job_name }}), rank
+            {{ range printf "gradmesh_job_slowest_rank{job_id=%q}" $labels.job_id | query -}}
+            {{ .Value }}{{ end }} takes {{ printf "%.1f" $value }} times as long as the others
+          description: >-
+            The others wait for it in each step. `gradmesh watch {{ $labels.job_id }}` shows
+            whether data, compute or the update is slow.
+
+      - alert: GradmeshCheckpointStale
+        expr: gradmesh_job_checkpoint_age_seconds > 1800
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Job {{ $labels.job_id }} ({{ $labels.job_name }}) has saved no checkpoint for
+            {{ $value | humanizeDuration }}
+          description: >-
+            A failure would undo that much work. `gradmesh status {{ $labels.job_id }}` warns of
+            a full disk, and `gradmesh checkpoint {{ $labels.job_id }}` saves one now.
+
+      - alert: GradmeshLossNotFinite
+        # A skipped mixed_float16 step sets the gauge until the next step, however long that takes.
+        # So the job must have failed, or go on stepping for longer than the range of `changes`.
+        expr: >-
+          (gradmesh_job_loss_not_finite and on (job_id)
+          (gradmesh_job_info{state="failed"} or changes(gradmesh_job_step[1m]) > 0)) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The loss of job {{ $labels.job_id }} ({{ $labels.job_name }}) is not finite
+          description: >-
+            The job has failed, or skips every step. Try a lower learning rate or gradient
+            clipping. See `gradmesh logs {{ $labels.job_id }}`.
