@@ -30,6 +30,10 @@ dependencies:
   - prometheus-cpp=1.3
   - cpp-httplib=0.43
   - libarrow=24
+  - libparquet=24
+  - libzip=1
+  - icu=78
+  - xxhash=0.8
   - libsqlite=3
   - libhwy=1.4
   - re2=2025.11

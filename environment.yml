@@ -21,6 +21,10 @@ dependencies:
   - prometheus-cpp=1.3
   - cpp-httplib=0.43
   - libarrow=24
+  - libparquet=24
+  - libzip=1
+  - icu=78
+  - xxhash=0.8
   - libsqlite=3
   - libhwy=1.4
   - re2=2025.11
@@ -54,7 +58,7 @@ dependencies:
   - setuptools
   - pytest=9
   - pytest-xdist=3
-  # Linters. clang-tidy needs the compiler headers that come with clang.
+  # Linters. clang-tidy needs the compiler headers that come with clang, which also builds the fuzzers.
   - clang-22=22.1
   - clang-tools=22.1
   - ruff=0.16

@@ -24,8 +24,8 @@ target_link_libraries(gradmesh_metrics PRIVATE httplib::httplib)
 target_compile_options(gradmesh_metrics PRIVATE -O1)  # For build time.
 
 gradmesh_library(job
-  SOURCES job/job_file.cc job/job_file_system.cc job/limits.cc job/reflection.cc job/resolve.cc
-          job/rules.cc job/yaml_reader.cc
+  SOURCES job/features.cc job/job_file.cc job/job_file_system.cc job/limits.cc job/reflection.cc
+          job/resolve.cc job/rules.cc job/yaml_reader.cc
   DEPENDS gradmesh::messages gradmesh::storage re2::re2 yaml-cpp::yaml-cpp)
 
 gradmesh_library(security
@@ -46,7 +46,9 @@ gradmesh_library(program
           optimizer/schedule.cc
           optimizer/settings.cc
           program/analysis.cc
+          program/apply.cc
           program/build.cc
+          program/data_checks.cc
           program/exported.cc
           program/graph_builder.cc
           program/layer_list.cc
@@ -69,5 +71,5 @@ target_include_directories(gradmesh_program PRIVATE ${PROJECT_BINARY_DIR})
 
 gradmesh_library(checkpoint
   SOURCES checkpoint/files.cc checkpoint/folder.cc checkpoint/model_files.cc checkpoint/reader.cc
-          checkpoint/resumable.cc
-  DEPENDS gradmesh::job absl::crc32c)
+          checkpoint/resumable.cc checkpoint/trained_model.cc
+  DEPENDS gradmesh::security absl::crc32c)

@@ -20,7 +20,7 @@ constexpr size_t kMostRanksNamed = 4;
 
 auto Progress(const v1::RankStatus& status) {
   return std::tuple(status.phase(), status.step(), status.collectives(), status.transfers(),
-                    status.is_waiting());
+                    status.is_waiting(), status.reading().rows());
 }
 
 AttemptWatch::Verdict Hang(const std::string& message, std::string worker_id = "") {
@@ -147,6 +147,12 @@ std::vector<v1::RankActivity> AttemptWatch::RecentActivity() const {
   }
   if (std::ssize(recent) < ranks()) recent.clear();
   return recent;
+}
+
+const v1::Reading* AttemptWatch::reading() const {
+  const auto first = statuses_.find(0);
+  const bool has_one = first != statuses_.end() && first->second.status.has_reading();
+  return has_one ? &first->second.status.reading() : nullptr;
 }
 
 const v1::Daemon* AttemptWatch::DaemonFor(const std::string& address) const {

@@ -26,6 +26,7 @@ class Coordinator {
     std::string storage;
     std::string database;
     std::string cache;
+    int64_t cache_limit = 50'000'000'000;
     // If set, the folder of every job, in place of STORAGE/jobs/ID.
     std::string job_directory;
     StateMachine::Options rules;

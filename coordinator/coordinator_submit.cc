@@ -89,6 +89,7 @@ absl::StatusOr<v1::JobRecord> Coordinator::NewRecord(const v1::Account& caller,
   // A job may read and write all of its cache.
   record.set_cache_directory(options_.files.confines ? JoinPath(options_.cache, caller.name())
                                                      : options_.cache);
+  record.set_cache_limit(options_.cache_limit);
 
   v1::FileAccess& access = *record.mutable_access() = AccessOf(options_.files, caller.name());
   for (const auto& [path, sha256] : request.uploads()) {

@@ -23,6 +23,7 @@ struct Flags {
   std::string storage;
   std::string database;
   std::string cache;
+  int64_t cache_limit = Coordinator::Options().cache_limit;
   std::string job_directory;
   std::string listen = kDefaultCoordinator;
   std::string metrics_listen = "127.0.0.1:7471";
@@ -49,6 +50,7 @@ Coordinator::Options OptionsOf(const Flags& flags) {
       .storage = storage,
       .database = Absolute(flags.database, JoinPath(storage, "coordinator.db")),
       .cache = Absolute(flags.cache, JoinPath(storage, "cache")),
+      .cache_limit = flags.cache_limit,
       .job_directory = Absolute(flags.job_directory),
       .rules = {.worker_timeout = absl::Seconds(flags.worker_timeout),
                 .has_one_worker = !flags.job_directory.empty()},
@@ -143,6 +145,10 @@ void AddOptions(CLI::App& app, Flags& flags) {
       ->check(CLI::Range(0.0, 1e9));
   add_path("--database", flags.database, "By default STORAGE/coordinator.db");
   add_path("--cache", flags.cache, "The folder for prepared data; by default STORAGE/cache");
+  app.add_option("--cache-limit", flags.cache_limit,
+                 "The most bytes of one account's prepared data")
+      ->envname("GRADMESH_CACHE_LIMIT")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
   app.add_option("--worker-timeout", flags.worker_timeout, "Seconds until a silent worker is lost")
       ->check(CLI::Range(2.0, 1e9));
   AddTlsOptions(app, flags.tls);

@@ -62,6 +62,7 @@ v1::Task TaskOf(const v1::JobRecord& record) {
     if (!record.train().checkpoint().empty()) access.add_readable(record.train().checkpoint());
   } else {
     task.mutable_prepare()->set_cache_directory(record.cache_directory());
+    task.mutable_prepare()->set_cache_limit(record.cache_limit());
     access.add_writable(record.cache_directory());
   }
   return task;

@@ -221,6 +221,9 @@ v1::Job StateMachine::Describe(int64_t id) const {
   if (running_.contains(id)) {
     for (v1::RankActivity& activity : running_.at(id).watch.RecentActivity())
       *job.mutable_progress()->add_ranks() = std::move(activity);
+    if (const v1::Reading* reading = running_.at(id).watch.reading()) {
+      *job.mutable_progress()->mutable_reading() = *reading;
+    }
   }
   return job;
 }
@@ -260,9 +263,21 @@ v1::Orders StateMachine::OrdersFor(const std::string& worker_id) const {
   for (const int64_t id : running_on_.at(worker_id)) {
     v1::Assignment& assignment = *orders.add_assignments() =
         AssignmentFor(jobs_.at(id), running_.at(id).watch, worker_id);
-    *assignment.mutable_task() = TaskOf(jobs_.at(id));
+    v1::Task& task = *assignment.mutable_task() = TaskOf(jobs_.at(id));
+    if (task.has_prepare()) ListDataInUse(*task.mutable_prepare());
   }
   return orders;
+}
+
+void StateMachine::ListDataInUse(v1::Task::Prepare& task) const {
+  std::set<std::string_view> folders;
+  for (const auto& [id, running] : running_) {
+    const v1::JobRecord& record = jobs_.at(id);
+    if (record.has_train() && record.cache_directory() == task.cache_directory()) {
+      folders.insert(record.train().data().directory());
+    }
+  }
+  for (const std::string_view folder : folders) task.add_in_use(folder);
 }
 
 absl::StatusOr<v1::JobRecord*> StateMachine::FindUnended(int64_t id) {

@@ -108,6 +108,8 @@ class StateMachine {
     int failed_commits = 0;
     std::optional<absl::Time> could_grow_since;
     uint64_t refused_vacancies = 0;
+    // Stays set while commits come first, which they may at every turn.
+    bool needs_thorough_look = false;
   };
 
   const std::map<int64_t, Queued>& queued() const { return queued_; }
@@ -141,6 +143,7 @@ class StateMachine {
     std::map<const FairShares::User*, int> kept;
   };
 
+  void ListDataInUse(v1::Task::Prepare& task) const;
   absl::StatusOr<v1::JobRecord*> FindUnended(int64_t id);
   void Fail(v1::JobRecord& record, const absl::Status& status);
   void End(v1::JobRecord& record, v1::Job::State state, std::string_view reason);

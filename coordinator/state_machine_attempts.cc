@@ -59,11 +59,12 @@ v1::CheckpointManifest ManifestOf(const v1::JobRecord& record,
 }  // namespace
 
 void StateMachine::Follow(v1::JobRecord& record, Running& running, bool thorough) {
+  running.needs_thorough_look |= thorough;
   // Before all else, since even a failed attempt may leave a checkpoint.
   if (SettleDrafts(record, running)) return;
   const std::map<int, v1::Outcome>& successes = running.watch.successes();
   if (std::ssize(successes) < record.attempt().workers_size()) {
-    if (!thorough && !running.watch.is_failing()) return;
+    if (!std::exchange(running.needs_thorough_look, false) && !running.watch.is_failing()) return;
     if (const auto verdict = running.watch.Judge(roster_, now_)) return Recover(record, *verdict);
     if (const auto alert = running.watch.TakeAlert(now_)) Warn(record.job().id(), *alert);
     for (const v1::WorkerInfo& worker : record.attempt().workers()) {
@@ -172,12 +173,15 @@ void StateMachine::Published(const v1::AttemptId& attempt, const absl::Status& s
   }
   for (const v1::WorkerInfo& worker : record.attempt().workers()) roster_.ClearStrikes(worker.id());
   End(record, v1::Job::SUCCEEDED,
-      "the model is " + JoinPath(record.job().directory(), job_files::kWeights));
+      record.job().spec().has_apply()
+          ? "the model has been applied to all rows"
+          : "the model is " + JoinPath(record.job().directory(), job_files::kWeights));
 }
 
 void StateMachine::RequestStop(v1::JobRecord& record, const std::string& reason,
                                std::string_view cause) {
-  if (!running_.at(record.job().id()).watch.has_trained() || !record.has_train()) {
+  if (!running_.at(record.job().id()).watch.has_trained() || !record.has_train() ||
+      record.job().spec().has_apply()) {
     return Requeue(record, reason, cause);
   }
   if (!record.attempt().stop_reason().empty()) return;

@@ -97,11 +97,14 @@ void StateMachine::Start(v1::JobRecord& record, const std::vector<Seat>& seats,
     Warn(job.id(), absl::StrCat("training on the CPU of worker ", Quoted(first.name()), ", since ",
                                 first.why_no_gpus()));
   }
+  const std::string work =
+      job.spec().has_apply() ? "applies the model"
+                             : absl::StrCat("trains from step ", job.progress().last_step().step(),
+                                            " to ", job.progress().total_steps());
   SetState(
       record, v1::Job::RUNNING,
-      absl::StrCat("attempt ", record.attempts(), " trains from step ",
-                   job.progress().last_step().step(), " to ", job.progress().total_steps(), " on ",
-                   FormatRanks(job.plan()), ", with the workers ",
+      absl::StrCat("attempt ", record.attempts(), " ", work, " on ", FormatRanks(job.plan()),
+                   ", with the workers ",
                    absl::StrJoin(std::set(job.workers().begin(), job.workers().end()), ", "),
                    passed.empty() ? ""
                                   : absl::StrCat(", until job ", passed[0],
@@ -141,11 +144,13 @@ absl::Status StateMachine::TakePrepared(v1::JobRecord& record, const v1::Prepare
   *record.mutable_train()->mutable_program() = std::move(built.program);
   record.set_program_fingerprint(prepared.program_fingerprint());
   job.mutable_progress()->set_total_steps(Course(job.spec(), prepared.data()).last_step());
+  for (const std::string& warning : prepared.data().warnings()) Warn(job.id(), warning);
   for (const std::string& warning : built.warnings) Warn(job.id(), warning);
   if (!job.check_only()) {
+    const std::string split = absl::StrCat(
+        " for training and ", FormatCount(prepared.data().eval_rows()), " for evaluation");
     Requeue(record, absl::StrCat("prepared ", Counted(prepared.data().train_rows(), "row"),
-                                 " for training and ", FormatCount(prepared.data().eval_rows()),
-                                 " for evaluation"));
+                                 job.spec().has_apply() ? "" : split));
     return absl::OkStatus();
   }
 

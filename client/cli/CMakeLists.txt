@@ -4,12 +4,16 @@ gradmesh_program(gradmesh
           checkpoint_commands.cc
           client.cc
           cluster_commands.cc
+          column_roles.cc
           job_commands.cc
           job_options.cc
+          job_draft.cc
           listings.cc
           local_cluster.cc
           local_commands.cc
           main.cc
+          model_commands.cc
+          new_command.cc
           progress.cc
           reporting.cc
           run_directory.cc

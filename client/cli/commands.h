@@ -38,6 +38,18 @@ struct Arguments {
   std::string step;
   bool quick = false;
 
+  // Files, patterns or "-"; and cells, each as COLUMN=VALUE.
+  std::vector<std::string> data;
+  std::vector<std::string> inputs;
+  bool generate = false;
+  std::optional<int64_t> max_tokens;
+  std::optional<int64_t> top;
+  bool on_cluster = false;
+
+  std::string label;
+  std::vector<std::string> columns;
+  std::string task;
+
   // Of a worker, an account or a token.
   std::string name;
   std::vector<std::string> names;
@@ -55,6 +67,13 @@ struct Arguments {
 // local_commands.cc
 absl::Status Run(const Arguments& arguments);
 absl::Status Check(const Arguments& arguments);
+
+// new_command.cc
+absl::Status New(const Arguments& arguments);
+
+// model_commands.cc
+absl::Status Predict(const Arguments& arguments);
+absl::Status Evaluate(const Arguments& arguments);
 
 // job_commands.cc
 absl::Status Submit(const Arguments& arguments);

@@ -25,8 +25,8 @@ absl::StatusOr<LoadedJob> LoadJob(const JobOptions& options) {
   return ChangeJob(std::move(file), options);
 }
 
-absl::StatusOr<LoadedJob> ChangeJob(JobFile file, const JobOptions& options) {
-  for (const std::string& setting : options.settings) {
+absl::Status ApplySettings(const std::vector<std::string>& settings, JobFile& file) {
+  for (const std::string& setting : settings) {
     const std::string origin = "--set " + setting;
     const size_t equals = setting.find('=');
     if (equals == std::string::npos) {
@@ -34,6 +34,11 @@ absl::StatusOr<LoadedJob> ChangeJob(JobFile file, const JobOptions& options) {
     }
     GM_RETURN_IF_ERROR(file.Set(setting.substr(0, equals), setting.substr(equals + 1), origin));
   }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<LoadedJob> ChangeJob(JobFile file, const JobOptions& options) {
+  GM_RETURN_IF_ERROR(ApplySettings(options.settings, file));
   if (options.mesh) {
     // An axis of -1 takes what is left of the job's own ranks, so those must stay.
     const bool keeps_ranks = options.mesh->find("-1") != std::string::npos;

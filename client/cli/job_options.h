@@ -23,6 +23,9 @@ struct LoadedJob {
   v1::JobSpec resolved;
 };
 
+// Each is PATH=VALUE.
+absl::Status ApplySettings(const std::vector<std::string>& settings, JobFile& file);
+
 absl::StatusOr<LoadedJob> LoadJob(const JobOptions& options);
 // With `file` in place of the options' path.
 absl::StatusOr<LoadedJob> ChangeJob(JobFile file, const JobOptions& options);

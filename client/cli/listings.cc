@@ -91,7 +91,7 @@ std::string FormatTable(const Rows& rows) {
 
 std::string FormatJob(const v1::Job& job) {
   Rows rows = {{"job", absl::StrCat(job.id(), " (", job.name(), ")")},
-               {"state", absl::StrCat(StateName(job.state()), ": ", job.reason())},
+               {"state", absl::StrCat(StateName(job.state()), ": ", FormatReason(job))},
                {"submitted", absl::StrCat(FormatTime(job.submit_time()), " by ", job.owner())}};
   if (job.priority() != 0) rows.push_back({"priority", absl::StrCat(job.priority())});
   if (!job.labels().empty()) rows.push_back({"labels", FormatLabels(job)});

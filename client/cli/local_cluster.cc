@@ -29,8 +29,9 @@ std::string CacheDirectory(const std::string& fallback) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(
-    int slots, const std::string& job_directory) {
+absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(int slots,
+                                                                  const std::string& job_directory,
+                                                                  bool keeps_prepared_data) {
   // Those are for a shared cluster, and the worker would take them for this one's.
   for (const char* variable : {kTokenVariable, "GRADMESH_CA"}) unsetenv(variable);
   std::unique_ptr<LocalCluster> cluster(new LocalCluster);
@@ -40,7 +41,8 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(
       cluster->StartDaemon(
           kCoordinator,
           {"--storage", cluster->scratch_->path(), "--listen", cluster->address(),
-           "--metrics-listen", "off", "--cache", CacheDirectory(cluster->Path("cache")),
+           "--metrics-listen", "off", "--cache",
+           keeps_prepared_data ? CacheDirectory(cluster->Path("cache")) : cluster->Path("cache"),
            "--job-directory", job_directory.empty() ? cluster->Path("job") : job_directory}));
   const absl::Time deadline = absl::Now() + kStartTimeout;
   while (LastWords(cluster->Path(absl::StrCat(kCoordinator, ".log"))).find("listening on") ==

@@ -17,7 +17,8 @@ class LocalCluster {
   // Returns once the coordinator is listening. With no `job_directory`, the job's files are not
   // kept.
   static absl::StatusOr<std::unique_ptr<LocalCluster>> Start(int slots,
-                                                             const std::string& job_directory);
+                                                             const std::string& job_directory,
+                                                             bool keeps_prepared_data = true);
   ~LocalCluster();
 
   std::string address() const { return "unix:" + Path("coordinator.socket"); }

@@ -24,6 +24,7 @@ class CommandLine {
         "Example: gradmesh run job.yaml --ranks 2 --set train.epochs=1\nEach command has a --help "
         "of its own.");
     AddLocalCommands();
+    AddModelCommands();
     AddJobCommands();
     AddClusterCommands();
   }
@@ -38,6 +39,16 @@ class CommandLine {
 
   void AddLocalCommands() {
     group_ = "On this host";
+    CLI::App& draft = Add("new train.csv --label price", "Write a job that suits a data file", New);
+    draft.add_option("data", arguments_.data, "Files or patterns")->required();
+    draft.add_option("--label", arguments_.label, "The column to predict")->required();
+    draft.add_option("--columns", arguments_.columns, "Such as a,b,c, for a file with no header")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    draft.add_option("--task", arguments_.task, "By default, what the label seems to need")
+        ->check(CLI::IsMember({"classify", "regress"}));
+    Repeated(draft, "--set", arguments_.job.settings, "Such as data.eval=test.csv");
+    draft.add_option("--out", arguments_.out, "A new file, or - to print it; by default job.yaml");
     CLI::App& run = WithJob(Add("run job.yaml --ranks 2", "Train a job, with no cluster", Run));
     run.add_option("--out", arguments_.out, "The folder for the model; by default runs/NAME");
     run.add_flag("--json", arguments_.json, "Print the job as a line of JSON whenever it changes");
@@ -56,6 +67,33 @@ class CommandLine {
     exporter.add_option("--step", arguments_.step,
                         "A checkpoint's step, or best; by default the newest");
     exporter.add_option("--out", arguments_.out, "The folder for the model")->required();
+  }
+
+  void AddModelCommands() {
+    group_ = "With a trained model";
+    CLI::App& predict = WithModel(
+        Remote("predict runs/films --data new.csv", "Print a line of JSON for each row", Predict));
+    Repeated(predict, "--input", arguments_.inputs,
+             "COLUMN=VALUE, instead of a file; a column that comes again starts another row")
+        .excludes("--data");
+    predict.add_option("--top", arguments_.top, "The classes to list, or 0 for all; by default 5");
+    CLI::App& evaluate = WithJson(WithModel(
+        Remote("eval runs/films --data test.csv", "Print the loss and the metrics", Evaluate)));
+    evaluate.get_option("--data")->required();
+  }
+
+  CLI::App& WithModel(CLI::App& app) {
+    app.add_option("model", arguments_.source, "The folder of a model")->required();
+    app.add_option("--data", arguments_.data, "Files or patterns, or - for standard input");
+    app.add_flag("--generate", arguments_.generate, "Have a decoder write its own text");
+    app.add_option("--max-tokens", arguments_.max_tokens,
+                   "Of such a text; by default as many as the longest in training had")
+        ->needs("--generate");
+    app.add_option("--ranks", arguments_.job.ranks, "By default 1, or more if it does not fit");
+    app.add_option("--mesh", arguments_.job.mesh, "Such as data=2,model=2");
+    Repeated(app, "--set", arguments_.job.settings, "Such as data.max_bad_rows=10");
+    app.add_flag("--on-cluster", arguments_.on_cluster, "Run it on the cluster, not on this host");
+    return app;
   }
 
   void AddJobCommands() {

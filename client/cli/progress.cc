@@ -53,7 +53,8 @@ ProgressDisplay::ProgressDisplay() : on_terminal_(HasTerminal()), last_line_time
 void ProgressDisplay::Show(const v1::Job& job) {
   const absl::Time now = absl::Now();
   const v1::Progress& progress = job.progress();
-  if (job.restarts() > 0) ShowWarnings(job);
+  const bool is_applying = job.spec().has_apply() && job.has_plan();
+  if (job.restarts() > 0 || is_applying) ShowWarnings(job);
   if (!progress.has_last_step()) return ShowWaiting(job, now);
 
   // Only from the first step on, so that a job that is refused prints nothing but the reason.
@@ -84,10 +85,12 @@ void ProgressDisplay::ShowWarnings(const v1::Job& job) {
 
 void ProgressDisplay::ShowWaiting(const v1::Job& job, absl::Time now) {
   if (HasEnded(job)) return;
-  SetLiveLine(Printable(job.reason()));
-  if (!on_terminal_ && now - last_line_time_ >= kPlainInterval && job.reason() != last_reason_) {
-    last_reason_ = job.reason();
-    PrintLine(Printable(job.reason()));
+  const std::string line = FormatReason(job);
+  SetLiveLine(line);
+  if (!on_terminal_ && now - last_line_time_ >= kPlainInterval && line != last_reason_) {
+    last_reason_ = line;
+    last_line_time_ = now;
+    PrintLine(line);
   }
 }
 
@@ -100,6 +103,14 @@ void ProgressDisplay::SetLiveLine(const std::string& line) {
   if (!on_terminal_ || (line.empty() && !has_live_line_)) return;
   std::cerr << absl::StrCat("\r", line.substr(0, TerminalColumns()), "\x1b[K");
   has_live_line_ = !line.empty();
+}
+
+std::string FormatReason(const v1::Job& job) {
+  if (!job.progress().has_reading()) return Printable(job.reason());
+  const v1::Reading& reading = job.progress().reading();
+  return absl::StrFormat(
+      "%s: %.0f%%, %s", job.state() == v1::Job::RUNNING ? "applying the model" : "reading the data",
+      std::floor(100 * reading.share()), Counted(reading.rows(), "row"));
 }
 
 std::string FormatProgress(const v1::Progress& progress) {

@@ -36,6 +36,8 @@ class ProgressDisplay {
   absl::Time last_line_time_;
 };
 
+// Why it is in its state; or "reading the data: 45%, 4,500,000 rows".
+std::string FormatReason(const v1::Job& job);
 // "step 120/300  loss 0.1234  12,345 rows/s  0:05 left"
 std::string FormatProgress(const v1::Progress& progress);
 // "loss 0.1234  accuracy 0.9722"

@@ -29,7 +29,7 @@ absl::Status PrintEnding(const v1::Job& job, std::string_view directory) {
   if (!job.progress().evaluations().empty()) {
     std::cout << "evaluation: " << FormatEvaluation(*job.progress().evaluations().rbegin()) << '\n';
   }
-  if (directory.empty() || job.check_only()) return absl::OkStatus();
+  if (directory.empty() || job.check_only() || job.spec().has_apply()) return absl::OkStatus();
   const std::string weights = JoinPath(directory, job_files::kWeights);
   std::cout << "model: "
             << (LocalFileSystem().Exists(weights)

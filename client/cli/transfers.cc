@@ -28,6 +28,10 @@ absl::StatusOr<std::vector<std::string>> LocalFilesOf(const NamedPath& named) {
   GM_ASSIGN_OR_RETURN(const WeightFiles found, FindWeightFiles(files, named.path));
   std::vector paths(found.parts.begin(), found.parts.end());
   if (!found.index.empty()) paths.push_back(found.index);
+  if (const std::string folder = TrainedFolderOf(files, named.path); !folder.empty()) {
+    paths.push_back(JoinPath(folder, job_files::kModelManifest));
+    paths.push_back(JoinPath(folder, job_files::kVocabularies));
+  }
   return paths;
 }
 

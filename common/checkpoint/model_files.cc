@@ -63,6 +63,8 @@ std::string TypeName(v1::DataType type) {
 
 std::vector<std::string> ModelFiles(const v1::JobSpec& spec) {
   std::vector<std::string> names;
+  if (spec.apply().task() == "predict") names.emplace_back(job_files::kPredictions);
+  if (spec.has_apply()) return names;
   for (const std::string& path : spec.model().attachments()) names.push_back(FileName(path));
   names.insert(names.end(), job_files::kModel.begin(), job_files::kModel.end());
   return names;

@@ -19,7 +19,8 @@ std::string TypeName(v1::DataType type);
 // Of all the attachments of a job together.
 inline constexpr int64_t kMostAttachedBytes = 100'000'000;
 
-// The names of the files of a job's model, with the weights last.
+// The names of the files that a job makes: those of its model, with the weights last, or else its
+// predictions.
 std::vector<std::string> ModelFiles(const v1::JobSpec& spec);
 
 // The tensors of a model's weights, with no offsets yet.

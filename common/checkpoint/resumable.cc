@@ -30,6 +30,10 @@ v1::JobSpec MathsOf(const v1::JobSpec& spec) {
   *maths.mutable_data() = spec.data();
   maths.mutable_data()->clear_train();
   maths.mutable_data()->clear_eval();
+  maths.mutable_data()->clear_max_bad_rows();
+  for (auto& [name, feature] : *maths.mutable_data()->mutable_features()) {
+    ClearVocabularyFile(feature);
+  }
   *maths.mutable_model()->mutable_layers() = spec.model().layers();
   *maths.mutable_losses() = spec.losses();
   for (v1::LossSpec& loss : *maths.mutable_losses()) loss.clear_metrics();
@@ -78,6 +82,10 @@ absl::Status Compare(const v1::CheckpointManifest& saved, const v1::JobSpec& spe
   GM_RETURN_IF_ERROR(
       CheckSameFiles("data.train", saved.data().train_sources(), data.train_sources()));
   GM_RETURN_IF_ERROR(CheckSameFiles("data.eval", saved.data().eval_sources(), data.eval_sources()));
+  if (saved.data().encoding_digest() != data.encoding_digest()) {
+    return BadField("data.features", "the vocabularies or statistics differ, as they do when a ",
+                    "vocabulary file or the model in model.weights has changed");
+  }
   const v1::Position& position = saved.state().position();
   if (Course(spec, data, position).last_step() >= position.step()) return absl::OkStatus();
   return BadField("train", "it lies beyond the end of this job; ask for more steps or epochs");

@@ -18,31 +18,6 @@ namespace {
 
 constexpr size_t kLongestName = 200;
 
-absl::Status ResolveData(v1::DataSpec& data) {
-  if (!data.eval().empty() && data.has_eval_fraction()) {
-    return BadField("data.eval_fraction", "found both \"eval\" and \"eval_fraction\"; keep one");
-  }
-  if (data.delimiter() == "\\t") data.set_delimiter("\t");
-  if (data.has_delimiter() &&
-      (data.delimiter().empty() || data.delimiter().find_first_of("\"\r\n") != std::string::npos)) {
-    return BadField("data.delimiter", "found ", Quoted(data.delimiter()),
-                    ", but a delimiter is one or more characters, with no quote or line end");
-  }
-  for (const std::string& name : FeatureNames(data)) {
-    v1::Feature& feature = data.mutable_features()->at(name);
-    const std::string path = ChildPath("data.features", name);
-    if (feature.columns().empty()) {
-      if (!feature.has_column()) feature.set_column(name);
-    } else if (feature.has_column()) {
-      return BadField(path, "found both \"column\" and \"columns\"; keep one");
-    } else if (!feature.has_number() && !feature.has_id()) {
-      return BadField(path, "a ", KindName(feature),
-                      " feature reads one column; only number and id features take \"columns\"");
-    }
-  }
-  return absl::OkStatus();
-}
-
 // Unnamed layers are named as in Keras: dense, dense_1 and so on.
 absl::Status NameLayers(const v1::DataSpec& data, v1::ModelSpec& model) {
   std::set<std::string> names;
@@ -261,6 +236,17 @@ absl::Status ResolveRanks(v1::JobSpec& spec) {
   return absl::OkStatus();
 }
 
+absl::Status CheckApply(const v1::JobSpec& spec) {
+  const v1::DataSpec& data = spec.data();
+  if (!spec.has_apply() || (spec.model().has_program() && !spec.model().weights().empty() &&
+                            data.eval().empty() && !data.has_eval_fraction() && !data.shuffle())) {
+    return absl::OkStatus();
+  }
+  return BadField("apply",
+                  "this needs the program and the weights of a trained model, and its rows ",
+                  "in data.train, unshuffled; gradmesh predict and gradmesh eval make such a job");
+}
+
 absl::Status CheckMinRanks(const v1::JobSpec& spec) {
   const v1::ResourceSpec& resources = spec.resources();
   if (resources.min_ranks() <= resources.ranks()) return absl::OkStatus();
@@ -293,6 +279,7 @@ absl::StatusOr<v1::JobSpec> ResolveJob(v1::JobSpec spec) {
   }
   GM_RETURN_IF_ERROR(ResolveRanks(spec));
   GM_RETURN_IF_ERROR(CheckMinRanks(spec));
+  GM_RETURN_IF_ERROR(CheckApply(spec));
   if (!spec.checkpoint().has_every_steps() && !spec.checkpoint().has_every_seconds()) {
     spec.mutable_checkpoint()->set_every_seconds(300);
   }
@@ -308,23 +295,17 @@ std::vector<NamedPath> PathsOf(const v1::JobSpec& spec) {
                                     {"model.attachments", &spec.model().attachments()}}) {
     for (int i = 0; i < list->size(); ++i) paths.push_back({ItemPath(field, i), list->Get(i)});
   }
+  for (const std::string& name : FeatureNames(spec.data())) {
+    const v1::Feature::Text options = WordOptions(spec.data().features().at(name));
+    if (options.has_vocabulary()) {
+      paths.push_back({ChildPath("data.features", name), options.vocabulary()});
+    }
+  }
   return paths;
 }
 
 std::string MetricPrefix(const v1::JobSpec& spec, const v1::LossSpec& loss) {
   return spec.losses_size() > 1 && loss.has_output() ? loss.output() + "_" : "";
-}
-
-std::vector<std::string> ColumnsOf(const v1::Feature& feature) {
-  if (feature.columns().empty()) return {feature.column()};
-  return {feature.columns().begin(), feature.columns().end()};
-}
-
-std::vector<std::string> FeatureNames(const v1::DataSpec& data) {
-  std::vector<std::string> names;
-  for (const auto& [name, feature] : data.features()) names.push_back(name);
-  std::ranges::sort(names);
-  return names;
 }
 
 }  // namespace gradmesh

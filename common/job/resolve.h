@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/job/features.h"
 #include "gradmesh/v1/job.pb.h"
 
 namespace gradmesh {
@@ -24,12 +25,6 @@ std::vector<NamedPath> PathsOf(const v1::JobSpec& spec);
 
 // What comes before the names of a loss's metrics: "OUTPUT_" if the job has several losses.
 std::string MetricPrefix(const v1::JobSpec& spec, const v1::LossSpec& loss);
-
-// The columns of the data that a feature reads.
-std::vector<std::string> ColumnsOf(const v1::Feature& feature);
-
-// Sorted, unlike the map itself.
-std::vector<std::string> FeatureNames(const v1::DataSpec& data);
 
 }  // namespace gradmesh
 

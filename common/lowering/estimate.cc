@@ -100,6 +100,7 @@ class Estimator {
   double Elements(int id) const {
     const v1::Value& value = graph_.values(id);
     if (value.form() == v1::Value::SPARSE) {
+      if (!data_.features().contains(value.feature())) return 0;
       return static_cast<double>(rows_) * data_.features().at(value.feature()).train_values() /
              data_.train_rows();
     }

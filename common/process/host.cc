@@ -21,7 +21,8 @@ namespace {
 int stop_event = -1;
 std::atomic<int> stop_signals = 0;
 
-void NoteStop(int /*signal*/) {
+void NoteStop(int signal) {
+  if (signal == SIGHUP && stop_signals > 0) return;
   const int saved = errno;
   ++stop_signals;
   const uint64_t one = 1;

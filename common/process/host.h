@@ -29,7 +29,7 @@ void CatchStopSignals();
 
 // Returns whether the program has been asked to stop.
 bool AwaitStopSignal(absl::Duration timeout);
-// How often it has been asked.
+// How often it has been asked. A SIGHUP counts only as the first, since one cause may send several.
 int StopSignalCount();
 
 }  // namespace gradmesh

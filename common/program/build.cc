@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <set>
 
 #include "absl/strings/str_join.h"
@@ -13,6 +12,8 @@
 #include "common/job/resolve.h"
 #include "common/optimizer/settings.h"
 #include "common/program/analysis.h"
+#include "common/program/apply.h"
+#include "common/program/data_checks.h"
 #include "common/program/exported.h"
 #include "common/program/layer_list.h"
 #include "common/program/objective.h"
@@ -37,10 +38,7 @@ absl::StatusOr<std::optional<Term>> MaskOf(const v1::LossSpec& loss, const Outpu
 
 absl::Status AddLoss(v1::LossSpec loss, const std::string& prefix, const Outputs& outputs,
                      bool is_exported, v1::Graph& graph, GraphBuilder& builder) {
-  if (!loss.has_output()) {
-    const std::string& first = outputs.empty() ? loss.output() : outputs.begin()->first;
-    if (outputs.size() == 1 + outputs.count(first + "_mask")) loss.set_output(first);
-  }
+  if (!loss.has_output() && !OnlyOutput(graph).empty()) loss.set_output(OnlyOutput(graph));
   if (!outputs.contains(loss.output())) {
     std::vector<std::string> names;
     for (const auto& [name, term] : outputs) names.push_back(name);
@@ -60,40 +58,6 @@ absl::Status AddLoss(v1::LossSpec loss, const std::string& prefix, const Outputs
   objective.set_prefix(prefix);
   *graph.add_objectives() = std::move(objective);
   (*graph.mutable_outputs())[loss.output()] = output.id;
-  return absl::OkStatus();
-}
-
-absl::Status CheckIds(const v1::Graph& graph, const v1::DataSummary& data) {
-  // For each value, the one whose elements it has.
-  std::vector<int> source(graph.values_size());
-  std::iota(source.begin(), source.end(), 0);
-  for (const v1::Node& node : graph.nodes()) {
-    if (ops::Has(node.op(), ops::kReshapes) && !InputsOf(node).empty()) {
-      source[node.results(0)] = source[InputsOf(node)[0]];
-    }
-    if (!ops::ReadsRows(node.op())) continue;
-    const v1::Value& table = graph.values(node.arguments(0).value());
-    const v1::Value& ids = graph.values(source[node.arguments(1).value()]);
-    if (!ids.has_feature()) continue;
-    const v1::FeatureSummary& summary = data.features().at(ids.feature());
-    const int64_t rows = table.shape(0).size();
-    if (ids.form() == v1::Value::SPARSE && summary.shape(0) > rows) {
-      return BadInput("the feature ", Quoted(ids.feature()), " has the size ", summary.shape(0),
-                      ", but ", Quoted(table.variable()), " has only ", Counted(rows, "row"));
-    }
-    if (summary.vocabulary_size() > rows) {
-      return BadInput("the vocabulary of ", Quoted(ids.feature()), " has ",
-                      summary.vocabulary_size(), " entries, but the table ",
-                      Quoted(table.variable()), " has only ", Counted(rows, "row"),
-                      "; leave out input_dim, or raise it");
-    }
-    for (const v1::Cell* cell : {&summary.smallest(), &summary.largest()}) {
-      if (cell->value() >= 0 && cell->value() < rows) continue;
-      return BadInput(cell->place(), ": the id ", FormatNumber(cell->value()),
-                      " is outside the table ", Quoted(table.variable()), ", which has ", rows,
-                      " rows; ids must be from 0 to ", rows - 1);
-    }
-  }
   return absl::OkStatus();
 }
 
@@ -218,9 +182,26 @@ std::vector<std::string> WarnOfUnusedLayers(const v1::ModelSpec& model, const v1
   return warnings;
 }
 
+absl::StatusOr<BuiltProgram> BuildToApply(const v1::JobSpec& spec, const v1::Prepared& prepared) {
+  BuiltProgram built;
+  GM_ASSIGN_OR_RETURN(built.program, ProgramToApply(spec, prepared.program()));
+  const v1::Graph& graph = built.program.graph();
+  GM_RETURN_IF_ERROR(CheckIds(graph, prepared.data()));
+  for (const v1::LossSpec& loss : spec.losses()) {
+    if (spec.apply().task() != "evaluate" || !prepared.data().features().contains(loss.label())) {
+      continue;
+    }
+    const Shape output = ShapeOf(graph.values(graph.outputs().at(OutputOf(loss, graph))));
+    GM_RETURN_IF_ERROR(CheckLabels(loss, output, prepared.data().features().at(loss.label())));
+  }
+  GM_RETURN_IF_ERROR(CheckWeights(spec.model(), built.program, prepared, built.warnings));
+  return built;
+}
+
 }  // namespace
 
 absl::StatusOr<BuiltProgram> BuildProgram(const v1::JobSpec& spec, const v1::Prepared& prepared) {
+  if (spec.has_apply()) return BuildToApply(spec, prepared);
   const v1::DataSummary& data = prepared.data();
   v1::Program program = prepared.program();
   GraphBuilder builder(program, data);

@@ -3,14 +3,11 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/job/reflection.h"
+#include "common/program/data_checks.h"
 #include "common/program/operators.h"
 
 namespace gradmesh {
 namespace {
-
-absl::Status BadCell(const v1::Cell& cell, std::string_view rule) {
-  return BadInput(cell.place(), ": found ", FormatNumber(cell.value()), ", but ", rule);
-}
 
 class ObjectiveBuilder {
  public:
@@ -57,9 +54,18 @@ class ObjectiveBuilder {
     if (spec_.from_logits()) return BadInput("from_logits is only for a cross-entropy");
     const Term prediction = WithLastAxis(output_);
     GM_ASSIGN_OR_RETURN(const Term label, Label(prediction.shape, v1::FLOAT32));
-    Compare(prediction, label);
+    Compare(InUnitsOfFile(prediction), InUnitsOfFile(label));
     arguments.insert(arguments.begin(), {prediction, label});
     return graph_.Op(op, arguments, WithoutAxis(prediction.shape, -1));
+  }
+
+  // For metrics, which see only differences, and so need no offset.
+  Term InUnitsOfFile(const Term& term) {
+    const auto& scale = graph_.SummaryOf(spec_.label()).scale();
+    if (scale.empty() || spec_.metrics().empty()) return term;
+    const Term factors =
+        graph_.Op(ops::kConstant, {std::vector(scale.begin(), scale.end())}, {scale.size()});
+    return graph_.Op("aten.mul.Tensor", {term, factors}, term.shape);
   }
 
   absl::StatusOr<Term> BinaryCrossentropy() {
@@ -67,18 +73,8 @@ class ObjectiveBuilder {
     Term prediction = WithLastAxis(output_);
     const Term scores = logits ? WithLastAxis(*logits) : prediction;
     GM_ASSIGN_OR_RETURN(Term label, Label(prediction.shape, v1::FLOAT32));
-
-    const v1::FeatureSummary& labels = graph_.SummaryOf(spec_.label());
-    constexpr std::string_view kRule =
-        "the labels of binary_crossentropy are from 0 to 1, or else all -1 and +1";
-    if (labels.largest().value() > 1) return BadCell(labels.largest(), kRule);
-    if (labels.smallest().value() < 0) {
-      if (labels.has_not_a_sign()) {
-        return BadCell(labels.smallest().value() == -1 ? labels.not_a_sign() : labels.smallest(),
-                       kRule);
-      }
-      label = graph_.Op("aten.clamp_min.default", {label, 0}, label.shape);
-    }
+    // Also if these labels have no -1, since those of a later evaluation may.
+    label = graph_.Op("aten.clamp_min.default", {label, 0}, label.shape);
     if (spec_.from_logits()) prediction = graph_.Op("aten.sigmoid.default", {scores}, scores.shape);
     Compare(prediction, label);
     if (!spec_.class_weight().empty() && label.shape.back() == 1) {
@@ -108,12 +104,6 @@ class ObjectiveBuilder {
   absl::StatusOr<Term> CategoricalCrossentropy() {
     GM_ASSIGN_OR_RETURN(const std::optional<Term> logits, ClassLogits());
     GM_ASSIGN_OR_RETURN(Term label, Label(output_.shape, v1::FLOAT32));
-    const v1::FeatureSummary& labels = graph_.SummaryOf(spec_.label());
-    for (const v1::Cell* cell : {&labels.smallest(), &labels.largest()}) {
-      if (cell->value() < 0 || cell->value() > 1) {
-        return BadCell(*cell, "the labels of categorical_crossentropy are from 0 to 1");
-      }
-    }
     Compare(Probabilities(), label);
     const Shape shape = WithoutAxis(label.shape, -1);
     classes_ = graph_.Op("aten.argmax.default", {label, -1}, shape, v1::INT64);
@@ -132,18 +122,6 @@ class ObjectiveBuilder {
   absl::StatusOr<Term> SparseCrossentropy() {
     GM_ASSIGN_OR_RETURN(const std::optional<Term> logits, ClassLogits());
     GM_ASSIGN_OR_RETURN(const Term label, Label(WithoutAxis(output_.shape, -1), v1::INT64));
-
-    const v1::FeatureSummary& labels = graph_.SummaryOf(spec_.label());
-    const int64_t classes = output_.shape.back().size;
-    const std::string rule = absl::StrCat(DescribeOutput(), " has ", classes,
-                                          " classes, so labels are from 0 to ", classes - 1);
-    if (labels.vocabulary_size() > classes) {
-      return BadInput("the label ", Quoted(spec_.label()), " has ", labels.vocabulary_size(),
-                      " classes, but ", DescribeOutput(), " has only ", classes);
-    }
-    if (labels.has_fraction()) return BadCell(labels.fraction(), "a class is a whole number");
-    if (labels.smallest().value() < 0) return BadCell(labels.smallest(), rule);
-    if (labels.largest().value() >= classes) return BadCell(labels.largest(), rule);
     Compare(Probabilities(), label);
     classes_ = label;
     return graph_.Op(ops::kSparseCrossentropy,
@@ -180,6 +158,7 @@ class ObjectiveBuilder {
                       FormatShape(label.shape), ", but for ", DescribeOutput(), ", ",
                       KindName(spec_.loss()), " needs ", FormatShape(wanted));
     }
+    GM_RETURN_IF_ERROR(CheckLabels(spec_, output_.shape, graph_.SummaryOf(spec_.label())));
     return graph_.Cast(label, type);
   }
 

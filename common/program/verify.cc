@@ -135,6 +135,17 @@ absl::Status VerifyOperators(const v1::Graph& graph) {
   return BadInput("these operators are not allowed: ", absl::StrJoin(refused, ", "));
 }
 
+absl::Status VerifyObjectives(const v1::Graph& graph) {
+  const auto exists = [&](int value) { return value >= 0 && value < graph.values_size(); };
+  for (const v1::Objective& each : graph.objectives()) {
+    const std::array values = {each.losses(),       each.sample_weight(),     each.prediction(),
+                               each.label(),        each.counted(),           each.mask(),
+                               each.eval_counted(), each.eval_sample_weight()};
+    if (!std::ranges::all_of(values, exists)) return BadInput("an objective names no value");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status VerifyProgram(const v1::Program& program) {
@@ -148,6 +159,7 @@ absl::Status VerifyProgram(const v1::Program& program) {
   GM_RETURN_IF_ERROR(VerifyValues(program));
   GM_RETURN_IF_ERROR(VerifyNodes(program.graph()));
   GM_RETURN_IF_ERROR(VerifyUpdates(program));
+  GM_RETURN_IF_ERROR(VerifyObjectives(program.graph()));
   return VerifyOperators(program.graph());
 }
 

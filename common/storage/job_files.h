@@ -32,6 +32,9 @@ inline constexpr std::string_view kModelManifest = "model.json";
 inline constexpr std::string_view kWeights = "model.safetensors";
 inline constexpr std::array kModel = {kVocabularies, kProgram, kModelManifest, kWeights};
 
+// Published in the same way, by a job that applies a model.
+inline constexpr std::string_view kPredictions = "predictions.jsonl";
+
 // Whether a user's file may have it, in the folder of a job, an attempt or a checkpoint.
 inline bool IsFreeName(std::string_view name) {
   constexpr std::array kOthers = {kMetrics,  kStatus,      kTensorBoard,

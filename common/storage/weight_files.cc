@@ -4,6 +4,7 @@
 
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/storage/job_files.h"
 #include "nlohmann/json.hpp"
 
 namespace gradmesh {
@@ -39,6 +40,14 @@ absl::StatusOr<WeightFiles> FindWeightFiles(FileSystem& files, const std::string
   if (files.Exists(whole + ".index.json")) return FilesOfIndex(files, whole + ".index.json");
   return BadInput(path, " has neither model.safetensors nor model.safetensors.index.json; ",
                   "pickled weights are never read, so save them as safetensors");
+}
+
+std::string TrainedFolderOf(FileSystem& files, const std::string& path) {
+  const std::string folder =
+      FileName(path) == job_files::kWeights ? path.substr(0, path.rfind('/')) : path;
+  const bool is_trained = files.Exists(JoinPath(folder, job_files::kModelManifest)) &&
+                          files.Exists(JoinPath(folder, job_files::kVocabularies));
+  return is_trained ? folder : "";
 }
 
 absl::StatusOr<std::map<std::string, SavedTensor>> ListSavedTensors(

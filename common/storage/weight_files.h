@@ -17,6 +17,9 @@ struct WeightFiles {
 };
 absl::StatusOr<WeightFiles> FindWeightFiles(FileSystem& files, const std::string& path);
 
+// The folder of such an entry if it is a model that gradmesh has trained, and else empty.
+std::string TrainedFolderOf(FileSystem& files, const std::string& path);
+
 // Where a saved tensor lies.
 struct SavedTensor {
   std::string path;

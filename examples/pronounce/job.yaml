@@ -1,16 +1,17 @@
 # Turns the spelling of an English word into phones. Run `get_data.py cmudict` and make_data.py first.
 name: pronounce
 data:
-  train: ../data/pronounce/train.jsonl
-  eval: ../data/pronounce/held_out.jsonl
+  train: ../data/pronounce/train.csv
+  eval: ../data/pronounce/held_out.csv
   features:
-    letters: {id: {}}
-    previous_phones: {id: {}}
-    phones: {id: {}}
+    # Backwards, so that the encoder reads last what the decoder needs first.
+    letters: {text: {split: characters, reverse: true}, column: word}
+    phones: {text: {split: whitespace, end: true, vocabulary_of: letters}}
+    previous_phones: {shifted: {of: phones}}
 model:
   layers:
-    # One table for 29 letters and signs, 39 phones, the word boundary and the padding.
-    - {name: symbols, inputs: [letters], embedding: {input_dim: 70, output_dim: 32, mask_zero: true}}
+    # One table for 29 letters and signs, 39 phones, and 4 reserved ids.
+    - {name: symbols, inputs: [letters], embedding: {input_dim: 72, output_dim: 32, mask_zero: true}}
     - {name: encoder_1, lstm: {units: 96, return_sequences: true, return_state: true}}
     - {name: encoder_2, lstm: {units: 96, return_state: true}}
     - {name: spoken, inputs: [previous_phones], reuse: symbols}
@@ -20,9 +21,9 @@ model:
     - name: decoder_2
       lstm: {units: 96, return_sequences: true}
       initial_state: [encoder_2.h, encoder_2.c]
-    - {name: phone, dense: {units: 70, activation: softmax}}
+    - {name: sound, dense: {units: 72, activation: softmax}}
 losses:
-  - {output: phone, label: phones, loss: sparse_categorical_crossentropy, metrics: [accuracy]}
+  - {output: sound, label: phones, loss: sparse_categorical_crossentropy, metrics: [accuracy]}
 optimizer:
   adam: {learning_rate: 0.015}
   global_clipnorm: 1.0

@@ -1,7 +1,7 @@
 """Trains the recipe of job.yaml in Keras, and prints its token accuracy on the held-out words."""
 
 import argparse
-import json
+import csv
 import os
 import random
 from collections.abc import Iterator, Sequence
@@ -19,6 +19,8 @@ import keras
 FOLDER = Path(__file__).resolve().parent
 JOB = yaml.safe_load((FOLDER / "job.yaml").read_text())
 BATCH_SIZE = JOB["train"]["batch_size"]
+START, END = 2, 3
+SYMBOLS: dict[str, int] = {}
 
 type Row = dict[str, list[int]]
 type Ids = NDArray[np.int32]
@@ -37,7 +39,7 @@ def build_model() -> Any:
     _, *state_2 = lstm("encoder_2")(encoded)
     decoded = lstm("decoder_1")(symbols(previous_phones), initial_state=state_1)
     decoded = lstm("decoder_2")(decoded, initial_state=state_2)
-    phone = keras.layers.Dense(**layers["phone"]["dense"])(decoded)
+    phone = keras.layers.Dense(**layers["sound"]["dense"])(decoded)
     return keras.Model((letters, previous_phones), phone)
 
 
@@ -49,8 +51,20 @@ def build_optimizer() -> Any:
     return keras.optimizers.Adam(schedule, global_clipnorm=options["global_clipnorm"])
 
 
+def ids_of(symbols: Sequence[str]) -> list[int]:
+    return [SYMBOLS.setdefault(symbol, END + 1 + len(SYMBOLS)) for symbol in symbols]
+
+
 def read_rows(part: str) -> list[Row]:
-    return list(map(json.loads, (FOLDER / JOB["data"][part]).read_text().splitlines()))
+    _, *entries = csv.reader((FOLDER / JOB["data"][part]).read_text().splitlines())
+    return [
+        {
+            "letters": ids_of(word[::-1]),
+            "previous_phones": [START, *ids_of(phones.split())],
+            "phones": [*ids_of(phones.split()), END],
+        }
+        for word, phones in entries
+    ]
 
 
 def padded(rows: Sequence[Row]) -> Batch:

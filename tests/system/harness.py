@@ -311,10 +311,23 @@ class Runner:
 
     def check(self, job, *options, expect=0):
         """Returns the finished Process of `gradmesh check`."""
-        process = self.sandbox.start("gradmesh", "check", self.sandbox.job_file(job), *options)
+        return self.cli("check", self.sandbox.job_file(job), *options, expect=expect)
+
+    def cli(self, *arguments, expect=0, **settings):
+        """Returns the finished Process of any other command."""
+        process = self.sandbox.start("gradmesh", *arguments, **settings)
         assert process.wait() == expect, f"exit status {process.returncode}:\n{process.stderr}"
         assert not STACK_DUMP.search(process.stderr), process.stderr
         return process
+
+    def predict(self, model, *options, **settings):
+        """Returns the rows that `gradmesh predict` prints for a Result or a folder."""
+        process = self.cli("predict", getattr(model, "directory", model), *options, **settings)
+        return [json.loads(line) for line in process.stdout.splitlines()]
+
+    def evaluate(self, model, *options):
+        folder = getattr(model, "directory", model)
+        return json.loads(self.cli("eval", folder, "--json", *options).stdout)
 
     def start(self, job, *options, **settings):
         """Returns the Process without waiting for it."""

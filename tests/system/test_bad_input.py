@@ -156,7 +156,6 @@ DATA = {
         GOOD_JSON + '{"item": 1, "kind": "cat"}\n',
         ["eval.jsonl:2", '"price"'],
     ),
-    "not gzip": ("train.csv.gz", ROWS, ["train.csv.gz"]),
 }
 
 

@@ -49,6 +49,14 @@ def test_the_benchmark_of_a_large_cluster_runs_on_a_small_one(sandbox):
     )
 
 
+def test_the_benchmark_of_preparing_runs_on_small_files(sandbox):
+    options = ["-m", "bench.prepare", "--rows", 2000, "--repeats", 1]
+    process = sandbox.start(sys.executable, *options, env={"PYTHONPATH": ROOT})
+
+    assert process.wait() == 0, process.stderr
+    assert_mentions(process.stdout, "20,000 rows  pandas with pyarrow", "the time grows")
+
+
 def replayed(system, description, milliseconds, losses=(2, 1, 1, 1, 1)):
     """A set-up whose runs have the given step times, after a slow first step."""
     runs = iter(Run([9, *[each / 1000] * 4], list(losses)) for each in milliseconds)

@@ -1,7 +1,6 @@
 """The examples reach the quality that they promise, and their data arrives intact or not at all."""
 
 import hashlib
-import json
 import os
 import shutil
 import subprocess
@@ -83,7 +82,7 @@ def test_pronounce_learns_a_toy_language_in_gradmesh_and_in_keras(run, tmp_path)
     (tmp_path / "toy.dict").write_text("".join(lines))
     folder = copy_with_data("pronounce", tmp_path, "--dictionary", tmp_path / "toy.dict")
     train, held_out = (
-        {json.loads(line)["word"] for line in path.read_text().splitlines()}
+        {line.split(",")[0] for line in path.read_text().splitlines()[1:]}
         for path in (tmp_path / "data/pronounce").iterdir()
     )
     assert sorted([*train, *held_out]) == sorted(words)
@@ -96,6 +95,12 @@ def test_pronounce_learns_a_toy_language_in_gradmesh_and_in_keras(run, tmp_path)
     # A decoder that ignores the letters gets about a third right.
     assert result.evaluation["accuracy"] >= 0.8
     assert float(printed.split()[-1]) >= 0.8
+    unseen = tmp_path / "data/pronounce/held_out.csv"
+    said = [row["sound"] for row in run.predict(result, "--data", unseen, "--generate")]
+    right = [line.split(",")[1] for line in unseen.read_text().splitlines()[1:]]
+    share = sum(map(str.__eq__, said, right)) / len(right)
+    assert share >= 0.5
+    assert run.evaluate(result, "--data", unseen, "--generate")["exact_match"] == share
 
 
 def test_finetune_learns_toy_intents_in_gradmesh_and_in_pytorch(sandbox, tmp_path):
@@ -113,7 +118,7 @@ def test_finetune_learns_toy_intents_in_gradmesh_and_in_pytorch(sandbox, tmp_pat
     for name in ("train.csv", "test.csv"):
         columns = {"text": map(" ".join, rows), "category": [intent for _, intent in rows]}
         write_csv(tmp_path / "banking77" / name, columns)
-    options = ["--model", tmp_path / "pretrained", "--steps", "80", "--learning-rate", "5e-3"]
+    options = ["--model", tmp_path / "pretrained", "--steps", "300", "--learning-rate", "5e-3"]
     options += ["--precision", "mixed_bfloat16", "--out", tmp_path / "out"]
     env = sandbox.environment | {"GRADMESH": str(GRADMESH), "GRADMESH_DATA": str(tmp_path)}
 
@@ -137,6 +142,35 @@ def test_census(cluster):
     output = train_on_two_workers(cluster, "census", "a9a")
     assert_halved_by_rows(output, "hidden/kernel")
     assert output.evaluation["accuracy"] >= 0.845
+
+
+def test_intents(run):
+    folder = real_data("banking77")
+
+    result = run(EXAMPLES / "intents/job.yaml", env={"GRADMESH_DATA": folder.parent})
+
+    assert len(result.rows_by_rank) == 2
+    assert result.evaluation["accuracy"] >= 0.80
+    (row,) = run.predict(result, "--input", "text=How do I change my PIN?")
+    assert row["intent"]["class"] == "change_pin"
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "metric", "bounds"),
+    [
+        # The trivial answers get 0.013, 0.764 and 1.88.
+        ("banking77", "train.csv --label category --set data.eval=test.csv", "accuracy", (0.7, 1)),
+        ("a9a", "train.libsvm --label label --set data.eval=test.libsvm", "accuracy", (0.84, 1)),
+        ("movietweetings", "ratings.dat --label c --columns a,b,c,d", "rmse", (1, 1.65)),
+    ],
+)
+def test_a_new_job_beats_the_trivial_answer(run, tmp_path, name, arguments, metric, bounds):
+    for file in real_data(name).iterdir():
+        (tmp_path / file.name).symlink_to(file)
+
+    run.cli("new", *arguments.split())
+
+    assert bounds[0] <= run(tmp_path / "job.yaml").evaluation[metric] <= bounds[1]
 
 
 @pytest.fixture

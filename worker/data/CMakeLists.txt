@@ -1,15 +1,33 @@
-gradmesh_library(data
-  SOURCES column.cc
-          convert.cc
-          features/cell.cc
-          features/encoder.cc
-          features/numeric.cc
-          features/sparse.cc
-          features/words.cc
+gradmesh_library(formats
+  SOURCES formats/cell.cc
+          formats/column_names.cc
           formats/csv.cc
+          formats/csv_layout.cc
+          formats/decoder.cc
           formats/json_lines.cc
           formats/libsvm.cc
-          formats/line_reader.cc
+          formats/npy.cc
+          formats/npz.cc
+          formats/numbers.cc
+          formats/parquet.cc
           formats/row_source.cc
+          formats/text_stream.cc
+  DEPENDS gradmesh::job absl::flat_hash_map ICU::uc Parquet::parquet_shared PkgConfig::libzip)
+
+gradmesh_library(data
+  SOURCES cache.cc
+          column.cc
+          convert.cc
+          features/encoder.cc
+          features/feature_set.cc
+          features/numbers.cc
+          features/row_shapes.cc
+          features/sparse.cc
+          features/tokenizer.cc
+          features/vocabulary.cc
+          features/words.cc
+          pipeline.cc
           prepare.cc
-  DEPENDS gradmesh::security absl::flat_hash_map Arrow::arrow_shared)
+          prepared_files.cc
+          survey.cc
+  DEPENDS gradmesh::checkpoint gradmesh::formats PkgConfig::xxhash)

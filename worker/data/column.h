@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "gradmesh/v1/data.pb.h"
+#include "gradmesh/v1/job.pb.h"
 #include "worker/data/prepared_files.h"
 
 namespace gradmesh::data {
@@ -22,13 +23,17 @@ struct SparseRows {
 // One prepared feature of one split, mapped into memory.
 class Column {
  public:
-  static absl::StatusOr<Column> Open(const FeatureFiles& files, Split split, int64_t rows,
-                                     const v1::FeatureSummary& summary);
+  // A mask or a shifted feature has no files of its own, and reads those of its source.
+  static absl::StatusOr<Column> Open(FileSystem& files, const v1::DataSpec& spec,
+                                     const v1::DataSummary& data, const std::string& name,
+                                     Split split);
 
   const v1::FeatureSummary& summary() const { return summary_; }
 
   // Whether RowShape depends on the rows.
   bool is_ragged() const { return summary_.lengths_key() != 0; }
+  // Of a row's outermost list, without padding.
+  int64_t Length(int64_t row) const;
   // The shape that each row has in a batch of these rows.
   std::vector<int64_t> RowShape(std::span<const int64_t> batch) const;
 
@@ -47,7 +52,13 @@ class Column {
   template <typename T>
   void Read(std::span<const int64_t> rows, int64_t row_elements, T* out) const;
 
+  void Derive(std::span<const int64_t> rows, int64_t row_elements, int64_t* out) const;
+
+  v1::Feature feature_;
   v1::FeatureSummary summary_;
+  // Of the feature whose files these are.
+  int64_t pad_value_ = 0;
+  int64_t item_elements_ = 1;
   Mapping values_;
   Mapping offsets_;  // Null if all rows have the same number of values.
   Mapping weights_;

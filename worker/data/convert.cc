@@ -1,135 +1,192 @@
 #include "worker/data/convert.h"
 
 #include <array>
-#include <set>
 
 #include "absl/strings/str_join.h"
-#include "arrow/record_batch.h"
 #include "common/base/random.h"
 #include "common/base/status.h"
-#include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/job/reflection.h"
-#include "common/job/resolve.h"
-#include "common/storage/job_files.h"
-#include "nlohmann/json.hpp"
-#include "worker/data/features/encoder.h"
-#include "worker/data/formats/row_source.h"
+#include "worker/data/features/column_writer.h"
+#include "worker/data/features/feature_set.h"
+#include "worker/data/features/tokenizer.h"
+#include "worker/data/hash.h"
+#include "worker/data/pipeline.h"
 
 namespace gradmesh::data {
 namespace {
 
+constexpr size_t kMostFilesWarnedOf = 3;
+
 class Converter {
  public:
-  Converter(FileSystem& files, const v1::DataSpec& spec, const std::string& directory)
-      : files_(files), spec_(spec), directory_(directory) {
-    std::set<std::string> wanted;
-    for (const std::string& name : FeatureNames(spec)) {
-      const v1::Feature& feature = spec.features().at(name);
-      const auto number = static_cast<int>(features_.size());
-      features_.push_back(
-          {name, ColumnsOf(feature), MakeEncoder(feature, {files, directory, number})});
-      wanted.insert(features_.back().columns.begin(), features_.back().columns.end());
-    }
-    options_ = {.wanted_columns = {wanted.begin(), wanted.end()},
-                .format = spec.format(),
-                .delimiter = spec.delimiter(),
-                .column_names = {spec.columns().begin(), spec.columns().end()}};
-  }
+  Converter(FileSystem& files, const Request& request, FeatureSet features, ReadOptions options,
+            const std::string& directory)
+      : files_(files),
+        request_(request),
+        spec_(request.spec),
+        features_(std::move(features)),
+        options_(std::move(options)),
+        key_column_(spec_.has_eval_key() ? WantColumn(spec_.eval_key(), options_) : -1),
+        studies_(request.threads, Study{std::vector<Piece>(features_.encoders().size())}),
+        bad_rows_(spec_.max_bad_rows()),
+        gaps_({files, directory}, kGaps) {}
 
-  // `path` must last until Finish.
-  absl::Status AddFile(const std::string& path, Split split) {
-    GM_ASSIGN_OR_RETURN(const auto source, OpenRows(files_, path, options_));
-    while (true) {
-      GM_ASSIGN_OR_RETURN(const std::optional<RowBlock> block, source->Next());
-      if (!block) return absl::OkStatus();
-      std::vector<Split> splits(block->lines.size());
-      for (Split& row_split : splits) {
-        row_split = IsHeldOut(rows_[kTrain] + rows_[kEval]) ? kEval : split;
-        ++rows_[row_split];
+  absl::Status AddFiles(const std::vector<InputFile>& inputs) {
+    double total = 1;
+    for (const InputFile& input : inputs) total += static_cast<double>(input.bytes);
+    double done = 0;
+    for (const InputFile& input : inputs) {
+      GM_ASSIGN_OR_RETURN(const auto source, OpenRows(files_, input.path, options_));
+      GM_RETURN_IF_ERROR(ForEachBlock(
+          *source, request_.threads,
+          [&](RowBlock& block, int thread) { Read(block, studies_[thread]); },
+          [&](RowBlock& block, int thread, double share) {
+            Report((done + share * static_cast<double>(input.bytes)) / total);
+            return Take(block, studies_[thread], input.split);
+          }));
+      done += static_cast<double>(input.bytes);
+      if (!source->Warning().empty() && warnings_.size() < kMostFilesWarnedOf) {
+        warnings_.push_back(source->Warning());
       }
-      for (const Feature& feature : features_) {
-        GM_RETURN_IF_ERROR(AddBlock(feature, path, *block, splits));
-      }
-    }
-  }
-
-  int64_t rows(Split split) const { return rows_[split]; }
-
-  absl::StatusOr<v1::DataSummary> Finish() {
-    v1::DataSummary summary;
-    summary.set_version(kPreparedDataVersion);
-    summary.set_train_rows(rows_[kTrain]);
-    summary.set_eval_rows(rows_[kEval]);
-    nlohmann::json vocabularies = nlohmann::json::object();
-    for (const Feature& feature : features_) {
-      absl::StatusOr<EncodedFeature> encoded = feature.encoder->Finish();
-      if (absl::IsInvalidArgument(encoded.status())) {
-        return AtField(ChildPath("data.features", feature.name), encoded.status());
-      }
-      GM_RETURN_IF_ERROR(encoded.status());
-      (*summary.mutable_features())[feature.name] = encoded->summary;
-      if (!encoded->vocabulary.empty()) vocabularies[feature.name] = encoded->vocabulary;
-    }
-    GM_RETURN_IF_ERROR(
-        WriteFile(files_, JoinPath(directory_, job_files::kVocabularies), vocabularies.dump()));
-    return summary;
-  }
-
- private:
-  struct Feature {
-    std::string name;
-    std::vector<std::string> columns;
-    std::unique_ptr<Encoder> encoder;
-  };
-
-  // By the row's position alone, so that jobs with other seeds are judged on the same rows.
-  bool IsHeldOut(int64_t row) const {
-    return UnitFloat(RandomBits(held_out_key_, row)) < spec_.eval_fraction();
-  }
-
-  static absl::Status AddBlock(const Feature& feature, const std::string& path,
-                               const RowBlock& block, const std::vector<Split>& splits) {
-    arrow::ArrayVector arrays;
-    for (const std::string& name : feature.columns) {
-      arrays.push_back(block.columns->GetColumnByName(name));
-    }
-    std::vector<PlacedCell> cells;
-    for (int64_t row = 0; row < std::ssize(splits); ++row) {
-      cells.clear();
-      for (size_t i = 0; i < arrays.size(); ++i) {
-        cells.push_back({Cell(*arrays[i], row), {path, block.lines[row], feature.columns[i]}});
-      }
-      GM_RETURN_IF_ERROR(feature.encoder->Add({cells, splits[row], block.first_index}));
     }
     return absl::OkStatus();
   }
 
+  absl::StatusOr<v1::DataSummary> Finish() {
+    GM_RETURN_IF_ERROR(CheckRows());
+    Report(1);
+    v1::DataSummary summary;
+    summary.set_version(kPreparedDataVersion);
+    summary.set_train_rows(rows_[kTrain]);
+    summary.set_eval_rows(rows_[kEval]);
+    summary.set_bad_rows(bad_rows_.count());
+    if (bad_rows_.count() > 0) GM_RETURN_IF_ERROR(gaps_.Finish());
+    for (std::string& warning : bad_rows_.Warnings()) warnings_.push_back(std::move(warning));
+    GM_RETURN_IF_ERROR(features_.Finish(summary, warnings_));
+    summary.mutable_warnings()->Assign(warnings_.begin(), warnings_.end());
+    return summary;
+  }
+
+ private:
+  // What one thread has made of its block.
+  struct Study {
+    std::vector<Piece> pieces;
+    std::vector<uint64_t> keys;
+  };
+
+  void Read(RowBlock& block, Study& study) const {
+    ClearMissing(spec_, block);
+    for (size_t i = 0; i < study.pieces.size(); ++i) {
+      study.pieces[i].Clear();
+      features_.encoders()[i]->Read(block, study.pieces[i]);
+    }
+    study.keys.clear();
+    for (int64_t row = 0; key_column_ >= 0 && row < block.rows(); ++row) {
+      const absl::StatusOr<std::string_view> key = WordOf(block.cells(row)[key_column_], block);
+      if (!key.ok()) block.Reject(row, key_column_, key.status());
+      study.keys.push_back(StableHash(key.value_or("")));
+    }
+  }
+
+  absl::Status Take(RowBlock& block, const Study& study, Split split) {
+    const auto& encoders = features_.encoders();
+    for (size_t i = 0; i < encoders.size(); ++i) encoders[i]->Check(block, study.pieces[i]);
+    GM_RETURN_IF_ERROR(bad_rows_.Add(block));
+    Fates fates(block.rows(), split);
+    for (const auto& [row, fault] : block.faults()) fates[row].reset();
+    if (spec_.has_eval_fraction()) HoldOut(study, fates);
+    for (const std::optional<Split> fate : fates) {
+      if (fate) {
+        ++rows_[*fate];
+      } else {
+        gaps_.Append(split, rows_[split]);
+      }
+    }
+    for (size_t i = 0; i < encoders.size(); ++i) encoders[i]->Append(block, study.pieces[i], fates);
+    return absl::OkStatus();
+  }
+
+  // Not by the seed, so that jobs with other seeds are judged on the same rows.
+  void HoldOut(const Study& study, Fates& fates) const {
+    const double fraction = spec_.eval_fraction();
+    uint64_t number = rows_[kTrain] + rows_[kEval];
+    for (size_t row = 0; row < fates.size(); ++row) {
+      if (!fates[row]) continue;
+      const uint64_t key = key_column_ >= 0 ? study.keys[row] : number++;
+      if (UnitFloat(RandomBits(held_out_key_, key)) < fraction) fates[row] = kEval;
+    }
+    for (size_t i = 0; key_column_ < 0 && i < study.pieces.size(); ++i) {
+      features_.encoders()[i]->KeepInTraining(study.pieces[i], fates);
+    }
+  }
+
+  absl::Status CheckRows() const {
+    const int64_t total = rows_[kTrain] + rows_[kEval];
+    if (total > 0 && spec_.has_eval_fraction() && (rows_[kTrain] == 0 || rows_[kEval] == 0)) {
+      return BadField("data.eval_fraction", "of ", Counted(total, "row"), ", this holds out ",
+                      rows_[kEval], ", but training and evaluation each need one");
+    }
+    const bool lacks_eval = rows_[kEval] == 0 && !spec_.eval().empty();
+    if (rows_[kTrain] > 0 && !lacks_eval) return absl::OkStatus();
+    const bool is_eval = rows_[kTrain] > 0;
+    return BadField(is_eval ? "data.eval" : "data.train", "no rows in ",
+                    absl::StrJoin(is_eval ? spec_.eval() : spec_.train(), ", "),
+                    bad_rows_.count() > 0 ? " but bad ones; " + bad_rows_.Warnings()[0] : "");
+  }
+
+  void Report(double share) const {
+    v1::Reading reading;
+    reading.set_rows(rows_[kTrain] + rows_[kEval]);
+    reading.set_share(std::min(1.0, share));
+    request_.report(reading);
+  }
+
   FileSystem& files_;
+  const Request& request_;
   const v1::DataSpec& spec_;
-  const std::string& directory_;
-  const uint64_t held_out_key_ = DeriveKey(0, "eval_fraction");
-  std::vector<Feature> features_;
+  FeatureSet features_;
   ReadOptions options_;
+  const int key_column_;
+  const uint64_t held_out_key_ = DeriveKey(0, "eval_fraction");
+  std::vector<Study> studies_;  // By thread.
+  BadRows bad_rows_;
+  ColumnWriter<int64_t> gaps_;
   std::array<int64_t, 2> rows_ = {};
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace
 
-absl::StatusOr<v1::DataSummary> Convert(FileSystem& files, const v1::DataSpec& spec,
-                                        const InputFiles& inputs, const std::string& directory) {
-  Converter converter(files, spec, directory);
-  for (const std::string& path : inputs.train) GM_RETURN_IF_ERROR(converter.AddFile(path, kTrain));
-  const int64_t total = converter.rows(kTrain) + converter.rows(kEval);
-  if (total == 0) return BadField("data.train", "no rows in ", absl::StrJoin(inputs.train, ", "));
-  if (spec.has_eval_fraction() && (converter.rows(kTrain) == 0 || converter.rows(kEval) == 0)) {
-    return BadField("data.eval_fraction", "of ", Counted(total, "row"), ", this holds out ",
-                    converter.rows(kEval), ", but training and evaluation each need one");
+absl::StatusOr<std::vector<InputFile>> ListInputs(FileSystem& files, const v1::DataSpec& spec) {
+  std::vector<InputFile> inputs;
+  for (const Split split : {kTrain, kEval}) {
+    const auto& patterns = split == kTrain ? spec.train() : spec.eval();
+    for (int i = 0; i < patterns.size(); ++i) {
+      const std::string field = ItemPath(split == kTrain ? "data.train" : "data.eval", i);
+      const std::string& pattern = patterns[i];
+      const bool is_glob =
+          pattern.find_first_of("*?[") != std::string::npos && !files.Exists(pattern);
+      const std::vector<std::string> paths = is_glob ? files.Glob(pattern) : std::vector{pattern};
+      if (paths.empty()) return BadField(field, "no file matches ", pattern);
+      for (const std::string& path : paths) {
+        const auto file = AsBadInput(files.Open(path, FileSystem::Mode::kRead));
+        GM_RETURN_IF_ERROR(AtField(field, file.status()));
+        inputs.push_back({path, split, (*file)->Size().value_or(0)});
+      }
+    }
   }
-  for (const std::string& path : inputs.eval) GM_RETURN_IF_ERROR(converter.AddFile(path, kEval));
-  if (!inputs.eval.empty() && converter.rows(kEval) == 0) {
-    return BadField("data.eval", "no rows in ", absl::StrJoin(inputs.eval, ", "));
-  }
+  return inputs;
+}
+
+absl::StatusOr<v1::DataSummary> Convert(FileSystem& files, const Request& request,
+                                        const std::vector<InputFile>& inputs,
+                                        const std::string& directory) {
+  ReadOptions options = {.spec = request.spec, .is_inherited = request.is_bound};
+  GM_ASSIGN_OR_RETURN(FeatureSet features, FeatureSet::Create(files, request, directory, options));
+  if (options.wanted.empty()) return BadInput("the model reads no column");
+  Converter converter(files, request, std::move(features), std::move(options), directory);
+  GM_RETURN_IF_ERROR(converter.AddFiles(inputs));
   return converter.Finish();
 }
 

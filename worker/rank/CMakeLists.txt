@@ -1,5 +1,9 @@
 gradmesh_library(rank
-  SOURCES checkpoint/checkpointer.cc
+  SOURCES apply/apply.cc
+          apply/formatter.cc
+          apply/generator.cc
+          apply/prediction_file.cc
+          checkpoint/checkpointer.cc
           checkpoint/state.cc
           device/device.cc
           device/host_memory.cc
@@ -32,7 +36,8 @@ gradmesh_library(rank
           variables/shard.cc
           variables/table.cc
           variables/weights_file.cc
-  DEPENDS gradmesh::checkpoint gradmesh::comm gradmesh::data gradmesh::kernels gradmesh::program torch)
+  DEPENDS gradmesh::checkpoint gradmesh::comm gradmesh::data gradmesh::kernels gradmesh::process
+          gradmesh::program torch)
 
 # All of the program but its definition of Gpu::Open.
 gradmesh_library(rank_main

@@ -55,6 +55,11 @@ void Lease::Report(const v1::RankActivity& activity) {
   *status_.mutable_activity() = activity;
 }
 
+void Lease::Report(const v1::Reading& reading) {
+  const absl::MutexLock lock(mutex_);
+  *status_.mutable_reading() = reading;
+}
+
 void Lease::SetPhase(v1::RankStatus::Phase phase, int64_t step) {
   const absl::MutexLock lock(mutex_);
   status_.set_phase(phase);

@@ -4,12 +4,14 @@
 #include <iostream>
 #include "absl/log/absl_log.h"
 #include "absl/strings/str_join.h"
+#include "common/base/text.h"
 #include "common/job/failure.h"
 #include "common/job/job_file_system.h"
 #include "common/process/host.h"
 #include "common/process/program.h"
 #include "common/storage/job_files.h"
 #include "worker/comm/mpi/mpi_communicator.h"
+#include "worker/data/survey.h"
 #include "worker/rank/checkpoint/state.h"
 #include "worker/rank/device/gpu.h"
 #include "worker/rank/exceptions.h"
@@ -39,7 +41,9 @@ absl::Status RunTask(Lease& lease, v1::Outcome& outcome) {
   const v1::Task& task = lease.task();
   const std::unique_ptr<FileSystem> files = JobFileSystem(LocalFileSystem(), task.access());
   if (task.has_prepare()) {
-    GM_ASSIGN_OR_RETURN(*outcome.mutable_prepared(), Prepare(*files, task));
+    GM_ASSIGN_OR_RETURN(
+        *outcome.mutable_prepared(),
+        Prepare(*files, task, [&](const v1::Reading& reading) { lease.Report(reading); }));
     return absl::OkStatus();
   }
   GM_ASSIGN_OR_RETURN(auto world, comm::StartMpi());
@@ -74,6 +78,18 @@ int Probe() {
   return status.ok() ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
+absl::Status SurveyData(const std::string& folder, const std::string& label) {
+  FileSystem& files = LocalFileSystem();
+  GM_ASSIGN_OR_RETURN(const std::string bytes,
+                      ReadFile(files, JoinPath(folder, "data"), INT32_MAX));
+  v1::DataSpec spec;
+  if (!spec.ParseFromString(bytes)) return BadInput(folder, " holds no DataSpec");
+  const absl::StatusOr<v1::DataSurvey> found = data::Survey(files, spec, label);
+  v1::DataSurvey survey = found.value_or(v1::DataSurvey());
+  survey.set_error(Printable(found.status().message()));
+  return WriteFile(files, JoinPath(folder, "survey"), survey.SerializeAsString());
+}
+
 absl::Status Run(const std::string& worker, const v1::AttemptId& attempt, int rank) {
   static std::unique_ptr<Lease> lease;
   static v1::Outcome outcome;
@@ -103,13 +119,20 @@ int main(int argc, char** argv) {
   int rank = 0;
   CLI::App& probe = *app.add_subcommand("probe", "Say what keeps this program from using a GPU");
   CLI::App& run = *app.add_subcommand("run", "Do a worker's task");
+  CLI::App& survey = *app.add_subcommand("survey", "Look at data for gradmesh new");
   app.require_subcommand(1);
+  std::string folder;
+  std::string label;
+  survey.add_option("--folder", folder, "With the DataSpec `data`; gets the DataSurvey `survey`");
+  survey.add_option("--label", label);
   run.add_option("--worker", worker, "The address of the worker's lease service")->required();
   run.add_option("--job", job)->required();
   run.add_option("--attempt", number)->required();
   run.add_option("--rank", rank)->required();
   if (const std::optional<int> status = gradmesh::StartProgram(app, argc, argv)) return *status;
   if (probe.parsed()) return gradmesh::rank::Probe();
+  if (survey.parsed())
+    return gradmesh::FinishProgram(app, gradmesh::rank::SurveyData(folder, label));
 
   gradmesh::v1::AttemptId attempt;
   attempt.set_job(job);

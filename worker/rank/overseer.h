@@ -8,7 +8,7 @@
 
 namespace gradmesh::rank {
 
-// Whom a rank answers to while it trains. No call waits. Thread-safe.
+// Whom a rank answers to while it works. No call waits. Thread-safe.
 class Overseer {
  public:
   virtual ~Overseer() = default;
@@ -17,6 +17,7 @@ class Overseer {
   // After all the records up to its step.
   virtual void Report(const v1::SavedShard& shard) = 0;
   virtual void Report(const v1::RankActivity& activity) = 0;
+  virtual void Report(const v1::Reading& reading) = 0;
   virtual void SetPhase(v1::RankStatus::Phase phase, int64_t step) = 0;
   virtual void Warn(std::string_view warning) = 0;
 

@@ -1,6 +1,9 @@
 #include "common/base/random.h"
 #include "common/base/status.h"
 #include "common/checkpoint/model_files.h"
+#include "common/job/features.h"
+#include "common/process/host.h"
+#include "common/program/apply.h"
 #include "common/storage/weight_files.h"
 #include "worker/data/prepare.h"
 #include "worker/rank/tasks.h"
@@ -10,6 +13,8 @@ namespace gradmesh::rank {
 namespace {
 
 constexpr int64_t kLargestProgram = 16'000'000;
+// More would only wait for their turn to write.
+constexpr int kMostThreads = 8;
 
 absl::Status ReadProgram(FileSystem& files, const std::string& path, v1::Prepared& prepared) {
   GM_ASSIGN_OR_RETURN(const std::string bytes, AsBadInput(ReadFile(files, path, kLargestProgram)));
@@ -32,9 +37,21 @@ absl::Status ListWeights(FileSystem& files, const v1::ModelSpec& model, v1::Prep
   return absl::OkStatus();
 }
 
+// The first trained model among the weights counts.
+absl::Status ReadEarlierModel(FileSystem& files, const v1::JobSpec& spec, data::Request& request) {
+  for (const std::string& path : spec.model().weights()) {
+    const std::string folder = spec.has_apply() ? path : TrainedFolderOf(files, path);
+    if (folder.empty()) continue;
+    GM_ASSIGN_OR_RETURN(request.model, checkpoint::ReadEncoding(files, folder));
+    break;
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-absl::StatusOr<v1::Prepared> Prepare(FileSystem& files, const v1::Task& task) {
+absl::StatusOr<v1::Prepared> Prepare(FileSystem& files, const v1::Task& task,
+                                     std::function<void(const v1::Reading&)> report) {
   const v1::ModelSpec& model = task.spec().model();
   v1::Prepared prepared;
   if (model.has_program()) {
@@ -43,8 +60,23 @@ absl::StatusOr<v1::Prepared> Prepare(FileSystem& files, const v1::Task& task) {
   GM_RETURN_IF_ERROR(AtField("model.weights", ListWeights(files, model, prepared)));
   GM_RETURN_IF_ERROR(
       AtField("model.attachments", AsBadInput(checkpoint::ReadAttachments(files, model)).status()));
+
+  const v1::JobSpec& spec = task.spec();
+  data::Request request = {
+      .spec = spec.data(),
+      .features = FeatureNames(spec.data()),
+      .is_bound = spec.has_apply(),
+      .threads =
+          std::min(spec.resources().has_threads() ? spec.resources().threads() : UsableCores(),
+                   kMostThreads),
+      .report = std::move(report)};
+  GM_RETURN_IF_ERROR(AtField("model.weights", ReadEarlierModel(files, spec, request)));
+  if (spec.has_apply()) {
+    GM_ASSIGN_OR_RETURN(const v1::Program program, ProgramToApply(spec, prepared.program()));
+    request.features = FeaturesToApply(spec, program.graph());
+  }
   GM_ASSIGN_OR_RETURN(*prepared.mutable_data(),
-                      data::Prepare(files, task.spec().data(), task.prepare().cache_directory()));
+                      data::Prepare(files, std::move(request), task.prepare()));
   return prepared;
 }
 

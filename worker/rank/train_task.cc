@@ -6,6 +6,7 @@
 #include "common/base/text.h"
 #include "common/storage/job_files.h"
 #include "re2/re2.h"
+#include "worker/rank/apply/apply.h"
 #include "worker/rank/exceptions.h"
 #include "worker/rank/tasks.h"
 #include "worker/rank/training/loop.h"
@@ -56,6 +57,11 @@ absl::StatusOr<v1::RankSummary> TrainAt(const Site& site, FileSystem& files, con
     entry.set_variable(shard->variable().name());
     entry.mutable_offset()->Assign(shard->box().offset.begin(), shard->box().offset.end());
     entry.mutable_shape()->Assign(shard->values().sizes().begin(), shard->values().sizes().end());
+  }
+  if (task.spec().has_apply()) {
+    GM_RETURN_IF_ERROR(Apply({files, task, site, *trainer, overseer}));
+    summary.set_peak_memory_bytes(PeakMemory());
+    return summary;
   }
   // First, because the cache that it reads may be cleared during a long run.
   checkpoint::Description description;

@@ -61,6 +61,10 @@ def with_absolute_paths(sections: Mapping[str, Any], folder: Path) -> dict[str, 
     for name, keys in _PATH_KEYS.items():
         if isinstance(section := sections.get(name), Mapping):
             changed[name] = {k: absolute(v) if k in keys else v for k, v in section.items()}
+    for name, kind, options in _with_vocabulary_files(sections):
+        features = changed["data"]["features"]
+        feature = {**features[name], kind: {**options, "vocabulary": absolute(options["vocabulary"])}}
+        changed["data"]["features"] = {**features, name: feature}
     return changed
 
 
@@ -72,6 +76,23 @@ def paths_in(sections: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
                 for path in as_list(section.get(key)):
                     if isinstance(path, str) and path.startswith("/"):
                         yield f"{name}.{key}", path
+    for name, _, options in _with_vocabulary_files(sections):
+        if isinstance(path := options["vocabulary"], str) and path.startswith("/"):
+            yield f"data.features.{name}", path
+
+
+def _with_vocabulary_files(
+    sections: Mapping[str, Any],
+) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
+    """Yields the name, the kind and the options of each feature that names one."""
+
+    def entries(value: object) -> Mapping[str, Any]:
+        return value if isinstance(value, Mapping) else {}
+
+    for name, feature in entries(entries(sections.get("data")).get("features")).items():
+        for kind, options in entries(feature).items():
+            if "vocabulary" in entries(options):
+                yield name, kind, options
 
 
 def is_path(value: object) -> TypeGuard[str | os.PathLike[str]]:

@@ -42,7 +42,9 @@ def _sees_storage(cluster: ClusterInfo) -> bool:
 
 def _files_of(field: str, path: Path) -> list[Path]:
     if field == "model.weights" and os.path.isdir(path):  # noqa: PTH112
-        return _weights_in(path)
+        return _weights_in(path) + _encoding_in(path)
+    if field == "model.weights" and path.name == "model.safetensors" and _is_file(path):
+        return [path, *_encoding_in(path.parent)]
     if _is_file(path):
         is_index = field == "model.weights" and path.name.endswith(".json")
         return [path, *_shards(path)] if is_index else [path]
@@ -66,6 +68,12 @@ def _weights_in(folder: Path) -> list[Path]:
         f"model.weights: {folder} has neither {whole.name} nor {index.name}; pickled weights are "
         "never read, so save them as safetensors"
     )
+
+
+def _encoding_in(folder: Path) -> list[Path]:
+    """A job keeps the vocabularies and statistics of a model that gradmesh has trained."""
+    files = [folder / "model.json", folder / "vocabularies.json"]
+    return files if all(map(_is_file, files)) else []
 
 
 def _shards(index: Path) -> Iterator[Path]:

@@ -13,7 +13,9 @@ _PR_SET_PDEATHSIG = 1
 
 if __name__ == "__main__":
     parent, *command = sys.argv[1:]
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))
+    # The signal can come once for each thread of the parent, and only this one counts just once.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGHUP))
     # SIGPIPE stays ignored, as Python left it, so a job with no reader can still save a checkpoint.
     if os.getppid() == int(parent):
         try:

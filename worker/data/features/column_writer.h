@@ -24,18 +24,38 @@ class ColumnWriter {
 
   void Append(Split split, T value) {
     splits_[split].buffer.push_back(value);
-    if (splits_[split].buffer.size() == kBufferItems) status_.Update(Flush(split));
+    if (splits_[split].buffer.size() == kBufferItems) Flush(split);
   }
 
-  // Replaces each value v by mapping[v].
-  void Translate(const std::vector<T>& mapping) {
-    for (const Split split : {kTrain, kEval}) status_.Update(Translate(split, mapping));
+  // Shows all that was appended to `change`, a piece at a time and with the piece's position.
+  void Rewrite(absl::FunctionRef<void(Split, int64_t, std::span<T>)> change,
+               bool keeps_changes = true) {
+    for (const Split split : {kTrain, kEval}) {
+      Flush(split);
+      Output& out = splits_[split];
+      std::vector<T> items;
+      for (int64_t at = 0; at < out.written && status_.ok(); at += kBufferItems) {
+        items.resize(std::min(kBufferItems, out.written - at));
+        status_ = out.file->ReadAt(at * sizeof(T), BytesOf(items)).status();
+        if (status_.ok()) change(split, at, items);
+        if (keeps_changes) Write(out, at, items);
+      }
+    }
   }
 
   absl::Status Finish() {
     for (const Split split : {kTrain, kEval}) {
-      GM_RETURN_IF_ERROR(Flush(split));
-      GM_RETURN_IF_ERROR(splits_[split].file->Sync());
+      Flush(split);
+      if (status_.ok()) status_ = splits_[split].file->Sync();
+    }
+    return status_;
+  }
+
+  // Instead of Finish.
+  absl::Status Discard() {
+    for (const Split split : {kTrain, kEval}) {
+      splits_[split].file.reset();
+      status_.Update(files_.files.RemoveAll(files_.Path(split, part_)));
     }
     return status_;
   }
@@ -53,29 +73,22 @@ class ColumnWriter {
     return {reinterpret_cast<char*>(items.data()), items.size() * sizeof(T)};
   }
 
-  absl::Status Flush(Split split) {
-    Output& out = splits_[split];
-    std::vector<T> items = std::exchange(out.buffer, {});
-    const int64_t first = std::exchange(out.written, out.written + std::ssize(items));
-    if (out.file == nullptr) {
-      GM_ASSIGN_OR_RETURN(out.file,
-                          files_.files.Open(files_.Path(split, part_), FileSystem::Mode::kWrite));
-    }
-    return out.file->WriteAt(first * sizeof(T), {BytesOf(items).data(), BytesOf(items).size()});
+  void Write(Output& out, int64_t position, std::vector<T>& items) {
+    if (!status_.ok()) return;
+    status_ =
+        out.file->WriteAt(position * sizeof(T), {BytesOf(items).data(), BytesOf(items).size()});
   }
 
-  absl::Status Translate(Split split, const std::vector<T>& mapping) {
-    GM_RETURN_IF_ERROR(status_);
-    GM_RETURN_IF_ERROR(Flush(split));
+  void Flush(Split split) {
     Output& out = splits_[split];
-    const int64_t total = std::exchange(out.written, 0);
-    while (out.written < total) {
-      out.buffer.resize(std::min(kBufferItems, total - out.written));
-      GM_RETURN_IF_ERROR(out.file->ReadAt(out.written * sizeof(T), BytesOf(out.buffer)).status());
-      for (T& item : out.buffer) item = mapping[item];
-      GM_RETURN_IF_ERROR(Flush(split));
+    if (out.file == nullptr) {
+      auto file = files_.files.Open(files_.Path(split, part_), FileSystem::Mode::kWrite);
+      status_.Update(file.status());
+      if (file.ok()) out.file = *std::move(file);
     }
-    return absl::OkStatus();
+    Write(out, out.written, out.buffer);
+    out.written += std::ssize(out.buffer);
+    out.buffer.clear();
   }
 
   const FeatureFiles files_;

@@ -1,38 +1,109 @@
 #include "worker/data/features/encoder.h"
 
 #include <cmath>
+#include <limits>
 
-#include "common/base/text.h"
+#include "absl/strings/str_split.h"
+#include "common/base/status.h"
 
 namespace gradmesh::data {
+namespace {
 
-std::string Place::ToString() const {
-  if (line == 0) return std::string(path);
-  return absl::StrCat(Printable(path), ":", line, ": column ", Quoted(column));
+std::string_view Within(std::string_view text, char open, char close) {
+  const bool is_enclosed = text.size() > 1 && text.front() == open && text.back() == close;
+  return is_enclosed ? text.substr(1, text.size() - 2) : text;
 }
 
-std::unique_ptr<Encoder> MakeEncoder(const v1::Feature& feature, const FeatureFiles& files) {
-  if (feature.has_sparse()) return MakeSparseEncoder(feature, files);
-  if (feature.has_category() || feature.has_label()) return MakeWordEncoder(feature, files);
-  return MakeNumericEncoder(feature, files);
+// Also of a list as Python prints it.
+Cell SplitIntoList(const Cell& cell, const std::string& separator, RowBlock& block) {
+  if (cell.is_list()) return cell;
+  std::vector<Cell> items;
+  if (cell.is_text()) {
+    const std::string_view text = Within(cell.text(), '[', ']');
+    const bool is_printed = text.size() < cell.text().size();
+    for (std::string_view item : absl::StrSplit(text, separator)) {
+      if (is_printed) item = Within(Within(Trimmed(item), '\'', '\''), '"', '"');
+      items.push_back(Cell::Text(item));
+    }
+    // Spaces come in runs, and a list may end in its separator.
+    if (Trimmed(separator).empty())
+      std::erase_if(items, [](Cell item) { return item.is_missing(); });
+    if (!items.empty() && items.back().is_missing()) items.pop_back();
+  } else if (!cell.is_missing()) {
+    items.push_back(cell);
+  }
+  return Cell::List(block.Keep<Cell>(items));
 }
 
-void Extremes::Add(double value, const Place& place) {
-  if (!smallest_ || value < smallest_->value) smallest_ = {value, place};
-  if (!largest_ || value > largest_->value) largest_ = {value, place};
-  if (!fraction_ && value != std::trunc(value)) fraction_ = {value, place};
-  if (!not_a_sign_ && std::abs(value) != 1) not_a_sign_ = {value, place};
+}  // namespace
+
+void Encoder::Read(RowBlock& block, Piece& piece) const {
+  const bool has_separator = setup_.feature.has_separator();
+  const bool is_one_value = !setup_.feature.columns().empty();
+  for (int64_t row = 0; row < block.rows(); ++row) {
+    int32_t form = RowForm::kSingle;
+    for (const int column : setup_.columns) {
+      Cell cell = block.cells(row)[column];
+      if (has_separator) cell = SplitIntoList(cell, setup_.feature.separator(), block);
+      if (is_one_value) {
+        const absl::Status status = ReadValue(cell, block, piece);
+        if (!status.ok()) block.Reject(row, column, status);
+      } else if (const absl::StatusOr<int32_t> read = ReadCell(cell, block, piece); read.ok()) {
+        form = *read;
+      } else {
+        block.Reject(row, column, read.status());
+      }
+    }
+    piece.forms.push_back(form);
+    piece.ends.push_back(piece.size());
+  }
 }
 
-void Extremes::WriteTo(v1::FeatureSummary& summary) const {
-  const auto write = [](const Seen& seen, v1::Cell& cell) {
-    cell.set_value(seen.value);
-    cell.set_place(seen.place.ToString());
-  };
-  if (smallest_) write(*smallest_, *summary.mutable_smallest());
-  if (largest_) write(*largest_, *summary.mutable_largest());
-  if (fraction_) write(*fraction_, *summary.mutable_fraction());
-  if (not_a_sign_) write(*not_a_sign_, *summary.mutable_not_a_sign());
+absl::StatusOr<int32_t> Encoder::ReadCell(const Cell& cell, RowBlock& block, Piece& piece) const {
+  if (!cell.is_list()) {
+    GM_RETURN_IF_ERROR(ReadValue(cell, block, piece));
+    return RowForm::kSingle;
+  }
+  if (cell.items().empty()) return RowForm::kEmptyList;
+  std::vector<int64_t> shape;
+  for (Cell inner = cell.items()[0]; inner.is_list() && !inner.items().empty();
+       inner = inner.items()[0]) {
+    shape.push_back(std::ssize(inner.items()));
+  }
+  for (const Cell& item : cell.items()) GM_RETURN_IF_ERROR(ReadItem(item, shape, block, piece));
+  if (shape.empty()) return RowForm::kFlatList;
+  if (piece.shapes.empty() || piece.shapes.back() != shape) piece.shapes.push_back(shape);
+  return RowForm::kNested + static_cast<int32_t>(piece.shapes.size()) - 1;
+}
+
+absl::Status Encoder::ReadItem(const Cell& cell, std::span<const int64_t> shape, RowBlock& block,
+                               Piece& piece) const {
+  if (shape.empty()) return ReadValue(cell, block, piece);
+  if (!cell.is_list() || std::ssize(cell.items()) != shape[0]) {
+    return cell.Unexpected(
+        absl::StrCat("a list of ", shape[0], "; only the outermost list may vary in length"));
+  }
+  for (const Cell& item : cell.items()) {
+    GM_RETURN_IF_ERROR(ReadItem(item, shape.subspan(1), block, piece));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<double> ReadNumber(const Cell& cell, const NumberMarks& marks) {
+  const std::optional<double> number = NumberIn(cell, marks);
+  if (!number) return NotANumber(cell, "a number, such as 1234.5");
+  if (std::abs(*number) <= std::numeric_limits<float>::max()) return *number;
+  return cell.Unexpected("a finite number of at most 3.4e38");
+}
+
+absl::StatusOr<int64_t> ReadInteger(const Cell& cell, const NumberMarks& marks) {
+  const std::optional<double> number = NumberIn(cell, marks);
+  if (number && std::abs(*number) < 0x1p53 && *number == static_cast<int64_t>(*number)) {
+    return static_cast<int64_t>(*number);
+  }
+  constexpr std::string_view kExpected =
+      "a whole number below 2^53; other values can be a category feature";
+  return number ? cell.Unexpected(kExpected) : NotANumber(cell, kExpected);
 }
 
 }  // namespace gradmesh::data

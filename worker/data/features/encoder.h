@@ -1,80 +1,72 @@
 #ifndef GRADMESH_WORKER_DATA_FEATURES_ENCODER_H_
 #define GRADMESH_WORKER_DATA_FEATURES_ENCODER_H_
 
-#include <cstdint>
 #include <memory>
-#include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "gradmesh/v1/data.pb.h"
 #include "gradmesh/v1/job.pb.h"
-#include "worker/data/features/cell.h"
-#include "worker/data/prepared_files.h"
+#include "worker/data/features/piece.h"
+#include "worker/data/formats/row_block.h"
 
 namespace gradmesh::data {
 
-// Where a cell stands. The strings must last until the encoder has finished.
-struct Place {
-  std::string ToString() const;
+class Vocabulary;
 
-  std::string_view path;
-  int64_t line = 0;
-  std::string_view column;
+// All that is known of a feature before its rows are read.
+struct FeatureSetup {
+  const v1::Feature& feature;
+  FeatureFiles files;
+  // The positions of its columns in a block.
+  std::vector<int> columns;
+  // What a model has learnt of it; or null.
+  const v1::FeatureSummary* earlier = nullptr;
+  // That model is to take the rows as it is, so they must have its shapes.
+  bool is_bound = false;
 };
 
-struct PlacedCell {
-  Cell cell;
-  Place place;
-};
-
-struct InputRow {
-  // One for each of the feature's columns.
-  std::span<const PlacedCell> cells;
-  Split split = kTrain;
-  int64_t first_index = 0;  // See RowBlock.
-};
-
-struct EncodedFeature {
-  v1::FeatureSummary summary;
-  // The word of each id, for a feature that has a vocabulary.
-  std::vector<std::string> vocabulary;
-};
-
-// Turns the cells of one feature into its prepared files.
+// Turns the cells of one feature into its prepared files. Read may run on many blocks at once, and
+// the other methods see the blocks one after another, in order.
 class Encoder {
  public:
+  explicit Encoder(FeatureSetup setup) : setup_(std::move(setup)) {}
   virtual ~Encoder() = default;
 
-  virtual absl::Status Add(const InputRow& row) = 0;
-  virtual absl::StatusOr<EncodedFeature> Finish() = 0;
-};
+  // These two reject the rows that are bad: by themselves, and after the rows before.
+  void Read(RowBlock& block, Piece& piece) const;
+  virtual void Check(RowBlock& /*block*/, const Piece& /*piece*/) {}
+  // Takes back held-out rows that training cannot do without.
+  virtual void KeepInTraining(const Piece& /*piece*/, Fates& /*fates*/) const {}
+  virtual void Append(const RowBlock& block, const Piece& piece, const Fates& fates) = 0;
+  virtual absl::StatusOr<v1::FeatureSummary> Finish(std::vector<std::string>& warnings) = 0;
 
-std::unique_ptr<Encoder> MakeEncoder(const v1::Feature& feature, const FeatureFiles& files);
+ protected:
+  // Adds the values of one cell to the piece, and returns their RowForm. This one takes lists
+  // apart.
+  virtual absl::StatusOr<int32_t> ReadCell(const Cell& cell, RowBlock& block, Piece& piece) const;
+  // Adds what is not a list.
+  virtual absl::Status ReadValue(const Cell& cell, RowBlock& block, Piece& piece) const = 0;
 
-// One for each family of features.
-std::unique_ptr<Encoder> MakeNumericEncoder(const v1::Feature& feature, const FeatureFiles& files);
-std::unique_ptr<Encoder> MakeWordEncoder(const v1::Feature& feature, const FeatureFiles& files);
-std::unique_ptr<Encoder> MakeSparseEncoder(const v1::Feature& feature, const FeatureFiles& files);
-
-// Keeps the cells that the checks of ids and labels need.
-class Extremes {
- public:
-  void Add(double value, const Place& place);
-  void WriteTo(v1::FeatureSummary& summary) const;
+  const FeatureSetup setup_;
 
  private:
-  struct Seen {
-    double value;
-    Place place;
-  };
-
-  std::optional<Seen> smallest_;
-  std::optional<Seen> largest_;
-  std::optional<Seen> fraction_;
-  std::optional<Seen> not_a_sign_;
+  absl::Status ReadItem(const Cell& cell, std::span<const int64_t> shape, RowBlock& block,
+                        Piece& piece) const;
 };
+
+// One for each family of features.
+std::unique_ptr<Encoder> MakeNumberEncoder(FeatureSetup setup);
+std::unique_ptr<Encoder> MakeIdEncoder(FeatureSetup setup);
+std::unique_ptr<Encoder> MakeSparseEncoder(FeatureSetup setup);
+// The vocabulary must be finished before the encoder is.
+std::unique_ptr<Encoder> MakeWordEncoder(FeatureSetup setup, Vocabulary& vocabulary);
+
+// Finite, and within the range of float32.
+absl::StatusOr<double> ReadNumber(const Cell& cell, const NumberMarks& marks);
+// A double holds it exactly.
+absl::StatusOr<int64_t> ReadInteger(const Cell& cell, const NumberMarks& marks);
 
 }  // namespace gradmesh::data
 

@@ -1,140 +1,134 @@
-// The features `category` and `label`. Rows first get the number of their word in order of
-// appearance, which is translated once all words have been counted.
+// The features `category`, `label` and `text`.
 
 #include <algorithm>
-#include <cmath>
-#include <map>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/strings/numbers.h"
-#include "common/base/text.h"
-#include "worker/data/features/column_writer.h"
-#include "worker/data/features/encoder.h"
+#include "absl/container/flat_hash_set.h"
+#include "common/job/features.h"
+#include "worker/data/features/extremes.h"
+#include "worker/data/features/row_shapes.h"
+#include "worker/data/features/tokenizer.h"
+#include "worker/data/features/vocabulary.h"
 
 namespace gradmesh::data {
 namespace {
 
-constexpr int64_t kUnseenId = 1;
+// So that the memory of a large vocabulary is on its way by the time it is needed.
+constexpr int64_t kWordsAhead = 12;
 
-struct Word {
-  int64_t number = 0;
-  int64_t train_count = 0;
-  Place first_place;
-};
-
-using Words = absl::flat_hash_map<std::string, Word>;
-
-struct Vocabulary {
-  std::vector<std::string> words;
-  std::vector<int64_t> id_of_number;
-};
-
-Vocabulary ByFallingCount(const Words& words, int64_t min_count) {
-  std::vector<const Words::value_type*> kept;
-  for (const auto& entry : words) {
-    if (entry.second.train_count >= min_count && !entry.first.empty()) kept.push_back(&entry);
-  }
-  std::ranges::sort(kept, [](const auto* a, const auto* b) {
-    return std::tie(b->second.train_count, a->first) < std::tie(a->second.train_count, b->first);
-  });
-  Vocabulary vocabulary = {{"", ""}, std::vector<int64_t>(words.size(), kUnseenId)};
-  for (const auto* entry : kept) {
-    vocabulary.id_of_number[entry->second.number] = std::ssize(vocabulary.words);
-    vocabulary.words.push_back(entry->first);
-  }
-  return vocabulary;
-}
-
-// Numbers are classes by their value, so "1", "+1" and "1.0" are one.
-absl::StatusOr<Vocabulary> SortedClasses(const Words& words) {
-  using Key = std::pair<double, std::string_view>;
-  const auto value_of = [](std::string_view text) {
-    double value = NAN;
-    return absl::SimpleAtod(text, &value) && std::abs(value) < 0x1p53 ? value : NAN;
-  };
-  const bool numeric = std::ranges::none_of(words, [&](const auto& entry) {
-    return entry.second.train_count > 0 && std::isnan(value_of(entry.first));
-  });
-  const auto key_of = [&](std::string_view text) {
-    return numeric && !std::isnan(value_of(text)) ? Key(value_of(text), "") : Key(0, text);
-  };
-
-  std::vector<const Words::value_type*> in_file_order(words.size());
-  for (const auto& entry : words) in_file_order[entry.second.number] = &entry;
-  std::map<Key, std::pair<std::string_view, int64_t>> classes;  // To a name and an id.
-  for (const auto* entry : in_file_order) {
-    if (entry->second.train_count > 0) classes.try_emplace(key_of(entry->first), entry->first, 0);
-  }
-  Vocabulary vocabulary;
-  for (auto& [key, named] : classes) {
-    named.second = std::ssize(vocabulary.words);
-    vocabulary.words.emplace_back(named.first);
-  }
-  for (const auto* entry : in_file_order) {
-    const auto found = classes.find(key_of(entry->first));
-    if (found == classes.end()) {
-      return BadInput(entry->second.first_place.ToString(), ": the label ", Quoted(entry->first),
-                      " is in no training row; ", Suggest(entry->first, vocabulary.words));
-    }
-    vocabulary.id_of_number.push_back(found->second.second);
-  }
-  return vocabulary;
+RowShapes::Rules RulesOf(const v1::Feature& feature) {
+  RowShapes::Rules rules = {.mixes = !feature.has_label(), .varies = feature.has_text()};
+  if (WordOptions(feature).has_length()) rules.length = WordOptions(feature).length();
+  return rules;
 }
 
 class WordEncoder final : public Encoder {
  public:
-  WordEncoder(const v1::Feature& feature, const FeatureFiles& files)
-      : feature_(feature), ids_(files, kValues) {}
+  WordEncoder(FeatureSetup setup, Vocabulary& vocabulary)
+      : Encoder(std::move(setup)),
+        text_(setup_.feature.text()),
+        is_label_(setup_.feature.has_label()),
+        vocabulary_(vocabulary),
+        shapes_(setup_, RulesOf(setup_.feature)),
+        ids_(setup_.files, kValues) {}
 
-  absl::Status Add(const InputRow& row) override {
-    const absl::Status status = AddWord(row.cells[0], row.split);
-    return status.ok() ? status : Annotate(row.cells[0].place.ToString(), status);
+  void Check(RowBlock& block, const Piece& piece) override {
+    shapes_.Check(block, piece);
+    if (!is_label_ || !vocabulary_.is_fixed()) return;
+    for (int64_t row = 0; row < block.rows(); ++row) {
+      for (int64_t i = piece.ValuesOf(row).begin; i < piece.ends[row]; ++i) {
+        const absl::Status status = vocabulary_.CheckClass(piece.words[i]);
+        if (!status.ok()) block.Reject(row, setup_.columns[0], status);
+      }
+    }
   }
 
-  absl::StatusOr<EncodedFeature> Finish() override {
-    GM_ASSIGN_OR_RETURN(Vocabulary vocabulary,
-                        feature_.has_label()
-                            ? SortedClasses(words_)
-                            : ByFallingCount(words_, feature_.category().min_count()));
-    ids_.Translate(vocabulary.id_of_number);
-    GM_RETURN_IF_ERROR(ids_.Finish());
+  // The first row of each class.
+  void KeepInTraining(const Piece& piece, Fates& fates) const override {
+    absl::flat_hash_set<std::string_view> seen;
+    for (int64_t row = 0; is_label_ && row < std::ssize(fates); ++row) {
+      for (int64_t i = piece.ValuesOf(row).begin; fates[row] && i < piece.ends[row]; ++i) {
+        const std::string_view word = piece.words[i];
+        if (!vocabulary_.IsTrained(word) && seen.insert(word).second) fates[row] = kTrain;
+      }
+    }
+  }
 
+  void Append(const RowBlock& block, const Piece& piece, const Fates& fates) override {
+    for (int64_t row = 0; row < block.rows(); ++row) {
+      if (!fates[row]) continue;
+      const Split split = *fates[row];
+      Range kept = shapes_.Add(piece, row, split);
+      kept = {kept.begin + (text_.start() ? 1 : 0), kept.end - (text_.end() ? 1 : 0)};
+      if (text_.start()) ids_.Append(split, kStartId);
+      const auto place = [&] { return block.Place(row, setup_.columns[0]); };
+      for (int64_t i = kept.begin; i < kept.end; ++i) {
+        if (i + kWordsAhead < piece.size()) vocabulary_.Prefetch(piece.words[i + kWordsAhead]);
+        ids_.Append(split, vocabulary_.NumberOf(piece.words[i], split, place));
+      }
+      if (text_.end()) ids_.Append(split, kEndId);
+    }
+  }
+
+  absl::StatusOr<v1::FeatureSummary> Finish(std::vector<std::string>& /*warnings*/) override {
     v1::FeatureSummary summary;
+    GM_RETURN_IF_ERROR(shapes_.Finish(summary));
+    if (const std::vector<int64_t>& id_of = vocabulary_.id_of_number(); !id_of.empty()) {
+      ids_.Rewrite([&](Split, int64_t, std::span<int64_t> numbers) {
+        for (int64_t& number : numbers) number = id_of[number];
+      });
+    }
+    GM_RETURN_IF_ERROR(ids_.Finish());
     summary.set_form(v1::FeatureSummary::IDS);
-    summary.set_vocabulary_size(std::ssize(vocabulary.words));
     summary.set_train_values(ids_.count(kTrain));
-    std::vector<Place> places(words_.size());
-    for (const auto& [text, word] : words_) places[word.number] = word.first_place;
+    summary.set_vocabulary_size(vocabulary_.size());
+    summary.set_has_markers(vocabulary_.options().has_markers);
+    if (!vocabulary_.words().empty()) summary.set_vocabulary_owner(vocabulary_.options().owner);
     Extremes extremes;
-    for (size_t i = 0; i < places.size(); ++i) extremes.Add(vocabulary.id_of_number[i], places[i]);
-    extremes.WriteTo(summary);
-    return EncodedFeature{summary, std::move(vocabulary.words)};
+    for (const int64_t id : {int64_t{0}, vocabulary_.size() - 1}) {
+      extremes.AddAt(static_cast<double>(id), "the ids of " + Quoted(setup_.files.name), summary);
+    }
+    return summary;
   }
 
  private:
-  absl::Status AddWord(const PlacedCell& input, Split split) {
-    GM_ASSIGN_OR_RETURN(const std::string_view text, input.cell.Text(scratch_));
-    auto found = words_.find(text);
-    if (found == words_.end()) {
-      if (!IsUtf8(text)) return input.cell.Unexpected("UTF-8 text; save the file as UTF-8");
-      if (text.empty() && feature_.has_label()) return input.cell.Unexpected("a label");
-      found = words_.emplace(text, Word{std::ssize(words_), 0, input.place}).first;
+  absl::StatusOr<int32_t> ReadCell(const Cell& cell, RowBlock& block, Piece& piece) const override {
+    if (!setup_.feature.has_text()) return Encoder::ReadCell(cell, block, piece);
+    // The start and the end only hold their places here.
+    std::vector<std::string_view>& words = piece.words;
+    const int64_t row_start = std::ssize(words);
+    if (text_.start()) words.emplace_back();
+    const int64_t first = std::ssize(words);
+    if (!cell.is_list()) GM_RETURN_IF_ERROR(Tokenize(cell, text_, block, words));
+    for (const Cell& token : cell.is_list() ? cell.items() : std::span<const Cell>()) {
+      GM_RETURN_IF_ERROR(Tokenize(token, text_, block, words));
     }
-    found->second.train_count += split == kTrain;
-    ids_.Append(split, found->second.number);
+    if (text_.has_length() || text_.has_max_length()) {
+      const int64_t room = std::max(text_.length(), text_.max_length()) - (text_.end() ? 1 : 0);
+      words.resize(std::min(std::ssize(words), row_start + room));
+    }
+    if (text_.reverse()) std::reverse(words.begin() + first, words.end());
+    if (text_.end()) words.emplace_back();
+    return RowForm::kFlatList;
+  }
+
+  absl::Status ReadValue(const Cell& cell, RowBlock& block, Piece& piece) const override {
+    GM_ASSIGN_OR_RETURN(const std::string_view word, WordOf(cell, block));
+    if (word.empty() && is_label_) return cell.Unexpected("a label");
+    piece.words.push_back(word);
     return absl::OkStatus();
   }
 
-  const v1::Feature feature_;
+  const v1::Feature::Text& text_;
+  const bool is_label_;
+  Vocabulary& vocabulary_;
+  RowShapes shapes_;
   ColumnWriter<int64_t> ids_;
-  Words words_;
-  std::string scratch_;
 };
 
 }  // namespace
 
-std::unique_ptr<Encoder> MakeWordEncoder(const v1::Feature& feature, const FeatureFiles& files) {
-  return std::make_unique<WordEncoder>(feature, files);
+std::unique_ptr<Encoder> MakeWordEncoder(FeatureSetup setup, Vocabulary& vocabulary) {
+  return std::make_unique<WordEncoder>(std::move(setup), vocabulary);
 }
 
 }  // namespace gradmesh::data

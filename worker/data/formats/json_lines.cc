@@ -1,177 +1,166 @@
-// Arrow parses each block with the types seen so far. Where they do not fit, a slower pass over the
-// block widens them, or finds the line that is at fault, which Arrow does not name.
+#include <algorithm>
 
-#include <map>
-#include <set>
-
-#include "absl/strings/str_split.h"
-#include "arrow/buffer.h"
-#include "arrow/io/memory.h"
-#include "arrow/json/options.h"
-#include "arrow/json/reader.h"
-#include "arrow/record_batch.h"
-#include "arrow/table.h"
-#include "arrow/type.h"
-#include "common/base/status.h"
-#include "common/base/text.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/match.h"
 #include "nlohmann/json.hpp"
-#include "worker/data/formats/row_source.h"
+#include "worker/data/formats/column_names.h"
+#include "worker/data/formats/formats.h"
 
 namespace gradmesh::data {
 namespace {
 
 using nlohmann::json;
-using Type = std::shared_ptr<arrow::DataType>;
 
-constexpr int kDeepestNesting = 16;
-
-std::string_view KindOf(const arrow::DataType& type) {
-  switch (type.id()) {
-    case arrow::Type::BOOL:
-      return "true or false";
-    case arrow::Type::STRING:
-      return "text";
-    case arrow::Type::LIST:
-      return "a list";
-    case arrow::Type::STRUCT:
-      return "an object";
-    default:
-      return "a number";
-  }
-}
-
-// The narrowest type that holds both the values of `type` and `value`.
-absl::StatusOr<Type> Widen(const Type& type, const json& value) {
-  const arrow::Type::type id = type->id();
-  const auto is = [&](arrow::Type::type wanted) { return id == arrow::Type::NA || id == wanted; };
-  if (value.is_null()) return type;
-  if (value.is_boolean() && is(arrow::Type::BOOL)) return arrow::boolean();
-  if (value.is_string() && is(arrow::Type::STRING)) return arrow::utf8();
-  if (value.is_number() && (is(arrow::Type::INT64) || id == arrow::Type::DOUBLE)) {
-    const bool fits =
-        value.is_number_unsigned() ? value.get<uint64_t>() <= INT64_MAX : value.is_number_integer();
-    return fits && is(arrow::Type::INT64) ? arrow::int64() : arrow::float64();
-  }
-  if (value.is_array() && is(arrow::Type::LIST)) {
-    Type item_type = id == arrow::Type::NA ? type : type->field(0)->type();
-    for (const json& item : value) {
-      GM_ASSIGN_OR_RETURN(item_type, Widen(item_type, item));
-    }
-    return arrow::list(item_type);
-  }
-  if (value.is_object() && is(arrow::Type::STRUCT)) {
-    std::map<std::string, Type> members;
-    for (const auto& field : type->fields()) members[field->name()] = field->type();
-    for (const auto& [key, item] : value.items()) {
-      Type& member = members.try_emplace(key, arrow::null()).first->second;
-      GM_ASSIGN_OR_RETURN(member, Widen(member, item));
-    }
-    arrow::FieldVector fields;
-    for (const auto& [key, member] : members) fields.push_back(arrow::field(key, member));
-    return arrow::struct_(fields);
-  }
-  return BadInput("found ", Printable(value.dump().substr(0, 60)), ", but earlier values here are ",
-                  "each ", KindOf(*type));
-}
-
-absl::StatusOr<json> ParseLine(std::string_view line) {
-  std::set<std::string> keys;
-  absl::Status status;
-  const auto watch = [&](int depth, json::parse_event_t event, const json& parsed) {
-    if (depth > kDeepestNesting) {
-      status.Update(BadInput("this is nested deeper than the limit of ", kDeepestNesting));
-    } else if (depth == 1 && event == json::parse_event_t::key && !keys.insert(parsed).second) {
-      status.Update(BadInput("the key ", Quoted(parsed.get<std::string>()), " comes twice"));
-    }
-    return status.ok();
-  };
-  json row = json::parse(line, watch, /*allow_exceptions=*/false);
-  GM_RETURN_IF_ERROR(status);
-  if (row.is_object()) return row;
-  return BadInput("found ", Quoted(line), ", but each line must be one valid JSON object");
-}
-
-class JsonLinesSource final : public RowSource {
+// Builds the cells of one line. The names of its methods are the library's.
+class CellBuilder {
  public:
-  JsonLinesSource(LineReader lines, const ReadOptions& options) : lines_(std::move(lines)) {
-    for (const std::string& name : options.wanted_columns) {
-      fields_.push_back(arrow::field(name, arrow::null()));
+  explicit CellBuilder(RowBlock& block) : block_(block) {}
+
+  absl::StatusOr<Cell> Build(std::string_view line) {
+    if (json::sax_parse(line, this) && stack_[0].kind() == Cell::Kind::kObject) return stack_[0];
+    if (std::ssize(starts_) > kDeepestNesting) {
+      return BadInput("this is nested deeper than the limit of ", kDeepestNesting);
     }
+    return BadInput("found ", Quoted(line), ", but each line must be one valid JSON object",
+                    IsUtf8(line) ? "" : " in UTF-8; see data.encoding");
   }
 
-  absl::StatusOr<std::optional<RowBlock>> Next() override {
-    RowBlock block = {.path = lines_.path()};
-    std::string text;
-    while (text.size() < kBlockBytes) {
-      GM_ASSIGN_OR_RETURN(const std::optional<std::string_view> line, lines_.NextFilled());
-      if (!line) break;
-      absl::StrAppend(&text, *line, "\n");
-      block.lines.push_back(lines_.line());
-    }
-    if (block.lines.empty()) return std::nullopt;
-
-    arrow::Result<std::shared_ptr<arrow::RecordBatch>> batch;
-    if (has_types_) batch = Parse(text);
-    if (!batch.ok() || (*batch)->num_rows() != block.lines.size()) {
-      GM_RETURN_IF_ERROR(LearnTypes(text, block.lines));
-      batch = Parse(text);
-    }
-    if (!batch.ok()) {
-      return BadInput(lines_.Place(block.lines[0]), ": from here on: ", batch.status().message());
-    }
-    block.columns = *batch;
-    return block;
+  bool null() { return Add({}); }
+  bool boolean(bool value) { return Add(Cell::Flag(value)); }
+  bool number_integer(int64_t value) { return Add(Cell::Integer(value)); }
+  bool number_unsigned(uint64_t value) {
+    return value <= INT64_MAX ? number_integer(static_cast<int64_t>(value))
+                              : string(absl::StrCat(value));
   }
+  // A long id keeps all its digits.
+  bool number_float(double value, const std::string& written) {
+    return written.find_first_of(".eE") == std::string::npos ? string(written)
+                                                             : Add(Cell::Real(value));
+  }
+  bool string(std::string_view text) { return Add(Cell::Text(block_.Keep(text))); }
+  bool key(std::string_view text) { return string(text); }
+  bool start_object(size_t) { return Open(); }
+  bool start_array(size_t) { return Open(); }
+  bool end_object() { return Add(Cell::Object(Close())); }
+  bool end_array() { return Add(Cell::List(Close())); }
+  static bool binary(const json::binary_t&) { return false; }
+  static bool parse_error(size_t, const std::string&, const json::exception&) { return false; }
 
  private:
-  arrow::Result<std::shared_ptr<arrow::RecordBatch>> Parse(std::string_view text) const {
-    auto read = arrow::json::ReadOptions::Defaults();
-    read.use_threads = false;
-    read.block_size = static_cast<int32_t>(text.size()) + 1;
-    auto parse = arrow::json::ParseOptions::Defaults();
-    parse.explicit_schema = arrow::schema(fields_);
-    parse.unexpected_field_behavior = arrow::json::UnexpectedFieldBehavior::Ignore;
-    auto input = std::make_shared<arrow::io::BufferReader>(std::make_shared<arrow::Buffer>(text));
-    ARROW_ASSIGN_OR_RAISE(const auto reader, arrow::json::TableReader::Make(
-                                                 arrow::default_memory_pool(), input, read, parse));
-    ARROW_ASSIGN_OR_RAISE(const auto table, reader->Read());
-    return table->CombineChunksToBatch();
+  bool Add(Cell cell) {
+    stack_.push_back(cell);
+    return true;
   }
 
-  absl::Status LearnTypes(std::string_view text, const std::vector<int64_t>& lines) {
-    std::set<std::string> keys;
-    size_t row_number = 0;
-    for (const std::string_view line : absl::StrSplit(text, '\n', absl::SkipEmpty())) {
-      const std::string place = lines_.Place(lines[row_number++]);
-      const absl::StatusOr<json> row = ParseLine(line);
-      GM_RETURN_IF_ERROR(Annotate(place, row.status()));
-      for (const auto& [key, value] : row->items()) keys.insert(key);
-      for (auto& field : fields_) {
-        if (!row->contains(field->name())) continue;
-        const absl::StatusOr<Type> type = Widen(field->type(), row->at(field->name()));
-        if (!type.ok()) return Annotate(place + ": column " + Quoted(field->name()), type.status());
-        field = field->WithType(*type);
-      }
+  bool Open() {
+    starts_.push_back(stack_.size());
+    return std::ssize(starts_) <= kDeepestNesting;
+  }
+
+  std::span<const Cell> Close() {
+    const std::span items = block_.Keep<Cell>(std::span(stack_).subspan(starts_.back()));
+    stack_.resize(starts_.back());
+    starts_.pop_back();
+    return items;
+  }
+
+  RowBlock& block_;
+  std::vector<Cell> stack_;
+  std::vector<size_t> starts_;
+};
+
+// Python writes NaN, which JSON does not have.
+std::string WithNullForNan(std::string_view line) {
+  std::string mended;
+  for (bool is_in_text = false; !line.empty();) {
+    const bool is_nan = !is_in_text && line.starts_with("NaN");
+    const std::string_view next = line.substr(0, is_nan ? 3 : line[0] == '\\' ? 2 : 1);
+    is_in_text ^= next == "\"";
+    mended += is_nan ? "null" : next;
+    line.remove_prefix(next.size());
+  }
+  return mended;
+}
+
+absl::StatusOr<Cell> ParseObject(std::string_view line, RowBlock& block) {
+  absl::StatusOr<Cell> object = CellBuilder(block).Build(line);
+  if (object.ok() || !absl::StrContains(line, "NaN")) return object;
+  const absl::StatusOr<Cell> mended = CellBuilder(block).Build(WithNullForNan(line));
+  return mended.ok() ? mended : object;
+}
+
+class JsonLinesSource final : public LineSource {
+ public:
+  using LineSource::LineSource;
+
+  // The columns are the keys of the first rows.
+  absl::Status Start(const ReadOptions& options) {
+    GM_ASSIGN_OR_RETURN(const std::string_view head, text_.Peek(kBlockBytes));
+    if (Trimmed(head).starts_with('[')) {
+      return BadInput(facts_.path, ": this is one JSON list, but JSON Lines has an object on each ",
+                      "line; jq -c '.[]' converts it");
     }
-    for (const auto& field : fields_) {
-      if (!has_types_ && !keys.contains(field->name())) {
-        return MissingColumn(lines_.Place(lines[0]), field->name(), {keys.begin(), keys.end()});
+    std::vector<std::string> keys;
+    absl::Status first_fault;
+    RowBlock scratch(facts_);
+    ForEachLine(head, text_.line(), [&](std::string_view line, int64_t number) {
+      const absl::StatusOr<Cell> object = ParseObject(line, scratch);
+      if (!object.ok()) return first_fault.Update(Annotate(facts_.Place(number), object.status()));
+      for (size_t i = 0; i < object->items().size() && keys.size() <= kMostColumns; i += 2) {
+        const std::string_view key = object->items()[i].text();
+        if (column_of_key_.try_emplace(key, -1).second) keys.emplace_back(key);
       }
+    });
+    if (Trimmed(head).empty()) keys = options.wanted;
+    if (keys.empty()) GM_RETURN_IF_ERROR(first_fault);
+    const absl::StatusOr<std::vector<int>> positions = FindColumns(options, keys, facts_);
+    GM_RETURN_IF_ERROR(Annotate(facts_.path, positions.status()));
+    for (int column = 0; column < std::ssize(*positions); ++column) {
+      column_of_key_[keys[(*positions)[column]]] = column;
+      column_of_loose_key_[LooseName(facts_.columns[column])] = column;
     }
-    has_types_ = true;
+    // Another spelling in other rows would otherwise pass for a missing value.
+    absl::erase_if(column_of_key_, [](const auto& entry) { return entry.second < 0; });
     return absl::OkStatus();
   }
 
-  LineReader lines_;
-  arrow::FieldVector fields_;
-  bool has_types_ = false;
+ private:
+  void ReadLine(std::string_view line, int64_t number, RowBlock& block) const override {
+    const std::span<Cell> cells = block.AddRow(number);
+    const absl::StatusOr<Cell> object = ParseObject(line, block);
+    if (!object.ok()) return block.Reject(block.rows() - 1, object.status());
+    const std::span<const Cell> members = object->items();
+    std::vector<bool> is_given(cells.size());
+    for (size_t i = 0; i < members.size(); i += 2) {
+      const auto found = column_of_key_.find(members[i].text());
+      if (found == column_of_key_.end()) continue;
+      if (is_given[found->second]) {
+        return block.Reject(block.rows() - 1,
+                            BadInput("the key ", Quoted(members[i].text()), " comes twice"));
+      }
+      is_given[found->second] = true;
+      cells[found->second] = members[i + 1];
+    }
+    if (std::ranges::count(is_given, false) == 0) return;
+    for (size_t i = 0; i < members.size(); i += 2) {
+      if (column_of_key_.contains(members[i].text())) continue;
+      const auto found = column_of_loose_key_.find(LooseName(members[i].text()));
+      if (found != column_of_loose_key_.end() && !is_given[found->second]) {
+        cells[found->second] = members[i + 1];
+      }
+    }
+  }
+
+  absl::flat_hash_map<std::string, int> column_of_key_;
+  absl::flat_hash_map<std::string, int> column_of_loose_key_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RowSource>> OpenJsonLines(LineReader lines,
-                                                         const ReadOptions& options) {
-  return std::make_unique<JsonLinesSource>(std::move(lines), options);
+OpenedSource OpenJsonLines(TextStream text, const ReadOptions& options) {
+  auto source = std::make_unique<JsonLinesSource>(std::move(text), options);
+  GM_RETURN_IF_ERROR(source->Start(options));
+  return source;
 }
 
 }  // namespace gradmesh::data

@@ -1,115 +1,79 @@
-// Lines of the form "LABEL [qid:N] INDEX:VALUE ... [# comment]".
-
-#include <algorithm>
+#include <array>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "arrow/array/array_binary.h"
-#include "arrow/array/array_nested.h"
-#include "arrow/array/array_primitive.h"
-#include "arrow/buffer.h"
-#include "arrow/record_batch.h"
-#include "arrow/type.h"
-#include "common/base/status.h"
-#include "common/base/text.h"
-#include "worker/data/formats/row_source.h"
+#include "absl/strings/strip.h"
+#include "worker/data/formats/column_names.h"
+#include "worker/data/formats/formats.h"
 
 namespace gradmesh::data {
 namespace {
 
-// The rows of one block, in the layout of Arrow's arrays.
-class Rows {
- public:
-  // Returns whether the line holds a row.
-  absl::StatusOr<bool> Add(std::string_view line) {
-    bool has_label = false;
-    for (const std::string_view word : absl::StrSplit(line.substr(0, line.find('#')),
-                                                      absl::ByAnyChar(" \t"), absl::SkipEmpty())) {
-      const size_t colon = word.find(':');
-      if (!std::exchange(has_label, true)) {
-        if (colon != std::string_view::npos) {
-          return BadInput("found ", Quoted(word), ", but a line starts with its label");
-        }
-        labels_ += word;
-      } else if (!word.starts_with("qid:") &&
-                 (colon == std::string_view::npos ||
-                  !absl::SimpleAtoi(word.substr(0, colon), &indices_.emplace_back()) ||
-                  !absl::SimpleAtod(word.substr(colon + 1), &values_.emplace_back()))) {
+enum Part { kLabel, kFeatures, kQuery, kParts };
+
+// A row that is only to be predicted needs no label.
+absl::StatusOr<std::array<Cell, kParts>> ParseRow(std::string_view line, RowBlock& block) {
+  std::array<Cell, kParts> parts;
+  std::vector<Cell> indices;
+  std::vector<Cell> values;
+  for (std::string_view word : absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty())) {
+    const size_t colon = word.find(':');
+    if (colon == std::string_view::npos && word.data() == line.data()) {
+      parts[kLabel] = Cell::Text(word);
+    } else if (absl::ConsumePrefix(&word, "qid:")) {
+      parts[kQuery] = Cell::Text(word);
+    } else {
+      int64_t index = 0;
+      const std::optional<double> value =
+          colon == std::string_view::npos ? std::nullopt
+                                          : ParseNumber(word.substr(colon + 1), block.file().marks);
+      if (!value || !absl::SimpleAtoi(word.substr(0, colon), &index)) {
         return BadInput("found ", Quoted(word), ", but a feature is INDEX:VALUE, such as 7:0.5");
       }
+      indices.push_back(Cell::Integer(index));
+      values.push_back(Cell::Real(*value));
     }
-    if (has_label) {
-      label_ends_.push_back(static_cast<int32_t>(labels_.size()));
-      row_ends_.push_back(static_cast<int32_t>(indices_.size()));
-    }
-    return has_label;
   }
+  parts[kFeatures] = Cell::Object(
+      block.Keep<Cell>(std::array{Cell::Text("indices"), Cell::List(block.Keep<Cell>(indices)),
+                                  Cell::Text("values"), Cell::List(block.Keep<Cell>(values))}));
+  return parts;
+}
 
-  std::shared_ptr<arrow::RecordBatch> Finish() && {
-    const int64_t rows = std::ssize(row_ends_) - 1;
-    const int64_t entries = std::ssize(indices_);
-    const auto ends = arrow::Buffer::FromVector(std::move(row_ends_));
-    const auto list = [&](const std::shared_ptr<arrow::Array>& items) {
-      return std::make_shared<arrow::ListArray>(arrow::list(items->type()), rows, ends, items);
-    };
-    const auto label = std::make_shared<arrow::BinaryArray>(
-        rows, arrow::Buffer::FromVector(std::move(label_ends_)),
-        arrow::Buffer::FromString(std::move(labels_)));
-    const arrow::ArrayVector members = {
-        list(std::make_shared<arrow::Int64Array>(entries,
-                                                 arrow::Buffer::FromVector(std::move(indices_)))),
-        list(std::make_shared<arrow::DoubleArray>(entries,
-                                                  arrow::Buffer::FromVector(std::move(values_))))};
-    const auto features =
-        arrow::StructArray::Make(members, std::vector<std::string>{"indices", "values"})
-            .ValueOrDie();
-    return arrow::RecordBatch::Make(
-        arrow::schema({{"label", label->type()}, {"features", features->type()}}), rows,
-        {label, features});
-  }
-
- private:
-  std::string labels_;
-  std::vector<int32_t> label_ends_ = {0};
-  std::vector<int64_t> indices_;
-  std::vector<double> values_;
-  std::vector<int32_t> row_ends_ = {0};
-};
-
-class LibSvmSource final : public RowSource {
+class LibSvmSource final : public LineSource {
  public:
-  explicit LibSvmSource(LineReader lines) : lines_(std::move(lines)) {}
+  using LineSource::LineSource;
 
-  absl::StatusOr<std::optional<RowBlock>> Next() override {
-    RowBlock block = {.path = lines_.path(), .first_index = 1};
-    Rows rows;
-    for (size_t bytes = 0; bytes < kBlockBytes;) {
-      GM_ASSIGN_OR_RETURN(const std::optional<std::string_view> line, lines_.NextFilled());
-      if (!line) break;
-      const absl::StatusOr<bool> is_row = rows.Add(*line);
-      if (!is_row.ok()) return Annotate(lines_.Place(), is_row.status());
-      if (!*is_row) continue;
-      block.lines.push_back(lines_.line());
-      bytes += line->size();
-    }
-    if (block.lines.empty()) return std::nullopt;
-    block.columns = std::move(rows).Finish();
-    return block;
+  absl::Status Start(const ReadOptions& options) {
+    facts_.first_index = 1;
+    const absl::StatusOr<std::vector<int>> parts =
+        FindColumns(options, {"label", "features", "qid"}, facts_);
+    GM_RETURN_IF_ERROR(Annotate(facts_.path, parts.status()));
+    part_of_column_ = *parts;
+    return absl::OkStatus();
   }
 
  private:
-  LineReader lines_;
+  void ReadLine(std::string_view line, int64_t number, RowBlock& block) const override {
+    line = line.substr(0, line.find('#'));
+    if (line.empty()) return;
+    const std::span<Cell> cells = block.AddRow(number);
+    const auto parts = ParseRow(line, block);
+    if (!parts.ok()) return block.Reject(block.rows() - 1, parts.status());
+    for (size_t column = 0; column < cells.size(); ++column) {
+      cells[column] = (*parts)[part_of_column_[column]];
+    }
+  }
+
+  std::vector<int> part_of_column_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RowSource>> OpenLibSvm(LineReader lines,
-                                                      const ReadOptions& options) {
-  const std::vector<std::string> columns = {"label", "features"};
-  for (const std::string& name : options.wanted_columns) {
-    if (std::ranges::count(columns, name) == 0) return MissingColumn(lines.path(), name, columns);
-  }
-  return std::make_unique<LibSvmSource>(std::move(lines));
+OpenedSource OpenLibSvm(TextStream text, const ReadOptions& options) {
+  auto source = std::make_unique<LibSvmSource>(std::move(text), options);
+  GM_RETURN_IF_ERROR(source->Start(options));
+  return source;
 }
 
 }  // namespace gradmesh::data

@@ -3,45 +3,80 @@
 #include <filesystem>
 
 #include "absl/strings/ascii.h"
-#include "common/base/status.h"
-#include "common/base/text.h"
+#include "absl/strings/strip.h"
 #include "re2/re2.h"
+#include "worker/data/formats/formats.h"
 
 namespace gradmesh::data {
 namespace {
 
-absl::StatusOr<std::string> DetectFormat(FileSystem& files, const std::string& path) {
-  const std::string extension =
-      absl::AsciiStrToLower(std::filesystem::path(WithoutCompression(path)).extension().string());
-  if (extension == ".csv") return "csv";
-  if (extension == ".tsv") return "tsv";
+std::string ExtensionOf(const std::string& path) {
+  const std::string name = absl::AsciiStrToLower(path);
+  return std::filesystem::path(absl::StripSuffix(absl::StripSuffix(name, ".gz"), ".zst"))
+      .extension();
+}
+
+// Empty if it is neither.
+absl::StatusOr<std::string> BinaryFormatOf(const File& file, const std::string& path) {
+  std::string start(5, '\0');
+  GM_RETURN_IF_ERROR(file.ReadAt(0, start).status());
+  if (start.starts_with("PK\x03\x04")) return "npz";
+  // A header of text may start so too.
+  const bool is_parquet =
+      start.starts_with("PAR1") && !absl::ascii_isprint(start[4]) && !absl::ascii_isspace(start[4]);
+  return is_parquet || ExtensionOf(path) == ".parquet" ? "parquet" : "";
+}
+
+absl::StatusOr<std::string> TextFormatOf(TextStream& text) {
+  const std::string extension = ExtensionOf(text.path());
   if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") return "jsonl";
   if (extension == ".libsvm" || extension == ".svm") return "libsvm";
+  GM_ASSIGN_OR_RETURN(const std::string_view head, text.Peek(RowSource::kBlockBytes));
+  static const LazyRE2 object = {R"(^\s*\{\s*")"};
+  if (RE2::PartialMatch(head, *object)) return "jsonl";
+  static const LazyRE2 vector = {
+      R"(^(\s*(#.*|[-+.\d]+)\n)*\s*([-+.,\w]+[ \t]+)?((qid|\d+):[-+.\deE]+[ \t]*)+(#.*)?\n)"};
+  const bool is_table = extension == ".csv" || extension == ".tsv";
+  return !is_table && RE2::PartialMatch(head, *vector) ? "libsvm" : "csv";
+}
 
-  GM_ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(files, path));
-  GM_ASSIGN_OR_RETURN(const std::optional<std::string_view> first, lines.NextFilled());
-  static const LazyRE2 libsvm = {R"(\s*[-+.\w]+(\s+(qid|\d+):[-+.\deE]+)+\s*(#.*)?)"};
-  if (absl::StripLeadingAsciiWhitespace(first.value_or("")).starts_with('{')) return "jsonl";
-  return RE2::FullMatch(first.value_or(""), *libsvm) ? "libsvm" : "csv";
+OpenedSource OpenAsStated(FileSystem& files, const std::string& path, const ReadOptions& options) {
+  GM_ASSIGN_OR_RETURN(auto file, AsBadInput(files.Open(path, FileSystem::Mode::kRead)));
+  std::string format = options.spec.format();
+  if (format.empty()) {
+    GM_ASSIGN_OR_RETURN(format, BinaryFormatOf(*file, path));
+  }
+  if (format == "parquet") return OpenParquet(std::move(file), path, options);
+  if (format == "npz") return OpenNpz(*file, path, options);
+
+  GM_ASSIGN_OR_RETURN(TextStream text,
+                      TextStream::Open(std::move(file), path, options.spec.encoding(),
+                                       /*prefers_utf8=*/options.is_inherited));
+  GM_RETURN_IF_ERROR(text.SkipLines(options.spec.skip_lines()));
+  if (format.empty()) {
+    GM_ASSIGN_OR_RETURN(format, TextFormatOf(text));
+  }
+  if (format == "jsonl") return OpenJsonLines(std::move(text), options);
+  if (format == "libsvm") return OpenLibSvm(std::move(text), options);
+  return OpenCsv(std::move(text), options);
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RowSource>> OpenRows(FileSystem& files, const std::string& path,
-                                                    ReadOptions options) {
-  if (options.format.empty()) {
-    GM_ASSIGN_OR_RETURN(options.format, DetectFormat(files, path));
-  }
-  GM_ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(files, path));
-  if (options.format == "jsonl") return OpenJsonLines(std::move(lines), options);
-  if (options.format == "libsvm") return OpenLibSvm(std::move(lines), options);
-  if (options.format == "tsv" && options.delimiter.empty()) options.delimiter = "\t";
-  return OpenCsv(std::move(lines), options);
+NumberMarks StatedMarks(const v1::DataSpec& spec) {
+  const bool has_commas = spec.decimal() == "," || spec.thousands() == ".";
+  return {has_commas ? ',' : '.', spec.thousands()};
 }
 
-absl::Status MissingColumn(std::string_view place, std::string_view wanted,
-                           const std::vector<std::string>& present) {
-  return BadInput(place, ": there is no column ", Quoted(wanted), "; ", Suggest(wanted, present));
+OpenedSource OpenRows(FileSystem& files, const std::string& path, const ReadOptions& options) {
+  OpenedSource source = OpenAsStated(files, path, options);
+  if (source.ok() || !options.is_inherited) return source;
+  ReadOptions own_terms = options;
+  own_terms.spec.Clear();
+  OpenedSource second = OpenAsStated(files, path, own_terms);
+  if (second.ok() || second.status() == source.status()) return second;
+  return BadInput(second.status().message(),
+                  ". Nor is it written like the training files: ", source.status().message());
 }
 
 }  // namespace gradmesh::data

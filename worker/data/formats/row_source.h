@@ -1,60 +1,60 @@
 #ifndef GRADMESH_WORKER_DATA_FORMATS_ROW_SOURCE_H_
 #define GRADMESH_WORKER_DATA_FORMATS_ROW_SOURCE_H_
 
-#include <cstdint>
 #include <memory>
-#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
-#include "arrow/type_fwd.h"
 #include "common/storage/file_system.h"
-#include "worker/data/formats/line_reader.h"
+#include "gradmesh/v1/job.pb.h"
+#include "worker/data/formats/row_block.h"
 
 namespace gradmesh::data {
 
-// Some rows of a file, in Arrow's columns.
-struct RowBlock {
-  std::string path;
-  // Has the wanted columns, under their names.
-  std::shared_ptr<arrow::RecordBatch> columns;
-  // For each row, the line on which it starts.
-  std::vector<int64_t> lines;
-  // The number that this format gives the first index of a sparse vector.
-  int64_t first_index = 0;
-};
-
 struct ReadOptions {
-  std::vector<std::string> wanted_columns;  // Each once.
-  std::string format;                       // Found from the file if empty.
-  std::string delimiter;                    // Likewise.
-  std::vector<std::string> column_names;    // Of a file with no header.
+  // Only what says how the files are written counts.
+  v1::DataSpec spec;
+  // That is how a model's training files were written, and this file may differ.
+  bool is_inherited = false;
+  // Each once.
+  std::vector<std::string> wanted;
+  // The others follow the wanted ones.
+  bool wants_all = false;
+  // The columns whose cells tell how numbers are written. With `wants_all`, all do.
+  std::set<std::string> numeric;
 };
 
 // One data file. Errors in it are INVALID_ARGUMENT, and name the file and the line.
 class RowSource {
  public:
-  // Text of about this size is parsed at a time.
-  static constexpr size_t kBlockBytes = 1 << 20;
+  // Fills an empty block, on any thread. The cells may point into the parser and the source. Only
+  // what is wrong beyond one row is an error.
+  using Parser = absl::AnyInvocable<absl::Status(RowBlock&)>;
+
+  // Blocks come from about so much of the file.
+  static constexpr int64_t kBlockBytes = 1 << 19;
 
   virtual ~RowSource() = default;
 
-  // Nothing at the end of the file.
-  virtual absl::StatusOr<std::optional<RowBlock>> Next() = 0;
+  const FileFacts& facts() const { return facts_; }
+
+  // Does only what must be done in order. Null at the end of the file.
+  virtual absl::StatusOr<Parser> Next() = 0;
+  // From 0 to 1.
+  virtual double share_read() const = 0;
+  // What had to be guessed so far; empty if nothing.
+  virtual std::string Warning() const { return ""; }
+
+ protected:
+  FileFacts facts_;
 };
 
-absl::StatusOr<std::unique_ptr<RowSource>> OpenRows(FileSystem& files, const std::string& path,
-                                                    ReadOptions options);
+using OpenedSource = absl::StatusOr<std::unique_ptr<RowSource>>;
 
-// One for each format.
-absl::StatusOr<std::unique_ptr<RowSource>> OpenCsv(LineReader lines, const ReadOptions& options);
-absl::StatusOr<std::unique_ptr<RowSource>> OpenJsonLines(LineReader lines,
-                                                         const ReadOptions& options);
-absl::StatusOr<std::unique_ptr<RowSource>> OpenLibSvm(LineReader lines, const ReadOptions& options);
-
-absl::Status MissingColumn(std::string_view place, std::string_view wanted,
-                           const std::vector<std::string>& present);
+OpenedSource OpenRows(FileSystem& files, const std::string& path, const ReadOptions& options);
 
 }  // namespace gradmesh::data
 

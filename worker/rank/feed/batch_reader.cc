@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "common/base/status.h"
-#include "common/job/resolve.h"
 #include "common/mesh/layout.h"
 #include "common/program/analysis.h"
 #include "common/program/operators.h"
@@ -33,40 +32,67 @@ absl::StatusOr<BatchReader> BatchReader::Open(FileSystem& files, const v1::Task&
   reader.rows_ = training ? summary.train_rows() : summary.eval_rows();
   reader.batch_size_ = training ? spec.train().batch_size() : spec.eval().batch_size();
   if (training && spec.data().shuffle()) reader.shuffle_key_ = DeriveKey(spec.seed(), "shuffle");
-  const std::vector<std::string> names = FeatureNames(spec.data());
   for (int id = 0; id < graph.values_size(); ++id) {
     const v1::Value& value = graph.values(id);
     if (!value.has_feature()) continue;
-    const auto number = static_cast<int>(std::ranges::find(names, value.feature()) - names.begin());
-    GM_ASSIGN_OR_RETURN(data::Column column,
-                        data::Column::Open({files, summary.directory(), number}, split,
-                                           reader.rows_, summary.features().at(value.feature())));
-    reader.inputs_.push_back({id, ToScalarType(value.type()), value.shape_size(),
-                              IsLookedUp(graph, id), std::move(column)});
+    Input& input =
+        reader.inputs_.emplace_back(Input{value.feature(), id, ToScalarType(value.type()),
+                                          value.shape_size(), IsLookedUp(graph, id)});
+    if (!summary.features().contains(value.feature())) continue;
+    GM_ASSIGN_OR_RETURN(input.column,
+                        data::Column::Open(files, spec.data(), summary, value.feature(), split));
   }
   return reader;
 }
 
 std::vector<Batch> BatchReader::Read(int64_t epoch, int64_t first) const {
-  const int64_t count = std::min(batch_size_, rows_ - first);
+  return Read(std::min(batch_size_, rows_ - first),
+              [&](Range part) { return RowsAt(epoch, {first + part.begin, first + part.end}); });
+}
+
+std::vector<Batch> BatchReader::Read(std::span<const int64_t> rows) const {
+  return Read(std::ssize(rows), [&](Range part) {
+    return std::vector(rows.begin() + part.begin, rows.begin() + part.end);
+  });
+}
+
+std::vector<Batch> BatchReader::Read(int64_t count,
+                                     absl::FunctionRef<std::vector<int64_t>(Range)> rows_at) const {
   // Padding follows from the whole batch, so that it is the same on any mesh.
-  const bool is_ragged =
-      std::ranges::any_of(inputs_, [](const Input& input) { return input.column.is_ragged(); });
-  const std::vector<int64_t> global_rows = RowsAt(epoch, {first, first + (is_ragged ? count : 0)});
+  const bool is_ragged = std::ranges::any_of(
+      inputs_, [](const Input& input) { return input.column && input.column->is_ragged(); });
+  const std::vector<int64_t> global_rows = rows_at({0, is_ragged ? count : 0});
 
   std::vector<Batch> batches(mixes_rows_ ? 1 : MicroBatchCount(site_->plan(), count));
   for (int64_t i = 0; i < std::ssize(batches); ++i) {
     Batch& batch = batches[i] = ShareOf(EvenShare(count, std::ssize(batches), i));
     batch.global_rows = count;
-    const int64_t own_first = first + (batch.is_filler() ? 0 : batch.share.begin);
-    const std::vector<int64_t> rows = RowsAt(epoch, {own_first, own_first + batch.tensor_rows()});
+    const std::vector<int64_t> rows = rows_at(batch.is_filler() ? Range{0, 1} : batch.share);
     batch.staged = site_->device().Stage([&] {
       for (const Input& input : inputs_) {
-        batch.feeds[input.value] = ReadFeed(input, rows, global_rows);
+        if (input.column) batch.feeds[input.value] = ReadFeed(input, rows, global_rows);
       }
     });
   }
   return batches;
+}
+
+std::map<std::string, const data::Column*> BatchReader::columns() const {
+  std::map<std::string, const data::Column*> columns;
+  for (const Input& input : inputs_) {
+    if (input.column) columns[input.feature] = &*input.column;
+  }
+  return columns;
+}
+
+void BatchReader::Replace(const std::string& feature, const at::Tensor& ids, Batch& batch) const {
+  batch.staged = site_->device().Stage([&] {
+    for (const Input& input : inputs_) {
+      if (input.feature != feature) continue;
+      const at::Tensor host = site_->device().HostBuffer(ids.sizes().vec(), at::kLong);
+      batch.feeds[input.value] = Upload(input, host.copy_(ids));
+    }
+  });
 }
 
 Batch BatchReader::ShareOf(Range micro_batch) const {
@@ -95,21 +121,25 @@ std::vector<int64_t> BatchReader::RowsAt(int64_t epoch, Range positions) const {
 Feed BatchReader::ReadFeed(const Input& input, std::span<const int64_t> rows,
                            std::span<const int64_t> global_rows) const {
   const Device& device = site_->device();
-  const v1::FeatureSummary::Form form = input.column.summary().form();
+  const v1::FeatureSummary::Form form = input.column->summary().form();
   if (form == v1::FeatureSummary::SPARSE) {
     return {.row_use =
-                std::make_shared<RowUse>(RowUse::Product(device, input.column.ReadSparse(rows)))};
+                std::make_shared<RowUse>(RowUse::Product(device, input.column->ReadSparse(rows)))};
   }
-  std::vector<int64_t> shape = input.column.RowShape(global_rows);
+  std::vector<int64_t> shape = input.column->RowShape(global_rows);
   const int64_t row_elements = Product(shape);
   shape.insert(shape.begin(), std::ssize(rows));
   shape.resize(input.dimensions, 1);
   const at::Tensor host =
       device.HostBuffer(shape, form == v1::FeatureSummary::IDS ? at::kLong : at::kFloat);
-  input.column.ReadDense(rows, row_elements, host.data_ptr());
+  input.column->ReadDense(rows, row_elements, host.data_ptr());
+  return Upload(input, host);
+}
 
+Feed BatchReader::Upload(const Input& input, const at::Tensor& host) const {
+  const Device& device = site_->device();
   Feed feed = {device.Upload(host.to(input.type))};
-  if (input.is_looked_up && form == v1::FeatureSummary::IDS) {
+  if (input.is_looked_up && host.scalar_type() == at::kLong) {
     feed.row_use = std::make_shared<RowUse>(
         RowUse::Lookup(device, {DataOf<int64_t>(host), static_cast<size_t>(host.numel())}));
   }

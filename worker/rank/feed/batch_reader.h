@@ -2,7 +2,9 @@
 #define GRADMESH_WORKER_RANK_FEED_BATCH_READER_H_
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "common/storage/file_system.h"
@@ -25,19 +27,31 @@ class BatchReader {
   // The micro-batches of the batch that starts at the position `first` of an epoch. Both count from
   // 0.
   std::vector<Batch> Read(int64_t epoch, int64_t first) const;
+  // Those of a batch of these rows.
+  std::vector<Batch> Read(std::span<const int64_t> rows) const;
+
+  // Those that the data has, by feature.
+  std::map<std::string, const data::Column*> columns() const;
+  // Gives a batch these ids, from the host, for one feature, whether or not the data has it.
+  void Replace(const std::string& feature, const at::Tensor& ids, Batch& batch) const;
 
  private:
   struct Input {
+    std::string feature;
     int value;
     at::ScalarType type;
     // The graph may take one value for each row as [B] or [B, 1], whatever the column says.
     int dimensions;
     bool is_looked_up;
-    data::Column column;
+    // A job that applies a model prepares only what it needs.
+    std::optional<data::Column> column;
   };
 
   explicit BatchReader(const Site& site) : site_(&site) {}
 
+  std::vector<Batch> Read(int64_t count,
+                          absl::FunctionRef<std::vector<int64_t>(Range)> rows_at) const;
+  Feed Upload(const Input& input, const at::Tensor& host) const;
   Batch ShareOf(Range micro_batch) const;
   std::vector<int64_t> RowsAt(int64_t epoch, Range positions) const;
   Feed ReadFeed(const Input& input, std::span<const int64_t> rows,

@@ -110,13 +110,15 @@ absl::StatusOr<PendingStep> Trainer::Step(const std::vector<Batch>& batches, int
   return pending;
 }
 
-absl::StatusOr<v1::EvalRecord> Trainer::Evaluate(const BatchReader& reader, int64_t step) {
+absl::StatusOr<v1::EvalRecord> Trainer::Evaluate(const BatchReader& reader, int64_t step,
+                                                 absl::FunctionRef<void(int64_t)> note) {
   Scores scores(model_->graph(), site_, /*training=*/false);
   const int64_t count = CeilDiv(reader.rows(), reader.batch_size());
   Prefetcher<std::vector<Batch>> batches({0, count}, /*depth=*/1, [&](int64_t number) {
     return reader.Read(0, number * reader.batch_size());
   });
   for (int64_t number = 0; number < count; ++number) {
+    note(number * reader.batch_size());
     for (const Batch& batch : batches.Next()) {
       GM_ASSIGN_OR_RETURN(const Tape tape, model_->Evaluate(batch));
       scores.Add(tape);

@@ -50,8 +50,12 @@ class Trainer {
   // Takes the micro-batches of step `step`, counted from 1. The device may still be at work on it.
   absl::StatusOr<PendingStep> Step(const std::vector<Batch>& batches, int64_t step, Wishes wishes,
                                    TimeSheet& time);
-  absl::StatusOr<v1::EvalRecord> Evaluate(const BatchReader& reader, int64_t step);
+  // `note` is told how many rows are done.
+  absl::StatusOr<v1::EvalRecord> Evaluate(
+      const BatchReader& reader, int64_t step,
+      absl::FunctionRef<void(int64_t)> note = [](int64_t) {});
 
+  Model& model() { return *model_; }
   const Shards& shards() const { return model_->shards(); }
   const Optimizer& optimizer() const { return optimizer_; }
   // Null unless the job is in mixed_float16.

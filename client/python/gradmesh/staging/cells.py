@@ -36,7 +36,7 @@ def plain(cell: Any) -> Any:
         return cell
     if is_missing(cell):
         found = "no value" if cell is None else cell
-        raise BadCellError(f"found {found}, but only a category may be missing")
+        raise BadCellError(f"found {found}, but this feature has no rule for a missing value")
     if isinstance(cell, str | bytes):
         return _text(cell)
     if isinstance(cell, float | np.floating | Decimal):

@@ -18,7 +18,9 @@ from gradmesh.staging.text import TextEncoder
 from gradmesh.tokens import Tokens
 from gradmesh.v1.program_pb2 import Value
 
-_FILE_OPTIONS = ("format", "delimiter", "columns")
+# These would spoil the reading of a staged file.
+_FOR_ALL_FORMATS = ("format", "encoding", "skip_lines")
+_FILE_OPTIONS = (*_FOR_ALL_FORMATS, "delimiter", "columns", "quoted")
 _ROWS_FILE = "rows.jsonl"
 
 
@@ -54,6 +56,10 @@ class StagedData:
             raise BadInputError("data.features: the job needs some, and none can be inferred")
         self.section["features"] = features | tokenised
         self._columns = _columns_of(features)
+        if "eval_key" in self.section:
+            self._columns.setdefault(str(self.section["eval_key"]), True)
+        if self.section.get("max_bad_rows"):
+            self._columns = dict.fromkeys(self._columns, True)
         if clash := self._columns.keys() & tokenised.keys():
             raise BadInputError(
                 f"data.features: the column {min(clash)!r} has the name of a tokenizer's output; "
@@ -62,7 +68,9 @@ class StagedData:
 
         # A job has one format, so one that is stated cannot stay beside staged files.
         has_tables = any(isinstance(part, Table) for parts in splits.values() for part in parts)
-        reads_files = bool(self.encoders) or (has_tables and "format" in self.section)
+        reads_files = bool(self.encoders) or (
+            has_tables and any(option in self.section for option in _FOR_ALL_FORMATS)
+        )
         for split, parts in splits.items():
             if reads_files:
                 parts = [source for part in parts for source in _opened(part, split, data)]
@@ -132,7 +140,11 @@ def _columns_of(features: Mapping[str, Any]) -> dict[str, bool]:
     columns: dict[str, bool] = {}
     for name, feature in sorted(features.items()):
         options = feature if isinstance(feature, Mapping) else {str(feature): None}
-        named = options.get("columns")
-        for column in map(str, as_list(named) or [options.get("column", name)]):
-            columns[column] = columns.get(column, True) and "category" in options
+        if "mask" in options or "shifted" in options:
+            continue
+        number = options.get("number")
+        fills = isinstance(number, Mapping) and "missing" in number
+        takes_missing = fills or any(key in options for key in ("category", "text", "separator"))
+        for column in map(str, as_list(options.get("columns")) or [options.get("column", name)]):
+            columns[column] = columns.get(column, True) and takes_missing
     return columns

@@ -1,11 +1,13 @@
 """Data files that the client must read itself, because it tokenises their text."""
 
+import codecs
 import csv
 import glob
 import gzip
 import importlib
 import io
 import json
+import re
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import batched, chain
@@ -27,6 +29,7 @@ _DELIMITERS = (",", "\t", ";", "|", "::")
 # Stands for a delimiter of several characters, which the csv module does not take.
 _SEPARATOR = "\x1f"
 _LONGEST_CELL = 64_000_000
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 def open_files(pattern: str, field: str, data: Mapping[str, Any]) -> list[Source]:
@@ -72,6 +75,9 @@ class _TextFile(Source):
         self._kind = kind
         self._delimiter = data.get("delimiter") or ("\t" if kind == "tsv" else None)
         self._names = [str(name) for name in as_list(data.get("columns"))]
+        self._encoding = data.get("encoding")
+        self._skip_lines = int(data.get("skip_lines", 0))
+        self._is_quoted = str(data.get("quoted", True)).lower() not in ("false", "no", "off")
 
     def blocks(self, wanted: Collection[str]) -> Iterator[Block]:
         for rows in batched(self._rows(wanted), BLOCK_ROWS):
@@ -110,7 +116,7 @@ class _TextFile(Source):
 
     def _csv_rows(self, wanted: Collection[str], delimiter: str) -> Iterator[_Row]:
         records = self._csv_records(delimiter)
-        names = self._names or next(records, (0, []))[1]
+        names = _as_wanted(self._names or next(records, (0, []))[1], wanted)
         self.origin.require(wanted, names)
         for line, cells in records:
             if len(cells) != len(names):
@@ -125,12 +131,15 @@ class _TextFile(Source):
         csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
         separator = delimiter if len(delimiter) == 1 else _SEPARATOR
         lines = (line.replace(delimiter, separator) for line in self._lines())
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+        quoting: Any = csv.QUOTE_MINIMAL if self._is_quoted else csv.QUOTE_NONE
+        reader = csv.reader(
+            lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
+        )
         line = 1
         try:
             for record in reader:
                 cells = [cell.replace(separator, delimiter).strip(" \t\r\n") for cell in record]
-                if cells not in ([], [""]):
+                if any(cells):
                     yield line, cells
                 line = reader.line_num + 1
         except csv.Error as error:
@@ -140,15 +149,31 @@ class _TextFile(Source):
             ) from None
 
     def _lines(self) -> Iterable[str]:
-        number = 0
+        encoding = self._encoding or "utf-8"
         try:
             with _open(self.origin.name) as file:
-                for number, line in enumerate(file, 1):
-                    yield line.decode("utf-8-sig" if number == 1 else "utf-8")
-        except UnicodeDecodeError:
-            raise BadInputError(f"{self.origin.place(number)}: this is not UTF-8 text") from None
-        except (OSError, EOFError, zlib.error) as error:
+                if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+                    encoding = "utf-16"
+            with io.TextIOWrapper(_open(self.origin.name), encoding, "surrogateescape") as text:
+                for number, line in enumerate(text, 1):
+                    if not line.isascii() and _UNDECODED.search(line):
+                        raise BadInputError(
+                            f"{self.origin.place(number)}: this is not {encoding.upper()} text; "
+                            "see data.encoding"
+                        )
+                    yield line.removeprefix("\ufeff") if number > self._skip_lines else "\n"
+        except (OSError, EOFError, LookupError, UnicodeError, zlib.error) as error:
             raise BadInputError(f"cannot read {self.origin.name}: {error}") from None
+
+
+def _as_wanted(names: list[str], wanted: Collection[str]) -> list[str]:
+    """As in the engine, letter case, spaces, "_" and "-" count only to tell columns apart."""
+
+    def loose(name: str) -> str:
+        return re.sub(r"[\s_-]", "", name).casefold()
+
+    absent = {loose(name): name for name in wanted if name not in names}
+    return [name if name in wanted else absent.get(loose(name), name) for name in names]
 
 
 def _open(path: str) -> IO[bytes] | gzip.GzipFile:

@@ -1,0 +1,159 @@
+"""Times the preparing of a CSV file at two sizes, beside pandas reading and factorising it."""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from bench.compare import with_range
+from bench.setups import GRADMESH, BenchmarkError
+
+# Nearly all values occur at either size, so that the vocabularies do not grow with the rows.
+CATEGORIES = {"user": 100_000, "item": 20_000, "town": 300}
+NUMBERS = ("price", "age", "clicked")
+CHUNK_ROWS = 500_000
+
+PANDAS = """
+import sys, time, pandas, pyarrow
+start = time.perf_counter()
+frame = pandas.read_csv(sys.argv[1], engine=sys.argv[2])
+sizes = [len(pandas.factorize(frame[name])[1]) for name in sys.argv[3:]]
+print(time.perf_counter() - start, *sizes)
+"""
+
+
+@dataclass(frozen=True)
+class Reading:
+    seconds: float
+    # Of all its processes, without mapped files.
+    peak_bytes: int
+    vocabulary_sizes: list[int]
+
+
+def write_rows(path: Path, rows: int) -> None:
+    random = np.random.default_rng(0)
+    with path.open("wb") as file:
+        file.write(",".join([*CATEGORIES, *NUMBERS]).encode() + b"\n")
+        for first in range(0, rows, CHUNK_ROWS):
+            count = min(CHUNK_ROWS, rows - first)
+            columns = {
+                name: np.char.add(name[0], random.integers(size, size=count).astype(str))
+                for name, size in CATEGORIES.items()
+            }
+            columns["price"] = random.lognormal(3, 1, count).round(2)
+            columns["age"] = random.integers(18, 90, count)
+            columns["clicked"] = random.integers(2, size=count)
+            options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
+            pyarrow.csv.write_csv(pa.table(columns), file, options)
+
+
+def family_of(pid: int) -> Iterator[int]:
+    yield pid
+    for children in Path(f"/proc/{pid}/task").glob("*/children"):
+        for child in children.read_text().split():
+            yield from family_of(int(child))
+
+
+def unmapped_bytes(pid: int) -> int:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return sum(1024 * int(line.split()[1]) for line in lines if line.startswith("RssAnon"))
+
+
+def watch(command: Sequence[str | Path], cache: Path) -> tuple[str, float, int]:
+    """Returns the output, the seconds and the peak of memory."""
+    start, peak = time.perf_counter(), 0
+    environment = os.environ | {"GRADMESH_CACHE": str(cache)}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment, text=True) as process:
+        while process.poll() is None:
+            with suppress(OSError):
+                peak = max(peak, sum(map(unmapped_bytes, family_of(process.pid))))
+            time.sleep(0.03)
+        seconds = time.perf_counter() - start
+        output = process.communicate()[0]
+    if process.returncode != 0:
+        raise BenchmarkError(f"{command[0]} failed")
+    return output, seconds, peak
+
+
+def with_gradmesh(path: Path) -> Reading:
+    """The whole command counts: starting its daemons, hashing the file, and syncing the columns."""
+    layers = [{"name": f"{n}s", "inputs": n, "embedding": {"output_dim": 1}} for n in CATEGORIES]
+    job = {
+        "data": {
+            "train": str(path),
+            "features": dict.fromkeys(CATEGORIES, "category") | dict.fromkeys(NUMBERS, "number"),
+        },
+        "model": {"layers": layers},
+        "losses": {"label": "clicked", "loss": "mse"},
+        "optimizer": "sgd",
+    }
+    job_file, cache = path.with_suffix(".json"), path.with_name("cache")
+    job_file.write_text(json.dumps(job))
+    _, seconds, peak = watch([GRADMESH, "check", job_file], cache)
+    (file,) = cache.glob("*/vocabularies.json")
+    words = json.loads(file.read_text())
+    shutil.rmtree(cache)
+    return Reading(seconds, peak, [len(words[name]) - 2 for name in CATEGORIES])
+
+
+def with_pandas(path: Path, engine: str) -> Reading:
+    """Starting Python and importing do not count."""
+    output, _, peak = watch([sys.executable, "-c", PANDAS, path, engine, *CATEGORIES], path)
+    seconds, *sizes = output.split()
+    return Reading(float(seconds), peak, list(map(int, sizes)))
+
+
+def ratios(top: Sequence[Reading], bottom: Sequence[Reading], field: str) -> str:
+    return with_range([getattr(a, field) / getattr(b, field) for a, b in zip(top, bottom, strict=True)])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=1_000_000, help="of the smaller file")
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    sizes = (options.rows, 10 * options.rows)
+    systems = {
+        "gradmesh": with_gradmesh,
+        "pandas": lambda path: with_pandas(path, "c"),
+        "pandas with pyarrow": lambda path: with_pandas(path, "pyarrow"),
+    }
+    found: dict[tuple[str, int], list[Reading]] = {(s, rows): [] for rows in sizes for s in systems}
+    with TemporaryDirectory() as folder:
+        for rows in sizes:
+            write_rows(Path(folder, f"{rows}.csv"), rows)
+        for _ in range(options.repeats):
+            for (system, rows), readings in found.items():
+                readings.append(systems[system](Path(folder, f"{rows}.csv")))
+
+    for (system, rows), readings in found.items():
+        ours = found["gradmesh", rows]
+        if readings[0].vocabulary_sizes != ours[0].vocabulary_sizes:
+            raise BenchmarkError(f"{system} and gradmesh found other vocabularies")
+        print(
+            f"{rows:>12,} rows  {system:<20} {with_range([each.seconds for each in readings])} s, "
+            f"{max(each.peak_bytes for each in readings) / 1e6:.0f} MB"
+            + ("" if readings is ours else f"; {ratios(readings, ours, 'seconds')} times gradmesh's")
+        )
+    small, large = (found["gradmesh", rows] for rows in sizes)
+    print(f"with 10 times the rows, the time grows {ratios(large, small, 'seconds')} times")
+    print(f"and the memory {ratios(large, small, 'peak_bytes')} times")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except BenchmarkError as error:
+        sys.exit(str(error))

@@ -1,0 +1,19 @@
+#ifndef GRADMESH_CLIENT_CLI_JOB_DRAFT_H_
+#define GRADMESH_CLIENT_CLI_JOB_DRAFT_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "gradmesh/v1/data.pb.h"
+#include "gradmesh/v1/job.pb.h"
+
+namespace gradmesh::cli {
+
+// The text of a job that predicts the survey's first column from the others. `data` has the paths
+// as they are to be written, and no features. `task` is "classify", "regress" or empty.
+absl::StatusOr<std::string> DraftJob(const std::string& name, v1::DataSpec data,
+                                     const v1::DataSurvey& survey, const std::string& task);
+
+}  // namespace gradmesh::cli
+
+#endif  // GRADMESH_CLIENT_CLI_JOB_DRAFT_H_

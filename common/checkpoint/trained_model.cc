@@ -1,0 +1,121 @@
+#include "common/checkpoint/trained_model.h"
+
+#include <algorithm>
+
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/base/version.h"
+#include "common/job/features.h"
+#include "common/security/digest.h"
+#include "common/storage/job_files.h"
+#include "google/protobuf/json/json.h"
+#include "nlohmann/json.hpp"
+
+namespace gradmesh::checkpoint {
+namespace {
+
+using nlohmann::json;
+
+constexpr int64_t kLargestManifest = 64'000'000;
+
+absl::StatusOr<std::string> ReadManifestText(FileSystem& files, const std::string& folder) {
+  const std::string path = JoinPath(folder, job_files::kModelManifest);
+  if (files.Exists(path)) return AsBadInput(ReadFile(files, path, kLargestManifest));
+  return BadInput(folder, " holds no trained model, for it has no ", job_files::kModelManifest,
+                  "; gradmesh export makes one of a checkpoint");
+}
+
+absl::Status CheckSummary(const v1::FeatureSummary& summary) {
+  int64_t elements = 1;
+  const bool has_sizes = std::ranges::all_of(summary.shape(), [&](int64_t size) {
+    return size > 0 && !__builtin_mul_overflow(elements, size, &elements);
+  });
+  if (has_sizes && summary.offset_size() == summary.scale_size()) return absl::OkStatus();
+  return BadInput("the description of a feature is damaged");
+}
+
+absl::StatusOr<v1::ModelManifest> ParseManifest(const std::string& text) {
+  // A later version may have any other fields, so this one is looked at first.
+  google::protobuf::json::ParseOptions lenient;
+  lenient.ignore_unknown_fields = true;
+  v1::ModelManifest manifest;
+  google::protobuf::json::JsonStringToMessage(text, &manifest, lenient).IgnoreError();
+  GM_RETURN_IF_ERROR(CheckFormatVersion("model", manifest.version(), kModelVersion));
+  const absl::Status parsed = google::protobuf::json::JsonStringToMessage(text, &manifest);
+  if (!parsed.ok() || manifest.version() < 1) {
+    return BadInput("this is damaged, or from a newer gradmesh: ",
+                    parsed.ok() ? "it has no version" : Printable(parsed.message()));
+  }
+  for (const auto& [name, summary] : manifest.data().features()) {
+    GM_RETURN_IF_ERROR(CheckSummary(summary));
+  }
+  return manifest;
+}
+
+bool AreWords(const json& list, int64_t count) {
+  return list.is_array() && std::ssize(list) == count &&
+         std::ranges::all_of(list, [](const json& word) { return word.is_string(); });
+}
+
+}  // namespace
+
+absl::StatusOr<v1::ModelManifest> ReadModelManifest(FileSystem& files, const std::string& folder) {
+  GM_ASSIGN_OR_RETURN(const std::string text, ReadManifestText(files, folder));
+  absl::StatusOr<v1::ModelManifest> manifest = ParseManifest(text);
+  GM_RETURN_IF_ERROR(Annotate(JoinPath(folder, job_files::kModelManifest), manifest.status()));
+  return manifest;
+}
+
+absl::StatusOr<Encoding> ReadEncoding(FileSystem& files, const std::string& folder,
+                                      const std::optional<std::set<std::string>>& only) {
+  Encoding encoding;
+  GM_ASSIGN_OR_RETURN(encoding.manifest, ReadModelManifest(files, folder));
+  std::map<std::string, int64_t> sizes;
+  for (const auto& [name, summary] : encoding.manifest.data().features()) {
+    if (summary.vocabulary_owner().empty() || (only && !only->contains(name))) continue;
+    sizes[summary.vocabulary_owner()] = summary.vocabulary_size();
+  }
+  const std::string path = JoinPath(folder, job_files::kVocabularies);
+  GM_ASSIGN_OR_RETURN(const std::string text, AsBadInput(ReadFile(files, path, INT64_MAX)));
+  GM_ASSIGN_OR_RETURN(const std::string manifest, ReadManifestText(files, folder));
+  encoding.digest = Digest().Add(manifest).Add(text).Finish();
+  const auto is_wanted = [&](int depth, json::parse_event_t event, const json& parsed) {
+    const bool is_owner = depth == 1 && event == json::parse_event_t::key;
+    return depth <= 2 && (!is_owner || sizes.contains(parsed));
+  };
+  const json all = json::parse(text, is_wanted, /*allow_exceptions=*/false);
+  for (const auto& [owner, size] : sizes) {
+    if (!all.contains(owner) || !AreWords(all[owner], size)) {
+      return BadInput(path, " does not have the ", Counted(size, "word"), " of ", Quoted(owner));
+    }
+    all[owner].get_to(encoding.vocabularies[owner]);
+  }
+  return encoding;
+}
+
+v1::JobSpec JobToApply(const v1::ModelManifest& manifest, const std::string& folder) {
+  const v1::JobSpec& trained = manifest.job();
+  v1::JobSpec job;
+  job.set_name(trained.name());
+  v1::DataSpec& data = *job.mutable_data() = trained.data();
+  data.clear_train();
+  data.clear_eval();
+  data.clear_eval_fraction();
+  data.clear_eval_key();
+  // Rows would be lost with no sign of it if other files had fewer lines above them.
+  data.clear_skip_lines();
+  data.clear_max_bad_rows();
+  data.set_shuffle(false);
+  for (auto& [name, feature] : *data.mutable_features()) ClearVocabularyFile(feature);
+  job.mutable_model()->set_program(JoinPath(folder, job_files::kProgram));
+  job.mutable_model()->add_weights(folder);
+  *job.mutable_losses() = trained.losses();
+  job.mutable_optimizer()->mutable_sgd();
+  job.mutable_train()->set_batch_size(trained.eval().batch_size());
+  job.mutable_train()->set_precision(trained.train().precision());
+  job.mutable_train()->set_tf32(trained.train().tf32());
+  job.mutable_checkpoint()->set_enabled(false);
+  return job;
+}
+
+}  // namespace gradmesh::checkpoint

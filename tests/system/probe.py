@@ -1,0 +1,66 @@
+"""A model that gives back its features, by which tests see what was read from a file."""
+
+import json
+
+import numpy as np
+
+from harness import write_safetensors
+from jobs import layer, make_job
+
+MOST_IDS = 300
+
+
+def _is_numeric(feature):
+    return "number" in feature or "mask" in feature or "sparse" in feature
+
+
+class Probe:
+    """Trains on `data` without changing a weight. `read` then gives {feature: value} for each row."""
+
+    def __init__(self, run, features, *options, **data):
+        self.run = run
+        self.result = run(self.job(run.sandbox.directory, features, **data), *options)
+
+    @staticmethod
+    def job(folder, features, **data):
+        layers = []
+        for name, feature in features.items():
+            if "sparse" in feature:
+                size = feature["sparse"].get("size", 8)
+                kind = layer("dense", f"{name}_", name, units=size, kernel_initializer="identity")
+            elif _is_numeric(feature):
+                kind = layer("activation", f"{name}_", name, activation="linear")
+            else:
+                kind = layer("embedding", f"{name}_", name, input_dim=MOST_IDS, output_dim=1)
+            layers.append(kind)
+        tables = {f"{name}_/embeddings": np.arange(MOST_IDS)[:, None] for name in features}
+        return make_job(
+            features,
+            layers,
+            [{"output": each["name"]} for each in layers],
+            data=data,
+            model={
+                "weights": write_safetensors(folder / "probe.safetensors", tables),
+                "strict": False,
+            },
+            optimizer={"sgd": {"learning_rate": 0}},
+            train={"batch_size": 64, "steps": 1},
+        )
+
+    @property
+    def vocabularies(self):
+        return json.loads((self.result.directory / "vocabularies.json").read_text())
+
+    def read(self, *paths, options=()):
+        rows = self.run.predict(self.result, "--data", *paths, *options)
+        return [row and {name[:-1]: value for name, value in row.items()} for row in rows]
+
+    def column(self, name, *paths, options=()):
+        return [row[name] for row in self.read(*paths, options=options)]
+
+    def refusal(self, *paths, options=()):
+        arguments = ("predict", self.result.directory, "--data", *paths, *options)
+        process = self.run.cli(*arguments, expect=2)
+        assert process.stdout == ""
+        assert len(process.stderr.splitlines()) == 1, process.stderr
+        return process.stderr

@@ -1,0 +1,64 @@
+#ifndef GRADMESH_WORKER_DATA_FEATURES_EXTREMES_H_
+#define GRADMESH_WORKER_DATA_FEATURES_EXTREMES_H_
+
+#include <cmath>
+#include <cstdint>
+#include <string>
+
+#include "gradmesh/v1/data.pb.h"
+
+namespace gradmesh::data {
+
+// Keeps the cells that the checks of ids and labels need.
+class Extremes {
+ public:
+  // `where` is any number from 0 by which the caller knows the cell.
+  void Add(double value, int64_t where) {
+    if (value < smallest_.value) smallest_ = {value, where};
+    if (value > largest_.value) largest_ = {value, where};
+    if (fraction_.where == kNone && std::abs(value) < 0x1p53 &&
+        value != static_cast<double>(static_cast<int64_t>(value))) {
+      fraction_ = {value, where};
+    }
+    if (not_a_sign_.where == kNone && std::abs(value) != 1) not_a_sign_ = {value, where};
+  }
+
+  // Asks `place` what the `where` of each cell that has come since the last call stands for.
+  template <typename Place>
+  void Settle(v1::FeatureSummary& summary, Place place) {
+    const auto settle = [&](Seen& seen, v1::Cell* (v1::FeatureSummary::*cell)()) {
+      if (seen.where < 0) return;
+      (summary.*cell)()->set_value(seen.value);
+      (summary.*cell)()->set_place(place(seen.where));
+      seen.where = kSettled;
+    };
+    settle(smallest_, &v1::FeatureSummary::mutable_smallest);
+    settle(largest_, &v1::FeatureSummary::mutable_largest);
+    settle(fraction_, &v1::FeatureSummary::mutable_fraction);
+    settle(not_a_sign_, &v1::FeatureSummary::mutable_not_a_sign);
+  }
+
+  // For a value that is from no one cell.
+  void AddAt(double value, const std::string& place, v1::FeatureSummary& summary) {
+    Add(value, 0);
+    Settle(summary, [&](int64_t) { return place; });
+  }
+
+ private:
+  static constexpr int64_t kNone = -1;
+  static constexpr int64_t kSettled = -2;
+
+  struct Seen {
+    double value = 0;
+    int64_t where = kNone;
+  };
+
+  Seen smallest_ = {INFINITY};
+  Seen largest_ = {-INFINITY};
+  Seen fraction_;
+  Seen not_a_sign_;
+};
+
+}  // namespace gradmesh::data
+
+#endif  // GRADMESH_WORKER_DATA_FEATURES_EXTREMES_H_

@@ -1,0 +1,190 @@
+#include "worker/data/features/feature_set.h"
+
+#include <algorithm>
+
+#include "common/base/status.h"
+#include "common/job/features.h"
+#include "common/job/reflection.h"
+#include "common/storage/job_files.h"
+#include "nlohmann/json.hpp"
+#include "worker/data/features/extremes.h"
+#include "worker/data/hash.h"
+
+namespace gradmesh::data {
+namespace {
+
+absl::Status AtFeature(const std::string& name, const absl::Status& status) {
+  return absl::IsInvalidArgument(status) ? AtField(ChildPath("data.features", name), status)
+                                         : status;
+}
+
+bool NeedsMarkers(const v1::DataSpec& spec, const std::string& owner) {
+  return std::ranges::any_of(spec.features(), [&](const auto& entry) {
+    const auto& [name, feature] = entry;
+    if (feature.has_shifted()) return VocabularyOwner(spec, feature.shifted().of()) == owner;
+    return (feature.text().start() || feature.text().end()) && VocabularyOwner(spec, name) == owner;
+  });
+}
+
+absl::StatusOr<v1::FeatureSummary> MaskOf(const std::string& name, const v1::Feature::Mask& mask,
+                                          const v1::FeatureSummary& source, int64_t rows,
+                                          std::vector<std::string>& warnings) {
+  if (source.shape().empty() || (!source.is_list() && !mask.by_value())) {
+    return BadInput(Quoted(mask.of()), " holds no lists, and so has no padding");
+  }
+  v1::FeatureSummary summary;
+  summary.set_form(v1::FeatureSummary::IDS);
+  *summary.mutable_shape() = source.shape();
+  if (!mask.by_value()) summary.mutable_shape()->Truncate(1);
+  summary.set_lengths_key(source.lengths_key());
+  summary.set_is_list(source.is_list());
+  Extremes extremes;
+  for (const double value : {0, 1}) extremes.AddAt(value, "the mask " + Quoted(name), summary);
+  if (!mask.by_value() && source.train_values() == rows * Product(source.shape()) &&
+      source.lengths_key() == 0 && source.vocabulary_size() == 0) {
+    warnings.push_back(absl::StrCat("the mask ", Quoted(name), " is all ones, since all rows of ",
+                                    Quoted(mask.of()), " are as long; if they come padded, set ",
+                                    "by_value"));
+  }
+  return summary;
+}
+
+}  // namespace
+
+int WantColumn(const std::string& name, ReadOptions& options) {
+  const auto found = std::ranges::find(options.wanted, name);
+  const auto position = static_cast<int>(found - options.wanted.begin());
+  if (found == options.wanted.end()) options.wanted.push_back(name);
+  return position;
+}
+
+absl::StatusOr<FeatureSet> FeatureSet::Create(FileSystem& files, const Request& request,
+                                              const std::string& directory, ReadOptions& options) {
+  FeatureSet set(files, request, directory);
+  for (const std::string& name : request.features) {
+    if (SourceOf(request.spec.features().at(name)).empty()) {
+      GM_RETURN_IF_ERROR(AtFeature(name, set.Add(name, options)));
+    }
+  }
+  return set;
+}
+
+// Null unless the model has learnt something that this feature can keep.
+const v1::FeatureSummary* FeatureSet::Earlier(const std::string& name) const {
+  if (!request_->model) return nullptr;
+  const v1::ModelManifest& model = request_->model->manifest;
+  const auto before = model.job().data().features().find(name);
+  const auto summary = model.data().features().find(name);
+  if (before == model.job().data().features().end() || summary == model.data().features().end()) {
+    return nullptr;
+  }
+  const v1::Feature& now = request_->spec.features().at(name);
+  const bool is_alike = now.kind_case() == before->second.kind_case() &&
+                        now.number().scale() == before->second.number().scale() &&
+                        now.number().missing() == before->second.number().missing();
+  const bool is_declined = now.has_from_model() && !now.from_model() && !request_->is_bound;
+  return is_alike && !is_declined ? &summary->second : nullptr;
+}
+
+absl::Status FeatureSet::Add(const std::string& name, ReadOptions& options) {
+  const v1::Feature& feature = request_->spec.features().at(name);
+  FeatureSetup setup = {
+      feature, {*files_, directory_, name}, {}, Earlier(name), request_->is_bound};
+  if (setup.is_bound && setup.earlier == nullptr) {
+    return BadInput("the model was not trained with such a feature");
+  }
+  for (const std::string& column : ColumnsOf(feature)) {
+    setup.columns.push_back(WantColumn(column, options));
+    if ((feature.has_number() || feature.has_id()) && !feature.has_separator()) {
+      options.numeric.insert(column);
+    }
+  }
+  names_.push_back(name);
+  if (HasVocabulary(feature)) {
+    GM_ASSIGN_OR_RETURN(Vocabulary * vocabulary, VocabularyOf(name));
+    encoders_.push_back(MakeWordEncoder(std::move(setup), *vocabulary));
+  } else if (feature.has_sparse()) {
+    encoders_.push_back(MakeSparseEncoder(std::move(setup)));
+  } else {
+    encoders_.push_back((feature.has_id() ? MakeIdEncoder : MakeNumberEncoder)(std::move(setup)));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Vocabulary*> FeatureSet::VocabularyOf(const std::string& name) {
+  const std::string owner = VocabularyOwner(request_->spec, name);
+  if (vocabularies_.contains(owner)) return &vocabularies_.at(owner);
+  const v1::Feature& feature = request_->spec.features().at(owner);
+  Vocabulary::Options options = {owner, WordOptions(feature), feature.has_label(),
+                                 NeedsMarkers(request_->spec, owner)};
+  const v1::FeatureSummary* earlier = options.limits.has_vocabulary() ? nullptr : Earlier(owner);
+  if (earlier != nullptr && options.has_markers && !earlier->has_markers()) {
+    return BadInput("the model's vocabulary has no start and end; set from_model to false");
+  }
+  if (earlier != nullptr) options.has_markers = earlier->has_markers();
+  Vocabulary& vocabulary = vocabularies_.try_emplace(owner, options).first->second;
+  if (options.limits.has_vocabulary()) {
+    GM_RETURN_IF_ERROR(vocabulary.ReadFile(*files_, options.limits.vocabulary()));
+  } else if (earlier != nullptr && !options.limits.has_buckets()) {
+    const auto words = request_->model->vocabularies.find(earlier->vocabulary_owner());
+    if (words == request_->model->vocabularies.end()) {
+      return BadInput("the model hashed its words, and has no vocabulary; give the same buckets");
+    }
+    vocabulary.Fix(words->second);
+  }
+  return &vocabulary;
+}
+
+absl::Status FeatureSet::Finish(v1::DataSummary& summary, std::vector<std::string>& warnings) {
+  nlohmann::json all_words = nlohmann::json::object();
+  for (auto& [owner, vocabulary] : vocabularies_) {
+    GM_RETURN_IF_ERROR(AtFeature(owner, vocabulary.Finish(warnings)));
+    // A bound job reads those of its model.
+    if (!vocabulary.words().empty() && !request_->is_bound) all_words[owner] = vocabulary.words();
+  }
+  const std::string text = all_words.dump();
+  GM_RETURN_IF_ERROR(WriteFile(*files_, JoinPath(directory_, job_files::kVocabularies), text));
+  Fingerprint fingerprint;
+  fingerprint.AddPart(text);
+
+  auto& features = *summary.mutable_features();
+  for (size_t i = 0; i < names_.size(); ++i) {
+    const absl::StatusOr<v1::FeatureSummary> encoded = encoders_[i]->Finish(warnings);
+    GM_RETURN_IF_ERROR(AtFeature(names_[i], encoded.status()));
+    features[names_[i]] = *encoded;
+    for (const auto* numbers : {&encoded->offset(), &encoded->scale(), &encoded->fill()}) {
+      for (const double number : *numbers) fingerprint.AddPart(FormatNumber(number));
+    }
+  }
+  summary.set_encoding_digest(fingerprint.Finish());
+  for (const std::string& name : request_->features) {
+    const v1::Feature& feature = request_->spec.features().at(name);
+    if (SourceOf(feature).empty()) continue;
+    absl::StatusOr<v1::FeatureSummary> derived = features.at(SourceOf(feature));
+    if (feature.has_mask()) {
+      std::vector<std::string> unheard;
+      derived = MaskOf(name, feature.mask(), *derived, summary.train_rows(),
+                       request_->is_bound ? unheard : warnings);
+    }
+    GM_RETURN_IF_ERROR(AtFeature(name, derived.status()));
+    features[name] = *derived;
+  }
+  return request_->is_bound ? CheckLengths(summary) : absl::OkStatus();
+}
+
+// A Program may rely on lengths that were equal in training.
+absl::Status FeatureSet::CheckLengths(const v1::DataSummary& summary) const {
+  std::map<uint64_t, std::string> first_with;
+  for (const std::string& name : names_) {
+    const uint64_t key = Earlier(name)->lengths_key();
+    const std::string& first = first_with.try_emplace(key, name).first->second;
+    if (summary.features().at(name).lengths_key() == summary.features().at(first).lengths_key()) {
+      continue;
+    }
+    return BadInput("in each row of training, ", Quoted(first), " was as long as ", Quoted(name),
+                    ", and the model needs that; here they differ");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace gradmesh::data

@@ -1,0 +1,76 @@
+#ifndef GRADMESH_WORKER_DATA_FORMATS_CELL_H_
+#define GRADMESH_WORKER_DATA_FORMATS_CELL_H_
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "absl/status/status.h"
+
+namespace gradmesh::data {
+
+// Without the spaces around it, those that do not break included.
+std::string_view Trimmed(std::string_view text);
+
+// One value of a file, in any format. It owns nothing.
+class Cell {
+ public:
+  enum class Kind : uint8_t { kMissing, kText, kInteger, kReal, kFlag, kList, kObject };
+
+  Cell() = default;
+  // Blank text is missing.
+  static Cell Text(std::string_view text) {
+    const auto is_plain = [](char letter) { return static_cast<signed char>(letter) > ' '; };
+    if (!text.empty() && !(is_plain(text.front()) && is_plain(text.back()))) text = Trimmed(text);
+    return text.empty() ? Cell() : Cell(Kind::kText, text.size(), {.text = text.data()});
+  }
+  static Cell Integer(int64_t value) { return {Kind::kInteger, 0, {.integer = value}}; }
+  static Cell Real(double value) { return {Kind::kReal, 0, {.real = value}}; }
+  static Cell Flag(bool value) { return {Kind::kFlag, 0, {.integer = value ? 1 : 0}}; }
+  static Cell List(std::span<const Cell> items) {
+    return {Kind::kList, items.size(), {.items = items.data()}};
+  }
+  // Each name is followed by its value.
+  static Cell Object(std::span<const Cell> members) {
+    return {Kind::kObject, members.size(), {.items = members.data()}};
+  }
+
+  Kind kind() const { return kind_; }
+  bool is_missing() const { return kind_ == Kind::kMissing; }
+  bool is_text() const { return kind_ == Kind::kText; }
+  bool is_list() const { return kind_ == Kind::kList; }
+
+  // Empty unless it is text.
+  std::string_view text() const {
+    return is_text() ? std::string_view(value_.text, size_) : std::string_view();
+  }
+  // Also of a flag.
+  int64_t integer() const { return value_.integer; }
+  double real() const { return value_.real; }
+  // Of a list or an object.
+  std::span<const Cell> items() const { return {value_.items, size_}; }
+  // Missing unless this is an object that has it.
+  Cell Member(std::string_view name) const;
+
+  // Says what was found and what was expected, but not where.
+  absl::Status Unexpected(std::string_view expected) const;
+
+ private:
+  union Value {
+    int64_t integer;
+    double real;
+    const char* text;
+    const Cell* items;
+  };
+
+  Cell(Kind kind, size_t size, Value value)
+      : kind_(kind), size_(static_cast<uint32_t>(size)), value_(value) {}
+
+  Kind kind_ = Kind::kMissing;
+  uint32_t size_ = 0;
+  Value value_ = {};
+};
+
+}  // namespace gradmesh::data
+
+#endif  // GRADMESH_WORKER_DATA_FORMATS_CELL_H_

@@ -1,0 +1,231 @@
+#include "worker/data/formats/csv_layout.h"
+
+#include <algorithm>
+#include <optional>
+#include <tuple>
+
+#include "absl/strings/ascii.h"
+#include "common/base/status.h"
+#include "worker/data/formats/column_names.h"
+
+namespace gradmesh::data {
+namespace {
+
+constexpr int kLinesSearched = 100;
+constexpr size_t kRowsSampled = 50;
+constexpr size_t kMostDelimiters = 16;
+constexpr size_t kLongestDelimiter = 8;
+
+using Row = std::vector<std::string>;
+
+size_t Filled(const Row& row) { return row.size() - std::ranges::count(row, ""); }
+
+// The first that are not blank, as far as they are whole.
+std::vector<Row> FirstRows(const CsvLayout& layout, std::string_view text, size_t count) {
+  std::vector<Row> rows;
+  for (CsvScanner scanner = layout.Scan(text); !scanner.is_done() && rows.size() < count;) {
+    Row row;
+    const CsvScanner::Ending ending = scanner.ScanRow([&](const CsvField& field) {
+      if (row.size() <= kMostColumns) row.emplace_back(Trimmed(field.Unescaped()));
+    });
+    if (ending != CsvScanner::Ending::kWhole) break;
+    if (Filled(row) > 0 || count == 1) rows.push_back(std::move(row));
+  }
+  return rows;
+}
+
+int64_t CountWith(const std::vector<Row>& rows, size_t fields) {
+  return std::ranges::count(rows, fields, &Row::size);
+}
+
+// The usual ones first, and then the runs of signs in this line.
+std::vector<std::string> DelimitersFor(std::string_view line, const v1::DataSpec& spec) {
+  if (spec.has_delimiter()) return {spec.delimiter()};
+  if (spec.format() == "tsv") return {"\t"};
+  std::vector<std::string> found = {",", "\t", ";", "|"};
+  const auto is_sign = [](char letter) {
+    return absl::ascii_isascii(letter) && !absl::ascii_isalnum(letter) &&
+           std::string_view(" \"'_.+-/()[]%?\n").find(letter) == std::string_view::npos;
+  };
+  for (auto at = line.begin(); at != line.end() && found.size() < kMostDelimiters;) {
+    const auto start = std::find_if(at, line.end(), is_sign);
+    at = std::find_if_not(start, line.end(), is_sign);
+    const std::string_view run(start, at);
+    const bool is_new = std::ranges::count(found, run) == 0;
+    if (!run.empty() && run.size() <= kLongestDelimiter && is_new) found.emplace_back(run);
+  }
+  return found;
+}
+
+struct Line {
+  size_t offset;
+  int64_t number;
+  std::string_view text;
+};
+
+class Finder {
+ public:
+  Finder(TextStream& text, std::string_view head, const ReadOptions& options)
+      : text_(text), head_(head), options_(options) {
+    blank_.has_quotes = !options.spec.has_quoted() || options.spec.quoted();
+    ForEachLine(head, text.line(), [&](std::string_view line, int64_t number) {
+      const size_t offset = head.rfind('\n', line.data() - head.data()) + 1;
+      if (lines_.size() < kLinesSearched) lines_.push_back({offset, number, line});
+    });
+  }
+
+  absl::StatusOr<CsvLayout> Find() {
+    if (lines_.empty()) return BadInput(text_.path(), ": the file is empty");
+    return options_.spec.columns().empty() ? FindHeader() : FindWithoutHeader();
+  }
+
+ private:
+  struct Header {
+    CsvLayout layout;
+    const Line* line;
+    int found;
+    size_t end;
+  };
+
+  Header ReadHeader(const Line& line, const std::string& delimiter) const {
+    CsvLayout layout = blank_;
+    layout.delimiter = delimiter;
+    layout.line = line.number;
+    const std::vector<Row> rows = FirstRows(layout, head_.substr(line.offset), 1);
+    if (rows.empty()) return {layout, &line, 0, 0};
+    layout.names = rows[0];
+    CsvScanner scanner = layout.Scan(head_.substr(line.offset));
+    scanner.ScanRow([](const CsvField&) {});
+    return {layout, &line, CountFound(options_.wanted, rows[0]), line.offset + scanner.offset()};
+  }
+
+  // Of those that have the same columns, the one that the rows bear out, and then the plainest.
+  auto Merit(const Header& header) const {
+    const Row& names = header.layout.names;
+    const bool is_whole = header.found == std::ssize(options_.wanted);
+    const int64_t alike =
+        is_whole ? CountWith(FirstRows(header.layout, head_.substr(header.end), kRowsSampled),
+                             names.size())
+                 : 0;
+    return std::tuple(header.found, -header.line->number, names.size() > 1, alike, Filled(names),
+                      -std::ssize(names));
+  }
+
+  absl::StatusOr<CsvLayout> FindHeader() {
+    std::optional<Header> best;
+    const auto is_found = [&] { return best && best->found == std::ssize(options_.wanted); };
+    // Spaces come last, since a title may well name the columns.
+    for (const bool by_spaces : {false, true}) {
+      for (const Line& line : lines_) {
+        if (is_found() || (by_spaces && options_.spec.has_delimiter())) break;
+        for (const std::string& delimiter :
+             by_spaces ? Row{" "} : DelimitersFor(line.text, options_.spec)) {
+          Header header = ReadHeader(line, delimiter);
+          if (by_spaces && header.found < std::ssize(options_.wanted)) continue;
+          if (!best || Merit(header) > Merit(*best)) best = std::move(header);
+        }
+      }
+    }
+    CsvLayout& layout = best->layout;
+    if (!is_found()) return NoHeader(layout);
+    if (layout.names.size() == 1 && !options_.spec.has_delimiter()) layout.delimiter.clear();
+    GM_RETURN_IF_ERROR(CheckTitle(*best));
+    CountFields(head_.substr(best->end), layout);
+    text_.Take(best->end);
+    return layout;
+  }
+
+  absl::Status NoHeader(const CsvLayout& nearest) const {
+    FileFacts unused;
+    const bool is_data = std::ranges::any_of(
+        nearest.names, [](const std::string& name) { return ParseNumber(name).has_value(); });
+    return BadInput(text_.Place(nearest.line), ": ",
+                    FindColumns(options_, nearest.names, unused).status().message(),
+                    is_data ? ". If the file has no header, name its columns in data.columns" : "",
+                    nearest.names.size() == 1 ? ". If that is several, set data.delimiter" : "");
+  }
+
+  absl::Status CheckTitle(const Header& header) const {
+    const size_t fields = header.layout.names.size();
+    for (const Line* line = lines_.data(); line != header.line; ++line) {
+      const Row row = ReadHeader(*line, header.layout.delimiter).layout.names;
+      if (row.size() != fields || 2 * Filled(row) <= fields) continue;
+      return BadInput(text_.Place(line->number), ": this looks like a row, but the header is only ",
+                      "on line ", header.line->number, "; move that to the top, or set ",
+                      "data.skip_lines to ", header.line->number - 1);
+    }
+    return absl::OkStatus();
+  }
+
+  static void CountFields(std::string_view rest, CsvLayout& layout) {
+    const std::vector<Row> rows = FirstRows(layout, rest, kRowsSampled);
+    const size_t named = layout.names.size();
+    const auto ends_empty = [&](const Row& row) {
+      return row.size() == named + 1 && row.back().empty();
+    };
+    const auto are_most = [&](int64_t count) { return 2 * count > std::ssize(rows); };
+    layout.fields = named;
+    if (are_most(std::ranges::count_if(rows, ends_empty))) ++layout.fields;
+    if (layout.names.back().empty() && are_most(CountWith(rows, named - 1))) --layout.fields;
+  }
+
+  absl::StatusOr<CsvLayout> FindWithoutHeader() const {
+    const Line& first = lines_[0];
+    CsvLayout layout = blank_;
+    layout.has_header = false;
+    layout.line = first.number;
+    layout.names = {options_.spec.columns().begin(), options_.spec.columns().end()};
+    GM_ASSIGN_OR_RETURN(layout.delimiter, FindDelimiter(layout));
+    if (ReadHeader(first, layout.delimiter).found == std::ssize(options_.wanted)) {
+      return BadInput(text_.Place(first.number), ": this line is a header, but data.columns is ",
+                      "for files that have none; leave it out");
+    }
+    CountFields(head_, layout);
+    return layout;
+  }
+
+  absl::StatusOr<std::string> FindDelimiter(CsvLayout layout) const {
+    const size_t fields = layout.names.size();
+    if (fields == 1 && !options_.spec.has_delimiter()) return "";
+    Row candidates = DelimitersFor(lines_[0].text, options_.spec);
+    if (candidates.size() > 1) candidates.emplace_back(" ");
+    std::vector<std::pair<int64_t, std::string>> ranked;
+    for (const std::string& delimiter : candidates) {
+      layout.delimiter = delimiter;
+      CountFields(head_, layout);
+      ranked.emplace_back(CountWith(FirstRows(layout, head_, kRowsSampled), layout.fields),
+                          delimiter);
+    }
+    std::ranges::stable_sort(ranked, std::greater(), [](const auto& each) { return each.first; });
+    const std::string place = text_.Place(lines_[0].number);
+    if (ranked[0].first == 0) {
+      return BadInput(place, ": the rows do not have the ", Counted(fields, "field"),
+                      " of data.columns; check that, and data.delimiter");
+    }
+    // Spaces often follow another delimiter.
+    if (ranked.size() > 1 && ranked[1].first == ranked[0].first && ranked[1].second != " ") {
+      return BadInput(place, ": the fields could be separated by ", Quoted(ranked[0].second),
+                      " or by ", Quoted(ranked[1].second), "; set data.delimiter");
+    }
+    return ranked[0].second;
+  }
+
+  TextStream& text_;
+  const std::string_view head_;
+  const ReadOptions& options_;
+  CsvLayout blank_;
+  std::vector<Line> lines_;
+};
+
+}  // namespace
+
+absl::StatusOr<CsvLayout> FindCsvLayout(TextStream& text, const ReadOptions& options) {
+  GM_ASSIGN_OR_RETURN(std::string_view head, text.Peek(RowSource::kBlockBytes));
+  while (!head.empty() && Trimmed(head).empty()) {
+    text.Take(head.size());
+    GM_ASSIGN_OR_RETURN(head, text.Peek(RowSource::kBlockBytes));
+  }
+  return Finder(text, head, options).Find();
+}
+
+}  // namespace gradmesh::data

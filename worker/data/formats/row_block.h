@@ -1,0 +1,102 @@
+#ifndef GRADMESH_WORKER_DATA_FORMATS_ROW_BLOCK_H_
+#define GRADMESH_WORKER_DATA_FORMATS_ROW_BLOCK_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <memory_resource>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "common/base/text.h"
+#include "worker/data/formats/cell.h"
+#include "worker/data/formats/numbers.h"
+
+namespace gradmesh::data {
+
+// The limits of a row, in any format.
+inline constexpr int64_t kLongestRow = 64'000'000;
+inline constexpr int kDeepestNesting = 16;
+inline constexpr int kMostColumns = 100'000;
+
+// What holds for all the rows of a file.
+struct FileFacts {
+  // "PATH:LINE", or "PATH: row N".
+  std::string Place(int64_t line) const {
+    return absl::StrCat(Printable(path), has_lines ? ":" : ": row ", line);
+  }
+
+  std::string path;
+  bool has_lines = true;
+  // Those that are read, by the names under which they were asked for.
+  std::vector<std::string> columns;
+  NumberMarks marks;
+  // The number that this format gives the first index of a sparse vector.
+  int64_t first_index = 0;
+};
+
+// Some rows of a file.
+class RowBlock {
+ public:
+  explicit RowBlock(const FileFacts& file) : file_(file), width_(file.columns.size()) {}
+
+  const FileFacts& file() const { return file_; }
+  int64_t rows() const { return std::ssize(lines_); }
+  // Where a row starts.
+  int64_t line(int64_t row) const { return lines_[row]; }
+  std::span<Cell> cells(int64_t row) { return {cells_.data() + row * width_, width_}; }
+  std::string Place(int64_t row, int column) const {
+    return absl::StrCat(file_.Place(line(row)), ": column ", Quoted(file_.columns[column]));
+  }
+
+  // Its cells are missing at first.
+  std::span<Cell> AddRow(int64_t line) {
+    lines_.push_back(line);
+    cells_.resize(cells_.size() + width_);
+    return cells(rows() - 1);
+  }
+  void RemoveLastRow() {
+    lines_.pop_back();
+    cells_.resize(cells_.size() - width_);
+  }
+
+  // The bad rows, each with its first fault.
+  const std::map<int64_t, std::string>& faults() const { return faults_; }
+  void Reject(int64_t row, const absl::Status& fault) {
+    faults_.try_emplace(row, absl::StrCat(file_.Place(line(row)), ": ", fault.message()));
+  }
+  void Reject(int64_t row, int column, const absl::Status& fault) {
+    faults_.try_emplace(row, absl::StrCat(Place(row, column), ": ", fault.message()));
+  }
+
+  // Copies that last as long as the rows.
+  template <typename T>
+  std::span<const T> Keep(std::span<const T> items) {
+    T* const copy = static_cast<T*>(memory_.allocate(items.size_bytes() + 1, alignof(T)));
+    std::ranges::uninitialized_copy(items, std::span(copy, items.size()));
+    return {copy, items.size()};
+  }
+  std::string_view Keep(std::string_view text) { return {Keep<char>(text).data(), text.size()}; }
+
+  void Clear() {
+    lines_.clear();
+    cells_.clear();
+    faults_.clear();
+    memory_.release();
+  }
+
+ private:
+  const FileFacts& file_;
+  const size_t width_;
+  std::vector<int64_t> lines_;
+  std::vector<Cell> cells_;
+  std::map<int64_t, std::string> faults_;
+  std::pmr::monotonic_buffer_resource memory_;
+};
+
+}  // namespace gradmesh::data
+
+#endif  // GRADMESH_WORKER_DATA_FORMATS_ROW_BLOCK_H_

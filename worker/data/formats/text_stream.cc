@@ -1,0 +1,161 @@
+#include "worker/data/formats/text_stream.h"
+
+#include <algorithm>
+
+#include "arrow/io/compressed.h"
+#include "arrow/util/compression.h"
+#include "common/base/status.h"
+#include "worker/data/formats/arrow_file.h"
+#include "worker/data/formats/row_block.h"
+
+namespace gradmesh::data {
+namespace {
+
+constexpr int64_t kPieceBytes = 1 << 19;
+// A piece goes on for up to so many bytes, so as not to end inside a character of UTF-8.
+constexpr int kOverhang = 16;
+
+int64_t CountLines(std::string_view text) {
+  int64_t count = 0;
+  for (size_t at = 0; (at = text.find('\n', at) + 1) != 0;) ++count;
+  return count;
+}
+
+arrow::Result<std::shared_ptr<arrow::io::InputStream>> Decompressed(
+    const std::shared_ptr<ArrowFile>& file) {
+  ARROW_ASSIGN_OR_RAISE(const auto start, file->Read(4));
+  ARROW_RETURN_NOT_OK(file->Seek(0));
+  const std::string magic = start->ToString();
+  const bool is_gzip = magic.starts_with("\x1f\x8b");
+  if (!is_gzip && magic != "\x28\xb5\x2f\xfd") return file;
+  ARROW_ASSIGN_OR_RAISE(
+      const auto codec,
+      arrow::util::Codec::Create(is_gzip ? arrow::Compression::GZIP : arrow::Compression::ZSTD));
+  return arrow::io::CompressedInputStream::Make(codec.get(), file);
+}
+
+}  // namespace
+
+absl::StatusOr<TextStream> TextStream::Open(std::unique_ptr<File> file, const std::string& path,
+                                            const std::string& encoding, bool prefers_utf8) {
+  TextStream stream;
+  stream.path_ = path;
+  stream.file_ = std::make_shared<ArrowFile>(std::move(file));
+  stream.decoder_ = std::make_unique<Decoder>(encoding, prefers_utf8);
+  const auto input = Decompressed(stream.file_);
+  if (!input.ok()) return BadInput(path, ": ", input.status().message());
+  stream.input_ = *input;
+  const absl::Status first = stream.ReadMore();
+  if (std::string_view(stream.piece_).substr(0, 1000).find('\0') != std::string_view::npos &&
+      (!first.ok() || stream.text_.find('\0') < 1000)) {
+    return BadInput(path, ": this is not text, for it has zero bytes; the formats are CSV, TSV, ",
+                    "JSON Lines and LibSVM, also in gzip or zstd, and Parquet and npz");
+  }
+  GM_RETURN_IF_ERROR(first);
+  if (stream.text_.starts_with("\ufeff")) stream.Take(3);
+  return stream;
+}
+
+absl::StatusOr<std::string_view> TextStream::Peek(int64_t bytes) {
+  // Only the first line can be long, since the others lie within what was asked for.
+  size_t first_end = text_.find('\n');
+  while (!is_exhausted_ && (std::ssize(text_) < bytes || first_end == std::string::npos)) {
+    const size_t searched = unified_;
+    if (first_end == std::string::npos && std::ssize(text_) > kLongestRow) break;
+    GM_RETURN_IF_ERROR(ReadMore());
+    if (first_end == std::string::npos) first_end = text_.find('\n', searched);
+  }
+  if (std::min(first_end, text_.size()) > kLongestRow) {
+    return BadInput(Place(line_), ": this line is longer than the limit of ",
+                    FormatBytes(kLongestRow));
+  }
+  return std::string_view(text_).substr(0, std::string_view(text_).rfind('\n', unified_) + 1);
+}
+
+TextStream::Chunk TextStream::Take(size_t bytes) {
+  Chunk chunk = {std::move(text_), line_};
+  text_ = chunk.text.substr(bytes);
+  chunk.text.resize(bytes);
+  unified_ -= bytes;
+  line_ += CountLines(chunk.text);
+  return chunk;
+}
+
+absl::Status TextStream::SkipLines(int64_t count) {
+  while (count > 0) {
+    GM_ASSIGN_OR_RETURN(const std::string_view lines, Peek(kPieceBytes));
+    if (lines.empty()) break;
+    size_t end = 0;
+    for (; count > 0 && end < lines.size(); --count) end = lines.find('\n', end) + 1;
+    Take(end);
+  }
+  return absl::OkStatus();
+}
+
+std::string TextStream::Place(int64_t line) const { return FileFacts{path_}.Place(line); }
+
+double TextStream::share_read() const { return file_->share_read(); }
+
+std::string TextStream::Warning() const {
+  if (!decoder_->has_guessed()) return "";
+  return Printable(path_) + " is not UTF-8, and was read as Windows-1252; see data.encoding";
+}
+
+absl::Status TextStream::ReadMore() {
+  GM_ASSIGN_OR_RETURN(const std::string_view piece, ReadPiece());
+  is_exhausted_ = piece.empty();
+  const absl::Status decoded = decoder_->Decode(piece, text_);
+  if (is_exhausted_) {
+    // Old DOS programs end a file so.
+    if (text_.ends_with('\x1a')) text_.back() = ' ';
+    if (!text_.empty() && !text_.ends_with('\n')) text_ += '\n';
+  }
+  UnifyLineEnds();
+  return decoded.ok() ? decoded : Annotate(PlaceOfEnd(), decoded);
+}
+
+absl::StatusOr<std::string_view> TextStream::ReadPiece() {
+  piece_.resize(kPieceBytes + kOverhang);
+  int64_t size = 0;
+  for (int64_t wanted = kPieceBytes; wanted > 0;) {
+    const arrow::Result<int64_t> count = input_->Read(wanted, piece_.data() + size);
+    if (!count.ok()) return BadInput(PlaceOfEnd(), ": cannot read on: ", count.status().message());
+    size += *count;
+    const bool may_be_cut = *count > 0 && static_cast<signed char>(piece_[size - 1]) < 0;
+    wanted = may_be_cut && size < std::ssize(piece_) ? 1 : 0;
+  }
+  piece_.resize(size);
+  return piece_;
+}
+
+// Each "\r" ends a line, but those before a "\n" end only one with it.
+void TextStream::UnifyLineEnds() {
+  size_t from = std::min(text_.find('\r', unified_), text_.size());
+  size_t to = from;
+  while (from < text_.size()) {
+    const size_t after = text_.find_first_not_of('\r', from);
+    if (after == std::string::npos && text_.size() - from < kOverhang) break;
+    const size_t start = std::min(after, text_.size());
+    const size_t lone = start < text_.size() && text_[start] == '\n' ? 0 : start - from;
+    to = std::fill_n(text_.begin() + to, lone, '\n') - text_.begin();
+    from = std::min(text_.find('\r', start), text_.size());
+    std::char_traits<char>::move(text_.data() + to, text_.data() + start, from - start);
+    to += from - start;
+  }
+  text_.erase(to, from - to);
+  unified_ = to;
+}
+
+std::string TextStream::PlaceOfEnd() const { return Place(line_ + CountLines(text_)); }
+
+void ForEachLine(std::string_view lines, int64_t first_line,
+                 absl::FunctionRef<void(std::string_view, int64_t)> take) {
+  for (int64_t number = first_line; !lines.empty(); ++number) {
+    const size_t end = lines.find('\n');
+    if (const Cell line = Cell::Text(lines.substr(0, end)); line.is_text())
+      take(line.text(), number);
+    lines.remove_prefix(end + 1);
+  }
+}
+
+}  // namespace gradmesh::data

@@ -1,0 +1,117 @@
+#include "worker/data/pipeline.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "absl/synchronization/mutex.h"
+#include "common/base/status.h"
+
+namespace gradmesh::data {
+namespace {
+
+constexpr size_t kBadRowsShown = 5;
+
+class Turns {
+ public:
+  explicit Turns(RowSource& source) : source_(source) {}
+
+  struct Ticket {
+    int64_t number;
+    absl::StatusOr<RowSource::Parser> parser;
+    double share;
+  };
+
+  // Nothing once there is no more to do.
+  std::optional<Ticket> Draw() {
+    const absl::MutexLock lock(reading_);
+    if (is_over_) return std::nullopt;
+    absl::StatusOr<RowSource::Parser> parser = source_.Next();
+    is_over_ = !parser.ok() || *parser == nullptr;
+    if (parser.ok() && *parser == nullptr) return std::nullopt;
+    return Ticket{drawn_++, std::move(parser), source_.share_read()};
+  }
+
+  // Returns whether to go on.
+  bool InTurn(int64_t number, absl::FunctionRef<absl::Status()> work) {
+    const auto is_next = [&]() ABSL_SHARED_LOCKS_REQUIRED(taking_) { return taken_ == number; };
+    const absl::MutexLock lock(taking_, absl::Condition(&is_next));
+    if (status_.ok()) status_ = work();
+    ++taken_;
+    return status_.ok();
+  }
+
+  absl::Status status() {
+    const absl::MutexLock lock(taking_);
+    return status_;
+  }
+
+ private:
+  absl::Mutex reading_;
+  RowSource& source_ ABSL_GUARDED_BY(reading_);
+  int64_t drawn_ ABSL_GUARDED_BY(reading_) = 0;
+  bool is_over_ ABSL_GUARDED_BY(reading_) = false;
+
+  absl::Mutex taking_;
+  int64_t taken_ ABSL_GUARDED_BY(taking_) = 0;
+  absl::Status status_ ABSL_GUARDED_BY(taking_);
+};
+
+bool IsNamed(const Cell& cell, const std::string& value) {
+  if (cell.is_text()) return cell.text() == value;
+  const std::optional<double> number = NumberIn(cell, {});
+  return number && number == ParseNumber(value);
+}
+
+}  // namespace
+
+absl::Status ForEachBlock(RowSource& source, int threads,
+                          absl::FunctionRef<void(RowBlock&, int)> study,
+                          absl::FunctionRef<absl::Status(RowBlock&, int, double)> take) {
+  Turns turns(source);
+  const auto work = [&](int thread) {
+    RowBlock block(source.facts());
+    while (std::optional<Turns::Ticket> ticket = turns.Draw()) {
+      block.Clear();
+      const absl::Status parsed =
+          ticket->parser.ok() ? (*ticket->parser)(block) : ticket->parser.status();
+      if (parsed.ok()) study(block, thread);
+      const auto finish = [&] { return parsed.ok() ? take(block, thread, ticket->share) : parsed; };
+      if (!turns.InTurn(ticket->number, finish)) return;
+    }
+  };
+  {
+    std::vector<std::jthread> others;
+    for (int thread = 1; thread < threads; ++thread) others.emplace_back(work, thread);
+    work(0);
+  }
+  return turns.status();
+}
+
+void ClearMissing(const v1::DataSpec& spec, RowBlock& block) {
+  for (const std::string& value : spec.missing_values()) {
+    for (int64_t row = 0; row < block.rows(); ++row) {
+      std::ranges::replace_if(
+          block.cells(row), [&](const Cell& cell) { return IsNamed(cell, value); }, Cell());
+    }
+  }
+}
+
+absl::Status BadRows::Add(const RowBlock& block) {
+  for (const auto& [row, fault] : block.faults()) {
+    if (++count_ > allowed_) {
+      if (allowed_ == 0) return BadInput(fault);
+      return BadInput(fault, ". That is one bad row more than the ", allowed_,
+                      " of data.max_bad_rows");
+    }
+    if (first_.size() < kBadRowsShown) first_.push_back("a bad row: " + fault);
+  }
+  return absl::OkStatus();
+}
+
+std::vector<std::string> BadRows::Warnings() const {
+  std::vector<std::string> warnings = first_;
+  if (count_ > 0) warnings.push_back("left out " + Counted(count_, "bad row"));
+  return warnings;
+}
+
+}  // namespace gradmesh::data

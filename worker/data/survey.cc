@@ -1,0 +1,152 @@
+#include "worker/data/survey.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/ascii.h"
+#include "common/base/status.h"
+#include "worker/data/convert.h"
+#include "worker/data/features/tokenizer.h"
+#include "worker/data/hash.h"
+#include "worker/data/pipeline.h"
+
+namespace gradmesh::data {
+namespace {
+
+constexpr size_t kMostDistinct = 100'000;
+// Over all columns, however many there are. The label is always counted in full.
+constexpr size_t kMostCounted = 5'000'000;
+constexpr int kTextsShown = 4;
+
+// The sizes of a list, and of the first item at each depth.
+std::vector<size_t> ShapeOf(Cell cell) {
+  std::vector<size_t> shape;
+  for (; cell.is_list(); cell = cell.items().empty() ? Cell() : cell.items()[0]) {
+    shape.push_back(cell.items().size());
+  }
+  return shape;
+}
+
+class Profile {
+ public:
+  Profile(const std::string& name, size_t most_distinct) : most_distinct_(most_distinct) {
+    if (IsUtf8(name)) column_.set_name(name);
+    column_.set_counts_rows(true);
+  }
+
+  void Add(const Cell& cell, RowBlock& block) {
+    const std::optional<double> number = NumberIn(cell, block.file().marks);
+    if (!number || (last_ && *number != *last_ + 1)) column_.set_counts_rows(false);
+    last_ = number;
+    if (cell.is_list()) return AddList(cell);
+    if (cell.Member("indices").is_list()) return column_.set_sparse(column_.sparse() + 1);
+    const std::string_view word = WordOf(cell, block).value_or("");
+    if (word.empty()) return column_.set_missing(column_.missing() + 1);
+    const bool is_flag = word == "true" || word == "false";
+    if (number && std::abs(*number) < 0x1p53 && !is_flag) {
+      AddNumber(*number, word);
+    } else {
+      AddText(word);
+    }
+  }
+
+  v1::DataSurvey::Column Finish() {
+    // As labels are counted: by value if all are numbers, and else as written.
+    const auto& counts = column_.texts() == 0 ? by_value_ : as_written_;
+    column_.set_distinct(std::ssize(counts));
+    for (const auto& [key, count] : counts) {
+      column_.set_rarest(column_.rarest() == 0 ? count : std::min(column_.rarest(), count));
+      column_.set_commonest(std::max(column_.commonest(), count));
+    }
+    return column_;
+  }
+
+ private:
+  using Counts = absl::flat_hash_map<uint64_t, int64_t>;
+
+  void Count(uint64_t key, Counts& counts) const {
+    if (counts.size() < most_distinct_) ++counts[key];
+  }
+
+  void AddNumber(double number, std::string_view word) {
+    column_.set_numbers(column_.numbers() + 1);
+    Count(std::bit_cast<uint64_t>(number + 0.0), by_value_);
+    Count(StableHash(word), as_written_);
+    if (number != std::trunc(number)) return;
+    column_.set_integers(column_.integers() + 1);
+    if (word.size() > 1 && word[0] == '0' && absl::ascii_isdigit(word[1])) {
+      column_.set_padded(column_.padded() + 1);
+    }
+  }
+
+  void AddText(std::string_view word) {
+    column_.set_texts(column_.texts() + 1);
+    column_.set_text_bytes(column_.text_bytes() + std::ssize(word));
+    column_.set_text_words(column_.text_words() + 1 + std::ranges::count(word, ' '));
+    Count(StableHash(word), as_written_);
+    if (column_.distinct_texts_size() < kTextsShown &&
+        std::ranges::count(column_.distinct_texts(), word) == 0) {
+      column_.add_distinct_texts(word);
+    }
+  }
+
+  void AddList(const Cell& cell) {
+    const std::vector<size_t> shape = ShapeOf(cell);
+    if (!shape_) shape_ = shape;
+    if (shape != *shape_) column_.set_lists_vary(true);
+    if (HasText(cell)) return column_.set_text_lists(column_.text_lists() + 1);
+    column_.set_number_lists(column_.number_lists() + 1);
+  }
+
+  bool HasText(const Cell& cell) {
+    if (cell.kind() == Cell::Kind::kReal && cell.real() != std::trunc(cell.real())) {
+      column_.set_lists_have_fractions(true);
+    }
+    if (!cell.is_list()) return cell.is_text();
+    return std::ranges::any_of(cell.items(), [&](const Cell& item) { return HasText(item); });
+  }
+
+  size_t most_distinct_;
+  v1::DataSurvey::Column column_;
+  Counts by_value_;
+  Counts as_written_;
+  std::optional<double> last_;
+  std::optional<std::vector<size_t>> shape_;
+};
+
+}  // namespace
+
+absl::StatusOr<v1::DataSurvey> Survey(FileSystem& files, const v1::DataSpec& spec,
+                                      const std::string& label) {
+  GM_ASSIGN_OR_RETURN(const std::vector<InputFile> inputs, ListInputs(files, spec));
+  ReadOptions options = {.spec = spec, .wanted = {label}, .wants_all = true};
+  std::vector<Profile> profiles;
+  BadRows bad_rows(spec.max_bad_rows());
+  v1::DataSurvey survey;
+  for (const InputFile& input : inputs) {
+    GM_ASSIGN_OR_RETURN(const auto source, OpenRows(files, input.path, options));
+    const std::vector<std::string>& columns = source->facts().columns;
+    while (profiles.size() < columns.size()) {
+      profiles.emplace_back(
+          columns[profiles.size()],
+          profiles.empty() ? SIZE_MAX : std::min(kMostDistinct, kMostCounted / columns.size()));
+    }
+    // The other files must have the columns of the first.
+    options = {.spec = spec, .wanted = columns, .numeric = {columns.begin(), columns.end()}};
+    const auto take = [&](RowBlock& block, int /*thread*/, double /*share*/) {
+      for (int64_t row = 0; row < block.rows(); ++row) {
+        if (block.faults().contains(row)) continue;
+        survey.set_rows(survey.rows() + 1);
+        for (size_t i = 0; i < profiles.size(); ++i) profiles[i].Add(block.cells(row)[i], block);
+      }
+      return bad_rows.Add(block);
+    };
+    GM_RETURN_IF_ERROR(ForEachBlock(
+        *source, /*threads=*/2, [&](RowBlock& block, int) { ClearMissing(spec, block); }, take));
+  }
+  for (Profile& profile : profiles) *survey.add_columns() = profile.Finish();
+  return survey;
+}
+
+}  // namespace gradmesh::data

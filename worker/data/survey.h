@@ -1,0 +1,19 @@
+#ifndef GRADMESH_WORKER_DATA_SURVEY_H_
+#define GRADMESH_WORKER_DATA_SURVEY_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/storage/file_system.h"
+#include "gradmesh/v1/data.pb.h"
+#include "gradmesh/v1/job.pb.h"
+
+namespace gradmesh::data {
+
+// Reads all rows of `spec.train`, and says what each column holds. The label finds the header.
+absl::StatusOr<v1::DataSurvey> Survey(FileSystem& files, const v1::DataSpec& spec,
+                                      const std::string& label);
+
+}  // namespace gradmesh::data
+
+#endif  // GRADMESH_WORKER_DATA_SURVEY_H_
