@@ -116,7 +116,9 @@ def with_pandas(path: Path, engine: str) -> Reading:
 
 
 def ratios(top: Sequence[Reading], bottom: Sequence[Reading], field: str) -> str:
-    return with_range([getattr(a, field) / getattr(b, field) for a, b in zip(top, bottom, strict=True)])
+    return with_range(
+        [getattr(a, field) / getattr(b, field) for a, b in zip(top, bottom, strict=True)]
+    )
 
 
 def main() -> None:
@@ -145,7 +147,11 @@ def main() -> None:
         print(
             f"{rows:>12,} rows  {system:<20} {with_range([each.seconds for each in readings])} s, "
             f"{max(each.peak_bytes for each in readings) / 1e6:.0f} MB"
-            + ("" if readings is ours else f"; {ratios(readings, ours, 'seconds')} times gradmesh's")
+            + (
+                ""
+                if readings is ours
+                else f"; {ratios(readings, ours, 'seconds')} times gradmesh's"
+            )
         )
     small, large = (found["gradmesh", rows] for rows in sizes)
     print(f"with 10 times the rows, the time grows {ratios(large, small, 'seconds')} times")

@@ -9,6 +9,7 @@
 #include "common/job/reflection.h"
 #include "common/job/yaml_reader.h"
 #include "common/storage/file_system.h"
+#include "re2/re2.h"
 
 namespace gradmesh {
 namespace {
@@ -69,6 +70,13 @@ absl::StatusOr<Target> Enter(Target target, const std::string& key) {
   return Target{target.message, field, ChildPath(target.path, key)};
 }
 
+// yaml-cpp knows no lone "\r". It decodes UTF-16 itself, whose bytes must stay as they are.
+std::string WithPlainLineEnds(std::string text) {
+  static const LazyRE2 line_end = {"\r{0,2}\n|\r", RE2::Latin1};
+  if (text.find('\0') == std::string::npos) RE2::GlobalReplace(&text, *line_end, "\n");
+  return text;
+}
+
 }  // namespace
 
 absl::StatusOr<JobFile> JobFile::Load(const std::string& path) {
@@ -88,7 +96,7 @@ absl::StatusOr<JobFile> JobFile::Parse(
                      .directory = std::filesystem::path(path).parent_path(),
                      .variables = std::move(variables)},
                     file.places_);
-  GM_ASSIGN_OR_RETURN(const YAML::Node root, reader.Parse(text));
+  GM_ASSIGN_OR_RETURN(const YAML::Node root, reader.Parse(WithPlainLineEnds(text)));
   if (!root.IsMap()) {
     return BadInput(path,
                     ": this is not a job; a job is a YAML mapping with the keys data, model, ",

@@ -18,6 +18,7 @@ using google::protobuf::Message;
 
 // Aliases let a short file expand without bound.
 constexpr int kMostValues = 200'000;
+constexpr size_t kBytesOfValue = 100;  // Longer text counts as several.
 constexpr size_t kLongestFieldPath = 1000;
 
 struct DocumentStarts : YAML::EventHandler {
@@ -163,7 +164,8 @@ absl::Status YamlReader::ReadMap(const YAML::Node& node, Message& message,
 
 absl::Status YamlReader::ReadValue(const YAML::Node& node, Message& message,
                                    const FieldDescriptor& field, const std::string& path) {
-  if (++values_read_ > kMostValues || path.size() > kLongestFieldPath) {
+  values_read_ += static_cast<int>(1 + node.Scalar().size() / kBytesOfValue);
+  if (values_read_ > kMostValues || path.size() > kLongestFieldPath) {
     return BadInput(PlaceOf(node.Mark()), ": the job is too large: the limits are ",
                     FormatCount(kMostValues), " values, and ", FormatCount(kLongestFieldPath),
                     " characters for the keys that lead to one");

@@ -108,7 +108,14 @@ def test_old_entries_are_evicted_and_then_the_least_recently_used(run, tmp_path)
     made["foreign"] = tmp_path / "cache/notes"
     for name in ("dead", "foreign"):
         made[name].mkdir()
-    for name, days in {"ancient": 31, "reused": 4, "older": 3, "old": 2, "dead": 1, "foreign": 99}.items():
+    for name, days in {
+        "ancient": 31,
+        "reused": 4,
+        "older": 3,
+        "old": 2,
+        "dead": 1,
+        "foreign": 99,
+    }.items():
         age(made[name], days * DAY)
 
     def left_after_reuse(limit):

@@ -108,8 +108,10 @@ def test_finetune_learns_toy_intents_in_gradmesh_and_in_pytorch(sandbox, tmp_pat
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "my", "the", "a", *intents]
     tokenizer = transformers.BertTokenizer(vocab={word: i for i, word in enumerate(words)})
     tokenizer.save_pretrained(tmp_path / "pretrained")
+    # With the usual small weights, so narrow a model stays long on a plateau, in PyTorch too.
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
     config = transformers.BertConfig(
-        vocab_size=len(words), hidden_size=16, num_hidden_layers=1, num_attention_heads=2
+        vocab_size=len(words), num_attention_heads=2, initializer_range=0.2, **sizes
     )
     transformers.set_seed(0)
     transformers.BertModel(config).save_pretrained(tmp_path / "pretrained")
@@ -118,7 +120,7 @@ def test_finetune_learns_toy_intents_in_gradmesh_and_in_pytorch(sandbox, tmp_pat
     for name in ("train.csv", "test.csv"):
         columns = {"text": map(" ".join, rows), "category": [intent for _, intent in rows]}
         write_csv(tmp_path / "banking77" / name, columns)
-    options = ["--model", tmp_path / "pretrained", "--steps", "300", "--learning-rate", "5e-3"]
+    options = ["--model", tmp_path / "pretrained", "--steps", "80", "--learning-rate", "5e-3"]
     options += ["--precision", "mixed_bfloat16", "--out", tmp_path / "out"]
     env = sandbox.environment | {"GRADMESH": str(GRADMESH), "GRADMESH_DATA": str(tmp_path)}
 

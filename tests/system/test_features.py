@@ -34,7 +34,11 @@ def test_numbers_are_scaled_by_the_statistics_of_training(run, tmp_path):
 
 
 def test_lists_have_statistics_for_each_position_unless_they_vary(run, tmp_path):
-    lists = {"fixed": [[0, 10], [2, 30]], "varying": [[0], [2, 4]], "steps": [[[0, 1]], [[2, 5]] * 2]}
+    lists = {
+        "fixed": [[0, 10], [2, 30]],
+        "varying": [[0], [2, 4]],
+        "steps": [[[0, 1]], [[2, 5]] * 2],
+    }
     path = write_jsonl(tmp_path / "train.jsonl", lists)
 
     rows = Probe(run, {name: {"number": {"scale": "min_max"}} for name in lists}).read(path)
@@ -44,7 +48,7 @@ def test_lists_have_statistics_for_each_position_unless_they_vary(run, tmp_path)
 
 def test_missing_values_follow_the_stated_rule(run, tmp_path):
     cells = {"x": [1, "", "NA", 3, "nan", -999], "w": ["NA", "", "a", "?", "a", "a"]}
-    path = write_csv(tmp_path / "train.csv", cells)
+    path = write_csv(tmp_path / "train.csv", cells | {"unused": range(6)})
     same = {"x": [1, None, "n/a", 3, float("nan"), -999.0], "w": ["NA", None, "a", "?", "a", "a"]}
     features = {
         "mean": {"number": {"missing": "mean"}, "column": "x"},
@@ -141,7 +145,10 @@ def test_text_gets_a_start_an_end_a_shifted_copy_and_a_mask(run, tmp_path):
         "text": {"text": {"split": "whitespace", "end": True, "length": 4}},
         "before": {"shifted": {"of": "text"}},
         "real": {"mask": {"of": "text"}},
-        "cut": {"text": options | {"start": True, "max_length": 6, "reverse": True}, "column": "text"},
+        "cut": {
+            "text": options | {"start": True, "max_length": 6, "reverse": True},
+            "column": "text",
+        },
     }
 
     probe = Probe(run, features)
@@ -230,7 +237,9 @@ def test_threads_change_nothing(run, tmp_path):
 
     def prepared(threads):
         cache = tmp_path / f"cache-{threads}"
-        run.cli("check", job, "--set", f"resources.threads={threads}", env={"GRADMESH_CACHE": cache})
+        run.cli(
+            "check", job, "--set", f"resources.threads={threads}", env={"GRADMESH_CACHE": cache}
+        )
         return {f.name: f.read_bytes() for f in cache.glob("*/*") if f.suffix not in ("", ".pb")}
 
     alone = prepared(1)

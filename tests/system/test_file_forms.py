@@ -174,7 +174,9 @@ def test_every_form_of_a_table_gives_the_clean_rows(probe, tmp_path):
 def test_every_form_of_a_table_trains_as_the_clean_one(run, tmp_path):
     names = write(tmp_path, TABLES)
 
-    forms, clean = (Probe(run, FEATURES, train=each) for each in (names, ["clean.csv"] * len(names)))
+    forms, clean = (
+        Probe(run, FEATURES, train=each) for each in (names, ["clean.csv"] * len(names))
+    )
 
     assert forms.vocabularies == clean.vocabularies
     assert forms.result.losses == clean.result.losses
@@ -228,7 +230,9 @@ def test_every_form_of_libsvm_gives_the_clean_rows(run, tmp_path):
 
 def test_quoted_line_ends_and_letters_may_fall_anywhere_in_a_large_file(run, tmp_path):
     # Rows of many lengths, so that the edges of blocks fall in all parts of one.
-    rows = [[i, "é\n" * (i % 7) + '"' * (i % 3) + "z", "\n".join("ü" * (i % 90))] for i in range(30_000)]
+    rows = [
+        [i, "é\n" * (i % 7) + '"' * (i % 3) + "z", "\n".join("ü" * (i % 90))] for i in range(30_000)
+    ]
     text = table(rows, ["n", "word", "unused"]).replace("\n", "\r\n")
     late = "n,word\n" + "1,z\n" * 300_000 + '2,"é\nz"\n'
     forms = {"a.csv": text, "b.csv": text.encode("utf-16"), "c.csv": text.encode("cp1252")}
@@ -353,7 +357,8 @@ def test_what_is_beyond_the_limits_is_refused_in_little_memory(run, tmp_path, su
 
     for name, (_, parts) in BEYOND_LIMITS.items():
         with subtests.test(name):
-            job = Probe.job(tmp_path, {"x": NUMBER}, train=name) | {"resources": {"threads": 2}}
+            features = {"label" if "libsvm" in name else "x": NUMBER}
+            job = Probe.job(tmp_path, features, train=name) | {"resources": {"threads": 2}}
             capped = ["prlimit", f"--data={1_000_000_000}"]
             message = run.cli("check", run.sandbox.job_file(job), expect=2, shell=capped).stderr
             assert_mentions(message, name, *parts)
@@ -366,14 +371,16 @@ def test_a_job_file_may_be_saved_as_people_do(run, tmp_path):
         "optimizer:\n  sgd: {learning_rate: 1e-5}\ntrain: {steps: 1_000}\n"
     )
     forms = {n: c for n, c in text_forms(text, "yaml").items() if n.endswith(".yaml")}
-    del forms["packed-unsaid.yaml"], forms["decomposed.yaml"]
     write(tmp_path, forms)
+    for name in ("packed-unsaid", "decomposed", "windows-1252", "dos-end"):
+        del forms[f"{name}.yaml"]
 
     specs = {name: json.loads(run.check(tmp_path / name, "--print-spec").stdout) for name in forms}
 
     assert specs == dict.fromkeys(forms, specs["clean.yaml"])
     assert specs["clean.yaml"]["optimizer"]["sgd"]["learning_rate"] == 1e-5
     assert specs["clean.yaml"]["train"]["steps"] == 1000
+    assert_mentions(run.refused(tmp_path / "windows-1252.yaml"), "1252.yaml:1", "UTF-8")
 
 
 def public_files(pattern):
@@ -389,7 +396,9 @@ def test_public_samples_of_csv(run):
         names = next(csv.reader(path.read_text().splitlines()))
         probe = Probe(run, {name: {"category": {}} for name in names}, train=path)
 
-        rows = [{k: probe.vocabularies[k][id_] for k, id_ in row.items()} for row in probe.read(path)]
+        rows = [
+            {k: probe.vocabularies[k][id_] for k, id_ in row.items()} for row in probe.read(path)
+        ]
         assert rows == want, path
 
 

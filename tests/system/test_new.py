@@ -23,10 +23,14 @@ def test_a_messy_table_of_prices(run, tmp_path):
     columns = {
         "": range(ROWS),
         "Listing ID": random.permutation(ROWS) + 10_000,
-        "Area (m²)": ["?" if i % 50 == 0 else f"{a:.1f}".replace(".", ",") for i, a in enumerate(area)],
+        "Area (m²)": [
+            "?" if i % 50 == 0 else f"{a:.1f}".replace(".", ",") for i, a in enumerate(area)
+        ],
         "zip": [f"0{t}150" for t in town],
         "null": ["x"] * ROWS,
-        "a: #b": [f"flat {i} with {'garden' if g else 'balcony'}" for i, g in enumerate(has_garden)],
+        "a: #b": [
+            f"flat {i} with {'garden' if g else 'balcony'}" for i, g in enumerate(has_garden)
+        ],
         "Price": ["" if i == 7 else round(p) for i, p in enumerate(price)],
     }
     path = write_csv(tmp_path / "flats.csv", columns, ";")
@@ -64,7 +68,9 @@ def test_lists_and_classes(run, tmp_path):
 
 
 def test_a_tiny_file_in_another_folder(run, tmp_path):
-    write_csv(tmp_path / "a.txt", {"x": [1, 2, 3, 4], "y": ["no", "no", "yes", "yes"]}, header=False)
+    write_csv(
+        tmp_path / "a.txt", {"x": [1, 2, 3, 4], "y": ["no", "no", "yes", "yes"]}, header=False
+    )
     (tmp_path / "jobs").mkdir()
 
     run.cli("new", "a.txt", "--label", "y", "--columns", "x,y", "--out", "jobs/a.yaml")
@@ -80,7 +86,7 @@ def test_what_cannot_be_drafted_is_refused_and_nothing_is_overwritten(run, tmp_p
     (tmp_path / "taken.yaml").write_text("mine")
 
     for arguments, parts in {
-        "a.csv --label z": ['no column "z"', '"y"'],
+        "a.csv --label z": ['no column "z"', "name, y"],
         "a.csv --label y": ['"name" is left out'],
         "a.csv --label name": ["200 values", "too many"],
         "b.csv --label y": ["1 value"],

@@ -28,7 +28,13 @@ def animal_job(path, **model):
     scaled = {"number": {"scale": "standard"}}
     classes = {"label": {}}
     return make_job(
-        {"town": {"category": {}}, "size": scaled, "kind": classes, "tame": classes, "price": scaled},
+        {
+            "town": {"category": {}},
+            "size": scaled,
+            "kind": classes,
+            "tame": classes,
+            "price": scaled,
+        },
         [
             layer("embedding", "towns", "town", output_dim=2),
             layer("concatenate", "joined", "towns", "size"),
@@ -181,8 +187,13 @@ def test_a_prediction_does_not_depend_on_other_rows_even_without_a_mask(run, tmp
     rows = run.predict(result, "--data", "train.jsonl", "--ranks", 2)
 
     table, places = (result.weights[f"{name}/embeddings"][:, 0] for name in ("table", "places"))
-    assert_close([row["mean"] for row in rows], [np.mean(table[i] + places[: len(i)]) for i in lists])
-    for ids, parts in [([1] * 5, ["row 2", "5 items", "at most 4"]), ([9], ["new.jsonl:2", "id 9"])]:
+    assert_close(
+        [row["mean"] for row in rows], [np.mean(table[i] + places[: len(i)]) for i in lists]
+    )
+    for ids, parts in [
+        ([1] * 5, ["row 2", "5 items", "at most 4"]),
+        ([9], ["new.jsonl:2", "id 9"]),
+    ]:
         write_jsonl(tmp_path / "new.jsonl", {"ids": [[1], ids]})
         refusal = run.cli("predict", result.directory, "--data", "new.jsonl", expect=2)
         assert_mentions(refusal.stderr, *parts)
@@ -223,21 +234,26 @@ def test_a_model_that_does_not_fit_one_rank_gets_several(run, tmp_path):
     spread = run.cli(*arguments, *small)
 
     assert_mentions(spread.stderr, "trying 2 ranks")
-    got, want = ([json.loads(line)["out"] for line in p.stdout.splitlines()] for p in (spread, run.cli(*arguments)))
+    got, want = (
+        [json.loads(line)["out"] for line in p.stdout.splitlines()]
+        for p in (spread, run.cli(*arguments))
+    )
     assert_close(got, want)
     assert_mentions(run.cli(*arguments, *small, "--ranks", 1, expect=2).stderr, "does not fit")
 
 
 def test_a_cluster_predicts_with_a_model_that_it_cannot_see(run, cluster, trained, tmp_path):
     result = run(animal_job("train.jsonl"))
+    local = run(animal_job("train.jsonl", weights=result.directory))
     cluster.secure().start(workers=2)
 
-    remote = cluster.cli("predict", result.directory, "--data", "train.jsonl", "--on-cluster", "--ranks", 2)
+    remote = cluster.cli(
+        "predict", result.directory, "--data", "train.jsonl", "--on-cluster", "--ranks", 2
+    )
     later = cluster.submit(animal_job("train.jsonl", weights=result.directory), "--wait")
 
     rows = [json.loads(line) for line in remote.stdout.splitlines()]
     assert_close(as_arrays(rows), by_hand(result, trained, trained))
-    local = run(animal_job("train.jsonl", weights=result.directory))
     assert_close(cluster.output(later).losses, local.losses)
 
 
@@ -267,7 +283,9 @@ def test_a_folder_that_is_no_whole_model_is_refused(run, trained, tmp_path):
     assert "no trained model" in run.cli("eval", tmp_path, "--data=train.jsonl", expect=2).stderr
 
 
-def test_a_job_that_starts_from_a_model_keeps_its_vocabularies_and_statistics(run, trained, tmp_path):
+def test_a_job_that_starts_from_a_model_keeps_its_vocabularies_and_statistics(
+    run, trained, tmp_path
+):
     first = run(animal_job("train.jsonl"))
     rows = animals(6, seed=2) | {"town": ["Oslo"] * 5 + ["new"], "kind": ["dog"] * 6}
     path = write_csv(tmp_path / "later.csv", rows)
@@ -278,7 +296,9 @@ def test_a_job_that_starts_from_a_model_keeps_its_vocabularies_and_statistics(ru
         assert_close(as_arrays(run.predict(second, "--data", path)), by_hand(first, trained, rows))
 
     job = animal_job(path, weights=first.directory)
-    assert_mentions(run.refused(job, "--set=data.features.town.from_model=false"), "[5, 2]", "[4, 2]")
+    assert_mentions(
+        run.refused(job, "--set=data.features.town.from_model=false"), "[5, 2]", "[4, 2]"
+    )
     write_csv(path, rows | {"kind": ["ant"] * 6})
     assert_mentions(run.refused(job), "later.csv:2", '"ant"', "classes of the model")
 
@@ -323,13 +343,17 @@ def test_a_decoder_generates_from_its_start_to_its_end(run, sandbox, tmp_path, a
     result = run(mirror_job(attends))
 
     def generated(*options):
-        return [row["next"] for row in run.predict(result, "--data=bare.csv", "--generate", *options)]
+        return [
+            row["next"] for row in run.predict(result, "--data=bare.csv", "--generate", *options)
+        ]
 
     assert generated() == mirrors
     assert generated("--mesh", "data=3", "--max-tokens", 2) == [text[:2] for text in mirrors]
     scores = run.evaluate(result, "--data=wrong.csv", "--generate", "--ranks", 2)
     assert scores["exact_match"] == 0.7
-    assert_mentions(run.cli("predict", result.directory, "--data=bare.csv", expect=2).stderr, '"mirror"')
+    assert_mentions(
+        run.cli("predict", result.directory, "--data=bare.csv", expect=2).stderr, '"mirror"'
+    )
     sandbox.use_gpu_doubles(2)
     assert generated("--ranks", 2, "--set=resources.device=cuda") == mirrors
 

@@ -63,7 +63,10 @@ def with_absolute_paths(sections: Mapping[str, Any], folder: Path) -> dict[str, 
             changed[name] = {k: absolute(v) if k in keys else v for k, v in section.items()}
     for name, kind, options in _with_vocabulary_files(sections):
         features = changed["data"]["features"]
-        feature = {**features[name], kind: {**options, "vocabulary": absolute(options["vocabulary"])}}
+        feature = {
+            **features[name],
+            kind: {**options, "vocabulary": absolute(options["vocabulary"])},
+        }
         changed["data"]["features"] = {**features, name: feature}
     return changed
 

@@ -128,6 +128,10 @@ class Finder {
     }
     CsvLayout& layout = best->layout;
     if (!is_found()) return NoHeader(layout);
+    if (layout.names.empty()) {
+      return BadInput(text_.Place(layout.line), ": a quote in the header is not closed where its ",
+                      "field ends; mend it, or set data.quoted to false");
+    }
     if (layout.names.size() == 1 && !options_.spec.has_delimiter()) layout.delimiter.clear();
     GM_RETURN_IF_ERROR(CheckTitle(*best));
     CountFields(head_.substr(best->end), layout);
@@ -202,8 +206,9 @@ class Finder {
       return BadInput(place, ": the rows do not have the ", Counted(fields, "field"),
                       " of data.columns; check that, and data.delimiter");
     }
-    // Spaces often follow another delimiter.
-    if (ranked.size() > 1 && ranked[1].first == ranked[0].first && ranked[1].second != " ") {
+    // Spaces and the colons of times often stand beside another delimiter.
+    if (ranked.size() > 1 && ranked[1].first == ranked[0].first && ranked[1].second != " " &&
+        ranked[1].second != ":") {
       return BadInput(place, ": the fields could be separated by ", Quoted(ranked[0].second),
                       " or by ", Quoted(ranked[1].second), "; set data.delimiter");
     }

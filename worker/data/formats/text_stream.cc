@@ -119,7 +119,10 @@ absl::StatusOr<std::string_view> TextStream::ReadPiece() {
   int64_t size = 0;
   for (int64_t wanted = kPieceBytes; wanted > 0;) {
     const arrow::Result<int64_t> count = input_->Read(wanted, piece_.data() + size);
-    if (!count.ok()) return BadInput(PlaceOfEnd(), ": cannot read on: ", count.status().message());
+    if (!count.ok()) {
+      piece_.clear();
+      return BadInput(PlaceOfEnd(), ": cannot read on: ", count.status().message());
+    }
     size += *count;
     const bool may_be_cut = *count > 0 && static_cast<signed char>(piece_[size - 1]) < 0;
     wanted = may_be_cut && size < std::ssize(piece_) ? 1 : 0;
