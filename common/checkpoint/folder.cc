@@ -5,6 +5,7 @@
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_format.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/checkpoint/files.h"
 #include "common/job/reflection.h"
@@ -25,6 +26,20 @@ std::string OpeningFor(std::string_view manifest) {
                          static_cast<uint32_t>(absl::ComputeCrc32c(manifest)));
 }
 constexpr std::string_view kClosing = "}\n";
+
+bool IsBox(const v1::CheckpointFile::Piece& piece) {
+  const auto is_size = [](int64_t size) { return size >= 0 && size <= INT64_MAX / 2; };
+  return piece.offset_size() == piece.shape_size() &&
+         std::ranges::all_of(piece.offset(), is_size) &&
+         std::ranges::all_of(piece.shape(), is_size);
+}
+
+// Whoever edits a manifest can mend its checksum too.
+bool IsSound(const v1::CheckpointFile& file) {
+  return file.name() == FileName(file.name()) && file.bytes() >= 0 &&
+         file.bytes() <= file.crc32c_size() * kBlockBytes &&
+         std::ranges::all_of(file.pieces(), IsBox);
+}
 
 absl::Status CheckFiles(FileSystem& files, const std::string& directory,
                         const v1::CheckpointManifest& manifest, bool thorough) {
@@ -74,6 +89,7 @@ absl::StatusOr<v1::CheckpointManifest> ReadManifest(FileSystem& files,
   const std::string path = JoinPath(directory, job_files::kCheckpointManifest);
   const absl::StatusOr<std::string> text = ReadFile(files, path, kLargestManifest);
   if (absl::IsNotFound(text.status())) return absl::DataLossError(path + " is missing");
+  if (absl::IsOutOfRange(text.status())) return absl::DataLossError(text.status().message());
   GM_RETURN_IF_ERROR(text.status());
 
   // First, because a later version may have another checksum.
@@ -91,6 +107,10 @@ absl::StatusOr<v1::CheckpointManifest> ReadManifest(FileSystem& files,
       !google::protobuf::json::JsonStringToMessage(json, &manifest, {.ignore_unknown_fields = true})
            .ok()) {
     return absl::DataLossError(path + " has changed: its checksum is wrong");
+  }
+  for (const v1::CheckpointFile& file : manifest.files()) {
+    if (IsSound(file)) continue;
+    return absl::DataLossError(absl::StrCat(path, " is wrong about ", Quoted(file.name())));
   }
   return manifest;
 }

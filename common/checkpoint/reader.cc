@@ -33,7 +33,10 @@ absl::Status Reader::Read(const std::string& tensor, std::string_view type, cons
     if (common.elements() == 0) continue;
     GM_RETURN_IF_ERROR(TurnTo(*file));
     const auto entry = indexes_[file].find(piece->key());
-    if (entry == indexes_[file].end() || entry->second.type != type) break;
+    if (entry == indexes_[file].end() || entry->second.type != type ||
+        entry->second.shape != saved.shape) {
+      break;
+    }
 
     const Runs runs(box.shape, common.Within(box));
     std::string staged(runs.count() == 1 ? 0 : common.elements() * unit, '\0');
@@ -66,8 +69,12 @@ absl::Status Reader::TurnTo(const v1::CheckpointFile& description) {
   current_ = nullptr;
   GM_ASSIGN_OR_RETURN(file_, OpenChecked(*files_, directory_, description));
   if (!indexes_.contains(&description)) {
-    GM_ASSIGN_OR_RETURN(safetensors::Index index, safetensors::ReadIndex(*file_));
-    indexes_[&description] = std::move(index);
+    absl::StatusOr<safetensors::Index> index = safetensors::ReadIndex(*file_);
+    if (absl::IsInvalidArgument(index.status())) {
+      return absl::DataLossError(
+          absl::StrCat(JoinPath(directory_, description.name()), ": ", index.status().message()));
+    }
+    GM_ASSIGN_OR_RETURN(indexes_[&description], std::move(index));
   }
   current_ = &description;
   return absl::OkStatus();

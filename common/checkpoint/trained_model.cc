@@ -17,6 +17,8 @@ namespace {
 using nlohmann::json;
 
 constexpr int64_t kLargestManifest = 64'000'000;
+// Two bytes of text can make an object of hundreds.
+constexpr int64_t kMostObjects = 500'000;
 
 absl::StatusOr<std::string> ReadManifestText(FileSystem& files, const std::string& folder) {
   const std::string path = JoinPath(folder, job_files::kModelManifest);
@@ -35,6 +37,10 @@ absl::Status CheckSummary(const v1::FeatureSummary& summary) {
 }
 
 absl::StatusOr<v1::ModelManifest> ParseManifest(const std::string& text) {
+  if (const int64_t objects = std::ranges::count(text, '{'); objects > kMostObjects) {
+    return BadInput("it has ", Counted(objects, "object"), ", and the limit is ",
+                    FormatCount(kMostObjects));
+  }
   // A later version may have any other fields, so this one is looked at first.
   google::protobuf::json::ParseOptions lenient;
   lenient.ignore_unknown_fields = true;
@@ -52,10 +58,45 @@ absl::StatusOr<v1::ModelManifest> ParseManifest(const std::string& text) {
   return manifest;
 }
 
-bool AreWords(const json& list, int64_t count) {
-  return list.is_array() && std::ssize(list) == count &&
-         std::ranges::all_of(list, [](const json& word) { return word.is_string(); });
-}
+// Keeps the words of the owners in `sizes`. It stops at the first thing that is not one of those
+// words or another owner's, so that a damaged file takes no more memory than a sound one.
+class VocabularyReader final : public json::json_sax_t {
+ public:
+  VocabularyReader(const std::map<std::string, int64_t>& sizes, Encoding& encoding)
+      : sizes_(sizes), encoding_(encoding) {}
+
+  bool start_object(size_t) override { return ++depth_ == 1; }
+  bool end_object() override { return true; }
+  bool key(std::string& owner) override {
+    owner_ = sizes_.find(owner);
+    return true;
+  }
+  bool start_array(size_t) override {
+    words_ = owner_ == sizes_.end() ? nullptr : &encoding_.vocabularies[owner_->first];
+    return ++depth_ == 2;
+  }
+  bool end_array() override { return --depth_ == 1; }
+  bool string(std::string& word) override {
+    if (depth_ != 2 || words_ == nullptr) return depth_ == 2;
+    words_->push_back(word);
+    return std::ssize(*words_) <= owner_->second;
+  }
+
+  bool null() override { return false; }
+  bool boolean(bool) override { return false; }
+  bool number_integer(int64_t) override { return false; }
+  bool number_unsigned(uint64_t) override { return false; }
+  bool number_float(double, const std::string&) override { return false; }
+  bool binary(json::binary_t&) override { return false; }
+  bool parse_error(size_t, const std::string&, const json::exception&) override { return false; }
+
+ private:
+  const std::map<std::string, int64_t>& sizes_;
+  Encoding& encoding_;
+  std::map<std::string, int64_t>::const_iterator owner_ = sizes_.end();
+  std::vector<std::string>* words_ = nullptr;
+  int depth_ = 0;
+};
 
 }  // namespace
 
@@ -73,23 +114,24 @@ absl::StatusOr<Encoding> ReadEncoding(FileSystem& files, const std::string& fold
   std::map<std::string, int64_t> sizes;
   for (const auto& [name, summary] : encoding.manifest.data().features()) {
     if (summary.vocabulary_owner().empty() || (only && !only->contains(name))) continue;
-    sizes[summary.vocabulary_owner()] = summary.vocabulary_size();
+    const auto known = sizes.emplace(summary.vocabulary_owner(), summary.vocabulary_size()).first;
+    if (known->second == summary.vocabulary_size()) continue;
+    return BadInput(JoinPath(folder, job_files::kModelManifest), ": the vocabulary of ",
+                    Quoted(known->first), " has two sizes");
   }
   const std::string path = JoinPath(folder, job_files::kVocabularies);
   GM_ASSIGN_OR_RETURN(const std::string text, AsBadInput(ReadFile(files, path, INT64_MAX)));
   GM_ASSIGN_OR_RETURN(const std::string manifest, ReadManifestText(files, folder));
   encoding.digest = Digest().Add(manifest).Add(text).Finish();
-  const auto is_wanted = [&](int depth, json::parse_event_t event, const json& parsed) {
-    const bool is_owner = depth == 1 && event == json::parse_event_t::key;
-    return depth <= 2 && (!is_owner || sizes.contains(parsed));
-  };
-  const json all = json::parse(text, is_wanted, /*allow_exceptions=*/false);
+  VocabularyReader reader(sizes, encoding);
+  const bool is_sound = json::sax_parse(text, &reader);
   for (const auto& [owner, size] : sizes) {
-    if (!all.contains(owner) || !AreWords(all[owner], size)) {
+    const auto words = encoding.vocabularies.find(owner);
+    if (words == encoding.vocabularies.end() || std::ssize(words->second) != size) {
       return BadInput(path, " does not have the ", Counted(size, "word"), " of ", Quoted(owner));
     }
-    all[owner].get_to(encoding.vocabularies[owner]);
   }
+  if (!is_sound && !sizes.empty()) return BadInput(path, " is damaged");
   return encoding;
 }
 

@@ -156,6 +156,11 @@ absl::Status VerifyProgram(const v1::Program& program) {
     return BadInput("it has ", Counted(program.graph().nodes_size(), "node"), ", and the limit is ",
                     FormatCount(kMostNodes));
   }
+  constexpr int kMostValues = 1'000'000;
+  if (program.graph().values_size() > kMostValues) {
+    return BadInput("it has ", Counted(program.graph().values_size(), "value"),
+                    ", and the limit is ", FormatCount(kMostValues));
+  }
   GM_RETURN_IF_ERROR(VerifyValues(program));
   GM_RETURN_IF_ERROR(VerifyNodes(program.graph()));
   GM_RETURN_IF_ERROR(VerifyUpdates(program));

@@ -17,7 +17,14 @@ using nlohmann::json;
 
 constexpr int64_t kLengthBytes = 8;
 constexpr uint64_t kLargestHeader = 100'000'000;
+constexpr int64_t kMostHeaderParts = 2'000'000;
 constexpr int64_t kDataAlignment = 64;
+
+// What follows each of these takes many times its size in memory; so does a control character, in
+// the library's error message.
+bool StartsPart(unsigned char letter) {
+  return letter == ',' || letter == '[' || letter == '{' || letter < ' ';
+}
 
 bool IsSizeList(const json& list) {
   return list.is_array() && std::ranges::all_of(list, [](const json& item) {
@@ -69,6 +76,10 @@ absl::StatusOr<Index> ReadIndex(const File& file) {
   }
   std::string text(length, '\0');
   GM_RETURN_IF_ERROR(file.ReadAt(kLengthBytes, text).status());
+  if (const int64_t parts = std::ranges::count_if(text, StartsPart); parts > kMostHeaderParts) {
+    return BadInput("its header has ", FormatCount(parts), " values and lines, and the limit is ",
+                    FormatCount(kMostHeaderParts));
+  }
   const json header = json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) {
     return BadInput("this is not a safetensors file: its header is not a JSON object");

@@ -1,5 +1,6 @@
 #include "common/storage/weight_files.h"
 
+#include <algorithm>
 #include <set>
 
 #include "common/base/status.h"
@@ -11,9 +12,17 @@ namespace gradmesh {
 namespace {
 
 constexpr int64_t kLargestIndex = 100'000'000;
+constexpr int64_t kMostIndexParts = 2'000'000;
 
 absl::StatusOr<WeightFiles> FilesOfIndex(FileSystem& files, const std::string& path) {
   GM_ASSIGN_OR_RETURN(const std::string text, AsBadInput(ReadFile(files, path, kLargestIndex)));
+  // As in a safetensors header, each takes many times its size in memory.
+  const int64_t parts = std::ranges::count_if(
+      text, [](unsigned char c) { return c == ',' || c == '[' || c == '{' || c < ' '; });
+  if (parts > kMostIndexParts) {
+    return BadInput(path, " has ", FormatCount(parts), " values and lines, and the limit is ",
+                    FormatCount(kMostIndexParts));
+  }
   const auto index = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!index.is_object() || !index.contains("weight_map") || !index["weight_map"].is_object()) {
     return BadInput(path, ": an index of weights is a JSON object with a \"weight_map\"");
@@ -22,7 +31,7 @@ absl::StatusOr<WeightFiles> FilesOfIndex(FileSystem& files, const std::string& p
   std::set<std::string> paths;
   for (const auto& entry : index["weight_map"].items()) {
     const std::string name = entry.value().is_string() ? entry.value().get<std::string>() : "";
-    if (name.empty() || name != FileName(name)) {
+    if (name.empty() || name == "." || name == ".." || name != FileName(name)) {
       return BadInput(path, ": ", Quoted(entry.key()), " must name a file beside the index");
     }
     paths.insert(JoinPath(folder, name));
