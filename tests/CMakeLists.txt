@@ -6,6 +6,7 @@ if(GRADMESH_CUDA)
 endif()
 
 add_subdirectory(doubles)
+add_subdirectory(fuzz)
 
 gradmesh_test_program(unit_tests
   SOURCES unit/checkpoint_test.cc

@@ -1,0 +1,20 @@
+gradmesh_library(fuzz_targets
+  SOURCES targets.cc
+  DEPENDS gradmesh::checkpoint gradmesh::crashing_file_system gradmesh::formats gradmesh::program
+          absl::log_globals)
+target_compile_definitions(gradmesh_fuzz_targets PRIVATE
+  GRADMESH_CASES="${PROJECT_SOURCE_DIR}/tests/cases")
+target_compile_options(gradmesh_fuzz_targets PRIVATE -O0)  # For build time.
+
+gradmesh_test_program(parser_tests
+  SOURCES parser_test.cc
+  DEPENDS gradmesh::fuzz_targets GTest::gtest_main)
+add_test(NAME Parsers COMMAND parser_tests)
+
+if(GRADMESH_FUZZ)
+  add_executable(fuzzer fuzzer.cc)
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+else()
+  add_library(fuzzer OBJECT EXCLUDE_FROM_ALL fuzzer.cc)  # Only for the linter to find.
+endif()
+target_link_libraries(fuzzer PRIVATE gradmesh::fuzz_targets)
