@@ -7,15 +7,13 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.csv
 
 from bench.compare import with_range
 from bench.setups import GRADMESH, BenchmarkError
@@ -44,8 +42,8 @@ class Reading:
 
 def write_rows(path: Path, rows: int) -> None:
     random = np.random.default_rng(0)
-    with path.open("wb") as file:
-        file.write(",".join([*CATEGORIES, *NUMBERS]).encode() + b"\n")
+    with path.open("w") as file:
+        file.write(",".join([*CATEGORIES, *NUMBERS]) + "\n")
         for first in range(0, rows, CHUNK_ROWS):
             count = min(CHUNK_ROWS, rows - first)
             columns = {
@@ -55,8 +53,8 @@ def write_rows(path: Path, rows: int) -> None:
             columns["price"] = random.lognormal(3, 1, count).round(2)
             columns["age"] = random.integers(18, 90, count)
             columns["clicked"] = random.integers(2, size=count)
-            options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
-            pyarrow.csv.write_csv(pa.table(columns), file, options)
+            cells = (map(str, column.tolist()) for column in columns.values())
+            file.writelines(",".join(row) + "\n" for row in zip(*cells, strict=True))
 
 
 def family_of(pid: int) -> Iterator[int]:
@@ -127,7 +125,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     sizes = (options.rows, 10 * options.rows)
-    systems = {
+    systems: dict[str, Callable[[Path], Reading]] = {
         "gradmesh": with_gradmesh,
         "pandas": lambda path: with_pandas(path, "c"),
         "pandas with pyarrow": lambda path: with_pandas(path, "pyarrow"),

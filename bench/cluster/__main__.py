@@ -1,4 +1,4 @@
-"""Times submit and status on a coordinator with very many workers and jobs, under TLS and tokens."""
+"""Times submit and status on a coordinator with many workers and jobs, under TLS and tokens."""
 
 import argparse
 import re
@@ -190,7 +190,7 @@ def main() -> None:
         jobs = cluster.list_all("Jobs")
         states = [api.Job.State.Name(job.state) for job in jobs]
         print(
-            f"{len(cluster.list_all('Workers')):,} workers, {states.count('RUNNING'):,} running and "
+            f"{len(cluster.list_all('Workers')):,} workers, {states.count('RUNNING'):,} running, "
             f"{states.count('QUEUED'):,} queued jobs, {sum(job.restarts for job in jobs)} restarts",
             flush=True,
         )

@@ -70,10 +70,14 @@ absl::StatusOr<Target> Enter(Target target, const std::string& key) {
   return Target{target.message, field, ChildPath(target.path, key)};
 }
 
-// yaml-cpp knows no lone "\r". It decodes UTF-16 itself, whose bytes must stay as they are.
+// yaml-cpp knows no lone "\r", and refuses a blank line that has a tab. It decodes UTF-16 itself,
+// whose bytes must stay as they are.
 std::string WithPlainLineEnds(std::string text) {
   static const LazyRE2 line_end = {"\r{0,2}\n|\r", RE2::Latin1};
-  if (text.find('\0') == std::string::npos) RE2::GlobalReplace(&text, *line_end, "\n");
+  static const LazyRE2 blank_with_tab = {"(?m)^ *\t[ \t]*$", RE2::Latin1};
+  if (text.find('\0') != std::string::npos) return text;
+  RE2::GlobalReplace(&text, *line_end, "\n");
+  RE2::GlobalReplace(&text, *blank_with_tab, "");
   return text;
 }
 

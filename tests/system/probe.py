@@ -15,7 +15,7 @@ def _is_numeric(feature):
 
 
 class Probe:
-    """Trains on `data` without changing a weight. `read` then gives {feature: value} for each row."""
+    """Trains on `data`, and changes no weight. `read` gives {feature: value} for each row."""
 
     def __init__(self, run, features, *options, **data):
         self.run = run

@@ -93,8 +93,8 @@ def test_the_engine_gets_every_bit_of_a_float(tmp_path):
 
     gradmesh.check(line_in_memory().replace(data={"train": table, "eval": None}))
 
-    [prepared] = tmp_path.glob("cache/*/train-0.values")
-    assert prepared.read_bytes() == floats.tobytes()
+    prepared = {file.read_bytes() for file in tmp_path.glob("cache/*/train-*.values")}
+    assert prepared == {floats.tobytes(), np.zeros_like(floats).tobytes()}
 
 
 def test_a_table_goes_with_files_of_a_stated_format(tmp_path):

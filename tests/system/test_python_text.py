@@ -104,7 +104,7 @@ def test_a_tokenizer_that_cannot_work_is_refused(options, max_length, message):
         ("a.csv", b"text,mood\na,b,up\n", "a.csv:2: found 3 fields"),
         ("a.csv", b'mood,text\nup,"a\nup,b\n', "a.csv:2: .*quote"),
         ("a.csv", b"text,mood\n\xff,up\n", "a.csv:2: this is not UTF-8"),
-        ("a.csv", b"Text,mood\na,up\n", "a.csv: there is no column 'text'"),
+        ("a.csv", b"words,mood\na,up\n", "a.csv: there is no column 'text'"),
         ("a.csv", b"\n", "a.csv: the file is empty"),
         ("a.jsonl", b'{"text": 5, "mood": "up"}\n', 'a.jsonl:1: column "text": found 5'),
         ("a.jsonl", b'{"text": "a", "mood": "up"}\n[\n', "a.jsonl:2: expected one valid JSON"),

@@ -270,7 +270,10 @@ def test_the_private_cluster_takes_no_calls_from_other_users(run, sandbox, tmp_p
     process = run.start(endless_job(tmp_path), "--out", "out", env={"GRADMESH_TOKEN": "unrelated"})
     wait_for(lambda: (tmp_path / "out/metrics.jsonl").exists(), "a step")
     sockets = [path for path in sandbox.temporary.glob("gradmesh-*/*") if path.is_socket()]
-    knock = "import os, socket, sys; s = socket.socket(socket.AF_UNIX); os.setuid(int(sys.argv[1])); s.connect(sys.argv[2])"
+    knock = (
+        "import os, socket, sys; s = socket.socket(socket.AF_UNIX); "
+        "os.setuid(int(sys.argv[1])); s.connect(sys.argv[2])"
+    )
 
     assert sorted(path.name for path in sockets) == ["coordinator.socket", "lease"]
     for path in sockets:
