@@ -49,8 +49,9 @@ absl::StatusOr<std::unique_ptr<AccountBook>> AccountBook::Open(FileSystem& files
   GM_RETURN_IF_ERROR(Annotate(book->path_, file.status()));
   ByName accounts;
   for (const v1::Account& account : file->accounts()) {
-    if (!accounts.emplace(account.name(), account).second)
+    if (!accounts.emplace(account.name(), account).second) {
       return BadInput(book->path_, ": two accounts are named ", Quoted(account.name()));
+    }
   }
   const absl::MutexLock lock(book->mutex_);
   book->Take(std::move(accounts));
@@ -64,13 +65,15 @@ absl::StatusOr<v1::Account> AccountBook::Authenticate(std::string_view token) co
     account.set_role("admin");
     return account;
   }
-  if (token.empty())
+  if (token.empty()) {
     return absl::UnauthenticatedError("this cluster needs a token, and none was given");
+  }
   const std::string hash = HashOfToken(token);
   const absl::ReaderMutexLock lock(mutex_);
   const auto found = names_by_hash_.find(hash);
-  if (found == names_by_hash_.end())
+  if (found == names_by_hash_.end()) {
     return absl::UnauthenticatedError("the token is wrong, or has been revoked");
+  }
   account = accounts_.at(found->second);
   account.clear_tokens();
   return account;
@@ -86,8 +89,9 @@ absl::StatusOr<std::vector<v1::Account>> AccountBook::List() const {
 }
 
 absl::StatusOr<v1::Account> AccountBook::Update(const v1::Account& changes) {
-  if (!changes.tokens().empty())
+  if (!changes.tokens().empty()) {
     return BadInput("tokens change only through CreateToken and RevokeToken");
+  }
   v1::Account updated;
   GM_RETURN_IF_ERROR(Change([&](ByName& accounts) {
     v1::Account& account = accounts[changes.name()];

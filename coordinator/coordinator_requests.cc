@@ -82,8 +82,9 @@ absl::StatusOr<v1::ReadJobFileResponse> Coordinator::ReadJobFile(
     GM_ASSIGN_OR_RETURN(const v1::JobRecord* record, FindReadable(caller, request.id()));
     const v1::Job& job = record->job();
     if (request.name() != job_files::kMetrics) {
-      if (std::ranges::count(job.model_files(), request.name()) == 0)
+      if (std::ranges::count(job.model_files(), request.name()) == 0) {
         return BadInput("job ", job.id(), " has no file ", Quoted(request.name()));
+      }
       if (job.state() != v1::Job::SUCCEEDED || job.check_only()) {
         return absl::FailedPreconditionError(
             absl::StrCat("job ", job.id(), " has no model; it is ", StateName(job.state())));
@@ -109,8 +110,9 @@ absl::Status Coordinator::Delete(const v1::Account& caller, int64_t id) {
 
 absl::Status Coordinator::Drain(const v1::DrainWorkerRequest& request) {
   const absl::MutexLock lock(mutex_);
-  if (!machine_.roster().HasWorkerNamed(request.name()))
+  if (!machine_.roster().HasWorkerNamed(request.name())) {
     return absl::NotFoundError("there is no worker " + Quoted(request.name()));
+  }
   GM_RETURN_IF_ERROR(store_->SetDrained(request.name(), !request.undo()));
   machine_.SetDrained(request.name(), !request.undo());
   LOG(INFO) << "worker " << Quoted(request.name())
@@ -135,8 +137,9 @@ void Coordinator::Sweep() {
     for (auto next = machine_.jobs().begin();
          next != machine_.jobs().end() && deleted_.size() < most;) {
       const v1::Job& job = next++->second.job();
-      if (HasEnded(job) && FromTimestamp(job.end_time()) < oldest)
+      if (HasEnded(job) && FromTimestamp(job.end_time()) < oldest) {
         MarkDeleted(job.id()).IgnoreError();
+      }
     }
     for (const auto& [id, directory] : deleted_) ids.push_back(id);
   }
@@ -156,8 +159,9 @@ absl::StatusOr<const v1::JobRecord*> Coordinator::FindReadable(const v1::Account
 }
 
 absl::Status Coordinator::MarkDeleted(int64_t id) {
-  if (!options_.job_directory.empty())
+  if (!options_.job_directory.empty()) {
     return absl::FailedPreconditionError("the folder of this job is the user's own");
+  }
   GM_ASSIGN_OR_RETURN(v1::JobRecord record, machine_.Remove(id));
   record.set_is_deleted(true);
   if (absl::Status saved = store_->Save({&record}); !saved.ok()) {

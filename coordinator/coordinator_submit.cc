@@ -64,10 +64,12 @@ absl::StatusOr<v1::Job> Coordinator::Submit(const v1::Account& caller,
 
 absl::StatusOr<v1::JobRecord> Coordinator::NewRecord(const v1::Account& caller,
                                                      const v1::SubmitJobRequest& request) const {
-  if (request.request_id().size() > kLongestRequestId)
+  if (request.request_id().size() > kLongestRequestId) {
     return BadInput("a request id has at most ", kLongestRequestId, " bytes");
-  if (request.uploads().size() > kMostUploads)
+  }
+  if (request.uploads().size() > kMostUploads) {
     return BadInput("a job has at most ", FormatCount(kMostUploads), " uploaded files");
+  }
   v1::JobRecord record;
   v1::Job& job = *record.mutable_job();
   GM_ASSIGN_OR_RETURN(*job.mutable_spec(),
@@ -93,8 +95,9 @@ absl::StatusOr<v1::JobRecord> Coordinator::NewRecord(const v1::Account& caller,
 
   v1::FileAccess& access = *record.mutable_access() = AccessOf(options_.files, caller.name());
   for (const auto& [path, sha256] : request.uploads()) {
-    if (!path.starts_with('/') || path.size() > kLongestPath)
+    if (!path.starts_with('/') || path.size() > kLongestPath) {
       return BadInput("an upload needs an absolute path, but found ", Quoted(path));
+    }
     GM_ASSIGN_OR_RETURN((*access.mutable_uploads())[NormalPath(path)],
                         uploads_->PathOf(caller.name(), sha256));
   }
@@ -103,8 +106,9 @@ absl::StatusOr<v1::JobRecord> Coordinator::NewRecord(const v1::Account& caller,
 
 absl::Status Coordinator::CheckQueueLimit(const v1::Account& caller) const {
   const auto found = unended_.find(caller.name());
-  if (found == unended_.end() || std::ssize(found->second) < options_.queue_limit)
+  if (found == unended_.end() || std::ssize(found->second) < options_.queue_limit) {
     return absl::OkStatus();
+  }
   return absl::ResourceExhaustedError(absl::StrCat(caller.name(), " has reached the limit of ",
                                                    Counted(options_.queue_limit, "job"),
                                                    " that have not ended"));

@@ -47,8 +47,9 @@ void EventLog::Add(const v1::Record& record) {
     if (step.seconds() > 0) add("rows_per_second", step.rows() / step.seconds());
     if (step.has_gradient_norm()) add("gradient_norm", step.gradient_norm());
   }
-  for (const v1::EvalRecord::Entry& entry : record.eval().metrics())
+  for (const v1::EvalRecord::Entry& entry : record.eval().metrics()) {
     add("eval/" + entry.name(), entry.value());
+  }
   Append(event, pending_);
 }
 

@@ -14,12 +14,14 @@ namespace {
 void AddGpu(const v1::WorkerInfo& worker, const v1::Gpu& gpu, Samples& samples) {
   const Labels labels = {{"worker", worker.name()}, {"gpu", gpu.uuid()}, {"model", gpu.model()}};
   samples.Add("gpu_memory_bytes", "The memory of a GPU.", labels, gpu.memory_bytes());
-  if (gpu.has_used_memory_bytes())
+  if (gpu.has_used_memory_bytes()) {
     samples.Add("gpu_used_memory_bytes", "What all processes hold of it.", labels,
                 gpu.used_memory_bytes());
-  if (gpu.has_utilization())
+  }
+  if (gpu.has_utilization()) {
     samples.Add("gpu_utilization_ratio", "The share of time in which a kernel runs.", labels,
                 gpu.utilization());
+  }
 }
 
 void AddWorkers(const StateMachine& state, Samples& samples) {
@@ -41,13 +43,16 @@ void AddWorkers(const StateMachine& state, Samples& samples) {
     }
   }
   samples.Add("workers", "Workers that have joined.", {}, vacancies.size());
-  for (const auto& [name, lost] : is_lost)
+  for (const auto& [name, lost] : is_lost) {
     samples.Add("worker_lost", "Whether a worker has gone without being stopped.",
                 {{"worker", name}}, lost);
-  for (const auto& [use, count] : slots)
+  }
+  for (const auto& [use, count] : slots) {
     samples.Add("slots", "Slots of all workers.", {{"state", use}}, count);
-  for (const auto& [use, count] : gpus)
+  }
+  for (const auto& [use, count] : gpus) {
     samples.Add("gpus", "GPUs of all workers.", {{"state", use}}, count);
+  }
 }
 
 void AddQueue(const StateMachine& state, absl::Time now, Samples& samples) {
@@ -72,8 +77,9 @@ void AddQueue(const StateMachine& state, absl::Time now, Samples& samples) {
     samples.Add("user_slots", "The slots that they hold.", labels, user.held);
     samples.Add("user_recent_slots", "Its moving mean, which counts for fair shares.", labels,
                 user.RecentSlots(now));
-    if (user.quota > 0)
+    if (user.quota > 0) {
       samples.Add("user_quota_slots", "The most that they may hold.", labels, user.quota);
+    }
   }
 }
 
@@ -84,9 +90,10 @@ void AddProgress(const v1::Progress& progress, const Labels& labels, Samples& sa
   samples.Add("job_learning_rate", "Its learning rate.", labels, step.learning_rate());
   samples.Add("job_rows_per_second", "Training rows a second, over the latest steps.", labels,
               progress.rows_per_second());
-  if (progress.has_gradient_norm())
+  if (progress.has_gradient_norm()) {
     samples.Add("job_gradient_norm", "The latest that was measured.", labels,
                 progress.gradient_norm());
+  }
   if (progress.has_checkpoint_stall_seconds()) {
     samples.Add("job_checkpoint_stall_seconds", "How long the latest checkpoint held training up.",
                 labels, progress.checkpoint_stall_seconds());
@@ -138,9 +145,10 @@ void AddJob(const v1::Job& job, const StateMachine::Running* running, absl::Time
                 found == job.restarts_by_cause().end() ? 0 : found->second);
   }
   if (progress.has_last_step()) AddProgress(progress, labels, samples);
-  if (!job.checkpoints().empty())
+  if (!job.checkpoints().empty()) {
     samples.Add("job_checkpoint_step", "The step of the newest checkpoint.", labels,
                 job.checkpoints().rbegin()->step());
+  }
   if (running == nullptr) return;
   samples.Add("job_step_age_seconds", "Since the latest step, or the attempt's start.", labels,
               absl::ToDoubleSeconds(now - running->last_step));
@@ -159,8 +167,9 @@ void CollectMetrics(const StateMachine& state, absl::Time now, absl::Duration li
   AddQueue(state, now, samples);
   for (const auto& [id, record] : state.jobs()) {
     const v1::Job& job = record.job();
-    if (!job.has_start_time() || (HasEnded(job) && now - FromTimestamp(job.end_time()) > linger))
+    if (!job.has_start_time() || (HasEnded(job) && now - FromTimestamp(job.end_time()) > linger)) {
       continue;
+    }
     AddJob(job, job.state() == v1::Job::RUNNING ? &state.running().at(id) : nullptr, now, samples);
   }
 }

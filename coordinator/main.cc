@@ -77,15 +77,19 @@ Coordinator::Options OptionsOf(const Flags& flags) {
 absl::Status CheckFlags(const Flags& flags, const Coordinator::Options& options) {
   if (flags.storage.empty()) return BadInput("--storage is required, as a flag or in --config");
   for (const std::string& path : {options.storage, options.job_directory, options.cache}) {
-    if (!IsUtf8(path))
+    if (!IsUtf8(path)) {
       return BadInput("the path ", Quoted(path), " is not UTF-8; choose another folder");
+    }
   }
-  if (flags.tls.certificate.empty() != flags.tls.key.empty())
+  if (flags.tls.certificate.empty() != flags.tls.key.empty()) {
     return BadInput("--certificate and --key go together");
-  if (!flags.accounts.empty() && flags.tls.empty())
+  }
+  if (!flags.accounts.empty() && flags.tls.empty()) {
     return BadInput("--accounts needs --certificate and --key, since tokens travel only under TLS");
-  if (IsLocalAddress(flags.listen) || !flags.accounts.empty() || flags.insecure)
+  }
+  if (IsLocalAddress(flags.listen) || !flags.accounts.empty() || flags.insecure) {
     return absl::OkStatus();
+  }
   return BadInput("anyone who reaches ", flags.listen,
                   " could run jobs and read the workers' files; use the TLS and the "
                   "accounts that gradmesh init makes, or else give --insecure");
@@ -98,8 +102,9 @@ absl::Status Run(const Flags& flags) {
   GM_RETURN_IF_ERROR(CheckFlags(flags, options));
   GM_ASSIGN_OR_RETURN(const auto accounts, AccountBook::Open(LocalFileSystem(), flags.accounts));
   GM_ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Open(LocalFileSystem(), options));
-  for (const v1::Account& account : accounts->List().value_or(std::vector<v1::Account>()))
+  for (const v1::Account& account : accounts->List().value_or(std::vector<v1::Account>())) {
     coordinator->SetEntitlement(account);
+  }
 
   const auto collect = [&](Samples& samples) {
     coordinator->Inspect([&](const StateMachine& state) {

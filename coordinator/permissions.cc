@@ -55,8 +55,9 @@ absl::Status CheckEntitled(const v1::Account& owner, const v1::JobSpec& spec) {
 }
 
 absl::Status CheckSharedWith(const google::protobuf::RepeatedPtrField<std::string>& accounts) {
-  if (accounts.size() > kMostSharers)
+  if (accounts.size() > kMostSharers) {
     return BadField("shared_with", "it may name at most ", kMostSharers, " accounts");
+  }
   for (const std::string& name : accounts) {
     if (name != kEveryone) GM_RETURN_IF_ERROR(AtField("shared_with", CheckAccountName(name)));
   }
@@ -93,8 +94,9 @@ v1::FileAccess AccessOf(const FileRules& rules, const std::string& owner) {
   for (const std::string& root : rules.roots) {
     access.add_readable(absl::StrReplaceAll(root, {{kUser, owner}}));
     // The others' folders lie beside it, and perhaps inside a wider root.
-    if (const size_t place = root.find(kUser); place != std::string::npos)
+    if (const size_t place = root.find(kUser); place != std::string::npos) {
       access.add_hidden(root.substr(0, root.rfind('/', place) + 1));
+    }
   }
   return access;
 }

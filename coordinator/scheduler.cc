@@ -160,8 +160,9 @@ Placement Place(const Demand& demand, const std::vector<Vacancy>& vacancies) {
     return {.reason = absl::StrCat("it needs a GPU, and no worker has one; on worker ",
                                    Quoted(example.name()), ", ", example.why_no_gpus())};
   }
-  if (std::vector<Seat> seats = SeatsFor(demand, vacancies); !seats.empty())
+  if (std::vector<Seat> seats = SeatsFor(demand, vacancies); !seats.empty()) {
     return {.seats = std::move(seats)};
+  }
 
   Demand any = demand;
   any.ranks = demand.min_ranks;
@@ -175,8 +176,9 @@ Placement Place(const Demand& demand, const std::vector<Vacancy>& vacancies) {
   }
   std::string needs =
       "it needs " + Counted(demand.min_ranks, demand.device == v1::CPU ? "slot" : "GPU");
-  if (!demand.gpu_model.empty())
+  if (!demand.gpu_model.empty()) {
     absl::StrAppend(&needs, " of the model ", Quoted(demand.gpu_model));
+  }
   if (demand.rank_bytes > 0) {
     absl::StrAppend(&needs, " with ", FormatBytes(demand.rank_bytes), " of free memory each");
   } else if (demand.too_small > 0) {

@@ -58,8 +58,9 @@ Demand DemandOf(const v1::JobRecord& record, bool cluster_has_gpus) {
 void Occupy(const v1::JobRecord& record, std::vector<Vacancy>& vacancies) {
   const v1::JobRecord::Attempt& attempt = record.attempt();
   std::multimap<std::string_view, int> ranks_on;
-  for (int rank = 0; rank < attempt.workers_size(); ++rank)
+  for (int rank = 0; rank < attempt.workers_size(); ++rank) {
     ranks_on.emplace(attempt.workers(rank).host(), rank);
+  }
   for (Vacancy& vacancy : vacancies) {
     for (auto [next, end] = ranks_on.equal_range(vacancy.worker->host()); next != end; ++next) {
       const int rank = next->second;
@@ -96,16 +97,18 @@ absl::StatusOr<Seating> FindSeating(const v1::JobRecord& record,
     if (!costed.ok()) {
       first_refusal.Update(costed.status());
       demand.too_small = INT64_MAX;
-      for (const Seat& seat : seats)
+      for (const Seat& seat : seats) {
         demand.too_small = std::min(demand.too_small, MemoryOf(*seat.worker, demand.device));
+      }
       continue;
     }
     const int64_t bytes =
         demand.device == v1::CUDA
             ? 0
             : std::ranges::max(costed->estimate.ranks(), {}, &v1::Estimate::Memory::total).total();
-    if (bytes <= demand.rank_bytes || FitsBesideOthers(seats, bytes, vacancies))
+    if (bytes <= demand.rank_bytes || FitsBesideOthers(seats, bytes, vacancies)) {
       return Seating{std::move(seats), *std::move(costed)};
+    }
     demand.rank_bytes = bytes;
   }
   first_refusal.Update(absl::UnavailableError("other jobs hold the memory that it needs"));

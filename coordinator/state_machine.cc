@@ -31,8 +31,9 @@ void AddStep(const v1::StepRecord& step, v1::Progress& progress) {
   progress.set_rows_per_second(rows / std::max(progress.seconds_per_step(), 1e-9));
   if (std::isfinite(step.loss())) progress.set_loss(blend(progress.loss(), step.loss(), 10));
   if (step.has_gradient_norm()) progress.set_gradient_norm(step.gradient_norm());
-  if (step.checkpoint_seconds() > 0)
+  if (step.checkpoint_seconds() > 0) {
     progress.set_checkpoint_stall_seconds(step.checkpoint_seconds());
+  }
   progress.set_useful_seconds(progress.useful_seconds() + step.seconds() -
                               step.checkpoint_seconds());
   *progress.mutable_last_step() = step;
@@ -155,8 +156,9 @@ absl::Status StateMachine::Report(const v1::WorkerReport& report, absl::Time now
     if (!IsCurrent(attempt.attempt())) continue;
     const int64_t id = attempt.attempt().job();
     Running& running = running_.at(id);
-    for (const std::string& warning : running.watch.Hear(info.id(), attempt, now))
+    for (const std::string& warning : running.watch.Hear(info.id(), attempt, now)) {
       Warn(id, warning);
+    }
     if (!attempt.records().empty()) running.last_step = now;
     is_due_ |= running.watch.is_failing() || !attempt.outcomes().empty() ||
                !attempt.saved().empty() || !attempt.daemons().empty();
@@ -199,8 +201,9 @@ void StateMachine::Advance(absl::Time now) {
   for (const auto& [worker_id, what] : roster_.TakeGone(now)) {
     effects_.events.push_back({0, what});
     if (!running_on_.contains(worker_id)) continue;
-    for (const int64_t id : running_on_.at(worker_id))
+    for (const int64_t id : running_on_.at(worker_id)) {
       running_.at(id).watch.NoteLoss(worker_id, what, now);
+    }
   }
   const bool thorough = absl::AbsDuration(now - last_thorough_look_) >= kBetweenThoroughLooks;
   if (thorough) last_thorough_look_ = now;
@@ -219,8 +222,9 @@ absl::StatusOr<const v1::JobRecord*> StateMachine::Find(int64_t id) const {
 v1::Job StateMachine::Describe(int64_t id) const {
   v1::Job job = jobs_.at(id).job();
   if (running_.contains(id)) {
-    for (v1::RankActivity& activity : running_.at(id).watch.RecentActivity())
+    for (v1::RankActivity& activity : running_.at(id).watch.RecentActivity()) {
       *job.mutable_progress()->add_ranks() = std::move(activity);
+    }
     if (const v1::Reading* reading = running_.at(id).watch.reading()) {
       *job.mutable_progress()->mutable_reading() = *reading;
     }
@@ -322,8 +326,9 @@ void StateMachine::Enqueue(const v1::Job& job) {
 void StateMachine::OpenAttempt(const v1::JobRecord& record, bool adopted) {
   const v1::Job& job = record.job();
   running_.try_emplace(job.id(), Running{{record, adopted, now_}, now_, now_});
-  for (const v1::WorkerInfo& worker : record.attempt().workers())
+  for (const v1::WorkerInfo& worker : record.attempt().workers()) {
     running_on_[worker.id()].insert(job.id());
+  }
   shares_.Take(job.owner(), record.attempt().workers_size(), now_);
   ++attempt_changes_;
 }

@@ -222,8 +222,9 @@ void StateMachine::Recover(v1::JobRecord& record, const AttemptWatch::Verdict& v
   Warn(job.id(),
        absl::StrCat("attempt ", record.attempts(), " has failed, and the job will go on: ", what));
   Requeue(record, "waiting to try again", verdict.cause);
-  if (queued_.contains(job.id()))
+  if (queued_.contains(job.id())) {
     queued_.at(job.id()).not_before = now_ + BackOff(record.failures());
+  }
 }
 
 void StateMachine::Requeue(v1::JobRecord& record, std::string_view reason, std::string_view cause) {

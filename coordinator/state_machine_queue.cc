@@ -59,8 +59,9 @@ void StateMachine::Schedule() {
   std::vector<FairShares::Ticket> tickets;
   tickets.reserve(queued_.size());
   for (const auto& [id, queued] : queued_) {
-    if (!queued.deferred && jobs_.at(id).needs_rewind() && now_ >= queued.not_before)
+    if (!queued.deferred && jobs_.at(id).needs_rewind() && now_ >= queued.not_before) {
       effects_.rewinds.push_back(id);
+    }
     tickets.push_back(queued.ticket);
   }
   const bool is_full = absl::AbsDuration(now_ - last_full_round_) >= kBetweenFullRounds;
@@ -73,8 +74,9 @@ void StateMachine::Schedule() {
   for (auto next = running_.begin(); next != running_.end();) {
     auto& [id, running] = *next++;
     v1::JobRecord& record = jobs_.at(id);
-    if (!round.over_quota.contains(&shares_.Of(record.job().owner())))
+    if (!round.over_quota.contains(&shares_.Of(record.job().owner()))) {
       ConsiderGrowing(record, running);
+    }
   }
 }
 
@@ -91,8 +93,9 @@ void StateMachine::Consider(v1::JobRecord& record, const FairShares::User& owner
   // One that keeps failing lets others pass.
   if (now_ < queued.not_before) return;
   if (round.imminent != 0) {
-    if (record.job().reason().empty())
+    if (record.job().reason().empty()) {
       Explain(record, absl::StrCat("waiting behind job ", round.imminent));
+    }
     return;
   }
   if (record.needs_rewind() || starts_.second == kMostStartsAtOnce) {
@@ -100,8 +103,9 @@ void StateMachine::Consider(v1::JobRecord& record, const FairShares::User& owner
     round.imminent = id;
     return;
   }
-  if (const absl::Status status = CheckCanEverRun(record); !status.ok())
+  if (const absl::Status status = CheckCanEverRun(record); !status.ok()) {
     return Fail(record, status);
+  }
 
   const auto kept = round.kept.find(&owner);
   const int reserved = kept == round.kept.end() ? 0 : kept->second;
@@ -142,8 +146,9 @@ void StateMachine::Consider(v1::JobRecord& record, const FairShares::User& owner
     }
     std::optional<Seating> seating = TrySeating(record, demand, survey_.vacancies);
     if (!seating) {
-      if (queued_.contains(id) && DemandWithin(record, room) != demand)
+      if (queued_.contains(id) && DemandWithin(record, room) != demand) {
         Consider(record, owner, round);
+      }
       return;
     }
     *record.mutable_job()->mutable_plan() = *record.mutable_train()->mutable_plan() =
@@ -171,8 +176,9 @@ Demand StateMachine::DemandWithin(const v1::JobRecord& record, int most_ranks) c
 }
 
 const Placement& StateMachine::PlacementOf(const Demand& demand, Placement& scratch) {
-  if (const auto known = survey_.refusals.find(demand); known != survey_.refusals.end())
+  if (const auto known = survey_.refusals.find(demand); known != survey_.refusals.end()) {
     return known->second;
+  }
   scratch = Place(demand, survey_.vacancies);
   return scratch.seats.empty() ? survey_.refusals[demand] = scratch : scratch;
 }
@@ -204,8 +210,9 @@ bool StateMachine::MakeRoom(v1::JobRecord& record, const Demand& demand) {
   // A bound on what could be freed, which on a full cluster saves all the rest.
   int64_t within_reach = 0;
   const bool on_gpus = demand.device == v1::CUDA;
-  for (const Vacancy& each : survey_.vacancies)
+  for (const Vacancy& each : survey_.vacancies) {
     within_reach += on_gpus ? each.worker->gpus_size() : each.worker->slots();
+  }
   for (const auto& [id, running] : running_) {
     const v1::JobRecord& other = jobs_.at(id);
     if (!other.attempt().stop_reason().empty()) continue;

@@ -48,8 +48,9 @@ absl::StatusOr<v1::UploadChunkResponse> Uploads::Add(const std::string& owner,
                                                      const v1::UploadChunkRequest& request) {
   GM_ASSIGN_OR_RETURN(const std::string path, PathOf(owner, request.sha256()));
   const int64_t bytes = std::ssize(request.data());
-  if (bytes > kLargestChunk)
+  if (bytes > kLargestChunk) {
     return BadInput("a piece has at most ", FormatCount(kLargestChunk), " bytes");
+  }
   if (request.size() < 0 || request.offset() < 0 || request.offset() > request.size() - bytes) {
     return BadInput("the piece does not lie within the file's size");
   }
@@ -82,9 +83,10 @@ absl::StatusOr<v1::UploadChunkResponse> Uploads::Add(const std::string& owner,
 absl::StatusOr<std::string> Uploads::PathOf(const std::string& owner,
                                             const std::string& sha256) const {
   static const LazyRE2 form = {"[0-9a-f]{64}"};
-  if (!RE2::FullMatch(sha256, *form))
+  if (!RE2::FullMatch(sha256, *form)) {
     return BadInput("found ", Quoted(sha256),
                     ", but a SHA-256 is 64 digits of lower-case hexadecimal");
+  }
   return JoinPath(JoinPath(directory_, owner), sha256);
 }
 
@@ -148,8 +150,9 @@ absl::StatusOr<std::shared_ptr<Uploads::Transfer>> Uploads::Offer(const std::str
     entries_[path] = {.owner = owner, .size = size, .transfer = std::make_shared<Transfer>()};
   }
   Entry& entry = entries_.at(path);
-  if (entry.size != size)
+  if (entry.size != size) {
     return BadInput("the file with that SHA-256 has ", Counted(entry.size, "byte"));
+  }
   entry.offered = absl::Now();
   return entry.transfer;
 }

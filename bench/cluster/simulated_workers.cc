@@ -67,15 +67,17 @@ class Worker {
       if (std::exchange(is_reporting_, true)) return;
       *call->request.mutable_worker() = info_;
       call->request.set_sequence(++reports_);
-      for (const v1::Assignment& assignment : orders_.assignments())
+      for (const v1::Assignment& assignment : orders_.assignments()) {
         Describe(assignment, *call->request.add_attempts());
+      }
     }
     stub_->async()->Report(&call->context, &call->request, &call->response,
                            [this, call](const grpc::Status& /*status*/) {
                              const absl::MutexLock lock(mutex_);
-                             for (const auto& entry : call->response.stored())
+                             for (const auto& entry : call->response.stored()) {
                                steps_[{entry.attempt().job(), entry.attempt().number()}] =
                                    entry.records();
+                             }
                              is_reporting_ = false;
                            });
   }

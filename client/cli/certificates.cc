@@ -78,8 +78,9 @@ absl::StatusOr<KeyPair> Issue(const std::string& name, Extensions extensions, X5
 absl::StatusOr<std::string> AlternativeName(const std::string& host) {
   in6_addr address = {};
   if (inet_pton(AF_INET, host.c_str(), &address) == 1 ||
-      inet_pton(AF_INET6, host.c_str(), &address) == 1)
+      inet_pton(AF_INET6, host.c_str(), &address) == 1) {
     return "IP:" + host;
+  }
   if (RE2::FullMatch(host, "[A-Za-z0-9][A-Za-z0-9.-]{0,252}")) return "DNS:" + host;
   return BadInput("--host takes a DNS name or an IP address, with no port, but found ",
                   Quoted(host));

@@ -64,8 +64,9 @@ std::string LossCurve::Draw(int columns, int rows) const {
   for (size_t x = 0; x < means.size(); ++x) {
     const size_t first = x * bins_.size() / means.size();
     Bin all;
-    for (size_t i = first; i < std::max(first + 1, (x + 1) * bins_.size() / means.size()); ++i)
+    for (size_t i = first; i < std::max(first + 1, (x + 1) * bins_.size() / means.size()); ++i) {
       all = {all.sum + bins_[i].sum, all.count + bins_[i].count};
+    }
     if (all.count == 0) continue;
     means[x] = all.sum / all.count;
     low = std::min(low, means[x]);
@@ -80,8 +81,9 @@ std::string LossCurve::Draw(int columns, int rows) const {
             ? static_cast<int>(std::lround((high - means[x]) / (high - low) * (4 * rows - 1)))
             : 2 * rows;
     const int from = before < 0 ? y : before;
-    for (int dot = std::min(from, y); dot <= std::max(from, y); ++dot)
+    for (int dot = std::min(from, y); dot <= std::max(from, y); ++dot) {
       cells[dot / 4][x / 2] |= DotBit(x % 2, dot % 4);
+    }
     before = y;
   }
   std::string picture;

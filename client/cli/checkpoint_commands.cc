@@ -23,8 +23,9 @@ absl::StatusOr<std::string> FolderOf(const Arguments& arguments) {
   if (int64_t id = 0; !LocalFileSystem().Exists(folder) && absl::SimpleAtoi(folder, &id)) {
     GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
     GM_ASSIGN_OR_RETURN(const v1::Job job, client.About(&Api::GetJob, id));
-    if (job.directory().empty())
+    if (job.directory().empty()) {
       return absl::PermissionDeniedError(absl::StrCat("job ", id, " is not shared with you"));
+    }
     folder = job.directory();
   }
   if (LocalFileSystem().Exists(folder)) return folder;

@@ -54,8 +54,9 @@ absl::StatusOr<v1::Job> Client::Watch(int64_t id, absl::FunctionRef<void(const v
     absl::Notification done;
     absl::Status interrupted;
     std::jthread lookout([&] {
-      while (interrupted.ok() && !done.WaitForNotificationWithTimeout(absl::Milliseconds(20)))
+      while (interrupted.ok() && !done.WaitForNotificationWithTimeout(absl::Milliseconds(20))) {
         interrupted = interruption();
+      }
       if (!interrupted.ok()) context.TryCancel();
     });
     v1::Job job;

@@ -20,7 +20,11 @@ bool IsNamedLikeAnId(const std::string& name) {
 }
 
 Role RoleOfLists(const SurveyedColumn& column, int64_t rows) {
+  if (column.filled_lists() == 0) return {Role::kLeftOut, "its lists are empty"};
   const bool has_gaps = column.number_lists() < rows;
+  if (column.list_depth() > 1 && (has_gaps || column.lists_vary())) {
+    return {Role::kLeftOut, "it holds lists of lists, and not all are numbers of one shape"};
+  }
   if (column.text_lists() > 0 ||
       ((column.lists_vary() || has_gaps) && !column.lists_have_fractions())) {
     return {Role::kCategories, "lists of categories"};
@@ -56,7 +60,11 @@ int64_t ValuesOf(const SurveyedColumn& column) {
 Role RoleOf(const SurveyedColumn& column, int64_t rows) {
   const int64_t filled = rows - column.missing();
   if (column.name().empty()) return {Role::kLeftOut, "it has no name"};
+  if (column.name().starts_with("__index_level_")) return {Role::kLeftOut, "pandas added it"};
   if (filled == 0) return {Role::kLeftOut, "it is empty"};
+  if (column.irregular() > 0) {
+    return {Role::kLeftOut, "it holds objects, bytes or uneven lists of lists"};
+  }
   if (column.sparse() == rows) return {Role::kSparse, "sparse vectors"};
   if (column.number_lists() + column.text_lists() > 0) return RoleOfLists(column, rows);
   if (column.sparse() > 0) return {Role::kLeftOut, "only some rows have its sparse vector"};
@@ -82,7 +90,8 @@ Role RoleOf(const SurveyedColumn& column, int64_t rows) {
   return {Role::kLeftOut, "its values hardly repeat"};
 }
 
-bool SeemsToHoldClasses(const SurveyedColumn& label) {
+bool HoldsClasses(const SurveyedColumn& label, const std::string& task) {
+  if (!task.empty()) return task == "classify";
   if (!IsNumeric(label) || ValuesOf(label) <= 2) return true;
   if (label.integers() < label.numbers() || label.distinct() > kFewValues) return false;
   static const LazyRE2 classes = {"(?i)class|categor|type|kind|digit"};
@@ -90,6 +99,25 @@ bool SeemsToHoldClasses(const SurveyedColumn& label) {
   if (RE2::PartialMatch(label.name(), *classes)) return true;
   // Amounts thin out towards their ends.
   return !RE2::PartialMatch(label.name(), *amounts) && label.commonest() <= 5 * label.rarest();
+}
+
+std::set<std::string> MissingSigns(const v1::DataSurvey& survey, const std::string& task) {
+  // A number feature knows the words by itself, and they may mean something in other columns.
+  static const LazyRE2 unknown_sign = {R"((?i)[-+]?inf|[-?.]+)"};
+  std::set<std::string> signs;
+  for (int i = 0; i < survey.columns_size(); ++i) {
+    const SurveyedColumn& column = survey.columns(i);
+    const Role::Kind kind = RoleOf(column, survey.rows()).kind;
+    const bool is_label = i == 0;
+    if (is_label ? !IsNumeric(column) : kind != Role::kNumber && kind != Role::kNumberAndCategory) {
+      continue;
+    }
+    const bool words_too = is_label && HoldsClasses(column, task);
+    for (const std::string& sign : column.distinct_texts()) {
+      if (words_too || RE2::FullMatch(sign, *unknown_sign)) signs.insert(sign);
+    }
+  }
+  return signs;
 }
 
 }  // namespace gradmesh::cli

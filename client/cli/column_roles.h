@@ -2,6 +2,7 @@
 #define GRADMESH_CLIENT_CLI_COLUMN_ROLES_H_
 
 #include <cstdint>
+#include <set>
 #include <string>
 
 #include "gradmesh/v1/data.pb.h"
@@ -37,8 +38,11 @@ bool IsNumeric(const SurveyedColumn& column);
 // How many different ones it has, beside those signs.
 int64_t ValuesOf(const SurveyedColumn& column);
 
-// Whether a label's values seem to be classes, and not amounts.
-bool SeemsToHoldClasses(const SurveyedColumn& label);
+// Whether a label's values are classes, and not amounts: as `task` says, or else by a guess.
+bool HoldsClasses(const SurveyedColumn& label, const std::string& task);
+
+// The texts among numbers that `missing_values` must name.
+std::set<std::string> MissingSigns(const v1::DataSurvey& survey, const std::string& task);
 
 }  // namespace gradmesh::cli
 

@@ -84,8 +84,9 @@ int64_t NewestCheckpoint(const v1::Job& job) {
 void PrintLines(std::string& text) {
   const size_t end = text.rfind('\n') + 1;
   for (const std::string_view line :
-       absl::StrSplit(std::string_view(text).substr(0, end), '\n', absl::SkipEmpty()))
+       absl::StrSplit(std::string_view(text).substr(0, end), '\n', absl::SkipEmpty())) {
     std::cout << Printable(line) << '\n';
+  }
   std::cout.flush();
   text.erase(0, end);
 }

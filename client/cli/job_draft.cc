@@ -45,11 +45,13 @@ class Draft {
     label_ = NewName(label.name());
     for (int i = 1; i < survey_.columns_size(); ++i) AddColumn(survey_.columns(i));
     AddNumbers();
-    if (branches_.empty())
+    if (branches_.empty()) {
       return BadInput("no column but the label can be learnt from; ",
                       absl::StrJoin(left_out_, "; "));
-    GM_RETURN_IF_ERROR(
-        AddLabel(label, task.empty() ? SeemsToHoldClasses(label) : task == "classify"));
+    }
+    GM_RETURN_IF_ERROR(AddLabel(label, HoldsClasses(label, task)));
+    // A small file of new rows may not show it.
+    if (survey_.has_decimal_commas()) data_.set_decimal(",");
     const bool holds_out = data_.eval().empty() && !data_.has_eval_fraction();
     if (holds_out && rows_ >= kFewestRowsToHoldOut) data_.set_eval_fraction(0.1);
     return absl::StrCat("# Predicts ", Quoted(label.name()), " from ", Counted(rows_, "row"),
@@ -64,8 +66,9 @@ class Draft {
     static const LazyRE2 signs = {R"([^\pL\d_]+)"};
     RE2::GlobalReplace(&wish, *signs, "_");
     std::string name = wish;
-    for (int number = 2; !names_.insert(name).second; ++number)
+    for (int number = 2; !names_.insert(name).second; ++number) {
       name = absl::StrCat(wish, "_", number);
+    }
     return name;
   }
 
@@ -83,21 +86,11 @@ class Draft {
     return name;
   }
 
-  // A number feature knows the words by itself, and they may mean something in other columns.
-  void NoteMissingSigns(const SurveyedColumn& column, bool words_too) {
-    static const LazyRE2 unknown_sign = {R"((?i)[-+]?inf|[-?.]+)"};
-    for (const std::string& sign : column.distinct_texts()) {
-      if (!words_too && !RE2::FullMatch(sign, *unknown_sign)) continue;
-      if (std::ranges::count(data_.missing_values(), sign) == 0) data_.add_missing_values(sign);
-    }
-  }
-
   void AddColumn(const SurveyedColumn& column) {
     Role role = RoleOf(column, rows_);
     if (role.kind == Role::kNumber || role.kind == Role::kNumberAndCategory) {
       numbers_.push_back(column.name());
       lacks_numbers_ |= column.numbers() < rows_;
-      NoteMissingSigns(column, /*words_too=*/false);
       if (role.kind == Role::kNumber || branches_.size() >= kMostBranches) return;
     }
     if (branches_.size() >= kMostBranches) role = {Role::kLeftOut, "there are too many columns"};
@@ -132,7 +125,9 @@ class Draft {
       case Role::kVector:
         return branches_.push_back(read("number: {scale: standard, missing: mean}", "flatten: {}"));
       case Role::kSparse:
-        return branches_.push_back(read("sparse: {}", "dense: {units: 32, activation: relu}"));
+        return branches_.push_back(
+            read(column.counts_from_zero() ? "sparse: {first_index: 0}" : "sparse: {}",
+                 "dense: {units: 32, activation: relu}"));
       default:
         // The rarest then train the row that new values get.
         return branches_.push_back(read("category: {min_count: 2}", "embedding: {output_dim: 8}"));
@@ -155,8 +150,9 @@ class Draft {
     if (given + label.missing() + (is_numeric ? label.texts() : 0) < rows_) {
       return BadInput(name, " holds lists or objects; for those, write the job by hand");
     }
-    if (values < 2)
+    if (values < 2) {
       return BadInput(name, " has ", Counted(values, "value"), ", so there is nothing to learn");
+    }
     if (!has_classes && !is_numeric) {
       return BadInput(name, " is no amount, for it holds ", Quoted(label.distinct_texts(0)));
     }
@@ -165,7 +161,6 @@ class Draft {
                       ", such as ", label.texts() > 0 ? Quoted(label.distinct_texts(0)) : "numbers",
                       ", which are too many to be classes");
     }
-    if (is_numeric) NoteMissingSigns(label, /*words_too=*/has_classes);
     unlabelled_ = rows_ - given;
     if (unlabelled_ > 0) data_.set_max_bad_rows(data_.max_bad_rows() + unlabelled_);
 

@@ -95,8 +95,9 @@ std::string FormatJob(const v1::Job& job) {
                {"submitted", absl::StrCat(FormatTime(job.submit_time()), " by ", job.owner())}};
   if (job.priority() != 0) rows.push_back({"priority", absl::StrCat(job.priority())});
   if (!job.labels().empty()) rows.push_back({"labels", FormatLabels(job)});
-  if (!job.shared_with().empty())
+  if (!job.shared_with().empty()) {
     rows.push_back({"shared with", absl::StrJoin(job.shared_with(), ", ")});
+  }
   if (job.has_end_time()) rows.push_back({"ended", FormatTime(job.end_time())});
   if (job.directory().empty()) return FormatTable(rows);
 
@@ -111,8 +112,9 @@ std::string FormatJob(const v1::Job& job) {
   }
   const std::map<std::string, int> restarts(job.restarts_by_cause().begin(),
                                             job.restarts_by_cause().end());
-  if (!restarts.empty())
+  if (!restarts.empty()) {
     rows.push_back({"restarts", absl::StrJoin(restarts, ", ", absl::PairFormatter(": "))});
+  }
   if (!job.has_plan()) return FormatTable(rows);
 
   rows.push_back({"mesh", FormatMesh(job.plan().mesh())});

@@ -21,8 +21,9 @@ absl::Status InterruptionOfRun(const LocalCluster& cluster, const Client& client
   const absl::StatusOr<v1::Job> job = std::exchange(is_stopping, true)
                                           ? client.About(&Api::GetJob, id)
                                           : client.About(&Api::PauseJob, id);
-  if (!job.ok() || (job->state() != v1::Job::PAUSED && StopSignalCount() < 2))
+  if (!job.ok() || (job->state() != v1::Job::PAUSED && StopSignalCount() < 2)) {
     return absl::OkStatus();
+  }
   if (job->checkpoints().empty()) return absl::CancelledError("interrupted");
   return absl::CancelledError(
       absl::StrCat("interrupted; with --resume, the same command goes on from step ",

@@ -41,6 +41,16 @@ absl::StatusOr<std::string> JsonLinesOf(const std::vector<std::string>& cells) {
   return lines;
 }
 
+absl::Status CopyPipe(const std::string& path, const std::string& copy) {
+  std::ifstream named;
+  if (path != "-") named.open(path, std::ios::binary);
+  std::istream& pipe = path == "-" ? std::cin : named;
+  if (!pipe) return BadInput("cannot open ", Quoted(path));
+  std::ofstream file(copy, std::ios::binary);
+  std::copy(std::istreambuf_iterator(pipe), {}, std::ostreambuf_iterator(file));
+  return file.flush() ? absl::OkStatus() : absl::UnavailableError("cannot keep rows in " + copy);
+}
+
 // Rows that are in no file are put into one in `scratch`. Returns whether any are.
 absl::StatusOr<bool> AddRows(const Arguments& arguments, const std::string& scratch,
                              v1::DataSpec& data) {
@@ -48,22 +58,28 @@ absl::StatusOr<bool> AddRows(const Arguments& arguments, const std::string& scra
     GM_ASSIGN_OR_RETURN(const std::string lines, JsonLinesOf(arguments.inputs));
     data.add_train(JoinPath(scratch, "input"));
     data.set_format("jsonl");
-    data.clear_encoding();
+    data.set_decimal(".");
     GM_RETURN_IF_ERROR(WriteFile(LocalFileSystem(), data.train(0), lines));
     return true;
   }
-  if (arguments.data.empty())
+  if (arguments.data.empty()) {
     return BadInput("give rows, with --data FILE or --input COLUMN=VALUE");
-  const std::string piped = JoinPath(scratch, "stdin");
+  }
+  bool has_copies = false;
   for (const std::string& path : arguments.data) {
     if (!IsUtf8(path)) return BadInput("the path ", Quoted(path), " is not UTF-8");
-    data.add_train(path == "-" ? piped : Absolute(path));
+    std::error_code error;
+    if (path != "-" && !std::filesystem::is_fifo(path, error)) {
+      data.add_train(Absolute(path));
+      continue;
+    }
+    // A pipe can be read only once, and perhaps only by this process.
+    const std::string name = path == "-" ? "stdin" : FileName(path);
+    data.add_train(JoinPath(scratch, absl::StrCat(data.train_size() + 1, "-", name)));
+    GM_RETURN_IF_ERROR(CopyPipe(path, *data.train().rbegin()));
+    has_copies = true;
   }
-  if (std::ranges::count(arguments.data, "-") == 0) return false;
-  std::ofstream file(piped, std::ios::binary);
-  std::copy(std::istreambuf_iterator(std::cin), {}, std::ostreambuf_iterator(file));
-  if (!file.flush()) return absl::UnavailableError("cannot keep standard input in " + piped);
-  return true;
+  return has_copies;
 }
 
 absl::Status PrintResult(const Client& client, const v1::Job& job, bool as_json) {

@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "absl/strings/str_replace.h"
+#include "client/cli/column_roles.h"
 #include "client/cli/commands.h"
 #include "client/cli/job_draft.h"
 #include "common/base/status.h"
@@ -68,6 +69,17 @@ absl::StatusOr<v1::DataSurvey> Survey(const v1::DataSpec& data, const std::strin
       survey.error(), {{"its columns in data.columns", "its columns with --columns"}}));
 }
 
+// Adds the signs for missing numbers to `data`. They count in all columns, so it looks again.
+absl::StatusOr<v1::DataSurvey> SurveyUntilSettled(const Arguments& arguments, v1::DataSpec& data) {
+  while (true) {
+    GM_ASSIGN_OR_RETURN(v1::DataSurvey survey, Survey(data, arguments.label));
+    std::set<std::string> signs = MissingSigns(survey, arguments.task);
+    for (const std::string& known : data.missing_values()) signs.erase(known);
+    if (signs.empty()) return survey;
+    data.mutable_missing_values()->Add(signs.begin(), signs.end());
+  }
+}
+
 // A file that lies elsewhere keeps its absolute path.
 void MakeRelative(const fs::path& folder, google::protobuf::RepeatedPtrField<std::string>& paths) {
   for (std::string& path : paths) {
@@ -85,7 +97,7 @@ absl::Status New(const Arguments& arguments) {
   }
   GM_ASSIGN_OR_RETURN(v1::DataSpec data, DataOf(arguments));
   CatchStopSignals();
-  GM_ASSIGN_OR_RETURN(const v1::DataSurvey survey, Survey(data, arguments.label));
+  GM_ASSIGN_OR_RETURN(const v1::DataSurvey survey, SurveyUntilSettled(arguments, data));
   const std::string file = FileName(data.train(0));
   const std::string stem = file.substr(0, std::min<size_t>(file.find_first_of(".*?["), 100));
   std::error_code error;

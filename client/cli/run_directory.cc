@@ -34,8 +34,9 @@ std::string FolderName(std::string name) {
 absl::Status CheckIsFree(const std::string& directory) {
   FileSystem& files = LocalFileSystem();
   if (!files.Exists(directory) ||
-      files.List(directory).value_or(std::vector<std::string>{""}).empty())
+      files.List(directory).value_or(std::vector<std::string>{""}).empty()) {
     return absl::OkStatus();
+  }
   return BadInput(directory, " exists and is not an empty folder; choose another");
 }
 

@@ -33,8 +33,9 @@ absl::StatusOr<std::string> AddAccount(v1::Accounts& accounts, const std::string
 }
 
 absl::StatusOr<std::string> Absolute(const std::string& path) {
-  if (path.empty() || !IsUtf8(path))
+  if (path.empty() || !IsUtf8(path)) {
     return BadInput("found the path ", Quoted(path), ", but it must be UTF-8 and not empty");
+  }
   return std::filesystem::absolute(path).string();
 }
 
@@ -62,8 +63,9 @@ absl::StatusOr<Secrets> NewClusterSecrets(const std::vector<std::string>& hosts,
   Endpoint endpoint = {absl::StrCat(is_ipv6 ? "[" + hosts[0] + "]" : hosts[0], ":7470"),
                        authority.certificate};
   GM_ASSIGN_OR_RETURN(endpoint.token, AddAccount(accounts, "admin"));
-  for (auto& [name, contents] : ClientSecrets(endpoint))
+  for (auto& [name, contents] : ClientSecrets(endpoint)) {
     secrets["admin/" + name] = std::move(contents);
+  }
   GM_ASSIGN_OR_RETURN(endpoint.token, AddAccount(accounts, "worker"));
   const Secrets of_worker = ClientSecrets(endpoint);
   secrets["worker/token"] = of_worker.at("token");

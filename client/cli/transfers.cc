@@ -22,8 +22,9 @@ constexpr int64_t kChunkBytes = 1 << 20;
 // None if this host does not have them, which leaves it to the cluster to find or miss them.
 absl::StatusOr<std::vector<std::string>> LocalFilesOf(const NamedPath& named) {
   FileSystem& files = LocalFileSystem();
-  if (!files.Exists(named.path))
+  if (!files.Exists(named.path)) {
     return named.field.starts_with("data.") ? files.Glob(named.path) : std::vector<std::string>();
+  }
   if (!named.field.starts_with("model.weights")) return std::vector{named.path};
   GM_ASSIGN_OR_RETURN(const WeightFiles found, FindWeightFiles(files, named.path));
   std::vector paths(found.parts.begin(), found.parts.end());
@@ -59,9 +60,10 @@ absl::StatusOr<std::string> Upload(const Client& client, const std::string& path
         client.Insist(&Api::UploadChunk, request);
     GM_RETURN_IF_ERROR(Annotate(path, answer.status()));
     if (answer->is_complete()) return request.sha256();
-    if (is_first)
+    if (is_first) {
       std::cerr << "uploading " << Printable(path) << " ("
                 << FormatBytes(request.size() - answer->received()) << ")\n";
+    }
     request.set_offset(answer->received());
     std::string& data = *request.mutable_data();
     data.resize(std::clamp<int64_t>(request.size() - request.offset(), 0, kChunkBytes));
@@ -104,8 +106,9 @@ absl::Status DownloadModel(const Client& client, const v1::Job& job, const std::
   std::vector names = {std::string(job_files::kMetrics)};
   names.insert(names.end(), job.model_files().begin(), job.model_files().end());
   for (const std::string& name : names) {
-    if (name != FileName(name))
+    if (name != FileName(name)) {
       return absl::DataLossError("the coordinator lists the file " + Quoted(name));
+    }
     GM_ASSIGN_OR_RETURN(const auto file,
                         files.Open(JoinPath(draft, name), FileSystem::Mode::kWrite));
     int64_t end = 0;

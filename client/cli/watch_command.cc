@@ -58,16 +58,18 @@ class Losses {
 
 std::string Frame(const v1::Job& job, const LossCurve& curve) {
   winsize size = {};
-  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_col == 0)
+  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_col == 0) {
     size = {.ws_row = 28, .ws_col = 100};
+  }
   const int columns = size.ws_col - 1;
   const v1::Progress& progress = job.progress();
   std::string frame = absl::StrCat("job ", job.id(), " ", Quoted(job.name()), " is ",
                                    StateName(job.state()), "\n", Printable(job.reason()), "\n");
   if (progress.has_last_step()) absl::StrAppend(&frame, FormatProgress(progress), "\n");
-  if (!progress.evaluations().empty())
+  if (!progress.evaluations().empty()) {
     absl::StrAppend(&frame, "evaluation: ", FormatEvaluation(*progress.evaluations().rbegin()),
                     "\n");
+  }
   const int free_rows = std::max(6, size.ws_row - 12);
   const int ranks = std::min(progress.ranks_size(), free_rows / 2);
   return absl::StrCat(frame, "\n", curve.Draw(columns, std::min(20, free_rows - ranks)), "\n",
@@ -93,8 +95,9 @@ absl::Status Watch(const Arguments& arguments) {
                                          absl::StrReplaceAll(frame, {{"\n", "\x1b[K\n"}}), "\x1b[J")
                           : frame)
               << std::flush;
-    if (arguments.once || HasEnded(*job) || AwaitStopSignal(absl::Seconds(redraws ? 1 : 10)))
+    if (arguments.once || HasEnded(*job) || AwaitStopSignal(absl::Seconds(redraws ? 1 : 10))) {
       return absl::OkStatus();
+    }
   }
 }
 

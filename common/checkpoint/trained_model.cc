@@ -139,14 +139,10 @@ v1::JobSpec JobToApply(const v1::ModelManifest& manifest, const std::string& fol
   const v1::JobSpec& trained = manifest.job();
   v1::JobSpec job;
   job.set_name(trained.name());
-  v1::DataSpec& data = *job.mutable_data() = trained.data();
-  data.clear_train();
-  data.clear_eval();
-  data.clear_eval_fraction();
-  data.clear_eval_key();
-  // Rows would be lost with no sign of it if other files had fewer lines above them.
-  data.clear_skip_lines();
-  data.clear_max_bad_rows();
+  // Not how the files were written: readers take that from the model, and only as a first guess.
+  v1::DataSpec& data = *job.mutable_data();
+  *data.mutable_features() = trained.data().features();
+  *data.mutable_missing_values() = trained.data().missing_values();
   data.set_shuffle(false);
   for (auto& [name, feature] : *data.mutable_features()) ClearVocabularyFile(feature);
   job.mutable_model()->set_program(JoinPath(folder, job_files::kProgram));

@@ -96,8 +96,9 @@ absl::Status CheckDerived(const v1::DataSpec& data, const v1::Feature& feature) 
     return BadInput("a ", KindName(*source), " feature has no mask",
                     source->has_shifted() ? " of its own; name the text that it is made from" : "");
   }
-  if (feature.mask().by_value() && !source->has_id())
+  if (feature.mask().by_value() && !source->has_id()) {
     return BadInput("by_value is for an id feature");
+  }
   return absl::OkStatus();
 }
 

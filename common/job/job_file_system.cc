@@ -76,8 +76,9 @@ class View final : public FileSystem {
     const std::string normal = NormalPath(pattern);
     std::vector<std::string> paths;
     for (const auto& [path, kept_at] : access_.uploads()) {
-      if (fnmatch(normal.c_str(), path.c_str(), FNM_PATHNAME | FNM_PERIOD) == 0)
+      if (fnmatch(normal.c_str(), path.c_str(), FNM_PATHNAME | FNM_PERIOD) == 0) {
         paths.push_back(path);
+      }
     }
     std::ranges::sort(paths);
     if (!paths.empty()) return paths;

@@ -204,8 +204,9 @@ absl::StatusOr<std::string> YamlReader::ResolvePath(const std::string& written) 
     } else if (const auto given = source_.variables->find(name);
                given != source_.variables->end()) {
       value = given->second.c_str();
-      if (*value != '\0' && *value != '/')
+      if (*value != '\0' && *value != '/') {
         return BadInput("the variable ", name, " must be an absolute path");
+      }
     }
     if (value != nullptr && *value != '\0') {
       path = value + rest;

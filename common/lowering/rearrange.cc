@@ -99,8 +99,9 @@ std::optional<int> RearrangeParts(const v1::Graph& graph, v1::Node& node, int sp
     return found == order.end() ? std::nullopt : std::optional<int>(found - order.begin());
   }
   if (name == "expand") {
-    if (node.arguments_size() < 2 || node.arguments(1).list().items_size() != rank)
+    if (node.arguments_size() < 2 || node.arguments(1).list().items_size() != rank) {
       return std::nullopt;
+    }
     v1::Argument::List& sizes = *node.mutable_arguments(1)->mutable_list();
     for (const int kept : {0, split}) sizes.mutable_items(kept)->set_integer(-1);
     return split;

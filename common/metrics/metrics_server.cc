@@ -11,8 +11,9 @@ namespace {
 absl::StatusOr<std::unique_ptr<httplib::Server>> MakeServer(const MetricsServer::Options& options) {
   const TlsFiles& tls = options.tls;
   if (tls.empty()) {
-    if (options.insecure || IsLocalAddress(options.address))
+    if (options.insecure || IsLocalAddress(options.address)) {
       return std::make_unique<httplib::Server>();
+    }
     return BadInput(
         "other hosts could read the metrics at ", options.address,
         "; give --certificate, --key and --ca as gradmesh init does, or else --insecure");
@@ -23,8 +24,9 @@ absl::StatusOr<std::unique_ptr<httplib::Server>> MakeServer(const MetricsServer:
   }
   auto server = std::make_unique<httplib::SSLServer>(tls.certificate.c_str(), tls.key.c_str(),
                                                      tls.ca.c_str());
-  if (!server->is_valid())
+  if (!server->is_valid()) {
     return BadInput(tls.key, " must be the key of the certificate ", tls.certificate);
+  }
   return server;
 }
 

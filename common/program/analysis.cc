@@ -113,8 +113,9 @@ std::set<int> FindDifferentiated(const v1::Graph& graph) {
     return reached.contains(value) && IsFloat(graph.values(value).type());
   };
   for (const v1::Node& node : graph.nodes() | std::views::reverse) {
-    if (ops::AtenName(node.op()) == "detach" || std::ranges::none_of(node.results(), passes_on))
+    if (ops::AtenName(node.op()) == "detach" || std::ranges::none_of(node.results(), passes_on)) {
       continue;
+    }
     std::vector<int> inputs = InputsOf(node);
     if (node.op() == ops::kByMode) inputs.resize(1);
     reached.insert(inputs.begin(), inputs.end());

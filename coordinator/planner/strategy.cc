@@ -63,8 +63,9 @@ Layouts OfferTensorParallel(const v1::Program& program, Layouts layouts) {
     const std::vector<int> inputs = InputsOf(node);
     const bool takes_parts =
         std::ranges::any_of(inputs, [&](int value) -> bool { return is_split[value]; });
-    for (const int result : node.results())
+    for (const int result : node.results()) {
       is_split[result] = takes_parts && PassesPartsOn(node.op());
+    }
     const bool is_linear = node.op() == ops::kLinear && node.arguments_size() == 4;
     if (!is_linear && node.op() != ops::kToHeads && node.op() != ops::kFromHeads) continue;
     const int v = inputs.size() < 2 ? -1 : variable_of[inputs[1]];

@@ -88,8 +88,7 @@ enum ReadOption {
 };
 
 data::ReadOptions OptionsFor(std::string_view format, size_t bits) {
-  data::ReadOptions options = {.is_inherited = (bits & kInherited) != 0,
-                               .wants_all = (bits & (kWantsAll | kWantsNone)) != 0,
+  data::ReadOptions options = {.wants_all = (bits & (kWantsAll | kWantsNone)) != 0,
                                .numeric = {"label"}};
   if ((bits & kWantsNone) == 0) options.wanted = {"features", "label"};
   v1::DataSpec& spec = options.spec;
@@ -104,6 +103,10 @@ data::ReadOptions OptionsFor(std::string_view format, size_t bits) {
     spec.set_thousands(".");
   }
   if ((bits & kStatesEncoding) != 0) spec.set_encoding("shift_jis");
+  if ((bits & kInherited) != 0) {
+    options.inherited = std::exchange(spec, {});
+    if (!format.empty()) spec.set_format(format);
+  }
   return options;
 }
 

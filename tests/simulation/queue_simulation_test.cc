@@ -19,9 +19,10 @@ constexpr int kSeeds = 10;
 class BusyCluster {
  public:
   explicit BusyCluster(uint64_t seed) : world_(seed) {
-    for (int i = 0; i < kWorkers; ++i)
+    for (int i = 0; i < kWorkers; ++i) {
       workers_.push_back(
           std::make_unique<SimulatedWorker>(world_, absl::StrCat("w", i), i, kSlots / kWorkers));
+    }
   }
 
   void Entitle(const std::string& user, double share, int quota) {
@@ -61,11 +62,13 @@ class BusyCluster {
     for (const auto& worker : workers_) {
       worker->Tick();
       Hear(*worker);
-      if (machine_.OrdersRevision(worker->info().id()) != worker->revision())
+      if (machine_.OrdersRevision(worker->info().id()) != worker->revision()) {
         worker->Obey(machine_.OrdersFor(worker->info().id()));
+      }
     }
-    for (const auto& [id, running] : machine_.running())
+    for (const auto& [id, running] : machine_.running()) {
       slot_ticks[JobOf(id).owner()] += machine_.jobs().at(id).attempt().workers_size();
+    }
   }
 
   const v1::Job& JobOf(int64_t id) const { return machine_.jobs().at(id).job(); }
@@ -107,8 +110,9 @@ class BusyCluster {
                                 commit.manifest.state().position().step());
         machine_.Committed(commit, checkpoint);
       }
-      for (const v1::AttemptId& attempt : effects.publications)
+      for (const v1::AttemptId& attempt : effects.publications) {
         machine_.Published(attempt, absl::OkStatus());
+      }
       for (const int64_t id : effects.rewinds) {
         coordinator::Rewinding found;
         found.position.set_step(found.records = saved_[id]);
@@ -127,12 +131,14 @@ class BusyCluster {
       const v1::Job& job = record.job();
       EXPECT_EQ(record.attempt().workers_size(),
                 record.has_train() ? job.spec().resources().ranks() : 1);
-      for (const v1::WorkerInfo& worker : record.attempt().workers())
+      for (const v1::WorkerInfo& worker : record.attempt().workers()) {
         EXPECT_LE(++held[worker.id()], worker.slots());
+      }
       EXPECT_LE(held[job.owner()] += record.attempt().workers_size(),
                 quotas_.contains(job.owner()) ? quotas_[job.owner()] : kSlots);
-      for (const int64_t passed : record.attempt().passed_jobs())
+      for (const int64_t passed : record.attempt().passed_jobs()) {
         overtakings += overtaken_.emplace(id, passed).second ? 1 : 0;
+      }
     }
     for (const auto& [id, text] : effects.events) {
       constexpr std::string_view kWords = "preempted by job ";
@@ -222,9 +228,10 @@ TEST(Queue, AnyMixOfSizesPrioritiesAndQuotasFinishes) {
     int64_t last = 0;
     for (int tick = 0; tick < 200; ++tick, cluster.Tick()) {
       const int user = world.Below(3);
-      if (world.Chance(0.1))
+      if (world.Chance(0.1)) {
         last = cluster.Submit(absl::StrCat(user), 1 + world.Below(user == 0 ? 3 : kSlots),
                               5 + world.Below(30), world.Below(3));
+      }
     }
     for (int64_t id = 1; id <= last; ++id) {
       for (int tick = 0; tick < 2000 && !HasEnded(cluster.JobOf(id)); ++tick) cluster.Tick();

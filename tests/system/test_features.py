@@ -1,5 +1,6 @@
 """Each kind of feature gives what the manual says, in training and afterwards."""
 
+import csv
 import json
 
 import numpy as np
@@ -67,6 +68,48 @@ def test_missing_values_follow_the_stated_rule(run, tmp_path):
     assert_mentions(refused, "train.csv:3", '"x"', "no value", "missing")
 
 
+def test_a_missing_value_is_known_in_any_form_and_within_lists(run, tmp_path):
+    filled = {"number": {"missing": 5}}
+    features = {"x": filled, "xs": filled | {"separator": " "}, "code": {"category": {}}}
+    rows = ["x;xs;code", "-999,90;1 -999,9;01", "2,5;? 2;true", "3;1,0 4;1", "4;1,0;01"]
+    (tmp_path / "a.csv").write_text("\n".join(rows))
+    np.savez(
+        tmp_path / "a.npz",
+        x=np.float32([-999.9, 2.5]),
+        xs=np.float32([[1, -999.9], [-999.9, 2]]),
+        code=["01", "true"],
+    )
+    probe = Probe(run, features, train="a.csv", missing_values=["?", -999.9, 1])
+
+    assert probe.vocabularies["code"][2:] == ["01", "true"]
+    want = [{"x": 5, "xs": [5, 5], "code": 2}, {"x": 2.5, "xs": [5, 2], "code": 3}]
+    assert probe.read("a.npz") == want
+    # A whole cell that is missing is an empty list.
+    want += [{"x": 3, "xs": [5, 4], "code": UNSEEN}, {"x": 4, "xs": [], "code": 2}]
+    assert probe.read("a.csv") == want
+
+
+def test_numbers_are_one_class_only_if_they_cannot_be_different_codes(run, tmp_path):
+    cells = ["1.10", "+1", "1.1", "01", "1.0", "1e0", "-0", "0", "1"]
+    path = write_csv(tmp_path / "a.csv", {"y": cells})
+
+    probe = Probe(run, {"y": {"label": {}}}, train=path)
+
+    assert probe.vocabularies["y"] == ["-0", "01", "+1", "1e0", "1.1", "1.10"]
+    assert probe.column("y", path) == [5, 2, 4, 1, 2, 3, 0, 0, 2]
+
+
+def test_a_printed_list_may_have_its_separator_within_quotes(run, tmp_path):
+    tags = [["Smith, J.", "it's", "both ' and \""], ["a\\b"], []]
+    rows = [[str(each)] for each in tags] + [[json.dumps(each)] for each in tags]
+    with (tmp_path / "a.csv").open("w") as file:
+        csv.writer(file).writerows([["tags"], *rows])
+
+    probe = Probe(run, {"tags": {"category": {}, "separator": ","}}, train="a.csv")
+
+    assert words_of(probe, "tags", "a.csv") == tags * 2
+
+
 def test_vocabularies_can_be_limited_given_hashed_and_shared(run, tmp_path):
     path = write_csv(tmp_path / "a.csv", {"x": ["abc", "a", "b", "b"], "y": ["c", "a", "a", "a"]})
     (tmp_path / "words.txt").write_text("\ufeffz\r\n\r\nb\r\nabc")
@@ -103,7 +146,7 @@ def test_lists_of_categories_come_from_lists_or_from_text(run, tmp_path):
     rows = Probe(run, features, train=lists).read(lists)
     from_text = Probe(run, split, train=texts).read(texts)
 
-    assert [row["tags"] for row in rows] == [[UNSEEN], [2], [4, 2, 5], [0], [2, 3]]
+    assert [row["tags"] for row in rows] == [[UNSEEN], [2], [4, 2, 5], [], [2, 3]]
     assert [row["cut"] for row in rows] == [[UNSEEN, 0], [2, 0], [4, 2], [0, 0], [2, 3]]
     assert [row["tags"] for row in from_text] == [row["tags"] for row in rows[1:]]
     assert from_text[0]["n"] == [1, 2, 3]

@@ -326,6 +326,56 @@ def test_a_file_with_no_header_needs_one_delimiter_that_fits(run, tmp_path):
     assert run(job(["timed.txt", "aligned.txt"])).losses == [2]
 
 
+def test_one_column_is_found_below_a_title_and_between_repeated_headers(run, tmp_path):
+    files = {
+        "clean.csv": "town\nOslo\nBern\n",
+        "title.csv": "Town\ntown,size\nOslo,1\nBern,2\n",
+        "title-in-cells.csv": "Town,,\nsize,town,age\n1,Oslo,3\n2,Bern,4\n",
+        "joined.csv": "town,size\nOslo,1\ntown,size\nBern,2\n",
+    }
+    names = write(tmp_path, files)
+    write(tmp_path, {"lines.txt": 'town\n"Oslo\nBern"\n'})
+    probe = Probe(run, {"town": {"category": {}}}, train="clean.csv")
+
+    assert_all_read_as(probe, names, [{"town": 3}, {"town": 2}])
+    assert_mentions(probe.refusal("lines.txt"), "lines.txt:2", "data.quoted")
+
+
+def test_rows_with_no_value_are_reported_when_they_get_no_result(run, tmp_path):
+    write(tmp_path, {"a.csv": "x,w\n1,a\n,\n\n2,b\n"})
+    probe = Probe(run, {"x": NUMBER}, train="a.csv")
+
+    predicted = run.cli("predict", probe.result.directory, "--data", "a.csv")
+
+    assert len(predicted.stdout.splitlines()) == 2
+    assert_mentions(predicted.stderr, "a.csv has 1 row with no value")
+    assert "no value" not in probe.result.stderr
+
+
+def test_the_marks_of_training_never_change_a_number_that_is_written_otherwise(run, tmp_path):
+    files = {
+        "train.csv": "x;w\n1.234,5;a\n",
+        "alike.csv": "x;w\n1.234;a\n",
+        "points.csv": "x;w\n1.234;a\n0.5;a\n",
+        "commas.csv": "x,w\n1.234,a\n",
+    }
+    write(tmp_path, files)
+    probe = Probe(run, {"x": NUMBER}, train="train.csv", thousands=".", delimiter=";")
+    as_points = ["--set", 'data.decimal="."']
+
+    assert_close(probe.column("x", "alike.csv", "points.csv"), [1234, 1.234, 0.5])
+    assert_mentions(probe.refusal("commas.csv"), '"1.234"', "data.decimal")
+    assert_close(probe.column("x", "alike.csv", "commas.csv", options=as_points), [1.234] * 2)
+    assert_close(run.predict(probe.result, "--input", "x=1.234")[0]["x_"], 1.234)
+
+
+def test_a_stated_option_outlasts_those_of_training(run, tmp_path):
+    write(tmp_path, {"train.csv": "1;a\n", "new.csv": "9,9\nx,w\n2,a\n"})
+    probe = Probe(run, {"x": NUMBER}, train="train.csv", columns=["x", "w"], delimiter=";")
+
+    assert probe.column("x", "new.csv", options=["--set", "data.skip_lines=1"]) == [2]
+
+
 def test_libsvm_from_zero_is_refused_unless_the_feature_says_so(run, tmp_path):
     write(tmp_path, {"a.libsvm": "1 0:2 7:3\n"})
 

@@ -1,6 +1,8 @@
 """`gradmesh new` writes a job that trains as it stands, and learns."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import yaml
 
@@ -65,6 +67,51 @@ def test_lists_and_classes(run, tmp_path):
     assert run(job, "--set", "train.epochs=5").evaluation["accuracy"] > 0.95
     as_amount = run.cli("new", "a.jsonl", "--label", "y", "--task", "regress", "--out", "-").stdout
     assert yaml.safe_load(as_amount)["losses"][0]["loss"] == "mse"
+
+
+def test_columns_that_no_feature_reads_are_left_out(run, tmp_path):
+    rows = range(20)
+    columns = {
+        "empty": [[] for _ in rows],
+        "nested": [[[1, 2]] * (1 + i % 2) for i in rows],
+        "uneven": [[[1, 2], [3]] for _ in rows],
+        "objects": [[{"a": i}] for i in rows],
+        "__index_level_0__": [i * i for i in rows],
+        "huge": [1e20 * (1 + i) for i in rows],
+        "ratio": [float("inf") if i == 3 else i / 7 for i in rows],
+        "y": [i % 2 for i in rows],
+    }
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+
+    job, spec = drafted(run, "a.parquet", "--label", "y")
+
+    assert spec["data"]["features"]["numbers"]["columns"] == ["huge", "ratio"]
+    assert set(spec["data"]["features"]) == {"numbers", "y"}
+    assert np.isfinite(run(job, "--set", "train.epochs=1").losses).all()
+
+
+def test_a_sign_for_a_missing_number_counts_in_the_label_too(run, tmp_path):
+    cells = {"x": ["-", *["1,5", "2,5"] * 10], "y": ["a", *"ab" * 9, "-", "-"]}
+    titles = ["2.0", *(f"title {i}" for i in range(20))]
+    write_csv(tmp_path / "a.csv", cells | {"title": titles}, ";")
+
+    job, spec = drafted(run, "a.csv", "--label", "y")
+    result = run(job, "--set", "train.epochs=1")
+
+    assert (spec["data"]["decimal"], spec["data"]["max_bad_rows"]) == (",", 2)
+    assert spec["data"]["features"]["numbers"]["columns"] == "x"
+    assert set(run.predict(result, "--input=x=2", "--input=title=a")[0]["y"]["probabilities"]) == {
+        *"ab"
+    }
+
+
+def test_libsvm_that_counts_from_zero(run, tmp_path):
+    (tmp_path / "a.libsvm").write_text("1 0:1\n-1 2:1\n" * 5)
+
+    job, _ = drafted(run, "a.libsvm", "--label", "label")
+
+    rows = run.predict(run(job), "--data", "a.libsvm")
+    assert [row["label"]["class"] for row in rows] == ["1", "-1"] * 5
 
 
 def test_a_tiny_file_in_another_folder(run, tmp_path):

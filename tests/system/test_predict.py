@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -118,6 +119,11 @@ def test_rows_can_be_typed_or_piped(run, trained, tmp_path):
 
     with write_csv(tmp_path / "piped", rows).open() as file:
         piped = run.predict(result, "--data", "-", "--ranks", 3, stdin=file)
+    with subprocess.Popen(["cat", tmp_path / "piped"], stdout=subprocess.PIPE) as cat:
+        assert_close(
+            as_arrays(run.predict(result, "--data", "/dev/stdin", stdin=cat.stdout)),
+            as_arrays(piped),
+        )
     first = run.predict(result, *typed, "--top", 1)[0]
 
     assert_close(as_arrays(piped), by_hand(result, trained, rows))
@@ -301,6 +307,21 @@ def test_a_job_that_starts_from_a_model_keeps_its_vocabularies_and_statistics(
     )
     write_csv(path, rows | {"kind": ["ant"] * 6})
     assert_mentions(run.refused(job), "later.csv:2", '"ant"', "classes of the model")
+
+
+def test_a_job_that_starts_from_a_model_is_told_what_it_does_not_keep(run, trained):
+    job = animal_job("train.jsonl", weights=run(animal_job("train.jsonl")).directory)
+    features = job["data"]["features"]
+    assert "warning" not in run.check(job).stdout
+
+    features["place"] = features.pop("town") | {"column": "town"}
+    job["model"]["layers"][0]["inputs"] = ["place"]
+    features["size"] = features["size"] | {"columns": ["price"]}
+    features["price"] = {"number": {"scale": "min_max"}, "from_model": False}
+    warnings = run.check(job).stdout.partition("warning")[2]
+
+    assert_mentions(warnings, 'no feature is named "town"', '"size" differs')
+    assert '"price"' not in warnings
 
 
 def mirror_job(attends):

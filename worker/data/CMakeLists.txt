@@ -20,6 +20,7 @@ gradmesh_library(data
           convert.cc
           features/encoder.cc
           features/feature_set.cc
+          features/missing_values.cc
           features/numbers.cc
           features/row_shapes.cc
           features/sparse.cc

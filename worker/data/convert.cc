@@ -76,7 +76,7 @@ class Converter {
   };
 
   void Read(RowBlock& block, Study& study) const {
-    ClearMissing(spec_, block);
+    missing_values_.Clear(block);
     for (size_t i = 0; i < study.pieces.size(); ++i) {
       study.pieces[i].Clear();
       features_.encoders()[i]->Read(block, study.pieces[i]);
@@ -145,6 +145,7 @@ class Converter {
   FileSystem& files_;
   const Request& request_;
   const v1::DataSpec& spec_;
+  const MissingValues missing_values_{spec_};
   FeatureSet features_;
   ReadOptions options_;
   const int key_column_;
@@ -182,7 +183,8 @@ absl::StatusOr<std::vector<InputFile>> ListInputs(FileSystem& files, const v1::D
 absl::StatusOr<v1::DataSummary> Convert(FileSystem& files, const Request& request,
                                         const std::vector<InputFile>& inputs,
                                         const std::string& directory) {
-  ReadOptions options = {.spec = request.spec, .is_inherited = request.is_bound};
+  ReadOptions options = {.spec = request.spec};
+  if (request.is_bound && request.model) options.inherited = request.model->manifest.job().data();
   GM_ASSIGN_OR_RETURN(FeatureSet features, FeatureSet::Create(files, request, directory, options));
   if (options.wanted.empty()) return BadInput("the model reads no column");
   Converter converter(files, request, std::move(features), std::move(options), directory);

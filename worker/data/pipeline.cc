@@ -1,6 +1,6 @@
 #include "worker/data/pipeline.h"
 
-#include <algorithm>
+#include <optional>
 #include <thread>
 
 #include "absl/synchronization/mutex.h"
@@ -56,12 +56,6 @@ class Turns {
   absl::Status status_ ABSL_GUARDED_BY(taking_);
 };
 
-bool IsNamed(const Cell& cell, const std::string& value) {
-  if (cell.is_text()) return cell.text() == value;
-  const std::optional<double> number = NumberIn(cell, {});
-  return number && number == ParseNumber(value);
-}
-
 }  // namespace
 
 absl::Status ForEachBlock(RowSource& source, int threads,
@@ -85,15 +79,6 @@ absl::Status ForEachBlock(RowSource& source, int threads,
     work(0);
   }
   return turns.status();
-}
-
-void ClearMissing(const v1::DataSpec& spec, RowBlock& block) {
-  for (const std::string& value : spec.missing_values()) {
-    for (int64_t row = 0; row < block.rows(); ++row) {
-      std::ranges::replace_if(
-          block.cells(row), [&](const Cell& cell) { return IsNamed(cell, value); }, Cell());
-    }
-  }
 }
 
 absl::Status BadRows::Add(const RowBlock& block) {

@@ -18,9 +18,6 @@ absl::Status ForEachBlock(RowSource& source, int threads,
                           absl::FunctionRef<void(RowBlock&, int)> study,
                           absl::FunctionRef<absl::Status(RowBlock&, int, double)> take);
 
-// Empties the cells that a job's `missing_values` name.
-void ClearMissing(const v1::DataSpec& spec, RowBlock& block);
-
 // Counts the bad rows of a job against its allowance.
 class BadRows {
  public:

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
 #include "common/base/status.h"
 #include "worker/data/convert.h"
+#include "worker/data/features/missing_values.h"
 #include "worker/data/features/tokenizer.h"
 #include "worker/data/hash.h"
 #include "worker/data/pipeline.h"
@@ -28,6 +31,20 @@ std::vector<size_t> ShapeOf(Cell cell) {
   return shape;
 }
 
+bool HasShape(const Cell& cell, std::span<const size_t> shape) {
+  if (shape.empty()) return !cell.is_list() && cell.kind() != Cell::Kind::kObject;
+  return cell.is_list() && cell.items().size() == shape[0] &&
+         std::ranges::all_of(cell.items(),
+                             [&](const Cell& item) { return HasShape(item, shape.subspan(1)); });
+}
+
+// A long run of digits is an id, which no number holds exactly.
+bool IsAmount(double number, std::string_view word) {
+  if (word == "true" || word == "false") return false;
+  return std::abs(number) < 0x1p53 || (std::abs(number) <= std::numeric_limits<float>::max() &&
+                                       word.find_first_of(".,eE") != std::string_view::npos);
+}
+
 class Profile {
  public:
   Profile(const std::string& name, size_t most_distinct) : most_distinct_(most_distinct) {
@@ -40,11 +57,12 @@ class Profile {
     if (!number || (last_ && *number != *last_ + 1)) column_.set_counts_rows(false);
     last_ = number;
     if (cell.is_list()) return AddList(cell);
-    if (cell.Member("indices").is_list()) return column_.set_sparse(column_.sparse() + 1);
-    const std::string_view word = WordOf(cell, block).value_or("");
+    if (cell.kind() == Cell::Kind::kObject) return AddObject(cell, block.file());
+    const absl::StatusOr<std::string_view> read = WordOf(cell, block);
+    if (!read.ok() && !number) return column_.set_irregular(column_.irregular() + 1);
+    const std::string_view word = read.ok() ? *read : block.Keep(absl::StrFormat("%.16e", *number));
     if (word.empty()) return column_.set_missing(column_.missing() + 1);
-    const bool is_flag = word == "true" || word == "false";
-    if (number && std::abs(*number) < 0x1p53 && !is_flag) {
+    if (number && IsAmount(*number, word)) {
       AddNumber(*number, word);
     } else {
       AddText(word);
@@ -71,9 +89,9 @@ class Profile {
 
   void AddNumber(double number, std::string_view word) {
     column_.set_numbers(column_.numbers() + 1);
-    Count(std::bit_cast<uint64_t>(number + 0.0), by_value_);
+    Count(StableHash(ClassKey(word)), by_value_);
     Count(StableHash(word), as_written_);
-    if (number != std::trunc(number)) return;
+    if (number != std::trunc(number) || std::abs(number) >= 0x1p53) return;
     column_.set_integers(column_.integers() + 1);
     if (word.size() > 1 && word[0] == '0' && absl::ascii_isdigit(word[1])) {
       column_.set_padded(column_.padded() + 1);
@@ -91,8 +109,21 @@ class Profile {
     }
   }
 
+  void AddObject(const Cell& cell, const FileFacts& file) {
+    const Cell indices = cell.Member("indices");
+    if (!indices.is_list()) return column_.set_irregular(column_.irregular() + 1);
+    column_.set_sparse(column_.sparse() + 1);
+    const auto is_zero = [](const Cell& index) { return NumberIn(index, {}) == 0; };
+    if (file.first_index > 0 && std::ranges::any_of(indices.items(), is_zero)) {
+      column_.set_counts_from_zero(true);
+    }
+  }
+
   void AddList(const Cell& cell) {
     const std::vector<size_t> shape = ShapeOf(cell);
+    if (!HasShape(cell, shape)) return column_.set_irregular(column_.irregular() + 1);
+    column_.set_list_depth(std::max(column_.list_depth(), static_cast<int>(shape.size())));
+    if (shape.back() > 0) column_.set_filled_lists(column_.filled_lists() + 1);
     if (!shape_) shape_ = shape;
     if (shape != *shape_) column_.set_lists_vary(true);
     if (HasText(cell)) return column_.set_text_lists(column_.text_lists() + 1);
@@ -123,9 +154,12 @@ absl::StatusOr<v1::DataSurvey> Survey(FileSystem& files, const v1::DataSpec& spe
   ReadOptions options = {.spec = spec, .wanted = {label}, .wants_all = true};
   std::vector<Profile> profiles;
   BadRows bad_rows(spec.max_bad_rows());
+  const MissingValues missing_values(spec);
   v1::DataSurvey survey;
+  survey.set_has_decimal_commas(true);
   for (const InputFile& input : inputs) {
     GM_ASSIGN_OR_RETURN(const auto source, OpenRows(files, input.path, options));
+    if (source->facts().marks.decimal != ',') survey.set_has_decimal_commas(false);
     const std::vector<std::string>& columns = source->facts().columns;
     while (profiles.size() < columns.size()) {
       profiles.emplace_back(
@@ -143,7 +177,7 @@ absl::StatusOr<v1::DataSurvey> Survey(FileSystem& files, const v1::DataSpec& spe
       return bad_rows.Add(block);
     };
     GM_RETURN_IF_ERROR(ForEachBlock(
-        *source, /*threads=*/2, [&](RowBlock& block, int) { ClearMissing(spec, block); }, take));
+        *source, /*threads=*/2, [&](RowBlock& block, int) { missing_values.Clear(block); }, take));
   }
   for (Profile& profile : profiles) *survey.add_columns() = profile.Finish();
   return survey;

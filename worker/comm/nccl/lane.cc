@@ -137,7 +137,7 @@ absl::Status Lane::Post(ncclComm_t comm, cudaStream_t after,
 }
 
 absl::Status Lane::Complete(ncclComm_t comm, ncclResult_t result) {
-  const Pulse::Wait wait;
+  const Pulse::Wait wait("wait for the GPU");
   GM_RETURN_IF_ERROR(AbortUnlessOk(CheckNccl(comm, result)));
   return Await([&]() -> absl::StatusOr<bool> {
     GM_ASSIGN_OR_RETURN(const bool is_in_progress, IsInProgress(comm));

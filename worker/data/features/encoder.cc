@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "absl/strings/str_split.h"
+#include "absl/strings/escaping.h"
 #include "common/base/status.h"
 
 namespace gradmesh::data {
@@ -14,23 +14,39 @@ std::string_view Within(std::string_view text, char open, char close) {
   return is_enclosed ? text.substr(1, text.size() - 2) : text;
 }
 
+// Where the quoted string ends that the text starts with; 0 if there is none.
+size_t EndOfQuoted(std::string_view text) {
+  const size_t open = text.find_first_not_of(' ');
+  if (open == std::string_view::npos || (text[open] != '\'' && text[open] != '"')) return 0;
+  for (size_t at = open + 1; at < text.size(); at += text[at] == '\\' ? 2 : 1) {
+    if (text[at] == text[open]) return at + 1;
+  }
+  return 0;
+}
+
+std::string_view Unquoted(std::string_view item, RowBlock& block) {
+  item = Trimmed(item);
+  if (item.empty() || EndOfQuoted(item) != item.size()) return item;
+  item = item.substr(1, item.size() - 2);
+  std::string plain;
+  return absl::CUnescape(item, &plain) && IsUtf8(plain) ? block.Keep(plain) : item;
+}
+
 // Also of a list as Python prints it.
 Cell SplitIntoList(const Cell& cell, const std::string& separator, RowBlock& block) {
-  if (cell.is_list()) return cell;
+  if (!cell.is_text()) return Cell::List(block.Keep<Cell>({&cell, cell.is_missing() ? 0U : 1U}));
+  std::string_view text = Within(cell.text(), '[', ']');
+  const bool is_printed = text.size() < cell.text().size();
+  // Spaces come in runs, and a list may end in its separator.
+  const bool drops_empty = Trimmed(separator).empty();
   std::vector<Cell> items;
-  if (cell.is_text()) {
-    const std::string_view text = Within(cell.text(), '[', ']');
-    const bool is_printed = text.size() < cell.text().size();
-    for (std::string_view item : absl::StrSplit(text, separator)) {
-      if (is_printed) item = Within(Within(Trimmed(item), '\'', '\''), '"', '"');
-      items.push_back(Cell::Text(item));
-    }
-    // Spaces come in runs, and a list may end in its separator.
-    if (Trimmed(separator).empty())
-      std::erase_if(items, [](Cell item) { return item.is_missing(); });
-    if (!items.empty() && items.back().is_missing()) items.pop_back();
-  } else if (!cell.is_missing()) {
-    items.push_back(cell);
+  for (bool is_last = false; !is_last;) {
+    const size_t end = text.find(separator, is_printed ? EndOfQuoted(text) : 0);
+    is_last = end == std::string_view::npos;
+    const std::string_view written = text.substr(0, end);
+    const Cell item = Cell::Text(is_printed ? Unquoted(written, block) : written);
+    if (!item.is_missing() || !(drops_empty || is_last)) items.push_back(item);
+    if (!is_last) text.remove_prefix(end + separator.size());
   }
   return Cell::List(block.Keep<Cell>(items));
 }
@@ -44,7 +60,10 @@ void Encoder::Read(RowBlock& block, Piece& piece) const {
     int32_t form = RowForm::kSingle;
     for (const int column : setup_.columns) {
       Cell cell = block.cells(row)[column];
-      if (has_separator) cell = SplitIntoList(cell, setup_.feature.separator(), block);
+      if (has_separator && !cell.is_list()) {
+        cell = SplitIntoList(cell, setup_.feature.separator(), block);
+        cell = setup_.missing_values.Cleared(cell, block);
+      }
       if (is_one_value) {
         const absl::Status status = ReadValue(cell, block, piece);
         if (!status.ok()) block.Reject(row, column, status);

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "gradmesh/v1/data.pb.h"
 #include "gradmesh/v1/job.pb.h"
+#include "worker/data/features/missing_values.h"
 #include "worker/data/features/piece.h"
 #include "worker/data/formats/row_block.h"
 
@@ -19,6 +20,8 @@ class Vocabulary;
 struct FeatureSetup {
   const v1::Feature& feature;
   FeatureFiles files;
+  // For the items of a text with separators, which are no cells before it is split.
+  MissingValues missing_values;
   // The positions of its columns in a block.
   std::vector<int> columns;
   // What a model has learnt of it; or null.

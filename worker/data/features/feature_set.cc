@@ -81,15 +81,41 @@ const v1::FeatureSummary* FeatureSet::Earlier(const std::string& name) const {
   const v1::Feature& now = request_->spec.features().at(name);
   const bool is_alike = now.kind_case() == before->second.kind_case() &&
                         now.number().scale() == before->second.number().scale() &&
-                        now.number().missing() == before->second.number().missing();
+                        now.number().missing() == before->second.number().missing() &&
+                        std::ranges::equal(now.columns(), before->second.columns()) &&
+                        WordOptions(now).buckets() == WordOptions(before->second).buckets();
   const bool is_declined = now.has_from_model() && !now.from_model() && !request_->is_bound;
   return is_alike && !is_declined ? &summary->second : nullptr;
 }
 
+// Weights would silently meet other ids or scales than those that they were trained on.
+void FeatureSet::WarnOfWhatIsNotKept(const v1::ModelManifest& model,
+                                     std::vector<std::string>& warnings) const {
+  const auto& features = request_->spec.features();
+  for (const std::string& name : FeatureNames(model.job().data())) {
+    const v1::Feature& before = model.job().data().features().at(name);
+    const bool owns_words = HasVocabulary(before) && !WordOptions(before).has_vocabulary_of();
+    if (!owns_words && !before.number().has_scale()) continue;
+    const auto now = features.find(name);
+    if (now == features.end()) {
+      warnings.push_back(absl::StrCat("no feature is named ", Quoted(name), ", so none keeps the ",
+                                      owns_words ? "vocabulary" : "statistics",
+                                      " that the model has under that name"));
+    } else if (Earlier(name) == nullptr &&
+               (!now->second.has_from_model() || now->second.from_model())) {
+      warnings.push_back(absl::StrCat("the feature ", Quoted(name), " differs from the model's, ",
+                                      "and so learns anew; from_model: false says that is meant"));
+    }
+  }
+}
+
 absl::Status FeatureSet::Add(const std::string& name, ReadOptions& options) {
   const v1::Feature& feature = request_->spec.features().at(name);
-  FeatureSetup setup = {
-      feature, {*files_, directory_, name}, {}, Earlier(name), request_->is_bound};
+  FeatureSetup setup = {.feature = feature,
+                        .files = {*files_, directory_, name},
+                        .missing_values = MissingValues(request_->spec),
+                        .earlier = Earlier(name),
+                        .is_bound = request_->is_bound};
   if (setup.is_bound && setup.earlier == nullptr) {
     return BadInput("the model was not trained with such a feature");
   }
@@ -136,6 +162,9 @@ absl::StatusOr<Vocabulary*> FeatureSet::VocabularyOf(const std::string& name) {
 }
 
 absl::Status FeatureSet::Finish(v1::DataSummary& summary, std::vector<std::string>& warnings) {
+  if (request_->model && !request_->is_bound) {
+    WarnOfWhatIsNotKept(request_->model->manifest, warnings);
+  }
   nlohmann::json all_words = nlohmann::json::object();
   for (auto& [owner, vocabulary] : vocabularies_) {
     GM_RETURN_IF_ERROR(AtFeature(owner, vocabulary.Finish(warnings)));

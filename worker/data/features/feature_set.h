@@ -30,6 +30,8 @@ class FeatureSet {
       : files_(&files), request_(&request), directory_(std::move(directory)) {}
 
   const v1::FeatureSummary* Earlier(const std::string& name) const;
+  void WarnOfWhatIsNotKept(const v1::ModelManifest& model,
+                           std::vector<std::string>& warnings) const;
   absl::Status Add(const std::string& name, ReadOptions& options);
   absl::StatusOr<Vocabulary*> VocabularyOf(const std::string& name);
   absl::Status CheckLengths(const v1::DataSummary& summary) const;

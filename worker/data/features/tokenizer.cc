@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "unicode/brkiter.h"
 #include "unicode/casemap.h"
@@ -112,6 +113,16 @@ absl::StatusOr<std::string_view> WordOf(const Cell& cell, RowBlock& block) {
   if (text == "True" || text == "TRUE") return "true";
   if (text == "False" || text == "FALSE") return "false";
   return TextOf(cell, block);
+}
+
+std::string_view ClassKey(std::string_view number) {
+  number = absl::StripPrefix(number, "+");
+  const size_t point = number.find('.');
+  if (point > 0 && point != std::string_view::npos &&
+      number.find_first_not_of('0', point + 1) == std::string_view::npos) {
+    number = number.substr(0, point);
+  }
+  return number == "-0" ? "0" : number;
 }
 
 absl::Status Tokenize(const Cell& cell, const v1::Feature::Text& options, RowBlock& block,

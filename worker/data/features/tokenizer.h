@@ -14,6 +14,10 @@ namespace gradmesh::data {
 // Empty if the cell is missing.
 absl::StatusOr<std::string_view> WordOf(const Cell& cell, RowBlock& block);
 
+// What tells one class from another among numbers. "1", "+1" and "1.0" are one, but "01", or "1.1"
+// and "1.10", may be codes that differ.
+std::string_view ClassKey(std::string_view number);
+
 // Appends the tokens of a cell that is not a list.
 absl::Status Tokenize(const Cell& cell, const v1::Feature::Text& options, RowBlock& block,
                       std::vector<std::string_view>& tokens);

@@ -17,7 +17,6 @@ namespace {
 // Comparing a word with more takes too long for each bad row.
 constexpr size_t kMostSuggested = 1000;
 
-// Numbers are classes by their value, so "1", "+1" and "1.0" are one.
 std::optional<double> ValueOf(std::string_view word) {
   double value = 0;
   if (!absl::SimpleAtod(word, &value) || !(std::abs(value) < 0x1p53)) return std::nullopt;
@@ -69,14 +68,14 @@ void Vocabulary::Fix(std::vector<std::string> words) {
   }
   // No word of a file starts with a space.
   for (int64_t id = 0; id < std::ssize(words_); ++id) {
-    entries_.try_emplace(" " + FormatNumber(*ValueOf(words_[id])), id);
+    entries_.try_emplace(absl::StrCat(" ", ClassKey(words_[id])), id);
   }
 }
 
 const Vocabulary::Entry* Vocabulary::FindFixed(std::string_view word) const {
   auto found = entries_.find(word);
   if (found == entries_.end() && options_.is_of_classes && ValueOf(word)) {
-    found = entries_.find(" " + FormatNumber(*ValueOf(word)));
+    found = entries_.find(absl::StrCat(" ", ClassKey(word)));
   }
   return found == entries_.end() ? nullptr : &found->second;
 }
@@ -151,8 +150,9 @@ void Vocabulary::OrderByCount() {
     const auto& [word, entry] = each;
     looked_up_ += entry.eval_count;
     if (entry.train_count == 0) NoteUnseen(word, entry.eval_count);
-    if (entry.train_count >= options_.limits.min_count())
+    if (entry.train_count >= options_.limits.min_count()) {
       kept.emplace_back(entry.train_count, &each);
+    }
   }
   std::ranges::sort(kept, [](const auto& a, const auto& b) {
     return a.first != b.first ? a.first > b.first : a.second->first < b.second->first;
@@ -175,7 +175,8 @@ absl::Status Vocabulary::OrderClasses() {
     return each.second.train_count == 0 || ValueOf(each.first);
   });
   const auto key_of = [&](std::string_view word) {
-    return is_numeric && ValueOf(word) ? Key(*ValueOf(word), "") : Key(0, word);
+    const std::optional<double> value = is_numeric ? ValueOf(word) : std::nullopt;
+    return value ? Key(*value, ClassKey(word)) : Key(0, word);
   };
   std::vector<const Entries::value_type*> in_file_order(entries_.size());
   for (const auto& each : entries_) in_file_order[each.second.number] = &each;

@@ -2,8 +2,10 @@
 // after a bad cell, so this one is our own.
 
 #include <algorithm>
+#include <atomic>
 
 #include "absl/strings/str_split.h"
+#include "re2/re2.h"
 #include "worker/data/formats/column_names.h"
 #include "worker/data/formats/csv_layout.h"
 #include "worker/data/formats/formats.h"
@@ -15,25 +17,54 @@ constexpr std::string_view kAboutQuotes =
     "; if it is part of the text, quote the field and write the quote twice, or set data.quoted to "
     "false";
 
+bool StatesDecimalMark(const v1::DataSpec& spec) {
+  return spec.has_decimal() || spec.thousands() == "." || spec.thousands() == ",";
+}
+
+// A few numbers among words, such as a version among titles, say nothing about the others.
+bool HoldsMostlyNumbers(RowBlock& block, int column) {
+  static const LazyRE2 number = {R"([-+\x{2212}]?[\d.,' ]*\d([eE][-+]?\d+)?)"};
+  int64_t balance = 0;
+  for (int64_t row = 0; row < block.rows(); ++row) {
+    const Cell& cell = block.cells(row)[column];
+    if (IsMissingNumber(cell) || cell.text().find_first_not_of("-?.") == std::string_view::npos) {
+      continue;
+    }
+    balance += RE2::FullMatch(cell.text(), *number) ? 1 : -1;
+  }
+  return balance >= 0;
+}
+
 class CsvSource final : public TextSource {
  public:
   using TextSource::TextSource;
 
   absl::Status Start(const ReadOptions& options) {
     GM_ASSIGN_OR_RETURN(layout_, FindCsvLayout(text_, options));
-    doubts_quotes_ = layout_.delimiter == "\t" && !options.spec.has_quoted();
+    const bool is_plain_lines = layout_.delimiter.empty() && ExtensionOf(facts_.path) != ".csv";
+    doubts_quotes_ = (layout_.delimiter == "\t" || is_plain_lines) && !options.spec.has_quoted();
     const absl::StatusOr<std::vector<int>> positions = FindColumns(options, layout_.names, facts_);
     GM_RETURN_IF_ERROR(Annotate(
         layout_.has_header ? facts_.Place(layout_.line) : facts_.path + ": in data.columns",
         positions.status()));
     column_of_field_.assign(layout_.names.size(), -1);
-    for (const int position : *positions) {
-      column_of_field_[position] = static_cast<int>(header_.size());
-      header_.push_back(layout_.names[position]);
+    for (int column = 0; column < std::ssize(*positions); ++column) {
+      column_of_field_[(*positions)[column]] = column;
     }
-    const v1::DataSpec& spec = options.spec;
-    const bool is_stated = spec.has_decimal() || spec.thousands() == "." || spec.thousands() == ",";
-    return is_stated ? absl::OkStatus() : FindDecimalMark(options);
+    const bool inherits_mark = options.inherited && StatesDecimalMark(*options.inherited);
+    if (inherits_mark || !StatesDecimalMark(options.spec)) {
+      GM_RETURN_IF_ERROR(FindDecimalMark(options, inherits_mark));
+    }
+    warns_of_empty_rows_ = options.inherited.has_value();
+    return absl::OkStatus();
+  }
+
+  std::string Warning() const override {
+    const std::string warning = TextSource::Warning();
+    if (empty_rows_ == 0) return warning;
+    return absl::StrCat(warning, warning.empty() ? "" : "; ", Printable(facts_.path), " has ",
+                        Counted(empty_rows_, "row"),
+                        " with no value, for which there is no result");
   }
 
   absl::StatusOr<Parser> Next() override {
@@ -76,17 +107,24 @@ class CsvSource final : public TextSource {
       const std::span<Cell> cells = block.AddRow(line);
       size_t fields = 0;
       size_t filled = 0;  // Up to the last that is not empty.
+      // As in files that were joined. One word alone may well be a value.
+      bool is_header = layout_.has_header && layout_.names.size() > 1;
       scanner.ScanRow([&](const CsvField& field) {
-        const int column = fields < column_of_field_.size() ? column_of_field_[fields] : -1;
-        const bool has_escapes =
-            field.is_quoted && column >= 0 && field.text.find('"') != std::string_view::npos;
+        const bool is_named = fields < column_of_field_.size();
+        const int column = is_named ? column_of_field_[fields] : -1;
+        const bool has_escapes = field.is_quoted && (column >= 0 || is_header) &&
+                                 field.text.find('"') != std::string_view::npos;
         const Cell cell = Cell::Text(has_escapes ? block.Keep(field.Unescaped()) : field.text);
         if (column >= 0) cells[column] = cell;
+        if (is_header) {
+          is_header = is_named ? cell.text() == layout_.names[fields] : !cell.is_text();
+        }
         ++fields;
         // A table of one column has no other way to write a row with no value.
         if (cell.is_text() || (field.is_quoted && layout_.fields == 1)) filled = fields;
       });
-      if (filled == 0 || IsHeader(cells)) {
+      if (filled == 0 && fields == layout_.fields && warns_of_empty_rows_) ++empty_rows_;
+      if (filled == 0 || (is_header && fields >= std::min(layout_.fields, layout_.names.size()))) {
         block.RemoveLastRow();
       } else if (fields != layout_.fields || filled > layout_.names.size()) {
         block.Reject(block.rows() - 1, WrongFieldCount(fields));
@@ -97,12 +135,6 @@ class CsvSource final : public TextSource {
       }
     }
     return absl::OkStatus();
-  }
-
-  // As in files that were joined. One word alone may well be a value.
-  bool IsHeader(std::span<const Cell> cells) const {
-    return layout_.has_header && cells.size() > 1 &&
-           std::ranges::equal(cells, header_, {}, &Cell::text);
   }
 
   bool AreRows(std::string_view lines) const {
@@ -119,7 +151,7 @@ class CsvSource final : public TextSource {
                     ", and quoted if they contain it");
   }
 
-  absl::Status FindDecimalMark(const ReadOptions& options) {
+  absl::Status FindDecimalMark(const ReadOptions& options, bool inherits_mark) {
     RowBlock block(facts_);
     // Errors come when the rows are read.
     Parse(PeekRows().value_or(""), text_.line(), block).IgnoreError();
@@ -127,14 +159,24 @@ class CsvSource final : public TextSource {
     std::string doubt;
     for (int column = 0; column < std::ssize(facts_.columns); ++column) {
       if (!options.wants_all && !options.numeric.contains(facts_.columns[column])) continue;
+      if (!HoldsMostlyNumbers(block, column)) continue;
       for (int64_t row = 0; row < block.rows(); ++row) {
         const std::string_view text = block.cells(row)[column].text();
         if (block.faults().contains(row) || !evidence.Add(text)) continue;
         doubt = absl::StrCat(block.Place(row, column), ": ", Quoted(text));
       }
     }
+    if (inherits_mark) {
+      const char inherited = facts_.marks.decimal;
+      const std::optional<char> shown = evidence.ClearMark();
+      if (shown ? *shown == inherited : layout_.delimiter != std::string(1, inherited)) {
+        return absl::OkStatus();
+      }
+      facts_.marks = {};
+    }
     // Those who write semicolons often group digits by points.
-    const std::optional<char> mark = evidence.Verdict(/*doubts_points=*/layout_.delimiter == ";");
+    const std::optional<char> mark =
+        evidence.Verdict(/*doubts_points=*/layout_.delimiter == ";" || inherits_mark);
     if (!mark) {
       return BadInput(doubt, " could have decimals, or be a number of thousands; set data.decimal ",
                       "or data.thousands to that mark");
@@ -144,10 +186,12 @@ class CsvSource final : public TextSource {
   }
 
   CsvLayout layout_;
-  // Tabs seldom stand in text, and many who write them quote nothing.
+  // Many who write tabs, or one text on each line, quote nothing.
   bool doubts_quotes_ = false;
   std::vector<int> column_of_field_;
-  std::vector<std::string> header_;  // By column.
+  // Where a model is applied, people lay its results beside the rows.
+  bool warns_of_empty_rows_ = false;
+  mutable std::atomic<int64_t> empty_rows_ = 0;
 };
 
 }  // namespace

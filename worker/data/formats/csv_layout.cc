@@ -103,12 +103,12 @@ class Finder {
   auto Merit(const Header& header) const {
     const Row& names = header.layout.names;
     const bool is_whole = header.found == std::ssize(options_.wanted);
-    const int64_t alike =
-        is_whole ? CountWith(FirstRows(header.layout, head_.substr(header.end), kRowsSampled),
-                             names.size())
-                 : 0;
-    return std::tuple(header.found, -header.line->number, names.size() > 1, alike, Filled(names),
-                      -std::ssize(names));
+    const std::vector<Row> rows =
+        FirstRows(header.layout, head_.substr(header.end), is_whole ? kRowsSampled : 0);
+    const int64_t alike = CountWith(rows, names.size());
+    const bool heads_table = Filled(names) > 1 && 2 * alike > std::ssize(rows);
+    return std::tuple(header.found, heads_table, -header.line->number, names.size() > 1, alike,
+                      Filled(names), -std::ssize(names));
   }
 
   absl::StatusOr<CsvLayout> FindHeader() {
@@ -117,7 +117,9 @@ class Finder {
     // Spaces come last, since a title may well name the columns.
     for (const bool by_spaces : {false, true}) {
       for (const Line& line : lines_) {
-        if (is_found() || (by_spaces && options_.spec.has_delimiter())) break;
+        // One name alone may be a title.
+        if (is_found() && (by_spaces || Filled(best->layout.names) > 1)) break;
+        if (by_spaces && options_.spec.has_delimiter()) break;
         for (const std::string& delimiter :
              by_spaces ? Row{" "} : DelimitersFor(line.text, options_.spec)) {
           Header header = ReadHeader(line, delimiter);

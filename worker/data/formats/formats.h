@@ -19,6 +19,9 @@ OpenedSource OpenParquet(std::unique_ptr<File> file, const std::string& path,
                          const ReadOptions& options);
 OpenedSource OpenNpz(const File& file, const std::string& path, const ReadOptions& options);
 
+// In lower case, and without that of a compression.
+std::string ExtensionOf(const std::string& path);
+
 // The marks that the job states, or that follow from those.
 NumberMarks StatedMarks(const v1::DataSpec& spec);
 

@@ -100,8 +100,13 @@ bool DecimalEvidence::Add(std::string_view text) {
   return false;
 }
 
+std::optional<char> DecimalEvidence::ClearMark() const {
+  if (!has_point_ && !has_comma_) return std::nullopt;
+  return has_point_ ? '.' : ',';
+}
+
 std::optional<char> DecimalEvidence::Verdict(bool doubts_points) const {
-  if (has_point_ || has_comma_) return has_point_ ? '.' : ',';
+  if (const std::optional<char> mark = ClearMark()) return mark;
   if (has_doubtful_comma_ || (has_doubtful_point_ && doubts_points)) return std::nullopt;
   return '.';
 }

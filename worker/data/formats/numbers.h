@@ -31,7 +31,9 @@ class DecimalEvidence {
  public:
   // Returns whether this is the first cell that can be read in both ways, as 1,234 can.
   bool Add(std::string_view text);
-  // Nothing if only such cells speak. A point is doubted only on request.
+  // By the other cells alone.
+  std::optional<char> ClearMark() const;
+  // Nothing if only doubtful cells speak. A point is doubted only on request.
   std::optional<char> Verdict(bool doubts_points) const;
 
  private:

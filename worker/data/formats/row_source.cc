@@ -10,12 +10,6 @@
 namespace gradmesh::data {
 namespace {
 
-std::string ExtensionOf(const std::string& path) {
-  const std::string name = absl::AsciiStrToLower(path);
-  return std::filesystem::path(absl::StripSuffix(absl::StripSuffix(name, ".gz"), ".zst"))
-      .extension();
-}
-
 // Empty if it is neither.
 absl::StatusOr<std::string> BinaryFormatOf(const File& file, const std::string& path) {
   std::string start(5, '\0');
@@ -49,9 +43,9 @@ OpenedSource OpenAsStated(FileSystem& files, const std::string& path, const Read
   if (format == "parquet") return OpenParquet(std::move(file), path, options);
   if (format == "npz") return OpenNpz(*file, path, options);
 
-  GM_ASSIGN_OR_RETURN(TextStream text,
-                      TextStream::Open(std::move(file), path, options.spec.encoding(),
-                                       /*prefers_utf8=*/options.is_inherited));
+  const bool prefers_utf8 = options.inherited && options.inherited->has_encoding();
+  GM_ASSIGN_OR_RETURN(TextStream text, TextStream::Open(std::move(file), path,
+                                                        options.spec.encoding(), prefers_utf8));
   GM_RETURN_IF_ERROR(text.SkipLines(options.spec.skip_lines()));
   if (format.empty()) {
     GM_ASSIGN_OR_RETURN(format, TextFormatOf(text));
@@ -61,7 +55,32 @@ OpenedSource OpenAsStated(FileSystem& files, const std::string& path, const Read
   return OpenCsv(std::move(text), options);
 }
 
+// Fills in what the options leave open. Only that remains as `inherited`.
+ReadOptions Inheriting(ReadOptions options, const v1::DataSpec& training, bool layout_too) {
+  const v1::DataSpec stated = options.spec;
+  v1::DataSpec& taken = options.inherited.emplace();
+  if (training.has_encoding() && !stated.has_encoding()) taken.set_encoding(training.encoding());
+  if (!stated.has_decimal() && !stated.has_thousands()) {
+    if (training.has_decimal()) taken.set_decimal(training.decimal());
+    if (training.has_thousands()) taken.set_thousands(training.thousands());
+  }
+  if (layout_too) {
+    if (training.has_delimiter()) taken.set_delimiter(training.delimiter());
+    if (training.has_quoted()) taken.set_quoted(training.quoted());
+    if (stated.columns().empty()) *taken.mutable_columns() = training.columns();
+  }
+  options.spec = taken;
+  options.spec.MergeFrom(stated);
+  return options;
+}
+
 }  // namespace
+
+std::string ExtensionOf(const std::string& path) {
+  const std::string name = absl::AsciiStrToLower(path);
+  return std::filesystem::path(absl::StripSuffix(absl::StripSuffix(name, ".gz"), ".zst"))
+      .extension();
+}
 
 NumberMarks StatedMarks(const v1::DataSpec& spec) {
   const bool has_commas = spec.decimal() == "," || spec.thousands() == ".";
@@ -69,11 +88,13 @@ NumberMarks StatedMarks(const v1::DataSpec& spec) {
 }
 
 OpenedSource OpenRows(FileSystem& files, const std::string& path, const ReadOptions& options) {
-  OpenedSource source = OpenAsStated(files, path, options);
-  if (source.ok() || !options.is_inherited) return source;
-  ReadOptions own_terms = options;
-  own_terms.spec.Clear();
-  OpenedSource second = OpenAsStated(files, path, own_terms);
+  if (!options.inherited) return OpenAsStated(files, path, options);
+  const v1::DataSpec& training = *options.inherited;
+  OpenedSource source =
+      OpenAsStated(files, path, Inheriting(options, training, /*layout_too=*/true));
+  if (source.ok()) return source;
+  OpenedSource second =
+      OpenAsStated(files, path, Inheriting(options, training, /*layout_too=*/false));
   if (second.ok() || second.status() == source.status()) return second;
   return BadInput(second.status().message(),
                   ". Nor is it written like the training files: ", source.status().message());

@@ -2,6 +2,7 @@
 #define GRADMESH_WORKER_DATA_FORMATS_ROW_SOURCE_H_
 
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -17,8 +18,8 @@ namespace gradmesh::data {
 struct ReadOptions {
   // Only what says how the files are written counts.
   v1::DataSpec spec;
-  // That is how a model's training files were written, and this file may differ.
-  bool is_inherited = false;
+  // How the training files were written, if the rows are for a model. This file may differ.
+  std::optional<v1::DataSpec> inherited;
   // Each once.
   std::vector<std::string> wanted;
   // The others follow the wanted ones.

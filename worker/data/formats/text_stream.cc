@@ -155,8 +155,9 @@ void ForEachLine(std::string_view lines, int64_t first_line,
                  absl::FunctionRef<void(std::string_view, int64_t)> take) {
   for (int64_t number = first_line; !lines.empty(); ++number) {
     const size_t end = lines.find('\n');
-    if (const Cell line = Cell::Text(lines.substr(0, end)); line.is_text())
+    if (const Cell line = Cell::Text(lines.substr(0, end)); line.is_text()) {
       take(line.text(), number);
+    }
     lines.remove_prefix(end + 1);
   }
 }

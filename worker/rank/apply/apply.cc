@@ -5,6 +5,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/job/resolve.h"
+#include "common/program/shape.h"
 #include "worker/rank/apply/formatter.h"
 #include "worker/rank/apply/generator.h"
 #include "worker/rank/apply/prediction_file.h"
@@ -114,7 +115,7 @@ class Applier {
     const auto predict = [&](Batch& batch, std::span<const int64_t> rows) -> absl::Status {
       std::vector<std::string> lines(rows.size());
       GM_RETURN_IF_ERROR(generator_ ? AddTexts(batch, outputs[0], formatters[0], lines)
-                                    : AddOutputs(batch, outputs, formatters, lines));
+                                    : AddOutputs(batch, rows, outputs, formatters, lines));
       for (size_t i = 0; i < rows.size(); ++i) file.Add(rows[i], absl::StrCat("{", lines[i], "}"));
       return absl::OkStatus();
     };
@@ -122,20 +123,41 @@ class Applier {
     return file.Finish();
   }
 
-  absl::Status AddOutputs(const Batch& batch, const std::vector<std::string>& outputs,
+  // Such a row runs with one position of padding, which is no result.
+  bool HasNoPositions(const Shape& output, int64_t row) const {
+    if (output.size() < 2 || !output[1].varies()) return false;
+    return std::ranges::any_of(graph_.values(), [&](const v1::Value& value) {
+      const auto column = ragged_.find(value.feature());
+      return column != ragged_.end() && value.shape_size() > 1 && ShapeOf(value)[1] == output[1] &&
+             column->second->Length(row) == 0;
+    });
+  }
+
+  absl::Status AddOutputs(const Batch& batch, std::span<const int64_t> rows,
+                          const std::vector<std::string>& outputs,
                           const std::vector<Formatter>& formatters,
                           std::vector<std::string>& lines) const {
     Model& model = parts_.trainer.model();
     GM_ASSIGN_OR_RETURN(const Tape tape, model.Evaluate(batch));
     for (int o = 0; o < std::ssize(outputs); ++o) {
-      const at::Tensor output = tape.At(model.graph().objectives(o).prediction());
+      const int32_t prediction = model.graph().objectives(o).prediction();
+      const at::Tensor output = tape.At(prediction);
+      const Shape shape = ShapeOf(model.graph().values(prediction));
+      const bool last_axis_varies = shape.size() > 1 && shape.back().varies();
+      // The rows of a batch have the same lengths.
+      const bool is_empty = !rows.empty() && HasNoPositions(shape, rows[0]);
       GM_ASSIGN_OR_RETURN(const at::Tensor host,
                           parts_.site.ToHost(output.to(at::kFloat).contiguous()));
       const size_t size = host.numel() / host.size(0);
       const std::string key = absl::StrCat(o > 0 ? ", " : "", JsonString(outputs[o]), ": ");
       for (size_t i = 0; i < lines.size(); ++i) {
+        lines[i] += key;
+        if (is_empty) {
+          lines[i] += "[]";
+          continue;
+        }
         formatters[o].Append({DataOf<float>(host) + i * size, size}, host.sizes().slice(1),
-                             lines[i] += key);
+                             last_axis_varies, lines[i]);
       }
     }
     return absl::OkStatus();

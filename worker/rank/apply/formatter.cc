@@ -56,24 +56,27 @@ Formatter::Formatter(const checkpoint::Encoding& model, const v1::LossSpec* loss
 }
 
 void Formatter::Append(std::span<const float> values, std::span<const int64_t> shape,
-                       std::string& json) const {
-  if (shape.size() <= 1) return AppendLastAxis(values, json);
+                       bool last_axis_varies, std::string& json) const {
+  if (shape.size() <= 1) {
+    return AppendLastAxis(values, last_axis_varies || values.size() != 1, json);
+  }
   json += '[';
   for (int64_t i = 0; i < shape[0]; ++i) {
     const size_t size = values.size() / shape[0];
     if (i > 0) json += ", ";
-    Append(values.subspan(i * size, size), shape.subspan(1), json);
+    Append(values.subspan(i * size, size), shape.subspan(1), last_axis_varies, json);
   }
   json += ']';
 }
 
-void Formatter::AppendLastAxis(std::span<const float> values, std::string& json) const {
+void Formatter::AppendLastAxis(std::span<const float> values, bool is_list,
+                               std::string& json) const {
   if (kind_ == Kind::kClasses) {
     std::vector<float> probabilities(values.begin(), values.end());
     if (has_logits_) Softmax(probabilities);
     return AppendClasses(std::move(probabilities), json);
   }
-  if (values.size() != 1) json += '[';
+  if (is_list) json += '[';
   for (size_t i = 0; i < values.size(); ++i) {
     if (i > 0) json += ", ";
     const float value = has_logits_ ? Sigmoid(values[i]) : values[i];
@@ -87,7 +90,7 @@ void Formatter::AppendLastAxis(std::span<const float> values, std::string& json)
       json += JsonNumber(value);
     }
   }
-  if (values.size() != 1) json += ']';
+  if (is_list) json += ']';
 }
 
 void Formatter::AppendClasses(std::vector<float> probabilities, std::string& json) const {

@@ -16,7 +16,8 @@ class Formatter {
   // `loss` is null for an output that has none. The model must outlive this object.
   Formatter(const checkpoint::Encoding& model, const v1::LossSpec* loss, int64_t top);
 
-  void Append(std::span<const float> values, std::span<const int64_t> shape,
+  // A last axis of 1 gives no list, unless it may have another size in another row.
+  void Append(std::span<const float> values, std::span<const int64_t> shape, bool last_axis_varies,
               std::string& json) const;
   // For a label that is text.
   void AppendText(std::span<const int64_t> ids, std::string& json) const;
@@ -24,7 +25,7 @@ class Formatter {
  private:
   enum class Kind { kNumbers, kProbabilities, kOneOfTwo, kClasses };
 
-  void AppendLastAxis(std::span<const float> values, std::string& json) const;
+  void AppendLastAxis(std::span<const float> values, bool is_list, std::string& json) const;
   void AppendClasses(std::vector<float> probabilities, std::string& json) const;
   std::string NameOf(int64_t id) const;
 

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "common/base/status.h"
+#include "common/base/trace.h"
 #include "common/mesh/layout.h"
 #include "common/program/analysis.h"
 #include "common/program/operators.h"
@@ -58,6 +59,7 @@ std::vector<Batch> BatchReader::Read(std::span<const int64_t> rows) const {
 
 std::vector<Batch> BatchReader::Read(int64_t count,
                                      absl::FunctionRef<std::vector<int64_t>(Range)> rows_at) const {
+  const Trace::Span span("data", "read a batch");
   // Padding follows from the whole batch, so that it is the same on any mesh.
   const bool is_ragged = std::ranges::any_of(
       inputs_, [](const Input& input) { return input.column && input.column->is_ragged(); });
