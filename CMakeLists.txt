@@ -6,6 +6,8 @@ option(GRADMESH_CUDA "Build for NVIDIA GPUs too; needs a CUDA build of LibTorch"
 option(GRADMESH_FUZZ "Build the fuzzer, and everything with sanitizers; needs Clang" OFF)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_INSTALL_RPATH $ORIGIN/../lib)
+set(CMAKE_INSTALL_LIBDIR lib)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 include(cmake/targets.cmake)

@@ -27,6 +27,7 @@ dependencies:
   - xxhash=0.8
   - libsqlite=3
   - libhwy=1.4
+  - onednn=3=omp*
   - re2=2025.11
   - cli11=2
   - yaml-cpp=0.8

@@ -1,43 +1,87 @@
-"""Compares the time of a training step in gradmesh and in PyTorch, on this machine's cores."""
+"""Compares the time of a training step in gradmesh and in its peers, on this machine's cores."""
 
 import argparse
-import os
 import sys
+from dataclasses import replace
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
-from bench.compare import measure, report
-from bench.setups import BenchmarkError, setups
-from bench.workload import Size
+from bench.agreement import check_agreement
+from bench.chart import draw
+from bench.compare import describe, finalists, matches, measure, milliseconds, ratios, verdict
+from bench.machine import Machine, measure_machine
+from bench.setups import CORES, BenchmarkError, setups, write_problem, write_start
+from bench.workload import Size, Workload
 from bench.workloads import WORKLOADS
+
+SYSTEMS = sorted({peer.system for workload in WORKLOADS.values() for peer in workload.peers})
+
+
+def compare(
+    name: str, workload: Workload, size: Size, repeats: int, machine: Machine
+) -> tuple[str, list[float]]:
+    """Returns the fastest peer, and the ratios against it."""
+    with TemporaryDirectory(prefix="gradmesh-bench-") as folder:
+        difference = check_agreement(name, workload, Path(folder))
+    print(f"{name}: on a small size, all losses agree within {difference:.0e}", flush=True)
+    with TemporaryDirectory(prefix="gradmesh-bench-") as folder:
+        problem = write_problem(workload, size, Path(folder))
+        write_start(Path(folder))
+        trials = measure(setups(name, workload, Path(folder)), repeats=1)
+        print("  Each set-up once:", *describe(trials), sep="\n    ", flush=True)
+        # The trials only choose, so that a lucky one does not count.
+        with_ddp = problem.table_bytes > 0
+        runs = measure(finalists(trials, with_ddp), repeats)
+    pairs = matches(runs, with_ddp)
+    print("  The best, in turns:", *describe(runs), sep="\n    ")
+    for pair in pairs:
+        print(f"  {verdict(runs, *pair)}")
+    own, peer = pairs[0]
+    least = machine.least_milliseconds(problem)
+    share = least / median(milliseconds(runs[own]))
+    print(
+        f"  Its products or table traffic alone take {least:.2f} ms, {share:.0%} of a step",
+        flush=True,
+    )
+    return peer.system, ratios(runs[peer], runs[own])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("workloads", nargs="*", choices=WORKLOADS, help="default: all")
-    parser.add_argument("--steps", type=int, default=600, help="of each run (%(default)s)")
-    parser.add_argument("--repeats", type=int, default=5, help="runs of each set-up (%(default)s)")
+    parser.add_argument("--peer", action="append", choices=SYSTEMS, help="default: all")
+    parser.add_argument("--steps", type=int, help="of each run (default: by the workload)")
+    parser.add_argument("--repeats", type=int, default=3, help="of the best set-ups (%(default)s)")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the rows of the tables")
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the ratios in")
     options = parser.parse_args()
-    if not all(value > 0 for value in (options.steps, options.repeats, options.scale)):
-        parser.error("--steps, --repeats and --scale must be above 0")
+    if not (options.repeats > 0 and options.scale > 0):
+        parser.error("--repeats and --scale must be above 0")
+    if options.steps is not None and options.steps < 5:
+        parser.error("--steps must be at least 5")
 
-    cores = len(os.sched_getaffinity(0))
-    size = Size(options.steps, options.scale)
+    machine = measure_machine()
+    print(
+        f"{CORES} cores: {machine.bytes_a_second / 1e9:.0f} GB/s, "
+        f"{machine.operations_a_second / 1e9:.0f} GFLOP/s"
+    )
+    results = {}
     for name in options.workloads or WORKLOADS:
-        print(
-            f"{name}: cores={cores} steps={size.steps} scale={size.scale:g} "
-            f"repeats={options.repeats}",
-            flush=True,
-        )
-        with TemporaryDirectory(prefix="gradmesh-bench-") as directory:
-            candidates = setups(WORKLOADS[name](size), size.steps, cores, Path(directory))
-            try:
-                runs = measure(candidates, options.repeats)
-            except BenchmarkError as error:
-                sys.exit(f"{name}: {error}")
-        for line in report(runs):
-            print(f"  {line}")
+        workload = WORKLOADS[name]
+        peers = tuple(peer for peer in workload.peers if peer.system in (options.peer or SYSTEMS))
+        if not peers:
+            print(f"{name}: skipped, since it has none of those peers")
+            continue
+        size = Size(options.steps or workload.steps, options.scale)
+        try:
+            results[name] = compare(
+                name, replace(workload, peers=peers), size, options.repeats, machine
+            )
+        except BenchmarkError as error:
+            sys.exit(f"{name}: {error}")
+    if options.chart and results:
+        options.chart.write_text(draw(results))
 
 
 if __name__ == "__main__":

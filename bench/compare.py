@@ -6,17 +6,22 @@ from statistics import fmean, median
 from bench.setups import BenchmarkError, Run, Setup
 
 WARM_UP_SHARE = 0.2
+LEAST_WARM_UP = 2
 # To count as falling, the loss must end below this share of the first step's.
 FALLEN_SHARE = 0.9
+# A set-up that was so much slower than the best of its side may only have been unlucky.
+CLOSE_RATIO = 1.3
+
+type Runs = Mapping[Setup, Sequence[Run]]
 
 
-def measure(setups: Sequence[Setup], repeats: int) -> dict[Setup, list[Run]]:
+def measure(setups: Sequence[Setup], repeats: int) -> Runs:
     """The set-ups take turns, so that a slow spell of the machine hits them all."""
     runs: dict[Setup, list[Run]] = {setup: [] for setup in setups}
     for _ in range(repeats):
         for setup in setups:
             run = setup.run()
-            if not _final_loss(run) < FALLEN_SHARE * run.losses[0]:
+            if setup.system == "gradmesh" and not _final_loss(run) < FALLEN_SHARE * run.losses[0]:
                 raise BenchmarkError(
                     f"the loss of {setup.system} ({setup.description}) did not fall: "
                     f"it went from {run.losses[0]:.4f} to {_final_loss(run):.4f}"
@@ -25,30 +30,65 @@ def measure(setups: Sequence[Setup], repeats: int) -> dict[Setup, list[Run]]:
     return runs
 
 
-def report(runs: Mapping[Setup, Sequence[Run]]) -> Iterator[str]:
-    """Gives medians over the repeats, with their ranges. Each side counts with its best set-up."""
-    times = {setup: [_step_milliseconds(run) for run in runs[setup]] for setup in runs}
-    for setup, (run, *_) in runs.items():
+def milliseconds(runs: Sequence[Run]) -> list[float]:
+    """Of a step in each run, after its warm-up."""
+    return [
+        1000 * fmean(run.seconds[max(LEAST_WARM_UP, int(WARM_UP_SHARE * len(run.seconds))) :])
+        for run in runs
+    ]
+
+
+def ratios(slow: Sequence[Run], fast: Sequence[Run]) -> list[float]:
+    return [a / b for a, b in zip(milliseconds(slow), milliseconds(fast), strict=True)]
+
+
+def matches(trials: Runs, with_ddp: bool) -> list[tuple[Setup, Setup]]:
+    """The best set-up of each side; and gradmesh against DDP, on equally many ranks."""
+    by_speed = sorted(trials, key=lambda setup: median(milliseconds(trials[setup])))
+    ours = [setup for setup in by_speed if setup.system == "gradmesh"]
+    peers = [setup for setup in by_speed if setup.system != "gradmesh"]
+    on_ranks = [
+        (own, peer)
+        for own in ours
+        for peer in peers
+        if with_ddp and peer.system == "DDP" and own.ranks == peer.ranks
+    ]
+    return [(ours[0], peers[0]), *on_ranks]
+
+
+def finalists(trials: Runs, with_ddp: bool) -> list[Setup]:
+    """Those of the matches, and all that came close to the best of their side."""
+    pairs = matches(trials, with_ddp)
+    times = {setup: median(milliseconds(runs)) for setup, runs in trials.items()}
+    own, peer = pairs[0]
+    return [
+        setup
+        for setup, time in times.items()
+        if time <= CLOSE_RATIO * times[own if setup.system == own.system else peer]
+        or any(setup in pair for pair in pairs)
+    ]
+
+
+def describe(runs: Runs) -> Iterator[str]:
+    for setup, each in runs.items():
         yield (
-            f"{setup.system:<16} {setup.description:<19} {with_range(times[setup])} ms a step, "
-            f"loss {run.losses[0]:.3f} -> {_final_loss(run):.3f}"
+            f"{setup.system:<16} {setup.description:<27} {with_range(milliseconds(each))} ms, "
+            f"{max(run.peak_bytes for run in each) / 1e9:.2f} GB, "
+            f"loss {each[0].losses[0]:.3f} -> {_final_loss(each[0]):.3f} in {len(each[0].losses)}"
         )
-    best: dict[str, list[float]] = {}
-    for setup, each in times.items():
-        best[setup.system] = min(best.get(setup.system, each), each, key=median)
-    ours = best.pop("gradmesh")
-    for peer, each in best.items():
-        ratios = [theirs / mine for theirs, mine in zip(each, ours, strict=True)]
-        yield f"gradmesh is {with_range(ratios)} times as fast as {peer}"
 
 
-def _step_milliseconds(run: Run) -> float:
-    return 1000 * fmean(run.seconds[int(WARM_UP_SHARE * len(run.seconds)) :])
+def verdict(runs: Runs, own: Setup, peer: Setup) -> str:
+    return (
+        f"gradmesh ({own.description}) is {with_range(ratios(runs[peer], runs[own]))} times as "
+        f"fast as {peer.system} ({peer.description})"
+    )
 
 
 def _final_loss(run: Run) -> float:
-    return fmean(run.losses[-max(1, len(run.losses) // 10) :])
+    return fmean(run.losses[-max(2, len(run.losses) // 10) :])
 
 
 def with_range(values: Sequence[float]) -> str:
-    return f"{median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
+    spread = f" ({min(values):.2f} to {max(values):.2f})" if len(values) > 1 else ""
+    return f"{median(values):.2f}{spread}"

@@ -16,7 +16,7 @@ SHAPES = {
 }
 
 
-def encoder(name: str) -> Any:
+def encoder(name: str, **changes: Any) -> Any:
     words, width, layers, heads = SHAPES[name]
     config = XLMRobertaConfig(
         vocab_size=words,
@@ -27,7 +27,7 @@ def encoder(name: str) -> Any:
         max_position_embeddings=514,
         type_vocab_size=1,
     )
-    config.num_labels = CLASSES
+    config.update({"num_labels": CLASSES} | changes)
     model: Any = XLMRobertaForSequenceClassification
     return model(config)
 

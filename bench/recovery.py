@@ -7,14 +7,12 @@ import signal
 import statistics
 import subprocess
 import time
-from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench.setups import GRADMESH, BenchmarkError
+from bench.setups import GRADMESH, wait_for
 
 REPEATS = 3
-DEADLINE_SECONDS = 120
 FAULTS = {
     "killed rank": ("rank", signal.SIGKILL),
     "killed worker": ("worker", signal.SIGKILL),
@@ -29,14 +27,6 @@ optimizer: sgd
 train: {steps: 1000000000}
 resources: {ranks: 2}
 """
-
-
-def wait_for(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + DEADLINE_SECONDS
-    while not condition():
-        if time.monotonic() > deadline:
-            raise BenchmarkError("the job did not come back")
-        time.sleep(0.01)
 
 
 def seconds_lost(folder: Path, victim: str, blow: signal.Signals) -> float:
@@ -71,17 +61,17 @@ def seconds_lost(folder: Path, victim: str, blow: signal.Signals) -> float:
             f"--listen={address}",
             "--metrics-listen=off",
         )
-        wait_for((folder / "socket").exists)
+        wait_for((folder / "socket").exists, "the coordinator")
         for name in "abc":
             start(name, "gradmesh-worker", f"--name={name}", "--slots=1", "--threads-per-slot=1")
         cli("submit", str(folder / "job.yaml"))
-        wait_for(lambda: is_training(2))
+        wait_for(lambda: is_training(2), "the job")
         worker = daemons[json.loads(cli("status", "1", "--json"))["workers"][1]]
         rank = re.findall(r"is process (\d+)", (job / "attempts/2/rank-1.log").read_text())[0]
 
         struck = time.monotonic()
         os.kill(int(rank) if victim == "rank" else worker.pid, blow)
-        wait_for(lambda: is_training(3))
+        wait_for(lambda: is_training(3), "the job to come back")
         return time.monotonic() - struck
     finally:
         for daemon in reversed(daemons.values()):

@@ -1,23 +1,29 @@
 """The ways to train a workload. Each run of one is a fresh process."""
 
 import json
-import multiprocessing
 import os
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 
-import torch
+import numpy as np
 
-from bench.workload import Step, Workload
+from bench.workload import Peer, Problem, Size, Workload
 
-GRADMESH = os.environ.get("GRADMESH", Path(__file__).resolve().parents[1] / "build/bin/gradmesh")
+ROOT = Path(__file__).resolve().parents[1]
+GRADMESH = os.environ.get("GRADMESH", ROOT / "build/bin/gradmesh")
+# The environment of the peers.
+PEERS = Path(os.environ.get("GRADMESH_PEERS", sys.prefix))
+CORES = len(os.sched_getaffinity(0))
+# A peer takes fewer steps than gradmesh if they would take longer than this.
+PEER_SECONDS = 3
+DEADLINE_SECONDS = 120
 
 
 class BenchmarkError(Exception):
@@ -26,10 +32,13 @@ class BenchmarkError(Exception):
 
 @dataclass(frozen=True)
 class Run:
-    """The wall time and the loss of each step."""
-
+    # Of each step.
     seconds: list[float]
     losses: list[float]
+    # Over all ranks.
+    peak_bytes: int = 0
+    # In a step, by the rank that sends the most.
+    bytes_sent: float = 0
 
 
 @dataclass(frozen=True)
@@ -37,27 +46,74 @@ class Setup:
     system: str
     description: str
     run: Callable[[], Run]
+    ranks: int = 1
 
 
-def setups(workload: Workload, steps: int, cores: int, directory: Path) -> list[Setup]:
-    job = directory / "job.json"
-    job.write_text(json.dumps(workload.write_job(directory)))
-    choices = sorted({1, cores})
-    # A rank with one thread leaves a core to the thread that reads its batches.
+def write_problem(workload: Workload, size: Size, directory: Path) -> Problem:
+    """Leaves job.json and rows.npz. All systems take the rows in the same order."""
+    problem = workload.make(size, directory)
+    job = problem.job
+    np.savez(directory / "rows.npz", allow_pickle=False, **problem.rows)
+    job["data"] = {"train": "rows.npz", "shuffle": False} | job["data"]
+    job["train"]["steps"] = size.steps
+    job["checkpoint"] = {"enabled": False}
+    (directory / "job.json").write_text(json.dumps(job))
+    return problem
+
+
+def write_start(directory: Path) -> None:
+    """Has a step that changes nothing give the peers gradmesh's initial weights."""
+    still = ["--set=optimizer={sgd: {learning_rate: 0}}", "--set=train.steps=1"]
+    with trained(directory / "job.json", *still) as out:
+        (out / "model.safetensors").rename(directory / "start.safetensors")
+
+
+def mesh_options(directory: Path, ranks: int, threads: int) -> list[str]:
+    axis = "model" if "layout" in json.loads((directory / "job.json").read_text()) else "data"
+    return [f"--mesh={axis}={ranks}", f"--set=resources.threads={threads}"]
+
+
+def own_setup(directory: Path, ranks: int, threads: int, *options: str) -> Setup:
+    def run() -> Run:
+        mesh = mesh_options(directory, ranks, threads)
+        with trained(directory / "job.json", *mesh, *options) as out:
+            return read_run(out)
+
+    return Setup("gradmesh", f"ranks={ranks} threads={threads}", run, ranks)
+
+
+def peer_setup(name: str, directory: Path, peer: Peer, threads: int) -> Setup:
+    ranks, threads = (max(2, CORES), 1) if peer.system == "DDP" else (1, threads)
+    arguments = [peer.system, name, str(directory), f"--threads={threads}", f"--ranks={ranks}"]
+    arguments += [f"--seconds={PEER_SECONDS}", *["--compiled"] * peer.is_compiled]
+    description = f"ranks={ranks} threads={threads}" + " compiled" * peer.is_compiled
+    return Setup(peer.system, description, partial(_run_peer, arguments, ranks, directory), ranks)
+
+
+def setups(name: str, workload: Workload, directory: Path) -> list[Setup]:
+    threads = sorted({1 if workload.is_sparse else CORES, CORES})
+    # Shuffling is a part of feeding, which the peers are spared.
     ours = [
-        Setup(
-            "gradmesh",
-            f"ranks={ranks} threads={threads}",
-            partial(_run_gradmesh, job, ranks, threads),
-        )
-        for ranks, threads in sorted({(1, 1), (1, cores), (cores, 1)})
+        own_setup(directory, *mesh, "--set=data.shuffle=true")
+        for mesh in sorted({(CORES, 1), *((1, each) for each in threads)})
     ]
-    peers = [
-        Setup(name, f"threads={threads}", partial(_run_pytorch, build, steps, threads))
-        for name, build in workload.peers().items()
-        for threads in choices
+    return ours + [
+        peer_setup(name, directory, peer, each)
+        for peer in workload.peers
+        for each in ([CORES] if peer.system in {"DDP", "Keras"} else threads)
     ]
-    return ours + peers
+
+
+def cache_in(directory: Path) -> dict[str, str]:
+    return os.environ | {"GRADMESH_CACHE": str(directory / "cache")}
+
+
+def wait_for(condition: Callable[[], object], what: str) -> None:
+    deadline = time.monotonic() + DEADLINE_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            raise BenchmarkError(f"gave up waiting for {what}")
+        time.sleep(0.01)
 
 
 @contextmanager
@@ -67,7 +123,7 @@ def trained(job: Path, *options: str) -> Iterator[Path]:
         out = Path(scratch, "out")
         process = subprocess.run(
             [GRADMESH, "run", job, "--out", out, *options],
-            env=os.environ | {"GRADMESH_CACHE": str(job.parent / "cache")},
+            env=cache_in(job.parent),
             capture_output=True,
             text=True,
         )
@@ -76,25 +132,44 @@ def trained(job: Path, *options: str) -> Iterator[Path]:
         yield out
 
 
-def _run_gradmesh(job: Path, ranks: int, threads: int) -> Run:
-    with trained(job, "--mesh", f"model={ranks}", "--set", f"resources.threads={threads}") as out:
-        records = map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
-        steps = [record for record in records if "loss" in record]
-    return Run([step["seconds"] for step in steps], [step["loss"] for step in steps])
+def read_run(out: Path) -> Run:
+    records = map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
+    steps = [record for record in records if "loss" in record]
+    ranks = json.loads((out / "status.json").read_text())["ranks"]
+    return Run(
+        [step["seconds"] for step in steps],
+        [step["loss"] for step in steps],
+        sum(int(rank["peak_memory_bytes"]) for rank in ranks),
+        max(int(rank.get("bytes_sent", 0)) for rank in ranks) / len(steps),
+    )
 
 
-def _run_pytorch(build: Callable[[], Step], steps: int, threads: int) -> Run:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_train_in_pytorch, build, steps, threads).result()
-
-
-def _train_in_pytorch(build: Callable[[], Step], steps: int, threads: int) -> Run:
-    torch.set_num_threads(threads)
-    torch.manual_seed(0)
-    step = build()
-    run = Run([], [])
-    for number in range(steps):
-        start = time.perf_counter()
-        run.losses.append(step(number))
-        run.seconds.append(time.perf_counter() - start)
-    return run
+def _run_peer(arguments: list[str], ranks: int, directory: Path) -> Run:
+    (directory / "meeting").unlink(missing_ok=True)
+    environment = os.environ | {
+        "PATH": f"{PEERS}/bin:{os.environ['PATH']}",
+        "PYTHONPATH": str(ROOT),
+        "KERAS_BACKEND": "tensorflow",
+        "GLOO_SOCKET_IFNAME": "lo",
+        # As in gradmesh, large tensors lie on huge pages, and freed memory is kept for reuse.
+        "THP_MEM_ALLOC_ENABLE": "1",
+        "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+        "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+    }
+    command = [str(PEERS / "bin/python"), "-m", "bench.peers", *arguments]
+    with ExitStack() as stack:
+        errors = stack.enter_context(TemporaryFile("w+"))
+        processes = []
+        for rank in range(ranks):
+            process = subprocess.Popen(
+                [*command, f"--rank={rank}"], env=environment, stdout=subprocess.PIPE, stderr=errors
+            )
+            processes.append(stack.enter_context(process))
+            stack.callback(process.kill)
+        outputs = [process.communicate()[0] for process in processes]
+        if any(process.returncode for process in processes):
+            errors.seek(0)
+            raise BenchmarkError(f"{arguments[0]} failed:\n{errors.read()[-3000:]}")
+    runs = [Run(**json.loads(output.splitlines()[-1])) for output in outputs]
+    losses = np.mean([run.losses for run in runs], axis=0).tolist()
+    return Run(runs[0].seconds, losses, sum(run.peak_bytes for run in runs))

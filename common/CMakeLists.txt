@@ -1,6 +1,6 @@
 # Free of Protocol Buffers and gRPC, so that kernels and communicators can use it.
 gradmesh_library(base
-  SOURCES base/status.cc base/text.cc mesh/box.cc
+  SOURCES base/status.cc base/text.cc base/trace.cc mesh/box.cc
   DEPENDS absl::absl_check absl::check absl::cleanup absl::cord absl::function_ref absl::log absl::absl_log absl::statusor
           absl::str_format absl::strings absl::synchronization absl::time
           utf8_range::utf8_validity)
@@ -11,7 +11,8 @@ gradmesh_library(storage
   DEPENDS gradmesh::base nlohmann_json::nlohmann_json)
 
 gradmesh_library(process
-  SOURCES process/host.cc process/process.cc process/program.cc process/scratch_directory.cc
+  SOURCES process/cgroup.cc process/host.cc process/process.cc process/program.cc
+          process/scratch_directory.cc
   DEPENDS gradmesh::storage absl::log_globals absl::log_initialize CLI11::CLI11)
 
 gradmesh_library(endpoint SOURCES rpc/endpoint.cc DEPENDS gradmesh::storage re2::re2)

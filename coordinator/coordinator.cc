@@ -267,8 +267,10 @@ void Coordinator::SaveChanges() {
   if (!saved.ok()) return LogIfFailed(Annotate("will try again to store the jobs", saved));
   for (const v1::JobRecord* record : records) {
     if (!HasEnded(record->job())) continue;
-    LogIfFailed(FolderOf(record->job().id()).DiscardDrafts());
-    LogIfFailed(FolderOf(record->job().id()).WriteStatus(record->job()));
+    const JobFolder& folder = FolderOf(record->job().id());
+    LogIfFailed(folder.PublishProfile());
+    LogIfFailed(folder.DiscardDrafts());
+    LogIfFailed(folder.WriteStatus(record->job()));
     folders_.erase(record->job().id());
     unended_[record->job().owner()].erase(record->job().id());
   }

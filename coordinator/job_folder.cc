@@ -25,8 +25,9 @@ std::string JsonLine(const v1::Record& record) {
         absl::StrCat(R"({"step": )", step.step(), R"(, "epoch": )", step.epoch(), R"(, "loss": )",
                      std::isfinite(step.loss()) ? FormatNumber(step.loss()) : "null",
                      R"(, "seconds": )", step.seconds());
-    if (step.loss_scale() > 0)
+    if (step.loss_scale() > 0) {
       absl::StrAppend(&line, R"(, "loss_scale": )", FormatNumber(step.loss_scale()));
+    }
     return absl::StrCat(line, step.skipped() ? R"(, "skipped": true)" : "", "}\n");
   }
   const auto format = [](std::string* out, const v1::EvalRecord::Entry& entry) {
@@ -86,8 +87,9 @@ absl::StatusOr<int> JobFolder::AddRecords(const v1::AttemptReport& report) {
 }
 
 absl::Status JobFolder::AddEvents(const v1::AttemptReport& report, int count) {
-  for (int i = report.records_size() - count; i < report.records_size(); ++i)
+  for (int i = report.records_size() - count; i < report.records_size(); ++i) {
     events_.Add(report.records(i));
+  }
   return count > 0 ? events_.Flush() : absl::OkStatus();
 }
 
@@ -127,6 +129,15 @@ absl::Status JobFolder::DiscardDrafts() const {
     }
   }
   return status;
+}
+
+absl::Status JobFolder::PublishProfile() const {
+  for (int attempt = 1, last = LastAttempt(); attempt <= last; ++attempt) {
+    const std::string draft =
+        JoinPath(job_files::AttemptDirectory(directory_, attempt), job_files::kProfile);
+    if (files_->Exists(draft)) GM_RETURN_IF_ERROR(files_->Rename(draft, Path(job_files::kProfile)));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Rewinding> JobFolder::Rewind(const v1::JobRecord& record) {
@@ -200,8 +211,9 @@ absl::StatusOr<std::string> JobFolder::ReadLog(const v1::ReadLogRequest& request
 absl::StatusOr<v1::ReadJobFileResponse> JobFolder::Read(
     const v1::ReadJobFileRequest& request) const {
   const std::string path = Path(request.name());
-  if (request.name() == job_files::kMetrics && !files_->Exists(path))
+  if (request.name() == job_files::kMetrics && !files_->Exists(path)) {
     return v1::ReadJobFileResponse();
+  }
   return ReadPart(path, request.offset());
 }
 

@@ -46,6 +46,8 @@ class JobFolder {
 
   // Moves an attempt's model into the folder.
   absl::Status PublishModel(int attempt, const v1::JobSpec& spec) const;
+  // Likewise the newest profile of any attempt, if there is one.
+  absl::Status PublishProfile() const;
 
   // A log that does not exist yet is empty.
   absl::StatusOr<std::string> ReadLog(const v1::ReadLogRequest& request, int attempt) const;

@@ -10,11 +10,14 @@ add_subdirectory(fuzz)
 
 gradmesh_test_program(unit_tests
   SOURCES unit/checkpoint_test.cc
+          unit/cgroup_test.cc
           unit/coordinator_test.cc
+          unit/deferred_steps_test.cc
           unit/job_file_test.cc
           unit/kernels_test.cc
           unit/launch_test.cc
           unit/layout_test.cc
+          unit/lstm_test.cc
           unit/planner_test.cc
           unit/state_machine_test.cc
           unit/storage_test.cc

@@ -39,6 +39,9 @@ absl::Status ApplySettings(const std::vector<std::string>& settings, JobFile& fi
 
 absl::StatusOr<LoadedJob> ChangeJob(JobFile file, const JobOptions& options) {
   GM_RETURN_IF_ERROR(ApplySettings(options.settings, file));
+  if (options.profile && !file.spec().has_profile()) {
+    GM_RETURN_IF_ERROR(file.Set("profile", "{}", "--profile"));
+  }
   if (options.mesh) {
     // An axis of -1 takes what is left of the job's own ranks, so those must stay.
     const bool keeps_ranks = options.mesh->find("-1") != std::string::npos;

@@ -16,6 +16,7 @@ struct JobOptions {
   std::optional<int> ranks;
   std::optional<std::string> mesh;
   std::vector<std::string> settings;
+  bool profile = false;
 };
 
 struct LoadedJob {

@@ -195,6 +195,7 @@ class CommandLine {
     app.add_option("--ranks", job.ranks, "The number of ranks");
     app.add_option("--mesh", job.mesh, "Such as data=2,model=2; replaces the job's mesh and ranks");
     Repeated(app, "--set", job.settings, "Such as train.epochs=1");
+    app.add_flag("--profile", job.profile, "Trace some steps of all ranks, into profile.json");
     return app;
   }
 

@@ -21,6 +21,10 @@ absl::StatusOr<v1::Job> Follow(const Client& client, int64_t id,
 }
 
 absl::Status PrintEnding(const v1::Job& job, std::string_view directory) {
+  const std::string profile = JoinPath(directory, job_files::kProfile);
+  if (job.spec().has_profile() && !directory.empty() && LocalFileSystem().Exists(profile)) {
+    std::cout << "profile: " << Printable(profile) << ", which ui.perfetto.dev opens\n";
+  }
   if (job.has_failure()) return FromFailure(job.failure());
   if (job.state() != v1::Job::SUCCEEDED) {
     return absl::CancelledError(job.state() == v1::Job::CANCELLED ? "the job was cancelled"

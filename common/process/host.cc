@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
@@ -13,6 +14,8 @@
 #include <csignal>
 #include <filesystem>
 #include <fstream>
+
+#include "common/process/cgroup.h"
 
 namespace gradmesh {
 namespace {
@@ -47,15 +50,16 @@ std::string HostId() {
 
 int UsableCores() {
   cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
-  return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
+  const double allowed = sched_getaffinity(0, sizeof cores, &cores) == 0
+                             ? CPU_COUNT(&cores)
+                             : static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
+  // Rounded down, since threads that wait for each other all stall once the quota is spent.
+  return static_cast<int>(std::clamp(ReadCgroupLimits().cores.value_or(allowed), 1.0, allowed));
 }
 
 int64_t UsableMemory() {
   const int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  int64_t limit = 0;
-  return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(limit, installed)
-                                                             : installed;
+  return std::min(ReadCgroupLimits().memory.value_or(installed), installed);
 }
 
 int64_t ResidentMemory() {

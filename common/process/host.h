@@ -12,10 +12,10 @@ std::string HostName();
 // Differs between hosts, and between network namespaces, whatever their names.
 std::string HostId();
 
-// The cores that this process may run on.
+// The cores that this process may run on, or fewer if its cgroup has a quota.
 int UsableCores();
 
-// The host's memory, or the limit of this process's container if that is less.
+// The host's memory, or the limit of this process's cgroup if that is less.
 int64_t UsableMemory();
 
 // That of this process.

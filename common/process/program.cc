@@ -26,8 +26,9 @@ absl::Status TakeSetting(CLI::App& app, const CLI::ConfigItem& item,
   if (option->count() > 0 || !option->get_configurable()) return absl::OkStatus();
   const bool is_path = option->get_type_name().starts_with("PATH");
   try {
-    for (const std::string& value : item.inputs)
+    for (const std::string& value : item.inputs) {
       option->add_result(is_path ? (folder / value).string() : value);
+    }
     option->run_callback();
   } catch (const CLI::Error& error) {
     return BadInput(error.what());

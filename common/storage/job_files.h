@@ -34,11 +34,13 @@ inline constexpr std::array kModel = {kVocabularies, kProgram, kModelManifest, k
 
 // Published in the same way, by a job that applies a model.
 inline constexpr std::string_view kPredictions = "predictions.jsonl";
+// And by one that asks for it.
+inline constexpr std::string_view kProfile = "profile.json";
 
 // Whether a user's file may have it, in the folder of a job, an attempt or a checkpoint.
 inline bool IsFreeName(std::string_view name) {
-  constexpr std::array kOthers = {kMetrics,  kStatus,      kTensorBoard,
-                                  kAttempts, kCheckpoints, kCheckpointManifest};
+  constexpr std::array kOthers = {
+      kMetrics, kStatus, kTensorBoard, kAttempts, kCheckpoints, kCheckpointManifest, kProfile};
   return !name.empty() && !name.starts_with('.') && !name.ends_with(".safetensors") &&
          !name.ends_with(".log") && !name.ends_with(".draft") &&
          std::ranges::count(kModel, name) + std::ranges::count(kOthers, name) == 0;

@@ -15,7 +15,7 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   # The kit's libraries may need a newer one than this host's compiler has.
   find_library(KIT_CXX_RUNTIME libstdc++.so.6 REQUIRED)
   gradmesh_library(base
-    SOURCES ${root}/common/base/status.cc ${root}/common/mesh/box.cc
+    SOURCES ${root}/common/base/status.cc ${root}/common/base/trace.cc ${root}/common/mesh/box.cc
     DEPENDS absl::absl_check absl::cleanup absl::cord absl::statusor absl::synchronization
             absl::time ${KIT_CXX_RUNTIME})
   add_subdirectory(${root}/worker/kernels kernels)

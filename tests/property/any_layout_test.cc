@@ -68,6 +68,9 @@ class Training {
     TimeSheet time;
     loss_ =
         trainer_->Step(reader_.Read(before.epochs(), before.rows()), step, {}, time)->Read()->loss;
+    trainer_->Settle();
+    loss_ += trainer_->TakeLatePenalties(1)->at(0);
+    EXPECT_TRUE(std::isfinite(loss_));
   }
 
   double DistanceFrom(const Training& one_rank) const {

@@ -134,10 +134,11 @@ std::string RandomJob::DrawLayers() {
       &layers,
       Substitute("  - {name: items, inputs: item, embedding: {input_dim: 7, output_dim: $0}}\n",
                  Between(1, 5)));
-  StrAppend(&layers, "  - {name: again, inputs: class, reuse: items}\n",
-            Substitute("  - {name: wide, inputs: bag, dense: {units: 3, kernel_regularizer: $0}}\n",
-                       Penalty()),
-            "  - {inputs: [x, pooled, items, again, wide], concatenate: {}}\n");
+  StrAppend(
+      &layers, "  - {name: again, inputs: class, reuse: items}\n",
+      Substitute("  - {name: wide, inputs: bag, dense: {units: 17, kernel_regularizer: $0}}\n",
+                 Penalty()),
+      "  - {inputs: [x, pooled, items, again, wide], concatenate: {}}\n");
   if (Chance(30)) StrAppend(&layers, "  - batch_normalization: {epsilon: 0.1}\n");
   StrAppend(&layers, "  - {name: up, dense: {units: ", Between(2, 8));
   StrAppend(&layers, ", activation: ", OneOf({"tanh", "gelu", "relu"}), "}}\n",

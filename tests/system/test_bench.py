@@ -1,47 +1,58 @@
 """The benchmark runs, is fair to its peer and reports what it measured. Speed is not tested."""
 
 import re
-import subprocess
 import sys
+from dataclasses import replace
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
-from bench.compare import measure, report
+from bench.agreement import TOLERANCE, check_agreement
+from bench.compare import describe, finalists, matches, measure, verdict
 from bench.setups import BenchmarkError, Run, Setup
-from bench.workload import log_uniform_ids
-from harness import DEADLINE_SECONDS, GRADMESH, ROOT, assert_mentions
+from bench.workload import Peer, Workload, log_uniform_ids
+from bench.workloads import WORKLOADS
+from harness import ROOT, assert_mentions
+
+WITH_SOURCES = {"PYTHONPATH": f"{ROOT}:{ROOT}/client/python"}
 
 
-def test_both_sides_learn_the_same_from_a_tiny_recommender(sandbox):
-    options = ["recommender", "--scale", "0.01", "--steps", "40", "--repeats", "1"]
-    process = subprocess.run(
-        [sys.executable, "-m", "bench", *options],
-        cwd=ROOT,
-        env=sandbox.environment | {"GRADMESH": str(GRADMESH)},
-        capture_output=True,
-        text=True,
-        timeout=DEADLINE_SECONDS,
+def test_the_benchmark_runs_on_a_tiny_recommender(sandbox):
+    options = ["recommender", "--scale=0.01", "--steps=40", "--repeats=1", "--peer=DDP"]
+    process = sandbox.start(
+        sys.executable, "-m", "bench", *options, "--chart=chart.svg", env=WITH_SOURCES
     )
 
-    assert process.returncode == 0, process.stderr
-    assert re.search(r"gradmesh is [\d.]+ \(.*\) times as fast as PyTorch", process.stdout)
-    final_losses = re.findall(r"(gradmesh|PyTorch) .* loss [\d.]+ -> ([\d.]+)", process.stdout)
-    assert {system for system, _ in final_losses} == {"gradmesh", "PyTorch"}
-    # They differ in their initial weights and in the order of the rows.
-    losses = [float(loss) for _, loss in final_losses]
-    assert max(losses) < 1.2 * min(losses), process.stdout
+    assert process.wait() == 0, process.stderr
+    assert re.search(r"gradmesh .* is [\d.]+ times as fast as DDP", process.stdout)
+    assert_mentions(process.stdout, "all losses agree", "table traffic alone take")
+    chart = ElementTree.parse(sandbox.directory / "chart.svg")
+    assert_mentions("".join(chart.getroot().itertext()), "recommender", "against DDP")
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_pytorch_computes_the_same_on_a_small_size(tmp_path, name):
+    # Compiling them would take minutes.
+    peers = {Peer(peer.system) for peer in WORKLOADS[name].peers if "PyTorch" in peer.system}
+    workload = replace(WORKLOADS[name], peers=tuple(peers))
+    assert check_agreement(name, workload, tmp_path) <= TOLERANCE
+
+
+def test_a_peer_that_computes_something_else_is_noticed(tmp_path):
+    def without_a_penalty_in_the_peer(size, directory):
+        problem = WORKLOADS["wide-lazy"].make(size, directory)
+        problem.job["model"]["layers"][-1]["dense"]["kernel_regularizer"] = {"l2": 0.01}
+        return problem
+
+    workload = Workload(without_a_penalty_in_the_peer, steps=5, peers=(Peer("PyTorch"),))
+    with pytest.raises(BenchmarkError, match="PyTorch has the losses"):
+        check_agreement("wide-lazy", workload, tmp_path)
 
 
 def test_the_benchmark_of_a_large_cluster_runs_on_a_small_one(sandbox):
     options = ["--workers=5", "--queued=20", "--seconds=1", "--repeats=1"]
-    process = sandbox.start(
-        sys.executable,
-        "-m",
-        "bench.cluster",
-        *options,
-        env={"PYTHONPATH": f"{ROOT}:{ROOT}/client/python"},
-    )
+    process = sandbox.start(sys.executable, "-m", "bench.cluster", *options, env=WITH_SOURCES)
 
     assert process.wait() == 0, process.stderr
     assert_mentions(
@@ -51,7 +62,7 @@ def test_the_benchmark_of_a_large_cluster_runs_on_a_small_one(sandbox):
 
 def test_the_benchmark_of_preparing_runs_on_small_files(sandbox):
     options = ["-m", "bench.prepare", "--rows", 2000, "--repeats", 1]
-    process = sandbox.start(sys.executable, *options, env={"PYTHONPATH": ROOT})
+    process = sandbox.start(sys.executable, *options, env=WITH_SOURCES)
 
     assert process.wait() == 0, process.stderr
     assert_mentions(process.stdout, "20,000 rows  pandas with pyarrow", "the time grows")
@@ -70,9 +81,19 @@ def test_ratio_compares_the_best_setups_repeat_by_repeat():
         replayed("PyTorch", "fast", [4, 6, 5]),
         replayed("PyTorch", "slow", [9, 9, 9]),
     ]
-    *times, ratio = report(measure(setups, repeats=3))
-    assert "5.00 (4.00 to 6.00) ms a step" in times[2]
-    assert ratio == "gradmesh is 4.00 (3.00 to 5.00) times as fast as PyTorch"
+    runs = measure(setups, repeats=3)
+    (best,) = matches(runs, with_ddp=True)
+    assert "5.00 (4.00 to 6.00) ms" in list(describe(runs))[2]
+    assert verdict(runs, *best) == (
+        "gradmesh (fast) is 4.00 (3.00 to 5.00) times as fast as PyTorch (fast)"
+    )
+
+
+def test_a_setup_that_came_close_runs_again():
+    times = {"gradmesh": 1, "PyTorch": 4, "Keras": 5, "FBGEMM": 6, "DDP": 9}
+    trials = measure([replayed(system, "", [time]) for system, time in times.items()], repeats=1)
+    assert [each.system for each in finalists(trials, with_ddp=False)] == list(times)[:3]
+    assert finalists(trials, with_ddp=True)[-1].system == "DDP"
 
 
 @pytest.mark.parametrize("last", [1.99, float("nan")])

@@ -5,8 +5,7 @@
 #include <cmath>
 
 #include "gmock/gmock.h"
-#include "hwy/highway.h"
-#include "hwy/targets.h"
+#include "tests/unit/simd_targets.h"
 #include "worker/kernels/id_index.h"
 
 namespace gradmesh::kernels {
@@ -21,12 +20,6 @@ float Min(float a, float b) { return std::min(a, b); }
 float Max(float a, float b) { return std::max(a, b); }
 float Sign(float x) { return static_cast<float>((x > 0) - (x < 0)); }
 #include "worker/kernels/update_rules.inc"
-
-std::vector<float> Noise(int64_t count, uint64_t key, float lowest = -1) {
-  std::vector<float> values(count);
-  for (int64_t i = 0; i < count; ++i) values[i] = lowest + 2 * UnitFloat(RandomBits(key, i));
-  return values;
-}
 
 struct State {
   bool operator==(const State&) const = default;
@@ -43,12 +36,8 @@ struct SlotsAt {
   int64_t element;
 };
 
-// Each test runs on every instruction set that this host has.
-class OnEachTarget : public testing::TestWithParam<int64_t> {
+class CpuKernel : public OnEachTarget {
  protected:
-  OnEachTarget() { hwy::SetSupportedTargetsForTest(GetParam()); }
-  ~OnEachTarget() override { hwy::SetSupportedTargetsForTest(0); }
-
   void ExpectUpdateMatchesScalars(const UpdateStep& step, Coverage coverage, int64_t width) {
     constexpr int64_t kRows = 1500;
     std::vector<int64_t> listed;
@@ -103,11 +92,9 @@ class OnEachTarget : public testing::TestWithParam<int64_t> {
   const Kernels& kernels_ = CpuKernels();
 };
 
-INSTANTIATE_TEST_SUITE_P(Kernels, OnEachTarget,
-                         testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
-                         [](const auto& info) { return hwy::TargetName(info.param); });
+GM_INSTANTIATE_ON_EACH_TARGET(CpuKernel);
 
-TEST_P(OnEachTarget, UpdatesGiveTheBitsOfScalarArithmetic) {
+TEST_P(CpuKernel, UpdatesGiveTheBitsOfScalarArithmetic) {
   for (const Rule rule : {Rule::kSgd, Rule::kAdagrad, Rule::kRmsprop, Rule::kAdam, Rule::kAdadelta,
                           Rule::kFtrl, Rule::kLamb, Rule::kLion}) {
     for (const Coverage coverage :
@@ -126,7 +113,7 @@ TEST_P(OnEachTarget, UpdatesGiveTheBitsOfScalarArithmetic) {
   }
 }
 
-TEST_P(OnEachTarget, GathersAndSumsRows) {
+TEST_P(CpuKernel, GathersAndSumsRows) {
   constexpr int64_t kWidth = 19;
   const std::vector<float> table = Noise(4 * kWidth, 1);
   const std::vector<int64_t> rows = {3, 0, 3};
@@ -146,7 +133,7 @@ TEST_P(OnEachTarget, GathersAndSumsRows) {
   EXPECT_TRUE(std::isnan(gathered.back()) && std::isnan(sums.back()));
 }
 
-TEST_P(OnEachTarget, ADrawFollowsFromItsGlobalPosition) {
+TEST_P(CpuKernel, ADrawFollowsFromItsGlobalPosition) {
   const std::vector<int64_t> shape = {900, 101};
   const Box part = {{7, 30}, {890, 61}};
   const Distribution normal = {Distribution::Draw::kTruncatedNormal, 1, 2};

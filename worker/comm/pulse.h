@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "absl/synchronization/mutex.h"
+#include "common/base/trace.h"
 
 namespace gradmesh::comm {
 
@@ -25,7 +26,7 @@ class Pulse {
   // While there is one, the thread that trains can do nothing until other ranks do.
   class Wait {
    public:
-    Wait() {
+    explicit Wait(std::string_view name) : span_("exchange", name) {
       ++Get().collectives_;
       if (++Get().waits_ == 1) start_ = std::chrono::steady_clock::now();
     }
@@ -33,12 +34,14 @@ class Pulse {
     Wait& operator=(const Wait&) = delete;
     ~Wait() {
       --Get().waits_;
-      if (start_)
+      if (start_) {
         Get().waited_seconds_ +=
             std::chrono::duration<double>(std::chrono::steady_clock::now() - *start_).count();
+      }
     }
 
    private:
+    const Trace::Span span_;
     // Only of the outermost.
     std::optional<std::chrono::steady_clock::time_point> start_;
   };

@@ -1,3 +1,9 @@
+add_library(gradmesh_blas SHARED device/blas.cc)
+target_compile_definitions(gradmesh_blas PRIVATE GRADMESH_DNNL_LIBRARY="${DNNL_LIBRARY}")
+target_include_directories(gradmesh_blas SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+target_link_libraries(gradmesh_blas PRIVATE absl::absl_check gradmesh_settings ${CMAKE_DL_LIBS})
+install(TARGETS gradmesh_blas)
+
 gradmesh_library(rank
   SOURCES apply/apply.cc
           apply/formatter.cc
@@ -10,6 +16,7 @@ gradmesh_library(rank
           feed/batch_reader.cc
           interpreter/aten.cc
           interpreter/batch_norm_operator.cc
+          interpreter/host_lstm.cc
           interpreter/interpreter.cc
           interpreter/layer_operators.cc
           interpreter/linear_map.cc
@@ -27,6 +34,7 @@ gradmesh_library(rank
           training/metrics.cc
           training/model.cc
           training/optimizer.cc
+          training/profiler.cc
           training/scores.cc
           training/trainer.cc
           training/update_settings.cc
@@ -38,6 +46,9 @@ gradmesh_library(rank
           variables/weights_file.cc
   DEPENDS gradmesh::checkpoint gradmesh::comm gradmesh::data gradmesh::kernels gradmesh::process
           gradmesh::program torch)
+# Only LibTorch calls it, so the linker would leave it out.
+target_link_libraries(gradmesh_rank PUBLIC
+  -Wl,--push-state,--no-as-needed gradmesh_blas -Wl,--pop-state)
 
 # All of the program but its definition of Gpu::Open.
 gradmesh_library(rank_main

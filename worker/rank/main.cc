@@ -131,8 +131,9 @@ int main(int argc, char** argv) {
   run.add_option("--rank", rank)->required();
   if (const std::optional<int> status = gradmesh::StartProgram(app, argc, argv)) return *status;
   if (probe.parsed()) return gradmesh::rank::Probe();
-  if (survey.parsed())
+  if (survey.parsed()) {
     return gradmesh::FinishProgram(app, gradmesh::rank::SurveyData(folder, label));
+  }
 
   gradmesh::v1::AttemptId attempt;
   attempt.set_job(job);

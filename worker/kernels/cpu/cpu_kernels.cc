@@ -1,68 +1,19 @@
 // Cuts each kernel's work into chunks and spreads them over threads. Chunks do not depend on the
 // number of threads, and their sums are added in order.
 
-#include <xmmintrin.h>
-
 #include <algorithm>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "worker/kernels/cpu/parallel.h"
 #include "worker/kernels/cpu/simd.h"
 #include "worker/kernels/kernels.h"
 
 namespace gradmesh::kernels {
 namespace {
 
-// Enough work to be worth a thread, and few enough terms to sum in float32.
-constexpr int64_t kChunkElements = 16384;
-
-// Moments that decay turn denormal, and arithmetic on those is many times slower.
-class FlushDenormals {
- public:
-  FlushDenormals() { _mm_setcsr(saved_ | kFlushToZero | kDenormalsAreZero); }
-  FlushDenormals(const FlushDenormals&) = delete;
-  FlushDenormals& operator=(const FlushDenormals&) = delete;
-  ~FlushDenormals() { _mm_setcsr(saved_); }
-
- private:
-  static constexpr unsigned kFlushToZero = 0x8000;
-  static constexpr unsigned kDenormalsAreZero = 0x40;
-
-  const unsigned saved_ = _mm_getcsr();
-};
-
-// `count` items of `item_elements` each, in chunks.
-class Chunks {
- public:
-  Chunks(int64_t count, int64_t item_elements)
-      : items_(count),
-        chunk_items_(std::max<int64_t>(1, kChunkElements / std::max<int64_t>(1, item_elements))) {}
-
-  int64_t size() const { return CeilDiv(items_, chunk_items_); }
-  Range operator[](int64_t chunk) const {
-    return {chunk * chunk_items_, std::min(items_, (chunk + 1) * chunk_items_)};
-  }
-
- private:
-  int64_t items_;
-  int64_t chunk_items_;
-};
-
-void ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> body) {
-  if (count <= 2) {
-    for (int64_t i = 0; i < count; ++i) body(i);
-    return;
-  }
-#pragma omp parallel for schedule(static)
-  for (int64_t i = 0; i < count; ++i) body(i);
-}
-
-void ParallelFor(const Chunks& chunks, absl::FunctionRef<void(Range)> body) {
-  ParallelFor(chunks.size(), [&](int64_t chunk) { body(chunks[chunk]); });
-}
-
 // Calls body(global position, local position, count) for stretches that cover `part`.
-void ParallelFor(const Runs& part, absl::FunctionRef<void(int64_t, int64_t, int64_t)> body) {
+void ForEachStretch(const Runs& part, absl::FunctionRef<void(int64_t, int64_t, int64_t)> body) {
   ParallelFor(Chunks(part.count() * part.length(), 1), [&](Range range) {
     for (int64_t at = range.begin; at < range.end;) {
       const int64_t within = at % part.length();
@@ -90,14 +41,14 @@ class Cpu final : public Kernels {
 
   void Fill(Stream /*stream*/, const Distribution& distribution, uint64_t key, const Runs& part,
             float* out) const override {
-    ParallelFor(part, [&](int64_t first, int64_t at, int64_t count) {
+    ForEachStretch(part, [&](int64_t first, int64_t at, int64_t count) {
       simd::Fill(distribution, key, first, count, out + at);
     });
   }
 
   void Dropout(Stream /*stream*/, float rate, uint64_t key, const Runs& part, const float* in,
                float* out) const override {
-    ParallelFor(part, [&](int64_t first, int64_t at, int64_t count) {
+    ForEachStretch(part, [&](int64_t first, int64_t at, int64_t count) {
       simd::Dropout(rate, key, first, count, in + at, out + at);
     });
   }

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "worker/kernels/cpu/deferred_steps.h"
 #include "worker/kernels/kernels.h"
 
 // The loops of the CPU kernels, on one thread. Each is compiled for several instruction sets, and
@@ -23,6 +24,9 @@ using Sums = std::array<double, 2>;
 // `range` is of listed rows for Coverage::kListedRows, and else of rows. Returns what a measuring
 // phase sums, or the penalty.
 Sums Sweep(Phase phase, const UpdateStep& step, const UpdateTarget& target, Range range);
+// Takes rows through what they have missed of `steps` steps.
+void Replay(const DeferredSteps::History& history, int64_t steps,
+            std::span<const DeferredSteps::Lag> lags, DeferredSteps::Penalties& penalties);
 double Penalty(const float* values, int64_t count, float l1, float l2);
 double NonFinite(const float* values, int64_t count);
 

@@ -6,6 +6,7 @@
 #include "ATen/core/jit_type.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/base/trace.h"
 #include "common/program/operators.h"
 #include "worker/rank/exceptions.h"
 
@@ -89,8 +90,9 @@ absl::StatusOr<Operator> Bind(const Binding& binding) {
 Operator InItsPrecision(const Binding& binding, Operator bound) {
   const v1::Node& node = binding.node();
   std::vector<at::ScalarType> types;
-  for (const int result : node.results())
+  for (const int result : node.results()) {
     types.push_back(ToScalarType(binding.graph.values(result).type()));
+  }
   const Device& device = binding.site.device();
   const bool is_emulated =
       ops::Has(node.op(), ops::kProduct) && Has16Bits(types[0]) &&
@@ -161,6 +163,7 @@ c10::IValue Interpreter::Evaluate(const v1::Argument& argument, const Frame& fra
 absl::Status Interpreter::RunNode(int index, Pass& pass, Frame& frame,
                                   torch::jit::Stack& stack) const {
   const v1::Node& node = graph_->nodes(index);
+  const Trace::Span span("operator", node.op(), node.scope());
   stack.clear();
   for (const v1::Argument& argument : node.arguments()) stack.push_back(Evaluate(argument, frame));
   GM_RETURN_IF_ERROR(operators_[index](pass, stack));

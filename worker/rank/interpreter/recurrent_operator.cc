@@ -9,6 +9,7 @@
 #include "ATen/ops/lstm.h"
 #include "ATen/ops/stack.h"
 #include "ATen/ops/where.h"
+#include "worker/rank/interpreter/host_lstm.h"
 #include "worker/rank/interpreter/operator.h"
 
 namespace gradmesh::rank {
@@ -43,7 +44,8 @@ class Recurrence {
         recurrent_(stack[3].toTensor()),
         mask_(stack[5].toOptional<at::Tensor>()),
         activation_(stack[7].toStringRef()),
-        gate_activation_(stack[8].toStringRef()) {
+        gate_activation_(stack[8].toStringRef()),
+        has_initial_state_(!stack[6].toListRef().empty()) {
     input_bias_ = recurrent_bias_ = kernel_.new_zeros({kernel_.size(1)});
     if (const auto bias = stack[4].toOptional<at::Tensor>()) {
       input_bias_ = bias->dim() == 1 ? *bias : (*bias)[0];
@@ -57,7 +59,11 @@ class Recurrence {
   torch::jit::Stack Run() {
     const bool is_standard =
         cell_ != "gru_reset_before" && activation_ == "tanh" && gate_activation_ == "sigmoid";
-    torch::jit::Stack results = {!is_standard ? StepByStep() : mask_ ? FusedWithMask() : Fused()};
+    torch::jit::Stack results = {!is_standard ? StepByStep()
+                                 : is_lstm() && x_.is_cpu() && x_.scalar_type() == at::kFloat
+                                     ? OnHost()
+                                 : mask_ ? FusedWithMask()
+                                         : Fused()};
     results.insert(results.end(), state_.begin(), state_.end());
     return results;
   }
@@ -66,7 +72,13 @@ class Recurrence {
   bool is_lstm() const { return cell_ == "lstm"; }
   int64_t units() const { return recurrent_.size(0); }
 
-  // LibTorch's kernels: oneDNN's or cuDNN's.
+  at::Tensor OnHost() {
+    const at::Tensor hidden =
+        HostLstm(x_, kernel_, recurrent_, input_bias_ + recurrent_bias_, mask_, state_);
+    return mask_ && has_initial_state_ ? hidden * (mask_->cumsum(1) > 0).unsqueeze(2) : hidden;
+  }
+
+  // LibTorch's kernels, which on a GPU are cuDNN's.
   at::Tensor Fused() {
     std::vector<at::Tensor> weights;
     for (const at::Tensor& weight : {kernel_.t(), recurrent_.t(), input_bias_, recurrent_bias_}) {
@@ -156,6 +168,7 @@ class Recurrence {
   const std::optional<at::Tensor> mask_;
   const std::string activation_;
   const std::string gate_activation_;
+  const bool has_initial_state_;
   at::Tensor input_bias_;
   at::Tensor recurrent_bias_;
   std::vector<at::Tensor> state_;

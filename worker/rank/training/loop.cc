@@ -1,8 +1,11 @@
 #include "worker/rank/training/loop.h"
 
+#include <cmath>
+
 #include "absl/log/absl_log.h"
 #include "common/base/status.h"
 #include "worker/rank/feed/prefetcher.h"
+#include "worker/rank/training/profiler.h"
 
 namespace gradmesh::rank {
 namespace {
@@ -26,11 +29,11 @@ absl::Status Loop::Run(FileSystem& files) {
   state_.set_records(train.first_record());
   const int64_t first_step = step();
   ABSL_LOG(INFO) << "starting after step " << first_step;
-  GM_RETURN_IF_ERROR(Train(Course(spec_, train.data(), state_.position())));
+  GM_RETURN_IF_ERROR(Train(files, Course(spec_, train.data(), state_.position())));
   return parts_.summary.was_stopped() ? absl::OkStatus() : End(step() > first_step);
 }
 
-absl::Status Loop::Train(const Course& course) {
+absl::Status Loop::Train(FileSystem& files, const Course& course) {
   const v1::CheckpointSpec& checkpoints = spec_.checkpoint();
   Prefetcher<std::vector<Batch>> batches(
       {step(), course.last_step()}, kBatchesAhead, [&](int64_t before) {
@@ -39,20 +42,26 @@ absl::Status Loop::Train(const Course& course) {
       });
   const auto is_over = [&] { return step() >= course.last_step() || stopping_.ShouldStop(); };
   parts_.overseer.SetPhase(v1::RankStatus::TRAINING, step());
+  Profiler profiler(files, parts_.task, parts_.site, parts_.overseer, {step(), course.last_step()});
   last_end_ = Clock::now();
   time_ = {};
   while (!is_over() && !parts_.summary.was_stopped()) {
     time_.Begin(TimeSheet::kData);
+    GM_RETURN_IF_ERROR(profiler.BeforeStep(step() + 1));
     GM_RETURN_IF_ERROR(parts_.checkpointer.Collect(/*wait=*/false));
     GM_RETURN_IF_ERROR(Step(batches.Next(), course.After(step() + 1)));
     agreed_.save |= checkpoints.enabled() && checkpoints.has_every_steps() &&
                     step() % checkpoints.every_steps() == 0;
-    GM_RETURN_IF_ERROR(ReportSteps(parts_.site.device().gpu() ? kStepsAheadOfGpu : 0));
+    GM_RETURN_IF_ERROR(ReadSteps(parts_.site.device().gpu() ? kStepsAheadOfGpu : 0));
+    GM_RETURN_IF_ERROR(ReportCompleteSteps());
     ReportActivity();
     parts_.overseer.SetPhase(v1::RankStatus::TRAINING, step());
     if (!agreed_.save && !agreed_.stop && !IsEvaluationDue() && !is_over()) continue;
 
-    GM_RETURN_IF_ERROR(ReportSteps(0));
+    GM_RETURN_IF_ERROR(ReadSteps(0));
+    time_.Begin(TimeSheet::kUpdate);
+    parts_.trainer.Settle();
+    GM_RETURN_IF_ERROR(ReportCompleteSteps());
     if (IsEvaluationDue()) {
       GM_ASSIGN_OR_RETURN(const v1::EvalRecord evaluation, Evaluate());
       agreed_.save |= Take(evaluation) && checkpoints.enabled() && checkpoints.on_best();
@@ -70,7 +79,7 @@ absl::Status Loop::Train(const Course& course) {
     }
     parts_.overseer.SetPhase(v1::RankStatus::TRAINING, step());
   }
-  return absl::OkStatus();
+  return profiler.Finish();
 }
 
 absl::Status Loop::Step(const std::vector<Batch>& batches, const v1::Position& after) {
@@ -91,9 +100,10 @@ absl::Status Loop::Step(const std::vector<Batch>& batches, const v1::Position& a
       saving - std::exchange(reported_checkpoint_seconds_, saving));
   record.mutable_step()->set_loss_scale(pending.loss_scale);
   record.mutable_step()->set_skipped(pending.skipped);
-  if (const v1::LossScale* scale = parts_.trainer.loss_scale())
+  if (const v1::LossScale* scale = parts_.trainer.loss_scale()) {
     *state_.mutable_loss_scale() = *scale;
-  unreported_.emplace_back(std::move(record), std::move(pending));
+  }
+  unread_.emplace_back(std::move(record), std::move(pending));
   *state_.mutable_position() = after;
   state_.clear_score();
   return absl::OkStatus();
@@ -116,9 +126,9 @@ Wishes Loop::OwnWishes() {
   return wishes;
 }
 
-absl::Status Loop::ReportSteps(size_t all_but) {
-  for (; unreported_.size() > all_but; unreported_.pop_front()) {
-    auto& [record, pending] = unreported_.front();
+absl::Status Loop::ReadSteps(size_t all_but) {
+  for (; unread_.size() > all_but; unread_.pop_front()) {
+    auto& [record, pending] = unread_.front();
     GM_ASSIGN_OR_RETURN(const StepResult result, pending.Read());
     agreed_ = {agreed_.save || result.wishes.save, agreed_.stop || result.wishes.stop};
     const Clock::time_point end = Clock::now();
@@ -126,7 +136,22 @@ absl::Status Loop::ReportSteps(size_t all_but) {
     if (result.gradient_norm) record.mutable_step()->set_gradient_norm(*result.gradient_norm);
     record.mutable_step()->set_seconds(
         std::chrono::duration<double>(end - std::exchange(last_end_, end)).count());
-    Report(record);
+    // An earlier step may yet turn out to be the first that has diverged.
+    if (!std::isfinite(result.loss)) parts_.trainer.Settle();
+    incomplete_.push_back(std::move(record));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Loop::ReportCompleteSteps() {
+  GM_ASSIGN_OR_RETURN(const std::vector<double> penalties,
+                      parts_.trainer.TakeLatePenalties(incomplete_.size()));
+  for (const double penalty : penalties) {
+    v1::StepRecord& step = *incomplete_.front().mutable_step();
+    step.set_loss(step.loss() + penalty);
+    if (!step.skipped()) GM_RETURN_IF_ERROR(CheckFinite("loss", step.loss(), "at", step.step()));
+    Report(incomplete_.front());
+    incomplete_.pop_front();
   }
   return absl::OkStatus();
 }

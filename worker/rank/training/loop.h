@@ -35,10 +35,11 @@ class Loop {
  private:
   using Clock = std::chrono::steady_clock;
 
-  absl::Status Train(const Course& course);
+  absl::Status Train(FileSystem& files, const Course& course);
   absl::Status Step(const std::vector<Batch>& batches, const v1::Position& after);
   Wishes OwnWishes();
-  absl::Status ReportSteps(size_t all_but);
+  absl::Status ReadSteps(size_t all_but);
+  absl::Status ReportCompleteSteps();
   void ReportActivity();
   bool IsEvaluationDue() const;
   absl::StatusOr<v1::EvalRecord> Evaluate();
@@ -52,7 +53,9 @@ class Loop {
   const v1::JobSpec& spec_;
   v1::TrainingState state_;
   EarlyStopping stopping_;
-  std::deque<std::pair<v1::Record, PendingStep>> unreported_;
+  std::deque<std::pair<v1::Record, PendingStep>> unread_;
+  // Their losses wait for the late penalties.
+  std::deque<v1::Record> incomplete_;
   Clock::time_point last_end_;
   TimeSheet time_;
   double reported_checkpoint_seconds_ = 0;

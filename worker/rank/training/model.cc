@@ -20,8 +20,9 @@ std::unique_ptr<Shard> MakeShard(const v1::Variable& variable, const v1::Variabl
     case v1::VariablePlan::GATHER:
       return std::make_unique<GatheredShard>(variable, layout, site, type);
     default:
-      if (layout.split_slots())
+      if (layout.split_slots()) {
         return std::make_unique<SplitSlotsShard>(variable, layout, site, type);
+      }
       return std::make_unique<DenseShard>(variable, layout, site, type);
   }
 }
@@ -150,8 +151,9 @@ absl::Status Model::Acquire(const Block& block, const Block* next) {
 
 void Model::Release(const Block& block, const Block* next) {
   for (const int value : block.variables) {
-    if (next == nullptr || std::ranges::count(next->variables, value) == 0)
+    if (next == nullptr || std::ranges::count(next->variables, value) == 0) {
       dense_[value]->Release();
+    }
   }
 }
 

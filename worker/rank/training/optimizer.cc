@@ -6,8 +6,10 @@
 
 #include "common/base/random.h"
 #include "common/base/status.h"
+#include "common/base/trace.h"
 #include "common/optimizer/settings.h"
 #include "worker/rank/training/update_settings.h"
+#include "worker/rank/variables/table.h"
 
 namespace gradmesh::rank {
 namespace {
@@ -37,12 +39,17 @@ Optimizer::Optimizer(const v1::JobSpec& spec, const Site& site, const Shards& sh
                    .group = group,
                    .weight_decay = WeightDecay(own, variable.name()),
                    .rounding_key = DeriveKey(DeriveKey(spec.seed(), "rounding"), variable.name())};
-    if (HasNarrowSlots(spec_))
+    if (HasNarrowSlots(spec_)) {
       entry.runs = device_.Upload(WordsOf(Runs(variable.shape(), shard->box())));
+    }
     for (const float initial : InitialSlots(own)) {
       entry.slots.push_back(
           device_.State(shard->TrainedPartOf(shard->values()).sizes(), slot_type));
       if (initial != 0) entry.slots.back().fill_(initial);
+    }
+    if (auto* table = dynamic_cast<Table*>(shard.get()); table != nullptr && MayDefer(entry)) {
+      entry.deferred = &table->DeferSteps();
+      has_late_penalties_ |= IsPenalized(variable);
     }
     entries_.push_back(std::move(entry));
   }
@@ -73,12 +80,46 @@ absl::StatusOr<at::Tensor> Optimizer::Apply(const std::vector<Gradient>& gradien
   }
   GM_ASSIGN_OR_RETURN(const at::Tensor gradient_norms, MeasureGradients(targets));
   GM_ASSIGN_OR_RETURN(const at::Tensor step_norms, MeasureSteps(settings, targets));
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    const Entry& entry = entries_[i];
+    if (entry.deferred == nullptr) continue;
+    const Trace::Span span("table", "take deferred steps", entry.shard->variable().name());
+    targets[i] = entry.deferred->Defer(settings[entry.group], targets[i]);
+  }
+  CollectLatePenalties();
   for (size_t group = 0; group < groups_.size(); ++group) {
+    const Trace::Span span("optimizer", "apply the gradients");
     device_.kernels().Update(device_.stream(), settings[group],
                              Select(targets, group, /*once=*/false));
   }
   for (const Entry& entry : entries_) GM_RETURN_IF_ERROR(entry.shard->ShareUpdate());
   return penalty;
+}
+
+at::Tensor Optimizer::Skip() {
+  at::Tensor penalty = Penalty();
+  if (has_late_penalties_) late_penalties_.push_back(0);
+  return penalty;
+}
+
+void Optimizer::Settle() {
+  for (const Entry& entry : entries_) {
+    if (entry.deferred != nullptr) entry.deferred->Settle();
+  }
+  CollectLatePenalties();
+}
+
+void Optimizer::CollectLatePenalties() {
+  const size_t first = late_penalties_.size();
+  for (const Entry& entry : entries_) {
+    if (entry.deferred == nullptr) continue;
+    const std::vector<double> penalties = entry.deferred->TakePenalties();
+    if (!has_late_penalties_) continue;
+    late_penalties_.resize(first + penalties.size());
+    for (size_t i = 0; i < penalties.size() && entry.shard->counts_in_sums(); ++i) {
+      late_penalties_[first + i] += penalties[i];
+    }
+  }
 }
 
 at::Tensor Optimizer::SumOfSquares(const std::vector<Gradient>& gradients) const {
@@ -97,7 +138,8 @@ at::Tensor Optimizer::SumOfSquares(const std::vector<Gradient>& gradients) const
 
 double Optimizer::LearningRate(int64_t update) const { return LearningRateAt(spec_, update); }
 
-at::Tensor Optimizer::Penalty() const {
+at::Tensor Optimizer::Penalty() {
+  Settle();
   at::Tensor penalty = device_.Zeros({}, at::kDouble);
   for (const Entry& entry : entries_) {
     const Shard& shard = *entry.shard;
@@ -108,6 +150,24 @@ at::Tensor Optimizer::Penalty() const {
                                  DataOf<double>(penalty));
   }
   return penalty;
+}
+
+bool Optimizer::OthersRest(const Entry& entry) const {
+  const v1::OptimizerSpec& own = groups_[entry.group];
+  return own.sparse_updates() == "lazy" ||
+         (RestsWithoutGradient(own) && !IsPenalized(entry.shard->variable()) &&
+          entry.weight_decay == 0);
+}
+
+bool Optimizer::MayDefer(const Entry& entry) const {
+  const v1::Variable& variable = entry.shard->variable();
+  const bool norm_counts_all_rows =
+      groups_[entry.group].has_lamb() ||
+      (IsPenalized(variable) && (spec_.has_clipnorm() || spec_.has_global_clipnorm()));
+  // The first rank's, so that all ranks decide alike.
+  const int64_t width = ShardOf(site_.mesh(), entry.shard->layout(), variable.shape(), 0).shape[1];
+  return device_.gpu() == nullptr && !OthersRest(entry) && !norm_counts_all_rows &&
+         !HasNarrowSlots(spec_) && width >= kernels::DeferredSteps::kLeastWidth;
 }
 
 kernels::UpdateTarget Optimizer::TargetOf(const Entry& entry, const Gradient& gradient,
@@ -140,10 +200,7 @@ kernels::UpdateTarget Optimizer::TargetOf(const Entry& entry, const Gradient& gr
   }
   if (!gradient.rows.defined()) return target;
 
-  const bool others_rest =
-      own.sparse_updates() == "lazy" ||
-      (RestsWithoutGradient(own) && !IsPenalized(shard.variable()) && entry.weight_decay == 0);
-  target.coverage = others_rest ? Coverage::kListedRows : Coverage::kZeroForRest;
+  target.coverage = OthersRest(entry) ? Coverage::kListedRows : Coverage::kZeroForRest;
   target.rows = shard.box().shape[0];
   target.width = shard.box().shape[1];
   target.listed_rows = DataOf<int64_t>(gradient.rows);

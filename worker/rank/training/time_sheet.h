@@ -5,6 +5,7 @@
 #include <chrono>
 #include <utility>
 
+#include "common/base/trace.h"
 #include "gradmesh/v1/metrics.pb.h"
 #include "worker/comm/pulse.h"
 
@@ -22,6 +23,7 @@ class TimeSheet {
     const double exchange = work_ == kCompute || work_ == kUpdate ? waited - waited_before_ : 0;
     seconds_[kExchange] += exchange;
     seconds_[work_] += std::chrono::duration<double>(now - since_).count() - exchange;
+    if (Trace::IsOn()) Trace::Add({"phase", kNames[work_], "", since_, now});
     work_ = work;
     since_ = now;
     waited_before_ = waited;
@@ -39,7 +41,10 @@ class TimeSheet {
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
+  using Clock = Trace::Clock;
+
+  static constexpr std::array kNames = {"wait for data", "compute", "update", "evaluate",
+                                        "checkpoint"};
 
   Work work_ = kData;
   Clock::time_point since_ = Clock::now();

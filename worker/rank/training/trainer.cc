@@ -17,16 +17,6 @@ constexpr int64_t kStopTally = kMostRanks + 1;
 // The norm of the gradients costs a pass over them.
 constexpr int64_t kStepsBetweenNorms = 10;
 
-absl::Status CheckFinite(const v1::EvalRecord& scores, std::string_view when, int64_t step) {
-  for (const v1::EvalRecord::Entry& entry : scores.metrics()) {
-    if (std::isfinite(entry.value())) continue;
-    return absl::OutOfRangeError(absl::StrCat("the ", entry.name(), " is not finite ", when,
-                                              " step ", step,
-                                              "; lower the learning rate, or scale the inputs"));
-  }
-  return absl::OkStatus();
-}
-
 void Apply(const StateUpdate& update) {
   const at::Tensor& values = update.shard->values();
   const at::Tensor newest = InArray(update.newest, update.shard->box());
@@ -39,9 +29,14 @@ void Apply(const StateUpdate& update) {
 
 }  // namespace
 
+absl::Status CheckFinite(std::string_view name, double value, std::string_view when, int64_t step) {
+  if (std::isfinite(value)) return absl::OkStatus();
+  return absl::OutOfRangeError(absl::StrCat("the ", name, " is not finite ", when, " step ", step,
+                                            "; lower the learning rate, or scale the inputs"));
+}
+
 absl::StatusOr<StepResult> PendingStep::Read() const {
   GM_ASSIGN_OR_RETURN(const v1::EvalRecord result, scores.Read());
-  if (!skipped) GM_RETURN_IF_ERROR(CheckFinite(result, "at", step));
   const std::span riders = scores.riders();
   const auto tally = static_cast<int64_t>(riders[0]);
   StepResult read = {result.metrics(0).value(),
@@ -73,7 +68,7 @@ absl::StatusOr<PendingStep> Trainer::Step(const std::vector<Batch>& batches, int
   time.Begin(TimeSheet::kCompute);
   const uint64_t key = RandomBits(dropout_key_, step);
   GM_ASSIGN_OR_RETURN(const Divisors divisors, Divisors::Find(*model_, site_, batches, key));
-  PendingStep pending = {step, Scores(model_->graph(), site_, /*training=*/true)};
+  PendingStep pending = {Scores(model_->graph(), site_, /*training=*/true)};
   if (scaler_) pending.loss_scale = scaler_->state().scale();
   std::vector<StateUpdate> updates;
   for (const Batch& batch : batches) {
@@ -96,11 +91,12 @@ absl::StatusOr<PendingStep> Trainer::Step(const std::vector<Batch>& batches, int
   std::vector riders = {site_.device()
                             .Empty({}, at::kDouble)
                             .fill_((wishes.save ? 1 : 0) + (wishes.stop ? kStopTally : 0))};
-  if (step % kStepsBetweenNorms == 1 && !pending.skipped)
+  if (step % kStepsBetweenNorms == 1 && !pending.skipped) {
     riders.push_back(optimizer_.SumOfSquares(gradients));
+  }
   at::Tensor penalty;
   if (pending.skipped) {
-    penalty = optimizer_.Penalty();
+    penalty = optimizer_.Skip();
   } else {
     GM_ASSIGN_OR_RETURN(penalty, optimizer_.Apply(gradients, update));
     for (const StateUpdate& each : updates) Apply(each);
@@ -108,6 +104,15 @@ absl::StatusOr<PendingStep> Trainer::Step(const std::vector<Batch>& batches, int
   GM_RETURN_IF_ERROR(pending.scores.Finish(penalty, riders));
   time.Begin(TimeSheet::kCompute);
   return pending;
+}
+
+absl::StatusOr<std::vector<double>> Trainer::TakeLatePenalties(size_t steps) {
+  if (!optimizer_.has_late_penalties()) return std::vector<double>(steps);
+  std::vector<double> penalties = optimizer_.TakeLatePenalties();
+  GM_RETURN_IF_ERROR(site_.hosts_along(v1::DATA_AND_MODEL)
+                         .AllReduce({}, penalties.data(), std::ssize(penalties),
+                                    comm::Type::kFloat64, comm::Reduction::kSum));
+  return penalties;
 }
 
 absl::StatusOr<v1::EvalRecord> Trainer::Evaluate(const BatchReader& reader, int64_t step,
@@ -126,7 +131,9 @@ absl::StatusOr<v1::EvalRecord> Trainer::Evaluate(const BatchReader& reader, int6
   }
   GM_RETURN_IF_ERROR(scores.Finish(optimizer_.Penalty()));
   GM_ASSIGN_OR_RETURN(v1::EvalRecord record, scores.Read());
-  GM_RETURN_IF_ERROR(CheckFinite(record, "in the evaluation after", step));
+  for (const v1::EvalRecord::Entry& entry : record.metrics()) {
+    GM_RETURN_IF_ERROR(CheckFinite(entry.name(), entry.value(), "in the evaluation after", step));
+  }
   record.set_step(step);
   return record;
 }

@@ -22,7 +22,7 @@ struct Wishes {
 };
 
 struct StepResult {
-  double loss;  // Before the update.
+  double loss;  // Before the update, and without its late penalties.
   Wishes wishes;
   std::optional<double> gradient_norm;  // Of any rank.
 };
@@ -31,7 +31,6 @@ struct PendingStep {
   // Waits for the device to have taken the step.
   absl::StatusOr<StepResult> Read() const;
 
-  int64_t step;
   Scores scores;
   // As in StepRecord.
   double learning_rate = 0;
@@ -39,8 +38,10 @@ struct PendingStep {
   bool skipped = false;
 };
 
-// The state of training on one rank, and its steps. All ranks must make the same calls together. A
-// loss or metric that is not finite is an error, unless its step is skipped.
+// OUT_OF_RANGE unless it is finite. `when` is followed by the step.
+absl::Status CheckFinite(std::string_view name, double value, std::string_view when, int64_t step);
+
+// The state of training on one rank, and its steps. All ranks must make the same calls together.
 class Trainer {
  public:
   // Loads or initialises the weights, unless the task has a checkpoint for them.
@@ -50,7 +51,13 @@ class Trainer {
   // Takes the micro-batches of step `step`, counted from 1. The device may still be at work on it.
   absl::StatusOr<PendingStep> Step(const std::vector<Batch>& batches, int64_t step, Wishes wishes,
                                    TimeSheet& time);
-  // `note` is told how many rows are done.
+  // Rows of tables may lag some steps behind. This brings them up to date, as shards() and the
+  // slots must be before they are read.
+  void Settle() { optimizer_.Settle(); }
+  // Of the last `steps` steps, the first few or all are complete. Returns what their losses lack.
+  absl::StatusOr<std::vector<double>> TakeLatePenalties(size_t steps);
+
+  // `note` is told how many rows are done. A metric that is not finite is an error.
   absl::StatusOr<v1::EvalRecord> Evaluate(
       const BatchReader& reader, int64_t step,
       absl::FunctionRef<void(int64_t)> note = [](int64_t) {});

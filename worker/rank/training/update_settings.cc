@@ -62,8 +62,9 @@ kernels::UpdateStep SettingsAt(const v1::OptimizerSpec& optimizer, int64_t step,
   }
   if (!FollowsTorch(optimizer)) return settings;
   if (settings.momentum != 0) settings.outer_rate = std::exchange(settings.learning_rate, 1);
-  if (settings.rule == Rule::kAdam)
+  if (settings.rule == Rule::kAdam) {
     settings.epsilon = option("epsilon") * std::sqrt(correction("beta_2"));
+  }
   if (optimizer.has_adagrad() || optimizer.has_rmsprop()) {
     settings.outer_epsilon = std::exchange(settings.epsilon, 0);
   }

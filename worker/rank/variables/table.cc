@@ -5,6 +5,7 @@
 
 #include "ATen/ops/cat.h"
 #include "common/base/status.h"
+#include "common/base/trace.h"
 #include "worker/kernels/id_index.h"
 
 namespace gradmesh::rank {
@@ -33,14 +34,16 @@ absl::StatusOr<std::vector<Range>> ExchangeIds(comm::Communicator& group,
 
 }  // namespace
 
-absl::StatusOr<Table::Reading> Table::Read(std::shared_ptr<const RowUse> use) const {
+absl::StatusOr<Table::Reading> Table::Read(std::shared_ptr<const RowUse> use) {
   const Device& device = site().device();
   Reading reading = {std::move(use)};
   if (partners().size() == 1) {
+    CatchUp(reading.use->distinct);
     reading.result = reading.use->from_table.Of(device, values());
     return reading;
   }
   GM_RETURN_IF_ERROR(Route(reading));
+  CatchUp(reading.served_rows);
   const at::Tensor served = RowSums{device.Upload(reading.served_rows)}.Of(device, values());
   const at::Tensor distinct =
       device.Empty({std::ssize(reading.use->distinct), variable().shape(1)});
@@ -54,6 +57,7 @@ absl::StatusOr<Table::Reading> Table::Read(std::shared_ptr<const RowUse> use) co
 }
 
 absl::Status Table::AddGradient(Reading reading, const at::Tensor& gradient, int64_t frozen_row) {
+  const Trace::Span span("table", "sum the gradients of rows", variable().name());
   const Device& device = site().device();
   const std::vector<int64_t>& ids = reading.use->distinct;
   at::Tensor distinct = reading.use->to_distinct.Of(device, gradient.contiguous());
@@ -88,6 +92,12 @@ absl::StatusOr<Gradient> Table::TakeGradient() {
     all = SumRepeatedRows(std::move(of_copies));
   }
   return Gradient{all.values, device.Upload(std::move(all.rows))};
+}
+
+void Table::CatchUp(std::span<const int64_t> rows) {
+  if (!deferred_) return;
+  const Trace::Span span("table", "catch up", variable().name());
+  deferred_->CatchUp(rows);
 }
 
 absl::Status Table::Route(Reading& reading) const {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "worker/kernels/cpu/deferred_steps.h"
 #include "worker/rank/variables/pieces.h"
 #include "worker/rank/variables/row_use.h"
 #include "worker/rank/variables/shard.h"
@@ -28,7 +29,10 @@ class Table final : public Shard {
 
   using Shard::Shard;
 
-  absl::StatusOr<Reading> Read(std::shared_ptr<const RowUse> use) const;
+  // From now on rows may lag behind, and only Read is sure to see them up to date.
+  kernels::DeferredSteps& DeferSteps() { return deferred_.emplace(box().shape[0]); }
+
+  absl::StatusOr<Reading> Read(std::shared_ptr<const RowUse> use);
 
   // `gradient` is that of the reading's result. The row `frozen_row` gets none, if there is one.
   absl::Status AddGradient(Reading reading, const at::Tensor& gradient, int64_t frozen_row);
@@ -43,11 +47,13 @@ class Table final : public Shard {
     at::Tensor values;
   };
 
+  void CatchUp(std::span<const int64_t> rows);
   absl::Status Route(Reading& reading) const;
   absl::StatusOr<Part> GatherFromCopies(const Part& part) const;
   Part SumRepeatedRows(Part part) const;
 
   std::vector<Part> parts_;
+  std::optional<kernels::DeferredSteps> deferred_;
 };
 
 }  // namespace gradmesh::rank

@@ -1,0 +1,26 @@
+"""Checks on a small size that each peer computes what gradmesh does."""
+
+from pathlib import Path
+
+import numpy as np
+
+from bench.setups import BenchmarkError, own_setup, peer_setup, write_problem, write_start
+from bench.workload import Size, Workload
+
+SMALL = Size(steps=5, scale=0.02, has_dropout=False)
+TOLERANCE = 2e-4
+
+
+def check_agreement(name: str, workload: Workload, folder: Path) -> float:
+    """Returns the largest relative difference of a loss."""
+    write_problem(workload, SMALL, folder)
+    write_start(folder)
+    ours = np.array(own_setup(folder, ranks=1, threads=1).run().losses)
+    largest = 0.0
+    for peer in workload.peers:
+        theirs = np.array(peer_setup(name, folder, peer, threads=1).run().losses)
+        difference = float(np.max(np.abs(theirs / ours - 1)))
+        if not difference <= TOLERANCE:
+            raise BenchmarkError(f"{peer.system} has the losses {theirs}, but gradmesh {ours}")
+        largest = max(largest, difference)
+    return largest

@@ -1,0 +1,17 @@
+# The peers of `./dev bench`, apart from the project's own environment so that they can be newer.
+name: gradmesh-peers
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.13
+  - pytorch=2.14=cpu_mkl*
+  - transformers=5
+  - safetensors
+  - gxx=15  # For torch.compile.
+  - setuptools
+  - pip
+  - pip:
+      - fbgemm-gpu-cpu==1.9.*
+      - keras==3.*
+      - tensorflow-cpu==2.22.*

@@ -1,0 +1,1 @@
+"""The workloads in other systems. These files run in the peers' own environment."""

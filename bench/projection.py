@@ -1,0 +1,70 @@
+"""Estimates a step on 8 to 512 GPUs, each with a workload's whole batch. It uses no GPU."""
+
+import json
+import math
+import subprocess
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from bench.compare import milliseconds
+from bench.machine import Machine, measure_machine
+from bench.setups import CORES, GRADMESH, cache_in, own_setup, write_problem
+from bench.workload import Size
+from bench.workloads import WORKLOADS
+
+GPUS = (8, 64, 512)
+GPUS_IN_A_HOST = 8
+# An A100 with float32, NVLink within a host, and a link of 200 Gbit/s for each GPU.
+GPU = Machine(bytes_a_second=2.0e12, operations_a_second=19.5e12)
+NEAR_BYTES_A_SECOND = 300e9
+FAR_BYTES_A_SECOND = 25e9
+# Assumed: a host takes this long to launch a step, and each doubling of the GPUs adds this much to
+# the step's exchanges.
+LEAST_MILLISECONDS = 0.5
+MILLISECONDS_A_DOUBLING = 0.1
+# For each workload, its tables.
+TABLES = {"recommender": ".*/embeddings", "seq2seq": None, "finetune": ".*word_embeddings.*"}
+
+
+def planned_bytes(folder: Path, gpus: int, batch_size: int, tables: str | None) -> int:
+    """What the planner expects a rank to send in a step."""
+    layout = {"map": [{"match": tables, "dims": ["data", "unsharded"]}] if tables else []}
+    options = [
+        f"--set=layout={json.dumps(layout)}",
+        f"--mesh=data={gpus}",
+        f"--set=train.batch_size={gpus * batch_size}",
+        "--set=resources.device=cuda",
+        "--set=resources.device_memory=80GB",
+    ]
+    command = [GRADMESH, "check", folder / "job.json", "--json", *options]
+    job = json.loads(subprocess.check_output(command, env=cache_in(folder)))
+    return int(job["estimate"]["bytes_sent_per_step"])
+
+
+def main() -> None:
+    machine = measure_machine()
+    for name, tables in TABLES.items():
+        workload = WORKLOADS[name]
+        with TemporaryDirectory(prefix="gradmesh-bench-") as directory:
+            folder = Path(directory)
+            problem = write_problem(workload, Size(max(GPUS)), folder)
+            run = own_setup(folder, 1, CORES, f"--set=train.steps={workload.steps}").run()
+            # It takes a GPU to stay as far from its limit as this machine does.
+            share = machine.least_milliseconds(problem) / median(milliseconds([run]))
+            compute = max(LEAST_MILLISECONDS, GPU.least_milliseconds(problem) / share)
+            print(
+                f"{name}: an estimated {compute:.3f} ms of computing, at {share:.0%} of the limit"
+            )
+            for gpus in GPUS:
+                sent = planned_bytes(folder, gpus, problem.job["train"]["batch_size"], tables)
+                link = NEAR_BYTES_A_SECOND if gpus <= GPUS_IN_A_HOST else FAR_BYTES_A_SECOND
+                exchange = 1000 * sent / link + MILLISECONDS_A_DOUBLING * math.log2(gpus)
+                print(
+                    f"  {gpus} GPUs: {sent / 1e6:.1f} MB in {exchange:.3f} ms; with no overlap, an "
+                    f"estimated {gpus * compute / (compute + exchange):.1f} times the rows of one"
+                )
+
+
+if __name__ == "__main__":
+    main()

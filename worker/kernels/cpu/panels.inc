@@ -1,0 +1,67 @@
+// Products of a few rows with a matrix that is used many times. Include this after floats.inc.
+
+// The vectors of a panel's row; and as many rows as leave all their sums in registers.
+constexpr int kPanelVectors = 4;
+constexpr int64_t kPanelFloats = kPanelVectors * kLanes;
+constexpr int kTileRows = kLanes == 16 ? 6 : 3;
+
+// A matrix cut into panels of columns, each of which is contiguous.
+class Panels {
+ public:
+  Panels(int64_t count, int64_t depth)
+      : count_(count),
+        depth_(depth),
+        floats_(hwy::AllocateAligned<float>(count * depth * kPanelFloats)) {}
+
+  int64_t count() const { return count_; }
+  float* Row(int64_t panel, int64_t row) const {
+    return floats_.get() + (panel * depth_ + row) * kPanelFloats;
+  }
+
+ private:
+  int64_t count_;
+  int64_t depth_;
+  hwy::AlignedFreeUniquePtr<float[]> floats_;
+};
+
+// Adds the products of the rows `rows` of `matrix` with a panel to `sums`, which has kPanelFloats
+// for each.
+template <int kRows = kTileRows>
+HWY_NOINLINE void MultiplyTile(const float* matrix, int64_t depth, std::span<const int64_t> rows,
+                               const float* panel, float* sums) {
+  if constexpr (kRows > 1) {
+    if (rows.size() < kRows) return MultiplyTile<kRows - 1>(matrix, depth, rows, panel, sums);
+  }
+  const float* from[kRows];
+  hn::Vec<Tag> totals[kRows * kPanelVectors];
+#pragma GCC unroll 8
+  for (int r = 0; r < kRows; ++r) from[r] = matrix + rows[r] * depth;
+#pragma GCC unroll 32
+  for (int i = 0; i < kRows * kPanelVectors; ++i) totals[i] = hn::Load(Tag(), sums + i * kLanes);
+  for (int64_t k = 0; k < depth; ++k, panel += kPanelFloats) {
+#pragma GCC unroll 8
+    for (int r = 0; r < kRows; ++r) {
+      const hn::Vec<Tag> factor = hn::Set(Tag(), from[r][k]);
+#pragma GCC unroll 4
+      for (int v = 0; v < kPanelVectors; ++v) {
+        hn::Vec<Tag>& total = totals[r * kPanelVectors + v];
+        total = hn::MulAdd(factor, hn::Load(Tag(), panel + v * kLanes), total);
+      }
+    }
+  }
+#pragma GCC unroll 32
+  for (int i = 0; i < kRows * kPanelVectors; ++i) hn::Store(totals[i], Tag(), sums + i * kLanes);
+}
+
+// Calls visit(panel, rows) for tiles of nearly equal size, one panel after the other.
+template <typename Visit>
+HWY_INLINE void ForEachTile(const Panels& panels, std::span<const int64_t> rows, Visit visit) {
+  for (int64_t panel = 0; panel < panels.count(); ++panel) {
+    std::span rest = rows;
+    for (int64_t tiles = CeilDiv(std::ssize(rows), kTileRows); tiles > 0; --tiles) {
+      const int64_t count = CeilDiv(std::ssize(rest), tiles);
+      visit(panel, rest.first(count));
+      rest = rest.subspan(count);
+    }
+  }
+}
