@@ -89,6 +89,17 @@ LOSSES: dict[str, Callable[[Case, Parts, Batch], Any]] = {
 }
 
 
+def summed(gradient: Any, is_compiled: bool) -> Any:
+    """Keras would square the gradients of a repeated id one by one."""
+    if not isinstance(gradient, tf.IndexedSlices):
+        return gradient
+    if is_compiled:
+        return tf.convert_to_tensor(gradient)
+    ids, positions = tf.unique(gradient.indices)
+    rows = tf.math.unsorted_segment_sum(gradient.values, positions, tf.size(ids))
+    return tf.IndexedSlices(rows, ids, gradient.dense_shape)
+
+
 def keras_step(case: Case) -> Step:
     inputs = {
         name: keras.Input(batch_shape=column.shape[1:], dtype=column.dtype.name)
@@ -101,7 +112,10 @@ def keras_step(case: Case) -> Step:
     def train(batch: Batch) -> Any:
         with tf.GradientTape() as tape:
             loss = ops.mean(model(batch, training=True)) + sum(model.losses)
-        optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
+        gradients = tape.gradient(loss, model.trainable_weights)
+        optimizer.apply(
+            [summed(each, case.is_compiled) for each in gradients], model.trainable_weights
+        )
         return loss
 
     graph = tf.function(train, jit_compile=case.is_compiled)

@@ -22,9 +22,13 @@ GM_HOST_DEVICE V Ratio(V numerator, V denominator) {
 // Adds the gradient of the penalties to `gradient`, and returns their value.
 template <typename V>
 GM_HOST_DEVICE V Penalize(float l1, float l2, V weight, V& gradient) {
-  const V sign = Sign(weight);
-  gradient = gradient + (sign * l1 + weight * (2 * l2));
-  return weight * (sign * l1 + weight * l2);
+  const V slope = Sign(weight) * l1;
+  if (l2 == 0) {
+    gradient = gradient + slope;
+    return weight * slope;
+  }
+  gradient = gradient + (slope + weight * (2 * l2));
+  return weight * (slope + weight * l2);
 }
 
 template <typename V>

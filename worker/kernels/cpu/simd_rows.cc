@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "worker/kernels/cpu/simd.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -23,27 +25,49 @@ void GatherRows(const float* source, int64_t width, const int64_t* rows, Range r
   }
 }
 
-void SumRows(const float* source, int64_t width, const Segments& segments, Range range,
-             float* out) {
+// So many vectors of a sum stay in registers.
+constexpr int kMostVectors = 8;
+
+// Sums the columns that start at `source` and `out`. The last of their vectors may be a part.
+template <int kVectors>
+HWY_INLINE void SumColumns(const float* source, int64_t width, Part last, const Segments& segments,
+                           Range range, float* out) {
   const int64_t last_entry = segments.offsets[range.end];
   for (int64_t i = range.begin; i < range.end; ++i) {
-    float* sum = out + i * width;
-    const Range entries = {segments.offsets[i], segments.offsets[i + 1]};
-    if (entries.size() == 0) {
-      ForEachVector(width, [&](int64_t at, auto lanes) { lanes.Store(0.0f, sum + at); });
-    }
-    for (int64_t entry = entries.begin; entry < entries.end; ++entry) {
+    hn::Vec<Tag> sums[kVectors];
+    for (hn::Vec<Tag>& sum : sums) sum = hn::Zero(Tag());
+    for (int64_t entry = segments.offsets[i]; entry < segments.offsets[i + 1]; ++entry) {
       if (entry + kPrefetchDistance < last_entry) {
-        PrefetchRow(source + segments.rows[entry + kPrefetchDistance] * width, width);
+        PrefetchRow(source + segments.rows[entry + kPrefetchDistance] * width, kVectors * kLanes);
       }
       const float* row = source + segments.rows[entry] * width;
       const Floats weight = segments.weights == nullptr ? 1.0f : segments.weights[entry];
-      const bool first = entry == entries.begin;
-      ForEachVector(width, [&](int64_t at, auto lanes) {
-        const Floats term = lanes.Load(row + at) * weight;
-        lanes.Store(first ? term : lanes.Load(sum + at) + term, sum + at);
-      });
+      for (int v = 0; v < kVectors; ++v) {
+        const float* at = row + v * kLanes;
+        sums[v] = (sums[v] + (v + 1 < kVectors ? Whole().Load(at) : last.Load(at)) * weight).lanes;
+      }
     }
+    for (int v = 0; v + 1 < kVectors; ++v) Whole().Store(sums[v], out + i * width + v * kLanes);
+    last.Store(sums[kVectors - 1], out + i * width + (kVectors - 1) * kLanes);
+  }
+}
+
+template <int kVectors = kMostVectors>
+HWY_INLINE void SumColumns(const float* source, int64_t width, int64_t columns,
+                           const Segments& segments, Range range, float* out) {
+  const int64_t rest = columns - (kVectors - 1) * kLanes;
+  if constexpr (kVectors > 1) {
+    if (rest <= 0) return SumColumns<kVectors - 1>(source, width, columns, segments, range, out);
+  }
+  SumColumns<kVectors>(source, width, Part{rest}, segments, range, out);
+}
+
+void SumRows(const float* source, int64_t width, const Segments& segments, Range range,
+             float* out) {
+  constexpr int64_t kMostColumns = kMostVectors * kLanes;
+  for (int64_t first = 0; first < width; first += kMostColumns) {
+    SumColumns(source + first, width, std::min(kMostColumns, width - first), segments, range,
+               out + first);
   }
 }
 
