@@ -58,7 +58,7 @@ HWY_INLINE void ForEachVector(int64_t count, Visit visit) {
 }
 
 // Rows of a table are scattered, so the hardware cannot guess the next.
-constexpr int64_t kPrefetchDistance = 8;
+constexpr int64_t kPrefetchDistance = 16;
 
 HWY_INLINE void PrefetchRow(const float* row, int64_t width) {
   constexpr int64_t kLineFloats = 16;

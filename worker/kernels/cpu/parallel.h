@@ -54,7 +54,8 @@ inline void ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> body,
     for (int64_t i = 0; i < count; ++i) body(i);
     return;
   }
-#pragma omp parallel for schedule(static)
+  // A thread may be held up, as by the one that reads batches. The others then take its work.
+#pragma omp parallel for schedule(guided)
   for (int64_t i = 0; i < count; ++i) body(i);
 }
 
