@@ -27,8 +27,7 @@ class StateMachine {
     bool has_one_worker = false;
   };
 
-  explicit StateMachine(Options options)
-      : options_(std::move(options)), roster_(options_.worker_timeout) {}
+  explicit StateMachine(Options options) : options_(options), roster_(options_.worker_timeout) {}
 
   // Takes a job that is new, or comes from the store. The workers of an attempt that was running
   // get a full timeout to report.

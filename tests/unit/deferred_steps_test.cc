@@ -33,8 +33,9 @@ Outcome Train(const Trial& trial, std::optional<int> settle_every) {
   for (int step = 1; step <= trial.steps; ++step) {
     const std::vector<int64_t> read = {3, static_cast<int64_t>(RandomBits(7, step) % kRows), 3};
     deferred.CatchUp(read);
-    for (const int64_t row : read)
+    for (const int64_t row : read) {
       outcome.rows_read.push_back(outcome.arrays[0][row * trial.width]);
+    }
 
     std::vector<int64_t> listed;
     for (int64_t row = 0; row < kRows; ++row) {

@@ -36,7 +36,7 @@ absl::Status Cache::Fill(const std::string& key,
   const std::string folder = FolderOf(key);
   const std::string draft = DraftOf(folder);
   const absl::Cleanup remove_draft = [&] { files_.RemoveAll(draft).IgnoreError(); };
-  const absl::Status status = [&] {
+  absl::Status status = [&] {
     GM_RETURN_IF_ERROR(files_.MakeDirectories(draft));
     MarkUsed(draft);
     GM_RETURN_IF_ERROR(fill(draft));

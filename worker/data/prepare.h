@@ -12,7 +12,7 @@ namespace gradmesh::data {
 // Turns a job's files into columns that ranks can map, in a folder of the cache that is named after
 // all that they depend on. If that folder is there and whole, it is used as it is.
 absl::StatusOr<v1::DataSummary> Prepare(FileSystem& files, Request request,
-                                        const v1::Task::Prepare& cache);
+                                        const v1::Task::Prepare& options);
 
 }  // namespace gradmesh::data
 

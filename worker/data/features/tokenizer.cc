@@ -92,7 +92,8 @@ absl::Status SplitAtBoundaries(std::string_view text, bool into_words,
                                  : icu::BreakIterator::createCharacterInstance;
     boundaries.reset(make(icu::Locale::getRoot(), error));
   }
-  const icu::LocalUTextPointer view(utext_openUTF8(nullptr, text.data(), std::ssize(text), &error));
+  const icu::LocalUTextPointer view(
+      utext_openUTF8(nullptr, text.data(), static_cast<int64_t>(text.size()), &error));
   if (U_SUCCESS(error)) boundaries->setText(view.getAlias(), error);
   if (U_FAILURE(error)) return BadInput("ICU cannot split this text: ", u_errorName(error));
   for (int32_t start = 0, end = 0; (end = boundaries->next()) != icu::BreakIterator::DONE;

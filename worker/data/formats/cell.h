@@ -22,6 +22,7 @@ class Cell {
   static Cell Text(std::string_view text) {
     const auto is_plain = [](char letter) { return static_cast<signed char>(letter) > ' '; };
     if (!text.empty() && !(is_plain(text.front()) && is_plain(text.back()))) text = Trimmed(text);
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size goes with it.
     return text.empty() ? Cell() : Cell(Kind::kText, text.size(), {.text = text.data()});
   }
   static Cell Integer(int64_t value) { return {Kind::kInteger, 0, {.integer = value}}; }

@@ -60,7 +60,7 @@ class CsvSource final : public TextSource {
   }
 
   std::string Warning() const override {
-    const std::string warning = TextSource::Warning();
+    std::string warning = TextSource::Warning();
     if (empty_rows_ == 0) return warning;
     return absl::StrCat(warning, warning.empty() ? "" : "; ", Printable(facts_.path), " has ",
                         Counted(empty_rows_, "row"),

@@ -42,7 +42,7 @@ Census CensusOf(std::string_view text) {
   for (int64_t at = 0, run = 0; at < std::ssize(text);) {
     const int64_t start = at;
     UChar32 character = 0;
-    U8_NEXT(bytes, at, std::ssize(text), character);
+    U8_NEXT(bytes, at, std::ssize(text), character);  // NOLINT(bugprone-inc-dec-in-conditions)
     if (bytes[start] < 0x80) {
       run = 0;
       continue;
@@ -62,8 +62,9 @@ Census CensusOf(std::string_view text) {
 // Empty if it has no byte order mark.
 std::string MarkedEncoding(std::string_view head) {
   UErrorCode error = U_ZERO_ERROR;
-  const char* name = ucnv_detectUnicodeSignature(
-      head.data(), static_cast<int32_t>(std::min<size_t>(head.size(), 4)), nullptr, &error);
+  head = head.substr(0, 4);
+  const char* name =
+      ucnv_detectUnicodeSignature(head.data(), static_cast<int32_t>(head.size()), nullptr, &error);
   const std::string found = name == nullptr ? "" : name;
   return found.starts_with("UTF-") && found != "UTF-7" ? found : "";
 }

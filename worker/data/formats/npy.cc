@@ -105,13 +105,14 @@ absl::StatusOr<NpyArray> NpyArray::Parse(std::string_view header) {
   array.row_shape = {shape.begin() + 1, shape.end()};
   for (const int64_t size : array.row_shape) {
     if (size == 0 || size > kMostRowElements / array.row_elements ||
-        (array.row_elements *= size) * array.element_bytes > kLongestRow ||
+        array.row_elements * size * array.element_bytes > kLongestRow ||
         std::ssize(shape) > kDeepestNesting) {
       return BadInput("it has the shape ", FormatShape(shape), ", but a row has 1 to ",
                       FormatCount(kMostRowElements), " elements in at most ",
                       FormatBytes(kLongestRow), ", and an array at most ", kDeepestNesting,
                       " dimensions");
     }
+    array.row_elements *= size;
   }
   array.is_by_columns &= array.row_elements > 1;
   return array;

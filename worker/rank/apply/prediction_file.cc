@@ -36,9 +36,8 @@ absl::Status PredictionFile::Flush(Range rows) {
   std::vector<std::string_view> lines(rows.size());
   for (const std::string_view entry : absl::StrSplit(all, '\n', absl::SkipEmpty())) {
     int64_t row = 0;
-    const char* const end = entry.data() + entry.size();
-    const char* const space = std::from_chars(entry.data(), end, row).ptr;
-    lines.at(row - rows.begin) = {space + 1, end};
+    const char* const space = std::from_chars(entry.begin(), entry.end(), row).ptr;
+    lines.at(row - rows.begin) = {space + 1, entry.end()};
   }
   std::string text;
   for (int64_t row = rows.begin; row < rows.end; ++row) {

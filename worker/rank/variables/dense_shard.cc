@@ -95,8 +95,8 @@ absl::Status GatheredShard::Acquire() {
 
 absl::Status GatheredShard::AddGradient(at::Tensor gradient) {
   const Device& device = site().device();
-  const at::Tensor packed = pieces_.Pack(gradient.defined() ? InFloat32(std::move(gradient))
-                                                            : device.Zeros(leaf().sizes()));
+  if (!gradient.defined()) gradient = device.Zeros(leaf().sizes());
+  const at::Tensor packed = pieces_.Pack(InFloat32(std::move(gradient)));
   at::Tensor mine = device.Empty(box().shape);
   GM_RETURN_IF_ERROR(partners().ReduceScatter(device.stream(), packed.data_ptr(), pieces_.ranges(),
                                               mine.data_ptr(), comm::Type::kFloat32));
