@@ -5,6 +5,12 @@ option(BUILD_TESTING "Build the tests" ON)
 option(GRADMESH_CUDA "Build for NVIDIA GPUs too; needs a CUDA build of LibTorch" OFF)
 option(GRADMESH_FUZZ "Build the fuzzer, and everything with sanitizers; needs Clang" OFF)
 
+# Most of a compiler's time goes to the headers of the dependencies, which a batch reads only once.
+# So even the private names of a target's files must differ.
+option(CMAKE_UNITY_BUILD "Compile each target's files in batches" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+set(CMAKE_UNITY_BUILD_RELOCATABLE ON)  # Lets checkouts share a compiler cache.
+
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_INSTALL_RPATH $ORIGIN/../lib)
 set(CMAKE_INSTALL_LIBDIR lib)

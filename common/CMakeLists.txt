@@ -73,4 +73,4 @@ target_include_directories(gradmesh_program PRIVATE ${PROJECT_BINARY_DIR})
 gradmesh_library(checkpoint
   SOURCES checkpoint/files.cc checkpoint/folder.cc checkpoint/model_files.cc checkpoint/reader.cc
           checkpoint/resumable.cc checkpoint/trained_model.cc
-  DEPENDS gradmesh::security absl::crc32c)
+  DEPENDS gradmesh::program gradmesh::security absl::crc32c)

@@ -46,6 +46,7 @@ foreach(target gradmesh_messages gradmesh_services)
   add_dependencies(${target} generated_sources)
   # Generated code is on no hot path, and compiles much faster this way.
   target_compile_options(${target} PRIVATE -O1 -w)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD OFF)  # Its files repeat private names.
 endforeach()
 
 # As objects, since nothing refers to them and a library's would be left out.

@@ -21,7 +21,7 @@ namespace {
 // Beyond the GPUs of any one host.
 constexpr int kMostRanksTried = 16;
 
-std::string Absolute(const std::string& path) {
+std::string Canonical(const std::string& path) {
   std::error_code error;
   return std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
 }
@@ -70,7 +70,7 @@ absl::StatusOr<bool> AddRows(const Arguments& arguments, const std::string& scra
     if (!IsUtf8(path)) return BadInput("the path ", Quoted(path), " is not UTF-8");
     std::error_code error;
     if (path != "-" && !std::filesystem::is_fifo(path, error)) {
-      data.add_train(Absolute(path));
+      data.add_train(Canonical(path));
       continue;
     }
     // A pipe can be read only once, and perhaps only by this process.
@@ -129,7 +129,7 @@ absl::Status RunHere(const Arguments& arguments, const v1::SubmitJobRequest& req
 }
 
 absl::Status Apply(const Arguments& arguments, const std::string& task) {
-  const std::string folder = Absolute(arguments.source);
+  const std::string folder = Canonical(arguments.source);
   if (!IsUtf8(folder)) return BadInput("the path ", Quoted(folder), " is not UTF-8");
   GM_ASSIGN_OR_RETURN(const v1::ModelManifest manifest,
                       checkpoint::ReadModelManifest(LocalFileSystem(), folder));

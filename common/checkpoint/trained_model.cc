@@ -16,13 +16,13 @@ namespace {
 
 using nlohmann::json;
 
-constexpr int64_t kLargestManifest = 64'000'000;
+constexpr int64_t kLargestModelManifest = 64'000'000;
 // Two bytes of text can make an object of hundreds.
 constexpr int64_t kMostObjects = 500'000;
 
 absl::StatusOr<std::string> ReadManifestText(FileSystem& files, const std::string& folder) {
   const std::string path = JoinPath(folder, job_files::kModelManifest);
-  if (files.Exists(path)) return AsBadInput(ReadFile(files, path, kLargestManifest));
+  if (files.Exists(path)) return AsBadInput(ReadFile(files, path, kLargestModelManifest));
   return BadInput(folder, " holds no trained model, for it has no ", job_files::kModelManifest,
                   "; gradmesh export makes one of a checkpoint");
 }

@@ -10,7 +10,7 @@ namespace {
 
 void Check(cudaError_t code) { ABSL_CHECK(code == cudaSuccess) << cudaGetErrorString(code); }
 
-cudaStream_t CudaStream() {
+cudaStream_t SharedStream() {
   static cudaStream_t stream = nullptr;
   if (stream == nullptr) Check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, 0));
   return stream;
@@ -18,7 +18,7 @@ cudaStream_t CudaStream() {
 
 }  // namespace
 
-Stream TestStream() { return {CudaStream()}; }
+Stream TestStream() { return {SharedStream()}; }
 
 void* Allocate(size_t bytes) {
   void* pointer = nullptr;
@@ -27,17 +27,17 @@ void* Allocate(size_t bytes) {
 }
 
 void Free(void* pointer) {
-  Check(cudaStreamSynchronize(CudaStream()));
+  Check(cudaStreamSynchronize(SharedStream()));
   Check(cudaFree(pointer));
 }
 
 void CopyIn(void* to, const void* from, size_t bytes) {
-  Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, CudaStream()));
+  Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, SharedStream()));
 }
 
 void CopyOut(void* to, const void* from, size_t bytes) {
-  Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, CudaStream()));
-  Check(cudaStreamSynchronize(CudaStream()));
+  Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, SharedStream()));
+  Check(cudaStreamSynchronize(SharedStream()));
 }
 
 }  // namespace gradmesh::conformance

@@ -10,7 +10,6 @@ namespace {
 
 using coordinator::Effects;
 
-constexpr absl::Duration kTick = absl::Milliseconds(400);
 constexpr int kWorkers = 4;
 constexpr int kSlots = 2 * kWorkers;
 constexpr int kSeeds = 10;

@@ -12,6 +12,8 @@
 // Stand-ins for workers and their ranks, which keep the real protocol and use the real spool.
 namespace gradmesh::simulation {
 
+inline constexpr absl::Duration kTick = absl::Milliseconds(400);
+
 using Key = std::pair<int64_t, int>;  // Job and attempt number.
 
 inline Key KeyOf(const v1::AttemptId& attempt) { return {attempt.job(), attempt.number()}; }

@@ -15,7 +15,6 @@ namespace {
 using coordinator::Effects;
 using coordinator::StateMachine;
 
-constexpr absl::Duration kTick = absl::Milliseconds(400);
 constexpr int kTicksOfFaults = 150;
 constexpr int kMostTicks = 6000;
 constexpr int kJobs = 3;

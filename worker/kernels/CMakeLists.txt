@@ -2,6 +2,8 @@ gradmesh_library(kernels
   SOURCES cpu/cpu_kernels.cc cpu/deferred_steps.cc cpu/simd_lstm.cc cpu/simd_replay.cc
           cpu/simd_rows.cc cpu/simd_update.cc id_index.cc
   DEPENDS gradmesh::base hwy::hwy hwy::hwy_contrib OpenMP::OpenMP_CXX)
+# Highway includes each of these files again for each instruction set.
+set_target_properties(gradmesh_kernels PROPERTIES UNITY_BUILD OFF)
 # Without contraction into fused multiply-adds, every instruction set gives the same bits.
 target_compile_options(gradmesh_kernels PRIVATE -O3 -ffp-contract=off -fno-math-errno)
 # Leaves AVX-512, AVX2 and SSE2. The rest would add build time and no speed.
