@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, median
 
 from bench.setups import BenchmarkError, Run, Setup
+from bench.workload import BY_HAND
 
 WARM_UP_SHARE = 0.2
 LEAST_WARM_UP = 2
@@ -43,7 +44,7 @@ def ratios(slow: Sequence[Run], fast: Sequence[Run]) -> list[float]:
 
 
 def matches(trials: Runs, with_ddp: bool) -> list[tuple[Setup, Setup]]:
-    """The best set-up of each side; and gradmesh against DDP, on equally many ranks."""
+    """Against the fastest peer, the fastest with its own optimizer, and DDP on as many ranks."""
     by_speed = sorted(trials, key=lambda setup: median(milliseconds(trials[setup])))
     ours = [setup for setup in by_speed if setup.system == "gradmesh"]
     peers = [setup for setup in by_speed if setup.system != "gradmesh"]
@@ -53,7 +54,8 @@ def matches(trials: Runs, with_ddp: bool) -> list[tuple[Setup, Setup]]:
         for peer in peers
         if with_ddp and peer.system == "DDP" and own.ranks == peer.ranks
     ]
-    return [(ours[0], peers[0]), *on_ranks]
+    stock = [(ours[0], peer) for peer in peers if peer.system != BY_HAND]
+    return list(dict.fromkeys([(ours[0], peers[0]), *stock[:1], *on_ranks]))
 
 
 def finalists(trials: Runs, with_ddp: bool) -> list[Setup]:

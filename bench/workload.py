@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 type Rows = Mapping[str, NDArray[Any]]
 
+# The peer whose steps are written for one workload each, with no autograd or optimizer class.
+BY_HAND = "PyTorch by hand"
+
 
 @dataclass(frozen=True)
 class Size:

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from bench.peers.case import Case, Step
+from bench.workload import BY_HAND
 
 # These compile and get their memory. The last of them shows how many more there is time for.
 FIRST_STEPS = 3
@@ -27,7 +28,7 @@ def build(system: str, case: Case) -> Step:
     torch.set_flush_denormal(True)
     if system == "FBGEMM":
         return by_hand.fused_tables_step(case)
-    return by_hand.STEPS[case.workload](case) if "by hand" in system else in_pytorch.step_of(case)
+    return by_hand.STEPS[case.workload](case) if system == BY_HAND else in_pytorch.step_of(case)
 
 
 def agreed(case: Case, steps: int) -> int:

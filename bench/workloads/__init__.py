@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from bench.workload import Peer, Workload
+from bench.workload import BY_HAND, Peer, Workload
 from bench.workloads.finetune import finetune
 from bench.workloads.recommender import recommender
 from bench.workloads.sequences import bilstm, seq2seq
@@ -10,20 +10,20 @@ from bench.workloads.wide import wide
 
 PYTORCH = (Peer("PyTorch"), Peer("DDP"))
 COMPILED = Peer("PyTorch", is_compiled=True)
-BY_HAND, BY_HAND_COMPILED = Peer("PyTorch by hand"), Peer("PyTorch by hand", is_compiled=True)
+HAND, HAND_COMPILED = Peer(BY_HAND), Peer(BY_HAND, is_compiled=True)
 KERAS = (Peer("Keras"), Peer("Keras", is_compiled=True))
 
 # torch.compile takes neither sparse gradients nor LSTMs. Keras has no lazy Adam, FBGEMM has no Adam
 # on a CPU, and Transformers has no models for TensorFlow.
 WORKLOADS = {
-    "wide": Workload(wide, 160, (*PYTORCH, COMPILED, BY_HAND_COMPILED, *KERAS)),
+    "wide": Workload(wide, 160, (*PYTORCH, COMPILED, HAND_COMPILED, *KERAS)),
     "wide-lazy": Workload(
-        partial(wide, is_lazy=True), 160, (*PYTORCH, BY_HAND, BY_HAND_COMPILED), is_sparse=True
+        partial(wide, is_lazy=True), 160, (*PYTORCH, HAND, HAND_COMPILED), is_sparse=True
     ),
     "recommender": Workload(
         recommender,
         1000,
-        (*PYTORCH, BY_HAND, Peer("FBGEMM"), *KERAS),
+        (*PYTORCH, HAND, Peer("FBGEMM"), *KERAS),
         is_sparse=True,
     ),
     "bilstm": Workload(bilstm, 400, (*PYTORCH, *KERAS)),

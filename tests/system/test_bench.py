@@ -89,6 +89,12 @@ def test_ratio_compares_the_best_setups_repeat_by_repeat():
     )
 
 
+def test_a_step_written_by_hand_does_not_hide_the_best_of_the_others():
+    times = {"gradmesh": 1, "PyTorch by hand": 2, "PyTorch": 4, "Keras": 5}
+    trials = measure([replayed(system, "", [time]) for system, time in times.items()], repeats=1)
+    assert [peer.system for _, peer in matches(trials, with_ddp=False)] == list(times)[1:3]
+
+
 def test_a_setup_that_came_close_runs_again():
     times = {"gradmesh": 1, "PyTorch": 4, "Keras": 5, "FBGEMM": 6, "DDP": 9}
     trials = measure([replayed(system, "", [time]) for system, time in times.items()], repeats=1)

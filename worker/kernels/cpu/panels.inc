@@ -1,9 +1,11 @@
 // Products of a few rows with a matrix that is used many times. Include this after floats.inc.
 
-// The vectors of a panel's row; and as many rows as leave all their sums in registers.
+// The vectors of a panel's row.
 constexpr int kPanelVectors = 4;
 constexpr int64_t kPanelFloats = kPanelVectors * kLanes;
-constexpr int kTileRows = kLanes == 16 ? 6 : 3;
+// A strip's sums, a row of it and a factor fit the registers: 32 with AVX-512, and else 16.
+constexpr int kTileRows = 6;
+constexpr int kStripVectors = kLanes == 16 ? 4 : 2;
 
 // A matrix cut into panels of columns, each of which is contiguous.
 class Panels {
@@ -24,33 +26,44 @@ class Panels {
   hwy::AlignedFreeUniquePtr<float[]> floats_;
 };
 
-// Adds the products of the rows `rows` of `matrix` with a panel to `sums`, which has kPanelFloats
-// for each.
 template <int kRows = kTileRows>
-HWY_NOINLINE void MultiplyTile(const float* matrix, int64_t depth, std::span<const int64_t> rows,
-                               const float* panel, float* sums) {
+HWY_NOINLINE void MultiplyStrip(const float* matrix, int64_t depth, std::span<const int64_t> rows,
+                                const float* strip, float* sums) {
   if constexpr (kRows > 1) {
-    if (rows.size() < kRows) return MultiplyTile<kRows - 1>(matrix, depth, rows, panel, sums);
+    if (rows.size() < kRows) return MultiplyStrip<kRows - 1>(matrix, depth, rows, strip, sums);
   }
+  constexpr int kTotals = kRows * kStripVectors;
+  const auto sum = [&](int i) {
+    return sums + i / kStripVectors * kPanelFloats + i % kStripVectors * kLanes;
+  };
   const float* from[kRows];
-  hn::Vec<Tag> totals[kRows * kPanelVectors];
+  hn::Vec<Tag> totals[kTotals];
 #pragma GCC unroll 8
   for (int r = 0; r < kRows; ++r) from[r] = matrix + rows[r] * depth;
 #pragma GCC unroll 32
-  for (int i = 0; i < kRows * kPanelVectors; ++i) totals[i] = hn::Load(Tag(), sums + i * kLanes);
-  for (int64_t k = 0; k < depth; ++k, panel += kPanelFloats) {
+  for (int i = 0; i < kTotals; ++i) totals[i] = hn::Load(Tag(), sum(i));
+  for (int64_t k = 0; k < depth; ++k, strip += kPanelFloats) {
 #pragma GCC unroll 8
     for (int r = 0; r < kRows; ++r) {
       const hn::Vec<Tag> factor = hn::Set(Tag(), from[r][k]);
 #pragma GCC unroll 4
-      for (int v = 0; v < kPanelVectors; ++v) {
-        hn::Vec<Tag>& total = totals[r * kPanelVectors + v];
-        total = hn::MulAdd(factor, hn::Load(Tag(), panel + v * kLanes), total);
+      for (int v = 0; v < kStripVectors; ++v) {
+        hn::Vec<Tag>& total = totals[r * kStripVectors + v];
+        total = hn::MulAdd(factor, hn::Load(Tag(), strip + v * kLanes), total);
       }
     }
   }
 #pragma GCC unroll 32
-  for (int i = 0; i < kRows * kPanelVectors; ++i) hn::Store(totals[i], Tag(), sums + i * kLanes);
+  for (int i = 0; i < kTotals; ++i) hn::Store(totals[i], Tag(), sum(i));
+}
+
+// Adds the products of the rows `rows` of `matrix` with a panel to `sums`, which has kPanelFloats
+// for each.
+HWY_INLINE void MultiplyTile(const float* matrix, int64_t depth, std::span<const int64_t> rows,
+                             const float* panel, float* sums) {
+  for (int64_t first = 0; first < kPanelFloats; first += kStripVectors * kLanes) {
+    MultiplyStrip(matrix, depth, rows, panel + first, sums + first);
+  }
 }
 
 // Calls visit(panel, rows) for tiles of nearly equal size, one panel after the other.
