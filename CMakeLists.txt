@@ -3,7 +3,8 @@ project(gradmesh VERSION 0.1.0 LANGUAGES C CXX)
 
 option(BUILD_TESTING "Build the tests" ON)
 option(GRADMESH_CUDA "Build for NVIDIA GPUs too; needs a CUDA build of LibTorch" OFF)
-option(GRADMESH_FUZZ "Build the fuzzer, and everything with sanitizers; needs Clang" OFF)
+set(GRADMESH_SANITIZERS "" CACHE STRING "address,undefined or thread; needs Clang")
+set(GRADMESH_COMMIT "" CACHE STRING "For --version, where the sources are no git checkout")
 
 # Most of a compiler's time goes to the headers of the dependencies, which a batch reads only once.
 # So even the private names of a target's files must differ.
@@ -18,8 +19,8 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 include(cmake/targets.cmake)
 include(cmake/dependencies.cmake)
-if(GRADMESH_FUZZ)
-  include(cmake/fuzz.cmake)
+if(GRADMESH_SANITIZERS)
+  include(cmake/sanitizers.cmake)
 endif()
 
 add_subdirectory(proto)
@@ -27,6 +28,9 @@ add_subdirectory(common)
 add_subdirectory(coordinator)
 add_subdirectory(worker)
 add_subdirectory(client/cli)
+install(DIRECTORY deploy/grafana deploy/helm deploy/prometheus deploy/slurm deploy/systemd
+  DESTINATION share/gradmesh)
+install(DIRECTORY docs/ DESTINATION share/doc/gradmesh)
 
 if(BUILD_TESTING)
   enable_testing()

@@ -9,11 +9,19 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench.setups import GRADMESH, BenchmarkError, Run, Setup, mesh_options, read_run, wait_for
+from bench.setups import (
+    DEADLINE_SECONDS,
+    GRADMESH,
+    BenchmarkError,
+    Run,
+    Setup,
+    mesh_options,
+    read_run,
+    wait_for,
+)
 
 IP = shutil.which("ip", path="/usr/sbin:/sbin:/usr/bin:/bin")
 HEAD = "10.78.0.1"
-DEADLINE_SECONDS = 900
 
 
 def can_make_hosts() -> bool:

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench.setups import GRADMESH, wait_for
+from bench.setups import GRADMESH, LINE_JOB, wait_for
 
 REPEATS = 3
 FAULTS = {
@@ -19,14 +19,7 @@ FAULTS = {
     "frozen rank": ("rank", signal.SIGSTOP),
     "frozen worker": ("worker", signal.SIGSTOP),
 }
-JOB = """
-data: {train: line.csv, features: {x: {number: {}}, y: {number: {}}}}
-model: {layers: [{inputs: x, dense: {units: 1}}]}
-losses: [{label: y, loss: mse}]
-optimizer: sgd
-train: {steps: 1000000000}
-resources: {ranks: 2}
-"""
+JOB = LINE_JOB + "train: {steps: 1000000000}\nresources: {ranks: 2}"
 
 
 def seconds_lost(folder: Path, victim: str, blow: signal.Signals) -> float:

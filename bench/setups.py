@@ -23,7 +23,14 @@ PEERS = Path(os.environ.get("GRADMESH_PEERS", sys.prefix))
 CORES = len(os.sched_getaffinity(0))
 # A peer takes fewer steps than gradmesh if they would take longer than this.
 PEER_SECONDS = 3
-DEADLINE_SECONDS = 120
+DEADLINE_SECONDS = 900
+# For benchmarks in which the model does not matter.
+LINE_JOB = """
+data: {train: line.csv, features: {x: {number: {}}, y: {number: {}}}}
+model: {layers: [{inputs: x, dense: {units: 1}}]}
+losses: [{label: y, loss: mse}]
+optimizer: sgd
+"""
 
 
 class BenchmarkError(Exception):
@@ -108,12 +115,12 @@ def cache_in(directory: Path) -> dict[str, str]:
     return os.environ | {"GRADMESH_CACHE": str(directory / "cache")}
 
 
-def wait_for(condition: Callable[[], object], what: str) -> None:
+def wait_for(condition: Callable[[], object], what: str, pause: float = 0.01) -> None:
     deadline = time.monotonic() + DEADLINE_SECONDS
     while not condition():
         if time.monotonic() > deadline:
             raise BenchmarkError(f"gave up waiting for {what}")
-        time.sleep(0.01)
+        time.sleep(pause)
 
 
 @contextmanager

@@ -10,9 +10,20 @@ gradmesh_library(storage
   SOURCES storage/file_system.cc storage/safetensors.cc storage/weight_files.cc
   DEPENDS gradmesh::base nlohmann_json::nlohmann_json)
 
+set(back_ends "CPU, MPI ${MPI_C_VERSION}, LibTorch ${Torch_VERSION}")
+if(GRADMESH_CUDA)
+  string(APPEND back_ends ", CUDA ${CUDAToolkit_VERSION}, NCCL")
+endif()
+# It runs in every build, since the commit changes with no change to any source.
+add_custom_target(build_info
+  COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DCOMMIT=${GRADMESH_COMMIT}
+          -DBACK_ENDS=${back_ends} -P ${PROJECT_SOURCE_DIR}/cmake/build_info.cmake
+  BYPRODUCTS build_info.cc VERBATIM)
+set_source_files_properties(build_info.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 gradmesh_library(process
   SOURCES process/cgroup.cc process/host.cc process/process.cc process/program.cc
-          process/scratch_directory.cc
+          process/scratch_directory.cc process/stop_signals.cc build_info.cc
   DEPENDS gradmesh::storage absl::log_globals absl::log_initialize CLI11::CLI11)
 
 gradmesh_library(endpoint SOURCES rpc/endpoint.cc DEPENDS gradmesh::storage re2::re2)

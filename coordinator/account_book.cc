@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "common/base/erase.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/job/reflection.h"
 #include "common/security/accounts.h"
+#include "coordinator/erase.h"
 #include "google/protobuf/util/json_util.h"
 
 namespace gradmesh::coordinator {

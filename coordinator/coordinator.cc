@@ -2,7 +2,6 @@
 
 #include "absl/log/log.h"
 #include "absl/time/clock.h"
-#include "common/base/erase.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
@@ -10,6 +9,7 @@
 #include "common/job/failure.h"
 #include "common/job/state.h"
 #include "common/storage/job_files.h"
+#include "coordinator/erase.h"
 
 namespace gradmesh::coordinator {
 namespace {

@@ -67,6 +67,9 @@ v1::Worker WorkerOf(const Vacancy& vacancy) {
   worker.set_why_no_gpus(info.why_no_gpus());
   worker.set_address(info.address());
   worker.set_why_unavailable(vacancy.why_unavailable);
+  worker.set_has_unusable_gpus(info.has_unusable_gpus());
+  *worker.mutable_facts() = info.facts();
+  worker.set_free_storage_bytes(info.storage().free_bytes());
   return worker;
 }
 

@@ -8,6 +8,7 @@
 #include "common/metrics/metrics_server.h"
 #include "common/process/host.h"
 #include "common/process/program.h"
+#include "common/process/stop_signals.h"
 #include "common/rpc/rpc.h"
 #include "coordinator/exporter.h"
 #include "coordinator/services.h"

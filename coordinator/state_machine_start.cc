@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "common/base/erase.h"
 #include "common/base/random.h"
 #include "common/job/course.h"
 #include "common/job/failure.h"
@@ -11,6 +10,7 @@
 #include "common/mesh/layout.h"
 #include "common/program/build.h"
 #include "common/storage/file_system.h"
+#include "coordinator/erase.h"
 #include "coordinator/planner/planner.h"
 #include "coordinator/seating.h"
 #include "coordinator/state_machine.h"

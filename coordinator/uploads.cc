@@ -17,8 +17,6 @@ constexpr absl::Duration kUnclaimedLife = absl::Hours(24);
 int64_t CostOf(int64_t size) { return std::max<int64_t>(size, 1'000'000); }
 
 std::string DraftOf(const std::string& path) { return path + ".draft"; }
-std::string FolderOf(const std::string& path) { return path.substr(0, path.rfind('/')); }
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Uploads>> Uploads::Open(FileSystem& files, std::string directory,
@@ -63,7 +61,7 @@ absl::StatusOr<v1::UploadChunkResponse> Uploads::Add(const std::string& owner,
   const absl::MutexLock lock(transfer->mutex);
   if (!transfer->result && request.offset() == transfer->received &&
       (bytes > 0 || request.size() == 0)) {
-    GM_RETURN_IF_ERROR(files_.MakeDirectories(FolderOf(path)));
+    GM_RETURN_IF_ERROR(files_.MakeDirectories(ParentOf(path)));
     GM_ASSIGN_OR_RETURN(const auto file, files_.Open(DraftOf(path), FileSystem::Mode::kWrite));
     GM_RETURN_IF_ERROR(file->WriteAt(request.offset(), request.data()));
     // Now and then, so that no one call has to wait for all of a large file.
@@ -163,7 +161,7 @@ absl::Status Uploads::Publish(const std::string& path, const std::string& sha256
           ? files_.Rename(DraftOf(path), path)
           : absl::DataLossError(
                 "what has arrived does not have that SHA-256; the file may have changed meanwhile");
-  if (status.ok()) status = files_.SyncDirectory(FolderOf(path));
+  if (status.ok()) status = files_.SyncDirectory(ParentOf(path));
   const absl::MutexLock lock(mutex_);
   if (status.ok()) {
     entries_.at(path).transfer.reset();

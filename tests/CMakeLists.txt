@@ -12,20 +12,24 @@ gradmesh_test_program(unit_tests
   SOURCES unit/checkpoint_test.cc
           unit/cgroup_test.cc
           unit/coordinator_test.cc
-          unit/deferred_steps_test.cc
           unit/job_file_test.cc
-          unit/kernels_test.cc
           unit/launch_test.cc
           unit/layout_test.cc
-          unit/lstm_test.cc
           unit/planner_test.cc
           unit/state_machine_test.cc
           unit/storage_test.cc
-  DEPENDS gradmesh::coordinator gradmesh::crashing_file_system gradmesh::daemon gradmesh::kernels
-          GTest::gtest_main)
-target_compile_options(unit_tests PRIVATE -ffp-contract=off)
+  DEPENDS gradmesh::coordinator gradmesh::crashing_file_system gradmesh::daemon GTest::gtest_main)
 include(GoogleTest)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
+
+gradmesh_test_program(kernel_tests
+  SOURCES unit/deferred_steps_test.cc unit/kernels_test.cc unit/lstm_test.cc
+  DEPENDS gradmesh::kernels GTest::gtest_main)
+target_compile_options(kernel_tests PRIVATE -ffp-contract=off)
+gtest_discover_tests(kernel_tests DISCOVERY_MODE PRE_TEST)
+
+# Only for the linter to find.
+add_library(visible_locks_unused OBJECT EXCLUDE_FROM_ALL sanitizers/visible_locks.cc)
 
 gradmesh_test_program(simulation_tests
   SOURCES simulation/queue_simulation_test.cc simulation/simulated_worker.cc

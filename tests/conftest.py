@@ -6,6 +6,7 @@ import pytest
 pytest.register_assert_rewrite("harness", "recovery")
 
 from harness import Cluster, Runner, Sandbox  # noqa: E402
+from network import Network, why_unavailable  # noqa: E402
 
 
 @pytest.fixture
@@ -30,3 +31,12 @@ def cluster(sandbox):
     cluster = Cluster(sandbox)
     yield cluster
     cluster.stop()
+
+
+@pytest.fixture
+def network():
+    if reason := why_unavailable():
+        pytest.skip(reason)
+    network = Network()
+    yield network
+    network.close()

@@ -14,27 +14,12 @@ import grpc
 import numpy as np
 
 from bench.compare import with_range
-from bench.setups import GRADMESH, BenchmarkError
+from bench.setups import DEADLINE_SECONDS, GRADMESH, LINE_JOB, wait_for
 from gradmesh.v1 import coordinator_pb2 as api
 
 PROGRAMS = Path(GRADMESH).parent
-DEADLINE_SECONDS = 900
-JOB = """
-data: {train: line.csv, features: {x: {number: {}}, y: {number: {}}}}
-model: {layers: [{inputs: x, dense: {units: 1}}]}
-losses: [{label: y, loss: mse}]
-optimizer: sgd
-"""
-LARGE_JOB = JOB + "train: {steps: 1000000000}\nresources: {ranks: 8, device: cuda}"
-SMALL_JOB = JOB + "train: {steps: 1}\nresources: {device: cpu}"
-
-
-def wait_for(condition: Callable[[], object], what: str, pause: float = 0.01) -> None:
-    deadline = time.monotonic() + DEADLINE_SECONDS
-    while not condition():
-        if time.monotonic() > deadline:
-            raise BenchmarkError(f"gave up waiting for {what}")
-        time.sleep(pause)
+LARGE_JOB = LINE_JOB + "train: {steps: 1000000000}\nresources: {ranks: 8, device: cuda}"
+SMALL_JOB = LINE_JOB + "train: {steps: 1}\nresources: {device: cpu}"
 
 
 class Cluster:

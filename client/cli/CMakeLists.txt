@@ -5,6 +5,9 @@ gradmesh_program(gradmesh
           client.cc
           cluster_commands.cc
           column_roles.cc
+          demo_command.cc
+          diagnosis.cc
+          doctor_command.cc
           job_commands.cc
           job_options.cc
           job_draft.cc

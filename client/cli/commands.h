@@ -68,6 +68,12 @@ struct Arguments {
 absl::Status Run(const Arguments& arguments);
 absl::Status Check(const Arguments& arguments);
 
+// demo_command.cc
+absl::Status Demo(const Arguments& arguments);
+
+// doctor_command.cc
+absl::Status Doctor(const Arguments& arguments);
+
 // new_command.cc
 absl::Status New(const Arguments& arguments);
 

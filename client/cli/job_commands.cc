@@ -13,7 +13,7 @@
 #include "client/cli/transfers.h"
 #include "common/base/text.h"
 #include "common/job/state.h"
-#include "common/process/host.h"
+#include "common/process/stop_signals.h"
 #include "common/security/digest.h"
 
 namespace gradmesh::cli {

@@ -5,7 +5,7 @@
 
 #include "absl/time/clock.h"
 #include "common/base/status.h"
-#include "common/process/host.h"
+#include "common/process/stop_signals.h"
 #include "common/rpc/endpoint.h"
 #include "common/storage/file_system.h"
 
@@ -51,11 +51,10 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(int slots,
     if (absl::Now() > deadline) return absl::DeadlineExceededError("the coordinator did not start");
     absl::SleepFor(absl::Milliseconds(2));
   }
-  GM_ASSIGN_OR_RETURN(
-      cluster->worker_,
-      cluster->StartDaemon(
-          kWorker, {"--coordinator", cluster->address(), "--name", "local", "--slots",
-                    absl::StrCat(slots), "--drain-timeout", "0", "--metrics-listen", "off"}));
+  std::vector<std::string> flags = {"--coordinator=" + cluster->address(), "--name=local",
+                                    "--drain-timeout=0", "--metrics-listen=off"};
+  if (slots > 0) flags.push_back(absl::StrCat("--slots=", slots));
+  GM_ASSIGN_OR_RETURN(cluster->worker_, cluster->StartDaemon(kWorker, std::move(flags)));
   return cluster;
 }
 
@@ -68,7 +67,8 @@ LocalCluster::~LocalCluster() {
 }
 
 absl::Status LocalCluster::Interruption() const {
-  return StopSignalCount() > 0 ? absl::CancelledError("interrupted") : CheckDaemons();
+  GM_RETURN_IF_ERROR(InterruptionBySignal());
+  return CheckDaemons();
 }
 
 absl::Status LocalCluster::CheckDaemons() const {

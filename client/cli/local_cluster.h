@@ -15,7 +15,7 @@ namespace gradmesh::cli {
 class LocalCluster {
  public:
   // Returns once the coordinator is listening. With no `job_directory`, the job's files are not
-  // kept.
+  // kept. With 0 `slots`, the worker has one for each GPU, or else for each core.
   static absl::StatusOr<std::unique_ptr<LocalCluster>> Start(int slots,
                                                              const std::string& job_directory,
                                                              bool keeps_prepared_data = true);

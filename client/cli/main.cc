@@ -39,6 +39,14 @@ class CommandLine {
 
   void AddLocalCommands() {
     group_ = "On this host";
+    Add("demo", "Make up film ratings, train on two ranks, and predict", Demo)
+        .add_option("--out", arguments_.out, "A new or empty folder; by default gradmesh-demo");
+    CLI::App& doctor = Remote("doctor --on-cluster", "Check this host or a cluster", Doctor);
+    doctor.add_flag("--on-cluster", arguments_.on_cluster, "Check all workers, not this host");
+    doctor
+        .add_option("--ranks", arguments_.job.ranks,
+                    "Of the trial; by default each free GPU, or else slot, and here at most 8")
+        ->check(CLI::Range(1, 4096));
     CLI::App& draft = Add("new train.csv --label price", "Write a job that suits a data file", New);
     draft.add_option("data", arguments_.data, "Files or patterns")->required();
     draft.add_option("--label", arguments_.label, "The column to predict")->required();
@@ -61,7 +69,7 @@ class CommandLine {
                    "Print the job with all its defaults, as JSON");
     CLI::App& checkpoints = WithJson(WithSource(Remote(
         "checkpoints runs/films", "List a job's checkpoints, and verify them", Checkpoints)));
-    checkpoints.add_flag("--quick", arguments_.quick, "Check only that their files are there");
+    checkpoints.add_flag("--quick", arguments_.quick, "Check only the sizes of their files");
     CLI::App& exporter = WithSource(
         Remote("export runs/films --step best --out best", "Make a model of a checkpoint", Export));
     exporter.add_option("--step", arguments_.step,

@@ -11,7 +11,7 @@
 #include "client/cli/transfers.h"
 #include "common/base/text.h"
 #include "common/checkpoint/trained_model.h"
-#include "common/process/host.h"
+#include "common/process/stop_signals.h"
 #include "common/storage/job_files.h"
 #include "nlohmann/json.hpp"
 
@@ -114,9 +114,7 @@ absl::Status RunJob(const Client& client, const v1::SubmitJobRequest& request, b
 absl::Status RunOnCluster(const Arguments& arguments, v1::SubmitJobRequest request) {
   GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
   GM_RETURN_IF_ERROR(UploadFiles(client, /*all=*/false, request));
-  return RunJob(client, request, arguments.json, [] {
-    return StopSignalCount() > 0 ? absl::CancelledError("interrupted") : absl::OkStatus();
-  });
+  return RunJob(client, request, arguments.json, InterruptionBySignal);
 }
 
 absl::Status RunHere(const Arguments& arguments, const v1::SubmitJobRequest& request,

@@ -99,7 +99,7 @@ absl::Status WriteSecrets(const std::string& directory, const Secrets& secrets) 
   umask(S_IRWXG | S_IRWXO);
   for (const auto& [name, contents] : secrets) {
     const std::string path = JoinPath(directory, name);
-    GM_RETURN_IF_ERROR(LocalFileSystem().MakeDirectories(path.substr(0, path.rfind('/'))));
+    GM_RETURN_IF_ERROR(LocalFileSystem().MakeDirectories(ParentOf(path)));
     GM_RETURN_IF_ERROR(WriteFile(LocalFileSystem(), path, contents));
   }
   return absl::OkStatus();

@@ -9,7 +9,7 @@
 #include "common/base/text.h"
 #include "common/job/resolve.h"
 #include "common/job/state.h"
-#include "common/process/host.h"
+#include "common/process/stop_signals.h"
 #include "common/security/digest.h"
 #include "common/storage/job_files.h"
 #include "common/storage/weight_files.h"

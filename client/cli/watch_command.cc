@@ -13,7 +13,7 @@
 #include "client/cli/progress.h"
 #include "common/base/text.h"
 #include "common/job/state.h"
-#include "common/process/host.h"
+#include "common/process/stop_signals.h"
 #include "common/storage/job_files.h"
 #include "re2/re2.h"
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 #include <utility>
 
@@ -44,6 +45,16 @@ size_t EditDistance(std::string_view a, std::string_view b) {
 }
 
 }  // namespace
+
+bool IsAscii(std::string_view text) {
+  uint64_t all = 0;
+  for (uint64_t word = 0; text.size() >= sizeof(word); text.remove_prefix(sizeof(word))) {
+    std::memcpy(&word, text.data(), sizeof(word));
+    all |= word;
+  }
+  for (const char letter : text) all |= static_cast<uint8_t>(letter);
+  return (all & 0x8080808080808080) == 0;
+}
 
 bool IsUtf8(std::string_view text) { return utf8_range::IsStructurallyValid(text); }
 

@@ -9,6 +9,7 @@
 
 namespace gradmesh {
 
+bool IsAscii(std::string_view text);
 bool IsUtf8(std::string_view text);
 
 // Escapes control characters and bytes that are not UTF-8, so that a user's text cannot steer a

@@ -69,8 +69,6 @@ std::optional<int64_t> StepOf(const std::string& path) {
   return RE2::PartialMatch(path, *name, &step) ? std::optional(step) : std::nullopt;
 }
 
-std::string ParentOf(const std::string& path) { return path.substr(0, path.rfind('/')); }
-
 absl::Status MoveAway(FileSystem& files, const std::string& directory, const std::string& target) {
   if (!files.Exists(directory)) return absl::OkStatus();
   GM_RETURN_IF_ERROR(files.RemoveAll(target));

@@ -1,39 +1,18 @@
 #include "common/process/host.h"
 
-#include <poll.h>
 #include <sched.h>
-#include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <atomic>
-#include <cerrno>
 #include <climits>
-#include <csignal>
 #include <filesystem>
 #include <fstream>
 
 #include "common/process/cgroup.h"
 
 namespace gradmesh {
-namespace {
-
-// Readable from the first signal on.
-int stop_event = -1;
-std::atomic<int> stop_signals = 0;
-
-void NoteStop(int signal) {
-  if (signal == SIGHUP && stop_signals > 0) return;
-  const int saved = errno;
-  ++stop_signals;
-  const uint64_t one = 1;
-  [[maybe_unused]] const ssize_t written = write(stop_event, &one, sizeof one);
-  errno = saved;
-}
-
-}  // namespace
 
 std::string HostName() {
   std::array<char, HOST_NAME_MAX + 1> name = {};
@@ -68,31 +47,19 @@ int64_t ResidentMemory() {
   return pages * sysconf(_SC_PAGESIZE);
 }
 
+int64_t FreeBytes(const std::string& folder) {
+  std::error_code error;
+  const uintmax_t bytes = std::filesystem::space(folder, error).available;
+  return error ? 0 : static_cast<int64_t>(std::min<uintmax_t>(bytes, INT64_MAX));
+}
+
+int64_t OpenFileLimit() { return sysconf(_SC_OPEN_MAX); }
+
 void RaiseOpenFileLimit() {
   rlimit limit = {};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-void CatchStopSignals() {
-  stop_event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-  struct sigaction action = {};
-  action.sa_handler = NoteStop;
-  action.sa_flags = SA_RESTART;
-  sigaction(SIGINT, &action, nullptr);
-  sigaction(SIGTERM, &action, nullptr);
-  struct sigaction hangup = {};
-  sigaction(SIGHUP, nullptr, &hangup);
-  const bool under_nohup = hangup.sa_handler == SIG_IGN;
-  if (!under_nohup) sigaction(SIGHUP, &action, nullptr);
-}
-
-int StopSignalCount() { return stop_signals; }
-
-bool AwaitStopSignal(absl::Duration timeout) {
-  pollfd watched = {.fd = stop_event, .events = POLLIN};
-  return TEMP_FAILURE_RETRY(poll(&watched, 1, absl::ToInt64Milliseconds(timeout))) > 0;
 }
 
 }  // namespace gradmesh

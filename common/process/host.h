@@ -4,8 +4,6 @@
 #include <cstdint>
 #include <string>
 
-#include "absl/time/time.h"
-
 namespace gradmesh {
 
 std::string HostName();
@@ -21,16 +19,12 @@ int64_t UsableMemory();
 // That of this process.
 int64_t ResidentMemory();
 
+// What this user may still write in the folder's file system; 0 if it cannot be looked at.
+int64_t FreeBytes(const std::string& folder);
+
+int64_t OpenFileLimit();
 // As far as the system lets it. The usual 1,024 are too few for a connection to each worker.
 void RaiseOpenFileLimit();
-
-// From now on, SIGINT, SIGTERM and SIGHUP only ask the program to stop.
-void CatchStopSignals();
-
-// Returns whether the program has been asked to stop.
-bool AwaitStopSignal(absl::Duration timeout);
-// How often it has been asked. A SIGHUP counts only as the first, since one cause may send several.
-int StopSignalCount();
 
 }  // namespace gradmesh
 

@@ -65,7 +65,7 @@ class Child {
   const std::unique_ptr<Process> process_;
 };
 
-// The path of a program that is installed beside this one.
+// The path of a program that is installed beside this one, unless `name` is absolute.
 std::string SiblingProgram(std::string_view name);
 
 // The last lines of a log, joined into one, to explain why its process ended.

@@ -10,6 +10,7 @@
 #include "absl/log/initialize.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
+#include "common/process/build_info.h"
 #include "common/storage/file_system.h"
 
 namespace gradmesh {
@@ -97,7 +98,8 @@ std::optional<int> StartProgram(CLI::App& app, int argc, char** argv) {
   std::signal(SIGCHLD, SIG_DFL);
   // A limit on the size of files is a full disk, not a reason to die.
   std::signal(SIGXFSZ, SIG_IGN);
-  app.set_version_flag("--version", absl::StrCat(app.get_name(), " ", kVersion));
+  app.set_version_flag("--version", absl::StrCat(app.get_name(), " ", kVersion, "\ncommit: ",
+                                                 BuildCommit(), "\nback ends: ", BuildBackEnds()));
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

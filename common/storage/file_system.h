@@ -62,6 +62,11 @@ std::string JoinPath(std::string_view directory, std::string_view name);
 inline std::string FileName(std::string_view path) {
   return std::string(path.substr(path.rfind('/') + 1));
 }
+// What comes before it, or "." if there is none.
+inline std::string ParentOf(std::string_view path) {
+  const size_t slash = path.rfind('/');
+  return std::string(slash == std::string_view::npos ? "." : path.substr(0, slash));
+}
 
 // Refuses a file of more than `limit` bytes.
 absl::StatusOr<std::string> ReadFile(FileSystem& files, const std::string& path, int64_t limit);

@@ -27,7 +27,7 @@ absl::StatusOr<WeightFiles> FilesOfIndex(FileSystem& files, const std::string& p
   if (!index.is_object() || !index.contains("weight_map") || !index["weight_map"].is_object()) {
     return BadInput(path, ": an index of weights is a JSON object with a \"weight_map\"");
   }
-  const std::string folder = path.substr(0, path.rfind('/'));
+  const std::string folder = ParentOf(path);
   std::set<std::string> paths;
   for (const auto& entry : index["weight_map"].items()) {
     const std::string name = entry.value().is_string() ? entry.value().get<std::string>() : "";
@@ -52,8 +52,7 @@ absl::StatusOr<WeightFiles> FindWeightFiles(FileSystem& files, const std::string
 }
 
 std::string TrainedFolderOf(FileSystem& files, const std::string& path) {
-  const std::string folder =
-      FileName(path) == job_files::kWeights ? path.substr(0, path.rfind('/')) : path;
+  const std::string folder = FileName(path) == job_files::kWeights ? ParentOf(path) : path;
   const bool is_trained = files.Exists(JoinPath(folder, job_files::kModelManifest)) &&
                           files.Exists(JoinPath(folder, job_files::kVocabularies));
   return is_trained ? folder : "";

@@ -17,9 +17,6 @@ namespace {
 
 using Node = CrashingFileSystem::Node;
 
-std::string ParentOf(const std::string& path) { return path.substr(0, path.rfind('/')); }
-std::string NameOf(const std::string& path) { return path.substr(path.rfind('/') + 1); }
-
 void Forget(Node& node, uint64_t luck) {
   node.bytes = node.synced_bytes;
   if (luck % 2 == 0) node.names = node.synced_names;
@@ -103,7 +100,7 @@ absl::Status CrashingFileSystem::Count() {
 absl::StatusOr<std::unique_ptr<File>> CrashingFileSystem::Open(const std::string& path, Mode mode) {
   GM_RETURN_IF_ERROR(Count());
   if (mode == Mode::kWrite && Exists(ParentOf(path))) {
-    Find(ParentOf(path))->names.try_emplace(NameOf(path), std::make_shared<Node>());
+    Find(ParentOf(path))->names.try_emplace(FileName(path), std::make_shared<Node>());
   }
   if (!Exists(path)) return absl::NotFoundError(path);
   return std::make_unique<MemoryFile>(*this, Find(path));
@@ -130,8 +127,8 @@ absl::Status CrashingFileSystem::Rename(const std::string& from, const std::stri
   GM_RETURN_IF_ERROR(Count());
   if (!Exists(from) || !Exists(ParentOf(to))) return absl::NotFoundError(from);
   if (Exists(to) && !Find(to)->names.empty()) return absl::UnavailableError(to + " is not empty");
-  Find(ParentOf(to))->names[NameOf(to)] = Find(from);
-  Find(ParentOf(from))->names.erase(NameOf(from));
+  Find(ParentOf(to))->names[FileName(to)] = Find(from);
+  Find(ParentOf(from))->names.erase(FileName(from));
   return absl::OkStatus();
 }
 
@@ -143,7 +140,7 @@ absl::Status CrashingFileSystem::RemoveAll(const std::string& path) {
   while (!node->names.empty()) {
     GM_RETURN_IF_ERROR(RemoveAll(JoinPath(path, node->names.begin()->first)));
   }
-  Find(ParentOf(path))->names.erase(NameOf(path));
+  Find(ParentOf(path))->names.erase(FileName(path));
   return absl::OkStatus();
 }
 

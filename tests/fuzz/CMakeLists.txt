@@ -11,7 +11,7 @@ gradmesh_test_program(parser_tests
   DEPENDS gradmesh::fuzz_targets GTest::gtest_main)
 add_test(NAME Parsers COMMAND parser_tests)
 
-if(GRADMESH_FUZZ)
+if(GRADMESH_SANITIZERS MATCHES address)
   add_executable(fuzzer fuzzer.cc)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 else()

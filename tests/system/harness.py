@@ -29,6 +29,13 @@ DEADLINE_SECONDS = int(os.environ.get("GRADMESH_TEST_DEADLINE", "240"))
 STACK_DUMP = re.compile(r"Traceback|frame #\d|\*\*\* |terminate called|Check failed|0x[0-9a-f]{8}")
 
 
+def bound(source, target):
+    """The words that run a command which finds `source` at the path `target`."""
+    script = 'mount --bind "$1" "$2" && shift 2 && exec "$@"'
+    as_root = ["--map-root-user"] if os.geteuid() else []
+    return ["unshare", *as_root, "--mount", "sh", "-c", script, "sh", source, target]
+
+
 def write_csv(path, columns, delimiter=",", header=True):
     """Writes {name: values} as a table. Cells are never quoted."""
     rows = [list(columns)] * header + list(zip(*columns.values(), strict=True))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import CASE_NAMES, CASES, assert_same_training, recorded_answers
+from harness import CASE_NAMES, CASES, assert_close, assert_same_training, recorded_answers
 from jobs import BY_COLUMNS, BY_ROWS
 
 MESHES = [(1, 1), (3, 1), (1, 2), (1, 3), (2, 2)]
@@ -62,3 +62,6 @@ def test_case_gives_the_recorded_answers(run, case, data, model):
     for name, dims in layout.items():
         assert result.shards(name) == list(shards(result.weights[name].shape, dims, data, model))
     assert all(result.bytes_sent_by_rank) if ranks > 1 else result.bytes_sent_by_rank == [0]
+    if ranks == 1:
+        (path,) = (CASES / case).glob("eval.*")
+        assert_close(run.evaluate(result, "--data", path, "--ranks", 2), result.evaluation)

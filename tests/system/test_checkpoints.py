@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 
 import numpy as np
@@ -45,8 +46,9 @@ def test_a_run_resumed_in_mid_epoch_is_the_longer_run(run, sandbox, tmp_path, de
     assert int(manifest(first, 31)["state"]["position"]["rows"]) > 0
     resumed = run(job, "--resume", out=first.directory)
 
-    assert resumed.rows_by_rank < run(job).rows_by_rank
-    assert_same_bits(resumed, run(job))
+    straight = run(job)
+    assert resumed.rows_by_rank < straight.rows_by_rank
+    assert_same_bits(resumed, straight)
     assert checkpoint_steps(resumed) == [40, 60, 75]
     pieces = [piece for file in manifest(resumed, 75)["files"] for piece in file.get("pieces", [])]
     tables = {piece["tensor"] for piece in pieces if "embeddings" in piece["tensor"]}
@@ -167,27 +169,25 @@ def test_the_last_and_the_best_are_kept_listed_and_exported(run, sandbox, tmp_pa
     )
 
 
-@pytest.mark.parametrize(
-    ("setting", "difference"),
-    [
-        ("model.layers.hidden.dense.units=17", "units: 16 -> 17"),
-        ("seed=5", "seed: 0 -> 5"),
-        ("optimizer.adam.beta_1=0.5", "beta_1: 0.9 -> 0.5"),
-        ("data.train=other.jsonl", "other.jsonl has other contents than"),
-        ("train.steps=3", "beyond the end"),
-    ],
-)
-def test_another_job_is_refused_with_the_difference(run, tmp_path, setting, difference):
+def test_another_job_is_refused_with_the_difference(run, tmp_path):
+    differences = {
+        "model.layers.hidden.dense.units=17": "units: 16 -> 17",
+        "seed=5": "seed: 0 -> 5",
+        "optimizer.adam.beta_1=0.5": "beta_1: 0.9 -> 0.5",
+        "data.train=other.jsonl": "other.jsonl has other contents than",
+        "train.steps=3": "beyond the end",
+    }
     job = sturdy_job(tmp_path, 5)
     rows = (tmp_path / "pairs.jsonl").read_text().splitlines(keepends=True)
     (tmp_path / "other.jsonl").write_text("".join(reversed(rows)))
     first = run(job)
     before = contents(first.directory)
 
-    message = run.refused(job, "--resume", "--set", setting, out=first.directory)
+    for setting, difference in differences.items():
+        message = run.refused(job, "--resume", "--set", setting, out=first.directory)
 
-    assert_mentions(message, "cannot resume", "step 5", difference)
-    assert contents(first.directory) == before
+        assert_mentions(message, "cannot resume", "step 5", difference)
+        assert contents(first.directory) == before
 
 
 def test_data_may_move_and_a_finished_run_is_not_trained_again(run, tmp_path):
@@ -229,26 +229,25 @@ def flip_a_bit(path):
     path.write_bytes(data)
 
 
-@pytest.mark.parametrize(
-    ("name", "damage"),
-    [
+def test_a_damaged_checkpoint_is_passed_over_with_a_warning(run, sandbox, tmp_path):
+    job = sturdy_job(tmp_path, 40, checkpoint={"every_steps": 10})
+    first, straight = run(with_steps(job, 30)), run(job)
+
+    for name, damage in [
         ("rank-1.safetensors", flip_a_bit),
         ("rank-1.safetensors", lambda path: os.truncate(path, path.stat().st_size - 1)),
         ("rank-0.safetensors", os.unlink),
         ("manifest.json", flip_a_bit),
-    ],
-)
-def test_a_damaged_checkpoint_is_passed_over_with_a_warning(run, sandbox, tmp_path, name, damage):
-    job = sturdy_job(tmp_path, 40, checkpoint={"every_steps": 10})
-    first = run(with_steps(job, 30))
-    damage(checkpoint_folder(first, 30) / name)
+    ]:
+        copy = Output(shutil.copytree(first.directory, sandbox.new_path("copy")))
+        damage(checkpoint_folder(copy, 30) / name)
 
-    listing = cli(sandbox, "checkpoints", first.directory, expect=1).stdout
-    resumed = run(job, "--resume", out=first.directory)
+        listing = cli(sandbox, "checkpoints", copy.directory, expect=1).stdout
+        resumed = run(job, "--resume", out=copy.directory)
 
-    assert re.search(rf"^30 .*damaged: .*{name}", listing, re.MULTILINE)
-    assert_mentions(resumed.stderr, "warning", "step 30 is damaged", "from step 20", name)
-    assert_same_bits(resumed, run(job))
+        assert re.search(rf"^30 .*damaged: .*{name}", listing, re.MULTILINE)
+        assert_mentions(resumed.stderr, "warning", "step 30 is damaged", "from step 20", name)
+        assert_same_bits(resumed, straight)
 
 
 def test_a_save_in_the_background_holds_one_step(cluster, sandbox, tmp_path):

@@ -1,5 +1,6 @@
 """The whole GPU path, from finding GPUs to the saved model, on doubles of the hardware."""
 
+import math
 import re
 from urllib.request import urlopen
 
@@ -35,6 +36,9 @@ def test_case_gives_the_recorded_answers(run, sandbox, case, mesh):
     assert result.status["plan"]["device"] == "CUDA"
     gpus = [rank["gpu"] for rank in result.status["ranks"]]
     assert len(set(gpus)) == len(gpus) == len(device_counts(result))
+    for rank in result.status["ranks"]:
+        weights = sum(4 * math.prod(map(int, shard.get("shape", []))) for shard in rank["shards"])
+        assert int(rank["peak_device_memory_bytes"]) >= weights
 
 
 @pytest.mark.parametrize("case", CASE_NAMES)

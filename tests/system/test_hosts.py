@@ -14,7 +14,6 @@ from harness import (
     wait_for,
 )
 from jobs import line_job
-from network import Network, why_unavailable
 from recovery import (
     QUICK_TO_NOTICE,
     Injector,
@@ -25,15 +24,6 @@ from recovery import (
 )
 
 HOSTS = ["alpha", "beta", "gamma"]
-
-
-@pytest.fixture
-def network():
-    if reason := why_unavailable():
-        pytest.skip(reason)
-    network = Network()
-    yield network
-    network.close()
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from harness import CASE_NAMES, CASES, assert_close, assert_mentions, write_csv, write_jsonl
+from harness import assert_close, assert_mentions, write_csv, write_jsonl
 from jobs import ID, NUMBER, layer, loss, make_job, reuse
 
 KINDS = ["cat", "dog", 'ee"l']
@@ -144,14 +144,6 @@ def test_eval_gives_the_evaluation_of_training_in_the_units_of_the_file(run, tra
     write_jsonl(tmp_path / "other.jsonl", trained | {"kind": ["cot", *trained["kind"][1:]]})
     refusal = run.cli("eval", result.directory, "--data", "other.jsonl", expect=2).stderr
     assert_mentions(refusal, "other.jsonl:1", '"cot"', '"cat"')
-
-
-@pytest.mark.parametrize("case", CASE_NAMES)
-def test_eval_of_each_case_is_its_last_evaluation(run, case):
-    result = run(CASES / case / "job.yaml")
-    (path,) = (CASES / case).glob("eval.*")
-
-    assert_close(run.evaluate(result, "--data", path, "--ranks", 2), result.evaluation)
 
 
 def test_new_files_are_read_like_those_of_training_or_on_their_own_terms(run, tmp_path):

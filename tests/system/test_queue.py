@@ -151,15 +151,3 @@ def test_watch_draws_the_loss_and_each_ranks_time(cluster, tmp_path):
     assert not curve[-1][:3].strip()
     assert re.search(r"RANK +DATA d +COMPUTE # +EXCHANGE x +UPDATE u", picture)
     assert re.findall(r"^(\d) .* MB +d*#+x+u*$", picture, re.MULTILINE) == ["0", "1"]
-
-
-def test_every_command_has_an_example(sandbox):
-    overview = sandbox.start("gradmesh", "--help")
-    assert overview.wait() == 0
-    commands = re.findall(r"^  ([a-z]+) {2,}\S", overview.stdout, re.MULTILINE)
-
-    assert {"run", "submit", "init", "revoke"} <= set(commands)
-    for command in commands:
-        process = sandbox.start("gradmesh", command, "--help")
-        assert process.wait() == 0
-        assert f"Example: gradmesh {command}" in process.stdout

@@ -4,6 +4,6 @@ gradmesh_library(daemon
 
 gradmesh_program(gradmesh-worker SOURCES exporter.cc main.cc DEPENDS gradmesh::daemon gradmesh::metrics)
 
-# The launcher must be that of the library that ranks link.
+# The launcher must be that of the library that ranks link. A package names it relative to the worker.
 find_program(GRADMESH_MPIRUN NAMES mpirun HINTS ${MPI_C_HEADER_DIR}/../bin REQUIRED)
 set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS GRADMESH_MPIRUN="${GRADMESH_MPIRUN}")

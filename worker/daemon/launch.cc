@@ -50,6 +50,10 @@ void Add(Command& command, std::initializer_list<std::string> words) {
 
 }  // namespace
 
+std::string Launcher::Daemon() const {
+  return std::filesystem::path(mpirun).replace_filename("prted");
+}
+
 Command Launcher::CommandFor(const v1::Assignment& assignment, const std::string& interface) const {
   const v1::Task& task = assignment.task();
   const v1::Assignment::Seat& own = assignment.seats(0);
@@ -70,6 +74,8 @@ Command Launcher::CommandFor(const v1::Assignment& assignment, const std::string
   Command command = OpenMpiCommand(*this, assignment, mpirun);
   // Slots are the coordinator's business, and a rank's threads need more than one core.
   Add(command, {"--map-by", ":OVERSUBSCRIBE", "--bind-to", "none", "--stdin", "none"});
+  // Under a batch system, it would otherwise take the hosts from that one's allocation.
+  Add(command, {"--prtemca", "ras", "^slurm,pbs,lsf,gridengine"});
   // Naming the transports saves probing for all the others.
   Add(command, {"--mca", "pml", "ob1", "--mca", "btl", spans_hosts ? "self,sm,tcp" : "self,sm",
                 "--mca", "osc", "sm"});
@@ -96,8 +102,7 @@ Command Launcher::CommandFor(const v1::Assignment& assignment, const std::string
 }
 
 Command Launcher::DaemonFor(const v1::Assignment& assignment, const std::string& interface) const {
-  Command command =
-      OpenMpiCommand(*this, assignment, std::filesystem::path(mpirun).replace_filename("prted"));
+  Command command = OpenMpiCommand(*this, assignment, Daemon());
   Add(command, {"--allow-run-as-root", "--leave-session-attached", "--prtemca", "ess", "env",
                 "--prtemca", "prte_if_include", interface});
   Add(command, {"--prtemca", "rml_base_radix", "4096", "--prtemca", "pmix_session_server", "1"});

@@ -21,6 +21,9 @@ struct Launcher {
   // For Open MPI's sockets and session files.
   std::string scratch_directory;
 
+  // The path of Open MPI's daemon.
+  std::string Daemon() const;
+
   // Starts all the ranks of an attempt. `interface` is the one that reaches other hosts.
   Command CommandFor(const v1::Assignment& assignment, const std::string& interface) const;
   // Lets mpirun start ranks on this host. The daemon must have been checked.

@@ -6,6 +6,7 @@
 #include "absl/time/clock.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/process/host.h"
 #include "common/rpc/rpc.h"
 #include "common/storage/job_files.h"
 
@@ -30,6 +31,7 @@ grpc::Status CallUntilStopped(const std::stop_token& stop, Call call) {
 v1::WorkerInfo::Storage LookAt(const std::string& storage) {
   v1::WorkerInfo::Storage seen;
   seen.set_path(storage);
+  seen.set_free_bytes(FreeBytes(storage));
   const absl::StatusOr<std::string> token =
       ReadFile(LocalFileSystem(), JoinPath(storage, job_files::kStorageToken), /*limit=*/100);
   seen.set_token(Printable(token.value_or("")));

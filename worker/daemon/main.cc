@@ -9,6 +9,7 @@
 #include "common/process/host.h"
 #include "common/process/program.h"
 #include "common/process/scratch_directory.h"
+#include "common/process/stop_signals.h"
 #include "common/rpc/rpc.h"
 #include "common/storage/file_system.h"
 #include "worker/daemon/exporter.h"
@@ -25,12 +26,23 @@ struct Flags {
   std::string name = HostName();
   int slots = 0;
   int threads_per_slot = 0;
-  std::string mpirun = GRADMESH_MPIRUN;
+  std::string mpirun = SiblingProgram(GRADMESH_MPIRUN);
   std::string interface;
   double drain_timeout = 60;
 };
 
-v1::WorkerInfo InfoOf(const Flags& flags, const Gpus& gpus, const std::string& scratch) {
+v1::HostFacts FactsOf(const Launcher& launcher) {
+  v1::HostFacts facts;
+  facts.set_open_file_limit(OpenFileLimit());
+  facts.set_free_shared_memory_bytes(FreeBytes("/dev/shm"));
+  facts.set_free_temporary_bytes(FreeBytes(launcher.scratch_directory));
+  for (const std::string& path : {launcher.rank_program, launcher.mpirun, launcher.Daemon()}) {
+    if (access(path.c_str(), X_OK) != 0) facts.add_missing_programs(Printable(path));
+  }
+  return facts;
+}
+
+v1::WorkerInfo InfoOf(const Flags& flags, const Gpus& gpus, const Launcher& launcher) {
   std::random_device random;
   v1::WorkerInfo info;
   info.set_id(absl::StrCat(absl::Hex(random()), "-", absl::Hex(random())));
@@ -47,7 +59,8 @@ v1::WorkerInfo InfoOf(const Flags& flags, const Gpus& gpus, const std::string& s
   info.set_threads_per_slot(flags.threads_per_slot > 0 ? flags.threads_per_slot
                                                        : std::max(1, cores / info.slots()));
   info.set_memory_bytes(UsableMemory());
-  info.set_lease_address(absl::StrCat("unix:", scratch, "/lease"));
+  info.set_lease_address(absl::StrCat("unix:", launcher.scratch_directory, "/lease"));
+  *info.mutable_facts() = FactsOf(launcher);
   return info;
 }
 
@@ -76,7 +89,7 @@ absl::Status Run(const Flags& flags) {
   }
   const Launcher launcher = {SiblingProgram("gradmesh-rank"), flags.mpirun, scratch->path()};
   const Gpus gpus(launcher);
-  Supervisor supervisor(InfoOf(flags, gpus, scratch->path()), gpus, launcher);
+  Supervisor supervisor(InfoOf(flags, gpus, launcher), gpus, launcher);
   LeaseService leases(supervisor);
   GM_ASSIGN_OR_RETURN(const RunningServer running,
                       Serve(supervisor.info().lease_address(), {&leases}));

@@ -8,6 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "unicode/brkiter.h"
 #include "unicode/casemap.h"
 #include "unicode/normalizer2.h"
@@ -16,12 +17,6 @@
 
 namespace gradmesh::data {
 namespace {
-
-bool IsAscii(std::string_view text) {
-  unsigned char all = 0;
-  for (const char letter : text) all |= static_cast<unsigned char>(letter);
-  return all < 0x80;
-}
 
 UChar32 NextCharacter(std::string_view text, size_t& at) {
   UChar32 character = 0;

@@ -25,16 +25,6 @@ struct Census {
   size_t first_character = 0;
 };
 
-bool IsAscii(std::string_view text) {
-  uint64_t all = 0;
-  for (uint64_t word = 0; text.size() >= sizeof(word); text.remove_prefix(sizeof(word))) {
-    std::memcpy(&word, text.data(), sizeof(word));
-    all |= word;
-  }
-  for (const char letter : text) all |= static_cast<uint8_t>(letter);
-  return (all & 0x8080808080808080) == 0;
-}
-
 Census CensusOf(std::string_view text) {
   Census census;
   if (IsAscii(text)) return census;

@@ -1,5 +1,5 @@
-#ifndef GRADMESH_COMMON_BASE_ERASE_H_
-#define GRADMESH_COMMON_BASE_ERASE_H_
+#ifndef GRADMESH_COORDINATOR_ERASE_H_
+#define GRADMESH_COORDINATOR_ERASE_H_
 
 #include <algorithm>
 
@@ -13,4 +13,4 @@ void EraseIf(Container& items, Predicate is_unwanted) {
 
 }  // namespace gradmesh
 
-#endif  // GRADMESH_COMMON_BASE_ERASE_H_
+#endif  // GRADMESH_COORDINATOR_ERASE_H_

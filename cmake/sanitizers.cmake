@@ -1,0 +1,21 @@
+# Instruments everything with GRADMESH_SANITIZERS.
+
+add_compile_options(-fsanitize=${GRADMESH_SANITIZERS} -fno-sanitize-recover=all -gline-tables-only)
+add_link_options(-fsanitize=${GRADMESH_SANITIZERS})
+add_compile_definitions(_GLIBCXX_ASSERTIONS PROTOBUF_INTERNAL_BOUNDS_CHECK_MODE_ABORT)
+
+# The dependencies are built by GCC with no sanitizer, so their names and layouts must not change.
+add_compile_options(-fclang-abi-compat=17)
+add_compile_definitions(NDEBUG_SANITIZER)
+
+if(GRADMESH_SANITIZERS MATCHES thread)
+  add_library(visible_locks OBJECT tests/sanitizers/visible_locks.cc)
+  target_link_libraries(visible_locks PRIVATE absl::synchronization)
+  link_libraries($<TARGET_OBJECTS:visible_locks> absl::synchronization -rdynamic)
+else()
+  add_compile_options(-fsanitize=fuzzer-no-link)  # So that the fuzzer can share this build.
+endif()
+
+# Generated code is not under test, and compiles much faster this way.
+cmake_language(DEFER CALL
+  target_compile_options gradmesh_messages PRIVATE -O0 -g0 -fno-sanitize=all)

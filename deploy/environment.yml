@@ -1,0 +1,10 @@
+# The tools that build the packages and check the files of this folder.
+name: gradmesh-deploy
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - rattler-build=0
+  - kubernetes-helm=3
+  - docker-compose
+  - shellcheck=0

@@ -1,0 +1,103 @@
+// Abseil tells ThreadSanitizer of its locks only if it is itself built for that. These definitions
+// come before the library's, for gRPC too, call those, and say what they have ordered.
+
+#include <dlfcn.h>
+
+#include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
+
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the sanitizer's names.
+extern "C" void __tsan_acquire(const void* address);
+extern "C" void __tsan_release(const void* address);
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
+namespace {
+
+// The library's definition of the function that calls this. It takes no lock, as a static would.
+template <typename Signature>
+[[gnu::noinline]] Signature* Hidden(std::atomic<void*>& known) {
+  if (known.load(std::memory_order_relaxed) == nullptr) {
+    Dl_info caller = {};
+    dladdr(__builtin_return_address(0), &caller);
+    known.store(dlsym(RTLD_NEXT, caller.dli_sname), std::memory_order_relaxed);
+  }
+  return reinterpret_cast<Signature*>(known.load(std::memory_order_relaxed));
+}
+
+// Any thread that holds the lock may evaluate a condition.
+struct VisibleCondition {
+  bool Holds() const {
+    __tsan_acquire(mutex);
+    const bool holds = inner.Eval();
+    __tsan_release(mutex);
+    return holds;
+  }
+
+  const absl::Mutex* mutex;
+  const absl::Condition& inner;
+  absl::Condition outer{this, &VisibleCondition::Holds};
+};
+
+using Timeout = absl::synchronization_internal::KernelTimeout;
+
+}  // namespace
+
+void absl::Mutex::lock() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  static std::atomic<void*> known;
+  Hidden<void(Mutex*)>(known)(this);
+  __tsan_acquire(this);
+}
+
+void absl::Mutex::lock_shared() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  static std::atomic<void*> known;
+  Hidden<void(Mutex*)>(known)(this);
+  __tsan_acquire(this);
+}
+
+bool absl::Mutex::try_lock() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  static std::atomic<void*> known;
+  const bool is_held = Hidden<bool(Mutex*)>(known)(this);
+  if (is_held) __tsan_acquire(this);
+  return is_held;
+}
+
+void absl::Mutex::unlock() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  static std::atomic<void*> known;
+  __tsan_release(this);
+  Hidden<void(Mutex*)>(known)(this);
+}
+
+void absl::Mutex::unlock_shared() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  static std::atomic<void*> known;
+  __tsan_release(this);
+  Hidden<void(Mutex*)>(known)(this);
+}
+
+bool absl::Mutex::AwaitCommon(const Condition& cond, Timeout t) {
+  static std::atomic<void*> known;
+  const VisibleCondition visible = {this, cond};
+  __tsan_release(this);
+  const bool holds = Hidden<bool(Mutex*, const Condition&, Timeout)>(known)(this, visible.outer, t);
+  __tsan_acquire(this);
+  return holds;
+}
+
+bool absl::Mutex::LockWhenCommon(const Condition& cond, Timeout t,
+                                 bool write) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  write ? lock() : lock_shared();
+  return AwaitCommon(cond, t);
+}
+
+bool absl::CondVar::WaitCommon(Mutex* mutex, Timeout t) {
+  static std::atomic<void*> known;
+  __tsan_release(mutex);
+  const bool has_timed_out = Hidden<bool(CondVar*, Mutex*, Timeout)>(known)(this, mutex, t);
+  __tsan_acquire(mutex);
+  return has_timed_out;
+}
+
+// Its inline readers look at the flag without the lock.
+void absl::Notification::Notify() {
+  const MutexLock lock(mutex_);
+  notified_yet_.store(true, std::memory_order_release);
+}
