@@ -1,0 +1,63 @@
+# A cluster on one host, with Prometheus and Grafana. See docs/deploy/docker.md.
+name: gradmesh
+
+x-gradmesh: &gradmesh
+  image: gradmesh:0.1.0
+  volumes: ["secrets:/secrets", "storage:/storage"]
+x-daemon: &daemon
+  restart: unless-stopped
+  depends_on:
+    init: {condition: service_completed_successfully}
+
+services:
+  init:
+    <<: *gradmesh
+    command:
+      - sh
+      - -c
+      # The first name is the one in the Prometheus settings, so that those need no change.
+      - >-
+        test -e /secrets/ca.key ||
+        gradmesh init /secrets --host coordinator.example --host localhost --storage /storage
+
+  coordinator:
+    <<: [*gradmesh, *daemon]
+    command: [gradmesh-coordinator, --config=/secrets/coordinator/coordinator.toml]
+    ports: ["127.0.0.1:7470:7470"]
+    networks:
+      default: {aliases: [coordinator.example]}
+
+  worker:
+    <<: [*gradmesh, *daemon]
+    command: [gradmesh-worker, --config=/secrets/worker/worker.toml]
+    # Also stops it first, while its checkpoints can be committed.
+    depends_on: [coordinator]
+    stop_grace_period: 90s
+    shm_size: 4gb
+    # With the CUDA image:
+    # gpus: all
+
+  prometheus:
+    <<: *daemon
+    image: prom/prometheus:v3.5.0
+    # Only this user may read the certificate's key.
+    user: "1000:65534"
+    command: [--config.file=/etc/prometheus/prometheus.yml, --storage.tsdb.path=/prometheus]
+    volumes:
+      - {type: volume, source: secrets, target: /etc/prometheus, volume: {subpath: prometheus}}
+      - ../prometheus/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ../prometheus/alerts.yml:/etc/prometheus/alerts.yml:ro
+      - prometheus:/prometheus
+    ports: ["127.0.0.1:3000:3000"]
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    restart: unless-stopped
+    # Its data source is 127.0.0.1:9090.
+    network_mode: service:prometheus
+    volumes:
+      - ../grafana/provisioning:/etc/grafana/provisioning:ro
+      - ../grafana/dashboards:/etc/grafana/dashboards/gradmesh:ro
+      - grafana:/var/lib/grafana
+
+volumes: {secrets: {}, storage: {}, prometheus: {}, grafana: {}}

@@ -1,0 +1,47 @@
+{{/* Takes the release and the component. */}}
+{{- define "gradmesh.labels" -}}
+app.kubernetes.io/name: gradmesh
+app.kubernetes.io/instance: {{ (index . 0).Name }}
+app.kubernetes.io/component: {{ index . 1 }}
+{{- end }}
+
+{{- define "gradmesh.pod" -}}
+imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+automountServiceAccountToken: false
+# Else a service named gradmesh-coordinator would set variables that look like ours.
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 1000
+  runAsGroup: 1000
+  fsGroup: 1000
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{- define "gradmesh.container" -}}
+image: {{ .Values.image | quote }}
+securityContext:
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "gradmesh.mounts" -}}
+- {name: secrets, mountPath: /etc/gradmesh, readOnly: true}
+- {name: storage, mountPath: /storage}
+{{- if .Values.dataClaim }}
+- {name: data, mountPath: /data, readOnly: true}
+{{- end }}
+{{- end }}
+
+{{/* Takes the values and the name of the secret. */}}
+{{- define "gradmesh.volumes" -}}
+- name: secrets
+  secret: {secretName: {{ index . 1 | quote }}, defaultMode: 0440}
+- name: storage
+  persistentVolumeClaim: {claimName: {{ (index . 0).storageClaim | quote }}}
+{{- with (index . 0).dataClaim }}
+- name: data
+  persistentVolumeClaim: {claimName: {{ quote . }}, readOnly: true}
+{{- end }}
+{{- end }}

@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# Trains one job on a private cluster in the allocation. Near the time limit it saves a checkpoint
+# and requeues itself, and the next run goes on from there.
+#
+#   sbatch --nodes 2 --gpus-per-node 8 --cpus-per-task 64 --time 4:00:00 train.sbatch job.yaml --ranks 16
+#
+#SBATCH --job-name=gradmesh
+#SBATCH --ntasks-per-node=1
+#SBATCH --signal=B:USR1@180
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -euo pipefail
+# Without control groups, Slurm loses track of what outlives this script.
+trap 'jobs -p | xargs -r kill 2>/dev/null || true; wait' EXIT
+
+# All nodes must see this folder.
+state=${GRADMESH_STATE:-$PWD/gradmesh-$SLURM_JOB_ID}
+host=$SLURMD_NODENAME
+
+# Secrets last for one run, since the next may have another first node.
+rm -rf "$state/secrets"
+gradmesh init "$state/secrets" --host "$host" --storage "$state/storage" --allow-root / >/dev/null
+: >"$state/coordinator.log"
+gradmesh-coordinator --config "$state/secrets/coordinator/coordinator.toml" \
+  --listen 0.0.0.0:0 --metrics-listen off 2>>"$state/coordinator.log" &
+coordinator=$!
+until port=$(grep -oP 'listening on \S+:\K\d+' "$state/coordinator.log"); do
+  kill -0 "$coordinator" 2>/dev/null || { cat "$state/coordinator.log" >&2 && exit 1; }
+  sleep 0.1
+done
+unset GRADMESH_TOKEN GRADMESH_CA
+export GRADMESH_COORDINATOR=$host:$port GRADMESH_CONFIG=$state/secrets/admin/client.toml
+
+# The request id makes this the same job in every run.
+id=$(gradmesh submit --request-id slurm "$@")
+gradmesh resume "$id" >/dev/null 2>&1 || true # It is paused only after a time limit.
+
+srun --mpi=none --kill-on-bad-exit --cpus-per-task "${SLURM_CPUS_PER_TASK:-1}" \
+  gradmesh-worker --config "$state/secrets/worker/worker.toml" --metrics-listen off \
+  ${GRADMESH_INTERFACE:+--interface "$GRADMESH_INTERFACE"} &
+workers=$!
+gradmesh wait "$id" &
+follower=$!
+
+is_time_up=false
+trap 'is_time_up=true' USR1
+status=0
+wait -n "$follower" "$workers" "$coordinator" || status=$?
+if $is_time_up; then
+  # This fails if the job has just ended, which the next run then reports. A save that takes
+  # longer must not cost the next run.
+  timeout "${GRADMESH_SAVE_SECONDS:-150}" gradmesh pause "$id" || true
+  scontrol requeue "$SLURM_JOB_ID"
+elif ((status == 0)); then
+  # This fails unless it was the job that ended.
+  gradmesh download "$id" --out "$state/model"
+fi
+exit "$status"
