@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -7,6 +8,9 @@ pytest.register_assert_rewrite("harness", "recovery")
 
 from harness import Cluster, Runner, Sandbox  # noqa: E402
 from network import Network, why_unavailable  # noqa: E402
+
+# A shell's background job ignores Ctrl-C, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
