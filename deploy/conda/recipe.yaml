@@ -28,7 +28,7 @@ build:
 requirements:
   build:
     - gxx_linux-64 ${{ "14.*" if device == "cuda" else "15.*" }}
-    - sysroot_linux-64 2.28.*
+    - sysroot_linux-64 2.34.*
     - cmake 4.*
     - ninja 1.*
     - pkg-config
