@@ -184,6 +184,6 @@ int main(int argc, char** argv) {
   app.option_defaults()->always_capture_default();
   gradmesh::coordinator::Flags flags;
   gradmesh::coordinator::AddOptions(app, flags);
-  if (const std::optional<int> status = gradmesh::StartProgram(app, argc, argv)) return *status;
-  return gradmesh::FinishProgram(app, gradmesh::coordinator::Run(flags));
+  gradmesh::StartProgram(app, argc, argv);
+  gradmesh::EndProgram(app, gradmesh::coordinator::Run(flags));
 }

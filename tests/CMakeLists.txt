@@ -48,6 +48,7 @@ function(gradmesh_mpi_test name ranks program)
     COMMAND ${GRADMESH_MPIRUN} --allow-run-as-root --map-by :OVERSUBSCRIBE --bind-to none
             --mca pml ob1 --mca btl self,sm --mca mpi_yield_when_idle 1
             -n ${ranks} $<TARGET_FILE:${program}> ${ARGN})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT UCX_MEM_EVENTS=no)  # As workers do.
 endfunction()
 
 gradmesh_test_program(mpi_tests
@@ -80,5 +81,5 @@ set_tests_properties(OnHost.GpuBenchmarkRuns PROPERTIES PASS_REGULAR_EXPRESSION 
 gradmesh_test_program(property_tests
   SOURCES property/any_layout_test.cc property/random_job.cc
           ${PROJECT_SOURCE_DIR}/worker/rank/device/no_gpu.cc
-  DEPENDS gradmesh::decisions gradmesh::process gradmesh::rank)
+  DEPENDS gradmesh::decisions gradmesh::prepare gradmesh::rank)
 gradmesh_mpi_test(AnyLayout.AgreesWithOneRank 6 property_tests)

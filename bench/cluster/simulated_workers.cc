@@ -164,6 +164,6 @@ int main(int argc, char** argv) {
   gradmesh::AddEndpointOptions(app, coordinator);
   app.add_option("--storage", storage)->required();
   app.add_option("--count", count)->required()->check(CLI::PositiveNumber);
-  if (const std::optional<int> status = gradmesh::StartProgram(app, argc, argv)) return *status;
-  return gradmesh::FinishProgram(app, gradmesh::bench::Run(coordinator, storage, count));
+  gradmesh::StartProgram(app, argc, argv);
+  gradmesh::EndProgram(app, gradmesh::bench::Run(coordinator, storage, count));
 }

@@ -29,9 +29,9 @@ class CommandLine {
     AddClusterCommands();
   }
 
-  int Main(int argc, char** argv) {
-    if (const std::optional<int> status = StartProgram(app_, argc, argv)) return *status;
-    return FinishProgram(app_, chosen_(arguments_));
+  [[noreturn]] void Main(int argc, char** argv) {
+    StartProgram(app_, argc, argv);
+    EndProgram(app_, chosen_(arguments_));
   }
 
  private:
@@ -236,4 +236,4 @@ class CommandLine {
 }  // namespace
 }  // namespace gradmesh::cli
 
-int main(int argc, char** argv) { return gradmesh::cli::CommandLine().Main(argc, argv); }
+int main(int argc, char** argv) { gradmesh::cli::CommandLine().Main(argc, argv); }

@@ -44,25 +44,24 @@ absl::StatusOr<v1::DataSpec> DataOf(const Arguments& arguments) {
   return data;
 }
 
-// Only a rank reads data.
 absl::StatusOr<v1::DataSurvey> Survey(const v1::DataSpec& data, const std::string& label) {
   FileSystem& files = LocalFileSystem();
   GM_ASSIGN_OR_RETURN(const auto scratch, ScratchDirectory::Create());
   const std::string folder = scratch->path();
   const std::string log = JoinPath(folder, "log");
   GM_RETURN_IF_ERROR(WriteFile(files, JoinPath(folder, "data"), data.SerializeAsString()));
-  GM_ASSIGN_OR_RETURN(const auto rank,
-                      Child::Start({.arguments = {SiblingProgram("gradmesh-rank"), "survey",
+  GM_ASSIGN_OR_RETURN(const auto reader,
+                      Child::Start({.arguments = {SiblingProgram("gradmesh-prepare"), "survey",
                                                   "--folder", folder, "--label=" + label},
                                     .output = log}));
-  while (!rank->process().AwaitEnd(absl::Milliseconds(50))) {
+  while (!reader->process().AwaitEnd(absl::Milliseconds(50))) {
     if (StopSignalCount() > 0) return absl::CancelledError("interrupted");
   }
   v1::DataSurvey survey;
   const absl::StatusOr<std::string> bytes = ReadFile(files, JoinPath(folder, "survey"), INT32_MAX);
   if (!bytes.ok() || !survey.ParseFromString(*bytes)) {
     return absl::UnavailableError(
-        absl::StrCat("gradmesh-rank ", rank->Ending().value_or(""), ": ", LastWords(log)));
+        absl::StrCat("gradmesh-prepare ", reader->Ending().value_or(""), ": ", LastWords(log)));
   }
   if (survey.error().empty()) return survey;
   return BadInput(absl::StrReplaceAll(

@@ -25,4 +25,15 @@ absl::Status Annotate(std::string_view context, const absl::Status& status) {
   return AtField(FieldOf(status), {status.code(), absl::StrCat(context, ": ", status.message())});
 }
 
+absl::Status ExplainException() {
+  try {
+    throw;
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("out of host memory; use a smaller batch or more hosts");
+  } catch (const std::exception& error) {
+    const std::string_view text = error.what();
+    return absl::InternalError(text.substr(0, text.find('\n')));
+  }
+}
+
 }  // namespace gradmesh

@@ -57,6 +57,9 @@ std::string FieldOf(const absl::Status& status);
 // Puts "CONTEXT: " before the message of an error.
 absl::Status Annotate(std::string_view context, const absl::Status& status);
 
+// The status for the exception that is being handled, in the first line of its own words.
+absl::Status ExplainException();
+
 }  // namespace gradmesh
 
 #endif  // GRADMESH_COMMON_BASE_STATUS_H_

@@ -15,6 +15,15 @@ inline bool IsJobsOwnFault(const absl::Status& status) {
          absl::IsResourceExhausted(status) || absl::IsInternal(status);
 }
 
+// Marks lost data as that of the checkpoint, so that an earlier one is tried.
+inline absl::Status BlameCheckpoint(const absl::Status& status) {
+  return absl::IsDataLoss(status) ? AtField("checkpoint", status) : status;
+}
+
+inline bool IsDamagedCheckpoint(const absl::Status& status) {
+  return absl::IsDataLoss(status) && FieldOf(status) == "checkpoint";
+}
+
 inline v1::Failure ToFailure(const absl::Status& status) {
   v1::Failure failure;
   failure.set_message(Printable(status.message()));

@@ -1,6 +1,7 @@
 #include "common/process/program.h"
 
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <iostream>
@@ -12,6 +13,9 @@
 #include "common/base/version.h"
 #include "common/process/build_info.h"
 #include "common/storage/file_system.h"
+
+// Only a build with the address sanitizer has it.
+extern "C" [[gnu::weak]] void __lsan_do_leak_check();  // NOLINT(bugprone-reserved-identifier)
 
 namespace gradmesh {
 namespace {
@@ -91,7 +95,7 @@ void AddTlsOptions(CLI::App& app, TlsFiles& files) {
   app.add_option("--key", files.key, "The certificate's private key")->type_name("PATH");
 }
 
-std::optional<int> StartProgram(CLI::App& app, int argc, char** argv) {
+void StartProgram(CLI::App& app, int argc, char** argv) {
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
   // Inherited as "ignore", this would make children vanish before we learn how they ended.
@@ -103,16 +107,23 @@ std::optional<int> StartProgram(CLI::App& app, int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kBadInputStatus;
+    Exit(app.exit(error) == 0 ? EXIT_SUCCESS : kBadInputStatus);
   }
-  if (const absl::Status status = ReadConfig(app); !status.ok()) return FinishProgram(app, status);
-  return std::nullopt;
+  if (const absl::Status status = ReadConfig(app); !status.ok()) EndProgram(app, status);
 }
 
-int FinishProgram(const CLI::App& app, const absl::Status& status) {
-  if (status.ok()) return EXIT_SUCCESS;
-  std::cerr << app.get_name() << ": " << Printable(status.message()) << '\n';
-  return absl::IsInvalidArgument(status) ? kBadInputStatus : EXIT_FAILURE;
+void EndProgram(const CLI::App& app, const absl::Status& status) {
+  if (status.ok() && std::cout.flush()) Exit(EXIT_SUCCESS);
+  std::cerr << app.get_name() << ": "
+            << (status.ok() ? "cannot write to standard output" : Printable(status.message()))
+            << '\n';
+  Exit(absl::IsInvalidArgument(status) ? kBadInputStatus : EXIT_FAILURE);
+}
+
+void Exit(int status) {
+  std::fflush(nullptr);
+  if (__lsan_do_leak_check != nullptr) __lsan_do_leak_check();
+  std::_Exit(status);
 }
 
 }  // namespace gradmesh

@@ -1,7 +1,7 @@
 #ifndef GRADMESH_COMMON_PROCESS_PROGRAM_H_
 #define GRADMESH_COMMON_PROCESS_PROGRAM_H_
 
-#include <optional>
+#include <string>
 
 #include "CLI/CLI.hpp"
 #include "absl/status/status.h"
@@ -17,11 +17,15 @@ void AddEndpointOptions(CLI::App& app, EndpointFlags& flags);
 // Adds --certificate and --key.
 void AddTlsOptions(CLI::App& app, TlsFiles& files);
 
-// Sets up logging and parses the command line. Returns an exit status if there is no more to do.
-std::optional<int> StartProgram(CLI::App& app, int argc, char** argv);
+// Sets up logging and parses the command line. Ends the program if there is no more to do.
+void StartProgram(CLI::App& app, int argc, char** argv);
 
-// Prints an error, and returns 0 for success, 2 for bad input and 1 for any other failure.
-int FinishProgram(const CLI::App& app, const absl::Status& status);
+// Prints an error, and exits with 0 for success, 2 for bad input and 1 for any other failure.
+[[noreturn]] void EndProgram(const CLI::App& app, const absl::Status& status);
+
+// Runs no exit handlers and no static destructors: gRPC's threads cannot be joined, and would still
+// use what those of OpenSSL and other libraries free. So a program must not return from main.
+[[noreturn]] void Exit(int status);
 
 }  // namespace gradmesh
 

@@ -66,6 +66,15 @@ int64_t ElementBytes(std::string_view type) {
   return 0;
 }
 
+bool IsLoadableFloat(std::string_view type) {
+  return type == "F64" || type == "F32" || type == "F16" || type == "BF16";
+}
+
+bool IsLoadableInteger(std::string_view type) {
+  return type == "I64" || type == "I32" || type == "I16" || type == "I8" || type == "U8" ||
+         type == "BOOL";
+}
+
 absl::StatusOr<Index> ReadIndex(const File& file) {
   GM_ASSIGN_OR_RETURN(const int64_t file_bytes, file.Size());
   uint64_t length = 0;

@@ -26,6 +26,10 @@ using Index = std::map<std::string, Entry>;
 // 0 for an unknown type.
 int64_t ElementBytes(std::string_view type);
 
+// The types that weights may have. A file may also hold unused tensors of others.
+bool IsLoadableFloat(std::string_view type);
+bool IsLoadableInteger(std::string_view type);
+
 // INVALID_ARGUMENT unless the header is well formed and every tensor lies within the file.
 absl::StatusOr<Index> ReadIndex(const File& file);
 

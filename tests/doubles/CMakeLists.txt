@@ -40,5 +40,6 @@ set_target_properties(rank_double PROPERTIES
   OUTPUT_NAME gradmesh-rank RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_custom_target(doubles ALL
   COMMAND ${CMAKE_COMMAND} -E copy_if_different $<TARGET_FILE:gradmesh>
-          $<TARGET_FILE:gradmesh-coordinator> $<TARGET_FILE:gradmesh-worker> .
+          $<TARGET_FILE:gradmesh-coordinator> $<TARGET_FILE:gradmesh-prepare>
+          $<TARGET_FILE:gradmesh-worker> .
   DEPENDS programs fault_injector nvml_double rank_double)

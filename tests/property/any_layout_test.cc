@@ -16,7 +16,7 @@
 #include "re2/re2.h"
 #include "tests/property/random_job.h"
 #include "worker/comm/mpi/mpi_communicator.h"
-#include "worker/rank/tasks.h"
+#include "worker/prepare/task.h"
 #include "worker/rank/training/trainer.h"
 #include "worker/rank/variables/pieces.h"
 
@@ -40,7 +40,7 @@ v1::Task MakeTask(const std::string& yaml, const std::vector<std::string>& rows,
   v1::Task task;
   *task.mutable_spec() = ResolveJob(file.spec()).value();
   task.mutable_prepare()->set_cache_directory(directory);
-  const v1::Prepared prepared = Prepare(LocalFileSystem(), task).value();
+  const v1::Prepared prepared = prepare::Prepare(LocalFileSystem(), task).value();
   v1::Task::Train& train = *task.mutable_train();
   *train.mutable_data() = prepared.data();
   *train.mutable_program() = BuildProgram(task.spec(), prepared).value().program;

@@ -1,10 +1,11 @@
 """CMake checks what a target links, but cannot see what its files include."""
 
 import re
+import subprocess
 
 import pytest
 
-from harness import ROOT
+from harness import GRADMESH, ROOT
 
 FOLDERS = ["common", "coordinator", "worker", "client/cli"]
 
@@ -22,12 +23,26 @@ def test_a_folder_includes_only_itself_and_common(folder):
     assert not [pair for pair in includes(folder) if pair[1].startswith(barred)]
 
 
-def test_only_ranks_use_libtorch():
+@pytest.mark.parametrize(
+    ("headers", "home"),
+    [
+        (("torch/", "ATen/", "c10/"), "worker/rank/"),
+        (("arrow/", "parquet/"), "worker/data/formats/"),
+    ],
+)
+def test_a_large_library_is_used_in_one_place(headers, home):
     users = {
-        path
-        for folder in FOLDERS
-        for path, name in includes(folder)
-        if name.startswith(("torch/", "ATen/", "c10/"))
+        path for folder in FOLDERS for path, name in includes(folder) if name.startswith(headers)
     }
     assert users
-    assert not [path for path in users if not path.startswith("worker/rank/")]
+    assert not [path for path in users if not path.startswith(home)]
+
+
+@pytest.mark.parametrize(("library", "program"), [("torch", "rank"), ("arrow", "prepare")])
+def test_only_one_program_loads_it(library, program):
+    loaders = [
+        path.name
+        for path in GRADMESH.parent.iterdir()
+        if f"lib{library}" in subprocess.check_output(["ldd", path], text=True)
+    ]
+    assert loaders == [f"gradmesh-{program}"]

@@ -6,6 +6,7 @@ import pty
 import re
 import signal
 import termios
+from pathlib import Path
 
 import pytest
 
@@ -104,3 +105,19 @@ def test_killed_rank_is_named(run, sandbox, tmp_path):
     assert process.wait() == 1
     assert_mentions(process.stderr.splitlines()[-1], "rank 1")
     assert not output.model_path.exists()
+
+
+def test_no_program_unloads_its_libraries_under_running_threads(run, tmp_path):
+    loader = {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": tmp_path / "loader"}
+    run(line_job(tmp_path, steps=1), env=loader)
+
+    logs = [path.read_text() for path in tmp_path.glob("loader.*")]
+    with_grpc = [log for log in logs if re.search(r"calling init: \S*libgrpc", log)]
+    assert len(with_grpc) >= 5
+    assert not [log for log in with_grpc if re.search(r"calling fini: \S*libcrypto", log)]
+
+
+def test_output_that_cannot_be_written_is_a_failure(run, tmp_path):
+    with Path("/dev/full").open("w") as full:
+        job = run.sandbox.job_file(line_job(tmp_path, steps=1))
+        assert "standard output" in run.cli("check", job, expect=1, stdout=full).stderr

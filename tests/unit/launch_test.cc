@@ -21,8 +21,7 @@ TEST(Launch, OnlyKnownParametersOfKnownFormsReachADaemon) {
   *assignment.mutable_daemon() = SomeDaemon();
   (*assignment.mutable_daemon()->mutable_parameters())["plm_ssh_agent"] = "/bin/other";
   EXPECT_EQ(CheckDaemon(assignment.daemon()).value().port, 4321);
-  const Command command =
-      Launcher{"/bin/gradmesh-rank", "/mpi/mpirun", "/tmp"}.DaemonFor(assignment, "eth0");
+  const Command command = Launcher{.mpirun = "/mpi/mpirun"}.DaemonFor(assignment, "eth0");
   EXPECT_EQ(command.arguments[0], "/mpi/prted");
   EXPECT_THAT(command.arguments, testing::Not(testing::Contains("/bin/other")));
 

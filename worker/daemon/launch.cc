@@ -34,11 +34,15 @@ constexpr std::array<Parameter, 4> kParameters = {{{"ess_base_nspace", R"([\w.@]
 Command OpenMpiCommand(const Launcher& launcher, const v1::Assignment& assignment,
                        std::string program) {
   const char* path = std::getenv("PATH");
+  const char* hooks = std::getenv("UCX_MEM_EVENTS");
   const std::string programs = std::filesystem::path(launcher.rank_program).parent_path();
   return {.arguments = {std::move(program)},
           .environment = {{"OMPI_ALLOW_RUN_AS_ROOT", "1"},
                           {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
                           {"TMPDIR", launcher.scratch_directory},
+                          // Open MPI links UCX, which we do not use. To set its hooks would take
+                          // as long as all the rest of a rank's start.
+                          {"UCX_MEM_EVENTS", hooks == nullptr ? "no" : hooks},
                           // Each host runs its own gradmesh-rank, wherever that is installed.
                           {"PATH", absl::StrCat(programs, ":", path == nullptr ? "" : path)}},
           .output = job_files::LauncherLog(assignment.task().directory(), assignment.ranks(0))};
@@ -57,16 +61,14 @@ std::string Launcher::Daemon() const {
 Command Launcher::CommandFor(const v1::Assignment& assignment, const std::string& interface) const {
   const v1::Task& task = assignment.task();
   const v1::Assignment::Seat& own = assignment.seats(0);
-  const auto add_rank = [&](Command& command, int rank) {
-    const v1::Assignment::Seat& seat = assignment.seats(rank);
-    Add(command,
-        {seat.address() == own.address() ? rank_program : "gradmesh-rank", "run", "--worker",
-         seat.lease_address(), "--job", absl::StrCat(task.attempt().job()), "--attempt",
-         absl::StrCat(task.attempt().number()), "--rank", absl::StrCat(rank)});
+  const auto add_rank = [&](Command& command, const std::string& program, int rank) {
+    Add(command, {program, "run", "--worker", assignment.seats(rank).lease_address(), "--job",
+                  absl::StrCat(task.attempt().job()), "--attempt",
+                  absl::StrCat(task.attempt().number()), "--rank", absl::StrCat(rank)});
   };
   if (task.has_prepare()) {
     Command command = {.output = job_files::LauncherLog(task.directory(), 0)};
-    add_rank(command, 0);
+    add_rank(command, prepare_program, 0);
     return command;
   }
 
@@ -95,8 +97,9 @@ Command Launcher::CommandFor(const v1::Assignment& assignment, const std::string
     if (rank > 0) Add(command, {":"});
     Add(command, {"-n", "1"});
     // By address, so that no name has to resolve.
-    if (spans_hosts) Add(command, {"--host", assignment.seats(rank).address(), "--wdir", "/"});
-    add_rank(command, rank);
+    const std::string& address = assignment.seats(rank).address();
+    if (spans_hosts) Add(command, {"--host", address, "--wdir", "/"});
+    add_rank(command, address == own.address() ? rank_program : "gradmesh-rank", rank);
   }
   return command;
 }

@@ -16,6 +16,7 @@ namespace gradmesh::worker {
 inline constexpr char kAgent[] = "launch-agent";
 
 struct Launcher {
+  std::string prepare_program;
   std::string rank_program;
   std::string mpirun;
   // For Open MPI's sockets and session files.

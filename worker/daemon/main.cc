@@ -36,7 +36,8 @@ v1::HostFacts FactsOf(const Launcher& launcher) {
   facts.set_open_file_limit(OpenFileLimit());
   facts.set_free_shared_memory_bytes(FreeBytes("/dev/shm"));
   facts.set_free_temporary_bytes(FreeBytes(launcher.scratch_directory));
-  for (const std::string& path : {launcher.rank_program, launcher.mpirun, launcher.Daemon()}) {
+  for (const std::string& path :
+       {launcher.prepare_program, launcher.rank_program, launcher.mpirun, launcher.Daemon()}) {
     if (access(path.c_str(), X_OK) != 0) facts.add_missing_programs(Printable(path));
   }
   return facts;
@@ -87,7 +88,8 @@ absl::Status Run(const Flags& flags) {
               JoinPath(scratch->path(), kAgent).c_str()) != 0) {
     return absl::UnavailableError("cannot make a link in " + scratch->path());
   }
-  const Launcher launcher = {SiblingProgram("gradmesh-rank"), flags.mpirun, scratch->path()};
+  const Launcher launcher = {SiblingProgram("gradmesh-prepare"), SiblingProgram("gradmesh-rank"),
+                             flags.mpirun, scratch->path()};
   const Gpus gpus(launcher);
   Supervisor supervisor(InfoOf(flags, gpus, launcher), gpus, launcher);
   LeaseService leases(supervisor);
@@ -117,7 +119,7 @@ int main(int argc, char** argv) {
   CLI::App app("Offers this host's slots to a gradmesh coordinator, and runs ranks in them.",
                "gradmesh-worker");
   if (argc > 1 && std::string_view(argv[1]) == gradmesh::worker::kAgent) {
-    return gradmesh::FinishProgram(
+    gradmesh::EndProgram(
         app, gradmesh::worker::RunAgent(std::vector<std::string>(argv + 2, argv + argc)));
   }
   gradmesh::worker::Flags flags;
@@ -143,6 +145,6 @@ int main(int argc, char** argv) {
       ->check(CLI::Range(0.0, 1e9));
   app.add_option("--mpirun", flags.mpirun, "The path of Open MPI's launcher")
       ->capture_default_str();
-  if (const std::optional<int> status = gradmesh::StartProgram(app, argc, argv)) return *status;
-  return gradmesh::FinishProgram(app, gradmesh::worker::Run(flags));
+  gradmesh::StartProgram(app, argc, argv);
+  gradmesh::EndProgram(app, gradmesh::worker::Run(flags));
 }

@@ -14,9 +14,11 @@ gradmesh_library(formats
           formats/text_stream.cc
   DEPENDS gradmesh::job absl::flat_hash_map ICU::uc Parquet::parquet_shared PkgConfig::libzip)
 
+# Prepared data, as ranks read it.
+gradmesh_library(columns SOURCES column.cc prepared_files.cc DEPENDS gradmesh::job PkgConfig::xxhash)
+
 gradmesh_library(data
   SOURCES cache.cc
-          column.cc
           convert.cc
           features/encoder.cc
           features/feature_set.cc
@@ -29,6 +31,5 @@ gradmesh_library(data
           features/words.cc
           pipeline.cc
           prepare.cc
-          prepared_files.cc
           survey.cc
-  DEPENDS gradmesh::checkpoint gradmesh::formats PkgConfig::xxhash)
+  DEPENDS gradmesh::checkpoint gradmesh::columns gradmesh::formats)

@@ -26,7 +26,6 @@ gradmesh_library(rank
           interpreter/spatial_operators.cc
           interpreter/table_operators.cc
           interpreter/widened.cc
-          prepare_task.cc
           site.cc
           train_task.cc
           training/loop.cc
@@ -44,7 +43,7 @@ gradmesh_library(rank
           variables/shard.cc
           variables/table.cc
           variables/weights_file.cc
-  DEPENDS gradmesh::checkpoint gradmesh::comm gradmesh::data gradmesh::kernels gradmesh::process
+  DEPENDS gradmesh::checkpoint gradmesh::columns gradmesh::comm gradmesh::kernels gradmesh::process
           gradmesh::program torch)
 # Only LibTorch calls it, so the linker would leave it out.
 target_link_libraries(gradmesh_rank PUBLIC
@@ -52,8 +51,8 @@ target_link_libraries(gradmesh_rank PUBLIC
 
 # All of the program but its definition of Gpu::Open.
 gradmesh_library(rank_main
-  SOURCES lease.cc main.cc
-  DEPENDS gradmesh::process gradmesh::rank gradmesh::rpc)
+  SOURCES main.cc
+  DEPENDS gradmesh::lease gradmesh::rank)
 
 if(GRADMESH_CUDA)
   gradmesh_program(gradmesh-rank

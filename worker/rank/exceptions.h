@@ -7,6 +7,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/match.h"
 #include "c10/util/Exception.h"
+#include "common/base/status.h"
 
 namespace gradmesh::rank {
 
@@ -35,11 +36,10 @@ inline absl::Status FromLibrary(std::string_view message) {
   return absl::InternalError(message);
 }
 
-// Runs `body`, which returns a status or a StatusOr, and turns what LibTorch throws into one.
-template <typename Body>
-auto Guarded(Body body) -> decltype(body()) {
+// The status for the exception that is being handled.
+inline absl::Status ExplainTorchException() {
   try {
-    return body();
+    throw;
   } catch (const StatusError& error) {
     return error.status;
   } catch (const c10::IndexError& error) {
@@ -47,11 +47,19 @@ auto Guarded(Body body) -> decltype(body()) {
     return absl::InvalidArgumentError(error.what_without_backtrace());
   } catch (const c10::Error& error) {
     return FromLibrary(error.what_without_backtrace());
-  } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError("out of host memory; use a smaller batch or more hosts");
-  } catch (const std::exception& error) {
-    const std::string_view text = error.what();
-    return FromLibrary(text.substr(0, text.find('\n')));
+  } catch (const std::exception&) {
+    const absl::Status status = ExplainException();
+    return absl::IsInternal(status) ? FromLibrary(status.message()) : status;
+  }
+}
+
+// Runs `body`, which returns a status or a StatusOr, and turns what LibTorch throws into one.
+template <typename Body>
+auto Guarded(Body body) -> decltype(body()) {
+  try {
+    return body();
+  } catch (const std::exception&) {
+    return ExplainTorchException();
   }
 }
 

@@ -8,7 +8,7 @@
 #include "re2/re2.h"
 #include "worker/rank/apply/apply.h"
 #include "worker/rank/exceptions.h"
-#include "worker/rank/tasks.h"
+#include "worker/rank/train_task.h"
 #include "worker/rank/training/loop.h"
 #include "worker/rank/variables/weights_file.h"
 

@@ -1,7 +1,7 @@
 #ifndef GRADMESH_WORKER_RANK_APPLY_APPLY_H_
 #define GRADMESH_WORKER_RANK_APPLY_APPLY_H_
 
-#include "worker/rank/overseer.h"
+#include "worker/lease/overseer.h"
 #include "worker/rank/training/trainer.h"
 
 namespace gradmesh::rank {

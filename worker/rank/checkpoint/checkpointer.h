@@ -6,8 +6,8 @@
 
 #include "absl/time/time.h"
 #include "common/checkpoint/model_files.h"
+#include "worker/lease/overseer.h"
 #include "worker/rank/checkpoint/state.h"
-#include "worker/rank/overseer.h"
 
 namespace gradmesh::rank {
 

@@ -4,11 +4,10 @@
 #include "common/checkpoint/model_files.h"
 #include "common/checkpoint/reader.h"
 #include "common/checkpoint/resumable.h"
+#include "common/job/failure.h"
 
 namespace gradmesh::rank {
 namespace {
-
-constexpr std::string_view kMark = "checkpoint";
 
 absl::Status Load(checkpoint::Reader& reader, const Device& device, const StatePart& part) {
   int64_t at = 0;
@@ -91,11 +90,7 @@ std::vector<StatePart> StateOf(const Trainer& trainer, const EarlyStopping& stop
 absl::Status Restore(FileSystem& files, const v1::Task& task, const Site& site,
                      const Trainer& trainer, EarlyStopping& stopping, v1::TrainingState& state) {
   const absl::Status status = RestoreFrom(files, task, site, trainer, stopping, state);
-  return absl::IsDataLoss(status) ? AtField(kMark, status) : status;
-}
-
-bool IsDamagedCheckpoint(const absl::Status& status) {
-  return absl::IsDataLoss(status) && FieldOf(status) == kMark;
+  return BlameCheckpoint(status);
 }
 
 }  // namespace gradmesh::rank

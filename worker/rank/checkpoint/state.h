@@ -26,9 +26,6 @@ std::vector<StatePart> StateOf(const Trainer& trainer, const EarlyStopping& stop
 absl::Status Restore(FileSystem& files, const v1::Task& task, const Site& site,
                      const Trainer& trainer, EarlyStopping& stopping, v1::TrainingState& state);
 
-// Whether an error of Restore says that the checkpoint is at fault.
-bool IsDamagedCheckpoint(const absl::Status& status);
-
 }  // namespace gradmesh::rank
 
 #endif  // GRADMESH_WORKER_RANK_CHECKPOINT_STATE_H_

@@ -7,7 +7,7 @@
 #include "common/base/trace.h"
 #include "common/storage/file_system.h"
 #include "gradmesh/v1/task.pb.h"
-#include "worker/rank/overseer.h"
+#include "worker/lease/overseer.h"
 #include "worker/rank/site.h"
 
 namespace gradmesh::rank {

@@ -8,6 +8,7 @@
 #include "common/base/text.h"
 #include "common/checkpoint/model_files.h"
 #include "common/program/variable_names.h"
+#include "common/storage/safetensors.h"
 #include "common/storage/weight_files.h"
 #include "worker/rank/variables/pieces.h"
 
@@ -45,10 +46,11 @@ absl::Status ForEachSlab(const Shard& shard,
 absl::Status Load(FileSystem& files, const SavedTensor& saved, const Shard& shard) {
   GM_ASSIGN_OR_RETURN(const auto file, files.Open(saved.path, FileSystem::Mode::kRead));
   const safetensors::Entry& entry = saved.entry;
-  const std::optional<at::ScalarType> type = LoadedType(entry);
-  if (!type) return BadInput("the type ", Quoted(entry.type), " is not supported");
+  const auto* const known = std::ranges::find(kTypeNames, entry.type, &TypeName::name);
+  if (known == kTypeNames.end())
+    return BadInput("the type ", Quoted(entry.type), " is not supported");
   return ForEachSlab(shard, [&](const Box& box, const at::Tensor& values) {
-    const at::Tensor host = at::empty(box.shape, at::TensorOptions(*type));
+    const at::Tensor host = at::empty(box.shape, at::TensorOptions(known->type));
     GM_RETURN_IF_ERROR(
         safetensors::ReadSlice(*file, entry, box, static_cast<char*>(host.data_ptr())));
     values.copy_(host);
@@ -93,11 +95,6 @@ absl::Status Save(File& file, const safetensors::Index& index, const Site& site,
 }
 
 }  // namespace
-
-std::optional<at::ScalarType> LoadedType(const safetensors::Entry& entry) {
-  const auto* const found = std::ranges::find(kTypeNames, entry.type, &TypeName::name);
-  return found == kTypeNames.end() ? std::nullopt : std::optional(found->type);
-}
 
 absl::Status LoadOrInitialize(FileSystem& files, const v1::ModelSpec& model, int64_t seed,
                               const Shards& shards) {

@@ -1,18 +1,13 @@
 #ifndef GRADMESH_WORKER_RANK_VARIABLES_WEIGHTS_FILE_H_
 #define GRADMESH_WORKER_RANK_VARIABLES_WEIGHTS_FILE_H_
 
-#include <optional>
 #include <string>
 
 #include "common/storage/file_system.h"
-#include "common/storage/safetensors.h"
 #include "worker/rank/variables/shard.h"
 
 // Moves shards to and from safetensors files of whole variables. A rank touches only its slices.
 namespace gradmesh::rank {
-
-// None if a tensor of that type cannot be loaded.
-std::optional<at::ScalarType> LoadedType(const safetensors::Entry& entry);
 
 // Reads what the model's weights have, converting types, and initialises the rest.
 absl::Status LoadOrInitialize(FileSystem& files, const v1::ModelSpec& model, int64_t seed,

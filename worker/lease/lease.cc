@@ -1,4 +1,4 @@
-#include "worker/rank/lease.h"
+#include "worker/lease/lease.h"
 
 #include <unistd.h>
 
@@ -9,7 +9,7 @@
 #include "common/rpc/rpc.h"
 #include "worker/comm/pulse.h"
 
-namespace gradmesh::rank {
+namespace gradmesh {
 namespace {
 
 constexpr absl::Duration kHeartbeat = absl::Milliseconds(100);
@@ -117,4 +117,4 @@ void Lease::KeepSending() {
   } while (stream_->Write(message) && !message.has_outcome());
 }
 
-}  // namespace gradmesh::rank
+}  // namespace gradmesh

@@ -1,3 +1,5 @@
+#include "worker/prepare/task.h"
+
 #include "common/base/random.h"
 #include "common/base/status.h"
 #include "common/checkpoint/model_files.h"
@@ -6,10 +8,8 @@
 #include "common/program/apply.h"
 #include "common/storage/weight_files.h"
 #include "worker/data/prepare.h"
-#include "worker/rank/tasks.h"
-#include "worker/rank/variables/weights_file.h"
 
-namespace gradmesh::rank {
+namespace gradmesh::prepare {
 namespace {
 
 constexpr int64_t kLargestProgram = 16'000'000;
@@ -29,9 +29,8 @@ absl::Status ListWeights(FileSystem& files, const v1::ModelSpec& model, v1::Prep
   for (const auto& [name, saved] : tensors) {
     v1::Variable& weight = *prepared.add_weights();
     weight.set_name(name);
-    if (const std::optional<at::ScalarType> type = LoadedType(saved.entry)) {
-      weight.set_type(at::isFloatingType(*type) ? v1::FLOAT32 : v1::INT64);
-    }
+    if (safetensors::IsLoadableFloat(saved.entry.type)) weight.set_type(v1::FLOAT32);
+    if (safetensors::IsLoadableInteger(saved.entry.type)) weight.set_type(v1::INT64);
     weight.mutable_shape()->Assign(saved.entry.shape.begin(), saved.entry.shape.end());
   }
   return absl::OkStatus();
@@ -80,4 +79,4 @@ absl::StatusOr<v1::Prepared> Prepare(FileSystem& files, const v1::Task& task,
   return prepared;
 }
 
-}  // namespace gradmesh::rank
+}  // namespace gradmesh::prepare

@@ -1,5 +1,5 @@
-#ifndef GRADMESH_WORKER_RANK_LEASE_H_
-#define GRADMESH_WORKER_RANK_LEASE_H_
+#ifndef GRADMESH_WORKER_LEASE_LEASE_H_
+#define GRADMESH_WORKER_LEASE_LEASE_H_
 
 #include <memory>
 #include <string>
@@ -8,9 +8,9 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "gradmesh/v1/cluster.grpc.pb.h"
-#include "worker/rank/overseer.h"
+#include "worker/lease/overseer.h"
 
-namespace gradmesh::rank {
+namespace gradmesh {
 
 // A rank's stream to its worker, on which a thread sends a heartbeat several times a second. If it
 // breaks before Finish, the process exits at once, so a rank never outlives its attempt, even
@@ -56,6 +56,6 @@ class Lease final : public Overseer {
   std::jthread sender_;
 };
 
-}  // namespace gradmesh::rank
+}  // namespace gradmesh
 
-#endif  // GRADMESH_WORKER_RANK_LEASE_H_
+#endif  // GRADMESH_WORKER_LEASE_LEASE_H_

@@ -1,12 +1,12 @@
-#ifndef GRADMESH_WORKER_RANK_OVERSEER_H_
-#define GRADMESH_WORKER_RANK_OVERSEER_H_
+#ifndef GRADMESH_WORKER_LEASE_OVERSEER_H_
+#define GRADMESH_WORKER_LEASE_OVERSEER_H_
 
 #include <cstdint>
 #include <string_view>
 
 #include "gradmesh/v1/cluster.pb.h"
 
-namespace gradmesh::rank {
+namespace gradmesh {
 
 // Whom a rank answers to while it works. No call waits. Thread-safe.
 class Overseer {
@@ -24,6 +24,6 @@ class Overseer {
   virtual v1::Guidance guidance() const = 0;
 };
 
-}  // namespace gradmesh::rank
+}  // namespace gradmesh
 
-#endif  // GRADMESH_WORKER_RANK_OVERSEER_H_
+#endif  // GRADMESH_WORKER_LEASE_OVERSEER_H_

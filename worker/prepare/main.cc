@@ -1,0 +1,48 @@
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/process/program.h"
+#include "worker/data/survey.h"
+#include "worker/lease/task_runner.h"
+#include "worker/prepare/task.h"
+
+namespace gradmesh::prepare {
+namespace {
+
+absl::Status PrepareTask(Lease& lease, FileSystem& files, v1::Outcome& outcome) {
+  GM_ASSIGN_OR_RETURN(
+      *outcome.mutable_prepared(),
+      Prepare(files, lease.task(), [&](const v1::Reading& reading) { lease.Report(reading); }));
+  return absl::OkStatus();
+}
+
+absl::Status SurveyData(const std::string& folder, const std::string& label) {
+  FileSystem& files = LocalFileSystem();
+  GM_ASSIGN_OR_RETURN(const std::string bytes,
+                      ReadFile(files, JoinPath(folder, "data"), INT32_MAX));
+  v1::DataSpec spec;
+  if (!spec.ParseFromString(bytes)) return BadInput(folder, " holds no DataSpec");
+  const absl::StatusOr<v1::DataSurvey> found = data::Survey(files, spec, label);
+  v1::DataSurvey survey = found.value_or(v1::DataSurvey());
+  survey.set_error(Printable(found.status().message()));
+  return WriteFile(files, JoinPath(folder, "survey"), survey.SerializeAsString());
+}
+
+[[noreturn]] void Main(int argc, char** argv) {
+  CLI::App app("Reads the data of a gradmesh job. It is not for use by hand.", "gradmesh-prepare");
+  app.require_subcommand(1);
+  TaskFlags flags;
+  AddRunCommand(app, flags);
+  std::string folder;
+  std::string label;
+  CLI::App& survey = *app.add_subcommand("survey", "Look at data for gradmesh new");
+  survey.add_option("--folder", folder, "With the DataSpec `data`; gets the DataSurvey `survey`");
+  survey.add_option("--label", label);
+  StartProgram(app, argc, argv);
+  EndProgram(app,
+             survey.parsed() ? SurveyData(folder, label) : RunLeasedTask(flags, {PrepareTask}));
+}
+
+}  // namespace
+}  // namespace gradmesh::prepare
+
+int main(int argc, char** argv) { gradmesh::prepare::Main(argc, argv); }
