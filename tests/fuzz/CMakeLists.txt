@@ -1,5 +1,5 @@
 gradmesh_library(fuzz_targets
-  SOURCES targets.cc
+  SOURCES data_targets.cc job_targets.cc stored_targets.cc targets.cc
   DEPENDS gradmesh::checkpoint gradmesh::crashing_file_system gradmesh::formats gradmesh::program
           absl::log_globals)
 target_compile_definitions(gradmesh_fuzz_targets PRIVATE
@@ -7,7 +7,7 @@ target_compile_definitions(gradmesh_fuzz_targets PRIVATE
 target_compile_options(gradmesh_fuzz_targets PRIVATE -O0)  # For build time.
 
 gradmesh_test_program(parser_tests
-  SOURCES parser_test.cc
+  SOURCES damage_test.cc limits_test.cc round_trip_test.cc
   DEPENDS gradmesh::fuzz_targets GTest::gtest_main)
 add_test(NAME Parsers COMMAND parser_tests)
 
