@@ -7,8 +7,8 @@
 #include "absl/synchronization/notification.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the sanitizer's names.
-extern "C" void __tsan_acquire(const void* address);
-extern "C" void __tsan_release(const void* address);
+extern "C" void __tsan_acquire(void* address);
+extern "C" void __tsan_release(void* address);
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
 namespace {
@@ -33,7 +33,7 @@ struct VisibleCondition {
     return holds;
   }
 
-  const absl::Mutex* mutex;
+  absl::Mutex* mutex;
   const absl::Condition& inner;
   absl::Condition outer{this, &VisibleCondition::Holds};
 };

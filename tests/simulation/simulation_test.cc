@@ -334,14 +334,16 @@ class Simulation {
 
 TEST(Simulation, EveryJobFinishesAndNoInvariantBreaks) {
   const char* only = std::getenv("GRADMESH_SEED");
-  const uint64_t first = only == nullptr ? 1 : std::stoull(only);
+  const char* count = std::getenv("GRADMESH_SEEDS");
+  uint64_t first = 1;
+  uint64_t last = count == nullptr ? 3000 : std::stoull(count);
+  if (only != nullptr) first = last = std::stoull(only);
   Tally tally;
-  for (uint64_t seed = first; seed < first + (only == nullptr ? 3000 : 1) && !HasFailure();
-       ++seed) {
+  for (uint64_t seed = first; seed <= last && !HasFailure(); ++seed) {
     SCOPED_TRACE(absl::StrCat("to run only this one, set GRADMESH_SEED=", seed));
     Simulation(seed, tally).Run();
   }
-  for (const auto& [what, count] : tally) std::cout << what << ": " << count << '\n';
+  for (const auto& [what, times] : tally) std::cout << what << ": " << times << '\n';
   if (only != nullptr) return;
   EXPECT_EQ(tally.size(), 27) << "something has never happened";
   EXPECT_THAT(tally, testing::Each(testing::Pair(testing::_, testing::Gt(0))));
