@@ -9,9 +9,11 @@ add_compile_options(-fclang-abi-compat=17)
 add_compile_definitions(NDEBUG_SANITIZER)
 
 if(GRADMESH_SANITIZERS MATCHES thread)
-  add_library(visible_locks OBJECT tests/sanitizers/visible_locks.cc)
-  target_link_libraries(visible_locks PRIVATE absl::synchronization)
-  link_libraries($<TARGET_OBJECTS:visible_locks> absl::synchronization -rdynamic)
+  add_compile_options(-include ${PROJECT_SOURCE_DIR}/tests/sanitizers/plain_headers.h)
+  add_library(visible_order OBJECT tests/sanitizers/visible_order.cc)
+  target_link_libraries(visible_order PRIVATE absl::synchronization)
+  target_compile_options(visible_order PRIVATE -fno-inline)  # Each function finds its own name.
+  link_libraries($<TARGET_OBJECTS:visible_order> absl::status absl::synchronization -rdynamic)
 else()
   add_compile_options(-fsanitize=fuzzer-no-link)  # So that the fuzzer can share this build.
 endif()

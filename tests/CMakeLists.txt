@@ -29,7 +29,7 @@ target_compile_options(kernel_tests PRIVATE -ffp-contract=off)
 gtest_discover_tests(kernel_tests DISCOVERY_MODE PRE_TEST)
 
 # Only for the linter to find.
-add_library(visible_locks_unused OBJECT EXCLUDE_FROM_ALL sanitizers/visible_locks.cc)
+add_library(visible_order_unused OBJECT EXCLUDE_FROM_ALL sanitizers/visible_order.cc)
 
 gradmesh_test_program(simulation_tests
   SOURCES simulation/queue_simulation_test.cc simulation/simulated_worker.cc

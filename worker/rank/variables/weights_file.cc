@@ -47,8 +47,9 @@ absl::Status Load(FileSystem& files, const SavedTensor& saved, const Shard& shar
   GM_ASSIGN_OR_RETURN(const auto file, files.Open(saved.path, FileSystem::Mode::kRead));
   const safetensors::Entry& entry = saved.entry;
   const auto* const known = std::ranges::find(kTypeNames, entry.type, &TypeName::name);
-  if (known == kTypeNames.end())
+  if (known == kTypeNames.end()) {
     return BadInput("the type ", Quoted(entry.type), " is not supported");
+  }
   return ForEachSlab(shard, [&](const Box& box, const at::Tensor& values) {
     const at::Tensor host = at::empty(box.shape, at::TensorOptions(known->type));
     GM_RETURN_IF_ERROR(

@@ -1,10 +1,12 @@
-// Abseil tells ThreadSanitizer of its locks only if it is itself built for that. These definitions
-// come before the library's, for gRPC too, call those, and say what they have ordered.
+// ThreadSanitizer sees how Abseil and gRPC order threads only if they are themselves built for it.
+// These definitions come before the libraries', call those, and say what they have ordered.
 
 #include <dlfcn.h>
 
+#include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
+#include "grpc/grpc.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the sanitizer's names.
 extern "C" void __tsan_acquire(void* address);
@@ -101,3 +103,26 @@ void absl::Notification::Notify() {
   const MutexLock lock(mutex_);
   notified_yet_.store(true, std::memory_order_release);
 }
+
+// NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage): gRPC's names.
+
+// A batch ends after it has started, though only atomics may lie between the two threads.
+grpc_call_error grpc_call_start_batch(grpc_call* call, const grpc_op* ops, size_t nops, void* tag,
+                                      void* reserved) {
+  static std::atomic<void*> known;
+  __tsan_release(tag);
+  return Hidden<decltype(grpc_call_start_batch)>(known)(call, ops, nops, tag, reserved);
+}
+
+struct grpc_cq_completion;
+
+void grpc_cq_end_op(grpc_completion_queue* queue, void* tag, absl::Status error,
+                    void (*done)(void*, grpc_cq_completion*), void* argument,
+                    grpc_cq_completion* storage, bool is_internal) {
+  static std::atomic<void*> known;
+  __tsan_acquire(tag);
+  Hidden<decltype(grpc_cq_end_op)>(known)(queue, tag, std::move(error), done, argument, storage,
+                                          is_internal);
+}
+
+// NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)
