@@ -1,5 +1,7 @@
 #include "common/process/program.h"
 
+#include <unistd.h>
+
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -107,7 +109,8 @@ void StartProgram(CLI::App& app, int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    Exit(app.exit(error) == 0 ? EXIT_SUCCESS : kBadInputStatus);
+    if (app.exit(error) != 0) Exit(kBadInputStatus);
+    EndProgram(app, absl::OkStatus());
   }
   if (const absl::Status status = ReadConfig(app); !status.ok()) EndProgram(app, status);
 }
@@ -123,7 +126,7 @@ void EndProgram(const CLI::App& app, const absl::Status& status) {
 void Exit(int status) {
   std::fflush(nullptr);
   if (__lsan_do_leak_check != nullptr) __lsan_do_leak_check();
-  std::_Exit(status);
+  _exit(status);  // Unlike _Exit, this lets the thread sanitizer make its last checks.
 }
 
 }  // namespace gradmesh

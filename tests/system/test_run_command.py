@@ -121,3 +121,4 @@ def test_output_that_cannot_be_written_is_a_failure(run, tmp_path):
     with Path("/dev/full").open("w") as full:
         job = run.sandbox.job_file(line_job(tmp_path, steps=1))
         assert "standard output" in run.cli("check", job, expect=1, stdout=full).stderr
+        assert "standard output" in run.cli("--version", expect=1, stdout=full).stderr
