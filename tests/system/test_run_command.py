@@ -97,6 +97,17 @@ def test_sigkill_leaves_no_process(run, sandbox, tmp_path):
     sandbox.assert_no_process_left()
 
 
+def test_ranks_leave_no_file_of_openmp_in_shared_memory(run, sandbox, tmp_path):
+    process, _ = start_training(run, tmp_path)
+    first, second = sandbox.rank_pids().values()
+
+    process.stop(signal.SIGKILL)
+
+    sandbox.assert_no_process_left()
+    for pid in (first, second):
+        assert not list(Path("/dev/shm").glob(f"__KMP_*_{pid}_*"))
+
+
 def test_killed_rank_is_named(run, sandbox, tmp_path):
     process, output = start_training(run, tmp_path, "--set", "recovery.max_retries=0")
 

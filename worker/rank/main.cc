@@ -1,5 +1,10 @@
+#include <omp.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <iostream>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/process/program.h"
@@ -11,6 +16,13 @@
 
 namespace gradmesh::rank {
 namespace {
+
+// LLVM's OpenMP makes a file for each process at its first call, and removes it in an exit handler.
+// No rank runs those, so the files would pile up. They only serve to find a second copy of OpenMP.
+void RemoveOpenMpRegistration() {
+  omp_get_dynamic();
+  shm_unlink(absl::StrCat("/__KMP_REGISTERED_LIB_", getpid(), "_", getuid()).c_str());
+}
 
 void SetEnvironment(const v1::Task& task) {
   // Its own GPU is then device 0 on every thread, and a rank on the CPU touches none.
@@ -43,6 +55,7 @@ absl::Status Run(const TaskFlags& flags) {
 }
 
 [[noreturn]] void Main(int argc, char** argv) {
+  RemoveOpenMpRegistration();
   CLI::App app("One rank of a gradmesh job. Workers start it; it is not for use by hand.",
                "gradmesh-rank");
   app.require_subcommand(1);
