@@ -88,23 +88,15 @@ def test_ctrl_c_ends_everything(run, sandbox, tmp_path, moment):
     assert not Output(tmp_path / "out").model_path.exists()
 
 
-def test_sigkill_leaves_no_process(run, sandbox, tmp_path):
+def test_sigkill_leaves_no_process_and_no_file_of_openmp(run, sandbox, tmp_path):
     process, _ = start_training(run, tmp_path)
-    assert sandbox.rank_pids().keys() == {0, 1}
+    ranks = sandbox.rank_pids()
+    assert ranks.keys() == {0, 1}
 
     assert process.stop(signal.SIGKILL) == -signal.SIGKILL
 
     sandbox.assert_no_process_left()
-
-
-def test_ranks_leave_no_file_of_openmp_in_shared_memory(run, sandbox, tmp_path):
-    process, _ = start_training(run, tmp_path)
-    first, second = sandbox.rank_pids().values()
-
-    process.stop(signal.SIGKILL)
-
-    sandbox.assert_no_process_left()
-    for pid in (first, second):
+    for pid in ranks.values():
         assert not list(Path("/dev/shm").glob(f"__KMP_*_{pid}_*"))
 
 
