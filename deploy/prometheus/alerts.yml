@@ -11,6 +11,17 @@ groups:
             Ranks train on, but no job starts or recovers, and the other alerts are blind.
             Start it again with the same storage and address.
 
+      - alert: GradmeshCoordinatorMissing
+        # Such as a pod that is not scheduled, and so has no scrape to fail.
+        expr: (count(up{job="gradmesh-coordinator"}) or vector(0)) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Prometheus finds no coordinator to scrape
+          description: >-
+            The other alerts are blind. Check that it runs, and that its job is named
+            gradmesh-coordinator.
+
       - alert: GradmeshWorkerLost
         expr: gradmesh_worker_lost == 1
         for: 1m

@@ -21,6 +21,25 @@ tests:
                 Start it again with the same storage and address.
       - {alertname: GradmeshCoordinatorDown, eval_time: 5m}
 
+  - name: the coordinator is no target at all
+    interval: 1m
+    input_series:
+      - {series: 'up{job="gradmesh-coordinator"}', values: 0x6 stale _x6 1}
+      - {series: 'up{job="gradmesh-worker"}', values: 1x14}
+    alert_rule_test:
+      - {alertname: GradmeshCoordinatorMissing, eval_time: 6m}
+      - {alertname: GradmeshCoordinatorMissing, eval_time: 11m}
+      - alertname: GradmeshCoordinatorMissing
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Prometheus finds no coordinator to scrape
+              description: >-
+                The other alerts are blind. Check that it runs, and that its job is named
+                gradmesh-coordinator.
+      - {alertname: GradmeshCoordinatorMissing, eval_time: 14m}
+
   - name: a worker is lost until it is back
     interval: 1m
     input_series:
