@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Trains one job on a private cluster in the allocation. Near the time limit it saves a checkpoint
-# and requeues itself, and the next run goes on from there.
+# and requeues itself, and the next run goes on from there. It also requeues if a daemon dies.
 #
 #   sbatch --nodes 2 --gpus-per-node 8 --cpus-per-task 64 --time 4:00:00 train.sbatch job.yaml --ranks 16
 #
@@ -50,9 +50,20 @@ if $is_time_up; then
   # This fails if the job has just ended, which the next run then reports. A save that takes
   # longer must not cost the next run.
   timeout "${GRADMESH_SAVE_SECONDS:-150}" gradmesh pause "$id" || true
-  scontrol requeue "$SLURM_JOB_ID"
-elif ((status == 0)); then
-  # This fails unless it was the job that ended.
-  gradmesh download "$id" --out "$state/model"
+elif ! kill -0 "$follower" 2>/dev/null; then
+  ((status == 0)) && gradmesh download "$id" --out "$state/model"
+  exit "$status"
 fi
-exit "$status"
+# Slurm also ends the daemons, when the job is cancelled or preempted.
+[[ $(squeue --noheader --jobs "$SLURM_JOB_ID" --format %T) == RUNNING ]] || exit 1
+
+shopt -s nullglob
+checkpoints=(none "$state/storage/jobs/$id/checkpoints"/step-*[0-9])
+newest=${checkpoints[-1]##*/}
+echo "$newest" >>"$state/interruptions"
+runs=$(grep --count --line-regexp --fixed-strings "$newest" "$state/interruptions")
+if ((runs >= ${GRADMESH_TRIES:-3})); then
+  echo "giving up: $runs runs were cut short at the same checkpoint ($newest)" >&2
+  exit 1
+fi
+scontrol requeue "$SLURM_JOB_ID"

@@ -6,13 +6,16 @@ import secrets
 import shutil
 import signal
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from harness import GRADMESH, ROOT, Output, bound, wait_for
+from jobs import endless_job
 from network import BIN
 from recovery import Injector, assert_same_bits, history, sturdy_job
 
+SCRIPT = ROOT / "deploy/slurm/train.sbatch"
 PROGRAMS = ["munged", "slurmctld", "slurmd", "sbatch"]
 CONFIG = """
 ClusterName=test
@@ -72,6 +75,26 @@ def slurm(network, sandbox):
         wait_for(lambda: not command("squeue", "--noheader"), "Slurm's queue to be empty")
 
 
+class Batch:
+    def __init__(self, slurm, sandbox, job, *options):
+        self._slurm = slurm
+        words = ["--parsable", "--cpus-per-task=2", *options, SCRIPT, sandbox.job_file(job)]
+        self.id = slurm("sbatch", *words)
+        self.state = sandbox.directory / f"gradmesh-{self.id}"
+        self.log = sandbox.directory / f"slurm-{self.id}.out"
+
+    def is_in(self, name):
+        state = re.search(r"JobState=(\w+)", self._slurm("scontrol", "show", "job", self.id))[1]
+        assert state in (name, "PENDING", "RUNNING", "COMPLETING"), self.log.read_text()
+        return state == name
+
+    def starts(self):
+        """The first step of each attempt."""
+        folder = self.state / "storage/jobs/1"
+        told = history(Output(folder)) if (folder / "job.log").exists() else ""
+        return [int(step) for step in re.findall(r"trains from step (\d+)", told)]
+
+
 def test_a_job_goes_on_after_its_time_limit_with_the_same_bits(slurm, run, sandbox):
     job = sturdy_job(sandbox.directory, steps=400, checkpoint={"every_steps": 50})
     calm = Output(sandbox.directory / "calm")
@@ -79,22 +102,37 @@ def test_a_job_goes_on_after_its_time_limit_with_the_same_bits(slurm, run, sandb
     injector = Injector(sandbox)
     # Holds the job in mid-training.
     injector.arm("fsync", "sleep 3", "--rank 0", "step-000000050/rank-0")
-    script = ROOT / "deploy/slurm/train.sbatch"
-    slurm_id = slurm("sbatch", "--parsable", "--cpus-per-task=2", script, sandbox.job_file(job))
-    state = sandbox.directory / f"gradmesh-{slurm_id}"
+    batch = Batch(slurm, sandbox, job)
 
-    def is_in(name):
-        shown = slurm("scontrol", "show", "job", slurm_id)
-        assert "JobState=FAILED" not in shown, (state.parent / f"slurm-{slurm_id}.out").read_text()
-        return f"JobState={name}" in shown
-
-    wait_for(lambda: is_in("RUNNING") and injector.struck("fsync"), "the job to train")
+    wait_for(lambda: batch.is_in("RUNNING") and injector.struck("fsync"), "the job to train")
     # Slurm looks at time limits too seldom for a test, and then sends this.
-    (name,) = re.findall(r"#SBATCH --signal=B:(\w+)@", script.read_text())
-    slurm("scancel", "--batch", f"--signal={signal.Signals['SIG' + name].value}", slurm_id)
-    wait_for(lambda: is_in("PENDING"), "the job to be requeued")
-    wait_for(lambda: is_in("COMPLETED"), "the job to end")
+    (name,) = re.findall(r"#SBATCH --signal=B:(\w+)@", SCRIPT.read_text())
+    slurm("scancel", "--batch", f"--signal={signal.Signals['SIG' + name].value}", batch.id)
+    wait_for(lambda: batch.is_in("PENDING"), "the job to be requeued")
+    wait_for(lambda: batch.is_in("COMPLETED"), "the job to end")
 
-    starts = re.findall(r"trains from step (\d+)", history(Output(state / "storage/jobs/1")))
-    assert [0 < int(step) < 400 for step in starts] == [False, True]
-    assert_same_bits(Output(state / "model"), calm)
+    assert [0 < step < 400 for step in batch.starts()] == [False, True]
+    assert (batch.state / "interruptions").read_text() == f"step-{batch.starts()[1]:09}\n"
+    assert_same_bits(Output(batch.state / "model"), calm)
+
+
+def test_a_job_outlives_its_daemons_until_it_gets_nowhere(slurm, sandbox):
+    job = endless_job(sandbox.directory) | {"checkpoint": {"enabled": False}}
+    batch = Batch(slurm, sandbox, job, "--export=ALL,GRADMESH_TRIES=2")
+
+    def kill(program):
+        pids = [pid for pid in sandbox.processes() if runs(pid, program)]
+        assert pids
+        os.kill(min(pids), signal.SIGKILL)
+
+    def runs(pid, program):
+        return Path(f"/proc/{pid}/exe").resolve().name == program
+
+    wait_for(lambda: batch.is_in("RUNNING") and batch.starts(), "the job to train")
+    kill("gradmesh-worker")
+    wait_for(lambda: batch.is_in("PENDING"), "the job to be requeued")
+    wait_for(lambda: batch.is_in("RUNNING") and batch.starts()[1:], "the job to train again")
+    kill("gradmesh-coordinator")
+    wait_for(lambda: batch.is_in("FAILED"), "the job to be given up")
+
+    assert "2 runs were cut short at the same checkpoint (none)" in batch.log.read_text()
