@@ -1,5 +1,6 @@
 """What a new user does first: installs the programs, runs the demo, and asks the doctor."""
 
+import ctypes.util
 import json
 import os
 import re
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 import yaml
 
-from harness import DEADLINE_SECONDS, GRADMESH, ROOT, Output, assert_mentions
+from harness import DEADLINE_SECONDS, GRADMESH, ROOT, Output, assert_mentions, bound
 from jobs import endless_job, line_job
 
 
@@ -99,6 +100,35 @@ def test_the_doctor_sees_too_little_shared_memory(run, network):
     doctor = run.cli("doctor", "--ranks=1", expect=1, shell=[*network.shell_of("small"), *mount])
 
     assert_mentions(faults(doctor)["shared memory"], "8.4 MB free", "--shm-size")
+
+
+@pytest.mark.skipif(bool(ctypes.util.find_library("nvidia-ml")), reason="needs no NVIDIA driver")
+def test_the_doctor_sees_gpus_that_lack_a_driver(cluster, sandbox, tmp_path):
+    devices = {
+        "bare": ("0x10de", "0x030200", None),
+        "with-the-free-driver": ("0x10de", "0x030000", "nouveau"),
+        "driven-by-the-host": ("0x10de", "0x030200", "nvidia"),
+        "passed-on": ("0x10de", "0x030200", "vfio-pci"),
+        "sound": ("0x10de", "0x040300", None),
+        "console": ("0x1a03", "0x030000", None),
+    }
+    for name, (vendor, kind, driver) in devices.items():
+        (folder := tmp_path / "bus" / name).mkdir(parents=True)
+        (folder / "vendor").write_text(vendor + "\n")
+        (folder / "class").write_text(kind + "\n")
+        if driver:
+            (folder / "driver").symlink_to(f"../../drivers/{driver}")
+    shell = bound(tmp_path / "bus", "/sys/bus/pci/devices")
+    if subprocess.run([*shell, "true"]).returncode:
+        pytest.skip("needs a PCI bus, and the privilege to make namespaces")
+    cluster.start(workers=0).add_worker("hiding", shell=shell)
+    del sandbox.environment["CUDA_VISIBLE_DEVICES"]
+    cluster.add_worker("looking", shell=shell)
+
+    doctor = cluster.cli("doctor", "--on-cluster", "--ranks=1", expect=1)
+
+    assert re.search(r"looking, .*\n  BAD  GPUs +none: it has 2 GPUs, but no NVIDIA", doctor.stdout)
+    assert "found 1 fault" in doctor.stderr
 
 
 def test_the_doctor_trains_on_all_workers_and_leaves_nothing(cluster):

@@ -1,8 +1,10 @@
 #include "worker/daemon/gpus.h"
 
-#include <cstdlib>
-
 #include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+
 #include "absl/log/log.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -25,11 +27,40 @@ absl::Status Probe(const Launcher& launcher, const v1::Gpu& gpu) {
   return absl::FailedPreconditionError(said.empty() ? "gradmesh-rank " + *probe->Ending() : said);
 }
 
+std::optional<std::string_view> VisibleDevices() {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  return visible == nullptr ? std::nullopt : std::optional<std::string_view>(visible);
+}
+
+// A container also sees the GPUs that its host drives, or has passed to a virtual machine.
+int CountGpusWithoutDriver() {
+  int count = 0;
+  std::error_code error;
+  for (const auto& device : std::filesystem::directory_iterator("/sys/bus/pci/devices", error)) {
+    std::string vendor;
+    std::string kind;
+    std::ifstream(device.path() / "vendor") >> vendor;
+    std::ifstream(device.path() / "class") >> kind;
+    const bool is_nvidia_gpu = vendor == "0x10de" && kind.starts_with("0x03");
+    const auto driver = std::filesystem::read_symlink(device.path() / "driver", error).filename();
+    if (is_nvidia_gpu && driver != "nvidia" && driver != "vfio-pci") ++count;
+  }
+  return count;
+}
+
+absl::StatusOr<std::unique_ptr<Nvml>> LoadDriver() {
+  absl::StatusOr<std::unique_ptr<Nvml>> nvml = Nvml::Load();
+  const int stranded = absl::IsNotFound(nvml.status()) ? CountGpusWithoutDriver() : 0;
+  if (stranded == 0) return nvml;
+  return absl::FailedPreconditionError(
+      absl::StrCat("it has ", Counted(stranded, "GPU"), ", but ", nvml.status().message()));
+}
+
 }  // namespace
 
 Gpus::Gpus(const Launcher& launcher) {
   found_ = Find(launcher);
-  are_unusable_ = !found_.ok() && !absl::IsNotFound(found_);
+  are_unusable_ = !found_.ok() && !absl::IsNotFound(found_) && VisibleDevices() != "";
   LOG_IF(WARNING, are_unusable_) << Printable(found_.message());
   if (found_.ok()) thread_ = std::jthread([this] { KeepMeasuring(); });
 }
@@ -42,11 +73,8 @@ void Gpus::Describe(v1::WorkerInfo& info) const {
 }
 
 absl::Status Gpus::Find(const Launcher& launcher) {
-  GM_ASSIGN_OR_RETURN(nvml_, Nvml::Load());
-  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  GM_ASSIGN_OR_RETURN(
-      std::vector<v1::Gpu> gpus,
-      nvml_->Find(visible == nullptr ? std::nullopt : std::optional<std::string_view>(visible)));
+  GM_ASSIGN_OR_RETURN(nvml_, LoadDriver());
+  GM_ASSIGN_OR_RETURN(const std::vector<v1::Gpu> gpus, nvml_->Find(VisibleDevices()));
 
   // Whether CUDA works depends on the build, the driver and the model, so one of each will do.
   absl::Status refusal;
