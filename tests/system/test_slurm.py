@@ -13,7 +13,12 @@ import pytest
 from harness import GRADMESH, ROOT, Output, bound, wait_for
 from jobs import endless_job
 from network import BIN
-from recovery import Injector, assert_same_bits, history, sturdy_job
+from recovery import (
+    Injector,
+    assert_attempts_start_from_the_newest_commit,
+    assert_same_bits,
+    sturdy_job,
+)
 
 SCRIPT = ROOT / "deploy/slurm/train.sbatch"
 PROGRAMS = ["munged", "slurmctld", "slurmd", "sbatch"]
@@ -91,8 +96,9 @@ class Batch:
     def starts(self):
         """The first step of each attempt."""
         folder = self.state / "storage/jobs/1"
-        told = history(Output(folder)) if (folder / "job.log").exists() else ""
-        return [int(step) for step in re.findall(r"trains from step (\d+)", told)]
+        if not (folder / "job.log").exists():
+            return []
+        return assert_attempts_start_from_the_newest_commit(Output(folder))
 
 
 def test_a_job_goes_on_after_its_time_limit_with_the_same_bits(slurm, run, sandbox):
