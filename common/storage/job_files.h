@@ -58,6 +58,10 @@ inline std::string LauncherLog(std::string_view attempt_directory, int first_ran
   return JoinPath(attempt_directory, absl::StrCat("launcher-", first_rank, ".log"));
 }
 
+inline std::string NcclLog(std::string_view attempt_directory, int rank) {
+  return JoinPath(attempt_directory, absl::StrCat("nccl-", rank, ".log"));
+}
+
 }  // namespace gradmesh::job_files
 
 #endif  // GRADMESH_COMMON_STORAGE_JOB_FILES_H_
