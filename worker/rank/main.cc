@@ -3,11 +3,15 @@
 #include <unistd.h>
 
 #include <iostream>
+#include <string>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/base/gpu_id.h"
 #include "common/base/status.h"
 #include "common/process/program.h"
+#include "worker/comm/listen_interface.h"
 #include "worker/comm/mpi/mpi_communicator.h"
 #include "worker/lease/task_runner.h"
 #include "worker/rank/device/gpu.h"
@@ -24,16 +28,29 @@ void RemoveOpenMpRegistration() {
   shm_unlink(absl::StrCat("/__KMP_REGISTERED_LIB_", getpid(), "_", getuid()).c_str());
 }
 
-void SetEnvironment(const v1::Task& task) {
-  // Its own GPU is then device 0 on every thread, and a rank on the CPU touches none.
-  setenv("CUDA_VISIBLE_DEVICES", absl::StrJoin(task.gpus(), ",").c_str(), /*replace=*/1);
-  const std::string interface = task.interface().empty() ? "lo" : task.interface();
+void ChooseGpus(const v1::Task& task) {
+  std::vector<std::string> visible;
+  for (const std::string& id : task.gpus()) visible.push_back(DriverUuid(id));
+  // The rank's own GPU is then device 0 on every thread, and a rank on the CPU touches none.
+  setenv("CUDA_VISIBLE_DEVICES", absl::StrJoin(visible, ",").c_str(), /*replace=*/1);
+  // NCCL refuses two ranks on one physical GPU, unless each poses as a host of its own.
+  if (!task.gpus().empty() && !IsWholeGpu(task.gpus(0))) {
+    setenv("NCCL_HOSTID", task.gpus(0).c_str(), /*replace=*/1);
+  }
+}
+
+void ChooseNetwork(const v1::Task& task) {
+  const bool spans_hosts = !task.interface().empty();
+  const std::string interface = spans_hosts ? task.interface() : "lo";
+  setenv(comm::kListenInterface, interface.c_str(), /*replace=*/1);
   setenv("OMPI_MCA_btl_tcp_if_include", interface.c_str(), /*replace=*/1);
-  setenv("NCCL_SOCKET_IFNAME", ("=" + interface).c_str(), /*replace=*/0);
+  // An administrator may give NCCL a faster network between hosts, which one host never needs.
+  setenv("NCCL_SOCKET_IFNAME", ("=" + interface).c_str(), /*replace=*/spans_hosts ? 0 : 1);
 }
 
 absl::Status TrainTask(Lease& lease, FileSystem& files, v1::Outcome& outcome) {
-  SetEnvironment(lease.task());
+  ChooseGpus(lease.task());
+  ChooseNetwork(lease.task());
   GM_ASSIGN_OR_RETURN(auto world, comm::StartMpi());
   // After a failure, a sum in the background may wait for ever, and so would the destructor.
   comm::Communicator* const kept = world.release();
