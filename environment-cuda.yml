@@ -1,4 +1,4 @@
-# What `./dev build --cuda` builds with. Tests and linters come from environment.yml.
+# What a build for GPUs needs to link conda-forge's LibTorch, not PyPI's; see docs/install.md.
 name: gradmesh-cuda
 channels:
   - conda-forge

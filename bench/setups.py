@@ -80,10 +80,12 @@ def mesh_options(directory: Path, ranks: int, threads: int) -> list[str]:
     return [f"--mesh={axis}={ranks}", f"--set=resources.threads={threads}"]
 
 
-def own_setup(directory: Path, ranks: int, threads: int, *options: str) -> Setup:
+def own_setup(
+    directory: Path, ranks: int, threads: int, *options: str, program: str | Path = GRADMESH
+) -> Setup:
     def run() -> Run:
         mesh = mesh_options(directory, ranks, threads)
-        with trained(directory / "job.json", *mesh, *options) as out:
+        with trained(directory / "job.json", *mesh, *options, program=program) as out:
             return read_run(out)
 
     return Setup("gradmesh", f"ranks={ranks} threads={threads}", run, ranks)
@@ -124,12 +126,12 @@ def wait_for(condition: Callable[[], object], what: str, pause: float = 0.01) ->
 
 
 @contextmanager
-def trained(job: Path, *options: str) -> Iterator[Path]:
+def trained(job: Path, *options: str, program: str | Path = GRADMESH) -> Iterator[Path]:
     """Runs the job in gradmesh, and lends the folder that it wrote."""
     with TemporaryDirectory(dir=job.parent) as scratch:
         out = Path(scratch, "out")
         process = subprocess.run(
-            [GRADMESH, "run", job, "--out", out, *options],
+            [program, "run", job, "--out", out, *options],
             env=cache_in(job.parent),
             capture_output=True,
             text=True,

@@ -33,7 +33,8 @@ losses:
 optimizer:
   adam: {learning_rate: 0.01}
 train: {batch_size: 512, epochs: 8}
-resources: {device: cpu}
+# A host with one GPU takes one rank.
+resources: {min_ranks: 1}
 )";
 
 // A rating is high where a user's tastes meet a film's traits.

@@ -33,13 +33,14 @@ target_compile_options(strict_device PRIVATE -O0)
 add_library(nvml_double SHARED nvml.cc)
 set_target_properties(nvml_double PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1)
 
-# A second set of programs, in which the rank has the strict device for a GPU.
+# A second set of programs, in which the rank for GPUs has the strict device for a GPU.
 add_executable(rank_double)
 target_link_libraries(rank_double PRIVATE strict_device gradmesh::rank_main)
 set_target_properties(rank_double PROPERTIES
-  OUTPUT_NAME gradmesh-rank RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  OUTPUT_NAME gradmesh-rank-cuda RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_custom_target(doubles ALL
   COMMAND ${CMAKE_COMMAND} -E copy_if_different $<TARGET_FILE:gradmesh>
           $<TARGET_FILE:gradmesh-coordinator> $<TARGET_FILE:gradmesh-prepare>
-          $<TARGET_FILE:gradmesh-worker> .
+          $<TARGET_FILE:gradmesh-rank> $<TARGET_FILE:gradmesh-worker>
+          $<TARGET_FILE:gradmesh-bind> .
   DEPENDS programs fault_injector nvml_double rank_double)

@@ -1,5 +1,5 @@
 // A double of libnvidia-ml.so.1. NVML_DOUBLE_GPUS lists the bytes of each GPU, with commas; a GPU
-// of 0 bytes is one that has failed.
+// of 0 bytes is one that has failed, and "BYTES/N" is one in MIG mode with N slices.
 
 #include <cstdint>
 #include <cstdio>
@@ -10,12 +10,23 @@
 
 namespace {
 
-enum Result { kSuccess = 0, kNotFound = 6, kDriverNotLoaded = 9, kGpuIsLost = 15 };
+enum Result {
+  kSuccess = 0,
+  kNotSupported = 3,
+  kNoPermission = 4,
+  kNotFound = 6,
+  kDriverNotLoaded = 9,
+  kGpuIsLost = 15
+};
 
 struct Gpu {
   std::string uuid;
   uint64_t bytes;
+  bool is_sliced = false;
+  std::vector<Gpu> slices;
 };
+
+constexpr unsigned kMigPlaces = 7;
 
 std::vector<Gpu> gpus;
 
@@ -34,7 +45,14 @@ int nvmlInit_v2() {
   if (list == nullptr) return kDriverNotLoaded;
   std::istringstream items(list);
   for (std::string item; std::getline(items, item, ',');) {
-    gpus.push_back({"GPU-" + std::to_string(gpus.size()) + "d0b1e", std::stoull(item)});
+    const std::string name = std::to_string(gpus.size()) + "d0b1e";
+    const size_t slash = item.find('/');
+    Gpu gpu = {"GPU-" + name, std::stoull(item), slash != std::string::npos, {}};
+    const int slices = gpu.is_sliced ? std::stoi(item.substr(slash + 1)) : 0;
+    for (int i = 0; i < slices; ++i) {
+      gpu.slices.push_back({"MIG-" + name + std::to_string(i), gpu.bytes / slices, false, {}});
+    }
+    gpus.push_back(gpu);
   }
   return kSuccess;
 }
@@ -53,8 +71,29 @@ int nvmlDeviceGetHandleByUUID(const char* uuid, Gpu** found) {
   for (Gpu& gpu : gpus) {
     *found = &gpu;
     if (gpu.uuid == uuid) return kSuccess;
+    for (Gpu& slice : gpu.slices) {
+      *found = &slice;
+      if (slice.uuid == uuid) return kSuccess;
+    }
   }
   return kNotFound;
+}
+
+int nvmlDeviceGetMigMode(Gpu* gpu, unsigned* current, unsigned* pending) {
+  *current = *pending = 1;
+  return gpu->is_sliced ? kSuccess : kNotSupported;
+}
+
+int nvmlDeviceGetMaxMigDeviceCount(Gpu* /*gpu*/, unsigned* count) {
+  *count = kMigPlaces;
+  return kSuccess;
+}
+
+// The slices take every other place, so that there are empty ones between them.
+int nvmlDeviceGetMigDeviceHandleByIndex(Gpu* gpu, unsigned place, Gpu** slice) {
+  if (place % 2 != 0 || place / 2 >= gpu->slices.size()) return kNotFound;
+  *slice = &gpu->slices[place / 2];
+  return kSuccess;
 }
 
 int nvmlDeviceGetUUID(Gpu* gpu, char* text, unsigned size) {
@@ -69,6 +108,7 @@ int nvmlDeviceGetName(Gpu* /*gpu*/, char* text, unsigned size) {
 
 // Total, free and used.
 int nvmlDeviceGetMemoryInfo(Gpu* gpu, uint64_t* memory) {
+  if (gpu->is_sliced) return kNoPermission;
   memory[0] = gpu->bytes;
   memory[2] = gpu->bytes / 4;
   memory[1] = memory[0] - memory[2];

@@ -1,36 +1,77 @@
-"""Copies the few libraries that ./standalone needs out of a conda environment."""
+"""Packs the installed wheel and the tests of the kit into one archive; see run_kit.py."""
 
-import json
+import argparse
 import shutil
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
-PACKAGES = {"libabseil", "libhwy", "gtest", "gmock", "libstdcxx", "libgcc"}
-# The host's compiler brings the rest of its own runtime.
-COMPILER_RUNTIME = ("lib/libstdc++.so.", "lib/libgcc_s.so.")
-MOST_BYTES = 50_000_000
+from deploy.wheel.bundle import Bundle
+
+ROOT = Path(__file__).resolve().parents[2]
+MOST_BYTES = 58 << 20
+TEST_PROGRAMS = ["gpu_bench", "gpu_kernel_tests", "gpu_nccl_tests"]
+SCRIPTS = ["gradmesh", "gradmesh-coordinator", "gradmesh-worker", *TEST_PROGRAMS]
+# A GPU host has the client's other dependencies, since transformers needs them too.
+DEPENDENCIES = ["grpcio", "protobuf"]
+SOURCES = [
+    *("bench", "examples", "pyproject.toml"),
+    *("tests/cases", "tests/conftest.py", "tests/gpu", "tests/system"),
+]
+SCRIPT = """#!/usr/bin/env python3
+import gradmesh_programs
+
+gradmesh_programs.start("{}")
+"""
+# The filter for x86 code makes the archive a twentieth smaller.
+XZ = ["xz", "--threads=0", "--block-size=64MiB", "--x86", "--lzma2=preset=6,dict=32MiB"]
 
 
-def files_of(prefix):
-    for record in (prefix / "conda-meta").glob("*.json"):
-        package = json.loads(record.read_text())
-        if package["name"] in PACKAGES:
-            is_runtime = package["name"] in {"libstdcxx", "libgcc"}
-            wanted = COMPILER_RUNTIME if is_runtime else ("include/", "lib/")
-            yield from (name for name in package["files"] if name.startswith(wanted))
+def fill_site(site: Path, wheel: Path, build: Path, environment: Path) -> None:
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--root-user-action=ignore"]
+    options = ["--no-deps", "--no-compile", f"--target={site}"]
+    subprocess.run([*pip, *options, str(wheel), *DEPENDENCIES], check=True)
+    bundle = Bundle(site / "gradmesh_programs", environment)
+    for name in TEST_PROGRAMS:
+        bundle.add_binary(build / "tests/gpu" / name, f"bin/{name}")
+    bundle.add_licenses()
+    # The scripts that pip writes name this host's Python.
+    for name in SCRIPTS:
+        (site / "bin" / name).write_text(SCRIPT.format(name))
+        (site / "bin" / name).chmod(0o755)
 
 
-def main(prefix, kit):
+def copy_sources(tree: Path) -> None:
+    unwanted = shutil.ignore_patterns("__pycache__", "data", "runs", "*.cc", "*.h")
+    for name in SOURCES:
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+        if (ROOT / name).is_dir():
+            shutil.copytree(ROOT / name, tree / name, ignore=unwanted)
+        else:
+            shutil.copy(ROOT / name, tree / name)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ["wheel", "build", "environment", "kit"]:
+        parser.add_argument(name, type=Path)
+    arguments = parser.parse_args()
+    kit = arguments.kit
     shutil.rmtree(kit, ignore_errors=True)
-    size = 0
-    for name in files_of(prefix):
-        (kit / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(prefix / name, kit / name, follow_symlinks=False)
-        size += (kit / name).lstat().st_size
-    print(f"{kit}: {size / 1e6:.0f} MB")
+    kit.mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        tree = Path(scratch)
+        fill_site(tree / "site", arguments.wheel, arguments.build, arguments.environment)
+        copy_sources(tree)
+        shutil.make_archive(str(kit / "kit"), "tar", tree)
+    subprocess.run([*XZ, kit / "kit.tar"], check=True)
+    shutil.copy(ROOT / "tests/gpu/run_kit.py", kit / "run.py")
+    size = sum(path.stat().st_size for path in kit.iterdir())
+    print(f"{kit}: {size / 2**20:.1f} MiB")
     if size > MOST_BYTES:
-        sys.exit(f"the kit is larger than {MOST_BYTES / 1e6:.0f} MB")
+        sys.exit(f"the kit may have only {MOST_BYTES >> 20} MiB")
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main()

@@ -42,6 +42,9 @@ class Network:
         self.ip("switch", f"link set {name} master hub up")
         return address
 
+    def address_of(self, name):
+        return self._addresses[name]
+
     def shell_of(self, name, hostname=None, hidden=None):
         """The words that run a command on a host, where the folder `hidden` is empty."""
         hide = f"mount -t tmpfs -o ro none {shlex.quote(str(hidden))} && " if hidden else ""

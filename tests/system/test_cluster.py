@@ -2,12 +2,14 @@
 
 import json
 import re
+import shutil
 from http.client import HTTPConnection
-from ipaddress import ip_address
-from pathlib import Path
+
+import pytest
 
 from harness import CASES, assert_close, assert_mentions, assert_same_training, wait_for
 from jobs import endless_job, line_job
+from sockets import listeners
 
 LABEL = re.compile(r'(\w+)="((?:[^"\\\n]|\\["\\n])*)"')
 
@@ -26,18 +28,6 @@ def scrape(cluster):
             values = [json.loads(f'"{text}"') for _, text in sorted(LABEL.findall(labels))]
             samples[name, *values] = float(value)
     return samples
-
-
-def listening_addresses(pid):
-    """The hosts on which a process accepts TCP connections, read from /proc."""
-    files = {link.resolve().name for link in Path(f"/proc/{pid}/fd").iterdir()}
-    addresses = []
-    for table in Path("/proc/net").glob("tcp*"):
-        for _, local, _, state, *rest in map(str.split, table.read_text().splitlines()[1:]):
-            if state == "0A" and f"socket:[{rest[5]}]" in files:
-                words = re.findall("." * 8, local.partition(":")[0])
-                addresses.append(ip_address(b"".join(bytes.fromhex(word)[::-1] for word in words)))
-    return [getattr(address, "ipv4_mapped", None) or address for address in addresses]
 
 
 def test_one_job_spans_two_workers(cluster, run):
@@ -147,17 +137,21 @@ def test_coordinator_listens_on_loopback_by_default(sandbox):
     assert_mentions(process.stdout, "127.0.0.1:7470", "127.0.0.1:7471")
 
 
-def test_only_open_mpis_launcher_listens_beyond_loopback(cluster, sandbox, tmp_path):
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_job_on_one_host_listens_only_on_loopback(cluster, sandbox, tmp_path, ranks):
     cluster.start(workers=2, slots=1)
-    job_id = cluster.submit(endless_job(tmp_path), "--ranks", 2)
-    cluster.wait_for_step(job_id)
+    cluster.wait_for_step(cluster.submit(endless_job(tmp_path), "--ranks", ranks))
 
-    listeners = {
-        (Path(f"/proc/{pid}/comm").read_text().strip(), address)
-        for pid in sandbox.processes()
-        for address in listening_addresses(pid)
-    }
+    found = listeners(sandbox.processes())
 
-    assert listeners
-    # Open MPI has no setting that binds its launcher to one address. The README says so.
-    assert {program for program, address in listeners if not address.is_loopback} <= {"prterun"}
+    assert "prterun" in {program for program, _ in found}
+    assert not [(program, address) for program, address in found if not address.is_loopback]
+
+
+def test_no_job_starts_without_the_library_that_keeps_it_on_loopback(run, sandbox, tmp_path):
+    without = shutil.ignore_patterns("gradmesh-bind.so")
+    sandbox.programs = shutil.copytree(sandbox.programs, tmp_path / "bin", ignore=without)
+
+    result = run(line_job(tmp_path, 1) | {"recovery": {"max_retries": 0}}, expect=1)
+
+    assert_mentions(result.stderr, "gradmesh-bind.so", "would listen on all interfaces")

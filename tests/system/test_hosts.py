@@ -13,7 +13,7 @@ from harness import (
     recorded_answers,
     wait_for,
 )
-from jobs import line_job
+from jobs import endless_job, line_job
 from recovery import (
     QUICK_TO_NOTICE,
     Injector,
@@ -22,6 +22,7 @@ from recovery import (
     history,
     sturdy_job,
 )
+from sockets import listeners
 
 HOSTS = ["alpha", "beta", "gamma"]
 
@@ -86,6 +87,33 @@ def test_a_cut_between_ranks_alone_is_named_with_both_hosts(hosts, network, tmp_
     network.mend("beta")
     training.await_restart()
     training.assert_ends_as_if_undisturbed()
+
+
+def test_a_job_listens_only_on_the_interface_of_each_host(hosts, network, sandbox, tmp_path):
+    join(hosts.start(workers=0), network, HOSTS, "--interface", "lan")
+    hosts.wait_for_step(hosts.submit(endless_job(tmp_path), "--ranks", 3))
+
+    processes = sandbox.processes()
+    found = listeners(processes.keys() - {hosts.coordinator.pid})
+
+    alpha, beta, gamma = (network.address_of(name) for name in HOSTS)
+    assert {(program, str(address)) for program, address in found if not address.is_loopback} == {
+        *(("prterun", alpha), ("prted", beta), ("prted", gamma)),
+        *(("gradmesh-rank", address) for address in (alpha, beta, gamma)),
+    }
+    # Each rank takes the library that narrows its addresses from its own worker.
+    assert len({processes[pid]["LD_PRELOAD"] for pid in sandbox.rank_pids().values()}) == 3
+
+
+def test_a_job_on_one_host_of_a_cluster_leaves_its_interface_alone(
+    hosts, network, sandbox, tmp_path
+):
+    hosts.start(workers=0).add_worker("alpha", slots=2, shell=network.shell_of("alpha"))
+    hosts.wait_for_step(hosts.submit(endless_job(tmp_path), "--ranks", 2))
+
+    found = listeners(sandbox.processes().keys() - {hosts.coordinator.pid})
+
+    assert {str(address) for _, address in found} == {"127.0.0.1"}
 
 
 def test_two_workers_of_one_host_join_one_of_another(hosts, network, tmp_path):

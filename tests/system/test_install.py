@@ -36,6 +36,16 @@ def test_the_installed_programs_run_the_demo(run, sandbox):
     assert (prefix / "share/gradmesh/helm/gradmesh/dashboards/job.json").is_file()
 
 
+@pytest.mark.parametrize("gpus", [1, 3])
+def test_the_demo_takes_up_to_two_gpus(run, sandbox, gpus):
+    sandbox.use_gpu_doubles(gpus)
+
+    run.cli("demo")
+
+    ranks = Output(sandbox.directory / "gradmesh-demo/model").status["ranks"]
+    assert [rank["gpu"] for rank in ranks] == ["GPU-0d0b1e", "GPU-1d0b1e"][:gpus]
+
+
 def test_all_parts_have_one_version(run):
     first, commit, back_ends = run.cli("--version").stdout.splitlines()
     version = first.removeprefix("gradmesh ")

@@ -4,6 +4,15 @@ gradmesh_library(comm
 target_compile_definitions(gradmesh_comm PUBLIC OMPI_SKIP_MPICXX)
 target_compile_options(gradmesh_comm PRIVATE -O3)
 
+# A worker finds this library beside itself, as it does the programs that it starts.
+add_library(gradmesh-bind MODULE bind_shim.cc)
+target_link_libraries(gradmesh-bind PRIVATE gradmesh_settings)
+target_link_options(gradmesh-bind PRIVATE LINKER:--as-needed)
+set_target_properties(gradmesh-bind PROPERTIES
+  PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+add_dependencies(programs gradmesh-bind)
+install(TARGETS gradmesh-bind DESTINATION bin)
+
 if(GRADMESH_CUDA)
   add_subdirectory(nccl)
 endif()

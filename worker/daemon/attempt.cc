@@ -74,8 +74,8 @@ std::optional<Command> Attempt::TakeDueCommand(const Launcher& launcher, absl::T
   if (!reached) return std::nullopt;
   has_launched_ = true;
   knock_.reset();
-  if (!reached->ok()) {
-    Launched(*reached);
+  if (const absl::Status ready = reached->ok() ? launcher.CheckBindShim() : *reached; !ready.ok()) {
+    Launched(ready);
     return std::nullopt;
   }
   LOG(INFO) << "starting attempt " << task().attempt().number() << " of job "

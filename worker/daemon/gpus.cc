@@ -1,11 +1,14 @@
 #include "worker/daemon/gpus.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 
 #include "absl/log/log.h"
+#include "common/base/gpu_id.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -16,6 +19,10 @@ constexpr absl::Duration kMeasureInterval = absl::Seconds(1);
 constexpr absl::Duration kLongestProbe = absl::Minutes(2);
 
 absl::Status Probe(const Launcher& launcher, const v1::Gpu& gpu) {
+  if (access(launcher.gpu_rank_program.c_str(), F_OK) != 0) {
+    return absl::FailedPreconditionError(
+        "this gradmesh was built without CUDA (the wheel has it, as does ./dev build --cuda)");
+  }
   const Command command = launcher.ProbeFor(gpu.uuid());
   GM_ASSIGN_OR_RETURN(const auto probe, Child::Start(command));
   if (!probe->process().AwaitEnd(kLongestProbe)) {
@@ -24,7 +31,16 @@ absl::Status Probe(const Launcher& launcher, const v1::Gpu& gpu) {
   }
   if (probe->HasSucceeded()) return absl::OkStatus();
   const std::string said = LastWords(command.output);
-  return absl::FailedPreconditionError(said.empty() ? "gradmesh-rank " + *probe->Ending() : said);
+  return absl::FailedPreconditionError(said.empty() ? "gradmesh-rank-cuda " + *probe->Ending()
+                                                    : said);
+}
+
+v1::Gpu ShareOf(v1::Gpu gpu, int share, int shares) {
+  if (shares == 1) return gpu;
+  gpu.set_uuid(SharedGpuId(gpu.uuid(), share));
+  gpu.set_memory_bytes(gpu.memory_bytes() / shares);
+  if (gpu.has_used_memory_bytes()) gpu.set_used_memory_bytes(gpu.used_memory_bytes() / shares);
+  return gpu;
 }
 
 std::optional<std::string_view> VisibleDevices() {
@@ -58,7 +74,7 @@ absl::StatusOr<std::unique_ptr<Nvml>> LoadDriver() {
 
 }  // namespace
 
-Gpus::Gpus(const Launcher& launcher) {
+Gpus::Gpus(const Launcher& launcher, int ranks_per_gpu) : ranks_per_gpu_(ranks_per_gpu) {
   found_ = Find(launcher);
   are_unusable_ = !found_.ok() && !absl::IsNotFound(found_) && VisibleDevices() != "";
   LOG_IF(WARNING, are_unusable_) << Printable(found_.message());
@@ -67,7 +83,11 @@ Gpus::Gpus(const Launcher& launcher) {
 
 void Gpus::Describe(v1::WorkerInfo& info) const {
   const absl::MutexLock lock(mutex_);
-  info.mutable_gpus()->Assign(gpus_.begin(), gpus_.end());
+  info.clear_gpus();
+  // In this order, a job's ranks share a GPU only when each of the others has a rank.
+  for (int share = 0; share < ranks_per_gpu_; ++share) {
+    for (const v1::Gpu& gpu : gpus_) *info.add_gpus() = ShareOf(gpu, share, ranks_per_gpu_);
+  }
   info.set_why_no_gpus(Printable(found_.message()));
   info.set_has_unusable_gpus(are_unusable_);
 }
@@ -94,11 +114,14 @@ absl::Status Gpus::Find(const Launcher& launcher) {
 
 void Gpus::KeepMeasuring() {
   while (!stopping_.WaitForNotificationWithTimeout(kMeasureInterval)) {
-    v1::WorkerInfo copy;
-    Describe(copy);
-    for (v1::Gpu& gpu : *copy.mutable_gpus()) nvml_->Measure(gpu);
+    std::vector<v1::Gpu> copy;
+    {
+      const absl::MutexLock lock(mutex_);
+      copy = gpus_;
+    }
+    for (v1::Gpu& gpu : copy) nvml_->Measure(gpu);
     const absl::MutexLock lock(mutex_);
-    gpus_.assign(copy.gpus().begin(), copy.gpus().end());
+    gpus_ = std::move(copy);
   }
 }
 

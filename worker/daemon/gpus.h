@@ -16,8 +16,8 @@ namespace gradmesh::worker {
 // driver of a failing GPU can take longer than a heartbeat may.
 class Gpus {
  public:
-  // Takes those that the rank program is able to use.
-  explicit Gpus(const Launcher& launcher);
+  // Offers each GPU that the rank program is able to use, `ranks_per_gpu` times.
+  Gpus(const Launcher& launcher, int ranks_per_gpu);
   ~Gpus() { stopping_.Notify(); }
 
   // Sets the fields about GPUs.
@@ -27,6 +27,7 @@ class Gpus {
   absl::Status Find(const Launcher& launcher);
   void KeepMeasuring();
 
+  const int ranks_per_gpu_;
   std::unique_ptr<Nvml> nvml_;
   absl::Status found_;
   bool are_unusable_ = false;

@@ -1,5 +1,7 @@
 #include "worker/daemon/launch.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <filesystem>
@@ -12,11 +14,13 @@
 #include "common/storage/job_files.h"
 #include "gradmesh/v1/cluster.grpc.pb.h"
 #include "re2/re2.h"
+#include "worker/comm/listen_interface.h"
 
 namespace gradmesh::worker {
 namespace {
 
 constexpr char kAgentTask[] = "GRADMESH_AGENT_TASK";
+constexpr char kBindShim[] = "gradmesh-bind.so";
 
 struct Parameter {
   const char* name;
@@ -31,20 +35,29 @@ constexpr std::array<Parameter, 4> kParameters = {{{"ess_base_nspace", R"([\w.@]
                                                    {"ess_base_num_procs", R"(\d{1,5})"},
                                                    {kUri, kUriForm}}};
 
+// Returns a search path that has `first` before the entries of an environment variable.
+std::string Prepended(const std::string& first, const char* variable) {
+  const char* rest = std::getenv(variable);
+  return rest == nullptr || *rest == '\0' ? first : absl::StrCat(first, ":", rest);
+}
+
 Command OpenMpiCommand(const Launcher& launcher, const v1::Assignment& assignment,
-                       std::string program) {
-  const char* path = std::getenv("PATH");
+                       std::string program, const std::string& interface) {
   const char* hooks = std::getenv("UCX_MEM_EVENTS");
   const std::string programs = std::filesystem::path(launcher.rank_program).parent_path();
+  const std::string shim = JoinPath(launcher.scratch_directory, kBindShim);
   return {.arguments = {std::move(program)},
           .environment = {{"OMPI_ALLOW_RUN_AS_ROOT", "1"},
                           {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
                           {"TMPDIR", launcher.scratch_directory},
+                          // Ranks inherit these two from the launcher on their own host.
+                          {"LD_PRELOAD", Prepended(shim, "LD_PRELOAD")},
+                          {comm::kListenInterface, interface},
                           // Open MPI links UCX, which we do not use. To set its hooks would take
                           // as long as all the rest of a rank's start.
                           {"UCX_MEM_EVENTS", hooks == nullptr ? "no" : hooks},
                           // Each host runs its own gradmesh-rank, wherever that is installed.
-                          {"PATH", absl::StrCat(programs, ":", path == nullptr ? "" : path)}},
+                          {"PATH", Prepended(programs, "PATH")}},
           .output = job_files::LauncherLog(assignment.task().directory(), assignment.ranks(0))};
 }
 
@@ -53,6 +66,29 @@ void Add(Command& command, std::initializer_list<std::string> words) {
 }
 
 }  // namespace
+
+absl::StatusOr<Launcher> Launcher::Create(std::string mpirun, std::string scratch_directory) {
+  Launcher launcher = {.prepare_program = SiblingProgram("gradmesh-prepare"),
+                       .rank_program = SiblingProgram("gradmesh-rank"),
+                       .gpu_rank_program = SiblingProgram("gradmesh-rank-cuda"),
+                       .bind_shim = SiblingProgram(kBindShim),
+                       .mpirun = std::move(mpirun),
+                       .scratch_directory = std::move(scratch_directory)};
+  const auto link = [&](const std::string& target, std::string_view name) {
+    return symlink(target.c_str(), JoinPath(launcher.scratch_directory, name).c_str()) == 0;
+  };
+  if (!link(SiblingProgram("gradmesh-worker"), kAgent) || !link(launcher.bind_shim, kBindShim)) {
+    return absl::UnavailableError("cannot make a link in " + launcher.scratch_directory);
+  }
+  return launcher;
+}
+
+absl::Status Launcher::CheckBindShim() const {
+  if (access(JoinPath(scratch_directory, kBindShim).c_str(), R_OK) == 0) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat(bind_shim, " or its link in ", scratch_directory,
+                   " is missing, and without it Open MPI would listen on all interfaces"));
+}
 
 std::string Launcher::Daemon() const {
   return std::filesystem::path(mpirun).replace_filename("prted");
@@ -73,7 +109,7 @@ Command Launcher::CommandFor(const v1::Assignment& assignment, const std::string
   }
 
   const bool spans_hosts = !own.address().empty();
-  Command command = OpenMpiCommand(*this, assignment, mpirun);
+  Command command = OpenMpiCommand(*this, assignment, mpirun, spans_hosts ? interface : "lo");
   // Slots are the coordinator's business, and a rank's threads need more than one core.
   Add(command, {"--map-by", ":OVERSUBSCRIBE", "--bind-to", "none", "--stdin", "none"});
   // Under a batch system, it would otherwise take the hosts from that one's allocation.
@@ -93,19 +129,20 @@ Command Launcher::CommandFor(const v1::Assignment& assignment, const std::string
     Add(command,
         {"--prtemca", "prte_if_include", interface, "--prtemca", "rml_base_radix", "4096"});
   }
+  const std::filesystem::path program = assignment.gpus().empty() ? rank_program : gpu_rank_program;
   for (int rank = 0; rank < assignment.seats_size(); ++rank) {
     if (rank > 0) Add(command, {":"});
     Add(command, {"-n", "1"});
     // By address, so that no name has to resolve.
     const std::string& address = assignment.seats(rank).address();
     if (spans_hosts) Add(command, {"--host", address, "--wdir", "/"});
-    add_rank(command, address == own.address() ? rank_program : "gradmesh-rank", rank);
+    add_rank(command, address == own.address() ? program : program.filename(), rank);
   }
   return command;
 }
 
 Command Launcher::DaemonFor(const v1::Assignment& assignment, const std::string& interface) const {
-  Command command = OpenMpiCommand(*this, assignment, Daemon());
+  Command command = OpenMpiCommand(*this, assignment, Daemon(), interface);
   Add(command, {"--allow-run-as-root", "--leave-session-attached", "--prtemca", "ess", "env",
                 "--prtemca", "prte_if_include", interface});
   Add(command, {"--prtemca", "rml_base_radix", "4096", "--prtemca", "pmix_session_server", "1"});
@@ -117,7 +154,7 @@ Command Launcher::DaemonFor(const v1::Assignment& assignment, const std::string&
 }
 
 Command Launcher::ProbeFor(const std::string& gpu) const {
-  return {.arguments = {rank_program, "probe"},
+  return {.arguments = {gpu_rank_program, "probe"},
           .environment = {{"CUDA_VISIBLE_DEVICES", gpu}},
           .output = JoinPath(scratch_directory, gpu + ".log")};
 }

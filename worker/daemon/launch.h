@@ -16,14 +16,26 @@ namespace gradmesh::worker {
 inline constexpr char kAgent[] = "launch-agent";
 
 struct Launcher {
+  // Takes the programs that are installed beside this one, and links the agent and the bind shim
+  // into the scratch folder, whose path has none of the spaces and colons that would split theirs.
+  static absl::StatusOr<Launcher> Create(std::string mpirun, std::string scratch_directory);
+
   std::string prepare_program;
   std::string rank_program;
+  // This program exists only in a build with CUDA. It is apart from the other because loading
+  // CUDA's libraries would cost a rank on the CPU much time and memory.
+  std::string gpu_rank_program;
+  // The library that keeps Open MPI from listening on all interfaces.
+  std::string bind_shim;
   std::string mpirun;
   // For Open MPI's sockets and session files.
   std::string scratch_directory;
 
   // The path of Open MPI's daemon.
   std::string Daemon() const;
+  // The loader only warns of a preloaded library that is missing, and Open MPI would then listen on
+  // all interfaces. So no command below may run unless this succeeds.
+  absl::Status CheckBindShim() const;
 
   // Starts all the ranks of an attempt. `interface` is the one that reaches other hosts.
   Command CommandFor(const v1::Assignment& assignment, const std::string& interface) const;

@@ -26,6 +26,7 @@ struct Flags {
   std::string name = HostName();
   int slots = 0;
   int threads_per_slot = 0;
+  int ranks_per_gpu = 1;
   std::string mpirun = SiblingProgram(GRADMESH_MPIRUN);
   std::string interface;
   double drain_timeout = 60;
@@ -40,6 +41,7 @@ v1::HostFacts FactsOf(const Launcher& launcher) {
        {launcher.prepare_program, launcher.rank_program, launcher.mpirun, launcher.Daemon()}) {
     if (access(path.c_str(), X_OK) != 0) facts.add_missing_programs(Printable(path));
   }
+  if (!launcher.CheckBindShim().ok()) facts.add_missing_programs(Printable(launcher.bind_shim));
   return facts;
 }
 
@@ -83,14 +85,8 @@ absl::Status Run(const Flags& flags) {
     GM_ASSIGN_OR_RETURN(interface, FindInterface(flags.interface));
   }
   GM_ASSIGN_OR_RETURN(const auto scratch, ScratchDirectory::Create());
-  // Open MPI cannot take an agent's path with a space in it, and the scratch folder's has none.
-  if (symlink(SiblingProgram("gradmesh-worker").c_str(),
-              JoinPath(scratch->path(), kAgent).c_str()) != 0) {
-    return absl::UnavailableError("cannot make a link in " + scratch->path());
-  }
-  const Launcher launcher = {SiblingProgram("gradmesh-prepare"), SiblingProgram("gradmesh-rank"),
-                             flags.mpirun, scratch->path()};
-  const Gpus gpus(launcher);
+  GM_ASSIGN_OR_RETURN(const Launcher launcher, Launcher::Create(flags.mpirun, scratch->path()));
+  const Gpus gpus(launcher, flags.ranks_per_gpu);
   Supervisor supervisor(InfoOf(flags, gpus, launcher), gpus, launcher);
   LeaseService leases(supervisor);
   GM_ASSIGN_OR_RETURN(const RunningServer running,
@@ -136,6 +132,11 @@ int main(int argc, char** argv) {
       ->check(CLI::Range(1, 4096));
   app.add_option("--threads-per-slot", flags.threads_per_slot, "By default, the cores of a slot")
       ->check(CLI::Range(1, 1024));
+  app.add_option("--ranks-per-gpu", flags.ranks_per_gpu,
+                 "How many ranks may share one GPU, each with an equal part of its memory")
+      ->envname("GRADMESH_RANKS_PER_GPU")
+      ->capture_default_str()
+      ->check(CLI::Range(1, 64));
   app.add_option("--interface", flags.interface,
                  "The network for ranks, by name or IPv4 address; by default the one that reaches "
                  "the coordinator");
@@ -144,6 +145,7 @@ int main(int argc, char** argv) {
       ->capture_default_str()
       ->check(CLI::Range(0.0, 1e9));
   app.add_option("--mpirun", flags.mpirun, "The path of Open MPI's launcher")
+      ->envname("GRADMESH_MPIRUN")
       ->capture_default_str();
   gradmesh::StartProgram(app, argc, argv);
   gradmesh::EndProgram(app, gradmesh::worker::Run(flags));

@@ -58,26 +58,26 @@ absl::Status Nvml::Call(const char* function, Arguments... arguments) const {
 absl::StatusOr<std::vector<v1::Gpu>> Nvml::Find(std::optional<std::string_view> visible) const {
   unsigned count = 0;
   GM_RETURN_IF_ERROR(Call("nvmlDeviceGetCount_v2", &count));
-  // One that cannot be reached keeps its number, with no UUID.
-  std::vector<v1::Gpu> all(count);
+  // A card that cannot be reached keeps its number, and has no GPUs.
+  std::vector<Card> cards(count);
+  std::vector<v1::Gpu> found;
   absl::Status trouble;
   for (unsigned i = 0; i < count; ++i) {
-    Handle handle = nullptr;
-    absl::Status status = Call("nvmlDeviceGetHandleByIndex_v2", i, &handle);
-    const absl::StatusOr<v1::Gpu> gpu = status.ok() ? Describe(handle) : status;
-    LOG_IF(WARNING, !gpu.ok()) << "GPU " << i << " is left out: " << gpu.status().message();
-    trouble.Update(gpu.status());
-    all[i] = gpu.value_or(v1::Gpu());
+    const absl::Status status = ReadCard(i, cards[i]);
+    LOG_IF(WARNING, !status.ok()) << "GPU " << i << " is left out: " << status.message();
+    trouble.Update(status);
+    if (!visible) found.insert(found.end(), cards[i].gpus.begin(), cards[i].gpus.end());
   }
 
-  std::vector<v1::Gpu> found = visible ? std::vector<v1::Gpu>() : all;
+  const auto is_found = [&](const v1::Gpu& gpu) {
+    return std::ranges::count(found, gpu.uuid(), &v1::Gpu::uuid) > 0;
+  };
   for (const std::string_view entry : absl::StrSplit(visible.value_or(""), ',')) {
     // As for CUDA itself, the list ends at the first entry that names no further GPU.
-    std::optional<v1::Gpu> gpu = Pick(absl::StripAsciiWhitespace(entry), all);
-    if (!gpu || std::ranges::count(found, gpu->uuid(), &v1::Gpu::uuid) > 0) break;
-    found.push_back(*std::move(gpu));
+    const auto gpus = Pick(absl::StripAsciiWhitespace(entry), cards);
+    if (!gpus || std::ranges::any_of(*gpus, is_found)) break;
+    found.insert(found.end(), gpus->begin(), gpus->end());
   }
-  std::erase_if(found, [](const v1::Gpu& gpu) { return gpu.uuid().empty(); });
   if (!found.empty()) return found;
   if (count == 0) return absl::NotFoundError("the NVIDIA driver finds no GPU");
   GM_RETURN_IF_ERROR(trouble);
@@ -98,33 +98,66 @@ void Nvml::Measure(v1::Gpu& gpu) const {
   }
 }
 
-absl::StatusOr<v1::Gpu> Nvml::Describe(Handle handle) const {
+absl::StatusOr<std::string> Nvml::UuidOf(Handle handle) const {
   std::array<char, kLongestText + 1> uuid = {};
+  GM_RETURN_IF_ERROR(Call("nvmlDeviceGetUUID", handle, uuid.data(), kLongestText));
+  return Printable(uuid.data());
+}
+
+absl::StatusOr<v1::Gpu> Nvml::Describe(Handle handle) const {
   std::array<char, kLongestText + 1> name = {};
   Memory memory = {};
-  GM_RETURN_IF_ERROR(Call("nvmlDeviceGetUUID", handle, uuid.data(), kLongestText));
+  v1::Gpu gpu;
+  GM_ASSIGN_OR_RETURN(*gpu.mutable_uuid(), UuidOf(handle));
   GM_RETURN_IF_ERROR(Call("nvmlDeviceGetName", handle, name.data(), kLongestText));
   GM_RETURN_IF_ERROR(Call("nvmlDeviceGetMemoryInfo", handle, &memory));
-  v1::Gpu gpu;
-  gpu.set_uuid(Printable(uuid.data()));
   gpu.set_model(Printable(name.data()));
   gpu.set_memory_bytes(static_cast<int64_t>(memory.total));
   Measure(gpu);
   return gpu;
 }
 
-std::optional<v1::Gpu> Nvml::Pick(std::string_view entry, const std::vector<v1::Gpu>& all) const {
+absl::Status Nvml::ReadCard(unsigned index, Card& card) const {
+  Handle handle = nullptr;
+  GM_RETURN_IF_ERROR(Call("nvmlDeviceGetHandleByIndex_v2", index, &handle));
+  GM_ASSIGN_OR_RETURN(card.uuid, UuidOf(handle));
+  unsigned is_sliced = 0;
+  unsigned after_reset = 0;
+  // The call fails on a card that has no MIG.
+  if (!Call("nvmlDeviceGetMigMode", handle, &is_sliced, &after_reset).ok() || is_sliced == 0) {
+    GM_ASSIGN_OR_RETURN(v1::Gpu whole, Describe(handle));
+    card.gpus.push_back(std::move(whole));
+    return absl::OkStatus();
+  }
+  unsigned places = 0;
+  GM_RETURN_IF_ERROR(Call("nvmlDeviceGetMaxMigDeviceCount", handle, &places));
+  for (unsigned place = 0; place < places; ++place) {
+    // The call fails for a place that is empty, or whose slice belongs to another container.
+    Handle slice = nullptr;
+    if (!Call("nvmlDeviceGetMigDeviceHandleByIndex", handle, place, &slice).ok()) continue;
+    GM_ASSIGN_OR_RETURN(v1::Gpu part, Describe(slice));
+    card.gpus.push_back(std::move(part));
+  }
+  if (!card.gpus.empty()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat(card.uuid, " is in MIG mode and has no slice; make some with nvidia-smi mig"));
+}
+
+std::optional<std::vector<v1::Gpu>> Nvml::Pick(std::string_view entry,
+                                               const std::vector<Card>& cards) {
   if (size_t number = 0; absl::SimpleAtoi(entry, &number)) {
-    return number < all.size() ? std::optional(all[number]) : std::nullopt;
+    return number < cards.size() ? std::optional(cards[number].gpus) : std::nullopt;
   }
-  if (Handle handle = nullptr; entry.starts_with("MIG-")) {
-    if (!Call("nvmlDeviceGetHandleByUUID", std::string(entry).c_str(), &handle).ok()) return {};
-    const absl::StatusOr<v1::Gpu> part = Describe(handle);
-    return part.ok() ? std::optional(*part) : std::nullopt;
+  if (!entry.starts_with("GPU-") && !entry.starts_with("MIG-")) return std::nullopt;
+  // The start of a UUID will do if only one card or slice has it.
+  std::vector<std::vector<v1::Gpu>> matches;
+  for (const Card& card : cards) {
+    if (card.uuid.starts_with(entry)) matches.push_back(card.gpus);
+    for (const v1::Gpu& gpu : card.gpus) {
+      if (gpu.uuid() != card.uuid && gpu.uuid().starts_with(entry)) matches.push_back({gpu});
+    }
   }
-  const auto is_meant = [&](const v1::Gpu& gpu) { return gpu.uuid().starts_with(entry); };
-  if (!entry.starts_with("GPU-") || std::ranges::count_if(all, is_meant) != 1) return std::nullopt;
-  return *std::ranges::find_if(all, is_meant);
+  return matches.size() == 1 ? std::optional(matches[0]) : std::nullopt;
 }
 
 }  // namespace gradmesh::worker

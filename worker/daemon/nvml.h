@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -18,7 +19,8 @@ class Nvml {
   static absl::StatusOr<std::unique_ptr<Nvml>> Load();
 
   // `visible` is the value of CUDA_VISIBLE_DEVICES, if that is set. Its numbers count in the order
-  // of nvidia-smi. Returns at least one GPU, or says why there is none.
+  // of nvidia-smi. A GPU in MIG mode counts as its slices. Returns at least one GPU, or says why
+  // there is none.
   absl::StatusOr<std::vector<v1::Gpu>> Find(std::optional<std::string_view> visible) const;
 
   // Refreshes what changes.
@@ -27,13 +29,22 @@ class Nvml {
  private:
   using Handle = void*;
 
+  struct Card {
+    std::string uuid;
+    // The card itself, or its MIG slices.
+    std::vector<v1::Gpu> gpus;
+  };
+
   explicit Nvml(void* library) : library_(library) {}
 
   template <typename... Arguments>
   absl::Status Call(const char* function, Arguments... arguments) const;
   absl::StatusOr<v1::Gpu> Describe(Handle handle) const;
-  // One entry of CUDA_VISIBLE_DEVICES.
-  std::optional<v1::Gpu> Pick(std::string_view entry, const std::vector<v1::Gpu>& all) const;
+  absl::StatusOr<std::string> UuidOf(Handle handle) const;
+  absl::Status ReadCard(unsigned index, Card& card) const;
+  // Returns the GPUs that one entry of CUDA_VISIBLE_DEVICES names.
+  static std::optional<std::vector<v1::Gpu>> Pick(std::string_view entry,
+                                                  const std::vector<Card>& cards);
 
   void* const library_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "common/base/gpu_id.h"
 #include "common/base/status.h"
 #include "common/storage/file_system.h"
 
@@ -117,9 +118,10 @@ absl::StatusOr<v1::WorkerMessage> Supervisor::Attach(const v1::RankMessage::Hell
   *first.mutable_guidance() = attempt->guidance();
   v1::Task& task = *first.mutable_task();
   GM_ASSIGN_OR_RETURN(task, attempt->Attach(hello, clock_));
-  // NCCL finds its fastest paths between GPUs that are visible.
+  // NCCL finds its fastest paths between GPUs that are visible. A part of a GPU has no such paths.
+  if (task.gpus().empty() || !IsWholeGpu(task.gpus(0))) return first;
   for (const v1::Gpu& gpu : info_.gpus()) {
-    if (!task.gpus().empty() && gpu.uuid() != task.gpus(0)) task.add_gpus(gpu.uuid());
+    if (gpu.uuid() != task.gpus(0) && IsWholeGpu(gpu.uuid())) task.add_gpus(gpu.uuid());
   }
   return first;
 }

@@ -1,5 +1,8 @@
 add_library(gradmesh_blas SHARED device/blas.cc)
-target_compile_definitions(gradmesh_blas PRIVATE GRADMESH_DNNL_LIBRARY="${DNNL_LIBRARY}")
+# The library is not linked but loaded, from the run path.
+cmake_path(GET DNNL_LIBRARY PARENT_PATH dnnl_folder)
+set_property(TARGET gradmesh_blas APPEND PROPERTY BUILD_RPATH ${dnnl_folder})
+set_property(TARGET gradmesh_blas APPEND PROPERTY INSTALL_RPATH ${dnnl_folder})
 target_include_directories(gradmesh_blas SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_link_libraries(gradmesh_blas PRIVATE absl::absl_check gradmesh_settings ${CMAKE_DL_LIBS})
 install(TARGETS gradmesh_blas)
@@ -54,10 +57,10 @@ gradmesh_library(rank_main
   SOURCES main.cc
   DEPENDS gradmesh::lease gradmesh::rank)
 
+gradmesh_program(gradmesh-rank SOURCES device/no_gpu.cc DEPENDS gradmesh::rank_main)
+
 if(GRADMESH_CUDA)
-  gradmesh_program(gradmesh-rank
+  gradmesh_program(gradmesh-rank-cuda
     SOURCES device/cuda_gpu.cc
-    DEPENDS gradmesh::cuda_kernels gradmesh::nccl gradmesh::rank_main)
-else()
-  gradmesh_program(gradmesh-rank SOURCES device/no_gpu.cc DEPENDS gradmesh::rank_main)
+    DEPENDS gradmesh::cuda_kernels gradmesh::nccl gradmesh::rank_main torch_cuda_library)
 endif()

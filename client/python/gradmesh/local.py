@@ -42,7 +42,7 @@ def run(
         out: The job's folder. By default runs/NAME, then runs/NAME-2 and so on.
         resume: Goes on from the newest checkpoint in that folder.
         progress: Whether to show a bar, warnings and evaluations on standard error.
-        program: The `gradmesh` program. By default $GRADMESH, or else the one on the PATH.
+        program: The `gradmesh` program. By default $GRADMESH, the wheel's, or that on the PATH.
 
     Raises:
         BadInputError: The job or its data is wrong, or `out` cannot be used.
@@ -64,7 +64,7 @@ def run(
                 # The spec and the plan are large, and slow to convert ten times a second.
                 display.show(_status({key: news[key] for key in _SHOWN_FIELDS if key in news}))
 
-        _execute([find_program(program), "run", *options], job, show, display)
+        _execute([*find_program(program), "run", *options], job, show, display)
     status = _status(news)
     return Result(Path(status.details.directory).absolute(), status)
 
@@ -82,7 +82,7 @@ def check(
     `details`. The arguments and the exceptions are those of `run`.
     """
     lines: list[bytes] = []
-    command = [find_program(program), "check", *_layout_options(ranks, mesh)]
+    command = [*find_program(program), "check", *_layout_options(ranks, mesh)]
     _execute(command, job, lines.append, ProgressDisplay(enabled=False))
     return _status(json.loads(b"".join(lines)))
 

@@ -15,6 +15,7 @@ from gradmesh.errors import ClusterError
 from gradmesh.progress import ProgressDisplay
 
 _PACKAGE = Path(__file__).resolve().parent
+_IN_WHEEL = _PACKAGE.parent / "gradmesh_programs/__init__.py"
 _IN_CHECKOUT = _PACKAGE / "../../../build/bin/gradmesh"
 
 
@@ -24,17 +25,22 @@ class Ending:
     complaint: str
 
 
-def find_program(given: str | os.PathLike[str] | None) -> str:
+def find_program(given: str | os.PathLike[str] | None) -> list[str]:
+    """Returns the words that start the `gradmesh` program."""
     if chosen := given or os.environ.get("GRADMESH"):
         if found := shutil.which(os.fspath(chosen)):
-            return found
+            return [found]
         origin = "the argument program" if given else "the environment variable GRADMESH"
         raise ClusterError(f"{origin} names {chosen}, which is not a program that can be run")
+    # The wheel's own script is on the PATH only while its environment is activated.
+    if _IN_WHEEL.exists():
+        return [sys.executable, "-P", str(_IN_WHEEL)]
     if found := shutil.which("gradmesh") or shutil.which(_IN_CHECKOUT):
-        return found
+        return [found]
     raise ClusterError(
-        "the gradmesh program is not on the PATH, and this package does not include it; build it "
-        "with ./dev build, and name it in the environment variable GRADMESH"
+        "the gradmesh program is not on the PATH, and this package does not include it; install "
+        "the wheel that does, or build it with ./dev build and name it in the environment "
+        "variable GRADMESH"
     )
 
 
@@ -67,7 +73,7 @@ def run_program(
             raise
         complaint = _complaint(errors)
         if process.returncode < 0:
-            complaint = f"{command[0]} was ended by {signal.Signals(-process.returncode).name}"
+            complaint = f"gradmesh was ended by {signal.Signals(-process.returncode).name}"
         return Ending(process.returncode, complaint)
 
 

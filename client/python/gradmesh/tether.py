@@ -16,7 +16,8 @@ if __name__ == "__main__":
     # The signal can come once for each thread of the parent, and only this one counts just once.
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGHUP))
-    # SIGPIPE stays ignored, as Python left it, so a job with no reader can still save a checkpoint.
+    # With SIGPIPE blocked, a job that has lost its reader can still save a checkpoint.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
     if os.getppid() == int(parent):
         try:
             os.execv(command[0], command)

@@ -13,7 +13,7 @@ namespace {
 // LibTorch holds an older oneDNN, and both export the code that sets up their kernels. If this one
 // were linked, one of the two would set up the other's.
 decltype(dnnl_sgemm)* LoadProduct() {
-  void* library = dlopen(GRADMESH_DNNL_LIBRARY, RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
+  void* library = dlopen("libdnnl.so.3", RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
   ABSL_CHECK(library != nullptr) << dlerror();
   return reinterpret_cast<decltype(dnnl_sgemm)*>(dlsym(library, "dnnl_sgemm"));
 }

@@ -3,8 +3,7 @@
 namespace gradmesh::rank {
 
 absl::StatusOr<std::unique_ptr<Gpu>> Gpu::Open() {
-  return absl::FailedPreconditionError(
-      "this gradmesh was built without CUDA (./dev build --cuda makes one with it)");
+  return absl::FailedPreconditionError("gradmesh-rank has no CUDA; gradmesh-rank-cuda has");
 }
 
 }  // namespace gradmesh::rank
