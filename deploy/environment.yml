@@ -8,3 +8,5 @@ dependencies:
   - kubernetes-helm=3
   - docker-compose
   - shellcheck=0
+  - kubernetes-server=1
+  - etcd=3

@@ -12,10 +12,13 @@ RUN GRADMESH_DEVICE=$DEVICE ./dev package conda && \
 
 FROM debian:12-slim
 # tini passes signals on, and collects the ranks of a launcher that has died.
-RUN apt-get update && apt-get install --yes --no-install-recommends tini && \
+RUN apt-get update && apt-get install --yes --no-install-recommends libcap2-bin tini && \
     rm -rf /var/lib/apt/lists/* && \
     useradd --uid 1000 --create-home gradmesh && \
     install -d -o gradmesh /storage /secrets /var/lib/gradmesh
+# This copy passes IPC_LOCK on to the worker, in a container that has been given that capability.
+RUN install -D /usr/bin/setpriv /usr/local/libexec/setpriv-ipc-lock && \
+    setcap cap_ipc_lock=p /usr/local/libexec/setpriv-ipc-lock
 COPY --from=build /opt/gradmesh /opt/gradmesh
 ENV PATH=/opt/gradmesh/bin:$PATH NVIDIA_DRIVER_CAPABILITIES=compute,utility
 # Some hosted Kubernetes clusters mount the driver here.

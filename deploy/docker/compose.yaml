@@ -3,7 +3,6 @@ name: gradmesh
 
 x-gradmesh: &gradmesh
   image: gradmesh:0.1.0
-  volumes: ["secrets:/secrets", "storage:/storage"]
 x-daemon: &daemon
   restart: unless-stopped
   depends_on:
@@ -19,10 +18,19 @@ services:
       - >-
         test -e /secrets/ca.key ||
         gradmesh init /secrets --host coordinator.example --host localhost --storage /storage
+    # Only this service sees the CA's key and the administrator's token.
+    volumes: ["secrets:/secrets", "storage:/storage"]
 
   coordinator:
     <<: [*gradmesh, *daemon]
     command: [gradmesh-coordinator, --config=/secrets/coordinator/coordinator.toml]
+    volumes:
+      # The coordinator rewrites accounts.json.
+      - type: volume
+        source: secrets
+        target: /secrets/coordinator
+        volume: {subpath: coordinator, nocopy: true}
+      - storage:/storage
     ports: ["127.0.0.1:7470:7470"]
     networks:
       default: {aliases: [coordinator.example]}
@@ -30,10 +38,19 @@ services:
   worker:
     <<: [*gradmesh, *daemon]
     command: [gradmesh-worker, --config=/secrets/worker/worker.toml]
+    volumes:
+      - type: volume
+        source: secrets
+        target: /secrets/worker
+        read_only: true
+        volume: {subpath: worker, nocopy: true}
+      - storage:/storage
     # Also stops it first, while its checkpoints can be committed.
     depends_on: [coordinator]
     stop_grace_period: 90s
     shm_size: 4gb
+    # NCCL pins more memory than Docker allows by default.
+    ulimits: {memlock: -1}
     # With the CUDA image:
     # gpus: all
 
@@ -44,7 +61,10 @@ services:
     user: "1000:65534"
     command: [--config.file=/etc/prometheus/prometheus.yml, --storage.tsdb.path=/prometheus]
     volumes:
-      - {type: volume, source: secrets, target: /etc/prometheus, volume: {subpath: prometheus}}
+      - type: volume
+        source: secrets
+        target: /etc/prometheus
+        volume: {subpath: prometheus, nocopy: true}
       - ../prometheus/prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - ../prometheus/alerts.yml:/etc/prometheus/alerts.yml:ro
       - prometheus:/prometheus

@@ -19,11 +19,21 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
+{{/* Takes the values and the capabilities that the container keeps. */}}
 {{- define "gradmesh.container" -}}
-image: {{ .Values.image | quote }}
+image: {{ (first .).image | quote }}
 securityContext:
   allowPrivilegeEscalation: false
-  capabilities: {drop: [ALL]}
+  capabilities:
+    drop: [ALL]
+    {{- with rest . }}
+    add: {{ toJson . }}
+    {{- end }}
+{{- end }}
+
+{{/* Writes any value as a string. `quote` alone would write 8388608 as 8.388608e+06. */}}
+{{- define "gradmesh.text" -}}
+{{ ternary . (toJson .) (kindIs "string" .) | toJson }}
 {{- end }}
 
 {{- define "gradmesh.mounts" -}}

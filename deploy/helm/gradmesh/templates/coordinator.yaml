@@ -27,7 +27,7 @@ spec:
       initContainers:
         # The coordinator rewrites the accounts, so the secret has only the first ones.
         - name: accounts
-          {{- include "gradmesh.container" . | nindent 10 }}
+          {{- include "gradmesh.container" (list .Values) | nindent 10 }}
           command:
             - sh
             - -c
@@ -40,7 +40,7 @@ spec:
             - {name: state, mountPath: /var/lib/gradmesh}
       containers:
         - name: coordinator
-          {{- include "gradmesh.container" . | nindent 10 }}
+          {{- include "gradmesh.container" (list .Values) | nindent 10 }}
           args:
             - gradmesh-coordinator
             - --config=/etc/gradmesh/coordinator.toml

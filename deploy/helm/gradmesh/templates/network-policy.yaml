@@ -1,4 +1,7 @@
 {{- if .Values.networkPolicy }}
+{{- if .Values.workers.hostNetwork }}
+{{- fail "No network policy protects ranks with workers.hostNetwork. Keep others from the nodes' ports with a firewall, and set networkPolicy=false." }}
+{{- end }}
 {{- $workers := include "gradmesh.labels" (list .Release "worker") }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
