@@ -152,6 +152,10 @@ v1::JobSpec JobToApply(const v1::ModelManifest& manifest, const std::string& fol
   job.mutable_train()->set_batch_size(trained.eval().batch_size());
   job.mutable_train()->set_precision(trained.train().precision());
   job.mutable_train()->set_tf32(trained.train().tf32());
+  // A model of version 1 lacks the field, and gets the default.
+  if (trained.train().has_deterministic()) {
+    job.mutable_train()->set_deterministic(trained.train().deterministic());
+  }
   job.mutable_checkpoint()->set_enabled(false);
   return job;
 }

@@ -26,7 +26,8 @@ target_include_directories(gradmesh_nccl_double PUBLIC nccl/include)
 
 # Objects, because its operators register themselves.
 add_library(strict_device OBJECT
-  strict_device/gpu.cc strict_device/operators.cc strict_device/runtime.cc)
+  strict_device/determinism.cc strict_device/gpu.cc strict_device/operators.cc
+  strict_device/runtime.cc)
 target_link_libraries(strict_device PUBLIC gradmesh::nccl_double torch)
 target_compile_options(strict_device PRIVATE -O0)
 

@@ -95,6 +95,17 @@ def test_a_gpu_gives_the_numbers_of_a_cpu_and_evaluates_without_waiting(run, san
         assert device_counts(in_more_batches)[0][name] == device_counts(on_gpus)[0][name]
 
 
+def test_a_masked_recurrent_layer_sorts_one_key_for_each_step(run, sandbox):
+    sandbox.use_gpu_doubles(1)
+    job = masked_job(sandbox.directory) | {"train": {"batch_size": 23, "steps": 1}}
+    job["losses"] = [loss("binary_crossentropy", "out")]
+
+    result = run(job)
+
+    # The real steps of 23 rows of length 5 move to the front, and their outputs move back.
+    assert device_counts(result)[0]["sorted_keys"] == 2 * 23 * 5
+
+
 def wide_job(folder):
     """Its one kernel has 64 MB."""
     write_jsonl(folder / "train.jsonl", {"x": [[1.0] * 4000] * 2, "y": [[0.0] * 4000] * 2})

@@ -18,7 +18,9 @@ gradmesh_library(rank
           device/host_memory.cc
           feed/batch_reader.cc
           interpreter/aten.cc
+          interpreter/axis_taps.cc
           interpreter/batch_norm_operator.cc
+          interpreter/deterministic_forms.cc
           interpreter/host_lstm.cc
           interpreter/interpreter.cc
           interpreter/layer_operators.cc

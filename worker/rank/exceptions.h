@@ -28,8 +28,25 @@ inline bool IsOutOfDeviceMemory(const absl::Status& status) {
          absl::StrContains(status.message(), "ALLOC_FAILED");
 }
 
-// An error of a GPU may go away on another one. Any other would come again.
+// CUDA's words for a failed assertion in a kernel, which any later call may report.
+inline constexpr std::string_view kDeviceAssert = "device-side assert triggered";
+
+inline bool IsDeviceAssert(const absl::Status& status) {
+  return absl::StrContains(status.message(), kDeviceAssert);
+}
+
+// Kernels assert only what the job's data must satisfy, so no other GPU would do better. The
+// message names no layer, because the host has run ahead of the kernel.
+inline absl::Status ExplainDeviceAssert() {
+  return BadInput(
+      "a kernel on the GPU refused its input (", kDeviceAssert,
+      "). Most likely a label, an index or a probability is out of range. The rank's log has the "
+      "failed assertion, and a run with resources.device=cpu names the layer and the value");
+}
+
+// Any other error of a GPU may go away on another one. The rest would come again.
 inline absl::Status FromLibrary(std::string_view message) {
+  if (absl::StrContains(message, kDeviceAssert)) return ExplainDeviceAssert();
   for (const std::string_view sign : {"CUDA error", "cuDNN error", "CUDA kernel"}) {
     if (absl::StrContains(message, sign)) return absl::UnavailableError(message);
   }
@@ -41,7 +58,7 @@ inline absl::Status ExplainTorchException() {
   try {
     throw;
   } catch (const StatusError& error) {
-    return error.status;
+    return IsDeviceAssert(error.status) ? ExplainDeviceAssert() : error.status;
   } catch (const c10::IndexError& error) {
     // Only what the user gave can make an index go out of range.
     return absl::InvalidArgumentError(error.what_without_backtrace());

@@ -8,6 +8,7 @@
 #include "re2/re2.h"
 #include "worker/rank/apply/apply.h"
 #include "worker/rank/exceptions.h"
+#include "worker/rank/interpreter/deterministic_forms.h"
 #include "worker/rank/train_task.h"
 #include "worker/rank/training/loop.h"
 #include "worker/rank/variables/weights_file.h"
@@ -35,7 +36,7 @@ absl::Status SaveModel(FileSystem& files, const v1::Task& task, const Site& site
   const absl::Time deadline = absl::Now() + absl::Seconds(task.spec().recovery().save_timeout());
   for (absl::Duration pause = absl::Seconds(1);; pause = std::min(2 * pause, absl::Seconds(30))) {
     const absl::Status status = save();
-    if (!absl::IsUnavailable(status) || absl::Now() >= deadline) {
+    if (!absl::IsUnavailable(status) || IsDeviceAssert(status) || absl::Now() >= deadline) {
       return Annotate("the model is not saved", status);
     }
     overseer.Warn(absl::StrCat("cannot save the model, and will keep trying: ", status.message()));
@@ -100,6 +101,29 @@ absl::Status ExplainOutOfMemory(const absl::Status& status, const v1::Task& task
       "splits more"));
 }
 
+Device DeviceFor(const v1::Task& task, const Gpu* gpu) {
+  const int threads = task.train().plan().threads();
+  if (gpu == nullptr) return Device::Cpu(threads);
+  const v1::TrainSpec& train = task.spec().train();
+  // A job that version 1 has stored lacks the field.
+  const bool deterministic = !train.has_deterministic() || train.deterministic();
+  Device device = Device::On(*gpu, threads, {.tf32 = train.tf32(), .deterministic = deterministic});
+  if (deterministic) RegisterDeterministicForms(device);
+  return device;
+}
+
+// After a device-side assert, cuBLAS, cuDNN and NCCL fail in words of their own, so the device is
+// asked as well.
+absl::Status BlameAssertOnJob(const Device& device, const absl::Status& status) {
+  if (status.ok()) return status;
+  const auto ask_device = [&] {
+    device.CheckForFault();
+    return absl::OkStatus();
+  };
+  return IsDeviceAssert(status) || IsDeviceAssert(Guarded(ask_device)) ? ExplainDeviceAssert()
+                                                                       : status;
+}
+
 }  // namespace
 
 absl::StatusOr<v1::RankSummary> Train(FileSystem& files, const v1::Task& task,
@@ -109,20 +133,19 @@ absl::StatusOr<v1::RankSummary> Train(FileSystem& files, const v1::Task& task,
   if (plan.device() == v1::CUDA) {
     GM_ASSIGN_OR_RETURN(gpu, Gpu::Open());
   }
-  const Device device = gpu ? Device::On(*gpu, plan.threads(), task.spec().train().tf32())
-                            : Device::Cpu(plan.threads());
+  const Device device = DeviceFor(task, gpu.get());
   GM_ASSIGN_OR_RETURN(Site site, Site::Join(plan, device, hosts));
   absl::StatusOr<v1::RankSummary> summary =
       Guarded([&] { return TrainAt(site, files, task, overseer); });
   if (gpu && IsOutOfDeviceMemory(summary.status())) {
     return ExplainOutOfMemory(summary.status(), task, site.rank(), gpu->memory());
   }
-  GM_RETURN_IF_ERROR(summary.status());
+  GM_RETURN_IF_ERROR(BlameAssertOnJob(device, summary.status()));
   if (gpu) {
     summary->set_gpu(task.gpus(0));
     summary->set_peak_device_memory_bytes(gpu->memory().peak_tensors);
   }
-  GM_RETURN_IF_ERROR(site.Leave());
+  GM_RETURN_IF_ERROR(BlameAssertOnJob(device, site.Leave()));
   return summary;
 }
 

@@ -1,9 +1,12 @@
 // A double of CudaKernels: the same kernels, over the same grids, on the host.
 
 #include <cstring>
+#include <stdexcept>
+#include <string>
 #include <vector>
 
 #include "absl/log/absl_check.h"
+#include "tests/doubles/cuda/failed_assertion.h"
 #include "tests/doubles/cuda/queue.h"
 #include "worker/kernels/cuda/cuda_kernels.h"
 #include "worker/kernels/grid/grid_kernels.h"
@@ -104,6 +107,10 @@ class KernelsDouble final : public Kernels {
  private:
   static void On(Stream stream, std::function<void()> work) {
     ABSL_CHECK(stream.handle != nullptr) << "a kernel was launched on the default stream";
+    if (doubles::FailedAssertion::Fails("launch")) {
+      throw std::runtime_error(std::string("launching a CUDA kernel failed: ") +
+                               doubles::FailedAssertion::kText);
+    }
     static_cast<doubles::Queue*>(stream.handle)->Add(std::move(work));
   }
 

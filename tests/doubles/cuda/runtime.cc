@@ -4,6 +4,9 @@
 #include <set>
 #include <string>
 
+#include "tests/doubles/cuda/failed_assertion.h"
+
+using gradmesh::doubles::FailedAssertion;
 using gradmesh::doubles::OnHost;
 using gradmesh::doubles::Queue;
 
@@ -15,6 +18,7 @@ std::set<Queue*> asked_once;
 // gradmesh must never use the default stream by accident.
 cudaError_t IfGiven(cudaStream_t stream, const std::function<void()>& call) {
   if (stream == nullptr) return cudaErrorInvalidValue;
+  if (FailedAssertion::Fails("communicator")) return cudaErrorAssert;
   call();
   return cudaSuccess;
 }
@@ -22,6 +26,7 @@ cudaError_t IfGiven(cudaStream_t stream, const std::function<void()>& call) {
 }  // namespace
 
 const char* cudaGetErrorString(cudaError_t code) {
+  if (code == cudaErrorAssert) return FailedAssertion::kText;
   return code == cudaErrorInvalidValue ? "invalid argument" : "not ready";
 }
 

@@ -19,7 +19,9 @@ class GpuDouble final : public Gpu {
   ~GpuDouble() override {
     const strict::Counts& counts = strict::counts();
     std::cerr << "strict device: copies_to_host=" << counts.copies_to_host
-              << " waits=" << counts.waits << " staged_copies=" << counts.staged_copies << '\n';
+              << " waits=" << counts.waits << " staged_copies=" << counts.staged_copies
+              << " unrepeatable_kernels=" << counts.unrepeatable_kernels
+              << " sorted_keys=" << counts.sorted_keys << '\n';
   }
 
   c10::Device device() const override { return strict::kDevice; }

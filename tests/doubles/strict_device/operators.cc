@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "ATen/Context.h"
 #include "ATen/EmptyTensor.h"
 #include "ATen/TensorOperators.h"
 #include "ATen/core/dispatch/Dispatcher.h"
@@ -13,6 +14,7 @@
 #include "ATen/ops/stack.h"
 #include "ATen/ops/unfold_native.h"
 #include "ATen/ops/view_native.h"
+#include "tests/doubles/cuda/failed_assertion.h"
 #include "tests/doubles/strict_device/strict_device.h"
 #include "torch/library.h"
 
@@ -91,13 +93,42 @@ bool IsWritten(const c10::Argument& argument) {
   return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
 }
 
+// A CUDA kernel does not throw for an index out of range. It fails an assertion, and the host goes
+// on with a result of the right shape.
+void RunCpuKernel(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const c10::DispatchKeySet cpu(c10::DispatchKey::CPU);
+  const torch::jit::Stack before = *stack;
+  try {
+    op.redispatchBoxed(cpu, stack);
+  } catch (const std::exception& error) {
+    const std::string_view text = error.what();
+    if (text.find("out of bounds") == std::string_view::npos &&
+        text.find("index out of range") == std::string_view::npos) {
+      throw;
+    }
+    FailedAssertion::Trigger();
+    *stack = before;
+    for (c10::IValue& argument : *stack) {
+      argument = MapTensors(argument, [](const Tensor& tensor) {
+        return tensor.scalar_type() == at::kLong ? tensor.mul(0) : tensor;
+      });
+    }
+    op.redispatchBoxed(cpu, stack);
+  }
+}
+
 void RunOnHost(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::FunctionSchema& schema = op.schema();
+  const bool uses_cublas = schema.name() == "aten::mm" || schema.name() == "aten::addmm";
+  TORCH_CHECK(!uses_cublas || !FailedAssertion::Fails("cublas"),
+              "CUDA error: CUBLAS_STATUS_EXECUTION_FAILED when calling `cublasSgemm`");
+  CheckAssertion("operator");
   CurrentQueue().Synchronize();
   counts().waits += Waits(schema.name());
   counts().copies_to_host += Waits(schema.name());
 
   const std::vector<c10::IValue> given = torch::jit::pop(*stack, schema.arguments().size());
+  CheckDeterminism(schema, given);
   std::vector<std::pair<Tensor, Tensor>> written;
   for (size_t i = 0; i < given.size(); ++i) {
     const bool is_written = IsWritten(schema.arguments()[i]);
@@ -114,7 +145,7 @@ void RunOnHost(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
                 return view;
               }));
   }
-  op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
+  RunCpuKernel(op, stack);
 
   for (const auto& [view, tensor] : written) {
     if (view.sizes() != tensor.sizes()) HostView(Resize(tensor, view.sizes(), {})).copy_(view);
@@ -129,6 +160,16 @@ void RunOnHost(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
       return tensor;
     });
   }
+}
+
+// LibTorch chooses cuDNN's arithmetic for a recurrent layer from one setting, in each pass. The
+// setting for convolutions shows what the job has asked for.
+void CheckRecurrentMath(at::ScalarType type) {
+  const at::Context& context = at::globalContext();
+  const bool has_tf32 = context.allowTF32CuDNN(at::Float32Op::RNN);
+  TORCH_CHECK(type != at::kBFloat16 || has_tf32, "a bfloat16 recurrent layer has no tensor cores");
+  TORCH_CHECK(type != at::kFloat || has_tf32 == context.allowTF32CuDNN(at::Float32Op::CONV),
+              "a float32 recurrent layer does not follow the job's choice of TF32");
 }
 
 // One layer, with batches first, as cuDNN takes it. `state` gets the last state.
@@ -150,6 +191,11 @@ Tensor Recur(const Tensor& input, std::vector<Tensor>& state, at::TensorList wei
     state[0] = is_lstm ? gate(3) * state[1].tanh()
                        : (x[2] + gate(0) * h[2]).tanh().lerp(state[0], gate(1));
     outputs.push_back(state[0].squeeze(0));
+  }
+  CheckRecurrentMath(input.scalar_type());
+  if (outputs[0].requires_grad()) {
+    outputs[0].register_hook(
+        [type = input.scalar_type()](const Tensor& /*gradient*/) { CheckRecurrentMath(type); });
   }
   return at::stack(outputs, 1);
 }

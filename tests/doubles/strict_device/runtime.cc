@@ -7,6 +7,7 @@
 #include "ATen/Context.h"
 #include "ATen/detail/PrivateUse1HooksInterface.h"
 #include "c10/core/impl/DeviceGuardImplInterface.h"
+#include "tests/doubles/cuda/failed_assertion.h"
 #include "tests/doubles/strict_device/strict_device.h"
 
 namespace gradmesh::doubles::strict {
@@ -33,6 +34,8 @@ struct Block {
 
 // As with CUDA's caching allocator, a block lives until each of its streams has passed its end.
 void FreeBlock(void* context) {
+  // That allocator calls CUDA only for some blocks, so not every free fails.
+  if (FailedAssertion::IsFirstSeenBy("free")) CheckAssertion("free");
   const std::unique_ptr<Block> block(static_cast<Block*>(context));
   counts().bytes -= block->bytes;
   const std::shared_ptr<void> memory(block->memory, FreeOnDevice);
@@ -118,6 +121,10 @@ struct Streams final : c10::impl::DeviceGuardImplInterface {
   c10::Stream exchangeStream(c10::Stream stream) const override {
     return StreamOf(std::exchange(current_stream, stream.id()));
   }
+  bool queryStream(const c10::Stream& stream) const override {
+    CheckAssertion("event");
+    return QueueOf(stream.id()).End().HasPassed();
+  }
   void synchronizeStream(const c10::Stream& stream) const override {
     ++counts().waits;
     QueueOf(stream.id()).Synchronize();
@@ -138,6 +145,7 @@ struct Streams final : c10::impl::DeviceGuardImplInterface {
   }
   // Operators run a queue to its end. If an event has not passed, none has followed it.
   bool queryEvent(void* event) const override {
+    CheckAssertion("event");
     const auto* mark = static_cast<Queue::Mark*>(event);
     if (mark == nullptr || mark->HasPassed()) return true;
     ++counts().waits;
@@ -178,6 +186,10 @@ void CheckStream(const c10::DataPtr& memory) {
   TORCH_CHECK(
       !memory || static_cast<Block*>(memory.get_context())->streams.contains(current_stream),
       "a tensor of another stream is used without being recorded on this one");
+}
+
+void CheckAssertion(std::string_view kind) {
+  TORCH_CHECK(!FailedAssertion::Fails(kind), "CUDA error: ", FailedAssertion::kText);
 }
 
 }  // namespace gradmesh::doubles::strict

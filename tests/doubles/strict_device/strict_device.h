@@ -3,7 +3,10 @@
 
 #include <atomic>
 #include <cstdint>
+#include <string_view>
+#include <vector>
 
+#include "ATen/core/function_schema.h"
 #include "c10/core/Allocator.h"
 #include "c10/core/Device.h"
 #include "tests/doubles/cuda/queue.h"
@@ -22,6 +25,10 @@ struct Counts {
   std::atomic<int64_t> waits = 0;
   // Copies to the device beside the computing.
   std::atomic<int64_t> staged_copies = 0;
+  // Calls whose results on a GPU would depend on timing.
+  std::atomic<int64_t> unrepeatable_kernels = 0;
+  // The indices that deterministic sums into a tensor would sort.
+  std::atomic<int64_t> sorted_keys = 0;
   std::atomic<int64_t> bytes = 0;
   std::atomic<int64_t> peak_bytes = 0;
   int64_t capacity = INT64_MAX;
@@ -40,6 +47,10 @@ bool IsPinned(const void* data);
 
 // Throws unless the current stream may use this memory.
 void CheckStream(const c10::DataPtr& memory);
+// Throws if CUDA's kernel would in deterministic mode, and counts what bears on that mode.
+void CheckDeterminism(const c10::FunctionSchema& schema, const std::vector<c10::IValue>& arguments);
+// Throws as LibTorch does if a call of this kind meets a FailedAssertion.
+void CheckAssertion(std::string_view kind);
 
 }  // namespace gradmesh::doubles::strict
 

@@ -61,21 +61,23 @@ Device Device::Cpu(int threads) {
   return {};
 }
 
-Device Device::On(const Gpu& gpu, int threads, bool tf32) {
+Device Device::On(const Gpu& gpu, int threads, Numerics numerics) {
   at::Context& context = at::globalContext();
-  context.setAllowTF32CuBLAS(tf32);
-  context.setAllowTF32CuDNN(tf32);
+  context.setAllowTF32CuBLAS(numerics.tf32);
+  context.setAllowTF32CuDNN(numerics.tf32);
   context.setAllowFP16ReductionCuBLAS(false);
   context.setAllowBF16ReductionCuBLAS(false);
-  // A run must repeat bit for bit, so no kernel may add with atomics or be chosen by timing.
-  context.setDeterministicAlgorithms(true, /*warn_only=*/false);
+  // For a run to repeat bit for bit, no kernel may add with atomics or be chosen by timing.
+  context.setDeterministicAlgorithms(numerics.deterministic, /*warn_only=*/false);
   context.setDeterministicFillUninitializedMemory(false);
-  context.setDeterministicCuDNN(true);
-  context.setBenchmarkCuDNN(false);
+  context.setDeterministicCuDNN(numerics.deterministic);
+  context.setBenchmarkCuDNN(!numerics.deterministic);
+  context.setSDPUseCuDNN(!numerics.deterministic);
 
   Device device = Cpu(threads);
   const c10::impl::VirtualGuardImpl streams(gpu.device().type());
   device.gpu_ = &gpu;
+  device.tf32_ = numerics.tf32;
   device.compute_stream_ = streams.getStream(gpu.device());
   device.copy_stream_ = streams.getNewStream(gpu.device());
   return device;
@@ -87,6 +89,18 @@ bool Device::Multiplies(at::ScalarType type) const {
     return __builtin_cpu_supports("avx512bf16") && OneDnnSays("mkldnn::_is_mkldnn_bf16_supported");
   }
   return __builtin_cpu_supports("avx512fp16") && OneDnnSays("mkldnn::_is_mkldnn_fp16_supported");
+}
+
+// Without TF32, LibTorch asks cuDNN for plain multiply-adds for every type but float16, so bfloat16
+// would lose the tensor cores. It reads the setting again in the backward pass.
+void Device::PrepareRecurrence(at::ScalarType type) const {
+  at::globalContext().setFloat32Precision(
+      at::Float32Backend::CUDA, at::Float32Op::RNN,
+      tf32_ || Has16Bits(type) ? at::Float32Precision::TF32 : at::Float32Precision::IEEE);
+}
+
+void Device::CheckForFault() const {
+  if (compute_stream_) compute_stream_->query();
 }
 
 at::Tensor Device::Empty(at::IntArrayRef shape, at::ScalarType type) const {

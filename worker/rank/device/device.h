@@ -29,9 +29,15 @@ struct Download {
 // Where a rank computes. No call waits for the device.
 class Device {
  public:
+  // What a job asks of a GPU's arithmetic, in the fields of `train` with these names.
+  struct Numerics {
+    bool tf32;
+    bool deterministic;
+  };
+
   static Device Cpu(int threads);
   // Call it on the thread that will compute. `gpu` must outlive it.
-  static Device On(const Gpu& gpu, int threads, bool tf32);
+  static Device On(const Gpu& gpu, int threads, Numerics numerics);
 
   // Null on the CPU.
   const Gpu* gpu() const { return gpu_; }
@@ -43,6 +49,10 @@ class Device {
 
   // Whether it has instructions for matrix products of a 16-bit type.
   bool Multiplies(at::ScalarType type) const;
+  // Chooses cuDNN's arithmetic for the next pass, forward or backward, of a recurrent layer.
+  void PrepareRecurrence(at::ScalarType type) const;
+  // Throws if a kernel has failed. The error of a GPU stays for the rest of the process.
+  void CheckForFault() const;
 
   at::Tensor Empty(at::IntArrayRef shape, at::ScalarType type = at::kFloat) const;
   at::Tensor Zeros(at::IntArrayRef shape, at::ScalarType type = at::kFloat) const;
@@ -70,6 +80,7 @@ class Device {
   Device() = default;
 
   const Gpu* gpu_ = nullptr;
+  bool tf32_ = false;
   std::optional<c10::Stream> compute_stream_;
   std::optional<c10::Stream> copy_stream_;
 };

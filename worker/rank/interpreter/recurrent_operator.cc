@@ -3,6 +3,7 @@
 
 #include "ATen/TensorOperators.h"
 #include "ATen/core/grad_mode.h"
+#include "ATen/ops/arange.h"
 #include "ATen/ops/cat.h"
 #include "ATen/ops/gru.h"
 #include "ATen/ops/hardsigmoid.h"
@@ -35,10 +36,19 @@ std::vector<at::Tensor> InOneBuffer(std::vector<at::Tensor> weights) {
   return weights;
 }
 
+// Takes steps[b][t] of each sequence b. A deterministic backward pass sorts one key for each index,
+// so whole vectors are selected, where a gather would have an index for each of their elements.
+at::Tensor PickSteps(const at::Tensor& sequences, const at::Tensor& steps) {
+  const at::Tensor rows = at::arange(sequences.size(0), steps.options()).unsqueeze(1);
+  const at::Tensor positions = steps.add(rows, /*alpha=*/sequences.size(1));
+  return sequences.flatten(0, 1).index_select(0, positions.flatten()).unflatten(0, steps.sizes());
+}
+
 class Recurrence {
  public:
-  explicit Recurrence(const torch::jit::Stack& stack)
-      : cell_(stack[0].toStringRef()),
+  Recurrence(const Device& device, const torch::jit::Stack& stack)
+      : device_(device),
+        cell_(stack[0].toStringRef()),
         x_(stack[1].toTensor()),
         kernel_(stack[2].toTensor()),
         recurrent_(stack[3].toTensor()),
@@ -85,7 +95,10 @@ class Recurrence {
       const std::vector<at::Tensor> gates = is_lstm() ? std::vector{weight} : weight.chunk(3);
       weights.push_back(is_lstm() ? weight.contiguous() : at::cat({gates[1], gates[0], gates[2]}));
     }
-    if (!x_.is_cpu()) weights = InOneBuffer(weights);
+    if (!x_.is_cpu()) {
+      weights = InOneBuffer(weights);
+      device_.PrepareRecurrence(x_.scalar_type());
+    }
     const bool train = at::GradMode::is_enabled();
     const auto layered = [&](int i) { return state_[i].unsqueeze(0).contiguous(); };
     at::Tensor outputs;
@@ -96,20 +109,28 @@ class Recurrence {
       std::tie(outputs, state_[0]) =
           at::gru(x_, layered(0), weights, true, 1, 0, train, false, /*batch_first=*/true);
     }
-    for (at::Tensor& state : state_) state = state.squeeze(0);
+    PrepareBackwardFrom(outputs);
+    for (at::Tensor& state : state_) {
+      PrepareBackwardFrom(state);
+      state = state.squeeze(0);
+    }
     return outputs;
+  }
+
+  // A layer of another type may run between this one's two passes.
+  void PrepareBackwardFrom(const at::Tensor& result) const {
+    if (result.is_cpu() || !result.requires_grad()) return;
+    result.register_hook([&device = device_, type = x_.scalar_type()](
+                             const at::Tensor& /*gradient*/) { device.PrepareRecurrence(type); });
   }
 
   // Those kernels know no masks. So each row's real steps move to the front, and on the rest one
   // more input saturates the gates of an LSTM, which then carry its cell to the end unchanged.
   at::Tensor FusedWithMask() {
     constexpr float kSaturating = 1e4;
-    const auto pick = [](const at::Tensor& sequence, const at::Tensor& steps) {
-      return sequence.gather(1, steps.unsqueeze(2).expand({-1, -1, sequence.size(2)}));
-    };
     const auto [is_padding, order] =
         mask_->logical_not().to(at::kByte).sort(/*stable=*/true, 1, /*descending=*/false);
-    x_ = pick(x_, order);
+    x_ = PickSteps(x_, order);
     if (is_lstm()) {
       const at::Tensor hold = kernel_.new_zeros({4, units()});
       hold[0].fill_(-kSaturating);
@@ -120,7 +141,7 @@ class Recurrence {
     const at::Tensor first_output = state_[0];
     const at::Tensor seen = mask_->cumsum(1);
     const at::Tensor has_begun = (seen > 0).unsqueeze(2);
-    at::Tensor outputs = pick(Fused(), (seen - 1).clamp_min(0)) * has_begun;
+    at::Tensor outputs = PickSteps(Fused(), (seen - 1).clamp_min(0)) * has_begun;
     state_[0] = at::where(has_begun.select(1, -1), outputs.select(1, -1), first_output);
     return outputs;
   }
@@ -161,6 +182,7 @@ class Recurrence {
     return Activate(activation_, x[2] + past).lerp(h, keep);
   }
 
+  const Device& device_;
   const std::string cell_;
   at::Tensor x_;
   at::Tensor kernel_;
@@ -176,9 +198,9 @@ class Recurrence {
 
 }  // namespace
 
-Operator BindRecurrent(const Binding& /*binding*/) {
-  return [](Pass& /*pass*/, torch::jit::Stack& stack) {
-    stack = Recurrence(stack).Run();
+Operator BindRecurrent(const Binding& binding) {
+  return [&device = binding.site.device()](Pass& /*pass*/, torch::jit::Stack& stack) {
+    stack = Recurrence(device, stack).Run();
     return absl::OkStatus();
   };
 }

@@ -8,7 +8,7 @@
 #include "tests/doubles/cuda/queue.h"
 
 // NOLINTBEGIN(readability-identifier-naming)
-enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorNotReady };
+enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorNotReady, cudaErrorAssert };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
 inline constexpr unsigned cudaStreamNonBlocking = 1;
 inline constexpr unsigned cudaEventDisableTiming = 2;
