@@ -20,7 +20,7 @@ dependencies:
   - libcublas-dev
   - libcusolver-dev
   - libcusparse-dev
-  - nccl=2
+  - nccl=2.29
   # Libraries
   - libtorch=2.10=cuda130_mkl*
   - libgrpc=1.78

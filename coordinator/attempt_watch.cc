@@ -16,6 +16,10 @@ constexpr absl::Duration kLaunchTimeout = absl::Minutes(10);
 // In hang timeouts: how long ranks may take to connect, and a stall may last without an alert.
 constexpr int kSlowness = 4;
 constexpr absl::Duration kActivityWindow = absl::Seconds(5);
+// In its first step, a rank on a GPU connects NCCL and loads kernels, which would swamp the times
+// of all its other steps. The report after the second step is the first to have all of that behind
+// it.
+constexpr int64_t kWarmUpSteps = 2;
 constexpr size_t kMostRanksNamed = 4;
 
 auto Progress(const v1::RankStatus& status) {
@@ -61,7 +65,11 @@ std::vector<std::string> AttemptWatch::Hear(const std::string& worker_id,
     }
     has_trained_ |= status.phase() != v1::RankStatus::STARTING;
     Heard& heard = entry->second;
-    if (now - heard.marked >= kActivityWindow && status.activity().steps() > heard.newer.steps()) {
+    if (IsOnGpus() && heard.older.steps() < kWarmUpSteps) {
+      heard.older = heard.newer = status.activity();
+      heard.marked = now;
+    } else if (now - heard.marked >= kActivityWindow &&
+               status.activity().steps() > heard.newer.steps()) {
       heard.older = std::exchange(heard.newer, status.activity());
       heard.marked = now;
     }
@@ -143,7 +151,8 @@ std::optional<std::string> AttemptWatch::TakeAlert(absl::Time now) {
 std::vector<v1::RankActivity> AttemptWatch::RecentActivity() const {
   std::vector<v1::RankActivity> recent;
   for (const auto& [rank, heard] : statuses_) {
-    if (heard.status.has_activity()) recent.push_back(Since(heard.older, heard.status.activity()));
+    const v1::RankActivity& latest = heard.status.activity();
+    if (latest.steps() > heard.older.steps()) recent.push_back(Since(heard.older, latest));
   }
   if (std::ssize(recent) < ranks()) recent.clear();
   return recent;
@@ -204,8 +213,8 @@ std::optional<AttemptWatch::Verdict> AttemptWatch::FindHang(const Roster& roster
     const v1::RankStatus& status = heard->second.status;
     all_wait &= status.is_waiting();
     // NCCL makes its connections when they are first used.
-    is_starting |= status.phase() == v1::RankStatus::STARTING ||
-                   (record_->train().plan().device() == v1::CUDA && status.step() == first_step_);
+    is_starting |=
+        status.phase() == v1::RankStatus::STARTING || (IsOnGpus() && status.step() == first_step_);
     is_in_step |= status.phase() == v1::RankStatus::TRAINING && !status.is_waiting();
   }
   const v1::RecoverySpec& recovery = record_->job().spec().recovery();

@@ -63,6 +63,7 @@ class AttemptWatch {
   int64_t settled_step() const { return settled_step_; }
 
  private:
+  bool IsOnGpus() const { return record_->train().plan().device() == v1::CUDA; }
   int ranks() const { return record_->attempt().workers_size(); }
   const v1::WorkerInfo& WorkerOf(int rank) const { return record_->attempt().workers(rank); }
   std::string NameOfRank(int rank) const;

@@ -125,6 +125,7 @@ absl::Status Coordinator::Continue(const v1::Account& caller, v1::JobRecord& rec
     record.mutable_access()->mutable_uploads()->insert(earlier->access().uploads().begin(),
                                                        earlier->access().uploads().end());
   }
+  *record.mutable_last_gpus() = earlier->last_gpus();
   for (absl::StatusOr<const v1::JobRecord*> each = earlier; each.ok();
        each = FindReadable(caller, (*each)->job().resumed_job())) {
     record.add_earlier_directories((*each)->job().directory());

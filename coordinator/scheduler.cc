@@ -1,8 +1,10 @@
 #include "coordinator/scheduler.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
@@ -151,6 +153,24 @@ std::vector<Seat> SeatsFor(const Demand& demand, const std::vector<Vacancy>& vac
     if (std::ssize(seats) >= demand.min_ranks) return seats;
   }
   return {};
+}
+
+std::vector<Seat> SeatsOn(const google::protobuf::RepeatedPtrField<std::string>& gpus,
+                          const Demand& demand, const std::vector<Vacancy>& vacancies) {
+  if (demand.device != v1::CUDA) return {};
+  absl::flat_hash_map<std::string_view, int> rank_on;
+  for (int rank = 0; rank < gpus.size(); ++rank) rank_on[gpus[rank]] = rank;
+  const auto is_named = [&](const v1::Gpu* gpu) { return rank_on.contains(gpu->uuid()); };
+  std::vector<Vacancy> narrowed;
+  for (const Vacancy& vacancy : vacancies) {
+    if (std::ranges::none_of(vacancy.free_gpus, is_named)) continue;
+    std::erase_if(narrowed.emplace_back(vacancy).free_gpus, std::not_fn(is_named));
+  }
+  Demand exact = demand;
+  exact.ranks = exact.min_ranks = gpus.size();
+  std::vector<Seat> seats = SeatsFor(exact, narrowed);
+  std::ranges::sort(seats, {}, [&](const Seat& seat) { return rank_on.at(seat.gpu->uuid()); });
+  return seats;
 }
 
 Placement Place(const Demand& demand, const std::vector<Vacancy>& vacancies) {

@@ -58,6 +58,9 @@ int64_t RanksThatFit(const Vacancy& vacancy, int64_t rank_bytes);
 std::vector<Seat> SeatsFor(const Demand& demand, const std::vector<Vacancy>& vacancies);
 // The same with a reason, which takes much longer.
 Placement Place(const Demand& demand, const std::vector<Vacancy>& vacancies);
+// Returns the seats on exactly these GPUs, in their order, or none unless the demand may have all.
+std::vector<Seat> SeatsOn(const google::protobuf::RepeatedPtrField<std::string>& gpus,
+                          const Demand& demand, const std::vector<Vacancy>& vacancies);
 
 }  // namespace gradmesh::coordinator
 

@@ -35,6 +35,12 @@ bool FitsBesideOthers(const std::vector<Seat>& seats, int64_t rank_bytes,
   });
 }
 
+bool HasDoubtfulWorker(const std::vector<Seat>& seats, const std::vector<Vacancy>& vacancies) {
+  return std::ranges::any_of(vacancies, [&](const Vacancy& vacancy) {
+    return vacancy.is_doubtful && std::ranges::count(seats, vacancy.worker, &Seat::worker) > 0;
+  });
+}
+
 }  // namespace
 
 Demand DemandOf(const v1::JobRecord& record, bool cluster_has_gpus) {
@@ -89,10 +95,29 @@ Hardware HardwareOf(const std::vector<Seat>& seats) {
   return hardware;
 }
 
+std::vector<Seat> PreferredSeats(const v1::JobRecord& record, const Demand& demand,
+                                 const std::vector<Vacancy>& vacancies) {
+  std::vector<Seat> seats = SeatsFor(demand, vacancies);
+  if (seats.empty() || std::ssize(seats) != record.last_gpus_size()) return seats;
+  std::vector<Seat> last = SeatsOn(record.last_gpus(), demand, vacancies);
+  // A job must be able to leave a worker on which it keeps failing.
+  if (last.empty() ||
+      (HasDoubtfulWorker(last, vacancies) && !HasDoubtfulWorker(seats, vacancies))) {
+    return seats;
+  }
+  return last;
+}
+
+bool AreLastGpus(const v1::JobRecord& record, const std::vector<Seat>& seats) {
+  return std::ranges::equal(seats, record.last_gpus(), [](const Seat& seat, const std::string& id) {
+    return seat.gpu != nullptr && seat.gpu->uuid() == id;
+  });
+}
+
 absl::StatusOr<Seating> FindSeating(const v1::JobRecord& record,
                                     const std::vector<Vacancy>& vacancies, Demand& demand) {
   absl::Status first_refusal;
-  for (std::vector<Seat> seats; !(seats = SeatsFor(demand, vacancies)).empty();) {
+  for (std::vector<Seat> seats; !(seats = PreferredSeats(record, demand, vacancies)).empty();) {
     absl::StatusOr<CostedPlan> costed = PlanFor(record, seats);
     if (!costed.ok()) {
       first_refusal.Update(costed.status());

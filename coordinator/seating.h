@@ -20,7 +20,14 @@ Demand DemandOf(const v1::JobRecord& record, bool cluster_has_gpus);
 void Occupy(const v1::JobRecord& record, std::vector<Vacancy>& vacancies);
 Hardware HardwareOf(const std::vector<Seat>& seats);
 
-// It keeps the job's last plan where it can, because the same plan gives the same bits. If the job
+// Gives as many seats as SeatsFor does, but on the job's last GPUs if it can have them all, because
+// NCCL's order of summing follows the placement.
+std::vector<Seat> PreferredSeats(const v1::JobRecord& record, const Demand& demand,
+                                 const std::vector<Vacancy>& vacancies);
+// Returns whether each rank has the GPU that it had in the job's latest attempt on GPUs.
+bool AreLastGpus(const v1::JobRecord& record, const std::vector<Seat>& seats);
+
+// It keeps the job's last GPUs and plan where it can, because they give the same bits. If the job
 // does not fit, it tries without the workers that have the least memory. `demand` gains what it
 // finds out about memory.
 absl::StatusOr<Seating> FindSeating(const v1::JobRecord& record,

@@ -157,6 +157,9 @@ class StateMachine {
   bool StillWaits(int64_t id, const FairShares::User& owner, const Round& round) const;
   void Consider(v1::JobRecord& record, const FairShares::User& owner, Round& round);
   Demand DemandWithin(const v1::JobRecord& record, int most_ranks) const;
+  // Whether the job should wait for the processes of its last attempt, which hold what would give
+  // it more than these `ranks`, or its last GPUs.
+  bool AwaitsOwnSeats(const v1::JobRecord& record, const Demand& demand, int64_t ranks) const;
   const Placement& PlacementOf(const Demand& demand, Placement& scratch);
   void WaitForSlots(v1::JobRecord& record, const Demand& demand, std::string_view need,
                     Round& round);

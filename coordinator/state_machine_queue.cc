@@ -17,7 +17,7 @@ constexpr int kMostStartsAtOnce = 16;
 constexpr size_t kMostPassedJobs = 100;
 // Only these bring the reasons of all jobs up to date.
 constexpr absl::Duration kBetweenFullRounds = absl::Seconds(2);
-// An elastic job waits so long for its own last processes to free their slots.
+// A job that could start with less waits so long for its own last processes to free their seats.
 constexpr absl::Duration kLongestTeardown = absl::Seconds(10);
 // The queue stands still for so long while slots are freed for one job.
 constexpr absl::Duration kLongestHandOver = absl::Minutes(1);
@@ -139,8 +139,7 @@ void StateMachine::Consider(v1::JobRecord& record, const FairShares::User& owner
   }
   std::vector<Seat> seats = placement.seats;
   if (record.has_train()) {
-    if (std::ssize(seats) < demand.ranks && now_ - queued.since < kLongestTeardown &&
-        roster_.HasProcessesOf(id, now_)) {
+    if (AwaitsOwnSeats(record, demand, std::ssize(seats))) {
       round.imminent = id;
       return;
     }
@@ -173,6 +172,19 @@ Demand StateMachine::DemandWithin(const v1::JobRecord& record, int most_ranks) c
   demand.ranks =
       std::max(demand.min_ranks, std::min(demand.ranks, most_ranks / demand.group * demand.group));
   return demand;
+}
+
+bool StateMachine::AwaitsOwnSeats(const v1::JobRecord& record, const Demand& demand,
+                                  int64_t ranks) const {
+  const v1::Job& job = record.job();
+  if (now_ - queued_.at(job.id()).since >= kLongestTeardown) return false;
+  if (ranks < demand.ranks && roster_.HasProcessesOf(job.id(), now_)) return true;
+  if (record.last_gpus().empty()) return false;
+  const auto gets_last_gpus = [&](const std::vector<Vacancy>& vacancies) {
+    return AreLastGpus(record, PreferredSeats(record, demand, vacancies));
+  };
+  const auto is_another = [&](int64_t id) { return id != job.id() && id != job.resumed_job(); };
+  return !gets_last_gpus(survey_.vacancies) && gets_last_gpus(Vacancies(is_another));
 }
 
 const Placement& StateMachine::PlacementOf(const Demand& demand, Placement& scratch) {

@@ -92,6 +92,16 @@ void StateMachine::Start(v1::JobRecord& record, const std::vector<Seat>& seats,
   OpenAttempt(record, /*adopted=*/false);
   if (!record.has_train()) return SetState(record, v1::Job::PREPARING, "reading the data");
   if (!job.has_start_time()) *job.mutable_start_time() = ToTimestamp(now_);
+  if (seats[0].gpu != nullptr) {
+    // One rank alone sums nothing with NCCL.
+    const bool has_sums = seats.size() > 1 || record.last_gpus_size() > 1;
+    if (has_sums && !record.last_gpus().empty() && !AreLastGpus(record, seats)) {
+      Warn(job.id(), absl::StrCat("attempt ", record.attempts(),
+                                  " does not have the same GPUs as the one before, so the job's "
+                                  "sums may round differently from here on"));
+    }
+    *record.mutable_last_gpus() = record.attempt().gpus();
+  }
   const v1::WorkerInfo& first = *seats[0].worker;
   if (job.spec().resources().device() == "auto" && !seats[0].gpu && first.has_unusable_gpus()) {
     Warn(job.id(), absl::StrCat("training on the CPU of worker ", Quoted(first.name()), ", since ",

@@ -22,6 +22,11 @@ gradmesh_test_program(unit_tests
 include(GoogleTest)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
 
+gradmesh_test_program(nccl_log_tests
+  SOURCES unit/nccl_log_test.cc
+  DEPENDS gradmesh::nccl_log gradmesh::process GTest::gtest_main)
+gtest_discover_tests(nccl_log_tests DISCOVERY_MODE PRE_TEST)
+
 gradmesh_test_program(kernel_tests
   SOURCES unit/deferred_steps_test.cc unit/kernels_test.cc unit/lstm_test.cc
   DEPENDS gradmesh::kernels GTest::gtest_main)

@@ -8,6 +8,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "client/cli/commands.h"
 #include "client/cli/diagnosis.h"
@@ -44,14 +45,12 @@ resources: {ranks: %2$d, max_seconds: 180}
 class Findings {
  public:
   void Add(const Finding& finding) {
-    std::cout << absl::StreamFormat("  %-4s %-16s %s\n", finding.remedy.empty() ? "ok" : "BAD",
-                                    finding.subject, Printable(finding.fact));
-    if (!finding.remedy.empty()) {
-      std::cout << absl::StreamFormat("%24s%s\n", "", finding.remedy);
-      ++faults_;
-    }
-    std::cout.flush();
+    Print(finding, "BAD");
+    if (!finding.remedy.empty()) ++faults_;
   }
+
+  // Its remedy is only a hint, since what it has found may be all that the hardware offers.
+  static void AddAdvice(const Finding& finding) { Print(finding, "note"); }
 
   absl::Status Verdict() const {
     return faults_ == 0 ? absl::OkStatus()
@@ -59,6 +58,14 @@ class Findings {
   }
 
  private:
+  static void Print(const Finding& finding, std::string_view mark_of_remedy) {
+    std::cout << absl::StreamFormat("  %-4s %-16s %s\n",
+                                    finding.remedy.empty() ? "ok" : mark_of_remedy, finding.subject,
+                                    Printable(finding.fact));
+    if (!finding.remedy.empty()) std::cout << absl::StreamFormat("%24s%s\n", "", finding.remedy);
+    std::cout.flush();
+  }
+
   int faults_ = 0;
 };
 
@@ -123,10 +130,32 @@ Finding OfTrial(const v1::Job& job) {
                                         FormatBytes(kBytes / seconds))};
 }
 
-absl::StatusOr<Finding> RunTrial(const Client& client, int ranks, Interruption interruption) {
-  if (ranks == 0) {
-    return Finding{"training", "no worker has a free slot", "start one, or try again later"};
+Finding OfTransports(const v1::Job& job, const v1::ListWorkersResponse& cluster) {
+  std::set<std::string> transports;
+  for (const v1::RankActivity& rank : job.progress().ranks()) {
+    transports.insert(rank.nccl_transports().begin(), rank.nccl_transports().end());
   }
+  if (transports.empty()) {
+    return {"NCCL", "its transports are not known",
+            "on the workers, unset NCCL_DEBUG_FILE and keep INIT in NCCL_DEBUG_SUBSYS"};
+  }
+  Finding finding = {"NCCL", "over " + absl::StrJoin(transports, ", ")};
+  if (!transports.contains("NET/Socket")) return finding;
+  std::set<std::string> hosts;
+  for (const v1::Worker& worker : cluster.workers()) {
+    if (std::ranges::count(job.workers(), worker.name()) > 0) hosts.insert(worker.host());
+  }
+  finding.remedy =
+      hosts.size() > 1
+          ? "NET/Socket is plain TCP; if the hosts have InfiniBand or RoCE, give the workers "
+            "/dev/infiniband, libibverbs and an unlimited memlock, and check NCCL_IB_DISABLE"
+          : "NET/Socket is plain TCP, which on one host only parts of a GPU need; check "
+            "NCCL_P2P_DISABLE, NCCL_SHM_DISABLE and /dev/shm";
+  return finding;
+}
+
+// Returns the job as it was once it had been timed, had ended or had run out of time.
+absl::StatusOr<v1::Job> RunTrial(const Client& client, int ranks, Interruption interruption) {
   GM_ASSIGN_OR_RETURN(const auto scratch, ScratchDirectory::Create());
   GM_ASSIGN_OR_RETURN(v1::Job job, SubmitTrial(client, scratch->path(), ranks));
   const absl::Cleanup removal = [&client, id = job.id()] {
@@ -139,7 +168,7 @@ absl::StatusOr<Finding> RunTrial(const Client& client, int ranks, Interruption i
     GM_RETURN_IF_ERROR(interruption());
     GM_ASSIGN_OR_RETURN(job, client.About(&Api::GetJob, job.id()));
   }
-  return OfTrial(job);
+  return job;
 }
 
 absl::Status Examine(const Client& client, const Arguments& arguments, Interruption interruption) {
@@ -153,8 +182,15 @@ absl::Status Examine(const Client& client, const Arguments& arguments, Interrupt
   std::cout << "a trial job\n" << std::flush;
   const int ranks = arguments.job.ranks.value_or(
       std::min(FreeRanks(cluster), arguments.on_cluster ? INT_MAX : kMostLocalRanks));
-  GM_ASSIGN_OR_RETURN(const Finding trial, RunTrial(client, ranks, interruption));
-  findings.Add(trial);
+  if (ranks == 0) {
+    findings.Add({"training", "no worker has a free slot", "start one, or try again later"});
+    return findings.Verdict();
+  }
+  GM_ASSIGN_OR_RETURN(const v1::Job trial, RunTrial(client, ranks, interruption));
+  findings.Add(OfTrial(trial));
+  if (IsTimed(trial) && trial.plan().device() == v1::CUDA && trial.workers_size() > 1) {
+    Findings::AddAdvice(OfTransports(trial, cluster));
+  }
   return findings.Verdict();
 }
 

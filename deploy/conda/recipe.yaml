@@ -65,7 +65,7 @@ requirements:
         - libcublas-dev
         - libcusolver-dev
         - libcusparse-dev
-        - nccl 2.*
+        - nccl 2.29.*
   # What the libraries above do not ask for by themselves.
   run:
     - libtorch 2.10.* ${{ "cuda130" if device == "cuda" else "cpu" }}_mkl*

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdio>
 #include <set>
 
 #include "absl/strings/escaping.h"
@@ -19,7 +20,11 @@
 namespace gradmesh::conformance {
 namespace {
 
+// A call that blocks inside NCCL has no deadline of its own, so an alarm ends a rank that hangs.
+constexpr int kLongestRunSeconds = 240;
+
 int RunRank(int gpus, int size, int rank, const std::string& encoded_id) {
+  alarm(kLongestRunSeconds);
   if (size > gpus) setenv("NCCL_HOSTID", std::to_string(rank).c_str(), /*replace=*/1);
   std::string bytes;
   if (cudaSetDevice(rank % gpus) != cudaSuccess || !absl::Base64Unescape(encoded_id, &bytes)) {
@@ -29,7 +34,10 @@ int RunRank(int gpus, int size, int rank, const std::string& encoded_id) {
   bytes.copy(id.data(), id.size());
   const auto nccl = comm::StartNccl(id, rank, size, absl::Minutes(2)).value();
   world = nccl.get();
-  return RUN_ALL_TESTS() == 0 && nccl->Close().ok() ? EXIT_SUCCESS : EXIT_FAILURE;
+  if (RUN_ALL_TESTS() == 0 && nccl->Close().ok()) return EXIT_SUCCESS;
+  // CUDA's exit handlers could wait for an exchange that never ends.
+  std::fflush(nullptr);
+  _exit(EXIT_FAILURE);
 }
 
 int Launch(int size) {

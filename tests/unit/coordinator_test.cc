@@ -75,6 +75,38 @@ TEST_F(CoordinatorTest, AJobWhoseModelCannotBePublishedHasNotSucceeded) {
   EXPECT_THAT(coordinator->AwaitEnd({}, 1)->failure().message(), HasSubstr("cannot rename"));
 }
 
+TEST_F(CoordinatorTest, AJobThatResumesAnotherGetsItsGpuAlsoAfterARestart) {
+  const auto with_gpu = [](const std::string& name) {
+    v1::WorkerReport report = Heartbeat(name);
+    v1::Gpu& gpu = *report.mutable_worker()->add_gpus();
+    gpu.set_uuid(name);
+    gpu.set_memory_bytes(80'000'000'000);
+    return report;
+  };
+  v1::SubmitJobRequest request;
+  *request.mutable_spec() = SmallJob();
+  auto coordinator = Open().value();
+  Tell(*coordinator, with_gpu("b"));
+  ASSERT_THAT(coordinator->Submit({}, request), IsOk());
+  coordinator->Tick();
+  Tell(*coordinator, PreparedBy(with_gpu("b"), 1));
+  const auto cancel = [](StateMachine& machine, absl::Time now) { return machine.Cancel(1, now); };
+  ASSERT_THAT(coordinator->Change({}, 1, cancel), IsOk());
+  coordinator->Tick();
+  coordinator.reset();
+
+  coordinator = Open().value();
+  // A job with no past takes the first of these.
+  for (const char* name : {"a", "b"}) Tell(*coordinator, with_gpu(name));
+  request.set_resume_job(1);
+  ASSERT_THAT(coordinator->Submit({}, request), IsOk());
+  coordinator->Tick();
+  Tell(*coordinator, PreparedBy(with_gpu("a"), 2));
+  const v1::Job job = coordinator->AwaitEnd({}, 2).value();
+  EXPECT_EQ(job.state(), v1::Job::RUNNING);
+  EXPECT_THAT(job.workers(), ElementsAre("b"));
+}
+
 TEST_F(CoordinatorTest, TwoCoordinatorsCannotShareADatabase) {
   const auto first = Open();
   ASSERT_THAT(first, IsOk());

@@ -13,6 +13,9 @@ set_target_properties(gradmesh-bind PROPERTIES
 add_dependencies(programs gradmesh-bind)
 install(TARGETS gradmesh-bind DESTINATION bin)
 
+# It needs nothing of NCCL's, so the rank of every build can call it.
+gradmesh_library(nccl_log SOURCES nccl_log.cc DEPENDS gradmesh::base)
+
 if(GRADMESH_CUDA)
   add_subdirectory(nccl)
 endif()

@@ -49,7 +49,7 @@ gradmesh_library(rank
           variables/table.cc
           variables/weights_file.cc
   DEPENDS gradmesh::checkpoint gradmesh::columns gradmesh::comm gradmesh::kernels gradmesh::process
-          gradmesh::program torch)
+          gradmesh::program gradmesh::nccl_log torch)
 # Only LibTorch calls it, so the linker would leave it out.
 target_link_libraries(gradmesh_rank PUBLIC
   -Wl,--push-state,--no-as-needed gradmesh_blas -Wl,--pop-state)

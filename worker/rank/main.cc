@@ -6,13 +6,16 @@
 #include <string>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/base/gpu_id.h"
 #include "common/base/status.h"
 #include "common/process/program.h"
+#include "common/storage/job_files.h"
 #include "worker/comm/listen_interface.h"
 #include "worker/comm/mpi/mpi_communicator.h"
+#include "worker/comm/nccl_log.h"
 #include "worker/lease/task_runner.h"
 #include "worker/rank/device/gpu.h"
 #include "worker/rank/exceptions.h"
@@ -48,10 +51,19 @@ void ChooseNetwork(const v1::Task& task) {
   setenv("NCCL_SOCKET_IFNAME", ("=" + interface).c_str(), /*replace=*/spans_hosts ? 0 : 1);
 }
 
+void FollowNcclLog(const v1::Task& task, int rank) {
+  if (task.gpus().empty()) return;
+  comm::NcclLog::Get().Start(job_files::NcclLog(task.directory(), rank),
+                             job_files::RankLog(task.directory(), rank), std::cerr);
+}
+
 absl::Status TrainTask(Lease& lease, FileSystem& files, v1::Outcome& outcome) {
   ChooseGpus(lease.task());
   ChooseNetwork(lease.task());
   GM_ASSIGN_OR_RETURN(auto world, comm::StartMpi());
+  FollowNcclLog(lease.task(), world->rank());
+  // The warnings that explain a failure must be in the rank's log before the failure is reported.
+  const absl::Cleanup copy_warnings = [] { comm::NcclLog::Get().CatchUp(); };
   // After a failure, a sum in the background may wait for ever, and so would the destructor.
   comm::Communicator* const kept = world.release();
   GM_ASSIGN_OR_RETURN(*outcome.mutable_trained(), Train(files, lease.task(), *kept, lease));

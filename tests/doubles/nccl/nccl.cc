@@ -3,10 +3,12 @@
 #include <nccl.h>
 
 #include <algorithm>
-#include <climits>
+#include <cstdlib>
+#include <string_view>
 #include <utility>
 
 #include "absl/log/absl_check.h"
+#include "tests/doubles/nccl/debug_log.h"
 #include "tests/doubles/nccl/transfer.h"
 
 using gradmesh::doubles::Members;
@@ -18,10 +20,9 @@ using Fault = NcclDouble::Fault;
 struct ncclComm {  // NOLINT(readability-identifier-naming)
   Members members;
   ncclResult_t error = ncclSuccess;
-  // What a call that is in progress will do, after so many more polls.
-  std::function<void()> pending;
-  int polls = 0;
   Queue::Mark last_operation;
+  int splits = 0;
+  bool is_connected = false;
   bool is_finalized = false;
   bool is_gone = false;
 };
@@ -39,44 +40,45 @@ Group group;
 std::string last_error;
 // Of any communicator.
 Queue::Mark last_operation;
+// An operation with a fault is stuck until this changes.
+int releases = 0;
 
 ncclResult_t Refuse(ncclResult_t result, std::string rule) {
+  gradmesh::doubles::LogWarning(rule);
   last_error = std::move(rule);
   return result;
 }
 
 ncclResult_t CheckReady(ncclComm_t comm) {
   ABSL_CHECK(!comm->is_gone) << "a communicator was used after its end";
-  if (comm->pending) return Refuse(ncclInvalidArgument, "the call before is still in progress");
   return comm->error;
 }
 
-ncclResult_t Later(ncclComm_t comm, std::function<void()> work) {
-  Fault& fault = NcclDouble::Get().fault;
-  comm->pending = std::move(work);
-  comm->polls = fault == Fault::kStuckCall ? INT_MAX : 3;
-  if (fault == Fault::kStuckCall) fault = Fault::kNone;
-  return ncclInProgress;
+void Block() {
+  if (NcclDouble::Get().while_blocked) NcclDouble::Get().while_blocked();
 }
 
-void Enqueue(const Group& ended) {
+ncclComm_t NewCommunicator(Members members) {
+  ++NcclDouble::Get().open_communicators;
+  return new ncclComm{std::move(members)};
+}
+
+void Enqueue(const Group& ended, Fault fault) {
   ncclComm_t comm = ended.comm;
-  const Fault fault = std::exchange(NcclDouble::Get().fault, Fault::kNone);
   const auto writes = std::make_shared<Queue>();
-  ended.stream->AddUntilTrue(
-      [comm, fault, writes, before = last_operation, operations = ended.operations] {
-        if (comm->is_gone) return true;
-        if (fault == Fault::kNetworkError) {
-          comm->error = Refuse(ncclRemoteError, "an injected fault");
-        }
-        if (fault != Fault::kNone) return false;
-        std::string broken_rule = Transfer(comm->members, operations, *writes);
-        if (!before.HasPassed()) {
-          broken_rule = "two operations on one GPU are not ordered by their streams";
-        }
-        if (!broken_rule.empty()) comm->error = Refuse(ncclInvalidUsage, broken_rule);
-        return true;
-      });
+  ended.stream->AddUntilTrue([comm, fault, writes, before = last_operation,
+                              operations = ended.operations, then = releases] {
+    if (fault == Fault::kNetworkError && comm->error == ncclSuccess) {
+      comm->error = Refuse(ncclRemoteError, "an injected fault");
+    }
+    if (fault != Fault::kNone) return releases != then;
+    std::string broken_rule = Transfer(comm->members, operations, *writes);
+    if (!before.HasPassed()) {
+      broken_rule = "two operations on one GPU are not ordered by their streams";
+    }
+    if (!broken_rule.empty()) comm->error = Refuse(ncclInvalidUsage, broken_rule);
+    return true;
+  });
   if (NcclDouble::Get().reads_early) ended.stream->End().Reach();
   ended.stream->Add([writes] { writes->Synchronize(); });
   last_operation = comm->last_operation = ended.stream->End();
@@ -105,11 +107,6 @@ ncclResult_t Post(const Operation& op, ncclComm_t comm, cudaStream_t stream) {
   return ncclGroupEnd();
 }
 
-void End(ncclComm_t comm) {
-  ABSL_CHECK(!std::exchange(comm->is_gone, true)) << "a communicator was ended twice";
-  --NcclDouble::Get().open_communicators;
-}
-
 }  // namespace
 
 NcclDouble& NcclDouble::Get() {
@@ -117,51 +114,81 @@ NcclDouble& NcclDouble::Get() {
   return state;
 }
 
+void NcclDouble::EndStuckOperations() {
+  ++releases;
+  std::exchange(last_operation, {}).Reach();
+}
+
 const char* ncclGetErrorString(ncclResult_t result) {
+  if (result == ncclUnhandledCudaError) return "unhandled cuda error";
   return result == ncclRemoteError ? "remote process exited or there was a network error"
                                    : "invalid usage";
 }
 
 const char* ncclGetLastError(ncclComm_t /*comm*/) { return last_error.c_str(); }
 
+ncclResult_t ncclGetVersion(int* version) {
+  *version = NcclDouble::Get().version;
+  return ncclSuccess;
+}
+
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   *id = Members::NewId();
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id, int rank,
-                                    ncclConfig_t* config) {
-  if (config->blocking != 0) {
-    return Refuse(ncclInvalidUsage, "a blocking communicator cannot be aborted");
+ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int rank) {
+  if (const char* blocking = std::getenv("NCCL_COMM_BLOCKING");
+      blocking != nullptr && std::string_view(blocking) == "0") {
+    return Refuse(ncclInvalidUsage, "a non-blocking communicator starts a thread for each group");
   }
-  ncclComm_t made = *comm = new ncclComm;
-  ++NcclDouble::Get().open_communicators;
-  return Later(made, [=] { made->members = Members::Meet(id, rank, size); });
+  Block();
+  *comm = NewCommunicator(Members::Meet(id, rank, size));
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* part,
+                           ncclConfig_t* /*config*/) {
+  if (const ncclResult_t result = CheckReady(comm); result != ncclSuccess) return result;
+  if (!comm->last_operation.HasPassed()) {
+    return Refuse(ncclInvalidUsage, "a split can deadlock while an operation is outstanding");
+  }
+  if (color < 0 || key != 0) {
+    return Refuse(ncclInvalidArgument, "the double takes only a color and the key 0");
+  }
+  Block();
+  *part = NewCommunicator(comm->members.Split(++comm->splits, color));
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommCount(ncclComm_t comm, int* size) {
+  *size = static_cast<int>(comm->members.mpi_ranks.size());
+  return CheckReady(comm);
+}
+
+ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank) {
+  *rank = comm->members.rank;
+  return CheckReady(comm);
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
-  ABSL_CHECK(!comm->is_gone) << "a communicator was polled after its end";
-  if (comm->pending && --comm->polls == 0) std::exchange(comm->pending, nullptr)();
-  *state = comm->pending ? ncclInProgress : comm->error;
+  *state = CheckReady(comm);
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
   if (const ncclResult_t result = CheckReady(comm); result != ncclSuccess) return result;
-  return Later(comm, [comm] { comm->is_finalized = comm->last_operation.Reach(); });
-}
-
-ncclResult_t ncclCommDestroy(ncclComm_t comm) {
-  if (!comm->is_finalized) return Refuse(ncclInvalidUsage, "destroying before finalizing blocks");
-  End(comm);
+  Block();
+  ABSL_CHECK(comm->last_operation.Reach()) << "finalizing would wait for ever";
+  comm->is_finalized = true;
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommAbort(ncclComm_t comm) {
-  End(comm);
-  comm->last_operation.Reach();
-  last_operation = {};
-  ++NcclDouble::Get().aborts;
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  if (!comm->is_finalized) return Refuse(ncclInvalidUsage, "it was not finalized");
+  Block();
+  ABSL_CHECK(!std::exchange(comm->is_gone, true)) << "a communicator was ended twice";
+  --NcclDouble::Get().open_communicators;
   return ncclSuccess;
 }
 
@@ -174,7 +201,17 @@ ncclResult_t ncclGroupEnd() {
   if (group.depth == 0) return Refuse(ncclInvalidUsage, "no group is open");
   if (--group.depth > 0 || group.comm == nullptr) return ncclSuccess;
   const Group ended = std::exchange(group, {});
-  return Later(ended.comm, [ended] { Enqueue(ended); });
+  const Fault fault = std::exchange(NcclDouble::Get().fault, Fault::kNone);
+  if (fault == Fault::kFailedLaunch) {
+    return Refuse(ncclUnhandledCudaError, "Cuda failure 'device-side assert triggered'");
+  }
+  // NCCL connects ranks when an operation first needs them.
+  if (!std::exchange(ended.comm->is_connected, true)) {
+    Block();
+    gradmesh::doubles::LogConnection(ended.comm->members);
+  }
+  Enqueue(ended, fault);
+  return ncclSuccess;
 }
 
 ncclResult_t ncclAllReduce(const void* send, void* receive, size_t count, ncclDataType_t type,
@@ -195,6 +232,11 @@ ncclResult_t ncclReduceScatter(const void* send, void* receive, size_t count, nc
 ncclResult_t ncclAllGather(const void* send, void* receive, size_t count, ncclDataType_t type,
                            ncclComm_t comm, cudaStream_t stream) {
   return Post({Operation::kAllGather, send, receive, count, type}, comm, stream);
+}
+
+ncclResult_t ncclBroadcast(const void* send, void* receive, size_t count, ncclDataType_t type,
+                           int root, ncclComm_t comm, cudaStream_t stream) {
+  return Post({Operation::kBroadcast, send, receive, count, type, ncclSum, root}, comm, stream);
 }
 
 ncclResult_t ncclSend(const void* send, size_t count, ncclDataType_t type, int peer,

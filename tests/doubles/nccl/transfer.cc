@@ -1,8 +1,12 @@
 #include "tests/doubles/nccl/transfer.h"
 
 #include <mpi.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <climits>
+#include <cstdlib>
 #include <cstring>
 #include <deque>
 
@@ -13,7 +17,8 @@ namespace {
 
 // gradmesh's own messages have the tag 0.
 constexpr int kTransferTag = 1;
-constexpr int kFirstMeetingTag = 2;
+constexpr int kGatherTag = 2;
+constexpr int kFirstMeetingTag = 3;
 
 struct Id {
   int host;
@@ -27,12 +32,45 @@ std::string Describe(const Members& members, const Operation& op) {
                       ", root ", is_pairwise ? -1 : op.peer, ";");
 }
 
-bool SendsTo(const Operation& op, int peer) {
+bool SendsTo(const Operation& op, int rank, int peer) {
+  if (op.kind == Operation::kBroadcast) return op.peer == rank;
   return op.kind != Operation::kReceive && (op.kind != Operation::kSend || op.peer == peer);
 }
 
 bool ReceivesFrom(const Operation& op, int peer) {
-  return op.kind != Operation::kSend && (op.kind != Operation::kReceive || op.peer == peer);
+  if (op.kind == Operation::kBroadcast || op.kind == Operation::kReceive) return op.peer == peer;
+  return op.kind != Operation::kSend;
+}
+
+// A send crosses the network for each receiver. A gather or a broadcast follows a ring, which
+// enters each host once: here, at the host's first rank.
+bool CrossesTheNetwork(const Members& members, const Operation& op, int sender) {
+  const size_t host = members.hosts[members.rank];
+  if (members.hosts[sender] == host) return false;
+  if (op.kind == Operation::kReceive) return true;
+  return (op.kind == Operation::kAllGather || op.kind == Operation::kBroadcast) &&
+         std::ranges::find(members.hosts, host) - members.hosts.begin() == members.rank;
+}
+
+size_t HashOfHost() {
+  std::array<char, HOST_NAME_MAX + 1> name = {};
+  gethostname(name.data(), HOST_NAME_MAX);
+  const char* const stated = std::getenv("NCCL_HOSTID");
+  return std::hash<std::string_view>()(stated != nullptr ? stated : name.data());
+}
+
+template <typename T>
+std::vector<T> GatherAmong(const Members& members, T own) {
+  const int size = static_cast<int>(members.mpi_ranks.size());
+  std::vector<T> all(size, own);
+  for (int distance = 1; distance < size; ++distance) {
+    const int to = (members.rank + distance) % size;
+    const int from = (members.rank + size - distance) % size;
+    MPI_Sendrecv(&own, sizeof own, MPI_BYTE, members.mpi_ranks[to], kGatherTag, &all[from],
+                 sizeof own, MPI_BYTE, members.mpi_ranks[from], kGatherTag, MPI_COMM_WORLD,
+                 MPI_STATUS_IGNORE);
+  }
+  return all;
 }
 
 std::string Receive(int mpi_rank) {
@@ -76,7 +114,7 @@ int64_t Operation::bytes() const {
 }
 
 bool Operation::HasLegalBuffers(int rank, int size) const {
-  if (kind >= kSend || (kind == kReduce && peer != rank)) return true;
+  if (kind >= kSend || ((kind == kReduce || kind == kBroadcast) && peer != rank)) return true;
   const int64_t distance = static_cast<const char*>(receive) - static_cast<const char*>(send);
   const int64_t in_place = kind == kReduceScatter ? rank : kind == kAllGather ? -rank : 0;
   return distance == in_place * bytes() ||
@@ -103,19 +141,32 @@ Members Members::Meet(const ncclUniqueId& unique_id, int rank, int size) {
   if (self != id.host) {
     MPI_Send(&rank, 1, MPI_INT, id.host, id.tag, MPI_COMM_WORLD);
     MPI_Recv(members.mpi_ranks.data(), size, MPI_INT, id.host, id.tag, MPI_COMM_WORLD, &status);
-    return members;
-  }
-  members.mpi_ranks[rank] = self;
-  for (int arrived = 1, other = 0; arrived < size; ++arrived) {
-    MPI_Recv(&other, 1, MPI_INT, MPI_ANY_SOURCE, id.tag, MPI_COMM_WORLD, &status);
-    members.mpi_ranks.at(other) = status.MPI_SOURCE;
-  }
-  for (const int other : members.mpi_ranks) {
-    if (other != self) {
-      MPI_Send(members.mpi_ranks.data(), size, MPI_INT, other, id.tag, MPI_COMM_WORLD);
+  } else {
+    members.mpi_ranks[rank] = self;
+    for (int arrived = 1, other = 0; arrived < size; ++arrived) {
+      MPI_Recv(&other, 1, MPI_INT, MPI_ANY_SOURCE, id.tag, MPI_COMM_WORLD, &status);
+      members.mpi_ranks.at(other) = status.MPI_SOURCE;
+    }
+    for (const int other : members.mpi_ranks) {
+      if (other != self) {
+        MPI_Send(members.mpi_ranks.data(), size, MPI_INT, other, id.tag, MPI_COMM_WORLD);
+      }
     }
   }
+  members.hosts = GatherAmong(members, HashOfHost());
   return members;
+}
+
+Members Members::Split(int number, int color) const {
+  const std::vector<int> colors = GatherAmong(*this, color);
+  Members part = {absl::StrCat(name, "/", number, ":", color)};
+  for (int peer = 0; peer < std::ssize(colors); ++peer) {
+    if (colors[peer] != color) continue;
+    if (peer == rank) part.rank = static_cast<int>(part.mpi_ranks.size());
+    part.mpi_ranks.push_back(mpi_ranks[peer]);
+    part.hosts.push_back(hosts[peer]);
+  }
+  return part;
 }
 
 std::string Transfer(const Members& members, const std::vector<Operation>& group, Queue& writes) {
@@ -124,7 +175,7 @@ std::string Transfer(const Members& members, const std::vector<Operation>& group
   std::vector<MPI_Request> requests;
   for (const Operation& op : group) {
     for (int peer = 0; peer < size; ++peer) {
-      if (!SendsTo(op, peer)) continue;
+      if (!SendsTo(op, members.rank, peer)) continue;
       std::string& message = sent.emplace_back(Describe(members, op));
       const int64_t offset = op.kind == Operation::kReduceScatter ? peer * op.bytes() : 0;
       if (op.count > 0) {
@@ -142,6 +193,9 @@ std::string Transfer(const Members& members, const std::vector<Operation>& group
     for (int peer = size - 1; peer >= 0; --peer) {
       if (!ReceivesFrom(op, peer)) continue;
       const std::string message = Receive(members.mpi_ranks[peer]);
+      if (CrossesTheNetwork(members, op, peer)) {
+        NcclDouble::Get().bytes_from_other_hosts += op.bytes();
+      }
       if (message.starts_with(wanted)) {
         writes.Add([=, rank = members.rank, first = std::exchange(is_first, false)] {
           Apply(op, rank, peer, first, message.data() + wanted.size());

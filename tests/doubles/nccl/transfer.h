@@ -10,7 +10,7 @@
 namespace gradmesh::doubles {
 
 struct Operation {
-  enum Kind { kAllReduce, kReduce, kReduceScatter, kAllGather, kSend, kReceive };
+  enum Kind { kAllReduce, kReduce, kReduceScatter, kAllGather, kBroadcast, kSend, kReceive };
 
   int64_t bytes() const;
   // Whether the buffers are apart, or overlap in the one way that NCCL allows.
@@ -29,10 +29,14 @@ struct Members {
   // Collective. `id` is what NewId gave on one of the members.
   static Members Meet(const ncclUniqueId& id, int rank, int size);
   static ncclUniqueId NewId();
+  // Collective. Returns the members that give the same `color` in the split with this `number`.
+  Members Split(int number, int color) const;
 
   std::string name;
   int rank;
   std::vector<int> mpi_ranks;
+  // For each member, a hash of its host's name.
+  std::vector<size_t> hosts;
 };
 
 // Each transfer carries a description of its operation, in one order between two processes for all

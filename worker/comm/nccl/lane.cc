@@ -13,19 +13,14 @@ namespace {
 constexpr absl::Duration kSpin = absl::Milliseconds(2);
 constexpr absl::Duration kNap = absl::Microseconds(100);
 
-bool IsError(ncclResult_t result) { return result != ncclSuccess && result != ncclInProgress; }
-
-absl::Status CheckNccl(ncclComm_t comm, ncclResult_t result) {
-  if (!IsError(result)) return absl::OkStatus();
-  return absl::AbortedError(
-      absl::StrCat("NCCL failed: ", ncclGetErrorString(result), ". ", ncclGetLastError(comm)));
-}
-
-absl::StatusOr<bool> IsInProgress(ncclComm_t comm) {
-  ncclResult_t state = ncclSuccess;
-  GM_RETURN_IF_ERROR(CheckNccl(comm, ncclCommGetAsyncError(comm, &state)));
-  GM_RETURN_IF_ERROR(CheckNccl(comm, state));
-  return state == ncclInProgress;
+absl::StatusOr<bool> IsIdle(cudaStream_t stream) {
+  const cudaError_t state = cudaStreamQuery(stream);
+  if (state == cudaErrorNotReady) {
+    cudaGetLastError();  // Or the next launch would be blamed for it.
+    return false;
+  }
+  GM_RETURN_IF_ERROR(CheckCuda(state, "cudaStreamQuery"));
+  return true;
 }
 
 }  // namespace
@@ -48,34 +43,38 @@ Lane::~Lane() {
 }
 
 absl::StatusOr<ncclComm_t> Lane::Open(const NcclId& id, int rank, int size) {
-  GM_RETURN_IF_ERROR(status_);
   ncclUniqueId unique_id;
   static_assert(sizeof unique_id == sizeof id);
   std::memcpy(&unique_id, id.data(), sizeof id);
-  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  config.blocking = 0;
   ncclComm_t comm = nullptr;
-  const ncclResult_t result = ncclCommInitRankConfig(&comm, size, unique_id, rank, &config);
-  if (comm != nullptr) comms_.push_back(comm);
-  GM_RETURN_IF_ERROR(Complete(comm, result));
-  return comm;
+  GM_RETURN_IF_ERROR(Call([&] { return ncclCommInitRank(&comm, size, unique_id, rank); }));
+  return comms_.emplace_back(comm);
+}
+
+absl::StatusOr<ncclComm_t> Lane::Split(ncclComm_t parent, int group) {
+  // NCCL may deadlock if the parent has an operation outstanding.
+  GM_RETURN_IF_ERROR(AwaitIdle());
+  ncclComm_t comm = nullptr;
+  // Ranks with equal keys keep their order.
+  GM_RETURN_IF_ERROR(Call([&] { return ncclCommSplit(parent, group, /*key=*/0, &comm, nullptr); }));
+  return comms_.emplace_back(comm);
 }
 
 absl::Status Lane::Close(ncclComm_t comm) {
   GM_RETURN_IF_ERROR(AwaitIdle());
-  GM_RETURN_IF_ERROR(Complete(comm, ncclCommFinalize(comm)));
+  GM_RETURN_IF_ERROR(Call([&] { return ncclCommFinalize(comm); }));
   std::erase(comms_, comm);
-  return AbortUnlessOk(CheckNccl(nullptr, ncclCommDestroy(comm)));
+  return Call([&] { return ncclCommDestroy(comm); });
 }
 
-absl::Status Lane::Run(ncclComm_t comm, Stream after, absl::FunctionRef<ncclResult_t()> post) {
+absl::Status Lane::Run(Stream after, absl::FunctionRef<ncclResult_t()> post) {
   GM_RETURN_IF_ERROR(status_);
-  return AbortUnlessOk(Post(comm, static_cast<cudaStream_t>(after.handle), post));
+  return KeepFirstError(Post(static_cast<cudaStream_t>(after.handle), post));
 }
 
 absl::Status Lane::Join(Stream stream) {
   if (!status_.ok() || last_ == nullptr) return status_;
-  return AbortUnlessOk(
+  return KeepFirstError(
       CheckCuda(cudaStreamWaitEvent(static_cast<cudaStream_t>(stream.handle), last_, 0),
                 "cudaStreamWaitEvent"));
 }
@@ -87,7 +86,11 @@ absl::Status Lane::Await(absl::FunctionRef<absl::StatusOr<bool>()> is_done) {
     while (true) {
       GM_ASSIGN_OR_RETURN(const bool done, is_done());
       // Also when it is done, because an operation that has failed may end with wrong results.
-      for (ncclComm_t comm : comms_) GM_RETURN_IF_ERROR(IsInProgress(comm).status());
+      for (ncclComm_t comm : comms_) {
+        ncclResult_t state = ncclSuccess;
+        GM_RETURN_IF_ERROR(CheckNccl(ncclCommGetAsyncError(comm, &state)));
+        GM_RETURN_IF_ERROR(CheckNccl(state));
+      }
       if (done) return absl::OkStatus();
       const absl::Duration waited = absl::Now() - start;
       if (waited > patience_) {
@@ -98,51 +101,46 @@ absl::Status Lane::Await(absl::FunctionRef<absl::StatusOr<bool>()> is_done) {
       waited < kSpin ? std::this_thread::yield() : absl::SleepFor(kNap);
     }
   };
-  return AbortUnlessOk(poll());
+  return KeepFirstError(poll());
+}
+
+absl::Status Lane::Call(absl::FunctionRef<ncclResult_t()> calls) {
+  GM_RETURN_IF_ERROR(status_);
+  const Pulse::Wait wait("wait for NCCL");
+  return KeepFirstError(CheckNccl(calls()));
 }
 
 absl::Status Lane::AwaitIdle() {
-  return Await([&]() -> absl::StatusOr<bool> {
-    const cudaError_t state = cudaStreamQuery(stream_);
-    if (state == cudaErrorNotReady) {
-      cudaGetLastError();  // Or the next launch would be blamed for it.
-      return false;
-    }
-    GM_RETURN_IF_ERROR(CheckCuda(state, "cudaStreamQuery"));
-    return true;
-  });
+  return Await([&] { return IsIdle(stream_); });
 }
 
-absl::Status Lane::AbortUnlessOk(const absl::Status& status) {
-  status_.Update(status);
-  if (status_.ok() || comms_.empty()) return status_;
-  // As a group, since aborting one frees memory, which waits for the stuck kernels of the others.
-  ncclGroupStart();
-  for (ncclComm_t comm : std::exchange(comms_, {})) ncclCommAbort(comm);
-  ncclGroupEnd();
-  return status_;
-}
-
-absl::Status Lane::Post(ncclComm_t comm, cudaStream_t after,
-                        absl::FunctionRef<ncclResult_t()> post) {
+absl::Status Lane::Post(cudaStream_t after, absl::FunctionRef<ncclResult_t()> post) {
   GM_ASSIGN_OR_RETURN(cudaEvent_t can_begin, backlog_.Mark(after));
   GM_RETURN_IF_ERROR(CheckCuda(cudaStreamWaitEvent(stream_, can_begin, 0), "cudaStreamWaitEvent"));
-  GM_RETURN_IF_ERROR(CheckNccl(comm, ncclGroupStart()));
-  const ncclResult_t posted = post();
-  const ncclResult_t ended = ncclGroupEnd();
-  GM_RETURN_IF_ERROR(Complete(comm, IsError(posted) ? posted : ended));
+  GM_RETURN_IF_ERROR(Call([&] {
+    if (const ncclResult_t started = ncclGroupStart(); started != ncclSuccess) return started;
+    const ncclResult_t posted = post();
+    const ncclResult_t ended = ncclGroupEnd();
+    return posted != ncclSuccess ? posted : ended;
+  }));
   GM_ASSIGN_OR_RETURN(last_, backlog_.Mark(stream_));
   backlog_.Add(can_begin, last_);
   return absl::OkStatus();
 }
 
-absl::Status Lane::Complete(ncclComm_t comm, ncclResult_t result) {
-  const Pulse::Wait wait("wait for the GPU");
-  GM_RETURN_IF_ERROR(AbortUnlessOk(CheckNccl(comm, result)));
-  return Await([&]() -> absl::StatusOr<bool> {
-    GM_ASSIGN_OR_RETURN(const bool is_in_progress, IsInProgress(comm));
-    return !is_in_progress;
-  });
+absl::Status Lane::CheckNccl(ncclResult_t result) const {
+  if (result == ncclSuccess) return absl::OkStatus();
+  const std::string message =
+      absl::StrCat("NCCL failed: ", ncclGetErrorString(result), ". ", ncclGetLastError(nullptr));
+  // A kernel's fault makes every later CUDA call fail, so it is the cause and NCCL's error is its
+  // echo. NCCL keeps only its latest warning, which may not name that fault.
+  GM_RETURN_IF_ERROR(IsIdle(stream_).status());
+  return absl::AbortedError(message);
+}
+
+absl::Status Lane::KeepFirstError(const absl::Status& status) {
+  status_.Update(status);
+  return status_;
 }
 
 }  // namespace gradmesh::comm

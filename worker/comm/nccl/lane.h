@@ -15,8 +15,11 @@
 namespace gradmesh::comm {
 
 // The one stream on which all the NCCL communicators of a process run, since two that share a GPU
-// can deadlock unless they take turns. It owns them, keeps NCCL's rules for non-blocking calls, and
-// aborts them all at the first error, which every later call then returns. For one thread.
+// can deadlock unless they take turns. A lane is for one thread.
+//
+// The communicators are blocking, because a non-blocking one starts a thread for each collective.
+// NCCL cannot abort those safely, so after the first error the lane makes no further call to NCCL
+// and returns that error from every method. Only the end of the process then frees the GPU.
 class Lane {
  public:
   static absl::StatusOr<std::shared_ptr<Lane>> Create(absl::Duration patience);
@@ -29,27 +32,31 @@ class Lane {
   Traffic& traffic() { return traffic_; }
 
   absl::StatusOr<ncclComm_t> Open(const NcclId& id, int rank, int size);
+  // The ranks of `parent` that give the same `group` form a communicator, in their present order.
+  absl::StatusOr<ncclComm_t> Split(ncclComm_t parent, int group);
   absl::Status Close(ncclComm_t comm);
 
   // Makes the NCCL calls of `post` as one group, after all the work that `after` has now. They are
   // on the lane's stream when this returns.
-  absl::Status Run(ncclComm_t comm, Stream after, absl::FunctionRef<ncclResult_t()> post);
+  absl::Status Run(Stream after, absl::FunctionRef<ncclResult_t()> post);
   // Makes `stream` wait for all that has been run.
   absl::Status Join(Stream stream);
 
-  // These two poll, and watch for errors meanwhile.
+  // Polls `is_done` for at most the lane's patience, and watches for NCCL's errors meanwhile.
   absl::Status Await(absl::FunctionRef<absl::StatusOr<bool>()> is_done);
-  absl::Status AwaitIdle();
 
-  // Returns the lane's first error, which is `status` unless there was one before.
-  absl::Status AbortUnlessOk(const absl::Status& status);
+  // Makes calls to NCCL, which may block until the other ranks make theirs. The Pulse shows that as
+  // a wait, so that the coordinator can end a hang.
+  absl::Status Call(absl::FunctionRef<ncclResult_t()> calls);
 
  private:
   explicit Lane(absl::Duration patience) : patience_(patience) {}
 
-  absl::Status Post(ncclComm_t comm, cudaStream_t after, absl::FunctionRef<ncclResult_t()> post);
-  // Sees a call through that may have returned ncclInProgress.
-  absl::Status Complete(ncclComm_t comm, ncclResult_t result);
+  absl::Status AwaitIdle();
+  absl::Status Post(cudaStream_t after, absl::FunctionRef<ncclResult_t()> post);
+  absl::Status CheckNccl(ncclResult_t result) const;
+  // Returns the lane's first error, which is `status` unless there was one before.
+  absl::Status KeepFirstError(const absl::Status& status);
 
   const absl::Duration patience_;
   cudaStream_t stream_ = nullptr;

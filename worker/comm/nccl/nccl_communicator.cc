@@ -3,12 +3,38 @@
 #include <algorithm>
 #include <cstring>
 
-#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "worker/comm/nccl/lane.h"
 
 namespace gradmesh::comm {
 namespace {
+
+// The rules for calls and the lines of the log that gradmesh relies on are those of this release.
+constexpr int kOldestNccl = 22800;
+
+std::string FormatNcclVersion(int code) {
+  return absl::StrCat(code / 10000, ".", code / 100 % 100, ".", code % 100);
+}
+
+// Returns the version of the library that was loaded, which may differ from that of the header.
+int NcclVersion() {
+  int code = 0;
+  ncclGetVersion(&code);  // It fails only for a null pointer.
+  return code;
+}
+
+// NCCL compares versions too, but only after a bootstrap whose messages differ between releases.
+absl::Status CheckSameNccl(Communicator& hosts) {
+  std::vector<int> versions(hosts.size(), NcclVersion());
+  GM_RETURN_IF_ERROR(hosts.AllGather({}, &versions[hosts.rank()], versions.data(),
+                                     EvenShares(hosts.size() * sizeof(int), hosts.size())));
+  const auto odd = std::ranges::find_if(versions, [&](int each) { return each != versions[0]; });
+  if (odd == versions.end()) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "rank 0 has NCCL ", FormatNcclVersion(versions[0]), ", but rank ", odd - versions.begin(),
+      " has ", FormatNcclVersion(*odd), "; install the same version on all hosts"));
+}
 
 ncclDataType_t ToNccl(Type type) {
   return type == Type::kFloat32 ? ncclFloat32 : type == Type::kFloat64 ? ncclFloat64 : ncclInt64;
@@ -24,43 +50,27 @@ bool AreEqualAndConsecutive(std::span<const Range> shares) {
 // Makes post(peer) for each of `size` peers, up to the first error.
 ncclResult_t ForEachPeer(int size, absl::FunctionRef<ncclResult_t(int)> post) {
   for (int peer = 0; peer < size; ++peer) {
-    const ncclResult_t result = post(peer);
-    if (result != ncclSuccess && result != ncclInProgress) return result;
+    if (const ncclResult_t result = post(peer); result != ncclSuccess) return result;
   }
   return ncclSuccess;
 }
 
 class NcclCommunicator final : public Communicator {
  public:
-  static absl::StatusOr<std::unique_ptr<Communicator>> Open(std::shared_ptr<Lane> lane,
-                                                            const NcclId& id, int rank, int size) {
-    GM_ASSIGN_OR_RETURN(ncclComm_t comm, lane->Open(id, rank, size));
-    return std::make_unique<NcclCommunicator>(std::move(lane), comm, rank, size);
-  }
-
   NcclCommunicator(std::shared_ptr<Lane> lane, ncclComm_t comm, int rank, int size)
       : lane_(std::move(lane)), comm_(comm), rank_(rank), size_(size) {}
-
-  ~NcclCommunicator() override {
-    if (is_closed_) return;
-    lane_->AbortUnlessOk(absl::CancelledError("NCCL was aborted")).IgnoreError();
-  }
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
   const Traffic& traffic() const override { return lane_->traffic(); }
 
-  // Not ncclCommSplit: on a non-blocking communicator, nothing tells when it has set its result.
   absl::StatusOr<std::unique_ptr<Communicator>> Split(int group) override {
-    GM_ASSIGN_OR_RETURN(const std::vector<int> groups, GatherOnHost(group));
-    const auto leader = std::ranges::find(groups, group) - groups.begin();
-    NcclId id = {};
-    if (leader == rank_) {
-      GM_ASSIGN_OR_RETURN(id, NewNcclId());
-    }
-    GM_ASSIGN_OR_RETURN(const std::vector<NcclId> ids, GatherOnHost(id));
-    return Open(lane_, ids[leader], std::count(groups.begin(), groups.begin() + rank_, group),
-                std::ranges::count(groups, group));
+    GM_ASSIGN_OR_RETURN(ncclComm_t part, lane_->Split(comm_, group));
+    int rank = 0;
+    int size = 0;
+    GM_RETURN_IF_ERROR(lane_->Call([&] { return ncclCommUserRank(part, &rank); }));
+    GM_RETURN_IF_ERROR(lane_->Call([&] { return ncclCommCount(part, &size); }));
+    return std::make_unique<NcclCommunicator>(lane_, part, rank, size);
   }
 
   absl::Status AllReduce(Stream stream, void* data, int64_t count, Type type,
@@ -105,16 +115,13 @@ class NcclCommunicator final : public Communicator {
     return lane_->Await(is_done);
   }
 
-  absl::Status Close() override {
-    is_closed_ = true;
-    return lane_->Close(comm_);
-  }
+  absl::Status Close() override { return lane_->Close(comm_); }
 
  private:
   absl::Status StartAllReduce(Stream stream, void* data, int64_t count, Type type,
                               Reduction reduction) {
     lane_->traffic().bytes_sent += 2 * count * BytesOf(type) * (size_ - 1) / size_;
-    return lane_->Run(comm_, stream, [&] {
+    return lane_->Run(stream, [&] {
       return ncclAllReduce(data, data, count, ToNccl(type),
                            reduction == Reduction::kSum ? ncclSum : ncclMax, comm_,
                            lane_->stream());
@@ -123,14 +130,18 @@ class NcclCommunicator final : public Communicator {
 
   absl::Status StartAllGather(Stream stream, const void* send, void* receive,
                               std::span<const Range> shares) {
-    if (!AreEqualAndConsecutive(shares)) {
-      return StartAllToAll(stream, send, std::vector(size_, Range{0, shares[rank_].size()}),
-                           receive, shares);
-    }
-    lane_->traffic().bytes_sent += (size_ - 1) * shares[0].size();
-    return lane_->Run(comm_, stream, [&] {
-      return ncclAllGather(send, static_cast<char*>(receive) + shares[0].begin, shares[0].size(),
-                           ncclUint8, comm_, lane_->stream());
+    const auto share = [&](int peer) { return static_cast<char*>(receive) + shares[peer].begin; };
+    lane_->traffic().bytes_sent += (size_ - 1) * shares[rank_].size();
+    return lane_->Run(stream, [&] {
+      if (AreEqualAndConsecutive(shares)) {
+        return ncclAllGather(send, share(0), shares[0].size(), ncclUint8, comm_, lane_->stream());
+      }
+      // A broadcast follows NCCL's ring, so a share enters each host once. Sends would carry it
+      // there once for each of the host's GPUs.
+      return ForEachPeer(size_, [&](int root) {
+        return ncclBroadcast(root == rank_ ? send : share(root), share(root), shares[root].size(),
+                             ncclUint8, root, comm_, lane_->stream());
+      });
     });
   }
 
@@ -144,10 +155,10 @@ class NcclCommunicator final : public Communicator {
       if (peer != rank_) lane_->traffic().bytes_sent += to[peer].size();
       const ncclResult_t sent =
           ncclSend(source, to[peer].size(), ncclUint8, peer, comm_, lane_->stream());
-      if (sent != ncclSuccess && sent != ncclInProgress) return sent;
+      if (sent != ncclSuccess) return sent;
       return ncclRecv(target, from[peer].size(), ncclUint8, peer, comm_, lane_->stream());
     };
-    return lane_->Run(comm_, stream, [&] { return ForEachPeer(size_, post); });
+    return lane_->Run(stream, [&] { return ForEachPeer(size_, post); });
   }
 
   absl::Status StartReduceScatter(Stream stream, const void* send, std::span<const Range> shares,
@@ -158,7 +169,7 @@ class NcclCommunicator final : public Communicator {
     for (int peer = 0; peer < size_; ++peer) {
       if (peer != rank_) lane_->traffic().bytes_sent += shares[peer].size() * BytesOf(type);
     }
-    return lane_->Run(comm_, stream, [&] {
+    return lane_->Run(stream, [&] {
       if (AreEqualAndConsecutive(shares)) {
         return ncclReduceScatter(share(0), receive, shares[0].size(), ToNccl(type), ncclSum, comm_,
                                  lane_->stream());
@@ -171,34 +182,10 @@ class NcclCommunicator final : public Communicator {
     });
   }
 
-  template <typename T>
-  absl::StatusOr<std::vector<T>> GatherOnHost(const T& own) {
-    std::vector<T> all(size_, own);
-    const int64_t bytes = size_ * sizeof(T);
-    void* buffer = nullptr;
-    GM_RETURN_IF_ERROR(CheckCuda(cudaMalloc(&buffer, bytes), "cudaMalloc"));
-    const absl::Cleanup free_buffer = [buffer] { cudaFree(buffer); };
-    // A copy to or from pageable memory may block, so it starts only on an idle stream.
-    const auto copy = [&](void* to, const void* from, cudaMemcpyKind kind) {
-      GM_RETURN_IF_ERROR(lane_->AwaitIdle());
-      GM_RETURN_IF_ERROR(
-          CheckCuda(cudaMemcpyAsync(to, from, bytes, kind, lane_->stream()), "cudaMemcpyAsync"));
-      return lane_->AwaitIdle();
-    };
-    GM_RETURN_IF_ERROR(copy(buffer, all.data(), cudaMemcpyHostToDevice));
-    GM_RETURN_IF_ERROR(lane_->Run(comm_, {lane_->stream()}, [&] {
-      return ncclAllGather(static_cast<T*>(buffer) + rank_, buffer, sizeof(T), ncclUint8, comm_,
-                           lane_->stream());
-    }));
-    GM_RETURN_IF_ERROR(copy(all.data(), buffer, cudaMemcpyDeviceToHost));
-    return all;
-  }
-
   const std::shared_ptr<Lane> lane_;
   ncclComm_t comm_;
   const int rank_;
   const int size_;
-  bool is_closed_ = false;
 };
 
 }  // namespace
@@ -216,15 +203,24 @@ absl::StatusOr<NcclId> NewNcclId() {
 
 absl::StatusOr<std::unique_ptr<Communicator>> StartNccl(const NcclId& id, int rank, int size,
                                                         absl::Duration patience) {
+  if (NcclVersion() < kOldestNccl) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("this host has NCCL ", FormatNcclVersion(NcclVersion()),
+                     ", and gradmesh needs ", FormatNcclVersion(kOldestNccl), " or later"));
+  }
   // Within an NVSwitch, NCCL 2.26 and later can put the shares of a gather in the order of the GPUs
   // instead of that of the ranks.
   setenv("NCCL_NVLS_ENABLE", "0", /*replace=*/0);
+  // This variable overrides what a program asks for, and the lane never polls a call to its end.
+  setenv("NCCL_COMM_BLOCKING", "1", /*replace=*/1);
   GM_ASSIGN_OR_RETURN(std::shared_ptr<Lane> lane, Lane::Create(patience));
-  return NcclCommunicator::Open(std::move(lane), id, rank, size);
+  GM_ASSIGN_OR_RETURN(ncclComm_t comm, lane->Open(id, rank, size));
+  return std::make_unique<NcclCommunicator>(std::move(lane), comm, rank, size);
 }
 
 absl::StatusOr<std::unique_ptr<Communicator>> StartNccl(Communicator& hosts,
                                                         absl::Duration patience) {
+  GM_RETURN_IF_ERROR(CheckSameNccl(hosts));
   NcclId id = {};
   if (hosts.rank() == 0) {
     GM_ASSIGN_OR_RETURN(id, NewNcclId());

@@ -7,10 +7,13 @@
 #include "absl/time/time.h"
 #include "worker/comm/communicator.h"
 
-// Communicators on the memory of the current GPU. Their calls put work on a stream and return.
+// Communicators on the memory of the current GPU. Their calls put work on a stream and return, but
+// one that needs a new connection first blocks until its peers make the same call.
 //
-// Any error, and any wait that outlasts `patience`, aborts a communicator with all that were split
-// from it. So does destroying one that was not closed.
+// Any error, and any Await that outlasts `patience`, stays with a communicator and all that were
+// split from it. Nothing is aborted, and destroying one that was not closed frees nothing of
+// NCCL's. Its kernels may then never end, so the process must report the error and exit without
+// waiting for the GPU.
 namespace gradmesh::comm {
 
 // Names a meeting point, which stays open in the process that made the id.
@@ -21,7 +24,8 @@ absl::StatusOr<NcclId> NewNcclId();
 absl::StatusOr<std::unique_ptr<Communicator>> StartNccl(const NcclId& id, int rank, int size,
                                                         absl::Duration patience);
 
-// With the ranks of `hosts`, which works on host memory and carries the id.
+// With the ranks of `hosts`, which works on host memory and carries the id. It refuses ranks whose
+// versions of NCCL differ.
 absl::StatusOr<std::unique_ptr<Communicator>> StartNccl(Communicator& hosts,
                                                         absl::Duration patience);
 

@@ -4,6 +4,7 @@
 
 #include "absl/log/absl_log.h"
 #include "common/base/status.h"
+#include "worker/comm/nccl_log.h"
 #include "worker/rank/feed/prefetcher.h"
 #include "worker/rank/training/profiler.h"
 
@@ -157,11 +158,13 @@ absl::Status Loop::ReportCompleteSteps() {
 }
 
 void Loop::ReportActivity() {
-  // Asking a GPU's driver takes too long for every step.
+  // Asking a GPU's driver or reading NCCL's log takes too long for every step.
   constexpr int kStepsBetweenLooks = 100;
   if (const Gpu* gpu = parts_.site.device().gpu();
       gpu && activity_.steps() % kStepsBetweenLooks == 0) {
     activity_.set_device_memory_bytes(gpu->memory().tensors);
+    const std::vector<std::string> transports = comm::NcclLog::Get().Transports();
+    activity_.mutable_nccl_transports()->Assign(transports.begin(), transports.end());
   }
   activity_.set_steps(activity_.steps() + 1);
   activity_.set_bytes_sent(parts_.summary.bytes_sent());
