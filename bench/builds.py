@@ -1,4 +1,4 @@
-"""Times another installation of gradmesh, such as the wheel, in turns with this checkout's build."""
+"""Times another installation of gradmesh, such as the wheel, in turns with this build."""
 
 import argparse
 import time

@@ -38,7 +38,7 @@ def start(name: str) -> NoReturn:
     os.environ["GRADMESH_MPIRUN"] = str(_HERE / "bin/mpirun")
     # Python ignores this signal, and a program would then go on writing to a closed pipe.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    program = _HERE / "bin" / name
+    program = str(_HERE / "bin" / name)
     os.execv(program, [program, *sys.argv[1:]])
 
 

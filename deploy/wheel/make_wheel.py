@@ -55,8 +55,10 @@ def replace_once(path: Path, old: str, new: str) -> None:
 def make_wheel(client: Path, build: Path, environment: Path, scratch: Path) -> Path:
     tree, installed = scratch / "tree", scratch / "installed"
     shutil.unpack_archive(client, tree, "zip")
-    install = [environment / "bin/cmake", "--install", build, "--prefix", installed]
-    subprocess.run(install, check=True, stdout=subprocess.DEVNULL)
+    cmake = environment / "bin/cmake"
+    subprocess.run(
+        [cmake, "--install", build, "--prefix", installed], check=True, stdout=subprocess.DEVNULL
+    )
     package = tree / "gradmesh_programs"
     major, minor = add_programs(package, installed, environment).oldest_glibc()
 

@@ -1,0 +1,1 @@
+"""PyTorch modules whose whole training steps the GPU check times in gradmesh and in PyTorch."""

@@ -1,0 +1,1 @@
+"""Runs the stages of an unpacked kit and writes their report, with the standard library alone."""

@@ -1,0 +1,52 @@
+"""A job comes through a kill with the same bits, and is not retried for a fault of its own."""
+
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from device import GPUS
+from export_models import BATCH_SIZE, ROWS, Call, Case
+from harness import STACK_DUMP
+from interruptions import judge_kill_and_resume
+
+CLASSES = 5
+# Each uses a number that the model computes, which no check of the data can know beforehand.
+USES = {
+    "label": lambda self, scores, ids: F.cross_entropy(scores, ids, reduction="none"),
+    "gather": lambda self, scores, ids: scores.gather(1, ids[:, None]),
+    "index": lambda self, scores, ids: scores * self.head.bias[ids][:, None],
+    "table": lambda self, scores, ids: scores * self.table(ids),
+}
+
+
+def test_a_kill_and_a_resume(device, judge):
+    judge_kill_and_resume(device, judge)
+
+
+@pytest.mark.parametrize("use", USES)
+def test_a_number_out_of_range_is_the_fault_of_the_job(device, judge, tmp_path, use):
+    module = Call(
+        lambda self, x: USES[use](self, self.head(x.float()), x.sum(1)),
+        head=nn.Linear(2, CLASSES),
+        table=nn.Embedding(CLASSES, CLASSES),
+    )
+    x = torch.ones(ROWS, 2, dtype=torch.long)
+    x[2 * BATCH_SIZE + 1] = 3
+    job = Case(module, {"x": x}, output="output").export(tmp_path).job(6, learning_rate=0.01)
+
+    result = device.start(job, {"recovery.max_retries": 1}).ended()
+
+    message = result.status.get("failure", {}).get("message", "")
+    judge.note(f"status {result.returncode}: {' '.join(message.split())[:300]}")
+    judge.expect(result.status["state"] == "FAILED", f"the job is {result.status['state']}")
+    judge.expect(result.returncode in {1, 2}, f"its exit status is {result.returncode}")
+    judge.expect(
+        not result.status.get("restarts"), f"it was retried: {result.status.get('warnings')}"
+    )
+    judge.expect(re.search(r"label|index|outside", message), f"its cause is not named: {message}")
+    judge.expect(len(result.steps) <= 2, "it went on after the bad row of its third step")
+    judge.expect(not STACK_DUMP.search(result.stderr), "it showed the user a stack")
+    assert result.status["plan"].get("device", "CPU") == ("CUDA" if GPUS else "CPU")

@@ -1,0 +1,35 @@
+"""The C++ suites on one GPU. Each kernel test has its own process, since a CUDA fault lasts."""
+
+import re
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from harness import GRADMESH
+
+
+def kernel_tests():
+    """Returns their names. Without a list, the one pattern for all lets the program say why."""
+    names = []
+    with suppress(OSError, subprocess.SubprocessError):
+        command = [GRADMESH.with_name("gpu_kernel_tests"), "--gtest_list_tests"]
+        listing = subprocess.check_output(command, text=True, timeout=30)
+        for suite, tests in re.findall(r"^(\S+\.).*\n((?:  .*\n)+)", listing, re.MULTILINE):
+            names += [suite + line.split()[0] for line in tests.splitlines()]
+    return names or ["*"]
+
+
+@pytest.mark.parametrize("name", kernel_tests())
+def test_kernels(device, name):
+    output = device.run_gpu_program("gpu_kernel_tests", f"--gtest_filter={name}")
+
+    if skipped := re.search(r": Skipped\n(.*)", output):
+        pytest.skip(skipped[1])
+    assert re.search(r"\[  PASSED  \] [1-9]", output), output
+
+
+def test_the_communicator_suite_on_one_rank(device):
+    output = device.run_gpu_program("gpu_nccl_tests", 1, env={"NCCL_DEBUG": "INFO"})
+
+    assert "ran on 1 ranks" in output
