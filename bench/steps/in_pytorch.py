@@ -78,6 +78,7 @@ def _timing(training: Training, steps: int, device: str, is_sparse: bool) -> Tim
         if step == warm_up:
             start = _clock(device)
         optimizer.zero_grad()
+        # Autocast runs the recurrent layers of cuDNN in float16, whatever type it is given.
         with torch.autocast(device, torch.bfloat16, enabled=is_mixed):
             loss = module(**batches[step % len(batches)])["loss"]
         loss.backward()

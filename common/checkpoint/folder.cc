@@ -27,6 +27,30 @@ std::string OpeningFor(std::string_view manifest) {
 }
 constexpr std::string_view kClosing = "}\n";
 
+// Returns the manifest within the file's text, or nothing if the checksum is wrong.
+std::optional<std::string_view> CheckedJson(std::string_view text) {
+  const size_t opening = OpeningFor("").size();
+  if (text.size() < opening + kClosing.size() || !text.ends_with(kClosing)) return std::nullopt;
+  const std::string_view json = text.substr(opening, text.size() - opening - kClosing.size());
+  return text.starts_with(OpeningFor(json)) ? std::optional(json) : std::nullopt;
+}
+
+// A later version may have another checksum, so a wrong one does not excuse the number. Only a
+// number in which one flipped bit explains the wrong checksum is left to count as damage.
+absl::Status CheckVersion(const std::string& text) {
+  static const LazyRE2 field = {R"re("version":\s*((\d+)))re"};
+  std::string_view digits;
+  int version = 0;
+  if (!RE2::PartialMatch(text, *field, &digits, &version)) return absl::OkStatus();
+  const absl::Status status = CheckFormatVersion("checkpoint", version, kCheckpointVersion);
+  for (size_t bit = 0; !status.ok() && bit < 8 * digits.size(); ++bit) {
+    std::string mended = text;
+    mended[digits.data() - text.data() + bit / 8] ^= static_cast<char>(1 << bit % 8);
+    if (CheckedJson(mended)) return absl::OkStatus();
+  }
+  return status;
+}
+
 bool IsBox(const v1::CheckpointFile::Piece& piece) {
   const auto is_size = [](int64_t size) { return size >= 0 && size <= INT64_MAX / 2; };
   return piece.offset_size() == piece.shape_size() &&
@@ -90,20 +114,12 @@ absl::StatusOr<v1::CheckpointManifest> ReadManifest(FileSystem& files,
   if (absl::IsOutOfRange(text.status())) return absl::DataLossError(text.status().message());
   GM_RETURN_IF_ERROR(text.status());
 
-  // First, because a later version may have another checksum.
-  static const LazyRE2 version_field = {R"re("version":\s*(\d+))re"};
-  if (int version = 0; RE2::PartialMatch(*text, *version_field, &version)) {
-    GM_RETURN_IF_ERROR(
-        Annotate(path, CheckFormatVersion("checkpoint", version, kCheckpointVersion)));
-  }
-  const size_t opening = OpeningFor("").size();
-  const std::string json = text->size() < opening + kClosing.size()
-                               ? ""
-                               : text->substr(opening, text->size() - opening - kClosing.size());
+  GM_RETURN_IF_ERROR(Annotate(path, CheckVersion(*text)));
+  const std::optional<std::string_view> json = CheckedJson(*text);
   v1::CheckpointManifest manifest;
-  if (*text != absl::StrCat(OpeningFor(json), json, kClosing) ||
-      !google::protobuf::json::JsonStringToMessage(json, &manifest, {.ignore_unknown_fields = true})
-           .ok()) {
+  if (!json || !google::protobuf::json::JsonStringToMessage(*json, &manifest,
+                                                            {.ignore_unknown_fields = true})
+                    .ok()) {
     return absl::DataLossError(path + " has changed: its checksum is wrong");
   }
   for (const v1::CheckpointFile& file : manifest.files()) {

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import DEADLINE_SECONDS, ROOT, Output, assert_mentions
-from jobs import endless_job, line_job
+from jobs import endless_job, layer, line_job
 from sockets import listeners
 
 
@@ -79,8 +79,16 @@ def test_films_on_two_daemons_with_split_tables(cluster):
 
 
 def test_a_job_loads_only_the_wheel_pytorch_and_glibc(cluster, sandbox, venv, tmp_path):
+    job = endless_job(tmp_path)
+    # A rank loads oneDNN for its first product of two real matrices.
+    job["model"]["layers"] = [
+        layer("dense", "wide", "x", units=64),
+        layer("dense", "deep", "wide", units=64),
+        layer("dense", "line", "deep", units=1),
+    ]
+    job["optimizer"] = {"sgd": {"learning_rate": 1e-3}}
     cluster.start(workers=1, slots=2)
-    cluster.wait_for_step(cluster.submit(endless_job(tmp_path), "--ranks", 2))
+    cluster.wait_for_step(cluster.submit(job, "--ranks", 2))
 
     maps = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in sandbox.processes())
 

@@ -60,6 +60,9 @@ OPERATORS = {
     "bicubic_float64": (IMAGE, lambda x: resized("bicubic", size=10)(x.double()).float()),
     "reflect_1d": (LINE, padded("reflect", 10, 3)),
     "reflect_1d_cropped": (LINE, padded("reflect", -2, 4)),
+    "reflect_2d": (IMAGE, padded("reflect", 1, 2, 3, 0)),
+    "reflect_2d_overlapping": ((2, 3, 3), padded("reflect", 1, 1, 1, 1)),
+    "reflect_2d_cropped": (IMAGE, padded("reflect", -2, 3, 1, -1)),
     "reflect_3d": (VOLUME, padded("reflect", 1, 2, 3, 0, 0, 4)),
     "replicate_1d": (LINE, padded("replicate", 15, 2)),
     "replicate_2d": (IMAGE, padded("replicate", 1, -2, -1, 3)),
@@ -81,7 +84,6 @@ OPERATORS = {
         lambda x: x * x.detach().scatter(2, repeating(x), x.detach(), reduce="add"),
     ),
     # LibTorch's own kernels serve for the rest.
-    "reflect_2d": (IMAGE, padded("reflect", 1, 2, 3, 0)),
     "nearest": (IMAGE, resized("nearest", scale_factor=2)),
     "cumsum": (LINE, lambda x: x.cumsum(2)),
     "cummax": (LINE, lambda x: x.cummax(2).values),
@@ -117,19 +119,19 @@ def every_operator(tmp_path_factory):
 
 
 @pytest.mark.filterwarnings("ignore:The reduce argument of torch.scatter")
-@pytest.mark.parametrize("deterministic", [None, False])
-def test_gradients_are_those_of_a_cpu(run, sandbox, every_operator, deterministic):
+@pytest.mark.parametrize("settings", [{}, {"deterministic": False}])
+def test_gradients_are_those_of_a_cpu(run, sandbox, every_operator, settings):
     sandbox.use_gpu_doubles(1)
     job = every_operator.job(1, learning_rate=RATE)
     del job["data"]["eval"], job["eval"]
-    job["train"]["deterministic"] = deterministic
+    job["train"] |= settings
     want = every_operator.train_eagerly(1, learning_rate=RATE)
 
     result = run(job)
 
     assert_close(result.losses, want.losses, 1e-5)
     assert_gradients(result, every_operator, want, RATE)
-    assert (device_counts(result)[0]["unrepeatable_kernels"] > 0) == (deterministic is False)
+    assert (device_counts(result)[0]["unrepeatable_kernels"] > 0) == bool(settings)
 
 
 def test_applying_a_model_is_as_deterministic_as_its_training(run, sandbox, cluster, tmp_path):
@@ -148,6 +150,28 @@ def test_applying_a_model_is_as_deterministic_as_its_training(run, sandbox, clus
     del manifest["job"]["train"]["deterministic"]
     (folder / "model.json").write_text(json.dumps(manifest | {"version": 1}))
     assert unrepeatable_kernels(2) == 0
+
+
+@pytest.mark.parametrize(
+    ("deterministic", "is_masked", "uses_cudnn"),
+    [(True, False, False), (False, True, False), (False, False, True)],
+)
+def test_attention_is_cudnns_only_without_determinism_and_without_a_mask(
+    run, sandbox, tmp_path, deterministic, is_masked, uses_cudnn
+):
+    def attend(module, x):
+        heads = module.project(x).unsqueeze(1)
+        mask = (x[:, None, :, :1] > 0) if is_masked else None
+        return F.scaled_dot_product_attention(heads, heads, heads, mask).square().mean()
+
+    module = Call(attend, project=nn.Linear(3, 8))
+    case = Case(module, {"x": torch.randn(ROWS, 4, 3)}, output="output").export(tmp_path)
+    sandbox.use_gpu_doubles(1)
+
+    result = run(case.job(2, learning_rate=0.1), f"--set=train.deterministic={deterministic}")
+
+    assert_close(result.losses, case.train_eagerly(2, learning_rate=0.1).losses, 1e-5)
+    assert (device_counts(result)[0]["unrepeatable_kernels"] > 0) == uses_cudnn
 
 
 class TwoTypesOfRecurrence(nn.Module):
@@ -197,11 +221,15 @@ def bad_label(tmp_path_factory):
 
 
 @pytest.mark.parametrize("call", ["operator", "cublas", "launch", "event", "communicator", "free"])
-def test_a_device_side_assert_is_the_jobs_fault(run, sandbox, bad_label, call):
+def test_a_device_side_assert_is_the_jobs_fault(cluster, sandbox, bad_label, call):
     sandbox.use_gpu_doubles(2)
     ranks = 2 if call == "communicator" else 1
+    sandbox.environment["CUDA_DOUBLE_FAILS_AT"] = call
+    cluster.start(workers=1, slots=2)
 
-    result = run(bad_label.job(5), "--ranks", ranks, expect=2, env={"CUDA_DOUBLE_FAILS_AT": call})
+    job_id = cluster.submit(bad_label.job(5), "--ranks", ranks)
 
-    assert_mentions(result.stderr, "device-side assert", "a label", "resources.device=cpu")
-    assert sorted(path.name for path in result.directory.glob("attempts/*"))[-1] == "2"
+    job = cluster.wait_for_state(job_id, "FAILED")
+    assert_mentions(job["failure"]["message"], "device-side assert", "a label", "device=cpu")
+    assert job["failure"]["bad_input"]
+    assert not job.get("restarts")

@@ -91,12 +91,12 @@ class Saving {
     return steps;
   }
 
-  void FlipBit(const std::string& name, int64_t offset) {
+  void FlipBit(const std::string& name, int64_t offset, int bit = 0) {
     const auto file =
         files.Open(JoinPath(DirectoryOf("/job", 1), name), FileSystem::Mode::kWrite).value();
     char byte = 0;
     CHECK_OK(file->ReadAt(offset, {&byte, 1}));
-    CHECK_OK(file->WriteAt(offset, std::string(1, static_cast<char>(byte ^ 1))));
+    CHECK_OK(file->WriteAt(offset, std::string(1, static_cast<char>(byte ^ (1 << bit)))));
   }
 
   doubles::CrashingFileSystem files;
@@ -177,6 +177,22 @@ TEST(Checkpoint, EveryChangedBitIsFound) {
     }
   }
   EXPECT_THAT(saving.WholeSteps(), ElementsAre(1));
+}
+
+TEST(Checkpoint, AChangedBitOfTheVersionIsDamageAndNotALaterRelease) {
+  Saving saving;
+  ASSERT_THAT(saving.Save(1), IsOk());
+  const std::string name = "manifest.json";
+  const std::string text =
+      ReadFile(saving.files, JoinPath(DirectoryOf("/job", 1), name), 99'999).value();
+  const auto offset = static_cast<int64_t>(text.find_first_of("0123456789", text.find("version")));
+  for (int bit = 0; bit < 8; ++bit) {
+    saving.FlipBit(name, offset, bit);
+    EXPECT_THAT(ReadManifest(saving.files, DirectoryOf("/job", 1)).status(),
+                FailsWith(StatusCode::kDataLoss, "checksum"))
+        << bit;
+    saving.FlipBit(name, offset, bit);
+  }
 }
 
 TEST(Checkpoint, OnlyTheBlocksOfABoxAreRead) {

@@ -63,7 +63,7 @@ TEST(JobFile, ErrorsNameTheLineTheValueAndWhatWouldBeRight) {
   EXPECT_THAT(ErrorOf("optimizer: adam", ""), HasSubstr("job.yaml: optimizer: this key is needed"));
   EXPECT_THAT(ErrorOf("name: small", ",a,b"), HasSubstr("more follows"));
   EXPECT_THAT(ErrorOf("loss: mse", "loss: mse, from_logits"), HasSubstr("has no value"));
-  EXPECT_THAT(ErrorOf("name: small", "version: 2"), HasSubstr("has version 2"));
+  EXPECT_THAT(ErrorOf("name: small", "version: 99"), HasSubstr("has version 99"));
 }
 
 TEST(JobFile, RefusesAliasesThatExpandWithoutBound) {

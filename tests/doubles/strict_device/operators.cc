@@ -11,6 +11,7 @@
 #include "ATen/ops/empty.h"
 #include "ATen/ops/from_blob.h"
 #include "ATen/ops/linear.h"
+#include "ATen/ops/scaled_dot_product_attention_native.h"
 #include "ATen/ops/stack.h"
 #include "ATen/ops/unfold_native.h"
 #include "ATen/ops/view_native.h"
@@ -219,6 +220,17 @@ std::tuple<Tensor, Tensor> Gru(const Tensor& input, const Tensor& first, at::Ten
   return {outputs, state[0]};
 }
 
+// Where it is enabled, LibTorch may choose cuDNN's attention.
+Tensor Attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                 const optional<Tensor>& mask, double dropout, bool causal, optional<double> scale,
+                 bool grouped) {
+  const bool is_cudnn = at::globalContext().userEnabledCuDNNSDP();
+  TORCH_CHECK(!is_cudnn || !mask, "cuDNN's attention ignores the mask of a query with no key");
+  counts().unrepeatable_kernels += is_cudnn;
+  return at::native::scaled_dot_product_attention(query, key, value, mask, dropout, causal, scale,
+                                                  grouped);
+}
+
 // NOLINTBEGIN(bugprone-throwing-static-initialization)
 TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
   library.fallback(torch::CppFunction::makeFromBoxedFunction<RunOnHost>());
@@ -242,6 +254,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
 TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, library) {
   library.impl("lstm.input", Lstm);
   library.impl("gru.input", Gru);
+  library.impl("scaled_dot_product_attention", Attention);
 }
 // NOLINTEND(bugprone-throwing-static-initialization)
 

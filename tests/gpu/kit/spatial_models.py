@@ -22,6 +22,8 @@ OPERATORS = {
     "bilinear": ([4, 5], partial(F.interpolate, size=(9, 7), mode="bilinear", align_corners=True)),
     "bicubic": ([4, 5], partial(F.interpolate, scale_factor=2, mode="bicubic")),
     "nearest": ([4, 5], partial(F.interpolate, scale_factor=2)),
+    "reflect2d_overlapping": ([3, 3], partial(F.pad, pad=[1, 1, 1, 1], mode="reflect")),
+    "reflect2d_cropped": ([4, 5], partial(F.pad, pad=[-1, 2, 1, -1], mode="reflect")),
     **{
         f"{mode}{len(sizes)}d": (sizes, partial(F.pad, pad=[2, 1] * len(sizes), mode=mode))
         for mode in ("replicate", "reflect")

@@ -211,6 +211,11 @@ absl::StatusOr<std::unique_ptr<Communicator>> StartNccl(const NcclId& id, int ra
   // Within an NVSwitch, NCCL 2.26 and later can put the shares of a gather in the order of the GPUs
   // instead of that of the ranks.
   setenv("NCCL_NVLS_ENABLE", "0", /*replace=*/0);
+  // From 2.29, NCCL would fuse a group of broadcasts into a kernel that the kit, on 2.28, never
+  // runs.
+  setenv("NCCL_ALLGATHERV_ENABLE", "0", /*replace=*/0);
+  // NCCL's diagnostic service would answer any user of the host on a fixed port.
+  setenv("NCCL_RAS_ENABLE", "0", /*replace=*/0);
   // This variable overrides what a program asks for, and the lane never polls a call to its end.
   setenv("NCCL_COMM_BLOCKING", "1", /*replace=*/1);
   GM_ASSIGN_OR_RETURN(std::shared_ptr<Lane> lane, Lane::Create(patience));

@@ -72,7 +72,6 @@ Device Device::On(const Gpu& gpu, int threads, Numerics numerics) {
   context.setDeterministicFillUninitializedMemory(false);
   context.setDeterministicCuDNN(numerics.deterministic);
   context.setBenchmarkCuDNN(!numerics.deterministic);
-  context.setSDPUseCuDNN(!numerics.deterministic);
 
   Device device = Cpu(threads);
   const c10::impl::VirtualGuardImpl streams(gpu.device().type());
@@ -97,6 +96,13 @@ void Device::PrepareRecurrence(at::ScalarType type) const {
   at::globalContext().setFloat32Precision(
       at::Float32Backend::CUDA, at::Float32Op::RNN,
       tf32_ || Has16Bits(type) ? at::Float32Precision::TF32 : at::Float32Precision::IEEE);
+}
+
+// cuDNN fills a mask with a finite number, so a query with no allowed key would attend to all keys
+// where it should get zeros. The backward pass follows the choice of the forward pass.
+void Device::PrepareAttention(bool is_masked) const {
+  at::Context& context = at::globalContext();
+  if (gpu_ != nullptr) context.setSDPUseCuDNN(!is_masked && !context.deterministicAlgorithms());
 }
 
 void Device::CheckForFault() const {

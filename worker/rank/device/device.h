@@ -51,6 +51,8 @@ class Device {
   bool Multiplies(at::ScalarType type) const;
   // Chooses cuDNN's arithmetic for the next pass, forward or backward, of a recurrent layer.
   void PrepareRecurrence(at::ScalarType type) const;
+  // Chooses whether the next attention may be cuDNN's.
+  void PrepareAttention(bool is_masked) const;
   // Throws if a kernel has failed. The error of a GPU stays for the rest of the process.
   void CheckForFault() const;
 

@@ -157,8 +157,8 @@ struct DeterministicForm {
   int axes = 0;
 };
 
-// Pooling along one axis arrives as pooling along two. LibTorch's reflection_pad2d_backward has a
-// deterministic kernel of its own.
+// Pooling along one axis arrives as pooling along two. LibTorch has a deterministic kernel for
+// reflection_pad2d_backward, but it loses terms where the two reflections of an axis overlap.
 constexpr auto kDeterministicForms = std::to_array<DeterministicForm>({
     {"_adaptive_avg_pool2d_backward", AdaptiveMeanBackward, 2},
     {"_adaptive_avg_pool3d_backward", AdaptiveMeanBackward, 3},
@@ -166,6 +166,7 @@ constexpr auto kDeterministicForms = std::to_array<DeterministicForm>({
     {"adaptive_max_pool2d_backward", MaxPoolBackward, 2},
     {"max_pool3d_with_indices_backward", MaxPoolBackward, 3},
     {"reflection_pad1d_backward", PadBackward<AxisTaps::Reflection>, 1},
+    {"reflection_pad2d_backward", PadBackward<AxisTaps::Reflection>, 2},
     {"reflection_pad3d_backward", PadBackward<AxisTaps::Reflection>, 3},
     {"replication_pad1d_backward", PadBackward<AxisTaps::Replication>, 1},
     {"replication_pad2d_backward", PadBackward<AxisTaps::Replication>, 2},

@@ -131,7 +131,8 @@ Operator BindDropout(const Binding& binding) {
 }
 
 Operator BindAttention(const Binding& binding) {
-  return [drop = KeyedDropout(binding, binding.argument(0))](Pass& pass, torch::jit::Stack& stack) {
+  return [&device = binding.site.device(), drop = KeyedDropout(binding, binding.argument(0))](
+             Pass& pass, torch::jit::Stack& stack) {
     const at::Tensor& query = stack[0].toTensor();
     const at::Tensor& key = stack[1].toTensor();
     const at::Tensor& value = stack[2].toTensor();
@@ -147,6 +148,7 @@ Operator BindAttention(const Binding& binding) {
     const double scale =
         stack[6].isNone() ? 1 / std::sqrt(query.size(-1)) : stack[6].toScalar().toDouble();
     if ((!pass.training || rate == 0) && !(causal && mask)) {
+      device.PrepareAttention(mask.has_value());
       return Return(stack,
                     at::scaled_dot_product_attention(query, key, value, mask, 0, causal, scale));
     }
