@@ -20,9 +20,10 @@ target_link_libraries(torch INTERFACE ${torch_lib}/libtorch_cpu.so ${torch_lib}/
 # The CUDA kernels register themselves when their library is loaded, and nothing refers to them.
 add_library(torch_cuda_library INTERFACE IMPORTED)
 target_link_libraries(torch_cuda_library INTERFACE
-  -Wl,--push-state,--no-as-needed ${torch_lib}/libtorch_cuda.so -Wl,--pop-state
+  -Wl,--push-state,--no-as-needed,${torch_lib}/libtorch_cuda.so,--pop-state
   ${torch_lib}/libc10_cuda.so torch CUDA::cudart)
 
-# The conda environment has its own LibTorch and OpenMP, under the same names.
-target_link_options(torch INTERFACE LINKER:-rpath,${torch_lib})
+# The conda environment has its own LibTorch and OpenMP, under the same names. An option of the
+# directory comes before those of any library, such as MPI's run path into that environment.
+add_link_options(LINKER:-rpath,${torch_lib})
 set_property(TARGET OpenMP::OpenMP_CXX PROPERTY INTERFACE_LINK_LIBRARIES ${torch_lib}/libgomp.so.1)

@@ -4,11 +4,21 @@ import json
 import re
 import shutil
 import subprocess
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 # These come from PyTorch's wheel, though the environment has libraries of the same names. OpenMP is
 # among them because our kernels and oneDNN must share one pool of threads with LibTorch.
 _FROM_PYTORCH = ("libc10", "libgomp", "libtorch")
+
+
+def _patchelf(path: Path, *options: str) -> str:
+    return subprocess.check_output(["patchelf", *options, path], text=True)
+
+
+def _private(library: str) -> str:
+    return "libgradmesh_" + library.removeprefix("lib")
 
 
 class Bundle:
@@ -26,14 +36,10 @@ class Bundle:
             return
         self.add_file(source, place)
         target.chmod(0o755)
-        strip = self._environment / "bin/x86_64-conda-linux-gnu-strip"
-        subprocess.run([strip, "--strip-unneeded", target], check=True)
+        subprocess.run([self._tool("strip"), "--strip-unneeded", target], check=True)
         # Unlike RUNPATH, RPATH comes before a user's LD_LIBRARY_PATH.
-        subprocess.run(
-            ["patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", target], check=True
-        )
-        needed = subprocess.check_output(["patchelf", "--print-needed", source], text=True)
-        for name in needed.split():
+        _patchelf(target, "--force-rpath", "--set-rpath", "$ORIGIN/../lib")
+        for name in _patchelf(source, "--print-needed").split():
             library = self._environment / "lib" / name
             if library.exists() and not name.startswith(_FROM_PYTORCH):
                 self.add_binary(library, f"lib/{name}")
@@ -49,6 +55,29 @@ class Bundle:
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(source.read_bytes().replace(path, b"/dev/null".ljust(len(path), b"/")))
         self._origins.add(source.resolve())
+
+    def make_private(self, names: Sequence[str]) -> None:
+        """Renames these libraries and their symbols, so that a process can also load the host's.
+
+        With a new name alone, the host's library would still bind its own calls to our symbols.
+        """
+        lib = self._folder / "lib"
+        nm = [self._tool("nm"), "--dynamic", "--defined-only", "--extern-only"]
+        listing = subprocess.check_output([*nm, *(lib / name for name in names)], text=True)
+        # The absolute symbols are the names of versions, which stay.
+        symbols = sorted(set(re.findall(r"^[0-9a-f]+ [^A] (\w+)", listing, re.MULTILINE)))
+        with tempfile.NamedTemporaryFile("w") as renames:
+            renames.writelines(f"{symbol} gradmesh_{symbol}\n" for symbol in symbols)
+            renames.flush()
+            for path in self._binaries():
+                needed = set(_patchelf(path, "--print-needed").split()).intersection(names)
+                for name in sorted(needed):
+                    _patchelf(path, "--replace-needed", name, _private(name))
+                if needed or path.name in names:
+                    _patchelf(path, "--rename-dynamic-symbols", renames.name)
+        for name in names:
+            _patchelf(lib / name, "--set-soname", _private(name))
+            (lib / name).rename(lib / _private(name))
 
     def add_licenses(self) -> None:
         """Copies the licenses of the conda packages from which files have been added."""
@@ -67,7 +96,12 @@ class Bundle:
 
     def oldest_glibc(self) -> tuple[int, int]:
         """Returns the first version of glibc that has every symbol that the bundle uses."""
-        readelf = self._environment / "bin/x86_64-conda-linux-gnu-readelf"
-        binaries = [*self._folder.glob("bin/*"), *self._folder.glob("lib/*")]
-        needs = subprocess.check_output([readelf, "--version-info", *binaries], text=True)
+        readelf = [self._tool("readelf"), "--version-info"]
+        needs = subprocess.check_output([*readelf, *self._binaries()], text=True)
         return max((int(a), int(b)) for a, b in re.findall(r"Name: GLIBC_(\d+)\.(\d+)", needs))
+
+    def _binaries(self) -> list[Path]:
+        return [*self._folder.glob("bin/*"), *self._folder.glob("lib/*")]
+
+    def _tool(self, name: str) -> str:
+        return str(self._environment / f"bin/x86_64-conda-linux-gnu-{name}")

@@ -21,6 +21,9 @@ _OPEN_MPI_FILES = [
 ]
 # The rank loads oneDNN by name, so no program lists it.
 _LOADED_LIBRARIES = ["libdnnl.so.3"]
+# Open MPI links these, though we use none of its transports that call them. NCCL and its plug-ins
+# must get the host's, since ours have no drivers and would find no RDMA device.
+_RDMA_LIBRARIES = ["libefa.so.1", "libfabric.so.1", "libibverbs.so.1", "librdmacm.so.1"]
 _SCRIPTS = """[console_scripts]
 gradmesh = gradmesh_programs:cli
 gradmesh-coordinator = gradmesh_programs:coordinator
@@ -39,6 +42,7 @@ def add_programs(package: Path, installed: Path, environment: Path) -> Bundle:
     for pattern in _OPEN_MPI_FILES:
         for path in environment.glob(pattern):
             bundle.add_file(path, str(path.relative_to(environment)))
+    bundle.make_private(_RDMA_LIBRARIES)
     bundle.add_licenses()
     shutil.copytree(installed / "share", package / "share", dirs_exist_ok=True)
     shutil.copy(Path(__file__).with_name("launcher.py"), package / "__init__.py")
@@ -68,6 +72,8 @@ def make_wheel(client: Path, build: Path, environment: Path, scratch: Path) -> P
     (info / "entry_points.txt").write_text(_SCRIPTS)
     (info / "top_level.txt").write_text("gradmesh\ngradmesh_programs\n")
     metadata = info / "METADATA"
+    # With PyTorch at hand, users expect export_torch to work without asking for its extra.
+    metadata.write_text(metadata.read_text().replace('; extra == "torch"', ""))
     replace_once(metadata, "Requires-Dist:", f"Requires-Dist: torch=={torch}\nRequires-Dist:")
     replace_once(metadata, "Summary: The Python client", "Summary: The programs and the client")
     replace_once(info / "WHEEL", "Root-Is-Purelib: true", "Root-Is-Purelib: false")

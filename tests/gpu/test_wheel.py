@@ -43,6 +43,27 @@ def test_it_pins_the_torch_that_it_links(run, venv):
     assert f"Requires-Dist: torch=={linked}\n" in metadata.read_text()
 
 
+def test_it_asks_for_all_that_exporting_from_pytorch_needs(venv):
+    (metadata,) = venv.glob("lib/*/site-packages/gradmesh-*.dist-info/METADATA")
+
+    assert re.search(r"^Requires-Dist: safetensors[^;\n]*$", metadata.read_text(), re.MULTILINE)
+
+
+def test_open_mpi_leaves_the_rdma_libraries_of_the_host_to_nccl(sandbox, venv):
+    (mpi,) = venv.glob("lib/*/site-packages/gradmesh_programs/lib/libmpi.so.*")
+    code = f"""
+import ctypes
+mpi = ctypes.CDLL({str(mpi)!r})
+print([name for name in ["MPI_Init", "ibv_get_device_list", "fi_getinfo"] if hasattr(mpi, name)])
+"""
+
+    python = sandbox.start("python", "-c", code)
+
+    assert python.wait() == 0, python.stderr
+    assert python.stdout == "['MPI_Init']\n"
+    assert not [*mpi.parent.glob("libibverbs*"), *mpi.parent.glob("libfabric*")]
+
+
 def test_the_demo(run, sandbox):
     demo = run.cli("demo")
 
@@ -102,7 +123,7 @@ def test_a_job_loads_only_the_wheel_pytorch_and_glibc(cluster, sandbox, venv, tm
     assert {"libdnnl.so.3", "libtorch_cpu.so"} <= set(names)
     assert "libtorch_cuda.so" not in names
     assert sum("omp.so" in name for name in names) == 1
-    assert {str(address) for _, address in listeners(sandbox.processes())} == {"127.0.0.1"}
+    assert {address.is_loopback for _, address in listeners(sandbox.processes())} == {True}
 
 
 def test_the_rank_for_gpus_loads_and_reaches_cuda(sandbox):

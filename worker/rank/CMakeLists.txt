@@ -49,10 +49,11 @@ gradmesh_library(rank
           variables/table.cc
           variables/weights_file.cc
   DEPENDS gradmesh::checkpoint gradmesh::columns gradmesh::comm gradmesh::kernels gradmesh::process
-          gradmesh::program gradmesh::nccl_log torch)
-# Only LibTorch calls it, so the linker would leave it out.
-target_link_libraries(gradmesh_rank PUBLIC
-  -Wl,--push-state,--no-as-needed gradmesh_blas -Wl,--pop-state)
+          gradmesh::program gradmesh::nccl_log gradmesh_blas torch)
+# Only LibTorch calls this library, so the linker would leave it out. As an option it also precedes
+# LibTorch, whose build on PyPI exports the same routine.
+target_link_options(gradmesh_rank INTERFACE
+  -Wl,--push-state,--no-as-needed,$<TARGET_FILE:gradmesh_blas>,--pop-state)
 
 # All of the program but its definition of Gpu::Open.
 gradmesh_library(rank_main

@@ -117,6 +117,8 @@ class Device:
 
     def run_gpu_program(self, program, *arguments, env=None):
         """Returns the output of a program that needs a GPU, or skips the test if there is none."""
+        if DOUBLES:
+            pytest.skip("for lack of a GPU: the doubles serve only jobs")
         process = self.sandbox.start(program, *arguments, env=env)
         status, output = process.wait(), process.stdout + process.stderr
         if output.startswith("skipped, for lack of a GPU") and status in {0, SKIPPED_STATUS}:

@@ -42,11 +42,12 @@ def test_a_number_out_of_range_is_the_fault_of_the_job(device, judge, tmp_path, 
     message = result.status.get("failure", {}).get("message", "")
     judge.note(f"status {result.returncode}: {' '.join(message.split())[:300]}")
     judge.expect(result.status["state"] == "FAILED", f"the job is {result.status['state']}")
-    judge.expect(result.returncode in {1, 2}, f"its exit status is {result.returncode}")
+    judge.expect(result.returncode == 2, f"its exit status is {result.returncode}")
     judge.expect(
         not result.status.get("restarts"), f"it was retried: {result.status.get('warnings')}"
     )
-    judge.expect(re.search(r"label|index|outside", message), f"its cause is not named: {message}")
+    is_explained = re.search(r"out of (bounds|range)|outside", message)
+    judge.expect(is_explained, f"its cause is not named: {message}")
     judge.expect(len(result.steps) <= 2, "it went on after the bad row of its third step")
     judge.expect(not STACK_DUMP.search(result.stderr), "it showed the user a stack")
     assert result.status["plan"].get("device", "CPU") == ("CUDA" if GPUS else "CPU")

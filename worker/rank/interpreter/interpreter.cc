@@ -102,6 +102,7 @@ Operator InItsPrecision(const Binding& binding, Operator bound) {
 }
 
 absl::Status InNode(const v1::Node& node, const absl::Status& status) {
+  if (node.scope().empty()) return Annotate(node.op(), status);
   return Annotate(absl::StrCat(node.op(), " in ", Quoted(node.scope())), status);
 }
 
