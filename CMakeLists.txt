@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25.2)
-project(gradmesh VERSION 0.1.0 LANGUAGES C CXX)
+project(gradmesh VERSION 0.2.0 LANGUAGES C CXX)
 
 option(BUILD_TESTING "Build the tests" ON)
 option(GRADMESH_CUDA "Build for NVIDIA GPUs too; needs a CUDA build of LibTorch" OFF)

@@ -38,7 +38,8 @@ std::optional<std::string_view> CheckedJson(std::string_view text) {
 // A later version may have another checksum, so a wrong one does not excuse the number. Only a
 // number in which one flipped bit explains the wrong checksum is left to count as damage.
 absl::Status CheckVersion(const std::string& text) {
-  static const LazyRE2 field = {R"re("version":\s*((\d+)))re"};
+  // The data, the job and the plan have versions too, which are indented further.
+  static const LazyRE2 field = {R"re(\n  "version": ((\d+)))re"};
   std::string_view digits;
   int version = 0;
   if (!RE2::PartialMatch(text, *field, &digits, &version)) return absl::OkStatus();
@@ -122,6 +123,8 @@ absl::StatusOr<v1::CheckpointManifest> ReadManifest(FileSystem& files,
                     .ok()) {
     return absl::DataLossError(path + " has changed: its checksum is wrong");
   }
+  GM_RETURN_IF_ERROR(
+      Annotate(path, CheckFormatVersion("checkpoint", manifest.version(), kCheckpointVersion)));
   for (const v1::CheckpointFile& file : manifest.files()) {
     if (IsSound(file)) continue;
     return absl::DataLossError(absl::StrCat(path, " is wrong about ", Quoted(file.name())));

@@ -11,11 +11,12 @@
 namespace gradmesh {
 
 absl::StatusOr<std::unique_ptr<ScratchDirectory>> ScratchDirectory::Create() {
-  // A socket's path has at most 107 bytes, and Open MPI cuts that of its agent at these characters.
+  // A socket's path has at most 107 bytes. Open MPI and the loader cut paths at spaces and colons,
+  // and gRPC at commas.
   constexpr size_t kLongestParent = 60;
   const char* parent = std::getenv("TMPDIR");
   if (parent == nullptr || *parent != '/' || std::strlen(parent) > kLongestParent ||
-      !IsUtf8(parent) || std::strpbrk(parent, " :") != nullptr) {
+      !IsUtf8(parent) || std::strpbrk(parent, " :,") != nullptr) {
     parent = "/tmp";
   }
   std::string path = JoinPath(parent, "gradmesh-XXXXXX");

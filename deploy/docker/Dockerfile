@@ -1,5 +1,5 @@
 # From the root of a checkout:
-#   docker build -f deploy/docker/Dockerfile -t gradmesh:0.1.0 --build-arg DEVICE=cuda .
+#   docker build -f deploy/docker/Dockerfile -t gradmesh:0.2.0 --build-arg DEVICE=cuda .
 FROM mambaorg/micromamba:2.3.2 AS build
 ARG DEVICE=cpu
 ARG GRADMESH_COMMIT=unknown

@@ -2,7 +2,7 @@
 name: gradmesh
 
 x-gradmesh: &gradmesh
-  image: gradmesh:0.1.0
+  image: gradmesh:0.2.0
 x-daemon: &daemon
   restart: unless-stopped
   depends_on:

@@ -35,7 +35,9 @@ def start(name: str) -> NoReturn:
     os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(libraries)
     # Open MPI finds its files by these variables, which the host may have set for another copy.
     os.environ.update(dict.fromkeys(["OPAL_PREFIX", "PMIX_PREFIX", "PRTE_PREFIX"], str(_HERE)))
-    os.environ["GRADMESH_MPIRUN"] = str(_HERE / "bin/mpirun")
+    os.environ.pop("OMPI_PRTERUN", None)
+    # The wheel has no plug-ins for PMIx, which would say so in the log of every job.
+    os.environ["PMIX_MCA_pcompress_base_silence_warning"] = "1"  # noqa: SIM112
     # Python ignores this signal, and a program would then go on writing to a closed pipe.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     program = str(_HERE / "bin" / name)

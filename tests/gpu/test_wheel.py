@@ -31,9 +31,14 @@ def venv(tmp_path_factory):
 def installed(sandbox, venv):
     """The environment is not activated, and the host has variables for another Open MPI."""
     sandbox.programs = venv / "bin"
-    ours = ("GRADMESH_", "TMPDIR", "CUDA_VISIBLE_DEVICES", "XDG_CONFIG_HOME", "HOME")
+    ours = ("GRADMESH_", "TMPDIR", "CUDA_VISIBLE_DEVICES", "XDG_CONFIG_HOME")
     kept = {name: value for name, value in sandbox.environment.items() if name.startswith(ours)}
-    sandbox.environment = kept | {"PATH": os.defpath, "OPAL_PREFIX": "/opt/other-mpi"}
+    sandbox.environment = kept | {
+        "PATH": os.defpath,
+        "XDG_CACHE_HOME": str(sandbox.directory / "user-cache"),
+        "OPAL_PREFIX": "/opt/other-mpi",
+        "OMPI_PRTERUN": "/opt/other-mpi/bin/prterun",
+    }
 
 
 def test_it_pins_the_torch_that_it_links(run, venv):
@@ -67,7 +72,9 @@ print([name for name in ["MPI_Init", "ibv_get_device_list", "fi_getinfo"] if has
 def test_the_demo(run, sandbox):
     demo = run.cli("demo")
 
-    assert len(Output(sandbox.directory / "gradmesh-demo/model").rows_by_rank) == 2
+    model = sandbox.directory / "gradmesh-demo/model"
+    assert len(Output(model).rows_by_rank) == 2
+    assert (model / "attempts/2/launcher-0.log").read_text() == ""
     assert 1 <= json.loads(demo.stdout.splitlines()[-1])["score"] <= 5
 
 

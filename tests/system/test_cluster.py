@@ -148,9 +148,14 @@ def test_a_job_on_one_host_listens_only_on_loopback(cluster, sandbox, tmp_path, 
     assert not [(program, address) for program, address in found if not address.is_loopback]
 
 
-def test_no_job_starts_without_the_library_that_keeps_it_on_loopback(run, sandbox, tmp_path):
+@pytest.mark.parametrize("is_empty", [False, True])
+def test_no_job_starts_without_the_library_that_keeps_it_on_loopback(
+    run, sandbox, tmp_path, is_empty
+):
     without = shutil.ignore_patterns("gradmesh-bind.so")
     sandbox.programs = shutil.copytree(sandbox.programs, tmp_path / "bin", ignore=without)
+    if is_empty:
+        (sandbox.programs / "gradmesh-bind.so").touch()
 
     result = run(line_job(tmp_path, 1) | {"recovery": {"max_retries": 0}}, expect=1)
 

@@ -105,6 +105,20 @@ def test_a_job_listens_only_on_the_interface_of_each_host(hosts, network, sandbo
     assert len({processes[pid]["LD_PRELOAD"] for pid in sandbox.rank_pids().values()}) == 3
 
 
+@pytest.mark.parametrize("label", ["", " label lan:1"])
+def test_an_address_on_which_ranks_would_not_listen_is_refused(network, sandbox, label):
+    first = network.add_host("alpha")
+    network.ip("alpha", f"address add 10.78.0.1/24 dev lan{label}")
+
+    worker = sandbox.start(
+        *("gradmesh-worker", "--coordinator", "unix:none", "--interface", "10.78.0.1"),
+        shell=network.shell_of("alpha"),
+    )
+
+    assert worker.wait() == 2
+    assert_mentions(worker.stderr, "10.78.0.1", first, "--interface lan")
+
+
 def test_a_job_on_one_host_of_a_cluster_leaves_its_interface_alone(
     hosts, network, sandbox, tmp_path
 ):
@@ -113,7 +127,7 @@ def test_a_job_on_one_host_of_a_cluster_leaves_its_interface_alone(
 
     found = listeners(sandbox.processes().keys() - {hosts.coordinator.pid})
 
-    assert {str(address) for _, address in found} == {"127.0.0.1"}
+    assert {address.is_loopback for _, address in found} == {True}
 
 
 def test_two_workers_of_one_host_join_one_of_another(hosts, network, tmp_path):

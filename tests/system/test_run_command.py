@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import signal
+import tempfile
 import termios
 from pathlib import Path
 
@@ -125,3 +126,11 @@ def test_output_that_cannot_be_written_is_a_failure(run, tmp_path):
         job = run.sandbox.job_file(line_job(tmp_path, steps=1))
         assert "standard output" in run.cli("check", job, expect=1, stdout=full).stderr
         assert "standard output" in run.cli("--version", expect=1, stdout=full).stderr
+
+
+def test_a_job_needs_no_home_and_no_plain_name_for_temporary_files(run, sandbox, tmp_path):
+    sandbox.environment.pop("HOME", None)
+    with tempfile.TemporaryDirectory(prefix="a,b") as temporary:
+        result = run(line_job(tmp_path, 3), "--ranks", 2, env={"TMPDIR": temporary})
+
+    assert len(result.steps) == 3

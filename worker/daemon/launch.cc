@@ -1,5 +1,6 @@
 #include "worker/daemon/launch.h"
 
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -44,12 +45,15 @@ std::string Prepended(const std::string& first, const char* variable) {
 Command OpenMpiCommand(const Launcher& launcher, const v1::Assignment& assignment,
                        std::string program, const std::string& interface) {
   const char* hooks = std::getenv("UCX_MEM_EVENTS");
+  const char* home = std::getenv("HOME");
   const std::string programs = std::filesystem::path(launcher.rank_program).parent_path();
   const std::string shim = JoinPath(launcher.scratch_directory, kBindShim);
   return {.arguments = {std::move(program)},
           .environment = {{"OMPI_ALLOW_RUN_AS_ROOT", "1"},
                           {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
                           {"TMPDIR", launcher.scratch_directory},
+                          // Open MPI does not start without this variable.
+                          {"HOME", home == nullptr ? launcher.scratch_directory : home},
                           // Ranks inherit these two from the launcher on their own host.
                           {"LD_PRELOAD", Prepended(shim, "LD_PRELOAD")},
                           {comm::kListenInterface, interface},
@@ -84,10 +88,13 @@ absl::StatusOr<Launcher> Launcher::Create(std::string mpirun, std::string scratc
 }
 
 absl::Status Launcher::CheckBindShim() const {
-  if (access(JoinPath(scratch_directory, kBindShim).c_str(), R_OK) == 0) return absl::OkStatus();
+  if (void* shim = dlopen(JoinPath(scratch_directory, kBindShim).c_str(), RTLD_NOW | RTLD_LOCAL)) {
+    dlclose(shim);
+    return absl::OkStatus();
+  }
   return absl::FailedPreconditionError(
-      absl::StrCat(bind_shim, " or its link in ", scratch_directory,
-                   " is missing, and without it Open MPI would listen on all interfaces"));
+      absl::StrCat("cannot load ", bind_shim,
+                   ", without which Open MPI would listen on all interfaces: ", dlerror()));
 }
 
 std::string Launcher::Daemon() const {

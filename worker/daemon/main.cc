@@ -82,7 +82,7 @@ absl::Status Run(const Flags& flags) {
   CatchStopSignals();
   std::optional<Interface> interface;
   if (!flags.interface.empty()) {
-    GM_ASSIGN_OR_RETURN(interface, FindInterface(flags.interface));
+    GM_ASSIGN_OR_RETURN(interface, StatedInterface(flags.interface));
   }
   GM_ASSIGN_OR_RETURN(const auto scratch, ScratchDirectory::Create());
   GM_ASSIGN_OR_RETURN(const Launcher launcher, Launcher::Create(flags.mpirun, scratch->path()));
@@ -145,7 +145,6 @@ int main(int argc, char** argv) {
       ->capture_default_str()
       ->check(CLI::Range(0.0, 1e9));
   app.add_option("--mpirun", flags.mpirun, "The path of Open MPI's launcher")
-      ->envname("GRADMESH_MPIRUN")
       ->capture_default_str();
   gradmesh::StartProgram(app, argc, argv);
   gradmesh::EndProgram(app, gradmesh::worker::Run(flags));

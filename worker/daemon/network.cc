@@ -27,8 +27,6 @@ std::string TextOf(const sockaddr* address) {
   return text.data();
 }
 
-}  // namespace
-
 absl::StatusOr<Interface> FindInterface(const std::string& wanted) {
   ifaddrs* all = nullptr;
   getifaddrs(&all);
@@ -42,6 +40,19 @@ absl::StatusOr<Interface> FindInterface(const std::string& wanted) {
     return (entry->ifa_flags & IFF_LOOPBACK) != 0 ? Interface() : std::move(interface);
   }
   return BadInput("this host has no IPv4 interface ", Quoted(wanted), "; ", Suggest(wanted, names));
+}
+
+}  // namespace
+
+absl::StatusOr<Interface> StatedInterface(const std::string& wanted) {
+  GM_ASSIGN_OR_RETURN(Interface stated, FindInterface(wanted));
+  // A further address may have a label, such as eth0:1.
+  const std::string name = stated.name.substr(0, stated.name.find(':'));
+  const std::string first = FindInterface(name).value_or(stated).address;
+  if (first == stated.address) return stated;
+  return BadInput("ranks cannot listen on ", stated.address,
+                  ", since Open MPI uses the first address of ", name, ", which is ", first,
+                  "; give --interface ", name, " if that will do, or else another interface");
 }
 
 Interface InterfaceTowards(const std::string& target) {

@@ -15,8 +15,9 @@ struct Interface {
   std::string address;  // IPv4
 };
 
-// By its name or its address. An error lists those that there are.
-absl::StatusOr<Interface> FindInterface(const std::string& wanted);
+// Finds an interface by its name or its address. It refuses any address but an interface's first,
+// since Open MPI would listen on that one instead.
+absl::StatusOr<Interface> StatedInterface(const std::string& wanted);
 
 // That through which this host reaches a gRPC address, if it can tell.
 Interface InterfaceTowards(const std::string& target);

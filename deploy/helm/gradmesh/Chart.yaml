@@ -1,5 +1,5 @@
 apiVersion: v2
 name: gradmesh
 description: A gradmesh cluster, with one coordinator and its workers
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0

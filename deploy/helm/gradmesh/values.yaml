@@ -1,5 +1,5 @@
 # Built from deploy/docker/Dockerfile.
-image: gradmesh:0.1.0
+image: gradmesh:0.2.0
 imagePullSecrets: []
 
 # The claims that every pod mounts. Both must be ReadWriteMany.

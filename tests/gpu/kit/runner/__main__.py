@@ -66,7 +66,10 @@ def main() -> int:
         else:
             print(f"{name:<8} {NOT_RUN} to its end")
     print(f"The report is {report.page}.")
-    return int(ended != names or any(report.stages[name].outcome == FAILED for name in ended))
+    results = [report.stages[name] for name in ended]
+    if options.only and not any(options.only in check for each in results for check in each.checks):
+        sys.exit(f"no check has {options.only!r} in its name")
+    return int(ended != names or any(result.outcome == FAILED for result in results))
 
 
 sys.exit(main())

@@ -23,6 +23,8 @@ def environment() -> dict[str, str]:
     return os.environ | {
         "PATH": os.pathsep.join(map(str, path)),
         "PYTHONPATH": str(KIT / "site"),
+        # Optimizing would strip the helpers' assertions.
+        "PYTHONOPTIMIZE": "",
         "PYTHONUNBUFFERED": "1",
         "GRADMESH": str(KIT / "site/bin/gradmesh"),
         "HF_HUB_OFFLINE": "1",

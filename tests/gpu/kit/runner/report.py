@@ -67,7 +67,8 @@ class Report:
     def expect(self, stage: Stage, device: str, checks: list[Check]) -> None:
         result = self.stages[stage.name]
         result.device = device
-        result.checks = {check.name: result.checks.get(check.name, check) for check in checks}
+        # A pytest that has failed before any plan was written keeps its entry.
+        result.checks = {check.name: check for check in checks} | result.checks
         self._save()
 
     def add(self, stage: Stage, check: Check, evidence: Evidence) -> None:
