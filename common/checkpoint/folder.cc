@@ -43,7 +43,7 @@ absl::Status CheckVersion(const std::string& text) {
   std::string_view digits;
   int version = 0;
   if (!RE2::PartialMatch(text, *field, &digits, &version)) return absl::OkStatus();
-  const absl::Status status = CheckFormatVersion("checkpoint", version, kCheckpointVersion);
+  absl::Status status = CheckFormatVersion("checkpoint", version, kCheckpointVersion);
   for (size_t bit = 0; !status.ok() && bit < 8 * digits.size(); ++bit) {
     std::string mended = text;
     mended[digits.data() - text.data() + bit / 8] ^= static_cast<char>(1 << bit % 8);

@@ -51,8 +51,9 @@ inline absl::Status FromLibrary(std::string_view message) {
     if (absl::StrContains(message, sign)) return absl::UnavailableError(message);
   }
   // The CPU's gather and scatter report a bad index as a plain error, not as an IndexError.
-  if (absl::StrContains(message, " is out of bounds for "))
+  if (absl::StrContains(message, " is out of bounds for ")) {
     return absl::InvalidArgumentError(message);
+  }
   return absl::InternalError(message);
 }
 

@@ -141,8 +141,9 @@ at::Tensor ScatterInFixedOrder(const FormCall& call) {
   at::Tensor source = call.tensor(3);
   for (int64_t d = 0; d < index.dim(); ++d) source = source.narrow(d, 0, index.size(d));
   at::Tensor result = call.tensor(0).clone();
-  if (index.dim() == 0)
+  if (index.dim() == 0) {
     return result.scatter(dimension, index, result.gather(0, index).mul(source));
+  }
   for (int64_t i = 0; i < index.size(dimension); ++i) {
     const at::Tensor targets = index.narrow(dimension, i, 1);
     result = result.scatter(dimension, targets,
