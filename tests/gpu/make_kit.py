@@ -24,7 +24,7 @@ import gradmesh_programs
 
 gradmesh_programs.start("{}")
 """
-# The filter for x86 code makes the archive a twentieth smaller.
+# Most of the archive is machine code, for which xz has a filter.
 XZ = ["xz", "--threads=0", "--block-size=64MiB", "--x86", "--lzma2=preset=6,dict=32MiB"]
 
 
