@@ -13,9 +13,11 @@ gradmesh_test_program(unit_tests
           unit/cgroup_test.cc
           unit/coordinator_test.cc
           unit/job_file_test.cc
+          unit/last_gpus_test.cc
           unit/launch_test.cc
           unit/layout_test.cc
           unit/planner_test.cc
+          unit/scheduler_test.cc
           unit/state_machine_test.cc
           unit/storage_test.cc
   DEPENDS gradmesh::coordinator gradmesh::crashing_file_system gradmesh::daemon GTest::gtest_main)
