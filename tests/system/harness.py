@@ -23,6 +23,11 @@ CASE_NAMES = sorted(path.name for path in CASES.iterdir())
 GRADMESH = Path(os.environ.get("GRADMESH", ROOT / "build/bin/gradmesh")).resolve()
 DOUBLES = ROOT / "build/tests/doubles"
 TOLERANCE = 5e-5
+# The distance between 1 and the next number of each type.
+SPACING = {"mixed_bfloat16": 2**-7, "mixed_float16": 2**-10}
+# Over a run, rounding also flips ReLUs and the choices of pooling. In `conv`, Keras's own mixed
+# precision strays from its float32 by 1.2% and 0.7%.
+DRIFT = {"mixed_bfloat16": 2**-5, "mixed_float16": 2**-6}
 MESHES = ["data=1", "data=3", "model=2", "data=2,model=2"]
 # Only a hang should reach a deadline, even on a busy machine.
 DEADLINE_SECONDS = int(os.environ.get("GRADMESH_TEST_DEADLINE", "240"))

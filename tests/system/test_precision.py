@@ -8,6 +8,8 @@ from safetensors.torch import load_file, save_file
 from harness import (
     CASE_NAMES,
     CASES,
+    DRIFT,
+    SPACING,
     assert_close,
     assert_mentions,
     distance,
@@ -17,11 +19,6 @@ from harness import (
 from jobs import BY_COLUMNS, BY_ROWS, ID, NUMBER, layer, loss, make_job, split
 
 MIXED = ["mixed_bfloat16", "mixed_float16"]
-# The distance between 1 and the next number of each type.
-SPACING = {"mixed_bfloat16": 2**-7, "mixed_float16": 2**-10}
-# Over a run, rounding also flips ReLUs and the choices of pooling. In `conv`, Keras's own mixed
-# precision strays from its float32 by 1.2% and 0.7%.
-DRIFT = {"mixed_bfloat16": 2**-5, "mixed_float16": 2**-6}
 
 
 def one_weight_job(folder, x, y, **sections):

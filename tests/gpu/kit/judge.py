@@ -1,12 +1,7 @@
 """Makes all of a check's comparisons, so that the first one to fail does not hide the others."""
 
-from harness import TOLERANCE, distance
+from harness import DRIFT, SPACING, TOLERANCE, distance
 from recovery import timeless
-
-# These are the bounds of tests/system/test_precision.py: the spacing of each type for the first
-# loss, and what rounding adds up to over a short run for the others.
-SPACING = {"mixed_bfloat16": 2**-7, "mixed_float16": 2**-10}
-DRIFT = {"mixed_bfloat16": 2**-5, "mixed_float16": 2**-6}
 
 
 def in_precision(precision):
