@@ -27,9 +27,9 @@ std::vector<Seat> PreferredSeats(const v1::JobRecord& record, const Demand& dema
 // Returns whether each rank has the GPU that it had in the job's latest attempt on GPUs.
 bool AreLastGpus(const v1::JobRecord& record, const std::vector<Seat>& seats);
 
-// It keeps the job's last GPUs and plan where it can, because they give the same bits. If the job
-// does not fit, it tries without the workers that have the least memory. `demand` gains what it
-// finds out about memory.
+// FindSeating keeps the job's last GPUs and plan where it can, because they give the same bits. If
+// the job does not fit, it tries without the workers that have the least memory. `demand` gains
+// what it finds out about memory.
 absl::StatusOr<Seating> FindSeating(const v1::JobRecord& record,
                                     const std::vector<Vacancy>& vacancies, Demand& demand);
 

@@ -49,7 +49,7 @@ class Findings {
     if (!finding.remedy.empty()) ++faults_;
   }
 
-  // Its remedy is only a hint, since what it has found may be all that the hardware offers.
+  // Advice does not count as a fault, since the hardware may offer nothing better.
   static void AddAdvice(const Finding& finding) { Print(finding, "note"); }
 
   absl::Status Verdict() const {

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from deploy.wheel.bundle import Bundle
 
-# This is also PyPI's limit.
+# PyPI has the same limit on a file's size.
 MOST_BYTES = 100_000_000
 _OPEN_MPI_PROGRAMS = ["mpirun", "prted", "prterun"]
 _OPEN_MPI_FILES = [

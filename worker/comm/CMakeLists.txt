@@ -13,7 +13,7 @@ set_target_properties(gradmesh-bind PROPERTIES
 add_dependencies(programs gradmesh-bind)
 install(TARGETS gradmesh-bind DESTINATION bin)
 
-# It needs nothing of NCCL's, so the rank of every build can call it.
+# The log's reader needs nothing of NCCL's, so the rank of every build can call it.
 gradmesh_library(nccl_log SOURCES nccl_log.cc DEPENDS gradmesh::base)
 
 if(GRADMESH_CUDA)

@@ -58,7 +58,7 @@ void NcclLog::Start(const std::string& path, const std::string& standard_output,
     path_ = path;
     warnings_ = &warnings;
     setenv("NCCL_DEBUG", "INFO", /*replace=*/1);
-    // These two log nothing for a collective. Warnings belong to every subsystem.
+    // INIT and ENV log nothing for a collective. Warnings belong to every subsystem.
     setenv("NCCL_DEBUG_SUBSYS", "INIT,ENV", /*replace=*/1);
     setenv("NCCL_DEBUG_FILE", absl::StrReplaceAll(path, {{"%", "%%"}}).c_str(), /*replace=*/1);
   }

@@ -46,7 +46,7 @@ class NcclLog {
 
   absl::Mutex mutex_;
   std::string path_ ABSL_GUARDED_BY(mutex_);
-  // It is null if the user sees NCCL's warnings without a copy.
+  // The stream for warnings is null if the user sees NCCL's warnings without a copy.
   std::ostream* warnings_ ABSL_GUARDED_BY(mutex_) = nullptr;
   std::ifstream file_ ABSL_GUARDED_BY(mutex_);
   // The start of a line whose end has not been written yet.

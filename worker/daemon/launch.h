@@ -33,8 +33,8 @@ struct Launcher {
 
   // The path of Open MPI's daemon.
   std::string Daemon() const;
-  // The loader only warns of a preloaded library that is missing, and Open MPI would then listen on
-  // all interfaces. So no command below may run unless this succeeds.
+  // The loader only warns of a preloaded library that it cannot load, and Open MPI would then
+  // listen on all interfaces. So no command below may run unless this succeeds.
   absl::Status CheckBindShim() const;
 
   // Starts all the ranks of an attempt. `interface` is the one that reaches other hosts.

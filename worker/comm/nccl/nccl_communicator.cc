@@ -216,7 +216,8 @@ absl::StatusOr<std::unique_ptr<Communicator>> StartNccl(const NcclId& id, int ra
   setenv("NCCL_ALLGATHERV_ENABLE", "0", /*replace=*/0);
   // NCCL's diagnostic service would answer any user of the host on a fixed port.
   setenv("NCCL_RAS_ENABLE", "0", /*replace=*/0);
-  // This variable overrides what a program asks for, and the lane never polls a call to its end.
+  // NCCL_COMM_BLOCKING overrides what a program asks for, and the lane never polls a call to its
+  // end.
   setenv("NCCL_COMM_BLOCKING", "1", /*replace=*/1);
   GM_ASSIGN_OR_RETURN(std::shared_ptr<Lane> lane, Lane::Create(patience));
   GM_ASSIGN_OR_RETURN(ncclComm_t comm, lane->Open(id, rank, size));

@@ -17,7 +17,7 @@ from .stages import KIT, Stage
 
 class Lane:
     def __init__(self, stage: Stage, ledger: Ledger, check_seconds: float, only: str) -> None:
-        # Its path must stay short, because jobs put their sockets below it.
+        # The temporary folder's path must stay short, because jobs put their sockets below it.
         self.temporary = Path(mkdtemp(prefix="", dir=ledger.folder))
         self.output = self.temporary / "pytest.out"
         self._marker = uuid.uuid4().hex
