@@ -15,6 +15,7 @@ dependencies:
       # PyTorch pins the toolkit's version.
       - cuda-toolkit[nvcc,cccl,crt,nvvm]
       - numpy==2.*
+      - pyarrow==24.*
       - pytest==9.*
       - safetensors==0.8.*
       - transformers==5.17.*

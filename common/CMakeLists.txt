@@ -7,7 +7,8 @@ gradmesh_library(base
 target_compile_definitions(gradmesh_base PUBLIC GRADMESH_VERSION="${PROJECT_VERSION}")
 
 gradmesh_library(storage
-  SOURCES storage/file_system.cc storage/safetensors.cc storage/weight_files.cc
+  SOURCES storage/file_system.cc storage/local_path.cc storage/safetensors.cc
+          storage/weight_files.cc
   DEPENDS gradmesh::base nlohmann_json::nlohmann_json)
 
 set(back_ends "CPU, MPI ${MPI_C_VERSION}, LibTorch ${Torch_VERSION}")
@@ -36,8 +37,9 @@ target_link_libraries(gradmesh_metrics PRIVATE httplib::httplib)
 target_compile_options(gradmesh_metrics PRIVATE -O1)  # For build time.
 
 gradmesh_library(job
-  SOURCES job/features.cc job/job_file.cc job/job_file_system.cc job/limits.cc job/reflection.cc
-          job/resolve.cc job/rules.cc job/yaml_reader.cc
+  SOURCES job/difference.cc job/features.cc job/former_defaults.cc job/job_file.cc
+          job/job_file_system.cc job/limits.cc job/reflection.cc job/resolve.cc job/rules.cc
+          job/yaml_reader.cc
   DEPENDS gradmesh::messages gradmesh::storage re2::re2 yaml-cpp::yaml-cpp)
 
 gradmesh_library(security
@@ -60,9 +62,11 @@ gradmesh_library(program
           program/analysis.cc
           program/apply.cc
           program/build.cc
+          program/conditions.cc
           program/data_checks.cc
           program/exported.cc
           program/graph_builder.cc
+          program/keyed_axes.cc
           program/layer_list.cc
           program/layers/activations.cc
           program/layers/attention.cc
@@ -72,16 +76,30 @@ gradmesh_library(program
           program/layers/merge.cc
           program/layers/normalization.cc
           program/layers/recurrent.cc
+          program/layers/sliding.cc
           program/layers/spatial.cc
+          program/class_weights.cc
+          program/ignored_labels.cc
+          program/logits.cc
           program/objective.cc
+          program/padding.cc
           program/operators.cc
           program/shape.cc
           program/sizes.cc
+          program/variable_patterns.cc
           program/verify.cc
+          program/weight_checks.cc
   DEPENDS gradmesh::job absl::flat_hash_map)
 target_include_directories(gradmesh_program PRIVATE ${PROJECT_BINARY_DIR})
 
 gradmesh_library(checkpoint
-  SOURCES checkpoint/files.cc checkpoint/folder.cc checkpoint/model_files.cc checkpoint/reader.cc
-          checkpoint/resumable.cc checkpoint/trained_model.cc
+  SOURCES checkpoint/files.cc
+          checkpoint/first_version.cc
+          checkpoint/folder.cc
+          checkpoint/model_config.cc
+          checkpoint/model_files.cc
+          checkpoint/reader.cc
+          checkpoint/redaction.cc
+          checkpoint/resumable.cc
+          checkpoint/trained_model.cc
   DEPENDS gradmesh::program gradmesh::security absl::crc32c)

@@ -221,7 +221,7 @@ void Coordinator::Settle() {
     unsaved_.insert(effects.changed_jobs.begin(), effects.changed_jobs.end());
     for (const auto& [job, text] : effects.events) {
       LOG(INFO) << (job == 0 ? "" : absl::StrCat("job ", job, " ")) << text;
-      if (job != 0) LogIfFailed(FolderOf(job).AddHistory(now, text));
+      if (job != 0) LogIfFailed(FolderOf(job).AddHistory(machine_.jobs().at(job).job(), now, text));
     }
     SaveChanges();
     std::erase_if(effects.rewinds, [&](int64_t id) ABSL_SHARED_LOCKS_REQUIRED(mutex_) {

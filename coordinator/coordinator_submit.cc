@@ -8,11 +8,15 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/checkpoint/model_files.h"
+#include "common/job/difference.h"
+#include "common/job/former_defaults.h"
 #include "common/job/job_file.h"
 #include "common/job/job_file_system.h"
+#include "common/job/reflection.h"
 #include "common/job/resolve.h"
 #include "common/job/state.h"
 #include "common/job/timestamps.h"
+#include "common/security/digest.h"
 #include "coordinator/coordinator.h"
 
 namespace gradmesh::coordinator {
@@ -33,6 +37,39 @@ absl::StatusOr<v1::JobSpec> ReadJob(const v1::JobText& text) {
   return resolved;
 }
 
+// The resolved job counts, not its text, so that a comment or another order of keys is no change.
+std::string DigestOfRequest(v1::SubmitJobRequest request, const v1::JobSpec& resolved) {
+  *request.mutable_spec() = resolved;
+  return Digest().Add(ToJson(request, /*on_one_line=*/true)).Finish();
+}
+
+// A record of version 1 has no digest, and has the defaults of its time written out.
+bool HasChangedDefault(const google::protobuf::FieldDescriptor& field) {
+  return RuleOf(field).has_in_version_1();
+}
+
+absl::Status CheckIsRepeated(const v1::JobRecord& earlier, const v1::JobRecord& record) {
+  if (earlier.request_digest() == record.request_digest()) return absl::OkStatus();
+  const v1::Job& job = earlier.job();
+  const std::string difference = FirstDifference(ResolveJob(job.spec()).value_or(job.spec()),
+                                                 record.job().spec(), HasChangedDefault);
+  const auto is_as_before = [&](const auto& upload) {
+    const auto before = earlier.access().uploads().find(upload.first);
+    return before != earlier.access().uploads().end() &&
+           FileName(before->second) == FileName(upload.second);
+  };
+  if (earlier.request_digest().empty() && difference.empty() &&
+      job.resumed_job() == record.job().resumed_job() &&
+      job.check_only() == record.job().check_only() &&
+      std::ranges::all_of(record.access().uploads(), is_as_before)) {
+    return absl::OkStatus();
+  }
+  return BadInput("the request id ", Quoted(record.request_id()), " belongs to job ", job.id(),
+                  ", which differs from this one (",
+                  difference.empty() ? "in its files or options" : difference,
+                  "); give each job its own request id");
+}
+
 }  // namespace
 
 absl::StatusOr<v1::Job> Coordinator::Submit(const v1::Account& caller,
@@ -41,6 +78,7 @@ absl::StatusOr<v1::Job> Coordinator::Submit(const v1::Account& caller,
   const absl::MutexLock lock(mutex_);
   if (const auto known = requested_.find({caller.name(), request.request_id()});
       known != requested_.end()) {
+    GM_RETURN_IF_ERROR(CheckIsRepeated(machine_.jobs().at(known->second), record));
     return machine_.Describe(known->second);
   }
   GM_RETURN_IF_ERROR(CheckQueueLimit(caller));
@@ -54,7 +92,12 @@ absl::StatusOr<v1::Job> Coordinator::Submit(const v1::Account& caller,
   v1::Job& job = *record.mutable_job();
   job.set_id(id);
   job.set_directory(options_.job_directory.empty() ? DirectoryOf(id) : options_.job_directory);
-  record.set_attempts(JobFolder(files_, job.directory()).LastAttempt());
+  const JobFolder folder(files_, job.directory());
+  record.set_attempts(folder.LastAttempt());
+  if (const std::optional<v1::CheckpointManifest> saved = folder.NewestCheckpoint(record)) {
+    record.set_furthest_step(saved->state().position().step());
+    KeepFormerDefaults(saved->job(), *job.mutable_spec());
+  }
   GM_RETURN_IF_ERROR(files_.MakeDirectories(job.directory()));
   GM_RETURN_IF_ERROR(store_->Save({&record}));
   last_id_ = id;
@@ -88,6 +131,7 @@ absl::StatusOr<v1::JobRecord> Coordinator::NewRecord(const v1::Account& caller,
   job.set_resumed_job(request.resume_job());
   *job.mutable_submit_time() = ToTimestamp(absl::Now());
   record.set_request_id(request.request_id());
+  record.set_request_digest(DigestOfRequest(request, spec));
   // A job may read and write all of its cache.
   record.set_cache_directory(options_.files.confines ? JoinPath(options_.cache, caller.name())
                                                      : options_.cache);

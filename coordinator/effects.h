@@ -58,6 +58,8 @@ struct Rewinding {
   std::string directory;
   v1::Position position;
   int64_t records = 0;
+  // The digest of the weights from which the checkpoint's run began; empty if it is unknown.
+  std::string weights_digest;
 };
 
 }  // namespace gradmesh::coordinator

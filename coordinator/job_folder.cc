@@ -9,7 +9,10 @@
 #include "common/base/text.h"
 #include "common/checkpoint/folder.h"
 #include "common/checkpoint/model_files.h"
+#include "common/checkpoint/redaction.h"
 #include "common/checkpoint/resumable.h"
+#include "common/checkpoint/trained_model.h"
+#include "common/job/course.h"
 #include "common/job/reflection.h"
 #include "nlohmann/json.hpp"
 
@@ -17,6 +20,7 @@ namespace gradmesh::coordinator {
 namespace {
 
 constexpr int64_t kPartBytes = 1 << 20;
+constexpr int64_t kLargestDescription = 1 << 30;
 
 std::string JsonLine(const v1::Record& record) {
   if (record.has_step()) {
@@ -53,6 +57,21 @@ absl::StatusOr<std::vector<v1::Checkpoint>> ListWhole(FileSystem& files,
 }
 
 }  // namespace
+
+std::optional<v1::CheckpointManifest> JobFolder::NewestCheckpoint(
+    const v1::JobRecord& record) const {
+  std::vector<std::string> directories = {directory_};
+  directories.insert(directories.end(), record.earlier_directories().begin(),
+                     record.earlier_directories().end());
+  for (const std::string& directory : directories) {
+    std::vector<v1::Checkpoint> damaged;
+    const auto whole = ListWhole(*files_, directory, record, damaged);
+    if (!whole.ok() || whole->empty()) continue;
+    auto manifest = checkpoint::ReadManifest(*files_, whole->back().directory());
+    if (manifest.ok()) return *std::move(manifest);
+  }
+  return std::nullopt;
+}
 
 int JobFolder::LastAttempt() const {
   int last = 0;
@@ -93,20 +112,36 @@ absl::Status JobFolder::AddEvents(const v1::AttemptReport& report, int count) {
   return count > 0 ? events_.Flush() : absl::OkStatus();
 }
 
-absl::Status JobFolder::AddHistory(absl::Time time, std::string_view text) const {
+bool JobFolder::IsRefusedResume(const v1::Job& job) const {
+  return job.failure().bad_input() && !job.has_plan() && job.resumed_job() == 0 &&
+         (files_->Exists(Path(job_files::kMetrics)) || files_->Exists(Path(job_files::kStatus)));
+}
+
+absl::Status JobFolder::AddHistory(const v1::Job& job, absl::Time time,
+                                   std::string_view text) const {
+  // The refusal may quote a cell, and the folder is that of an earlier run's model.
+  if (IsRefusedResume(job)) {
+    if (!text.ends_with(job.reason())) return absl::OkStatus();
+    text = "failed: this job cannot resume the run";
+  }
   const std::string stamp = absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", time, absl::UTCTimeZone());
-  return AppendToFile(*files_, Path(job_files::kHistory), absl::StrCat(stamp, " ", text, "\n"));
+  return AppendToFile(*files_, Path(job_files::kHistory),
+                      absl::StrCat(stamp, " ", checkpoint::RedactedEvent(job, text), "\n"));
 }
 
 absl::Status JobFolder::WriteStatus(const v1::Job& job) const {
-  const std::string path = Path(job_files::kStatus);
-  // A resume that was refused leaves the earlier run as it was.
-  if (job.failure().bad_input() && !job.has_plan() && files_->Exists(path)) return absl::OkStatus();
-  return ReplaceFile(*files_, path, ToJson(job));
+  if (!IsRefusedResume(job)) {
+    return ReplaceFile(*files_, Path(job_files::kStatus), ToJson(checkpoint::Redacted(job)));
+  }
+  // The earlier run stays as it was, without the log of the attempt that has read the data.
+  if (job.workers().empty()) return absl::OkStatus();
+  return files_->RemoveAll(job_files::AttemptDirectory(directory_, LastAttempt()));
 }
 
 absl::StatusOr<v1::Checkpoint> JobFolder::Commit(int attempt,
-                                                 const v1::CheckpointManifest& manifest) const {
+                                                 v1::CheckpointManifest manifest) const {
+  *manifest.mutable_job() = checkpoint::Redacted(manifest.job());
+  *manifest.mutable_data() = checkpoint::Redacted(manifest.data());
   GM_RETURN_IF_ERROR(SyncMetrics());
   GM_RETURN_IF_ERROR(checkpoint::Commit(*files_, job_files::AttemptDirectory(directory_, attempt),
                                         directory_, manifest));
@@ -159,8 +194,8 @@ absl::StatusOr<Rewinding> JobFolder::Rewind(const v1::JobRecord& record) {
     found.directory = whole.back().directory();
     GM_ASSIGN_OR_RETURN(const v1::CheckpointManifest manifest,
                         checkpoint::ReadManifest(*files_, found.directory));
-    GM_RETURN_IF_ERROR(checkpoint::CheckResumable(
-        manifest, record.job().spec(), record.train().data(), record.program_fingerprint()));
+    GM_RETURN_IF_ERROR(checkpoint::CheckResumable(manifest, record));
+    found.weights_digest = manifest.data().weights_digest();
     found.position = manifest.state().position();
     lines = manifest.state().records();
     if (!checkpoint::MonitorTheSame(manifest.job(), record.job().spec())) {
@@ -170,6 +205,7 @@ absl::StatusOr<Rewinding> JobFolder::Rewind(const v1::JobRecord& record) {
     return BadInput("cannot resume: ", directory_,
                     " has a model, but no whole checkpoint to go on from");
   }
+  GM_RETURN_IF_ERROR(CheckGetsAsFarAsModel(record, found.position));
 
   for (const v1::Checkpoint& damaged : own_damaged) {
     GM_RETURN_IF_ERROR(checkpoint::SetAside(*files_, damaged.directory()));
@@ -184,6 +220,28 @@ absl::StatusOr<Rewinding> JobFolder::Rewind(const v1::JobRecord& record) {
   GM_ASSIGN_OR_RETURN(found.records, CutMetrics(lines));
   GM_RETURN_IF_ERROR(SyncMetrics());
   return found;
+}
+
+absl::Status JobFolder::CheckGetsAsFarAsModel(const v1::JobRecord& record,
+                                              const v1::Position& start) const {
+  if (!files_->Exists(Path(job_files::kWeights))) return absl::OkStatus();
+  const v1::JobSpec& spec = record.job().spec();
+  int64_t steps = Course(spec, record.train().data(), start).last_step();
+  int64_t trained = 0;
+  const v1::Job ended = checkpoint::ReadStatus(*files_, directory_);
+  if (ended.state() == v1::Job::SUCCEEDED) {
+    trained = ended.progress().last_step().step();
+  } else if (const auto model = checkpoint::ReadModelManifest(*files_, directory_);
+             model.ok() && model->data().train_rows() > 0 &&
+             model->job().train().batch_size() > 0) {
+    // Only the length that the model's job asked for is known, so both count from the beginning.
+    trained = Course(model->job(), model->data()).last_step();
+    steps = Course(spec, record.train().data()).last_step();
+  }
+  if (steps >= trained) return absl::OkStatus();
+  return BadField("train", "cannot resume: ", directory_, " has a model of ",
+                  Counted(trained, "step"), ", which this job would replace with one of ",
+                  FormatCount(steps), "; ask for more steps or epochs, or move the model away");
 }
 
 absl::Status JobFolder::PublishModel(int attempt, const v1::JobSpec& spec) const {
@@ -214,7 +272,15 @@ absl::StatusOr<v1::ReadJobFileResponse> JobFolder::Read(
   if (request.name() == job_files::kMetrics && !files_->Exists(path)) {
     return v1::ReadJobFileResponse();
   }
-  return ReadPart(path, request.offset());
+  if (request.name() != job_files::kModelManifest || request.offset() < 0) {
+    return ReadPart(path, request.offset());
+  }
+  GM_ASSIGN_OR_RETURN(std::string text, ReadFile(*files_, path, kLargestDescription));
+  text = checkpoint::RedactedModelManifest(std::move(text));
+  v1::ReadJobFileResponse part;
+  part.set_size(std::ssize(text));
+  part.set_data(text.substr(std::min(request.offset(), part.size()), kPartBytes));
+  return part;
 }
 
 absl::StatusOr<v1::ReadJobFileResponse> JobFolder::ReadPart(const std::string& path,

@@ -22,6 +22,9 @@ class JobFolder {
         directory_(std::move(directory)),
         events_(files, Path(job_files::kTensorBoard)) {}
 
+  // Returns the manifest of the checkpoint from which the job would go on, if there is one.
+  std::optional<v1::CheckpointManifest> NewestCheckpoint(const v1::JobRecord& record) const;
+
   // The highest number that an attempt has had here, also one of an earlier coordinator.
   int LastAttempt() const;
 
@@ -31,17 +34,17 @@ class JobFolder {
   // The same `count` records for TensorBoard. Those that fail are missing there for good.
   absl::Status AddEvents(const v1::AttemptReport& report, int count);
 
-  absl::Status AddHistory(absl::Time time, std::string_view text) const;
+  absl::Status AddHistory(const v1::Job& job, absl::Time time, std::string_view text) const;
   absl::Status WriteStatus(const v1::Job& job) const;
 
-  absl::StatusOr<v1::Checkpoint> Commit(int attempt, const v1::CheckpointManifest& manifest) const;
+  absl::StatusOr<v1::Checkpoint> Commit(int attempt, v1::CheckpointManifest manifest) const;
   absl::Status Discard(int attempt, int64_t up_to_step) const;
   // Of all attempts.
   absl::Status DiscardDrafts() const;
 
   // Finds the newest whole checkpoint, here or in the folders that the job continues, and leaves
   // metrics.jsonl with the lines up to it. INVALID_ARGUMENT, with nothing changed, if the job is
-  // not the one that was saved.
+  // not the one that was saved, or would end before the folder's model did.
   absl::StatusOr<Rewinding> Rewind(const v1::JobRecord& record);
 
   // Moves an attempt's model into the folder.
@@ -56,6 +59,10 @@ class JobFolder {
 
  private:
   std::string Path(std::string_view name) const { return JoinPath(directory_, name); }
+  // Whether the job was refused before it changed anything of the run that the folder holds.
+  bool IsRefusedResume(const v1::Job& job) const;
+  // The model may be ahead of all checkpoints, if those were turned off, removed or damaged.
+  absl::Status CheckGetsAsFarAsModel(const v1::JobRecord& record, const v1::Position& start) const;
   absl::Status SyncMetrics() const;
   absl::StatusOr<v1::ReadJobFileResponse> ReadPart(const std::string& path, int64_t offset) const;
   // Keeps at most so many whole lines, and returns how many there are.

@@ -10,6 +10,7 @@
 #include "common/process/program.h"
 #include "common/process/stop_signals.h"
 #include "common/rpc/rpc.h"
+#include "common/storage/local_path.h"
 #include "coordinator/exporter.h"
 #include "coordinator/services.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
@@ -140,7 +141,9 @@ absl::Status Run(const Flags& flags) {
 
 void AddOptions(CLI::App& app, Flags& flags) {
   const auto add_path = [&](const std::string& name, auto& path, const std::string& help) {
-    return app.add_option(name, path, help)->type_name("PATH");
+    return app.add_option(name, path, help)->type_name("PATH")->check([](const std::string& given) {
+      return std::string(CheckIsNoUrl(given).message());
+    });
   };
   AddConfigOption(app);
   add_path("--storage", flags.storage, "The folder for jobs; workers must see it at this path");

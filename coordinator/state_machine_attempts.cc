@@ -49,7 +49,6 @@ v1::CheckpointManifest ManifestOf(const v1::JobRecord& record,
   *manifest.mutable_state() = shards[0]->state();
   *manifest.mutable_job() = record.job().spec();
   *manifest.mutable_data() = record.train().data();
-  manifest.mutable_data()->clear_directory();
   manifest.set_program_fingerprint(record.program_fingerprint());
   *manifest.mutable_plan() = record.train().plan();
   for (const v1::SavedShard* shard : shards) manifest.mutable_files()->MergeFrom(shard->files());

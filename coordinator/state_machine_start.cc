@@ -8,7 +8,9 @@
 #include "common/job/failure.h"
 #include "common/job/timestamps.h"
 #include "common/mesh/layout.h"
+#include "common/optimizer/settings.h"
 #include "common/program/build.h"
+#include "common/program/weight_checks.h"
 #include "common/storage/file_system.h"
 #include "coordinator/erase.h"
 #include "coordinator/planner/planner.h"
@@ -30,6 +32,18 @@ uint64_t FingerprintOf(const std::vector<Vacancy>& vacancies) {
                                       vacancy.why_unavailable, vacancy.is_doubtful));
   }
   return key;
+}
+
+// Refuses settings that would be accepted and then have no effect.
+absl::Status CheckStart(const v1::JobSpec& spec, const v1::Prepared& prepared,
+                        const v1::Program& program) {
+  GM_RETURN_IF_ERROR(CheckDecayExclusions(spec.optimizer(), program));
+  TensorShapes offered;
+  for (const v1::Variable& weight : prepared.weights()) {
+    offered[weight.name()] = {weight.shape().begin(), weight.shape().end()};
+  }
+  return AtField("model.weights", Annotate(absl::StrJoin(spec.model().weights(), ", "),
+                                           CheckBodyIsLoaded(program, offered)));
 }
 
 }  // namespace
@@ -147,6 +161,10 @@ void StateMachine::ConsiderGrowing(v1::JobRecord& record, Running& running) {
 absl::Status StateMachine::TakePrepared(v1::JobRecord& record, const v1::Prepared& prepared) {
   v1::Job& job = *record.mutable_job();
   GM_ASSIGN_OR_RETURN(BuiltProgram built, BuildProgram(job.spec(), prepared));
+  // A job that goes on cannot change how it began.
+  if (record.furthest_step() == 0 && !job.has_plan()) {
+    GM_RETURN_IF_ERROR(CheckStart(job.spec(), prepared, built.program));
+  }
   // A wrong layout is refused now, not after the wait for slots.
   GM_ASSIGN_OR_RETURN(CostedPlan costed, MakePlan(job.spec(), prepared.data(), built.program, {}));
   job.mutable_layers()->Assign(built.layers.begin(), built.layers.end());
@@ -211,6 +229,9 @@ void StateMachine::Rewound(int64_t id, const absl::StatusOr<Rewinding>& result) 
   });
   record.mutable_train()->set_checkpoint(result->directory);
   record.mutable_train()->set_first_record(result->records);
+  if (!result->weights_digest.empty()) {
+    record.mutable_train()->mutable_data()->set_weights_digest(result->weights_digest);
+  }
   job.mutable_checkpoints()->Assign(result->checkpoints.begin(), result->checkpoints.end());
 
   v1::Progress& progress = *job.mutable_progress();

@@ -5,6 +5,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "common/base/status.h"
 #include "common/base/version.h"
+#include "common/job/former_defaults.h"
 
 namespace gradmesh::coordinator {
 namespace {
@@ -58,13 +59,7 @@ absl::StatusOr<std::vector<v1::JobRecord>> Store::Load() {
 absl::Status Store::Save(const std::vector<const v1::JobRecord*>& records) {
   GM_RETURN_IF_ERROR(Execute("BEGIN IMMEDIATE"));
   absl::Cleanup roll_back = [this] { Execute("ROLLBACK").IgnoreError(); };
-  for (const v1::JobRecord* record : records) {
-    const std::string bytes = record->SerializeAsString();
-    const Statement insert(database_, "INSERT OR REPLACE INTO jobs (id, record) VALUES (?, ?)");
-    sqlite3_bind_int64(insert.get(), 1, record->job().id());
-    sqlite3_bind_blob64(insert.get(), 2, bytes.data(), bytes.size(), SQLITE_STATIC);
-    GM_RETURN_IF_ERROR(Check(insert.Step()));
-  }
+  for (const v1::JobRecord* record : records) GM_RETURN_IF_ERROR(Insert(*record));
   GM_RETURN_IF_ERROR(Execute("COMMIT"));
   std::move(roll_back).Cancel();
   return absl::OkStatus();
@@ -113,7 +108,22 @@ absl::Status Store::Migrate() {
         Execute("CREATE TABLE jobs (id INTEGER PRIMARY KEY AUTOINCREMENT, record BLOB NOT NULL);"
                 "CREATE TABLE drained_workers (name TEXT PRIMARY KEY)"));
   }
+  if (version < kDatabaseVersion) {
+    GM_ASSIGN_OR_RETURN(std::vector<v1::JobRecord> records, Load());
+    for (v1::JobRecord& record : records) {
+      UpgradeStoredJob(version, *record.mutable_job()->mutable_spec());
+      GM_RETURN_IF_ERROR(Insert(record));
+    }
+  }
   return Execute(absl::StrCat("PRAGMA user_version = ", kDatabaseVersion, "; COMMIT"));
+}
+
+absl::Status Store::Insert(const v1::JobRecord& record) {
+  const std::string bytes = record.SerializeAsString();
+  const Statement insert(database_, "INSERT OR REPLACE INTO jobs (id, record) VALUES (?, ?)");
+  sqlite3_bind_int64(insert.get(), 1, record.job().id());
+  sqlite3_bind_blob64(insert.get(), 2, bytes.data(), bytes.size(), SQLITE_STATIC);
+  return Check(insert.Step());
 }
 
 absl::Status Store::Execute(const std::string& sql) {

@@ -36,6 +36,7 @@ class Store {
   explicit Store(std::string path) : path_(std::move(path)) {}
 
   absl::Status Migrate();
+  absl::Status Insert(const v1::JobRecord& record);
   absl::Status Execute(const std::string& sql);
   absl::Status Check(int code) const;
 

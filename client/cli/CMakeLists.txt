@@ -8,6 +8,7 @@ gradmesh_program(gradmesh
           demo_command.cc
           diagnosis.cc
           doctor_command.cc
+          extract_command.cc
           job_commands.cc
           job_options.cc
           job_draft.cc
@@ -15,6 +16,7 @@ gradmesh_program(gradmesh
           local_cluster.cc
           local_commands.cc
           main.cc
+          model_changes.cc
           model_commands.cc
           new_command.cc
           progress.cc

@@ -77,6 +77,9 @@ absl::Status Doctor(const Arguments& arguments);
 // new_command.cc
 absl::Status New(const Arguments& arguments);
 
+// extract_command.cc
+absl::Status Extract(const Arguments& arguments);
+
 // model_commands.cc
 absl::Status Predict(const Arguments& arguments);
 absl::Status Evaluate(const Arguments& arguments);

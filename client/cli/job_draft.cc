@@ -37,13 +37,15 @@ std::string Yaml(const json& value) {
 
 class Draft {
  public:
-  Draft(v1::DataSpec data, const v1::DataSurvey& survey)
-      : data_(std::move(data)), survey_(survey), rows_(survey.rows()) {}
+  Draft(v1::DataSpec data, const v1::DataSurvey& training, const v1::DataSurvey& all_files)
+      : data_(std::move(data)), survey_(training), all_files_(all_files), rows_(training.rows()) {}
 
   absl::StatusOr<std::string> Write(const std::string& name, const std::string& task) {
     const SurveyedColumn& label = survey_.columns(0);
     label_ = NewName(label.name());
-    for (int i = 1; i < survey_.columns_size(); ++i) AddColumn(survey_.columns(i));
+    for (int i = 1; i < survey_.columns_size(); ++i) {
+      AddColumn(survey_.columns(i), all_files_.columns(i));
+    }
     AddNumbers();
     if (branches_.empty()) {
       return BadInput("no column but the label can be learnt from; ",
@@ -51,7 +53,7 @@ class Draft {
     }
     GM_RETURN_IF_ERROR(AddLabel(label, HoldsClasses(label, task)));
     // A small file of new rows may not show it.
-    if (survey_.has_decimal_commas()) data_.set_decimal(",");
+    if (all_files_.has_decimal_commas()) data_.set_decimal(",");
     const bool holds_out = data_.eval().empty() && !data_.has_eval_fraction();
     if (holds_out && rows_ >= kFewestRowsToHoldOut) data_.set_eval_fraction(0.1);
     return absl::StrCat("# Predicts ", Quoted(label.name()), " from ", Counted(rows_, "row"),
@@ -86,11 +88,11 @@ class Draft {
     return name;
   }
 
-  void AddColumn(const SurveyedColumn& column) {
+  void AddColumn(const SurveyedColumn& column, const SurveyedColumn& in_all_files) {
     Role role = RoleOf(column, rows_);
     if (role.kind == Role::kNumber || role.kind == Role::kNumberAndCategory) {
       numbers_.push_back(column.name());
-      lacks_numbers_ |= column.numbers() < rows_;
+      lacks_numbers_ |= in_all_files.numbers() < all_files_.rows();
       if (role.kind == Role::kNumber || branches_.size() >= kMostBranches) return;
     }
     if (branches_.size() >= kMostBranches) role = {Role::kLeftOut, "there are too many columns"};
@@ -126,7 +128,7 @@ class Draft {
         return branches_.push_back(read("number: {scale: standard, missing: mean}", "flatten: {}"));
       case Role::kSparse:
         return branches_.push_back(
-            read(column.counts_from_zero() ? "sparse: {first_index: 0}" : "sparse: {}",
+            read(in_all_files.counts_from_zero() ? "sparse: {first_index: 0}" : "sparse: {}",
                  "dense: {units: 32, activation: relu}"));
       default:
         // The rarest then train the row that new values get.
@@ -144,7 +146,10 @@ class Draft {
 
   absl::Status AddLabel(const SurveyedColumn& label, bool has_classes) {
     const bool is_numeric = IsNumeric(label);
-    const int64_t given = label.numbers() + (is_numeric ? 0 : label.texts());
+    const auto labelled = [&](const SurveyedColumn& column) {
+      return column.numbers() + (is_numeric ? 0 : column.texts());
+    };
+    const int64_t given = labelled(label);
     const int64_t values = ValuesOf(label);
     const std::string name = "the label " + Quoted(label.name());
     if (given + label.missing() + (is_numeric ? label.texts() : 0) < rows_) {
@@ -161,7 +166,7 @@ class Draft {
                       ", such as ", label.texts() > 0 ? Quoted(label.distinct_texts(0)) : "numbers",
                       ", which are too many to be classes");
     }
-    unlabelled_ = rows_ - given;
+    unlabelled_ = all_files_.rows() - labelled(all_files_.columns(0));
     if (unlabelled_ > 0) data_.set_max_bad_rows(data_.max_bad_rows() + unlabelled_);
 
     const bool joins = branches_.size() > 1;
@@ -214,7 +219,8 @@ class Draft {
   }
 
   v1::DataSpec data_;
-  const v1::DataSurvey& survey_;
+  const v1::DataSurvey& survey_;  // Of the training files.
+  const v1::DataSurvey& all_files_;
   const int64_t rows_;
   std::set<std::string> names_;
   std::string label_;
@@ -233,9 +239,13 @@ class Draft {
 }  // namespace
 
 absl::StatusOr<std::string> DraftJob(const std::string& name, v1::DataSpec data,
-                                     const v1::DataSurvey& survey, const std::string& task) {
-  if (survey.rows() == 0) return BadInput("no rows in ", absl::StrJoin(data.train(), ", "));
-  return Draft(std::move(data), survey).Write(name, task);
+                                     const v1::DataSurvey& training,
+                                     const v1::DataSurvey& all_files, const std::string& task) {
+  if (training.rows() == 0) return BadInput("no rows in ", absl::StrJoin(data.train(), ", "));
+  if (training.columns_size() != all_files.columns_size()) {
+    return BadInput("a file changed while it was being read; wait until it is complete");
+  }
+  return Draft(std::move(data), training, all_files).Write(name, task);
 }
 
 }  // namespace gradmesh::cli

@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 
 #include "absl/time/clock.h"
 #include "common/base/status.h"
@@ -22,7 +23,15 @@ std::string CacheDirectory(const std::string& fallback) {
                                         {"XDG_CACHE_HOME", "/gradmesh/data"},
                                         {"HOME", "/.cache/gradmesh/data"}}) {
     const char* value = std::getenv(variable);
-    if (value != nullptr && *value != '\0') return absl::StrCat(value, below);
+    if (value == nullptr || *value == '\0') continue;
+    std::string folder = absl::StrCat(value, below);
+    // The cache holds copies of files that may be private. A folder that the user has chosen and
+    // made keeps its permissions. The job reports one that cannot be made.
+    std::error_code error;
+    if (std::filesystem::create_directories(folder, error) || *below != '\0') {
+      std::filesystem::permissions(folder, std::filesystem::perms::owner_all, error);
+    }
+    return folder;
   }
   return fallback;
 }

@@ -2,7 +2,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/cli/commands.h"
+#include "common/base/status.h"
 #include "common/process/program.h"
+#include "common/storage/local_path.h"
 
 namespace gradmesh::cli {
 namespace {
@@ -14,6 +16,15 @@ std::string DefaultConfig() {
                           ? folder
                           : absl::StrCat(home == nullptr ? "" : home, "/.config"),
                       "/gradmesh/client.toml");
+}
+
+absl::Status CheckPaths(const Arguments& arguments) {
+  const std::vector single = {arguments.out, arguments.source, arguments.job.path,
+                              arguments.storage};
+  for (const auto* paths : {&single, &arguments.data, &arguments.roots}) {
+    for (const std::string& path : *paths) GM_RETURN_IF_ERROR(CheckIsNoUrl(path));
+  }
+  return absl::OkStatus();
 }
 
 class CommandLine {
@@ -31,7 +42,8 @@ class CommandLine {
 
   [[noreturn]] void Main(int argc, char** argv) {
     StartProgram(app_, argc, argv);
-    EndProgram(app_, chosen_(arguments_));
+    const absl::Status paths = CheckPaths(arguments_);
+    EndProgram(app_, paths.ok() ? chosen_(arguments_) : paths);
   }
 
  private:
@@ -75,6 +87,11 @@ class CommandLine {
     exporter.add_option("--step", arguments_.step,
                         "A checkpoint's step, or best; by default the newest");
     exporter.add_option("--out", arguments_.out, "The folder for the model")->required();
+    // The help hides a command that has no group.
+    Add("extract job.json", "Read cells for the Python client; not for use by hand", Extract)
+        .group("")
+        ->add_option("job", arguments_.job.path)
+        ->required();
   }
 
   void AddModelCommands() {
@@ -119,7 +136,7 @@ class CommandLine {
     submit.add_flag("--upload", arguments_.upload,
                     "Also upload files that the cluster seems able to read");
     submit.add_option("--request-id", arguments_.request_id,
-                      "If you have a job with this one, print its id instead");
+                      "If you have submitted this job with this one, print its id instead");
     CLI::App& jobs = WithJson(Remote("jobs --owner ada --state queued --label team=ads",
                                      "List jobs, newest first", Jobs));
     jobs.add_option("--owner", arguments_.owner, "Only those of this account");

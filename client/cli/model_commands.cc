@@ -1,5 +1,6 @@
 // The commands that apply a trained model.
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -7,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "client/cli/commands.h"
 #include "client/cli/local_cluster.h"
+#include "client/cli/model_changes.h"
 #include "client/cli/reporting.h"
 #include "client/cli/transfers.h"
 #include "common/base/text.h"
@@ -141,11 +143,20 @@ absl::Status Apply(const Arguments& arguments, const std::string& task) {
   GM_ASSIGN_OR_RETURN(const bool is_passing,
                       AddRows(arguments, scratch->path(), *spec.mutable_data()));
   GM_ASSIGN_OR_RETURN(JobFile file, JobFile::Parse(ToJson(spec, /*on_one_line=*/true), task));
+  GM_ASSIGN_OR_RETURN(const LoadedJob original, ChangeJob(file, {}));
   GM_ASSIGN_OR_RETURN(const LoadedJob loaded, ChangeJob(std::move(file), arguments.job));
+  GM_RETURN_IF_ERROR(
+      loaded.file.Locate(CheckChangesTakeEffect(original.file.spec(), loaded.file.spec())));
   CatchStopSignals();
 
   v1::SubmitJobRequest request;
   *request.mutable_spec() = loaded.resolved;
+  if (!std::ranges::equal(
+          original.resolved.losses(), loaded.resolved.losses(),
+          [](const v1::LossSpec& a, const v1::LossSpec& b) { return ToJson(a) == ToJson(b); })) {
+    GM_RETURN_IF_ERROR(
+        loaded.file.Locate(RebuildLosses(manifest, scratch->path(), *request.mutable_spec())));
+  }
   const auto run = [&] {
     return arguments.on_cluster ? RunOnCluster(arguments, request)
                                 : RunHere(arguments, request, is_passing);

@@ -44,16 +44,17 @@ absl::StatusOr<v1::DataSpec> DataOf(const Arguments& arguments) {
   return data;
 }
 
-absl::StatusOr<v1::DataSurvey> Survey(const v1::DataSpec& data, const std::string& label) {
+absl::StatusOr<v1::DataSurvey> Survey(const v1::DataSpec& data, const std::string& label,
+                                      bool is_of_training) {
   FileSystem& files = LocalFileSystem();
   GM_ASSIGN_OR_RETURN(const auto scratch, ScratchDirectory::Create());
   const std::string folder = scratch->path();
   const std::string log = JoinPath(folder, "log");
   GM_RETURN_IF_ERROR(WriteFile(files, JoinPath(folder, "data"), data.SerializeAsString()));
-  GM_ASSIGN_OR_RETURN(const auto reader,
-                      Child::Start({.arguments = {SiblingProgram("gradmesh-prepare"), "survey",
-                                                  "--folder", folder, "--label=" + label},
-                                    .output = log}));
+  std::vector<std::string> command = {SiblingProgram("gradmesh-prepare"), "survey", "--folder",
+                                      folder, "--label=" + label};
+  if (is_of_training) command.emplace_back("--training");
+  GM_ASSIGN_OR_RETURN(const auto reader, Child::Start({.arguments = command, .output = log}));
   while (!reader->process().AwaitEnd(absl::Milliseconds(50))) {
     if (StopSignalCount() > 0) return absl::CancelledError("interrupted");
   }
@@ -71,7 +72,8 @@ absl::StatusOr<v1::DataSurvey> Survey(const v1::DataSpec& data, const std::strin
 // Adds the signs for missing numbers to `data`. They count in all columns, so it looks again.
 absl::StatusOr<v1::DataSurvey> SurveyUntilSettled(const Arguments& arguments, v1::DataSpec& data) {
   while (true) {
-    GM_ASSIGN_OR_RETURN(v1::DataSurvey survey, Survey(data, arguments.label));
+    GM_ASSIGN_OR_RETURN(v1::DataSurvey survey,
+                        Survey(data, arguments.label, /*is_of_training=*/false));
     std::set<std::string> signs = MissingSigns(survey, arguments.task);
     for (const std::string& known : data.missing_values()) signs.erase(known);
     if (signs.empty()) return survey;
@@ -97,14 +99,19 @@ absl::Status New(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(v1::DataSpec data, DataOf(arguments));
   CatchStopSignals();
   GM_ASSIGN_OR_RETURN(const v1::DataSurvey survey, SurveyUntilSettled(arguments, data));
+  v1::DataSurvey training = survey;
+  if (!data.eval().empty()) {
+    GM_ASSIGN_OR_RETURN(training, Survey(data, arguments.label, /*is_of_training=*/true));
+  }
   const std::string file = FileName(data.train(0));
   const std::string stem = file.substr(0, std::min<size_t>(file.find_first_of(".*?["), 100));
   std::error_code error;
   const fs::path folder = fs::weakly_canonical(fs::absolute(out, error).parent_path(), error);
   MakeRelative(folder, *data.mutable_train());
   MakeRelative(folder, *data.mutable_eval());
-  GM_ASSIGN_OR_RETURN(const std::string text, DraftJob(stem.empty() || !IsUtf8(stem) ? "job" : stem,
-                                                       std::move(data), survey, arguments.task));
+  GM_ASSIGN_OR_RETURN(const std::string text,
+                      DraftJob(stem.empty() || !IsUtf8(stem) ? "job" : stem, std::move(data),
+                               training, survey, arguments.task));
   if (out == "-") {
     std::cout << text;
     return absl::OkStatus();

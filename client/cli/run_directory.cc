@@ -6,14 +6,18 @@
 
 #include <algorithm>
 #include <cstring>
-
+#include <optional>
 #include <vector>
+
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
 #include "common/base/status.h"
+#include "common/checkpoint/folder.h"
 #include "common/checkpoint/model_files.h"
+#include "common/checkpoint/trained_model.h"
 #include "common/storage/job_files.h"
+#include "re2/re2.h"
 
 namespace gradmesh::cli {
 namespace {
@@ -27,6 +31,52 @@ constexpr absl::Duration kLongestTeardown = absl::Seconds(10);
 std::string FolderName(std::string name) {
   std::ranges::replace_if(name, [](char c) { return !absl::ascii_isalnum(c) && c != '_'; }, '-');
   return name;
+}
+
+// Other programs use such names too, so the contents decide.
+bool HoldsRun(FileSystem& files, const std::string& path) {
+  static const LazyRE2 first_event = {
+      R"(^\d{4}-\d\d-\d\dT[\d:.]{12}Z (queued|preparing|paused|failed|cancelled): )"};
+  std::string start(64, '\0');
+  const auto log = files.Open(JoinPath(path, job_files::kHistory), FileSystem::Mode::kRead);
+  if (log.ok() && (*log)->ReadAt(0, start).ok() && RE2::PartialMatch(start, *first_event)) {
+    return true;
+  }
+  return std::ranges::any_of(checkpoint::List(files, path).value_or(std::vector<v1::Checkpoint>()),
+                             [](const v1::Checkpoint& each) { return each.bytes() > 0; });
+}
+
+// The names of the model that a run has published in `path`, or had begun to.
+std::vector<std::string> FilesOfEarlierModel(FileSystem& files, const std::string& path) {
+  std::vector<std::string> folders = {path};
+  const std::string attempts = JoinPath(path, job_files::kAttempts);
+  for (const std::string& name : files.List(attempts).value_or(std::vector<std::string>())) {
+    folders.push_back(JoinPath(attempts, name));
+  }
+  std::vector<std::string> names;
+  for (const std::string& folder : folders) {
+    if (const auto manifest = checkpoint::ReadModelManifest(files, folder); manifest.ok()) {
+      std::ranges::copy(checkpoint::ModelFiles(manifest->job()), std::back_inserter(names));
+    }
+  }
+  return names;
+}
+
+// One of the files `present` in `path` that no run there has written.
+std::optional<std::string> FindForeignFile(FileSystem& files, const std::string& path,
+                                           std::vector<std::string> present) {
+  // An empty folder has nothing to lose.
+  std::erase_if(present,
+                [&](const std::string& name) { return CheckIsFree(JoinPath(path, name)).ok(); });
+  if (present.empty()) return std::nullopt;
+  if (!HoldsRun(files, path)) return present[0];
+  std::vector<std::string> own = FilesOfEarlierModel(files, path);
+  own.insert(own.end(), kLogs.begin(), kLogs.end());
+  own.emplace_back(job_files::kProfile);
+  for (const std::string& name : present) {
+    if (std::ranges::count(own, name) == 0) return name;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -78,15 +128,20 @@ absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::TryToClaim(const std
   }
   std::vector<std::string> names = checkpoint::ModelFiles(job);
   names.insert(names.end(), kLogs.begin(), kLogs.end());
-  const auto earlier = std::ranges::find_if(
-      names, [&](std::string_view name) { return files.Exists(JoinPath(path, name)); });
-  if (earlier != names.end() && !resume) {
+  if (job.has_profile()) names.emplace_back(job_files::kProfile);
+  std::erase_if(names,
+                [&](const std::string& name) { return !files.Exists(JoinPath(path, name)); });
+  if (!names.empty() && !resume) {
     return absl::AlreadyExistsError(
-        absl::StrCat(path, " already has ", *earlier,
+        absl::StrCat(path, " already has ", names[0],
                      "; choose another --out, or give --resume to go on with an earlier run"));
   }
+  if (const std::optional<std::string> foreign = FindForeignFile(files, path, names)) {
+    return BadInput("cannot resume: ", path, " has ", *foreign,
+                    ", which no run in that folder has written; move it, or choose another --out");
+  }
   std::unique_ptr<RunDirectory> directory(new RunDirectory(path, std::exchange(lock, -1), is_new));
-  if (earlier != names.end()) directory->Keep();
+  if (!names.empty()) directory->Keep();
   return directory;
 }
 

@@ -16,7 +16,8 @@ absl::Status CheckIsFree(const std::string& directory);
 class RunDirectory {
  public:
   // Refuses a folder that holds an earlier run. With no `path`, makes a new one under runs/.
-  // To `resume`, it takes such a folder, by default the job's last.
+  // To `resume`, it takes such a folder, by default the job's last, but none in which the job
+  // would overwrite another program's files.
   static absl::StatusOr<std::unique_ptr<RunDirectory>> Claim(const std::string& path,
                                                              const v1::JobSpec& job, bool resume);
 

@@ -32,6 +32,7 @@ absl::StatusOr<std::vector<std::string>> LocalFilesOf(const NamedPath& named) {
   if (const std::string folder = TrainedFolderOf(files, named.path); !folder.empty()) {
     paths.push_back(JoinPath(folder, job_files::kModelManifest));
     paths.push_back(JoinPath(folder, job_files::kVocabularies));
+    paths.push_back(JoinPath(folder, job_files::kProgram));
   }
   return paths;
 }

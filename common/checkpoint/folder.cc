@@ -8,6 +8,7 @@
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/checkpoint/files.h"
+#include "common/job/former_defaults.h"
 #include "common/job/reflection.h"
 #include "common/storage/job_files.h"
 #include "google/protobuf/json/json.h"
@@ -125,6 +126,7 @@ absl::StatusOr<v1::CheckpointManifest> ReadManifest(FileSystem& files,
   }
   GM_RETURN_IF_ERROR(
       Annotate(path, CheckFormatVersion("checkpoint", manifest.version(), kCheckpointVersion)));
+  UpgradeStoredJob(manifest.version(), *manifest.mutable_job());
   for (const v1::CheckpointFile& file : manifest.files()) {
     if (IsSound(file)) continue;
     return absl::DataLossError(absl::StrCat(path, " is wrong about ", Quoted(file.name())));
@@ -141,6 +143,15 @@ v1::Checkpoint Summarize(const std::string& directory, const v1::CheckpointManif
   }
   if (manifest.state().has_score()) summary.set_score(manifest.state().score());
   return summary;
+}
+
+v1::Job ReadStatus(FileSystem& files, const std::string& job_directory) {
+  const std::string text =
+      ReadFile(files, JoinPath(job_directory, job_files::kStatus), kLargestManifest).value_or("");
+  v1::Job job;
+  const absl::Status parsed =
+      google::protobuf::json::JsonStringToMessage(text, &job, {.ignore_unknown_fields = true});
+  return parsed.ok() ? job : v1::Job();
 }
 
 absl::StatusOr<std::vector<v1::Checkpoint>> List(FileSystem& files,

@@ -6,6 +6,7 @@
 
 #include "common/storage/file_system.h"
 #include "gradmesh/v1/checkpoint.pb.h"
+#include "gradmesh/v1/coordinator.pb.h"
 
 // The checkpoints in a job's folder. One exists from the moment that its own folder has its name.
 namespace gradmesh::checkpoint {
@@ -18,6 +19,9 @@ absl::StatusOr<v1::CheckpointManifest> ReadManifest(FileSystem& files,
                                                     const std::string& directory);
 
 v1::Checkpoint Summarize(const std::string& directory, const v1::CheckpointManifest& manifest);
+
+// The job as it was when it ended. It has no state if its folder has no readable status.json.
+v1::Job ReadStatus(FileSystem& files, const std::string& job_directory);
 
 // Oldest first, those too that are damaged. It finds missing and short files, and if `thorough`
 // reads all that is there.

@@ -8,7 +8,9 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
+#include "common/checkpoint/model_config.h"
 #include "common/checkpoint/reader.h"
+#include "common/checkpoint/redaction.h"
 #include "common/job/reflection.h"
 #include "common/program/analysis.h"
 #include "common/program/variable_names.h"
@@ -18,7 +20,7 @@
 namespace gradmesh::checkpoint {
 namespace {
 
-// A model has all floats as float32.
+// A model has 16-bit floats as float32.
 void ToFloat32(v1::DataType type, std::string& bytes) {
   const auto convert = [&]<typename T>(auto widen) {
     const std::span values(reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T));
@@ -27,23 +29,23 @@ void ToFloat32(v1::DataType type, std::string& bytes) {
     bytes = std::move(floats);
   };
   const auto cast = [](auto value) { return static_cast<float>(value); };
-  if (type == v1::FLOAT64) convert.operator()<double>(cast);
   if (type == v1::FLOAT16) convert.operator()<_Float16>(cast);
   if (type == v1::BFLOAT16) {
     convert.operator()<uint16_t>([](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
   }
 }
 
-absl::Status ExportWeights(Reader& reader, const v1::Program& program, File& file) {
+absl::Status ExportWeights(Reader& reader, const v1::Program& program, bool best, File& file) {
   safetensors::Index index = ModelTensors(program);
   GM_RETURN_IF_ERROR(file.Resize(0));
   GM_RETURN_IF_ERROR(file.WriteAt(0, safetensors::LayOut(index)));
   std::string bytes;
   for (const v1::Variable& variable : program.variables()) {
     const std::string type = TypeName(variable.type());
+    const std::string tensor = (best ? BestOf : WeightsOf)(variable.name());
     for (const Box& slab : Slabs(Box::Whole(variable.shape()))) {
       bytes.resize(slab.elements() * safetensors::ElementBytes(type));
-      GM_RETURN_IF_ERROR(reader.Read(WeightsOf(variable.name()), type, slab, bytes.data()));
+      GM_RETURN_IF_ERROR(reader.Read(tensor, type, slab, bytes.data()));
       ToFloat32(variable.type(), bytes);
       for (const std::string& name : StoredNamesOf(variable)) {
         GM_RETURN_IF_ERROR(safetensors::WriteSlice(file, index.at(name), slab, bytes.data()));
@@ -74,7 +76,7 @@ safetensors::Index ModelTensors(const v1::Program& program) {
   safetensors::Index index;
   for (const v1::Variable& variable : program.variables()) {
     for (const std::string& name : StoredNamesOf(variable)) {
-      index[name] = {TypeName(IsFloat(variable.type()) ? v1::FLOAT32 : variable.type()),
+      index[name] = {TypeName(ElementBytes(variable.type()) == 2 ? v1::FLOAT32 : variable.type()),
                      {variable.shape().begin(), variable.shape().end()}};
     }
   }
@@ -101,9 +103,9 @@ absl::StatusOr<Description> DescribeModel(FileSystem& files, const v1::JobSpec& 
   manifest.set_version(kModelVersion);
   *manifest.mutable_job() = spec;
   *manifest.mutable_data() = data;
-  manifest.mutable_data()->clear_directory();
   GM_ASSIGN_OR_RETURN(Description description, ReadAttachments(files, spec.model()));
-  description.emplace(job_files::kModelManifest, ToJson(manifest));
+  NameClassesInConfig(spec, data, program, description);
+  description.emplace(job_files::kModelManifest, ToJson(Redacted(std::move(manifest))));
   description.emplace(job_files::kProgram, program.SerializeAsString());
   GM_ASSIGN_OR_RETURN(
       description[std::string(job_files::kVocabularies)],
@@ -112,7 +114,7 @@ absl::StatusOr<Description> DescribeModel(FileSystem& files, const v1::JobSpec& 
 }
 
 absl::Status ExportModel(FileSystem& files, const std::string& checkpoint,
-                         const std::string& directory) {
+                         const std::string& directory, bool best) {
   GM_ASSIGN_OR_RETURN(Reader reader, Reader::Open(files, checkpoint));
   Description description;
   for (const std::string& name : ModelFiles(reader.manifest().job())) {
@@ -122,6 +124,8 @@ absl::Status ExportModel(FileSystem& files, const std::string& checkpoint,
     if (name == job_files::kWeights) continue;
     GM_ASSIGN_OR_RETURN(description[name], reader.ReadPlainFile(name));
   }
+  std::string& manifest = description[std::string(job_files::kModelManifest)];
+  manifest = RedactedModelManifest(manifest);
   v1::Program program;
   if (!program.ParseFromString(description[std::string(job_files::kProgram)])) {
     return absl::DataLossError(checkpoint + " has no Program");
@@ -131,7 +135,7 @@ absl::Status ExportModel(FileSystem& files, const std::string& checkpoint,
   const std::string draft = weights + ".draft";
   const absl::Cleanup remove_draft = [&] { files.RemoveAll(draft).IgnoreError(); };
   GM_ASSIGN_OR_RETURN(const auto file, files.Open(draft, FileSystem::Mode::kWrite));
-  GM_RETURN_IF_ERROR(ExportWeights(reader, program, *file));
+  GM_RETURN_IF_ERROR(ExportWeights(reader, program, best, *file));
   for (const auto& [name, contents] : description) {
     GM_RETURN_IF_ERROR(WriteFile(files, JoinPath(directory, name), contents));
   }

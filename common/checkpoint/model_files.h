@@ -33,8 +33,9 @@ absl::StatusOr<Description> DescribeModel(FileSystem& files, const v1::JobSpec& 
                                           const v1::DataSummary& data, const v1::Program& program);
 
 // Writes the model of a checkpoint into a folder, a slab at a time. Its weights appear last.
+// With `best`, they are those that the checkpoint keeps for `restore_best`.
 absl::Status ExportModel(FileSystem& files, const std::string& checkpoint,
-                         const std::string& directory);
+                         const std::string& directory, bool best = false);
 
 }  // namespace gradmesh::checkpoint
 

@@ -1,12 +1,20 @@
 #include "common/checkpoint/resumable.h"
 
-#include "absl/strings/str_split.h"
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/checkpoint/files.h"
+#include "common/checkpoint/first_version.h"
+#include "common/checkpoint/redaction.h"
 #include "common/job/course.h"
+#include "common/job/difference.h"
 #include "common/job/reflection.h"
 #include "common/job/resolve.h"
-#include "google/protobuf/util/message_differencer.h"
+#include "common/optimizer/settings.h"
+#include "common/storage/job_files.h"
 
 namespace gradmesh::checkpoint {
 namespace {
@@ -43,17 +51,6 @@ v1::JobSpec MathsOf(const v1::JobSpec& spec) {
   return maths;
 }
 
-// Such as "modified: seed: 1 -> 2"; empty if there is none.
-std::string FirstDifference(const v1::JobSpec& before, const v1::JobSpec& now) {
-  std::string report;
-  {
-    google::protobuf::util::MessageDifferencer differencer;
-    differencer.ReportDifferencesToString(&report);
-    if (differencer.Compare(MathsOf(before), MathsOf(now))) return "";
-  }
-  return report.substr(0, std::min<size_t>(report.find('\n'), 300));
-}
-
 using Sources = google::protobuf::RepeatedPtrField<v1::DataSummary::Source>;
 
 absl::Status CheckSameFiles(std::string_view field, const Sources& before, const Sources& now) {
@@ -63,20 +60,66 @@ absl::Status CheckSameFiles(std::string_view field, const Sources& before, const
   }
   for (int i = 0; i < now.size(); ++i) {
     if (before[i].digest() == now[i].digest()) continue;
+    const std::string name = FileName(before[i].path());
     return BadField(field, now[i].path(), " has other contents than ",
-                    before[i].path() == now[i].path() ? "it" : before[i].path(), " had");
+                    name == FileName(now[i].path()) ? "it" : name, " had");
   }
   return absl::OkStatus();
 }
 
-absl::Status Compare(const v1::CheckpointManifest& saved, const v1::JobSpec& spec,
-                     const v1::DataSummary& data, uint64_t program_fingerprint) {
+// A job that names no weights, or a model of the run itself, asks for nothing that the checkpoint
+// would override. That is also the way to resume once the first weights are gone.
+absl::Status CheckSameWeights(const v1::CheckpointManifest& saved, const v1::JobRecord& record) {
+  const auto is_of_this_run = [&](const std::string& path) {
+    const std::string folder = FileName(path) == job_files::kWeights ? ParentOf(path) : path;
+    const auto is_same = [&](const std::string& directory) {
+      std::error_code error;
+      return std::filesystem::equivalent(folder, directory, error);
+    };
+    return is_same(record.job().directory()) ||
+           std::ranges::any_of(record.earlier_directories(), is_same);
+  };
+  if (std::ranges::all_of(record.job().spec().model().weights(), is_of_this_run)) {
+    return absl::OkStatus();
+  }
+  // A checkpoint of version 1 has no digest, and its weights may have moved.
+  const std::string& digest = saved.data().weights_digest();
+  if (digest.empty() ? !saved.job().model().weights().empty()
+                     : digest == record.train().data().weights_digest()) {
+    return absl::OkStatus();
+  }
+  return BadField("model.weights", "the run did not start from these weights, and its checkpoint ",
+                  "would override them; to start from them, make a new run");
+}
+
+// A rank would take a missing slot for damage, and the job would start again from nothing.
+absl::Status CheckHasSlots(const v1::CheckpointManifest& saved, const v1::JobRecord& record) {
+  std::set<std::string> tensors;
+  for (const v1::CheckpointFile& file : saved.files()) {
+    for (const v1::CheckpointFile::Piece& piece : file.pieces()) tensors.insert(piece.tensor());
+  }
+  for (const v1::Variable& variable : record.train().program().variables()) {
+    // Version 1 chose a tied variable's group by its first name alone.
+    if (!variable.trainable() || variable.aliases().empty()) continue;
+    const size_t slots =
+        InitialSlots(OptimizerOf(record.job().spec().optimizer(), variable)).size();
+    if (slots == 0 || tensors.contains(SlotOf(variable.name(), slots - 1))) continue;
+    return BadField("optimizer.groups", Quoted(variable.name()), " was trained in another group ",
+                    "than its tied names give it; start a new run from the exported checkpoint");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Compare(const v1::CheckpointManifest& saved, const v1::JobRecord& record) {
+  const v1::JobSpec& spec = record.job().spec();
+  const v1::DataSummary& data = record.train().data();
   // Options that came after the checkpoint's release get their defaults.
-  const v1::JobSpec before = ResolveJob(saved.job()).value_or(saved.job());
-  if (const std::string difference = FirstDifference(before, spec); !difference.empty()) {
+  const v1::JobSpec before = ResolveJob(WithRootedPaths(saved.job())).value_or(saved.job());
+  if (const std::string difference = FirstDifference(MathsOf(before), MathsOf(spec));
+      !difference.empty()) {
     return BadInput("the job differs; ", difference);
   }
-  if (saved.program_fingerprint() != program_fingerprint) {
+  if (saved.program_fingerprint() != record.program_fingerprint()) {
     return BadField("model.program", "this is another Program");
   }
   GM_RETURN_IF_ERROR(
@@ -86,6 +129,9 @@ absl::Status Compare(const v1::CheckpointManifest& saved, const v1::JobSpec& spe
     return BadField("data.features", "the vocabularies or statistics differ, as they do when a ",
                     "vocabulary file or the model in model.weights has changed");
   }
+  // A job that has begun to train never reads its weights again.
+  if (!record.job().has_plan()) GM_RETURN_IF_ERROR(CheckSameWeights(saved, record));
+  GM_RETURN_IF_ERROR(CheckHasSlots(saved, record));
   const v1::Position& position = saved.state().position();
   if (Course(spec, data, position).last_step() >= position.step()) return absl::OkStatus();
   return BadField("train", "it lies beyond the end of this job; ask for more steps or epochs");
@@ -93,11 +139,10 @@ absl::Status Compare(const v1::CheckpointManifest& saved, const v1::JobSpec& spe
 
 }  // namespace
 
-absl::Status CheckResumable(const v1::CheckpointManifest& saved, const v1::JobSpec& spec,
-                            const v1::DataSummary& data, uint64_t program_fingerprint) {
+absl::Status CheckResumable(const v1::CheckpointManifest& saved, const v1::JobRecord& record) {
   return Annotate(
       absl::StrCat("cannot resume from the checkpoint of step ", saved.state().position().step()),
-      Compare(saved, spec, data, program_fingerprint));
+      Compare(WithDataAsReadNow(saved, record.job().spec().data(), record.train().data()), record));
 }
 
 bool MonitorTheSame(const v1::JobSpec& a, const v1::JobSpec& b) {

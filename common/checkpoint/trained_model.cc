@@ -6,6 +6,7 @@
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/job/features.h"
+#include "common/job/former_defaults.h"
 #include "common/security/digest.h"
 #include "common/storage/job_files.h"
 #include "google/protobuf/json/json.h"
@@ -55,6 +56,7 @@ absl::StatusOr<v1::ModelManifest> ParseManifest(const std::string& text) {
   for (const auto& [name, summary] : manifest.data().features()) {
     GM_RETURN_IF_ERROR(CheckSummary(summary));
   }
+  UpgradeStoredJob(manifest.version(), *manifest.mutable_job());
   return manifest;
 }
 
@@ -62,8 +64,8 @@ absl::StatusOr<v1::ModelManifest> ParseManifest(const std::string& text) {
 // words or another owner's, so that a damaged file takes no more memory than a sound one.
 class VocabularyReader final : public json::json_sax_t {
  public:
-  VocabularyReader(const std::map<std::string, int64_t>& sizes, Encoding& encoding)
-      : sizes_(sizes), encoding_(encoding) {}
+  VocabularyReader(const std::map<std::string, int64_t>& sizes, Vocabularies& vocabularies)
+      : sizes_(sizes), vocabularies_(vocabularies) {}
 
   bool start_object(size_t) override { return ++depth_ == 1; }
   bool end_object() override { return true; }
@@ -72,7 +74,7 @@ class VocabularyReader final : public json::json_sax_t {
     return true;
   }
   bool start_array(size_t) override {
-    words_ = owner_ == sizes_.end() ? nullptr : &encoding_.vocabularies[owner_->first];
+    words_ = owner_ == sizes_.end() ? nullptr : &vocabularies_[owner_->first];
     return ++depth_ == 2;
   }
   bool end_array() override { return --depth_ == 1; }
@@ -92,11 +94,37 @@ class VocabularyReader final : public json::json_sax_t {
 
  private:
   const std::map<std::string, int64_t>& sizes_;
-  Encoding& encoding_;
+  Vocabularies& vocabularies_;
   std::map<std::string, int64_t>::const_iterator owner_ = sizes_.end();
   std::vector<std::string>* words_ = nullptr;
   int depth_ = 0;
 };
+
+// `text` is that of the folder's file of vocabularies.
+absl::StatusOr<Vocabularies> ParseVocabularies(const std::string& folder, const std::string& text,
+                                               const v1::DataSummary& data,
+                                               const std::optional<std::set<std::string>>& only) {
+  std::map<std::string, int64_t> sizes;
+  for (const auto& [name, summary] : data.features()) {
+    if (summary.vocabulary_owner().empty() || (only && !only->contains(name))) continue;
+    const auto known = sizes.emplace(summary.vocabulary_owner(), summary.vocabulary_size()).first;
+    if (known->second == summary.vocabulary_size()) continue;
+    return BadInput(JoinPath(folder, job_files::kModelManifest), ": the vocabulary of ",
+                    Quoted(known->first), " has two sizes");
+  }
+  const std::string path = JoinPath(folder, job_files::kVocabularies);
+  Vocabularies vocabularies;
+  VocabularyReader reader(sizes, vocabularies);
+  const bool is_sound = json::sax_parse(text, &reader);
+  for (const auto& [owner, size] : sizes) {
+    const auto words = vocabularies.find(owner);
+    if (words == vocabularies.end() || std::ssize(words->second) != size) {
+      return BadInput(path, " does not have the ", Counted(size, "word"), " of ", Quoted(owner));
+    }
+  }
+  if (!is_sound && !sizes.empty()) return BadInput(path, " is damaged");
+  return vocabularies;
+}
 
 }  // namespace
 
@@ -107,31 +135,23 @@ absl::StatusOr<v1::ModelManifest> ReadModelManifest(FileSystem& files, const std
   return manifest;
 }
 
+absl::StatusOr<Vocabularies> ReadVocabularies(FileSystem& files, const v1::DataSummary& data) {
+  GM_ASSIGN_OR_RETURN(
+      const std::string text,
+      ReadFile(files, JoinPath(data.directory(), job_files::kVocabularies), INT64_MAX));
+  return ParseVocabularies(data.directory(), text, data, std::nullopt);
+}
+
 absl::StatusOr<Encoding> ReadEncoding(FileSystem& files, const std::string& folder,
                                       const std::optional<std::set<std::string>>& only) {
   Encoding encoding;
   GM_ASSIGN_OR_RETURN(encoding.manifest, ReadModelManifest(files, folder));
-  std::map<std::string, int64_t> sizes;
-  for (const auto& [name, summary] : encoding.manifest.data().features()) {
-    if (summary.vocabulary_owner().empty() || (only && !only->contains(name))) continue;
-    const auto known = sizes.emplace(summary.vocabulary_owner(), summary.vocabulary_size()).first;
-    if (known->second == summary.vocabulary_size()) continue;
-    return BadInput(JoinPath(folder, job_files::kModelManifest), ": the vocabulary of ",
-                    Quoted(known->first), " has two sizes");
-  }
   const std::string path = JoinPath(folder, job_files::kVocabularies);
   GM_ASSIGN_OR_RETURN(const std::string text, AsBadInput(ReadFile(files, path, INT64_MAX)));
   GM_ASSIGN_OR_RETURN(const std::string manifest, ReadManifestText(files, folder));
   encoding.digest = Digest().Add(manifest).Add(text).Finish();
-  VocabularyReader reader(sizes, encoding);
-  const bool is_sound = json::sax_parse(text, &reader);
-  for (const auto& [owner, size] : sizes) {
-    const auto words = encoding.vocabularies.find(owner);
-    if (words == encoding.vocabularies.end() || std::ssize(words->second) != size) {
-      return BadInput(path, " does not have the ", Counted(size, "word"), " of ", Quoted(owner));
-    }
-  }
-  if (!is_sound && !sizes.empty()) return BadInput(path, " is damaged");
+  GM_ASSIGN_OR_RETURN(encoding.vocabularies,
+                      ParseVocabularies(folder, text, encoding.manifest.data(), only));
   return encoding;
 }
 
@@ -143,6 +163,8 @@ v1::JobSpec JobToApply(const v1::ModelManifest& manifest, const std::string& fol
   v1::DataSpec& data = *job.mutable_data();
   *data.mutable_features() = trained.data().features();
   *data.mutable_missing_values() = trained.data().missing_values();
+  if (trained.data().categories_by_spelling()) data.set_categories_by_spelling(true);
+  if (trained.data().has_mask_padding()) data.set_mask_padding(trained.data().mask_padding());
   data.set_shuffle(false);
   for (auto& [name, feature] : *data.mutable_features()) ClearVocabularyFile(feature);
   job.mutable_model()->set_program(JoinPath(folder, job_files::kProgram));

@@ -16,11 +16,16 @@ namespace gradmesh::checkpoint {
 
 absl::StatusOr<v1::ModelManifest> ReadModelManifest(FileSystem& files, const std::string& folder);
 
+// By the feature that owns it, the word of each id.
+using Vocabularies = std::map<std::string, std::vector<std::string>>;
+
+// Reads those of a folder of prepared data.
+absl::StatusOr<Vocabularies> ReadVocabularies(FileSystem& files, const v1::DataSummary& data);
+
 // How a model turns cells into numbers.
 struct Encoding {
   v1::ModelManifest manifest;
-  // By the feature that owns it, the word of each id.
-  std::map<std::string, std::vector<std::string>> vocabularies;
+  Vocabularies vocabularies;
   std::string digest;
 };
 

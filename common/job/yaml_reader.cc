@@ -3,10 +3,12 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/job/reflection.h"
+#include "common/storage/local_path.h"
 #include "re2/re2.h"
 #include "yaml-cpp/eventhandler.h"
 
@@ -155,7 +157,12 @@ absl::Status YamlReader::ReadMap(const YAML::Node& node, Message& message,
   }
   for (const auto& item : node) {
     GM_ASSIGN_OR_RETURN(const std::string child, EnterKey(item.first, path));
-    Message& entry = *message.GetReflection()->AddMessage(&message, &field);
+    const std::string& other = RuleOf(field).other_keys_in();
+    int64_t number = 0;
+    const bool is_other = !other.empty() && !(absl::SimpleAtoi(item.first.Scalar(), &number) &&
+                                              absl::StrCat(number) == item.first.Scalar());
+    Message& entry = *message.GetReflection()->AddMessage(
+        &message, is_other ? message.GetDescriptor()->FindFieldByName(other) : &field);
     GM_RETURN_IF_ERROR(ReadValue(item.first, entry, *entry.GetDescriptor()->map_key(), child));
     GM_RETURN_IF_ERROR(ReadValue(item.second, entry, *entry.GetDescriptor()->map_value(), child));
   }
@@ -195,6 +202,7 @@ absl::StatusOr<std::string> YamlReader::EnterKey(const YAML::Node& key, const st
 absl::StatusOr<std::string> YamlReader::ResolvePath(const std::string& written) const {
   static const LazyRE2 variable = {R"(\$\{(\w+)(:-([^}]*))?\}(.*))"};
   if (written.empty()) return BadInput("expected a path, but found \"\"");
+  GM_RETURN_IF_ERROR(CheckIsNoUrl(written));
   std::filesystem::path path = source_.directory / written;
   if (std::string name, has_fallback, fallback, rest;
       RE2::FullMatch(written, *variable, &name, &has_fallback, &fallback, &rest)) {
@@ -204,13 +212,16 @@ absl::StatusOr<std::string> YamlReader::ResolvePath(const std::string& written) 
     } else if (const auto given = source_.variables->find(name);
                given != source_.variables->end()) {
       value = given->second.c_str();
+      GM_RETURN_IF_ERROR(CheckIsNoUrl(value));
       if (*value != '\0' && *value != '/') {
         return BadInput("the variable ", name, " must be an absolute path");
       }
     }
     if (value != nullptr && *value != '\0') {
+      GM_RETURN_IF_ERROR(CheckIsNoUrl(value + rest));
       path = value + rest;
     } else if (!has_fallback.empty()) {
+      GM_RETURN_IF_ERROR(CheckIsNoUrl(fallback + rest));
       path = source_.directory / (fallback + rest);
     } else {
       return BadInput("the environment variable ", name, " is not set; set it, or write ${", name,

@@ -161,7 +161,7 @@ class Estimator {
     const bool is_table = layout.use() == v1::VariablePlan::ROUTE;
     const double read =
         is_table ? 4.0 * std::min<double>(ids, variable.shape(0)) * variable.shape(1) : 0;
-    const double slots = std::ssize(InitialSlots(OptimizerOf(spec_.optimizer(), variable.name()))) *
+    const double slots = std::ssize(InitialSlots(OptimizerOf(spec_.optimizer(), variable))) *
                          (HasNarrowSlots(spec_.optimizer()) ? 0.5 : 1);
     const bool keeps_best = spec_.train().early_stopping().restore_best();
     for (int rank = 0; rank < std::ssize(ranks); ++rank) {

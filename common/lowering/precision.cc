@@ -78,9 +78,11 @@ class Narrower {
     const bool has_kernel =
         std::ranges::any_of(floats, [&](int value) -> bool { return comes_from_kernel_[value]; });
     for (const int result : node.results()) comes_from_kernel_[result] = has_kernel;
-    const bool takes_narrow =
-        follows || (has_kernel && ops::Has(node.op(), ops::kProduct) && IsFloat32(node.results(0)));
-    const bool gives_narrow = takes_narrow || ops::Has(node.op(), ops::kNormalizes);
+    const bool is_product =
+        has_kernel && ops::Has(node.op(), ops::kProduct) && IsFloat32(node.results(0));
+    const bool takes_narrow = !node.keeps_precision() && (follows || is_product);
+    const bool gives_narrow =
+        takes_narrow || (!node.keeps_precision() && ops::Has(node.op(), ops::kNormalizes));
     for (const int result : node.results()) is_narrow_[result] = gives_narrow && IsFloat32(result);
     node.set_widens(!takes_narrow && (has_narrow || gives_narrow));
     return takes_narrow;

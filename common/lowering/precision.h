@@ -13,7 +13,8 @@ inline v1::DataType ComputeType(const v1::TrainSpec& train) {
 
 // Gives `type` to the float32 values that the traits of their operators allow it for, with casts
 // where they are needed. Variables stay float32, but the value that stands for one has `type` if
-// all its users want that. Values keep their positions, and objectives stay float32.
+// all its users want that. Values keep their positions, and objectives stay float32. A node
+// that `keeps_precision` computes in float32 and gives that.
 v1::Program InPrecision(v1::Program program, v1::DataType type);
 
 }  // namespace gradmesh

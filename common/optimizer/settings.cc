@@ -1,21 +1,64 @@
 #include "common/optimizer/settings.h"
 
+#include <string>
+
+#include "common/base/status.h"
 #include "common/job/reflection.h"
-#include "re2/re2.h"
+#include "common/program/variable_patterns.h"
 
 namespace gradmesh {
+namespace {
 
-v1::OptimizerSpec OptimizerOf(const v1::OptimizerSpec& job, const std::string& variable) {
+constexpr std::string_view kExclusions = "exclude_from_weight_decay";
+
+std::vector<std::string> ExclusionsOf(const v1::OptimizerSpec& optimizer) {
+  if (KindName(optimizer).empty()) return {};
+  const google::protobuf::Message& options = KindOptions(optimizer);
+  const auto patterns = options.GetReflection()->GetRepeatedFieldRef<std::string>(
+      options, options.GetDescriptor()->FindFieldByName(kExclusions));
+  return {patterns.begin(), patterns.end()};
+}
+
+absl::Status CheckExclusionsAt(const std::string& path, const v1::OptimizerSpec& optimizer,
+                               const v1::Program& program) {
+  const std::vector<std::string> patterns = ExclusionsOf(optimizer);
+  for (int i = 0; i < std::ssize(patterns); ++i) {
+    GM_RETURN_IF_ERROR(
+        AtField(ItemPath(ChildPath(ChildPath(path, KindName(optimizer)), kExclusions), i),
+                VariablePattern(patterns[i], VariablePattern::kAnyPart).CheckMatchesAny(program)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+v1::OptimizerSpec OptimizerOf(const v1::OptimizerSpec& job, const v1::Variable& variable) {
   v1::OptimizerSpec own = job;
   own.clear_groups();
   for (const v1::OptimizerSpec& group : job.groups()) {
-    if (!RE2::FullMatch(variable, group.match())) continue;
+    if (!VariablePattern(group.match(), VariablePattern::kWholeName).Matches(variable)) continue;
     if (!KindName(group).empty()) own.clear_method();
     if (group.has_schedule()) own.clear_schedule();
     own.MergeFrom(group);
     break;
   }
   return own;
+}
+
+absl::Status CheckGroups(const v1::OptimizerSpec& job, const v1::Program& program) {
+  for (int i = 0; i < job.groups_size(); ++i) {
+    const VariablePattern pattern(job.groups(i).match(), VariablePattern::kWholeName);
+    GM_RETURN_IF_ERROR(AtField(ChildPath(ItemPath("optimizer.groups", i), "match"),
+                               pattern.CheckMatchesAny(program)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckDecayExclusions(const v1::OptimizerSpec& job, const v1::Program& program) {
+  for (int i = 0; i < job.groups_size(); ++i) {
+    GM_RETURN_IF_ERROR(CheckExclusionsAt(ItemPath("optimizer.groups", i), job.groups(i), program));
+  }
+  return CheckExclusionsAt("optimizer", job, program);
 }
 
 std::vector<float> InitialSlots(const v1::OptimizerSpec& optimizer) {
@@ -43,13 +86,11 @@ std::vector<float> InitialSlots(const v1::OptimizerSpec& optimizer) {
   return {};
 }
 
-double WeightDecay(const v1::OptimizerSpec& optimizer, const std::string& variable) {
-  const google::protobuf::Message& options = KindOptions(optimizer);
-  for (const std::string& pattern : options.GetReflection()->GetRepeatedFieldRef<std::string>(
-           options, options.GetDescriptor()->FindFieldByName("exclude_from_weight_decay"))) {
-    if (RE2::PartialMatch(variable, pattern)) return 0;
+double WeightDecay(const v1::OptimizerSpec& optimizer, const v1::Variable& variable) {
+  for (const std::string& pattern : ExclusionsOf(optimizer)) {
+    if (VariablePattern(pattern, VariablePattern::kAnyPart).Matches(variable)) return 0;
   }
-  return NumberIn(options, "weight_decay");
+  return NumberIn(KindOptions(optimizer), "weight_decay");
 }
 
 bool RestsWithoutGradient(const v1::OptimizerSpec& optimizer) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <ranges>
 
 #include "common/mesh/box.h"
@@ -121,6 +122,22 @@ std::set<int> FindDifferentiated(const v1::Graph& graph) {
     reached.insert(inputs.begin(), inputs.end());
   }
   return reached;
+}
+
+std::multimap<std::string, int> FindLookups(const v1::Graph& graph) {
+  // For each value, the one whose elements it has.
+  std::vector<int> source(graph.values_size());
+  std::iota(source.begin(), source.end(), 0);
+  std::multimap<std::string, int> lookups;
+  for (const v1::Node& node : graph.nodes()) {
+    if (ops::Has(node.op(), ops::kReshapes) && !InputsOf(node).empty()) {
+      source[node.results(0)] = source[InputsOf(node)[0]];
+    }
+    if (!ops::ReadsRows(node.op())) continue;
+    const v1::Value& ids = graph.values(source[node.arguments(1).value()]);
+    if (ids.has_feature()) lookups.emplace(ids.feature(), node.arguments(0).value());
+  }
+  return lookups;
 }
 
 std::vector<bool> FindTables(const v1::Program& program) {

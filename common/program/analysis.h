@@ -2,7 +2,9 @@
 #define GRADMESH_COMMON_PROGRAM_ANALYSIS_H_
 
 #include <cstdint>
+#include <map>
 #include <set>
+#include <string>
 #include <vector>
 
 #include "gradmesh/v1/program.pb.h"
@@ -39,6 +41,9 @@ const v1::Node* FindRowMixing(const v1::Graph& graph, const Wanted& wanted);
 
 // The values that the gradients of the training losses reach.
 std::set<int> FindDifferentiated(const v1::Graph& graph);
+
+// By feature, the values of the tables that it indexes, as it is or reshaped.
+std::multimap<std::string, int> FindLookups(const v1::Graph& graph);
 
 // For each variable, whether it is a table: one that is used, and only ever read by row ids.
 std::vector<bool> FindTables(const v1::Program& program);

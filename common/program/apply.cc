@@ -67,6 +67,12 @@ std::string OutputOf(const v1::LossSpec& loss, const v1::Graph& graph) {
   return loss.has_output() ? loss.output() : OnlyOutput(graph);
 }
 
+std::set<std::string> FeaturesOfOutputs(const v1::Graph& graph) {
+  Wanted outputs;
+  for (const auto& [name, value] : graph.outputs()) outputs.values.push_back(value);
+  return FeaturesNeededFor(graph, outputs);
+}
+
 std::vector<std::string> PredictedOutputs(const v1::JobSpec& spec, const v1::Graph& graph) {
   if (spec.apply().generate()) return {FindDecoder(spec, graph).value_or(Decoder()).output};
   std::set<std::string> names;

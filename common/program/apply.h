@@ -1,6 +1,7 @@
 #ifndef GRADMESH_COMMON_PROGRAM_APPLY_H_
 #define GRADMESH_COMMON_PROGRAM_APPLY_H_
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,9 @@ namespace gradmesh {
 // The output of a graph that has only one beside its mask; else empty.
 std::string OnlyOutput(const v1::Graph& graph);
 std::string OutputOf(const v1::LossSpec& loss, const v1::Graph& graph);
+
+// The features that the model itself reads, as against those that only its losses do.
+std::set<std::string> FeaturesOfOutputs(const v1::Graph& graph);
 
 // Those that a prediction has, sorted. An output that is itself a loss is one only if all are.
 std::vector<std::string> PredictedOutputs(const v1::JobSpec& spec, const v1::Graph& graph);

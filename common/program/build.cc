@@ -4,7 +4,6 @@
 #include <map>
 #include <set>
 
-#include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
@@ -13,13 +12,14 @@
 #include "common/optimizer/settings.h"
 #include "common/program/analysis.h"
 #include "common/program/apply.h"
+#include "common/program/conditions.h"
 #include "common/program/data_checks.h"
 #include "common/program/exported.h"
 #include "common/program/layer_list.h"
 #include "common/program/objective.h"
 #include "common/program/operators.h"
-#include "common/program/variable_names.h"
-#include "re2/re2.h"
+#include "common/program/padding.h"
+#include "common/program/weight_checks.h"
 
 namespace gradmesh {
 namespace {
@@ -36,8 +36,9 @@ absl::StatusOr<std::optional<Term>> MaskOf(const v1::LossSpec& loss, const Outpu
   return BadInput("the mask ", Quoted(name), " is neither a feature nor an output of a Program");
 }
 
-absl::Status AddLoss(v1::LossSpec loss, const std::string& prefix, const Outputs& outputs,
-                     bool is_exported, v1::Graph& graph, GraphBuilder& builder) {
+absl::Status AddLoss(const v1::JobSpec& spec, v1::LossSpec loss, const Outputs& outputs,
+                     v1::Graph& graph, GraphBuilder& builder) {
+  const std::string prefix = MetricPrefix(spec, loss);
   if (!loss.has_output() && !OnlyOutput(graph).empty()) loss.set_output(OnlyOutput(graph));
   if (!outputs.contains(loss.output())) {
     std::vector<std::string> names;
@@ -53,75 +54,22 @@ absl::Status AddLoss(v1::LossSpec loss, const std::string& prefix, const Outputs
                     " must have a loss for each row or token");
   }
   builder.SetScope(loss.output());
-  GM_ASSIGN_OR_RETURN(const std::optional<Term> mask, MaskOf(loss, outputs, is_exported, builder));
-  GM_ASSIGN_OR_RETURN(v1::Objective objective, AddObjective(loss, output, mask, builder));
+  GM_ASSIGN_OR_RETURN(const std::optional<Term> mask,
+                      MaskOf(loss, outputs, spec.model().has_program(), builder));
+  GM_ASSIGN_OR_RETURN(v1::Objective objective,
+                      AddObjective(loss, spec.data(), output, mask, builder));
   objective.set_prefix(prefix);
   *graph.add_objectives() = std::move(objective);
   (*graph.mutable_outputs())[loss.output()] = output.id;
   return absl::OkStatus();
 }
 
-absl::Status CheckWeights(const v1::ModelSpec& model, const v1::Program& program,
-                          const v1::Prepared& prepared, std::vector<std::string>& warnings) {
-  std::map<std::string, const v1::Variable*> saved;
-  std::vector<std::string> saved_names;
-  for (const v1::Variable& weight : prepared.weights()) {
-    saved[weight.name()] = &weight;
-    saved_names.push_back(weight.name());
-  }
-  const std::string files = absl::StrJoin(model.weights(), ", ");
-  std::vector<std::string> missing;
-  for (const v1::Variable& variable : program.variables()) {
-    const std::vector<std::string> names = StoredNamesOf(variable);
-    if (names.empty()) continue;
-    const std::string name = Quoted(variable.name());
-    const auto found =
-        std::ranges::find_if(names, [&](const std::string& each) { return saved.contains(each); });
-    if (found != names.end()) {
-      const v1::DataType type = saved[*found]->type();
-      if (type == v1::DATA_TYPE_UNSPECIFIED || (IsFloat(variable.type()) && !IsFloat(type))) {
-        return BadInput(files, ": ", name, " is quantised, or of a type that is not supported; ",
-                        "save it as float32, float16 or bfloat16");
-      }
-      if (std::ranges::equal(saved[*found]->shape(), variable.shape())) continue;
-      return BadInput(files, ": ", name, " has the shape ", FormatShape(saved[*found]->shape()),
-                      ", but the model needs ", FormatShape(variable.shape()));
-    }
-    if (model.weights().empty()) {
-      if (variable.has_fill()) continue;
-      return BadInput("the variable ", name, " has no initializer, so the model needs weights");
-    }
-    if (model.strict() || !variable.has_fill()) {
-      return BadInput(files, ": the variable ", name, " is missing; ",
-                      Suggest(variable.name(), saved_names),
-                      variable.has_fill() ? ". To initialise it, set model.strict to false" : "");
-    }
-    missing.push_back(name);
-  }
-  if (!missing.empty()) {
-    warnings.push_back("initialised, because the weights lack them: " +
-                       absl::StrJoin(missing, ", "));
-  }
-  return absl::OkStatus();
-}
-
 absl::Status ApplyGroups(const v1::OptimizerSpec& optimizer, v1::Program& program) {
-  std::vector<std::string> names;
   for (v1::Variable& variable : *program.mutable_variables()) {
-    names.push_back(variable.name());
-    const v1::OptimizerSpec own = OptimizerOf(optimizer, variable.name());
+    const v1::OptimizerSpec own = OptimizerOf(optimizer, variable);
     if (own.has_trainable() && !own.trainable()) variable.set_trainable(false);
   }
-  for (int i = 0; i < optimizer.groups_size(); ++i) {
-    const RE2 regex(optimizer.groups(i).match());
-    if (std::ranges::any_of(names,
-                            [&](const std::string& name) { return RE2::FullMatch(name, regex); })) {
-      continue;
-    }
-    return BadField(ChildPath(ItemPath("optimizer.groups", i), "match"), Quoted(regex.pattern()),
-                    " matches no variable's whole name; ", Suggest(regex.pattern(), names));
-  }
-  return absl::OkStatus();
+  return CheckGroups(optimizer, program);
 }
 
 // PyTorch's optimizers pass over a parameter that gets no gradient, and so do not decay it.
@@ -135,20 +83,11 @@ void FreezeUnused(v1::Program& program) {
   }
 }
 
-void WarnOfPadding(const v1::Graph& graph, const v1::DataSummary& data, GraphBuilder& builder) {
-  std::set<uint64_t> masked = {0};
-  for (const v1::Node& node : graph.nodes()) {
-    if (node.op() != "aten.ne.Scalar") continue;
-    const v1::Value& compared = graph.values(node.arguments(0).value());
-    if (compared.has_feature()) masked.insert(data.features().at(compared.feature()).lengths_key());
-  }
-  for (const v1::Value& value : graph.values()) {
-    if (value.has_feature() &&
-        !masked.contains(data.features().at(value.feature()).lengths_key())) {
-      builder.Warn(absl::StrCat("the rows of ", Quoted(value.feature()),
-                                " vary in length, and nothing masks their padding; see mask_zero"));
-    }
-  }
+bool ChecksRangeOf(const v1::Graph& graph, const std::string& feature) {
+  return std::ranges::any_of(graph.nodes(), [&](const v1::Node& node) {
+    return node.op() == ops::kCheckRange && node.arguments_size() > 3 &&
+           node.arguments(3).text() == feature;
+  });
 }
 
 std::vector<v1::LayerSummary> Summarize(const v1::ModelSpec& model, const Outputs& outputs) {
@@ -185,6 +124,7 @@ std::vector<std::string> WarnOfUnusedLayers(const v1::ModelSpec& model, const v1
 absl::StatusOr<BuiltProgram> BuildToApply(const v1::JobSpec& spec, const v1::Prepared& prepared) {
   BuiltProgram built;
   GM_ASSIGN_OR_RETURN(built.program, ProgramToApply(spec, prepared.program()));
+  padding::NoteNewLengths(prepared.data(), *built.program.mutable_graph());
   const v1::Graph& graph = built.program.graph();
   GM_RETURN_IF_ERROR(CheckIds(graph, prepared.data()));
   for (const v1::LossSpec& loss : spec.losses()) {
@@ -192,7 +132,8 @@ absl::StatusOr<BuiltProgram> BuildToApply(const v1::JobSpec& spec, const v1::Pre
       continue;
     }
     const Shape output = ShapeOf(graph.values(graph.outputs().at(OutputOf(loss, graph))));
-    GM_RETURN_IF_ERROR(CheckLabels(loss, output, prepared.data().features().at(loss.label())));
+    GM_RETURN_IF_ERROR(CheckLabels(loss, output, prepared.data().features().at(loss.label()),
+                                   ChecksRangeOf(graph, loss.label())));
   }
   GM_RETURN_IF_ERROR(CheckWeights(spec.model(), built.program, prepared, built.warnings));
   return built;
@@ -201,29 +142,31 @@ absl::StatusOr<BuiltProgram> BuildToApply(const v1::JobSpec& spec, const v1::Pre
 }  // namespace
 
 absl::StatusOr<BuiltProgram> BuildProgram(const v1::JobSpec& spec, const v1::Prepared& prepared) {
+  GM_RETURN_IF_ERROR(
+      AtField("model.program", CheckConditions(spec, prepared.program(), prepared.data())));
   if (spec.has_apply()) return BuildToApply(spec, prepared);
   const v1::DataSummary& data = prepared.data();
   v1::Program program = prepared.program();
   GraphBuilder builder(program, data);
+  padding::Begin(spec, builder);
   Outputs outputs;
   if (spec.model().has_program()) {
     absl::StatusOr<Outputs> bound = BindExported(spec.data(), program, builder);
     GM_RETURN_IF_ERROR(AtField("model.program", Annotate(spec.model().program(), bound.status())));
     outputs = *std::move(bound);
+    padding::NoteModule(spec.data(), builder);
   } else {
-    program.set_version(kProgramVersion);
     GM_ASSIGN_OR_RETURN(outputs, AddLayers(spec.model(), builder));
   }
+  program.set_version(kProgramVersion);
   for (int i = 0; i < spec.losses_size(); ++i) {
-    GM_RETURN_IF_ERROR(
-        AtField(ItemPath("losses", i),
-                AddLoss(spec.losses(i), MetricPrefix(spec, spec.losses(i)), outputs,
-                        spec.model().has_program(), *program.mutable_graph(), builder)));
+    GM_RETURN_IF_ERROR(AtField(ItemPath("losses", i), AddLoss(spec, spec.losses(i), outputs,
+                                                              *program.mutable_graph(), builder)));
   }
+  GM_RETURN_IF_ERROR(padding::Finish(spec, *program.mutable_graph(), builder));
   GM_RETURN_IF_ERROR(CheckIds(program.graph(), data));
   GM_RETURN_IF_ERROR(ApplyGroups(spec.optimizer(), program));
   if (FollowsTorch(spec.optimizer())) FreezeUnused(program);
-  if (!spec.model().has_program()) WarnOfPadding(program.graph(), data, builder);
   std::vector<std::string> warnings = WarnOfUnusedLayers(spec.model(), program.graph());
   warnings.insert(warnings.end(), builder.warnings().begin(), builder.warnings().end());
   GM_RETURN_IF_ERROR(

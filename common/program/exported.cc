@@ -1,5 +1,7 @@
 #include "common/program/exported.h"
 
+#include <cmath>
+
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/job/resolve.h"
@@ -11,6 +13,10 @@ namespace gradmesh {
 namespace {
 
 using Symbols = std::map<std::string, Dim>;
+
+bool TakesWholeNumbers(const v1::Value& input) {
+  return input.type() == v1::INT64 || input.type() == v1::INT32;
+}
 
 // Learns from one input what the Program's symbols stand for in this data.
 absl::Status BindShape(const v1::Value& input, const Shape& feature, Symbols& symbols) {
@@ -42,10 +48,17 @@ absl::Status BindInput(const v1::DataSpec& data, const v1::Value& input, const G
     return BadInput("of its input ", Quoted(name), " and that feature, only one is sparse");
   }
   const v1::FeatureSummary& summary = graph.SummaryOf(name);
-  if ((input.type() == v1::INT64 || input.type() == v1::INT32) && summary.has_fraction()) {
+  if (TakesWholeNumbers(input) && summary.has_fraction()) {
     return BadInput(summary.fraction().place(), ": found ",
                     FormatNumber(summary.fraction().value()), ", but the input ", Quoted(name),
                     " takes whole numbers");
+  }
+  for (const v1::Cell* cell : {&summary.smallest(), &summary.largest()}) {
+    if (TakesWholeNumbers(input) && summary.is_float64() && std::abs(cell->value()) >= 0x1p53) {
+      return BadInput(cell->place(), ": found about ", FormatNumber(cell->value()),
+                      ", but the input ", Quoted(name),
+                      " takes whole numbers, which are read exactly only below 2^53");
+    }
   }
   return BindShape(input, graph.FeatureShape(name), symbols);
 }
@@ -65,6 +78,18 @@ void NoteSquashing(const v1::Graph& graph, Term& output) {
 }
 
 }  // namespace
+
+v1::DataSpec WithTypesOfInputs(v1::DataSpec data, const v1::Program& program) {
+  for (const v1::Value& input : program.graph().values()) {
+    if (!input.has_feature() || !data.features().contains(input.feature())) continue;
+    v1::Feature& feature = data.mutable_features()->at(input.feature());
+    if (feature.has_number() && !feature.number().has_dtype() &&
+        (input.type() == v1::FLOAT64 || TakesWholeNumbers(input))) {
+      feature.mutable_number()->set_dtype("float64");
+    }
+  }
+  return data;
+}
 
 absl::StatusOr<std::map<std::string, Term>> BindExported(const v1::DataSpec& data,
                                                          v1::Program& program,

@@ -10,6 +10,10 @@
 
 namespace gradmesh {
 
+// Makes a number feature that states no dtype float64 if it feeds an input of that type or of whole
+// numbers, since float32 would round timestamps, and ids beyond 2^24.
+v1::DataSpec WithTypesOfInputs(v1::DataSpec data, const v1::Program& program);
+
 // Verifies a Program from a file, and gives its sizes the values that they have in the job's data.
 // `graph` builds on `program`. Returns the outputs by name.
 absl::StatusOr<std::map<std::string, Term>> BindExported(const v1::DataSpec& data,

@@ -1,9 +1,12 @@
 #include "common/program/graph_builder.h"
 
 #include <algorithm>
-#include <numeric>
+#include <map>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "common/program/known_sizes.h"
+#include "common/program/sizes.h"
 
 namespace gradmesh {
 
@@ -36,6 +39,19 @@ Shape GraphBuilder::FeatureShape(const std::string& name) const {
     shape[1].symbol = absl::StrCat("len(", first, ")");
   }
   return shape;
+}
+
+int64_t GraphBuilder::SizeInTraining(const Dim& dim) const {
+  std::map<std::string, int64_t> longest;
+  for (const auto& [name, summary] : data_.features()) {
+    if (summary.lengths_key() == 0) continue;
+    int64_t& length = longest[FeatureShape(name)[1].symbol];
+    length = std::max(length, LongestKnownRow(summary));
+  }
+  std::map<std::string, std::string> numerals;
+  for (const auto& [symbol, length] : longest) numerals[symbol] = absl::StrCat(length);
+  const Dim known = Substituted({dim.size, absl::StrReplaceAll(dim.symbol, numerals)}, {});
+  return std::max<int64_t>(1, std::min(known.size, dim.size));
 }
 
 Term GraphBuilder::Variable(const v1::Variable& variable) {
@@ -77,18 +93,10 @@ Term GraphBuilder::Size(const Term& term, int axis) {
   return size;
 }
 
-void GraphBuilder::AddActivityPenalty(const Term& output, const v1::Regularizer& regularizer) {
-  for (const auto& [op, factor] : {std::pair{"aten.abs.default", regularizer.l1()},
-                                   {"aten.square.default", regularizer.l2()}}) {
-    if (factor == 0) continue;
-    // Summed within a row, so that the divisor is the number of rows.
-    const Term terms = Op(op, {output}, output.shape);
-    std::vector<int> axes(output.rank() - 1);
-    std::iota(axes.begin(), axes.end(), 1);
-    v1::Objective& objective = *program_.mutable_graph()->add_objectives();
-    objective.set_losses(Op("aten.sum.dim_IntList", {terms, axes}, {output.shape[0]}).id);
-    objective.set_weight(factor);
-  }
+void GraphBuilder::AddObjective(const Term& losses, double weight) {
+  v1::Objective& objective = *program_.mutable_graph()->add_objectives();
+  objective.set_losses(losses.id);
+  objective.set_weight(weight);
 }
 
 Term GraphBuilder::Cast(const Term& term, v1::DataType type) {

@@ -1,6 +1,7 @@
 #ifndef GRADMESH_COMMON_PROGRAM_GRAPH_BUILDER_H_
 #define GRADMESH_COMMON_PROGRAM_GRAPH_BUILDER_H_
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -56,6 +57,16 @@ struct Arg {
 };
 // NOLINTEND(google-explicit-constructor)
 
+// What is known of the padding of a graph that is being built; see padding.h.
+struct PaddedAxes {
+  // The lengths of the features whose padding must have no effect.
+  std::set<std::string> symbols;
+  // By the symbol of an axis, the value that marks its real positions.
+  std::map<std::string, int> masks;
+  // The first layer that cannot mask its padding. It is empty for an exported module.
+  std::optional<std::string> needs_equal_lengths;
+};
+
 // Appends to a Program. The caller states the shape of each result; nothing infers it.
 class GraphBuilder {
  public:
@@ -72,6 +83,8 @@ class GraphBuilder {
   const v1::FeatureSummary& SummaryOf(const std::string& feature) const;
   // With the rows first. Features whose rows have equal lengths share a symbol.
   Shape FeatureShape(const std::string& name) const;
+  // The largest size that a dimension made of those symbols has in the training rows.
+  int64_t SizeInTraining(const Dim& dim) const;
 
   // One that the Program already has is returned as it is.
   Term Variable(const v1::Variable& variable);
@@ -83,13 +96,18 @@ class GraphBuilder {
   Term Size(const Term& term, int axis);
   // Gives the last node one more result.
   Term AddResult(const Shape& shape);
-  // Adds a penalty on a layer's output to what training minimises.
-  void AddActivityPenalty(const Term& output, const v1::Regularizer& regularizer);
+  // Adds a term to what training minimises.
+  void AddObjective(const Term& losses, double weight);
   std::optional<Term> MaskOf(const Term& term) const {
     return term.mask < 0 ? std::nullopt : std::optional(At(term.mask));
   }
 
   Term At(int id) const;
+  const v1::Program& program() const { return program_; }
+  const v1::Graph& graph() const { return program_.graph(); }
+
+  PaddedAxes& padding() { return padding_; }
+  const PaddedAxes& padding() const { return padding_; }
 
   // Notes what is allowed, but probably not meant.
   void Warn(std::string warning) { warnings_.insert(std::move(warning)); }
@@ -102,6 +120,7 @@ class GraphBuilder {
   v1::Program& program_;
   const v1::DataSummary& data_;
   std::string scope_;
+  PaddedAxes padding_;
   std::set<std::string> warnings_;
 };
 

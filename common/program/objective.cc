@@ -1,19 +1,31 @@
 #include "common/program/objective.h"
 
+#include <cmath>
+
+#include "absl/strings/numbers.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/job/reflection.h"
+#include "common/program/class_weights.h"
 #include "common/program/data_checks.h"
+#include "common/program/ignored_labels.h"
+#include "common/program/logits.h"
 #include "common/program/operators.h"
+#include "common/program/padding.h"
 
 namespace gradmesh {
 namespace {
 
 class ObjectiveBuilder {
  public:
-  ObjectiveBuilder(const v1::LossSpec& spec, const Term& output, const std::optional<Term>& mask,
-                   GraphBuilder& graph)
-      : spec_(spec), output_(output), given_mask_(mask), graph_(graph) {}
+  ObjectiveBuilder(const v1::LossSpec& spec, const v1::DataSpec& data, const Term& output,
+                   const std::optional<Term>& mask, GraphBuilder& graph)
+      : spec_(spec),
+        data_(data),
+        output_(output),
+        given_mask_(mask),
+        graph_(graph),
+        takes_logits_(TakesLogits(spec, graph.program(), output.id)) {}
 
   absl::StatusOr<v1::Objective> Build() {
     objective_.set_weight(spec_.weight());
@@ -21,6 +33,10 @@ class ObjectiveBuilder {
     if (output_.sparse ||
         (spec_.has_loss() && (output_.shape.empty() || output_.shape[0] != Dim::Rows()))) {
       return BadInput(DescribeOutput(), " must have the rows of the batch first");
+    }
+    if (spec_.has_ignore_class() && !spec_.loss().has_sparse_categorical_crossentropy()) {
+      return BadInput("ignore_class is for sparse_categorical_crossentropy; give other losses a ",
+                      "\"mask\"");
     }
     GM_ASSIGN_OR_RETURN(const Term losses, Losses());
     objective_.set_losses(losses.id);
@@ -47,37 +63,65 @@ class ObjectiveBuilder {
       case v1::Loss::KIND_NOT_SET:
         break;
     }
+    GM_RETURN_IF_ERROR(FindMask(output_.shape));
     return graph_.Cast(output_, v1::FLOAT32);
   }
 
   absl::StatusOr<Term> Regression(std::string_view op, std::vector<Arg> arguments) {
-    if (spec_.from_logits()) return BadInput("from_logits is only for a cross-entropy");
+    if (takes_logits_) return BadInput("from_logits is only for a cross-entropy");
     const Term prediction = WithLastAxis(output_);
     GM_ASSIGN_OR_RETURN(const Term label, Label(prediction.shape, v1::FLOAT32));
+    GM_RETURN_IF_ERROR(CheckHoldsNumbers("label", spec_.label()));
     Compare(InUnitsOfFile(prediction), InUnitsOfFile(label));
     arguments.insert(arguments.begin(), {prediction, label});
     return graph_.Op(op, arguments, WithoutAxis(prediction.shape, -1));
+  }
+
+  // The ids of a vocabulary are not the numbers in the file, unless those are 0, 1 and so on. Two
+  // names may stand for 0 and 1. A job that states `sort_classes` asks for positions.
+  absl::Status CheckHoldsNumbers(std::string_view role, const std::string& name) const {
+    const v1::FeatureSummary& summary = graph_.SummaryOf(name);
+    bool are_numbers = summary.vocabulary_size() == summary.classes_size();
+    for (int id = 0; id < summary.classes_size(); ++id) {
+      double number = 0;
+      are_numbers &= absl::SimpleAtod(summary.classes(id), &number) ? number == id
+                                                                    : summary.classes_size() == 2;
+    }
+    if (are_numbers || data_.sort_classes()) return absl::OkStatus();
+    return BadInput("the ", role, " ", Quoted(name), " must hold numbers, but its feature gives ",
+                    "the ids of a vocabulary; make it a number feature");
   }
 
   // For metrics, which see only differences, and so need no offset.
   Term InUnitsOfFile(const Term& term) {
     const auto& scale = graph_.SummaryOf(spec_.label()).scale();
     if (scale.empty() || spec_.metrics().empty()) return term;
-    const Term factors =
+    Term factors =
         graph_.Op(ops::kConstant, {std::vector(scale.begin(), scale.end())}, {scale.size()});
+    const Shape label = graph_.FeatureShape(spec_.label());
+    if (scale.size() > 1 && label.back().varies()) {
+      // Items beyond the length of training have the scale of its last position.
+      const Term steps = graph_.Size(term, 1);
+      const Dim padded(label.back().size + scale.size(),
+                       absl::StrCat(label.back().symbol, "+", scale.size()));
+      factors = graph_.Op("aten.constant_pad_nd.default",
+                          {factors, std::vector<Arg>{0, steps}, *scale.rbegin()}, {padded});
+      factors = graph_.Op("aten.narrow.default", {factors, 0, 0, steps}, {label.back()});
+    }
+    if (term.rank() > std::ssize(label)) factors = graph_.Unsqueeze(factors, -1);
     return graph_.Op("aten.mul.Tensor", {term, factors}, term.shape);
   }
 
   absl::StatusOr<Term> BinaryCrossentropy() {
     GM_ASSIGN_OR_RETURN(const std::optional<Term> logits, Logits("sigmoid"));
     Term prediction = WithLastAxis(output_);
-    const Term scores = logits ? WithLastAxis(*logits) : prediction;
+    const Term scores = logits ? WithLastAxis(*logits) : CheckedProbabilities(prediction);
     GM_ASSIGN_OR_RETURN(Term label, Label(prediction.shape, v1::FLOAT32));
     // Also if these labels have no -1, since those of a later evaluation may.
     label = graph_.Op("aten.clamp_min.default", {label, 0}, label.shape);
-    if (spec_.from_logits()) prediction = graph_.Op("aten.sigmoid.default", {scores}, scores.shape);
+    if (takes_logits_) prediction = graph_.Op("aten.sigmoid.default", {scores}, scores.shape);
     Compare(prediction, label);
-    if (!spec_.class_weight().empty() && label.shape.back() == 1) {
+    if (HasClassWeights(spec_) && label.shape.back() == 1) {
       classes_ =
           graph_.Op("aten.squeeze.dim", {graph_.Op("aten.round.default", {label}, label.shape), -1},
                     WithoutAxis(label.shape, -1));
@@ -97,8 +141,7 @@ class ObjectiveBuilder {
   }
 
   Term Probabilities() {
-    return spec_.from_logits() ? graph_.Op("aten.softmax.int", {output_, -1}, output_.shape)
-                               : output_;
+    return takes_logits_ ? graph_.Op("aten.softmax.int", {output_, -1}, output_.shape) : output_;
   }
 
   absl::StatusOr<Term> CategoricalCrossentropy() {
@@ -109,7 +152,8 @@ class ObjectiveBuilder {
     classes_ = graph_.Op("aten.argmax.default", {label, -1}, shape, v1::INT64);
     label =
         Smoothed(label, spec_.loss().categorical_crossentropy().label_smoothing(), class_count_);
-    return graph_.Op(ops::kCrossentropy, {logits.value_or(output_), label, logits.has_value()},
+    return graph_.Op(ops::kCrossentropy,
+                     {logits ? *logits : CheckedProbabilities(output_), label, logits.has_value()},
                      shape);
   }
 
@@ -125,24 +169,42 @@ class ObjectiveBuilder {
     Compare(Probabilities(), label);
     classes_ = label;
     return graph_.Op(ops::kSparseCrossentropy,
-                     {logits.value_or(output_), label, logits.has_value()}, label.shape);
+                     {logits ? *logits : CheckedProbabilities(output_), label, logits.has_value()},
+                     label.shape);
   }
 
   // Where there are logits, a cross-entropy is computed from them, which stays exact when the
   // probabilities round to 0 or 1.
   absl::StatusOr<std::optional<Term>> Logits(std::string_view squashing) {
-    if (spec_.from_logits() && !output_.squashed_by.empty()) {
+    if (takes_logits_ && !output_.squashed_by.empty()) {
       return BadInput("from_logits is true, but ", DescribeOutput(), " has already been through a ",
                       output_.squashed_by, "; remove one of the two");
     }
-    if (spec_.from_logits()) return output_;
+    if (takes_logits_) return output_;
+    if (!spec_.has_from_logits() && output_.squashed_by == "softmax" && output_.shape.back() == 1) {
+      return BadInput(DescribeOutput(), " is a softmax over a single unit, which is always 1; use ",
+                      "sigmoid");
+    }
     if (output_.squashed_by == squashing) return graph_.At(output_.logits);
-    if (output_.squashed_by.empty()) {
-      graph_.Warn(absl::StrCat(DescribeOutput(),
-                               " is read as probabilities, but does not come from a ", squashing,
-                               " activation; if it holds logits, set from_logits"));
+    if (HoldsScores(graph_.program(), output_.id)) {
+      graph_.Warn(absl::StrCat("from_logits is false, so ", DescribeOutput(),
+                               " is read as probabilities, though it does not come from a ",
+                               squashing, " activation"));
     }
     return std::nullopt;
+  }
+
+  // An output that was only inferred to hold probabilities must not be clipped in silence. The
+  // margin allows for sums in 16 bits.
+  Term CheckedProbabilities(const Term& x) {
+    if (spec_.has_from_logits() || !output_.squashed_by.empty()) return x;
+    constexpr double kMargin = 0.01;
+    const bool is_renormalized = !spec_.loss().has_binary_crossentropy();
+    const std::string rule = absl::StrCat(
+        DescribeOutput(), " is read as probabilities; if it holds logits, set from_logits");
+    return graph_.Op(ops::kCheckRange,
+                     {x, -kMargin, is_renormalized ? double{INFINITY} : 1 + kMargin, "", rule},
+                     x.shape, x.type);
   }
 
   // Labels may have or lack a trailing dimension of 1. Beyond that they never broadcast.
@@ -158,8 +220,25 @@ class ObjectiveBuilder {
                       FormatShape(label.shape), ", but for ", DescribeOutput(), ", ",
                       KindName(spec_.loss()), " needs ", FormatShape(wanted));
     }
-    GM_RETURN_IF_ERROR(CheckLabels(spec_, output_.shape, graph_.SummaryOf(spec_.label())));
-    return graph_.Cast(label, type);
+    const bool is_class = type == v1::INT64;
+    GM_RETURN_IF_ERROR(FindMask(is_class ? wanted : WithoutAxis(wanted, -1)));
+    label = graph_.Cast(label, type);
+    if (const std::optional<int64_t> ignored = IgnoredLabel(spec_, data_, graph_.graph())) {
+      AddToMask(graph_.Op("aten.ne.Scalar", {label, *ignored}, wanted, v1::BOOL));
+      masks_data_ = true;
+    }
+    const v1::FeatureSummary& summary = graph_.SummaryOf(spec_.label());
+    const bool some_are_masked = masks_data_ || (mask_ && summary.pad_value() != 0);
+    GM_RETURN_IF_ERROR(CheckLabels(spec_, output_.shape, summary, some_are_masked));
+    if (!some_are_masked) return label;
+    const Term counts = is_class ? *mask_ : graph_.Unsqueeze(*mask_, -1);
+    label = graph_.Op("aten.where.ScalarOther", {counts, label, 0}, wanted, type);
+    const std::optional<LabelRange> range =
+        RangeOfLabels(spec_, output_.shape, summary, some_are_masked);
+    if (!range) return label;
+    return graph_.Op(ops::kCheckRange,
+                     {label, range->smallest, range->largest, spec_.label(), range->rule}, wanted,
+                     type);
   }
 
   absl::Status CheckMetrics() {
@@ -196,7 +275,7 @@ class ObjectiveBuilder {
       GM_ASSIGN_OR_RETURN(const Term weights, SampleWeights(losses));
       include(weights);
     }
-    GM_ASSIGN_OR_RETURN(std::optional<Term> mask, Mask(losses));
+    std::optional<Term> mask = mask_;
     if (mask) {
       objective_.set_mask(mask->id);
       include(*(mask = graph_.Cast(*mask, v1::FLOAT32)));
@@ -206,7 +285,7 @@ class ObjectiveBuilder {
     objective_.set_has_no_divisor(spec_.reduction() == "sum");
     if (factor) objective_.set_eval_sample_weight(factor->id);
     if (counted) objective_.set_eval_counted(counted->id);
-    if (!spec_.class_weight().empty()) {
+    if (HasClassWeights(spec_)) {
       GM_ASSIGN_OR_RETURN(const Term weights, ClassWeights());
       include(weights);
     }
@@ -215,39 +294,47 @@ class ObjectiveBuilder {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<std::optional<Term>> Mask(const Shape& losses) {
-    std::optional<Term> of_layers = graph_.MaskOf(output_);
-    if (of_layers && of_layers->shape != losses) of_layers.reset();
-    if (!given_mask_) return of_layers;
-    Term mask = *given_mask_;
-    if (mask.sparse || (mask.shape != losses && mask.shape != Appended(losses, 1))) {
-      return BadInput("the mask has the shape ", FormatShape(mask.shape), ", but the losses have ",
-                      FormatShape(losses));
+  // Joins the masks of the layers, of the job and of the padding.
+  absl::Status FindMask(const Shape& losses) {
+    const std::optional<Term> of_layers = graph_.MaskOf(output_);
+    if (of_layers && of_layers->shape == losses) AddToMask(*of_layers);
+    if (given_mask_) {
+      Term mask = *given_mask_;
+      if (mask.sparse || (mask.shape != losses && mask.shape != Appended(losses, 1))) {
+        return BadInput("the mask has the shape ", FormatShape(mask.shape),
+                        ", but the losses have ", FormatShape(losses));
+      }
+      mask = graph_.Op("aten.ne.Scalar", {mask, 0}, mask.shape, v1::BOOL);
+      if (mask.shape != losses) mask = graph_.Op("aten.squeeze.dim", {mask, -1}, losses, v1::BOOL);
+      AddToMask(mask);
     }
-    mask = graph_.Op("aten.ne.Scalar", {mask, 0}, mask.shape, v1::BOOL);
-    if (mask.shape != losses) mask = graph_.Op("aten.squeeze.dim", {mask, -1}, losses, v1::BOOL);
-    return of_layers ? graph_.Op("aten.logical_and.default", {mask, of_layers}, losses, v1::BOOL)
-                     : mask;
+    masks_data_ = mask_.has_value();
+    // A module that reshapes its losses and masks them itself has left its padding out.
+    if (given_mask_ && !padding::HasKnownLengths(graph_, losses)) return absl::OkStatus();
+    if (!losses.empty()) padding::NeedEqualLengths(graph_, losses[0]);
+    mask_ = padding::Mask(graph_, losses, mask_);
+    return absl::OkStatus();
+  }
+
+  void AddToMask(const Term& mask) {
+    mask_ =
+        mask_ ? graph_.Op("aten.logical_and.default", {mask_, mask}, mask.shape, v1::BOOL) : mask;
   }
 
   absl::StatusOr<Term> ClassWeights() {
     if (!classes_) {
       return BadInput("class_weight needs a cross-entropy with one class for each loss");
     }
-    std::vector<double> weights(class_count_, 1);
-    for (const auto& [number, weight] : spec_.class_weight()) {
-      if (number < 0 || number >= class_count_) {
-        return BadInput("class_weight names the class ", number, ", but classes are from 0 to ",
-                        class_count_ - 1);
-      }
-      weights[number] = weight;
-    }
+    GM_ASSIGN_OR_RETURN(const std::vector<double> weights,
+                        WeightsOfClasses(spec_, data_.features().at(spec_.label()),
+                                         graph_.SummaryOf(spec_.label()), class_count_));
     const Term table = graph_.Op(ops::kConstant, {weights}, {class_count_});
     return graph_.Op("aten.index.Tensor", {table, std::vector{graph_.Cast(*classes_, v1::INT64)}},
                      classes_->shape);
   }
 
   absl::StatusOr<Term> SampleWeights(const Shape& losses) {
+    GM_RETURN_IF_ERROR(CheckHoldsNumbers("sample_weight", spec_.sample_weight()));
     Term weights = graph_.Feature(spec_.sample_weight());
     const Shape given = weights.shape;
     if (weights.rank() > 1 && given.back() == 1) {
@@ -264,10 +351,17 @@ class ObjectiveBuilder {
     return weights;
   }
 
-  // Losses average over the last axis, which must not be that of the rows.
+  // Losses average over the last axis, which must not be that of the rows. Nor may it be padded, so
+  // each position gets a loss of its own, unless the job counts on one for each row.
   Term WithLastAxis(const Term& term) {
-    const Term x = graph_.Cast(term, v1::FLOAT32);
-    return x.rank() > 1 ? x : graph_.Unsqueeze(x, -1);
+    Term x = graph_.Cast(term, v1::FLOAT32);
+    const bool is_by_rows =
+        spec_.reduction() == "sum" || (given_mask_ && given_mask_->shape != x.shape);
+    if (x.rank() == 1 || (padding::IsPadded(graph_, x.shape.back()) && !is_by_rows)) {
+      return graph_.Unsqueeze(x, -1);
+    }
+    padding::NeedEqualLengths(graph_, x.shape.back());
+    return x;
   }
 
   void Compare(const Term& prediction, const Term& label) {
@@ -276,17 +370,20 @@ class ObjectiveBuilder {
     objective_.set_label(label.id);
   }
 
-  std::string DescribeOutput() const {
-    return absl::StrCat("the output ", Quoted(spec_.output()), " with shape ",
-                        FormatShape(output_.shape));
-  }
+  std::string DescribeOutput() const { return gradmesh::DescribeOutput(spec_, output_.shape); }
 
   const v1::LossSpec& spec_;
+  const v1::DataSpec& data_;
   const Term& output_;
   const std::optional<Term>& given_mask_;
   GraphBuilder& graph_;
+  const bool takes_logits_;
   v1::Objective objective_;
 
+  // A BOOL in the shape of the losses, which is true for those that count.
+  std::optional<Term> mask_;
+  // The mask leaves out more than padding, so labels in the data may be invalid.
+  bool masks_data_ = false;
   // The class of each loss, for a cross-entropy that has one.
   std::optional<Term> classes_;
   int64_t class_count_ = 2;
@@ -294,9 +391,10 @@ class ObjectiveBuilder {
 
 }  // namespace
 
-absl::StatusOr<v1::Objective> AddObjective(const v1::LossSpec& spec, const Term& output,
-                                           const std::optional<Term>& mask, GraphBuilder& graph) {
-  return ObjectiveBuilder(spec, output, mask, graph).Build();
+absl::StatusOr<v1::Objective> AddObjective(const v1::LossSpec& spec, const v1::DataSpec& data,
+                                           const Term& output, const std::optional<Term>& mask,
+                                           GraphBuilder& graph) {
+  return ObjectiveBuilder(spec, data, output, mask, graph).Build();
 }
 
 }  // namespace gradmesh

@@ -8,8 +8,9 @@
 namespace gradmesh {
 
 // Adds the nodes that compute one loss of `output`, having checked that the labels fit it.
-absl::StatusOr<v1::Objective> AddObjective(const v1::LossSpec& spec, const Term& output,
-                                           const std::optional<Term>& mask, GraphBuilder& graph);
+absl::StatusOr<v1::Objective> AddObjective(const v1::LossSpec& spec, const v1::DataSpec& data,
+                                           const Term& output, const std::optional<Term>& mask,
+                                           GraphBuilder& graph);
 
 }  // namespace gradmesh
 

@@ -4,7 +4,9 @@
 #include <optional>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
 namespace gradmesh {
@@ -12,6 +14,9 @@ namespace {
 
 // It bounds the depth of the recursion too.
 constexpr size_t kLongestExpression = 2000;
+
+// Every other character belongs to a number, a keyword or a name such as T or x.shape[1].
+constexpr std::string_view kSeparators = " +-*/%(),<>=!";
 
 // Reads an expression, and writes it again with its names replaced.
 class Evaluator {
@@ -25,7 +30,32 @@ class Evaluator {
     return Dim(std::max<int64_t>(0, size), varies_ ? std::move(written_) : "");
   }
 
+  bool IsTrue() && { return Disjunction() != 0 && !is_bad_ && rest_.empty(); }
+
  private:
+  int64_t Disjunction() {
+    int64_t result = Conjunction();
+    while (TakeText("or ")) result = Conjunction() != 0 || result != 0 ? 1 : 0;
+    return result;
+  }
+
+  int64_t Conjunction() {
+    int64_t result = Comparison();
+    while (TakeText("and ")) result = Comparison() != 0 && result != 0 ? 1 : 0;
+    return result;
+  }
+
+  int64_t Comparison() {
+    const int64_t left = Sum();
+    for (const std::string_view sign : {"==", "!=", "<=", ">=", "<", ">"}) {
+      if (!TakeText(sign)) continue;
+      const int64_t right = Sum();
+      if (sign == "!=") return left != right ? 1 : 0;
+      return absl::StrContains(sign, left < right ? '<' : left > right ? '>' : '=') ? 1 : 0;
+    }
+    return left;
+  }
+
   int64_t Sum() {
     int64_t sum = Product();
     while (const char sign = Take("+-")) {
@@ -59,10 +89,8 @@ class Evaluator {
       is_bad_ |= __builtin_sub_overflow(0, Factor(), &number);
       return number;
     }
-    if (Take("(") != 0) return Closed(Sum());
-    const auto* const end =
-        std::ranges::find_if(rest_, [](char c) { return !absl::ascii_isalnum(c) && c != '_'; });
-    const std::string word(rest_.begin(), end);
+    if (Take("(") != 0) return Closed(Disjunction());
+    const std::string word(rest_.substr(0, rest_.find_first_of(kSeparators)));
     rest_.remove_prefix(word.size());
     if (const auto name = names_.find(word); name != names_.end()) {
       varies_ |= name->second.varies();
@@ -87,11 +115,17 @@ class Evaluator {
 
   // The next character if it is one of these, and else 0.
   char Take(std::string_view signs) {
+    for (const char& sign : signs) {
+      if (TakeText({&sign, 1})) return sign;
+    }
+    return 0;
+  }
+
+  bool TakeText(std::string_view text) {
     while (absl::ConsumePrefix(&rest_, " ")) written_ += ' ';
-    if (rest_.empty() || signs.find(rest_[0]) == std::string_view::npos) return 0;
-    written_ += rest_[0];
-    rest_.remove_prefix(1);
-    return written_.back();
+    if (!absl::ConsumePrefix(&rest_, text)) return false;
+    written_ += text;
+    return true;
   }
 
   std::string_view rest_;
@@ -106,6 +140,22 @@ class Evaluator {
 Dim Substituted(const Dim& dim, const std::map<std::string, Dim>& names) {
   if (!dim.varies() || dim.symbol.size() > kLongestExpression) return dim;
   return Evaluator(dim.symbol, names).Run().value_or(dim);
+}
+
+bool Holds(std::string_view condition, const std::map<std::string, Dim>& names) {
+  return condition.size() <= kLongestExpression && Evaluator(condition, names).IsTrue();
+}
+
+std::vector<std::string> NamesIn(std::string_view expression) {
+  std::vector<std::string> names;
+  if (expression.size() > kLongestExpression) return names;
+  for (const std::string_view word :
+       absl::StrSplit(expression, absl::ByAnyChar(kSeparators), absl::SkipEmpty())) {
+    const bool is_keyword = word == "min" || word == "max" || word == "and" || word == "or";
+    if (is_keyword || std::ranges::all_of(word, absl::ascii_isdigit)) continue;
+    if (std::ranges::count(names, word) == 0) names.emplace_back(word);
+  }
+  return names;
 }
 
 }  // namespace gradmesh

@@ -39,6 +39,20 @@ absl::StatusOr<WeightFiles> FilesOfIndex(FileSystem& files, const std::string& p
   return WeightFiles{path, std::move(paths)};
 }
 
+// One tensor may serve several variables, as with two encoders that start from one model.
+SavedTensors UnderOwnNames(const SavedTensors& tensors, const OtherNames& other_names) {
+  SavedTensors renamed = tensors;
+  for (const auto& [own, others] : other_names) {
+    for (const std::string& other : others) {
+      const auto found = tensors.find(other);
+      if (found == tensors.end() || other_names.contains(other)) continue;
+      renamed.erase(other);
+      renamed.try_emplace(own, found->second);
+    }
+  }
+  return renamed;
+}
+
 }  // namespace
 
 absl::StatusOr<WeightFiles> FindWeightFiles(FileSystem& files, const std::string& path) {
@@ -58,19 +72,22 @@ std::string TrainedFolderOf(FileSystem& files, const std::string& path) {
   return is_trained ? folder : "";
 }
 
-absl::StatusOr<std::map<std::string, SavedTensor>> ListSavedTensors(
-    FileSystem& files, const std::vector<std::string>& paths) {
-  std::map<std::string, SavedTensor> tensors;
+absl::StatusOr<SavedTensors> ListSavedTensors(FileSystem& files,
+                                              const std::vector<std::string>& paths,
+                                              const OtherNames& other_names) {
+  SavedTensors all;
   for (const std::string& given : paths) {
     GM_ASSIGN_OR_RETURN(const WeightFiles found, FindWeightFiles(files, given));
+    SavedTensors tensors;
     for (const std::string& path : found.parts) {
       GM_ASSIGN_OR_RETURN(const auto file, AsBadInput(files.Open(path, FileSystem::Mode::kRead)));
       const absl::StatusOr<safetensors::Index> index = safetensors::ReadIndex(*file);
       GM_RETURN_IF_ERROR(Annotate(path, index.status()));
       for (const auto& [name, entry] : *index) tensors.try_emplace(name, path, entry);
     }
+    all.merge(UnderOwnNames(tensors, other_names));
   }
-  return tensors;
+  return all;
 }
 
 }  // namespace gradmesh

@@ -26,10 +26,17 @@ struct SavedTensor {
   safetensors::Entry entry;
 };
 
+using SavedTensors = std::map<std::string, SavedTensor>;
+
+// By the name of a variable, the further names under which weights may hold it, the best first.
+using OtherNames = std::map<std::string, std::vector<std::string>>;
+
 // The tensors of safetensors files, of the files that `*.index.json` files name, and of folders
-// that hold a model in either way. Of two with one name, the first counts. It reads only headers.
-absl::StatusOr<std::map<std::string, SavedTensor>> ListSavedTensors(
-    FileSystem& files, const std::vector<std::string>& paths);
+// that hold a model in either way. A tensor with one of the `other_names` is listed under its
+// variable's. Of two with one name, the first counts. Only headers are read.
+absl::StatusOr<SavedTensors> ListSavedTensors(FileSystem& files,
+                                              const std::vector<std::string>& paths,
+                                              const OtherNames& other_names = {});
 
 }  // namespace gradmesh
 

@@ -5,7 +5,7 @@
 #include "common/base/text.h"
 #include "common/job/reflection.h"
 #include "common/mesh/layout.h"
-#include "re2/re2.h"
+#include "common/program/variable_patterns.h"
 
 namespace gradmesh::coordinator {
 namespace {
@@ -36,25 +36,17 @@ absl::StatusOr<v1::VariablePlan> ApplyRule(const v1::LayoutSpec::Entry& rule,
 absl::StatusOr<std::vector<std::optional<v1::VariablePlan>>> ApplyLayoutMap(
     const v1::LayoutSpec& layout, const v1::Program& program) {
   std::vector<std::optional<v1::VariablePlan>> layouts(program.variables_size());
-  std::vector<std::string> names;
-  for (const v1::Variable& variable : program.variables()) names.push_back(variable.name());
   for (int r = 0; r < layout.map_size(); ++r) {
     const v1::LayoutSpec::Entry& rule = layout.map(r);
     const std::string path = ItemPath("layout.map", r);
-    const RE2 regex(rule.match());
-    bool matches_any = false;
+    const VariablePattern pattern(rule.match(), VariablePattern::kWholeName);
+    GM_RETURN_IF_ERROR(AtField(ChildPath(path, "match"), pattern.CheckMatchesAny(program)));
     for (int v = 0; v < program.variables_size(); ++v) {
-      if (!RE2::FullMatch(names[v], regex)) continue;
-      matches_any = true;
-      if (layouts[v]) continue;
+      if (layouts[v] || !pattern.Matches(program.variables(v))) continue;
       absl::StatusOr<v1::VariablePlan> stated = ApplyRule(rule, program.variables(v));
       GM_RETURN_IF_ERROR(AtField(ChildPath(path, "dims"), stated.status()));
       stated->set_reason(absl::StrCat("as ", path, " says"));
       layouts[v] = *std::move(stated);
-    }
-    if (!matches_any) {
-      return BadField(ChildPath(path, "match"), Quoted(rule.match()),
-                      " matches no variable's whole name; ", Suggest(rule.match(), names));
     }
   }
   return layouts;

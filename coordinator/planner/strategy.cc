@@ -130,7 +130,7 @@ void SplitSlots(const Strategy& strategy, const v1::JobSpec& spec, const v1::Pro
     v1::VariablePlan& layout = *plan.mutable_variables(v);
     layout.set_split_slots(layout.use() == v1::VariablePlan::REPLICA && variable.trainable() &&
                            BytesOf(variable) >= smallest &&
-                           !InitialSlots(OptimizerOf(spec.optimizer(), variable.name())).empty());
+                           !InitialSlots(OptimizerOf(spec.optimizer(), variable)).empty());
   }
 }
 

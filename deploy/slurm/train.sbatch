@@ -31,8 +31,21 @@ done
 unset GRADMESH_TOKEN GRADMESH_CA
 export GRADMESH_COORDINATOR=$host:$port GRADMESH_CONFIG=$state/secrets/admin/client.toml
 
-# The request id makes this the same job in every run.
-id=$(gradmesh submit --request-id slurm "$@")
+# The request id makes this the same job in every run. Once the job file or the options have
+# changed, a new job goes on from the checkpoint of the one before.
+submit() {
+  local earlier=
+  [[ ! -e $state/resumed-job ]] || earlier=$(<"$state/resumed-job")
+  gradmesh submit --request-id "slurm${earlier:+-after-$earlier}" ${earlier:+--resume "$earlier"} "$@"
+}
+if ! id=$(submit "$@" 2>"$state/submit.log"); then
+  cat "$state/submit.log" >&2
+  earlier=$(grep -oP 'the request id \S+ belongs to job \K\d+' "$state/submit.log") || exit 2
+  echo "a new job goes on from job $earlier, with these changes" >&2
+  gradmesh cancel "$earlier" >/dev/null 2>&1 || true # It may have ended.
+  echo "$earlier" >"$state/resumed-job"
+  id=$(submit "$@")
+fi
 gradmesh resume "$id" >/dev/null 2>&1 || true # It is paused only after a time limit.
 
 srun --mpi=none --kill-on-bad-exit --cpus-per-task "${SLURM_CPUS_PER_TASK:-1}" \
@@ -51,8 +64,10 @@ if $is_time_up; then
   # longer must not cost the next run.
   timeout "${GRADMESH_SAVE_SECONDS:-150}" gradmesh pause "$id" || true
 elif ! kill -0 "$follower" 2>/dev/null; then
-  ((status == 0)) && gradmesh download "$id" --out "$state/model"
-  exit "$status"
+  ((status == 0)) || exit "$status"
+  [[ ! -e $state/model ]] || mv --backup=numbered -T "$state/model" "$state/earlier-model"
+  gradmesh download "$id" --out "$state/model"
+  exit
 fi
 # Slurm also ends the daemons, when the job is cancelled or preempted.
 [[ $(squeue --noheader --jobs "$SLURM_JOB_ID" --format %T) == RUNNING ]] || exit 1

@@ -65,7 +65,6 @@ class Recipe:
 
     @property
     def intents(self) -> list[str]:
-        """In the order in which gradmesh numbers the classes of a label."""
         return sorted(self.train.category.unique())
 
     @property

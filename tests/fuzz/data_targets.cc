@@ -42,6 +42,7 @@ data::ReadOptions OptionsFor(std::string_view format, size_t bits) {
   if ((bits & kStatesEncoding) != 0) spec.set_encoding("shift_jis");
   if ((bits & kInherited) != 0) {
     options.inherited = std::exchange(spec, {});
+    options.keeps_empty_rows = true;
     if (!format.empty()) spec.set_format(format);
   }
   return options;
@@ -202,9 +203,9 @@ Seeds AnyFormatSeeds() {
           WithByte(0, gzip), WithByte(0, zstd), WithByte(0, utf16)};
 }
 
-absl::StatusOr<std::string> Decoded(const std::string& encoding, bool prefers_utf8,
-                                    std::string_view bytes, size_t cut) {
-  data::Decoder decoder(encoding, prefers_utf8);
+absl::StatusOr<std::string> Decoded(const std::string& encoding, std::string_view bytes,
+                                    size_t cut) {
+  data::Decoder decoder(encoding);
   std::string text;
   for (const std::string_view piece : {bytes.substr(0, cut), bytes.substr(cut)}) {
     if (!piece.empty()) GM_RETURN_IF_ERROR(decoder.Decode(piece, text));
@@ -218,20 +219,19 @@ Verdict CheckDecoder(std::string_view bytes) {
                                      "shift_jis", "gb18030", "iso-2022-jp", "no such"};
   const size_t bits = TakeByte(bytes);
   const std::string encoding = kEncodings[bits % 8];
-  const bool prefers_utf8 = (bits & 8) != 0;
-  const absl::StatusOr<std::string> whole = Decoded(encoding, prefers_utf8, bytes, 0);
+  const absl::StatusOr<std::string> whole = Decoded(encoding, bytes, 0);
   // Not inside a byte order mark.
   const size_t cut = std::min(bytes.size(), 4 + bits / 16);
-  const absl::StatusOr<std::string> in_two = Decoded(encoding, prefers_utf8, bytes, cut);
+  const absl::StatusOr<std::string> in_two = Decoded(encoding, bytes, cut);
   if (!in_two.ok()) GM_RETURN_IF_ERROR(Refused(in_two.status()).status());
   if (!whole.ok()) return Refused(whole.status());
-  GM_PROMISE(*whole == bytes || IsUtf8(*whole));
-  GM_PROMISE(encoding.empty() || prefers_utf8 || in_two == whole);
+  GM_PROMISE(IsUtf8(*whole));
+  GM_PROMISE(in_two == whole);
   return true;
 }
 
 Seeds DecoderSeeds() {
-  return {WithByte(0, "caf\xe9 au lait"),
+  return {WithByte(3, "caf\xe9 au lait"),
           WithByte(0, "café €"),
           WithByte(0, Packed<uint32_t, uint32_t>(0xfeff, 0x1f600)),
           WithByte(2, Packed<uint16_t, uint16_t, uint16_t>('a', 0xd83d, 0xde00)),

@@ -4,6 +4,7 @@
 #include "absl/strings/str_replace.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/base/version.h"
 #include "common/checkpoint/folder.h"
 #include "common/checkpoint/trained_model.h"
 #include "common/job/job_file.h"
@@ -180,7 +181,7 @@ TEST_F(RoundTrip, Job) {
 TEST_F(RoundTrip, CheckpointManifest) {
   for (int step = 0; step < 30; ++step) {
     v1::CheckpointManifest manifest;
-    manifest.set_version(1);
+    manifest.set_version(kCheckpointVersion);
     *manifest.mutable_job() = RandomJob();
     manifest.set_program_fingerprint(random_());
     manifest.mutable_state()->mutable_position()->set_step(step);
@@ -203,7 +204,7 @@ TEST_F(RoundTrip, CheckpointManifest) {
 TEST_F(RoundTrip, ModelManifestAndVocabularies) {
   for (int model = 0; model < 30; ++model) {
     v1::ModelManifest manifest;
-    manifest.set_version(1);
+    manifest.set_version(kModelVersion);
     *manifest.mutable_job() = RandomJob();
     std::map<std::string, Texts> vocabularies;
     std::string json = R"({"unused": ["word"])";

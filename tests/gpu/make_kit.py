@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 MOST_BYTES = 58 << 20
 TEST_PROGRAMS = ["gpu_bench", "gpu_kernel_tests", "gpu_nccl_tests"]
 SCRIPTS = ["gradmesh", "gradmesh-coordinator", "gradmesh-worker", *TEST_PROGRAMS]
-# A GPU host has the client's other dependencies, since transformers needs them too.
+# A GPU host has pyarrow, and the client's other dependencies since transformers needs them too.
 DEPENDENCIES = ["grpcio", "protobuf"]
 SOURCES = [
     *("bench", "examples", "pyproject.toml"),

@@ -59,6 +59,8 @@ class Case:
     # For each use, {expression: dims} of the variables that the layout splits.
     splits: dict = field(default_factory=dict)
     output: str = "loss"
+    # The eager reference runs padded batches, so the job must too if that changes the result.
+    sees_padding: bool = False
 
     def batch(self, rows):
         return {
@@ -84,7 +86,8 @@ class Case:
         }
         layout = {name: dims for each in self.splits.values() for name, dims in each.items()}
         return {
-            "data": {"train": self.data, "eval": self.data, "shuffle": False, "features": features},
+            "data": {"train": self.data, "eval": self.data, "shuffle": False, "features": features}
+            | ({"mask_padding": False} if self.sees_padding else {}),
             "model": self.model,
             "losses": [{"output": self.output}],
             "optimizer": {"convention": "torch", "sgd": sgd},
@@ -276,6 +279,7 @@ def lstm():
             "ROUTE": {r"embedding\.weight": OVER_ALL},
             "GATHER": {r".*\.weight_.*": ["data", "model"]},
         },
+        sees_padding=True,
     )
 
 

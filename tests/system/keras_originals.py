@@ -107,7 +107,8 @@ def bilstm():
         ]
     )
     model.compile(optimizers.Adam(0.01), "sparse_categorical_crossentropy", metrics=["accuracy"])
-    return model, {}, []
+    # The answers were recorded on padded batches.
+    return model, {"mask_padding": False}, []
 
 
 # Each returns the model, additions to `data`, and the `losses` that name columns.

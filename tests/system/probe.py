@@ -33,7 +33,11 @@ class Probe:
             else:
                 kind = layer("embedding", f"{name}_", name, input_dim=MOST_IDS, output_dim=1)
             layers.append(kind)
-        tables = {f"{name}_/embeddings": np.arange(MOST_IDS)[:, None] for name in features}
+        tables = {
+            f"{each['name']}/embeddings": np.arange(MOST_IDS)[:, None]
+            for each in layers
+            if "embedding" in each
+        }
         return make_job(
             features,
             layers,

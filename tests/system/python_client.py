@@ -1,11 +1,11 @@
 """What the tests of the Python client share."""
 
-import json
 import sys
 import textwrap
 from contextlib import ExitStack
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import gradmesh
@@ -65,12 +65,13 @@ def staged(job, folder):
     """Returns the job file that the engine would get, and the rows of its first training file."""
     from gradmesh.staging import stage
     from gradmesh.staging.folder import StagingFolder
+    from gradmesh.staging.rows_file import read_blocks
 
     with ExitStack() as held:
         staging = StagingFolder(folder / "staging", held)
         sections = stage(job, staging, folder / "job.json").sections()
-    lines = (folder / sections["data"]["train"][0]).read_bytes().splitlines()
-    return sections, [json.loads(line) for line in lines if line]
+    blocks = read_blocks(folder / sections["data"]["train"][0])
+    return sections, [row for block in blocks for row in pa.table(block.columns).to_pylist()]
 
 
 def tiny_tokenizer(**options):

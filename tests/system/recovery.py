@@ -39,7 +39,7 @@ def sturdy_job(folder, steps=ENDLESS, **sections):
         },
         train={"batch_size": 24, "steps": steps},
         eval={"every_steps": 50, "batch_size": 203},
-        checkpoint={"every_steps": 100},
+        checkpoint={"every_steps": 100, "on_best": False},
         layout=split({"table/embeddings": BY_ROWS, "hidden/kernel": BY_COLUMNS}),
         resources={"ranks": 2, "threads": 1},
     )

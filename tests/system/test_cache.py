@@ -8,7 +8,7 @@ import time
 import pytest
 
 from harness import assert_mentions, wait_for, write_csv
-from jobs import NUMBER
+from jobs import NUMBER, line_job
 from probe import Probe
 
 DAY = 24 * 3600
@@ -141,3 +141,13 @@ def test_the_data_of_a_running_job_is_not_evicted(cluster, tmp_path):
     cluster.cli("cancel", endless)
     cluster.submit(job_of(tmp_path, [3], "c.csv"), "--wait")
     assert not entry.exists()
+
+
+def test_other_users_cannot_read_the_default_cache(run, tmp_path):
+    cache = tmp_path / "home/gradmesh/data"
+    cache.mkdir(mode=0o755, parents=True)
+
+    run(line_job(tmp_path, 1), env={"GRADMESH_CACHE": "", "XDG_CACHE_HOME": str(tmp_path / "home")})
+
+    assert any(cache.iterdir())
+    assert cache.stat().st_mode & 0o777 == 0o700

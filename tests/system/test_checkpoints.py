@@ -214,7 +214,7 @@ def test_a_model_without_a_checkpoint_is_not_overwritten(run, tmp_path):
 def test_a_later_version_is_refused_by_name(run, sandbox, tmp_path):
     first = run(line_job(tmp_path, 3))
     path = checkpoint_folder(first, 3) / "manifest.json"
-    path.write_text(path.read_text().replace('"version": 2', '"version": 7', 1))
+    path.write_text(path.read_text().replace('\n  "version": 2', '\n  "version": 7'))
 
     refusal = run.refused(line_job(tmp_path, 9), "--resume", out=first.directory)
 
@@ -274,7 +274,7 @@ def test_checkpoints_by_time_on_request_and_on_pause(cluster, tmp_path):
     assert "has not ended" in cluster.cli("submit", "--resume", timed.id, expect=1).stderr
     cluster.cli("cancel", timed.id)
 
-    training = Training(cluster, sturdy_job(tmp_path) | {"checkpoint": {}})
+    training = Training(cluster, sturdy_job(tmp_path) | {"checkpoint": {"on_best": False}})
     training.await_ranks(2)
     assert checkpoint_steps(training.output) == []
     printed = cluster.cli("checkpoint", training.id).stdout

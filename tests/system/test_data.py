@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from harness import assert_close, write_csv, write_jsonl, write_safetensors
-from jobs import NUMBER, layer, loss, make_job
+from jobs import NUMBER, layer, line_job, loss, make_job
 
 
 @pytest.fixture
@@ -148,8 +148,8 @@ def test_vocabulary_is_ordered_by_falling_count_and_then_by_bytes(run):
 
     ids, unseen, vocabulary = ids_of(run, {"category": {}}, train, ["new", "07"])
 
-    assert vocabulary[2:] == ["b", "é", "007", "7", "7.0", "Z", "a"]
-    assert ids == [2, 5, 3, 8, 4, 2, 7, 6, 2, 3]
+    assert vocabulary[2:] == ["b", "7", "é", "007", "Z", "a"]
+    assert ids == [2, 3, 4, 7, 5, 2, 6, 3, 2, 4]
     assert unseen == 1
 
 
@@ -209,3 +209,12 @@ def test_cache_is_reused_until_the_contents_change(readout, tmp_path):
     write_csv(path, {"x": [1, 5, 3]})
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert readout(NUMBER, train=path).losses == [1, 5, 3]
+
+
+def test_a_glob_for_training_leaves_out_the_file_for_evaluation(run, tmp_path):
+    job = line_job(tmp_path, 1)
+    write_csv(tmp_path / "later.csv", {"x": [9], "y": [9]})
+    job["data"] |= {"train": "*.csv", "eval": "later.csv"}
+    job["train"] = {"epochs": 1}
+
+    assert run(job).rows_by_rank == [4]

@@ -85,7 +85,8 @@ class Assorted(nn.Module):
 @pytest.fixture(scope="module")
 def assorted(tmp_path_factory):
     torch.manual_seed(0)
-    case = Case(randomised(Assorted()), {"input_ids": sentences()["input_ids"]}, output="output")
+    module, columns = randomised(Assorted()), {"input_ids": sentences()["input_ids"]}
+    case = Case(module, columns, output="output", sees_padding=True)
     return case.export(tmp_path_factory.mktemp("assorted"))
 
 
@@ -256,7 +257,7 @@ def test_nested_outputs_are_named_by_their_path():
 
 def test_export_leaves_each_modules_mode_as_it_was():
     module = nn.Sequential(nn.Linear(3, 3), nn.Dropout(0.5).eval())
-    assert operators(module) == ["gradmesh.linear", "gradmesh.dropout"]
+    assert operators(module) == ["gradmesh.linear"]
     assert [part.training for part in module] == [True, False]
 
 

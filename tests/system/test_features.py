@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from harness import assert_close, assert_mentions, write_csv, write_jsonl
-from jobs import ID, NUMBER
+from jobs import ID, NUMBER, layer, make_job
 from probe import Probe
 
 UNSEEN, START, END = 1, 2, 3
@@ -214,13 +214,23 @@ def test_a_mask_follows_lengths_unless_it_is_to_follow_values(run, tmp_path):
     }
 
     rows = Probe(run, features).read(path)
-    write_jsonl(path, {"ids": [[5, 0, 7], [3, 0, 0]]})
 
     assert [(row["lengths"], row["values"]) for row in rows] == [
         ([1, 1, 1], [1, 0, 1]),
         ([1, 0, 0], [1, 0, 0]),
     ]
-    assert_mentions(Probe(run, features).result.stderr, '"lengths" is all ones', "by_value")
+
+
+def test_a_mask_of_ids_that_may_come_padded_must_say_so(run, tmp_path):
+    write_jsonl(tmp_path / "train.jsonl", {"ids": [[5, 6, 7], [3, 0, 0]]})
+
+    def job(**options):
+        features = {"ids": {"id": {}}, "real": {"mask": {"of": "ids", **options}}}
+        layers = [layer("dense", "count", "real", units=1, kernel_initializer="ones")]
+        return make_job(features, layers, [{"output": "count"}])
+
+    assert_mentions(run.refused(job()), "data.features.real", "end in 0", "by_value")
+    assert [run(job(by_value=each)).losses for each in (True, False)] == [[2], [3]]
 
 
 def test_bad_rows_are_left_out_counted_and_shown_up_to_the_allowance(run, tmp_path):

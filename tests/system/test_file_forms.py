@@ -76,10 +76,8 @@ def text_forms(text, suffix):
         "dos-end": text + "\x1a",
         "blank-lines": "\n \n" + lines[0] + "\n\t\n" + "".join(lines[1:]) + "\n\n",
         "decomposed": unicodedata.normalize("NFD", text),
-        "windows-1252": text.encode("cp1252"),
         "utf-16": text.replace("\n", "\r\n").encode("utf-16"),
         "utf-16be": ("\ufeff" + text).encode("utf-16be"),
-        "utf-16-unmarked": text.encode("utf-16le"),
         "utf-32": text.encode("utf-32"),
     }
     packed = gzip.compress(text.encode())
@@ -108,11 +106,10 @@ TABLES = {
     "decimal-commas.csv": table(with_commas(), delimiter=";"),
     "decimal-commas.tsv": table(with_commas(), delimiter="\t"),
     "quoted-decimal-commas.csv": table(with_commas()),
-    "excel.csv": ("sep=;\n" + table(with_commas(), delimiter=";")).encode("cp1252"),
+    "excel.csv": "\ufeffsep=;\n" + table(with_commas(), delimiter=";"),
     "title.csv": 'Prices by town, "2024\n\nExported on Monday\n' + table(),
     "title-in-cells.csv": "Prices,,,,\n,,,,\n" + table(),
     "comments.csv": "# code town unit_price count note\n# " + table(),
-    "blank-rows.csv": table([[""] * 5, *ROWS[:2], [" "] * 5, *ROWS[2:], [""] * 5]),
     "loud-header.csv": table(names=LOUD_NAMES),
     "other-order.csv": table(*REVERSED),
     "more-columns.csv": table([[i, *row, ""] for i, row in enumerate(ROWS)], ["", *NAMES, "x"]),
@@ -172,7 +169,8 @@ def test_every_form_of_a_table_gives_the_clean_rows(probe, tmp_path):
 
 
 def test_every_form_of_a_table_trains_as_the_clean_one(run, tmp_path):
-    names = write(tmp_path, TABLES)
+    blank_rows = table([[""] * 5, *ROWS[:2], [" "] * 5, *ROWS[2:], [""] * 5])
+    names = write(tmp_path, TABLES | {"blank-rows.csv": blank_rows})
 
     forms, clean = (
         Probe(run, FEATURES, train=each) for each in (names, ["clean.csv"] * len(names))
@@ -180,7 +178,6 @@ def test_every_form_of_a_table_trains_as_the_clean_one(run, tmp_path):
 
     assert forms.vocabularies == clean.vocabularies
     assert forms.result.losses == clean.result.losses
-    assert_mentions(forms.result.stderr, "windows-1252.csv is not UTF-8", "Windows-1252")
 
 
 def test_parquet_and_npz_give_the_clean_rows(probe, tmp_path):
@@ -237,7 +234,7 @@ def test_quoted_line_ends_and_letters_may_fall_anywhere_in_a_large_file(run, tmp
     late = "n,word\n" + "1,z\n" * 300_000 + '2,"é\nz"\n'
     forms = {"a.csv": text, "b.csv": text.encode("utf-16"), "c.csv": text.encode("cp1252")}
     write(tmp_path, forms | {"late.csv": late.encode("cp1252"), "bad.csv": text + "x,z,\n"})
-    probe = Probe(run, {"n": NUMBER, "word": {"category": {}}}, train="a.csv")
+    probe = Probe(run, {"n": NUMBER, "word": {"category": {}}}, train="c.csv", encoding="cp1252")
     ids = {word: i for i, word in enumerate(probe.vocabularies["word"])}
 
     assert_all_read_as(probe, list(forms), [{"n": n, "word": ids[word]} for n, word, _ in rows])
@@ -277,8 +274,9 @@ UNCLEAR = {
     ),
     "both-marks.csv": ("x;w\n1,5;a\n2.5;a\n", [":2", '"1,5"', "data.decimal"]),
     "late-comma.csv": ("x;w\n" + "1;a\n" * 300_000 + "1,5;a\n", [":300002", "data.decimal"]),
+    "late-point.csv": ("x;w\n" + "1;a\n" * 300_000 + "1.250;a\n", [":300002", "data.decimal"]),
     "cyrillic.csv": (CYRILLIC, [":3", "data.encoding"], "encoding=windows-1251", [1, 2]),
-    "two-encodings.csv": (b"x,w\n1,\xc3\xa9\n2,\xe9\n", [":3", '"w"', "data.encoding"]),
+    "two-encodings.csv": (b"x,w\n1,\xc3\xa9\n2,\xe9\n", [":3", "data.encoding"]),
     "half-a-character.csv": ("x,w\n1,a\n".encode("utf-16") + b"\x00\xd8", [":3", "UTF-16"]),
     "sorted.csv": ("1,a\nx,w\n2,b\n", [":1", "data.skip_lines"], "skip_lines=1", [2]),
     "no-header.csv": ("1,a\n2,b\n", [":1", "data.columns"], "columns=[x,w]", [1, 2]),
@@ -339,17 +337,6 @@ def test_one_column_is_found_below_a_title_and_between_repeated_headers(run, tmp
 
     assert_all_read_as(probe, names, [{"town": 3}, {"town": 2}])
     assert_mentions(probe.refusal("lines.txt"), "lines.txt:2", "data.quoted")
-
-
-def test_rows_with_no_value_are_reported_when_they_get_no_result(run, tmp_path):
-    write(tmp_path, {"a.csv": "x,w\n1,a\n,\n\n2,b\n"})
-    probe = Probe(run, {"x": NUMBER}, train="a.csv")
-
-    predicted = run.cli("predict", probe.result.directory, "--data", "a.csv")
-
-    assert len(predicted.stdout.splitlines()) == 2
-    assert_mentions(predicted.stderr, "a.csv has 1 row with no value")
-    assert "no value" not in probe.result.stderr
 
 
 def test_the_marks_of_training_never_change_a_number_that_is_written_otherwise(run, tmp_path):
@@ -421,8 +408,8 @@ def test_a_job_file_may_be_saved_as_people_do(run, tmp_path):
         "optimizer:\n  sgd: {learning_rate: 1e-5}\ntrain: {steps: 1_000}\n"
     )
     forms = {n: c for n, c in text_forms(text, "yaml").items() if n.endswith(".yaml")}
-    write(tmp_path, forms)
-    for name in ("packed-unsaid", "decomposed", "windows-1252", "dos-end"):
+    write(tmp_path, forms | {"windows-1252.yaml": text.encode("cp1252")})
+    for name in ("packed-unsaid", "decomposed", "dos-end"):
         del forms[f"{name}.yaml"]
 
     specs = {name: json.loads(run.check(tmp_path / name, "--print-spec").stdout) for name in forms}

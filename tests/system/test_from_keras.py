@@ -11,26 +11,29 @@ import gradmesh
 from harness import (
     CASE_NAMES,
     CASES,
-    GRADMESH,
     Output,
     assert_close,
     assert_same_training,
     recorded_answers,
 )
 from keras_originals import ORIGINALS, keras, layers, losses, metrics, optimizers, regularizers
+from python_client import home  # noqa: F401
+
+# Each model here must also pass the importer's own comparison with Keras.
+pytestmark = [
+    pytest.mark.usefixtures("home"),
+    pytest.mark.filterwarnings("error:.*not run beside Keras"),
+]
 
 ROWS, BATCH = 24, 8
 schedules = optimizers.schedules
 
 
 @pytest.fixture
-def train(sandbox, monkeypatch):
-    for name, value in sandbox.environment.items():
-        monkeypatch.setenv(name, value)
-
+def train(sandbox):
     def train(job, **layout):
         out = sandbox.new_path("out")
-        return gradmesh.run(job, out=out, progress=False, program=GRADMESH, **layout)
+        return gradmesh.run(job, out=out, progress=False, **layout)
 
     return train
 
@@ -225,6 +228,75 @@ def test_a_saved_model_with_masks_states_and_attention(assert_trains_as_in_keras
 
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     assert_trains_as_in_keras(loaded, x, random.integers(2, size=ROWS))
+
+
+def test_labels_of_the_ignored_class_count_in_no_loss_or_metric(train, random):
+    model = keras.Sequential([keras.Input((5, 2)), layers.Dense(3)])
+    loss = losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=-1)
+    model.compile(optimizers.SGD(0.0), loss, metrics=["accuracy"])
+    x, y = random.normal(size=(BATCH, 5, 2)), random.integers(-1, 3, size=(BATCH, 5))
+    is_right = model.predict(x, verbose=0).argmax(-1) == y
+    right = {"loss": model.evaluate(x, y, verbose=0)[0], "accuracy": is_right[y >= 0].mean()}
+
+    table = {"x": x, "y": y}
+    job = gradmesh.from_keras(model, data={"train": table, "eval": table})
+
+    for ranks in (1, 2):
+        output = Output(train(job, ranks=ranks).directory)
+        assert_close(output.evaluation, right)
+        assert_close(output.losses, [right["loss"]])
+
+
+def test_lists_of_any_length_give_what_keras_gives_for_each_alone(train, random):
+    stack = [layers.Embedding(5, 3), layers.LSTM(3), layers.Dense(1, use_bias=False)]
+    model = keras.Sequential([keras.Input((None,)), *stack])
+    model.compile(optimizers.SGD(0.0), "mae")
+    model.set_weights([random.normal(size=weight.shape) for weight in model.weights])
+    # Id 0 is data here, since the embedding has no mask_zero.
+    x = [[1], [2, 0, 3, 4, 1, 0], [0, 4], [3, 3, 0]]
+    alone = [abs(model.predict(np.array([row]), verbose=0).item()) for row in x]
+
+    table = {"x": x, "y": [0] * 4}
+    job = gradmesh.from_keras(model, data={"train": table, "eval": table})
+
+    for ranks in (1, 2):
+        assert_close(train(job, ranks=ranks).evaluation, {"loss": np.mean(alone)})
+
+
+def test_raw_scores_train_as_the_logits_that_they_are(train, random):
+    x = keras.Input((3,), name="x")
+    heads = [
+        layers.Dense(1, name="binary")(x),
+        layers.Dense(3, name="sparse")(x),
+        layers.Dense(3, "log_softmax", name="logs")(x),
+        layers.Flatten(name="moved")(layers.Dense(3, "softmax")(x)),
+    ]
+    model, sparse = keras.Model(x, heads), losses.SparseCategoricalCrossentropy
+    model.compile("sgd", ["binary_crossentropy", sparse(), sparse(), sparse()])
+    rows, classes = random.normal(size=(BATCH, 3)), random.integers(3, size=BATCH)
+    labels = {"binary": classes % 2, "sparse": classes, "logs": classes, "moved": classes}
+
+    with pytest.warns(UserWarning, match="reads them as logits") as warned:
+        job = gradmesh.from_keras(model, data={"train": {"x": rows} | labels}, train={"steps": 3})
+
+    assert sum("reads them as logits" in str(warning.message) for warning in warned) == 3
+    on_logits = [losses.BinaryCrossentropy(from_logits=True), *[sparse(from_logits=True)] * 2]
+    model.compile("sgd", [*on_logits, sparse()])
+    right = model.fit(rows, list(labels.values()), epochs=3, verbose=0).history["loss"]
+    for ranks in (1, 2):
+        assert_close(Output(train(job, ranks=ranks).directory).losses, right)
+
+
+def test_a_float16_loss_is_scaled_only_if_keras_scales_it(train):
+    model = keras.Sequential([keras.Input((1,)), layers.Dense(1, dtype="mixed_float16")])
+    model.compile(optimizers.SGD(0.25), "mse", auto_scale_loss=False)
+    model.set_weights([np.zeros((1, 1)), np.zeros(1)])
+    # The gradient of -200 would overflow under the default scale, and the step would be skipped.
+    job = gradmesh.from_keras(model, data={"train": {"x": [1.0, 1.0], "y": [100.0, 100.0]}})
+
+    for ranks in (1, 2):
+        gradmesh.load_keras_weights(model, train(job, ranks=ranks))
+        assert [weight.item() for weight in model.get_weights()] == [50, 50]
 
 
 @pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])

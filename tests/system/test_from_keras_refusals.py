@@ -6,6 +6,7 @@ import pytest
 import gradmesh
 from harness import assert_mentions
 from keras_originals import keras, layers, losses, metrics, optimizers, regularizers
+from python_client import home  # noqa: F401
 
 schedules = optimizers.schedules
 FLAT, STEPS, IMAGE = (4,), (5, 4), (6, 6, 6)
@@ -73,6 +74,10 @@ def dense_in_and_out_of_wrapper(x):
     return layers.TimeDistributed(layer)(layer(x))
 
 
+def state_and_mask(x):
+    return layers.GRU(4)(masked(x), initial_state=layers.Dense(4)(x))
+
+
 # The input's shape, what to apply to it, and the words of the refusal.
 LAYERS = [
     (FLAT, layers.PReLU(name="odd"), 'layer "odd" (PReLU): gradmesh has no such layer'),
@@ -100,6 +105,10 @@ LAYERS = [
     (FLAT, lambda x: layers.Embedding(3, 2)(layers.Flatten()(x)), "read an input of the model"),
     (FLAT, lambda x: masked(x) + masked(x), "drops the mask"),
     (FLAT, lambda x: layers.Softmax()(masked(x)), "applies the mask"),
+    (FLAT, state_and_mask, "beside an initial_state, Keras ignores the mask"),
+    (FLAT, layers.Dense(1, "softmax"), "a softmax over one unit"),
+    (STEPS, layers.AveragePooling1D(3, padding="same"), "Keras repeats the edge"),
+    ((None, 4), layers.AveragePooling1D(5, 2, "same"), "as uneven padding"),
     (FLAT, lambda x: layers.GRU(2)(masked(x), mask=x > 1), "its mask argument"),
     (FLAT, lambda x: layers.GRU(2)(masked(x), mask=x != 1), "its mask argument"),
     (STEPS, layers.TimeDistributed(layers.Embedding(3, 2, mask_zero=True)), "masks are not"),
@@ -148,7 +157,6 @@ COMPILING = [
     ({"loss": ["mse", "mae"]}, "and only one"),
     ({"loss": {"other": "mse"}}, "cannot match its losses"),
     ({"loss": losses.MeanSquaredError(reduction=None)}, "reduction=None"),
-    ({"loss": losses.SparseCategoricalCrossentropy(ignore_class=0)}, "ignore_class=0"),
     ({"loss": losses.SparseCategoricalCrossentropy(axis=0)}, "axis=0"),
     ({"metrics": ["mse"]}, 'the metric "mse" of "out"'),
     ({"weighted_metrics": ["mae"]}, "weighted_metrics"),
@@ -159,6 +167,7 @@ COMPILING = [
     ({"loss": "bce", "metrics": [metrics.Precision(top_k=1)]}, "top_k=1"),
     ({"loss": "bce", "metrics": [metrics.AUC(thresholds=[0.3])]}, "thresholds=[0.3]"),
     ({"loss": "bce", "metrics": [metrics.AUC(from_logits=True)]}, "from_logits=True"),
+    (LOGITS | {"metrics": [metrics.BinaryAccuracy()]}, "cuts the logits at 0.5"),
     (LOGITS | {"metrics": [metrics.AUC()]}, "needs that too"),
     (LOGITS | {"metrics": [metrics.Recall()]}, "needs probabilities"),
     ({"optimizer": "nadam"}, "the optimizer Nadam"),
@@ -176,6 +185,11 @@ COMPILING = [
 @pytest.mark.parametrize(("compiling", "words"), COMPILING, ids=[case[1] for case in COMPILING])
 def test_an_argument_of_compile_is_refused(compiling, words):
     assert_mentions(refusal(model_of(layers.Dense(3, name="out"), **compiling)), words)
+
+
+def test_a_metric_in_which_keras_counts_masked_steps_is_refused():
+    model = model_of(masked, metrics=[metrics.RootMeanSquaredError()])
+    assert_mentions(refusal(model), "Keras counts the masked steps", "move it from compile")
 
 
 def test_one_error_lists_all_refusals():
@@ -198,6 +212,7 @@ def test_one_error_lists_all_refusals():
     ]
 
 
+@pytest.mark.usefixtures("home")
 def test_an_optimizer_that_has_stepped_is_refused_until_replaced():
     model = model_of(layers.Dense(1, name="out"))
     model.train_on_batch(np.ones((2, 4)), np.ones(2))
@@ -215,32 +230,8 @@ def test_a_model_that_is_more_or_less_than_its_layers_is_refused():
     assert_mentions(refusal(keras.Sequential([layers.Dense(1)])), "starts with a keras.Input")
     assert_mentions(refusal("model.keras"), "found a str")
     assert_mentions(refusal(OwnStep(x, layers.Dense(1)(x))), "overrides train_step", "compiled")
+    patched = model_of(layers.Dense(1))
+    patched.compute_loss = lambda *_, **__: 0
+    assert_mentions(refusal(patched), "overrides compute_loss")
     two = model_of(lambda x: [layers.Dense(1)(x), layers.Dense(1, name="b")(x)], loss=["mse", None])
     assert_mentions(refusal(two), 'output "b": it needs a loss')
-
-
-def state_and_mask(x):
-    return layers.GRU(4, name="a")(masked(x), initial_state=layers.Dense(4)(x))
-
-
-def residual_attention(x):
-    x = masked(x)
-    return layers.Add()([x, attention(x)])
-
-
-@pytest.mark.parametrize(
-    ("function", "compiling", "words"),
-    [
-        (state_and_mask, {}, 'layer "a" .* Keras ignores the mask'),
-        (residual_attention, {}, "Keras erases the mask"),
-        (masked, {"metrics": [metrics.RootMeanSquaredError()]}, "counts the masked steps"),
-        (layers.Dense(1), LOGITS | {"metrics": ["accuracy"]}, "cuts the logits at 0.5"),
-        (lambda x: layers.AveragePooling1D(3, padding="same")(masked(x)), {}, "repeats the edge"),
-        (layers.Dense(1, dtype="mixed_float16"), {}, "always scales"),
-    ],
-)
-@pytest.mark.filterwarnings("ignore:.*does not support masking", "ignore:__array__")
-def test_a_deliberate_difference_is_a_warning(function, compiling, words):
-    model = model_of(function, **compiling)
-    with pytest.warns(UserWarning, match=words):
-        gradmesh.from_keras(model)

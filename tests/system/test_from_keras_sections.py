@@ -6,7 +6,10 @@ import pytest
 import gradmesh
 from harness import assert_mentions, write_safetensors
 from jobs import ID, NUMBER
-from keras_originals import keras, layers, optimizers
+from keras_originals import keras, layers, metrics, optimizers
+from python_client import home  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("home")
 
 
 class Narrow(layers.Dense):
@@ -24,7 +27,7 @@ def test_features_and_labels_follow_the_inputs_and_outputs():
     numbers, ids = keras.Input((3,)), keras.Input((2,))
     table = layers.Flatten()(layers.Embedding(5, 2)(ids))
     # A layer with a feature's name would hide that feature from later layers.
-    outputs = [layers.Dense(2, name="x0")(table), layers.Dense(1, name="b")(numbers)]
+    outputs = [layers.Dense(2, "softmax", name="x0")(table), layers.Dense(1, name="b")(numbers)]
     model = keras.Model([numbers, ids], outputs)
     model.compile("sgd", ["sparse_categorical_crossentropy", "mae"], loss_weights=[3, 4])
 
@@ -35,6 +38,7 @@ def test_features_and_labels_follow_the_inputs_and_outputs():
     assert terms == [("x0_2", "x0_2", 3), ("b", "b", 4)]
 
 
+@pytest.mark.filterwarnings("ignore:.*not run beside Keras")
 def test_a_sparse_input_is_a_sparse_feature_of_its_size(monkeypatch):
     # The PyTorch back end cannot run such a model, but it can build one as the others do.
     monkeypatch.setattr("keras.src.backend.SUPPORTS_SPARSE_TENSORS", True)
@@ -66,6 +70,16 @@ def test_each_optimizer_keeps_its_options(kind, options):
     [(method, got)] = job.sections["optimizer"].items()
     assert method == kind.lower()
     assert got.items() >= (options | {"learning_rate": 0.003}).items()
+
+
+def test_keras_s_defaults_are_stated_where_those_of_a_job_differ():
+    model = keras.Sequential([keras.Input((3,)), layers.Dense(1, "sigmoid")])
+    model.compile("sgd", "binary_crossentropy", metrics=[metrics.AUC()])
+
+    [loss] = gradmesh.from_keras(model).sections["losses"]
+
+    assert loss["from_logits"] is False
+    assert loss["metrics"][0]["auc"] == {"num_thresholds": 200, "curve": "ROC"}
 
 
 def test_sections_are_merged_into_those_of_the_model():

@@ -53,8 +53,8 @@ def test_embedding(run):
             embeddings_regularizer={"l1": 0.02, "l2": 0.03},
         ),
         layer("embedding", "fixed_length", "cut", **table),
-        layer("embedding", "keys", "ragged", **table),
-        layer("embedding", "values", "ragged", **table),
+        layer("embedding", "keys", "ragged", **table, mask_zero=False),
+        layer("embedding", "values", "ragged", **table, mask_zero=False),
         layer("dot", "over_the_list", "keys", "values", axes=1),
     ]
     features = {"one": ID, "ragged": ID, "cut": {"id": {"length": 2, "pad_value": 9}}}

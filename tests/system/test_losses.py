@@ -12,12 +12,14 @@ BINARY, SPARSE = "binary_crossentropy", "sparse_categorical_crossentropy"
 CATEGORICAL = "categorical_crossentropy"
 ACCURACY = {"metrics": ["accuracy"]}
 LOGITS = {"from_logits": True}
+PROBABILITIES = {"from_logits": False}
 WEIGHTED = {"sample_weight": "w"}
 RANKING = {
     "metrics": [
-        *("accuracy", "auc", "precision", "recall"),
+        *("accuracy", "precision", "recall"),
+        {"auc": {"num_thresholds": 200}},
         {"name": "coarse_auc", "auc": {"num_thresholds": 7}},
-        {"name": "pr_auc", "auc": {"curve": "PR"}},
+        {"name": "pr_auc", "auc": {"curve": "PR", "num_thresholds": 200}},
         {"name": "eager_precision", "precision": {"thresholds": 0.3}},
         {"name": "eager_recall", "recall": {"thresholds": 0.3}},
     ]
@@ -78,10 +80,16 @@ HEADS = {
         "softmax": ("x", CLASSES, "softmax", "one_hot", CHOOSING),
         "logits": ("x", CLASSES, "linear", "one_hot", CHOOSING | LOGITS | WEIGHTED),
         "ranked": ("x", CLASSES, "softmax", "one_hot", RANKING),
-        "unnormalised": ("x", CLASSES, "softplus", "one_hot", CHOOSING),
+        "unnormalised": ("x", CLASSES, "softplus", "one_hot", CHOOSING | PROBABILITIES),
         "soft_labels": ("x", CLASSES, "softmax", "shares", CHOOSING),
         "smoothed": ("x", CLASSES, "softmax", "one_hot", CHOOSING | smoothed(CATEGORICAL)),
-        "smoothed_unnormalised": ("x", CLASSES, "softplus", "one_hot", smoothed(CATEGORICAL)),
+        "smoothed_unnormalised": (
+            "x",
+            CLASSES,
+            "softplus",
+            "one_hot",
+            smoothed(CATEGORICAL) | PROBABILITIES,
+        ),
         "by_class": ("x", CLASSES, "softmax", "one_hot", BY_CLASS),
         "each_step": ("steps", CLASSES, "softmax", "one_hots", CHOOSING | WEIGHTED),
         "masked": ("tokens", CLASSES, "softmax", "one_hots", CHOOSING),
@@ -89,7 +97,7 @@ HEADS = {
     SPARSE: {
         "softmax": ("x", CLASSES, "softmax", "class", CHOOSING),
         "logits": ("x", CLASSES, "linear", "class", CHOOSING | LOGITS),
-        "unnormalised": ("x", CLASSES, "softplus", "class", CHOOSING),
+        "unnormalised": ("x", CLASSES, "softplus", "class", CHOOSING | PROBABILITIES),
         "number_labels": ("x", CLASSES, "softmax", "class_as_number", {"weight": 0.5}),
         "weighted": ("x", CLASSES, "softmax", "class", CHOOSING | WEIGHTED),
         "each_step": ("steps", CLASSES, "softmax", "classes", CHOOSING),
@@ -159,7 +167,11 @@ def test_saturated_outputs_keep_their_loss_and_gradient(run, tmp_path):
         layer("activation", "softmax", activation="softmax"),
         layer("dense", "clipped", "x", **unit, kernel_initializer="zeros"),
     ]
-    losses = [loss(BINARY, "sigmoid"), loss(SPARSE, "softmax"), loss(BINARY, "clipped")]
+    losses = [
+        loss(BINARY, "sigmoid"),
+        loss(SPARSE, "softmax"),
+        loss(BINARY, "clipped", **PROBABILITIES),
+    ]
 
     result = run(make_job(dict.fromkeys(["x", "pair", "y"], NUMBER), layers, losses))
 

@@ -269,7 +269,7 @@ def steps_ever_written(folder):
 
 
 def test_tensorboard_reads_each_step_once_after_a_recovery(cluster, tmp_path):
-    training = Training(cluster.start(), sturdy_job(tmp_path) | {"checkpoint": {}})
+    training = Training(cluster.start(), sturdy_job(tmp_path) | {"checkpoint": {"on_best": False}})
     output, folder = training.output, training.output.directory / "tensorboard"
     training.await_ranks(2)
     cluster.cli("checkpoint", training.id)

@@ -38,7 +38,7 @@ def test_a_messy_table_of_prices(run, tmp_path):
     path = write_csv(tmp_path / "flats.csv", columns, ";")
     path.write_text("Flats for sale\n" + path.read_text(), encoding="cp1252")
 
-    job, spec = drafted(run, "flats.csv", "--label", "Price")
+    job, spec = drafted(run, "flats.csv", "--label", "Price", "--set", "data.encoding=cp1252")
     result = run(job)
 
     kinds = {f.get("column", name): next(iter(f)) for name, f in spec["data"]["features"].items()}

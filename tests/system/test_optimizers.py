@@ -1,5 +1,7 @@
 """Optimizers against Keras. A job holds many copies of one model, each in a group of its own."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 
@@ -147,10 +149,15 @@ def test_lazy_updates_and_penalises_only_the_rows_of_the_batch(run, tmp_path):
     initial = random.uniform(-0.5, 0.5, (12, WIDTH)).astype(np.float32)
     write_jsonl(tmp_path / "train.jsonl", {"id": ids.ravel(), "y": labels.reshape(-1, WIDTH)})
     batches = list(zip(ids, labels, strict=True))
+    # A job of tables alone has no variable for `exclude_from_weight_decay` to match.
+    optimizers = deepcopy(WITH_OPTIONS)
+    for optimizer in optimizers.values():
+        for method in optimizer.keys() & METHODS:
+            optimizer[method].pop("exclude_from_weight_decay", None)
     # The first group that matches has the variable, though a later one matches too.
-    groups = [{"match": "exact_.*", "sparse_updates": "exact"} | WITH_OPTIONS["adam"]]
+    groups = [{"match": "exact_.*", "sparse_updates": "exact"} | optimizers["adam"]]
     fits = {}
-    for name, optimizer in WITH_OPTIONS.items():
+    for name, optimizer in optimizers.items():
         lazy, exact = (
             fit_table(initial, batches, optimizer, PENALTY, way) for way in (True, False)
         )

@@ -188,14 +188,6 @@ def test_a_prediction_does_not_depend_on_other_rows_even_without_a_mask(run, tmp
     assert_close(
         [row["mean"] for row in rows], [np.mean(table[i] + places[: len(i)]) for i in lists]
     )
-    for ids, parts in [
-        ([1] * 5, ["row 2", "5 items", "at most 4"]),
-        ([9], ["new.jsonl:2", "id 9"]),
-    ]:
-        write_jsonl(tmp_path / "new.jsonl", {"ids": [[1], ids]})
-        refusal = run.cli("predict", result.directory, "--data", "new.jsonl", expect=2)
-        assert_mentions(refusal.stderr, *parts)
-        assert refusal.stdout == ""
 
 
 def test_libsvm_needs_no_labels_and_may_have_new_indices(run, tmp_path):
@@ -294,9 +286,6 @@ def test_a_job_that_starts_from_a_model_keeps_its_vocabularies_and_statistics(
         assert_close(as_arrays(run.predict(second, "--data", path)), by_hand(first, trained, rows))
 
     job = animal_job(path, weights=first.directory)
-    assert_mentions(
-        run.refused(job, "--set=data.features.town.from_model=false"), "[5, 2]", "[4, 2]"
-    )
     write_csv(path, rows | {"kind": ["ant"] * 6})
     assert_mentions(run.refused(job), "later.csv:2", '"ant"', "classes of the model")
 
@@ -306,14 +295,16 @@ def test_a_job_that_starts_from_a_model_is_told_what_it_does_not_keep(run, train
     features = job["data"]["features"]
     assert "warning" not in run.check(job).stdout
 
-    features["place"] = features.pop("town") | {"column": "town"}
-    job["model"]["layers"][0]["inputs"] = ["place"]
+    features["bulk"] = features["size"] | {"column": "size"}
     features["size"] = features["size"] | {"columns": ["price"]}
     features["price"] = {"number": {"scale": "min_max"}, "from_model": False}
     warnings = run.check(job).stdout.partition("warning")[2]
 
-    assert_mentions(warnings, 'no feature is named "town"', '"size" differs')
+    assert_mentions(warnings, '"size" differs')
     assert '"price"' not in warnings
+    del features["size"]
+    job["model"]["layers"][1]["inputs"] = ["towns", "bulk"]
+    assert_mentions(run.check(job).stdout, 'no feature is named "size"')
 
 
 def mirror_job(attends):

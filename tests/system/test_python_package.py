@@ -11,7 +11,11 @@ from harness import DEADLINE_SECONDS, GRADMESH, ROOT, assert_mentions
 
 USER = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "keras", "pandas", "pyarrow", "transformers"]))
+class WithoutExtras:
+    def find_spec(self, name, *_):
+        if name in ("torch", "keras", "pandas", "transformers"):
+            raise ModuleNotFoundError(name, name=name)
+sys.meta_path.insert(0, WithoutExtras())
 import gradmesh
 job = gradmesh.Job(
     data={"train": {"x": [1.0], "y": [3.0]}, "features": {"x": "number"}},

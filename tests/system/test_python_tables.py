@@ -100,12 +100,11 @@ def test_the_engine_gets_every_bit_of_a_float(tmp_path):
 def test_a_table_goes_with_files_of_a_stated_format(tmp_path):
     (tmp_path / "points").write_text("1::3\n2::5\n")
     options = {"eval": "points", "format": "csv", "delimiter": "::", "columns": ["x", "y"]}
+    in_memory = {"eval": {"x": [1, 2], "y": [3, 5]}}
 
-    sections, _ = staged(line_in_memory().replace(data=options), tmp_path)
+    got, want = (gradmesh.run(line_in_memory().replace(data=d)) for d in (options, in_memory))
 
-    assert sorted(sections["data"]) == ["eval", "features", "shuffle", "train"]
-    text = (tmp_path / sections["data"]["eval"][0]).read_text()
-    assert text == '{"x":"1","y":"3"}\n{"x":"2","y":"5"}\n'
+    assert got.evaluation == want.evaluation
 
 
 @pytest.mark.parametrize(

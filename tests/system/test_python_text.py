@@ -104,13 +104,13 @@ def test_a_tokenizer_that_cannot_work_is_refused(options, max_length, message):
         ("a.csv", b"text,mood\na,b,up\n", "a.csv:2: found 3 fields"),
         ("a.csv", b'mood,text\nup,"a\nup,b\n', "a.csv:2: .*quote"),
         ("a.csv", b"text,mood\n\xff,up\n", "a.csv:2: this is not UTF-8"),
-        ("a.csv", b"words,mood\na,up\n", "a.csv: there is no column 'text'"),
+        ("a.csv", b"words,mood\na,up\n", 'a.csv:1: there is no column "text"'),
         ("a.csv", b"\n", "a.csv: the file is empty"),
-        ("a.jsonl", b'{"text": 5, "mood": "up"}\n', 'a.jsonl:1: column "text": found 5'),
-        ("a.jsonl", b'{"text": "a", "mood": "up"}\n[\n', "a.jsonl:2: expected one valid JSON"),
-        ("a.csv.gz", b"text", "cannot read .*a.csv.gz"),
-        ("a.parquet", b"text", "cannot read .*a.parquet"),
-        ("b.csv", b"", r"data.train: no file matches .*a\.\*"),
+        ("a.jsonl", b'{"text": [5], "mood": "up"}\n', r'a.jsonl:1: column "text": found \[5'),
+        ("a.jsonl", b'{"text": "a", "mood": "up"}\n[\n', "a.jsonl:2: .*one valid JSON"),
+        ("a.csv.gz", b"\x1f\x8btext", "a.csv.gz:1: cannot read"),
+        ("a.parquet", b"text", "a.parquet: cannot read"),
+        ("b.csv", b"", r"^data.train\[0\]: no file matches .*a\.\*"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_place(name, contents, message, tmp_path):
@@ -142,7 +142,13 @@ def test_a_model_trains_on_what_its_tokenizer_gives_and_is_saved_with_it(tmp_pat
     table.to_csv("test.csv", index=False)
     job = gradmesh.Job(
         model=gradmesh.export_torch(model, batch),
-        data={"train": table, "eval": "test.csv", "features": {"text": gradmesh.Tokens(tokenizer)}},
+        data={
+            "train": table,
+            "eval": "test.csv",
+            "features": {"text": gradmesh.Tokens(tokenizer)},
+            # The module must see the padding, so that the pad id shows in its result.
+            "mask_padding": False,
+        },
         losses={"label": "mood", "loss": "sparse_categorical_crossentropy", "from_logits": True},
         optimizer={"sgd": {"learning_rate": 0.1}},
     )

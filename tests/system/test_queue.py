@@ -106,7 +106,8 @@ def test_a_drained_worker_hands_its_job_on_and_stays_drained(cluster, tmp_path):
 
 def test_a_job_whose_time_is_up_leaves_a_checkpoint(cluster, tmp_path):
     cluster.start(workers=1)
-    job_id = cluster.submit(endless_job(tmp_path), "--set", "resources.max_seconds=5")
+    job = endless_job(tmp_path) | {"checkpoint": {"on_best": False}}
+    job_id = cluster.submit(job, "--set", "resources.max_seconds=5")
 
     assert "resources.max_seconds" in cluster.cli("wait", job_id, expect=1).stderr
 

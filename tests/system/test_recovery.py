@@ -84,7 +84,9 @@ def test_a_frozen_host_that_wakes_up_is_fenced(cluster, sandbox, tmp_path):
 
 
 def test_a_stopped_worker_lets_its_job_save_first(cluster, tmp_path):
-    training = Training(cluster.start(workers=3), sturdy_job(tmp_path) | {"checkpoint": {}})
+    training = Training(
+        cluster.start(workers=3), sturdy_job(tmp_path) | {"checkpoint": {"on_best": False}}
+    )
     training.await_ranks(2)
     leaver = training.status["workers"][1]
 

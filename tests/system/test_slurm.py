@@ -6,12 +6,13 @@ import secrets
 import shutil
 import signal
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from harness import GRADMESH, ROOT, Output, bound, wait_for
-from jobs import endless_job
+from jobs import endless_job, line_job
 from network import BIN
 from recovery import (
     Injector,
@@ -142,3 +143,15 @@ def test_a_job_outlives_its_daemons_until_it_gets_nowhere(slurm, sandbox):
     wait_for(lambda: batch.is_in("FAILED"), "the job to be given up")
 
     assert "2 runs were cut short at the same checkpoint (none)" in batch.log.read_text()
+
+
+def test_a_changed_job_goes_on_in_the_same_folder(slurm, run, sandbox):
+    run.cli("run", sandbox.job_file(line_job(sandbox.directory, 5)), "--out", "calm")
+    state = sandbox.directory / "state"
+    for steps in (3, 5):
+        job = line_job(sandbox.directory, steps)
+        batch = Batch(slurm, sandbox, job, f"--export=ALL,GRADMESH_STATE={state}")
+        wait_for(partial(batch.is_in, "COMPLETED"), "the job to end")
+
+    assert assert_attempts_start_from_the_newest_commit(Output(state / "storage/jobs/2")) == [3]
+    assert Output(state / "model").losses == Output(sandbox.directory / "calm").losses

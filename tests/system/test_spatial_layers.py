@@ -24,7 +24,7 @@ def check(run, layers, mesh):
     table = {"input_dim": 9, "output_dim": 4}
     sources = [
         *(layer("dense", name, f"{name}_x", units=4, activation="tanh") for name in shapes),
-        layer("embedding", "ragged", "ids", **table),
+        layer("embedding", "ragged", "ids", **table, mask_zero=False),
         layer("embedding", "masked", "ids", **table, mask_zero=True),
     ]
     read = {name for spec in layers for name in spec["inputs"]}

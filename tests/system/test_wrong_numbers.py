@@ -41,7 +41,7 @@ def test_evaluation_set_that_does_not_divide(run, tmp_path, ranks, batch_size):
     job = make_job(
         {"x": NUMBER, "y": NUMBER},
         [times_one("w", "x")],
-        [loss("binary_crossentropy", "w", metrics=["accuracy", "mae"])],
+        [loss("binary_crossentropy", "w", from_logits=False, metrics=["accuracy", "mae"])],
         data={"eval": "train.jsonl"},
         optimizer={"sgd": {"learning_rate": 0}},
         eval={"batch_size": batch_size},

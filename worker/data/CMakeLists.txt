@@ -1,8 +1,11 @@
 gradmesh_library(formats
-  SOURCES formats/cell.cc
+  SOURCES formats/arrow_cells.cc
+          formats/cell.cc
           formats/column_names.cc
           formats/csv.cc
+          formats/csv_header.cc
           formats/csv_layout.cc
+          formats/decimal_mark.cc
           formats/decoder.cc
           formats/json_lines.cc
           formats/libsvm.cc
@@ -11,17 +14,25 @@ gradmesh_library(formats
           formats/numbers.cc
           formats/parquet.cc
           formats/row_source.cc
+          formats/staged_rows.cc
           formats/text_stream.cc
   DEPENDS gradmesh::job absl::flat_hash_map ICU::uc Parquet::parquet_shared PkgConfig::libzip)
 
 # Prepared data, as ranks read it.
 gradmesh_library(columns SOURCES column.cc prepared_files.cc DEPENDS gradmesh::job PkgConfig::xxhash)
 
+gradmesh_library(rekeying SOURCES rekeying.cc DEPENDS gradmesh::checkpoint gradmesh::columns)
+
 gradmesh_library(data
   SOURCES cache.cc
           convert.cc
+          extract.cc
+          padded_ids.cc
+          feature_uses.cc
+          features/class_numbers.cc
           features/encoder.cc
           features/feature_set.cc
+          features/masked_labels.cc
           features/missing_values.cc
           features/numbers.cc
           features/row_shapes.cc

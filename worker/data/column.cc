@@ -28,7 +28,7 @@ absl::StatusOr<Column> Column::Open(FileSystem& files, const v1::DataSpec& spec,
   };
   column.summary_ = data.features().at(name);
   const v1::FeatureSummary& stored = data.features().at(own.name);
-  column.pad_value_ = stored.pad_value();
+  column.pad_value_ = (column.feature_.has_shifted() ? column.summary_ : stored).pad_value();
   const bool is_sparse = stored.form() == v1::FeatureSummary::SPARSE;
   const int64_t rows = split == kTrain ? data.train_rows() : data.eval_rows();
   int64_t values = rows * Product(stored.shape());
@@ -37,8 +37,8 @@ absl::StatusOr<Column> Column::Open(FileSystem& files, const v1::DataSpec& spec,
     GM_ASSIGN_OR_RETURN(column.offsets_, map(kOffsets, (rows + 1) * 8));
     values = Items<int64_t>(column.offsets_)[rows];
   }
-  const bool are_numbers = stored.form() == v1::FeatureSummary::NUMBERS;
-  GM_ASSIGN_OR_RETURN(column.values_, map(kValues, values * (are_numbers ? 4 : 8)));
+  const bool is_float32 = stored.form() == v1::FeatureSummary::NUMBERS && !stored.is_float64();
+  GM_ASSIGN_OR_RETURN(column.values_, map(kValues, values * (is_float32 ? 4 : 8)));
   if (is_sparse) {
     GM_ASSIGN_OR_RETURN(column.weights_, map(kWeights, values * 4));
   }
@@ -96,6 +96,8 @@ void Column::Derive(std::span<const int64_t> rows, int64_t row_elements, int64_t
 void Column::ReadDense(std::span<const int64_t> rows, int64_t row_elements, void* out) const {
   if (feature_.has_mask() || feature_.has_shifted()) {
     Derive(rows, row_elements, static_cast<int64_t*>(out));
+  } else if (summary_.is_float64()) {
+    Read(rows, row_elements, static_cast<double*>(out));
   } else if (summary_.form() == v1::FeatureSummary::NUMBERS) {
     Read(rows, row_elements, static_cast<float*>(out));
   } else {

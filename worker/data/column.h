@@ -37,7 +37,8 @@ class Column {
   // The shape that each row has in a batch of these rows.
   std::vector<int64_t> RowShape(std::span<const int64_t> batch) const;
 
-  // Writes `row_elements` values for each row, padded at the end: float32 numbers or int64 ids.
+  // Writes `row_elements` values for each row, padded at the end: numbers in the type that the
+  // summary names, or int64 ids.
   void ReadDense(std::span<const int64_t> rows, int64_t row_elements, void* out) const;
   SparseRows ReadSparse(std::span<const int64_t> rows) const;
 
@@ -56,7 +57,7 @@ class Column {
 
   v1::Feature feature_;
   v1::FeatureSummary summary_;
-  // Of the feature whose files these are.
+  // A mask has that of its source, by which it finds the padding.
   int64_t pad_value_ = 0;
   int64_t item_elements_ = 1;
   Mapping values_;

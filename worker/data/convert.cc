@@ -1,6 +1,7 @@
 #include "worker/data/convert.h"
 
 #include <array>
+#include <set>
 
 #include "absl/strings/str_join.h"
 #include "common/base/random.h"
@@ -10,13 +11,12 @@
 #include "worker/data/features/column_writer.h"
 #include "worker/data/features/feature_set.h"
 #include "worker/data/features/tokenizer.h"
+#include "worker/data/formats/decimal_mark.h"
 #include "worker/data/hash.h"
 #include "worker/data/pipeline.h"
 
 namespace gradmesh::data {
 namespace {
-
-constexpr size_t kMostFilesWarnedOf = 3;
 
 class Converter {
  public:
@@ -29,10 +29,11 @@ class Converter {
         options_(std::move(options)),
         key_column_(spec_.has_eval_key() ? WantColumn(spec_.eval_key(), options_) : -1),
         studies_(request.threads, Study{std::vector<Piece>(features_.encoders().size())}),
-        bad_rows_(spec_.max_bad_rows()),
+        bad_rows_(spec_.max_bad_rows(), /*excuses_empty=*/options_.keeps_empty_rows),
         gaps_({files, directory}, kGaps) {}
 
   absl::Status AddFiles(const std::vector<InputFile>& inputs) {
+    options_.usual_marks += ShownMarks(files_, inputs, options_);
     double total = 1;
     for (const InputFile& input : inputs) total += static_cast<double>(input.bytes);
     double done = 0;
@@ -46,9 +47,7 @@ class Converter {
             return Take(block, studies_[thread], input.split);
           }));
       done += static_cast<double>(input.bytes);
-      if (!source->Warning().empty() && warnings_.size() < kMostFilesWarnedOf) {
-        warnings_.push_back(source->Warning());
-      }
+      shown_marks_.insert(source->facts().shown_mark);
     }
     return absl::OkStatus();
   }
@@ -62,9 +61,10 @@ class Converter {
     summary.set_eval_rows(rows_[kEval]);
     summary.set_bad_rows(bad_rows_.count());
     if (bad_rows_.count() > 0) GM_RETURN_IF_ERROR(gaps_.Finish());
-    for (std::string& warning : bad_rows_.Warnings()) warnings_.push_back(std::move(warning));
-    GM_RETURN_IF_ERROR(features_.Finish(summary, warnings_));
-    summary.mutable_warnings()->Assign(warnings_.begin(), warnings_.end());
+    summary.set_decimal_marks(absl::StrJoin(shown_marks_, ""));
+    std::vector<std::string> warnings = bad_rows_.Warnings();
+    GM_RETURN_IF_ERROR(features_.Finish(summary, warnings));
+    summary.mutable_warnings()->Assign(warnings.begin(), warnings.end());
     return summary;
   }
 
@@ -77,15 +77,14 @@ class Converter {
 
   void Read(RowBlock& block, Study& study) const {
     missing_values_.Clear(block);
-    for (size_t i = 0; i < study.pieces.size(); ++i) {
-      study.pieces[i].Clear();
-      features_.encoders()[i]->Read(block, study.pieces[i]);
-    }
+    features_.Read(block, study.pieces);
     study.keys.clear();
     for (int64_t row = 0; key_column_ >= 0 && row < block.rows(); ++row) {
       const absl::StatusOr<std::string_view> key = WordOf(block.cells(row)[key_column_], block);
       if (!key.ok()) block.Reject(row, key_column_, key.status());
-      study.keys.push_back(StableHash(key.value_or("")));
+      const std::string_view word = key.value_or("");
+      study.keys.push_back(StableHash(
+          spec_.categories_by_spelling() ? word : CategoryKey(word, block.file().marks)));
     }
   }
 
@@ -154,13 +153,15 @@ class Converter {
   BadRows bad_rows_;
   ColumnWriter<int64_t> gaps_;
   std::array<int64_t, 2> rows_ = {};
-  std::vector<std::string> warnings_;
+  std::set<std::string> shown_marks_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::vector<InputFile>> ListInputs(FileSystem& files, const v1::DataSpec& spec) {
   std::vector<InputFile> inputs;
+  std::set<int> training_globs;
+  std::set<std::string> held_out;
   for (const Split split : {kTrain, kEval}) {
     const auto& patterns = split == kTrain ? spec.train() : spec.eval();
     for (int i = 0; i < patterns.size(); ++i) {
@@ -170,21 +171,49 @@ absl::StatusOr<std::vector<InputFile>> ListInputs(FileSystem& files, const v1::D
           pattern.find_first_of("*?[") != std::string::npos && !files.Exists(pattern);
       const std::vector<std::string> paths = is_glob ? files.Glob(pattern) : std::vector{pattern};
       if (paths.empty()) return BadField(field, "no file matches ", pattern);
+      if (is_glob && split == kTrain && !spec.globs_include_eval()) training_globs.insert(i);
+      if (split == kEval) held_out.insert(paths.begin(), paths.end());
       for (const std::string& path : paths) {
         const auto file = AsBadInput(files.Open(path, FileSystem::Mode::kRead));
         GM_RETURN_IF_ERROR(AtField(field, file.status()));
-        inputs.push_back({path, split, (*file)->Size().value_or(0)});
+        inputs.push_back({path, split, i, (*file)->Size().value_or(0)});
       }
     }
   }
+  // A glob such as *.csv is not meant to match the files for evaluation, unless those are all.
+  const auto is_held_out = [&](const InputFile& input) {
+    return input.split == kTrain && training_globs.contains(input.pattern) &&
+           held_out.contains(input.path);
+  };
+  if (std::ranges::count_if(inputs, is_held_out) <
+      std::ranges::count(inputs, kTrain, &InputFile::split)) {
+    std::erase_if(inputs, is_held_out);
+  }
   return inputs;
+}
+
+std::string ShownMarks(FileSystem& files, const std::vector<InputFile>& inputs,
+                       const ReadOptions& options) {
+  const bool reads_numbers = options.wants_all || !options.numeric.empty();
+  if (inputs.size() < 2 || !reads_numbers || StatesDecimalMark(options.spec)) return "";
+  std::set<std::string> marks;
+  for (const InputFile& input : inputs) {
+    // Errors come when the file is read in its turn.
+    if (const OpenedSource source = OpenRows(files, input.path, options); source.ok()) {
+      marks.insert((*source)->facts().shown_mark);
+    }
+  }
+  return absl::StrJoin(marks, "");
 }
 
 absl::StatusOr<v1::DataSummary> Convert(FileSystem& files, const Request& request,
                                         const std::vector<InputFile>& inputs,
                                         const std::string& directory) {
-  ReadOptions options = {.spec = request.spec};
-  if (request.is_bound && request.model) options.inherited = request.model->manifest.job().data();
+  ReadOptions options = {.spec = request.spec, .keeps_empty_rows = request.predicts};
+  if (request.is_bound && request.model) {
+    options.inherited = request.model->manifest.job().data();
+    options.usual_marks = request.model->manifest.data().decimal_marks();
+  }
   GM_ASSIGN_OR_RETURN(FeatureSet features, FeatureSet::Create(files, request, directory, options));
   if (options.wanted.empty()) return BadInput("the model reads no column");
   Converter converter(files, request, std::move(features), std::move(options), directory);

@@ -83,12 +83,17 @@ absl::Status ForEachBlock(RowSource& source, int threads,
 
 absl::Status BadRows::Add(const RowBlock& block) {
   for (const auto& [row, fault] : block.faults()) {
-    if (++count_ > allowed_) {
+    const bool is_excused = excuses_empty_ && block.is_empty(row);
+    excused_ += is_excused ? 1 : 0;
+    if (++count_ - excused_ > allowed_) {
       if (allowed_ == 0) return BadInput(fault);
       return BadInput(fault, ". That is one bad row more than the ", allowed_,
                       " of data.max_bad_rows");
     }
-    if (first_.size() < kBadRowsShown) first_.push_back("a bad row: " + fault);
+    if (first_.size() == kBadRowsShown) continue;
+    first_.push_back(is_excused ? block.file().Place(block.line(row)) +
+                                      ": this row has no value, so its result is null"
+                                : "a bad row: " + fault);
   }
   return absl::OkStatus();
 }

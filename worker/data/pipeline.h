@@ -21,7 +21,9 @@ absl::Status ForEachBlock(RowSource& source, int threads,
 // Counts the bad rows of a job against its allowance.
 class BadRows {
  public:
-  explicit BadRows(int64_t allowed) : allowed_(allowed) {}
+  // With `excuses_empty`, a bad row that has no value at all does not use the allowance up.
+  explicit BadRows(int64_t allowed, bool excuses_empty = false)
+      : allowed_(allowed), excuses_empty_(excuses_empty) {}
 
   absl::Status Add(const RowBlock& block);
   int64_t count() const { return count_; }
@@ -30,7 +32,9 @@ class BadRows {
 
  private:
   const int64_t allowed_;
+  const bool excuses_empty_;
   int64_t count_ = 0;
+  int64_t excused_ = 0;
   std::vector<std::string> first_;
 };
 

@@ -11,6 +11,7 @@
 #include "worker/data/column.h"
 #include "worker/data/convert.h"
 #include "worker/data/hash.h"
+#include "worker/data/padded_ids.h"
 
 namespace gradmesh::data {
 namespace {
@@ -40,7 +41,8 @@ absl::StatusOr<Identity> Identify(FileSystem& files, const Request& request,
     GM_ASSIGN_OR_RETURN(*source.mutable_digest(), DigestOfFile(files, input.path));
   }
   Fingerprint key;
-  key.AddPart(absl::StrCat(kVersion, " ", kPreparedDataVersion, " ", request.is_bound));
+  key.AddPart(absl::StrCat(kVersion, " ", kPreparedDataVersion, " ", request.is_bound, " ",
+                           request.predicts));
   key.AddPart(sources.SerializeAsString());
   v1::DataSpec spec = request.spec;
   spec.clear_shuffle();
@@ -48,6 +50,7 @@ absl::StatusOr<Identity> Identify(FileSystem& files, const Request& request,
   key.AddPart(request.model ? request.model->digest : "");
   for (const std::string& name : request.features) {
     key.AddPart(name);
+    key.AddPart(request.UseOf(name).ToString());
     const v1::Feature::Text options = WordOptions(spec.features().at(name));
     if (!options.has_vocabulary()) continue;
     const absl::StatusOr<std::string> digest = DigestOfFile(files, options.vocabulary());
@@ -92,7 +95,10 @@ absl::StatusOr<v1::DataSummary> Prepare(FileSystem& files, Request request,
       marked = absl::Now();
       cache.MarkUsed(draft);
     };
-    GM_ASSIGN_OR_RETURN(const v1::DataSummary summary, Convert(files, request, inputs, draft));
+    GM_ASSIGN_OR_RETURN(v1::DataSummary summary, Convert(files, request, inputs, draft));
+    summary.set_directory(draft);
+    if (!request.is_bound) GM_RETURN_IF_ERROR(CheckMasksOfPaddedIds(files, request.spec, summary));
+    summary.clear_directory();
     // Or else rows would be kept under the name of contents that they are not from.
     GM_ASSIGN_OR_RETURN(const Identity after, Identify(files, request, inputs));
     if (after.key != identity.key) {

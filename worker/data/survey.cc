@@ -8,6 +8,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "common/base/status.h"
+#include "common/job/class_key.h"
+#include "re2/re2.h"
 #include "worker/data/convert.h"
 #include "worker/data/features/missing_values.h"
 #include "worker/data/features/tokenizer.h"
@@ -45,6 +47,11 @@ bool IsAmount(double number, std::string_view word) {
                                        word.find_first_of(".,eE") != std::string_view::npos);
 }
 
+bool IsGroupedFraction(std::string_view word) {
+  static const LazyRE2 grouped = {R"([-+]?\d{1,3}((,\d{3})+\.|([' \x{a0}\x{202f}]\d{3})+[.,])\d+)"};
+  return RE2::FullMatch(word, *grouped);
+}
+
 class Profile {
  public:
   Profile(const std::string& name, size_t most_distinct) : most_distinct_(most_distinct) {
@@ -63,17 +70,25 @@ class Profile {
     const std::string_view word = read.ok() ? *read : block.Keep(absl::StrFormat("%.16e", *number));
     if (word.empty()) return column_.set_missing(column_.missing() + 1);
     if (number && IsAmount(*number, word)) {
-      AddNumber(*number, word);
+      AddNumber(*number, WithoutCommaZeros(word, block.file().marks));
     } else {
       AddText(word);
+      if (IsGroupedFraction(word) && grouped_++ == 0) first_grouped_ = word;
     }
   }
 
+  // Amounts such as 1,200.5 would otherwise pass for categories or classes.
+  absl::Status CheckGrouping() const {
+    if (grouped_ == 0 || 2 * grouped_ + column_.numbers() <= column_.texts()) {
+      return absl::OkStatus();
+    }
+    return BadInput("the column ", Quoted(column_.name()), " groups digits, as in ",
+                    Quoted(first_grouped_), "; set data.thousands to that mark");
+  }
+
   v1::DataSurvey::Column Finish() {
-    // As labels are counted: by value if all are numbers, and else as written.
-    const auto& counts = column_.texts() == 0 ? by_value_ : as_written_;
-    column_.set_distinct(std::ssize(counts));
-    for (const auto& [key, count] : counts) {
+    column_.set_distinct(std::ssize(counts_));
+    for (const auto& [key, count] : counts_) {
       column_.set_rarest(column_.rarest() == 0 ? count : std::min(column_.rarest(), count));
       column_.set_commonest(std::max(column_.commonest(), count));
     }
@@ -81,16 +96,14 @@ class Profile {
   }
 
  private:
-  using Counts = absl::flat_hash_map<uint64_t, int64_t>;
-
-  void Count(uint64_t key, Counts& counts) const {
-    if (counts.size() < most_distinct_) ++counts[key];
+  // As classes are told apart.
+  void Count(std::string_view word) {
+    if (counts_.size() < most_distinct_) ++counts_[StableHash(ClassKey(word))];
   }
 
   void AddNumber(double number, std::string_view word) {
     column_.set_numbers(column_.numbers() + 1);
-    Count(StableHash(ClassKey(word)), by_value_);
-    Count(StableHash(word), as_written_);
+    Count(word);
     if (number != std::trunc(number) || std::abs(number) >= 0x1p53) return;
     column_.set_integers(column_.integers() + 1);
     if (word.size() > 1 && word[0] == '0' && absl::ascii_isdigit(word[1])) {
@@ -102,7 +115,7 @@ class Profile {
     column_.set_texts(column_.texts() + 1);
     column_.set_text_bytes(column_.text_bytes() + std::ssize(word));
     column_.set_text_words(column_.text_words() + 1 + std::ranges::count(word, ' '));
-    Count(StableHash(word), as_written_);
+    Count(word);
     if (column_.distinct_texts_size() < kTextsShown &&
         std::ranges::count(column_.distinct_texts(), word) == 0) {
       column_.add_distinct_texts(word);
@@ -140,8 +153,9 @@ class Profile {
 
   size_t most_distinct_;
   v1::DataSurvey::Column column_;
-  Counts by_value_;
-  Counts as_written_;
+  absl::flat_hash_map<uint64_t, int64_t> counts_;
+  int64_t grouped_ = 0;
+  std::string first_grouped_;
   std::optional<double> last_;
   std::optional<std::vector<size_t>> shape_;
 };
@@ -149,15 +163,17 @@ class Profile {
 }  // namespace
 
 absl::StatusOr<v1::DataSurvey> Survey(FileSystem& files, const v1::DataSpec& spec,
-                                      const std::string& label) {
+                                      const std::string& label, bool is_of_training) {
   GM_ASSIGN_OR_RETURN(const std::vector<InputFile> inputs, ListInputs(files, spec));
   ReadOptions options = {.spec = spec, .wanted = {label}, .wants_all = true};
+  options.usual_marks = ShownMarks(files, inputs, options);
   std::vector<Profile> profiles;
   BadRows bad_rows(spec.max_bad_rows());
   const MissingValues missing_values(spec);
   v1::DataSurvey survey;
   survey.set_has_decimal_commas(true);
   for (const InputFile& input : inputs) {
+    if (is_of_training && input.split != kTrain) continue;
     GM_ASSIGN_OR_RETURN(const auto source, OpenRows(files, input.path, options));
     if (source->facts().marks.decimal != ',') survey.set_has_decimal_commas(false);
     const std::vector<std::string>& columns = source->facts().columns;
@@ -167,7 +183,9 @@ absl::StatusOr<v1::DataSurvey> Survey(FileSystem& files, const v1::DataSpec& spe
           profiles.empty() ? SIZE_MAX : std::min(kMostDistinct, kMostCounted / columns.size()));
     }
     // The other files must have the columns of the first.
-    options = {.spec = spec, .wanted = columns, .numeric = {columns.begin(), columns.end()}};
+    options.wanted = columns;
+    options.wants_all = false;
+    options.numeric = {columns.begin(), columns.end()};
     const auto take = [&](RowBlock& block, int /*thread*/, double /*share*/) {
       for (int64_t row = 0; row < block.rows(); ++row) {
         if (block.faults().contains(row)) continue;
@@ -179,7 +197,10 @@ absl::StatusOr<v1::DataSurvey> Survey(FileSystem& files, const v1::DataSpec& spe
     GM_RETURN_IF_ERROR(ForEachBlock(
         *source, /*threads=*/2, [&](RowBlock& block, int) { missing_values.Clear(block); }, take));
   }
-  for (Profile& profile : profiles) *survey.add_columns() = profile.Finish();
+  for (Profile& profile : profiles) {
+    GM_RETURN_IF_ERROR(profile.CheckGrouping());
+    *survey.add_columns() = profile.Finish();
+  }
   return survey;
 }
 

@@ -10,9 +10,10 @@
 
 namespace gradmesh::data {
 
-// Reads all rows of `spec.train`, and says what each column holds. The label finds the header.
+// Reads all rows of the job's files, or only of those that it trains on, and says what each column
+// holds. The label finds the header.
 absl::StatusOr<v1::DataSurvey> Survey(FileSystem& files, const v1::DataSpec& spec,
-                                      const std::string& label);
+                                      const std::string& label, bool is_of_training);
 
 }  // namespace gradmesh::data
 

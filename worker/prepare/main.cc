@@ -1,6 +1,9 @@
+#include <iostream>
+
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/process/program.h"
+#include "worker/data/extract.h"
 #include "worker/data/survey.h"
 #include "worker/lease/task_runner.h"
 #include "worker/prepare/task.h"
@@ -15,13 +18,13 @@ absl::Status PrepareTask(Lease& lease, FileSystem& files, v1::Outcome& outcome) 
   return absl::OkStatus();
 }
 
-absl::Status SurveyData(const std::string& folder, const std::string& label) {
+absl::Status SurveyData(const std::string& folder, const std::string& label, bool is_of_training) {
   FileSystem& files = LocalFileSystem();
   GM_ASSIGN_OR_RETURN(const std::string bytes,
                       ReadFile(files, JoinPath(folder, "data"), INT32_MAX));
   v1::DataSpec spec;
   if (!spec.ParseFromString(bytes)) return BadInput(folder, " holds no DataSpec");
-  const absl::StatusOr<v1::DataSurvey> found = data::Survey(files, spec, label);
+  const absl::StatusOr<v1::DataSurvey> found = data::Survey(files, spec, label, is_of_training);
   v1::DataSurvey survey = found.value_or(v1::DataSurvey());
   survey.set_error(Printable(found.status().message()));
   return WriteFile(files, JoinPath(folder, "survey"), survey.SerializeAsString());
@@ -34,12 +37,18 @@ absl::Status SurveyData(const std::string& folder, const std::string& label) {
   AddRunCommand(app, flags);
   std::string folder;
   std::string label;
+  bool is_of_training = false;
   CLI::App& survey = *app.add_subcommand("survey", "Look at data for gradmesh new");
   survey.add_option("--folder", folder, "With the DataSpec `data`; gets the DataSurvey `survey`");
   survey.add_option("--label", label);
+  survey.add_flag("--training", is_of_training, "Leave out the files for evaluation");
+  std::string job;
+  CLI::App& extract = *app.add_subcommand("extract", "Read cells for the Python client");
+  extract.add_option("job", job, "A job file with only `data`; its folder gets the cells");
   StartProgram(app, argc, argv);
-  EndProgram(app,
-             survey.parsed() ? SurveyData(folder, label) : RunLeasedTask(flags, {PrepareTask}));
+  if (extract.parsed()) EndProgram(app, data::Extract(job, std::cout));
+  EndProgram(app, survey.parsed() ? SurveyData(folder, label, is_of_training)
+                                  : RunLeasedTask(flags, {PrepareTask}));
 }
 
 }  // namespace

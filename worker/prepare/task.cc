@@ -1,13 +1,18 @@
 #include "worker/prepare/task.h"
 
-#include "common/base/random.h"
 #include "common/base/status.h"
+#include "common/checkpoint/model_config.h"
 #include "common/checkpoint/model_files.h"
 #include "common/job/features.h"
 #include "common/process/host.h"
 #include "common/program/apply.h"
+#include "common/program/exported.h"
+#include "common/program/ignored_labels.h"
+#include "common/program/verify.h"
 #include "common/storage/weight_files.h"
 #include "worker/data/prepare.h"
+#include "worker/prepare/program_fingerprint.h"
+#include "worker/prepare/weights.h"
 
 namespace gradmesh::prepare {
 namespace {
@@ -18,21 +23,10 @@ constexpr int kMostThreads = 8;
 
 absl::Status ReadProgram(FileSystem& files, const std::string& path, v1::Prepared& prepared) {
   GM_ASSIGN_OR_RETURN(const std::string bytes, AsBadInput(ReadFile(files, path, kLargestProgram)));
-  prepared.set_program_fingerprint(DeriveKey(0, bytes));
-  if (prepared.mutable_program()->ParseFromString(bytes)) return absl::OkStatus();
-  return BadInput(path, ": this is not a Program; gradmesh.export_torch writes one");
-}
-
-absl::Status ListWeights(FileSystem& files, const v1::ModelSpec& model, v1::Prepared& prepared) {
-  GM_ASSIGN_OR_RETURN(const auto tensors,
-                      ListSavedTensors(files, {model.weights().begin(), model.weights().end()}));
-  for (const auto& [name, saved] : tensors) {
-    v1::Variable& weight = *prepared.add_weights();
-    weight.set_name(name);
-    if (safetensors::IsLoadableFloat(saved.entry.type)) weight.set_type(v1::FLOAT32);
-    if (safetensors::IsLoadableInteger(saved.entry.type)) weight.set_type(v1::INT64);
-    weight.mutable_shape()->Assign(saved.entry.shape.begin(), saved.entry.shape.end());
+  if (!prepared.mutable_program()->ParseFromString(bytes)) {
+    return BadInput(path, ": this is not a Program; gradmesh.export_torch writes one");
   }
+  prepared.set_program_fingerprint(FingerprintOfProgram(bytes));
   return absl::OkStatus();
 }
 
@@ -56,26 +50,43 @@ absl::StatusOr<v1::Prepared> Prepare(FileSystem& files, const v1::Task& task,
   if (model.has_program()) {
     GM_RETURN_IF_ERROR(AtField("model.program", ReadProgram(files, model.program(), prepared)));
   }
-  GM_RETURN_IF_ERROR(AtField("model.weights", ListWeights(files, model, prepared)));
-  GM_RETURN_IF_ERROR(
-      AtField("model.attachments", AsBadInput(checkpoint::ReadAttachments(files, model)).status()));
+  const absl::StatusOr<std::string> weights_digest = ListWeights(files, task.spec(), prepared);
+  GM_RETURN_IF_ERROR(AtField("model.weights", weights_digest.status()));
+  const auto attachments = AsBadInput(checkpoint::ReadAttachments(files, model));
+  GM_RETURN_IF_ERROR(AtField("model.attachments", attachments.status()));
 
   const v1::JobSpec& spec = task.spec();
   data::Request request = {
-      .spec = spec.data(),
+      .spec = WithTypesOfInputs(spec.data(), prepared.program()),
       .features = FeatureNames(spec.data()),
       .is_bound = spec.has_apply(),
+      .predicts = spec.apply().task() == "predict",
       .threads =
           std::min(spec.resources().has_threads() ? spec.resources().threads() : UsableCores(),
                    kMostThreads),
       .report = std::move(report)};
   GM_RETURN_IF_ERROR(AtField("model.weights", ReadEarlierModel(files, spec, request)));
+  if (model.has_program()) {
+    GM_RETURN_IF_ERROR(
+        AtField("model.program", Annotate(model.program(), VerifyProgram(prepared.program()))));
+  }
+  PadLabelsWithIgnored(spec, prepared.program().graph(), request.spec);
   if (spec.has_apply()) {
     GM_ASSIGN_OR_RETURN(const v1::Program program, ProgramToApply(spec, prepared.program()));
     request.features = FeaturesToApply(spec, program.graph());
   }
+  const bool is_applied = request.model && spec.has_apply();
+  const bool is_warm_start = request.model && !spec.has_apply();
+  GM_ASSIGN_OR_RETURN(
+      request.uses,
+      data::FindFeatureUses(spec, is_applied ? request.model->manifest.job().model() : model,
+                            prepared, checkpoint::ClassNamesInConfig(*attachments)));
   GM_ASSIGN_OR_RETURN(*prepared.mutable_data(),
                       data::Prepare(files, std::move(request), task.prepare()));
+  if (is_warm_start) {
+    GM_RETURN_IF_ERROR(AtField("model.weights", NoteRekeyings(files, spec, prepared)));
+  }
+  prepared.mutable_data()->set_weights_digest(*weights_digest);
   return prepared;
 }
 

@@ -22,6 +22,7 @@ gradmesh_library(rank
           interpreter/batch_norm_operator.cc
           interpreter/deterministic_forms.cc
           interpreter/host_lstm.cc
+          interpreter/input_operators.cc
           interpreter/interpreter.cc
           interpreter/layer_operators.cc
           interpreter/linear_map.cc
@@ -39,6 +40,7 @@ gradmesh_library(rank
           training/model.cc
           training/optimizer.cc
           training/profiler.cc
+          training/ranked_scores.cc
           training/scores.cc
           training/trainer.cc
           training/update_settings.cc
@@ -49,7 +51,7 @@ gradmesh_library(rank
           variables/table.cc
           variables/weights_file.cc
   DEPENDS gradmesh::checkpoint gradmesh::columns gradmesh::comm gradmesh::kernels gradmesh::process
-          gradmesh::program gradmesh::nccl_log gradmesh_blas torch)
+          gradmesh::program gradmesh::nccl_log gradmesh::rekeying gradmesh_blas torch)
 # Only LibTorch calls this library, so the linker would leave it out. As an option it also precedes
 # LibTorch, whose build on PyPI exports the same routine.
 target_link_options(gradmesh_rank INTERFACE

@@ -15,6 +15,7 @@ from gradmesh.errors import AccessError, BadInputError, JobFailedError
 from gradmesh.job import Job, JobLike, as_job
 from gradmesh.job_inputs import local_inputs, readable_folders
 from gradmesh.logs import history_lines, rank_lines
+from gradmesh.paths import local_path
 from gradmesh.progress import ProgressDisplay
 from gradmesh.remote_files import download_folder, numbered_lines
 from gradmesh.settings import find_settings
@@ -81,7 +82,8 @@ class Client:
             ranks: As for `run`, and so is `mesh`.
             resume: The id of a job that has ended, from whose newest checkpoint this one goes on.
             upload: Uploads even the files at paths that the cluster can read.
-            request_id: If the caller has a job with this one, returns its id and queues nothing.
+            request_id: If the caller has submitted this job with this one, returns its id and
+                queues nothing. With another job, it raises BadInputError.
             progress: Whether to show uploads as a bar on standard error.
 
         Raises:
@@ -227,11 +229,11 @@ class Client:
         Raises:
             FileExistsError: `directory` is neither new nor empty.
         """
+        target = local_path(directory).resolve()
         status = self.status(job_id)
         if status.state != "succeeded":
             raise BadInputError(f"job {job_id} has no model, because its state is {status.state}")
         names = [METRICS_FILE, *status.details.model_files]
-        target = Path(directory).resolve()
         download_folder({name: partial(self._read_file, job_id, name) for name in names}, target)
         return Result(target, status)
 

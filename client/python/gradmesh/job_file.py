@@ -12,6 +12,7 @@ from typing import Any, TypeGuard
 import yaml
 
 from gradmesh.errors import BadInputError
+from gradmesh.paths import is_url, local_path
 
 _PATH_KEYS = {"data": ("train", "eval"), "model": ("program", "weights", "attachments")}
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
@@ -27,11 +28,12 @@ class JobFile:
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "JobFile":
         try:
-            return cls(Path(path).absolute(), Path(path).read_text(encoding="utf-8"))
+            return cls(local_path(path), Path(path).read_text(encoding="utf-8"))
         except OSError as error:
             raise BadInputError(f"cannot read {path}: {error.strerror}") from None
-        except UnicodeDecodeError:
-            raise BadInputError(f"{path}: this is not UTF-8 text") from None
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise BadInputError(f"{path}:{line}: this is not UTF-8 text") from None
 
     def variables(self) -> dict[str, str]:
         """Those of the environment that the text mentions. They hold paths, made absolute here."""
@@ -129,8 +131,9 @@ def _resolved(written: str, folder: Path) -> str:
 
 
 def _joined(folder: Path, path: str) -> str:
+    """A URL stays as it is, for the engine to refuse with its place."""
     # A Path would drop the slash at the end of a variable's value.
-    return os.path.join(folder, path)  # noqa: PTH118
+    return path if is_url(path) else os.path.join(folder, path)  # noqa: PTH118
 
 
 class _Reader:

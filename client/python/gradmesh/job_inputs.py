@@ -73,7 +73,7 @@ def _weights_in(folder: Path) -> list[Path]:
 def _encoding_in(folder: Path) -> list[Path]:
     """A job keeps the vocabularies and statistics of a model that gradmesh has trained."""
     files = [folder / "model.json", folder / "vocabularies.json"]
-    return files if all(map(_is_file, files)) else []
+    return [*files, folder / "program.gmp"] if all(map(_is_file, files)) else []
 
 
 def _shards(index: Path) -> Iterator[Path]:

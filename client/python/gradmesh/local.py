@@ -4,6 +4,7 @@ import json
 import os
 import tempfile
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ from google.protobuf import json_format
 
 from gradmesh.errors import BadInputError, ClusterError, JobFailedError
 from gradmesh.job import JobLike, as_job, file_of
+from gradmesh.paths import local_path
 from gradmesh.program import find_program, run_program
 from gradmesh.progress import ProgressDisplay
-from gradmesh.staging import stage
+from gradmesh.staging import StagedJob, stage
 from gradmesh.staging.folder import StagingFolder
 from gradmesh.status import Result, Status, status_of
 from gradmesh.v1 import coordinator_pb2
@@ -52,20 +54,21 @@ def run(
     """
     options = _layout_options(ranks, mesh) + ["--resume"] * resume
     if out is not None:
-        options.append(f"--out={Path(out).absolute()}")
+        options.append(f"--out={local_path(out)}")
     news: dict[str, Any] = {}
     with ProgressDisplay(progress) as display:
 
-        def show(line: bytes) -> None:
+        def show(staged: StagedJob, line: bytes) -> None:
             nonlocal news
             # A program that is killed may leave half a line.
             if line.endswith(b"\n"):
                 news = json.loads(line)
                 # The spec and the plan are large, and slow to convert ten times a second.
-                display.show(_status({key: news[key] for key in _SHOWN_FIELDS if key in news}))
+                shown = {key: news[key] for key in _SHOWN_FIELDS if key in news}
+                display.show(_status(shown, staged))
 
-        _execute([*find_program(program), "run", *options], job, show, display)
-    status = _status(news)
+        staged = _execute(program, ["run", *options], job, show, display)
+    status = _status(news, staged)
     return Result(Path(status.details.directory).absolute(), status)
 
 
@@ -82,9 +85,11 @@ def check(
     `details`. The arguments and the exceptions are those of `run`.
     """
     lines: list[bytes] = []
-    command = [*find_program(program), "check", *_layout_options(ranks, mesh)]
-    _execute(command, job, lines.append, ProgressDisplay(enabled=False))
-    return _status(json.loads(b"".join(lines)))
+    words = ["check", *_layout_options(ranks, mesh)]
+    staged = _execute(
+        program, words, job, lambda _, line: lines.append(line), ProgressDisplay(enabled=False)
+    )
+    return _status(json.loads(b"".join(lines)), staged)
 
 
 def _layout_options(ranks: int | None, mesh: str | Mapping[str, int] | None) -> list[str]:
@@ -95,19 +100,28 @@ def _layout_options(ranks: int | None, mesh: str | Mapping[str, int] | None) -> 
 
 
 def _execute(
-    command: list[str], job: JobLike, take_line: Callable[[bytes], None], display: ProgressDisplay
-) -> None:
+    program: str | os.PathLike[str] | None,
+    words: list[str],
+    job: JobLike,
+    take_line: Callable[[StagedJob, bytes], None],
+    display: ProgressDisplay,
+) -> StagedJob:
+    command = [*find_program(program), *words]
     job = as_job(job)
     with StagingFolder.private() as folder, tempfile.TemporaryDirectory() as scratch:
-        staged = stage(job, folder, Path(scratch, "job.json"))
+        staged = stage(job, folder, Path(scratch, "job.json"), program)
         if file_of(job) is None:
             staged.file.path.write_text(staged.file.text, encoding="utf-8")
-        ending = run_program([*command, "--json", str(staged.file.path)], take_line, display)
+        ending = run_program(
+            [*command, "--json", str(staged.file.path)], partial(take_line, staged), display
+        )
     if ending.exit_status != 0:
         kinds = {_BAD_INPUT: BadInputError, _NOT_STARTED: ClusterError}
         raise kinds.get(ending.exit_status, JobFailedError)(staged.explain(ending.complaint))
+    return staged
 
 
-def _status(message: dict[str, Any]) -> Status:
+def _status(message: dict[str, Any], staged: StagedJob) -> Status:
     job = json_format.ParseDict(message, coordinator_pb2.Job(), ignore_unknown_fields=True)
+    job.warnings[:] = [staged.explain(warning) for warning in job.warnings]
     return status_of(job)

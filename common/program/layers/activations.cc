@@ -4,6 +4,7 @@
 
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/program/padding.h"
 
 namespace gradmesh {
 namespace {
@@ -55,6 +56,7 @@ absl::StatusOr<Term> Activate(GraphBuilder& graph, const std::string& name, cons
   if (name.ends_with("softmax") && x.rank() < 2) {
     return BadInput(name, " needs a dimension besides the rows, but got ", FormatShape(x.shape));
   }
+  if (name.ends_with("softmax")) padding::NeedEqualLengths(graph, x.shape.back());
   std::vector<Arg> arguments = {x};
   arguments.insert(arguments.end(), call.options.begin(), call.options.end());
   Term y = graph.Op(call.op, arguments, x.shape);

@@ -1,6 +1,7 @@
 #include "common/base/status.h"
 #include "common/program/layers/layers.h"
 #include "common/program/operators.h"
+#include "common/program/padding.h"
 
 namespace gradmesh::layers {
 namespace {
@@ -29,11 +30,17 @@ absl::StatusOr<Term> Project(const LayerCall& call, const v1::Layer::Attention& 
 
 // [B, 1, queries or 1, keys or 1]
 std::optional<Term> PaddingMask(GraphBuilder& graph, const Term& query, const Term& value,
-                                const Term& key) {
+                                const Term& key, bool is_causal) {
+  // Under a causal mask, no real query sees the padding of its own sequence.
+  const bool sees_padding = !is_causal || query.shape[1] != key.shape[1];
+  const std::optional<Term> of_values =
+      sees_padding ? padding::StepMask(graph, value) : graph.MaskOf(value);
+  const std::optional<Term> of_keys = key.mask == value.mask ? std::nullopt : graph.MaskOf(key);
   std::optional<Term> all;
-  for (const auto& [input, new_axis] : {std::pair{&query, 2}, {&value, 1}, {&key, 1}}) {
-    if (input->mask < 0 || (input == &key && key.mask == value.mask)) continue;
-    const Term mask = graph.Unsqueeze(graph.Unsqueeze(graph.At(input->mask), new_axis), 1);
+  for (const auto& [steps, new_axis] :
+       {std::pair{graph.MaskOf(query), 2}, {of_values, 1}, {of_keys, 1}}) {
+    if (!steps) continue;
+    const Term mask = graph.Unsqueeze(graph.Unsqueeze(*steps, new_axis), 1);
     all = all ? graph.Op("aten.logical_and.default", {all, mask},
                          WithLast(all->shape, key.shape[1]), v1::BOOL)
               : mask;
@@ -64,7 +71,8 @@ absl::StatusOr<Term> Attention(const LayerCall& call, const v1::Layer::Attention
   GM_ASSIGN_OR_RETURN(const Term values, to_heads("value", value, value_size));
   const Term mixed =
       call.graph().Op(ops::kAttention,
-                      {queries, keys, values, PaddingMask(call.graph(), query, value, key),
+                      {queries, keys, values,
+                       PaddingMask(call.graph(), query, value, key, options.use_causal_mask()),
                        options.dropout(), options.use_causal_mask(), /*scale=*/std::nullopt},
                       WithLast(queries.shape, value_size));
   const int64_t width = options.has_output_shape() ? options.output_shape() : query.shape[2].size;
@@ -80,13 +88,20 @@ absl::StatusOr<Term> PositionEmbedding(const LayerCall& call,
   GM_RETURN_IF_ERROR(call.ExpectInputs(1, 1));
   GM_ASSIGN_OR_RETURN(const Term x, Sequence(call, 0));
   const int64_t steps = x.shape[1].size;
-  const int64_t length = options.has_sequence_length() ? options.sequence_length() : steps;
-  if (length < steps) {
+  const int64_t length =
+      options.has_sequence_length() ? options.sequence_length() : graph.SizeInTraining(x.shape[1]);
+  if (length < steps && options.has_sequence_length()) {
     return BadInput("its sequence_length is ", length, ", but its input ", call.DescribeInput(0),
                     " has up to ", steps, " steps");
   }
-  GM_ASSIGN_OR_RETURN(const Term table, call.Weight("embeddings", {length, x.shape[2].size},
-                                                    {options.initializer()}));
+  GM_ASSIGN_OR_RETURN(
+      Term table, call.Weight("embeddings", {length, x.shape[2].size}, {options.initializer()}));
+  if (!options.has_sequence_length() && x.shape[1].varies()) {
+    // Positions that no training row has are unseen, and read as zeros.
+    const std::vector<Arg> padding = {0, 0, 0, graph.Size(x, 1)};
+    const Dim padded(length + steps, absl::StrCat(x.shape[1].symbol, "+", length));
+    table = graph.Op("aten.constant_pad_nd.default", {table, padding}, {padded, x.shape[2]});
+  }
   const Term used =
       graph.Op("aten.narrow.default", {table, 0, 0, graph.Size(x, 1)}, WithoutAxis(x.shape, 0));
   Term y = graph.Op("aten.expand_as.default", {used, x}, x.shape);

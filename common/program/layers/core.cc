@@ -1,11 +1,14 @@
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/program/known_sizes.h"
 #include "common/program/layers/activations.h"
 #include "common/program/layers/layers.h"
 #include "common/program/operators.h"
+#include "common/program/padding.h"
 
 namespace gradmesh::layers {
 namespace {
@@ -20,12 +23,12 @@ absl::StatusOr<int64_t> RowsForIds(const v1::FeatureSummary& ids) {
   if (ids.vocabulary_size() > 0) return ids.vocabulary_size();
   // A table far larger than the data is more likely a raw key or a stray value than a wish.
   const double most_rows = std::clamp(100.0 * ids.train_values(), 1e7, 0x1p32);
-  if (ids.largest().value() >= most_rows) {
+  if (static_cast<double>(LargestKnownId(ids)) >= most_rows) {
     return BadInput(ids.largest().place(), ": the id ", FormatNumber(ids.largest().value()),
                     " would make a table of far more rows than the data has ids; use a category ",
                     "feature, or state input_dim");
   }
-  return std::max<int64_t>(1, static_cast<int64_t>(ids.largest().value()) + 1);
+  return LargestKnownId(ids) + 1;
 }
 
 }  // namespace
@@ -47,7 +50,7 @@ absl::StatusOr<Term> Dense(const LayerCall& call, const v1::Layer::Dense& option
   if (x.sparse && bias) y = graph.Op("aten.add.Tensor", {y, bias}, shape);
   y.mask = x.mask;
   GM_ASSIGN_OR_RETURN(y, Activate(graph, options.activation(), y));
-  graph.AddActivityPenalty(y, options.activity_regularizer());
+  call.AddActivityPenalty(y, options.activity_regularizer());
   return y;
 }
 
@@ -84,6 +87,9 @@ absl::StatusOr<Term> Dropout(const LayerCall& call, const v1::Layer::Dropout& op
 absl::StatusOr<Term> Flatten(const LayerCall& call) {
   GM_ASSIGN_OR_RETURN(const Term x, call.OnlyInput());
   call.WarnIfMasked();
+  for (const Dim& axis : x.shape | std::views::drop(1)) {
+    padding::NeedEqualLengths(call.graph(), axis);
+  }
   if (x.rank() == 1) return call.graph().Unsqueeze(x, 1);
   return call.graph().Op("aten.flatten.using_ints", {x, 1, -1}, {x.shape[0], RowElements(x.shape)});
 }

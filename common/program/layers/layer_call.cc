@@ -1,10 +1,12 @@
 #include "common/program/layers/layer_call.h"
 
 #include <climits>
+#include <numeric>
 
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/program/layers/initializers.h"
+#include "common/program/padding.h"
 
 namespace gradmesh {
 
@@ -73,9 +75,24 @@ absl::StatusOr<int64_t> LayerCall::FixedSize(int index, int axis) const {
 }
 
 void LayerCall::WarnIfMasked() const {
-  if (inputs_[0].mask < 0) return;
+  if (inputs_[0].mask < 0 || padding::IsPadded(graph_, inputs_[0].shape[1])) return;
   graph_.Warn(absl::StrCat("layer ", Quoted(use_.name()),
                            " drops the mask of its input, so padding counts as data"));
+}
+
+void LayerCall::AddActivityPenalty(const Term& output, const v1::Regularizer& regularizer) const {
+  for (const auto& [op, factor] : {std::pair{"aten.abs.default", regularizer.l1()},
+                                   {"aten.square.default", regularizer.l2()}}) {
+    if (factor == 0) continue;
+    // Under time_distributed, the padded steps are among the rows.
+    padding::NeedEqualLengths(graph_, output.shape[0]);
+    // The terms are summed within a row, so that the divisor is the number of rows.
+    const Term terms = graph_.Op(op, {padding::Fill(graph_, output, 0)}, output.shape);
+    std::vector<int> axes(output.rank() - 1);
+    std::iota(axes.begin(), axes.end(), 1);
+    graph_.AddObjective(graph_.Op("aten.sum.dim_IntList", {terms, axes}, {output.shape[0]}),
+                        factor);
+  }
 }
 
 absl::StatusOr<std::optional<Term>> LayerCall::WeightIf(bool wanted, std::string_view name,

@@ -53,8 +53,10 @@ class LayerCall {
 
   // The size of one dimension of input `index`, which must be the same for all rows.
   absl::StatusOr<int64_t> FixedSize(int index, int axis) const;
-  // For a layer that cannot tell padding from data.
+  // For a layer that drops the mask of `mask_zero`, as in Keras, so that zeros in the data count.
   void WarnIfMasked() const;
+  // Adds a penalty on the layer's output to what training minimises.
+  void AddActivityPenalty(const Term& output, const v1::Regularizer& regularizer) const;
 
   struct WeightOptions {
     const v1::Initializer& initializer;

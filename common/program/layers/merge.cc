@@ -3,6 +3,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/program/layers/layers.h"
+#include "common/program/padding.h"
 
 namespace gradmesh::layers {
 namespace {
@@ -109,6 +110,8 @@ absl::StatusOr<Term> Concatenate(const LayerCall& call, const v1::Layer::Concate
     shape[axis].size += next[axis].size;
   }
   GraphBuilder& graph = call.graph();
+  // The padding of one input would lie between its steps and those of the next.
+  padding::NeedEqualLengths(graph, shape[axis]);
   Term joined = graph.Op("aten.cat.default", {inputs, axis}, shape);
   if (axis == joined.rank() - 1) {
     joined.mask = MaskOfAny(graph, inputs, shape);
@@ -145,8 +148,13 @@ absl::StatusOr<Term> Dot(const LayerCall& call, const v1::Layer::Dot& options) {
   if (std::max(inputs[0].rank(), inputs[1].rank()) > kMostDimensions) {
     return Mismatch(call, 1, absl::StrCat("the limit is ", kMostDimensions, " dimensions"));
   }
-  const Term a = options.normalize() ? Normalized(graph, inputs[0], a_axis) : inputs[0];
-  const Term b = options.normalize() ? Normalized(graph, inputs[1], b_axis) : inputs[1];
+  const auto operand = [&](const Term& input, int axis) {
+    const Term x =
+        padding::IsPadded(graph, input.shape[axis]) ? padding::Fill(graph, input, 0) : input;
+    return options.normalize() ? Normalized(graph, x, axis) : x;
+  };
+  const Term a = operand(inputs[0], a_axis);
+  const Term b = operand(inputs[1], b_axis);
   if (a.rank() > 2 || b.rank() > 2) return Contract(graph, a, a_axis, b, b_axis);
   const Term products = graph.Op("aten.mul.Tensor", {a, b}, a.shape);
   return graph.Op("aten.sum.dim_IntList", {products, std::vector{1}, true}, WithLast(a.shape, 1));

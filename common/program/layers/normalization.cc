@@ -3,6 +3,7 @@
 #include "common/base/status.h"
 #include "common/program/layers/layers.h"
 #include "common/program/operators.h"
+#include "common/program/padding.h"
 
 namespace gradmesh::layers {
 namespace {
@@ -50,7 +51,7 @@ absl::StatusOr<Term> BatchNormalization(const LayerCall& call,
                   {.initializer = options.moving_variance_initializer(), .trainable = false}));
   Term y = call.graph().Op(
       ops::kBatchNorm,
-      {x, affine.gamma, affine.beta, mean, variance, call.graph().MaskOf(x), axis,
+      {x, affine.gamma, affine.beta, mean, variance, padding::StepMask(call.graph(), x), axis,
        options.momentum(), options.epsilon(), /*frozen=*/!call.trainable(), /*unbiased=*/false},
       x.shape);
   y.mask = x.mask;

@@ -5,6 +5,7 @@
 #include "common/job/reflection.h"
 #include "common/program/layers/layers.h"
 #include "common/program/operators.h"
+#include "common/program/padding.h"
 
 namespace gradmesh::layers {
 namespace {
@@ -67,7 +68,7 @@ absl::StatusOr<Term> Run(const LayerCall& call, const std::string& cell,
            .ones = is_lstm && options.unit_forget_bias() ? Range{units, 2 * units} : Range{}}));
 
   const int output_mask = x.mask;
-  std::optional<Term> mask = graph.MaskOf(x);
+  std::optional<Term> mask = padding::StepMask(graph, x);
   if (options.dropout() > 0) {
     const Shape shape = {x.shape[0], 1, width};
     const Term ones =
@@ -107,7 +108,11 @@ absl::StatusOr<Term> Run(const LayerCall& call, const std::string& cell,
 absl::StatusOr<Term> Recurrent(const LayerCall& call, const std::string& cell,
                                const v1::Layer::Recurrent& options) {
   GM_RETURN_IF_ERROR(CheckInitialState(call, StateCount(cell), options.units()));
-  return Run(call, cell, options, {"", options.go_backwards(), false, call.initial_state()});
+  GM_ASSIGN_OR_RETURN(
+      Term y, Run(call, cell, options, {"", options.go_backwards(), false, call.initial_state()}));
+  // The outputs come in the order of the steps taken, so the padding would come first.
+  if (options.go_backwards()) padding::NeedEqualLengths(call.graph(), y.shape[1]);
+  return y;
 }
 
 absl::StatusOr<Term> Bidirectional(const LayerCall& call, const v1::Layer::Bidirectional& options) {

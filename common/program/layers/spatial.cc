@@ -1,13 +1,15 @@
+#include <cmath>
+
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/program/layers/activations.h"
 #include "common/program/layers/layers.h"
+#include "common/program/layers/sliding.h"
 #include "common/program/operators.h"
+#include "common/program/padding.h"
 
 namespace gradmesh::layers {
 namespace {
-
-using Sizes = std::vector<int64_t>;
 
 absl::StatusOr<Term> SpatialInput(const LayerCall& call, int axes) {
   GM_ASSIGN_OR_RETURN(Term x, call.OnlyInput());
@@ -35,7 +37,9 @@ absl::StatusOr<Shape> SlidShape(const LayerCall& call, const Sizes& window, cons
     }
     dim.size = CeilDiv(dim.size - lost, strides[i]);
     if (dim.varies() && lost > 0) dim.symbol = absl::StrCat("(", dim.symbol, "-", lost, ")");
-    if (dim.varies() && strides[i] > 1) absl::StrAppend(&dim.symbol, "/", strides[i]);
+    if (dim.varies() && strides[i] > 1) {
+      dim.symbol = absl::StrCat("(", dim.symbol, "+", strides[i] - 1, ")/", strides[i]);
+    }
   }
   return shape;
 }
@@ -69,11 +73,17 @@ absl::StatusOr<Term> Convolution(const LayerCall& call, int axes,
   GM_ASSIGN_OR_RETURN(const std::optional<Term> bias,
                       call.WeightIf(options.use_bias(), "bias", {options.filters()},
                                     {options.bias_initializer(), options.bias_regularizer()}));
-  Term y = call.graph().Op(
-      ops::kConvolution, {x, kernel, bias, strides, dilations, options.padding(), options.groups()},
-      WithLast(shape, options.filters()));
-  GM_ASSIGN_OR_RETURN(y, Activate(call.graph(), options.activation(), y));
-  call.graph().AddActivityPenalty(y, options.activity_regularizer());
+  GraphBuilder& graph = call.graph();
+  const auto convolve = [&](const Sizes& steps, const Shape& result) {
+    return graph.Op(ops::kConvolution,
+                    {padding::Fill(graph, x, 0), kernel, bias, steps, dilations, options.padding(),
+                     options.groups()},
+                    result);
+  };
+  Term y = Slide(graph, x, {window, strides, options.padding()}, WithLast(shape, options.filters()),
+                 convolve);
+  GM_ASSIGN_OR_RETURN(y, Activate(graph, options.activation(), y));
+  call.AddActivityPenalty(y, options.activity_regularizer());
   return y;
 }
 
@@ -86,7 +96,20 @@ absl::StatusOr<Term> Pooling(const LayerCall& call, int axes, const std::string&
                                                ? window
                                                : ForEachAxis("strides", options.strides(), axes));
   GM_ASSIGN_OR_RETURN(const Shape shape, SlidShape(call, window, strides, options.padding()));
-  return call.graph().Op(ops::kPool, {x, method, window, strides, options.padding()}, shape);
+  GraphBuilder& graph = call.graph();
+  const auto pool = [&](const Sizes& steps, const Shape& result) {
+    const auto pooled = [&](const Term& term) {
+      return graph.Op(ops::kPool, {term, method, window, steps, options.padding()},
+                      WithLast(result, term.shape.back()));
+    };
+    if (method == "max") return padding::Fill(graph, pooled(padding::Fill(graph, x, -INFINITY)), 0);
+    const std::optional<Term> real = padding::Mask(graph, WithLast(x.shape, 1));
+    if (!real) return pooled(x);
+    const Term shares = pooled(graph.Cast(*real, v1::FLOAT32));
+    const Term divisors = graph.Op("aten.clamp_min.default", {shares, 1e-12}, shares.shape);
+    return graph.Op("aten.div.Tensor", {pooled(padding::Fill(graph, x, 0)), divisors}, result);
+  };
+  return Slide(graph, x, {window, strides, options.padding()}, shape, pool);
 }
 
 absl::StatusOr<Term> GlobalPooling(const LayerCall& call, int axes, const std::string& method,
@@ -99,11 +122,19 @@ absl::StatusOr<Term> GlobalPooling(const LayerCall& call, int axes, const std::s
     return graph.Op(op, {term, axes == 1 ? std::vector{1} : std::vector{1, 2}, options.keepdims()},
                     shape);
   };
-  if (method == "max" || axes != 1 || x.mask < 0) {
-    call.WarnIfMasked();
-    return reduce(method == "max" ? "aten.amax.default" : "aten.mean.dim", x);
+  const bool keeps_mask = method != "max" && axes == 1;
+  if (!keeps_mask) call.WarnIfMasked();
+  const std::optional<Term> real =
+      padding::Mask(graph, WithoutAxis(x.shape, -1), keeps_mask ? graph.MaskOf(x) : std::nullopt);
+  if (!real) return reduce(method == "max" ? "aten.amax.default" : "aten.mean.dim", x);
+  if (method == "max") {
+    const Term largest = reduce("aten.amax.default", padding::Fill(graph, x, -INFINITY));
+    // An empty row gives zeros.
+    const Term is_empty =
+        graph.Op("aten.eq.Scalar", {largest, -double{INFINITY}}, largest.shape, v1::BOOL);
+    return graph.Op("aten.masked_fill.Scalar", {largest, is_empty, 0}, largest.shape);
   }
-  const Term mask = graph.Unsqueeze(graph.Cast(graph.At(x.mask), v1::FLOAT32), -1);
+  const Term mask = graph.Unsqueeze(graph.Cast(*real, v1::FLOAT32), -1);
   const Term sum = reduce("aten.sum.dim_IntList", graph.Op("aten.mul.Tensor", {x, mask}, x.shape));
   const Term count = reduce("aten.sum.dim_IntList", mask);
   return graph.Op("aten.div.Tensor",

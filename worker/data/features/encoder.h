@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "gradmesh/v1/data.pb.h"
 #include "gradmesh/v1/job.pb.h"
+#include "worker/data/feature_uses.h"
 #include "worker/data/features/missing_values.h"
 #include "worker/data/features/piece.h"
 #include "worker/data/formats/row_block.h"
@@ -18,7 +19,14 @@ class Vocabulary;
 
 // All that is known of a feature before its rows are read.
 struct FeatureSetup {
+  // Whether the rows of a split decide the sizes that the job does not state.
+  bool Sizes(Split split) const {
+    return !is_bound && (split == kTrain || data.size_by_evaluation());
+  }
+
+  const v1::DataSpec& data;
   const v1::Feature& feature;
+  const FeatureUse& use;
   FeatureFiles files;
   // For the items of a text with separators, which are no cells before it is split.
   MissingValues missing_values;
@@ -61,7 +69,8 @@ class Encoder {
 
 // One for each family of features.
 std::unique_ptr<Encoder> MakeNumberEncoder(FeatureSetup setup);
-std::unique_ptr<Encoder> MakeIdEncoder(FeatureSetup setup);
+// Features that share a table share `largest_known`, the id of its last row, and each may raise it.
+std::unique_ptr<Encoder> MakeIdEncoder(FeatureSetup setup, int64_t& largest_known);
 std::unique_ptr<Encoder> MakeSparseEncoder(FeatureSetup setup);
 // The vocabulary must be finished before the encoder is.
 std::unique_ptr<Encoder> MakeWordEncoder(FeatureSetup setup, Vocabulary& vocabulary);

@@ -8,6 +8,7 @@
 #include "common/storage/job_files.h"
 #include "nlohmann/json.hpp"
 #include "worker/data/features/extremes.h"
+#include "worker/data/features/masked_labels.h"
 #include "worker/data/hash.h"
 
 namespace gradmesh::data {
@@ -16,6 +17,10 @@ namespace {
 absl::Status AtFeature(const std::string& name, const absl::Status& status) {
   return absl::IsInvalidArgument(status) ? AtField(ChildPath("data.features", name), status)
                                          : status;
+}
+
+bool Declines(const v1::Feature& feature) {
+  return feature.has_from_model() && !feature.from_model();
 }
 
 bool NeedsMarkers(const v1::DataSpec& spec, const std::string& owner) {
@@ -27,8 +32,7 @@ bool NeedsMarkers(const v1::DataSpec& spec, const std::string& owner) {
 }
 
 absl::StatusOr<v1::FeatureSummary> MaskOf(const std::string& name, const v1::Feature::Mask& mask,
-                                          const v1::FeatureSummary& source, int64_t rows,
-                                          std::vector<std::string>& warnings) {
+                                          const v1::FeatureSummary& source) {
   if (source.shape().empty() || (!source.is_list() && !mask.by_value())) {
     return BadInput(Quoted(mask.of()), " holds no lists, and so has no padding");
   }
@@ -37,15 +41,11 @@ absl::StatusOr<v1::FeatureSummary> MaskOf(const std::string& name, const v1::Fea
   *summary.mutable_shape() = source.shape();
   if (!mask.by_value()) summary.mutable_shape()->Truncate(1);
   summary.set_lengths_key(source.lengths_key());
+  summary.set_longest_in_training(source.longest_in_training());
+  summary.set_shortest(source.shortest());
   summary.set_is_list(source.is_list());
   Extremes extremes;
   for (const double value : {0, 1}) extremes.AddAt(value, "the mask " + Quoted(name), summary);
-  if (!mask.by_value() && source.train_values() == rows * Product(source.shape()) &&
-      source.lengths_key() == 0 && source.vocabulary_size() == 0) {
-    warnings.push_back(absl::StrCat("the mask ", Quoted(name), " is all ones, since all rows of ",
-                                    Quoted(mask.of()), " are as long; if they come padded, set ",
-                                    "by_value"));
-  }
   return summary;
 }
 
@@ -69,6 +69,22 @@ absl::StatusOr<FeatureSet> FeatureSet::Create(FileSystem& files, const Request& 
   return set;
 }
 
+void FeatureSet::Read(RowBlock& block, std::vector<Piece>& pieces) const {
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    pieces[i].Clear();
+    encoders_[i]->Read(block, pieces[i]);
+  }
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    const std::string& name = request_->UseOf(names_[i]).mask;
+    if (name.empty()) continue;
+    const v1::Feature& mask = request_->spec.features().at(name);
+    const auto source = std::ranges::find(names_, mask.has_mask() ? mask.mask().of() : name);
+    if (source == names_.end()) continue;
+    MarkMaskedLabels(mask, request_->spec.features().at(*source), pieces[source - names_.begin()],
+                     pieces[i]);
+  }
+}
+
 // Null unless the model has learnt something that this feature can keep.
 const v1::FeatureSummary* FeatureSet::Earlier(const std::string& name) const {
   if (!request_->model) return nullptr;
@@ -84,25 +100,35 @@ const v1::FeatureSummary* FeatureSet::Earlier(const std::string& name) const {
                         now.number().missing() == before->second.number().missing() &&
                         std::ranges::equal(now.columns(), before->second.columns()) &&
                         WordOptions(now).buckets() == WordOptions(before->second).buckets();
-  const bool is_declined = now.has_from_model() && !now.from_model() && !request_->is_bound;
-  return is_alike && !is_declined ? &summary->second : nullptr;
+  return is_alike && (request_->is_bound || !Declines(now)) ? &summary->second : nullptr;
 }
 
-// Weights would silently meet other ids or scales than those that they were trained on.
-void FeatureSet::WarnOfWhatIsNotKept(const v1::ModelManifest& model,
-                                     std::vector<std::string>& warnings) const {
+// Null unless the model's vocabulary suits all the features that are to share it.
+const v1::FeatureSummary* FeatureSet::EarlierVocabulary(const std::string& owner) const {
+  const v1::FeatureSummary* earlier = Earlier(owner);
+  if (earlier == nullptr || request_->is_bound) return earlier;
+  const auto& before = request_->model->manifest.data().features();
+  for (const auto& [name, feature] : request_->spec.features()) {
+    if (!HasVocabulary(feature) || VocabularyOwner(request_->spec, name) != owner) continue;
+    const bool had_other_words = before.contains(name) &&
+                                 !before.at(name).vocabulary_owner().empty() &&
+                                 before.at(name).vocabulary_owner() != earlier->vocabulary_owner();
+    if (had_other_words || Declines(feature)) return nullptr;
+  }
+  return earlier;
+}
+
+// Weights would meet numbers on another scale than that of their training.
+void FeatureSet::WarnOfStatisticsNotKept(const v1::ModelManifest& model,
+                                         std::vector<std::string>& warnings) const {
   const auto& features = request_->spec.features();
   for (const std::string& name : FeatureNames(model.job().data())) {
-    const v1::Feature& before = model.job().data().features().at(name);
-    const bool owns_words = HasVocabulary(before) && !WordOptions(before).has_vocabulary_of();
-    if (!owns_words && !before.number().has_scale()) continue;
+    if (!model.job().data().features().at(name).number().has_scale()) continue;
     const auto now = features.find(name);
     if (now == features.end()) {
       warnings.push_back(absl::StrCat("no feature is named ", Quoted(name), ", so none keeps the ",
-                                      owns_words ? "vocabulary" : "statistics",
-                                      " that the model has under that name"));
-    } else if (Earlier(name) == nullptr &&
-               (!now->second.has_from_model() || now->second.from_model())) {
+                                      "statistics that the model has under that name"));
+    } else if (Earlier(name) == nullptr && !Declines(now->second)) {
       warnings.push_back(absl::StrCat("the feature ", Quoted(name), " differs from the model's, ",
                                       "and so learns anew; from_model: false says that is meant"));
     }
@@ -111,7 +137,10 @@ void FeatureSet::WarnOfWhatIsNotKept(const v1::ModelManifest& model,
 
 absl::Status FeatureSet::Add(const std::string& name, ReadOptions& options) {
   const v1::Feature& feature = request_->spec.features().at(name);
-  FeatureSetup setup = {.feature = feature,
+  const FeatureUse& use = request_->UseOf(name);
+  FeatureSetup setup = {.data = request_->spec,
+                        .feature = feature,
+                        .use = use,
                         .files = {*files_, directory_, name},
                         .missing_values = MissingValues(request_->spec),
                         .earlier = Earlier(name),
@@ -131,8 +160,11 @@ absl::Status FeatureSet::Add(const std::string& name, ReadOptions& options) {
     encoders_.push_back(MakeWordEncoder(std::move(setup), *vocabulary));
   } else if (feature.has_sparse()) {
     encoders_.push_back(MakeSparseEncoder(std::move(setup)));
+  } else if (feature.has_id()) {
+    int64_t& largest_known = largest_known_ids_[use.sized_with.empty() ? name : use.sized_with];
+    encoders_.push_back(MakeIdEncoder(std::move(setup), largest_known));
   } else {
-    encoders_.push_back((feature.has_id() ? MakeIdEncoder : MakeNumberEncoder)(std::move(setup)));
+    encoders_.push_back(MakeNumberEncoder(std::move(setup)));
   }
   return absl::OkStatus();
 }
@@ -143,14 +175,26 @@ absl::StatusOr<Vocabulary*> FeatureSet::VocabularyOf(const std::string& name) {
   const v1::Feature& feature = request_->spec.features().at(owner);
   Vocabulary::Options options = {owner, WordOptions(feature), feature.has_label(),
                                  NeedsMarkers(request_->spec, owner)};
-  const v1::FeatureSummary* earlier = options.limits.has_vocabulary() ? nullptr : Earlier(owner);
+  const v1::DataSpec& spec = request_->spec;
+  const v1::ModelManifest& model =
+      request_->model ? request_->model->manifest : v1::ModelManifest::default_instance();
+  // A model of version 1 goes by spelling, though nobody has asked for that.
+  const bool forgives = request_->is_bound && model.version() == 1;
+  options.merges_spellings = !feature.has_text() && (!spec.categories_by_spelling() || forgives);
+  options.was_hashed_by_spelling = options.limits.has_buckets() &&
+                                   model.job().data().categories_by_spelling() &&
+                                   !spec.has_categories_by_spelling();
+  if (!spec.sort_classes()) options.use = request_->UseOf(owner);
+  const v1::FeatureSummary* earlier =
+      options.limits.has_vocabulary() ? nullptr : EarlierVocabulary(owner);
   if (earlier != nullptr && options.has_markers && !earlier->has_markers()) {
     return BadInput("the model's vocabulary has no start and end; set from_model to false");
   }
   if (earlier != nullptr) options.has_markers = earlier->has_markers();
   Vocabulary& vocabulary = vocabularies_.try_emplace(owner, options).first->second;
   if (options.limits.has_vocabulary()) {
-    GM_RETURN_IF_ERROR(vocabulary.ReadFile(*files_, options.limits.vocabulary()));
+    GM_RETURN_IF_ERROR(
+        vocabulary.ReadFile(*files_, options.limits.vocabulary(), request_->spec.encoding()));
   } else if (earlier != nullptr && !options.limits.has_buckets()) {
     const auto words = request_->model->vocabularies.find(earlier->vocabulary_owner());
     if (words == request_->model->vocabularies.end()) {
@@ -163,7 +207,7 @@ absl::StatusOr<Vocabulary*> FeatureSet::VocabularyOf(const std::string& name) {
 
 absl::Status FeatureSet::Finish(v1::DataSummary& summary, std::vector<std::string>& warnings) {
   if (request_->model && !request_->is_bound) {
-    WarnOfWhatIsNotKept(request_->model->manifest, warnings);
+    WarnOfStatisticsNotKept(request_->model->manifest, warnings);
   }
   nlohmann::json all_words = nlohmann::json::object();
   for (auto& [owner, vocabulary] : vocabularies_) {
@@ -190,12 +234,10 @@ absl::Status FeatureSet::Finish(v1::DataSummary& summary, std::vector<std::strin
     const v1::Feature& feature = request_->spec.features().at(name);
     if (SourceOf(feature).empty()) continue;
     absl::StatusOr<v1::FeatureSummary> derived = features.at(SourceOf(feature));
-    if (feature.has_mask()) {
-      std::vector<std::string> unheard;
-      derived = MaskOf(name, feature.mask(), *derived, summary.train_rows(),
-                       request_->is_bound ? unheard : warnings);
-    }
+    if (feature.has_mask()) derived = MaskOf(name, feature.mask(), *derived);
     GM_RETURN_IF_ERROR(AtFeature(name, derived.status()));
+    // A shifted text is an input, even if its source is padded as labels are.
+    derived->set_pad_value(kPaddingId);
     features[name] = *derived;
   }
   return request_->is_bound ? CheckLengths(summary) : absl::OkStatus();
@@ -206,6 +248,7 @@ absl::Status FeatureSet::CheckLengths(const v1::DataSummary& summary) const {
   std::map<uint64_t, std::string> first_with;
   for (const std::string& name : names_) {
     const uint64_t key = Earlier(name)->lengths_key();
+    if (key == 0) continue;
     const std::string& first = first_with.try_emplace(key, name).first->second;
     if (summary.features().at(name).lengths_key() == summary.features().at(first).lengths_key()) {
       continue;

@@ -21,6 +21,8 @@ class FeatureSet {
                                            const std::string& directory, ReadOptions& options);
 
   const std::vector<std::unique_ptr<Encoder>>& encoders() const { return encoders_; }
+  // Fills a piece for each encoder. It may run on many blocks at once.
+  void Read(RowBlock& block, std::vector<Piece>& pieces) const;
 
   // Writes the vocabularies, and adds all features to the summary, the derived ones too.
   absl::Status Finish(v1::DataSummary& summary, std::vector<std::string>& warnings);
@@ -30,8 +32,9 @@ class FeatureSet {
       : files_(&files), request_(&request), directory_(std::move(directory)) {}
 
   const v1::FeatureSummary* Earlier(const std::string& name) const;
-  void WarnOfWhatIsNotKept(const v1::ModelManifest& model,
-                           std::vector<std::string>& warnings) const;
+  const v1::FeatureSummary* EarlierVocabulary(const std::string& owner) const;
+  void WarnOfStatisticsNotKept(const v1::ModelManifest& model,
+                               std::vector<std::string>& warnings) const;
   absl::Status Add(const std::string& name, ReadOptions& options);
   absl::StatusOr<Vocabulary*> VocabularyOf(const std::string& name);
   absl::Status CheckLengths(const v1::DataSummary& summary) const;
@@ -39,7 +42,8 @@ class FeatureSet {
   FileSystem* files_;
   const Request* request_;
   std::string directory_;
-  std::map<std::string, Vocabulary> vocabularies_;  // By owner.
+  std::map<std::string, Vocabulary> vocabularies_;    // By owner.
+  std::map<std::string, int64_t> largest_known_ids_;  // By the first feature of each table.
   std::vector<std::string> names_;
   std::vector<std::unique_ptr<Encoder>> encoders_;
 };

@@ -26,7 +26,10 @@ MissingValues::MissingValues(const v1::DataSpec& spec)
 
 void MissingValues::Clear(RowBlock& block) const {
   for (int64_t row = 0; !texts_.empty() && row < block.rows(); ++row) {
-    for (Cell& cell : block.cells(row)) cell = Cleared(cell, block);
+    const std::span<Cell> cells = block.cells(row);
+    for (size_t i = 0; i < cells.size(); ++i) {
+      if (!block.file().token_columns.contains(i)) cells[i] = Cleared(cells[i], block);
+    }
   }
 }
 

@@ -1,7 +1,9 @@
 // The features `number` and `id`.
 
+#include <array>
 #include <cmath>
 
+#include "common/program/known_sizes.h"
 #include "worker/data/features/extremes.h"
 #include "worker/data/features/row_shapes.h"
 #include "worker/data/features/statistics.h"
@@ -14,7 +16,9 @@ template <typename T>
 class PlainEncoder : public Encoder {
  public:
   PlainEncoder(FeatureSetup setup, RowShapes::Rules rules)
-      : Encoder(std::move(setup)), shapes_(setup_, rules), values_(setup_.files, kValues) {}
+      : Encoder(std::move(setup)), shapes_(setup_, rules), values_(setup_.files, kValues) {
+    summary_.set_is_float64(setup_.feature.number().dtype() == "float64");
+  }
 
   void Check(RowBlock& block, const Piece& piece) final { shapes_.Check(block, piece); }
 
@@ -23,9 +27,7 @@ class PlainEncoder : public Encoder {
       if (!fates[row]) continue;
       const Range kept = shapes_.Add(piece, row, *fates[row]);
       for (int64_t i = kept.begin; i < kept.end; ++i) {
-        const auto value = static_cast<T>(piece.numbers[i]);
-        extremes_.Add(static_cast<double>(value), i);
-        values_.Append(*fates[row], value);
+        extremes_.Add(Store(*fates[row], piece.numbers[i]), i);
       }
     }
     extremes_.Settle(summary_, [&](int64_t i) {
@@ -36,53 +38,117 @@ class PlainEncoder : public Encoder {
   }
 
  protected:
+  // Returns the value as it is stored.
+  double Store(Split split, double value) {
+    if (summary_.is_float64()) {
+      float64_values_.Append(split, value);
+      return value;
+    }
+    values_.Append(split, static_cast<T>(value));
+    return static_cast<double>(static_cast<T>(value));
+  }
+
   // The shapes must be finished.
   absl::StatusOr<v1::FeatureSummary> FinishValues(v1::FeatureSummary::Form form) {
     summary_.set_form(form);
-    summary_.set_train_values(values_.count(kTrain));
+    summary_.set_train_values(values_.count(kTrain) + float64_values_.count(kTrain));
     if (shapes_.has_padding(summary_)) {
       extremes_.AddAt(static_cast<double>(summary_.pad_value()),
                       "the pad_value of column " + Quoted(setup_.feature.column()), summary_);
     }
-    GM_RETURN_IF_ERROR(values_.Finish());
+    GM_RETURN_IF_ERROR(summary_.is_float64() ? float64_values_.Finish() : values_.Finish());
     return summary_;
   }
 
   RowShapes shapes_;
   ColumnWriter<T> values_;
+  // Writes the same files in place of `values_` if the feature is float64.
+  ColumnWriter<double> float64_values_{setup_.files, kValues};
   Extremes extremes_;
   v1::FeatureSummary summary_;
 };
 
 class IdEncoder final : public PlainEncoder<int64_t> {
  public:
-  using PlainEncoder::PlainEncoder;
-
-  absl::StatusOr<v1::FeatureSummary> Finish(std::vector<std::string>& /*warnings*/) override {
-    GM_RETURN_IF_ERROR(shapes_.Finish(summary_));
-    summary_.set_pad_value(setup_.feature.id().pad_value());
-    // A table may have been sized by it.
+  IdEncoder(FeatureSetup setup, RowShapes::Rules rules, int64_t& largest_known)
+      : PlainEncoder(std::move(setup), rules), largest_known_(largest_known) {
+    largest_known_ = std::max(largest_known_, setup_.use.saved_rows - 1);
     if (setup_.earlier && !setup_.is_bound) {
-      extremes_.AddAt(setup_.earlier->largest().value(), "the earlier model", summary_);
+      largest_known_ = std::max(largest_known_, LargestKnownId(*setup_.earlier));
     }
+  }
+
+  void Append(const RowBlock& block, const Piece& piece, const Fates& fates) override {
+    PlainEncoder::Append(block, piece, fates);
+    const v1::Feature::Id& options = setup_.feature.id();
+    for (int64_t row = 0; row < block.rows(); ++row) {
+      if (!fates[row] || !setup_.Sizes(*fates[row])) continue;
+      Range kept = piece.ValuesOf(row);
+      if (options.has_length()) {
+        const int64_t room = options.length() * Product(piece.ItemShape(piece.forms[row]));
+        kept.end = std::min(kept.end, kept.begin + room);
+      }
+      for (int64_t i = kept.begin; i < kept.end; ++i) {
+        largest_known_ = std::max(largest_known_, static_cast<int64_t>(piece.numbers[i]));
+      }
+    }
+  }
+
+  absl::StatusOr<v1::FeatureSummary> Finish(std::vector<std::string>& warnings) override {
+    GM_RETURN_IF_ERROR(shapes_.Finish(summary_, warnings));
+    summary_.set_pad_value(setup_.feature.id().pad_value());
+    summary_.set_largest_in_training(largest_known_);
+    if (shapes_.pads_in_training(summary_)) {
+      summary_.set_largest_in_training(std::max(largest_known_, summary_.pad_value()));
+    }
+    CountUnseen(warnings);
     return FinishValues(v1::FeatureSummary::IDS);
   }
 
  private:
+  // Ids beyond a table of no stated size. They stay uncounted if another table must refuse them.
+  void CountUnseen(std::vector<std::string>& warnings) {
+    const FeatureUse& use = setup_.use;
+    const int64_t known = summary_.largest_in_training();
+    const int64_t padding = shapes_.has_padding(summary_) ? summary_.pad_value() : 0;
+    const int64_t largest = std::max(padding, static_cast<int64_t>(summary_.largest().value()));
+    if (use.sized_with.empty() || largest <= known ||
+        largest >= use.stated_rows.value_or(INT64_MAX)) {
+      return;
+    }
+    int64_t unseen = 0;
+    values_.Rewrite(
+        [&](Split, int64_t, std::span<int64_t> ids) {
+          unseen += std::ranges::count_if(ids, [&](int64_t id) { return id > known; });
+        },
+        /*keeps_changes=*/false);
+    // A pad_value that only these rows need is beyond the table too.
+    summary_.set_larger_in_evaluation(unseen + (padding > known ? 1 : 0));
+    if (unseen == 0) return;
+    warnings.push_back(absl::StrCat(
+        "read ", Counted(unseen, "id"), " of ", Quoted(setup_.files.name),
+        setup_.is_bound ? "" : " for evaluation",
+        " as unseen, with a vector of zeros: the table ends at ", known, ", and ",
+        summary_.largest().place(), " has ", FormatNumber(summary_.largest().value())));
+  }
+
   absl::Status ReadValue(const Cell& cell, RowBlock& block, Piece& piece) const override {
     GM_ASSIGN_OR_RETURN(const int64_t id, ReadInteger(cell, block.file().marks));
     piece.numbers.push_back(static_cast<double>(id));
     return absl::OkStatus();
   }
+
+  int64_t& largest_known_;
 };
 
 class NumberEncoder : public PlainEncoder<float> {
  public:
   explicit NumberEncoder(FeatureSetup setup) : PlainEncoder(std::move(setup), {.pads = false}) {}
 
-  absl::StatusOr<v1::FeatureSummary> Finish(std::vector<std::string>& /*warnings*/) final {
-    GM_RETURN_IF_ERROR(shapes_.Finish(summary_));
+  absl::StatusOr<v1::FeatureSummary> Finish(std::vector<std::string>& warnings) final {
+    GM_RETURN_IF_ERROR(shapes_.Finish(summary_, warnings));
     if (summary_.shape().empty()) summary_.add_shape(1);
+    if (setup_.use.pads_with_ignored_id) summary_.set_pad_value(setup_.use.ignored_id);
     GM_RETURN_IF_ERROR(WriteValues());
     return FinishValues(v1::FeatureSummary::NUMBERS);
   }
@@ -127,11 +193,16 @@ class ScalingEncoder final : public NumberEncoder {
   }
 
  private:
+  bool IsFlatAndRagged() const { return summary_.lengths_key() != 0 && shapes_.inner_size() == 0; }
+
   void Learn() {
-    // The items of a list that varies in length are all of one kind.
-    if (summary_.lengths_key() != 0 && shapes_.inner_size() == 0) {
-      for (size_t i = 1; i < statistics_.size(); ++i) statistics_[0].Merge(statistics_[i]);
-      statistics_.resize(1);
+    if (IsFlatAndRagged()) {
+      // The items of a list that varies in length in training are all of one kind.
+      const int64_t width = std::max<int64_t>(1, shapes_.length_in_training().value_or(1));
+      for (size_t i = 1; width == 1 && i < statistics_.size(); ++i) {
+        statistics_[0].Merge(statistics_[i]);
+      }
+      statistics_.resize(width);
     }
     for (const Statistics& each : statistics_) {
       const bool is_standard = options().scale() == "standard";
@@ -156,23 +227,41 @@ class ScalingEncoder final : public NumberEncoder {
     }
     const int width = std::max(summary_.scale_size(), summary_.fill_size());
     const int scaled = options().has_scale() ? width : 0;
-    if ((width != 1 && width != *summary_.shape().rbegin()) || summary_.scale_size() != scaled ||
-        summary_.offset_size() != scaled ||
+    // Only rows that are not trained on may have other lengths than the statistics.
+    const bool restarts = width > 1 && IsFlatAndRagged() &&
+                          (setup_.is_bound || shapes_.length_in_training() == width);
+    if ((width != 1 && !restarts && width != *summary_.shape().rbegin()) ||
+        summary_.scale_size() != scaled || summary_.offset_size() != scaled ||
         summary_.fill_size() != (options().has_missing() ? width : 0)) {
       return BadInput(
           "the model has statistics for rows of another shape; set from_model to false");
     }
+    std::array<std::shared_ptr<const std::string_view>, 2> offsets;
+    for (const Split split : {kTrain, kEval}) {
+      if (!restarts) break;
+      const FeatureFiles& own = setup_.files;
+      GM_ASSIGN_OR_RETURN(const auto file,
+                          own.files.Open(own.Path(split, kOffsets), FileSystem::Mode::kRead));
+      GM_ASSIGN_OR_RETURN(offsets[split], file->Map());
+    }
+    // Items beyond the length of training have the statistics of its last position.
+    const auto position_in_row = [&](Split split, int64_t index) {
+      const std::span starts(reinterpret_cast<const int64_t*>(offsets[split]->data()),
+                             offsets[split]->size() / sizeof(int64_t));
+      const int64_t start = *std::prev(std::ranges::upper_bound(starts, index));
+      return static_cast<int>(std::min<int64_t>(index - start, width - 1));
+    };
     bool is_finite = true;
     raw_.Rewrite(
         [&](Split split, int64_t first, std::span<double> values) {
           auto position = static_cast<int>(first % width);
           for (double value : values) {
+            if (restarts) position = position_in_row(split, first++);
             if (std::isnan(value)) value = summary_.fill(position);
             if (scaled > 0) value = (value - summary_.offset(position)) / summary_.scale(position);
-            const auto stored = static_cast<float>(value);
+            const double stored = Store(split, value);
             is_finite &= std::isfinite(stored);
             extremes_.Add(stored, 0);
-            values_.Append(split, stored);
             if (++position == width) position = 0;
           }
         },
@@ -189,10 +278,10 @@ class ScalingEncoder final : public NumberEncoder {
 
 }  // namespace
 
-std::unique_ptr<Encoder> MakeIdEncoder(FeatureSetup setup) {
+std::unique_ptr<Encoder> MakeIdEncoder(FeatureSetup setup, int64_t& largest_known) {
   RowShapes::Rules rules;
   if (setup.feature.id().has_length()) rules.length = setup.feature.id().length();
-  return std::make_unique<IdEncoder>(std::move(setup), rules);
+  return std::make_unique<IdEncoder>(std::move(setup), rules, largest_known);
 }
 
 std::unique_ptr<Encoder> MakeNumberEncoder(FeatureSetup setup) {

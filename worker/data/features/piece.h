@@ -33,6 +33,7 @@ struct Piece {
     numbers.clear();
     words.clear();
     indices.clear();
+    is_masked.clear();
   }
 
   // For each row.
@@ -44,6 +45,8 @@ struct Piece {
   std::vector<std::string_view> words;
   // Of a sparse feature, beside its numbers.
   std::vector<int64_t> indices;
+  // For each word of a label, whether its losses mask it. The list is empty for other features.
+  std::vector<bool> is_masked;
 };
 
 // For each row of a block, where it goes. A bad row goes nowhere.

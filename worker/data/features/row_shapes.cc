@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/random.h"
+#include "common/program/known_sizes.h"
 
 namespace gradmesh::data {
 
@@ -14,7 +15,9 @@ RowShapes::RowShapes(const FeatureSetup& setup, Rules rules)
   rules_.mixes = is_list_;
   if (!is_list_) return;
   item_shape_.emplace(model.shape().begin() + 1, model.shape().end());
-  rules_.varies = model.lengths_key() != 0;
+  const FeatureUse::OtherLengths others = setup.use.other_lengths;
+  rules_.varies = model.lengths_key() != 0 || (rules_.pads && others == FeatureUse::kTakesAny);
+  rules_.pads &= others == FeatureUse::kPadsShorter;
   if (!rules_.varies && !rules_.length) bound_length_ = model.shape(0);
 }
 
@@ -60,7 +63,7 @@ Range RowShapes::AddList(const Piece& piece, int64_t row, Split split) {
     for (const Split each : {kTrain, kEval}) {
       for (int64_t i = 0; i < values_[each]; ++i) {
         offsets_.Append(each, i);
-        NoteLength(1);
+        NoteLength(1, each);
       }
     }
   }
@@ -70,17 +73,28 @@ Range RowShapes::AddList(const Piece& piece, int64_t row, Split split) {
   values.end = values.begin + length * item;
   offsets_.Append(split, values_[split]);
   values_[split] += values.size();
-  NoteLength(length);
+  NoteLength(length, split);
   return values;
 }
 
-void RowShapes::NoteLength(int64_t length) {
+void RowShapes::NoteLength(int64_t length, Split split) {
+  ++(setup_.Sizes(split) ? lengths_in_training_ : other_lengths_)[length];
   shortest_ = std::min(shortest_, length);
   longest_ = std::max(longest_, length);
   lengths_key_ = RandomBits(lengths_key_, length);
 }
 
-absl::Status RowShapes::Finish(v1::FeatureSummary& summary) {
+void RowShapes::WarnOfLongerRows(int64_t longest_known, std::vector<std::string>& warnings) const {
+  int64_t rows = 0;
+  for (const auto& [length, count] : other_lengths_) rows += length > longest_known ? count : 0;
+  if (rows == 0 || !setup_.use.sizes_positions) return;
+  warnings.push_back(absl::StrCat(
+      "in ", Counted(rows, "row"), setup_.is_bound ? "" : " for evaluation", ", ",
+      Quoted(setup_.files.name), " has more than the ", Counted(longest_known, "position"),
+      " of training; later positions are unseen, and read as zeros"));
+}
+
+absl::Status RowShapes::Finish(v1::FeatureSummary& summary, std::vector<std::string>& warnings) {
   if (!is_list_) {
     if (rules_.length) return BadInput("\"length\" is for lists, but its rows hold single values");
     if (!setup_.feature.columns().empty()) summary.add_shape(setup_.feature.columns_size());
@@ -96,7 +110,19 @@ absl::Status RowShapes::Finish(v1::FeatureSummary& summary) {
   summary.add_shape(
       fixed.value_or(std::max<int64_t>(longest_, has_earlier ? setup_.earlier->shape(0) : 1)));
   summary.mutable_shape()->Add(item_shape_->begin(), item_shape_->end());
-  if (varies) summary.set_lengths_key(lengths_key_ | 1);
+  if (varies) {
+    summary.set_lengths_key(lengths_key_ | 1);
+    int64_t longest_known = has_earlier ? LongestKnownRow(*setup_.earlier) : 1;
+    if (!has_earlier && setup_.use.saved_positions <= longest_) {
+      longest_known = std::max(longest_known, setup_.use.saved_positions);
+    }
+    if (!lengths_in_training_.empty()) {
+      longest_known = std::max(longest_known, lengths_in_training_.rbegin()->first);
+    }
+    summary.set_longest_in_training(longest_known);
+    WarnOfLongerRows(longest_known, warnings);
+    summary.set_shortest(std::min(shortest_, longest_));
+  }
   for (const Split split : {kTrain, kEval}) offsets_.Append(split, values_[split]);
   return offsets_.Finish();
 }

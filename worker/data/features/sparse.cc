@@ -19,7 +19,10 @@ class SparseEncoder final : public Encoder {
     if (options_.has_size()) {
       size_ = limit_ = options_.size();
     } else if (setup_.earlier && !setup_.earlier->shape().empty()) {
-      size_ = known_ = setup_.earlier->shape(0);
+      size_ = setup_.earlier->shape(0);
+      can_grow_ = !setup_.is_bound && !setup_.data.size_by_evaluation();
+    } else {
+      size_ = std::max(size_, setup_.use.saved_rows);
     }
   }
 
@@ -27,12 +30,13 @@ class SparseEncoder final : public Encoder {
     for (int64_t row = 0; row < block.rows(); ++row) {
       if (!fates[row]) continue;
       offsets_.Append(*fates[row], indices_.count(*fates[row]));
+      int64_t& size = can_grow_ && setup_.Sizes(*fates[row]) ? size_ : size_of_others_;
       for (int64_t i = piece.ValuesOf(row).begin; i < piece.ends[row]; ++i) {
-        if (piece.indices[i] >= known_) {
-          ++unknown_;
+        if (!can_grow_ && piece.indices[i] >= size_) {
+          ++unseen_;
           continue;
         }
-        size_ = std::max(size_, piece.indices[i] + 1);
+        size = std::max(size, piece.indices[i] + 1);
         indices_.Append(*fates[row], piece.indices[i]);
         weights_.Append(*fates[row], static_cast<float>(piece.numbers[i]));
       }
@@ -41,12 +45,13 @@ class SparseEncoder final : public Encoder {
 
   absl::StatusOr<v1::FeatureSummary> Finish(std::vector<std::string>& warnings) override {
     for (const Split split : {kTrain, kEval}) offsets_.Append(split, indices_.count(split));
+    if (size_of_others_ > size_) ClearUnseen();
     GM_RETURN_IF_ERROR(offsets_.Finish());
     GM_RETURN_IF_ERROR(indices_.Finish());
     GM_RETURN_IF_ERROR(weights_.Finish());
-    if (unknown_ > 0) {
-      warnings.push_back(absl::StrCat("left out ", Counted(unknown_, "value"), " of ",
-                                      Quoted(setup_.files.name), " beyond the ", size_,
+    if (unseen_ > 0) {
+      warnings.push_back(absl::StrCat("left out ", Counted(unseen_, "value"), " of ",
+                                      Quoted(setup_.files.name), " as unseen, beyond the ", size_,
                                       " indices that the model knows"));
     }
     v1::FeatureSummary summary;
@@ -57,6 +62,25 @@ class SparseEncoder final : public Encoder {
   }
 
  private:
+  // Rows for evaluation may come before the size is known, so their values beyond it become zeros.
+  void ClearUnseen() {
+    std::array<std::vector<bool>, 2> is_unseen;
+    indices_.Rewrite([&](Split split, int64_t, std::span<int64_t> indices) {
+      for (int64_t& index : indices) {
+        is_unseen[split].push_back(index >= size_);
+        if (index >= size_) index = 0;
+      }
+    });
+    weights_.Rewrite([&](Split split, int64_t at, std::span<float> weights) {
+      for (float& weight : weights) {
+        const int64_t position = at++;
+        if (position >= std::ssize(is_unseen[split]) || !is_unseen[split][position]) continue;
+        weight = 0;
+        ++unseen_;
+      }
+    });
+  }
+
   absl::StatusOr<int32_t> ReadCell(const Cell& cell, RowBlock& block, Piece& piece) const override {
     GM_RETURN_IF_ERROR(ReadValue(cell, block, piece));
     return RowForm::kSingle;
@@ -89,11 +113,14 @@ class SparseEncoder final : public Encoder {
   }
 
   const v1::Feature::Sparse& options_;
-  // An index beyond the first is a fault, and one beyond the second is left out.
+  // An index from `limit_` on is a fault. One from `size_` on is unseen, unless it raises that
+  // size.
   int64_t limit_ = kLargestSize;
-  int64_t known_ = kLargestSize;
   int64_t size_ = 1;
-  int64_t unknown_ = 0;
+  bool can_grow_ = true;
+  // The size that the rows would need which do not decide it.
+  int64_t size_of_others_ = 0;
+  int64_t unseen_ = 0;
   ColumnWriter<int64_t> offsets_;
   ColumnWriter<int64_t> indices_;
   ColumnWriter<float> weights_;

@@ -6,9 +6,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/job/class_key.h"
 #include "unicode/brkiter.h"
 #include "unicode/casemap.h"
 #include "unicode/normalizer2.h"
@@ -30,7 +30,7 @@ absl::StatusOr<std::string_view> TextOf(const Cell& cell, RowBlock& block) {
       return std::string_view();
     case Cell::Kind::kText: {
       if (IsAscii(cell.text())) return cell.text();
-      if (!IsUtf8(cell.text())) return cell.Unexpected("UTF-8 text; see data.encoding");
+      if (!IsUtf8(cell.text())) return cell.Unexpected("UTF-8 text");
       std::string composed;
       icu::StringByteSink sink(&composed);
       UErrorCode error = U_ZERO_ERROR;
@@ -111,14 +111,17 @@ absl::StatusOr<std::string_view> WordOf(const Cell& cell, RowBlock& block) {
   return TextOf(cell, block);
 }
 
-std::string_view ClassKey(std::string_view number) {
-  number = absl::StripPrefix(number, "+");
-  const size_t point = number.find('.');
-  if (point > 0 && point != std::string_view::npos &&
-      number.find_first_not_of('0', point + 1) == std::string_view::npos) {
-    number = number.substr(0, point);
-  }
-  return number == "-0" ? "0" : number;
+std::string_view WithoutCommaZeros(std::string_view word, const NumberMarks& marks) {
+  if (marks.decimal != ',') return word;
+  const size_t comma = word.find_last_not_of('0');
+  const bool ends_in_zeros = comma > 0 && comma < word.size() - 1 && word[comma] == ',';
+  return ends_in_zeros && ParseNumber(word, marks) ? word.substr(0, comma) : word;
+}
+
+std::string_view CategoryKey(std::string_view word, const NumberMarks& marks) {
+  // Beside decimal commas, a point sets thousands apart.
+  if (marks.decimal == ',' && word.ends_with(".000")) return word;
+  return ClassKey(WithoutCommaZeros(word, marks));
 }
 
 absl::Status Tokenize(const Cell& cell, const v1::Feature::Text& options, RowBlock& block,

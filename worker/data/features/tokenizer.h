@@ -14,9 +14,11 @@ namespace gradmesh::data {
 // Empty if the cell is missing.
 absl::StatusOr<std::string_view> WordOf(const Cell& cell, RowBlock& block);
 
-// What tells one class from another among numbers. "1", "+1" and "1.0" are one, but "01", or "1.1"
-// and "1.10", may be codes that differ.
-std::string_view ClassKey(std::string_view number);
+// The word of a cell without the zeros after a decimal comma, in a file that has such commas.
+std::string_view WithoutCommaZeros(std::string_view word, const NumberMarks& marks);
+
+// The one spelling that all ways to write a category have, such as "7" for "7.0".
+std::string_view CategoryKey(std::string_view word, const NumberMarks& marks);
 
 // Appends the tokens of a cell that is not a list.
 absl::Status Tokenize(const Cell& cell, const v1::Feature::Text& options, RowBlock& block,

@@ -1,11 +1,11 @@
 #include "worker/data/features/vocabulary.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
-#include "absl/strings/numbers.h"
 #include "common/base/status.h"
+#include "common/job/class_key.h"
+#include "worker/data/features/class_numbers.h"
 #include "worker/data/features/tokenizer.h"
 #include "worker/data/formats/row_source.h"
 #include "worker/data/formats/text_stream.h"
@@ -17,21 +17,17 @@ namespace {
 // Comparing a word with more takes too long for each bad row.
 constexpr size_t kMostSuggested = 1000;
 
-std::optional<double> ValueOf(std::string_view word) {
-  double value = 0;
-  if (!absl::SimpleAtod(word, &value) || !(std::abs(value) < 0x1p53)) return std::nullopt;
-  return value + 0.0;
-}
-
 std::string Choices(std::string_view word, const std::vector<std::string>& classes) {
   return classes.size() > kMostSuggested ? "" : "; " + Suggest(word, classes);
 }
 
 }  // namespace
 
-absl::Status Vocabulary::ReadFile(FileSystem& files, const std::string& path) {
+absl::Status Vocabulary::ReadFile(FileSystem& files, const std::string& path,
+                                  const std::string& encoding) {
   GM_ASSIGN_OR_RETURN(auto file, AsBadInput(files.Open(path, FileSystem::Mode::kRead)));
-  GM_ASSIGN_OR_RETURN(TextStream text, TextStream::Open(std::move(file), path));
+  GM_ASSIGN_OR_RETURN(TextStream text,
+                      TextStream::Open(std::move(file), path, encoding, /*prefers_utf8=*/true));
   const FileFacts facts = {path};
   std::vector<std::string> words = ReservedWords();
   absl::flat_hash_map<std::string, int64_t> line_of;
@@ -61,22 +57,17 @@ void Vocabulary::Fix(std::vector<std::string> words) {
   is_fixed_ = true;
   words_ = std::move(words);
   for (int64_t id = reserved(); id < std::ssize(words_); ++id) entries_.try_emplace(words_[id], id);
-  if (!options_.is_of_classes || !std::ranges::all_of(words_, [](const std::string& word) {
-        return ValueOf(word).has_value();
-      })) {
-    return;
-  }
-  // No word of a file starts with a space.
-  for (int64_t id = 0; id < std::ssize(words_); ++id) {
-    entries_.try_emplace(absl::StrCat(" ", ClassKey(words_[id])), id);
+  const auto is_number = [](const std::string& word) { return ClassValue(word).has_value(); };
+  finds_by_key_ = options_.merges_spellings ||
+                  (options_.is_of_classes && std::ranges::all_of(words_, is_number));
+  for (int64_t id = reserved(); finds_by_key_ && id < std::ssize(words_); ++id) {
+    entries_.try_emplace(ClassKey(words_[id]), id);
   }
 }
 
 const Vocabulary::Entry* Vocabulary::FindFixed(std::string_view word) const {
   auto found = entries_.find(word);
-  if (found == entries_.end() && options_.is_of_classes && ValueOf(word)) {
-    found = entries_.find(absl::StrCat(" ", ClassKey(word)));
-  }
+  if (found == entries_.end() && finds_by_key_) found = entries_.find(ClassKey(word));
   return found == entries_.end() ? nullptr : &found->second;
 }
 
@@ -172,30 +163,31 @@ void Vocabulary::OrderByCount() {
 absl::Status Vocabulary::OrderClasses() {
   using Key = std::pair<double, std::string_view>;
   const bool is_numeric = std::ranges::all_of(entries_, [](const auto& each) {
-    return each.second.train_count == 0 || ValueOf(each.first);
+    return each.second.train_count == 0 || ClassValue(each.first);
   });
   const auto key_of = [&](std::string_view word) {
-    const std::optional<double> value = is_numeric ? ValueOf(word) : std::nullopt;
-    return value ? Key(*value, ClassKey(word)) : Key(0, word);
+    const std::optional<double> value = is_numeric ? ClassValue(word) : std::nullopt;
+    return value ? Key(*value, ClassKey(word))
+                 : Key(0, options_.merges_spellings ? ClassKey(word) : word);
   };
   std::vector<const Entries::value_type*> in_file_order(entries_.size());
   for (const auto& each : entries_) in_file_order[each.second.number] = &each;
-  std::map<Key, std::pair<std::string_view, int64_t>> classes;  // To a name and an id.
+  std::map<Key, std::string_view> first_spellings;
   for (const auto* each : in_file_order) {
-    if (each->second.train_count > 0) classes.try_emplace(key_of(each->first), each->first, 0);
+    if (each->second.train_count > 0) first_spellings.try_emplace(key_of(each->first), each->first);
   }
-  for (auto& [key, named] : classes) {
-    named.second = std::ssize(words_);
-    words_.emplace_back(named.first);
-  }
+  for (const auto& [key, name] : first_spellings) words_.emplace_back(name);
+  words_ = NumberClasses(std::move(words_), options_.use);
+  std::map<Key, int64_t> ids;
+  for (int64_t id = 0; id < std::ssize(words_); ++id) ids.try_emplace(key_of(words_[id]), id);
   for (const auto* each : in_file_order) {
-    const auto found = classes.find(key_of(each->first));
-    if (found == classes.end()) {
+    const auto found = ids.find(key_of(each->first));
+    if (found == ids.end()) {
       return BadInput(first_places_[each->second.number], ": the label ", Quoted(each->first),
                       " is in no training row, and the feature has no vocabulary that lists it",
                       Choices(each->first, words_));
     }
-    id_of_number_.push_back(found->second.second);
+    id_of_number_.push_back(found->second);
   }
   return absl::OkStatus();
 }

@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "gradmesh/v1/job.pb.h"
+#include "worker/data/feature_uses.h"
 #include "worker/data/prepared_files.h"
 
 namespace gradmesh::data {
@@ -22,12 +23,18 @@ class Vocabulary {
     v1::Feature::Text limits;
     bool is_of_classes = false;
     bool has_markers = false;
+    // Words with one ClassKey are the same. Among classes that are all numbers, they always are.
+    bool merges_spellings = false;
+    // An earlier model's rows are those of other buckets wherever two spellings are merged.
+    bool was_hashed_by_spelling = false;
+    // How the model numbers classes.
+    FeatureUse use;
   };
 
   explicit Vocabulary(Options options) : options_(std::move(options)) {}
 
   // These two fix it: by words that follow the reserved ids, and as a model has it.
-  absl::Status ReadFile(FileSystem& files, const std::string& path);
+  absl::Status ReadFile(FileSystem& files, const std::string& path, const std::string& encoding);
   void Fix(std::vector<std::string> words);
 
   void Prefetch(std::string_view word) const { entries_.prefetch(word); }
@@ -65,6 +72,8 @@ class Vocabulary {
   const Options options_;
   bool is_fixed_ = false;
   Entries entries_;
+  // A fixed vocabulary also finds a word in another spelling.
+  bool finds_by_key_ = false;
   std::vector<std::string> first_places_;  // Of classes that start in a row for evaluation.
   std::vector<int64_t> id_of_number_;
   std::vector<std::string> words_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
+#include "common/job/class_key.h"
 #include "common/job/features.h"
 #include "worker/data/features/extremes.h"
 #include "worker/data/features/row_shapes.h"
@@ -14,6 +15,10 @@ namespace {
 
 // So that the memory of a large vocabulary is on its way by the time it is needed.
 constexpr int64_t kWordsAhead = 12;
+// A summary travels with every task, so it lists more classes only for the sake of their weights.
+constexpr int64_t kMostClassesListed = 100'000;
+// Stands for an ignored label until all ids are known.
+constexpr int64_t kIgnoredNumber = -1;
 
 RowShapes::Rules RulesOf(const v1::Feature& feature) {
   RowShapes::Rules rules = {.mixes = !feature.has_label(), .varies = feature.has_text()};
@@ -33,10 +38,12 @@ class WordEncoder final : public Encoder {
 
   void Check(RowBlock& block, const Piece& piece) override {
     shapes_.Check(block, piece);
-    if (!is_label_ || !vocabulary_.is_fixed()) return;
+    if (!is_label_) return;
     for (int64_t row = 0; row < block.rows(); ++row) {
       for (int64_t i = piece.ValuesOf(row).begin; i < piece.ends[row]; ++i) {
-        const absl::Status status = vocabulary_.CheckClass(piece.words[i]);
+        if (IsIgnored(piece, i)) continue;
+        const absl::Status status = piece.words[i].empty() ? Cell().Unexpected("a label")
+                                                           : vocabulary_.CheckClass(piece.words[i]);
         if (!status.ok()) block.Reject(row, setup_.columns[0], status);
       }
     }
@@ -48,7 +55,8 @@ class WordEncoder final : public Encoder {
     for (int64_t row = 0; is_label_ && row < std::ssize(fates); ++row) {
       for (int64_t i = piece.ValuesOf(row).begin; fates[row] && i < piece.ends[row]; ++i) {
         const std::string_view word = piece.words[i];
-        if (!vocabulary_.IsTrained(word) && seen.insert(word).second) fates[row] = kTrain;
+        if (IsIgnored(piece, i) || vocabulary_.IsTrained(word)) continue;
+        if (seen.insert(word).second) fates[row] = kTrain;
       }
     }
   }
@@ -63,18 +71,28 @@ class WordEncoder final : public Encoder {
       const auto place = [&] { return block.Place(row, setup_.columns[0]); };
       for (int64_t i = kept.begin; i < kept.end; ++i) {
         if (i + kWordsAhead < piece.size()) vocabulary_.Prefetch(piece.words[i + kWordsAhead]);
-        ids_.Append(split, vocabulary_.NumberOf(piece.words[i], split, place));
+        const std::string_view word = piece.words[i];
+        ids_.Append(
+            split, IsIgnored(piece, i) ? kIgnoredNumber : vocabulary_.NumberOf(word, split, place));
       }
       if (text_.end()) ids_.Append(split, kEndId);
     }
   }
 
-  absl::StatusOr<v1::FeatureSummary> Finish(std::vector<std::string>& /*warnings*/) override {
+  absl::StatusOr<v1::FeatureSummary> Finish(std::vector<std::string>& warnings) override {
     v1::FeatureSummary summary;
-    GM_RETURN_IF_ERROR(shapes_.Finish(summary));
-    if (const std::vector<int64_t>& id_of = vocabulary_.id_of_number(); !id_of.empty()) {
+    GM_RETURN_IF_ERROR(shapes_.Finish(summary, warnings));
+    const FeatureUse& use = setup_.use;
+    const std::vector<int64_t>& id_of = vocabulary_.id_of_number();
+    if (!id_of.empty() || use.ignored_id != kIgnoredNumber) {
       ids_.Rewrite([&](Split, int64_t, std::span<int64_t> numbers) {
-        for (int64_t& number : numbers) number = id_of[number];
+        for (int64_t& number : numbers) {
+          if (number == kIgnoredNumber) {
+            number = use.ignored_id;
+          } else if (!id_of.empty()) {
+            number = id_of[number];
+          }
+        }
       });
     }
     GM_RETURN_IF_ERROR(ids_.Finish());
@@ -83,6 +101,10 @@ class WordEncoder final : public Encoder {
     summary.set_vocabulary_size(vocabulary_.size());
     summary.set_has_markers(vocabulary_.options().has_markers);
     if (!vocabulary_.words().empty()) summary.set_vocabulary_owner(vocabulary_.options().owner);
+    if ((is_label_ && vocabulary_.size() <= kMostClassesListed) || use.has_class_weights) {
+      summary.mutable_classes()->Assign(vocabulary_.words().begin(), vocabulary_.words().end());
+    }
+    if (use.pads_with_ignored_id) summary.set_pad_value(use.ignored_id);
     Extremes extremes;
     for (const int64_t id : {int64_t{0}, vocabulary_.size() - 1}) {
       extremes.AddAt(static_cast<double>(id), "the ids of " + Quoted(setup_.files.name), summary);
@@ -113,9 +135,26 @@ class WordEncoder final : public Encoder {
 
   absl::Status ReadValue(const Cell& cell, RowBlock& block, Piece& piece) const override {
     GM_ASSIGN_OR_RETURN(const std::string_view word, WordOf(cell, block));
-    if (word.empty() && is_label_) return cell.Unexpected("a label");
-    piece.words.push_back(word);
+    // A label that may be masked is checked once its mask has been read.
+    if (word.empty() && is_label_ && setup_.use.mask.empty()) return cell.Unexpected("a label");
+    std::string_view kept = word;
+    if (!setup_.data.categories_by_spelling()) {
+      // A class keeps its spelling for a name, and is matched with others by its vocabulary.
+      kept = (is_label_ ? WithoutCommaZeros : CategoryKey)(word, block.file().marks);
+    }
+    if (kept != word && vocabulary_.options().was_hashed_by_spelling) {
+      return BadInput("the model in model.weights has hashed ", Quoted(word), " apart from ",
+                      Quoted(kept), "; set data.categories_by_spelling to true to keep that, or ",
+                      "to false to hash both as ", Quoted(kept));
+    }
+    piece.words.push_back(kept);
     return absl::OkStatus();
+  }
+
+  bool IsIgnored(const Piece& piece, int64_t i) const {
+    if (!piece.is_masked.empty() && piece.is_masked[i]) return true;
+    const std::vector<std::string>& ignored = setup_.use.ignored_labels;
+    return !ignored.empty() && std::ranges::count(ignored, ClassKey(piece.words[i])) > 0;
   }
 
   const v1::Feature::Text& text_;

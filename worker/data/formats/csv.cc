@@ -2,10 +2,8 @@
 // after a bad cell, so this one is our own.
 
 #include <algorithm>
-#include <atomic>
 
 #include "absl/strings/str_split.h"
-#include "re2/re2.h"
 #include "worker/data/formats/column_names.h"
 #include "worker/data/formats/csv_layout.h"
 #include "worker/data/formats/formats.h"
@@ -16,24 +14,6 @@ namespace {
 constexpr std::string_view kAboutQuotes =
     "; if it is part of the text, quote the field and write the quote twice, or set data.quoted to "
     "false";
-
-bool StatesDecimalMark(const v1::DataSpec& spec) {
-  return spec.has_decimal() || spec.thousands() == "." || spec.thousands() == ",";
-}
-
-// A few numbers among words, such as a version among titles, say nothing about the others.
-bool HoldsMostlyNumbers(RowBlock& block, int column) {
-  static const LazyRE2 number = {R"([-+\x{2212}]?[\d.,' ]*\d([eE][-+]?\d+)?)"};
-  int64_t balance = 0;
-  for (int64_t row = 0; row < block.rows(); ++row) {
-    const Cell& cell = block.cells(row)[column];
-    if (IsMissingNumber(cell) || cell.text().find_first_not_of("-?.") == std::string_view::npos) {
-      continue;
-    }
-    balance += RE2::FullMatch(cell.text(), *number) ? 1 : -1;
-  }
-  return balance >= 0;
-}
 
 class CsvSource final : public TextSource {
  public:
@@ -51,20 +31,10 @@ class CsvSource final : public TextSource {
     for (int column = 0; column < std::ssize(*positions); ++column) {
       column_of_field_[(*positions)[column]] = column;
     }
-    const bool inherits_mark = options.inherited && StatesDecimalMark(*options.inherited);
-    if (inherits_mark || !StatesDecimalMark(options.spec)) {
-      GM_RETURN_IF_ERROR(FindDecimalMark(options, inherits_mark));
-    }
-    warns_of_empty_rows_ = options.inherited.has_value();
-    return absl::OkStatus();
-  }
-
-  std::string Warning() const override {
-    std::string warning = TextSource::Warning();
-    if (empty_rows_ == 0) return warning;
-    return absl::StrCat(warning, warning.empty() ? "" : "; ", Printable(facts_.path), " has ",
-                        Counted(empty_rows_, "row"),
-                        " with no value, for which there is no result");
+    if (layout_.has_row_names) column_of_field_.insert(column_of_field_.begin(), -1);
+    keeps_empty_rows_ = options.keeps_empty_rows;
+    blank_lines_are_rows_ = keeps_empty_rows_ && layout_.fields == 1;
+    return FindDecimalMark(options);
   }
 
   absl::StatusOr<Parser> Next() override {
@@ -79,7 +49,7 @@ class CsvSource final : public TextSource {
   // Whole ones. It fails only at the first, so that errors come in the order of the file.
   absl::StatusOr<std::string_view> PeekRows() {
     for (int64_t bytes = kBlockBytes;; bytes *= 2) {
-      GM_ASSIGN_OR_RETURN(const std::string_view lines, text_.Peek(bytes));
+      GM_ASSIGN_OR_RETURN(const std::string_view lines, PeekLines(bytes));
       if (!layout_.has_quotes || lines.find('"') == std::string_view::npos) return lines;
       CsvScanner scanner = layout_.Scan(lines);
       auto ending = CsvScanner::Ending::kWhole;
@@ -110,23 +80,27 @@ class CsvSource final : public TextSource {
       // As in files that were joined. One word alone may well be a value.
       bool is_header = layout_.has_header && layout_.names.size() > 1;
       scanner.ScanRow([&](const CsvField& field) {
-        const bool is_named = fields < column_of_field_.size();
-        const int column = is_named ? column_of_field_[fields] : -1;
+        const int column = fields < column_of_field_.size() ? column_of_field_[fields] : -1;
         const bool has_escapes = field.is_quoted && (column >= 0 || is_header) &&
                                  field.text.find('"') != std::string_view::npos;
         const Cell cell = Cell::Text(has_escapes ? block.Keep(field.Unescaped()) : field.text);
         if (column >= 0) cells[column] = cell;
         if (is_header) {
+          const bool is_named = fields < layout_.names.size();
           is_header = is_named ? cell.text() == layout_.names[fields] : !cell.is_text();
         }
         ++fields;
         // A table of one column has no other way to write a row with no value.
-        if (cell.is_text() || (field.is_quoted && layout_.fields == 1)) filled = fields;
+        if (cell.is_text() || (field.is_quoted && layout_.fields == 1 && !keeps_empty_rows_)) {
+          filled = fields;
+        }
       });
-      if (filled == 0 && fields == layout_.fields && warns_of_empty_rows_) ++empty_rows_;
-      if (filled == 0 || (is_header && fields >= std::min(layout_.fields, layout_.names.size()))) {
+      if (filled == 0 && keeps_empty_rows_ && IsEmptyRow(fields)) {
+        block.MarkEmpty(block.rows() - 1);
+      } else if (filled == 0 ||
+                 (is_header && fields >= std::min(layout_.fields, layout_.names.size()))) {
         block.RemoveLastRow();
-      } else if (fields != layout_.fields || filled > layout_.names.size()) {
+      } else if (fields != layout_.fields || filled > column_of_field_.size()) {
         block.Reject(block.rows() - 1, WrongFieldCount(fields));
       } else if (doubts_quotes_ && first_line + scanner.lines() > line + 1 &&
                  AreRows(text.substr(start, scanner.offset() - start - 1))) {
@@ -135,6 +109,11 @@ class CsvSource final : public TextSource {
       }
     }
     return absl::OkStatus();
+  }
+
+  // Whether a line with so many empty fields is more than a blank line.
+  bool IsEmptyRow(size_t fields) const {
+    return fields == layout_.fields || (fields > 1 && layout_.delimiter != "\t");
   }
 
   bool AreRows(std::string_view lines) const {
@@ -147,51 +126,35 @@ class CsvSource final : public TextSource {
   absl::Status WrongFieldCount(size_t fields) const {
     return BadInput("found ", Counted(fields, "field"), ", but ",
                     layout_.has_header ? "the header" : "data.columns", " has ",
-                    layout_.names.size(), "; fields are separated by ", Quoted(layout_.delimiter),
+                    layout_.names.size(), layout_.has_row_names ? " beside the row's name" : "",
+                    "; fields are separated by ", Quoted(layout_.delimiter),
                     ", and quoted if they contain it");
   }
 
-  absl::Status FindDecimalMark(const ReadOptions& options, bool inherits_mark) {
-    RowBlock block(facts_);
+  absl::Status FindDecimalMark(const ReadOptions& options) {
+    DecimalMarkFinder finder(options, facts_);
+    std::vector<std::string_view> row;
     // Errors come when the rows are read.
-    Parse(PeekRows().value_or(""), text_.line(), block).IgnoreError();
-    DecimalEvidence evidence;
-    std::string doubt;
-    for (int column = 0; column < std::ssize(facts_.columns); ++column) {
-      if (!options.wants_all && !options.numeric.contains(facts_.columns[column])) continue;
-      if (!HoldsMostlyNumbers(block, column)) continue;
-      for (int64_t row = 0; row < block.rows(); ++row) {
-        const std::string_view text = block.cells(row)[column].text();
-        if (block.faults().contains(row) || !evidence.Add(text)) continue;
-        doubt = absl::StrCat(block.Place(row, column), ": ", Quoted(text));
+    for (CsvScanner scanner = layout_.Scan(PeekRows().value_or("")); !scanner.is_done();) {
+      const int64_t line = text_.line() + scanner.lines();
+      row.clear();
+      scanner.ScanRow([&](const CsvField& field) {
+        if (row.size() <= layout_.fields) row.push_back(Cell::Text(field.text).text());
+      });
+      if (row.size() != layout_.fields) continue;
+      for (size_t i = 0; i < std::min(row.size(), column_of_field_.size()); ++i) {
+        const int column = column_of_field_[i];
+        finder.Add(column >= 0 ? column : facts_.columns.size() + i, row[i], line);
       }
     }
-    if (inherits_mark) {
-      const char inherited = facts_.marks.decimal;
-      const std::optional<char> shown = evidence.ClearMark();
-      if (shown ? *shown == inherited : layout_.delimiter != std::string(1, inherited)) {
-        return absl::OkStatus();
-      }
-      facts_.marks = {};
-    }
-    // Those who write semicolons often group digits by points.
-    const std::optional<char> mark =
-        evidence.Verdict(/*doubts_points=*/layout_.delimiter == ";" || inherits_mark);
-    if (!mark) {
-      return BadInput(doubt, " could have decimals, or be a number of thousands; set data.decimal ",
-                      "or data.thousands to that mark");
-    }
-    facts_.marks.decimal = *mark;
-    return absl::OkStatus();
+    return finder.Settle(layout_.delimiter, text_.is_exhausted());
   }
 
   CsvLayout layout_;
   // Many who write tabs, or one text on each line, quote nothing.
   bool doubts_quotes_ = false;
   std::vector<int> column_of_field_;
-  // Where a model is applied, people lay its results beside the rows.
-  bool warns_of_empty_rows_ = false;
-  mutable std::atomic<int64_t> empty_rows_ = 0;
+  bool keeps_empty_rows_ = false;
 };
 
 }  // namespace

@@ -5,37 +5,21 @@
 #include <tuple>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "common/base/status.h"
+#include "re2/re2.h"
 #include "worker/data/formats/column_names.h"
+#include "worker/data/formats/csv_header.h"
 
 namespace gradmesh::data {
 namespace {
 
 constexpr int kLinesSearched = 100;
-constexpr size_t kRowsSampled = 50;
 constexpr size_t kMostDelimiters = 16;
 constexpr size_t kLongestDelimiter = 8;
 
-using Row = std::vector<std::string>;
-
-size_t Filled(const Row& row) { return row.size() - std::ranges::count(row, ""); }
-
-// The first that are not blank, as far as they are whole.
-std::vector<Row> FirstRows(const CsvLayout& layout, std::string_view text, size_t count) {
-  std::vector<Row> rows;
-  for (CsvScanner scanner = layout.Scan(text); !scanner.is_done() && rows.size() < count;) {
-    Row row;
-    const CsvScanner::Ending ending = scanner.ScanRow([&](const CsvField& field) {
-      if (row.size() <= kMostColumns) row.emplace_back(Trimmed(field.Unescaped()));
-    });
-    if (ending != CsvScanner::Ending::kWhole) break;
-    if (Filled(row) > 0 || count == 1) rows.push_back(std::move(row));
-  }
-  return rows;
-}
-
-int64_t CountWith(const std::vector<Row>& rows, size_t fields) {
-  return std::ranges::count(rows, fields, &Row::size);
+int64_t CountWith(const std::vector<CsvRow>& rows, size_t fields) {
+  return std::ranges::count(rows, fields, &CsvRow::size);
 }
 
 // The usual ones first, and then the runs of signs in this line.
@@ -91,9 +75,10 @@ class Finder {
     CsvLayout layout = blank_;
     layout.delimiter = delimiter;
     layout.line = line.number;
-    const std::vector<Row> rows = FirstRows(layout, head_.substr(line.offset), 1);
+    const std::vector<CsvRow> rows = layout.FirstRows(head_.substr(line.offset), 1);
     if (rows.empty()) return {layout, &line, 0, 0};
     layout.names = rows[0];
+    layout.has_quoted_header = layout.has_quotes && Trimmed(line.text).starts_with('"');
     CsvScanner scanner = layout.Scan(head_.substr(line.offset));
     scanner.ScanRow([](const CsvField&) {});
     return {layout, &line, CountFound(options_.wanted, rows[0]), line.offset + scanner.offset()};
@@ -101,14 +86,14 @@ class Finder {
 
   // Of those that have the same columns, the one that the rows bear out, and then the plainest.
   auto Merit(const Header& header) const {
-    const Row& names = header.layout.names;
+    const CsvRow& names = header.layout.names;
     const bool is_whole = header.found == std::ssize(options_.wanted);
-    const std::vector<Row> rows =
-        FirstRows(header.layout, head_.substr(header.end), is_whole ? kRowsSampled : 0);
+    const std::vector<CsvRow> rows =
+        is_whole ? header.layout.FirstRows(head_.substr(header.end)) : std::vector<CsvRow>();
     const int64_t alike = CountWith(rows, names.size());
-    const bool heads_table = Filled(names) > 1 && 2 * alike > std::ssize(rows);
+    const bool heads_table = CountFilled(names) > 1 && 2 * alike > std::ssize(rows);
     return std::tuple(header.found, heads_table, -header.line->number, names.size() > 1, alike,
-                      Filled(names), -std::ssize(names));
+                      CountFilled(names), -std::ssize(names));
   }
 
   absl::StatusOr<CsvLayout> FindHeader() {
@@ -118,27 +103,80 @@ class Finder {
     for (const bool by_spaces : {false, true}) {
       for (const Line& line : lines_) {
         // One name alone may be a title.
-        if (is_found() && (by_spaces || Filled(best->layout.names) > 1)) break;
+        if (is_found() && (by_spaces || CountFilled(best->layout.names) > 1)) break;
         if (by_spaces && options_.spec.has_delimiter()) break;
         for (const std::string& delimiter :
-             by_spaces ? Row{" "} : DelimitersFor(line.text, options_.spec)) {
+             by_spaces ? CsvRow{" "} : DelimitersFor(line.text, options_.spec)) {
           Header header = ReadHeader(line, delimiter);
-          if (by_spaces && header.found < std::ssize(options_.wanted)) continue;
+          if (by_spaces && !FitsSpaces(header)) continue;
           if (!best || Merit(header) > Merit(*best)) best = std::move(header);
         }
       }
     }
+    if (is_found() && HidesColumns(*best)) {
+      if (Header spaced = ReadHeader(*best->line, " "); FitsSpaces(spaced)) {
+        best = std::move(spaced);
+      }
+    }
     CsvLayout& layout = best->layout;
+    GM_RETURN_IF_ERROR(CheckOneRow(*best));
     if (!is_found()) return NoHeader(layout);
     if (layout.names.empty()) {
       return BadInput(text_.Place(layout.line), ": a quote in the header is not closed where its ",
                       "field ends; mend it, or set data.quoted to false");
     }
-    if (layout.names.size() == 1 && !options_.spec.has_delimiter()) layout.delimiter.clear();
+    const std::string_view rest = head_.substr(best->end);
+    if (layout.names.size() == 1 && !options_.spec.has_delimiter()) {
+      layout.delimiter = DelimiterOfRowNames(layout, rest);
+    }
     GM_RETURN_IF_ERROR(CheckTitle(*best));
-    CountFields(head_.substr(best->end), layout);
+    CountFields(rest, layout);
     text_.Take(best->end);
     return layout;
+  }
+
+  // A header with a tab may well have spaces in its names, so the rows must then bear it out.
+  bool FitsSpaces(Header header) const {
+    if (header.found < std::ssize(options_.wanted) || header.layout.names.empty()) return false;
+    if (!absl::StrContains(header.line->text, '\t')) return true;
+    const std::string_view rest = head_.substr(header.end);
+    CountFields(rest, header.layout);
+    const std::vector<CsvRow> rows = header.layout.FirstRows(rest);
+    return 4 * CountWith(rows, header.layout.fields) >= 3 * std::ssize(rows);
+  }
+
+  // Whether a tab has cut off the one column that is named, and the rest is numbers between spaces.
+  bool HidesColumns(const Header& header) const {
+    static const LazyRE2 numbers = {R"([-+.\d]+( +[-+.\d]+)+)"};
+    if (!options_.wants_all || header.layout.delimiter != "\t" || options_.spec.has_delimiter()) {
+      return false;
+    }
+    const auto has_numbers = [](const CsvRow& row) {
+      return std::ranges::any_of(
+          row, [](const std::string& cell) { return RE2::FullMatch(cell, *numbers); });
+    };
+    const std::vector<CsvRow> rows = header.layout.FirstRows(head_.substr(header.end));
+    return 2 * std::ranges::count_if(rows, has_numbers) > std::ssize(rows);
+  }
+
+  // A header of one name shows no delimiter. Empty if the rows have only that field too.
+  static std::string DelimiterOfRowNames(CsvLayout layout, std::string_view rest) {
+    for (const char* delimiter : {"\t", " ", ",", ";"}) {
+      layout.delimiter = delimiter;
+      if (HasRowNames(layout, rest)) return delimiter;
+    }
+    return "";
+  }
+
+  // A job that finds its columns in the first row may go on, since the others are its bad rows.
+  absl::Status CheckOneRow(const Header& header) const {
+    FileFacts unused;
+    const bool is_usable = !options_.wants_all && CheckTitle(header).ok() &&
+                           FindColumns(options_, header.layout.names, unused).ok();
+    if (is_usable || !HasHeaderOfSeveralRows(header.layout, head_)) return absl::OkStatus();
+    return BadInput(text_.Place(header.line->number), ": the header has several rows, but a ",
+                    "column needs one name; join them into one row, in pandas with ",
+                    "frame.columns = [\"_\".join(map(str, names)) for names in frame.columns]");
   }
 
   absl::Status NoHeader(const CsvLayout& nearest) const {
@@ -154,8 +192,8 @@ class Finder {
   absl::Status CheckTitle(const Header& header) const {
     const size_t fields = header.layout.names.size();
     for (const Line* line = lines_.data(); line != header.line; ++line) {
-      const Row row = ReadHeader(*line, header.layout.delimiter).layout.names;
-      if (row.size() != fields || 2 * Filled(row) <= fields) continue;
+      const CsvRow row = ReadHeader(*line, header.layout.delimiter).layout.names;
+      if (row.size() != fields || 2 * CountFilled(row) <= fields) continue;
       return BadInput(text_.Place(line->number), ": this looks like a row, but the header is only ",
                       "on line ", header.line->number, "; move that to the top, or set ",
                       "data.skip_lines to ", header.line->number - 1);
@@ -164,13 +202,16 @@ class Finder {
   }
 
   static void CountFields(std::string_view rest, CsvLayout& layout) {
-    const std::vector<Row> rows = FirstRows(layout, rest, kRowsSampled);
+    const std::vector<CsvRow> rows = layout.FirstRows(rest);
     const size_t named = layout.names.size();
-    const auto ends_empty = [&](const Row& row) {
+    const auto ends_empty = [&](const CsvRow& row) {
       return row.size() == named + 1 && row.back().empty();
     };
     const auto are_most = [&](int64_t count) { return 2 * count > std::ssize(rows); };
-    layout.fields = named;
+    layout.has_row_names =
+        layout.has_header && !layout.delimiter.empty() && HasRowNames(layout, rest);
+    layout.fields = named + (layout.has_row_names ? 1 : 0);
+    if (layout.has_row_names) return;
     if (are_most(std::ranges::count_if(rows, ends_empty))) ++layout.fields;
     if (layout.names.back().empty() && are_most(CountWith(rows, named - 1))) --layout.fields;
   }
@@ -193,14 +234,13 @@ class Finder {
   absl::StatusOr<std::string> FindDelimiter(CsvLayout layout) const {
     const size_t fields = layout.names.size();
     if (fields == 1 && !options_.spec.has_delimiter()) return "";
-    Row candidates = DelimitersFor(lines_[0].text, options_.spec);
+    CsvRow candidates = DelimitersFor(lines_[0].text, options_.spec);
     if (candidates.size() > 1) candidates.emplace_back(" ");
     std::vector<std::pair<int64_t, std::string>> ranked;
     for (const std::string& delimiter : candidates) {
       layout.delimiter = delimiter;
       CountFields(head_, layout);
-      ranked.emplace_back(CountWith(FirstRows(layout, head_, kRowsSampled), layout.fields),
-                          delimiter);
+      ranked.emplace_back(CountWith(layout.FirstRows(head_), layout.fields), delimiter);
     }
     std::ranges::stable_sort(ranked, std::greater(), [](const auto& each) { return each.first; });
     const std::string place = text_.Place(lines_[0].number);
@@ -225,6 +265,19 @@ class Finder {
 };
 
 }  // namespace
+
+std::vector<CsvRow> CsvLayout::FirstRows(std::string_view text, size_t count) const {
+  std::vector<CsvRow> rows;
+  for (CsvScanner scanner = Scan(text); !scanner.is_done() && rows.size() < count;) {
+    CsvRow row;
+    const CsvScanner::Ending ending = scanner.ScanRow([&](const CsvField& field) {
+      if (row.size() <= kMostColumns) row.emplace_back(Trimmed(field.Unescaped()));
+    });
+    if (ending != CsvScanner::Ending::kWhole) break;
+    if (CountFilled(row) > 0 || count == 1) rows.push_back(std::move(row));
+  }
+  return rows;
+}
 
 absl::StatusOr<CsvLayout> FindCsvLayout(TextStream& text, const ReadOptions& options) {
   GM_ASSIGN_OR_RETURN(std::string_view head, text.Peek(RowSource::kBlockBytes));

@@ -31,13 +31,14 @@ class CsvScanner {
     kRunsOn,
   };
 
-  // With no delimiter a row is one field, and a space stands for any number of them.
+  // With no delimiter a row is one field, and a space stands for any run of spaces and tabs.
   CsvScanner(std::string_view text, std::string_view delimiter, bool has_quotes)
       : start_(text.data()),
         at_(start_),
         end_(start_ + text.size()),
         delimiter_(delimiter),
         first_(delimiter.empty() ? '\n' : delimiter[0]),
+        by_spaces_(delimiter == " "),
         has_quotes_(has_quotes) {}
 
   bool is_done() const { return at_ == end_; }
@@ -48,10 +49,9 @@ class CsvScanner {
   // Calls `take` with each field. Unless the row is whole, the scanner is of no further use.
   template <typename Take>
   Ending ScanRow(Take take) {
-    const bool by_spaces = delimiter_ == " ";
     for (const char* at = at_;; at += delimiter_.size()) {
       const bool is_first = at == at_;
-      while (*at == ' ' && (by_spaces || !IsDelimiter(at))) ++at;
+      while (by_spaces_ ? IsDelimiter(at) : *at == ' ' && !IsDelimiter(at)) ++at;
       const char* const begin = at;
       if (*at == '"' && has_quotes_) {
         const char* const close = FindClosingQuote(at + 1);
@@ -66,7 +66,7 @@ class CsvScanner {
         } else {
           take(CsvField{{begin, at = FindFieldEnd(at)}});
         }
-      } else if (!by_spaces || is_first || *at != '\n') {
+      } else if (!by_spaces_ || is_first || *at != '\n') {
         take(CsvField{{begin, at = FindFieldEnd(at)}});
       }
       if (*at != '\n') continue;
@@ -78,8 +78,8 @@ class CsvScanner {
 
  private:
   bool IsDelimiter(const char* at) const {
-    return *at == first_ &&
-           (delimiter_.size() == 1 || std::string_view(at, end_).starts_with(delimiter_));
+    if (*at != first_) return by_spaces_ && *at == '\t';
+    return delimiter_.size() == 1 || std::string_view(at, end_).starts_with(delimiter_);
   }
   bool IsFieldEnd(const char* at) const { return *at == '\n' || IsDelimiter(at); }
 
@@ -100,6 +100,7 @@ class CsvScanner {
   const char* const end_;
   const std::string_view delimiter_;
   const char first_;
+  const bool by_spaces_;
   const bool has_quotes_;
   int64_t lines_ = 0;
 };

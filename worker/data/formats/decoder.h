@@ -12,33 +12,21 @@ struct UConverter;
 
 namespace gradmesh::data {
 
-// Turns the bytes of a file into UTF-8, piece by piece. A byte order mark decides first, and then
-// the stated encoding. Otherwise it is UTF-16 by its zero bytes, or else the first piece that is
-// not ASCII decides between UTF-8 and Windows-1252.
+// Turns the bytes of a file into valid UTF-8, piece by piece. A byte order mark names their
+// encoding, or else the stated one does, or else they are UTF-8.
 class Decoder {
  public:
-  // With `prefers_utf8`, text that is plainly UTF-8 is not read in the stated encoding.
-  Decoder(std::string stated, bool prefers_utf8)
-      : stated_(std::move(stated)), prefers_utf8_(prefers_utf8) {}
+  explicit Decoder(const std::string& stated) : encoding_(stated.empty() ? "UTF-8" : stated) {}
 
-  // Appends to `text`, after an error up to the fault. No piece is empty but the last. UTF-8 passes
-  // unchecked, so that a stray byte costs only its row.
+  // Appends to `text`, after an error up to the fault. No piece is empty but the last.
   absl::Status Decode(std::string_view piece, std::string& text);
-
-  bool has_guessed() const { return has_guessed_; }
 
  private:
   using Converter = std::unique_ptr<UConverter, void (*)(UConverter*)>;
 
   absl::Status Start(std::string_view head);
-  absl::Status Choose(const std::string& encoding);
-  absl::Status Convert(std::string_view piece, std::string& text);
 
-  const std::string stated_;
-  const bool prefers_utf8_;
-  bool has_started_ = false;
-  bool has_guessed_ = false;
-  std::string encoding_;  // Empty while all has been ASCII.
+  std::string encoding_;
   Converter from_ = {nullptr, nullptr};
   Converter to_ = {nullptr, nullptr};
   std::array<char16_t, 1024> pivot_ = {};

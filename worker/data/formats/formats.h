@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "common/base/status.h"
+#include "worker/data/formats/decimal_mark.h"
 #include "worker/data/formats/row_source.h"
 #include "worker/data/formats/text_stream.h"
 
@@ -18,12 +19,11 @@ OpenedSource OpenLibSvm(TextStream text, const ReadOptions& options);
 OpenedSource OpenParquet(std::unique_ptr<File> file, const std::string& path,
                          const ReadOptions& options);
 OpenedSource OpenNpz(const File& file, const std::string& path, const ReadOptions& options);
+OpenedSource OpenStagedRows(std::unique_ptr<File> file, const std::string& path,
+                            const ReadOptions& options);
 
 // In lower case, and without that of a compression.
 std::string ExtensionOf(const std::string& path);
-
-// The marks that the job states, or that follow from those.
-NumberMarks StatedMarks(const v1::DataSpec& spec);
 
 // What the formats of text have in common.
 class TextSource : public RowSource {
@@ -33,10 +33,21 @@ class TextSource : public RowSource {
   }
 
   double share_read() const override { return text_.share_read(); }
-  std::string Warning() const override { return text_.Warning(); }
 
  protected:
+  // The next whole lines. Blank lines at the end of the file are never rows, so those that could
+  // be there are held back.
+  absl::StatusOr<std::string_view> PeekLines(int64_t bytes) {
+    GM_ASSIGN_OR_RETURN(const std::string_view lines, text_.Peek(bytes));
+    if (!blank_lines_are_rows_) return lines;
+    const size_t last = lines.find_last_not_of(" \t\n");
+    if (last != std::string_view::npos) return lines.substr(0, lines.find('\n', last) + 1);
+    return text_.is_exhausted() ? "" : lines;
+  }
+
   TextStream text_;
+  // Set for a file in which a row with no value can only look like that.
+  bool blank_lines_are_rows_ = false;
 };
 
 // A format with one row on each line.
@@ -45,17 +56,22 @@ class LineSource : public TextSource {
   using TextSource::TextSource;
 
   absl::StatusOr<Parser> Next() final {
-    GM_ASSIGN_OR_RETURN(const std::string_view lines, text_.Peek(kBlockBytes));
+    GM_ASSIGN_OR_RETURN(const std::string_view lines, PeekLines(kBlockBytes));
     if (lines.empty()) return nullptr;
     return [this, chunk = text_.Take(lines.size())](RowBlock& block) {
-      ForEachLine(chunk.text, chunk.first_line,
-                  [&](std::string_view line, int64_t number) { ReadLine(line, number, block); });
+      std::string_view rest = chunk.text;
+      for (int64_t number = chunk.first_line; !rest.empty(); ++number) {
+        const size_t end = rest.find('\n');
+        const Cell line = Cell::Text(rest.substr(0, end));
+        if (line.is_text() || blank_lines_are_rows_) ReadLine(line.text(), number, block);
+        rest.remove_prefix(end + 1);
+      }
       return absl::OkStatus();
     };
   }
 
  protected:
-  // The line is trimmed, and not empty.
+  // The line is trimmed. It is empty only where blank lines are rows.
   virtual void ReadLine(std::string_view line, int64_t number, RowBlock& block) const = 0;
 };
 

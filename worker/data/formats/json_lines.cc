@@ -21,8 +21,7 @@ class CellBuilder {
     if (std::ssize(starts_) > kDeepestNesting) {
       return BadInput("this is nested deeper than the limit of ", kDeepestNesting);
     }
-    return BadInput("found ", Quoted(line), ", but each line must be one valid JSON object",
-                    IsUtf8(line) ? "" : " in UTF-8; see data.encoding");
+    return BadInput("found ", Quoted(line), ", but each line must be one valid JSON object");
   }
 
   bool null() { return Add({}); }
@@ -121,17 +120,33 @@ class JsonLinesSource final : public LineSource {
     }
     // Another spelling in other rows would otherwise pass for a missing value.
     absl::erase_if(column_of_key_, [](const auto& entry) { return entry.second < 0; });
-    return absl::OkStatus();
+    // A number in quotes has a decimal point, unless the job or its model knows of commas.
+    const bool knows_commas =
+        facts_.marks.decimal == ',' || absl::StrContains(options.usual_marks, ',');
+    return knows_commas ? FindDecimalMark(head, options) : absl::OkStatus();
   }
 
  private:
+  absl::Status FindDecimalMark(std::string_view head, const ReadOptions& options) {
+    RowBlock block(facts_);
+    DecimalMarkFinder finder(options, facts_);
+    ForEachLine(head, text_.line(), [&](std::string_view line, int64_t number) {
+      ReadLine(line, number, block);
+      const std::span<const Cell> cells = block.cells(block.rows() - 1);
+      for (size_t i = 0; i < cells.size(); ++i) finder.Add(i, cells[i].text(), number);
+    });
+    return finder.Settle(/*delimiter=*/"", text_.is_exhausted());
+  }
+
   void ReadLine(std::string_view line, int64_t number, RowBlock& block) const override {
     const std::span<Cell> cells = block.AddRow(number);
     const absl::StatusOr<Cell> object = ParseObject(line, block);
     if (!object.ok()) return block.Reject(block.rows() - 1, object.status());
     const std::span<const Cell> members = object->items();
     std::vector<bool> is_given(cells.size());
+    bool is_empty = true;
     for (size_t i = 0; i < members.size(); i += 2) {
+      is_empty &= members[i + 1].is_missing();
       const auto found = column_of_key_.find(members[i].text());
       if (found == column_of_key_.end()) continue;
       if (is_given[found->second]) {
@@ -141,6 +156,7 @@ class JsonLinesSource final : public LineSource {
       is_given[found->second] = true;
       cells[found->second] = members[i + 1];
     }
+    if (is_empty) block.MarkEmpty(block.rows() - 1);
     if (std::ranges::count(is_given, false) == 0) return;
     for (size_t i = 0; i < members.size(); i += 2) {
       if (column_of_key_.contains(members[i].text())) continue;

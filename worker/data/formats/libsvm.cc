@@ -3,6 +3,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "re2/re2.h"
 #include "worker/data/formats/column_names.h"
 #include "worker/data/formats/formats.h"
 
@@ -50,13 +51,19 @@ class LibSvmSource final : public LineSource {
         FindColumns(options, {"label", "features", "qid"}, facts_);
     GM_RETURN_IF_ERROR(Annotate(facts_.path, parts.status()));
     part_of_column_ = *parts;
+    // A model's marks are those of tables, and LibSVM has points.
+    if (options.inherited && StatesDecimalMark(*options.inherited)) facts_.marks = {};
+    // Where rows have no labels, one whose features are all zero is a blank line.
+    static const LazyRE2 unlabelled = {R"(^(\s|#.*\n)*\w+:)"};
+    GM_ASSIGN_OR_RETURN(const std::string_view head, text_.Peek(kBlockBytes));
+    blank_lines_are_rows_ = options.keeps_empty_rows && RE2::PartialMatch(head, *unlabelled);
     return absl::OkStatus();
   }
 
  private:
   void ReadLine(std::string_view line, int64_t number, RowBlock& block) const override {
+    if (line.starts_with('#')) return;
     line = line.substr(0, line.find('#'));
-    if (line.empty()) return;
     const std::span<Cell> cells = block.AddRow(number);
     const auto parts = ParseRow(line, block);
     if (!parts.ok()) return block.Reject(block.rows() - 1, parts.status());

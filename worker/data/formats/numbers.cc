@@ -4,7 +4,6 @@
 #include <array>
 #include <charconv>
 #include <cmath>
-#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -41,7 +40,14 @@ std::optional<double> ParseAnyForm(std::string text, const NumberMarks& marks) {
 
 }  // namespace
 
+bool CouldBeGrouped(std::string_view text) {
+  static const LazyRE2 grouped = {R"([-+\x{2212}]?[1-9]\d{0,2}[.,]\d{3})"};
+  return text.size() > 4 && !absl::ascii_isdigit(text[text.size() - 4]) &&
+         RE2::FullMatch(text, *grouped);
+}
+
 std::optional<double> ParseNumber(std::string_view text, const NumberMarks& marks) {
+  if (marks.is_assumed && CouldBeGrouped(text)) return std::nullopt;
   if (marks.decimal == '.') {
     double number = 0;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
@@ -80,35 +86,6 @@ absl::Status NotANumber(const Cell& cell, std::string_view expected) {
     advice = "; to read a list from text, give the feature a separator";
   }
   return cell.Unexpected(absl::StrCat(expected, advice));
-}
-
-bool DecimalEvidence::Add(std::string_view text) {
-  static const LazyRE2 fraction = {R"([-+\x{2212}]?(\d*)([.,])(\d+(?:[eE][-+]?\d+)?))"};
-  std::string_view whole;
-  std::string_view mark;
-  std::string_view rest;
-  if (has_point_ || text.find_first_of(".,") == std::string_view::npos ||
-      !RE2::FullMatch(text, *fraction, &whole, &mark, &rest)) {
-    return false;
-  }
-  const bool could_group = !whole.empty() && whole.size() <= 3 && whole[0] != '0' &&
-                           rest.size() == 3 && absl::ascii_isdigit(rest[1]);
-  if (could_group) {
-    return !std::exchange(mark == "." ? has_doubtful_point_ : has_doubtful_comma_, true);
-  }
-  (mark == "." ? has_point_ : has_comma_) = true;
-  return false;
-}
-
-std::optional<char> DecimalEvidence::ClearMark() const {
-  if (!has_point_ && !has_comma_) return std::nullopt;
-  return has_point_ ? '.' : ',';
-}
-
-std::optional<char> DecimalEvidence::Verdict(bool doubts_points) const {
-  if (const std::optional<char> mark = ClearMark()) return mark;
-  if (has_doubtful_comma_ || (has_doubtful_point_ && doubts_points)) return std::nullopt;
-  return '.';
 }
 
 }  // namespace gradmesh::data

@@ -14,7 +14,12 @@ namespace gradmesh::data {
 struct NumberMarks {
   char decimal = '.';
   std::string thousands;  // Empty if digits are not grouped.
+  // The point is only assumed, so a number in which it could group thousands is not read.
+  bool is_assumed = false;
 };
+
+// Whether the one point or comma in this number could also group thousands, as in 1.250.
+bool CouldBeGrouped(std::string_view text);
 
 // The result may be infinite or NaN. True and false are 1 and 0.
 std::optional<double> ParseNumber(std::string_view text, const NumberMarks& marks = {});
@@ -25,23 +30,6 @@ bool IsMissingNumber(const Cell& cell);
 
 // For a cell that holds no number: the error, with the option that might make it one.
 absl::Status NotANumber(const Cell& cell, std::string_view expected);
-
-// Learns from cells whether a file has decimal points or decimal commas.
-class DecimalEvidence {
- public:
-  // Returns whether this is the first cell that can be read in both ways, as 1,234 can.
-  bool Add(std::string_view text);
-  // By the other cells alone.
-  std::optional<char> ClearMark() const;
-  // Nothing if only doubtful cells speak. A point is doubted only on request.
-  std::optional<char> Verdict(bool doubts_points) const;
-
- private:
-  bool has_point_ = false;
-  bool has_comma_ = false;
-  bool has_doubtful_point_ = false;
-  bool has_doubtful_comma_ = false;
-};
 
 }  // namespace gradmesh::data
 

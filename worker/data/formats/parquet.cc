@@ -3,12 +3,11 @@
 
 #include "arrow/array.h"
 #include "arrow/record_batch.h"
-#include "arrow/scalar.h"
-#include "arrow/util/float16.h"
 #include "parquet/arrow/reader.h"
 #include "parquet/exception.h"
 #include "parquet/file_reader.h"
 #include "parquet/properties.h"
+#include "worker/data/formats/arrow_cells.h"
 #include "worker/data/formats/arrow_file.h"
 #include "worker/data/formats/column_names.h"
 #include "worker/data/formats/formats.h"
@@ -17,88 +16,6 @@ namespace gradmesh::data {
 namespace {
 
 constexpr int64_t kValuesInBlock = 1 << 16;
-
-Cell CellAt(const arrow::Array& array, int64_t index, RowBlock& block);
-
-template <typename Array>
-auto ValueAt(const arrow::Array& array, int64_t index) {
-  return static_cast<const Array&>(array).GetView(index);
-}
-
-template <typename Array>
-Cell ListAt(const arrow::Array& array, int64_t index, RowBlock& block) {
-  const auto& lists = static_cast<const Array&>(array);
-  std::vector<Cell> items(lists.value_length(index));
-  for (int64_t i = 0; i < std::ssize(items); ++i) {
-    items[i] = CellAt(*lists.values(), lists.value_offset(index) + i, block);
-  }
-  return Cell::List(block.Keep<Cell>(items));
-}
-
-Cell ObjectAt(const arrow::StructArray& objects, int64_t index, RowBlock& block) {
-  std::vector<Cell> members;
-  for (int i = 0; i < objects.num_fields(); ++i) {
-    members.push_back(Cell::Text(objects.type()->field(i)->name()));
-    members.push_back(CellAt(*objects.field(i), index, block));
-  }
-  return Cell::Object(block.Keep<Cell>(members));
-}
-
-Cell CellAt(const arrow::Array& array, int64_t index, RowBlock& block) {
-  if (array.IsNull(index)) return {};
-  switch (array.type_id()) {
-    case arrow::Type::BOOL:
-      return Cell::Flag(ValueAt<arrow::BooleanArray>(array, index));
-    case arrow::Type::INT8:
-      return Cell::Integer(ValueAt<arrow::Int8Array>(array, index));
-    case arrow::Type::UINT8:
-      return Cell::Integer(ValueAt<arrow::UInt8Array>(array, index));
-    case arrow::Type::INT16:
-      return Cell::Integer(ValueAt<arrow::Int16Array>(array, index));
-    case arrow::Type::UINT16:
-      return Cell::Integer(ValueAt<arrow::UInt16Array>(array, index));
-    case arrow::Type::INT32:
-      return Cell::Integer(ValueAt<arrow::Int32Array>(array, index));
-    case arrow::Type::UINT32:
-      return Cell::Integer(ValueAt<arrow::UInt32Array>(array, index));
-    case arrow::Type::INT64:
-      return Cell::Integer(ValueAt<arrow::Int64Array>(array, index));
-    case arrow::Type::HALF_FLOAT:
-      return Cell::Real(
-          arrow::util::Float16::FromBits(ValueAt<arrow::HalfFloatArray>(array, index)).ToDouble());
-    case arrow::Type::FLOAT:
-      return Cell::Real(ValueAt<arrow::FloatArray>(array, index));
-    case arrow::Type::DOUBLE:
-      return Cell::Real(ValueAt<arrow::DoubleArray>(array, index));
-    case arrow::Type::STRING:
-    case arrow::Type::BINARY:
-      return Cell::Text(ValueAt<arrow::BinaryArray>(array, index));
-    case arrow::Type::LARGE_STRING:
-    case arrow::Type::LARGE_BINARY:
-      return Cell::Text(ValueAt<arrow::LargeBinaryArray>(array, index));
-    case arrow::Type::STRING_VIEW:
-    case arrow::Type::BINARY_VIEW:
-      return Cell::Text(ValueAt<arrow::BinaryViewArray>(array, index));
-    case arrow::Type::LIST:
-    case arrow::Type::MAP:
-      return ListAt<arrow::ListArray>(array, index, block);
-    case arrow::Type::LARGE_LIST:
-      return ListAt<arrow::LargeListArray>(array, index, block);
-    case arrow::Type::FIXED_SIZE_LIST:
-      return ListAt<arrow::FixedSizeListArray>(array, index, block);
-    case arrow::Type::STRUCT:
-      return ObjectAt(static_cast<const arrow::StructArray&>(array), index, block);
-    case arrow::Type::DICTIONARY: {
-      const auto& coded = static_cast<const arrow::DictionaryArray&>(array);
-      return CellAt(*coded.dictionary(), coded.GetValueIndex(index), block);
-    }
-    default: {
-      // Times, decimals and integers that may be too large.
-      const auto scalar = array.GetScalar(index);
-      return scalar.ok() ? Cell::Text(block.Keep((*scalar)->ToString())) : Cell();
-    }
-  }
-}
 
 int DepthOf(const arrow::DataType& type) {
   int below = 0;
@@ -147,6 +64,7 @@ class ParquetSource final : public RowSource {
       for (int64_t row = 0; row < batch->num_rows(); ++row) {
         const std::span<Cell> cells = block.AddRow(before + row + 1);
         for (size_t i = 0; i < cells.size(); ++i) cells[i] = CellAt(*arrays[i], row, block);
+        if (std::ranges::all_of(cells, &Cell::is_missing)) block.MarkEmpty(row);
       }
       return absl::OkStatus();
     };

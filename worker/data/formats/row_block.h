@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <memory_resource>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -33,7 +34,12 @@ struct FileFacts {
   bool has_lines = true;
   // Those that are read, by the names under which they were asked for.
   std::vector<std::string> columns;
+  // The positions of those that hold a tokenizer's ids, to which data.missing_values does not
+  // apply.
+  std::set<size_t> token_columns;
   NumberMarks marks;
+  // The decimal mark that its first numbers show beyond doubt; empty if they show none.
+  std::string shown_mark;
   // The number that this format gives the first index of a sparse vector.
   int64_t first_index = 0;
 };
@@ -63,6 +69,10 @@ class RowBlock {
     cells_.resize(cells_.size() - width_);
   }
 
+  // A row with no value at all. Rows are marked in their order.
+  void MarkEmpty(int64_t row) { empty_rows_.push_back(row); }
+  bool is_empty(int64_t row) const { return std::ranges::binary_search(empty_rows_, row); }
+
   // The bad rows, each with its first fault.
   const std::map<int64_t, std::string>& faults() const { return faults_; }
   void Reject(int64_t row, const absl::Status& fault) {
@@ -84,6 +94,7 @@ class RowBlock {
   void Clear() {
     lines_.clear();
     cells_.clear();
+    empty_rows_.clear();
     faults_.clear();
     memory_.release();
   }
@@ -93,6 +104,7 @@ class RowBlock {
   const size_t width_;
   std::vector<int64_t> lines_;
   std::vector<Cell> cells_;
+  std::vector<int64_t> empty_rows_;
   std::map<int64_t, std::string> faults_;
   std::pmr::monotonic_buffer_resource memory_;
 };

@@ -10,10 +10,11 @@
 namespace gradmesh::data {
 namespace {
 
-// Empty if it is neither.
+// Empty for text.
 absl::StatusOr<std::string> BinaryFormatOf(const File& file, const std::string& path) {
   std::string start(5, '\0');
   GM_RETURN_IF_ERROR(file.ReadAt(0, start).status());
+  if (start.starts_with("\xff\xff\xff\xff")) return "staged";
   if (start.starts_with("PK\x03\x04")) return "npz";
   // A header of text may start so too.
   const bool is_parquet =
@@ -36,10 +37,10 @@ absl::StatusOr<std::string> TextFormatOf(TextStream& text) {
 
 OpenedSource OpenAsStated(FileSystem& files, const std::string& path, const ReadOptions& options) {
   GM_ASSIGN_OR_RETURN(auto file, AsBadInput(files.Open(path, FileSystem::Mode::kRead)));
-  std::string format = options.spec.format();
-  if (format.empty()) {
-    GM_ASSIGN_OR_RETURN(format, BinaryFormatOf(*file, path));
-  }
+  GM_ASSIGN_OR_RETURN(std::string format, BinaryFormatOf(*file, path));
+  // A stated format is that of the user's files, beside which a job may have staged rows.
+  if (format == "staged") return OpenStagedRows(std::move(file), path, options);
+  if (options.spec.has_format()) format = options.spec.format();
   if (format == "parquet") return OpenParquet(std::move(file), path, options);
   if (format == "npz") return OpenNpz(*file, path, options);
 
@@ -80,11 +81,6 @@ std::string ExtensionOf(const std::string& path) {
   const std::string name = absl::AsciiStrToLower(path);
   return std::filesystem::path(absl::StripSuffix(absl::StripSuffix(name, ".gz"), ".zst"))
       .extension();
-}
-
-NumberMarks StatedMarks(const v1::DataSpec& spec) {
-  const bool has_commas = spec.decimal() == "," || spec.thousands() == ".";
-  return {has_commas ? ',' : '.', spec.thousands()};
 }
 
 OpenedSource OpenRows(FileSystem& files, const std::string& path, const ReadOptions& options) {

@@ -26,6 +26,10 @@ struct ReadOptions {
   bool wants_all = false;
   // The columns whose cells tell how numbers are written. With `wants_all`, all do.
   std::set<std::string> numeric;
+  // The decimal marks that the job's files and those of its model show: "", ".", "," or both.
+  std::string usual_marks;
+  // Each row gets a line of results, so a table's rows with no value must keep their places.
+  bool keeps_empty_rows = false;
 };
 
 // One data file. Errors in it are INVALID_ARGUMENT, and name the file and the line.
@@ -46,8 +50,6 @@ class RowSource {
   virtual absl::StatusOr<Parser> Next() = 0;
   // From 0 to 1.
   virtual double share_read() const = 0;
-  // What had to be guessed so far; empty if nothing.
-  virtual std::string Warning() const { return ""; }
 
  protected:
   FileFacts facts_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/match.h"
 #include "arrow/io/compressed.h"
 #include "arrow/util/compression.h"
 #include "common/base/status.h"
@@ -12,8 +13,8 @@ namespace gradmesh::data {
 namespace {
 
 constexpr int64_t kPieceBytes = 1 << 19;
-// A piece goes on for up to so many bytes, so as not to end inside a character of UTF-8.
-constexpr int kOverhang = 16;
+// So many "\r" at the end of a piece wait for the "\n" that may follow.
+constexpr int kMostPendingReturns = 16;
 
 int64_t CountLines(std::string_view text) {
   int64_t count = 0;
@@ -23,6 +24,7 @@ int64_t CountLines(std::string_view text) {
 
 arrow::Result<std::shared_ptr<arrow::io::InputStream>> Decompressed(
     const std::shared_ptr<ArrowFile>& file) {
+  ARROW_RETURN_NOT_OK(file->Seek(0));
   ARROW_ASSIGN_OR_RAISE(const auto start, file->Read(4));
   ARROW_RETURN_NOT_OK(file->Seek(0));
   const std::string magic = start->ToString();
@@ -38,31 +40,60 @@ arrow::Result<std::shared_ptr<arrow::io::InputStream>> Decompressed(
 
 absl::StatusOr<TextStream> TextStream::Open(std::unique_ptr<File> file, const std::string& path,
                                             const std::string& encoding, bool prefers_utf8) {
-  TextStream stream;
-  stream.path_ = path;
-  stream.file_ = std::make_shared<ArrowFile>(std::move(file));
-  stream.decoder_ = std::make_unique<Decoder>(encoding, prefers_utf8);
-  const auto input = Decompressed(stream.file_);
-  if (!input.ok()) return BadInput(path, ": ", input.status().message());
-  stream.input_ = *input;
+  const auto bytes = std::make_shared<ArrowFile>(std::move(file));
+  bool is_utf8 = false;
+  if (prefers_utf8 && !encoding.empty()) {
+    GM_ASSIGN_OR_RETURN(TextStream trial, AtStartOf(bytes, path, ""));
+    is_utf8 = trial.StartsAsUtf8();
+  }
+  GM_ASSIGN_OR_RETURN(TextStream stream, AtStartOf(bytes, path, is_utf8 ? "" : encoding));
   const absl::Status first = stream.ReadMore();
   if (std::string_view(stream.piece_).substr(0, 1000).find('\0') != std::string_view::npos &&
-      (!first.ok() || stream.text_.find('\0') < 1000)) {
-    return BadInput(path, ": this is not text, for it has zero bytes; the formats are CSV, TSV, ",
-                    "JSON Lines and LibSVM, also in gzip or zstd, and Parquet and npz");
+      (stream.text_.find('\0') < 1000 || (!first.ok() && stream.text_.empty()))) {
+    return BadInput(stream.Place(1), ": this is not text, for it has zero bytes; if it is UTF-16 ",
+                    "with no byte order mark, set data.encoding to utf-16le or utf-16be. The ",
+                    "formats are CSV, TSV, JSON Lines and LibSVM, also in gzip or zstd, and ",
+                    "Parquet and npz");
   }
   GM_RETURN_IF_ERROR(first);
   if (stream.text_.starts_with("\ufeff")) stream.Take(3);
   return stream;
 }
 
+absl::StatusOr<TextStream> TextStream::AtStartOf(const std::shared_ptr<ArrowFile>& file,
+                                                 const std::string& path,
+                                                 const std::string& encoding) {
+  const auto input = Decompressed(file);
+  if (!input.ok()) return BadInput(path, ": ", input.status().message());
+  TextStream stream;
+  stream.path_ = path;
+  stream.file_ = file;
+  stream.input_ = *input;
+  stream.decoder_ = std::make_unique<Decoder>(encoding);
+  return stream;
+}
+
+bool TextStream::StartsAsUtf8() {
+  while (!is_exhausted_ && std::ssize(text_) <= kLongestRow) {
+    const bool is_valid = ReadMore().ok();
+    const std::string lines = Take(std::string_view(text_).rfind('\n', unified_) + 1).text;
+    // UTF-16 and ISO 2022 can do with the bytes of ASCII.
+    if (absl::StrContains(lines, '\0') || absl::StrContains(lines, "\x1b$")) return false;
+    if (!IsAscii(lines)) return true;
+    if (!is_valid) return false;
+  }
+  return true;
+}
+
 absl::StatusOr<std::string_view> TextStream::Peek(int64_t bytes) {
+  GM_RETURN_IF_ERROR(fault_);
   // Only the first line can be long, since the others lie within what was asked for.
   size_t first_end = text_.find('\n');
   while (!is_exhausted_ && (std::ssize(text_) < bytes || first_end == std::string::npos)) {
     const size_t searched = unified_;
     if (first_end == std::string::npos && std::ssize(text_) > kLongestRow) break;
-    GM_RETURN_IF_ERROR(ReadMore());
+    fault_ = ReadMore();
+    GM_RETURN_IF_ERROR(fault_);
     if (first_end == std::string::npos) first_end = text_.find('\n', searched);
   }
   if (std::min(first_end, text_.size()) > kLongestRow) {
@@ -96,16 +127,11 @@ std::string TextStream::Place(int64_t line) const { return FileFacts{path_}.Plac
 
 double TextStream::share_read() const { return file_->share_read(); }
 
-std::string TextStream::Warning() const {
-  if (!decoder_->has_guessed()) return "";
-  return Printable(path_) + " is not UTF-8, and was read as Windows-1252; see data.encoding";
-}
-
 absl::Status TextStream::ReadMore() {
   GM_ASSIGN_OR_RETURN(const std::string_view piece, ReadPiece());
   is_exhausted_ = piece.empty();
   const absl::Status decoded = decoder_->Decode(piece, text_);
-  if (is_exhausted_) {
+  if (is_exhausted_ && decoded.ok()) {
     // Old DOS programs end a file so.
     if (text_.ends_with('\x1a')) text_.back() = ' ';
     if (!text_.empty() && !text_.ends_with('\n')) text_ += '\n';
@@ -115,19 +141,10 @@ absl::Status TextStream::ReadMore() {
 }
 
 absl::StatusOr<std::string_view> TextStream::ReadPiece() {
-  piece_.resize(kPieceBytes + kOverhang);
-  int64_t size = 0;
-  for (int64_t wanted = kPieceBytes; wanted > 0;) {
-    const arrow::Result<int64_t> count = input_->Read(wanted, piece_.data() + size);
-    if (!count.ok()) {
-      piece_.clear();
-      return BadInput(PlaceOfEnd(), ": cannot read on: ", count.status().message());
-    }
-    size += *count;
-    const bool may_be_cut = *count > 0 && static_cast<signed char>(piece_[size - 1]) < 0;
-    wanted = may_be_cut && size < std::ssize(piece_) ? 1 : 0;
-  }
-  piece_.resize(size);
+  piece_.resize(kPieceBytes);
+  const arrow::Result<int64_t> count = input_->Read(kPieceBytes, piece_.data());
+  piece_.resize(count.ValueOr(0));
+  if (!count.ok()) return BadInput(PlaceOfEnd(), ": cannot read on: ", count.status().message());
   return piece_;
 }
 
@@ -137,7 +154,7 @@ void TextStream::UnifyLineEnds() {
   size_t to = from;
   while (from < text_.size()) {
     const size_t after = text_.find_first_not_of('\r', from);
-    if (after == std::string::npos && text_.size() - from < kOverhang) break;
+    if (after == std::string::npos && text_.size() - from < kMostPendingReturns) break;
     const size_t start = std::min(after, text_.size());
     const size_t lone = start < text_.size() && text_[start] == '\n' ? 0 : start - from;
     to = std::fill_n(text_.begin() + to, lone, '\n') - text_.begin();
@@ -149,7 +166,9 @@ void TextStream::UnifyLineEnds() {
   unified_ = to;
 }
 
-std::string TextStream::PlaceOfEnd() const { return Place(line_ + CountLines(text_)); }
+std::string TextStream::PlaceOfEnd() const {
+  return Place(line_ + CountLines(text_) + (text_.ends_with('\r') ? 1 : 0));
+}
 
 void ForEachLine(std::string_view lines, int64_t first_line,
                  absl::FunctionRef<void(std::string_view, int64_t)> take) {

@@ -16,8 +16,8 @@ namespace gradmesh::data {
 
 class ArrowFile;
 
-// A text file in any encoding, with any line ends and perhaps compressed, as UTF-8 in which every
-// line ends in "\n".
+// A text file as UTF-8 in which every line ends in "\n". The file may be compressed and have any
+// line ends. It is UTF-8 too, unless a byte order mark or the job names another encoding.
 class TextStream {
  public:
   struct Chunk {
@@ -25,13 +25,14 @@ class TextStream {
     int64_t first_line;
   };
 
-  // The last two are as in Decoder.
+  // `encoding` is as in Decoder. With `prefers_utf8`, it is that of other files, and holds for this
+  // one only if its first line beyond ASCII is not UTF-8.
   static absl::StatusOr<TextStream> Open(std::unique_ptr<File> file, const std::string& path,
                                          const std::string& encoding = "",
                                          bool prefers_utf8 = false);
 
   // The whole lines in about the next `bytes`, and at least one unless the file has ended. They
-  // last until the next call.
+  // last until the next call. After an error, every call gives that error.
   absl::StatusOr<std::string_view> Peek(int64_t bytes);
   // Whether the last Peek has reached the end.
   bool is_exhausted() const { return is_exhausted_; }
@@ -44,11 +45,15 @@ class TextStream {
   int64_t line() const { return line_; }
   std::string Place(int64_t line) const;
   double share_read() const;
-  std::string Warning() const;
 
  private:
   TextStream() = default;
 
+  // Reads nothing yet.
+  static absl::StatusOr<TextStream> AtStartOf(const std::shared_ptr<ArrowFile>& file,
+                                              const std::string& path, const std::string& encoding);
+  // Uses the stream up.
+  bool StartsAsUtf8();
   absl::Status ReadMore();
   absl::StatusOr<std::string_view> ReadPiece();
   void UnifyLineEnds();
@@ -63,6 +68,7 @@ class TextStream {
   size_t unified_ = 0;  // Up to here, `text_` has no "\r".
   int64_t line_ = 1;
   bool is_exhausted_ = false;
+  absl::Status fault_;
 };
 
 // Calls `take` with each line that is not blank, trimmed, and with its number.

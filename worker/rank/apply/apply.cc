@@ -5,6 +5,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/job/resolve.h"
+#include "common/program/logits.h"
 #include "common/program/shape.h"
 #include "worker/rank/apply/formatter.h"
 #include "worker/rank/apply/generator.h"
@@ -101,7 +102,11 @@ class Applier {
       const auto loss = std::ranges::find_if(spec_.losses(), [&](const v1::LossSpec& each) {
         return each.has_label() && OutputOf(each, graph_) == output;
       });
-      formatters.emplace_back(model_, loss == spec_.losses().end() ? nullptr : &*loss,
+      v1::LossSpec resolved = loss == spec_.losses().end() ? v1::LossSpec() : *loss;
+      if (!resolved.has_from_logits()) {
+        resolved.set_from_logits(WasTrainedAsLogits(graph_, graph_.outputs().at(output)));
+      }
+      formatters.emplace_back(model_, resolved.has_label() ? &resolved : nullptr,
                               spec_.apply().top());
     }
     return formatters;
@@ -147,7 +152,7 @@ class Applier {
       // The rows of a batch have the same lengths.
       const bool is_empty = !rows.empty() && HasNoPositions(shape, rows[0]);
       GM_ASSIGN_OR_RETURN(const at::Tensor host,
-                          parts_.site.ToHost(output.to(at::kFloat).contiguous()));
+                          parts_.site.ToHost(output.to(at::kDouble).contiguous()));
       const size_t size = host.numel() / host.size(0);
       const std::string key = absl::StrCat(o > 0 ? ", " : "", JsonString(outputs[o]), ": ");
       for (size_t i = 0; i < lines.size(); ++i) {
@@ -156,7 +161,7 @@ class Applier {
           lines[i] += "[]";
           continue;
         }
-        formatters[o].Append({DataOf<float>(host) + i * size, size}, host.sizes().slice(1),
+        formatters[o].Append({DataOf<double>(host) + i * size, size}, host.sizes().slice(1),
                              last_axis_varies, lines[i]);
       }
     }

@@ -15,10 +15,15 @@
 namespace gradmesh::rank {
 namespace {
 
-std::string JsonNumber(float value) {
+// A float32 gets its own few digits, and a float64 or a large whole number all of its digits.
+std::string JsonNumber(double value) {
   if (!std::isfinite(value)) return "null";
   std::array<char, 32> digits;
-  return {digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr};
+  const auto write = [&](auto number) {
+    return std::string(digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr);
+  };
+  const bool is_float32 = std::abs(value) < 0x1p24 && static_cast<float>(value) == value;
+  return is_float32 ? write(static_cast<float>(value)) : write(value);
 }
 
 float Sigmoid(float logit) { return 1 / (1 + std::exp(-logit)); }
@@ -46,30 +51,31 @@ Formatter::Formatter(const checkpoint::Encoding& model, const v1::LossSpec* loss
   if (model.vocabularies.contains(summary_.vocabulary_owner())) {
     words_ = model.vocabularies.at(summary_.vocabulary_owner());
   }
-  has_logits_ = loss->from_logits();
   if (loss->loss().has_binary_crossentropy()) {
     kind_ = label_.has_label() && words_.size() == 2 ? Kind::kOneOfTwo : Kind::kProbabilities;
   } else if (loss->loss().has_categorical_crossentropy() ||
              loss->loss().has_sparse_categorical_crossentropy()) {
     kind_ = Kind::kClasses;
   }
+  has_logits_ = loss->from_logits() && kind_ != Kind::kNumbers;
 }
 
-void Formatter::Append(std::span<const float> values, std::span<const int64_t> shape,
-                       bool last_axis_varies, std::string& json) const {
+void Formatter::Append(std::span<const double> values, std::span<const int64_t> shape,
+                       bool last_axis_varies, std::string& json, int64_t first) const {
   if (shape.size() <= 1) {
-    return AppendLastAxis(values, last_axis_varies || values.size() != 1, json);
+    return AppendLastAxis(values, last_axis_varies || values.size() != 1, first, json);
   }
   json += '[';
   for (int64_t i = 0; i < shape[0]; ++i) {
     const size_t size = values.size() / shape[0];
     if (i > 0) json += ", ";
-    Append(values.subspan(i * size, size), shape.subspan(1), last_axis_varies, json);
+    Append(values.subspan(i * size, size), shape.subspan(1), last_axis_varies, json,
+           first + i * size);
   }
   json += ']';
 }
 
-void Formatter::AppendLastAxis(std::span<const float> values, bool is_list,
+void Formatter::AppendLastAxis(std::span<const double> values, bool is_list, int64_t first,
                                std::string& json) const {
   if (kind_ == Kind::kClasses) {
     std::vector<float> probabilities(values.begin(), values.end());
@@ -79,11 +85,14 @@ void Formatter::AppendLastAxis(std::span<const float> values, bool is_list,
   if (is_list) json += '[';
   for (size_t i = 0; i < values.size(); ++i) {
     if (i > 0) json += ", ";
-    const float value = has_logits_ ? Sigmoid(values[i]) : values[i];
+    const double value = has_logits_ ? Sigmoid(static_cast<float>(values[i])) : values[i];
     if (kind_ == Kind::kOneOfTwo) {
-      AppendClasses({1 - value, value}, json);
+      AppendClasses({static_cast<float>(1 - value), static_cast<float>(value)}, json);
     } else if (kind_ == Kind::kNumbers && !summary_.scale().empty() && std::isfinite(value)) {
-      const auto position = static_cast<int>(i % summary_.scale_size());
+      const int64_t at = first + static_cast<int64_t>(i);
+      const int64_t width = summary_.scale_size();
+      const auto position =
+          static_cast<int>(summary_.shape_size() == 1 ? std::min(at, width - 1) : at % width);
       absl::StrAppendFormat(&json, "%.10g",
                             value * summary_.scale(position) + summary_.offset(position));
     } else {

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 
+#include "gradmesh/v1/data.pb.h"
 #include "worker/rank/variables/row_use.h"
 
 namespace gradmesh::rank {
@@ -15,6 +16,8 @@ struct Feed {
   at::Tensor tensor;
   // For a sparse feature, and for ids that are looked up.
   std::shared_ptr<const RowUse> row_use;
+  // A BOOL [rows, positions] that is false for padding, if the graph asks for it.
+  at::Tensor real_positions;
 };
 
 // One rank's share of one micro-batch.
@@ -32,6 +35,8 @@ struct Batch {
   std::vector<Range> group_shares;
   // By the position of the graph's value.
   std::map<int, Feed> feeds;
+  // Describes the features, for error messages.
+  const v1::DataSummary* data = nullptr;
   // Where the feeds have arrived on the device.
   Marker staged;
 };

@@ -1,6 +1,7 @@
 #include "worker/rank/feed/batch_reader.h"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 
 #include "common/base/status.h"
@@ -13,10 +14,15 @@
 namespace gradmesh::rank {
 namespace {
 
-bool IsLookedUp(const v1::Graph& graph, int value) {
+bool IsArgument(const v1::Graph& graph, int value, std::string_view op, int position) {
   return std::ranges::any_of(graph.nodes(), [&](const v1::Node& node) {
-    return node.op() == ops::kLookup && node.arguments(1).value() == value;
+    return node.op() == op && node.arguments_size() > position &&
+           node.arguments(position).value() == value;
   });
+}
+
+std::vector<int64_t> PartOf(std::span<const int64_t> rows, Range part) {
+  return {rows.begin() + part.begin, rows.begin() + part.end};
 }
 
 }  // namespace
@@ -29,6 +35,8 @@ absl::StatusOr<BatchReader> BatchReader::Open(FileSystem& files, const v1::Task&
   const bool training = split == data::kTrain;
 
   BatchReader reader(site);
+  reader.data_ = &summary;
+  reader.needs_equal_lengths_ = graph.has_ignores_padding() && !graph.ignores_padding();
   reader.mixes_rows_ = FindRowMixing(graph) != nullptr;
   reader.rows_ = training ? summary.train_rows() : summary.eval_rows();
   reader.batch_size_ = training ? spec.train().batch_size() : spec.eval().batch_size();
@@ -36,47 +44,77 @@ absl::StatusOr<BatchReader> BatchReader::Open(FileSystem& files, const v1::Task&
   for (int id = 0; id < graph.values_size(); ++id) {
     const v1::Value& value = graph.values(id);
     if (!value.has_feature()) continue;
-    Input& input =
-        reader.inputs_.emplace_back(Input{value.feature(), id, ToScalarType(value.type()),
-                                          value.shape_size(), IsLookedUp(graph, id)});
+    Input& input = reader.inputs_.emplace_back(Input{
+        value.feature(), id, ToScalarType(value.type()), value.shape_size(),
+        IsArgument(graph, id, ops::kLookup, 1), IsArgument(graph, id, ops::kRealPositions, 0)});
     if (!summary.features().contains(value.feature())) continue;
     GM_ASSIGN_OR_RETURN(input.column,
                         data::Column::Open(files, spec.data(), summary, value.feature(), split));
+    reader.is_ragged_ |= input.column->is_ragged();
   }
   return reader;
 }
 
 std::vector<Batch> BatchReader::Read(int64_t epoch, int64_t first) const {
-  return Read(std::min(batch_size_, rows_ - first),
-              [&](Range part) { return RowsAt(epoch, {first + part.begin, first + part.end}); });
+  const int64_t count = std::min(batch_size_, rows_ - first);
+  const auto rows_at = [&](Range part) {
+    return RowsAt(epoch, {first + part.begin, first + part.end});
+  };
+  if (needs_equal_lengths_ && is_ragged_) return ReadByLengths(rows_at({0, count}));
+  std::vector<Batch> batches;
+  ReadPart({0, count}, count, rows_at, batches);
+  return batches;
 }
 
 std::vector<Batch> BatchReader::Read(std::span<const int64_t> rows) const {
-  return Read(std::ssize(rows), [&](Range part) {
-    return std::vector(rows.begin() + part.begin, rows.begin() + part.end);
-  });
+  std::vector<Batch> batches;
+  ReadPart({0, std::ssize(rows)}, std::ssize(rows), std::bind_front(PartOf, rows), batches);
+  return batches;
 }
 
-std::vector<Batch> BatchReader::Read(int64_t count,
-                                     absl::FunctionRef<std::vector<int64_t>(Range)> rows_at) const {
-  const Trace::Span span("data", "read a batch");
-  // Padding follows from the whole batch, so that it is the same on any mesh.
-  const bool is_ragged = std::ranges::any_of(
-      inputs_, [](const Input& input) { return input.column && input.column->is_ragged(); });
-  const std::vector<int64_t> global_rows = rows_at({0, is_ragged ? count : 0});
+// The order depends only on the whole batch, so a row has the same position on any mesh.
+std::vector<Batch> BatchReader::ReadByLengths(std::vector<int64_t> rows) const {
+  const int64_t count = std::ssize(rows);
+  std::map<std::vector<int64_t>, std::vector<int64_t>> groups;
+  for (const int64_t row : rows) groups[LengthsOf(row)].push_back(row);
+  rows.clear();
+  std::vector<Batch> batches;
+  for (const auto& [lengths, group] : groups) {
+    const Range part = {std::ssize(rows), std::ssize(rows) + std::ssize(group)};
+    rows.insert(rows.end(), group.begin(), group.end());
+    ReadPart(part, count, std::bind_front(PartOf, std::span(rows)), batches);
+  }
+  return batches;
+}
 
-  std::vector<Batch> batches(mixes_rows_ ? 1 : MicroBatchCount(site_->plan(), count));
-  for (int64_t i = 0; i < std::ssize(batches); ++i) {
-    Batch& batch = batches[i] = ShareOf(EvenShare(count, std::ssize(batches), i));
+std::vector<int64_t> BatchReader::LengthsOf(int64_t row) const {
+  std::vector<int64_t> lengths;
+  for (const Input& input : inputs_) {
+    if (input.column && input.column->is_ragged()) lengths.push_back(input.column->Length(row));
+  }
+  return lengths;
+}
+
+void BatchReader::ReadPart(Range part, int64_t count, RowFinder rows_at,
+                           std::vector<Batch>& batches) const {
+  const Trace::Span span("data", "read a batch");
+  // Padding follows from the rows of all ranks, so that it is the same on any mesh.
+  const std::vector<int64_t> global_rows = rows_at(is_ragged_ ? part : Range{});
+
+  const int64_t micro_batches = mixes_rows_ ? 1 : MicroBatchCount(site_->plan(), part.size());
+  for (int64_t i = 0; i < micro_batches; ++i) {
+    const Range own = EvenShare(part.size(), micro_batches, i);
+    Batch& batch = batches.emplace_back(ShareOf({part.begin + own.begin, part.begin + own.end}));
     batch.global_rows = count;
-    const std::vector<int64_t> rows = rows_at(batch.is_filler() ? Range{0, 1} : batch.share);
+    batch.data = data_;
+    const std::vector<int64_t> rows =
+        rows_at(batch.is_filler() ? Range{part.begin, part.begin + 1} : batch.share);
     batch.staged = site_->device().Stage([&] {
       for (const Input& input : inputs_) {
         if (input.column) batch.feeds[input.value] = ReadFeed(input, rows, global_rows);
       }
     });
   }
-  return batches;
 }
 
 std::map<std::string, const data::Column*> BatchReader::columns() const {
@@ -92,7 +130,10 @@ void BatchReader::Replace(const std::string& feature, const at::Tensor& ids, Bat
     for (const Input& input : inputs_) {
       if (input.feature != feature) continue;
       const at::Tensor host = site_->device().HostBuffer(ids.sizes().vec(), at::kLong);
-      batch.feeds[input.value] = Upload(input, host.copy_(ids));
+      Feed& feed = batch.feeds[input.value] = Upload(input, host.copy_(ids));
+      if (!input.needs_real_positions) continue;
+      feed.real_positions = site_->device().Upload(
+          site_->device().HostBuffer(ids.sizes().vec(), at::kBool).fill_(true));
     }
   });
 }
@@ -132,10 +173,20 @@ Feed BatchReader::ReadFeed(const Input& input, std::span<const int64_t> rows,
   const int64_t row_elements = Product(shape);
   shape.insert(shape.begin(), std::ssize(rows));
   shape.resize(input.dimensions, 1);
+  const at::ScalarType numbers = input.column->summary().is_float64() ? at::kDouble : at::kFloat;
   const at::Tensor host =
-      device.HostBuffer(shape, form == v1::FeatureSummary::IDS ? at::kLong : at::kFloat);
+      device.HostBuffer(shape, form == v1::FeatureSummary::IDS ? at::kLong : numbers);
   input.column->ReadDense(rows, row_elements, host.data_ptr());
-  return Upload(input, host);
+  Feed feed = Upload(input, host);
+  if (!input.needs_real_positions || shape.size() < 2) return feed;
+  const at::Tensor real = device.HostBuffer({shape[0], shape[1]}, at::kBool);
+  bool* position = DataOf<bool>(real);
+  for (const int64_t row : rows) {
+    const int64_t length = input.column->Length(row);
+    position = std::fill_n(std::fill_n(position, length, true), shape[1] - length, false);
+  }
+  feed.real_positions = device.Upload(real);
+  return feed;
 }
 
 Feed BatchReader::Upload(const Input& input, const at::Tensor& host) const {

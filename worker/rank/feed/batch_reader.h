@@ -25,9 +25,9 @@ class BatchReader {
   int64_t batch_size() const { return batch_size_; }
 
   // The micro-batches of the batch that starts at the position `first` of an epoch. Both count from
-  // 0.
+  // 0. For a model that would see padding, each holds only rows of the same lengths.
   std::vector<Batch> Read(int64_t epoch, int64_t first) const;
-  // Those of a batch of these rows.
+  // Returns the micro-batches of a batch of these rows, in this order.
   std::vector<Batch> Read(std::span<const int64_t> rows) const;
 
   // Those that the data has, by feature.
@@ -43,14 +43,20 @@ class BatchReader {
     // The graph may take one value for each row as [B] or [B, 1], whatever the column says.
     int dimensions;
     bool is_looked_up;
+    bool needs_real_positions;
     // A job that applies a model prepares only what it needs.
     std::optional<data::Column> column;
   };
 
   explicit BatchReader(const Site& site) : site_(&site) {}
 
-  std::vector<Batch> Read(int64_t count,
-                          absl::FunctionRef<std::vector<int64_t>(Range)> rows_at) const;
+  // Returns the rows at these positions of a batch.
+  using RowFinder = absl::FunctionRef<std::vector<int64_t>(Range)>;
+
+  std::vector<Batch> ReadByLengths(std::vector<int64_t> rows) const;
+  std::vector<int64_t> LengthsOf(int64_t row) const;
+  // Adds the micro-batches of a part of a batch of `count` rows, padded to that part's longest row.
+  void ReadPart(Range part, int64_t count, RowFinder rows_at, std::vector<Batch>& batches) const;
   Feed Upload(const Input& input, const at::Tensor& host) const;
   Batch ShareOf(Range micro_batch) const;
   std::vector<int64_t> RowsAt(int64_t epoch, Range positions) const;
@@ -58,10 +64,13 @@ class BatchReader {
                 std::span<const int64_t> global_rows) const;
 
   const Site* site_;
+  const v1::DataSummary* data_ = nullptr;
   int64_t rows_ = 0;
   int64_t batch_size_ = 1;
   // Then even a large batch of an evaluation must stay whole.
   bool mixes_rows_ = false;
+  bool is_ragged_ = false;
+  bool needs_equal_lengths_ = false;
   std::optional<uint64_t> shuffle_key_;
   std::vector<Input> inputs_;
 };

@@ -65,6 +65,8 @@ constexpr auto kOurOperators = std::to_array<OurOperator>({
     {ops::kPool, 5, BindPool},
     {ops::kBatchNorm, 11, BindBatchNorm},
     {ops::kConstant, 1, BindConstant},
+    {ops::kRealPositions, 1, BindRealPositions},
+    {ops::kCheckRange, 5, BindCheckRange},
     {ops::kMae, 2, BindMae},
     {ops::kHuber, 3, BindHuber},
     {ops::kCrossentropy, 3, BindCrossentropy},

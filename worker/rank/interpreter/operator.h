@@ -86,6 +86,8 @@ Operator BindConvolution(const Binding& binding);
 Operator BindPool(const Binding& binding);
 Operator BindBatchNorm(const Binding& binding);
 Operator BindConstant(const Binding& binding);
+Operator BindRealPositions(const Binding& binding);
+Operator BindCheckRange(const Binding& binding);
 Operator BindMae(const Binding& binding);
 Operator BindHuber(const Binding& binding);
 Operator BindCrossentropy(const Binding& binding);

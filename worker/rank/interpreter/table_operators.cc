@@ -42,13 +42,21 @@ Operator BindLookup(const Binding& binding) {
   const bool has_rows = binding.argument(1).has_row_dimension();
   return [table, ids_value, has_rows, &site = binding.site](Pass& pass, torch::jit::Stack& stack) {
     const Device& device = site.device();
-    const at::Tensor ids = stack[1].toTensor();
+    at::Tensor ids = stack[1].toTensor();
     const int64_t frozen_row = stack[2].toInt();
     if (table == nullptr) return Return(stack, at::embedding(stack[0].toTensor(), ids, frozen_row));
 
     const auto feed = pass.batch.feeds.find(ids_value);
     std::shared_ptr<const RowUse> use =
         feed == pass.batch.feeds.end() ? nullptr : feed->second.row_use;
+    // A feature's ids are checked before the first step, so any beyond the table are unseen ones.
+    at::Tensor is_unseen;
+    if (use != nullptr && !pass.training && !use->distinct.empty() &&
+        use->distinct.back() >= table->variable().shape(0)) {
+      is_unseen = ids.ge(table->variable().shape(0));
+      ids = ids.masked_fill(is_unseen, 0);
+      use = nullptr;
+    }
     if (use == nullptr) {
       // Ids that the model computes are the one thing for which a step waits.
       GM_ASSIGN_OR_RETURN(const at::Tensor host, site.ToHost(ids.to(at::kLong).contiguous()));
@@ -58,6 +66,7 @@ Operator BindLookup(const Binding& binding) {
     GM_ASSIGN_OR_RETURN(at::Tensor rows,
                         ReadTable(pass, device, *table, std::move(use), ids.sizes().vec(),
                                   frozen_row, has_rows && pass.batch.is_filler()));
+    if (is_unseen.defined()) rows = rows.masked_fill(is_unseen.unsqueeze(-1), 0);
     return Return(stack, std::move(rows));
   };
 }

@@ -27,16 +27,14 @@ class EarlyStopping {
     return spec_.mode() == "max" ? value : -value;
   }
 
-  // Returns whether it is the best so far.
-  bool Observe(double score) {
+  void Observe(double score) {
     if (state_.has_best_score() && score - spec_.min_delta() <= state_.best_score()) {
       state_.set_evaluations_since_best(state_.evaluations_since_best() + 1);
-      return false;
+      return;
     }
     state_.set_best_score(score);
     state_.set_evaluations_since_best(0);
     KeepWeights();
-    return true;
   }
 
   bool ShouldStop() const {

@@ -190,7 +190,11 @@ bool Loop::Take(const v1::EvalRecord& evaluation) {
   v1::Record record;
   *record.mutable_eval() = evaluation;
   Report(record);
-  return stopping_.Observe(stopping_.ScoreOf(evaluation));
+  // A gain below `min_delta` does not count for stopping, but is worth a checkpoint.
+  const double score = stopping_.ScoreOf(evaluation);
+  const bool is_best = !state_.has_best_score() || score > state_.best_score();
+  stopping_.Observe(score);
+  return is_best;
 }
 
 // Without a checkpoint it trains on, since stopping would lose its work.

@@ -87,9 +87,9 @@ at::Tensor MetricSums(const v1::Metric& metric, const Comparison& comparison) {
     case v1::Metric::kAuc:
       return Histograms(metric.auc(), comparison);
     case v1::Metric::kPrecision:
-      return Shares(comparison, label != 0, prediction > metric.precision().thresholds());
+      return Shares(comparison, IsPositive(label), prediction > metric.precision().thresholds());
     case v1::Metric::kRecall:
-      return Shares(comparison, prediction > metric.recall().thresholds(), label != 0);
+      return Shares(comparison, prediction > metric.recall().thresholds(), IsPositive(label));
     case v1::Metric::kTopKAccuracy:
       return Mean(comparison, (prediction > prediction.gather(1, classes())).sum(1) <
                                   metric.top_k_accuracy().k());
@@ -105,7 +105,7 @@ at::Tensor MetricSums(const v1::Metric& metric, const Comparison& comparison) {
       break;
   }
   return Mean(comparison, picks_one_class ? prediction.argmax(1, /*keepdim=*/true) == classes()
-                                          : (prediction > 0.5) == label);
+                                          : (prediction > 0.5) == IsPositive(label));
 }
 
 double MetricValue(const v1::Metric& metric, std::span<const double> sums) {

@@ -20,6 +20,15 @@ struct Comparison {
   bool picks_one_class;
 };
 
+// A soft label counts as the class that it is nearer to.
+inline at::Tensor IsPositive(const at::Tensor& label) { return label.gt(0.5); }
+
+// An AUC with every score as a threshold has no sums that add up. Its value is made of the
+// histograms of RankedScores instead.
+inline bool NeedsRanking(const v1::Metric& metric) {
+  return metric.has_auc() && !metric.auc().has_num_thresholds();
+}
+
 at::Tensor MetricSums(const v1::Metric& metric, const Comparison& comparison);
 double MetricValue(const v1::Metric& metric, std::span<const double> sums);
 

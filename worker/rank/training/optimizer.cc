@@ -31,13 +31,13 @@ Optimizer::Optimizer(const v1::JobSpec& spec, const Site& site, const Shards& sh
   for (const auto& shard : shards) {
     const v1::Variable& variable = shard->variable();
     if (!variable.trainable()) continue;
-    const v1::OptimizerSpec own = OptimizerOf(spec_, variable.name());
+    const v1::OptimizerSpec own = OptimizerOf(spec_, variable);
     const size_t group =
         std::ranges::find(groups_, own.match(), &v1::OptimizerSpec::match) - groups_.begin();
     if (group == groups_.size()) groups_.push_back(own);
     Entry entry = {.shard = shard.get(),
                    .group = group,
-                   .weight_decay = WeightDecay(own, variable.name()),
+                   .weight_decay = WeightDecay(own, variable),
                    .rounding_key = DeriveKey(DeriveKey(spec.seed(), "rounding"), variable.name())};
     if (HasNarrowSlots(spec_)) {
       entry.runs = device_.Upload(WordsOf(Runs(variable.shape(), shard->box())));

@@ -58,7 +58,7 @@ Gradients Divisors::LossGradients(const Tape& tape, double scale) const {
   return gradients;
 }
 
-void Scores::Add(const Tape& tape) {
+absl::Status Scores::Add(const Tape& tape) {
   size_t next = 0;
   const auto add = [&](const at::Tensor& sums) {
     if (tape.pass.batch.is_filler()) sums.zero_();
@@ -73,11 +73,26 @@ void Scores::Add(const Tape& tape) {
     add(LossSums(objective, tape));
     if (training_ || objective.metrics().empty()) continue;
     const Comparison comparison = Compare(objective, tape);
-    for (const v1::Metric& metric : objective.metrics()) add(MetricSums(metric, comparison));
+    for (const v1::Metric& metric : objective.metrics()) {
+      if (!NeedsRanking(metric)) {
+        add(MetricSums(metric, comparison));
+        continue;
+      }
+      auto& [ranked_metric, ranking] = rankings_[next];
+      ranked_metric = &metric;
+      if (!tape.pass.batch.is_filler()) GM_RETURN_IF_ERROR(ranking.Add(site_, comparison));
+      add(site_.device().Zeros({1}, at::kDouble));
+    }
   }
+  return absl::OkStatus();
 }
 
 absl::Status Scores::Finish(const at::Tensor& penalty, const std::vector<at::Tensor>& riders) {
+  for (auto& [position, ranked] : rankings_) {
+    // Only rank 0 gets any scores, so the others add 0.
+    GM_ASSIGN_OR_RETURN(const std::vector<double> histograms, ranked.second.Finish(site_));
+    sums_[position].fill_(MetricValue(*ranked.first, histograms));
+  }
   sums_.push_back(penalty.view({1}));
   for (const at::Tensor& rider : riders) sums_.push_back(rider.view({1}));
   riders_ = riders.size();
@@ -107,7 +122,7 @@ absl::StatusOr<v1::EvalRecord> Scores::Read() const {
     for (const v1::Metric& metric : objective.metrics()) {
       v1::EvalRecord::Entry& entry = *record.add_metrics();
       entry.set_name(objective.prefix() + metric.name());
-      entry.set_value(MetricValue(metric, next_sums()));
+      entry.set_value(NeedsRanking(metric) ? next_sums()[0] : MetricValue(metric, next_sums()));
     }
   }
   loss.set_value(loss.value() + next_sums()[0]);

@@ -1,11 +1,13 @@
 #ifndef GRADMESH_WORKER_RANK_TRAINING_SCORES_H_
 #define GRADMESH_WORKER_RANK_TRAINING_SCORES_H_
 
+#include <map>
 #include <span>
 #include <vector>
 
 #include "gradmesh/v1/metrics.pb.h"
 #include "worker/rank/training/model.h"
+#include "worker/rank/training/ranked_scores.h"
 
 namespace gradmesh::rank {
 
@@ -34,7 +36,7 @@ class Scores {
   Scores(const v1::Graph& graph, const Site& site, bool training)
       : graph_(graph), site_(site), training_(training) {}
 
-  void Add(const Tape& tape);
+  absl::Status Add(const Tape& tape);
 
   // All ranks must call this together, each with its part of the penalties, after at least one Add.
   // `riders` are float64 scalars that are summed over the ranks at no further cost.
@@ -54,6 +56,8 @@ class Scores {
   const bool training_;
   // For each objective, its loss and then its metrics: a float64 vector for each.
   std::vector<at::Tensor> sums_;
+  // For the metrics that need a ranking, by their position in `sums_`. That sum is their value.
+  std::map<size_t, std::pair<const v1::Metric*, RankedScores>> rankings_;
   size_t riders_ = 0;
   Download totals_;
 };

@@ -57,8 +57,7 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(FileSystem& files, cons
                                                          const Site& site) {
   GM_ASSIGN_OR_RETURN(auto model, Model::Create(task.train().program(), task.spec().train(), site));
   if (task.train().checkpoint().empty()) {
-    GM_RETURN_IF_ERROR(
-        LoadOrInitialize(files, task.spec().model(), task.spec().seed(), model->shards()));
+    GM_RETURN_IF_ERROR(LoadOrInitialize(files, task, site, model->shards()));
   }
   return std::unique_ptr<Trainer>(new Trainer(task.spec(), site, std::move(model)));
 }
@@ -73,7 +72,7 @@ absl::StatusOr<PendingStep> Trainer::Step(const std::vector<Batch>& batches, int
   std::vector<StateUpdate> updates;
   for (const Batch& batch : batches) {
     GM_ASSIGN_OR_RETURN(Tape tape, model_->Forward(batch, key));
-    pending.scores.Add(tape);
+    GM_RETURN_IF_ERROR(pending.scores.Add(tape));
     // They are the same for all micro-batches.
     updates = std::move(tape.pass.updates);
     Gradients seeds = divisors.LossGradients(tape, scaler_ ? pending.loss_scale : 1);
@@ -126,7 +125,7 @@ absl::StatusOr<v1::EvalRecord> Trainer::Evaluate(const BatchReader& reader, int6
     note(number * reader.batch_size());
     for (const Batch& batch : batches.Next()) {
       GM_ASSIGN_OR_RETURN(const Tape tape, model_->Evaluate(batch));
-      scores.Add(tape);
+      GM_RETURN_IF_ERROR(scores.Add(tape));
     }
   }
   GM_RETURN_IF_ERROR(scores.Finish(optimizer_.Penalty()));

@@ -4,13 +4,15 @@
 #include <string>
 
 #include "common/storage/file_system.h"
+#include "gradmesh/v1/task.pb.h"
 #include "worker/rank/variables/shard.h"
 
 // Moves shards to and from safetensors files of whole variables. A rank touches only its slices.
 namespace gradmesh::rank {
 
-// Reads what the model's weights have, converting types, and initialises the rest.
-absl::Status LoadOrInitialize(FileSystem& files, const v1::ModelSpec& model, int64_t seed,
+// Reads what the model's weights have, converting types, and initialises the rest. What is indexed
+// by words or classes is loaded by key.
+absl::Status LoadOrInitialize(FileSystem& files, const v1::Task& task, const Site& site,
                               const Shards& shards);
 
 // The file is complete when all ranks have returned. It refuses values that are not finite.

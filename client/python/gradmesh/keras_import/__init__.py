@@ -6,6 +6,7 @@ import keras
 
 from gradmesh.job import Job
 from gradmesh.keras_import import internals
+from gradmesh.keras_import.comparison import compare_with_keras
 from gradmesh.keras_import.losses import describe_losses
 from gradmesh.keras_import.network import Network
 from gradmesh.keras_import.optimizer import describe_optimizer
@@ -27,7 +28,9 @@ def from_keras(model: keras.Model, **sections: Any) -> Job:
     `sections` are those of a job file, such as `data` and `train`. They are merged into what the
     model gives: mappings at any depth, and the items of `losses` by their `output` or position.
 
-    Raises one ExportError that lists all that gradmesh cannot do as Keras does.
+    Raises one ExportError that lists all that gradmesh cannot do as Keras does. To find what the
+    layers' options do not show, it runs a small job on made-up rows and compares that with Keras,
+    or warns if it cannot. The model stays as it was.
     """
     review = Review()
     network = Network(model, review)
@@ -35,11 +38,18 @@ def from_keras(model: keras.Model, **sections: Any) -> Job:
     if internals.has_loss(model) and model.optimizer is not None:
         derived["losses"] = describe_losses(model, network, review)
         derived["optimizer"] = describe_optimizer(model.optimizer, network, review)
-        derived["train"] = describe_precision(model.optimizer, network, review)
+        derived["train"] = describe_precision(model.optimizer, network)
     else:
         review.refuse("it must be compiled with a loss and an optimizer")
     # The variables of a layer that is already refused would only repeat that.
     if network.strays and not review.refusals:
         review.refuse(f"the variables {', '.join(network.strays)} belong to none of its layers")
+    if review.refusals:
+        # A doubt may well be unfounded, and only a model without refusals can be compared.
+        review.doubts.clear()
+        review.conclude()
+    imported = ImportedModel.of(network)
+    job = Job(model=imported, **combine(derived, sections, network))
+    compare_with_keras(model, network, imported, derived["losses"], review)
     review.conclude()
-    return Job(model=ImportedModel.of(network), **combine(derived, sections, network))
+    return job

@@ -7,6 +7,9 @@ from typing import Any
 
 import keras
 
+# The public property would also change the policies of the layers inside.
+POLICY_ATTRIBUTE = "_dtype_policy"
+
 
 def graph_of(model: keras.Model) -> keras.Model | None:
     """The functional model that `model` is or holds; None if it is unbuilt or subclassed."""
@@ -19,6 +22,11 @@ def calls_of(graph: keras.Model) -> list[Any]:
     by_depth = graph._nodes_by_depth
     nodes = [node for depth in sorted(by_depth, reverse=True) for node in by_depth[depth]]
     return [node for node in nodes if not node.is_input]
+
+
+def all_layers(model: keras.Model) -> list[keras.Layer]:
+    """The model and all layers in it, with those inside wrappers and other layers."""
+    return list(model._flatten_layers())
 
 
 def input_structure(graph: keras.Model) -> Any:

@@ -62,6 +62,9 @@ def _options(layer: keras.Operation, message: Any, review: Review, **fixed: Any)
         config[option] = activation_of_option(option, getattr(layer, option), review)
     if isinstance(layer, keras.layers.MultiHeadAttention):
         _simplify_attention(config, review)
+    # Keras's default says nothing about the padding that gradmesh adds, but a job's `false` does.
+    if not config.get("mask_zero"):
+        config.pop("mask_zero", None)
     defaults = defaults_of(stock_class(layer)) | {"data_format": "channels_last"} | fixed
     harmless = _HARMLESS | {name for name in config if name.endswith(_SETTLED_BY_VARIABLES)}
     options = translate(config, message, defaults, review, harmless)

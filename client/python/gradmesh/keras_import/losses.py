@@ -4,7 +4,7 @@ import keras
 
 from gradmesh.keras_import import internals
 from gradmesh.keras_import.metrics import describe_metric
-from gradmesh.keras_import.network import Network
+from gradmesh.keras_import.network import Network, Value
 from gradmesh.keras_import.options import (
     Options,
     defaults_of,
@@ -14,6 +14,7 @@ from gradmesh.keras_import.options import (
     translate,
 )
 from gradmesh.keras_import.review import Review
+from gradmesh.keras_import.scores import needs_logits
 from gradmesh.v1.job_pb2 import Loss, LossSpec
 
 SPARSE = "sparse_categorical_crossentropy"
@@ -51,7 +52,28 @@ def describe_losses(model: keras.Model, network: Network, review: Review) -> lis
             weighted = {} if weight is None else {"weight": plain(weight)}
             losses[id(output)] = {"output": name, "label": label} | described | weighted
     _add_metrics(model, network, losses, review)
+    # The metrics were reviewed first, since they expect what the loss was told to expect.
+    for output in network.graph.outputs:
+        if loss := losses.get(id(output)):
+            _settle_logits(loss, network.value_of(output), review)
     return list(losses.values())
+
+
+def label_feature(loss: Options) -> Options:
+    return {"id" if SPARSE in loss["loss"] else "number": {}}
+
+
+def compiled_metrics(
+    model: keras.Model, network: Network, losses: list[Options]
+) -> list[tuple[keras.KerasTensor, keras.Metric, bool]]:
+    """Each metric with its output, and whether it is weighted."""
+    sparse = {loss["output"] for loss in losses if SPARSE in loss["loss"]}
+
+    def label_of(output: keras.KerasTensor) -> keras.KerasTensor:
+        is_sparse = network.value_of(output).name in sparse
+        return keras.KerasTensor((*output.shape[:-1], 1)) if is_sparse else output
+
+    return internals.compiled_metrics(model, internals.output_structure(network.graph), label_of)
 
 
 def _labels(network: Network) -> dict[str, keras.KerasTensor]:
@@ -75,22 +97,31 @@ def _describe_loss(loss: keras.Loss, review: Review) -> Options | None:
         review.refuse(f"{name_of(function or loss)} is not one of the supported losses")
         return None
     refuse_overrides(loss, review)
-    shared = {"reduction": loss.reduction, "from_logits": given.pop("from_logits", None)}
+    shared: Options = {"reduction": loss.reduction}
+    shared |= {name: given.pop(name, None) for name in ("from_logits", "ignore_class")}
     message = Loss.DESCRIPTOR.fields_by_name[kind].message_type
     options = translate(given, message, defaults_of(function), review)
     return {"loss": {kind: options}} | translate(shared, LossSpec.DESCRIPTOR, {}, review)
 
 
+def _settle_logits(loss: Options, output: Value, review: Review) -> None:
+    """States `from_logits` for each cross-entropy, since the engine would else find it itself."""
+    [kind] = loss["loss"]
+    if not kind.endswith("crossentropy") or loss.get("from_logits"):
+        return
+    loss["from_logits"] = needs_logits(kind, output.content)
+    if loss["from_logits"]:
+        review.about(f'output "{output.name}"').note(
+            "it holds raw scores, so the job reads them as logits; give the loss from_logits=True "
+            "to have Keras do the same, which would otherwise read them as probabilities"
+        )
+
+
 def _add_metrics(
     model: keras.Model, network: Network, losses: dict[int, Options], review: Review
 ) -> None:
-    def label_of(output: keras.KerasTensor) -> keras.KerasTensor:
-        is_sparse = SPARSE in losses.get(id(output), {}).get("loss", {})
-        return keras.KerasTensor((*output.shape[:-1], 1)) if is_sparse else output
-
-    outputs = internals.output_structure(network.graph)
     try:
-        metrics = internals.compiled_metrics(model, outputs, label_of)
+        metrics = compiled_metrics(model, network, list(losses.values()))
     except (KeyError, TypeError, ValueError) as error:
         review.refuse(f"Keras cannot match its metrics to its outputs: {error}")
         return

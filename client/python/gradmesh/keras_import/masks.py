@@ -23,6 +23,11 @@ def gives_mask(call: Call, kind: str, options: Options, masked: list[bool]) -> b
     return kind in (*_STEP_BY_STEP, "batch_normalization", "multi_head_attention") and masked[0]
 
 
+def skips_masked_steps(kind: str) -> bool:
+    """Whether no step of the layer's output that is not masked depends on a masked one."""
+    return kind in (*RECURRENT, "global_average_pooling1d", "multi_head_attention")
+
+
 def review_masks(
     call: Call, kind: str, options: Options, masked: list[bool], each_step: bool, review: Review
 ) -> None:
@@ -37,7 +42,7 @@ def review_masks(
     elif isinstance(call.operation, keras.layers.Softmax):
         review.refuse('it applies the mask to the last axis; use Activation("softmax")')
     elif kind in RECURRENT and call.initial_state and call.arguments.get("mask") is None:
-        review.warn(
+        review.refuse(
             "beside an initial_state, Keras ignores the mask of the input, but gradmesh skips "
-            "the masked steps; pass mask= to the layer to have Keras do the same"
+            "the masked steps; pass mask=embedding.compute_mask(ids) to have Keras skip them too"
         )

@@ -54,7 +54,10 @@ def describe_metric(metric: keras.Metric, loss: Options, masked: bool, review: R
     if function is None:
         given = config_of(metric, review)
         if masked:
-            review.warn("Keras counts the masked steps in it, and gradmesh leaves them out")
+            review.refuse(
+                "Keras counts the masked steps in it, and gradmesh leaves them out; to have that, "
+                'move it from compile to losses=[{"metrics": [...]}]'
+            )
     if loss.get("from_logits"):
         _review_logits(kind, loss_kind in _BINARY, given, review)
 
@@ -74,9 +77,9 @@ def _review_logits(kind: str, is_binary: bool, given: Options, review: Review) -
         if given.get("threshold") == 0:
             del given["threshold"]
         elif given.get("threshold", 0.5) == 0.5:
-            review.warn(
+            review.refuse(
                 "Keras cuts the logits at 0.5, but gradmesh at 0, which is a probability of 0.5; "
-                "BinaryAccuracy(threshold=0) does the same in Keras"
+                "use BinaryAccuracy(threshold=0), which does the same in Keras"
             )
     elif kind == "auc" and is_binary:
         if not given.pop("from_logits", False):

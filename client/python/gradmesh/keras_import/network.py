@@ -12,9 +12,10 @@ from gradmesh.errors import ExportError
 from gradmesh.keras_import import internals
 from gradmesh.keras_import.calls import Call
 from gradmesh.keras_import.layers import describe, refuse_activity_penalty
-from gradmesh.keras_import.masks import RECURRENT, gives_mask, review_masks
+from gradmesh.keras_import.masks import RECURRENT, gives_mask, review_masks, skips_masked_steps
 from gradmesh.keras_import.options import Options, refuse_overrides
 from gradmesh.keras_import.review import Review
+from gradmesh.keras_import.scores import Content, content_of
 from gradmesh.keras_import.variables import STATISTICS, variables_of
 from gradmesh.v1.layers_pb2 import Layer
 
@@ -27,6 +28,9 @@ class Value:
 
     name: str
     masked: bool = False
+    content: Content = Content.UNKNOWN
+    # Its masked steps come from attention, which Keras fills by no single rule.
+    has_stray_steps: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,11 +55,14 @@ class Network:
         self.graph = graph
         self.layers: list[Options] = []
         self.inputs = _name_inputs(graph)
-        self.id_inputs: set[str] = set()
+        # The inputs that embeddings read, each with the rows of its smallest table.
+        self.id_inputs: dict[str, int] = {}
         self.variables: dict[str, keras.Variable] = {}
         # The frozen variables of layers that are not frozen as a whole.
         self.frozen: list[str] = []
         self.keras_layers: list[tuple[keras.Layer, str, Review]] = []
+        # The outputs of all layers.
+        self.tensors: list[keras.KerasTensor] = []
 
         self._review = review
         self._trained = {id(variable) for variable in model.trainable_weights}
@@ -69,7 +76,8 @@ class Network:
         features = {id(tensor): Value(name) for name, tensor in self.inputs.items()}
         outputs = self._add_graph(graph, [features[id(x)] for x in graph.inputs], _Place())
         self._outputs = dict(zip(map(id, graph.outputs), outputs, strict=True))
-        self._warn_of_erased_masks()
+        self._readers.update(value.name for value in outputs)
+        self._doubt_erased_masks()
         named = {id(variable) for variable in self.variables.values()}
         self.strays = [variable.path for variable in model.weights if id(variable) not in named]
 
@@ -167,11 +175,12 @@ class Network:
         self.layers.append(layer | self._own_or_reuse(call.operation, body, place.name, review))
         if isinstance(call.operation, keras.Layer):
             self.keras_layers.append((call.operation, kind, review))
+        self.tensors += call.outputs
         self._readers.update(set(names))
         if kind == "multi_head_attention":
             self._attended += [(value.name, review) for value in inputs if value.masked]
 
-        output = Value(place.name, gives_mask(call, kind, options, masked))
+        output = _output_of(call, kind, options, inputs, place.name, review)
         if kind == "embedding":
             output = self._after_embedding(call, names[0], output, review)
         states = [Value(f"{place.name}.{state}") for state in _state_names(kind, options)]
@@ -208,22 +217,38 @@ class Network:
         if source not in self.inputs:
             review.refuse("an embedding must read an input of the model directly")
             return output
-        self.id_inputs.add(source)
+        rows = call.operation.input_dim
+        self.id_inputs[source] = min(rows, self.id_inputs.get(source, rows))
         if self.inputs[source].shape[1:] != (1,) or output.masked:
             return output
         # Keras gives a column of single ids the axis that Input((1,)) has, and a job does not.
         [name] = self._claim([f"{output.name}_reshaped"])
         reshape = {"target_shape": [1, call.operation.output_dim]}
         self.layers.append({"name": name, "inputs": [output.name], "reshape": reshape})
-        return Value(name)
+        return replace(output, name=name)
 
-    def _warn_of_erased_masks(self) -> None:
+    def _doubt_erased_masks(self) -> None:
         for name, review in self._attended:
             if self._readers[name] > 1:
-                review.warn(
-                    f'Keras erases the mask of its input "{name}", so a later attention or loss '
-                    "may count the padding; gradmesh keeps the mask"
+                review.doubt(
+                    f'Keras erases the mask of its input "{name}", so later layers and losses '
+                    "count the padding; give it an input that nothing else reads, such as the "
+                    "output of a LayerNormalization"
                 )
+
+
+def _output_of(
+    call: Call, kind: str, options: Options, inputs: list[Value], name: str, review: Review
+) -> Value:
+    masked = gives_mask(call, kind, options, [value.masked for value in inputs])
+    stray = any(value.has_stray_steps for value in inputs) and not skips_masked_steps(kind)
+    if stray and not masked:
+        review.doubt(
+            "it reads the masked steps of an attention's output, which hold arbitrary values in "
+            "Keras; use a layer that skips them, such as GlobalAveragePooling1D"
+        )
+    content = content_of(kind, options, (value.content for value in inputs))
+    return Value(name, masked, content, masked and (stray or kind == "multi_head_attention"))
 
 
 def _calls_needed(graph: keras.Model) -> list[Call]:
@@ -247,9 +272,28 @@ def _review_shapes(call: Call, kind: str, options: Options, place: _Place, revie
         review.refuse("its inputs must have the same number of dimensions")
     if kind == "multi_head_attention" and ranks != {3} and not place.time_axes:
         review.refuse("its inputs must have the shape [rows, steps, features]")
-    is_padded_mean = kind.startswith("average_pooling") and options.get("padding") == "same"
-    if is_padded_mean and keras.backend.backend() == "torch":
-        review.warn("on PyTorch, Keras repeats the edge as uneven padding; gradmesh leaves it out")
+    if options.get("activation") == "softmax" and call.outputs[0].shape[-1] == 1:
+        review.refuse("a softmax over one unit is always 1, so nothing can be learnt; use sigmoid")
+    if kind.startswith("average_pooling") and _repeats_edge(call, options):
+        review.refuse(
+            "on PyTorch, Keras repeats the edge as uneven padding, and gradmesh leaves it out; "
+            'use padding="valid", or another back end'
+        )
+
+
+def _repeats_edge(call: Call, options: Options) -> bool:
+    """Whether Keras's average pooling counts an edge twice beside other values."""
+    if options.get("padding") != "same" or keras.backend.backend() != "torch":
+        return False
+    windows, strides = call.operation.pool_size, call.operation.strides
+    sizes = call.inputs[0].shape[-1 - len(windows) : -1]
+    paddings = [
+        (window, max(0, window - 1 - (length - 1) % stride))
+        for size, window, stride in zip(sizes, windows, strides, strict=True)
+        for length in ([size] if size else range(stride))
+    ]
+    is_uneven = any(padding % 2 for _, padding in paddings)
+    return is_uneven and any(window > 2 and padding for window, padding in paddings)
 
 
 def _state_names(kind: str, options: Options) -> list[str]:

@@ -58,9 +58,13 @@ def describe_optimizer(optimizer: keras.Optimizer, network: Network, review: Rev
     section[method.name] = translate(given, method.message_type, defaults, review, _HARMLESS)
     if schedule:
         section["schedule"] = schedule
-    if network.frozen:
-        section["groups"] = [{"match": "|".join(_expressions(network.frozen)), "trainable": False}]
-    return section
+    return section | frozen_groups(network)
+
+
+def frozen_groups(network: Network) -> Options:
+    """The part of an `optimizer` section that freezes single variables."""
+    group = {"match": "|".join(_expressions(network.frozen)), "trainable": False}
+    return {"groups": [group]} if network.frozen else {}
 
 
 def _expressions(names: Iterable[str]) -> list[str]:

@@ -18,6 +18,11 @@ type Options = dict[str, Any]
 
 # A subclass may define these and still compute what its base does.
 _SETUP_METHODS = {"__init__", "get_config", "from_config"}
+# Keras itself replaces other methods on its objects, such as `build`.
+_NEVER_PATCHED = {
+    *("call", "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics"),
+    *("update_step", "apply", "apply_gradients"),
+}
 
 
 def stock_class(thing: object) -> type:
@@ -27,7 +32,7 @@ def stock_class(thing: object) -> type:
 
 
 def refuse_overrides(thing: object, review: Review) -> None:
-    """Refuses a subclass that replaces any behaviour of Keras's class."""
+    """Refuses a subclass or an object that replaces any behaviour of Keras's class."""
     stock = stock_class(thing)
     classes = type(thing).__mro__
     replaced = {
@@ -36,7 +41,7 @@ def refuse_overrides(thing: object, review: Review) -> None:
         for name, member in vars(cls).items()
         if hasattr(stock, name) and (callable(member) or isinstance(member, property))
     }
-    replaced |= {"call"} & vars(thing).keys()
+    replaced |= _NEVER_PATCHED & vars(thing).keys()
     if names := sorted(replaced - _SETUP_METHODS):
         review.refuse(f"it overrides {', '.join(names)} of Keras's {stock.__name__}")
 

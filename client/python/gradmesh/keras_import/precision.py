@@ -4,7 +4,6 @@ import keras
 
 from gradmesh.keras_import.network import Network
 from gradmesh.keras_import.options import Options, plain
-from gradmesh.keras_import.review import Review
 
 _MIXED = ("mixed_bfloat16", "mixed_float16")
 # In a mixed job, all of these multiply in 16 bits.
@@ -12,9 +11,10 @@ _MULTIPLYING = {
     *("dense", "conv1d", "conv2d", "dot"),
     *("lstm", "gru", "bidirectional", "multi_head_attention"),
 }
+_NO_SCALING = {"initial_scale": 1, "dynamic_growth_steps": 10**15}
 
 
-def describe_precision(optimizer: keras.Optimizer, network: Network, review: Review) -> Options:
+def describe_precision(optimizer: keras.Optimizer, network: Network) -> Options:
     policies = [_policy(layer) for layer, _, _ in network.keras_layers]
     precision = next((policy for policy in policies if policy in _MIXED), "float32")
     for (_, kind, own), policy in zip(network.keras_layers, policies, strict=True):
@@ -27,16 +27,16 @@ def describe_precision(optimizer: keras.Optimizer, network: Network, review: Rev
             )
 
     section: Options = {} if precision == "float32" else {"precision": precision}
-    scales = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
-    if scales and precision == "mixed_float16":
+    # In the range of float32, a scale changes no number.
+    if precision != "mixed_float16":
+        return section
+    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
         section["loss_scale"] = {
             "initial_scale": plain(optimizer.initial_scale),
             "dynamic_growth_steps": plain(optimizer.dynamic_growth_steps),
         }
-    elif scales:
-        review.warn(f"gradmesh does not scale the loss in {precision}, which has no need of it")
-    elif precision == "mixed_float16":
-        review.warn("it has no LossScaleOptimizer, but gradmesh always scales a float16 loss")
+    else:
+        section["loss_scale"] = dict(_NO_SCALING)
     return section
 
 

@@ -12,7 +12,8 @@ class Review:
 
     subject: str = "the model"
     refusals: list[str] = field(default_factory=list)
-    differences: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def about(self, subject: str) -> "Review":
         return replace(self, subject=subject)
@@ -20,14 +21,18 @@ class Review:
     def refuse(self, reason: str) -> None:
         self.refusals.append(f"{self.subject}: {reason}")
 
-    def warn(self, difference: str) -> None:
-        """For the few places where gradmesh departs from Keras on purpose."""
-        self.differences.append(f"{self.subject}: {difference}")
+    def doubt(self, reason: str) -> None:
+        """Refuses the model, unless a comparison with Keras shows that the reason has no effect."""
+        self.doubts.append(f"{self.subject}: {reason}")
+
+    def note(self, fact: str) -> None:
+        """Warns the user of a model that is imported."""
+        self.notes.append(f"{self.subject}: {fact}")
 
     def conclude(self) -> None:
         # A layer that is applied twice is reviewed twice.
-        if self.refusals:
-            lines = "".join(f"\n  - {refusal}" for refusal in dict.fromkeys(self.refusals))
+        if reasons := dict.fromkeys(self.refusals + self.doubts):
+            lines = "".join(f"\n  - {reason}" for reason in reasons)
             raise ExportError(f"gradmesh cannot train this model as Keras would:{lines}")
-        for difference in dict.fromkeys(self.differences):
-            warnings.warn(difference, stacklevel=3)
+        for note in self.notes:
+            warnings.warn(note, stacklevel=3)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gradmesh.keras_import import internals
-from gradmesh.keras_import.losses import SPARSE
+from gradmesh.keras_import.losses import label_feature
 from gradmesh.keras_import.network import Network
 from gradmesh.keras_import.options import Options
 from gradmesh.keras_import.review import Review
@@ -27,7 +27,7 @@ def combine(derived: Options, given: Mapping[str, Any], network: Network) -> Opt
     losses = _merge_losses(derived["losses"], given.pop("losses", []))
     features = dict(derived["data"]["features"])
     for loss in losses:
-        features.setdefault(loss["label"], {"id" if SPARSE in loss["loss"] else "number": {}})
+        features.setdefault(loss["label"], label_feature(loss))
         for key in loss.keys() & {"sample_weight", "mask"}:
             features.setdefault(loss[key], {"number": {}})
     derived = derived | {"losses": losses, "data": {"features": features}}

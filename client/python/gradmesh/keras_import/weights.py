@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Protocol
 
 import keras
@@ -15,6 +14,7 @@ from gradmesh.errors import ExportError
 from gradmesh.keras_import.network import Network
 from gradmesh.keras_import.options import Options
 from gradmesh.keras_import.review import Review
+from gradmesh.paths import local_path
 
 
 class HasDirectory(Protocol):
@@ -39,7 +39,7 @@ class ImportedModel:
 
     def save(self, directory: str | os.PathLike[str]) -> dict[str, Any]:
         """Writes weights.safetensors, and returns the job's `model` section."""
-        path = Path(directory).absolute() / "weights.safetensors"
+        path = local_path(directory) / "weights.safetensors"
         path.parent.mkdir(parents=True, exist_ok=True)
         save_file(self.weights, path)
         return {"layers": self.layers, "weights": str(path)}
@@ -56,7 +56,7 @@ def load_keras_weights(model: keras.Model, source: str | os.PathLike[str] | HasD
     network = Network(model, Review())
     if network.strays:
         raise ExportError(f"no layer of a job has the variables {', '.join(network.strays)}")
-    path = Path(source if isinstance(source, str | os.PathLike) else source.directory)
+    path = local_path(source if isinstance(source, str | os.PathLike) else source.directory)
     if path.is_dir():
         path /= "model.safetensors"
     try:

@@ -1,4 +1,4 @@
-"""Turns the cells of a table into values that JSON can hold."""
+"""Turns the cells of a table into plain values: numbers, text, lists and mappings."""
 
 import datetime
 import math
@@ -9,32 +9,38 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from gradmesh.staging.source import Block, Origin
+from gradmesh.staging.source import Block
 
 
 class BadCellError(Exception):
     """Says what is wrong with a cell, but not where it is."""
 
 
-def plain_column(block: Block, name: str, origin: Origin, may_be_missing: bool) -> list[Any]:
+def plain_column(block: Block, name: str, may_be_missing: bool) -> Any:
+    """Returns a list, or an array of finite numbers. A bad cell rejects its row."""
     cells = block.columns[name]
     if _is_finite_array(cells):
-        return list(cells.tolist())
-    values = []
-    for line, cell in zip(block.lines, cells, strict=True):
+        return cells
+    if isinstance(cells, pa.Array):
+        cells = cells.to_pylist()
+    values: list[Any] = [None] * len(cells)
+    for row, cell in enumerate(cells):
         try:
-            values.append(None if may_be_missing and is_missing(cell) else plain(cell))
+            values[row] = plain(cell, may_be_missing)
         except BadCellError as error:
-            raise origin.error(line, name, error) from None
+            block.reject(row, name, error)
     return values
 
 
-def plain(cell: Any) -> Any:
-    """A float becomes the double of the same value, whose text reads back exactly."""
+def plain(cell: Any, may_be_missing: bool) -> Any:
+    """A float becomes the double of the same value."""
     if type(cell) is int:
         return cell
     if is_missing(cell):
+        if may_be_missing:
+            return None
         found = "no value" if cell is None else cell
         raise BadCellError(f"found {found}, but this feature has no rule for a missing value")
     if isinstance(cell, str | bytes):
@@ -44,16 +50,16 @@ def plain(cell: Any) -> Any:
             raise BadCellError(f"found {cell}, but expected a finite number")
         return float(cell)
     if isinstance(cell, int | np.integer | np.bool):
-        return cell if isinstance(cell, int) else cell.item()
+        return bool(cell) if isinstance(cell, bool | np.bool) else int(cell)
     if isinstance(cell, datetime.date | datetime.time | np.datetime64):
         return str(cell)
     if isinstance(cell, Mapping):
-        return {str(key): plain(item) for key, item in cell.items()}
+        return {str(key): plain(item, may_be_missing) for key, item in cell.items()}
     if isinstance(cell, list | tuple):
-        return [plain(item) for item in cell]
+        return [plain(item, may_be_missing) for item in cell]
     if hasattr(cell, "__array__") and not isinstance(cell, np.generic):
         array = np.asanyarray(cell)
-        return array.tolist() if _is_finite_array(array) else plain(array.tolist())
+        return array.tolist() if _is_finite_array(array) else plain(array.tolist(), may_be_missing)
     raise BadCellError(f"found {reprlib.repr(cell)}, but expected a number, text or a list")
 
 

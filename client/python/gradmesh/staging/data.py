@@ -1,31 +1,33 @@
 """Rewrites a job's `data` so that it names only files and features that the engine can read."""
 
-import json
-from collections.abc import Mapping
-from functools import partial
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from gradmesh.errors import BadInputError
 from gradmesh.job_file import as_list
 from gradmesh.staging.cells import plain_column
-from gradmesh.staging.files import open_files
+from gradmesh.staging.files import extract_files
 from gradmesh.staging.folder import StagingFolder
 from gradmesh.staging.inference import infer_features
-from gradmesh.staging.source import Origin, Source
+from gradmesh.staging.rows_file import write_blocks
+from gradmesh.staging.source import Block, Source
 from gradmesh.staging.tables import Table
 from gradmesh.staging.text import TextEncoder
 from gradmesh.tokens import Tokens
 from gradmesh.v1.program_pb2 import Value
 
-# These would spoil the reading of a staged file.
-_FOR_ALL_FORMATS = ("format", "encoding", "skip_lines")
-_FILE_OPTIONS = (*_FOR_ALL_FORMATS, "delimiter", "columns", "quoted")
-_ROWS_FILE = "rows.jsonl"
+# These options of files say nothing about staged rows.
+_FILE_OPTIONS = ("format", "skip_lines", "delimiter", "columns", "quoted")
+
+type _Splits = dict[str, list[str | Source]]
 
 
 class StagedData:
-    """Writes the tables, and the files whose text is tokenised, as JSON Lines.
+    """Writes the tables, and the files whose text is tokenised, as Arrow streams.
 
     Attributes:
         section: The new `data`.
@@ -39,9 +41,10 @@ class StagedData:
         inputs: dict[str, Value],
         losses: object,
         folder: StagingFolder,
+        program: str | os.PathLike[str] | None,
     ) -> None:
         self.section = {key: value for key, value in data.items() if value is not None}
-        self.origins: dict[str, Origin] = {}
+        self.origins: dict[str, str] = {}
         self.encoders: list[TextEncoder] = []
         splits = {split: _parts(data[split], split) for split in ("train", "eval") if split in data}
         stated = data.get("features") or {}
@@ -56,34 +59,29 @@ class StagedData:
             raise BadInputError("data.features: the job needs some, and none can be inferred")
         self.section["features"] = features | tokenised
         self._columns = _columns_of(features)
+        self._texts = [column for encoder in self.encoders for column in encoder.columns]
         if "eval_key" in self.section:
             self._columns.setdefault(str(self.section["eval_key"]), True)
-        if self.section.get("max_bad_rows"):
-            self._columns = dict.fromkeys(self._columns, True)
         if clash := self._columns.keys() & tokenised.keys():
             raise BadInputError(
                 f"data.features: the column {min(clash)!r} has the name of a tokenizer's output; "
                 "give the Tokens a prefix"
             )
 
-        # A job has one format, so one that is stated cannot stay beside staged files.
-        has_tables = any(isinstance(part, Table) for parts in splits.values() for part in parts)
-        reads_files = bool(self.encoders) or (
-            has_tables and any(option in self.section for option in _FOR_ALL_FORMATS)
-        )
-        for split, parts in splits.items():
-            if reads_files:
-                parts = [source for part in parts for source in _opened(part, split, data)]
-            self.section[split] = [
-                self._stage(part, folder) if isinstance(part, Source) else part for part in parts
-            ]
-        if reads_files:
-            self.section = {k: v for k, v in self.section.items() if k not in _FILE_OPTIONS}
+        with tempfile.TemporaryDirectory() as scratch:
+            if self.encoders:
+                splits = self._with_files_read(splits, features, Path(scratch), program)
+                self.section = {k: v for k, v in self.section.items() if k not in _FILE_OPTIONS}
+            for split, parts in splits.items():
+                self.section[split] = [
+                    self._stage(part, folder) if isinstance(part, Source) else part
+                    for part in parts
+                ]
 
     def _add_encoders(
         self, stated: Mapping[str, Any], inputs: dict[str, Value], others: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """Returns the features that they give."""
+        """Makes an encoder for each `Tokens`, and returns the features that those give."""
         tokenised: dict[str, Any] = {}
         for name, entry in stated.items():
             if isinstance(entry, Tokens):
@@ -97,28 +95,59 @@ class StagedData:
                 tokenised |= features
         return tokenised
 
+    def _with_files_read(
+        self,
+        splits: _Splits,
+        features: Mapping[str, Any],
+        scratch: Path,
+        program: str | os.PathLike[str] | None,
+    ) -> _Splits:
+        """Replaces each path or pattern by the cells of its files."""
+        paths = {
+            s: [part for part in parts if isinstance(part, str)] for s, parts in splits.items()
+        }
+        if not any(paths.values()):
+            return splits
+        numbers = _number_columns(features)
+        columns = {name: name in numbers for name in [*self._columns, *self._texts]}
+        options = {k: v for k, v in self.section.items() if k not in ("eval_fraction", "eval_key")}
+        files = extract_files(options | paths, columns, scratch, program)
+        return {
+            split: [
+                source
+                for part in parts
+                for source in (
+                    files[split, paths[split].index(part)] if isinstance(part, str) else [part]
+                )
+            ]
+            for split, parts in splits.items()
+        }
+
     def _stage(self, source: Source, folder: StagingFolder) -> str:
-        _, entry, _ = folder.add("table", partial(self._write, source))
-        path = str(entry / _ROWS_FILE)
-        self.origins.setdefault(path, source.origin)
+        _, entry, _ = folder.add(
+            "table", lambda draft: write_blocks(self._blocks(source), draft / source.staged_name)
+        )
+        path = str(entry / source.staged_name)
+        self.origins.setdefault(path, source.name)
         return path
 
-    def _write(self, source: Source, directory: Path) -> None:
-        texts = [column for encoder in self.encoders for column in encoder.columns]
-        to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-        last_line = 0
-        with (directory / _ROWS_FILE).open("w", encoding="utf-8") as file:
-            for block in source.blocks(dict.fromkeys([*self._columns, *texts])):
-                columns = {
-                    name: plain_column(block, name, source.origin, may_be_missing)
-                    for name, may_be_missing in self._columns.items()
-                }
-                for encoder in self.encoders:
-                    columns |= encoder.encode(block, source.origin)
-                for line, *cells in zip(block.lines, *columns.values(), strict=True):
-                    # Blank lines keep each row on the line that it came from, for messages.
-                    gap, last_line = "\n" * (line - last_line - 1), line
-                    file.write(gap + to_json(dict(zip(columns, cells, strict=True))) + "\n")
+    def _blocks(self, source: Source) -> Iterator[Block]:
+        """Yields the source's blocks with the columns that the engine will read."""
+        for block in source.blocks(dict.fromkeys([*self._columns, *self._texts])):
+            columns = {
+                name: plain_column(block, name, may_be_missing)
+                if isinstance(source, Table)
+                else block.columns[name]
+                for name, may_be_missing in self._columns.items()
+            }
+            for encoder in self.encoders:
+                columns |= encoder.encode(block)
+            # The engine counts the bad rows that a job allows.
+            if not self.section.get("max_bad_rows"):
+                source.check(block)
+            yield replace(
+                block, columns=columns, token_columns=columns.keys() - self._columns.keys()
+            )
 
 
 def _parts(value: object, split: str) -> list[str | Source]:
@@ -131,20 +160,30 @@ def _parts(value: object, split: str) -> list[str | Source]:
     ]
 
 
-def _opened(part: str | Source, split: str, data: Mapping[str, Any]) -> list[Source]:
-    return open_files(part, f"data.{split}", data) if isinstance(part, str) else [part]
+def _readers(features: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Yields each column that a feature reads, with that feature as a mapping."""
+    for name, feature in sorted(features.items()):
+        options = feature if isinstance(feature, Mapping) else {str(feature): None}
+        if "mask" not in options and "shifted" not in options:
+            for column in as_list(options.get("columns")) or [options.get("column", name)]:
+                yield str(column), options
 
 
 def _columns_of(features: Mapping[str, Any]) -> dict[str, bool]:
     """The columns that the features read, and for each whether its cells may be missing."""
     columns: dict[str, bool] = {}
-    for name, feature in sorted(features.items()):
-        options = feature if isinstance(feature, Mapping) else {str(feature): None}
-        if "mask" in options or "shifted" in options:
-            continue
+    for column, options in _readers(features):
         number = options.get("number")
         fills = isinstance(number, Mapping) and "missing" in number
         takes_missing = fills or any(key in options for key in ("category", "text", "separator"))
-        for column in map(str, as_list(options.get("columns")) or [options.get("column", name)]):
-            columns[column] = columns.get(column, True) and takes_missing
+        columns[column] = columns.get(column, True) and takes_missing
     return columns
+
+
+def _number_columns(features: Mapping[str, Any]) -> set[str]:
+    """The columns from which the engine learns a file's decimal mark."""
+    return {
+        column
+        for column, options in _readers(features)
+        if ("number" in options or "id" in options) and "separator" not in options
+    }

@@ -42,6 +42,8 @@ class StagingFolder:
     def add[T](self, kind: str, write: Callable[[Path], T]) -> tuple[Path, Path, T]:
         """Has `write` fill a draft. Returns where that was, where it is now, and the result."""
         self._root.mkdir(parents=True, exist_ok=True)
+        # The entries are copies of tables and weights that may be private.
+        self._root.chmod(0o700)
         draft = _new_draft(self._root)
         try:
             with _locked(self._root, fcntl.LOCK_EX):

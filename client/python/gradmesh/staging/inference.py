@@ -49,7 +49,7 @@ def _types(table: Table, name: str) -> set[type]:
         dtype = getattr(block.columns[name], "dtype", None)
         if dtype is not None and dtype.kind in "biuf":
             return {float if dtype.kind == "f" else int}
-        values: list[Any] = plain_column(block, name, table.origin, may_be_missing=False)
+        values: list[Any] = plain_column(block, name, may_be_missing=True)
         while values:
             types.update(map(type, values))
             values = [item for value in values if isinstance(value, list) for item in value]

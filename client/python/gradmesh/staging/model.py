@@ -1,6 +1,8 @@
 """Writes a model and tokenizers that are in memory, and names their files in the job."""
 
 import filecmp
+import hashlib
+import json
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -42,9 +44,7 @@ def stage_model(model: object, tokenizers: Sequence[Any], folder: StagingFolder)
 
 
 def _save(model: Model, folder: StagingFolder) -> dict[str, Any]:
-    draft, entry, section = folder.add("model", model.save)
-    if not isinstance(section, Mapping):
-        raise BadInputError(f"model: {type(model).__name__}.save must return the model section")
+    draft, entry, section = folder.add("model", partial(_save_marked, model))
 
     def moved(value: object) -> object:
         if isinstance(value, list):
@@ -53,8 +53,37 @@ def _save(model: Model, folder: StagingFolder) -> dict[str, Any]:
             return str(entry / Path(value).relative_to(draft))
         return value
 
-    absolute = with_absolute_paths({"model": section}, draft)["model"]
-    return {key: moved(value) for key, value in absolute.items()}
+    return {key: moved(value) for key, value in section.items()}
+
+
+def _save_marked(model: Model, draft: Path) -> dict[str, Any]:
+    """Marks the model's own weights by their name, which is all that a resume compares of them.
+
+    A script draws some or all of the values anew each time, so the name identifies only the
+    pretrained files that the others came from.
+    """
+    saved = model.save(draft)
+    if not isinstance(saved, Mapping):
+        raise BadInputError(f"model: {type(model).__name__}.save must return the model section")
+    section: dict[str, Any] = with_absolute_paths({"model": saved}, draft)["model"]
+
+    suffix = f".{_digest(getattr(model, 'loaded_files', ()))}.in-memory.safetensors"
+
+    def marked(path: Path) -> str:
+        is_own = path.is_relative_to(draft) and path.suffix == ".safetensors" and path.is_file()
+        return str(path.rename(path.with_suffix(suffix)) if is_own else path)
+
+    if "weights" in section:
+        section["weights"] = [marked(Path(path)) for path in as_list(section["weights"])]
+    return section
+
+
+def _digest(files: Sequence[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in filter(Path.is_file, dict.fromkeys(files)):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:16]
 
 
 def _gather(files: Sequence[Path], tokenizers: Sequence[Any], directory: Path) -> None:
@@ -74,6 +103,20 @@ def _save_tokenizer(tokenizer: Any, directory: str) -> None:
         backend.no_truncation()
         backend.no_padding()
     tokenizer.save_pretrained(directory)
+    if (config := Path(directory, "tokenizer_config.json")).exists():
+        _drop_local_paths(config)
+
+
+def _drop_local_paths(config: Path) -> None:
+    """A tokenizer saves the arguments that made it, such as the path of a vocabulary file."""
+    options = json.loads(config.read_bytes())
+    kept = {
+        key: value
+        for key, value in options.items()
+        if not (key.endswith(("_file", "_path", "_dir")) and Path(str(value)).is_absolute())
+    }
+    if kept != options:
+        config.write_text(json.dumps(kept, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
 def _attach(file: Path, directory: Path) -> None:

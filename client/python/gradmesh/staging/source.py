@@ -1,52 +1,44 @@
 """What tables in memory and files have in common: rows, which come in blocks of columns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from gradmesh.errors import BadInputError
 
-BLOCK_ROWS = 1024
-_MOST_NAMES_SHOWN = 20
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Names the place of a row in the user's terms. A table's row N counts as its line N + 1."""
-
-    name: str
-    has_lines: bool
-
-    def place(self, line: int) -> str:
-        return f"{self.name}:{line}" if self.has_lines else f"{self.name}: row {line - 1}"
-
-    def error(self, line: int, column: str, cause: object) -> BadInputError:
-        return BadInputError(f'{self.place(line)}: column "{column}": {cause}')
-
-    def require(self, wanted: Collection[str], present: Sequence[str]) -> None:
-        for name in wanted:
-            if present.count(name) > 1:
-                raise BadInputError(f"{self.name}: several columns are named {name!r}")
-            if name not in present:
-                shown = ", ".join(map(repr, present[:_MOST_NAMES_SHOWN])) or "none"
-                more = " and more" if len(present) > _MOST_NAMES_SHOWN else ""
-                raise BadInputError(
-                    f"{self.name}: there is no column {name!r}; there are {shown}{more}"
-                )
-
 
 @dataclass(frozen=True)
 class Block:
-    # For each row, the line on which it starts. They rise.
+    # For each row, the line on which it starts, or else its number.
     lines: Sequence[int]
-    # Each is a list or a NumPy array.
+    # Each is a list, or an array of NumPy or Arrow.
     columns: dict[str, Any]
+    # The first fault of each bad row, by its position in the block.
+    faults: dict[int, str] = field(default_factory=dict)
+    # What the engine has found out about the file, such as its decimal mark.
+    file_facts: Mapping[bytes, bytes] | None = None
+    # The columns that hold a tokenizer's ids, to which `data.missing_values` does not apply.
+    token_columns: Collection[str] = ()
+
+    def reject(self, row: int, column: str, cause: object) -> None:
+        self.faults.setdefault(row, f'column "{column}": {cause}')
 
 
 class Source(ABC):
-    origin: Origin
+    # A file's path, or a table's field, such as "data.train".
+    name: str
+    # The name under which its rows are staged.
+    staged_name: str
 
     @abstractmethod
     def blocks(self, wanted: Collection[str]) -> Iterator[Block]:
         """Yields these columns of all rows."""
+
+    def check(self, block: Block) -> None:
+        """Raises the first fault of a block, in the form that the engine would give it."""
+        if block.faults:
+            row = min(block.faults)
+            has_lines = (block.file_facts or {}).get(b"has_lines") == b"1"
+            place = f"{self.name}:{'' if has_lines else ' row '}{block.lines[row]}"
+            raise BadInputError(f"{place}: {block.faults[row]}")

@@ -5,42 +5,60 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from gradmesh.errors import BadInputError
-from gradmesh.staging.source import BLOCK_ROWS, Block, Origin, Source
+from gradmesh.staging.source import Block, Source
 
+_BLOCK_ROWS = 4096
 # Bounds the memory that the Python objects of a block take, where rows are as large as images.
 _BLOCK_VALUES = 1 << 20
+_MOST_NAMES_SHOWN = 20
 
 
 class Table(Source):
+    """Its rows count from 0."""
+
+    staged_name = "rows.arrow"
+
     def __init__(self, table: Any, field: str) -> None:
-        self.origin = Origin(field, has_lines=False)
+        self.name = field
         columns = [(str(name), column) for name, column in _columns(table, field)]
         self.names = [name for name, _ in columns]
         self._columns = dict(columns)
 
     def blocks(self, wanted: Collection[str]) -> Iterator[Block]:
-        self.origin.require(wanted, self.names)
+        self._require(wanted)
         columns = {name: self._sliceable(name) for name in wanted}
         rows = self._count_rows(columns)
-        row_values = sum(c[0].size if _is_numeric(c) else 1 for c in columns.values())
-        step = max(1, min(BLOCK_ROWS, _BLOCK_VALUES // max(1, row_values)))
+        row_values = sum(_size_of_row(column) for column in columns.values())
+        step = max(1, min(_BLOCK_ROWS, _BLOCK_VALUES // max(1, row_values)))
         for start in range(0, rows, step):
             stop = min(start + step, rows)
-            cells = {name: cells_of(column[start:stop]) for name, column in columns.items()}
-            yield Block(range(start + 1, stop + 1), cells)
+            cells = {name: _cells_of(column[start:stop]) for name, column in columns.items()}
+            yield Block(range(start, stop), cells)
+
+    def _require(self, wanted: Collection[str]) -> None:
+        for name in wanted:
+            if self.names.count(name) > 1:
+                raise BadInputError(f"{self.name}: several columns are named {name!r}")
+            if name not in self.names:
+                shown = ", ".join(map(repr, self.names[:_MOST_NAMES_SHOWN])) or "none"
+                more = " and more" if len(self.names) > _MOST_NAMES_SHOWN else ""
+                raise BadInputError(
+                    f"{self.name}: there is no column {name!r}; there are {shown}{more}"
+                )
 
     def _sliceable(self, name: str) -> Any:
         column = self._columns[name]
-        if _is_a(column, "pandas", "Series"):
+        if _is_pandas(column, "Series"):
             return column.to_numpy() if _is_numeric(column) else column.array
-        if _is_a(column, "pyarrow", "Array", "ChunkedArray") or _is_list(column):
+        if isinstance(column, pa.Array | pa.ChunkedArray) or _is_list(column):
             return column
         if hasattr(column, "__array__") and (array := np.asanyarray(column)).ndim > 0:
             return array
         raise BadInputError(
-            f'{self.origin.name}: column "{name}": expected an array or a list with an item for '
+            f'{self.name}: column "{name}": expected an array or a list with an item for '
             f"each row, but found {type(column).__name__}"
         )
 
@@ -50,20 +68,22 @@ class Table(Source):
         for name, column in columns.items():
             if len(column) != rows:
                 raise BadInputError(
-                    f'{self.origin.name}: column "{first}" has {rows} rows, '
-                    f'but "{name}" has {len(column)}'
+                    f'{self.name}: column "{first}" has {rows} rows, but "{name}" has {len(column)}'
                 )
         if rows == 0:
-            raise BadInputError(f"{self.origin.name}: the table has no rows")
+            raise BadInputError(f"{self.name}: the table has no rows")
         return rows
 
 
-def cells_of(column: Any) -> Any:
+def _cells_of(column: Any) -> Any:
     """A list or a NumPy array."""
-    if not _is_a(column, "pyarrow", "Array", "ChunkedArray"):
+    if not isinstance(column, pa.Array | pa.ChunkedArray):
         return column if isinstance(column, np.ndarray) else list(column)
+    is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+    if is_number and column.null_count == 0:
+        return np.asarray(column)
     cells = column.to_pylist()
-    if not _is_a(column.type, "pyarrow", "FixedShapeTensorType"):
+    if not isinstance(column.type, pa.FixedShapeTensorType):
         return cells
     # Arrow gives a tensor as a flat list, with its axes in the order in which they are stored.
     shape = column.type.shape
@@ -72,9 +92,9 @@ def cells_of(column: Any) -> Any:
 
 
 def _columns(table: Any, field: str) -> list[tuple[object, Any]]:
-    if isinstance(table, Mapping) or _is_a(table, "pandas", "DataFrame"):
+    if isinstance(table, Mapping) or _is_pandas(table, "DataFrame"):
         return list(table.items())
-    if _is_a(table, "pyarrow", "Table", "RecordBatch"):
+    if isinstance(table, pa.Table | pa.RecordBatch):
         return list(zip(table.column_names, table.columns, strict=True))
     if isinstance(table, np.ndarray) and table.dtype.names:
         return [(name, table[name]) for name in table.dtype.names]
@@ -84,10 +104,19 @@ def _columns(table: Any, field: str) -> list[tuple[object, Any]]:
     )
 
 
-def _is_a(value: object, module: str, *types: str) -> bool:
+def _is_pandas(value: object, kind: str) -> bool:
     """Imports nothing: a value cannot come from a library that nobody has imported."""
-    library = sys.modules.get(module)
-    return library is not None and isinstance(value, tuple(getattr(library, t) for t in types))
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, getattr(pandas, kind))
+
+
+def _size_of_row(column: Any) -> int:
+    """That of the first row stands for all."""
+    first = _cells_of(column[:1])[0]
+    size = 1
+    while isinstance(first, list | tuple) and first:
+        size, first = size * len(first), first[0]
+    return size * (first.size if isinstance(first, np.ndarray) else 1)
 
 
 def _is_list(column: object) -> bool:

@@ -3,9 +3,12 @@
 import reprlib
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from gradmesh.errors import BadInputError
-from gradmesh.staging.cells import is_missing, plain_column
-from gradmesh.staging.source import Block, Origin
+from gradmesh.staging.cells import plain_column
+from gradmesh.staging.source import Block
 from gradmesh.tokens import Tokens
 from gradmesh.v1.program_pb2 import Value
 
@@ -49,22 +52,33 @@ class TextEncoder:
             features[self._prefix + output] = {"id": options}
         return features
 
-    def encode(self, block: Block, origin: Origin) -> dict[str, list[Any]]:
-        outputs = self._tokenize([_texts(block, column, origin) for column in self.columns])
-        for line, ids in zip(block.lines, outputs["input_ids"], strict=True):
+    def encode(self, block: Block) -> dict[str, pa.Array]:
+        """A row that cannot be tokenised is rejected."""
+        outputs = self._tokenize([_texts(block, column) for column in self.columns])
+        for row, ids in enumerate(outputs["input_ids"]):
             # Attention over nothing but padding is not defined.
             if not ids:
-                raise origin.error(line, self.columns[0], "this text gives no tokens")
-        return {self._prefix + output: rows for output, rows in outputs.items()}
+                block.reject(row, self.columns[0], "this text gives no tokens")
+        return {
+            self._prefix + output: pa.array(rows, pa.list_(pa.int32()))
+            for output, rows in outputs.items()
+        }
 
     def _tokenize(self, texts: list[list[str]]) -> dict[str, list[Any]]:
+        if not texts[0]:
+            return {output: [] for output in self._tokenize([["a"]] * len(texts))}
         cuts = self._max_length is not None
         return dict(self.tokenizer(*texts, truncation=cuts, max_length=self._max_length))
 
 
-def _texts(block: Block, column: str, origin: Origin) -> list[str]:
-    for line, cell in zip(block.lines, block.columns[column], strict=True):
-        if not isinstance(cell, str | bytes):
-            found = "no value" if is_missing(cell) else reprlib.repr(cell)
-            raise origin.error(line, column, f"found {found}, but expected text")
-    return plain_column(block, column, origin, may_be_missing=False)
+def _texts(block: Block, column: str) -> list[str]:
+    """A number counts as its text, as it does in a `text` feature. A bad row gets none."""
+    cells = plain_column(block, column, may_be_missing=True)
+    texts = []
+    for row, cell in enumerate(cells.tolist() if isinstance(cells, np.ndarray) else cells):
+        is_text = isinstance(cell, str | int | float)
+        if not is_text:
+            found = "no value" if cell is None else reprlib.repr(cell)
+            block.reject(row, column, f"found {found}, but expected text")
+        texts.append(str(cell) if is_text else "")
+    return texts

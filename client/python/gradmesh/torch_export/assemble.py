@@ -6,53 +6,85 @@ import torch
 from torch import nn
 
 from gradmesh.errors import ExportError
+from gradmesh.torch_export.conditions import find_input_sizes
 from gradmesh.torch_export.convert import convert
 from gradmesh.torch_export.graph import Graph, Rows, Value
-from gradmesh.torch_export.hugging_face import without_caches
+from gradmesh.torch_export.guard import check_against_module
+from gradmesh.torch_export.hugging_face import attachments, without_caches
+from gradmesh.torch_export.labels import mark_ignored_labels
 from gradmesh.torch_export.losses import without_final_means
-from gradmesh.torch_export.preparation import in_mode, with_stand_ins
+from gradmesh.torch_export.preparation import (
+    empty_stand_in,
+    held_in_evaluation,
+    replace_tensors,
+    set_mode,
+)
 from gradmesh.torch_export.program import write_program
+from gradmesh.torch_export.python_state import left_unchanged
 from gradmesh.torch_export.rows import track_rows
 from gradmesh.torch_export.sizes import ONE, ROWS, Shape, name_sizes
-from gradmesh.torch_export.trace import trace
+from gradmesh.torch_export.trace import Trace, trace, traceable
 from gradmesh.torch_export.variables import Variables
 from gradmesh.v1.program_pb2 import Program
 
 
 def assemble(
-    module: nn.Module, inputs: Mapping[str, torch.Tensor], variables: Variables
-) -> Program:
+    module: nn.Module, example: Mapping[str, torch.Tensor], variables: Variables
+) -> tuple[Program, dict[str, str]]:
+    """Returns the Program, which has been compared with the module, and the model's attachments."""
+    inputs = traceable(example)
     traces = []
     for training in (True, False):
-        with in_mode(module, training), with_stand_ins(module), without_caches(module):
-            traces.append(trace(module, inputs))
+        with left_unchanged(module):
+            traces.append(_trace_in_mode(module, inputs, training))
+            # A model's first call may complete its config, as with the type of a classifier's loss.
+            files = attachments(module)
     sizes = name_sizes([each.inputs for each in traces])
+    features = [
+        _feature(name, tensor.dtype, sizes[0].shape(tensor))
+        for name, tensor in zip(inputs, traces[0].inputs, strict=True)
+    ]
+    input_sizes = find_input_sizes(features, {n: x.shape for n, x in inputs.items()}, traces)
 
     graph = Graph()
-    features, arguments = [], []
-    for name, tensor in zip(inputs, traces[0].inputs, strict=True):
-        features.append(_feature(name, tensor.dtype, sizes[0].shape(tensor)))
-        arguments.append(graph.cast(features[-1], tensor.dtype))
+    returned: list[Value] = []
 
     def add(mode: int) -> tuple[dict[str, Value], dict[Value, Value]]:
-        sources = variables.sources(traces[mode], arguments)
+        sources = variables.sources(traces[mode], features)
         outputs, written = convert(graph, traces[mode], sizes[mode], sources)
+        returned.extend(outputs.values())
         return without_final_means(graph, outputs), written
 
     in_training, written = add(0)
     graph.begin_evaluation()
-    outputs = _by_mode(graph, in_training, add(1)[0])
+    in_evaluation, written_in_evaluation = add(1)
+    outputs = _by_mode(graph, in_training, in_evaluation)
+    # An evaluation changes no buffer, but a write to a parameter is refused in either mode.
+    written |= {old: new for old, new in written_in_evaluation.items() if old.has_gradient}
     updates = _updates(graph, written, variables)
     nodes = graph.needed_for([*outputs.values(), *updates.values()])
     track_rows(nodes, outputs.values())
-    return write_program(variables.all, features, nodes, outputs, updates)
+    mark_ignored_labels(node for node in graph.needed_for(returned) if not node.refusal)
+    program = write_program(variables.all, features, nodes, outputs, updates)
+    changed = list(dict.fromkeys(path for each in traces for path in each.changed))
+    check_against_module(program, module, variables.all, example, input_sizes, changed)
+    return program, files
+
+
+def _trace_in_mode(module: nn.Module, inputs: Mapping[str, torch.Tensor], training: bool) -> Trace:
+    held = held_in_evaluation(module)
+    # The stand-ins come first, since a module's own `train` may write to its weights.
+    replace_tensors(module, empty_stand_in)
+    set_mode(module, training, held)
+    with without_caches(module):
+        return trace(module, inputs)
 
 
 def _feature(name: str, dtype: torch.dtype, shape: Shape) -> Value:
     if any(size.has(ROWS) for size in shape[1:]):
         raise ExportError(f"the module ties a later dimension of {name!r} to the number of rows")
-    # A job's features are of these two types.
-    dtype = torch.float32 if dtype.is_floating_point else torch.int64
+    # A job's features are float32, float64 or int64.
+    dtype = dtype if dtype.is_floating_point else torch.int64
     return Value(dtype, shape, feature=name, rows=Rows(0, ONE))
 
 

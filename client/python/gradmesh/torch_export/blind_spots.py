@@ -1,16 +1,25 @@
 """Records or refuses what tracing would leave out of its graph without a word."""
 
+import os
+import random
+import sys
+import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from types import BuiltinFunctionType, CodeType, MethodType
 from typing import Any
 
-import sympy
+import numpy as np
 import torch
 
 from gradmesh.errors import ExportError
-from gradmesh.torch_export.sizes import ROWS
+from gradmesh.torch_export.source_files import is_framework
 
-_ANY_NUMBER = "the module must work for any number of rows"
+ANY_NUMBER_OF_ROWS = "the module must work for any number of rows"
+
+_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+# The ids of sys.monitoring that are not reserved for debuggers and profilers.
+_MONITORING_IDS = (3, 4)
 
 
 @contextmanager
@@ -33,23 +42,56 @@ def assignments_as_writes(module: torch.nn.Module) -> Iterator[None]:
         old.copy_(new)
 
 
-def check_any_number_of_rows(rows: Any, internal_guards: set[object]) -> None:
-    """`internal_guards` are what PyTorch's functions assumed, and not the module's own code."""
-    symbol, environment = rows.node.expr, rows.node.shape_env
-    if symbol.is_number:
-        raise ExportError(f"{_ANY_NUMBER}, but needs {symbol}; write x.shape[0] for len(x)")
-    for guard in environment.guards:
-        fact = environment.replace(guard.expr)
-        # PyTorch looks for special cases of strides, and compares sizes that must be equal.
-        if guard.expr in internal_guards and (fact.has(sympy.Ne) or fact.free_symbols != {symbol}):
-            continue
-        essence = (
-            sympy.cancel(fact.lhs / fact.rhs)
-            if isinstance(fact, sympy.Eq) and fact.rhs != 0
-            else fact
-        )
-        if essence.has(symbol):
-            raise ExportError(f"{_ANY_NUMBER}, B, but needs {fact.xreplace({symbol: ROWS})}")
+@contextmanager
+def refusing_random_numbers() -> Iterator[None]:
+    """Stops at any draw from Python's or NumPy's generators, which a trace would freeze."""
+    monitoring, thread = sys.monitoring, threading.get_ident()
+    refusals: list[ExportError] = []
+
+    def on_call(code: CodeType, offset: int, function: object, first: object) -> object:
+        if is_framework(code.co_filename):
+            return monitoring.DISABLE
+        if threading.get_ident() == thread and _draws(function, first):
+            refusals.append(
+                ExportError(
+                    "it draws random numbers from Python or NumPy, and a Program would repeat that "
+                    "one draw in every step; use dropout, or feed the numbers as an input"
+                )
+            )
+            raise refusals[-1]
+        return None
+
+    # Without a free id, the comparison with the module still notices a generator that has moved.
+    tool = next((n for n in _MONITORING_IDS if monitoring.get_tool(n) is None), None)
+    with ExitStack() as undo:
+        if tool is not None:
+            monitoring.use_tool_id(tool, "gradmesh")
+            undo.callback(monitoring.free_tool_id, tool)
+            undo.callback(monitoring.register_callback, tool, monitoring.events.CALL, None)
+            undo.callback(monitoring.set_events, tool, 0)
+            monitoring.register_callback(tool, monitoring.events.CALL, on_call)
+            monitoring.set_events(tool, monitoring.events.CALL)
+        yield
+    if refusals:
+        # The module has caught the error.
+        raise refusals[0]
+
+
+def _draws(function: Any, first_argument: object) -> bool:
+    kind = type(function)
+    if kind in (MethodType, BuiltinFunctionType):
+        owner = function.__self__
+    else:
+        owner = None if issubclass(kind, type) else first_argument
+    if not issubclass(type(owner), _GENERATORS):
+        return function is os.urandom
+    name = getattr(function, "__name__", "")
+    return hasattr(owner, name) and "state" not in name
+
+
+def check_rows_are_open(rows: Any) -> None:
+    if (size := rows.node.expr).is_number:
+        raise ExportError(f"{ANY_NUMBER_OF_ROWS}, but needs {size}; write x.shape[0] for len(x)")
 
 
 def check_no_python_backward(outputs: Iterable[torch.Tensor]) -> None:

@@ -26,15 +26,26 @@ def convert(
     graph: Graph, trace: Trace, sizes: SizeNames, sources: Sequence[Value]
 ) -> tuple[dict[str, Value], dict[Value, Value]]:
     """Returns the outputs, and the last value of each of `sources` that the module writes to."""
+    graph.scope = ""
+    placeholders = trace.exported.graph.find_nodes(op="placeholder", sort=True)
+    # A feature or a variable may be stored in another type than the module computes in.
+    first = {
+        source: graph.cast(source, placeholder.meta["val"].dtype)
+        for source, placeholder in zip(sources, placeholders, strict=True)
+    }
     # Tied parameters are one tensor.
-    tensors = {source: Tensor(source) for source in sources}
+    tensors = {source: Tensor(value) for source, value in first.items()}
     converter = _Converter(graph, trace, sizes)
     results = converter.inline(trace.exported.graph_module, [tensors[each] for each in sources])
     outputs = {
         name: result.read(graph) for name, result in zip(trace.outputs, results, strict=True)
     }
     last = {source: tensor.read(graph) for source, tensor in tensors.items()}
-    return outputs, {source: value for source, value in last.items() if value is not source}
+    return outputs, {
+        source: graph.cast(value, source.dtype)
+        for source, value in last.items()
+        if value is not first[source]
+    }
 
 
 class _Converter:
@@ -68,7 +79,10 @@ class _Converter:
             self._records_gradients = before
             return outputs
         if target is torch.ops.higher_order.wrap_with_autocast and not args[2]:
-            return self.inline(args[4], args[5:])
+            before, self._graph.keeps_precision = self._graph.keeps_precision, True
+            outputs = self.inline(args[4], args[5:])
+            self._graph.keeps_precision = before
+            return outputs
         if isinstance(traced, torch.SymInt | torch.SymFloat):
             size = self._sizes.size(traced)
             return int(size) if size.is_Integer else size

@@ -35,6 +35,8 @@ class Value:
     rows: Rows | None = None
     # Each element is the position of its row, as in arange(B).
     holds_row_numbers: bool = False
+    # For a feature that holds labels, the value that the module's loss ignores.
+    ignored_label: int | None = None
 
     @property
     def type(self) -> TensorType:
@@ -54,6 +56,8 @@ class Node:
     # Why a Program cannot hold it. That matters only if an output needs it.
     refusal: str = ""
     mixes_rows: bool = False
+    # The module has turned autocast off here.
+    keeps_precision: bool = False
 
     @property
     def name(self) -> str:
@@ -78,6 +82,7 @@ class Graph:
 
     def __init__(self) -> None:
         self.scope = ""
+        self.keeps_precision = False
         self.is_training = True
         self._nodes: dict[Hashable, Node] = {}
         self._modal_calls: Counter[Hashable] = Counter()
@@ -89,7 +94,8 @@ class Graph:
     def add_node(
         self, op: str, arguments: Arguments, types: Sequence[TensorType], refusal: str = ""
     ) -> list[Value]:
-        key = op, _hashable(arguments), tuple(types), refusal and (refusal, self.scope)
+        place = self.keeps_precision, refusal and (refusal, self.scope)
+        key = op, _hashable(arguments), tuple(types), place
         return self._node(key, Node(op, arguments, self.scope, refusal=refusal), types).results
 
     def add(self, op: str, result: TensorType, /, **arguments: Any) -> Value:
@@ -151,6 +157,7 @@ class Graph:
                 Value(dtype, shape, node, has_gradient=flows and dtype.is_floating_point)
                 for dtype, shape in types
             ]
+            node.keeps_precision = self.keeps_precision
             self._nodes[key] = node
         return self._nodes[key]
 

@@ -1,25 +1,76 @@
 """What the models of the transformers library need beyond other modules."""
 
 import copy
+import json
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
+# Their loaders call eval(). Those of timm and torchvision leave a model in training mode.
+_LOADING_IN_EVALUATION = {"transformers", "sentence_transformers", "peft", "diffusers"}
+# The library puts this attribute on each module of its models, and on each parameter that it loads.
+_MARK = "_is_hf_initialized"
+_WEIGHT_FILES = (
+    "model.safetensors",
+    "model-*-of-*.safetensors",
+    "pytorch_model.bin",
+    "pytorch_model-*-of-*.bin",
+)
 
-def _is_model(module: nn.Module) -> bool:
+
+def is_model(module: nn.Module) -> bool:
     # If the library has not been imported, no module is one of its models.
     modeling = sys.modules.get("transformers.modeling_utils")
     return modeling is not None and isinstance(module, modeling.PreTrainedModel)
 
 
+def loads_in_evaluation(module: nn.Module) -> bool:
+    """Whether the module is, or is a piece of, a model whose loader calls eval()."""
+    package = type(module).__module__.partition(".")[0]
+    return package in _LOADING_IN_EVALUATION or is_model(module) or _MARK in vars(module)
+
+
+def loaded_files(module: nn.Module, names: Collection[str], prefix: str = "") -> list[Path]:
+    """The files from which from_pretrained has read any of the parameters with these names."""
+    config = getattr(module, "config", None)
+    if getattr(config, "_name_or_path", None) and any(
+        name in names and hasattr(parameter, _MARK)
+        for name, parameter in module.named_parameters(prefix)
+    ):
+        folder = _folder_of(config)
+        found = (sorted(folder.glob(pattern)) for pattern in _WEIGHT_FILES if folder)
+        return next(filter(None, found), [])
+    return [
+        file
+        for name, child in module.named_children()
+        for file in loaded_files(child, names, f"{prefix}.{name}" if prefix else name)
+    ]
+
+
+def _folder_of(config: Any) -> Path | None:
+    """Looks only on this machine: at the path that was loaded, or in the hub's cache."""
+    if (folder := Path(config._name_or_path)).is_dir():
+        return folder.absolute()
+    from huggingface_hub import try_to_load_from_cache
+
+    # A path that has gone is no valid name on the hub.
+    with suppress(ValueError):
+        revision = getattr(config, "_commit_hash", None)
+        cached = try_to_load_from_cache(config._name_or_path, "config.json", revision=revision)
+        if isinstance(cached, str):
+            return Path(cached).parent
+    return None
+
+
 @contextmanager
 def without_caches(module: nn.Module) -> Iterator[None]:
     with ExitStack() as undo:
-        for part in filter(_is_model, module.modules()):
+        for part in filter(is_model, module.modules()):
             if getattr(part.config, "use_cache", False):
                 undo.callback(setattr, part.config, "use_cache", True)
                 setattr(part.config, "use_cache", False)  # noqa: B010
@@ -28,24 +79,43 @@ def without_caches(module: nn.Module) -> Iterator[None]:
 
 def attachments(module: Any) -> dict[str, str]:
     """The names and texts of the files that from_pretrained reads beside the weights."""
-    if not _is_model(module):
+    if not is_model(module):
         return {}
     config = copy.deepcopy(module.config)
     config.architectures = [type(module).__name__]
     for part in (config, *(getattr(config, name, None) for name in config.sub_configs)):
         if part is not None:
             part.dtype = torch.float32
-    files = {"config.json": config.to_json_string()}
+    # The library leaves in each nested config the path from which that part was loaded.
+    published = json.loads(
+        config.to_json_string(),
+        object_hook=lambda options: {k: v for k, v in options.items() if k != "_name_or_path"},
+    )
+    files = {"config.json": json.dumps(published, indent=2) + "\n"}
     if module.can_generate() and module.generation_config is not None:
         files["generation_config.json"] = module.generation_config.to_json_string()
     return files
+
+
+def class_names(module: nn.Module) -> list[str]:
+    """The names in the config of the module, or of the one classifier within it, by number."""
+    configs: list[Any] = [part.config for part in filter(is_model, module.modules())]
+    named = []
+    for config in configs[:1] if is_model(module) else configs:
+        given = {int(number): str(name) for number, name in (config.id2label or {}).items()}
+        placeholders = [f"LABEL_{number}" for number in range(len(given))]
+        names = [given.get(number, name) for number, name in enumerate(placeholders)]
+        # Every config has two such names, whether or not its model has a head.
+        if names != ["LABEL_0", "LABEL_1"] and names not in named:
+            named.append(names)
+    return named[0] if len(named) == 1 else []
 
 
 def computed_buffer(module: nn.Module, name: str) -> torch.Tensor | None:
     """Computes a buffer of the meta device that no file holds, as from_pretrained would."""
     *path, attribute = name.split(".")
     owners: list[Any] = [module.get_submodule(".".join(path[:n])) for n in range(len(path) + 1)]
-    owner, models = owners[-1], list(filter(_is_model, owners))
+    owner, models = owners[-1], list(filter(is_model, owners))
     # Initialising would overwrite any tensor that is real.
     if not models or not all(x.is_meta for x in (*owner.parameters(), *owner.buffers())):
         return None

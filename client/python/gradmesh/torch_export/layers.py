@@ -2,9 +2,10 @@
 
 import torch
 
+from gradmesh.torch_export.float64 import narrowed
 from gradmesh.torch_export.graph import Graph, Value
 from gradmesh.torch_export.operators import Call, Translation
-from gradmesh.torch_export.sizes import ONE, Size
+from gradmesh.torch_export.sizes import ONE, Shape, Size
 
 
 def _linear(call: Call) -> Value:
@@ -33,9 +34,15 @@ def _embedding(call: Call) -> Value:
     if call["scale_grad_by_freq"]:
         return call.refuse("with scale_grad_by_freq")
     ids = call.graph.cast(call["indices"], torch.int64)
-    return call.graph.add(
-        "gradmesh.lookup", call.type, table=call.x, ids=ids, frozen_row=call["padding_idx"]
+    table, (dtype, shape) = narrowed(call.graph, call.x), call.type
+    rows = call.graph.add(
+        "gradmesh.lookup",
+        (table.dtype, shape),
+        table=table,
+        ids=ids,
+        frozen_row=call["padding_idx"],
     )
+    return call.graph.cast(rows, dtype)
 
 
 def _dropped(call: Call, x: Value) -> Value:
@@ -44,11 +51,21 @@ def _dropped(call: Call, x: Value) -> Value:
     return call.graph.add_modal("gradmesh.dropout", x.type, arguments, "rate", acts) or x
 
 
-def _channel_dropout(call: Call) -> Value:
+def _times_mask(call: Call, shape: Shape) -> Value:
     x = call.x
-    ones = call.graph.full((x.dtype, x.shape[:2] + (ONE,) * (x.ndim - 2)), 1)
+    ones = call.graph.full((x.dtype, shape), 1)
     kept = _dropped(call, ones)
     return x if kept is ones else call.graph.add("aten.mul.Tensor", x.type, self=x, other=kept)
+
+
+def _dropout(call: Call) -> Value:
+    # The engine's kernel would round a float64 to float32.
+    x = call.x
+    return _times_mask(call, x.shape) if x.dtype == torch.float64 else _dropped(call, x)
+
+
+def _channel_dropout(call: Call) -> Value:
+    return _times_mask(call, call.x.shape[:2] + (ONE,) * (call.x.ndim - 2))
 
 
 def _with_heads(graph: Graph, x: Value, heads: Size) -> Value:
@@ -79,27 +96,32 @@ def _attention(call: Call) -> Value:
 
 
 def _batch_norm(call: Call) -> Value:
-    graph, mean, variance = call.graph, call["running_mean"], call["running_var"]
+    graph = call.graph
+    x, gamma, beta, mean, variance = (
+        call[name] and narrowed(graph, call[name])
+        for name in ("input", "weight", "bias", "running_mean", "running_var")
+    )
     if mean is None or variance is None:
         return call.refuse("without running statistics")
     if not (mean.variable and variance.variable):
         return call.refuse("with running statistics that are not buffers")
     if call["training"] and not graph.is_training:
         return call.refuse("with the batch's statistics in evaluation")
-    arguments = {"x": call.x, "gamma": call["weight"], "beta": call["bias"]}
+    arguments = {"x": x, "gamma": gamma, "beta": beta}
     arguments |= {"moving_mean": mean, "moving_variance": variance, "mask": None, "axis": 1}
     arguments |= {"momentum": 1.0 - call["momentum"], "epsilon": float(call["eps"])}
     arguments |= {"frozen": False, "unbiased": True}
     op = "gradmesh.batch_norm"
-    learning = graph.add_modal(op, call.type, arguments, "frozen", acts=call["training"])
-    return learning or graph.add(op, call.type, **arguments | {"frozen": True})
+    learning = graph.add_modal(op, x.type, arguments, "frozen", acts=call["training"])
+    result = learning or graph.add(op, x.type, **arguments | {"frozen": True})
+    return graph.cast(result, call.type[0])
 
 
 TRANSLATIONS: dict[str, Translation] = {
     "linear": _linear,
     "addmm": _addmm,
     "embedding": _embedding,
-    "dropout": lambda call: _dropped(call, call.x),
+    "dropout": _dropout,
     "feature_dropout": _channel_dropout,
     "scaled_dot_product_attention": _attention,
     "batch_norm": _batch_norm,

@@ -35,6 +35,7 @@ def without_final_means(graph: Graph, outputs: dict[str, Value]) -> dict[str, Va
             result[name] = losses.values
             if losses.mask:
                 result[f"{name}_mask"] = losses.mask
+    graph.keeps_precision = False
     return result
 
 
@@ -43,7 +44,7 @@ def _unreduced(graph: Graph, scalar: Value) -> _Losses | None:
     node = scalar.node
     if node is None or node.refusal or scalar.shape:
         return None
-    graph.scope = node.scope
+    graph.scope, graph.keeps_precision = node.scope, node.keeps_precision
     losses = None
     if node.name == "mean":
         x = node.arguments["self"]

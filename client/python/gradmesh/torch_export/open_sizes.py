@@ -20,13 +20,16 @@ _max: Callable[[int, int], int] = torch.sym_max
 def truncate(x: Tensor, index: object) -> Tensor | None:
     """If the example is shorter than 8, tracing takes `x[:, :8]` never to cut anything off."""
     items: list[Any] = list(index) if isinstance(index, tuple) else [index]
-    if not all(item is ... or type(item) in (slice, int) for item in items):
+    if not all(item is ... or item is None or type(item) in (slice, int) for item in items):
         return None
     is_changed = False
     for position, item in enumerate(items):
         if not isinstance(item, slice):
             continue
-        size: Any = x.shape[position - len(items) if ... in items[:position] else position]
+        before, after = items[:position], items[position:]
+        is_from_end = ... in before
+        dimension = after.count(None) - len(after) if is_from_end else position - before.count(None)
+        size: Any = x.shape[dimension]
         if type(size) is int or _in_example(size) is None:
             continue
         if isinstance(item.stop, int) and item.stop > _in_example(size):

@@ -1,66 +1,78 @@
-"""Puts a module in the state in which it is traced, and back again."""
+"""Puts a module in the state in which it is traced or compared. The caller restores it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import nn
 
+from gradmesh.torch_export.float64 import traced_type
+from gradmesh.torch_export.hugging_face import is_model, loads_in_evaluation
 
-@contextmanager
-def in_mode(module: nn.Module, training: bool) -> Iterator[None]:
-    modes = {part: part.training for part in module.modules()}
-    frozen = [part for part in modes if module.training and _is_frozen(part)]
-    try:
-        module.train(training)
-        for part in frozen:
-            part.eval()
-        yield
-    finally:
-        for part, mode in modes.items():
-            part.training = mode
+
+def held_in_evaluation(module: nn.Module) -> list[nn.Module]:
+    """The parts that stay in evaluation mode while the module trains.
+
+    Those are the parts that the user has put in that mode. A whole module in evaluation mode, or a
+    pretrained model or a piece of one inside another module, may merely have been loaded so.
+    """
+    return list(_held_inside(module, config=None, is_enclosed=False)) if module.training else []
+
+
+def _held_inside(parent: nn.Module, config: object, is_enclosed: bool) -> Iterator[nn.Module]:
+    """`is_enclosed` says that a library's module around `parent` is in training mode."""
+    config = parent.config if is_model(parent) else config
+    is_enclosed = is_enclosed or loads_in_evaluation(parent)
+    for part in parent.children():
+        if part.training:
+            yield from _held_inside(part, config, is_enclosed)
+        # A model that shares its parent's config was not loaded on its own.
+        elif (is_model(part) and part.config is not config) or (
+            loads_in_evaluation(part) and not is_enclosed
+        ):
+            yield from (
+                each for top in filter(_is_frozen, part.modules()) for each in top.modules()
+            )
+        else:
+            yield from (each for each in part.modules() if not each.training)
 
 
 def _is_frozen(part: nn.Module) -> bool:
-    """Evaluation mode alone may mean no more than that a model has just been loaded."""
     if any(each.training for each in part.modules()):
         return False
     trained = [parameter.requires_grad for parameter in part.parameters()]
     return isinstance(part, nn.modules.batchnorm._NormBase) or (bool(trained) and not any(trained))
 
 
-@contextmanager
-def with_stand_ins(module: nn.Module) -> Iterator[None]:
-    """Gives the module float32 tensors on the CPU, of which its variables take no memory."""
-    stand_ins: dict[int, torch.Tensor] = {}
-    holders = [(vars(part), part._parameters, part._buffers) for part in module.modules()]
-    # This also undoes what `forward` assigns, which would be tensors that hold no elements.
-    originals: list[tuple[dict[str, Any], dict[str, Any]]] = [
-        (holder, dict(holder)) for each in holders for holder in each
-    ]
-    try:
-        for attributes, parameters, buffers in holders:
-            for name, item in attributes.items():
-                if isinstance(item, torch.Tensor) and not item.is_meta:
-                    attributes[name] = item.to("cpu", traced_type(item))
-            for holder in list[dict[str, Any]]((parameters, buffers)):
-                for name, tensor in holder.items():
-                    if tensor is not None:
-                        holder[name] = stand_ins.setdefault(id(tensor), _stand_in(tensor))
-        yield
-    finally:
-        for holder, original in originals:
-            holder.clear()
-            holder.update(original)
+def set_mode(module: nn.Module, training: bool, held: Sequence[nn.Module]) -> None:
+    module.train(training)
+    for part in held:
+        part.training = False
 
 
-def traced_type(tensor: torch.Tensor) -> torch.dtype:
-    return torch.float32 if tensor.is_floating_point() else tensor.dtype
+def replace_tensors(
+    module: nn.Module, make: Callable[[str, torch.Tensor], torch.Tensor], device: str = "cpu"
+) -> None:
+    """Replaces each parameter and buffer by `make(name, tensor)`, once for those that are tied."""
+    made: dict[int, torch.Tensor] = {}
+    for path, part in module.named_modules():
+        for name, item in vars(part).items():
+            if isinstance(item, torch.Tensor) and not item.is_meta:
+                vars(part)[name] = item.to(device, traced_type(item))
+        for holder in list[dict[str, torch.Tensor | None]]((part._parameters, part._buffers)):
+            for name, tensor in holder.items():
+                if tensor is None:
+                    continue
+                if id(tensor) not in made:
+                    new = make(f"{path}.{name}".removeprefix("."), tensor)
+                    is_parameter = isinstance(tensor, nn.Parameter)
+                    made[id(tensor)] = (
+                        nn.Parameter(new, tensor.requires_grad) if is_parameter else new
+                    )
+                holder[name] = made[id(tensor)]
 
 
-def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
+def empty_stand_in(name: str, tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor on the CPU for tracing, which takes no memory."""
     # Memory that is never written costs nothing, but the system refuses to promise very much.
     shape = tensor.shape if tensor.numel() < 2**28 else torch.Size()
-    empty = torch.empty(shape, dtype=traced_type(tensor), device="cpu").expand(tensor.shape)
-    return nn.Parameter(empty, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else empty
+    return torch.empty(shape, dtype=traced_type(tensor), device="cpu").expand(tensor.shape)

@@ -12,9 +12,9 @@ from gradmesh.torch_export.variables import Variable, elements
 from gradmesh.v1 import program_pb2 as pb
 from gradmesh.v1.rules_pb2 import NoOptions
 
-_VERSION = 1
+_VERSION = 2
 _LARGEST_PROGRAM_BYTES = 16_000_000
-_TYPES = {
+TYPES = {
     torch.float32: pb.FLOAT32,
     torch.float64: pb.FLOAT64,
     torch.float16: pb.FLOAT16,
@@ -77,9 +77,9 @@ class _Writer:
 
     def add_variable(self, variable: Variable) -> None:
         (name, *aliases), value = variable.names, variable.value
-        if value.dtype not in _TYPES:
+        if value.dtype not in TYPES:
             raise ExportError(f"{name!r} is {value.dtype}, which a Program cannot hold")
-        message = self.program.variables.add(name=name, aliases=aliases, type=_TYPES[value.dtype])
+        message = self.program.variables.add(name=name, aliases=aliases, type=TYPES[value.dtype])
         message.shape.extend(variable.tensor.shape)
         message.trainable = value.has_gradient
         if variable.is_constant:
@@ -97,6 +97,8 @@ class _Writer:
             message.has_interleaved_rows = bool(value.rows.rounds != 1)
         if value.feature:
             message.feature = value.feature
+        if value.ignored_label is not None:
+            message.ignored_label = value.ignored_label
         if value.variable:
             message.variable = value.variable
         return self.ids[value]
@@ -120,11 +122,12 @@ class _Writer:
             results=results,
             scope=node.scope,
             mixes_rows=node.mixes_rows,
+            keeps_precision=node.keeps_precision,
         )
 
     def _is_writable(self, value: Value) -> bool:
         """If not, the node that made it has been named."""
-        return value.dtype in _TYPES and all(map(self._follows_from_inputs, value.shape))
+        return value.dtype in TYPES and all(map(self._follows_from_inputs, value.shape))
 
     def _follows_from_inputs(self, size: Size) -> bool:
         return all(any(place.has(each) for place in self._places) for each in size.free_symbols)
@@ -182,6 +185,6 @@ class _Writer:
 
 
 def _data_type(dtype: torch.dtype) -> pb.DataType:
-    if dtype not in _TYPES:
+    if dtype not in TYPES:
         raise ExportError(f"the type {dtype}")
-    return _TYPES[dtype]
+    return TYPES[dtype]

@@ -77,6 +77,13 @@ def name_sizes(inputs_of_traces: Sequence[Sequence[torch.Tensor]]) -> list[SizeN
     return names
 
 
+def size_of_input(name: str, dimension: int) -> Size:
+    """The symbol by which a Program's conditions refer to a dimension of an input."""
+    if dimension == 0:
+        return ROWS
+    return sympy.Symbol(f"{name}.shape[{dimension}]", integer=True, positive=True)
+
+
 def product(sizes: Iterable[Size]) -> Size:
     return sympy.Mul(*sizes)
 

@@ -10,17 +10,16 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from gradmesh.errors import ExportError
+from gradmesh.torch_export.assumptions import AssumptionRecorder
 from gradmesh.torch_export.open_sizes import reshape_by_rows, truncate
 
 
 class Substitutes(TorchFunctionMode):
     """A call with no substitute is traced as it is, and then named as not allowed."""
 
-    def __init__(self, rows: Any) -> None:
+    def __init__(self, rows: Any, recorder: AssumptionRecorder) -> None:
         super().__init__()
-        self._guards = rows.node.shape_env.guards
-        # What PyTorch's functions assume about sizes, as opposed to the module's own code.
-        self.internal_guards: set[object] = set()
+        self._recorder = recorder
         reshape = partial(reshape_by_rows, rows)
         self._substitutes = _BY_FUNCTION | dict.fromkeys((Tensor.view, Tensor.reshape), reshape)
         self._substitutes |= {torch.reshape: reshape, Tensor.__getitem__: truncate}
@@ -32,12 +31,17 @@ class Substitutes(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        before = len(self._guards)
-        substitute = self._substitutes.get(func)
-        result = substitute(*args, **kwargs or {}) if substitute else None
-        result = func(*args, **kwargs or {}) if result is None else result
-        self.internal_guards.update(guard.expr for guard in self._guards[before:])
-        return result
+        # A Program has no comparisons of sizes, so one that is passed on counts as a branch.
+        args = [_decided(item) for item in args]
+        kwargs = {name: _decided(item) for name, item in (kwargs or {}).items()}
+        with self._recorder.inside(func):
+            substitute = self._substitutes.get(func)
+            result = substitute(*args, **kwargs) if substitute else None
+            return func(*args, **kwargs) if result is None else result
+
+
+def _decided(argument: object) -> object:
+    return bool(argument) if isinstance(argument, torch.SymBool) else argument
 
 
 # Tracing needs only its shapes. PyTorch's own recurrent operators would fix the length.
@@ -61,6 +65,10 @@ torch.library.register_fake("gradmesh::recurrent", _recurrent_shapes, lib=_LIBRA
 
 def _recur(x: Tensor, states: list[Tensor], weights: Sequence[Tensor | None]) -> list[Tensor]:
     """One layer in one direction, rows first. Returns the outputs and then the final states."""
+    if x.dtype == torch.float64:
+        # The engine's recurrent kernels are for float32.
+        narrow = [None if weight is None else weight.float() for weight in weights]
+        return [y.double() for y in _recur(x.float(), [each.float() for each in states], narrow)]
     is_lstm = len(states) == 2
     kernel, recurrent_kernel, *biases = (
         weight if is_lstm else _update_gate_first(weight)

@@ -1,10 +1,11 @@
 """Runs torch.export on a module in one mode."""
 
+import inspect
 import traceback
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import torch
 from torch import fx, nn
@@ -12,19 +13,30 @@ from torch.export import Dim, ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from gradmesh.errors import ExportError
+from gradmesh.torch_export.assumptions import Assumption, AssumptionRecorder
 from gradmesh.torch_export.blind_spots import (
     assignments_as_writes,
-    check_any_number_of_rows,
     check_no_python_backward,
+    check_rows_are_open,
+    refusing_random_numbers,
 )
+from gradmesh.torch_export.float64 import MatchedFloats, traced_type
+from gradmesh.torch_export.python_state import Snapshot
+from gradmesh.torch_export.sizes import Size, size_of_input
+from gradmesh.torch_export.source_files import is_framework
 from gradmesh.torch_export.substitutes import Substitutes
 
 
 @dataclass(frozen=True)
 class Trace:
     exported: ExportedProgram
-    outputs: list[str]
     modules: frozenset[str]
+    outputs: list[str]
+    # For the symbol that each open dimension of an input had at first, its name in a condition.
+    input_sizes: dict[Size, Size]
+    assumptions: list[Assumption]
+    # The paths of the Python objects that the call changed.
+    changed: list[str]
 
     @property
     def inputs(self) -> list[torch.Tensor]:
@@ -45,40 +57,62 @@ def own_name(traced: str) -> str:
 class _Flat(nn.Module):
     """Takes and returns only tensors, whatever containers the module has for them."""
 
-    def __init__(self, module: nn.Module, inputs: list[str], outputs: list[str]) -> None:
+    def __init__(self, module: nn.Module, inputs: list[str], report: Callable[..., None]) -> None:
         super().__init__()
         self.module = module
         self._inputs = inputs
-        # Tracing undoes changes to a module's attributes, so the names leave through a function.
-        self._report = outputs.extend
+        # Tracing undoes changes to a module's attributes, so findings leave through a function.
+        self._report = report
 
-    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        rows = inputs[0].shape[0]
-        for tensor in inputs[1:]:
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        inputs = dict(zip(self._inputs, tensors, strict=True))
+        input_sizes = {
+            size.node.expr: size_of_input(name, dimension)
+            for name, tensor in inputs.items()
+            for dimension, size in enumerate(list[Any](tensor.shape))
+            if isinstance(size, torch.SymInt)
+        }
+        rows = tensors[0].shape[0]
+        for tensor in tensors[1:]:
             torch._check(tensor.shape[0] == rows)  # type: ignore[no-untyped-call]
-        substitutes = Substitutes(rows)
-        with assignments_as_writes(self.module), substitutes:
-            outputs = dict(_named(self.module(**dict(zip(self._inputs, inputs, strict=True)))))
-        check_any_number_of_rows(rows, substitutes.internal_guards)
+        recorder, floats = AssumptionRecorder(rows), MatchedFloats(self.module)
+        before = Snapshot(self.module, copies_tensors=False)
+        with (
+            assignments_as_writes(self.module),
+            recorder.recording(inspect.currentframe()),
+            refusing_random_numbers(),
+            Substitutes(rows, recorder),
+            floats,
+        ):
+            outputs = dict(named_tensors(self.module(**inputs)))
+        check_rows_are_open(rows)
         check_no_python_backward(outputs.values())
-        self._report(outputs)
+        self._report(
+            outputs=list(outputs),
+            input_sizes=input_sizes,
+            assumptions=recorder.assumptions,
+            changed=before.changes(
+                Snapshot(self.module, copies_tensors=False), with_new_keys=False
+            ),
+        )
         return tuple(outputs.values())
 
 
 def trace(module: nn.Module, inputs: Mapping[str, torch.Tensor]) -> Trace:
+    """The module may be left changed, as by any call."""
     shapes = tuple([Dim.AUTO if n > 1 else None for n in x.shape] for x in inputs.values())
-    outputs: list[str] = []
-    flat = _Flat(module, list(inputs), outputs)
+    findings: dict[str, Any] = {}
+    flat = _Flat(module, list(inputs), findings.update)
     try:
         with torch.enable_grad(), warnings.catch_warnings():
-            # Recurrent modules keep a list of their parameters, and renew it when those change.
-            warnings.filterwarnings("ignore", "The tensor attributes? .*_flat_weights")
+            # The comparison with the module decides whether an assigned attribute matters.
+            warnings.filterwarnings("ignore", "The tensor attributes? .* assigned during export")
             exported = torch.export.export(flat, tuple(inputs.values()), dynamic_shapes=(shapes,))
     except Exception as error:
         raise ExportError(_explain(error)) from error
-    if not outputs:
+    if not findings["outputs"]:
         raise ExportError("the module must return a tensor, or a dict, list or tuple with one")
-    return Trace(exported, outputs, frozenset(name for name, _ in module.named_modules()))
+    return Trace(exported, frozenset(name for name, _ in module.named_modules()), **findings)
 
 
 def traceable(example_inputs: Mapping[str, object]) -> dict[str, torch.Tensor]:
@@ -87,9 +121,7 @@ def traceable(example_inputs: Mapping[str, object]) -> dict[str, torch.Tensor]:
     for name, tensor in example_inputs.items():
         if not isinstance(tensor, torch.Tensor) or tensor.dim() == 0 or tensor.numel() == 0:
             raise ExportError(f"the example input {name!r} must be a tensor with one or more rows")
-        inputs[name] = torch.zeros(
-            tensor.shape, dtype=torch.float32 if tensor.is_floating_point() else tensor.dtype
-        )
+        inputs[name] = torch.zeros(tensor.shape, dtype=traced_type(tensor))
     rows = {name: len(tensor) for name, tensor in inputs.items()}
     if len(set(rows.values())) != 1:
         raise ExportError(f"the example inputs must agree on a number of rows, but have {rows}")
@@ -97,7 +129,7 @@ def traceable(example_inputs: Mapping[str, object]) -> dict[str, torch.Tensor]:
     return {name: torch.cat([x, x]) if len(x) == 1 else x for name, x in inputs.items()}
 
 
-def _named(returned: object, path: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+def named_tensors(returned: object, path: str = "") -> Iterator[tuple[str, torch.Tensor]]:
     """Names what is nested by its path, such as "hidden_states.0", and skips all but tensors."""
     if hasattr(returned, "_asdict"):
         returned = returned._asdict()
@@ -108,17 +140,16 @@ def _named(returned: object, path: str = "") -> Iterator[tuple[str, torch.Tensor
             yield path or "output", returned
         case Mapping():
             for key, item in returned.items():
-                yield from _named(item, f"{path}.{key}" if path else str(key))
+                yield from named_tensors(item, f"{path}.{key}" if path else str(key))
         case list() | tuple():
-            yield from _named(dict(enumerate(returned)), path or "output")
+            yield from named_tensors(dict(enumerate(returned)), path or "output")
 
 
 def _explain(error: Exception) -> str:
-    libraries = (Path(torch.__file__).parent, Path(__file__).parent)
     places = [
         f" at {frame.filename}:{frame.lineno}"
         for frame in traceback.extract_tb(error.__traceback__)
-        if frame.line and not any(map(Path(frame.filename).is_relative_to, libraries))
+        if frame.line and not is_framework(frame.filename)
     ]
     cause = f"{type(error).__name__}: {error}".splitlines()[0]
     if isinstance(error, GuardOnDataDependentSymNode):

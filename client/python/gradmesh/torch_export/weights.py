@@ -1,86 +1,145 @@
-"""Finds out what pretrained files hold, and writes the tensors that they lack."""
+"""Matches pretrained files to variables, and finds the tensors that they lack."""
 
-import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
+from torch import nn
 
 from gradmesh.errors import ExportError
-from gradmesh.torch_export.variables import Variable, elements
-
-_IN_A_FOLDER = ("model.safetensors", "model.safetensors.index.json")
-_TYPE_NAMES = {
-    torch.float64: "F64",
-    torch.float32: "F32",
-    torch.float16: "F16",
-    torch.bfloat16: "BF16",
-    torch.int64: "I64",
-    torch.int32: "I32",
-    torch.bool: "BOOL",
-}
+from gradmesh.torch_export.body_check import Shapes, check_body_is_loaded, variables_before
+from gradmesh.torch_export.variables import Variable
+from gradmesh.torch_export.weight_files import WeightFiles
+from gradmesh.torch_export.weight_names import LibraryModel, spellings
+from gradmesh.v1.program_pb2 import Program
 
 
-def tensors_to_write(
-    variables: Sequence[Variable], pretrained: Path | None
+def match_weights(
+    module: nn.Module, variables: Sequence[Variable], program: Program, pretrained: Path | None
 ) -> dict[str, torch.Tensor]:
-    held = _shapes_in(pretrained) if pretrained else {}
-    tensors = {
-        variable.names[0]: variable.tensor
-        for variable in variables
-        if not variable.is_constant
-        and not any(held.get(name) == list(variable.tensor.shape) for name in variable.names)
-    }
+    """Gives the Program its `load_names`, and returns the tensors that ranks cannot read there."""
+    stored = {each.names[0]: each for each in variables if not each.is_constant}
+    models = list(LibraryModel.all_in(module))
+    if pretrained is None:
+        keys = _keys_by_variable(stored, [(model, model.likely_keys()) for model in models])
+        tensors = {name: variable.tensor for name, variable in stored.items()}
+    else:
+        keys, tensors = _match_files(stored, models, program, WeightFiles(pretrained))
     if absent := [repr(name) for name, tensor in tensors.items() if tensor.is_meta]:
         reason = (
             f"{pretrained} lacks them in that shape" if pretrained else "`weights` is not given"
         )
         raise ExportError(f"these are on the meta device, and {reason}: {', '.join(absent)}")
+    for message in program.variables:
+        if variable := stored.get(message.name):
+            message.load_names.extend(k for k in keys[message.name] if k not in variable.names)
     return tensors
 
 
-def _shapes_in(path: Path) -> dict[str, list[int]]:
-    if path.is_dir():
-        found = [path / name for name in _IN_A_FOLDER if (path / name).exists()]
-        if not found:
-            raise ExportError(f"{path} has neither {' nor '.join(_IN_A_FOLDER)}")
-        path = found[0]
-    shapes = {}
-    try:
-        files = [path]
-        if path.name.endswith(".index.json"):
-            names = set(json.loads(path.read_text())["weight_map"].values())
-            files = [path.parent / name for name in sorted(names)]
-        for file in files:
-            with safe_open(file, "pt") as opened:
-                for name in opened.keys():  # noqa: SIM118
-                    shapes[name] = opened.get_slice(name).get_shape()
-    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
-        raise ExportError(f"{path} cannot be read as safetensors weights: {error}") from error
-    return shapes
+def _keys_by_variable(
+    stored: Mapping[str, Variable], offers: Iterable[tuple[LibraryModel, Iterable[str]]]
+) -> dict[str, list[str]]:
+    """The keys that each variable would take, the best first. None is another's own name."""
+    owners = {name: first for first, variable in stored.items() for name in variable.names}
+    keys = {
+        first: [*variable.names, *(key for name in variable.names for key in spellings(name))]
+        for first, variable in stored.items()
+    }
+    for model, offered in offers:
+        for name, key in model.renamed(offered):
+            if name in owners:
+                keys[owners[name]].append(key)
+    return {
+        first: [key for key in dict.fromkeys(each) if owners.get(key, first) == first]
+        for first, each in keys.items()
+    }
 
 
-def write_safetensors(path: Path, tensors: Mapping[str, torch.Tensor]) -> None:
-    """Holds a copy of one tensor at most, and takes those that share storage or are on a GPU."""
-    header: dict[str, object] = {"__metadata__": {"format": "pt"}}
-    # Wider types come first, so that every tensor is aligned.
-    names = sorted(tensors, key=lambda name: -_stored_type(tensors[name]).itemsize)
-    end = 0
-    for name in names:
-        tensor, dtype = tensors[name], _stored_type(tensors[name])
-        offsets = [end, end := end + tensor.numel() * dtype.itemsize]
-        header[name] = {"dtype": _TYPE_NAMES[dtype], "shape": tensor.shape, "data_offsets": offsets}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    # The tensors may be mapped from the file that this replaces.
-    partial = path.with_suffix(".partial")
-    with partial.open("wb") as file:
-        file.write(len(text).to_bytes(8, "little") + text)
-        for name in names:
-            file.write(elements(tensors[name].to(_stored_type(tensors[name]))))
-    partial.replace(path)
+def _match_files(
+    stored: Mapping[str, Variable], models: list[LibraryModel], program: Program, files: WeightFiles
+) -> tuple[dict[str, list[str]], dict[str, torch.Tensor]]:
+    """Returns the key that each variable takes, if any, and the values of the other variables."""
+    models = [model for model in models if any(model.renamed(files.shapes))]
+    # A teacher that was loaded from elsewhere keeps its values, if a student can take these.
+    models = [model for model in models if not model.was_loaded] or models
+    wanted = _keys_by_variable(stored, [(model, files.shapes) for model in models])
+    used = {key for each in wanted.values() for key in each}
+    converted: dict[str, torch.Tensor] = {}
+    for model in models:
+        results, sources = model.converted(files.shapes, files.read)
+        converted |= {name: tensor for name, tensor in results.items() if name in stored}
+        used |= sources
+    unused = {key: shape for key, shape in files.shapes.items() if key not in used}
+
+    keys = {name: [k for k in each if k in files.shapes][:1] for name, each in wanted.items()}
+    inner = variables_before(program, stored)
+    for name, variable in stored.items():
+        may_be_new_head = name not in inner and variable.value.has_gradient
+        if not (keys[name] or name in converted or may_be_new_head):
+            keys[name] = _key_before_wrapping(variable, stored, unused)
+            used.update(keys[name])
+    unused = {key: shape for key, shape in unused.items() if key not in used}
+
+    held = {name: files.shapes[key] for name, each in keys.items() for key in each}
+    held |= {name: tuple(tensor.shape) for name, tensor in converted.items()}
+    loaded = {name for name, shape in held.items() if shape == stored[name].tensor.shape}
+    if files.is_trained_model:
+        # The engine moves the rows of a table by their words, and so takes any number of them.
+        loaded |= {
+            name
+            for name in (_lookup_tables(program) & held.keys()) - loaded
+            if held[name][1:] == stored[name].tensor.shape[1:]
+            and not _is_resized(stored[name].tensor, keys[name], files)
+        }
+    own = {name: variable.tensor for name, variable in stored.items() if name not in loaded}
+    body = variables_before(program, loaded) if loaded else own.keys()
+    for name, tensor in own.items():
+        if name in held and name in body and not _is_resized(tensor, keys[name], files):
+            raise ExportError(
+                f"{files.path} has {name!r} in the shape {list(held[name])}, but the module needs "
+                f"{list(tensor.shape)}; only a head may differ in size"
+            )
+    floats = {name for name, variable in stored.items() if variable.tensor.is_floating_point()}
+    fresh = {name: tuple(tensor.shape) for name, tensor in own.items() if name in floats}
+    check_body_is_loaded(program, loaded & floats, fresh, unused, str(files.path))
+    return keys, converted | own
 
 
-def _stored_type(tensor: torch.Tensor) -> torch.dtype:
-    return tensor.dtype if tensor.dtype in _TYPE_NAMES else torch.float32
+def _lookup_tables(program: Program) -> set[str]:
+    lookups = (node for node in program.graph.nodes if node.op == "gradmesh.lookup")
+    return {program.graph.values[node.arguments[0].value].variable for node in lookups}
+
+
+def _key_before_wrapping(
+    variable: Variable, stored: Mapping[str, Variable], unused: Shapes
+) -> list[str]:
+    """An adapter of the user's own moves "query.weight" to a name such as "query.base.weight"."""
+
+    def without_wrapper(name: str) -> str:
+        return re.sub(r"\.[^.]+(\.[^.]+)$", r"\1", name)
+
+    former, shape = without_wrapper(variable.names[0]), variable.tensor.shape
+    rivals = [
+        each
+        for name, each in stored.items()
+        if each.tensor.shape == shape and without_wrapper(name) == former
+    ]
+    # An adapter of full rank has the shape of the layer that it wraps, which is the frozen one.
+    rivals = [each for each in rivals if not each.value.has_gradient] or rivals
+
+    def fits(key: str) -> bool:
+        # The first part of a long key may be the prefix of a base model.
+        ending = key.partition(".")[2] if key.count(".") > 2 else key
+        return f".{former}".endswith(f".{ending}") or key.endswith(f".{former}")
+
+    found = [key for key, held in unused.items() if held == shape and fits(key)]
+    return found if len(rivals) == 1 and rivals[0] is variable and len(found) == 1 else []
+
+
+def _is_resized(table: torch.Tensor, keys: Sequence[str], files: WeightFiles) -> bool:
+    """Whether the module holds the file's rows already, as after resize_token_embeddings."""
+    if not keys or table.is_meta or table.ndim == 0 or not files.shapes[keys[0]]:
+        return False
+    saved = files.read(keys[0])[: len(table)]
+    return torch.equal(saved.to(table), table[: len(saved)])

@@ -9,7 +9,15 @@ from pathlib import Path
 
 from .stages import KIT
 
-PACKAGES = ["torch", "nvidia-cudnn-cu13", "nvidia-nccl-cu13", "transformers", "numpy", "pytest"]
+PACKAGES = [
+    "torch",
+    "nvidia-cudnn-cu13",
+    "nvidia-nccl-cu13",
+    "transformers",
+    "numpy",
+    "pyarrow",
+    "pytest",
+]
 GPU_FIELDS = "name,memory.total,compute_cap,mig.mode.current,compute_mode,driver_version"
 
 

@@ -1,0 +1,249 @@
+"""Runs an imported model in the engine, and refuses it if Keras computes something else.
+
+The importer knows only the differences that somebody has thought of. This comparison finds the
+others, such as those of a hook, of a changed attribute or of a mask that Keras loses.
+
+The engine reports losses, not outputs. So each output gets a second loss, its distance from Keras's
+output, which adds nothing to the total as long as the two agree.
+"""
+
+import math
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from gradmesh.errors import BadInputError, GradmeshError
+from gradmesh.job import Job
+from gradmesh.keras_import.losses import label_feature
+from gradmesh.keras_import.made_up import TABLE_ROWS
+from gradmesh.keras_import.network import Network
+from gradmesh.keras_import.optimizer import frozen_groups
+from gradmesh.keras_import.options import Options
+from gradmesh.keras_import.original import Batch, Record, record_keras
+from gradmesh.keras_import.review import Review
+from gradmesh.keras_import.weights import ImportedModel
+from gradmesh.local import run
+from gradmesh.program import find_program
+from gradmesh.status import Result
+
+# Each choice gives the rows of three steps and an evaluation. A large model gets the second.
+_ROW_COUNTS = ((8, 8, 5, 7), (2, 2, 1, 2))
+# Each choice gives the lengths of those four batches. The later choices are for wide windows, and
+# for labels that need one length.
+_LENGTHS = ((9, 12, 7, 10), (67, 70, 65, 68), (64, 64, 64, 64))
+# These limits keep a comparison to some seconds. A value in a file costs far more than one in a
+# layer.
+_MOST_WEIGHTS = 50_000_000
+_MOST_ACTIVATIONS = 300_000_000
+_MOST_STAGED_VALUES = 4_000_000
+
+# Two results agree within these shares of a loss and of an output's spread over the rows.
+_LOSS_TOLERANCE = 1e-4
+_OUTPUT_TOLERANCE = 1e-3
+
+
+class _NotComparedError(Exception):
+    """The comparison cannot run on rows of this size."""
+
+
+def compare_with_keras(
+    model: keras.Model,
+    network: Network,
+    imported: ImportedModel,
+    losses: list[Options],
+    review: Review,
+) -> None:
+    """Refuses a difference, or clears the review's doubts, or notes why it could not compare."""
+    obstacles: list[Exception] = []
+    is_open = any(None in tensor.shape[1:] for tensor in network.inputs.values())
+    for lengths in _LENGTHS if is_open else _LENGTHS[:1]:
+        try:
+            find_program(None)
+            sizes = list(zip(_row_counts(network, max(lengths)), lengths, strict=True))
+            trial = _Trial(network, losses, _record(model, network, losses, imported, sizes))
+            difference = trial.first_difference(imported.layers)
+        except (_NotComparedError, BadInputError) as obstacle:
+            obstacles.append(obstacle)
+            continue
+        except (GradmeshError, OSError) as obstacle:
+            obstacles.append(obstacle)
+            break
+        if difference:
+            review.refuse(difference)
+        else:
+            review.doubts.clear()
+        return
+    review.note(f"its layers were checked, but it was not run beside Keras: {obstacles[0]}")
+
+
+def _row_counts(network: Network, length: int) -> tuple[int, ...]:
+    def values(tensors: list[keras.KerasTensor]) -> int:
+        return sum(math.prod(size or length for size in x.shape[1:]) for x in tensors)
+
+    weights = sum(
+        math.prod(variable.shape)
+        for name, variable in network.variables.items()
+        if not name.endswith("/embeddings")
+    )
+    if weights > _MOST_WEIGHTS:
+        raise _NotComparedError(f"it has {weights:,} weights outside its embeddings")
+    activations = values(network.tensors)
+    staged = values(network.graph.inputs) + 2 * values(network.graph.outputs)
+    for counts in _ROW_COUNTS:
+        rows = sum(counts)
+        if rows * activations <= _MOST_ACTIVATIONS and rows * staged <= _MOST_STAGED_VALUES:
+            return counts
+    raise _NotComparedError(f"one row takes {activations + staged:,} values")
+
+
+def _record(
+    model: keras.Model,
+    network: Network,
+    losses: list[Options],
+    imported: ImportedModel,
+    sizes: list[tuple[int, int]],
+) -> Record:
+    try:
+        record = record_keras(model, network, losses, imported.weights, sizes)
+    # Each back end has exceptions of its own.
+    except Exception as error:
+        # Keras adds colours and a list of arguments to the messages of its layers.
+        text = re.sub(r"\x1b\[\d+m", "", str(error)).partition("Arguments received")[0]
+        cause = " ".join(text.split())
+        raise _NotComparedError(f"Keras fails on made-up rows: {cause}") from error
+    for batch in (*record.steps, record.evaluation):
+        if not math.isfinite(batch.answer.loss + sum(x.sum() for x in batch.answer.outputs)):
+            raise _NotComparedError("Keras's results on made-up rows are not finite")
+    return record
+
+
+class _Trial:
+    """The job that repeats a record of Keras, and the tolerances for its results."""
+
+    def __init__(self, network: Network, losses: list[Options], record: Record) -> None:
+        self._network = network
+        self._losses = losses
+        self._record = record
+        batches = [*record.steps, record.evaluation]
+        self._loss_tolerance = max(_tolerance(b.answer.loss, b.nudged.loss) for b in batches)
+        self._output_tolerances = [
+            max(_output_tolerance(batch, index) for batch in batches)
+            for index in range(len(losses))
+        ]
+
+    def first_difference(self, layers: list[Options]) -> str | None:
+        with tempfile.TemporaryDirectory() as folder:
+            result = run(self._job(layers), out=Path(folder, "run"), progress=False)
+            return next(self._differences(result), None)
+
+    def _differences(self, result: Result) -> Iterator[str]:
+        """The evaluation's differences come first, since they name an output."""
+        batch, evaluation = self._record.evaluation, result.evaluation
+        for index, loss in enumerate(self._losses):
+            output = loss["output"]
+            distance = evaluation[f"{output}_{index}_distance"]
+            if not distance <= self._output_tolerances[index]:
+                yield (
+                    f'in evaluation, on {_describe(batch)}, its output "{output}" differs from '
+                    f"Keras's by {distance:.3g} on average"
+                )
+            for position, metric in enumerate(loss.get("metrics", [])):
+                got = evaluation[f"{output}_{index}_{position}"]
+                right, nudged = (a.metrics[index][position] for a in (batch.answer, batch.nudged))
+                if not abs(got - right) <= _tolerance(right, nudged):
+                    yield (
+                        f'on {_describe(batch)}, the metric "{metric["name"]}" of "{output}" is '
+                        f"{got:.6g}, but {right:.6g} in Keras"
+                    )
+        steps = [line["loss"] for line in result.metrics if "loss" in line]
+        totals = [("training", *pair) for pair in zip(self._record.steps, steps, strict=True)]
+        totals.append(("evaluation", batch, evaluation["loss"]))
+        for mode, batch, total in totals:
+            if not abs(total - batch.answer.loss) <= 2 * self._loss_tolerance:
+                yield f"in {mode}, on {_describe(batch)}, its outputs or loss differ from Keras's"
+
+    def _job(self, layers: list[Options]) -> Job:
+        network, record = self._network, self._record
+        features: Options = {
+            name: {"id" if name in network.id_inputs else "number": {}} for name in network.inputs
+        }
+        terms = []
+        for index, loss in enumerate(self._losses):
+            label, weight, original = _columns_of(index)
+            features |= {label: label_feature(loss), weight: {"number": {}}}
+            features[original] = {"number": {}}
+            metrics = [
+                metric | {"name": f"{index}_{position}"}
+                for position, metric in enumerate(loss.get("metrics", []))
+            ]
+            distance = {
+                "output": loss["output"],
+                "label": original,
+                "loss": "mae",
+                "weight": self._loss_tolerance / self._output_tolerances[index],
+                "metrics": [{"mae": {}, "name": f"{index}_distance"}],
+            }
+            terms += [
+                loss | {"label": label, "sample_weight": weight, "metrics": metrics},
+                distance,
+            ]
+        tables = {"train": _table(record.steps), "eval": _table([record.evaluation])}
+        return Job(
+            model=ImportedModel([_reduced(layer) for layer in layers], record.weights),
+            data=tables | {"features": features, "shuffle": False},
+            losses=terms,
+            optimizer={"sgd": {"learning_rate": 0}} | frozen_groups(network),
+            train={"batch_size": len(record.steps[0].answer.outputs[0])},
+            checkpoint={"enabled": False},
+            resources={"device": "cpu"},
+        )
+
+
+def _tolerance(value: float, nudged: float) -> float:
+    return _LOSS_TOLERANCE * abs(value) + 10 * abs(value - nudged) + 1e-6
+
+
+def _output_tolerance(batch: Batch, index: int) -> float:
+    output, nudged = batch.answer.outputs[index], batch.nudged.outputs[index]
+    rounding = 10 * np.abs(output - nudged) + 1e-6 * np.abs(output) + 1e-12
+    return float(np.mean(_OUTPUT_TOLERANCE * np.abs(output - output.mean(0)) + rounding))
+
+
+def _columns_of(index: int) -> list[str]:
+    """Names the labels, sample weights and Keras's values of an output. Keras's names have no /."""
+    return [f"{role}/{index}" for role in ("label", "weight", "keras")]
+
+
+def _table(batches: list[Batch]) -> dict[str, list[Any]]:
+    table: dict[str, list[Any]] = {}
+    for batch in batches:
+        columns = dict(batch.inputs)
+        for index, targets in enumerate(batch.targets):
+            arrays = *targets, batch.answer.outputs[index]
+            columns |= zip(_columns_of(index), arrays, strict=True)
+        for name, rows in columns.items():
+            table.setdefault(name, []).extend(rows.tolist())
+    return table
+
+
+def _reduced(options: Options) -> Options:
+    """A layer without dropout, and with only the first rows of its table."""
+    reduced: Options = {}
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            reduced[name] = _reduced(dict(value))
+        elif name in ("rate", "dropout"):
+            reduced[name] = 0
+        else:
+            reduced[name] = min(value, TABLE_ROWS) if name == "input_dim" else value
+    return reduced
+
+
+def _describe(batch: Batch) -> str:
+    shapes = ", ".join(f"{name} {list(rows.shape)}" for name, rows in batch.inputs.items())
+    return f"made-up rows ({shapes})"

@@ -1,0 +1,83 @@
+"""Makes up the weights, inputs and labels on which a job is compared with its Keras model."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradmesh.keras_import.losses import SPARSE
+from gradmesh.keras_import.network import Network
+from gradmesh.keras_import.options import Options
+
+type Array = NDArray[np.generic]
+type Floats = NDArray[np.float32]
+
+# Ids stay below this, so that a comparison needs only the first rows of a large table.
+TABLE_ROWS = 1000
+# On most back ends, Keras clips probabilities near 0 and 1, and gradmesh uses their logits.
+_LEAST_PROBABILITY = 1e-4
+
+
+def varied_weights(weights: Mapping[str, Floats], random: np.random.Generator) -> dict[str, Floats]:
+    """Cuts the tables, and adds noise to constants such as a new bias, which hide differences."""
+    varied = {}
+    for name, whole in weights.items():
+        value = whole[:TABLE_ROWS] if name.endswith("/embeddings") else whole
+        if value.min() == value.max():
+            noise = random.normal(0, 0.1 / math.sqrt(math.prod(value.shape[:-1])), value.shape)
+            value = (value + noise).astype(np.float32)
+        varied[name] = value
+    return varied
+
+
+def inputs_for(
+    network: Network, rows: int, length: int, random: np.random.Generator
+) -> dict[str, Array]:
+    """Of an input's open dimensions only the first has `length`, since no other may vary."""
+    inputs: dict[str, Array] = {}
+    for name, tensor in network.inputs.items():
+        shape = [rows, *(size or (16 if d else length) for d, size in enumerate(tensor.shape[1:]))]
+        if name in network.id_inputs:
+            inputs[name] = _ids(shape, min(network.id_inputs[name], TABLE_ROWS), random)
+        elif "float" in tensor.dtype:
+            # Sixteenths are exact in every type that an input may have.
+            inputs[name] = random.integers(-32, 33, shape) / 16
+        else:
+            inputs[name] = random.integers(2, size=shape)
+    return inputs
+
+
+def _ids(shape: list[int], count: int, random: np.random.Generator) -> Array:
+    """Has id 0 at the start, within and at the end of lists, but no list of nothing else."""
+    is_zero = random.random(shape) < 0.3
+    if len(shape) > 1:
+        is_zero[0, ..., -2:] = is_zero[-1, ..., :2] = True
+        is_zero[..., shape[-1] // 2] = False
+    return np.where(is_zero, 0, random.integers(count - 1 or 1, size=shape) + (count > 1))
+
+
+def labels_for(
+    loss: Options, output: Floats, training: bool, random: np.random.Generator
+) -> tuple[Array, Floats]:
+    """Returns labels and sample weights. A loss that Keras would clip gets the weight 0."""
+    [kind] = loss["loss"]
+    shape, width = output.shape[:-1], output.shape[-1]
+    # Keras counts an ignored label in its metrics, so only training has any.
+    ignored = loss.get("ignore_class")
+    classes = random.choice([c for c in range(width) if c != ignored], shape)
+    labels: Array
+    if kind == SPARSE:
+        labels, margins = classes, np.take_along_axis(output, classes[..., None], -1)
+        if training and ignored is not None:
+            labels = np.where(random.random(shape) < 0.3, ignored, classes)
+    elif kind == "categorical_crossentropy":
+        labels, margins = (classes[..., None] == np.arange(width)).astype(np.float32), output
+    elif kind == "binary_crossentropy":
+        labels, margins = random.integers(2, size=output.shape), np.minimum(output, 1 - output)
+    else:
+        labels, margins = random.integers(-32, 33, output.shape) / 16, np.ones_like(output)
+    weights = random.integers(1, 5, shape) / 2
+    if not loss.get("from_logits"):
+        weights *= margins.min(-1) >= _LEAST_PROBABILITY
+    return labels, weights.astype(np.float32)

@@ -1,0 +1,173 @@
+"""Has Keras compute a model's outputs, loss and metrics, and leaves the model as it was."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+
+from gradmesh.keras_import import internals
+from gradmesh.keras_import.losses import compiled_metrics
+from gradmesh.keras_import.made_up import Array, Floats, inputs_for, labels_for, varied_weights
+from gradmesh.keras_import.network import Network
+from gradmesh.keras_import.options import Options
+
+# The relative change of the weights by which the effect of rounding is measured.
+_NUDGE = 1e-6
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What Keras computes for a batch. The lists have an item for each output."""
+
+    outputs: list[Floats]
+    loss: float
+    metrics: list[list[float]]
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: dict[str, Array]
+    # Each output's labels and sample weights.
+    targets: list[tuple[Array, Floats]]
+    answer: Answer
+    # The answer from slightly other weights, which shows how far rounding can move it.
+    nudged: Answer
+
+
+@dataclass(frozen=True)
+class Record:
+    """Steps of training with a learning rate of 0, and then one batch of evaluation."""
+
+    weights: dict[str, Floats]
+    steps: list[Batch]
+    evaluation: Batch
+
+
+def record_keras(
+    model: keras.Model,
+    network: Network,
+    losses: list[Options],
+    weights: Mapping[str, Floats],
+    sizes: list[tuple[int, int]],
+) -> Record:
+    """`sizes` has the rows and the length of each batch, and last those of the evaluation."""
+    random = np.random.default_rng(0)
+    weights = varied_weights(weights, random)
+    moved = {
+        name: value * (1 + _NUDGE * random.standard_normal(value.shape, np.float32))
+        for name, value in weights.items()
+    }
+    exact, nudged = (_Run(model, network, losses, values) for values in (weights, moved))
+    batches = []
+    with _repeatable(model), warnings.catch_warnings():
+        # Keras's warnings would be about rows that the user has never seen.
+        warnings.simplefilter("ignore")
+        for number, (rows, length) in enumerate(sizes, 1):
+            training = number < len(sizes)
+            inputs = inputs_for(network, rows, length, random)
+            first, second = (run.forward(inputs, training) for run in (exact, nudged))
+            targets = [
+                labels_for(loss, _array(output), training, random)
+                for loss, output in zip(losses, first[0], strict=True)
+            ]
+            answers = exact.score(*first, targets), nudged.score(*second, targets)
+            batches.append(Batch(inputs, targets, *answers))
+    return Record(weights, batches[:-1], batches[-1])
+
+
+class _Run:
+    """The model with values of its own for all variables, whose moving statistics go on."""
+
+    def __init__(
+        self,
+        model: keras.Model,
+        network: Network,
+        losses: list[Options],
+        weights: Mapping[str, Floats],
+    ) -> None:
+        self._model = model
+        self._graph = network.graph
+        self._losses = losses
+        self._state = [
+            (variable, _uncut(weights[name], variable))
+            for name, variable in network.variables.items()
+        ]
+        self._terms = internals.compiled_losses(model, internals.output_structure(self._graph))
+        self._metrics = compiled_metrics(model, network, losses)
+
+    def forward(self, inputs: Mapping[str, Array], training: bool) -> tuple[list[Any], float]:
+        """Returns the outputs, which carry their masks, and the sum of the penalties."""
+        tensors = keras.tree.pack_sequence_as(
+            internals.input_structure(self._graph),
+            [keras.ops.convert_to_tensor(array, "float32") for array in inputs.values()],
+        )
+        with keras.StatelessScope(self._state, collect_losses=True) as scope:
+            outputs = self._model(tensors, training=training)
+            penalties = sum(float(_array(penalty).sum()) for penalty in self._model.losses)
+        self._state = [(variable, scope.get_current_value(variable)) for variable, _ in self._state]
+        return keras.tree.flatten(outputs), penalties
+
+    def score(
+        self, outputs: list[Any], penalties: float, targets: list[tuple[Array, Floats]]
+    ) -> Answer:
+        total, metrics = penalties, []
+        for symbol, spec, output, (labels, weights) in zip(
+            self._graph.outputs, self._losses, outputs, targets, strict=True
+        ):
+            [(loss, factor)] = [term for tensor, *term in self._terms if tensor is symbol]
+            prediction = _as_the_loss_expects(output, loss, spec)
+            truth = keras.ops.convert_to_tensor(labels, "float32")
+            # Keras multiplies the mask into the weights in place.
+            value = float(_array(loss(truth, prediction, weights.copy())))
+            total += value * (1 if factor is None else float(factor))
+            own = [metric for tensor, metric, _ in self._metrics if tensor is symbol]
+            metrics.append([_measure(metric, truth, prediction) for metric in own])
+        return Answer([_array(output) for output in outputs], total, metrics)
+
+
+def _as_the_loss_expects(output: Any, loss: keras.Loss, spec: Options) -> Any:
+    """Supplies the sigmoid or softmax where only the job takes the output for logits."""
+    if not spec.get("from_logits") or internals.wrapped_function(loss)[1].get("from_logits"):
+        return output
+    name = "sigmoid" if "binary_crossentropy" in spec["loss"] else "softmax"
+    return keras.layers.Activation(name, name=name, dtype="float32")(output)
+
+
+def _measure(metric: keras.Metric, truth: Any, prediction: Any) -> float:
+    with keras.StatelessScope():
+        metric.reset_state()
+        metric.update_state(truth, prediction)
+        return float(_array(metric.result()))
+
+
+@contextmanager
+def _repeatable(model: keras.Model) -> Iterator[None]:
+    """Turns dropout and mixed precision off, whose numbers no two implementations share."""
+    with ExitStack() as undo:
+
+        def replace(layer: keras.Layer, name: str, value: Any) -> None:
+            undo.callback(setattr, layer, name, getattr(layer, name))
+            setattr(layer, name, value)
+
+        for layer in internals.all_layers(model):
+            replace(layer, internals.POLICY_ATTRIBUTE, keras.DTypePolicy("float32"))
+            if isinstance(layer, keras.layers.Dropout):
+                replace(layer, "rate", 0.0)
+            elif isinstance(layer, keras.layers.LSTMCell | keras.layers.GRUCell):
+                replace(layer, "dropout", 0.0)
+        yield
+
+
+def _uncut(value: Floats, variable: keras.Variable) -> Floats:
+    """Fills a table up with zeros, which take no memory and add no penalty."""
+    whole = np.zeros(variable.shape, np.float32)
+    whole[: len(value)] = value
+    return whole
+
+
+def _array(tensor: Any) -> Floats:
+    return np.array(keras.ops.convert_to_numpy(tensor), np.float32)

@@ -1,0 +1,43 @@
+"""Tells which of a model's tensors hold raw scores, which are no input for a logarithm."""
+
+from collections.abc import Iterable
+from enum import IntEnum
+
+from gradmesh.keras_import.options import Options
+
+
+class Content(IntEnum):
+    """A layer that only moves or combines its inputs gives the greatest of theirs."""
+
+    UNKNOWN = 0
+    # Probabilities, or weights that a categorical cross-entropy normalises.
+    POSITIVE = 1
+    SCORES = 2
+
+
+_POSITIVE_ACTIVATIONS = ("sigmoid", "hard_sigmoid", "softmax", "softplus", "exponential")
+_AFFINE_KINDS = (
+    *("dense", "conv1d", "conv2d", "embedding", "multi_head_attention"),
+    *("batch_normalization", "layer_normalization"),
+)
+
+
+def content_of(kind: str, options: Options, inputs: Iterable[Content]) -> Content:
+    activation = options.get("activation", "linear")
+    if activation in _POSITIVE_ACTIVATIONS:
+        return Content.POSITIVE
+    if activation == "log_softmax" or (activation == "linear" and kind in _AFFINE_KINDS):
+        return Content.SCORES
+    if activation != "linear" or kind == "bidirectional" or options.get("normalize"):
+        return Content.UNKNOWN
+    return max(inputs)
+
+
+def needs_logits(loss_kind: str, output: Content) -> bool:
+    """Whether a cross-entropy would learn nothing if it took the output for probabilities.
+
+    A binary cross-entropy clips each value by itself, so it also learns from a cosine or a ReLU.
+    """
+    if loss_kind == "binary_crossentropy":
+        return output is Content.SCORES
+    return output is not Content.POSITIVE

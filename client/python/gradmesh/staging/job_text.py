@@ -1,0 +1,38 @@
+"""The job files that the client writes, and that the user never sees."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gradmesh.errors import BadInputError
+from gradmesh.job_file import is_path
+
+
+def job_text(sections: Mapping[str, Any]) -> str:
+    # YAML has no surrogate pairs, with which JSON would escape some characters.
+    return json.dumps({k: _plain(v, k) for k, v in sections.items()}, ensure_ascii=False)
+
+
+def without_job_file(message: str, path: Path) -> str:
+    return re.sub(re.escape(str(path)) + r"(:\d+)?: ", "", message)
+
+
+def _plain(value: Any, field: str) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item, f"{field}.{key}") for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, f"{field}[{index}]") for index, item in enumerate(value)]
+    if is_path(value):
+        return os.fspath(value)
+    if value is None or isinstance(value, int | float):
+        return value
+    raise BadInputError(
+        f"{field}: expected text, a number, a list or a mapping, but found {type(value).__name__}"
+    )

@@ -1,0 +1,69 @@
+"""Tells a new head or adapter from a body that has missed its pretrained weights."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from gradmesh.errors import ExportError
+from gradmesh.v1.program_pb2 import Argument, Program
+
+type Shapes = Mapping[str, tuple[int, ...]]
+
+# The heads of BERT's pretraining have 9, with the pooler.
+_MOST_TENSORS_OF_HEADS = 10
+
+
+def check_body_is_loaded(
+    program: Program, loaded: Collection[str], fresh: Shapes, unused: Shapes, source: str
+) -> None:
+    """The rule is that of the engine's CheckBodyIsLoaded, which cannot see the module's values."""
+    if not fresh or not unused:
+        return
+    twins = _twins(fresh, unused)
+    if loaded and len(twins) <= max(len(loaded), _MOST_TENSORS_OF_HEADS):
+        # What lies before a loaded layer is no head. An adapter may lie there, but has few twins.
+        before = variables_before(program, loaded)
+        inner = {name: shape for name, shape in fresh.items() if name in before}
+        twins = _twins(inner, unused)
+        if 2 * sum(math.prod(inner[name]) for name in twins) <= sum(map(math.prod, inner.values())):
+            return
+    name = max(twins or fresh, key=lambda each: math.prod(fresh[each]))
+    key = twins.get(name, next(iter(unused)))
+    raise ExportError(
+        f"the body of the module would start without {source}: it lacks {name!r}, while no "
+        f"variable takes its {key!r}. Load it into the module yourself, and leave out `weights`"
+    )
+
+
+def variables_before(program: Program, later: Iterable[str]) -> set[str]:
+    """Returns the variables from which an input of a `later` variable's layer is computed.
+
+    Only the first use of a `later` variable counts, since a tied output layer would put a whole new
+    head before it.
+    """
+    values, waiting = program.graph.values, set(later)
+    steps = [(list(_inputs(node.arguments)), node.results) for node in program.graph.nodes]
+    leading = set()
+    for inputs, _ in steps:
+        if first_uses := waiting & {values[each].variable for each in inputs}:
+            waiting -= first_uses
+            leading |= {each for each in inputs if not values[each].variable}
+    for inputs, results in reversed(steps):
+        if not leading.isdisjoint(results):
+            leading.update(inputs)
+    return {values[each].variable for each in leading}
+
+
+def _inputs(arguments: Iterable[Argument]) -> Iterator[int]:
+    for argument in arguments:
+        if argument.HasField("value"):
+            yield argument.value
+        yield from _inputs(argument.list.items)
+
+
+def _twins(variables: Shapes, unused: Shapes) -> dict[str, str]:
+    """Pairs variables with unused tensors of their shapes, each tensor once."""
+    by_shape = defaultdict(list)
+    for key, shape in unused.items():
+        by_shape[shape].append(key)
+    return {name: by_shape[shape].pop(0) for name, shape in variables.items() if by_shape[shape]}

@@ -1,0 +1,53 @@
+"""Tells whether two results differ by more than rounding."""
+
+import torch
+from torch import Tensor
+
+from gradmesh.torch_export.evaluator import Results
+
+# Of a tensor's largest element. The module may use fused kernels where the Program does not.
+_TOLERANCE = 1e-3
+# Larger numbers stand for minus infinity, as in masked scores, and so do not set the scale.
+_LARGEST_SCALE = 1e30
+
+
+def find_difference(program: Results, module: Results) -> str | None:
+    for name, want in module.outputs.items():
+        if (got := program.outputs.get(name)) is None:
+            return f"only the module has the output {name!r}"
+        scale = scale_of(got)
+        if got.ndim > want.ndim == 0:
+            # The job takes the mean that the exporter has left out.
+            mask = program.outputs.get(f"{name}_mask", torch.ones_like(got)).bool()
+            got = got.where(mask, 0).sum() / mask.sum()
+        # For a single row or step, the module's squeeze() removes more than the Program's.
+        if got.squeeze().shape != want.squeeze().shape:
+            return f"the output {name!r} has the shape {list(got.shape)}, not {list(want.shape)}"
+        if found := describe_mismatch(got.squeeze(), want.squeeze(), _TOLERANCE, scale):
+            return f"the output {name!r} has {found}"
+    for name, got in program.updates.items():
+        want = module.updates.get(name, got)
+        if found := describe_mismatch(got, want, _TOLERANCE, scale_of(got)):
+            return f"the buffer {name!r} gets {found}"
+    return None
+
+
+def scale_of(x: Tensor) -> float:
+    if x.is_meta or not x.is_floating_point() or x.numel() == 0:
+        return 0
+    return float(x.abs().where(x.abs() < _LARGEST_SCALE, 0).max())
+
+
+def describe_mismatch(got: Tensor, want: Tensor, tolerance: float, scale: float) -> str | None:
+    """Names the first pair of elements that differ. Those of the meta device never do."""
+    if got.is_meta:
+        return None
+    want = want.to(got.dtype)
+    is_close = got == want
+    if got.is_floating_point():
+        # The floor is for results that are zero but for rounding.
+        floor = 10 * torch.finfo(torch.float32).eps
+        is_close = got.isclose(want, tolerance, tolerance * scale + floor, equal_nan=True)
+    if is_close.all():
+        return None
+    return f"{got[~is_close][0].item():.6g} where the module has {want[~is_close][0].item():.6g}"

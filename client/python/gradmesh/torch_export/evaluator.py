@@ -1,0 +1,201 @@
+"""Runs an exported Program on PyTorch's operators, as a rank would, without an engine."""
+
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gradmesh.torch_export.graph import leaves
+from gradmesh.torch_export.program import TYPES
+from gradmesh.v1 import program_pb2 as pb
+
+_TORCH_TYPES = {stored: dtype for dtype, stored in TYPES.items()}
+# Bounds the time and the memory of one run.
+_MOST_ELEMENTS = 1 << 28
+
+
+class TooLargeError(Exception):
+    """The activations for these inputs are more than an export should compute."""
+
+
+@dataclass(frozen=True)
+class Results:
+    outputs: dict[str, Tensor]
+    # The values of the buffers that a training step changes.
+    updates: dict[str, Tensor]
+
+
+def evaluate(
+    program: pb.Program,
+    variables: Mapping[str, Tensor],
+    inputs: Mapping[str, Tensor],
+    training: bool,
+) -> Results:
+    """Changes none of its arguments. A dropout multiplies by `1 - rate` instead of drawing a mask.
+
+    `variables` need not have the constants. All tensors must be on the device of the inputs.
+    """
+    with torch.no_grad():
+        return _Evaluation(program, variables, inputs, training).run()
+
+
+class _Evaluation:
+    def __init__(
+        self,
+        program: pb.Program,
+        variables: Mapping[str, Tensor],
+        inputs: Mapping[str, Tensor],
+        training: bool,
+    ) -> None:
+        self._graph = program.graph
+        self._training = training
+        self._device = next(iter(inputs.values())).device
+        self._updates: dict[str, Tensor] = {}
+        constants = {v.name: _constant(v).to(self._device) for v in program.variables if v.contents}
+        sources = {**variables, **constants}
+        self._values: dict[int, Any] = {}
+        for number, value in enumerate(self._graph.values):
+            if value.HasField("feature"):
+                self._values[number] = inputs[value.feature].to(_TORCH_TYPES[value.type])
+            elif value.HasField("variable"):
+                self._values[number] = sources[value.variable]
+
+    def run(self) -> Results:
+        graph = self._graph
+        updates = graph.updates if self._training else []
+        elements = 0
+        for node in self._needed_for({*graph.outputs.values(), *(u.result for u in updates)}):
+            results = list(leaves([self._call(node)]))
+            self._values.update(zip(node.results, results, strict=True))
+            elements += sum(x.numel() for x in results if _takes_memory(x))
+            if elements > _MOST_ELEMENTS:
+                raise TooLargeError
+        self._updates |= {
+            graph.values[u.variable].variable: self._values[u.result] for u in updates
+        }
+        outputs = {name: self._values[graph.outputs[name]] for name in sorted(graph.outputs)}
+        return Results(outputs, self._updates)
+
+    def _needed_for(self, values: set[int]) -> list[pb.Node]:
+        needed = []
+        for node in reversed(self._graph.nodes):
+            if not values.isdisjoint(node.results):
+                needed.append(node)
+                for argument in self._arguments(node):
+                    items = argument.list.items or [argument]
+                    values.update(item.value for item in items if item.HasField("value"))
+        return needed[::-1]
+
+    def _arguments(self, node: pb.Node) -> list[pb.Argument]:
+        if node.op == "gradmesh.by_mode":
+            return [node.arguments[0 if self._training else 1]]
+        return list(node.arguments)
+
+    def _read(self, argument: pb.Argument) -> Any:
+        match kind := argument.WhichOneof("kind"):
+            case None:
+                return None
+            case "value":
+                return self._values[argument.value]
+            case "type":
+                return _TORCH_TYPES[argument.type]
+            case "device":
+                return self._device
+            case "list":
+                return list(map(self._read, argument.list.items))
+        return getattr(argument, kind)
+
+    def _call(self, node: pb.Node) -> Any:
+        namespace, name, *overload = node.op.split(".")
+        arguments = list(map(self._read, self._arguments(node)))
+        if namespace == "aten":
+            op = getattr(getattr(torch.ops.aten, name), overload[0])
+            names = [parameter.name for parameter in op._schema.arguments]
+            positional = sum(not parameter.kwarg_only for parameter in op._schema.arguments)
+            by_name = dict(zip(names[positional:], arguments[positional:], strict=False))
+            return op(*arguments[:positional], **by_name)
+        if name == "batch_norm":
+            return self._batch_norm(node, *arguments)
+        if name == "dropout":
+            return arguments[0] * self._kept(arguments[1])
+        if name == "attention":
+            query, key, value, mask, rate, causal, scale = arguments
+            attend = functional.scaled_dot_product_attention
+            return attend(query, key, value, mask, 0, causal, scale=scale) * self._kept(rate)
+        return _OURS[name](*arguments)
+
+    def _kept(self, rate: float) -> float:
+        return 1 - rate if self._training else 1
+
+    def _batch_norm(self, node: pb.Node, x: Tensor, *others: Any) -> Tensor:
+        gamma, beta, mean, variance, _, _, momentum, epsilon, frozen, _ = others
+        learns = self._training and not frozen
+        if learns:
+            names = [self._graph.values[node.arguments[i].value].variable for i in (3, 4)]
+            mean, variance = (
+                self._updates.setdefault(name, old.clone())
+                for name, old in zip(names, (mean, variance), strict=True)
+            )
+        return torch.batch_norm(
+            x, gamma, beta, mean, variance, learns, 1 - momentum, epsilon, False
+        )
+
+
+def _constant(variable: pb.Variable) -> Tensor:
+    flat = torch.frombuffer(bytearray(variable.contents), dtype=_TORCH_TYPES[variable.type])
+    return flat.view(tuple(variable.shape))
+
+
+def _takes_memory(result: object) -> bool:
+    return isinstance(result, Tensor) and not result.is_meta and not result._is_view()
+
+
+def _recurrent(
+    cell: str,
+    x: Tensor,
+    kernel: Tensor,
+    recurrent_kernel: Tensor,
+    bias: Tensor | None,
+    mask: None,
+    states: list[Tensor],
+    *activations: str,
+) -> list[Tensor]:
+    """An LSTM or a GRU with Keras's weights, and with the only activations that PyTorch's have."""
+    biases = x.new_zeros(2, 1) if bias is None else bias if bias.ndim == 2 else (bias, 0)
+    hidden, memory = states[0], states[-1]
+    outputs = []
+    for step in (x @ kernel + biases[0]).unbind(1):
+        recurred = hidden @ recurrent_kernel + biases[1]
+        if cell == "lstm":
+            entering, staying, candidate, leaving = (step + recurred).chunk(4, 1)
+            memory = staying.sigmoid() * memory + entering.sigmoid() * candidate.tanh()
+            hidden = leaving.sigmoid() * memory.tanh()
+        else:
+            update, reset, _ = (step + recurred).sigmoid().chunk(3, 1)
+            candidate = (step.chunk(3, 1)[2] + reset * recurred.chunk(3, 1)[2]).tanh()
+            hidden = update * hidden + (1 - update) * candidate
+        outputs.append(hidden)
+    return [torch.stack(outputs, 1), hidden, memory][: 1 + len(states)]
+
+
+def _arithmetic(name: str, left: int, right: int) -> int:
+    result: int = ({"min": min, "max": max}.get(name) or getattr(operator, name))(left, right)
+    return result
+
+
+_OURS: dict[str, Callable[..., Any]] = {
+    "arithmetic": _arithmetic,
+    "by_mode": lambda chosen: chosen,
+    "linear": lambda x, weight, bias, transposed: functional.linear(
+        x, weight if transposed else weight.T, bias
+    ),
+    "lookup": lambda table, ids, frozen_row: functional.embedding(ids, table),
+    "recurrent": _recurrent,
+    "sparse_categorical_crossentropy": lambda x, label, from_logits: functional.cross_entropy(
+        x, label, reduction="none"
+    ),
+}

@@ -1,0 +1,80 @@
+"""Keeps float64 where a module has it, although weights and some operators are float32."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from gradmesh.torch_export.graph import Graph, Value
+
+# These functions do not promote float32 to float64, but fail when they get both.
+_OF_ONE_TYPE = frozenset(
+    """__matmul__ __rmatmul__ addmm baddbmm batch_norm binary_cross_entropy bmm conv1d conv2d conv3d
+    conv_transpose1d conv_transpose2d conv_transpose3d dot einsum group_norm gru gru_cell
+    instance_norm layer_norm linear lstm lstm_cell matmul mm multi_head_attention_forward mv prelu
+    rms_norm scaled_dot_product_attention tensordot""".split()  # noqa: SIM905
+)
+
+
+def traced_type(tensor: torch.Tensor) -> torch.dtype:
+    """The 16-bit types become float32, since the job's `precision` decides where those are used."""
+    is_narrow = tensor.is_floating_point() and tensor.dtype != torch.float64
+    return torch.float32 if is_narrow else tensor.dtype
+
+
+def variable_type(name: str, tensor: torch.Tensor) -> torch.dtype:
+    """Weights and batch statistics are stored as float32. A time's origin, say, stays float64."""
+    is_weight = isinstance(tensor, nn.Parameter) and (tensor.requires_grad or tensor.ndim > 1)
+    is_statistic = name.rpartition(".")[2] in ("running_mean", "running_var")
+    is_float32 = tensor.is_floating_point() and (is_weight or is_statistic)
+    return torch.float32 if is_float32 else traced_type(tensor)
+
+
+def narrowed(graph: Graph, x: Value) -> Value:
+    """Returns a float64 value as float32; for a widened variable, that is the variable itself."""
+    if x.dtype != torch.float64:
+        return x
+    if x.node and x.node.name == "_to_copy" and x.node.inputs[0].dtype == torch.float32:
+        return x.node.inputs[0]
+    return graph.cast(x, torch.float32)
+
+
+class MatchedFloats(TorchFunctionMode):
+    """Narrows at a layer that gets both types, as from a float64 example for a float32 module.
+
+    The mode adds hooks to the module, so its user has to restore that.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        for part in module.modules():
+            if isinstance(part, nn.RNNBase):
+                part.register_forward_pre_hook(_in_type_of_weights)
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if getattr(func, "__name__", "") in _OF_ONE_TYPE:
+            found = {x.dtype for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)}
+            if {torch.float32, torch.float64} <= found:
+                args, kwargs = tree_map_only(torch.Tensor, _narrow, (args, kwargs))
+        return func(*args, **kwargs or {})
+
+
+def _narrow(x: torch.Tensor) -> torch.Tensor:
+    return x.float() if x.dtype == torch.float64 else x
+
+
+def _in_type_of_weights(layer: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A recurrent layer checks the type of its input before it calls any function."""
+    dtype = next(layer.parameters()).dtype
+    if args and isinstance(args[0], torch.Tensor) and args[0].is_floating_point():
+        return args if args[0].dtype == dtype else (args[0].to(dtype), *args[1:])
+    return args

@@ -1,0 +1,137 @@
+"""The names under which files may hold a module's tensors, by the rules of from_pretrained."""
+
+import copy
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+# What PEFT, torch.compile and a parametrization add to the name of a tensor that they wrap.
+_WRAPPING = re.compile(
+    r"(?<![^.])(base_layer|original_module|modules_to_save\.[^.]+|token_adapter|_orig_mod)\."
+    r"|(?<![^.])parametrizations\.(?=[^.]+\.original$)|\.original$"
+)
+# The library's reversed renamings leave these out, and plain modules have the last two as well.
+_OLD_ENDINGS = {
+    "LayerNorm.weight": "LayerNorm.gamma",
+    "LayerNorm.bias": "LayerNorm.beta",
+    "parametrizations.weight.original0": "weight_g",
+    "parametrizations.weight.original1": "weight_v",
+}
+
+
+def unwrapped(name: str) -> str:
+    return _WRAPPING.sub("", name)
+
+
+def spellings(name: str) -> list[str]:
+    """`name` without its wrappers, and that as older libraries wrote it."""
+    plain = unwrapped(name)
+    old = [
+        plain.removesuffix(new) + old for new, old in _OLD_ENDINGS.items() if plain.endswith(new)
+    ]
+    return [plain, *old]
+
+
+class LibraryModel:
+    """A model of the transformers library, at `path` in the exported module."""
+
+    def __init__(self, model: Any, path: str) -> None:
+        self._model = model
+        # By the library's name for a tensor, the module's. PEFT keeps two copies of a head.
+        self._names: dict[str, list[str]] = defaultdict(list)
+        for name in model.state_dict(keep_vars=True):
+            self._names[unwrapped(name)].append(f"{path}.{name}" if path else name)
+
+    @classmethod
+    def all_in(cls, module: nn.Module, path: str = "") -> Iterator["LibraryModel"]:
+        """Yields the outermost models, since each answers for the models that it holds."""
+        modeling = sys.modules.get("transformers.modeling_utils")
+        if modeling is not None and isinstance(module, modeling.PreTrainedModel):
+            yield cls(module, path)
+            return
+        for name, child in module.named_children():
+            yield from cls.all_in(child, f"{path}.{name}" if path else name)
+
+    @property
+    def was_loaded(self) -> bool:
+        """Whether from_pretrained has given the model its values."""
+        return getattr(self._model, "_weight_conversions", None) is not None
+
+    def likely_keys(self) -> set[str]:
+        """The keys that the library's files have, or had, for such a model or its base."""
+        transforms = [each.reverse_transform() for each in reversed(self._transforms(legacy=False))]
+        keys = set()
+        for name in self._names:
+            saved = name
+            for transform in transforms:
+                saved = transform.rename_source_key(saved)[0]
+            for key in (*spellings(name), *spellings(saved)):
+                prefix = self._model.base_model_prefix + "."
+                keys |= {key, key.removeprefix(prefix) if key.startswith(prefix) else prefix + key}
+        return keys
+
+    def renamed(self, keys: Iterable[str]) -> Iterator[tuple[str, str]]:
+        """Yields a name in the module, and a key whose tensor it takes as that is."""
+        for key, target, converter, _ in self._targets(keys):
+            if converter is None:
+                yield from ((name, key) for name in self._names[target])
+
+    def converted(
+        self, keys: Iterable[str], read: Callable[[str], torch.Tensor]
+    ) -> tuple[dict[str, torch.Tensor], set[str]]:
+        """The tensors that the library fuses, splits or permutes, and the keys that they take."""
+        pending: dict[str, Any] = {}
+        used = set()
+        for key, target, converter, pattern in self._targets(keys):
+            if converter is not None:
+                if target not in pending:
+                    pending[target] = copy.deepcopy(converter)
+                pending[target].add_tensor(target, key, pattern, partial(read, key))
+                used.add(key)
+        tensors: dict[str, Any] = {}
+        for target, converter in pending.items():
+            results = converter.convert(target, model=self._model, config=self._model.config)
+            for result, value in results.items():
+                tensor = value[0] if isinstance(value, list) else value
+                tensors.update(dict.fromkeys(self._names.get(result, ()), tensor))
+        return tensors, used
+
+    def _transforms(self, legacy: bool) -> list[Any]:
+        """Versions of the library before 5 have none."""
+        mapping: Any = sys.modules.get("transformers.conversion_mapping")
+        return (
+            mapping.get_model_conversion_mapping(self._model, add_legacy=legacy) if mapping else []
+        )
+
+    def _targets(self, keys: Iterable[str]) -> Iterator[tuple[str, str, Any, str | None]]:
+        """Yields each key that the model takes, its name there, and its converter and pattern."""
+        transforms = self._transforms(legacy=True)
+        converters = [each for each in transforms if hasattr(each, "operations")]
+        renamings = [each for each in transforms if not hasattr(each, "operations")]
+        # The library's order, on which renamings of groups and lists of experts depend.
+        for key in sorted(keys, key=lambda key: re.sub(r"\d+", lambda n: n[0].zfill(9), key)):
+            name, converter, pattern = key, None, None
+            for renaming in renamings:
+                name = renaming.rename_source_key(name)[0]
+            for each in converters:
+                name, pattern = each.rename_source_key(name)
+                if pattern is not None:
+                    converter = each
+                    break
+            if target := self._with_or_without_prefix(name):
+                yield key, target, converter, pattern
+            elif target := self._with_or_without_prefix(key):
+                yield key, target, None, None
+
+    def _with_or_without_prefix(self, name: str) -> str | None:
+        prefix = self._model.base_model_prefix + "."
+        stripped = [name.removeprefix(prefix)] if name.startswith(prefix) else []
+        return next(
+            (each for each in (*stripped, prefix + name, name) if each in self._names), None
+        )

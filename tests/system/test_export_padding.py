@@ -1,0 +1,105 @@
+"""The exporter finds the label that a loss ignores, and whether padding changes the results."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+import transformers
+from torch import nn
+
+import gradmesh
+from export_models import SMALL, VOCABULARY, random_ids
+
+
+class Tagger(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+        self.table = nn.Embedding(VOCABULARY, VOCABULARY)
+        self.norm = nn.BatchNorm1d(VOCABULARY)
+        self.zero = nn.Parameter(torch.zeros(1))
+
+    def forward(self, ids, labels):
+        return self.function(self, self.table(ids), ids, labels)
+
+
+def exported(function, ids=None):
+    ids = random_ids(2, 5) if ids is None else ids
+    return gradmesh.export_torch(Tagger(function), (ids, ids)).program.graph
+
+
+def ignored_labels(graph):
+    return {v.feature: v.ignored_label for v in graph.values if v.HasField("ignored_label")}
+
+
+def entropy(x, labels, **options):
+    return F.cross_entropy(x.flatten(0, 1), labels.flatten(), **options)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda _, x, ids, y: entropy(x, y), {"labels": -100}),
+        (lambda _, x, ids, y: entropy(x, y, ignore_index=0, reduction="none"), {"labels": 0}),
+        (lambda _, x, ids, y: F.nll_loss(x.mT, y.int().long(), ignore_index=-1), {"labels": -1}),
+        (lambda _, x, ids, y: entropy(x, F.pad(y, (0, 1), value=-100)[:, 1:]), {"labels": -100}),
+        (lambda _, x, ids, y: entropy(x, y.masked_fill(ids == 0, -100)), {"labels": -100}),
+        (lambda _, x, ids, y: entropy(x[:, :-1], ids[:, 1:], ignore_index=1), {"ids": 1}),
+        # The table has no row -100.
+        (lambda _, x, ids, y: entropy(x[:, :-1], ids[:, 1:]), {}),
+        (lambda _, x, ids, y: entropy(x, y) + entropy(-x, y, ignore_index=3), {}),
+    ],
+)
+def test_ignored_label_is_found_where_it_can_pad(function, expected):
+    assert ignored_labels(exported(function)) == expected
+
+
+def masked_mean(x, ids):
+    mask = (ids != 0).unsqueeze(2)
+    return (x * mask).sum(1) / mask.sum(1)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda _, x, ids, y: masked_mean(x, ids), True),
+        (lambda _, x, ids, y: x.cumsum(1), True),
+        (lambda _, x, ids, y: entropy(x.cumsum(1), y), True),
+        (lambda _, x, ids, y: {"x": x.flatten(0, 1), "x_mask": ids.flatten() != 0}, True),
+        (lambda _, x, ids, y: x.mean(1), False),
+        (lambda _, x, ids, y: x[:, -1], False),
+        (lambda _, x, ids, y: x[:, :4].sum(1), False),
+        (lambda _, x, ids, y: x.flip(1).cumsum(1).flip(1), False),
+        (lambda _, x, ids, y: entropy(x[:, :-1], ids[:, 1:]), False),
+        (lambda self, x, ids, y: masked_mean(x, ids) + self.zero * x.mean(1), False),
+        (lambda self, x, ids, y: masked_mean(self.norm(x.mT).mT, ids), False),
+    ],
+)
+def test_effect_of_padding_is_measured_even_on_an_example_of_zeros(function, expected):
+    graph = exported(function, torch.zeros(2, 5, dtype=torch.int64))
+    assert (graph.HasField("ignores_padding"), graph.ignores_padding) == (True, expected)
+
+
+def test_effect_of_padding_is_left_open_without_an_open_length():
+    graph = gradmesh.export_torch(nn.Linear(3, 2), torch.ones(2, 3)).program.graph
+    assert not graph.HasField("ignores_padding")
+
+
+@pytest.mark.parametrize(
+    ("architecture", "inputs", "expected"),
+    [
+        ("BertForMaskedLM", ["input_ids", "attention_mask", "labels"], True),
+        ("BertForMaskedLM", ["input_ids", "labels"], False),
+        ("LlamaForCausalLM", ["input_ids", "labels"], True),
+    ],
+)
+def test_transformers_ignore_padding_if_it_is_masked_or_comes_later(architecture, inputs, expected):
+    model = getattr(transformers, architecture)
+    module = model(model.config_class(**SMALL | {"num_hidden_layers": 1}))
+    ids = random_ids(2, 5)
+    example = {name: torch.ones_like(ids) if "mask" in name else ids for name in inputs}
+
+    program = gradmesh.export_torch(module, example).program
+
+    assert ignored_labels(program.graph) == {"labels": -100}
+    assert program.graph.ignores_padding == expected
+    assert all("<= 16" in condition.expression for condition in program.conditions)

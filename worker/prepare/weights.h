@@ -1,0 +1,24 @@
+#ifndef GRADMESH_WORKER_PREPARE_WEIGHTS_H_
+#define GRADMESH_WORKER_PREPARE_WEIGHTS_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/storage/file_system.h"
+#include "gradmesh/v1/job.pb.h"
+#include "gradmesh/v1/task.pb.h"
+
+namespace gradmesh::prepare {
+
+// Adds the tensors of `model.weights` to `prepared`, which has the job's Program already, if there
+// is one. Returns the DataSummary's `weights_digest`.
+absl::StatusOr<std::string> ListWeights(FileSystem& files, const v1::JobSpec& spec,
+                                        v1::Prepared& prepared);
+
+// Gives the weights that ranks will load by key the shapes that they will then have. A model that
+// cannot be built is left for the coordinator to refuse.
+absl::Status NoteRekeyings(FileSystem& files, v1::JobSpec spec, v1::Prepared& prepared);
+
+}  // namespace gradmesh::prepare
+
+#endif  // GRADMESH_WORKER_PREPARE_WEIGHTS_H_
