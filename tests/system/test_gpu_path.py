@@ -95,6 +95,20 @@ def test_a_gpu_gives_the_numbers_of_a_cpu_and_evaluates_without_waiting(run, san
         assert device_counts(in_more_batches)[0][name] == device_counts(on_gpus)[0][name]
 
 
+def test_a_rank_with_no_rows_sums_as_many_elements_as_the_others(run, sandbox, tmp_path):
+    """The one variable is a bucket of its own, and its size is no multiple of a GPU's vector."""
+    sandbox.use_gpu_doubles(2)
+    write_jsonl(tmp_path / "train.jsonl", {"x": [[1, 2, 3], [3, 1, 2], [2, 3, 1]], "y": [1, 2, 3]})
+    job = make_job(
+        {"x": NUMBER, "y": NUMBER},
+        [layer("dense", "out", "x", units=1, use_bias=False)],
+        [loss("mse", "out")],
+        train={"batch_size": 2},
+    )
+
+    assert_same_training(run(job, "--mesh=data=2"), run(job, "--set=resources.device=cpu"))
+
+
 def test_a_masked_recurrent_layer_sorts_one_key_for_each_step(run, sandbox):
     sandbox.use_gpu_doubles(1)
     job = masked_job(sandbox.directory) | {"train": {"batch_size": 23, "steps": 1}}

@@ -123,7 +123,9 @@ Bucket::Bucket(std::span<DenseShard* const> replicas)
     return;
   }
   // A GPU's optimizer reads vectors only from a gradient that is aligned. Nothing reads the gaps.
-  const int64_t alignment = replicas[0]->values().is_cpu() || scattered_ ? 1 : 4;
+  // A single variable gets no gap, because the ranks that have its gradient send that as it is.
+  const bool has_gaps = !replicas[0]->values().is_cpu() && !scattered_ && replicas.size() > 1;
+  const int64_t alignment = has_gaps ? 4 : 1;
   const auto room = [&](const Box& box) { return CeilDiv(box.elements(), alignment) * alignment; };
   int64_t elements = 0;
   for (const DenseShard* replica : replicas) elements += room(replica->box());
