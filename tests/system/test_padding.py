@@ -13,7 +13,7 @@ from harness import (
     write_jsonl,
     write_safetensors,
 )
-from jobs import ID, NUMBER, constant, layer, loss, make_job
+from jobs import BY_COLUMNS, BY_ROWS, ID, NUMBER, constant, layer, loss, make_job, split
 from keras_reference.model import Network
 
 LENGTHS = [9, 5, 6, 7, 8, 5, 11, 10]
@@ -202,6 +202,72 @@ def test_a_module_that_sees_padding_trains_on_rows_of_equal_length(run, tmp_path
 
         assert_close(result.losses, [right.item()])
         assert_close(result.weights, after)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_groups_of_equal_length_are_spread_over_any_mesh(run, sandbox, tmp_path, device):
+    """The last batch has one row, and the others have more lengths than the mesh has ranks."""
+    random = np.random.default_rng(0)
+    x = [random.integers(6, size=n) for n in [*LENGTHS, 4, 4, 4, 4, 4, 1, 2, 3, 12]]
+    rows = write_jsonl(tmp_path / "train.jsonl", {"x": x, "y": random.normal(size=len(x))})
+    layers = [
+        EMBEDDING,
+        layer("concatenate", "twice", "words", "words", axis=1),
+        layer("dense", "wide", "twice", units=4, activation="tanh"),
+        layer("dropout", "drop", "wide", rate=0.3),
+        layer("dense", "narrow", "drop", units=2),
+        layer("gru", "last", "narrow", units=2),
+        layer("dense", "out", "last", units=1),
+    ]
+    job = make_job(
+        {"x": ID, "y": NUMBER},
+        layers,
+        [loss("mse", "out", metrics=["mae"])],
+        data={"eval": rows},
+        train={"batch_size": 8, "epochs": 2},
+    )
+    everywhere = ["data+model", "unsharded"]
+    layout = split(
+        {"wide/kernel": BY_COLUMNS, "narrow/kernel": BY_ROWS}
+        | {"words/embeddings": everywhere, "out/kernel": everywhere}
+    )
+    alone = run(job)
+    if device == "cuda":
+        sandbox.use_gpu_doubles(4)
+
+    spread = run(
+        job | {"layout": layout}, "--mesh=data=2,model=2", f"--set=resources.device={device}"
+    )
+
+    assert SLOWER in spread.stderr
+    assert set(spread.uses.values()) == {"REPLICA", "ROUTE", "GATHER", "TENSOR_PARALLEL"}
+    assert_same_training(spread, alone)
+
+
+def test_each_rank_takes_rows_though_no_two_are_equally_long(run, tmp_path):
+    rows = [torch.ones(length, 1) for length in range(1, 7)]
+    job = exported_job(MeanOverTime(nn.Identity()), tmp_path, rows)
+
+    result = run(job, "--mesh=data=3", "--set=train.batch_size=6")
+
+    assert result.rows_by_rank == [2, 2, 2]
+
+
+class LastLength(MeanOverTime):
+    def __init__(self):
+        super().__init__(nn.Identity())
+        self.register_buffer("length", torch.zeros(()))
+
+    def forward(self, x):
+        if self.training:
+            self.length.copy_(torch.ones(x.shape[1]).sum())
+        return super().forward(x)
+
+
+def test_a_buffer_sees_the_longest_row_on_any_mesh(run, tmp_path):
+    job = exported_job(LastLength(), tmp_path, [torch.ones(length, 1) for length in LENGTHS])
+
+    assert run(job, "--mesh=data=3").weights["length"] == max(LENGTHS)
 
 
 def test_one_that_also_needs_whole_batches_is_refused(run, tmp_path):

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <iterator>
 #include <numeric>
 
 #include "common/base/status.h"
@@ -25,6 +26,21 @@ std::vector<int64_t> PartOf(std::span<const int64_t> rows, Range part) {
   return {rows.begin() + part.begin, rows.begin() + part.end};
 }
 
+// The rows that `size` ranks, from `first` on, take together of a micro-batch.
+Range ShareOfRanks(const v1::Plan& plan, Range micro_batch, int first, int size) {
+  return {micro_batch.begin + BatchShare(plan, micro_batch.size(), first).begin,
+          micro_batch.begin + BatchShare(plan, micro_batch.size(), first + size - 1).end};
+}
+
+// A plan that shares out rows among `size` ranks, from `first` on, as if there were no others.
+v1::Plan PlanOfRanks(const v1::Plan& plan, int first, int size) {
+  v1::Plan part;
+  const auto rows = plan.batch_rows().begin() + first;
+  part.mutable_batch_rows()->Assign(rows, rows + size);
+  part.set_micro_batch_rows(plan.micro_batch_rows());
+  return part;
+}
+
 }  // namespace
 
 absl::StatusOr<BatchReader> BatchReader::Open(FileSystem& files, const v1::Task& task,
@@ -37,6 +53,10 @@ absl::StatusOr<BatchReader> BatchReader::Open(FileSystem& files, const v1::Task&
   BatchReader reader(site);
   reader.data_ = &summary;
   reader.needs_equal_lengths_ = graph.has_ignores_padding() && !graph.ignores_padding();
+  // Ranks along `model` exchange activations. A buffer's update may depend on a length, and must be
+  // the same on all ranks.
+  reader.ranks_with_equal_lengths_ =
+      graph.updates().empty() ? site.mesh().model() : site.world().size();
   reader.mixes_rows_ = FindRowMixing(graph) != nullptr;
   reader.rows_ = training ? summary.train_rows() : summary.eval_rows();
   reader.batch_size_ = training ? spec.train().batch_size() : spec.eval().batch_size();
@@ -60,30 +80,65 @@ std::vector<Batch> BatchReader::Read(int64_t epoch, int64_t first) const {
   const auto rows_at = [&](Range part) {
     return RowsAt(epoch, {first + part.begin, first + part.end});
   };
-  if (needs_equal_lengths_ && is_ragged_) return ReadByLengths(rows_at({0, count}));
-  std::vector<Batch> batches;
-  ReadPart({0, count}, count, rows_at, batches);
-  return batches;
+  return needs_equal_lengths_ && is_ragged_ ? ReadByLengths(rows_at({0, count}))
+                                            : ReadPadded(count, rows_at);
 }
 
 std::vector<Batch> BatchReader::Read(std::span<const int64_t> rows) const {
+  return ReadPadded(std::ssize(rows), std::bind_front(PartOf, rows));
+}
+
+std::vector<Batch> BatchReader::ReadPadded(int64_t count, RowFinder rows_at) const {
+  const Trace::Span span("data", "read a batch");
+  // Padding follows from the rows of all ranks, so that it is the same on any mesh.
+  const std::vector<int64_t> global_rows = rows_at(is_ragged_ ? Range{0, count} : Range{});
   std::vector<Batch> batches;
-  ReadPart({0, std::ssize(rows)}, std::ssize(rows), std::bind_front(PartOf, rows), batches);
+  for (const Range micro_batch : MicroBatchesOf(site_->plan(), {0, count})) {
+    Batch& batch = batches.emplace_back(ShareOf(site_->plan(), site_->rank(), micro_batch));
+    Stage(count, rows_at(batch.is_filler() ? Range{0, 1} : batch.share), global_rows, batch);
+  }
   return batches;
 }
 
-// The order depends only on the whole batch, so a row has the same position on any mesh.
+// The sorted order depends only on the whole batch, so a row has the same position on any mesh.
+// Each group of ranks that needs equal lengths takes its share of the sorted rows, and cuts that
+// where the lengths change.
 std::vector<Batch> BatchReader::ReadByLengths(std::vector<int64_t> rows) const {
-  const int64_t count = std::ssize(rows);
-  std::map<std::vector<int64_t>, std::vector<int64_t>> groups;
-  for (const int64_t row : rows) groups[LengthsOf(row)].push_back(row);
+  const Trace::Span span("data", "read a batch");
+  std::map<std::vector<int64_t>, std::vector<int64_t>> by_lengths;
+  for (const int64_t row : rows) by_lengths[LengthsOf(row)].push_back(row);
   rows.clear();
-  std::vector<Batch> batches;
-  for (const auto& [lengths, group] : groups) {
-    const Range part = {std::ssize(rows), std::ssize(rows) + std::ssize(group)};
-    rows.insert(rows.end(), group.begin(), group.end());
-    ReadPart(part, count, std::bind_front(PartOf, std::span(rows)), batches);
+  std::vector<Range> runs;
+  for (const auto& [lengths, alike] : by_lengths) {
+    runs.push_back({std::ssize(rows), std::ssize(rows) + std::ssize(alike)});
+    rows.insert(rows.end(), alike.begin(), alike.end());
   }
+
+  const int64_t count = std::ssize(rows);
+  std::vector<Batch> batches;
+  const auto add = [&](const v1::Plan& plan, int rank, Range micro_batch) {
+    Batch& batch = batches.emplace_back(ShareOf(plan, rank, micro_batch));
+    const std::vector<int64_t> own =
+        batch.is_filler() ? std::vector{rows[micro_batch.begin]} : PartOf(rows, batch.share);
+    Stage(count, own, own, batch);
+  };
+  const int size = ranks_with_equal_lengths_;
+  size_t most_micro_batches = 0;
+  for (int first = 0; first < site_->plan().batch_rows_size(); first += size) {
+    const Range share = ShareOfRanks(site_->plan(), {0, count}, first, size);
+    const v1::Plan plan = PlanOfRanks(site_->plan(), first, size);
+    std::vector<Range> micro_batches;
+    for (const Range run : runs) {
+      const Range part = {std::max(run.begin, share.begin), std::min(run.end, share.end)};
+      if (part.begin >= part.end) continue;
+      std::ranges::copy(MicroBatchesOf(plan, part), std::back_inserter(micro_batches));
+    }
+    most_micro_batches = std::max(most_micro_batches, micro_batches.size());
+    if (site_->rank() / size != first / size) continue;
+    for (const Range each : micro_batches) add(plan, site_->rank() - first, each);
+  }
+  // Tables and gathered variables need every rank in each micro-batch, so the rest are fillers.
+  while (batches.size() < most_micro_batches) add(site_->plan(), site_->rank(), {});
   return batches;
 }
 
@@ -95,26 +150,22 @@ std::vector<int64_t> BatchReader::LengthsOf(int64_t row) const {
   return lengths;
 }
 
-void BatchReader::ReadPart(Range part, int64_t count, RowFinder rows_at,
-                           std::vector<Batch>& batches) const {
-  const Trace::Span span("data", "read a batch");
-  // Padding follows from the rows of all ranks, so that it is the same on any mesh.
-  const std::vector<int64_t> global_rows = rows_at(is_ragged_ ? part : Range{});
+std::vector<Range> BatchReader::MicroBatchesOf(const v1::Plan& plan, Range rows) const {
+  std::vector<Range> parts =
+      EvenShares(rows.size(), mixes_rows_ ? 1 : MicroBatchCount(plan, rows.size()));
+  for (Range& part : parts) part = {rows.begin + part.begin, rows.begin + part.end};
+  return parts;
+}
 
-  const int64_t micro_batches = mixes_rows_ ? 1 : MicroBatchCount(site_->plan(), part.size());
-  for (int64_t i = 0; i < micro_batches; ++i) {
-    const Range own = EvenShare(part.size(), micro_batches, i);
-    Batch& batch = batches.emplace_back(ShareOf({part.begin + own.begin, part.begin + own.end}));
-    batch.global_rows = count;
-    batch.data = data_;
-    const std::vector<int64_t> rows =
-        rows_at(batch.is_filler() ? Range{part.begin, part.begin + 1} : batch.share);
-    batch.staged = site_->device().Stage([&] {
-      for (const Input& input : inputs_) {
-        if (input.column) batch.feeds[input.value] = ReadFeed(input, rows, global_rows);
-      }
-    });
-  }
+void BatchReader::Stage(int64_t count, std::span<const int64_t> rows,
+                        std::span<const int64_t> padded_like, Batch& batch) const {
+  batch.global_rows = count;
+  batch.data = data_;
+  batch.staged = site_->device().Stage([&] {
+    for (const Input& input : inputs_) {
+      if (input.column) batch.feeds[input.value] = ReadFeed(input, rows, padded_like);
+    }
+  });
 }
 
 std::map<std::string, const data::Column*> BatchReader::columns() const {
@@ -138,17 +189,13 @@ void BatchReader::Replace(const std::string& feature, const at::Tensor& ids, Bat
   });
 }
 
-Batch BatchReader::ShareOf(Range micro_batch) const {
-  const auto share_of = [&](int rank) {
-    const Range share = BatchShare(site_->plan(), micro_batch.size(), rank);
-    return Range{micro_batch.begin + share.begin, micro_batch.begin + share.end};
-  };
+Batch BatchReader::ShareOf(const v1::Plan& plan, int rank, Range micro_batch) const {
   const int size = site_->mesh().model();
-  const int first = site_->rank() / size * size;
-  Batch batch = {.share = share_of(site_->rank()),
-                 .group = {share_of(first).begin, share_of(first + size - 1).end}};
-  for (int rank = first; rank < first + size; ++rank) {
-    const Range share = share_of(rank);
+  const int first = rank / size * size;
+  Batch batch = {.share = ShareOfRanks(plan, micro_batch, rank, 1),
+                 .group = ShareOfRanks(plan, micro_batch, first, size)};
+  for (int each = first; each < first + size; ++each) {
+    const Range share = ShareOfRanks(plan, micro_batch, each, 1);
     batch.group_shares.push_back({share.begin - batch.group.begin, share.end - batch.group.begin});
   }
   return batch;

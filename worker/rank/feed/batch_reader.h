@@ -53,12 +53,17 @@ class BatchReader {
   // Returns the rows at these positions of a batch.
   using RowFinder = absl::FunctionRef<std::vector<int64_t>(Range)>;
 
+  // Returns the micro-batches of a batch of `count` rows, padded to its longest row.
+  std::vector<Batch> ReadPadded(int64_t count, RowFinder rows_at) const;
   std::vector<Batch> ReadByLengths(std::vector<int64_t> rows) const;
   std::vector<int64_t> LengthsOf(int64_t row) const;
-  // Adds the micro-batches of a part of a batch of `count` rows, padded to that part's longest row.
-  void ReadPart(Range part, int64_t count, RowFinder rows_at, std::vector<Batch>& batches) const;
+  std::vector<Range> MicroBatchesOf(const v1::Plan& plan, Range rows) const;
+  // Reads `rows` into `batch`, which belongs to a step of `count` rows, and sends them to the
+  // device.
+  void Stage(int64_t count, std::span<const int64_t> rows, std::span<const int64_t> padded_like,
+             Batch& batch) const;
   Feed Upload(const Input& input, const at::Tensor& host) const;
-  Batch ShareOf(Range micro_batch) const;
+  Batch ShareOf(const v1::Plan& plan, int rank, Range micro_batch) const;
   std::vector<int64_t> RowsAt(int64_t epoch, Range positions) const;
   Feed ReadFeed(const Input& input, std::span<const int64_t> rows,
                 std::span<const int64_t> global_rows) const;
@@ -71,6 +76,7 @@ class BatchReader {
   bool mixes_rows_ = false;
   bool is_ragged_ = false;
   bool needs_equal_lengths_ = false;
+  int ranks_with_equal_lengths_ = 1;
   std::optional<uint64_t> shuffle_key_;
   std::vector<Input> inputs_;
 };
