@@ -33,6 +33,14 @@ std::vector<int> InputsOf(const v1::Node& node) {
   return values;
 }
 
+std::vector<const v1::Node*> MakersOf(const v1::Graph& graph) {
+  std::vector<const v1::Node*> makers(graph.values_size());
+  for (const v1::Node& node : graph.nodes()) {
+    for (const int result : node.results()) makers[result] = &node;
+  }
+  return makers;
+}
+
 std::vector<int> VariableOfValues(const v1::Program& program) {
   std::map<std::string_view, int> positions;
   for (int i = 0; i < program.variables_size(); ++i) positions[program.variables(i).name()] = i;

@@ -15,6 +15,9 @@ namespace gradmesh {
 // The values among a node's arguments, in order, with those inside lists.
 std::vector<int> InputsOf(const v1::Node& node);
 
+// For each value, the node whose result it is, or null. The pointers are into `graph`.
+std::vector<const v1::Node*> MakersOf(const v1::Graph& graph);
+
 // For each value, the position of the variable that it stands for, or -1.
 std::vector<int> VariableOfValues(const v1::Program& program);
 

@@ -18,11 +18,7 @@ using ValueAxis = std::pair<int, int>;
 // Follows values back to the features and variables that they are made from.
 class Origins {
  public:
-  explicit Origins(const v1::Graph& graph) : graph_(graph), makers_(graph.values_size()) {
-    for (const v1::Node& node : graph.nodes()) {
-      for (const int value : node.results()) makers_[value] = &node;
-    }
-  }
+  explicit Origins(const v1::Graph& graph) : graph_(graph), makers_(MakersOf(graph)) {}
 
   static bool Is(const v1::Node& node, std::initializer_list<std::string_view> names) {
     const std::string_view name = ops::IsOurs(node.op()) ? node.op() : ops::AtenName(node.op());
@@ -152,7 +148,6 @@ class Origins {
   }
 
   const v1::Graph& graph_;
-  // For each value, the node whose result it is, or null.
   std::vector<const v1::Node*> makers_;
 };
 

@@ -23,15 +23,6 @@ enum class Kind {
   kScores,
 };
 
-// For each value, the node that makes it, or null.
-std::vector<const v1::Node*> MakersOf(const v1::Graph& graph) {
-  std::vector<const v1::Node*> makers(graph.values_size());
-  for (const v1::Node& node : graph.nodes()) {
-    for (const int result : node.results()) makers[result] = &node;
-  }
-  return makers;
-}
-
 bool IsOneOf(const v1::Node& node, std::initializer_list<std::string_view> aten_names) {
   return std::ranges::count(aten_names, ops::AtenName(node.op())) > 0;
 }

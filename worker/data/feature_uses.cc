@@ -12,7 +12,6 @@
 #include "common/program/class_weights.h"
 #include "common/program/ignored_labels.h"
 #include "common/program/keyed_axes.h"
-#include "common/program/verify.h"
 
 namespace gradmesh::data {
 namespace {
@@ -236,7 +235,7 @@ absl::StatusOr<FeatureUses> FindFeatureUses(const v1::JobSpec& spec, const v1::M
       if (!loss.loss().has_sparse_categorical_crossentropy()) continue;
       heads.push_back({.label = loss.label(), .classes = layers.WidthOf(loss.output())});
     }
-  } else if (VerifyProgram(program).ok()) {
+  } else {
     NoteProgram(spec, program.graph(), uses);
     NoteMasks(spec, program.graph(), uses);
     heads = FindHeads(spec, program.graph());

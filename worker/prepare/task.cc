@@ -27,7 +27,7 @@ absl::Status ReadProgram(FileSystem& files, const std::string& path, v1::Prepare
     return BadInput(path, ": this is not a Program; gradmesh.export_torch writes one");
   }
   prepared.set_program_fingerprint(FingerprintOfProgram(bytes));
-  return absl::OkStatus();
+  return Annotate(path, VerifyProgram(prepared.program()));
 }
 
 // The first trained model among the weights counts.
@@ -66,10 +66,6 @@ absl::StatusOr<v1::Prepared> Prepare(FileSystem& files, const v1::Task& task,
                    kMostThreads),
       .report = std::move(report)};
   GM_RETURN_IF_ERROR(AtField("model.weights", ReadEarlierModel(files, spec, request)));
-  if (model.has_program()) {
-    GM_RETURN_IF_ERROR(
-        AtField("model.program", Annotate(model.program(), VerifyProgram(prepared.program()))));
-  }
   PadLabelsWithIgnored(spec, prepared.program().graph(), request.spec);
   if (spec.has_apply()) {
     GM_ASSIGN_OR_RETURN(const v1::Program program, ProgramToApply(spec, prepared.program()));

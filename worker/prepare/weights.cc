@@ -7,7 +7,6 @@
 #include "common/base/text.h"
 #include "common/program/build.h"
 #include "common/program/variable_names.h"
-#include "common/program/verify.h"
 #include "common/program/weight_checks.h"
 #include "common/storage/weight_files.h"
 #include "worker/data/hash.h"
@@ -16,9 +15,7 @@
 namespace gradmesh::prepare {
 namespace {
 
-// A digest reads about this much at most, in evenly spaced blocks of every tensor.
-constexpr int64_t kMostDigestedBytes = int64_t{1} << 30;
-constexpr int64_t kDigestBlockBytes = 1 << 16;
+constexpr int64_t kDigestBlockBytes = 1 << 20;
 // The Python client gives this suffix to the values of a model in memory. A script may draw those
 // anew each time, so only the file's name counts, in which the client identifies a pretrained base.
 constexpr std::string_view kInMemorySuffix = ".in-memory.safetensors";
@@ -35,16 +32,13 @@ absl::StatusOr<std::string> DigestOf(FileSystem& files, SavedTensors tensors) {
   }
   std::erase_if(tensors,
                 [](const auto& each) { return each.second.path.ends_with(kInMemorySuffix); });
-  int64_t total = 1;
-  for (const auto& [name, saved] : tensors) total += SavedBytes(saved.entry);
-  const int64_t stride = kDigestBlockBytes * CeilDiv(total, kMostDigestedBytes);
   data::Fingerprint fingerprint;
   for (const std::string& name : in_memory) fingerprint.AddPart(name);
   std::string block;
   for (const auto& [name, saved] : tensors) {
     fingerprint.AddPart(absl::StrCat(name, " ", saved.entry.type, FormatShape(saved.entry.shape)));
     GM_ASSIGN_OR_RETURN(const auto file, files.Open(saved.path, FileSystem::Mode::kRead));
-    for (int64_t at = 0, size = SavedBytes(saved.entry); at < size; at += stride) {
+    for (int64_t at = 0, size = SavedBytes(saved.entry); at < size; at += kDigestBlockBytes) {
       block.resize(std::min(kDigestBlockBytes, size - at));
       GM_RETURN_IF_ERROR(file->ReadAt(saved.entry.offset + at, block).status());
       fingerprint.Add(block);
@@ -97,8 +91,8 @@ absl::StatusOr<std::string> ListWeights(FileSystem& files, const v1::JobSpec& sp
   }
   if (spec.has_apply() || model.weights().empty()) return "";
   // A Program of version 1 has no `load_names`, and its checkpoints must resume with the weights
-  // that they had. A malformed Program is refused when it is built.
-  if (model.weights_size() > 1 && program.version() > 1 && VerifyProgram(program).ok()) {
+  // that they had.
+  if (model.weights_size() > 1 && program.version() > 1) {
     GM_RETURN_IF_ERROR(CheckEachIsUsed(files, model, program, other_names));
   }
   return DigestOf(files, std::move(tensors));
@@ -115,9 +109,9 @@ absl::Status NoteRekeyings(FileSystem& files, v1::JobSpec spec, v1::Prepared& pr
     v1::Prepared unweighted;
     *unweighted.mutable_data() = prepared.data();
     absl::StatusOr<BuiltProgram> built = BuildProgram(spec, unweighted);
-    if (built.ok()) program = std::move(built->program);
+    if (!built.ok()) return absl::OkStatus();
+    program = std::move(built->program);
   }
-  if (!VerifyProgram(program).ok()) return absl::OkStatus();
   GM_ASSIGN_OR_RETURN(const auto rekeyings,
                       data::FindRekeyings(files, spec, prepared.data(), program, tensors));
   for (const v1::Variable& variable : program.variables()) {

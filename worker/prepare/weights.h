@@ -10,8 +10,8 @@
 
 namespace gradmesh::prepare {
 
-// Adds the tensors of `model.weights` to `prepared`, which has the job's Program already, if there
-// is one. Returns the DataSummary's `weights_digest`.
+// Adds the tensors of `model.weights` to `prepared`, which already has the job's verified Program,
+// if there is one. Returns the DataSummary's `weights_digest`.
 absl::StatusOr<std::string> ListWeights(FileSystem& files, const v1::JobSpec& spec,
                                         v1::Prepared& prepared);
 
