@@ -103,6 +103,8 @@ v1::DataSummary Redacted(v1::DataSummary data) {
     if (summary.form() == v1::FeatureSummary::NUMBERS) {
       summary.clear_largest();
       summary.clear_largest_in_training();
+    } else if (summary.larger_in_evaluation() > 0) {
+      summary.clear_largest();
     } else if (summary.has_largest()) {
       // The largest id is the size of a table, which a warm start must keep.
       summary.mutable_largest()->clear_place();

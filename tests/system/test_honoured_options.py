@@ -209,7 +209,7 @@ def assert_holds_none(folder, *secrets):
 def test_a_runs_folder_has_no_cell_and_no_path(run, tmp_path, ranks):
     (data := tmp_path / "private data").mkdir()
     train = {"x": [918273.5, -564738, "Ada Lovelace"], "town": list("aba"), "id": [0, 5, 1]}
-    test = {"x": [1], "town": ["Atlantis"], "id": [2]}
+    test = {"x": [1], "town": ["Atlantis"], "id": [4915112345678]}
     (data / "towns.txt").write_text("a\nb\n")
     layers = [layer("embedding", name + "s", name, output_dim=1) for name in ("town", "id")]
     layers.append(layer("add", "out", "towns", "ids"))
@@ -226,13 +226,13 @@ def test_a_runs_folder_has_no_cell_and_no_path(run, tmp_path, ranks):
     )
 
     result = run(job, "--ranks", ranks)
-    assert "Ada Lovelace" in result.stderr
+    assert_mentions(result.stderr, "Ada Lovelace", "4915112345678")
     run.refused(job, "--resume", "--set=data.max_bad_rows=0", out=result.directory)
     run(job, "--resume", "--set=train.epochs=2", out=result.directory)
 
-    cells = ("918273", "564738", "Lovelace", "Atlantis")
+    cells = ("918273", "564738", "Lovelace", "Atlantis", "4915112", "4.915")
     assert_holds_none(result.directory, tmp_path.name, "private data", '"/', *cells)
-    job["data"] |= {"train": data / "test.csv"}
+    job["data"] |= {"train": write_csv(data / "later.csv", test | {"id": [2]})}
     job["model"]["weights"] = result.directory
     assert run(job).weights["ids/embeddings"].shape == (6, 1)
 

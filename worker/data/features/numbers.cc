@@ -129,7 +129,7 @@ class IdEncoder final : public PlainEncoder<int64_t> {
         "read ", Counted(unseen, "id"), " of ", Quoted(setup_.files.name),
         setup_.is_bound ? "" : " for evaluation",
         " as unseen, with a vector of zeros: the table ends at ", known, ", and ",
-        summary_.largest().place(), " has ", FormatNumber(summary_.largest().value())));
+        summary_.largest().place(), " has ", Quoted(FormatNumber(summary_.largest().value()))));
   }
 
   absl::Status ReadValue(const Cell& cell, RowBlock& block, Piece& piece) const override {
