@@ -9,8 +9,9 @@ import transformers
 from torch import nn
 
 import gradmesh
-from harness import assert_close, assert_mentions, write_csv, write_jsonl, write_safetensors
+from harness import assert_close, assert_mentions, write_csv, write_jsonl
 from jobs import ID, NUMBER, layer, loss, make_job
+from rare_positives import rare_positives_job
 
 SPARSE = "sparse_categorical_crossentropy"
 LABEL = {"label": {}}
@@ -284,40 +285,16 @@ def test_a_modules_outputs_are_told_apart_by_their_operators(run, tmp_path):
     assert_mentions(run(job(["stretched"]), expect=2).stderr, '"stretched"', "from_logits")
 
 
-def exact_auc(scores, labels):
-    negatives = np.sort(scores[labels == 0])
-    below = sum(np.searchsorted(negatives, scores[labels == 1], side) for side in ("left", "right"))
-    return below.mean() / 2 / len(negatives)
-
-
 @pytest.mark.parametrize(
     ("ranks", "rows", "width"),
     [(1, 5000, 1), (3, 5000, 1), pytest.param(2, 3000, 1600, id="too many scores to keep")],
 )
 def test_the_auc_is_exact_for_rare_positives(run, tmp_path, ranks, rows, width):
-    random = np.random.default_rng(0)
-    y = (random.random((rows, width)) < 0.002).astype(np.float32)
-    x = (random.normal(size=y.shape) + y - 7).astype(np.float32)
-    x[::7] = x[::7].round()
-    np.savez(tmp_path / "rows.npz", x=x, y=y)
-    metrics = ["auc", {"auc": {"num_thresholds": 200}, "name": "even"}]
-    job = make_job(
-        {"x": NUMBER, "y": NUMBER},
-        [layer("dense", "out", "x", units=width, activation="sigmoid")],
-        [loss("binary_crossentropy", "out", metrics=metrics)],
-        data={"train": "rows.npz", "eval": "rows.npz"},
-        model={"weights": tmp_path / "first.safetensors"},
-        train={"steps": 1},
-        eval={"batch_size": 500},
-        **STILL,
-    )
-    write_safetensors(
-        job["model"]["weights"], {"out/kernel": np.eye(width), "out/bias": [0] * width}
-    )
+    job, right = rare_positives_job(tmp_path, rows, width)
 
     evaluation = run(job, f"--ranks={ranks}").evaluation
 
-    assert_close(evaluation["auc"], exact_auc(x, y), 1e-5)
+    assert_close(evaluation["auc"], right, 1e-5)
     assert evaluation["auc"] - evaluation["even"] > 0.05
 
 

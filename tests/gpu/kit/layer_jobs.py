@@ -9,7 +9,7 @@ WORDS, WIDTH, TAGS = 24, 32, 4
 ROWS, BATCH_SIZE = 39, 16
 
 
-def tagging_job(folder, layers):
+def tagging_job(folder, layers, **loss_options):
     """Tags words. The layers read `table`, whose rows differ in length and have masked gaps."""
     random = np.random.default_rng(0)
     words = [random.integers(1, WORDS, size=length) for length in random.integers(1, 22, size=ROWS)]
@@ -22,7 +22,7 @@ def tagging_job(folder, layers):
     return make_job(
         {"words": ID, "y": ID},
         [table, *layers, layer("dense", "out", layers[-1]["name"], units=TAGS)],
-        [loss("sparse_categorical_crossentropy", "out", from_logits=True)],
+        [loss("sparse_categorical_crossentropy", "out", from_logits=True, **loss_options)],
         data={"eval": "train.jsonl"},
         optimizer={"sgd": {"learning_rate": 0.1, "momentum": 0.9}},
         train={"batch_size": BATCH_SIZE, "epochs": 3},
@@ -64,4 +64,17 @@ def masked_gru(folder):
             layer("bidirectional", "both", "gru", gru={"units": 16, "return_sequences": True}),
             layer("lstm", "lstm", "both", units=WIDTH, return_sequences=True),
         ],
+    )
+
+
+def padded_windows(folder):
+    """The windows reach into the padding, which must not count, and neither must the last tag."""
+    window = {"padding": "same", "strides": 1}
+    return tagging_job(
+        folder,
+        [
+            layer("conv1d", "conv", "table", filters=WIDTH, kernel_size=3, **window),
+            layer("average_pooling1d", "pool", "conv", pool_size=3, **window),
+        ],
+        ignore_class=TAGS - 1,
     )

@@ -9,8 +9,9 @@ from torch import nn
 
 from device import GPUS
 from export_models import BATCH_SIZE, ROWS, Call, Case
-from harness import STACK_DUMP
+from harness import STACK_DUMP, write_jsonl
 from interruptions import judge_kill_and_resume
+from jobs import ID, layer, loss, make_job
 
 CLASSES = 5
 # Each uses a number that the model computes, which no check of the data can know beforehand.
@@ -37,6 +38,25 @@ def test_a_number_out_of_range_is_the_fault_of_the_job(device, judge, tmp_path, 
     x[2 * BATCH_SIZE + 1] = 3
     job = Case(module, {"x": x}, output="output").export(tmp_path).job(6, learning_rate=0.01)
 
+    judge_bad_third_step(device, judge, job, "out of (bounds|range)|outside")
+
+
+def test_a_bad_label_that_no_mask_hides_is_the_fault_of_the_job(device, judge, tmp_path):
+    """Masked labels may be invalid, so only the step can check the others."""
+    x, y = [[1, 0]] * 6, [[1, -100]] * 6
+    y[2] = [CLASSES, -100]
+    write_jsonl(tmp_path / "train.jsonl", {"x": x, "y": y})
+    job = make_job(
+        {"x": ID, "y": ID},
+        [layer("embedding", "out", "x", output_dim=CLASSES, mask_zero=True)],
+        [loss("sparse_categorical_crossentropy", "out")],
+        train={"batch_size": 1},
+    )
+
+    judge_bad_third_step(device, judge, job, f"out of (bounds|range)|outside|found {CLASSES}")
+
+
+def judge_bad_third_step(device, judge, job, cause):
     result = device.start(job, {"recovery.max_retries": 1}).ended()
 
     message = result.status.get("failure", {}).get("message", "")
@@ -46,7 +66,7 @@ def test_a_number_out_of_range_is_the_fault_of_the_job(device, judge, tmp_path, 
     judge.expect(
         not result.status.get("restarts"), f"it was retried: {result.status.get('warnings')}"
     )
-    is_explained = re.search(r"out of (bounds|range)|outside", message)
+    is_explained = re.search(cause, message)
     judge.expect(is_explained, f"its cause is not named: {message}")
     judge.expect(len(result.steps) <= 2, "it went on after the bad row of its third step")
     judge.expect(not STACK_DUMP.search(result.stderr), "it showed the user a stack")

@@ -3,9 +3,10 @@
 import pytest
 
 from judge import in_precision
-from layer_jobs import attention, dropout, masked_gru
+from layer_jobs import attention, dropout, masked_gru, padded_windows
+from rare_positives import rare_positives_job
 
-JOBS = [attention, dropout, masked_gru]
+JOBS = [attention, dropout, masked_gru, padded_windows]
 _references = {}
 
 
@@ -37,3 +38,11 @@ def test_without_determinism_beside_the_cpu(device, judge, tmp_path, make_job, p
     result = device.start(job, in_precision(precision) | {"train.deterministic": "false"}).result()
 
     judge.same_training(result, on_the_cpu(device, make_job, job), precision)
+
+
+def test_the_auc_is_exact(device, judge, tmp_path):
+    job, right = rare_positives_job(tmp_path, rows=5000, width=4)
+
+    result = device.start(job).result()
+
+    judge.close("auc", result.evaluation["auc"], right, 1e-5)

@@ -29,7 +29,7 @@ STAGES = {
         Stage("first", "a whole job, the demo, the doctor and the Python client", 180, 120, 4),
         Stage("kernels", "the CUDA kernels against the CPU's, and NCCL on one rank", 150, 60, 4),
         Stage("cases", "the reference cases, twice with the same bits", 180, 75, 4),
-        Stage("layers", "attention, dropout and a masked GRU, in each precision", 240, 75, 4),
+        Stage("layers", "attention, dropout, masks and padding, in each precision", 240, 75, 4),
         Stage("models", "exported models and spatial operators against PyTorch", 300, 120, 4),
         Stage("faults", "bad labels and indices, a kill and a resume", 240, 120, 4),
         # Ranks that share a GPU take turns on it, so each further lane slows their exchanges.
