@@ -15,8 +15,8 @@ bool CountsAsData(const v1::DataSpec& data) {
   return data.has_mask_padding() && !data.mask_padding();
 }
 
-// If the exporter could not measure the effect of padding, an input such as `attention_mask` is
-// trusted to remove it.
+// A Program of version 1 does not state the effect of padding, nor does that of a large model of
+// transformers. An input such as `attention_mask` is then trusted to remove it.
 bool ModuleIgnoresPadding(const v1::DataSpec& data, const v1::Graph& graph) {
   if (graph.has_ignores_padding()) return graph.ignores_padding();
   return std::ranges::any_of(graph.values(), [&](const v1::Value& value) {

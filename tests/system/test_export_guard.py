@@ -234,6 +234,11 @@ def test_module_that_does_not_run_eagerly_is_said_not_to_be_compared():
         gradmesh.export_torch(Call(lambda _, x: x * (1 / is_traced())), X)
 
 
+def test_dropout_that_would_act_in_evaluation_is_pointed_out():
+    with pytest.warns(UserWarning, match="applies dropout in evaluation too"):
+        gradmesh.export_torch(Call(lambda _, x: F.dropout(x, 0.5)), X)
+
+
 def test_hooks_keep_their_order():
     def forward(self, x):
         if not self.is_hooked:

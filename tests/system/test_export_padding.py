@@ -8,6 +8,7 @@ from torch import nn
 
 import gradmesh
 from export_models import SMALL, VOCABULARY, random_ids
+from gradmesh.torch_export import probes
 
 
 class Tagger(nn.Module):
@@ -77,6 +78,25 @@ def masked_mean(x, ids):
 def test_effect_of_padding_is_measured_even_on_an_example_of_zeros(function, expected):
     graph = exported(function, torch.zeros(2, 5, dtype=torch.int64))
     assert (graph.HasField("ignores_padding"), graph.ignores_padding) == (True, expected)
+
+
+def test_padding_that_cannot_be_measured_is_trusted_only_in_a_stock_model(monkeypatch):
+    class LastPosition(transformers.BertModel):
+        def forward(self, input_ids, attention_mask):
+            return super().forward(input_ids, attention_mask).last_hidden_state[:, -1]
+
+    monkeypatch.setattr(probes, "MOST_WEIGHTS", 1)
+    config = transformers.BertConfig(**SMALL | {"num_hidden_layers": 1})
+    example = {"input_ids": random_ids(2, 5), "attention_mask": torch.ones(2, 5, dtype=torch.long)}
+
+    with pytest.warns(UserWarning, match="padding was not measured"):
+        stock, own = (
+            gradmesh.export_torch(model(config), example).program.graph
+            for model in (transformers.BertModel, LastPosition)
+        )
+
+    assert not stock.HasField("ignores_padding")
+    assert (own.HasField("ignores_padding"), own.ignores_padding) == (True, False)
 
 
 def test_effect_of_padding_is_left_open_without_an_open_length():

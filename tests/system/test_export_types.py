@@ -157,6 +157,24 @@ def test_float64_module_computes_in_float64(run, tmp_path, ranks):
     assert_same_training(result, case.train_eagerly(3, learning_rate=0.1))
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_float64_batch_norm_tells_timestamps_apart(run, tmp_path, ranks):
+    module = Call(
+        lambda self, x: self.head(self.norm(x)).square().mean(),
+        norm=nn.BatchNorm1d(2, momentum=1.0),
+        head=nn.Linear(2, 1),
+    ).double()
+    x = EPOCH + 60 * torch.rand(ROWS, 2, dtype=torch.float64)
+    case = Case(module, {"x": x}, output="output").export(tmp_path)
+
+    result = run(case.job(3, learning_rate=0.1), "--ranks", ranks)
+
+    want = case.train_eagerly(3, learning_rate=0.1)
+    assert_same_training(result, want)
+    mean = "norm.running_mean"
+    assert_close(result.weights[mean] - EPOCH, want.weights[mean] - EPOCH)
+
+
 def test_float64_table_in_memory_feeds_a_float32_module(tmp_path, monkeypatch):
     monkeypatch.setenv("GRADMESH_CACHE", str(tmp_path / "cache"))
     module = Call(

@@ -60,6 +60,21 @@ def test_a_file_is_tokenised_as_the_tokenizer_would(name, tmp_path):
     }
 
 
+class SumOfIds(torch.nn.Module):
+    def forward(self, input_ids):
+        return input_ids.sum(1).float()
+
+
+def test_an_example_of_one_token_does_not_cut_all_text_to_that(tmp_path):
+    job = gradmesh.Job(
+        data={"train": TABLE, "features": {"text": gradmesh.Tokens(tiny_tokenizer())}},
+        model=gradmesh.export_torch(SumOfIds(), torch.ones(2, 1, dtype=torch.long)),
+    )
+
+    with pytest.raises(gradmesh.BadInputError, match="example of at least two tokens"):
+        staged(job, tmp_path)
+
+
 def test_a_pair_of_texts_and_a_second_entry(tmp_path):
     names = ["input_ids", "token_type_ids"]
     tokenizer = tiny_tokenizer(model_input_names=names, model_max_length=4)

@@ -31,6 +31,11 @@ class TextEncoder:
                 f"{self._field}: max_length is {tokens.max_length}, but the exported model takes "
                 f"at most {limit} tokens"
             )
+        if limit == 1 and tokens.max_length is None:
+            raise BadInputError(
+                f"{self._field}: the model was exported with rows of one token, and takes no "
+                "longer ones; export it with an example of at least two tokens"
+            )
         longest = tokens.max_length or min(self.tokenizer.model_max_length, limit or _LONGEST_ROW)
         self._max_length = longest if longest < _LONGEST_ROW else None
         self._fixed_length = {"length": limit} if steps and not steps.symbol else {}

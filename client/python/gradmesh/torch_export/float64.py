@@ -25,12 +25,10 @@ def traced_type(tensor: torch.Tensor) -> torch.dtype:
     return torch.float32 if is_narrow else tensor.dtype
 
 
-def variable_type(name: str, tensor: torch.Tensor) -> torch.dtype:
-    """Weights and batch statistics are stored as float32. A time's origin, say, stays float64."""
+def variable_type(tensor: torch.Tensor) -> torch.dtype:
+    """Weights are stored as float32. A time's origin or a running mean, say, stays float64."""
     is_weight = isinstance(tensor, nn.Parameter) and (tensor.requires_grad or tensor.ndim > 1)
-    is_statistic = name.rpartition(".")[2] in ("running_mean", "running_var")
-    is_float32 = tensor.is_floating_point() and (is_weight or is_statistic)
-    return torch.float32 if is_float32 else traced_type(tensor)
+    return torch.float32 if is_weight and tensor.is_floating_point() else traced_type(tensor)
 
 
 def narrowed(graph: Graph, x: Value) -> Value:

@@ -17,7 +17,8 @@ from gradmesh.torch_export.conditions import InputSizes, Sizes, holds_from
 from gradmesh.torch_export.differences import find_difference
 from gradmesh.torch_export.eager import EagerModule, eager_module
 from gradmesh.torch_export.evaluator import Results, TooLargeError, evaluate
-from gradmesh.torch_export.padding import PaddingMeter
+from gradmesh.torch_export.hugging_face import is_stock_model
+from gradmesh.torch_export.padding import PaddingMeter, padded_lengths
 from gradmesh.torch_export.python_state import Snapshot
 from gradmesh.torch_export.sizes import ROWS, Size
 from gradmesh.torch_export.variables import Variable
@@ -68,6 +69,9 @@ def check_against_module(
     program.conditions.extend(replace(input_sizes, conditions=guard.conditions).messages())
     if guard.ignores_padding is not None:
         program.graph.ignores_padding = guard.ignores_padding
+    elif padded_lengths(input_sizes) and not is_stock_model(module):
+        # The engine would trust an attention mask, but other code may read past it, as in x[:, -1].
+        program.graph.ignores_padding = False
     if eager.drops_in_evaluation:
         guard.notes.append("the module applies dropout in evaluation too, and gradmesh does not")
     for note in guard.notes:

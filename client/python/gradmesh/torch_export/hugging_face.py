@@ -29,10 +29,24 @@ def is_model(module: nn.Module) -> bool:
     return modeling is not None and isinstance(module, modeling.PreTrainedModel)
 
 
+def is_stock_model(module: nn.Module) -> bool:
+    """Whether the library wrote the module's `forward`, with or without PEFT's adapters."""
+    if _package_of(module) == "peft" and callable(
+        unwrap := getattr(module, "get_base_model", None)
+    ):
+        module = unwrap()
+    return _package_of(module) == "transformers"
+
+
+def _package_of(module: nn.Module) -> str:
+    return type(module).__module__.partition(".")[0]
+
+
 def loads_in_evaluation(module: nn.Module) -> bool:
     """Whether the module is, or is a piece of, a model whose loader calls eval()."""
-    package = type(module).__module__.partition(".")[0]
-    return package in _LOADING_IN_EVALUATION or is_model(module) or _MARK in vars(module)
+    return (
+        _package_of(module) in _LOADING_IN_EVALUATION or is_model(module) or _MARK in vars(module)
+    )
 
 
 def loaded_files(module: nn.Module, names: Collection[str], prefix: str = "") -> list[Path]:

@@ -98,8 +98,7 @@ def _attention(call: Call) -> Value:
 def _batch_norm(call: Call) -> Value:
     graph = call.graph
     x, gamma, beta, mean, variance = (
-        call[name] and narrowed(graph, call[name])
-        for name in ("input", "weight", "bias", "running_mean", "running_var")
+        call[name] for name in ("input", "weight", "bias", "running_mean", "running_var")
     )
     if mean is None or variance is None:
         return call.refuse("without running statistics")
@@ -113,8 +112,7 @@ def _batch_norm(call: Call) -> Value:
     arguments |= {"frozen": False, "unbiased": True}
     op = "gradmesh.batch_norm"
     learning = graph.add_modal(op, x.type, arguments, "frozen", acts=call["training"])
-    result = learning or graph.add(op, x.type, **arguments | {"frozen": True})
-    return graph.cast(result, call.type[0])
+    return learning or graph.add(op, x.type, **arguments | {"frozen": True})
 
 
 TRANSLATIONS: dict[str, Translation] = {

@@ -18,6 +18,12 @@ _TOLERANCE = 2e-5
 _LENGTHS_TRIED = 32
 
 
+def padded_lengths(input_sizes: InputSizes) -> list[Size]:
+    """Only the first dimension after the rows can vary from row to row."""
+    ragged = {shape[1] for shape in input_sizes.shapes.values() if len(shape) > 1}
+    return [size for size in input_sizes.lengths if size in ragged]
+
+
 @dataclass(frozen=True)
 class PaddingMeter:
     """Measures the Program, not the module, since it has the loss of each position."""
@@ -29,9 +35,7 @@ class PaddingMeter:
 
     def ignores_padding(self, base: Sizes) -> bool | None:
         """Returns None if no input can be a list of varying length, or the runs are too large."""
-        # Only the first dimension after the rows can vary from row to row.
-        ragged = {shape[1] for shape in self.input_sizes.shapes.values() if len(shape) > 1}
-        lengths = [size for size in self.input_sizes.lengths if size in ragged]
+        lengths = padded_lengths(self.input_sizes)
         try:
             return all(self._ignores_along(each, base) for each in lengths) if lengths else None
         except TooLargeError:

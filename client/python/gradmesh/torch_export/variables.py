@@ -76,7 +76,7 @@ class Variables:
         if nn.parameter.is_lazy(tensor):
             raise ExportError(f"{name!r} has no shape yet; call the module once before the export")
         if identity not in self._by_identity:
-            value = Value(variable_type(name, tensor), tuple(map(sympy.Integer, tensor.shape)))
+            value = Value(variable_type(tensor), tuple(map(sympy.Integer, tensor.shape)))
             value.variable = name
             value.has_gradient = tensor.requires_grad and not is_constant
             self._by_identity[identity] = Variable([], tensor.detach(), value, is_constant)
