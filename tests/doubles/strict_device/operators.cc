@@ -102,6 +102,10 @@ void RunCpuKernel(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   try {
     op.redispatchBoxed(cpu, stack);
   } catch (const std::exception& error) {
+    if (op.schema().name() == "aten::_assert_async") {
+      stack->clear();
+      return FailedAssertion::Trigger();
+    }
     const std::string_view text = error.what();
     if (text.find("out of bounds") == std::string_view::npos &&
         text.find("index out of range") == std::string_view::npos) {
