@@ -37,9 +37,9 @@ target_link_libraries(gradmesh_metrics PRIVATE httplib::httplib)
 target_compile_options(gradmesh_metrics PRIVATE -O1)  # For build time.
 
 gradmesh_library(job
-  SOURCES job/difference.cc job/features.cc job/former_defaults.cc job/job_file.cc
-          job/job_file_system.cc job/limits.cc job/reflection.cc job/resolve.cc job/rules.cc
-          job/yaml_reader.cc
+  SOURCES job/class_key.cc job/difference.cc job/features.cc job/former_defaults.cc
+          job/job_file.cc job/job_file_system.cc job/limits.cc job/reflection.cc job/resolve.cc
+          job/rules.cc job/yaml_reader.cc
   DEPENDS gradmesh::messages gradmesh::storage re2::re2 yaml-cpp::yaml-cpp)
 
 gradmesh_library(security

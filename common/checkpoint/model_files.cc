@@ -15,6 +15,7 @@
 #include "common/program/analysis.h"
 #include "common/program/variable_names.h"
 #include "common/storage/job_files.h"
+#include "common/storage/weight_files.h"
 #include "gradmesh/v1/model.pb.h"
 
 namespace gradmesh::checkpoint {
@@ -38,7 +39,8 @@ void ToFloat32(v1::DataType type, std::string& bytes) {
 absl::Status ExportWeights(Reader& reader, const v1::Program& program, bool best, File& file) {
   safetensors::Index index = ModelTensors(program);
   GM_RETURN_IF_ERROR(file.Resize(0));
-  GM_RETURN_IF_ERROR(file.WriteAt(0, safetensors::LayOut(index)));
+  GM_RETURN_IF_ERROR(
+      file.WriteAt(0, safetensors::LayOut(index, ModelMetadata(reader.manifest().data()))));
   std::string bytes;
   for (const v1::Variable& variable : program.variables()) {
     const std::string type = TypeName(variable.type());
@@ -81,6 +83,14 @@ safetensors::Index ModelTensors(const v1::Program& program) {
     }
   }
   return index;
+}
+
+safetensors::Metadata ModelMetadata(const v1::DataSummary& data) {
+  const bool has_vocabulary = std::ranges::any_of(
+      data.features(), [](const auto& each) { return !each.second.vocabulary_owner().empty(); });
+  if (!has_vocabulary) return {};
+  // Older versions of transformers refuse metadata that names no format.
+  return {{"format", "pt"}, {kEncodingDigestKey, data.encoding_digest()}};
 }
 
 absl::StatusOr<Description> ReadAttachments(FileSystem& files, const v1::ModelSpec& model) {

@@ -26,6 +26,9 @@ std::vector<std::string> ModelFiles(const v1::JobSpec& spec);
 // The tensors of a model's weights, with no offsets yet.
 safetensors::Index ModelTensors(const v1::Program& program);
 
+// What the header of those weights says besides, so that they cannot pass for another vocabulary's.
+safetensors::Metadata ModelMetadata(const v1::DataSummary& data);
+
 // The files of a model but its weights, by name. Every checkpoint has them too.
 using Description = std::map<std::string, std::string>;
 absl::StatusOr<Description> ReadAttachments(FileSystem& files, const v1::ModelSpec& model);

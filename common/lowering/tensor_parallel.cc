@@ -55,6 +55,7 @@ class Rewriter {
     for (v1::Objective& objective : *graph_.mutable_objectives()) {
       Reject(objective.losses());
       if (objective.has_prediction()) objective.set_prediction(Whole(objective.prediction()));
+      if (objective.has_logits()) objective.set_logits(Whole(objective.logits()));
     }
     return std::move(result_);
   }

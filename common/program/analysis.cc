@@ -77,6 +77,7 @@ Wanted EvaluationResults(const v1::Graph& graph) {
     if (objective.has_eval_counted()) results.push_back(objective.eval_counted());
     if (objective.has_mask()) results.push_back(objective.mask());
     if (objective.has_prediction()) results.push_back(objective.prediction());
+    if (objective.has_logits()) results.push_back(objective.logits());
     if (objective.has_label()) results.push_back(objective.label());
   }
   return {std::move(results), /*in_training=*/false};

@@ -192,6 +192,9 @@ KeyedAxes FindKeyedAxes(const v1::JobSpec& spec, const v1::Graph& graph) {
     const std::string feature = origins.FeatureOf(node.arguments(1).value());
     if (!feature.empty()) origins.AddVariables({node.arguments(0).value(), -2}, {feature}, found);
   }
+  for (const v1::Layer& layer : spec.model().layers()) {
+    if (layer.has_position_embedding()) found[layer.name() + "/embeddings"].try_emplace(0);
+  }
   for (const Head& head : FindHeads(spec, graph)) {
     const KeyedAxis key = {head.label, head.is_binary ? KeyedAxis::kBinaryHead : KeyedAxis::kHead};
     origins.AddVariables(

@@ -31,6 +31,7 @@ std::vector<Head> FindHeads(const v1::JobSpec& spec, const v1::Graph& graph);
 struct KeyedAxis {
   enum Role { kTable, kHead, kBinaryHead };
 
+  // Empty for a table of positions, whose ids no feature holds.
   std::string feature;
   Role role = kTable;
 };

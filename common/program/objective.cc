@@ -121,6 +121,7 @@ class ObjectiveBuilder {
     label = graph_.Op("aten.clamp_min.default", {label, 0}, label.shape);
     if (takes_logits_) prediction = graph_.Op("aten.sigmoid.default", {scores}, scores.shape);
     Compare(prediction, label);
+    if (logits && objective_.has_prediction()) objective_.set_logits(scores.id);
     if (HasClassWeights(spec_) && label.shape.back() == 1) {
       classes_ =
           graph_.Op("aten.squeeze.dim", {graph_.Op("aten.round.default", {label}, label.shape), -1},

@@ -93,9 +93,10 @@ void NoteModule(const v1::DataSpec& data, GraphBuilder& graph) {
   const bool ignores_padding = ModuleIgnoresPadding(data, graph.graph());
   for (const v1::Value& value : graph.graph().values()) {
     if (!value.has_feature()) continue;
-    // The exporter has measured with labels that are padded with the ignored index.
+    // The exporter has measured with labels that are padded with the ignored index, and otherwise
+    // with zeros.
     const bool is_as_measured =
-        !value.has_ignored_label() ||
+        (!value.has_ignored_label() && !value.needs_zero_padding()) ||
         graph.SummaryOf(value.feature()).pad_value() == value.ignored_label();
     if (ignores_padding && is_as_measured) continue;
     for (const Dim& axis : ShapeOf(value)) NeedEqualLengths(graph, axis);

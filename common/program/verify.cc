@@ -138,9 +138,10 @@ absl::Status VerifyOperators(const v1::Graph& graph) {
 absl::Status VerifyObjectives(const v1::Graph& graph) {
   const auto exists = [&](int value) { return value >= 0 && value < graph.values_size(); };
   for (const v1::Objective& each : graph.objectives()) {
-    const std::array values = {each.losses(),       each.sample_weight(),     each.prediction(),
-                               each.label(),        each.counted(),           each.mask(),
-                               each.eval_counted(), each.eval_sample_weight()};
+    const std::array values = {
+        each.losses(),  each.sample_weight(), each.prediction(),   each.label(),
+        each.counted(), each.mask(),          each.eval_counted(), each.eval_sample_weight(),
+        each.logits()};
     if (!std::ranges::all_of(values, exists)) return BadInput("an objective names no value");
   }
   return absl::OkStatus();

@@ -75,7 +75,7 @@ bool IsLoadableInteger(std::string_view type) {
          type == "BOOL";
 }
 
-absl::StatusOr<Index> ReadIndex(const File& file) {
+absl::StatusOr<Index> ReadIndex(const File& file, Metadata* metadata) {
   GM_ASSIGN_OR_RETURN(const int64_t file_bytes, file.Size());
   uint64_t length = 0;
   GM_RETURN_IF_ERROR(file.ReadAt(0, {reinterpret_cast<char*>(&length), kLengthBytes}).status());
@@ -97,7 +97,12 @@ absl::StatusOr<Index> ReadIndex(const File& file) {
   const int64_t data_start = kLengthBytes + std::ssize(text);
   Index index;
   for (const auto& [name, fields] : header.items()) {
-    if (name == "__metadata__") continue;
+    if (name == "__metadata__") {
+      for (const auto& [key, value] : fields.items()) {
+        if (metadata != nullptr && value.is_string()) (*metadata)[key] = value;
+      }
+      continue;
+    }
     absl::StatusOr<Entry> entry = ParseEntry(fields, data_start, file_bytes - data_start);
     GM_RETURN_IF_ERROR(Annotate(absl::StrCat("tensor ", Quoted(name)), entry.status()));
     index[name] = *std::move(entry);
@@ -105,8 +110,9 @@ absl::StatusOr<Index> ReadIndex(const File& file) {
   return index;
 }
 
-std::string LayOut(Index& index) {
+std::string LayOut(Index& index, const Metadata& metadata) {
   json header = json::object();
+  if (!metadata.empty()) header["__metadata__"] = metadata;
   int64_t end = 0;
   // Wide types first, which keeps every tensor aligned.
   for (const int64_t element_bytes : {8, 4, 2, 1}) {

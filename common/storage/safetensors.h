@@ -22,6 +22,7 @@ struct Entry {
 };
 
 using Index = std::map<std::string, Entry>;
+using Metadata = std::map<std::string, std::string>;
 
 // 0 for an unknown type.
 int64_t ElementBytes(std::string_view type);
@@ -31,10 +32,10 @@ bool IsLoadableFloat(std::string_view type);
 bool IsLoadableInteger(std::string_view type);
 
 // INVALID_ARGUMENT unless the header is well formed and every tensor lies within the file.
-absl::StatusOr<Index> ReadIndex(const File& file);
+absl::StatusOr<Index> ReadIndex(const File& file, Metadata* metadata = nullptr);
 
 // Gives each entry its offset, and returns the bytes that start such a file.
-std::string LayOut(Index& index);
+std::string LayOut(Index& index, const Metadata& metadata = {});
 
 // The bytes are those of the box alone, in row-major order.
 absl::Status ReadSlice(const File& file, const Entry& entry, const Box& box, char* bytes);

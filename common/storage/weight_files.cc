@@ -81,9 +81,12 @@ absl::StatusOr<SavedTensors> ListSavedTensors(FileSystem& files,
     SavedTensors tensors;
     for (const std::string& path : found.parts) {
       GM_ASSIGN_OR_RETURN(const auto file, AsBadInput(files.Open(path, FileSystem::Mode::kRead)));
-      const absl::StatusOr<safetensors::Index> index = safetensors::ReadIndex(*file);
+      safetensors::Metadata metadata;
+      const absl::StatusOr<safetensors::Index> index = safetensors::ReadIndex(*file, &metadata);
       GM_RETURN_IF_ERROR(Annotate(path, index.status()));
-      for (const auto& [name, entry] : *index) tensors.try_emplace(name, path, entry);
+      for (const auto& [name, entry] : *index) {
+        tensors.try_emplace(name, path, entry, metadata[kEncodingDigestKey]);
+      }
     }
     all.merge(UnderOwnNames(tensors, other_names));
   }

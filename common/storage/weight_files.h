@@ -21,9 +21,14 @@ absl::StatusOr<WeightFiles> FindWeightFiles(FileSystem& files, const std::string
 std::string TrainedFolderOf(FileSystem& files, const std::string& path);
 
 // Where a saved tensor lies.
+// In the metadata of a model that has vocabularies, the key of its DataSummary's `encoding_digest`.
+inline constexpr const char* kEncodingDigestKey = "gradmesh_encoding";
+
 struct SavedTensor {
   std::string path;
   safetensors::Entry entry;
+  // Empty unless its file's metadata has one.
+  std::string encoding_digest;
 };
 
 using SavedTensors = std::map<std::string, SavedTensor>;

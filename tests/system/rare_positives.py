@@ -12,11 +12,11 @@ def exact_auc(scores, labels):
     return below.mean() / 2 / len(negatives)
 
 
-def rare_positives_job(folder, rows, width):
+def rare_positives_job(folder, rows, width, center=-7):
     """Returns the job and its right `auc`. Its metric `even` has Keras's 200 thresholds."""
     random = np.random.default_rng(0)
     y = (random.random((rows, width)) < 0.002).astype(np.float32)
-    x = (random.normal(size=y.shape) + y - 7).astype(np.float32)
+    x = (random.normal(size=y.shape) + y + center).astype(np.float32)
     x[::7] = x[::7].round()
     np.savez(folder / "rows.npz", x=x, y=y)
     identity = {"out/kernel": np.eye(width), "out/bias": [0] * width}

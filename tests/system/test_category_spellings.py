@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from harness import assert_mentions, write_csv, write_jsonl
@@ -33,6 +34,20 @@ def test_zeros_after_the_point_do_not_count_but_codes_stay_apart(run, tmp_path, 
     assert [row["x"] for row in rows] == [2, 2, 6, UNSEEN, UNSEEN, 2, 2, 2]
     sevens = [row for row in rows if row["x"] == 2]
     assert sevens == [{"x": 2, "listed": 3, "hashed": sevens[0]["hashed"]}] * 5
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_number_is_one_category_in_any_notation_and_precision(run, tmp_path, ranks):
+    numbers = [0.0001, 0.1, 100000]
+    write_csv(tmp_path / "train.csv", {"x": ["0.0001", "0.1", "100000", "1E5"]})
+    write_csv(tmp_path / "from-r.csv", {"x": ["1e-04", "0.1", "1e+05"]})
+    for kind in ("float32", "float64"):
+        np.savez(tmp_path / f"{kind}.npz", x=np.array(numbers, kind))
+
+    probe = Probe(run, {"x": CATEGORY}, "--ranks", ranks, train="train.csv")
+
+    assert probe.vocabularies["x"][2:] == ["0.0001", "0.1", "100000", "1E5"]
+    assert probe.column("x", "from-r.csv", "float32.npz", "float64.npz") == [2, 3, 4] * 3
 
 
 def test_zeros_after_a_decimal_comma_do_not_count(run, tmp_path):

@@ -239,6 +239,22 @@ def test_dropout_that_would_act_in_evaluation_is_pointed_out():
         gradmesh.export_torch(Call(lambda _, x: F.dropout(x, 0.5)), X)
 
 
+def test_parameters_that_share_memory_are_tied_or_refused():
+    module = Call(lambda self, x: self.b(self.a(x)), a=nn.Linear(3, 3), b=nn.Linear(3, 3))
+    module.b.weight.data = module.a.weight.data
+
+    variables = gradmesh.export_torch(module, X).program.variables
+
+    assert {each.name: list(each.aliases) for each in variables} == {
+        "a.weight": ["b.weight"],
+        "a.bias": [],
+        "b.bias": [],
+    }
+    module.b.weight.data = module.a.weight.data.T
+    with pytest.raises(gradmesh.ExportError, match=r"'a.weight' and 'b.weight' share memory"):
+        gradmesh.export_torch(module, X)
+
+
 def test_hooks_keep_their_order():
     def forward(self, x):
         if not self.is_hooked:

@@ -7,8 +7,10 @@ import transformers
 from torch import nn
 
 import gradmesh
-from export_models import SMALL, VOCABULARY, random_ids
+from export_models import SMALL, VOCABULARY, Call, random_ids
 from gradmesh.torch_export import probes
+from harness import assert_close, write_jsonl
+from jobs import make_job
 
 
 class Tagger(nn.Module):
@@ -69,6 +71,7 @@ def masked_mean(x, ids):
         (lambda _, x, ids, y: x.mean(1), False),
         (lambda _, x, ids, y: x[:, -1], False),
         (lambda _, x, ids, y: x[:, :4].sum(1), False),
+        (lambda _, x, ids, y: (x * (ids != 0).unsqueeze(2))[:, -48:].sum(1), False),
         (lambda _, x, ids, y: x.flip(1).cumsum(1).flip(1), False),
         (lambda _, x, ids, y: entropy(x[:, :-1], ids[:, 1:]), False),
         (lambda self, x, ids, y: masked_mean(x, ids) + self.zero * x.mean(1), False),
@@ -78,6 +81,31 @@ def masked_mean(x, ids):
 def test_effect_of_padding_is_measured_even_on_an_example_of_zeros(function, expected):
     graph = exported(function, torch.zeros(2, 5, dtype=torch.int64))
     assert (graph.HasField("ignores_padding"), graph.ignores_padding) == (True, expected)
+
+
+@pytest.mark.parametrize("extreme", [torch.amax, torch.amin])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_extreme_sees_padding_whatever_the_sign_of_the_example(extreme, sign):
+    module = Call(lambda _, x: extreme(x, 1))
+    assert not gradmesh.export_torch(
+        module, sign * torch.rand(2, 4, 2)
+    ).program.graph.ignores_padding
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_pad_value_that_the_module_does_not_mask_has_no_effect(run, tmp_path, ranks):
+    module = Call(lambda self, x: self.bag(x).square(), bag=nn.EmbeddingBag(4, 1, padding_idx=0))
+    rows = [[2], [3, 2, 3], [3, 3]]
+    right = torch.cat([module(torch.tensor([row])) for row in rows]).mean().item()
+    write_jsonl(tmp_path / "train.jsonl", {"x": rows})
+    model = gradmesh.export_torch(module, torch.tensor([[2, 3]] * 2)).save(tmp_path / "exported")
+
+    for pad_value in (0, 1):
+        job = make_job({"x": {"id": {"pad_value": pad_value}}}, [], [{"output": "output"}])
+        result = run(job | {"model": model}, f"--ranks={ranks}")
+
+        assert_close(result.losses, [right])
+        assert ("groups of equal length" in result.stderr) == (pad_value != 0)
 
 
 def test_padding_that_cannot_be_measured_is_trusted_only_in_a_stock_model(monkeypatch):
@@ -122,4 +150,6 @@ def test_transformers_ignore_padding_if_it_is_masked_or_comes_later(architecture
 
     assert ignored_labels(program.graph) == {"labels": -100}
     assert program.graph.ignores_padding == expected
+    needing_zeros = {value.feature for value in program.graph.values if value.needs_zero_padding}
+    assert needing_zeros == {"attention_mask"} & {*inputs}
     assert all("<= 16" in condition.expression for condition in program.conditions)

@@ -57,6 +57,9 @@ def test_pretrained_part_trains_as_it_was_loaded_but_not_if_its_own_model_trains
     piece.train().dropout.eval()
     assert dropping(Call(lambda self, x: self.piece(x), piece=piece)) == set()
 
+    built = transformers.BertModel(transformers.BertConfig(**SMALL | {"num_hidden_layers": 0}))
+    assert dropping(Call(lambda self, x: self.bert(x)[0], bert=built.eval())) == set()
+
     classifier = transformers.BertForSequenceClassification(config)
     classifier.bert.eval()
     assert dropping(classifier) == {"dropout"}

@@ -286,11 +286,16 @@ def test_a_modules_outputs_are_told_apart_by_their_operators(run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("ranks", "rows", "width"),
-    [(1, 5000, 1), (3, 5000, 1), pytest.param(2, 3000, 1600, id="too many scores to keep")],
+    ("ranks", "rows", "width", "center"),
+    [
+        (1, 5000, 1, -7),
+        (3, 5000, 1, -7),
+        pytest.param(2, 3000, 1600, -7, id="too many scores to keep"),
+        pytest.param(2, 5000, 1, 25, id="every probability rounds to 1"),
+    ],
 )
-def test_the_auc_is_exact_for_rare_positives(run, tmp_path, ranks, rows, width):
-    job, right = rare_positives_job(tmp_path, rows, width)
+def test_the_auc_is_exact_for_rare_positives(run, tmp_path, ranks, rows, width, center):
+    job, right = rare_positives_job(tmp_path, rows, width, center)
 
     evaluation = run(job, f"--ranks={ranks}").evaluation
 

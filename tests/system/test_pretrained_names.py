@@ -9,6 +9,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 import gradmesh
+from export_models import Call
 from gradmesh.staging.folder import StagingFolder
 from gradmesh.staging.model import stage_model
 from harness import assert_close, assert_mentions, write_jsonl, write_safetensors
@@ -208,3 +209,71 @@ def test_strict_false_allows_a_new_head_but_no_new_body(run, tmp_path, ranks):
         assert_mentions(
             run.refused(job("words", head)), "model.weights", "body", "words/embeddings"
         )
+
+
+@pytest.mark.parametrize("source", ["student", "later"])
+def test_a_loaded_teacher_keeps_its_values(tmp_path, source):
+    for name in ("student", "teacher", "later"):
+        bert(transformers.BertModel).save_pretrained(tmp_path / name)
+    student, teacher = (
+        transformers.BertModel.from_pretrained(tmp_path / name) for name in ("student", "teacher")
+    )
+    module = Call(
+        lambda self, x: self.student(x)[0] - self.teacher(x)[0],
+        student=student,
+        teacher=teacher.requires_grad_(False),
+    )
+
+    path = tmp_path / source / "model.safetensors"
+    start = start_of(gradmesh.export_torch(module, IDS["input_ids"], weights=path))
+    unweighted = gradmesh.export_torch(module, IDS["input_ids"]).program
+
+    key = "embeddings.word_embeddings.weight"
+    for part, folder in {"student": source, "teacher": "teacher"}.items():
+        assert start[f"{part}.{key}"].equal(load_file(tmp_path / folder / "model.safetensors")[key])
+    assert [each.name for each in unweighted.variables if key in each.load_names] == [
+        f"student.{key}"
+    ]
+
+
+def test_a_new_layer_before_a_model_is_not_taken_for_its_dropped_pooler(run, tmp_path):
+    bert().save_pretrained(tmp_path / "saved")
+    config = transformers.BertConfig(num_attention_heads=2, **SIZES)
+    module = Call(
+        lambda self, x: self.text(inputs_embeds=self.before(x))[0],
+        before=nn.Linear(8, 8),
+        text=transformers.BertModel(config, add_pooling_layer=False),
+    )
+
+    exported = gradmesh.export_torch(module, torch.ones(2, 3, 8), weights=tmp_path / "saved")
+
+    assert sorted(exported.weights) == ["before.bias", "before.weight"]
+    write_jsonl(tmp_path / "train.jsonl", {"x": torch.ones(2, 3, 8)})
+    job = make_job({"x": NUMBER}, [], [{"output": "output"}])
+    run(job | {"model": exported.save(tmp_path / "exported")})
+
+
+def two_layers():
+    return nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 8))
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("prefix", ["", "module.body."])
+def test_a_plain_module_takes_names_with_a_prefix_more_or_less(run, tmp_path, ranks, prefix):
+    trained, x = two_layers(), torch.ones(2, 4)
+    path = saved(trained, tmp_path / "trained.safetensors", lambda key: prefix + key)
+    module = Call(lambda self, x: self.head(self.body(x)), body=two_layers(), head=nn.Linear(8, 1))
+    write_jsonl(tmp_path / "train.jsonl", {"x": x})
+    model = gradmesh.export_torch(module, x, weights=path).save(tmp_path / "exported")
+
+    job = make_job({"x": NUMBER}, [], [{"output": "output"}]) | {"model": model}
+
+    assert_close(run(job, f"--ranks={ranks}").losses, [module.head(trained(x)).mean().item()])
+
+
+def test_names_that_fit_two_plain_modules_are_refused(tmp_path):
+    path = saved(two_layers(), tmp_path / "trained.safetensors")
+    module = Call(lambda self, x: self.a(x) + self.b(x), a=two_layers(), b=two_layers())
+
+    with pytest.raises(gradmesh.ExportError, match="would start without"):
+        gradmesh.export_torch(module, torch.ones(2, 4), weights=path)

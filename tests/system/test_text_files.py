@@ -95,6 +95,18 @@ def test_a_model_of_decimal_commas_reads_points_as_thousands(run, tmp_path, stat
 
 
 @ON_ONE_AND_TWO
+def test_a_warm_start_keeps_the_decimal_commas_of_its_model(run, tmp_path, ranks):
+    write(tmp_path, {"train.csv": "x;w\n0,5;a\n", "later.tsv": "x\tw\n1.250\ta\n"})
+    job = Probe.job(tmp_path, {"x": NUMBER}, train="later.tsv")
+    job["model"]["weights"] = Probe(run, {"x": NUMBER}, train="train.csv").result.directory
+
+    result = run(job, "--ranks", ranks)
+
+    assert_close(result.losses, [1250])
+    assert_close(run.evaluate(result, "--data", "later.tsv")["loss"], 1250)
+
+
+@ON_ONE_AND_TWO
 def test_the_files_of_a_job_settle_each_others_marks(run, tmp_path, ranks):
     write(tmp_path, DOUBTFUL | {"clear.csv": "x;w\n0,5;a\n", "beside.csv": "x;y\n1.250;0,5\n"})
     write(tmp_path, {"points.csv": "x,w\n0.5,a\n", "late.csv": "x\n" + "0\n" * 300_000 + "1.250\n"})
@@ -162,6 +174,16 @@ def test_spaces_with_a_tab_and_row_names_give_the_clean_rows(run, tmp_path, rank
     assert probe.read(*names, options=["--ranks", ranks]) == want * len(names)
     for name in ("split.csv", "unquoted.csv", "quoted.csv"):
         assert_mentions(probe.refusal(name), f"{name}:2", "3 fields")
+
+
+def test_row_names_before_an_empty_last_column_are_told_from_trailing_commas(run, tmp_path):
+    files = {
+        "row-names.csv": '"x","y"\n"1",50,\n"2",60,\n',
+        "trailing-commas.csv": '"x","y"\n"50","1",\n"60","2",\n',
+    }
+    names = write(tmp_path, files)
+
+    assert Probe(run, {"x": NUMBER}, train=names).column("x", *names) == [50, 60] * 2
 
 
 def test_row_names_beside_one_column_and_a_tab_with_no_header(run, tmp_path):

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 import gradmesh
-from harness import assert_close, assert_mentions, write_csv
-from jobs import BY_COLUMNS, BY_ROWS, ID, layer, loss, make_job, reuse, split
+from harness import assert_close, assert_mentions, write_csv, write_jsonl
+from jobs import BY_COLUMNS, BY_ROWS, ID, NUMBER, layer, loss, make_job, reuse, split
 
 SPARSE = "sparse_categorical_crossentropy"
 STILL = {"sgd": {"learning_rate": 0}}
@@ -215,3 +215,54 @@ def test_the_variables_of_an_exported_module_move_by_key(run, tmp_path):
     assert not np.isin(new["table.weight"][3], old["table.weight"]).any()
     for name in ("head.weight", "head.bias"):
         assert_close(new[name][1:], old[name][[0, 2]], 0)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_weights_outside_their_folder_fit_only_the_same_vocabularies(run, tmp_path, ranks):
+    features = {"a": CATEGORY, "b": CATEGORY, "y": {"label": {}}}
+    first = run(classifier(features, "ab", "first.csv"))
+    (tmp_path / "latest.safetensors").symlink_to(first.model_path)
+    sections = {"model": {"weights": "latest.safetensors"}, "optimizer": STILL}
+
+    same = run(classifier(features, "ab", "first.csv", **sections), "--ranks", ranks)
+    message = run.refused(classifier(features, "ab", "later.csv", **sections), "--ranks", ranks)
+
+    assert_close(same.weights, first.weights, 0)
+    assert_mentions(message, "latest.safetensors", "other vocabularies", "model's folder")
+
+
+def dense_job(feature, train, **sections):
+    layers, losses = [layer("dense", "out", "x", units=1)], [{"output": "out"}]
+    return make_job({"x": feature}, layers, losses, data={"train": train}, **sections)
+
+
+def test_inputs_that_would_meet_the_weights_of_others_are_refused(run, tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", {"p": [1], "q": [2], "x": [{"indices": [1], "values": [1]}]})
+    changes = {
+        "was column 2": [NUMBER | {"columns": list(order)} for order in ("pq", "qp")],
+        "counts indices from 1": [{"sparse": {"first_index": 1}}, {"sparse": {}}],
+    }
+    for cause, (before, now) in changes.items():
+        model = {"weights": run(dense_job(before, "a.jsonl")).directory}
+
+        assert cause in run.refused(dense_job(now, "a.jsonl", model=model))
+        run(dense_job(before, "a.jsonl", model=model))
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_table_of_positions_grows_for_longer_rows(run, tmp_path, ranks):
+    def job(rows, **sections):
+        write_jsonl(tmp_path / "train.jsonl", {"x": rows})
+        layers = [
+            layer("embedding", "words", "x", output_dim=2),
+            layer("position_embedding", "places", "words"),
+        ]
+        return make_job({"x": ID}, layers, [{"output": "places"}], **sections)
+
+    first = run(job([[1, 1], [1, 1, 1]]))
+    later = job([[1] * 5, [1]], model={"weights": first.directory}, optimizer=STILL)
+
+    places = run(later, "--ranks", ranks).weights["places/embeddings"]
+
+    assert places.shape == (5, 2)
+    assert_close(places[:3], first.weights["places/embeddings"], 0)

@@ -33,7 +33,10 @@ class Converter {
         gaps_({files, directory}, kGaps) {}
 
   absl::Status AddFiles(const std::vector<InputFile>& inputs) {
-    options_.usual_marks += ShownMarks(files_, inputs, options_);
+    const std::string shown = ShownMarks(files_, inputs, options_);
+    // In training, the marks of an earlier model count only if the job's own files show none.
+    if (!options_.inherited && !shown.empty()) options_.usual_marks.clear();
+    options_.usual_marks += shown;
     double total = 1;
     for (const InputFile& input : inputs) total += static_cast<double>(input.bytes);
     double done = 0;
@@ -61,7 +64,8 @@ class Converter {
     summary.set_eval_rows(rows_[kEval]);
     summary.set_bad_rows(bad_rows_.count());
     if (bad_rows_.count() > 0) GM_RETURN_IF_ERROR(gaps_.Finish());
-    summary.set_decimal_marks(absl::StrJoin(shown_marks_, ""));
+    const std::string shown = absl::StrJoin(shown_marks_, "");
+    summary.set_decimal_marks(shown.empty() ? options_.usual_marks : shown);
     std::vector<std::string> warnings = bad_rows_.Warnings();
     GM_RETURN_IF_ERROR(features_.Finish(summary, warnings));
     summary.mutable_warnings()->Assign(warnings.begin(), warnings.end());
@@ -83,8 +87,8 @@ class Converter {
       const absl::StatusOr<std::string_view> key = WordOf(block.cells(row)[key_column_], block);
       if (!key.ok()) block.Reject(row, key_column_, key.status());
       const std::string_view word = key.value_or("");
-      study.keys.push_back(StableHash(
-          spec_.categories_by_spelling() ? word : CategoryKey(word, block.file().marks)));
+      study.keys.push_back(
+          StableHash(spec_.categories_by_spelling() ? word : CategoryKey(word, block)));
     }
   }
 
@@ -210,8 +214,8 @@ absl::StatusOr<v1::DataSummary> Convert(FileSystem& files, const Request& reques
                                         const std::vector<InputFile>& inputs,
                                         const std::string& directory) {
   ReadOptions options = {.spec = request.spec, .keeps_empty_rows = request.predicts};
-  if (request.is_bound && request.model) {
-    options.inherited = request.model->manifest.job().data();
+  if (request.model) {
+    if (request.is_bound) options.inherited = request.model->manifest.job().data();
     options.usual_marks = request.model->manifest.data().decimal_marks();
   }
   GM_ASSIGN_OR_RETURN(FeatureSet features, FeatureSet::Create(files, request, directory, options));

@@ -99,7 +99,7 @@ absl::StatusOr<FormerIds> AmongFormerWords(const Keys& former, int64_t count) {
 }
 
 void MatchWords(const Keys& former, const Keys& now, std::vector<int64_t>& ids) {
-  absl::flat_hash_map<std::string_view, int64_t> id_of;
+  absl::flat_hash_map<std::string, int64_t> id_of;
   for (const bool as_written : {true, false}) {
     for (int64_t id = former.reserved; id < former.size(); ++id) {
       id_of.try_emplace(as_written ? (*former.words)[id] : ClassKey((*former.words)[id]), id);
@@ -178,7 +178,7 @@ class Rekeyer {
   absl::Status AddAxis(const v1::Variable& variable, int axis, const KeyedAxis& key,
                        const SavedTensor& saved, Rekeying& rekeying) {
     const std::string folder = TrainedFolderOf(files_, saved.path);
-    if (folder.empty()) return absl::OkStatus();
+    if (folder.empty()) return CheckNeedsNoWords(variable, key, saved);
     GM_RETURN_IF_ERROR(Read(folder));
     FormerModel& model = models_.at(folder);
     const std::map<int, KeyedAxis>& former_axes = model.axes[rekeying.tensor];
@@ -209,6 +209,24 @@ class Rekeyer {
   }
 
  private:
+  // Weights that have left their model's folder can only be loaded by position. That is right if
+  // the job has the same vocabularies, or takes the order from a file or from its Program's
+  // classes.
+  absl::Status CheckNeedsNoWords(const v1::Variable& variable, const KeyedAxis& key,
+                                 const SavedTensor& saved) const {
+    const auto summary = data_.features().find(key.feature);
+    if (saved.encoding_digest.empty() || saved.encoding_digest == data_.encoding_digest() ||
+        summary == data_.features().end() || summary->second.vocabulary_owner().empty() ||
+        WordOptions(spec_.data().features().at(summary->second.vocabulary_owner()))
+            .has_vocabulary() ||
+        (key.role != KeyedAxis::kTable && spec_.model().has_program())) {
+      return absl::OkStatus();
+    }
+    return BadInput(saved.path, " was trained with other vocabularies or statistics than this job ",
+                    "has, so ", Quoted(variable.name()), " cannot be matched with the words of ",
+                    Quoted(key.feature), "; name the model's folder, which has its vocabularies");
+  }
+
   absl::Status Read(const std::string& folder) {
     if (!vocabularies_) {
       GM_ASSIGN_OR_RETURN(vocabularies_, checkpoint::ReadVocabularies(files_, data_));

@@ -72,7 +72,7 @@ absl::StatusOr<v1::Prepared> Prepare(FileSystem& files, const v1::Task& task,
     request.features = FeaturesToApply(spec, program.graph());
   }
   const bool is_applied = request.model && spec.has_apply();
-  const bool is_warm_start = request.model && !spec.has_apply();
+  const bool is_warm_start = !model.weights().empty() && !spec.has_apply();
   GM_ASSIGN_OR_RETURN(
       request.uses,
       data::FindFeatureUses(spec, is_applied ? request.model->manifest.job().model() : model,

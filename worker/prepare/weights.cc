@@ -121,8 +121,9 @@ absl::Status NoteRekeyings(FileSystem& files, v1::JobSpec spec, v1::Prepared& pr
                                               &v1::Variable::name);
     for (const auto& [axis, source] : rekeying->second.axes) {
       auto& features = *prepared.mutable_data()->mutable_features();
-      if (!features.contains(source.feature)) continue;
-      features.at(source.feature).set_former_vocabulary_size(weight.shape(axis));
+      if (features.contains(source.feature)) {
+        features.at(source.feature).set_former_vocabulary_size(weight.shape(axis));
+      }
       if (!rekeying->second.negates) weight.set_shape(axis, variable.shape(axis));
     }
   }

@@ -30,8 +30,7 @@ absl::Status SaveModel(FileSystem& files, const v1::Task& task, const Site& site
     for (const auto& [name, contents] : description) {
       GM_RETURN_IF_ERROR(WriteFile(files, JoinPath(task.directory(), name), contents));
     }
-    return SaveWeights(files, JoinPath(task.directory(), job_files::kWeights), site,
-                       task.train().program(), shards);
+    return SaveWeights(files, JoinPath(task.directory(), job_files::kWeights), site, task, shards);
   };
   const absl::Time deadline = absl::Now() + absl::Seconds(task.spec().recovery().save_timeout());
   for (absl::Duration pause = absl::Seconds(1);; pause = std::min(2 * pause, absl::Seconds(30))) {

@@ -21,7 +21,7 @@ std::vector<int64_t> PositionsAmong(const std::vector<std::string>& labels,
   std::vector<bool> is_taken(names.size());
   for (const bool ignores_case : {false, true}) {
     const auto key_of = [&](const std::string& name) {
-      return ignores_case ? absl::AsciiStrToLower(name) : std::string(ClassKey(name));
+      return ignores_case ? absl::AsciiStrToLower(name) : ClassKey(name);
     };
     absl::flat_hash_map<std::string, int64_t> free;
     for (int64_t i = 0; i < std::ssize(names); ++i) {

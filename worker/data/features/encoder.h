@@ -34,6 +34,8 @@ struct FeatureSetup {
   std::vector<int> columns;
   // What a model has learnt of it; or null.
   const v1::FeatureSummary* earlier = nullptr;
+  // How the job of that model declared it.
+  const v1::Feature* earlier_feature = &v1::Feature::default_instance();
   // That model is to take the rows as it is, so they must have its shapes.
   bool is_bound = false;
 };

@@ -31,6 +31,21 @@ bool NeedsMarkers(const v1::DataSpec& spec, const std::string& owner) {
   });
 }
 
+// A layer's weights go by position, so each column that the model knows must stay where it was.
+absl::Status CheckColumnsStay(const v1::Feature& before, const v1::Feature& now) {
+  for (int i = 0; i < now.columns_size(); ++i) {
+    const auto found = std::ranges::find(before.columns(), now.columns(i));
+    if (found == before.columns().end() || before.columns_size() != now.columns_size() ||
+        before.columns(i) == now.columns(i)) {
+      continue;
+    }
+    return BadInput(Quoted(now.columns(i)), " is its column ", i + 1, ", but was column ",
+                    found - before.columns().begin() + 1, " in the model of model.weights; keep ",
+                    "that order, or set from_model to false if the weights are to go by position");
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<v1::FeatureSummary> MaskOf(const std::string& name, const v1::Feature::Mask& mask,
                                           const v1::FeatureSummary& source) {
   if (source.shape().empty() || (!source.is_list() && !mask.by_value())) {
@@ -147,6 +162,13 @@ absl::Status FeatureSet::Add(const std::string& name, ReadOptions& options) {
                         .is_bound = request_->is_bound};
   if (setup.is_bound && setup.earlier == nullptr) {
     return BadInput("the model was not trained with such a feature");
+  }
+  if (request_->model && !Declines(feature)) {
+    const auto& features = request_->model->manifest.job().data().features();
+    if (const auto before = features.find(name); before != features.end()) {
+      setup.earlier_feature = &before->second;
+      GM_RETURN_IF_ERROR(CheckColumnsStay(before->second, feature));
+    }
   }
   for (const std::string& column : ColumnsOf(feature)) {
     setup.columns.push_back(WantColumn(column, options));

@@ -98,6 +98,11 @@ class SparseEncoder final : public Encoder {
     }
     const FileFacts& file = block.file();
     const int64_t first = options_.has_first_index() ? options_.first_index() : file.first_index;
+    const v1::Feature::Sparse& before = setup_.earlier_feature->sparse();
+    if (!options_.has_first_index() && before.has_first_index() && before.first_index() != first) {
+      return BadInput("the model of model.weights counts indices from ", before.first_index(),
+                      ", but this format from ", first, "; give the feature its first_index");
+    }
     for (size_t i = 0; i < indices.items().size(); ++i) {
       GM_ASSIGN_OR_RETURN(const int64_t written, ReadInteger(indices.items()[i], file.marks));
       GM_ASSIGN_OR_RETURN(const double value, ReadNumber(values.items()[i], file.marks));

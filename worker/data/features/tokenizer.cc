@@ -118,10 +118,13 @@ std::string_view WithoutCommaZeros(std::string_view word, const NumberMarks& mar
   return ends_in_zeros && ParseNumber(word, marks) ? word.substr(0, comma) : word;
 }
 
-std::string_view CategoryKey(std::string_view word, const NumberMarks& marks) {
+std::string_view CategoryKey(std::string_view word, RowBlock& block) {
+  const NumberMarks& marks = block.file().marks;
   // Beside decimal commas, a point sets thousands apart.
   if (marks.decimal == ',' && word.ends_with(".000")) return word;
-  return ClassKey(WithoutCommaZeros(word, marks));
+  std::string storage;
+  const std::string_view key = ClassKey(WithoutCommaZeros(word, marks), storage);
+  return storage.empty() ? key : block.Keep(key);
 }
 
 absl::Status Tokenize(const Cell& cell, const v1::Feature::Text& options, RowBlock& block,

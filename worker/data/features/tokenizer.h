@@ -18,7 +18,7 @@ absl::StatusOr<std::string_view> WordOf(const Cell& cell, RowBlock& block);
 std::string_view WithoutCommaZeros(std::string_view word, const NumberMarks& marks);
 
 // The one spelling that all ways to write a category have, such as "7" for "7.0".
-std::string_view CategoryKey(std::string_view word, const NumberMarks& marks);
+std::string_view CategoryKey(std::string_view word, RowBlock& block);
 
 // Appends the tokens of a cell that is not a list.
 absl::Status Tokenize(const Cell& cell, const v1::Feature::Text& options, RowBlock& block,

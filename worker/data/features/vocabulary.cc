@@ -161,14 +161,14 @@ void Vocabulary::OrderByCount() {
 }
 
 absl::Status Vocabulary::OrderClasses() {
-  using Key = std::pair<double, std::string_view>;
+  using Key = std::pair<double, std::string>;
   const bool is_numeric = std::ranges::all_of(entries_, [](const auto& each) {
     return each.second.train_count == 0 || ClassValue(each.first);
   });
   const auto key_of = [&](std::string_view word) {
-    const std::optional<double> value = is_numeric ? ClassValue(word) : std::nullopt;
-    return value ? Key(*value, ClassKey(word))
-                 : Key(0, options_.merges_spellings ? ClassKey(word) : word);
+    const std::string key = ClassKey(word);
+    const std::optional<double> value = is_numeric ? ClassValue(key) : std::nullopt;
+    return Key(value.value_or(0), value || options_.merges_spellings ? key : word);
   };
   std::vector<const Entries::value_type*> in_file_order(entries_.size());
   for (const auto& each : entries_) in_file_order[each.second.number] = &each;

@@ -140,7 +140,7 @@ class WordEncoder final : public Encoder {
     std::string_view kept = word;
     if (!setup_.data.categories_by_spelling()) {
       // A class keeps its spelling for a name, and is matched with others by its vocabulary.
-      kept = (is_label_ ? WithoutCommaZeros : CategoryKey)(word, block.file().marks);
+      kept = is_label_ ? WithoutCommaZeros(word, block.file().marks) : CategoryKey(word, block);
     }
     if (kept != word && vocabulary_.options().was_hashed_by_spelling) {
       return BadInput("the model in model.weights has hashed ", Quoted(word), " apart from ",

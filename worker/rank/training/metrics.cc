@@ -75,7 +75,7 @@ at::Tensor SumAndCount(const at::Tensor& x) {
 }
 
 at::Tensor MetricSums(const v1::Metric& metric, const Comparison& comparison) {
-  const auto& [prediction, label, mask, picks_one_class] = comparison;
+  const auto& [prediction, scores, label, mask, picks_one_class] = comparison;
   const auto classes = [&] {
     return label.dim() == 1 ? label.unsqueeze(1) : label.argmax(1, /*keepdim=*/true);
   };

@@ -13,6 +13,8 @@ namespace gradmesh::rank {
 struct Comparison {
   // These have one row for each loss.
   at::Tensor prediction;
+  // In the order of the predictions, but without the ties that rounding a sigmoid makes.
+  at::Tensor scores;
   at::Tensor label;
   // Which rows count; all if it is not defined. Picking them out would make the host wait to learn
   // how many they are.

@@ -20,7 +20,7 @@ constexpr int64_t kMergedShare = 1 << 15;
 absl::Status RankedScores::Add(const Site& site, const Comparison& comparison) {
   at::Tensor label = IsPositive(comparison.label).to(at::kFloat);
   if (comparison.mask.defined()) label.masked_fill_(comparison.mask.logical_not().unsqueeze(1), -1);
-  pending_.push_back(at::stack({comparison.prediction.to(at::kFloat).flatten(), label.flatten()}));
+  pending_.push_back(at::stack({comparison.scores.to(at::kFloat).flatten(), label.flatten()}));
   pending_scores_ += label.numel();
   return pending_scores_ < kMostTies ? absl::OkStatus() : TakePending(site);
 }

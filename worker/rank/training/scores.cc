@@ -13,7 +13,9 @@ namespace {
 Comparison Compare(const v1::Objective& objective, const Tape& tape) {
   const int64_t last_axis = tape.At(objective.losses()).dim() - 1;
   const auto rows = [&](int value) { return tape.At(value).flatten(0, last_axis); };
-  return {rows(objective.prediction()), rows(objective.label()),
+  return {rows(objective.prediction()),
+          rows(objective.has_logits() ? objective.logits() : objective.prediction()),
+          rows(objective.label()),
           objective.has_mask() ? tape.At(objective.mask()).flatten() : at::Tensor(),
           objective.picks_one_class()};
 }

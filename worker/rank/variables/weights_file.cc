@@ -218,9 +218,14 @@ absl::Status LoadOrInitialize(FileSystem& files, const v1::Task& task, const Sit
                                        OtherNamesIn(task.train().program())));
   const v1::DataSummary& data = task.train().data();
   std::map<std::string, data::Rekeying> rekeyings;
-  if (std::ranges::any_of(data.features(), [](const auto& feature) {
-        return feature.second.former_vocabulary_size() > 0;
-      })) {
+  // Matching reads all the vocabularies, so ranks do it only if the prepare task has found a need.
+  const auto has_moved = [](const auto& each) { return each.second.former_vocabulary_size() > 0; };
+  const auto has_grown = [&](const v1::Variable& variable) {
+    const auto found = saved.find(variable.name());
+    return found != saved.end() && !std::ranges::equal(found->second.entry.shape, variable.shape());
+  };
+  if (std::ranges::any_of(data.features(), has_moved) ||
+      std::ranges::any_of(task.train().program().variables(), has_grown)) {
     GM_ASSIGN_OR_RETURN(
         rekeyings, data::FindRekeyings(files, task.spec(), data, task.train().program(), saved));
   }
@@ -248,9 +253,10 @@ absl::Status LoadOrInitialize(FileSystem& files, const v1::Task& task, const Sit
 }
 
 absl::Status SaveWeights(FileSystem& files, const std::string& path, const Site& site,
-                         const v1::Program& program, const Shards& shards) {
-  safetensors::Index index = checkpoint::ModelTensors(program);
-  const std::string header = safetensors::LayOut(index);
+                         const v1::Task& task, const Shards& shards) {
+  safetensors::Index index = checkpoint::ModelTensors(task.train().program());
+  const std::string header =
+      safetensors::LayOut(index, checkpoint::ModelMetadata(task.train().data()));
   GM_ASSIGN_OR_RETURN(const auto file, files.Open(path, FileSystem::Mode::kWrite));
   if (site.rank() == 0) GM_RETURN_IF_ERROR(file->WriteAt(0, header));
   for (const auto& shard : shards) {

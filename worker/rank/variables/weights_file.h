@@ -17,7 +17,7 @@ absl::Status LoadOrInitialize(FileSystem& files, const v1::Task& task, const Sit
 
 // The file is complete when all ranks have returned. It refuses values that are not finite.
 absl::Status SaveWeights(FileSystem& files, const std::string& path, const Site& site,
-                         const v1::Program& program, const Shards& shards);
+                         const v1::Task& task, const Shards& shards);
 
 }  // namespace gradmesh::rank
 

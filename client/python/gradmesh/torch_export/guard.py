@@ -18,7 +18,7 @@ from gradmesh.torch_export.differences import find_difference
 from gradmesh.torch_export.eager import EagerModule, eager_module
 from gradmesh.torch_export.evaluator import Results, TooLargeError, evaluate
 from gradmesh.torch_export.hugging_face import is_stock_model
-from gradmesh.torch_export.padding import PaddingMeter, padded_lengths
+from gradmesh.torch_export.padding import Effect, PaddingMeter, padded_lengths
 from gradmesh.torch_export.python_state import Snapshot
 from gradmesh.torch_export.sizes import ROWS, Size
 from gradmesh.torch_export.variables import Variable
@@ -48,7 +48,7 @@ def check_against_module(
     input_sizes: InputSizes,
     changed_in_trace: Sequence[str],
 ) -> None:
-    """Also completes the Program with what the runs show: its conditions and `ignores_padding`.
+    """Also completes the Program with what the runs show: its conditions and what padding does.
 
     Warns of whatever could not be tried.
     """
@@ -67,8 +67,10 @@ def check_against_module(
                 f"{ANY_NUMBER_OF_ROWS}, B, but needs {condition.fact} at {condition.place}"
             )
     program.conditions.extend(replace(input_sizes, conditions=guard.conditions).messages())
-    if guard.ignores_padding is not None:
-        program.graph.ignores_padding = guard.ignores_padding
+    if guard.padding is not None:
+        program.graph.ignores_padding = guard.padding.is_ignored
+        for value in program.graph.values:
+            value.needs_zero_padding = value.feature in guard.padding.needing_zeros
     elif padded_lengths(input_sizes) and not is_stock_model(module):
         # The engine would trust an attention mask, but other code may read past it, as in x[:, -1].
         program.graph.ignores_padding = False
@@ -96,7 +98,7 @@ class _Guard:
         input_sizes: InputSizes,
     ) -> None:
         self.conditions = list(input_sizes.conditions)
-        self.ignores_padding: bool | None = None
+        self.padding: Effect | None = None
         self.has_compared_values = False
         self.notes: list[str] = []
         self._program, self._values = program, values
@@ -129,7 +131,7 @@ class _Guard:
         self._settle_conditions(base)
         input_sizes = replace(self._sizes, conditions=self.conditions)
         meter = PaddingMeter(self._program, self._values, input_sizes, self._example)
-        self.ignores_padding = meter.ignores_padding(base)
+        self.padding = meter.measure(base)
 
     def _find_batch(self, example: Mapping[str, Tensor], device: str) -> Sizes | None:
         """Chooses values that the module accepts, and returns cheap sizes at which it does."""

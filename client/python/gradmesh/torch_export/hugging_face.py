@@ -49,6 +49,14 @@ def loads_in_evaluation(module: nn.Module) -> bool:
     )
 
 
+def was_built_from_config(module: nn.Module) -> bool:
+    """Whether the module is a model of the library, or a piece of one, that no loader has made."""
+    configs = [part.config for part in module.modules() if hasattr(part, "config")]
+    paths = [getattr(config, "_name_or_path", None) for config in configs]
+    is_marked = any(hasattr(parameter, _MARK) for parameter in module.parameters())
+    return set(paths) == {""} and not is_marked
+
+
 def loaded_files(module: nn.Module, names: Collection[str], prefix: str = "") -> list[Path]:
     """The files from which from_pretrained has read any of the parameters with these names."""
     config = getattr(module, "config", None)
@@ -56,7 +64,7 @@ def loaded_files(module: nn.Module, names: Collection[str], prefix: str = "") ->
         name in names and hasattr(parameter, _MARK)
         for name, parameter in module.named_parameters(prefix)
     ):
-        folder = _folder_of(config)
+        folder = folder_of(config)
         found = (sorted(folder.glob(pattern)) for pattern in _WEIGHT_FILES if folder)
         return next(filter(None, found), [])
     return [
@@ -66,7 +74,7 @@ def loaded_files(module: nn.Module, names: Collection[str], prefix: str = "") ->
     ]
 
 
-def _folder_of(config: Any) -> Path | None:
+def folder_of(config: Any) -> Path | None:
     """Looks only on this machine: at the path that was loaded, or in the hub's cache."""
     if (folder := Path(config._name_or_path)).is_dir():
         return folder.absolute()

@@ -1,6 +1,6 @@
 """Measures whether the padding that the engine appends to rows changes their results."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -11,11 +11,33 @@ from gradmesh.torch_export.conditions import InputSizes, Sizes
 from gradmesh.torch_export.differences import describe_mismatch, scale_of
 from gradmesh.torch_export.evaluator import Results, TooLargeError, evaluate
 from gradmesh.torch_export.sizes import Size
-from gradmesh.v1.program_pb2 import Program
+from gradmesh.v1.program_pb2 import Graph, Program
 
 # An answer of "no" costs only speed, so this is tighter than the comparison with the module.
 _TOLERANCE = 2e-5
 _LENGTHS_TRIED = 32
+
+
+type Batch = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Effect:
+    is_ignored: bool
+    # Padding is ignored only if these inputs get zeros, as where the module masks the id 0.
+    needing_zeros: frozenset[str] = frozenset()
+
+
+def _reach_from_the_end(graph: Graph) -> int:
+    """The largest constant that is counted back from a size, such as the 48 of x[:, -48:]."""
+    reach = 0
+    for node in graph.nodes:
+        numbers = [argument.integer for argument in node.arguments]
+        if node.op == "gradmesh.arithmetic" and node.arguments[0].text == "sub":
+            reach = max(reach, *numbers)
+        elif node.op.split(".")[1] in ("arithmetic", "narrow", "select", "slice"):
+            reach = max(reach, -min(numbers))
+    return reach
 
 
 def padded_lengths(input_sizes: InputSizes) -> list[Size]:
@@ -33,66 +55,88 @@ class PaddingMeter:
     input_sizes: InputSizes
     example: Mapping[str, Tensor]
 
-    def ignores_padding(self, base: Sizes) -> bool | None:
+    def measure(self, base: Sizes) -> Effect | None:
         """Returns None if no input can be a list of varying length, or the runs are too large."""
         lengths = padded_lengths(self.input_sizes)
         try:
-            return all(self._ignores_along(each, base) for each in lengths) if lengths else None
+            effects = [self._measure_along(each, base) for each in lengths]
         except TooLargeError:
             return None
+        if not effects:
+            return None
+        needing_zeros = frozenset().union(*(each.needing_zeros for each in effects))
+        return Effect(all(each.is_ignored for each in effects), needing_zeros)
 
-    def _ignores_along(self, length: Size, base: Sizes) -> bool:
+    def _measure_along(self, length: Size, base: Sizes) -> Effect:
         known = base[length]
-        counts = {*range(1, _LENGTHS_TRIED), *range(known, known + _LENGTHS_TRIED), 2 * known}
-        candidates = [{**base, length: n} for n in sorted(counts) if n <= 2 * known + 4]
+        longest = max(2 * known, _reach_from_the_end(self.program.graph)) + 4
+        counts = {*range(1, _LENGTHS_TRIED), 2 * known}
+        counts |= {*range(known, known + _LENGTHS_TRIED), *range(longest - 3, longest + 1)}
+        candidates = [{**base, length: n} for n in sorted(counts) if n <= longest]
         allowed = list(filter(self.input_sizes.allow, candidates))
         # A table of positions may end before that.
         while allowed and self._run(self._batch(allowed[-1]), training=False) is None:
             del allowed[len(allowed) * 3 // 4 :]
         # Padding may reach only short rows, as in x[:, :4].mean(1), or only long ones.
         starts = [sizes for sizes in allowed[:-1] if sizes[length] <= known]
-        verdicts = [
-            self._agrees(start, allowed[-1], length, training)
-            for start in starts[:2] + starts[2:][-1:]
-            # In training, padding could also enter batch statistics.
-            for training in (False, True)
-        ]
-        return True in verdicts and False not in verdicts
+        batches = [self._batch(start) for start in starts[:2] + starts[2:][-1:]]
+        inputs = [name for name, shape in self.input_sizes.shapes.items() if length in shape[1:2]]
+        # A zero is harmless among positive numbers for a maximum, and among negative for a minimum.
+        numbers = [n for n in inputs if self.example[n].is_floating_point() and "mask" not in n]
+        negated = [batch | {name: -batch[name] for name in numbers} for batch in batches if numbers]
 
-    def _batch(self, sizes: Sizes) -> dict[str, Tensor]:
+        def agrees(batches: Sequence[Batch], longer: Sizes, repeated: str = "") -> bool:
+            verdicts = [
+                self._agrees(batch, self._padded(batch, longer, repeated), length, training)
+                for batch in batches
+                # In training, padding could also enter batch statistics.
+                for training in (False, True)
+            ]
+            return True in verdicts and False not in verdicts
+
+        if not (batches and agrees(batches + negated, allowed[-1])):
+            return Effect(is_ignored=False)
+        next_longer = allowed[len(starts)]
+        return Effect(
+            True, frozenset(n for n in inputs if not agrees(batches[-1:], next_longer, n))
+        )
+
+    def _batch(self, sizes: Sizes) -> Batch:
         return probes.resized(self.example, self.input_sizes, sizes)
 
-    def _run(self, batch: Mapping[str, Tensor], training: bool) -> Results | None:
+    def _run(self, batch: Batch, training: bool) -> Results | None:
         try:
             return evaluate(self.program, self.values, batch, training)
         except (RuntimeError, IndexError, ValueError):
             return None
 
-    def _agrees(self, sizes: Sizes, longer: Sizes, length: Size, training: bool) -> bool | None:
-        """Returns None if rows of these sizes have no results to compare."""
-        batch = self._batch(sizes)
+    def _agrees(self, batch: Batch, padded: Batch, length: Size, training: bool) -> bool | None:
+        """Returns None if these rows have no results to compare."""
         if (short := self._run(batch, training)) is None:
             return None
-        if (long := self._run(self._padded(batch, longer), training)) is None:
+        if (long := self._run(padded, training)) is None:
             return False
+        shapes = self.input_sizes.shapes
+        real = next(x.shape[1] for name, x in batch.items() if length in shapes[name][1:2])
         pairs = list(
-            zip(
-                *(self._counted(each, length, sizes[length]) for each in (long, short)), strict=True
-            )
+            zip(*(self._counted(each, length, real) for each in (long, short)), strict=True)
         )
         for got, want in pairs:
             if got.shape != want.shape or describe_mismatch(got, want, _TOLERANCE, scale_of(want)):
                 return False
         return all(want.numel() > 0 and not want.isnan().any() for _, want in pairs) or None
 
-    def _padded(self, batch: Mapping[str, Tensor], sizes: Sizes) -> dict[str, Tensor]:
+    def _padded(self, batch: Batch, sizes: Sizes, repeated: str) -> Batch:
+        """Pads as the engine does by default, but the input `repeated` with one of its values."""
         padded = {}
         for value in self.program.graph.values:
             if value.feature:
                 x, shape = batch[value.feature], self.input_sizes.shapes[value.feature]
                 longer = x.new_full(
                     [sizes[size] if size.is_Symbol else int(size) for size in shape],
-                    value.ignored_label,
+                    x.max().item()
+                    if value.feature == repeated and not value.HasField("ignored_label")
+                    else value.ignored_label,
                     dtype=None if x.is_floating_point() else torch.int64,
                 )
                 longer[tuple(map(slice, x.shape))] = x

@@ -1,12 +1,12 @@
 """Puts a module in the state in which it is traced or compared. The caller restores it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import torch
 from torch import nn
 
 from gradmesh.torch_export.float64 import traced_type
-from gradmesh.torch_export.hugging_face import is_model, loads_in_evaluation
+from gradmesh.torch_export.hugging_face import is_model, loads_in_evaluation, was_built_from_config
 
 
 def held_in_evaluation(module: nn.Module) -> list[nn.Module]:
@@ -26,8 +26,9 @@ def _held_inside(parent: nn.Module, config: object, is_enclosed: bool) -> Iterat
         if part.training:
             yield from _held_inside(part, config, is_enclosed)
         # A model that shares its parent's config was not loaded on its own.
-        elif (is_model(part) and part.config is not config) or (
-            loads_in_evaluation(part) and not is_enclosed
+        elif not was_built_from_config(part) and (
+            (is_model(part) and part.config is not config)
+            or (loads_in_evaluation(part) and not is_enclosed)
         ):
             yield from (
                 each for top in filter(_is_frozen, part.modules()) for each in top.modules()
@@ -49,11 +50,26 @@ def set_mode(module: nn.Module, training: bool, held: Sequence[nn.Module]) -> No
         part.training = False
 
 
+def place_of(tensor: torch.Tensor) -> Hashable:
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def has_own_memory(tensor: torch.Tensor) -> bool:
+    return not (tensor.is_meta or nn.parameter.is_lazy(tensor)) and tensor.numel() > 0
+
+
+def identity_of(tensor: torch.Tensor) -> Hashable:
+    """Is equal for tied tensors, also for parameters that `a.data = b.data` has tied."""
+    if isinstance(tensor, nn.Parameter) and has_own_memory(tensor):
+        return place_of(tensor), tensor.requires_grad
+    return id(tensor)
+
+
 def replace_tensors(
     module: nn.Module, make: Callable[[str, torch.Tensor], torch.Tensor], device: str = "cpu"
 ) -> None:
     """Replaces each parameter and buffer by `make(name, tensor)`, once for those that are tied."""
-    made: dict[int, torch.Tensor] = {}
+    made: dict[Hashable, torch.Tensor] = {}
     for path, part in module.named_modules():
         for name, item in vars(part).items():
             if isinstance(item, torch.Tensor) and not item.is_meta:
@@ -62,13 +78,13 @@ def replace_tensors(
             for name, tensor in holder.items():
                 if tensor is None:
                     continue
-                if id(tensor) not in made:
+                if (identity := identity_of(tensor)) not in made:
                     new = make(f"{path}.{name}".removeprefix("."), tensor)
                     is_parameter = isinstance(tensor, nn.Parameter)
-                    made[id(tensor)] = (
+                    made[identity] = (
                         nn.Parameter(new, tensor.requires_grad) if is_parameter else new
                     )
-                holder[name] = made[id(tensor)]
+                holder[name] = made[identity]
 
 
 def empty_stand_in(name: str, tensor: torch.Tensor) -> torch.Tensor:

@@ -11,6 +11,7 @@ from gradmesh.errors import ExportError
 from gradmesh.torch_export.float64 import variable_type
 from gradmesh.torch_export.graph import Value
 from gradmesh.torch_export.hugging_face import computed_buffer
+from gradmesh.torch_export.preparation import has_own_memory, identity_of, place_of
 from gradmesh.torch_export.trace import Trace, own_name
 
 
@@ -32,18 +33,19 @@ class Variables:
         self._by_name: dict[str, Variable] = {}
         for name, tensor in module.state_dict(keep_vars=True).items():
             if isinstance(tensor, torch.Tensor):
-                self._add(id(tensor), name, tensor, is_constant=False)
+                self._add(identity_of(tensor), name, tensor, is_constant=False)
+        _refuse_overlaps(self.all)
         for name, tensor in module.named_parameters(remove_duplicate=False):
-            if id(tensor) not in self._by_identity:
+            if identity_of(tensor) not in self._by_identity:
                 raise ExportError(f"the parameter {name!r} is not in the module's state_dict()")
             if tensor._backward_hooks:
                 raise ExportError(f"a Program cannot hold the hook on the gradient of {name!r}")
-            self._by_name[name] = self._by_identity[id(tensor)]
+            self._by_name[name] = self._by_identity[identity_of(tensor)]
         for name, tensor in module.named_buffers(remove_duplicate=False):
-            if id(tensor) not in self._by_identity:
+            if identity_of(tensor) not in self._by_identity:
                 computed = computed_buffer(module, name) if tensor.is_meta else None
-                self._add(id(tensor), name, tensor if computed is None else computed, True)
-            self._by_name[name] = self._by_identity[id(tensor)]
+                self._add(identity_of(tensor), name, tensor if computed is None else computed, True)
+            self._by_name[name] = self._by_identity[identity_of(tensor)]
 
     def sources(self, trace: Trace, inputs: Sequence[Value]) -> list[Value]:
         """What stands for each placeholder of the trace."""
@@ -60,7 +62,7 @@ class Variables:
         tensor = trace.exported.constants[target]
         for variable in self.all:
             # A module may also reach a parameter through a plain list or a closure.
-            if not tensor.is_meta and tensor.numel() and _place(tensor) == _place(variable.tensor):
+            if has_own_memory(tensor) and place_of(tensor) == place_of(variable.tensor):
                 return variable
         # Each trace numbers its constants from zero.
         contents = None if tensor.is_meta else elements(tensor).tobytes()
@@ -91,5 +93,13 @@ def elements(tensor: torch.Tensor) -> memoryview:
     return flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().data
 
 
-def _place(tensor: torch.Tensor) -> Hashable:
-    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+def _refuse_overlaps(variables: Sequence[Variable]) -> None:
+    """In PyTorch a step on one of two such tensors changes the other, which here it would not."""
+    first_at: dict[int, Variable] = {}
+    for variable in (each for each in variables if has_own_memory(each.tensor)):
+        first = first_at.setdefault(variable.tensor.data_ptr(), variable)
+        if first is not variable and (first.value.has_gradient or variable.value.has_gradient):
+            raise ExportError(
+                f"{first.names[0]!r} and {variable.names[0]!r} share memory, but differ in shape "
+                "or in requires_grad; use the one parameter in both places, or clone() it"
+            )

@@ -4,12 +4,15 @@ import copy
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
+
+from gradmesh.torch_export.hugging_face import folder_of
 
 # What PEFT, torch.compile and a parametrization add to the name of a tensor that they wrap.
 _WRAPPING = re.compile(
@@ -38,6 +41,32 @@ def spellings(name: str) -> list[str]:
     return [plain, *old]
 
 
+def under_one_prefix(
+    shapes: Mapping[str, tuple[int, ...]], offered: Mapping[str, tuple[int, ...]]
+) -> dict[str, str]:
+    """Maps names to keys by adding or dropping the one prefix with which the most of them fit.
+
+    That covers a module inside another, and a file saved from one, such as DDP's "module.".
+    """
+    matches: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for name, shape in shapes.items():
+        for prefix, rest in _splits(name):
+            if offered.get(rest) == shape:
+                matches[prefix, ""][name] = rest
+    for key, shape in offered.items():
+        for prefix, rest in _splits(key):
+            if shapes.get(rest) == shape:
+                matches["", prefix][rest] = key
+    most = max(map(len, matches.values()), default=0)
+    best = [each for each in matches.values() if len(each) == most]
+    return best[0] if len(best) == 1 else {}
+
+
+def _splits(name: str) -> list[tuple[str, str]]:
+    starts = [0, *(dot.end() for dot in re.finditer(r"\.", name))]
+    return [(name[:start], name[start:]) for start in starts]
+
+
 class LibraryModel:
     """A model of the transformers library, at `path` in the exported module."""
 
@@ -59,9 +88,21 @@ class LibraryModel:
             yield from cls.all_in(child, f"{path}.{name}" if path else name)
 
     @property
-    def was_loaded(self) -> bool:
-        """Whether from_pretrained has given the model its values."""
-        return getattr(self._model, "_weight_conversions", None) is not None
+    def names(self) -> set[str]:
+        return {name for names in self._names.values() for name in names}
+
+    def claim_on(self, path: Path | None) -> tuple[bool, ...]:
+        """Of several models that fit the weights at `path`, those with the greatest take them.
+
+        So a teacher that was loaded from elsewhere keeps its values, if a student can take these.
+        """
+        if getattr(self._model, "_weight_conversions", None) is None:
+            return (True,)
+        source = folder_of(self._model.config)
+        is_source = bool(
+            path and source and source.resolve() in (path.resolve(), path.resolve().parent)
+        )
+        return False, is_source, any(each.requires_grad for each in self._model.parameters())
 
     def likely_keys(self) -> set[str]:
         """The keys that the library's files have, or had, for such a model or its base."""

@@ -11,7 +11,7 @@ from gradmesh.errors import ExportError
 from gradmesh.torch_export.body_check import Shapes, check_body_is_loaded, variables_before
 from gradmesh.torch_export.variables import Variable
 from gradmesh.torch_export.weight_files import WeightFiles
-from gradmesh.torch_export.weight_names import LibraryModel, spellings
+from gradmesh.torch_export.weight_names import LibraryModel, spellings, under_one_prefix
 from gradmesh.v1.program_pb2 import Program
 
 
@@ -22,7 +22,8 @@ def match_weights(
     stored = {each.names[0]: each for each in variables if not each.is_constant}
     models = list(LibraryModel.all_in(module))
     if pretrained is None:
-        keys = _keys_by_variable(stored, [(model, model.likely_keys()) for model in models])
+        offers = {model: model.likely_keys() for model in models}
+        keys = _keys_by_variable(stored, [(m, offers[m]) for m in _takers(offers, None)])
         tensors = {name: variable.tensor for name, variable in stored.items()}
     else:
         keys, tensors = _match_files(stored, models, program, WeightFiles(pretrained))
@@ -35,6 +36,17 @@ def match_weights(
         if variable := stored.get(message.name):
             message.load_names.extend(k for k in keys[message.name] if k not in variable.names)
     return tensors
+
+
+def _takers(offers: Mapping[LibraryModel, set[str]], path: Path | None) -> list[LibraryModel]:
+    """The models that fit some keys, unless another with a greater claim fits one of those too."""
+    claims = {model: model.claim_on(path) for model in offers}
+    return [
+        model
+        for model, keys in offers.items()
+        if keys
+        and not any(keys & offers[rival] and claims[rival] > claims[model] for rival in offers)
+    ]
 
 
 def _keys_by_variable(
@@ -60,10 +72,15 @@ def _match_files(
     stored: Mapping[str, Variable], models: list[LibraryModel], program: Program, files: WeightFiles
 ) -> tuple[dict[str, list[str]], dict[str, torch.Tensor]]:
     """Returns the key that each variable takes, if any, and the values of the other variables."""
-    models = [model for model in models if any(model.renamed(files.shapes))]
-    # A teacher that was loaded from elsewhere keeps its values, if a student can take these.
-    models = [model for model in models if not model.was_loaded] or models
+    offers = {model: {key for _, key in model.renamed(files.shapes)} for model in models}
+    models = _takers(offers, files.path)
     wanted = _keys_by_variable(stored, [(model, files.shapes) for model in models])
+    if not models:
+        owners = {name: first for first, variable in stored.items() for name in variable.names}
+        shapes = {name: tuple(stored[first].tensor.shape) for name, first in owners.items()}
+        for name, key in under_one_prefix(shapes, files.shapes).items():
+            if key not in owners:
+                wanted[owners[name]].append(key)
     used = {key for each in wanted.values() for key in each}
     converted: dict[str, torch.Tensor] = {}
     for model in models:
@@ -102,6 +119,10 @@ def _match_files(
             )
     floats = {name for name, variable in stored.items() if variable.tensor.is_floating_point()}
     fresh = {name: tuple(tensor.shape) for name, tensor in own.items() if name in floats}
+    if models and files.is_library_model:
+        # Such a file cannot hold the user's own layers around the model, whatever their shapes.
+        inside = {name for model in models for name in model.names}
+        fresh = {name: shape for name, shape in fresh.items() if name in inside}
     check_body_is_loaded(program, loaded & floats, fresh, unused, str(files.path))
     return keys, converted | own
 
