@@ -27,7 +27,8 @@ std::string InPlainNotation(std::string_view word) {
   if ((!has_exponent && !is_long) || !absl::SimpleAtod(word, &number)) return "";
   const bool is_widened = is_long && number != std::trunc(number) && std::isfinite(number) &&
                           static_cast<float>(number) == number && FormatNumber(number) == word;
-  if (!has_exponent && !is_widened) return "";
+  // From 2^53 on, two whole numbers may be one double.
+  if ((!has_exponent && !is_widened) || std::abs(number) >= 0x1p53) return "";
   std::array<char, 128> text;
   const auto write = [&](auto value) {
     return std::to_chars(text.begin(), text.end(), value, std::chars_format::fixed).ptr;

@@ -20,10 +20,10 @@ absl::StatusOr<WeightFiles> FindWeightFiles(FileSystem& files, const std::string
 // The folder of such an entry if it is a model that gradmesh has trained, and else empty.
 std::string TrainedFolderOf(FileSystem& files, const std::string& path);
 
-// Where a saved tensor lies.
 // In the metadata of a model that has vocabularies, the key of its DataSummary's `encoding_digest`.
 inline constexpr const char* kEncodingDigestKey = "gradmesh_encoding";
 
+// Where a saved tensor lies.
 struct SavedTensor {
   std::string path;
   safetensors::Entry entry;

@@ -92,6 +92,16 @@ def test_an_extreme_sees_padding_whatever_the_sign_of_the_example(extreme, sign)
     ).program.graph.ignores_padding
 
 
+def test_a_float_mask_and_a_wide_slice_of_features_are_no_effect_of_padding():
+    class Pooling(nn.Module):
+        def forward(self, x, valid):
+            shares = (x.mean(2) + (1 - valid) * -1e4).softmax(1)
+            return (x * shares.unsqueeze(2)).sum(1)[:, -(2**14) :]
+
+    example = torch.rand(2, 3, 2**14 + 1), torch.ones(2, 3)
+    assert gradmesh.export_torch(Pooling(), example).program.graph.ignores_padding
+
+
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_pad_value_that_the_module_does_not_mask_has_no_effect(run, tmp_path, ranks):
     module = Call(lambda self, x: self.bag(x).square(), bag=nn.EmbeddingBag(4, 1, padding_idx=0))

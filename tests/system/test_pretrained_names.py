@@ -236,6 +236,18 @@ def test_a_loaded_teacher_keeps_its_values(tmp_path, source):
     ]
 
 
+def test_a_frozen_copy_that_was_loaded_from_the_same_files_reads_them_too(tmp_path):
+    bert(transformers.BertModel).save_pretrained(tmp_path)
+    policy, reference = (transformers.BertModel.from_pretrained(tmp_path) for _ in range(2))
+    module = Call(
+        lambda self, x: self.policy(x)[0] - self.reference(x)[0],
+        policy=policy,
+        reference=reference.requires_grad_(False),
+    )
+
+    assert not gradmesh.export_torch(module, IDS["input_ids"], weights=tmp_path).weights
+
+
 def test_a_new_layer_before_a_model_is_not_taken_for_its_dropped_pooler(run, tmp_path):
     bert().save_pretrained(tmp_path / "saved")
     config = transformers.BertConfig(num_attention_heads=2, **SIZES)

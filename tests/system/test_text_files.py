@@ -176,14 +176,18 @@ def test_spaces_with_a_tab_and_row_names_give_the_clean_rows(run, tmp_path, rank
         assert_mentions(probe.refusal(name), f"{name}:2", "3 fields")
 
 
-def test_row_names_before_an_empty_last_column_are_told_from_trailing_commas(run, tmp_path):
+def test_row_names_before_an_empty_last_column_do_not_pass_for_a_column(run, tmp_path):
     files = {
-        "row-names.csv": '"x","y"\n"1",50,\n"2",60,\n',
+        "named.csv": '"row","x","y"\n"1",50,\n"2",60,\n',
         "trailing-commas.csv": '"x","y"\n"50","1",\n"60","2",\n',
     }
     names = write(tmp_path, files)
+    write(tmp_path, {"either.csv": '"x","y"\n"1",50,\n"2",60,\n'})
 
-    assert Probe(run, {"x": NUMBER}, train=names).column("x", *names) == [50, 60] * 2
+    probe = Probe(run, {"x": NUMBER}, train=names)
+
+    assert probe.column("x", *names) == [50, 60] * 2
+    assert_mentions(probe.refusal("either.csv"), "either.csv:1", "row name", "delimiter")
 
 
 def test_row_names_beside_one_column_and_a_tab_with_no_header(run, tmp_path):

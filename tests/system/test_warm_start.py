@@ -247,6 +247,7 @@ def test_inputs_that_would_meet_the_weights_of_others_are_refused(run, tmp_path)
 
         assert cause in run.refused(dense_job(now, "a.jsonl", model=model))
         run(dense_job(before, "a.jsonl", model=model))
+        run(dense_job(now, "a.jsonl", model=model), "--set=data.inputs_by_position=true")
 
 
 @pytest.mark.parametrize("ranks", [1, 2])

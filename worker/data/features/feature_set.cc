@@ -41,7 +41,7 @@ absl::Status CheckColumnsStay(const v1::Feature& before, const v1::Feature& now)
     }
     return BadInput(Quoted(now.columns(i)), " is its column ", i + 1, ", but was column ",
                     found - before.columns().begin() + 1, " in the model of model.weights; keep ",
-                    "that order, or set from_model to false if the weights are to go by position");
+                    "that order, or set data.inputs_by_position to true");
   }
   return absl::OkStatus();
 }
@@ -163,7 +163,7 @@ absl::Status FeatureSet::Add(const std::string& name, ReadOptions& options) {
   if (setup.is_bound && setup.earlier == nullptr) {
     return BadInput("the model was not trained with such a feature");
   }
-  if (request_->model && !Declines(feature)) {
+  if (request_->model && !request_->spec.inputs_by_position()) {
     const auto& features = request_->model->manifest.job().data().features();
     if (const auto before = features.find(name); before != features.end()) {
       setup.earlier_feature = &before->second;

@@ -50,12 +50,7 @@ bool HasRowNames(const CsvLayout& layout, std::string_view rest) {
     empty_ends += row.back().empty() ? 1 : 0;
   }
   // R quotes both the header and the rows' names, or neither.
-  if (layout.has_quoted_header && Trimmed(rest).starts_with('"')) {
-    // If all rows end empty, that is a trailing delimiter, unless a quoted number comes before an
-    // unquoted one. R quotes its rows' numbers, and no others.
-    static const LazyRE2 numbered = {R"(^\s*"\d+"(?:[^"\n]|"[^"]*")*?\d)"};
-    return empty_ends < rows.size() || RE2::PartialMatch(rest, *numbered);
-  }
+  if (layout.has_quoted_header && Trimmed(rest).starts_with('"')) return empty_ends < rows.size();
   // Otherwise the further field may come from a delimiter that is part of a value.
   if (empty_ends > 0 || rows.size() < sampled || layout.names.size() == 1) return false;
   if (layout.delimiter != "," && layout.delimiter != " ") return true;
@@ -63,6 +58,11 @@ bool HasRowNames(const CsvLayout& layout, std::string_view rest) {
       names, [](std::string_view name) { return absl::ascii_isdigit(name.back()); });
   return are_numbered &&
          (layout.delimiter == " " || !(absl::StrContains(rest, ", ") || MayHaveSplitNumbers(rows)));
+}
+
+bool StartsLikeRowNumbers(const CsvLayout& layout, std::string_view rest) {
+  static const LazyRE2 numbered = {R"(^\s*"\d+"(?:[^"\n]|"[^"]*")*?\d)"};
+  return layout.has_quoted_header && RE2::PartialMatch(rest, *numbered);
 }
 
 bool HasHeaderOfSeveralRows(const CsvLayout& layout, std::string_view text) {

@@ -12,6 +12,10 @@ namespace gradmesh::data {
 // it. `rest` is the text below the header.
 bool HasRowNames(const CsvLayout& layout, std::string_view rest);
 
+// Whether the first row has a quoted whole number and then an unquoted number. R quotes the numbers
+// of its rows, and no others.
+bool StartsLikeRowNumbers(const CsvLayout& layout, std::string_view rest);
+
 // Whether the table at the start of `text` has several rows of names, as pandas writes for columns
 // of several levels.
 bool HasHeaderOfSeveralRows(const CsvLayout& layout, std::string_view text);

@@ -131,6 +131,12 @@ class Finder {
     }
     GM_RETURN_IF_ERROR(CheckTitle(*best));
     CountFields(rest, layout);
+    if (!layout.has_row_names && layout.fields > layout.names.size() &&
+        StartsLikeRowNumbers(layout, rest)) {
+      return BadInput(text_.Place(layout.line), ": the rows have one field more than the header, ",
+                      "which could be R's row name at their start or a delimiter at their end; ",
+                      "add a name for that field to the header");
+    }
     text_.Take(best->end);
     return layout;
   }

@@ -18,7 +18,7 @@ from gradmesh.torch_export.differences import find_difference
 from gradmesh.torch_export.eager import EagerModule, eager_module
 from gradmesh.torch_export.evaluator import Results, TooLargeError, evaluate
 from gradmesh.torch_export.hugging_face import is_stock_model
-from gradmesh.torch_export.padding import Effect, PaddingMeter, padded_lengths
+from gradmesh.torch_export.padding import Effect, PaddingMeter, likely_masks, padded_lengths
 from gradmesh.torch_export.python_state import Snapshot
 from gradmesh.torch_export.sizes import ROWS, Size
 from gradmesh.torch_export.variables import Variable
@@ -130,7 +130,8 @@ class _Guard:
         self.has_compared_values = self._compare(base) is _Outcome.SAME
         self._settle_conditions(base)
         input_sizes = replace(self._sizes, conditions=self.conditions)
-        meter = PaddingMeter(self._program, self._values, input_sizes, self._example)
+        masks = likely_masks(example)
+        meter = PaddingMeter(self._program, self._values, input_sizes, self._example, masks)
         self.padding = meter.measure(base)
 
     def _find_batch(self, example: Mapping[str, Tensor], device: str) -> Sizes | None:

@@ -1,6 +1,7 @@
 """Measures whether the padding that the engine appends to rows changes their results."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -28,16 +29,30 @@ class Effect:
     needing_zeros: frozenset[str] = frozenset()
 
 
-def _reach_from_the_end(graph: Graph) -> int:
-    """The largest constant that is counted back from a size, such as the 48 of x[:, -48:]."""
-    reach = 0
+def _reach_from_the_end(graph: Graph, symbols: set[str]) -> int:
+    """The largest constant that is counted back from such a length, as the 48 of x[:, -48:] is."""
+    reach, lengths = 0, set[int]()
     for node in graph.nodes:
-        numbers = [argument.integer for argument in node.arguments]
-        if node.op == "gradmesh.arithmetic" and node.arguments[0].text == "sub":
-            reach = max(reach, *numbers)
-        elif node.op.split(".")[1] in ("arithmetic", "narrow", "select", "slice"):
-            reach = max(reach, -min(numbers))
+        name, numbers = node.op.split(".")[1], [argument.integer for argument in node.arguments]
+        inputs = [argument.value for argument in node.arguments if argument.HasField("value")]
+        if name == "arithmetic" and not lengths.isdisjoint(inputs):
+            lengths.update(node.results)
+            reach = max(reach, max(numbers) if node.arguments[0].text == "sub" else -min(numbers))
+        elif name in ("narrow", "select", "slice", "sym_size") and len(numbers) > 1:
+            size = graph.values[inputs[0]].shape[numbers[1]].symbol
+            if not symbols.isdisjoint(re.findall(r"\w+", size)):
+                lengths.update(node.results)
+                reach = max(reach, -min(numbers[2:], default=0))
     return reach
+
+
+def likely_masks(example: Mapping[str, Tensor]) -> set[str]:
+    """Goes by their names, or by one 0 or 1 for each position of another input."""
+
+    def is_binary(x: Tensor) -> bool:
+        return x.ndim == 2 and not x.is_meta and bool(((x == 0) | (x == 1)).all())
+
+    return {n for n, x in example.items() if "mask" in n or (len(example) > 1 and is_binary(x))}
 
 
 def padded_lengths(input_sizes: InputSizes) -> list[Size]:
@@ -54,6 +69,8 @@ class PaddingMeter:
     values: Mapping[str, Tensor]
     input_sizes: InputSizes
     example: Mapping[str, Tensor]
+    # These inputs are never negative in real data.
+    masks: Collection[str]
 
     def measure(self, base: Sizes) -> Effect | None:
         """Returns None if no input can be a list of varying length, or the runs are too large."""
@@ -69,7 +86,9 @@ class PaddingMeter:
 
     def _measure_along(self, length: Size, base: Sizes) -> Effect:
         known = base[length]
-        longest = max(2 * known, _reach_from_the_end(self.program.graph)) + 4
+        longest = (
+            max(2 * known, _reach_from_the_end(self.program.graph, self._symbols_of(length))) + 4
+        )
         counts = {*range(1, _LENGTHS_TRIED), 2 * known}
         counts |= {*range(known, known + _LENGTHS_TRIED), *range(longest - 3, longest + 1)}
         candidates = [{**base, length: n} for n in sorted(counts) if n <= longest]
@@ -82,7 +101,7 @@ class PaddingMeter:
         batches = [self._batch(start) for start in starts[:2] + starts[2:][-1:]]
         inputs = [name for name, shape in self.input_sizes.shapes.items() if length in shape[1:2]]
         # A zero is harmless among positive numbers for a maximum, and among negative for a minimum.
-        numbers = [n for n in inputs if self.example[n].is_floating_point() and "mask" not in n]
+        numbers = [n for n in inputs if self.example[n].is_floating_point() and n not in self.masks]
         negated = [batch | {name: -batch[name] for name in numbers} for batch in batches if numbers]
 
         def agrees(batches: Sequence[Batch], longer: Sizes, repeated: str = "") -> bool:
@@ -100,6 +119,14 @@ class PaddingMeter:
         return Effect(
             True, frozenset(n for n in inputs if not agrees(batches[-1:], next_longer, n))
         )
+
+    def _symbols_of(self, length: Size) -> set[str]:
+        """The names that the Program has for a padded length."""
+        return {
+            value.shape[1].symbol
+            for value in self.program.graph.values
+            if value.feature and self.input_sizes.shapes[value.feature][1:2] == (length,)
+        }
 
     def _batch(self, sizes: Sizes) -> Batch:
         return probes.resized(self.example, self.input_sizes, sizes)
@@ -145,12 +172,7 @@ class PaddingMeter:
 
     def _counted(self, results: Results, length: Size, real: int) -> list[Tensor]:
         """The results without what is masked, and without what the engine knows to be padding."""
-        graph = self.program.graph
-        symbols = {
-            value.shape[1].symbol
-            for value in graph.values
-            if value.feature and self.input_sizes.shapes[value.feature][1:2] == (length,)
-        }
+        graph, symbols = self.program.graph, self._symbols_of(length)
         outputs = {}
         for name, x in results.outputs.items():
             shape = graph.values[graph.outputs[name]].shape

@@ -102,7 +102,8 @@ class LibraryModel:
         is_source = bool(
             path and source and source.resolve() in (path.resolve(), path.resolve().parent)
         )
-        return False, is_source, any(each.requires_grad for each in self._model.parameters())
+        is_trained = any(each.requires_grad for each in self._model.parameters())
+        return False, is_source, is_source or is_trained
 
     def likely_keys(self) -> set[str]:
         """The keys that the library's files have, or had, for such a model or its base."""
