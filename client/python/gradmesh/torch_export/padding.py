@@ -18,12 +18,13 @@ from gradmesh.v1.program_pb2 import Graph, Program
 _TOLERANCE = 2e-5
 _LENGTHS_TRIED = 32
 
-
 type Batch = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
 class Effect:
+    """What padding does to the results of a Program."""
+
     is_ignored: bool
     # Padding is ignored only if these inputs get zeros, as where the module masks the id 0.
     needing_zeros: frozenset[str] = frozenset()
@@ -47,7 +48,7 @@ def _reach_from_the_end(graph: Graph, symbols: set[str]) -> int:
 
 
 def likely_masks(example: Mapping[str, Tensor]) -> set[str]:
-    """Goes by their names, or by one 0 or 1 for each position of another input."""
+    """The inputs that are named as masks, or that hold a 0 or 1 for each position of another."""
 
     def is_binary(x: Tensor) -> bool:
         return x.ndim == 2 and not x.is_meta and bool(((x == 0) | (x == 1)).all())

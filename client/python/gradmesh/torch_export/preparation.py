@@ -59,7 +59,7 @@ def has_own_memory(tensor: torch.Tensor) -> bool:
 
 
 def identity_of(tensor: torch.Tensor) -> Hashable:
-    """Is equal for tied tensors, also for parameters that `a.data = b.data` has tied."""
+    """Tied tensors have one identity, also the parameters that `a.data = b.data` has tied."""
     if isinstance(tensor, nn.Parameter) and has_own_memory(tensor):
         return place_of(tensor), tensor.requires_grad
     return id(tensor)

@@ -94,7 +94,7 @@ def elements(tensor: torch.Tensor) -> memoryview:
 
 
 def _refuse_overlaps(variables: Sequence[Variable]) -> None:
-    """In PyTorch a step on one of two such tensors changes the other, which here it would not."""
+    """Variables that overlap in memory change together in PyTorch, but would not in a Program."""
     first_at: dict[int, Variable] = {}
     for variable in (each for each in variables if has_own_memory(each.tensor)):
         first = first_at.setdefault(variable.tensor.data_ptr(), variable)
