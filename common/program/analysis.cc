@@ -5,6 +5,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "common/base/text.h"
 #include "common/mesh/box.h"
 #include "common/program/operators.h"
 
@@ -31,6 +32,10 @@ std::vector<int> InputsOf(const v1::Node& node) {
   std::vector<int> values;
   for (const v1::Argument& argument : node.arguments()) CollectValues(argument, values);
   return values;
+}
+
+std::string PlaceOf(const v1::Node& node) {
+  return node.scope().empty() ? "the top module" : Quoted(node.scope());
 }
 
 std::vector<const v1::Node*> MakersOf(const v1::Graph& graph) {

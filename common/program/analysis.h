@@ -15,6 +15,9 @@ namespace gradmesh {
 // The values among a node's arguments, in order, with those inside lists.
 std::vector<int> InputsOf(const v1::Node& node);
 
+// The layer or module that a node belongs to, as a message names it.
+std::string PlaceOf(const v1::Node& node);
+
 // For each value, the node whose result it is, or null. The pointers are into `graph`.
 std::vector<const v1::Node*> MakersOf(const v1::Graph& graph);
 

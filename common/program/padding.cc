@@ -119,7 +119,7 @@ absl::Status Finish(const v1::JobSpec& spec, v1::Graph& graph, GraphBuilder& bui
   if (whole == nullptr) whole = FindBatchStatistics(graph);
   if (whole != nullptr) {
     return BadField("data.features", cause, "; but they cannot run apart, since ", whole->op(),
-                    " in ", Quoted(whole->scope()), " needs the whole batch. Mask the padding in ",
+                    " in ", PlaceOf(*whole), " needs the whole batch. Mask the padding in ",
                     "the model, give the features a \"length\", or set data.mask_padding to false");
   }
   builder.Warn(cause + "; so each batch runs in groups of equal length, which is slower");

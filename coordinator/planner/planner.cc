@@ -189,8 +189,7 @@ absl::Status CheckRunnable(const v1::JobSpec& spec, const v1::Program& program) 
   const bool has_micro_batches = spec.train().has_micro_batch_size();
   const v1::Node* mixing = FindRowMixing(program.graph());
   if (mixing != nullptr && (spec.resources().ranks() > 1 || has_micro_batches)) {
-    return BadField("model.program", mixing->op(), " in ",
-                    mixing->scope().empty() ? "the top module" : Quoted(mixing->scope()),
+    return BadField("model.program", mixing->op(), " in ", PlaceOf(*mixing),
                     " mixes the rows of a batch, so this model runs only on one rank and without "
                     "micro-batches");
   }
