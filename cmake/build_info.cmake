@@ -8,7 +8,7 @@ if(NOT COMMIT)
   set(COMMIT unknown)
 endif()
 file(CONFIGURE OUTPUT build_info.cc @ONLY CONTENT [[
-#include "common/process/build_info.h"
+#include "common/system/process/build_info.h"
 const char* gradmesh::BuildCommit() { return "@COMMIT@"; }
 const char* gradmesh::BuildBackEnds() { return "@BACK_ENDS@"; }
 ]])

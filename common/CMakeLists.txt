@@ -1,6 +1,6 @@
 # Free of Protocol Buffers and gRPC, so that kernels and communicators can use it.
 gradmesh_library(base
-  SOURCES base/status.cc base/text.cc base/trace.cc mesh/box.cc
+  SOURCES base/status.cc base/text.cc base/trace.cc base/box.cc
   DEPENDS absl::absl_check absl::check absl::cleanup absl::cord absl::function_ref absl::log absl::absl_log absl::statusor
           absl::str_format absl::strings absl::synchronization absl::time
           utf8_range::utf8_validity)
@@ -23,15 +23,15 @@ add_custom_target(build_info
 set_source_files_properties(build_info.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 gradmesh_library(process
-  SOURCES process/cgroup.cc process/host.cc process/process.cc process/program.cc
-          process/scratch_directory.cc process/stop_signals.cc build_info.cc
+  SOURCES system/process/cgroup.cc system/process/host.cc system/process/process.cc system/process/program.cc
+          system/process/scratch_directory.cc system/process/stop_signals.cc build_info.cc
   DEPENDS gradmesh::storage absl::log_globals absl::log_initialize CLI11::CLI11)
 
-gradmesh_library(endpoint SOURCES rpc/endpoint.cc DEPENDS gradmesh::storage re2::re2)
-gradmesh_library(rpc SOURCES rpc/rpc.cc DEPENDS gradmesh::endpoint gradmesh::services)
+gradmesh_library(endpoint SOURCES system/rpc/endpoint.cc DEPENDS gradmesh::storage re2::re2)
+gradmesh_library(rpc SOURCES system/rpc/rpc.cc DEPENDS gradmesh::endpoint gradmesh::services)
 
 gradmesh_library(metrics
-  SOURCES metrics/metrics_server.cc metrics/samples.cc
+  SOURCES system/metrics/metrics_server.cc system/metrics/samples.cc
   DEPENDS gradmesh::endpoint prometheus-cpp::core)
 target_link_libraries(gradmesh_metrics PRIVATE httplib::httplib)
 target_compile_options(gradmesh_metrics PRIVATE -O1)  # For build time.
@@ -43,54 +43,55 @@ gradmesh_library(job
   DEPENDS gradmesh::messages gradmesh::storage re2::re2 yaml-cpp::yaml-cpp)
 
 gradmesh_library(security
-  SOURCES security/accounts.cc security/digest.cc
+  SOURCES system/security/accounts.cc system/security/digest.cc
   DEPENDS gradmesh::job OpenSSL::Crypto)
 
 file(READ ${PROJECT_SOURCE_DIR}/proto/aten_operators.txt aten_operators)
-file(CONFIGURE OUTPUT program/aten_operators.inc
+file(CONFIGURE OUTPUT compiler/ops/aten_operators.inc
   CONTENT "inline constexpr char kAtenOperators[] = R\"(@aten_operators@)\";\n" @ONLY)
 
-gradmesh_library(program
-  SOURCES lowering/estimate.cc
-          lowering/lowering.cc
-          lowering/precision.cc
-          lowering/rearrange.cc
-          lowering/tensor_parallel.cc
-          mesh/layout.cc
-          optimizer/schedule.cc
-          optimizer/settings.cc
-          program/analysis.cc
-          program/apply.cc
-          program/build.cc
-          program/conditions.cc
-          program/data_checks.cc
-          program/exported.cc
-          program/graph_builder.cc
-          program/keyed_axes.cc
-          program/layer_list.cc
-          program/layers/activations.cc
-          program/layers/attention.cc
-          program/layers/core.cc
-          program/layers/initializers.cc
-          program/layers/layer_call.cc
-          program/layers/merge.cc
-          program/layers/normalization.cc
-          program/layers/recurrent.cc
-          program/layers/sliding.cc
-          program/layers/spatial.cc
-          program/class_weights.cc
-          program/ignored_labels.cc
-          program/logits.cc
-          program/objective.cc
-          program/padding.cc
-          program/operators.cc
-          program/shape.cc
-          program/sizes.cc
-          program/variable_patterns.cc
-          program/verify.cc
-          program/weight_checks.cc
+gradmesh_library(compiler
+  SOURCES compiler/cost/estimate.cc
+          compiler/passes/lowering.cc
+          compiler/passes/mixed_precision.cc
+          compiler/passes/rearrange.cc
+          compiler/passes/tensor_parallel.cc
+          compiler/mesh/axes.cc
+          compiler/mesh/layout.cc
+          compiler/optimizer/learning_rate.cc
+          compiler/optimizer/settings.cc
+          compiler/ir/analysis.cc
+          compiler/frontend/apply.cc
+          compiler/frontend/build.cc
+          compiler/frontend/conditions.cc
+          compiler/frontend/data_checks.cc
+          compiler/frontend/exported.cc
+          compiler/ir/graph_builder.cc
+          compiler/ir/keyed_axes.cc
+          compiler/layers/layer_list.cc
+          compiler/layers/activations.cc
+          compiler/layers/attention.cc
+          compiler/layers/core.cc
+          compiler/layers/initializers.cc
+          compiler/layers/layer_call.cc
+          compiler/layers/merge.cc
+          compiler/layers/normalization.cc
+          compiler/layers/recurrent.cc
+          compiler/layers/sliding.cc
+          compiler/layers/spatial.cc
+          compiler/frontend/class_weights.cc
+          compiler/frontend/ignored_labels.cc
+          compiler/frontend/logits.cc
+          compiler/frontend/objective.cc
+          compiler/layers/padding.cc
+          compiler/ops/registry.cc
+          compiler/ir/shape.cc
+          compiler/ir/sizes.cc
+          compiler/ir/variable_patterns.cc
+          compiler/ir/verify.cc
+          compiler/frontend/weight_checks.cc
   DEPENDS gradmesh::job absl::flat_hash_map)
-target_include_directories(gradmesh_program PRIVATE ${PROJECT_BINARY_DIR})
+target_include_directories(gradmesh_compiler PRIVATE ${PROJECT_BINARY_DIR})
 
 gradmesh_library(checkpoint
   SOURCES checkpoint/files.cc
@@ -102,4 +103,4 @@ gradmesh_library(checkpoint
           checkpoint/redaction.cc
           checkpoint/resumable.cc
           checkpoint/trained_model.cc
-  DEPENDS gradmesh::program gradmesh::security absl::crc32c)
+  DEPENDS gradmesh::compiler gradmesh::security absl::crc32c)

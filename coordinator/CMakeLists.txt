@@ -3,7 +3,7 @@ gradmesh_library(decisions
   SOURCES attempt_watch.cc fair_shares.cc orders.cc planner/blocks.cc planner/layout_map.cc
           planner/planner.cc planner/strategy.cc roster.cc scheduler.cc seating.cc state_machine.cc
           state_machine_attempts.cc state_machine_queue.cc state_machine_start.cc
-  DEPENDS gradmesh::program absl::flat_hash_set)
+  DEPENDS gradmesh::compiler absl::flat_hash_set)
 
 gradmesh_library(coordinator
   SOURCES account_book.cc coordinator.cc coordinator_requests.cc coordinator_submit.cc event_log.cc

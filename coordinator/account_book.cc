@@ -5,7 +5,7 @@
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/job/reflection.h"
-#include "common/security/accounts.h"
+#include "common/system/security/accounts.h"
 #include "coordinator/erase.h"
 #include "google/protobuf/util/json_util.h"
 

@@ -158,7 +158,7 @@ std::vector<v1::RankActivity> AttemptWatch::RecentActivity() const {
   return recent;
 }
 
-const v1::Reading* AttemptWatch::reading() const {
+const v1::ReadProgress* AttemptWatch::reading() const {
   const auto first = statuses_.find(0);
   const bool has_one = first != statuses_.end() && first->second.status.has_reading();
   return has_one ? &first->second.status.reading() : nullptr;

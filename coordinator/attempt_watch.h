@@ -49,7 +49,7 @@ class AttemptWatch {
   // For each rank, what it has done in the last few seconds; empty until all have taken a step.
   std::vector<v1::RankActivity> RecentActivity() const;
   // That of rank 0; null unless it is on a pass over data.
-  const v1::Reading* reading() const;
+  const v1::ReadProgress* reading() const;
   // By rank.
   const std::map<int, v1::Outcome>& successes() const { return successes_; }
   // That for a host, once mpirun has asked for it.

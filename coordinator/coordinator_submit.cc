@@ -16,7 +16,7 @@
 #include "common/job/resolve.h"
 #include "common/job/state.h"
 #include "common/job/timestamps.h"
-#include "common/security/digest.h"
+#include "common/system/security/digest.h"
 #include "coordinator/coordinator.h"
 
 namespace gradmesh::coordinator {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "common/metrics/samples.h"
+#include "common/system/metrics/samples.h"
 #include "coordinator/state_machine.h"
 
 // What the coordinator tells Prometheus; see docs/monitoring.md.

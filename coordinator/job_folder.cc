@@ -12,7 +12,7 @@
 #include "common/checkpoint/redaction.h"
 #include "common/checkpoint/resumable.h"
 #include "common/checkpoint/trained_model.h"
-#include "common/job/course.h"
+#include "common/job/batch_schedule.h"
 #include "common/job/reflection.h"
 #include "nlohmann/json.hpp"
 
@@ -226,7 +226,7 @@ absl::Status JobFolder::CheckGetsAsFarAsModel(const v1::JobRecord& record,
                                               const v1::Position& start) const {
   if (!files_->Exists(Path(job_files::kWeights))) return absl::OkStatus();
   const v1::JobSpec& spec = record.job().spec();
-  int64_t steps = Course(spec, record.train().data(), start).last_step();
+  int64_t steps = BatchSchedule(spec, record.train().data(), start).last_step();
   int64_t trained = 0;
   const v1::Job ended = checkpoint::ReadStatus(*files_, directory_);
   if (ended.state() == v1::Job::SUCCEEDED) {
@@ -235,8 +235,8 @@ absl::Status JobFolder::CheckGetsAsFarAsModel(const v1::JobRecord& record,
              model.ok() && model->data().train_rows() > 0 &&
              model->job().train().batch_size() > 0) {
     // Only the length that the model's job asked for is known, so both count from the beginning.
-    trained = Course(model->job(), model->data()).last_step();
-    steps = Course(spec, record.train().data()).last_step();
+    trained = BatchSchedule(model->job(), model->data()).last_step();
+    steps = BatchSchedule(spec, record.train().data()).last_step();
   }
   if (steps >= trained) return absl::OkStatus();
   return BadField("train", "cannot resume: ", directory_, " has a model of ",

@@ -5,7 +5,7 @@
 #include "absl/strings/str_replace.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "common/security/accounts.h"
+#include "common/system/security/accounts.h"
 
 namespace gradmesh::coordinator {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "common/mesh/layout.h"
+#include "common/compiler/mesh/layout.h"
 
 namespace gradmesh::coordinator {
 namespace {

@@ -225,7 +225,7 @@ v1::Job StateMachine::Describe(int64_t id) const {
     for (v1::RankActivity& activity : running_.at(id).watch.RecentActivity()) {
       *job.mutable_progress()->add_ranks() = std::move(activity);
     }
-    if (const v1::Reading* reading = running_.at(id).watch.reading()) {
+    if (const v1::ReadProgress* reading = running_.at(id).watch.reading()) {
       *job.mutable_progress()->mutable_reading() = *reading;
     }
   }

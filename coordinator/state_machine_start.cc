@@ -4,13 +4,13 @@
 
 #include "absl/strings/str_join.h"
 #include "common/base/random.h"
-#include "common/job/course.h"
+#include "common/compiler/frontend/build.h"
+#include "common/compiler/frontend/weight_checks.h"
+#include "common/compiler/mesh/layout.h"
+#include "common/compiler/optimizer/settings.h"
+#include "common/job/batch_schedule.h"
 #include "common/job/failure.h"
 #include "common/job/timestamps.h"
-#include "common/mesh/layout.h"
-#include "common/optimizer/settings.h"
-#include "common/program/build.h"
-#include "common/program/weight_checks.h"
 #include "common/storage/file_system.h"
 #include "coordinator/erase.h"
 #include "coordinator/planner/planner.h"
@@ -171,7 +171,7 @@ absl::Status StateMachine::TakePrepared(v1::JobRecord& record, const v1::Prepare
   *record.mutable_train()->mutable_data() = prepared.data();
   *record.mutable_train()->mutable_program() = std::move(built.program);
   record.set_program_fingerprint(prepared.program_fingerprint());
-  job.mutable_progress()->set_total_steps(Course(job.spec(), prepared.data()).last_step());
+  job.mutable_progress()->set_total_steps(BatchSchedule(job.spec(), prepared.data()).last_step());
   for (const std::string& warning : prepared.data().warnings()) Warn(job.id(), warning);
   for (const std::string& warning : built.warnings) Warn(job.id(), warning);
   if (!job.check_only()) {
@@ -236,7 +236,8 @@ void StateMachine::Rewound(int64_t id, const absl::StatusOr<Rewinding>& result) 
 
   v1::Progress& progress = *job.mutable_progress();
   const int64_t step = result->position.step();
-  progress.set_total_steps(Course(job.spec(), record.train().data(), result->position).last_step());
+  progress.set_total_steps(
+      BatchSchedule(job.spec(), record.train().data(), result->position).last_step());
   const int64_t undone = std::max<int64_t>(0, progress.last_step().step() - step);
   progress.set_useful_seconds(
       std::max(0.0, progress.useful_seconds() - undone * progress.seconds_per_step()));

@@ -8,8 +8,8 @@
 
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "common/security/digest.h"
 #include "common/storage/file_system.h"
+#include "common/system/security/digest.h"
 #include "gradmesh/v1/cluster.pb.h"
 
 namespace gradmesh::coordinator {

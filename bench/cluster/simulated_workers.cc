@@ -6,10 +6,10 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "common/base/version.h"
-#include "common/process/host.h"
-#include "common/process/program.h"
-#include "common/rpc/rpc.h"
 #include "common/storage/job_files.h"
+#include "common/system/process/host.h"
+#include "common/system/process/program.h"
+#include "common/system/rpc/rpc.h"
 #include "gradmesh/v1/cluster.grpc.pb.h"
 
 namespace gradmesh::bench {

@@ -25,6 +25,6 @@ gradmesh_program(gradmesh
           secrets.cc
           transfers.cc
           watch_command.cc
-  DEPENDS gradmesh::checkpoint gradmesh::process gradmesh::program gradmesh::rpc gradmesh::security)
+  DEPENDS gradmesh::checkpoint gradmesh::process gradmesh::compiler gradmesh::rpc gradmesh::security)
 # Nothing here is hot, and it compiles much faster this way.
 target_compile_options(gradmesh PRIVATE -O1)

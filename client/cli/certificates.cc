@@ -11,7 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "common/security/digest.h"
+#include "common/system/security/digest.h"
 #include "re2/re2.h"
 
 namespace gradmesh::cli {

@@ -4,7 +4,7 @@
 
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
-#include "common/rpc/rpc.h"
+#include "common/system/rpc/rpc.h"
 
 namespace gradmesh::cli {
 namespace {

@@ -8,7 +8,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "common/base/status.h"
-#include "common/rpc/endpoint.h"
+#include "common/system/rpc/endpoint.h"
 #include "gradmesh/v1/coordinator.grpc.pb.h"
 
 namespace gradmesh::cli {

@@ -8,7 +8,7 @@
 
 #include "absl/status/status.h"
 #include "client/cli/job_options.h"
-#include "common/rpc/endpoint.h"
+#include "common/system/rpc/endpoint.h"
 
 // One function for each command. Results go to standard output, and progress to standard error.
 namespace gradmesh::cli {

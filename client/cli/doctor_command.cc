@@ -16,8 +16,8 @@
 #include "client/cli/transfers.h"
 #include "common/base/text.h"
 #include "common/job/state.h"
-#include "common/process/stop_signals.h"
 #include "common/storage/file_system.h"
+#include "common/system/process/stop_signals.h"
 
 namespace gradmesh::cli {
 namespace {

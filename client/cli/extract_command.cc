@@ -4,7 +4,7 @@
 #include <string>
 
 #include "client/cli/commands.h"
-#include "common/process/process.h"
+#include "common/system/process/process.h"
 
 namespace gradmesh::cli {
 

@@ -13,8 +13,8 @@
 #include "client/cli/transfers.h"
 #include "common/base/text.h"
 #include "common/job/state.h"
-#include "common/process/stop_signals.h"
-#include "common/security/digest.h"
+#include "common/system/process/stop_signals.h"
+#include "common/system/security/digest.h"
 
 namespace gradmesh::cli {
 namespace {

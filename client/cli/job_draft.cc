@@ -7,10 +7,10 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
 #include "client/cli/column_roles.h"
+#include "common/base/box.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/job/reflection.h"
-#include "common/mesh/box.h"
 #include "nlohmann/json.hpp"
 #include "re2/re2.h"
 

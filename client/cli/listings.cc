@@ -9,8 +9,8 @@
 #include "absl/strings/str_join.h"
 #include "client/cli/progress.h"
 #include "common/base/text.h"
+#include "common/compiler/mesh/layout.h"
 #include "common/job/state.h"
-#include "common/mesh/layout.h"
 
 namespace gradmesh::cli {
 namespace {

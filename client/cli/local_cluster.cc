@@ -6,9 +6,9 @@
 
 #include "absl/time/clock.h"
 #include "common/base/status.h"
-#include "common/process/stop_signals.h"
-#include "common/rpc/endpoint.h"
 #include "common/storage/file_system.h"
+#include "common/system/process/stop_signals.h"
+#include "common/system/rpc/endpoint.h"
 
 namespace gradmesh::cli {
 namespace {

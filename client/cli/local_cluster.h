@@ -5,8 +5,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "common/process/process.h"
-#include "common/process/scratch_directory.h"
+#include "common/system/process/process.h"
+#include "common/system/process/scratch_directory.h"
 
 namespace gradmesh::cli {
 

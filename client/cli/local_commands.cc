@@ -8,7 +8,7 @@
 #include "client/cli/reporting.h"
 #include "client/cli/run_directory.h"
 #include "common/job/failure.h"
-#include "common/process/stop_signals.h"
+#include "common/system/process/stop_signals.h"
 
 namespace gradmesh::cli {
 namespace {

@@ -3,8 +3,8 @@
 #include "absl/strings/str_cat.h"
 #include "client/cli/commands.h"
 #include "common/base/status.h"
-#include "common/process/program.h"
 #include "common/storage/local_path.h"
+#include "common/system/process/program.h"
 
 namespace gradmesh::cli {
 namespace {

@@ -4,10 +4,10 @@
 
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/compiler/frontend/build.h"
 #include "common/job/difference.h"
 #include "common/job/features.h"
 #include "common/job/reflection.h"
-#include "common/program/build.h"
 #include "common/storage/job_files.h"
 
 namespace gradmesh::cli {

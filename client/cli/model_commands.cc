@@ -13,8 +13,8 @@
 #include "client/cli/transfers.h"
 #include "common/base/text.h"
 #include "common/checkpoint/trained_model.h"
-#include "common/process/stop_signals.h"
 #include "common/storage/job_files.h"
+#include "common/system/process/stop_signals.h"
 #include "nlohmann/json.hpp"
 
 namespace gradmesh::cli {

@@ -9,10 +9,10 @@
 #include "common/base/text.h"
 #include "common/job/features.h"
 #include "common/job/rules.h"
-#include "common/process/process.h"
-#include "common/process/scratch_directory.h"
-#include "common/process/stop_signals.h"
 #include "common/storage/file_system.h"
+#include "common/system/process/process.h"
+#include "common/system/process/scratch_directory.h"
+#include "common/system/process/stop_signals.h"
 #include "nlohmann/json.hpp"
 
 namespace gradmesh::cli {

@@ -12,8 +12,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "common/base/text.h"
+#include "common/compiler/mesh/layout.h"
 #include "common/job/state.h"
-#include "common/mesh/layout.h"
 
 namespace gradmesh::cli {
 namespace {
@@ -107,7 +107,7 @@ void ProgressDisplay::SetLiveLine(const std::string& line) {
 
 std::string FormatReason(const v1::Job& job) {
   if (!job.progress().has_reading()) return Printable(job.reason());
-  const v1::Reading& reading = job.progress().reading();
+  const v1::ReadProgress& reading = job.progress().reading();
   return absl::StrFormat(
       "%s: %.0f%%, %s", job.state() == v1::Job::RUNNING ? "applying the model" : "reading the data",
       std::floor(100 * reading.share()), Counted(reading.rows(), "row"));

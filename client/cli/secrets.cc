@@ -9,8 +9,8 @@
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/job/reflection.h"
-#include "common/security/accounts.h"
 #include "common/storage/file_system.h"
+#include "common/system/security/accounts.h"
 #include "nlohmann/json.hpp"
 
 namespace gradmesh::cli {

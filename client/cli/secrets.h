@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/rpc/endpoint.h"
+#include "common/system/rpc/endpoint.h"
 
 // The files with which the members of a cluster know each other; see docs/security.md.
 namespace gradmesh::cli {

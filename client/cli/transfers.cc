@@ -9,10 +9,10 @@
 #include "common/base/text.h"
 #include "common/job/resolve.h"
 #include "common/job/state.h"
-#include "common/process/stop_signals.h"
-#include "common/security/digest.h"
 #include "common/storage/job_files.h"
 #include "common/storage/weight_files.h"
+#include "common/system/process/stop_signals.h"
+#include "common/system/security/digest.h"
 
 namespace gradmesh::cli {
 namespace {

@@ -13,8 +13,8 @@
 #include "client/cli/progress.h"
 #include "common/base/text.h"
 #include "common/job/state.h"
-#include "common/process/stop_signals.h"
 #include "common/storage/job_files.h"
+#include "common/system/process/stop_signals.h"
 #include "re2/re2.h"
 
 namespace gradmesh::cli {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "common/mesh/box.h"
+#include "common/base/box.h"
 #include "common/storage/file_system.h"
 #include "gradmesh/v1/checkpoint.pb.h"
 
@@ -17,7 +17,7 @@ inline constexpr int64_t kBlockBytes = 4 << 20;
 
 inline std::string WeightsOf(const std::string& variable) { return "weights/" + variable; }
 inline std::string BestOf(const std::string& variable) { return "best/" + variable; }
-inline std::string SlotOf(const std::string& variable, size_t slot) {
+inline std::string OptimizerStateName(const std::string& variable, size_t slot) {
   return "slot" + std::to_string(slot) + "/" + variable;
 }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "common/compiler/ir/keyed_axes.h"
 #include "common/job/class_key.h"
-#include "common/program/keyed_axes.h"
 #include "nlohmann/json.hpp"
 
 namespace gradmesh::checkpoint {

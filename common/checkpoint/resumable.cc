@@ -9,11 +9,11 @@
 #include "common/checkpoint/files.h"
 #include "common/checkpoint/first_version.h"
 #include "common/checkpoint/redaction.h"
-#include "common/job/course.h"
+#include "common/compiler/optimizer/settings.h"
+#include "common/job/batch_schedule.h"
 #include "common/job/difference.h"
 #include "common/job/reflection.h"
 #include "common/job/resolve.h"
-#include "common/optimizer/settings.h"
 #include "common/storage/job_files.h"
 
 namespace gradmesh::checkpoint {
@@ -93,7 +93,8 @@ absl::Status CheckSameWeights(const v1::CheckpointManifest& saved, const v1::Job
 }
 
 // A rank would take a missing slot for damage, and the job would start again from nothing.
-absl::Status CheckHasSlots(const v1::CheckpointManifest& saved, const v1::JobRecord& record) {
+absl::Status CheckHasOptimizerState(const v1::CheckpointManifest& saved,
+                                    const v1::JobRecord& record) {
   std::set<std::string> tensors;
   for (const v1::CheckpointFile& file : saved.files()) {
     for (const v1::CheckpointFile::Piece& piece : file.pieces()) tensors.insert(piece.tensor());
@@ -102,8 +103,8 @@ absl::Status CheckHasSlots(const v1::CheckpointManifest& saved, const v1::JobRec
     // Version 1 chose a tied variable's group by its first name alone.
     if (!variable.trainable() || variable.aliases().empty()) continue;
     const size_t slots =
-        InitialSlots(OptimizerOf(record.job().spec().optimizer(), variable)).size();
-    if (slots == 0 || tensors.contains(SlotOf(variable.name(), slots - 1))) continue;
+        InitialOptimizerState(OptimizerOf(record.job().spec().optimizer(), variable)).size();
+    if (slots == 0 || tensors.contains(OptimizerStateName(variable.name(), slots - 1))) continue;
     return BadField("optimizer.groups", Quoted(variable.name()), " was trained in another group ",
                     "than its tied names give it; start a new run from the exported checkpoint");
   }
@@ -131,9 +132,9 @@ absl::Status Compare(const v1::CheckpointManifest& saved, const v1::JobRecord& r
   }
   // A job that has begun to train never reads its weights again.
   if (!record.job().has_plan()) GM_RETURN_IF_ERROR(CheckSameWeights(saved, record));
-  GM_RETURN_IF_ERROR(CheckHasSlots(saved, record));
+  GM_RETURN_IF_ERROR(CheckHasOptimizerState(saved, record));
   const v1::Position& position = saved.state().position();
-  if (Course(spec, data, position).last_step() >= position.step()) return absl::OkStatus();
+  if (BatchSchedule(spec, data, position).last_step() >= position.step()) return absl::OkStatus();
   return BadField("train", "it lies beyond the end of this job; ask for more steps or epochs");
 }
 

@@ -7,8 +7,8 @@
 #include "common/base/version.h"
 #include "common/job/features.h"
 #include "common/job/former_defaults.h"
-#include "common/security/digest.h"
 #include "common/storage/job_files.h"
+#include "common/system/security/digest.h"
 #include "google/protobuf/json/json.h"
 #include "nlohmann/json.hpp"
 

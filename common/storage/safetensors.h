@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/mesh/box.h"
+#include "common/base/box.h"
 #include "common/storage/file_system.h"
 
 // The safetensors format, read and written a slice at a time, so that no process needs to hold a

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "common/program/analysis.h"
+#include "common/compiler/ir/analysis.h"
 
 namespace gradmesh::coordinator {
 namespace {

@@ -3,9 +3,9 @@
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/compiler/ir/variable_patterns.h"
+#include "common/compiler/mesh/layout.h"
 #include "common/job/reflection.h"
-#include "common/mesh/layout.h"
-#include "common/program/variable_patterns.h"
 
 namespace gradmesh::coordinator {
 namespace {
@@ -18,16 +18,15 @@ absl::StatusOr<v1::VariablePlan> ApplyRule(const v1::LayoutSpec::Entry& rule,
     return BadInput("found ", dims, ", but ", Quoted(variable.name()), " has the shape ",
                     FormatShape(variable.shape()), "; give one entry for each dimension");
   }
-  v1::VariablePlan layout;
-  for (const std::string& name : rule.dims()) {
-    v1::Axes axes = v1::UNSHARDED;
-    while (AxesName(axes) != name) axes = static_cast<v1::Axes>(axes + 1);
-    if ((SplitAxes(layout) & axes) != 0) {
+  v1::VariablePlan layout = ReplicatedLayout(variable.shape_size());
+  for (int d = 0; d < rule.dims_size(); ++d) {
+    const std::optional<AxisSet> axes = AxisSet::FromName(rule.dims(d));
+    if (!axes) return BadInput("found ", dims, ", but the mesh has no such axis");
+    if (SplitAxes(layout).Overlaps(*axes)) {
       return BadInput("found ", dims, ", but a mesh axis can split only one dimension");
     }
-    layout.add_dims(axes);
+    ShardDimension(layout, d, *axes);
   }
-  layout.mutable_dims()->Resize(variable.shape_size(), v1::UNSHARDED);
   return layout;
 }
 

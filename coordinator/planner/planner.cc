@@ -4,11 +4,11 @@
 
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/compiler/cost/estimate.h"
+#include "common/compiler/ir/analysis.h"
+#include "common/compiler/mesh/layout.h"
+#include "common/compiler/optimizer/settings.h"
 #include "common/job/resolve.h"
-#include "common/lowering/estimate.h"
-#include "common/mesh/layout.h"
-#include "common/optimizer/settings.h"
-#include "common/program/analysis.h"
 #include "coordinator/planner/layout_map.h"
 #include "coordinator/planner/strategy.h"
 
@@ -68,9 +68,9 @@ struct Search {
 
   bool Fits(const CostedPlan& costed) const { return Fullest(costed.estimate).total() <= limit; }
 
-  bool MapNames(v1::Axes axis) const {
+  bool MapNames(MeshAxis axis) const {
     return std::ranges::any_of(
-        stated, [&](const auto& layout) { return layout && (SplitAxes(*layout) & axis) != 0; });
+        stated, [&](const auto& layout) { return layout && SplitAxes(*layout).Overlaps(axis); });
   }
 
   // Less is better. A plan should fit, give ranks to the axes that the map names, and keep the
@@ -78,13 +78,15 @@ struct Search {
   // traffic.
   auto Score(const CostedPlan& costed) const {
     const v1::Mesh& mesh = costed.plan.mesh();
-    return std::tuple(
-        Fits(costed) ? 0 : Fullest(costed.estimate).total(),
-        MapNames(v1::MODEL) && mesh.model() == 1, MapNames(v1::DATA) && mesh.data() == 1,
-        MapNames(v1::MODEL) ? std::ranges::count(costed.plan.variables(), v1::VariablePlan::GATHER,
-                                                 &v1::VariablePlan::use)
-                            : 0,
-        MapNames(v1::MODEL) ? -mesh.model() : 0, costed.estimate.bytes_sent_per_step());
+    return std::tuple(Fits(costed) ? 0 : Fullest(costed.estimate).total(),
+                      MapNames(MeshAxis::kModel) && mesh.model() == 1,
+                      MapNames(MeshAxis::kData) && mesh.data() == 1,
+                      MapNames(MeshAxis::kModel)
+                          ? std::ranges::count(costed.plan.variables(), v1::VariablePlan::GATHER,
+                                               &v1::VariablePlan::use)
+                          : 0,
+                      MapNames(MeshAxis::kModel) ? -mesh.model() : 0,
+                      costed.estimate.bytes_sent_per_step());
   }
 
   // Over all meshes, with and without tensor parallelism of the planner's own.
@@ -98,7 +100,8 @@ struct Search {
       }
       for (const bool offers : {false, true}) {
         const bool is_pointless =
-            offers ? strategy.model == 1 : strategy.model > 1 && !is_given && !MapNames(v1::MODEL);
+            offers ? strategy.model == 1
+                   : strategy.model > 1 && !is_given && !MapNames(MeshAxis::kModel);
         if (is_pointless) continue;
         strategy.tensor_parallel = offers;
         CostedPlan costed = Cost(strategy);
@@ -156,7 +159,7 @@ struct Search {
     int64_t before = needed.total();
     for (int ranks = 2 * spec.resources().ranks(); ranks <= kMostRanks; ranks *= 2) {
       const CostedPlan costed = Cost({.ranks = ranks,
-                                      .model = MapNames(v1::MODEL) ? ranks : 1,
+                                      .model = MapNames(MeshAxis::kModel) ? ranks : 1,
                                       .thrift = Strategy::kSplitDense,
                                       .micro_batch_rows = smallest.plan.micro_batch_rows(),
                                       .recomputes = smallest.plan.recomputes()});
@@ -171,7 +174,7 @@ struct Search {
     if (needed.total() - needed.slots() <= limit) {
       advice += ", or with an optimizer that has fewer slots, such as sgd";
     }
-    if (!HasNarrowSlots(spec.optimizer()) && needed.total() - needed.slots() / 2 <= limit) {
+    if (!HasBFloat16State(spec.optimizer()) && needed.total() - needed.slots() / 2 <= limit) {
       advice += ", or with optimizer.slot_type: bfloat16";
     }
     if (needed.total() - needed.activations() < limit) advice += ", or with a smaller batch";

@@ -4,12 +4,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/version.h"
-#include "common/lowering/precision.h"
-#include "common/lowering/tensor_parallel.h"
-#include "common/mesh/layout.h"
-#include "common/optimizer/settings.h"
-#include "common/program/analysis.h"
-#include "common/program/operators.h"
+#include "common/compiler/ir/analysis.h"
+#include "common/compiler/mesh/layout.h"
+#include "common/compiler/ops/registry.h"
+#include "common/compiler/optimizer/settings.h"
+#include "common/compiler/passes/mixed_precision.h"
+#include "common/compiler/passes/tensor_parallel.h"
 #include "coordinator/planner/blocks.h"
 
 namespace gradmesh::coordinator {
@@ -20,11 +20,10 @@ constexpr int64_t kSmallBytes = 1 << 20;
 // Large enough to use a link well, and small enough to start while backward still runs.
 constexpr int64_t kBucketBytes = 8 << 20;
 
-v1::VariablePlan Split(const v1::Variable& variable, int dimension, v1::Axes axes,
+v1::VariablePlan Split(const v1::Variable& variable, int dimension, AxisSet axes,
                        std::string_view reason) {
-  v1::VariablePlan layout;
-  layout.mutable_dims()->Resize(variable.shape_size(), v1::UNSHARDED);
-  if (dimension >= 0) layout.set_dims(dimension, axes);
+  v1::VariablePlan layout = ReplicatedLayout(variable.shape_size());
+  if (dimension >= 0) ShardDimension(layout, dimension, axes);
   layout.set_reason(reason);
   return layout;
 }
@@ -36,7 +35,7 @@ v1::VariablePlan ChooseLayout(const Strategy& strategy, const v1::Variable& vari
     return Split(variable, -1, {}, "too small to be worth splitting");
   }
   if (is_table) {
-    return Split(variable, 0, v1::DATA_AND_MODEL, "a large table, of which a step reads few rows");
+    return Split(variable, 0, AxisSet::All(), "a large table, of which a step reads few rows");
   }
   if (strategy.thrift < Strategy::kSplitDense) {
     return Split(variable, -1, {}, "every row needs all of it, and it fits");
@@ -45,7 +44,7 @@ v1::VariablePlan ChooseLayout(const Strategy& strategy, const v1::Variable& vari
   const int dimension = shape[0] >= strategy.ranks
                             ? 0
                             : static_cast<int>(std::ranges::max_element(shape) - shape.begin());
-  return Split(variable, dimension, v1::DATA_AND_MODEL,
+  return Split(variable, dimension, AxisSet::All(),
                "the model does not fit with it whole on each rank");
 }
 
@@ -75,7 +74,7 @@ Layouts OfferTensorParallel(const v1::Program& program, Layouts layouts) {
     }
     const bool by_columns = is_linear ? !takes_parts : node.op() == ops::kToHeads;
     const int dimension = by_columns != (is_linear && node.arguments(3).flag());
-    layouts[v] = Split(program.variables(v), dimension, v1::MODEL,
+    layouts[v] = Split(program.variables(v), dimension, MeshAxis::kModel,
                        "its activations are cheaper to move than its gradient");
     is_split[node.results(0)] = by_columns;
   }
@@ -84,9 +83,8 @@ Layouts OfferTensorParallel(const v1::Program& program, Layouts layouts) {
 
 bool MayBeTensorParallel(const v1::Mesh& mesh, const v1::Variable& variable,
                          const v1::VariablePlan& layout) {
-  if (mesh.model() == 1 || SplitAxes(layout) != v1::MODEL) return false;
-  return variable.shape(std::ranges::find(layout.dims(), v1::MODEL) - layout.dims().begin()) >=
-         mesh.model();
+  if (mesh.model() == 1 || SplitAxes(layout) != MeshAxis::kModel) return false;
+  return variable.shape(DimensionShardedOver(layout, MeshAxis::kModel)) >= mesh.model();
 }
 
 void ChooseVariables(const Strategy& strategy, const v1::Program& program, const Layouts& stated,
@@ -130,7 +128,7 @@ void SplitSlots(const Strategy& strategy, const v1::JobSpec& spec, const v1::Pro
     v1::VariablePlan& layout = *plan.mutable_variables(v);
     layout.set_split_slots(layout.use() == v1::VariablePlan::REPLICA && variable.trainable() &&
                            BytesOf(variable) >= smallest &&
-                           !InitialSlots(OptimizerOf(spec.optimizer(), variable)).empty());
+                           !InitialOptimizerState(OptimizerOf(spec.optimizer(), variable)).empty());
   }
 }
 

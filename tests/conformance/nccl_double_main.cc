@@ -9,9 +9,9 @@
 #include "tests/conformance/communicator_suite.h"
 #include "tests/conformance/memory.h"
 #include "tests/unit/status_matchers.h"
+#include "worker/comm/comm_progress.h"
 #include "worker/comm/mpi/mpi_communicator.h"
 #include "worker/comm/nccl/nccl_communicator.h"
-#include "worker/comm/pulse.h"
 
 namespace gradmesh::conformance {
 namespace {
@@ -77,14 +77,16 @@ TEST_F(NcclFaults, OnlyACommunicatorThatWasClosedIsFreed) {
 
 TEST_F(NcclFaults, ThePulseShowsARankThatIsBlockedInNcclAsWaiting) {
   std::vector<bool> was_waiting;
-  state_.while_blocked = [&] { was_waiting.push_back(comm::Pulse::Get().Read().is_waiting); };
+  state_.while_blocked = [&] {
+    was_waiting.push_back(comm::CommProgress::Get().Read().is_waiting);
+  };
   const auto whole = comm::StartNccl(*hosts, absl::Minutes(4)).value();
   const auto part = whole->Split(0).value();
   ASSERT_THAT(SumAndAwait(*part), IsOk());
   ASSERT_THAT(part->Close(), IsOk());
   // The calls are those that start, split, connect, finalize and destroy.
   EXPECT_EQ(was_waiting, std::vector(5, true));
-  EXPECT_FALSE(comm::Pulse::Get().Read().is_waiting);
+  EXPECT_FALSE(comm::CommProgress::Get().Read().is_waiting);
 }
 
 TEST_F(NcclFaults, ASplitWaitsForWhatWasStarted) {
@@ -138,10 +140,10 @@ TEST_F(NcclFaults, ThePulseTellsAGpuThatComputesFromOneThatWaits) {
   CudaStream()->AddUntilTrue([&] { return has_computed; });
   state_.fault = Fault::kSilentStall;
   ASSERT_THAT(nccl_->StartSum(TestStream(), data_.data(), 4, comm::Type::kFloat32, false), IsOk());
-  EXPECT_FALSE(comm::Pulse::Get().Read().is_waiting);
+  EXPECT_FALSE(comm::CommProgress::Get().Read().is_waiting);
   has_computed = true;
   cudaStreamSynchronize(CudaStream());
-  EXPECT_TRUE(comm::Pulse::Get().Read().is_waiting);
+  EXPECT_TRUE(comm::CommProgress::Get().Read().is_waiting);
 }
 
 // The rest show that the double would notice if the communicator broke a rule.

@@ -1,6 +1,6 @@
 gradmesh_library(fuzz_targets
   SOURCES data_targets.cc job_targets.cc stored_targets.cc targets.cc
-  DEPENDS gradmesh::checkpoint gradmesh::crashing_file_system gradmesh::formats gradmesh::program
+  DEPENDS gradmesh::checkpoint gradmesh::crashing_file_system gradmesh::formats gradmesh::compiler
           absl::log_globals)
 target_compile_definitions(gradmesh_fuzz_targets PRIVATE
   GRADMESH_CASES="${PROJECT_SOURCE_DIR}/tests/cases")

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "common/base/box.h"
 #include "common/base/text.h"
-#include "common/mesh/box.h"
 #include "tests/fuzz/checks.h"
 #include "worker/data/formats/decoder.h"
 #include "worker/data/formats/npy.h"

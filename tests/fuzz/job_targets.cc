@@ -3,13 +3,13 @@
 #include <array>
 
 #include "absl/log/globals.h"
+#include "common/compiler/frontend/apply.h"
+#include "common/compiler/frontend/build.h"
+#include "common/compiler/ir/analysis.h"
+#include "common/compiler/ir/verify.h"
 #include "common/job/job_file.h"
 #include "common/job/reflection.h"
 #include "common/job/resolve.h"
-#include "common/program/analysis.h"
-#include "common/program/apply.h"
-#include "common/program/build.h"
-#include "common/program/verify.h"
 #include "google/protobuf/json/json.h"
 #include "google/protobuf/util/message_differencer.h"
 #include "tests/fuzz/checks.h"

@@ -6,19 +6,19 @@
 
 #include "absl/log/absl_check.h"
 #include "absl/strings/str_join.h"
-#include "common/job/course.h"
+#include "common/compiler/frontend/build.h"
+#include "common/job/batch_schedule.h"
 #include "common/job/job_file.h"
 #include "common/job/resolve.h"
-#include "common/process/scratch_directory.h"
-#include "common/program/build.h"
+#include "common/system/process/scratch_directory.h"
 #include "coordinator/planner/planner.h"
 #include "gtest/gtest.h"
 #include "re2/re2.h"
 #include "tests/property/random_job.h"
 #include "worker/comm/mpi/mpi_communicator.h"
 #include "worker/prepare/task.h"
-#include "worker/rank/training/trainer.h"
-#include "worker/rank/variables/pieces.h"
+#include "worker/rank/parameters/pieces.h"
+#include "worker/rank/train/trainer.h"
 
 namespace gradmesh::rank {
 namespace {
@@ -58,14 +58,14 @@ double Distance(const at::Tensor& got, const at::Tensor& want) {
 class Training {
  public:
   Training(const v1::Task& task, comm::Communicator& ranks)
-      : site_(Site::Join(task.train().plan(), Device::Cpu(1), ranks).value()),
-        trainer_(Trainer::Create(LocalFileSystem(), task, site_).value()),
-        reader_(BatchReader::Open(LocalFileSystem(), task, data::kTrain, site_).value()),
-        course_(task.spec(), task.train().data()) {}
+      : context_(RankContext::Join(task.train().plan(), Device::Cpu(1), ranks).value()),
+        trainer_(Trainer::Create(LocalFileSystem(), task, context_).value()),
+        reader_(BatchReader::Open(LocalFileSystem(), task, data::kTrain, context_).value()),
+        schedule_(task.spec(), task.train().data()) {}
 
   void Step(int64_t step) {
-    const v1::Position before = course_.After(step - 1);
-    TimeSheet time;
+    const v1::Position before = schedule_.After(step - 1);
+    StepTimer time;
     loss_ =
         trainer_->Step(reader_.Read(before.epochs(), before.rows()), step, {}, time)->Read()->loss;
     trainer_->Settle();
@@ -106,10 +106,10 @@ class Training {
     return pairs;
   }
 
-  const Site site_;
+  const RankContext context_;
   const std::unique_ptr<Trainer> trainer_;
   const BatchReader reader_;
-  const Course course_;
+  const BatchSchedule schedule_;
   double loss_ = 0;
 };
 

@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
-#include "common/program/analysis.h"
+#include "common/compiler/ir/analysis.h"
 
 namespace gradmesh {
 

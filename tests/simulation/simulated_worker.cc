@@ -1,6 +1,6 @@
 #include "tests/simulation/simulated_worker.h"
 
-#include "common/mesh/layout.h"
+#include "common/compiler/mesh/layout.h"
 #include "tests/unit/support.h"
 
 namespace gradmesh::simulation {

@@ -1,10 +1,10 @@
-#include "common/process/cgroup.h"
+#include "common/system/process/cgroup.h"
 
 #include <filesystem>
 #include <fstream>
 #include <map>
 
-#include "common/process/scratch_directory.h"
+#include "common/system/process/scratch_directory.h"
 #include "gtest/gtest.h"
 
 namespace gradmesh {

@@ -3,7 +3,7 @@
 #include "common/base/version.h"
 #include "common/checkpoint/folder.h"
 #include "common/checkpoint/reader.h"
-#include "common/job/course.h"
+#include "common/job/batch_schedule.h"
 #include "coordinator/job_folder.h"
 #include "tests/doubles/crashing_file_system.h"
 #include "tests/unit/support.h"
@@ -221,11 +221,11 @@ TEST(Boxes, AnyRangeOfABoxIsTiledInOrder) {
   }
 }
 
-TEST(Course, AnotherBatchSizeFinishesTheEpochFromTheSameRow) {
+TEST(BatchSchedule, AnotherBatchSizeFinishesTheEpochFromTheSameRow) {
   const v1::DataSummary data = SmallData().data();
-  const Course first(SmallJob(), data);
+  const BatchSchedule first(SmallJob(), data);
   EXPECT_EQ(first.last_step(), 6);
-  const Course second(SmallJob({{"train.batch_size", "4"}}), data, first.After(2));
+  const BatchSchedule second(SmallJob({{"train.batch_size", "4"}}), data, first.After(2));
   std::vector<std::pair<int64_t, int64_t>> positions;
   for (int64_t step = 2; step <= 5; ++step) {
     positions.emplace_back(second.After(step).epochs(), second.After(step).rows());
@@ -233,8 +233,8 @@ TEST(Course, AnotherBatchSizeFinishesTheEpochFromTheSameRow) {
   EXPECT_THAT(positions,
               ElementsAre(std::pair(0, 20), std::pair(0, 24), std::pair(1, 0), std::pair(1, 4)));
   EXPECT_EQ(second.last_step(), 2 + 2 + 7);
-  EXPECT_EQ(Course(SmallJob(), data, first.After(6)).last_step(), 6);
-  EXPECT_LT(Course(SmallJob(), data, first.After(7)).last_step(), 7);
+  EXPECT_EQ(BatchSchedule(SmallJob(), data, first.After(6)).last_step(), 6);
+  EXPECT_LT(BatchSchedule(SmallJob(), data, first.After(7)).last_step(), 7);
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <sqlite3.h>
 
 #include "absl/strings/str_split.h"
-#include "common/process/scratch_directory.h"
+#include "common/system/process/scratch_directory.h"
 #include "tests/unit/reports.h"
 
 namespace gradmesh::coordinator {

@@ -1,4 +1,4 @@
-#include "common/mesh/layout.h"
+#include "common/compiler/mesh/layout.h"
 
 #include <algorithm>
 #include <map>
@@ -29,8 +29,8 @@ TEST(Layout, EveryElementIsHeldOnceForEachCopy) {
     EXPECT_THAT(holders, testing::Each(6 / GroupSize(mesh, SplitAxes(layout))))
         << FormatLayout(layout);
   }
-  EXPECT_THAT(GroupOf(mesh, v1::MODEL, 4), ElementsAre(3, 4, 5));
-  EXPECT_THAT(GroupOf(mesh, v1::DATA, 4), ElementsAre(1, 4));
+  EXPECT_THAT(GroupOf(mesh, MeshAxis::kModel, 4), ElementsAre(3, 4, 5));
+  EXPECT_THAT(GroupOf(mesh, MeshAxis::kData, 4), ElementsAre(1, 4));
 }
 
 TEST(Layout, SharesTileABatchOfAnySize) {

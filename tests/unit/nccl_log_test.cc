@@ -5,8 +5,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/notification.h"
-#include "common/process/scratch_directory.h"
 #include "common/storage/file_system.h"
+#include "common/system/process/scratch_directory.h"
 #include "gmock/gmock.h"
 
 namespace gradmesh::comm {

@@ -1,10 +1,10 @@
 #include "coordinator/planner/planner.h"
 
-#include "common/lowering/lowering.h"
-#include "common/mesh/layout.h"
-#include "common/program/analysis.h"
-#include "common/program/build.h"
-#include "common/program/sizes.h"
+#include "common/compiler/frontend/build.h"
+#include "common/compiler/ir/analysis.h"
+#include "common/compiler/ir/sizes.h"
+#include "common/compiler/mesh/layout.h"
+#include "common/compiler/passes/lowering.h"
 #include "tests/unit/support.h"
 
 namespace gradmesh::coordinator {

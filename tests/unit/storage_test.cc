@@ -1,8 +1,8 @@
 #include <filesystem>
 
 #include "common/job/job_file_system.h"
-#include "common/process/scratch_directory.h"
 #include "common/storage/safetensors.h"
+#include "common/system/process/scratch_directory.h"
 #include "tests/unit/support.h"
 
 namespace gradmesh {

@@ -9,8 +9,8 @@
 #include <vector>
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "common/base/box.h"
 #include "common/base/stream.h"
-#include "common/mesh/box.h"
 
 namespace gradmesh::comm {
 

@@ -1,7 +1,7 @@
 #ifndef GRADMESH_WORKER_DAEMON_EXPORTER_H_
 #define GRADMESH_WORKER_DAEMON_EXPORTER_H_
 
-#include "common/metrics/samples.h"
+#include "common/system/metrics/samples.h"
 #include "worker/daemon/supervisor.h"
 
 namespace gradmesh::worker {

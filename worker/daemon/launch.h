@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "common/process/process.h"
+#include "common/system/process/process.h"
 #include "gradmesh/v1/cluster.pb.h"
 
 // The commands that start ranks. One worker of an attempt runs mpirun. To reach another host, that

@@ -6,9 +6,9 @@
 #include "absl/time/clock.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "common/process/host.h"
-#include "common/rpc/rpc.h"
 #include "common/storage/job_files.h"
+#include "common/system/process/host.h"
+#include "common/system/rpc/rpc.h"
 
 namespace gradmesh::worker {
 namespace {

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "absl/synchronization/notification.h"
-#include "common/rpc/endpoint.h"
+#include "common/system/rpc/endpoint.h"
 #include "gradmesh/v1/cluster.grpc.pb.h"
 #include "grpcpp/channel.h"
 #include "worker/daemon/supervisor.h"

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "common/base/box.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/job/features.h"
-#include "common/mesh/box.h"
 
 namespace gradmesh::data {
 

@@ -139,7 +139,7 @@ class Converter {
   }
 
   void Report(double share) const {
-    v1::Reading reading;
+    v1::ReadProgress reading;
     reading.set_rows(rows_[kTrain] + rows_[kEval]);
     reading.set_share(std::min(1.0, share));
     request_.report(reading);

@@ -7,11 +7,11 @@
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/compiler/frontend/apply.h"
+#include "common/compiler/frontend/class_weights.h"
+#include "common/compiler/frontend/ignored_labels.h"
+#include "common/compiler/ir/keyed_axes.h"
 #include "common/job/reflection.h"
-#include "common/program/apply.h"
-#include "common/program/class_weights.h"
-#include "common/program/ignored_labels.h"
-#include "common/program/keyed_axes.h"
 
 namespace gradmesh::data {
 namespace {

@@ -89,7 +89,7 @@ absl::StatusOr<v1::DataSummary> Prepare(FileSystem& files, Request request,
   const std::string folder = cache.FolderOf(identity.key);
   const auto fill = [&](const std::string& draft) -> absl::Status {
     request.report = [&, report = request.report,
-                      marked = absl::Now()](const v1::Reading& reading) mutable {
+                      marked = absl::Now()](const v1::ReadProgress& reading) mutable {
       report(reading);
       if (absl::Now() - marked < absl::Minutes(1)) return;
       marked = absl::Now();

@@ -35,7 +35,7 @@ struct Request {
   bool predicts = false;
   int threads = 1;
   // On any thread, one call at a time.
-  std::function<void(const v1::Reading&)> report = [](const v1::Reading&) {};
+  std::function<void(const v1::ReadProgress&)> report = [](const v1::ReadProgress&) {};
 };
 
 }  // namespace gradmesh::data

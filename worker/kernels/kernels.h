@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <span>
 
+#include "common/base/box.h"
 #include "common/base/stream.h"
-#include "common/mesh/box.h"
 #include "worker/kernels/draws.h"
 #include "worker/kernels/update.h"
 

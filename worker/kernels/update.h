@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "common/mesh/box.h"
+#include "common/base/box.h"
 
 // What an optimizer's pass is given.
 namespace gradmesh::kernels {

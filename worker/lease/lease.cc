@@ -5,9 +5,9 @@
 #include "absl/log/log.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "common/process/host.h"
-#include "common/rpc/rpc.h"
-#include "worker/comm/pulse.h"
+#include "common/system/process/host.h"
+#include "common/system/rpc/rpc.h"
+#include "worker/comm/comm_progress.h"
 
 namespace gradmesh {
 namespace {
@@ -55,7 +55,7 @@ void Lease::Report(const v1::RankActivity& activity) {
   *status_.mutable_activity() = activity;
 }
 
-void Lease::Report(const v1::Reading& reading) {
+void Lease::Report(const v1::ReadProgress& reading) {
   const absl::MutexLock lock(mutex_);
   *status_.mutable_reading() = reading;
 }
@@ -107,7 +107,7 @@ void Lease::KeepSending() {
       message = std::exchange(pending_, {});
       *message.mutable_status() = status_;
     }
-    const comm::Pulse::Reading pulse = comm::Pulse::Get().Read();
+    const comm::CommProgress::Snapshot pulse = comm::CommProgress::Get().Read();
     v1::RankStatus& status = *message.mutable_status();
     if (status.has_activity()) status.mutable_activity()->set_memory_bytes(ResidentMemory());
     status.set_collectives(pulse.collectives);

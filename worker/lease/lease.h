@@ -8,14 +8,14 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "gradmesh/v1/cluster.grpc.pb.h"
-#include "worker/lease/overseer.h"
+#include "worker/lease/rank_reporter.h"
 
 namespace gradmesh {
 
 // A rank's stream to its worker, on which a thread sends a heartbeat several times a second. If it
 // breaks before Finish, the process exits at once, so a rank never outlives its attempt, even
 // inside a collective.
-class Lease final : public Overseer {
+class Lease final : public RankReporter {
  public:
   static absl::StatusOr<std::unique_ptr<Lease>> Acquire(const std::string& worker_address,
                                                         const v1::AttemptId& attempt, int rank);
@@ -25,7 +25,7 @@ class Lease final : public Overseer {
   void Report(const v1::Record& record) override;
   void Report(const v1::SavedShard& shard) override;
   void Report(const v1::RankActivity& activity) override;
-  void Report(const v1::Reading& reading) override;
+  void Report(const v1::ReadProgress& reading) override;
   void SetPhase(v1::RankStatus::Phase phase, int64_t step) override;
   void Warn(std::string_view warning) override;
   v1::Guidance guidance() const override;

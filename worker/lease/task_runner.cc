@@ -9,8 +9,8 @@
 #include "absl/log/absl_log.h"
 #include "common/job/failure.h"
 #include "common/job/job_file_system.h"
-#include "common/process/host.h"
 #include "common/storage/job_files.h"
+#include "common/system/process/host.h"
 
 namespace gradmesh {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "common/process/program.h"
+#include "common/system/process/program.h"
 #include "worker/data/extract.h"
 #include "worker/data/survey.h"
 #include "worker/lease/task_runner.h"
@@ -12,9 +12,9 @@ namespace gradmesh::prepare {
 namespace {
 
 absl::Status PrepareTask(Lease& lease, FileSystem& files, v1::Outcome& outcome) {
-  GM_ASSIGN_OR_RETURN(
-      *outcome.mutable_prepared(),
-      Prepare(files, lease.task(), [&](const v1::Reading& reading) { lease.Report(reading); }));
+  GM_ASSIGN_OR_RETURN(*outcome.mutable_prepared(),
+                      Prepare(files, lease.task(),
+                              [&](const v1::ReadProgress& reading) { lease.Report(reading); }));
   return absl::OkStatus();
 }
 

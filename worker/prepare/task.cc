@@ -3,13 +3,13 @@
 #include "common/base/status.h"
 #include "common/checkpoint/model_config.h"
 #include "common/checkpoint/model_files.h"
+#include "common/compiler/frontend/apply.h"
+#include "common/compiler/frontend/exported.h"
+#include "common/compiler/frontend/ignored_labels.h"
+#include "common/compiler/ir/verify.h"
 #include "common/job/features.h"
-#include "common/process/host.h"
-#include "common/program/apply.h"
-#include "common/program/exported.h"
-#include "common/program/ignored_labels.h"
-#include "common/program/verify.h"
 #include "common/storage/weight_files.h"
+#include "common/system/process/host.h"
 #include "worker/data/prepare.h"
 #include "worker/prepare/program_fingerprint.h"
 #include "worker/prepare/weights.h"
@@ -44,7 +44,7 @@ absl::Status ReadEarlierModel(FileSystem& files, const v1::JobSpec& spec, data::
 }  // namespace
 
 absl::StatusOr<v1::Prepared> Prepare(FileSystem& files, const v1::Task& task,
-                                     std::function<void(const v1::Reading&)> report) {
+                                     std::function<void(const v1::ReadProgress&)> report) {
   const v1::ModelSpec& model = task.spec().model();
   v1::Prepared prepared;
   if (model.has_program()) {

@@ -12,7 +12,7 @@ namespace gradmesh::prepare {
 // Reads all the files that a job names, and says what the coordinator must know of them.
 absl::StatusOr<v1::Prepared> Prepare(
     FileSystem& files, const v1::Task& task,
-    std::function<void(const v1::Reading&)> report = [](const v1::Reading&) {});
+    std::function<void(const v1::ReadProgress&)> report = [](const v1::ReadProgress&) {});
 
 }  // namespace gradmesh::prepare
 

@@ -5,9 +5,9 @@
 
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "common/program/build.h"
-#include "common/program/variable_names.h"
-#include "common/program/weight_checks.h"
+#include "common/compiler/frontend/build.h"
+#include "common/compiler/frontend/weight_checks.h"
+#include "common/compiler/ir/variable_names.h"
 #include "common/storage/weight_files.h"
 #include "worker/data/hash.h"
 #include "worker/data/rekeying.h"

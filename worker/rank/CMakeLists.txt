@@ -8,50 +8,50 @@ target_link_libraries(gradmesh_blas PRIVATE absl::absl_check gradmesh_settings $
 install(TARGETS gradmesh_blas)
 
 gradmesh_library(rank
-  SOURCES apply/apply.cc
-          apply/formatter.cc
-          apply/generator.cc
-          apply/prediction_file.cc
+  SOURCES infer/apply.cc
+          infer/formatter.cc
+          infer/generator.cc
+          infer/prediction_file.cc
           checkpoint/checkpointer.cc
           checkpoint/state.cc
           device/device.cc
           device/host_memory.cc
           feed/batch_reader.cc
-          interpreter/aten.cc
-          interpreter/axis_taps.cc
-          interpreter/batch_norm_operator.cc
-          interpreter/deterministic_forms.cc
-          interpreter/host_lstm.cc
-          interpreter/input_operators.cc
-          interpreter/interpreter.cc
-          interpreter/layer_operators.cc
-          interpreter/linear_map.cc
-          interpreter/loss_operators.cc
-          interpreter/parallel_operators.cc
-          interpreter/recurrent_operator.cc
-          interpreter/spatial_operators.cc
-          interpreter/table_operators.cc
-          interpreter/widened.cc
-          site.cc
+          ops/aten.cc
+          ops/axis_taps.cc
+          ops/batch_norm_operator.cc
+          ops/deterministic_forms.cc
+          ops/host_lstm.cc
+          ops/input_operators.cc
+          executor/interpreter.cc
+          ops/layer_operators.cc
+          ops/linear_map.cc
+          ops/loss_operators.cc
+          ops/parallel_operators.cc
+          ops/recurrent_operator.cc
+          ops/spatial_operators.cc
+          ops/table_operators.cc
+          ops/widened.cc
+          rank_context.cc
           train_task.cc
-          training/loop.cc
-          training/loss_scaler.cc
-          training/metrics.cc
-          training/model.cc
-          training/optimizer.cc
-          training/profiler.cc
-          training/ranked_scores.cc
-          training/scores.cc
-          training/trainer.cc
-          training/update_settings.cc
-          variables/dense_shard.cc
-          variables/pieces.cc
-          variables/row_use.cc
-          variables/shard.cc
-          variables/table.cc
-          variables/weights_file.cc
+          train/loop.cc
+          train/loss_scaler.cc
+          train/metrics.cc
+          executor/model.cc
+          train/optimizer.cc
+          train/profiler.cc
+          train/ranked_scores.cc
+          train/scores.cc
+          train/trainer.cc
+          train/update_settings.cc
+          parameters/dense_shard.cc
+          parameters/pieces.cc
+          parameters/row_use.cc
+          parameters/shard.cc
+          parameters/embedding_table.cc
+          parameters/weights_file.cc
   DEPENDS gradmesh::checkpoint gradmesh::columns gradmesh::comm gradmesh::kernels gradmesh::process
-          gradmesh::program gradmesh::nccl_log gradmesh::rekeying gradmesh_blas torch)
+          gradmesh::compiler gradmesh::nccl_log gradmesh::rekeying gradmesh_blas torch)
 # Only LibTorch calls this library, so the linker would leave it out. As an option it also precedes
 # LibTorch, whose build on PyPI exports the same routine.
 target_link_options(gradmesh_rank INTERFACE

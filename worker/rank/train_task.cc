@@ -6,12 +6,12 @@
 #include "common/base/text.h"
 #include "common/storage/job_files.h"
 #include "re2/re2.h"
-#include "worker/rank/apply/apply.h"
 #include "worker/rank/exceptions.h"
-#include "worker/rank/interpreter/deterministic_forms.h"
+#include "worker/rank/infer/apply.h"
+#include "worker/rank/ops/deterministic_forms.h"
+#include "worker/rank/parameters/weights_file.h"
+#include "worker/rank/train/loop.h"
 #include "worker/rank/train_task.h"
-#include "worker/rank/training/loop.h"
-#include "worker/rank/variables/weights_file.h"
 
 namespace gradmesh::rank {
 namespace {
@@ -23,14 +23,15 @@ int64_t PeakMemory() {
 }
 
 // A full disk must not cost the whole training, so it keeps trying for a while.
-absl::Status SaveModel(FileSystem& files, const v1::Task& task, const Site& site,
+absl::Status SaveModel(FileSystem& files, const v1::Task& task, const RankContext& context,
                        const Shards& shards, const checkpoint::Description& description,
-                       Overseer& overseer) {
+                       RankReporter& reporter) {
   const auto save = [&] {
     for (const auto& [name, contents] : description) {
       GM_RETURN_IF_ERROR(WriteFile(files, JoinPath(task.directory(), name), contents));
     }
-    return SaveWeights(files, JoinPath(task.directory(), job_files::kWeights), site, task, shards);
+    return SaveWeights(files, JoinPath(task.directory(), job_files::kWeights), context, task,
+                       shards);
   };
   const absl::Time deadline = absl::Now() + absl::Seconds(task.spec().recovery().save_timeout());
   for (absl::Duration pause = absl::Seconds(1);; pause = std::min(2 * pause, absl::Seconds(30))) {
@@ -38,17 +39,17 @@ absl::Status SaveModel(FileSystem& files, const v1::Task& task, const Site& site
     if (!absl::IsUnavailable(status) || IsDeviceAssert(status) || absl::Now() >= deadline) {
       return Annotate("the model is not saved", status);
     }
-    overseer.Warn(absl::StrCat("cannot save the model, and will keep trying: ", status.message()));
+    reporter.Warn(absl::StrCat("cannot save the model, and will keep trying: ", status.message()));
     absl::SleepFor(std::min(pause, deadline - absl::Now()));
   }
 }
 
-absl::StatusOr<v1::RankSummary> TrainAt(const Site& site, FileSystem& files, const v1::Task& task,
-                                        Overseer& overseer) {
+absl::StatusOr<v1::RankSummary> TrainAt(const RankContext& context, FileSystem& files,
+                                        const v1::Task& task, RankReporter& reporter) {
   v1::RankSummary summary;
-  summary.set_rank(site.rank());
+  summary.set_rank(context.rank());
   summary.set_idle_memory_bytes(PeakMemory());
-  GM_ASSIGN_OR_RETURN(const auto trainer, Trainer::Create(files, task, site));
+  GM_ASSIGN_OR_RETURN(const auto trainer, Trainer::Create(files, task, context));
   for (const auto& shard : trainer->shards()) {
     ABSL_LOG(INFO) << "holding " << FormatShape(shard->box().shape) << " of "
                    << Quoted(shard->variable().name()) << " "
@@ -59,25 +60,26 @@ absl::StatusOr<v1::RankSummary> TrainAt(const Site& site, FileSystem& files, con
     entry.mutable_shape()->Assign(shard->values().sizes().begin(), shard->values().sizes().end());
   }
   if (task.spec().has_apply()) {
-    GM_RETURN_IF_ERROR(Apply({files, task, site, *trainer, overseer}));
+    GM_RETURN_IF_ERROR(Apply({files, task, context, *trainer, reporter}));
     summary.set_peak_memory_bytes(PeakMemory());
     return summary;
   }
   // First, because the cache that it reads may be cleared during a long run.
   checkpoint::Description description;
-  if (site.rank() == 0) {
+  if (context.rank() == 0) {
     GM_ASSIGN_OR_RETURN(
         description,
         checkpoint::DescribeModel(files, task.spec(), task.train().data(), task.train().program()));
   }
-  GM_ASSIGN_OR_RETURN(const BatchReader train, BatchReader::Open(files, task, data::kTrain, site));
-  GM_ASSIGN_OR_RETURN(const BatchReader eval, BatchReader::Open(files, task, data::kEval, site));
-  Checkpointer checkpointer(files, task, site, overseer, description);
-  Loop loop({task, site, *trainer, train, eval, checkpointer, overseer, summary});
+  GM_ASSIGN_OR_RETURN(const BatchReader train,
+                      BatchReader::Open(files, task, data::kTrain, context));
+  GM_ASSIGN_OR_RETURN(const BatchReader eval, BatchReader::Open(files, task, data::kEval, context));
+  Checkpointer checkpointer(files, task, context, reporter, description);
+  Loop loop({task, context, *trainer, train, eval, checkpointer, reporter, summary});
   GM_RETURN_IF_ERROR(loop.Run(files));
   if (!summary.was_stopped()) {
-    overseer.SetPhase(v1::RankStatus::SAVING, loop.step());
-    GM_RETURN_IF_ERROR(SaveModel(files, task, site, trainer->shards(), description, overseer));
+    reporter.SetPhase(v1::RankStatus::SAVING, loop.step());
+    GM_RETURN_IF_ERROR(SaveModel(files, task, context, trainer->shards(), description, reporter));
   }
   summary.set_peak_memory_bytes(PeakMemory());
   return summary;
@@ -126,25 +128,25 @@ absl::Status BlameAssertOnJob(const Device& device, const absl::Status& status) 
 }  // namespace
 
 absl::StatusOr<v1::RankSummary> Train(FileSystem& files, const v1::Task& task,
-                                      comm::Communicator& hosts, Overseer& overseer) {
+                                      comm::Communicator& hosts, RankReporter& reporter) {
   const v1::Plan& plan = task.train().plan();
   std::unique_ptr<Gpu> gpu;
   if (plan.device() == v1::CUDA) {
     GM_ASSIGN_OR_RETURN(gpu, Gpu::Open());
   }
   const Device device = DeviceFor(task, gpu.get());
-  GM_ASSIGN_OR_RETURN(Site site, Site::Join(plan, device, hosts));
+  GM_ASSIGN_OR_RETURN(RankContext context, RankContext::Join(plan, device, hosts));
   absl::StatusOr<v1::RankSummary> summary =
-      Guarded([&] { return TrainAt(site, files, task, overseer); });
+      Guarded([&] { return TrainAt(context, files, task, reporter); });
   if (gpu && IsOutOfDeviceMemory(summary.status())) {
-    return ExplainOutOfMemory(summary.status(), task, site.rank(), gpu->memory());
+    return ExplainOutOfMemory(summary.status(), task, context.rank(), gpu->memory());
   }
   GM_RETURN_IF_ERROR(BlameAssertOnJob(device, summary.status()));
   if (gpu) {
     summary->set_gpu(task.gpus(0));
     summary->set_peak_device_memory_bytes(gpu->memory().peak_tensors);
   }
-  GM_RETURN_IF_ERROR(BlameAssertOnJob(device, site.Leave()));
+  GM_RETURN_IF_ERROR(BlameAssertOnJob(device, context.Leave()));
   return summary;
 }
 

@@ -5,14 +5,14 @@
 #include "common/storage/file_system.h"
 #include "gradmesh/v1/task.pb.h"
 #include "worker/comm/communicator.h"
-#include "worker/lease/overseer.h"
+#include "worker/lease/rank_reporter.h"
 
 namespace gradmesh::rank {
 
 // Trains, evaluates, and writes the model into the attempt's folder; or applies a trained model.
 // All ranks of `hosts` call it together, and rank 0 reports the records.
 absl::StatusOr<v1::RankSummary> Train(FileSystem& files, const v1::Task& task,
-                                      comm::Communicator& hosts, Overseer& overseer);
+                                      comm::Communicator& hosts, RankReporter& reporter);
 
 }  // namespace gradmesh::rank
 

@@ -6,7 +6,7 @@
 
 #include <numeric>
 #include "common/base/status.h"
-#include "worker/comm/pulse.h"
+#include "worker/comm/comm_progress.h"
 
 namespace gradmesh::comm {
 namespace {
@@ -98,14 +98,14 @@ absl::Status Channel::AllToAll(const void* send, std::span<const Range> to, void
 absl::Status Channel::AwaitRequests() {
   ended_.resize(requests_.size());
   for (size_t first = 0; first < requests_.size(); ++first) {
-    Pulse::Get().SetAwaitedRank(world_ranks_[peers_[first]]);
+    CommProgress::Get().SetAwaitedRank(world_ranks_[peers_[first]]);
     while (requests_[first] != MPI_REQUEST_NULL) {
       int count = 0;
       GM_RETURN_IF_ERROR(
           CheckMpi(MPI_Waitsome(static_cast<int>(requests_.size() - first), &requests_[first],
                                 &count, ended_.data(), MPI_STATUSES_IGNORE),
                    "MPI_Waitsome"));
-      Pulse::Get().AddTransfers(count);
+      CommProgress::Get().AddTransfers(count);
     }
   }
   return absl::OkStatus();

@@ -6,8 +6,8 @@
 
 #include "absl/synchronization/mutex.h"
 #include "common/base/status.h"
+#include "worker/comm/comm_progress.h"
 #include "worker/comm/mpi/channel.h"
-#include "worker/comm/pulse.h"
 
 namespace gradmesh::comm {
 namespace {
@@ -76,7 +76,7 @@ class MpiCommunicator final : public Communicator {
   const Traffic& traffic() const override { return *channel_.traffic(); }
 
   absl::StatusOr<std::unique_ptr<Communicator>> Split(int group) override {
-    const Pulse::Wait wait("split");
+    const CommProgress::Wait wait("split");
     MPI_Comm comm = MPI_COMM_NULL;
     GM_RETURN_IF_ERROR(
         CheckMpi(MPI_Comm_split(channel_.comm(), group, rank(), &comm), "MPI_Comm_split"));
@@ -85,7 +85,7 @@ class MpiCommunicator final : public Communicator {
 
   absl::Status AllReduce(Stream /*stream*/, void* data, int64_t count, Type type,
                          Reduction reduction) override {
-    const Pulse::Wait wait("all-reduce");
+    const CommProgress::Wait wait("all-reduce");
     return channel_.AllReduce(data, count, type, reduction);
   }
 
@@ -104,19 +104,19 @@ class MpiCommunicator final : public Communicator {
   }
 
   absl::Status FinishStarted(Stream /*stream*/) override {
-    const Pulse::Wait wait("wait for the background");
+    const CommProgress::Wait wait("wait for the background");
     return background_ == nullptr ? absl::OkStatus() : background_->Finish();
   }
 
   absl::Status ReduceScatter(Stream /*stream*/, const void* send, std::span<const Range> shares,
                              void* receive, Type type) override {
-    const Pulse::Wait wait("reduce-scatter");
+    const CommProgress::Wait wait("reduce-scatter");
     return channel_.ReduceScatter(send, shares, receive, type, Reduction::kSum);
   }
 
   absl::Status AllToAll(Stream /*stream*/, const void* send, std::span<const Range> to,
                         void* receive, std::span<const Range> from) override {
-    const Pulse::Wait wait("all-to-all");
+    const CommProgress::Wait wait("all-to-all");
     return channel_.AllToAll(send, to, receive, from);
   }
 
@@ -131,7 +131,7 @@ class MpiCommunicator final : public Communicator {
  private:
   absl::Status Start(Background::Exchange exchange) {
     if (background_ == nullptr) {
-      const Pulse::Wait wait("duplicate");
+      const CommProgress::Wait wait("duplicate");
       MPI_Comm comm = MPI_COMM_NULL;
       GM_RETURN_IF_ERROR(CheckMpi(MPI_Comm_dup(channel_.comm(), &comm), "MPI_Comm_dup"));
       background_ = std::make_unique<Background>(Channel(comm, channel_.traffic()));
@@ -147,7 +147,7 @@ class MpiCommunicator final : public Communicator {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Communicator>> StartMpi() {
-  const Pulse::Wait wait("start");
+  const CommProgress::Wait wait("start");
   int provided = 0;
   GM_RETURN_IF_ERROR(CheckMpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided),
                               "MPI_Init_thread"));

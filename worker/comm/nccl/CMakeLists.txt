@@ -1,3 +1,3 @@
 gradmesh_library(nccl
-  SOURCES backlog.cc lane.cc nccl_communicator.cc
+  SOURCES backlog.cc nccl_stream.cc nccl_communicator.cc
   DEPENDS gradmesh::base CUDA::cudart NCCL::nccl)

@@ -19,17 +19,17 @@ absl::Status CheckCuda(cudaError_t code, std::string_view call) {
 }
 
 Backlog::Backlog() {
-  Pulse::Get().Watch(this, [this](Pulse::Reading& reading) {
+  CommProgress::Get().Watch(this, [this](CommProgress::Snapshot& snapshot) {
     const absl::MutexLock lock(mutex_);
     DropEnded();
     if (exchanges_.empty()) return;
-    reading.is_waiting = HasPassed(exchanges_.front().can_begin);
-    reading.awaited_rank = -1;
+    snapshot.is_waiting = HasPassed(exchanges_.front().can_begin);
+    snapshot.awaited_rank = -1;
   });
 }
 
 Backlog::~Backlog() {
-  Pulse::Get().Forget(this);
+  CommProgress::Get().Forget(this);
   for (cudaEvent_t event : all_) cudaEventDestroy(event);
 }
 
@@ -57,7 +57,7 @@ void Backlog::Add(cudaEvent_t can_begin, cudaEvent_t has_ended) {
 void Backlog::DropEnded() {
   for (; !exchanges_.empty() && HasPassed(exchanges_.front().has_ended); exchanges_.pop_front()) {
     spare_.insert(spare_.end(), {exchanges_.front().can_begin, exchanges_.front().has_ended});
-    Pulse::Get().AddTransfers(1);
+    CommProgress::Get().AddTransfers(1);
   }
 }
 

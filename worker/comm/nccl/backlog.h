@@ -7,14 +7,14 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "worker/comm/pulse.h"
+#include "worker/comm/comm_progress.h"
 
 namespace gradmesh::comm {
 
 absl::Status CheckCuda(cudaError_t code, std::string_view call);
 
-// The exchanges that a GPU has been given and has not ended. It tells the process's Pulse whether
-// the GPU is waiting in the first of them, or is still computing its input.
+// The exchanges that a GPU has been given and has not ended. It tells the process's CommProgress
+// whether the GPU is waiting in the first of them, or is still computing its input.
 class Backlog {
  public:
   Backlog();

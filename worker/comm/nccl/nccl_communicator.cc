@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
-#include "worker/comm/nccl/lane.h"
+#include "worker/comm/nccl/nccl_stream.h"
 
 namespace gradmesh::comm {
 namespace {
@@ -57,26 +57,26 @@ ncclResult_t ForEachPeer(int size, absl::FunctionRef<ncclResult_t(int)> post) {
 
 class NcclCommunicator final : public Communicator {
  public:
-  NcclCommunicator(std::shared_ptr<Lane> lane, ncclComm_t comm, int rank, int size)
-      : lane_(std::move(lane)), comm_(comm), rank_(rank), size_(size) {}
+  NcclCommunicator(std::shared_ptr<NcclStream> nccl, ncclComm_t comm, int rank, int size)
+      : nccl_(std::move(nccl)), comm_(comm), rank_(rank), size_(size) {}
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
-  const Traffic& traffic() const override { return lane_->traffic(); }
+  const Traffic& traffic() const override { return nccl_->traffic(); }
 
   absl::StatusOr<std::unique_ptr<Communicator>> Split(int group) override {
-    GM_ASSIGN_OR_RETURN(ncclComm_t part, lane_->Split(comm_, group));
+    GM_ASSIGN_OR_RETURN(ncclComm_t part, nccl_->Split(comm_, group));
     int rank = 0;
     int size = 0;
-    GM_RETURN_IF_ERROR(lane_->Call([&] { return ncclCommUserRank(part, &rank); }));
-    GM_RETURN_IF_ERROR(lane_->Call([&] { return ncclCommCount(part, &size); }));
-    return std::make_unique<NcclCommunicator>(lane_, part, rank, size);
+    GM_RETURN_IF_ERROR(nccl_->Call([&] { return ncclCommUserRank(part, &rank); }));
+    GM_RETURN_IF_ERROR(nccl_->Call([&] { return ncclCommCount(part, &size); }));
+    return std::make_unique<NcclCommunicator>(nccl_, part, rank, size);
   }
 
   absl::Status AllReduce(Stream stream, void* data, int64_t count, Type type,
                          Reduction reduction) override {
     GM_RETURN_IF_ERROR(StartAllReduce(stream, data, count, type, reduction));
-    return lane_->Join(stream);
+    return nccl_->Join(stream);
   }
 
   absl::Status StartSum(Stream stream, void* data, int64_t count, Type type,
@@ -91,56 +91,56 @@ class NcclCommunicator final : public Communicator {
     return StartAllGather(stream, static_cast<char*>(data) + shares[rank_].begin, data, shares);
   }
 
-  absl::Status FinishStarted(Stream stream) override { return lane_->Join(stream); }
+  absl::Status FinishStarted(Stream stream) override { return nccl_->Join(stream); }
 
   absl::Status ReduceScatter(Stream stream, const void* send, std::span<const Range> shares,
                              void* receive, Type type) override {
     GM_RETURN_IF_ERROR(StartReduceScatter(stream, send, shares, receive, type));
-    return lane_->Join(stream);
+    return nccl_->Join(stream);
   }
 
   absl::Status AllGather(Stream stream, const void* send, void* receive,
                          std::span<const Range> shares) override {
     GM_RETURN_IF_ERROR(StartAllGather(stream, send, receive, shares));
-    return lane_->Join(stream);
+    return nccl_->Join(stream);
   }
 
   absl::Status AllToAll(Stream stream, const void* send, std::span<const Range> to, void* receive,
                         std::span<const Range> from) override {
     GM_RETURN_IF_ERROR(StartAllToAll(stream, send, to, receive, from));
-    return lane_->Join(stream);
+    return nccl_->Join(stream);
   }
 
   absl::Status Await(absl::FunctionRef<absl::StatusOr<bool>()> is_done) override {
-    return lane_->Await(is_done);
+    return nccl_->Await(is_done);
   }
 
-  absl::Status Close() override { return lane_->Close(comm_); }
+  absl::Status Close() override { return nccl_->Close(comm_); }
 
  private:
   absl::Status StartAllReduce(Stream stream, void* data, int64_t count, Type type,
                               Reduction reduction) {
-    lane_->traffic().bytes_sent += 2 * count * BytesOf(type) * (size_ - 1) / size_;
-    return lane_->Run(stream, [&] {
+    nccl_->traffic().bytes_sent += 2 * count * BytesOf(type) * (size_ - 1) / size_;
+    return nccl_->Run(stream, [&] {
       return ncclAllReduce(data, data, count, ToNccl(type),
                            reduction == Reduction::kSum ? ncclSum : ncclMax, comm_,
-                           lane_->stream());
+                           nccl_->stream());
     });
   }
 
   absl::Status StartAllGather(Stream stream, const void* send, void* receive,
                               std::span<const Range> shares) {
     const auto share = [&](int peer) { return static_cast<char*>(receive) + shares[peer].begin; };
-    lane_->traffic().bytes_sent += (size_ - 1) * shares[rank_].size();
-    return lane_->Run(stream, [&] {
+    nccl_->traffic().bytes_sent += (size_ - 1) * shares[rank_].size();
+    return nccl_->Run(stream, [&] {
       if (AreEqualAndConsecutive(shares)) {
-        return ncclAllGather(send, share(0), shares[0].size(), ncclUint8, comm_, lane_->stream());
+        return ncclAllGather(send, share(0), shares[0].size(), ncclUint8, comm_, nccl_->stream());
       }
       // A broadcast follows NCCL's ring, so a share enters each host once. Sends would carry it
       // there once for each of the host's GPUs.
       return ForEachPeer(size_, [&](int root) {
         return ncclBroadcast(root == rank_ ? send : share(root), share(root), shares[root].size(),
-                             ncclUint8, root, comm_, lane_->stream());
+                             ncclUint8, root, comm_, nccl_->stream());
       });
     });
   }
@@ -152,13 +152,13 @@ class NcclCommunicator final : public Communicator {
       const char* source = static_cast<const char*>(send) + to[peer].begin;
       char* target = static_cast<char*>(receive) + from[peer].begin;
       if (peer == rank_ && source == target) return ncclSuccess;
-      if (peer != rank_) lane_->traffic().bytes_sent += to[peer].size();
+      if (peer != rank_) nccl_->traffic().bytes_sent += to[peer].size();
       const ncclResult_t sent =
-          ncclSend(source, to[peer].size(), ncclUint8, peer, comm_, lane_->stream());
+          ncclSend(source, to[peer].size(), ncclUint8, peer, comm_, nccl_->stream());
       if (sent != ncclSuccess) return sent;
-      return ncclRecv(target, from[peer].size(), ncclUint8, peer, comm_, lane_->stream());
+      return ncclRecv(target, from[peer].size(), ncclUint8, peer, comm_, nccl_->stream());
     };
-    return lane_->Run(stream, [&] { return ForEachPeer(size_, post); });
+    return nccl_->Run(stream, [&] { return ForEachPeer(size_, post); });
   }
 
   absl::Status StartReduceScatter(Stream stream, const void* send, std::span<const Range> shares,
@@ -167,22 +167,22 @@ class NcclCommunicator final : public Communicator {
       return static_cast<const char*>(send) + shares[peer].begin * BytesOf(type);
     };
     for (int peer = 0; peer < size_; ++peer) {
-      if (peer != rank_) lane_->traffic().bytes_sent += shares[peer].size() * BytesOf(type);
+      if (peer != rank_) nccl_->traffic().bytes_sent += shares[peer].size() * BytesOf(type);
     }
-    return lane_->Run(stream, [&] {
+    return nccl_->Run(stream, [&] {
       if (AreEqualAndConsecutive(shares)) {
         return ncclReduceScatter(share(0), receive, shares[0].size(), ToNccl(type), ncclSum, comm_,
-                                 lane_->stream());
+                                 nccl_->stream());
       }
       // Unlike sends and receives, these need no room for every rank's terms.
       return ForEachPeer(size_, [&](int peer) {
         return ncclReduce(share(peer), receive, shares[peer].size(), ToNccl(type), ncclSum, peer,
-                          comm_, lane_->stream());
+                          comm_, nccl_->stream());
       });
     });
   }
 
-  const std::shared_ptr<Lane> lane_;
+  const std::shared_ptr<NcclStream> nccl_;
   ncclComm_t comm_;
   const int rank_;
   const int size_;
@@ -216,12 +216,12 @@ absl::StatusOr<std::unique_ptr<Communicator>> StartNccl(const NcclId& id, int ra
   setenv("NCCL_ALLGATHERV_ENABLE", "0", /*replace=*/0);
   // NCCL's diagnostic service would answer any user of the host on a fixed port.
   setenv("NCCL_RAS_ENABLE", "0", /*replace=*/0);
-  // NCCL_COMM_BLOCKING overrides what a program asks for, and the lane never polls a call to its
+  // NCCL_COMM_BLOCKING overrides what a program asks for, and the nccl never polls a call to its
   // end.
   setenv("NCCL_COMM_BLOCKING", "1", /*replace=*/1);
-  GM_ASSIGN_OR_RETURN(std::shared_ptr<Lane> lane, Lane::Create(patience));
-  GM_ASSIGN_OR_RETURN(ncclComm_t comm, lane->Open(id, rank, size));
-  return std::make_unique<NcclCommunicator>(std::move(lane), comm, rank, size);
+  GM_ASSIGN_OR_RETURN(std::shared_ptr<NcclStream> nccl, NcclStream::Create(patience));
+  GM_ASSIGN_OR_RETURN(ncclComm_t comm, nccl->Open(id, rank, size));
+  return std::make_unique<NcclCommunicator>(std::move(nccl), comm, rank, size);
 }
 
 absl::StatusOr<std::unique_ptr<Communicator>> StartNccl(Communicator& hosts,

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/mesh/box.h"
+#include "common/base/box.h"
 #include "worker/data/prepared_files.h"
 
 namespace gradmesh::data {

@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "absl/functional/function_ref.h"
-#include "common/mesh/box.h"
+#include "common/base/box.h"
 
 // How the CPU kernels spread their work over the calling thread's OpenMP threads.
 namespace gradmesh::kernels {

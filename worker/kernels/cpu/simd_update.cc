@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "worker/kernels/bfloat16_state.h"
 #include "worker/kernels/cpu/simd.h"
-#include "worker/kernels/narrow_slots.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "worker/kernels/cpu/simd_update.cc"

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "common/mesh/box.h"
+#include "common/base/box.h"
 
 // What the kernels for a grid of threads are written in. They compile for the host too, where tests
 // run them.

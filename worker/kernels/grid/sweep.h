@@ -4,8 +4,8 @@
 #include <cmath>
 #include <type_traits>
 
+#include "worker/kernels/bfloat16_state.h"
 #include "worker/kernels/grid/sums.h"
-#include "worker/kernels/narrow_slots.h"
 #include "worker/kernels/update.h"
 
 // The optimizer's passes, over many variables in one launch.

@@ -28,17 +28,17 @@ bool IsFinite(const at::Tensor& host) {
 }  // namespace
 
 absl::Status Checkpointer::Start(const v1::TrainingState& state, std::vector<StatePart> parts) {
-  if (site_.plan().streams_checkpoints()) return SaveNow(state, std::move(parts)).status();
+  if (context_.plan().streams_checkpoints()) return SaveNow(state, std::move(parts)).status();
   GM_RETURN_IF_ERROR(Collect(/*wait=*/true));
   KeepOurs(parts);
   // The copies stay, since fresh pages would cost more than the copying.
   snapshot_.resize(parts.size());
   Download last;
   for (size_t i = 0; i < parts.size(); ++i) {
-    last = site_.device().StartCopy(parts[i].values, snapshot_[i]);
+    last = context_.device().StartCopy(parts[i].values, snapshot_[i]);
     parts[i].values = snapshot_[i];
   }
-  GM_RETURN_IF_ERROR(site_.Await(last).status());
+  GM_RETURN_IF_ERROR(context_.Await(last).status());
   writing_ = std::async(std::launch::async, [this, state, parts = std::move(parts)] {
     omp_set_num_threads(1);  // The others are for training.
     return Write(state, parts);
@@ -70,19 +70,19 @@ absl::Duration Checkpointer::idle_time() const {
 absl::Status Checkpointer::Write(const v1::TrainingState& state,
                                  const std::vector<StatePart>& parts) const {
   v1::SavedShard shard;
-  shard.set_rank(site_.rank());
+  shard.set_rank(context_.rank());
   *shard.mutable_state() = state;
   const std::string directory = checkpoint::DirectoryOf(task_.directory(), state.position().step());
   absl::Status status = Guarded([&] { return WriteFiles(directory, parts, shard); });
   if (!status.ok()) {
     // At once, since on a full disk these may be what keeps the coordinator from doing anything.
     shard.set_error(Printable(status.message()));
-    files_.RemoveAll(JoinPath(directory, checkpoint::ShardName(site_.rank()))).IgnoreError();
+    files_.RemoveAll(JoinPath(directory, checkpoint::ShardName(context_.rank()))).IgnoreError();
     for (const auto& [name, contents] : description_) {
       files_.RemoveAll(JoinPath(directory, name)).IgnoreError();
     }
   }
-  if (!IsJobsOwnFault(status)) overseer_.Report(shard);
+  if (!IsJobsOwnFault(status)) reporter_.Report(shard);
   return status;
 }
 
@@ -97,7 +97,7 @@ absl::Status Checkpointer::WriteFiles(const std::string& directory,
     const int64_t unit = parts[i].values.element_size();
     host = parts[i].values.narrow(0, bytes.begin / unit, bytes.size() / unit);
     if (!host.is_cpu()) {
-      GM_ASSIGN_OR_RETURN(host, site_.ToHost(host));
+      GM_ASSIGN_OR_RETURN(host, context_.ToHost(host));
     }
     if (parts[i].must_be_finite && !IsFinite(host)) {
       return absl::OutOfRangeError(absl::StrCat("step ", shard.state().position().step(),
@@ -108,7 +108,7 @@ absl::Status Checkpointer::WriteFiles(const std::string& directory,
   };
   if (!pieces.empty()) {
     GM_ASSIGN_OR_RETURN(*shard.add_files(),
-                        checkpoint::WriteShard(files_, directory, site_.rank(), pieces, read));
+                        checkpoint::WriteShard(files_, directory, context_.rank(), pieces, read));
   }
   for (const auto& [name, contents] : description_) {
     GM_ASSIGN_OR_RETURN(*shard.add_files(),

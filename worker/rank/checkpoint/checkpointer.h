@@ -6,7 +6,7 @@
 
 #include "absl/time/time.h"
 #include "common/checkpoint/model_files.h"
-#include "worker/lease/overseer.h"
+#include "worker/lease/rank_reporter.h"
 #include "worker/rank/checkpoint/state.h"
 
 namespace gradmesh::rank {
@@ -17,9 +17,13 @@ namespace gradmesh::rank {
 class Checkpointer {
  public:
   // Only rank 0 has a description.
-  Checkpointer(FileSystem& files, const v1::Task& task, const Site& site, Overseer& overseer,
-               const checkpoint::Description& description)
-      : files_(files), task_(task), site_(site), overseer_(overseer), description_(description) {}
+  Checkpointer(FileSystem& files, const v1::Task& task, const RankContext& context,
+               RankReporter& reporter, const checkpoint::Description& description)
+      : files_(files),
+        task_(task),
+        context_(context),
+        reporter_(reporter),
+        description_(description) {}
 
   // Copies the state and writes that in the background, if the plan has room for a copy. It first
   // waits for the write before.
@@ -44,8 +48,8 @@ class Checkpointer {
 
   FileSystem& files_;
   const v1::Task& task_;
-  const Site& site_;
-  Overseer& overseer_;
+  const RankContext& context_;
+  RankReporter& reporter_;
   const checkpoint::Description& description_;
 
   std::vector<at::Tensor> snapshot_;

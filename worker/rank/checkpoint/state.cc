@@ -23,7 +23,7 @@ absl::Status Load(checkpoint::Reader& reader, const Device& device, const StateP
   return absl::OkStatus();
 }
 
-absl::Status RestoreFrom(FileSystem& files, const v1::Task& task, const Site& site,
+absl::Status RestoreFrom(FileSystem& files, const v1::Task& task, const RankContext& context,
                          const Trainer& trainer, EarlyStopping& stopping,
                          v1::TrainingState& state) {
   GM_ASSIGN_OR_RETURN(checkpoint::Reader reader,
@@ -39,7 +39,7 @@ absl::Status RestoreFrom(FileSystem& files, const v1::Task& task, const Site& si
   *state.mutable_position() = saved.position();
   if (saved.has_loss_scale()) *state.mutable_loss_scale() = saved.loss_scale();
   for (const StatePart& part : StateOf(trainer, stopping)) {
-    GM_RETURN_IF_ERROR(Load(reader, site.device(), part));
+    GM_RETURN_IF_ERROR(Load(reader, context.device(), part));
   }
   return absl::OkStatus();
 }
@@ -80,16 +80,16 @@ std::vector<StatePart> StateOf(const Trainer& trainer, const EarlyStopping& stop
   for (const Optimizer::Entry& entry : trainer.optimizer().entries()) {
     const Shard& shard = *entry.shard;
     for (size_t slot = 0; slot < entry.slots.size(); ++slot) {
-      add(checkpoint::SlotOf(shard.variable().name(), slot), shard, entry.slots[slot],
+      add(checkpoint::OptimizerStateName(shard.variable().name(), slot), shard, entry.slots[slot],
           shard.trained_elements(), shard.counts_in_sums());
     }
   }
   return parts;
 }
 
-absl::Status Restore(FileSystem& files, const v1::Task& task, const Site& site,
+absl::Status Restore(FileSystem& files, const v1::Task& task, const RankContext& context,
                      const Trainer& trainer, EarlyStopping& stopping, v1::TrainingState& state) {
-  const absl::Status status = RestoreFrom(files, task, site, trainer, stopping, state);
+  const absl::Status status = RestoreFrom(files, task, context, trainer, stopping, state);
   return BlameCheckpoint(status);
 }
 

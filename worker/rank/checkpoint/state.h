@@ -5,8 +5,8 @@
 
 #include "common/checkpoint/files.h"
 #include "gradmesh/v1/task.pb.h"
-#include "worker/rank/training/early_stopping.h"
-#include "worker/rank/training/trainer.h"
+#include "worker/rank/train/early_stopping.h"
+#include "worker/rank/train/trainer.h"
 
 // The tensors of a rank that decide the future, as boxes of global ones.
 namespace gradmesh::rank {
@@ -23,7 +23,7 @@ struct StatePart {
 std::vector<StatePart> StateOf(const Trainer& trainer, const EarlyStopping& stopping);
 
 // Fills the trainer, `stopping` and the state that it counts in from the task's checkpoint.
-absl::Status Restore(FileSystem& files, const v1::Task& task, const Site& site,
+absl::Status Restore(FileSystem& files, const v1::Task& task, const RankContext& context,
                      const Trainer& trainer, EarlyStopping& stopping, v1::TrainingState& state);
 
 }  // namespace gradmesh::rank

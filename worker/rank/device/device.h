@@ -73,7 +73,7 @@ class Device {
   Marker Stage(absl::FunctionRef<void()> upload) const;
   void WaitFor(const Marker& marker) const;
 
-  // Site::Await completes it. On the CPU it is `tensor` itself.
+  // RankContext::Await completes it. On the CPU it is `tensor` itself.
   Download StartDownload(const at::Tensor& tensor) const;
   // Always a copy, into `host`, which it replaces if that does not fit.
   Download StartCopy(const at::Tensor& tensor, at::Tensor& host) const;

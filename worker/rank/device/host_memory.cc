@@ -8,8 +8,8 @@
 
 #include "ATen/ops/from_blob.h"
 #include "c10/core/CPUAllocator.h"
+#include "common/base/box.h"
 #include "common/base/text.h"
-#include "common/mesh/box.h"
 
 namespace gradmesh::rank {
 namespace {

@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "gradmesh/v1/data.pb.h"
-#include "worker/rank/variables/row_use.h"
+#include "worker/rank/parameters/row_use.h"
 
 namespace gradmesh::rank {
 

@@ -7,9 +7,9 @@
 
 #include "common/base/status.h"
 #include "common/base/trace.h"
-#include "common/mesh/layout.h"
-#include "common/program/analysis.h"
-#include "common/program/operators.h"
+#include "common/compiler/ir/analysis.h"
+#include "common/compiler/mesh/layout.h"
+#include "common/compiler/ops/registry.h"
 #include "worker/data/permutation.h"
 
 namespace gradmesh::rank {
@@ -44,19 +44,19 @@ v1::Plan PlanOfRanks(const v1::Plan& plan, int first, int size) {
 }  // namespace
 
 absl::StatusOr<BatchReader> BatchReader::Open(FileSystem& files, const v1::Task& task,
-                                              data::Split split, const Site& site) {
+                                              data::Split split, const RankContext& context) {
   const v1::JobSpec& spec = task.spec();
   const v1::DataSummary& summary = task.train().data();
   const v1::Graph& graph = task.train().program().graph();
   const bool training = split == data::kTrain;
 
-  BatchReader reader(site);
+  BatchReader reader(context);
   reader.data_ = &summary;
   reader.needs_equal_lengths_ = graph.has_ignores_padding() && !graph.ignores_padding();
   // Ranks along `model` exchange activations. A buffer's update may depend on a length, and must be
   // the same on all ranks.
   reader.ranks_with_equal_lengths_ =
-      graph.updates().empty() ? site.mesh().model() : site.world().size();
+      graph.updates().empty() ? context.mesh().model() : context.world().size();
   reader.mixes_rows_ = FindRowMixing(graph) != nullptr;
   reader.rows_ = training ? summary.train_rows() : summary.eval_rows();
   reader.batch_size_ = training ? spec.train().batch_size() : spec.eval().batch_size();
@@ -93,8 +93,8 @@ std::vector<Batch> BatchReader::ReadPadded(int64_t count, RowFinder rows_at) con
   // Padding follows from the rows of all ranks, so that it is the same on any mesh.
   const std::vector<int64_t> global_rows = rows_at(is_ragged_ ? Range{0, count} : Range{});
   std::vector<Batch> batches;
-  for (const Range micro_batch : MicroBatchesOf(site_->plan(), {0, count})) {
-    Batch& batch = batches.emplace_back(ShareOf(site_->plan(), site_->rank(), micro_batch));
+  for (const Range micro_batch : MicroBatchesOf(context_->plan(), {0, count})) {
+    Batch& batch = batches.emplace_back(ShareOf(context_->plan(), context_->rank(), micro_batch));
     Stage(count, rows_at(batch.is_filler() ? Range{0, 1} : batch.share), global_rows, batch);
   }
   return batches;
@@ -124,9 +124,9 @@ std::vector<Batch> BatchReader::ReadByLengths(std::vector<int64_t> rows) const {
   };
   const int size = ranks_with_equal_lengths_;
   size_t most_micro_batches = 0;
-  for (int first = 0; first < site_->plan().batch_rows_size(); first += size) {
-    const Range share = ShareOfRanks(site_->plan(), {0, count}, first, size);
-    const v1::Plan plan = PlanOfRanks(site_->plan(), first, size);
+  for (int first = 0; first < context_->plan().batch_rows_size(); first += size) {
+    const Range share = ShareOfRanks(context_->plan(), {0, count}, first, size);
+    const v1::Plan plan = PlanOfRanks(context_->plan(), first, size);
     std::vector<Range> micro_batches;
     for (const Range run : runs) {
       const Range part = {std::max(run.begin, share.begin), std::min(run.end, share.end)};
@@ -134,11 +134,11 @@ std::vector<Batch> BatchReader::ReadByLengths(std::vector<int64_t> rows) const {
       std::ranges::copy(MicroBatchesOf(plan, part), std::back_inserter(micro_batches));
     }
     most_micro_batches = std::max(most_micro_batches, micro_batches.size());
-    if (site_->rank() / size != first / size) continue;
-    for (const Range each : micro_batches) add(plan, site_->rank() - first, each);
+    if (context_->rank() / size != first / size) continue;
+    for (const Range each : micro_batches) add(plan, context_->rank() - first, each);
   }
   // Tables and gathered variables need every rank in each micro-batch, so the rest are fillers.
-  while (batches.size() < most_micro_batches) add(site_->plan(), site_->rank(), {});
+  while (batches.size() < most_micro_batches) add(context_->plan(), context_->rank(), {});
   return batches;
 }
 
@@ -161,7 +161,7 @@ void BatchReader::Stage(int64_t count, std::span<const int64_t> rows,
                         std::span<const int64_t> padded_like, Batch& batch) const {
   batch.global_rows = count;
   batch.data = data_;
-  batch.staged = site_->device().Stage([&] {
+  batch.staged = context_->device().Stage([&] {
     for (const Input& input : inputs_) {
       if (input.column) batch.feeds[input.value] = ReadFeed(input, rows, padded_like);
     }
@@ -177,20 +177,20 @@ std::map<std::string, const data::Column*> BatchReader::columns() const {
 }
 
 void BatchReader::Replace(const std::string& feature, const at::Tensor& ids, Batch& batch) const {
-  batch.staged = site_->device().Stage([&] {
+  batch.staged = context_->device().Stage([&] {
     for (const Input& input : inputs_) {
       if (input.feature != feature) continue;
-      const at::Tensor host = site_->device().HostBuffer(ids.sizes().vec(), at::kLong);
+      const at::Tensor host = context_->device().HostBuffer(ids.sizes().vec(), at::kLong);
       Feed& feed = batch.feeds[input.value] = Upload(input, host.copy_(ids));
       if (!input.needs_real_positions) continue;
-      feed.real_positions = site_->device().Upload(
-          site_->device().HostBuffer(ids.sizes().vec(), at::kBool).fill_(true));
+      feed.real_positions = context_->device().Upload(
+          context_->device().HostBuffer(ids.sizes().vec(), at::kBool).fill_(true));
     }
   });
 }
 
 Batch BatchReader::ShareOf(const v1::Plan& plan, int rank, Range micro_batch) const {
-  const int size = site_->mesh().model();
+  const int size = context_->mesh().model();
   const int first = rank / size * size;
   Batch batch = {.share = ShareOfRanks(plan, micro_batch, rank, 1),
                  .group = ShareOfRanks(plan, micro_batch, first, size)};
@@ -210,7 +210,7 @@ std::vector<int64_t> BatchReader::RowsAt(int64_t epoch, Range positions) const {
 
 Feed BatchReader::ReadFeed(const Input& input, std::span<const int64_t> rows,
                            std::span<const int64_t> global_rows) const {
-  const Device& device = site_->device();
+  const Device& device = context_->device();
   const v1::FeatureSummary::Form form = input.column->summary().form();
   if (form == v1::FeatureSummary::SPARSE) {
     return {.row_use =
@@ -237,7 +237,7 @@ Feed BatchReader::ReadFeed(const Input& input, std::span<const int64_t> rows,
 }
 
 Feed BatchReader::Upload(const Input& input, const at::Tensor& host) const {
-  const Device& device = site_->device();
+  const Device& device = context_->device();
   Feed feed = {device.Upload(host.to(input.type))};
   if (input.is_looked_up && host.scalar_type() == at::kLong) {
     feed.row_use = std::make_shared<RowUse>(

@@ -11,7 +11,7 @@
 #include "gradmesh/v1/task.pb.h"
 #include "worker/data/column.h"
 #include "worker/rank/feed/batch.h"
-#include "worker/rank/site.h"
+#include "worker/rank/rank_context.h"
 
 namespace gradmesh::rank {
 
@@ -19,7 +19,7 @@ namespace gradmesh::rank {
 class BatchReader {
  public:
   static absl::StatusOr<BatchReader> Open(FileSystem& files, const v1::Task& task,
-                                          data::Split split, const Site& site);
+                                          data::Split split, const RankContext& context);
 
   int64_t rows() const { return rows_; }
   int64_t batch_size() const { return batch_size_; }
@@ -48,7 +48,7 @@ class BatchReader {
     std::optional<data::Column> column;
   };
 
-  explicit BatchReader(const Site& site) : site_(&site) {}
+  explicit BatchReader(const RankContext& context) : context_(&context) {}
 
   // Returns the rows at these positions of a batch.
   using RowFinder = absl::FunctionRef<std::vector<int64_t>(Range)>;
@@ -68,7 +68,7 @@ class BatchReader {
   Feed ReadFeed(const Input& input, std::span<const int64_t> rows,
                 std::span<const int64_t> global_rows) const;
 
-  const Site* site_;
+  const RankContext* context_;
   const v1::DataSummary* data_ = nullptr;
   int64_t rows_ = 0;
   int64_t batch_size_ = 1;

@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "absl/synchronization/mutex.h"
-#include "common/mesh/box.h"
+#include "common/base/box.h"
 
 namespace gradmesh::rank {
 

@@ -1,0 +1,19 @@
+#ifndef GRADMESH_COMMON_COMPILER_FRONTEND_CONDITIONS_H_
+#define GRADMESH_COMMON_COMPILER_FRONTEND_CONDITIONS_H_
+
+#include "absl/status/status.h"
+#include "gradmesh/v1/data.pb.h"
+#include "gradmesh/v1/job.pb.h"
+#include "gradmesh/v1/program.pb.h"
+
+namespace gradmesh {
+
+// Fails unless the Program's conditions hold for every batch that the job can form: with any number
+// of rows up to the batch size, and with any length from a feature's shortest row to its longest.
+// A condition on an input that the job does not feed, such as a label in a prediction, is skipped.
+absl::Status CheckConditions(const v1::JobSpec& spec, const v1::Program& program,
+                             const v1::DataSummary& data);
+
+}  // namespace gradmesh
+
+#endif  // GRADMESH_COMMON_COMPILER_FRONTEND_CONDITIONS_H_

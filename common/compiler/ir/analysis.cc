@@ -1,0 +1,189 @@
+#include "common/compiler/ir/analysis.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <ranges>
+
+#include "common/base/box.h"
+#include "common/base/text.h"
+#include "common/compiler/ops/registry.h"
+
+namespace gradmesh {
+namespace {
+
+void CollectValues(const v1::Argument& argument, std::vector<int>& values) {
+  if (argument.has_value()) values.push_back(argument.value());
+  for (const v1::Argument& item : argument.list().items()) CollectValues(item, values);
+}
+
+const v1::Node* FindNeeded(const v1::Graph& graph, const Wanted& wanted,
+                           bool (*matches)(const v1::Node&)) {
+  const std::vector<bool> needed = NodesNeededFor(graph, wanted);
+  for (int n = 0; n < graph.nodes_size(); ++n) {
+    if (needed[n] && matches(graph.nodes(n))) return &graph.nodes(n);
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+std::vector<int> InputsOf(const v1::Node& node) {
+  std::vector<int> values;
+  for (const v1::Argument& argument : node.arguments()) CollectValues(argument, values);
+  return values;
+}
+
+std::string PlaceOf(const v1::Node& node) {
+  return node.scope().empty() ? "the top module" : Quoted(node.scope());
+}
+
+std::vector<const v1::Node*> MakersOf(const v1::Graph& graph) {
+  std::vector<const v1::Node*> makers(graph.values_size());
+  for (const v1::Node& node : graph.nodes()) {
+    for (const int result : node.results()) makers[result] = &node;
+  }
+  return makers;
+}
+
+std::vector<int> VariableOfValues(const v1::Program& program) {
+  std::map<std::string_view, int> positions;
+  for (int i = 0; i < program.variables_size(); ++i) positions[program.variables(i).name()] = i;
+  std::vector<int> variables;
+  for (const v1::Value& value : program.graph().values()) {
+    variables.push_back(value.has_variable() ? positions.at(value.variable()) : -1);
+  }
+  return variables;
+}
+
+Wanted TrainingResults(const v1::Graph& graph) {
+  std::vector<int> results = DivisorResults(graph).values;
+  for (const v1::Objective& objective : graph.objectives()) {
+    results.push_back(objective.losses());
+    if (objective.has_sample_weight()) results.push_back(objective.sample_weight());
+  }
+  for (const v1::Graph::Update& update : graph.updates()) results.push_back(update.result());
+  return {std::move(results)};
+}
+
+Wanted DivisorResults(const v1::Graph& graph) {
+  std::vector<int> results;
+  for (const v1::Objective& objective : graph.objectives()) {
+    if (objective.has_counted()) results.push_back(objective.counted());
+  }
+  return {std::move(results)};
+}
+
+Wanted EvaluationResults(const v1::Graph& graph) {
+  std::vector<int> results;
+  for (const v1::Objective& objective : graph.objectives()) {
+    results.push_back(objective.losses());
+    if (objective.has_eval_sample_weight()) results.push_back(objective.eval_sample_weight());
+    if (objective.has_eval_counted()) results.push_back(objective.eval_counted());
+    if (objective.has_mask()) results.push_back(objective.mask());
+    if (objective.has_prediction()) results.push_back(objective.prediction());
+    if (objective.has_logits()) results.push_back(objective.logits());
+    if (objective.has_label()) results.push_back(objective.label());
+  }
+  return {std::move(results), /*in_training=*/false};
+}
+
+std::vector<bool> NodesNeededFor(const v1::Graph& graph, const Wanted& wanted) {
+  std::vector<bool> is_read(graph.values_size());
+  for (const int value : wanted.values) is_read[value] = true;
+  std::vector<bool> needed(graph.nodes_size());
+  for (int n = graph.nodes_size() - 1; n >= 0; --n) {
+    const v1::Node& node = graph.nodes(n);
+    needed[n] =
+        std::ranges::any_of(node.results(), [&](int value) -> bool { return is_read[value]; });
+    if (!needed[n]) continue;
+    std::vector<int> inputs = InputsOf(node);
+    if (node.op() == ops::kByMode) inputs = {inputs[wanted.in_training ? 0 : 1]};
+    for (const int value : inputs) is_read[value] = true;
+  }
+  return needed;
+}
+
+const v1::Node* FindBatchStatistics(const v1::Graph& graph) {
+  constexpr int kFrozen = 9;
+  return FindNeeded(graph, TrainingResults(graph), [](const v1::Node& node) {
+    return node.op() == ops::kBatchNorm && node.arguments_size() > kFrozen &&
+           !node.arguments(kFrozen).flag();
+  });
+}
+
+const v1::Node* FindRowMixing(const v1::Graph& graph) {
+  const v1::Node* in_training = FindRowMixing(graph, TrainingResults(graph));
+  return in_training != nullptr ? in_training : FindRowMixing(graph, EvaluationResults(graph));
+}
+
+const v1::Node* FindRowMixing(const v1::Graph& graph, const Wanted& wanted) {
+  return FindNeeded(graph, wanted, [](const v1::Node& node) { return node.mixes_rows(); });
+}
+
+std::set<int> FindDifferentiated(const v1::Graph& graph) {
+  std::set<int> reached;
+  for (const v1::Objective& objective : graph.objectives()) reached.insert(objective.losses());
+  const auto passes_on = [&](int value) {
+    return reached.contains(value) && IsFloat(graph.values(value).type());
+  };
+  for (const v1::Node& node : graph.nodes() | std::views::reverse) {
+    if (ops::AtenName(node.op()) == "detach" || std::ranges::none_of(node.results(), passes_on)) {
+      continue;
+    }
+    std::vector<int> inputs = InputsOf(node);
+    if (node.op() == ops::kByMode) inputs.resize(1);
+    reached.insert(inputs.begin(), inputs.end());
+  }
+  return reached;
+}
+
+std::multimap<std::string, int> FindLookups(const v1::Graph& graph) {
+  // For each value, the one whose elements it has.
+  std::vector<int> source(graph.values_size());
+  std::iota(source.begin(), source.end(), 0);
+  std::multimap<std::string, int> lookups;
+  for (const v1::Node& node : graph.nodes()) {
+    if (ops::Has(node.op(), ops::kReshapes) && !InputsOf(node).empty()) {
+      source[node.results(0)] = source[InputsOf(node)[0]];
+    }
+    if (!ops::ReadsRows(node.op())) continue;
+    const v1::Value& ids = graph.values(source[node.arguments(1).value()]);
+    if (ids.has_feature()) lookups.emplace(ids.feature(), node.arguments(0).value());
+  }
+  return lookups;
+}
+
+std::vector<bool> FindTables(const v1::Program& program) {
+  const std::vector<int> variable_of = VariableOfValues(program);
+  std::vector<bool> by_rows(program.variables_size());
+  std::vector<bool> whole(program.variables_size());
+  for (const v1::Node& node : program.graph().nodes()) {
+    const std::vector<int> inputs = InputsOf(node);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const int variable = variable_of[inputs[i]];
+      if (variable >= 0) (i == 0 && ops::ReadsRows(node.op()) ? by_rows : whole)[variable] = true;
+    }
+  }
+  for (const auto& [name, value] : program.graph().outputs()) {
+    if (variable_of[value] >= 0) whole[variable_of[value]] = true;
+  }
+  for (int i = 0; i < program.variables_size(); ++i) {
+    by_rows[i] = by_rows[i] && !whole[i] && program.variables(i).type() == v1::FLOAT32;
+  }
+  return by_rows;
+}
+
+bool IsFloat(v1::DataType type) { return type >= v1::FLOAT32 && type <= v1::BFLOAT16; }
+
+int64_t ElementBytes(v1::DataType type) {
+  if (type == v1::FLOAT64 || type == v1::INT64) return 8;
+  if (type == v1::FLOAT16 || type == v1::BFLOAT16) return 2;
+  return type == v1::BOOL ? 1 : 4;
+}
+
+int64_t BytesOf(const v1::Variable& variable) {
+  return Product(variable.shape()) * ElementBytes(variable.type());
+}
+
+}  // namespace gradmesh

@@ -1,0 +1,206 @@
+#include "common/compiler/ir/keyed_axes.h"
+
+#include <algorithm>
+#include <initializer_list>
+#include <set>
+#include <utility>
+
+#include "common/compiler/frontend/apply.h"
+#include "common/compiler/ir/analysis.h"
+#include "common/compiler/ops/registry.h"
+
+namespace gradmesh {
+namespace {
+
+// A value, and one of its axes counted from the end.
+using ValueAxis = std::pair<int, int>;
+
+// Follows values back to the features and variables that they are made from.
+class Origins {
+ public:
+  explicit Origins(const v1::Graph& graph) : graph_(graph), makers_(MakersOf(graph)) {}
+
+  static bool Is(const v1::Node& node, std::initializer_list<std::string_view> names) {
+    const std::string_view name = ops::IsOurs(node.op()) ? node.op() : ops::AtenName(node.op());
+    return std::ranges::count(names, name) > 0;
+  }
+
+  int RankOf(int value) const { return graph_.values(value).shape_size(); }
+
+  // Returns 0 if the value lacks the axis, or its size varies.
+  int64_t SizeOf(ValueAxis at) const {
+    const int axis = RankOf(at.first) + at.second;
+    if (axis < 0 || at.second >= 0) return 0;
+    const v1::Dimension& dimension = graph_.values(at.first).shape(axis);
+    return dimension.symbol().empty() ? dimension.size() : 0;
+  }
+
+  // The feature whose ids the value holds, though they may be moved, padded or masked; or empty.
+  std::string FeatureOf(int value) const {
+    while (const v1::Node* node = makers_[value]) {
+      std::vector<int> inputs = InputsOf(*node);
+      const auto masks =
+          std::erase_if(inputs, [&](int input) { return graph_.values(input).type() == v1::BOOL; });
+      std::erase_if(inputs, [&](int input) { return RankOf(input) == 0; });
+      const bool keeps_ids = Copies(*node) || ops::Has(node->op(), ops::kRearranges) ||
+                             Is(*node, {"clamp", "clamp_min", "constant_pad_nd", "flip",
+                                        "masked_fill", "pad", "roll", "where"}) ||
+                             (Is(*node, {"mul"}) && masks > 0);
+      if (!keeps_ids || inputs.empty()) return "";
+      value = inputs[0];
+    }
+    return graph_.values(value).feature();
+  }
+
+  // The value before its last axis of one unit was dropped, if that has happened.
+  int WithUnitAxis(int value) const {
+    while (SizeOf({value, -1}) != 1 && makers_[value] != nullptr) {
+      const v1::Node& node = *makers_[value];
+      if (InputsOf(node).empty() || !(Copies(node) || Is(node, {"select", "sigmoid"}))) break;
+      value = InputsOf(node)[0];
+    }
+    return value;
+  }
+
+  // Adds the axes of variables that have a position for each position of this axis.
+  void AddVariables(ValueAxis start, const KeyedAxis& key, KeyedAxes& found) const {
+    std::set<ValueAxis> seen;
+    for (std::vector<ValueAxis> open = {start}; !open.empty();) {
+      const ValueAxis at = open.back();
+      open.pop_back();
+      if (SizeOf(at) != SizeOf(start) || SizeOf(at) == 0 || !seen.insert(at).second) continue;
+      if (const v1::Value& value = graph_.values(at.first); value.has_variable()) {
+        found[value.variable()].try_emplace(value.shape_size() + at.second, key);
+      } else if (const v1::Node* node = makers_[at.first]) {
+        const bool is_binary = key.role == KeyedAxis::kBinaryHead;
+        std::ranges::copy(SourcesOf(*node, at.second, is_binary), std::back_inserter(open));
+      }
+    }
+  }
+
+ private:
+  static bool Copies(const v1::Node& node) {
+    return ops::Has(node.op(), ops::kReshapes) ||
+           Is(node, {"_to_copy", "alias", "clone", "contiguous", "detach", "to", ops::kByMode});
+  }
+
+  // The axes of a node's inputs that may become this axis of its result. The parameters of a binary
+  // head are only of use if negating them all negates the logit.
+  std::vector<ValueAxis> SourcesOf(const v1::Node& node, int axis, bool is_binary) const {
+    const std::vector<int> inputs = InputsOf(node);
+    std::vector<ValueAxis> sources;
+    const auto take = [&](int argument, int its_axis) {
+      if (argument < node.arguments_size() && node.arguments(argument).has_value()) {
+        sources.emplace_back(node.arguments(argument).value(), its_axis);
+      }
+    };
+    if (inputs.empty()) return sources;
+    const int rank = RankOf(inputs[0]);
+    if (Is(node, {"conv1d", "conv2d", "conv3d"})) {
+      if (axis != 1 - rank) return sources;
+      take(1, -rank);
+      take(2, -1);
+    } else if (Is(node, {"movedim", "permute", "t", "transpose"})) {
+      take(0, BeforeTransposing(node, rank, axis));
+    } else if (Is(node, {ops::kLinear, ops::kConvolution, ops::kFromHeads})) {
+      const bool is_transposed = node.arguments_size() > 3 && node.arguments(3).flag();
+      if (axis != -1) return sources;
+      take(1, is_transposed ? -2 : -1);
+      take(2, -1);
+    } else if (Is(node, {"bmm", "matmul", "mm"})) {
+      take(axis == -1 ? 1 : 0, axis);
+    } else if (Is(node, {"addmm"})) {
+      take(0, axis);
+      take(axis == -1 ? 2 : 1, axis);
+    } else if (ops::ReadsRows(node.op())) {
+      if (axis == -1) take(0, -1);
+    } else if (Copies(node) || Is(node, {"add", "sigmoid", ops::kDropout}) ||
+               (!is_binary && KeepsPositions(node))) {
+      for (const int input : inputs) sources.emplace_back(input, axis);
+    }
+    return sources;
+  }
+
+  // Whether an axis that keeps its size also keeps its order.
+  static bool KeepsPositions(const v1::Node& node) {
+    return ops::Has(node.op(), ops::kElementwise) || ops::Has(node.op(), ops::kRearranges) ||
+           ops::Has(node.op(), ops::kNormalizes) ||
+           Is(node, {"_log_softmax", "_softmax", "amax", "index", "log", "log_softmax", "mean",
+                     "softmax", "sum", ops::kPool});
+  }
+
+  static int BeforeTransposing(const v1::Node& node, int rank, int axis) {
+    const auto from_end = [&](const v1::Argument& given) {
+      return static_cast<int>(given.integer() < 0 ? given.integer() : given.integer() - rank);
+    };
+    if (Is(node, {"t"})) return rank < 2 ? axis : -3 - axis;
+    if (Is(node, {"permute"}) && node.arguments_size() > 1 && rank + axis >= 0 &&
+        node.arguments(1).list().items_size() == rank) {
+      return from_end(node.arguments(1).list().items(rank + axis));
+    }
+    if (node.arguments_size() < 3) return axis;
+    const int first = from_end(node.arguments(1));
+    const int second = from_end(node.arguments(2));
+    if (axis == second) return first;
+    if (Is(node, {"transpose"})) return axis == first ? second : axis;
+    const int without = axis < second ? axis + 1 : axis;
+    return without <= first ? without - 1 : without;
+  }
+
+  const v1::Graph& graph_;
+  std::vector<const v1::Node*> makers_;
+};
+
+}  // namespace
+
+std::vector<Head> FindHeads(const v1::JobSpec& spec, const v1::Graph& graph) {
+  const Origins origins(graph);
+  std::vector<Head> heads;
+  for (const v1::LossSpec& loss : spec.losses()) {
+    const auto output = graph.outputs().find(OutputOf(loss, graph));
+    const bool is_binary = loss.loss().has_binary_crossentropy();
+    if (output == graph.outputs().end() ||
+        (!is_binary && !loss.loss().has_sparse_categorical_crossentropy())) {
+      continue;
+    }
+    heads.insert(output->first == "logits" ? heads.begin() : heads.end(),
+                 {.label = loss.label(),
+                  .scores = output->second,
+                  .classes = is_binary ? 2 : origins.SizeOf({output->second, -1}),
+                  .is_binary = is_binary});
+  }
+  for (const v1::Node& node : graph.nodes()) {
+    const std::vector<int> inputs = InputsOf(node);
+    const bool is_ours = node.op() == ops::kSparseCrossentropy;
+    if (inputs.size() < 2 ||
+        (!is_ours && !Origins::Is(node, {"cross_entropy_loss", "nll_loss", "nll_loss_nd"}))) {
+      continue;
+    }
+    // PyTorch has the classes in the second axis.
+    const int axis = is_ours ? -1 : std::min(-1, 1 - origins.RankOf(inputs[0]));
+    Head head = {origins.FeatureOf(inputs[1]), inputs[0], axis, origins.SizeOf({inputs[0], axis})};
+    if (!head.label.empty()) heads.push_back(std::move(head));
+  }
+  return heads;
+}
+
+KeyedAxes FindKeyedAxes(const v1::JobSpec& spec, const v1::Graph& graph) {
+  const Origins origins(graph);
+  KeyedAxes found;
+  for (const v1::Node& node : graph.nodes()) {
+    if (!ops::ReadsRows(node.op())) continue;
+    const std::string feature = origins.FeatureOf(node.arguments(1).value());
+    if (!feature.empty()) origins.AddVariables({node.arguments(0).value(), -2}, {feature}, found);
+  }
+  for (const v1::Layer& layer : spec.model().layers()) {
+    if (layer.has_position_embedding()) found[layer.name() + "/embeddings"].try_emplace(0);
+  }
+  for (const Head& head : FindHeads(spec, graph)) {
+    const KeyedAxis key = {head.label, head.is_binary ? KeyedAxis::kBinaryHead : KeyedAxis::kHead};
+    origins.AddVariables(
+        {head.is_binary ? origins.WithUnitAxis(head.scores) : head.scores, head.axis}, key, found);
+  }
+  return found;
+}
+
+}  // namespace gradmesh

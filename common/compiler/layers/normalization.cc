@@ -1,0 +1,94 @@
+#include <algorithm>
+
+#include "common/base/status.h"
+#include "common/compiler/layers/layers.h"
+#include "common/compiler/layers/padding.h"
+#include "common/compiler/ops/registry.h"
+
+namespace gradmesh::layers {
+namespace {
+
+struct Affine {
+  std::optional<Term> gamma;
+  std::optional<Term> beta;
+};
+
+template <typename Options>
+absl::StatusOr<Affine> AddAffine(const LayerCall& call, const Options& options,
+                                 const std::vector<int64_t>& shape) {
+  Affine affine;
+  GM_ASSIGN_OR_RETURN(affine.gamma,
+                      call.WeightIf(options.scale(), "gamma", shape,
+                                    {options.gamma_initializer(), options.gamma_regularizer()}));
+  GM_ASSIGN_OR_RETURN(affine.beta,
+                      call.WeightIf(options.center(), "beta", shape,
+                                    {options.beta_initializer(), options.beta_regularizer()}));
+  return affine;
+}
+
+Term Permuted(GraphBuilder& graph, const Term& x, const std::vector<int>& order) {
+  if (std::ranges::is_sorted(order)) return x;
+  Shape shape;
+  for (const int axis : order) shape.push_back(x.shape[axis]);
+  return graph.Op("aten.permute.default", {x, order}, shape);
+}
+
+}  // namespace
+
+absl::StatusOr<Term> BatchNormalization(const LayerCall& call,
+                                        const v1::Layer::BatchNormalization& options) {
+  GM_ASSIGN_OR_RETURN(const Term x, call.OnlyInput(2));
+  GM_ASSIGN_OR_RETURN(const int axis, call.Axis(0, options.axis()));
+  GM_ASSIGN_OR_RETURN(const int64_t size, call.FixedSize(0, axis));
+  GM_ASSIGN_OR_RETURN(const Affine affine, AddAffine(call, options, {size}));
+  GM_ASSIGN_OR_RETURN(
+      const Term mean,
+      call.Weight("moving_mean", {size},
+                  {.initializer = options.moving_mean_initializer(), .trainable = false}));
+  GM_ASSIGN_OR_RETURN(
+      const Term variance,
+      call.Weight("moving_variance", {size},
+                  {.initializer = options.moving_variance_initializer(), .trainable = false}));
+  Term y = call.graph().Op(
+      ops::kBatchNorm,
+      {x, affine.gamma, affine.beta, mean, variance, padding::StepMask(call.graph(), x), axis,
+       options.momentum(), options.epsilon(), /*frozen=*/!call.trainable(), /*unbiased=*/false},
+      x.shape);
+  y.mask = x.mask;
+  return y;
+}
+
+absl::StatusOr<Term> LayerNormalization(const LayerCall& call,
+                                        const v1::Layer::LayerNormalization& options) {
+  GraphBuilder& graph = call.graph();
+  GM_ASSIGN_OR_RETURN(const Term x, call.OnlyInput(2));
+  std::vector<bool> is_normalized(x.rank());
+  for (const int given : options.axis()) {
+    GM_ASSIGN_OR_RETURN(const int axis, call.Axis(0, given));
+    is_normalized[axis] = true;
+  }
+  // The operator takes the last axes.
+  std::vector<int> order;
+  std::vector<int> back(x.rank());
+  std::vector<int64_t> sizes;
+  for (const bool last : {false, true}) {
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      if (is_normalized[axis] != last) continue;
+      back[axis] = static_cast<int>(order.size());
+      order.push_back(axis);
+      if (!last) continue;
+      GM_ASSIGN_OR_RETURN(sizes.emplace_back(), call.FixedSize(0, axis));
+    }
+  }
+  GM_ASSIGN_OR_RETURN(const Affine affine, AddAffine(call, options, sizes));
+  const Term moved = Permuted(graph, x, order);
+  Term y =
+      Permuted(graph,
+               graph.Op("aten.layer_norm.default",
+                        {moved, sizes, affine.gamma, affine.beta, options.epsilon()}, moved.shape),
+               back);
+  y.mask = x.mask;
+  return y;
+}
+
+}  // namespace gradmesh::layers

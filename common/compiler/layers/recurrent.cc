@@ -1,0 +1,142 @@
+#include <span>
+
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/compiler/layers/layers.h"
+#include "common/compiler/layers/padding.h"
+#include "common/compiler/ops/registry.h"
+#include "common/job/reflection.h"
+
+namespace gradmesh::layers {
+namespace {
+
+// One pass over a sequence.
+struct Direction {
+  std::string name;  // Empty, "forward" or "backward".
+  bool reversed;
+  bool zero_padding;
+  std::span<const Term> initial_state;
+};
+
+int StateCount(const std::string& cell) { return cell == "lstm" ? 2 : 1; }
+
+absl::Status CheckInitialState(const LayerCall& call, int count, int64_t units) {
+  if (!call.initial_state().empty() && call.initial_state().size() != count) {
+    return BadInput("its initial_state has ", Counted(std::ssize(call.initial_state()), "item"),
+                    ", but needs ", count);
+  }
+  const Shape wanted = {call.inputs()[0].shape[0], units};
+  for (const Term& state : call.initial_state()) {
+    if (state.shape != wanted || state.sparse || state.type != v1::FLOAT32) {
+      return BadInput("an initial_state has the shape ", FormatShape(state.shape),
+                      ", but must be numbers of shape ", FormatShape(wanted));
+    }
+  }
+  return absl::OkStatus();
+}
+
+Term Reversed(GraphBuilder& graph, const Term& term) {
+  return graph.Op("aten.flip.default", {term, std::vector{1}}, term.shape, term.type);
+}
+
+absl::StatusOr<Term> Run(const LayerCall& call, const std::string& cell,
+                         const v1::Layer::Recurrent& options, const Direction& direction) {
+  GraphBuilder& graph = call.graph();
+  GM_ASSIGN_OR_RETURN(Term x, call.OnlyInput(3));
+  if (x.rank() != 3) {
+    return BadInput("it needs input of shape [B, steps, features], but got ",
+                    call.DescribeInput(0));
+  }
+  GM_ASSIGN_OR_RETURN(const int64_t width, call.FixedSize(0, -1));
+  const bool is_lstm = cell == "lstm";
+  const int64_t units = options.units();
+  const int64_t gates = (is_lstm ? 4 : 3) * units;
+  const std::string prefix = direction.name.empty() ? "" : direction.name + "/";
+  GM_ASSIGN_OR_RETURN(const Term kernel,
+                      call.Weight(prefix + "kernel", {width, gates},
+                                  {options.kernel_initializer(), options.kernel_regularizer()}));
+  GM_ASSIGN_OR_RETURN(const Term recurrent, call.Weight(prefix + "recurrent_kernel", {units, gates},
+                                                        {options.recurrent_initializer(),
+                                                         options.recurrent_regularizer()}));
+  GM_ASSIGN_OR_RETURN(
+      const std::optional<Term> bias,
+      call.WeightIf(
+          options.use_bias(), prefix + "bias",
+          !is_lstm && options.reset_after() ? std::vector<int64_t>{2, gates} : std::vector{gates},
+          {.initializer = options.bias_initializer(),
+           .regularizer = options.bias_regularizer(),
+           .ones = is_lstm && options.unit_forget_bias() ? Range{units, 2 * units} : Range{}}));
+
+  const int output_mask = x.mask;
+  std::optional<Term> mask = padding::StepMask(graph, x);
+  if (options.dropout() > 0) {
+    const Shape shape = {x.shape[0], 1, width};
+    const Term ones =
+        graph.Op("aten.new_ones.default", {x, std::vector<Arg>{graph.Size(x, 0), 1, width}}, shape);
+    x = graph.Op("aten.mul.Tensor", {x, graph.Op(ops::kDropout, {ones, options.dropout()}, shape)},
+                 x.shape);
+  }
+  if (direction.reversed) {
+    x = Reversed(graph, x);
+    if (mask) mask = Reversed(graph, *mask);
+  }
+  const Shape state_shape = {x.shape[0], units};
+  Term y = graph.Op(
+      ops::kRecurrent,
+      {is_lstm || options.reset_after() ? cell : "gru_reset_before", x, kernel, recurrent, bias,
+       mask, std::vector(direction.initial_state.begin(), direction.initial_state.end()),
+       options.activation(), options.recurrent_activation()},
+      WithLast(x.shape, units));
+  for (int i = 0; i < StateCount(cell); ++i) {
+    const Term state = graph.AddResult(state_shape);
+    if (options.return_state()) {
+      call.OfferState(
+          absl::StrCat(direction.name, direction.name.empty() ? "" : "_", i == 0 ? "h" : "c"),
+          state);
+    }
+  }
+  if (!options.return_sequences()) return graph.Op("aten.select.int", {y, 1, -1}, state_shape);
+  if (mask && direction.zero_padding) {
+    y = graph.Op("aten.mul.Tensor", {y, graph.Unsqueeze(*mask, -1)}, y.shape);
+  }
+  y.mask = output_mask;
+  return y;
+}
+
+}  // namespace
+
+absl::StatusOr<Term> Recurrent(const LayerCall& call, const std::string& cell,
+                               const v1::Layer::Recurrent& options) {
+  GM_RETURN_IF_ERROR(CheckInitialState(call, StateCount(cell), options.units()));
+  GM_ASSIGN_OR_RETURN(
+      Term y, Run(call, cell, options, {"", options.go_backwards(), false, call.initial_state()}));
+  // The outputs come in the order of the steps taken, so the padding would come first.
+  if (options.go_backwards()) padding::NeedEqualLengths(call.graph(), y.shape[1]);
+  return y;
+}
+
+absl::StatusOr<Term> Bidirectional(const LayerCall& call, const v1::Layer::Bidirectional& options) {
+  GraphBuilder& graph = call.graph();
+  const std::string cell = KindName(options);
+  const v1::Layer::Recurrent& inner = options.has_lstm() ? options.lstm() : options.gru();
+  if (inner.go_backwards()) return BadInput("it runs both ways already; leave out go_backwards");
+  GM_RETURN_IF_ERROR(CheckInitialState(call, 2 * StateCount(cell), inner.units()));
+  const std::span<const Term> state = call.initial_state();
+  GM_ASSIGN_OR_RETURN(
+      const Term forward,
+      Run(call, cell, inner, {"forward", false, true, state.first(state.size() / 2)}));
+  GM_ASSIGN_OR_RETURN(Term backward, Run(call, cell, inner,
+                                         {"backward", true, true, state.last(state.size() / 2)}));
+  if (inner.return_sequences()) backward = Reversed(graph, backward);
+
+  const std::string& mode = options.merge_mode();
+  Term y = mode == "concat" ? graph.Op("aten.cat.default", {std::vector{forward, backward}, -1},
+                                       WithLast(forward.shape, 2 * inner.units()))
+                            : graph.Op(mode == "mul" ? "aten.mul.Tensor" : "aten.add.Tensor",
+                                       {forward, backward}, forward.shape);
+  if (mode == "ave") y = graph.Op("aten.mul.Scalar", {y, 0.5}, y.shape);
+  y.mask = forward.mask;
+  return y;
+}
+
+}  // namespace gradmesh::layers

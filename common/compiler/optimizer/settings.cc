@@ -1,0 +1,100 @@
+#include "common/compiler/optimizer/settings.h"
+
+#include <string>
+
+#include "common/base/status.h"
+#include "common/compiler/ir/variable_patterns.h"
+#include "common/job/reflection.h"
+
+namespace gradmesh {
+namespace {
+
+constexpr std::string_view kExclusions = "exclude_from_weight_decay";
+
+std::vector<std::string> ExclusionsOf(const v1::OptimizerSpec& optimizer) {
+  if (KindName(optimizer).empty()) return {};
+  const google::protobuf::Message& options = KindOptions(optimizer);
+  const auto patterns = options.GetReflection()->GetRepeatedFieldRef<std::string>(
+      options, options.GetDescriptor()->FindFieldByName(kExclusions));
+  return {patterns.begin(), patterns.end()};
+}
+
+absl::Status CheckExclusionsAt(const std::string& path, const v1::OptimizerSpec& optimizer,
+                               const v1::Program& program) {
+  const std::vector<std::string> patterns = ExclusionsOf(optimizer);
+  for (int i = 0; i < std::ssize(patterns); ++i) {
+    GM_RETURN_IF_ERROR(
+        AtField(ItemPath(ChildPath(ChildPath(path, KindName(optimizer)), kExclusions), i),
+                VariablePattern(patterns[i], VariablePattern::kAnyPart).CheckMatchesAny(program)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+v1::OptimizerSpec OptimizerOf(const v1::OptimizerSpec& job, const v1::Variable& variable) {
+  v1::OptimizerSpec own = job;
+  own.clear_groups();
+  for (const v1::OptimizerSpec& group : job.groups()) {
+    if (!VariablePattern(group.match(), VariablePattern::kWholeName).Matches(variable)) continue;
+    if (!KindName(group).empty()) own.clear_method();
+    if (group.has_schedule()) own.clear_schedule();
+    own.MergeFrom(group);
+    break;
+  }
+  return own;
+}
+
+absl::Status CheckGroups(const v1::OptimizerSpec& job, const v1::Program& program) {
+  for (int i = 0; i < job.groups_size(); ++i) {
+    const VariablePattern pattern(job.groups(i).match(), VariablePattern::kWholeName);
+    GM_RETURN_IF_ERROR(AtField(ChildPath(ItemPath("optimizer.groups", i), "match"),
+                               pattern.CheckMatchesAny(program)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckDecayExclusions(const v1::OptimizerSpec& job, const v1::Program& program) {
+  for (int i = 0; i < job.groups_size(); ++i) {
+    GM_RETURN_IF_ERROR(CheckExclusionsAt(ItemPath("optimizer.groups", i), job.groups(i), program));
+  }
+  return CheckExclusionsAt("optimizer", job, program);
+}
+
+std::vector<float> InitialOptimizerState(const v1::OptimizerSpec& optimizer) {
+  const auto zeros = [](int count) { return std::vector<float>(count); };
+  switch (optimizer.method_case()) {
+    case v1::OptimizerSpec::kSgd:
+      return zeros(optimizer.sgd().momentum() != 0);
+    case v1::OptimizerSpec::kAdagrad:
+      return {static_cast<float>(optimizer.adagrad().initial_accumulator_value())};
+    case v1::OptimizerSpec::kFtrl:
+      return {static_cast<float>(optimizer.ftrl().initial_accumulator_value()), 0};
+    case v1::OptimizerSpec::kRmsprop:
+      return zeros(1 + (optimizer.rmsprop().momentum() != 0) + optimizer.rmsprop().centered());
+    case v1::OptimizerSpec::kAdam:
+    case v1::OptimizerSpec::kAdamw:
+      return zeros(2 + (optimizer.adam().amsgrad() || optimizer.adamw().amsgrad()));
+    case v1::OptimizerSpec::kAdadelta:
+    case v1::OptimizerSpec::kLamb:
+      return zeros(2);
+    case v1::OptimizerSpec::kLion:
+      return zeros(1);
+    case v1::OptimizerSpec::METHOD_NOT_SET:
+      break;
+  }
+  return {};
+}
+
+double WeightDecay(const v1::OptimizerSpec& optimizer, const v1::Variable& variable) {
+  for (const std::string& pattern : ExclusionsOf(optimizer)) {
+    if (VariablePattern(pattern, VariablePattern::kAnyPart).Matches(variable)) return 0;
+  }
+  return NumberIn(KindOptions(optimizer), "weight_decay");
+}
+
+bool RestsWithoutGradient(const v1::OptimizerSpec& optimizer) {
+  return optimizer.has_adagrad() || (optimizer.has_sgd() && optimizer.sgd().momentum() == 0);
+}
+
+}  // namespace gradmesh

@@ -1,0 +1,149 @@
+#include "common/compiler/passes/mixed_precision.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "common/compiler/ir/analysis.h"
+#include "common/compiler/ops/registry.h"
+
+namespace gradmesh {
+namespace {
+
+class MixedPrecisionPass {
+ public:
+  MixedPrecisionPass(v1::Program& program, v1::DataType type)
+      : graph_(*program.mutable_graph()),
+        type_(type),
+        variable_of_(VariableOfValues(program)),
+        is_narrow_(graph_.values_size()),
+        is_weight_(graph_.values_size()),
+        comes_from_kernel_(graph_.values_size()) {
+    for (int value = 0; value < graph_.values_size(); ++value) {
+      if (variable_of_[value] < 0) continue;
+      const v1::Variable& variable = program.variables(variable_of_[value]);
+      is_weight_[value] = variable.trainable();
+      comes_from_kernel_[value] = variable.shape_size() > 1 && variable.contents().empty();
+    }
+  }
+
+  void Run() {
+    auto nodes = std::move(*graph_.mutable_nodes());
+    graph_.clear_nodes();
+    std::vector<bool> takes_narrow;
+    for (v1::Node& node : nodes) takes_narrow.push_back(Decide(node));
+    NarrowVariables(nodes, takes_narrow);
+    for (int value = 0; value < std::ssize(is_narrow_); ++value) {
+      if (is_narrow_[value]) graph_.mutable_values(value)->set_type(type_);
+    }
+    for (int n = 0; n < nodes.size(); ++n) {
+      for (v1::Argument& argument : *nodes[n].mutable_arguments()) {
+        if (takes_narrow[n]) Narrow(argument, nodes[n]);
+      }
+      *graph_.add_nodes() = std::move(nodes[n]);
+    }
+    for (v1::Objective& objective : *graph_.mutable_objectives()) {
+      objective.set_losses(Widened(objective.losses()));
+      if (objective.has_prediction()) objective.set_prediction(Widened(objective.prediction()));
+    }
+  }
+
+ private:
+  bool IsFloat32(int value) const {
+    return graph_.values(value).type() == v1::FLOAT32 &&
+           graph_.values(value).form() == v1::Value::TENSOR;
+  }
+
+  // Such as the huge negative number of a mask.
+  bool HasLargeNumber(const v1::Node& node) const {
+    const double largest = type_ == v1::FLOAT16 ? 65504 : 3e38;
+    return std::ranges::any_of(node.arguments(), [&](const v1::Argument& argument) {
+      const double size = std::abs(argument.real() + static_cast<double>(argument.integer()));
+      return std::isfinite(size) && size > largest;
+    });
+  }
+
+  // Marks the node and its results. Returns whether it takes all its floats in 16 bits.
+  bool Decide(v1::Node& node) {
+    std::vector<int> floats = InputsOf(node);
+    std::erase_if(floats, [&](int value) { return !IsFloat32(value); });
+    const auto is_narrow = [&](int value) -> bool { return is_narrow_[value]; };
+    const bool has_narrow = std::ranges::any_of(floats, is_narrow);
+    // A bias or a scale follows the activations that it meets.
+    const bool follows = has_narrow && ops::Has(node.op(), ops::kSafeIn16Bits) &&
+                         !HasLargeNumber(node) && std::ranges::all_of(floats, [&](int value) {
+                           return is_narrow_[value] || is_weight_[value];
+                         });
+    // A product that no kernel or table leads to is one of exact things, such as rotary angles.
+    const bool has_kernel =
+        std::ranges::any_of(floats, [&](int value) -> bool { return comes_from_kernel_[value]; });
+    for (const int result : node.results()) comes_from_kernel_[result] = has_kernel;
+    const bool is_product =
+        has_kernel && ops::Has(node.op(), ops::kProduct) && IsFloat32(node.results(0));
+    const bool takes_narrow = !node.keeps_precision() && (follows || is_product);
+    const bool gives_narrow =
+        takes_narrow || (!node.keeps_precision() && ops::Has(node.op(), ops::kNormalizes));
+    for (const int result : node.results()) is_narrow_[result] = gives_narrow && IsFloat32(result);
+    node.set_widens(!takes_narrow && (has_narrow || gives_narrow));
+    return takes_narrow;
+  }
+
+  void NarrowVariables(const google::protobuf::RepeatedPtrField<v1::Node>& nodes,
+                       const std::vector<bool>& takes_narrow) {
+    std::map<int, bool> all_take_narrow;
+    for (int n = 0; n < nodes.size(); ++n) {
+      for (const int value : InputsOf(nodes[n])) {
+        if (variable_of_[value] < 0 || !IsFloat32(value)) continue;
+        all_take_narrow.try_emplace(value, true).first->second &= takes_narrow[n];
+      }
+    }
+    for (const auto& [value, all] : all_take_narrow) is_narrow_[value] = all;
+  }
+
+  void Narrow(v1::Argument& argument, const v1::Node& user) {
+    if (argument.has_value() && IsFloat32(argument.value())) {
+      const auto [entry, is_new] = narrowed_.try_emplace(argument.value());
+      if (is_new) entry->second = Cast(argument.value(), type_, user);
+      argument.set_value(entry->second);
+    }
+    if (!argument.has_list()) return;
+    for (v1::Argument& item : *argument.mutable_list()->mutable_items()) Narrow(item, user);
+  }
+
+  int Widened(int value) {
+    return is_narrow_[value] ? Cast(value, v1::FLOAT32, *graph_.nodes().rbegin()) : value;
+  }
+
+  int Cast(int value, v1::DataType type, const v1::Node& beside) {
+    v1::Value& result = *graph_.add_values();
+    result = graph_.values(value);
+    result.clear_source();
+    result.set_type(type);
+    v1::Node& node = *graph_.add_nodes();
+    node.set_op("aten.to.dtype");
+    node.set_scope(beside.scope());
+    node.set_origin(beside.origin());
+    node.add_arguments()->set_value(value);
+    node.add_arguments()->set_type(type);
+    node.add_results(graph_.values_size() - 1);
+    return node.results(0);
+  }
+
+  v1::Graph& graph_;
+  const v1::DataType type_;
+  // By the positions that values had at first.
+  const std::vector<int> variable_of_;
+  std::vector<bool> is_narrow_;
+  std::vector<bool> is_weight_;
+  std::vector<bool> comes_from_kernel_;
+  std::map<int, int> narrowed_;
+};
+
+}  // namespace
+
+v1::Program InPrecision(v1::Program program, v1::DataType type) {
+  if (type != v1::FLOAT32) MixedPrecisionPass(program, type).Run();
+  return program;
+}
+
+}  // namespace gradmesh

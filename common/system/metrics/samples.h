@@ -1,0 +1,36 @@
+#ifndef GRADMESH_COMMON_SYSTEM_METRICS_SAMPLES_H_
+#define GRADMESH_COMMON_SYSTEM_METRICS_SAMPLES_H_
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "prometheus/metric_family.h"
+
+namespace gradmesh {
+
+using Labels = std::vector<prometheus::ClientMetric::Label>;
+
+inline Labels With(Labels labels, std::string name, std::string value) {
+  labels.push_back({std::move(name), std::move(value)});
+  return labels;
+}
+
+// The series of one scrape. They are made anew from the state each time, so none goes stale.
+class Samples {
+ public:
+  // `name` gets the prefix gradmesh_. It is a counter if it ends in _total, and else a gauge.
+  void Add(std::string_view name, std::string_view help, Labels labels, double value);
+
+  // In Prometheus's text format.
+  std::string Format() &&;
+
+ private:
+  std::map<std::string, prometheus::MetricFamily, std::less<>> families_;
+};
+
+}  // namespace gradmesh
+
+#endif  // GRADMESH_COMMON_SYSTEM_METRICS_SAMPLES_H_

@@ -1,0 +1,36 @@
+#ifndef GRADMESH_COMMON_SYSTEM_RPC_RPC_H_
+#define GRADMESH_COMMON_SYSTEM_RPC_RPC_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "common/system/rpc/endpoint.h"
+#include "grpcpp/channel.h"
+#include "grpcpp/client_context.h"
+#include "grpcpp/server.h"
+
+namespace gradmesh {
+
+std::shared_ptr<grpc::Channel> Connect(const Endpoint& endpoint);
+
+struct RunningServer {
+  std::unique_ptr<grpc::Server> server;
+  std::string address;  // With the port that was chosen, if 0 was asked for.
+};
+
+absl::StatusOr<RunningServer> Serve(const std::string& address,
+                                    const std::vector<grpc::Service*>& services,
+                                    const TlsFiles& tls = {});
+
+void SetTimeout(grpc::ClientContext& context, absl::Duration timeout);
+
+// The field that a status is marked with becomes the start of its message.
+grpc::Status ToGrpc(const absl::Status& status);
+absl::Status FromGrpc(const grpc::Status& status);
+
+}  // namespace gradmesh
+
+#endif  // GRADMESH_COMMON_SYSTEM_RPC_RPC_H_

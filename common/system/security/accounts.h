@@ -1,0 +1,27 @@
+#ifndef GRADMESH_COMMON_SYSTEM_SECURITY_ACCOUNTS_H_
+#define GRADMESH_COMMON_SYSTEM_SECURITY_ACCOUNTS_H_
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "gradmesh/v1/accounts.pb.h"
+
+namespace gradmesh {
+
+inline bool IsAdmin(const v1::Account& account) { return account.role() == "admin"; }
+inline bool IsWorker(const v1::Account& account) { return account.role() == "worker"; }
+
+// Such a name is safe as that of a folder.
+absl::Status CheckAccountName(std::string_view name);
+// Checks it, and fills in its defaults.
+absl::Status ResolveAccount(v1::Account& account);
+
+// Returns the new token. The account keeps only its hash, which needs no salt or stretching since
+// the token is random.
+std::string AddToken(v1::Account& account);
+std::string HashOfToken(std::string_view token);
+
+}  // namespace gradmesh
+
+#endif  // GRADMESH_COMMON_SYSTEM_SECURITY_ACCOUNTS_H_

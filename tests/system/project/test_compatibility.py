@@ -1,0 +1,68 @@
+"""What earlier versions stored still opens, and what programs rely on is still there."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from freeze import FINISHED, FROZEN, MOUNT, PAUSED, open_cluster
+from harness import Output, assert_close, assert_same_training, bound
+from interface import current_facts, recorded_facts
+
+
+@pytest.fixture(params=sorted(path.name for path in FROZEN.iterdir() if path.is_dir()))
+def stored(request, sandbox):
+    return shutil.copytree(FROZEN / request.param, sandbox.directory / "stored")
+
+
+def answer(stored, name):
+    return json.loads((stored / "answers.json").read_text())[name]
+
+
+def job_folder(stored, job_id):
+    return Output(stored / f"storage/jobs/{job_id}")
+
+
+def test_a_model_predicts_the_same(stored, run):
+    rows = run.predict(job_folder(stored, FINISHED), "--data", stored / "rows.csv")
+    assert_close(dict(enumerate(rows)), dict(enumerate(answer(stored, "predictions"))))
+
+
+def test_a_checkpoint_goes_on_to_the_same_model_on_another_mesh(stored, run):
+    paused = job_folder(stored, PAUSED)
+    done = len(paused.steps)
+    resumed = run(stored / "job.json", "--resume", "--mesh=model=3", out=paused.directory)
+
+    assert sum(resumed.rows_by_rank) == 8 * (16 - done) < 8 * 16
+    assert_same_training(resumed, job_folder(stored, FINISHED))
+
+
+def test_an_exported_program_trains_the_same(stored, run):
+    assert_close(run(stored / "exported.json").losses, answer(stored, "exported_losses"))
+
+
+def test_a_cluster_keeps_its_jobs_accounts_and_uploads(stored, sandbox):
+    if subprocess.run([*bound(stored, MOUNT), "true"]).returncode:
+        pytest.skip("needs the privilege to make namespaces")
+    job = json.loads((stored / "job.json").read_text())
+    (stored / "rows.csv").rename(sandbox.directory / "rows.csv")
+    cluster = open_cluster(sandbox)
+    try:
+        finished = cluster.status(FINISHED)
+        assert (finished["state"], finished["labels"]) == ("SUCCEEDED", {"kind": "frozen"})
+        cluster.cli("download", FINISHED, "--out", "download")
+        cluster.cli("resume", PAUSED)
+        cluster.cli("wait", PAUSED)
+        assert_same_training(cluster.output(PAUSED), Output(sandbox.directory / "download"))
+        assert cluster.submit(job) == PAUSED + 1
+    finally:
+        cluster.stop()
+
+
+def test_the_interface_only_grows():
+    current, recorded = current_facts(), recorded_facts()
+    assert not sorted(recorded - current), "programs may rely on these"
+    assert not sorted(current - recorded), (
+        "run: ./dev exec python tests/system/support/interface.py"
+    )

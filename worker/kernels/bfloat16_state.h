@@ -1,0 +1,40 @@
+#ifndef GRADMESH_WORKER_KERNELS_BFLOAT16_STATE_H_
+#define GRADMESH_WORKER_KERNELS_BFLOAT16_STATE_H_
+
+#include <cstring>
+
+#include "common/base/random.h"
+#include "worker/kernels/update.h"
+
+// Moves `count` consecutive elements of a slot in bfloat16, on any device.
+namespace gradmesh::kernels {
+
+GM_HOST_DEVICE void LoadNarrow(const NarrowSlots& slots, int slot, int64_t element, int64_t count,
+                               float* out) {
+  for (int64_t i = 0; i < count; ++i) {
+    const uint32_t bits = uint32_t{slots.values[slot][element + i]} << 16;
+    memcpy(out + i, &bits, sizeof bits);
+  }
+}
+
+GM_HOST_DEVICE void StoreNarrow(const NarrowSlots& slots, int slot, int64_t element, int64_t count,
+                                const float* in) {
+  const int64_t length = slots.part->length();
+  for (int64_t i = 0; i < count;) {
+    const int64_t at = slots.first + element + i;
+    const int64_t run = slots.part->count() == 1 ? 0 : at / length;
+    const int64_t within = at - run * length;
+    const int64_t end = count < i + length - within ? count : i + length - within;
+    for (int64_t position = slots.part->Start(run) + within; i < end; ++i, ++position) {
+      uint32_t bits = 0;
+      memcpy(&bits, in + i, sizeof bits);
+      // The sum carries with the probability that the dropped bits stand for.
+      const auto noise = static_cast<uint16_t>(RandomBits(slots.key, position) >> (16 * slot));
+      slots.values[slot][element + i] = static_cast<uint16_t>((bits + noise) >> 16);
+    }
+  }
+}
+
+}  // namespace gradmesh::kernels
+
+#endif  // GRADMESH_WORKER_KERNELS_BFLOAT16_STATE_H_

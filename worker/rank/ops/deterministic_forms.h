@@ -1,0 +1,15 @@
+#ifndef GRADMESH_WORKER_RANK_OPS_DETERMINISTIC_FORMS_H_
+#define GRADMESH_WORKER_RANK_OPS_DETERMINISTIC_FORMS_H_
+
+#include "worker/rank/device/device.h"
+
+namespace gradmesh::rank {
+
+// Some CUDA kernels that allowed operators reach give results that depend on timing, and most of
+// those throw in deterministic mode. This puts forms that repeat bit for bit in their place, for
+// the rest of the process and only on the GPU of `device`.
+void RegisterDeterministicForms(const Device& device);
+
+}  // namespace gradmesh::rank
+
+#endif  // GRADMESH_WORKER_RANK_OPS_DETERMINISTIC_FORMS_H_

@@ -1,0 +1,208 @@
+// LSTM and GRU over a whole sequence, with Keras's weights and masks: a masked step keeps the state
+// and repeats the last output, which is zero at first.
+
+#include "ATen/TensorOperators.h"
+#include "ATen/core/grad_mode.h"
+#include "ATen/ops/arange.h"
+#include "ATen/ops/cat.h"
+#include "ATen/ops/gru.h"
+#include "ATen/ops/hardsigmoid.h"
+#include "ATen/ops/lstm.h"
+#include "ATen/ops/stack.h"
+#include "ATen/ops/where.h"
+#include "worker/rank/ops/host_lstm.h"
+#include "worker/rank/ops/operator.h"
+
+namespace gradmesh::rank {
+namespace {
+
+at::Tensor Activate(std::string_view name, const at::Tensor& x) {
+  if (name == "tanh") return x.tanh();
+  if (name == "sigmoid") return x.sigmoid();
+  if (name == "hard_sigmoid") return at::hardsigmoid(x);
+  return name == "relu" ? x.relu() : x;
+}
+
+// cuDNN takes its weights as views of one buffer, and else warns and copies them at every call.
+std::vector<at::Tensor> InOneBuffer(std::vector<at::Tensor> weights) {
+  std::vector<at::Tensor> flat;
+  std::vector<int64_t> sizes;
+  for (const at::Tensor& weight : weights) {
+    flat.push_back(weight.flatten());
+    sizes.push_back(weight.numel());
+  }
+  flat = at::cat(flat).split_with_sizes(sizes);
+  for (size_t i = 0; i < weights.size(); ++i) weights[i] = flat[i].view_as(weights[i]);
+  return weights;
+}
+
+// Takes steps[b][t] of each sequence b. A deterministic backward pass sorts one key for each index,
+// so whole vectors are selected, where a gather would have an index for each of their elements.
+at::Tensor PickSteps(const at::Tensor& sequences, const at::Tensor& steps) {
+  const at::Tensor rows = at::arange(sequences.size(0), steps.options()).unsqueeze(1);
+  const at::Tensor positions = steps.add(rows, /*alpha=*/sequences.size(1));
+  return sequences.flatten(0, 1).index_select(0, positions.flatten()).unflatten(0, steps.sizes());
+}
+
+class Recurrence {
+ public:
+  Recurrence(const Device& device, const torch::jit::Stack& stack)
+      : device_(device),
+        cell_(stack[0].toStringRef()),
+        x_(stack[1].toTensor()),
+        kernel_(stack[2].toTensor()),
+        recurrent_(stack[3].toTensor()),
+        mask_(stack[5].toOptional<at::Tensor>()),
+        activation_(stack[7].toStringRef()),
+        gate_activation_(stack[8].toStringRef()),
+        has_initial_state_(!stack[6].toListRef().empty()) {
+    input_bias_ = recurrent_bias_ = kernel_.new_zeros({kernel_.size(1)});
+    if (const auto bias = stack[4].toOptional<at::Tensor>()) {
+      input_bias_ = bias->dim() == 1 ? *bias : (*bias)[0];
+      if (bias->dim() == 2) recurrent_bias_ = (*bias)[1];
+    }
+    for (const c10::IValue& given : stack[6].toListRef()) state_.push_back(given.toTensor());
+    state_.resize(is_lstm() ? 2 : 1, x_.new_zeros({x_.size(0), units()}));
+  }
+
+  // The outputs of all steps, and then the final state.
+  torch::jit::Stack Run() {
+    const bool is_standard =
+        cell_ != "gru_reset_before" && activation_ == "tanh" && gate_activation_ == "sigmoid";
+    torch::jit::Stack results = {!is_standard ? StepByStep()
+                                 : is_lstm() && x_.is_cpu() && x_.scalar_type() == at::kFloat
+                                     ? OnHost()
+                                 : mask_ ? FusedWithMask()
+                                         : Fused()};
+    results.insert(results.end(), state_.begin(), state_.end());
+    return results;
+  }
+
+ private:
+  bool is_lstm() const { return cell_ == "lstm"; }
+  int64_t units() const { return recurrent_.size(0); }
+
+  at::Tensor OnHost() {
+    const at::Tensor hidden =
+        HostLstm(x_, kernel_, recurrent_, input_bias_ + recurrent_bias_, mask_, state_);
+    return mask_ && has_initial_state_ ? hidden * (mask_->cumsum(1) > 0).unsqueeze(2) : hidden;
+  }
+
+  // LibTorch's kernels, which on a GPU are cuDNN's.
+  at::Tensor Fused() {
+    std::vector<at::Tensor> weights;
+    for (const at::Tensor& weight : {kernel_.t(), recurrent_.t(), input_bias_, recurrent_bias_}) {
+      const std::vector<at::Tensor> gates = is_lstm() ? std::vector{weight} : weight.chunk(3);
+      weights.push_back(is_lstm() ? weight.contiguous() : at::cat({gates[1], gates[0], gates[2]}));
+    }
+    if (!x_.is_cpu()) {
+      weights = InOneBuffer(weights);
+      device_.PrepareRecurrence(x_.scalar_type());
+    }
+    const bool train = at::GradMode::is_enabled();
+    const auto layered = [&](int i) { return state_[i].unsqueeze(0).contiguous(); };
+    at::Tensor outputs;
+    if (is_lstm()) {
+      std::tie(outputs, state_[0], state_[1]) = at::lstm(
+          x_, {layered(0), layered(1)}, weights, true, 1, 0, train, false, /*batch_first=*/true);
+    } else {
+      std::tie(outputs, state_[0]) =
+          at::gru(x_, layered(0), weights, true, 1, 0, train, false, /*batch_first=*/true);
+    }
+    PrepareBackwardFrom(outputs);
+    for (at::Tensor& state : state_) {
+      PrepareBackwardFrom(state);
+      state = state.squeeze(0);
+    }
+    return outputs;
+  }
+
+  // A layer of another type may run between this one's two passes.
+  void PrepareBackwardFrom(const at::Tensor& result) const {
+    if (result.is_cpu() || !result.requires_grad()) return;
+    result.register_hook([&device = device_, type = x_.scalar_type()](
+                             const at::Tensor& /*gradient*/) { device.PrepareRecurrence(type); });
+  }
+
+  // Those kernels know no masks. So each row's real steps move to the front, and on the rest one
+  // more input saturates the gates of an LSTM, which then carry its cell to the end unchanged.
+  at::Tensor FusedWithMask() {
+    constexpr float kSaturating = 1e4;
+    const auto [is_padding, order] =
+        mask_->logical_not().to(at::kByte).sort(/*stable=*/true, 1, /*descending=*/false);
+    x_ = PickSteps(x_, order);
+    if (is_lstm()) {
+      const at::Tensor hold = kernel_.new_zeros({4, units()});
+      hold[0].fill_(-kSaturating);
+      hold[1].fill_(kSaturating);
+      x_ = at::cat({x_, is_padding.unsqueeze(2).to(x_.scalar_type())}, 2);
+      kernel_ = at::cat({kernel_, hold.view({1, -1})});
+    }
+    const at::Tensor first_output = state_[0];
+    const at::Tensor seen = mask_->cumsum(1);
+    const at::Tensor has_begun = (seen > 0).unsqueeze(2);
+    at::Tensor outputs = PickSteps(Fused(), (seen - 1).clamp_min(0)) * has_begun;
+    state_[0] = at::where(has_begun.select(1, -1), outputs.select(1, -1), first_output);
+    return outputs;
+  }
+
+  at::Tensor StepByStep() {
+    std::vector<at::Tensor> outputs;
+    at::Tensor output = x_.new_zeros({x_.size(0), units()});
+    for (const at::Tensor& input : (x_.matmul(kernel_) + input_bias_).unbind(1)) {
+      const std::vector<at::Tensor> next =
+          is_lstm() ? LstmStep(input) : std::vector{GruStep(input)};
+      const auto update = [&](const at::Tensor& now, const at::Tensor& before) {
+        return mask_ ? at::where(mask_->narrow(1, std::ssize(outputs), 1), now, before) : now;
+      };
+      for (size_t i = 0; i < next.size(); ++i) state_[i] = update(next[i], state_[i]);
+      output = update(next[0], output);
+      outputs.push_back(output);
+    }
+    return at::stack(outputs, 1);
+  }
+
+  std::vector<at::Tensor> LstmStep(const at::Tensor& input) const {
+    const std::vector<at::Tensor> gates = input.addmm(state_[0], recurrent_).chunk(4, 1);
+    const auto gate = [&](int i) { return Activate(gate_activation_, gates[i]); };
+    const at::Tensor cell = gate(1) * state_[1] + gate(0) * Activate(activation_, gates[2]);
+    return {gate(3) * Activate(activation_, cell), cell};
+  }
+
+  at::Tensor GruStep(const at::Tensor& input) const {
+    const at::Tensor& h = state_[0];
+    const std::vector<at::Tensor> x = input.chunk(3, 1);
+    const auto recur = [&](int i, const at::Tensor& from) {
+      return recurrent_bias_.narrow(0, i * units(), units())
+          .addmm(from, recurrent_.narrow(1, i * units(), units()));
+    };
+    const at::Tensor keep = Activate(gate_activation_, x[0] + recur(0, h));
+    const at::Tensor reset = Activate(gate_activation_, x[1] + recur(1, h));
+    const at::Tensor past = cell_ == "gru" ? reset * recur(2, h) : recur(2, reset * h);
+    return Activate(activation_, x[2] + past).lerp(h, keep);
+  }
+
+  const Device& device_;
+  const std::string cell_;
+  at::Tensor x_;
+  at::Tensor kernel_;
+  const at::Tensor recurrent_;
+  const std::optional<at::Tensor> mask_;
+  const std::string activation_;
+  const std::string gate_activation_;
+  const bool has_initial_state_;
+  at::Tensor input_bias_;
+  at::Tensor recurrent_bias_;
+  std::vector<at::Tensor> state_;
+};
+
+}  // namespace
+
+Operator BindRecurrent(const Binding& binding) {
+  return [&device = binding.context.device()](Pass& /*pass*/, torch::jit::Stack& stack) {
+    stack = Recurrence(device, stack).Run();
+    return absl::OkStatus();
+  };
+}
+
+}  // namespace gradmesh::rank
