@@ -46,12 +46,14 @@ gradmesh_library(security
   SOURCES system/security/accounts.cc system/security/digest.cc
   DEPENDS gradmesh::job OpenSSL::Crypto)
 
-file(READ ${PROJECT_SOURCE_DIR}/proto/aten_operators.txt aten_operators)
-file(CONFIGURE OUTPUT compiler/ops/aten_operators.inc
-  CONTENT "inline constexpr char kAtenOperators[] = R\"(@aten_operators@)\";\n" @ONLY)
+# The programs carry the operator registry as text, so that they need no file at run time.
+file(READ ${PROJECT_SOURCE_DIR}/proto/operators.txtpb operators)
+file(CONFIGURE OUTPUT compiler/ops/operators.inc
+  CONTENT "inline constexpr char kOperatorsText[] = R\"text(@operators@)text\";\n" @ONLY)
 
 gradmesh_library(compiler
-  SOURCES compiler/cost/estimate.cc
+  SOURCES compiler/cost/activation_memory.cc
+          compiler/cost/estimate.cc
           compiler/passes/lowering.cc
           compiler/passes/mixed_precision.cc
           compiler/passes/rearrange.cc
@@ -90,7 +92,7 @@ gradmesh_library(compiler
           compiler/ir/variable_patterns.cc
           compiler/ir/verify.cc
           compiler/frontend/weight_checks.cc
-  DEPENDS gradmesh::job absl::flat_hash_map)
+  DEPENDS gradmesh::job absl::flat_hash_map absl::flat_hash_set)
 target_include_directories(gradmesh_compiler PRIVATE ${PROJECT_BINARY_DIR})
 
 gradmesh_library(checkpoint

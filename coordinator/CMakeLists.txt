@@ -1,7 +1,7 @@
 # The decisions. Nothing here has a clock, a socket or a file.
 gradmesh_library(decisions
   SOURCES attempt_watch.cc fair_shares.cc orders.cc planner/blocks.cc planner/layout_map.cc
-          planner/planner.cc planner/strategy.cc roster.cc scheduler.cc seating.cc state_machine.cc
+          planner/planner.cc planner/search.cc planner/strategy.cc roster.cc scheduler.cc seating.cc state_machine.cc
           state_machine_attempts.cc state_machine_queue.cc state_machine_start.cc
   DEPENDS gradmesh::compiler absl::flat_hash_set)
 

@@ -1,5 +1,5 @@
 set(messages
-  rules layers optimizer job data program model plan metrics checkpoint task accounts
+  rules layers optimizer job data program operators model plan metrics checkpoint task accounts
   coordinator cluster tensorboard)
 set(services coordinator cluster)
 
@@ -32,8 +32,8 @@ generate(service_sources NAMES ${services} SUFFIXES .grpc.pb.h .grpc.pb.cc DIREC
 generate(python_sources NAMES ${messages} SUFFIXES _pb2.py _pb2.pyi DIRECTORY ${python}
   ARGUMENTS --python_out=${python} --pyi_out=${python} ${protos})
 
-# The ATen operators that a Program may use. None is random, changes its input or has side effects.
-configure_file(aten_operators.txt ${python}/gradmesh/v1/aten_operators.txt COPYONLY)
+# The Python exporter reads the operator registry from its own package.
+configure_file(operators.txtpb ${python}/gradmesh/v1/operators.txtpb COPYONLY)
 
 add_custom_target(generated_sources ALL
   DEPENDS ${message_sources} ${service_sources} ${python_sources})

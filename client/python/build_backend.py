@@ -44,7 +44,7 @@ def _generate() -> None:
         subprocess.run([*_protoc(), "-I.", *outputs, *protos], cwd=_PROTO, check=True)
         fresh = Path(scratch, "gradmesh/v1")
         _check_version((fresh / "job_pb2.py").read_text())
-        shutil.copy(_PROTO / "aten_operators.txt", fresh)
+        shutil.copy(_PROTO / "operators.txtpb", fresh)
         shutil.copytree(fresh, _GENERATED, dirs_exist_ok=True)
 
 

@@ -8,7 +8,7 @@
 namespace gradmesh::coordinator {
 namespace {
 
-// For each node, the dense variables that it uses, in buckets.
+// Returns, for each node, the size of the dense variables that it uses, in units of one bucket.
 std::vector<double> WeightsOfNodes(const v1::Program& program, const v1::Plan& plan) {
   const std::vector<int> variable_of = VariableOfValues(program);
   std::vector<double> weights;
@@ -24,7 +24,7 @@ std::vector<double> WeightsOfNodes(const v1::Program& program, const v1::Plan& p
   return weights;
 }
 
-// Once a block has a bucket's worth of variables, the next use of one starts another.
+// Starts a new block at the next use of a variable, once a block has a bucket's worth of them.
 void CutByWeights(const std::vector<double>& weights, v1::Plan& plan) {
   double held = 0;
   for (int n = 0; n < std::ssize(weights); ++n) {
@@ -36,7 +36,8 @@ void CutByWeights(const std::vector<double>& weights, v1::Plan& plan) {
   }
 }
 
-// For each node, in elements of one row: its results, and what a cut just before it would keep.
+// Counts, for each node and one row of the batch, the elements of the node's results and the
+// elements that would cross a cut just before the node.
 struct Activations {
   std::vector<double> made;
   std::vector<double> crossing;
@@ -68,8 +69,9 @@ Activations ActivationsOf(const v1::Graph& graph) {
   return found;
 }
 
-// What crosses a cut is all that recomputing keeps, so each block ends where that is least, from
-// when it is full until it is several times so. That stretch must span a layer of large kernels.
+// Activation checkpointing keeps only what crosses a cut, so each block ends where that is least.
+// The search for that place starts when the block is full, and ends when it is kFullest times full,
+// so that it spans at least one layer of large weights.
 void CutWhereNarrow(const v1::Graph& graph, const std::vector<double>& weights, v1::Plan& plan) {
   constexpr double kMostBlocks = 32;
   constexpr double kFullest = 4;

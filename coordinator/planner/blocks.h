@@ -6,7 +6,8 @@
 
 namespace gradmesh::coordinator {
 
-// Sets the block starts of a plan that has all else.
+// Decides where the graph is cut into blocks (see lowering.h), and sets `block_starts`. The plan's
+// variables, its bucket size and `recomputes` must be set.
 void CutBlocks(const v1::Program& program, v1::Plan& plan);
 
 }  // namespace gradmesh::coordinator

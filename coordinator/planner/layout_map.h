@@ -11,7 +11,9 @@
 
 namespace gradmesh::coordinator {
 
-// For each variable, the layout that the first matching rule gives it, with no use chosen yet.
+// Applies a job's `layout.map`. Returns, for each variable, the layout of the first rule that
+// matches it, with no use chosen yet. Returns INVALID_ARGUMENT for a rule that matches no variable
+// or does not fit its shape.
 absl::StatusOr<std::vector<std::optional<v1::VariablePlan>>> ApplyLayoutMap(
     const v1::LayoutSpec& layout, const v1::Program& program);
 

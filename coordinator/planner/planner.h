@@ -2,6 +2,7 @@
 #define GRADMESH_COORDINATOR_PLANNER_PLANNER_H_
 
 #include <cstdint>
+#include <stop_token>
 
 #include "absl/status/statusor.h"
 #include "gradmesh/v1/data.pb.h"
@@ -9,14 +10,16 @@
 #include "gradmesh/v1/plan.pb.h"
 #include "gradmesh/v1/program.pb.h"
 
+// The planner turns a job's Program into a Plan: the mesh, each variable's layout, the micro-batch
+// size and the blocks. It is pure, so the same inputs always give the same Plan.
 namespace gradmesh::coordinator {
 
-// What the planner knows of the slots that a job has been given.
+// Describes the worker slots that a job has been given.
 struct Hardware {
   int threads_per_rank = 1;
-  // The least that a rank has: its share of its host's memory, or 0 if that is not known; and its
-  // GPU's, or 0 on the CPU.
+  // Every rank has at least this share of its host's memory. 0 means that it is not known.
   int64_t host_bytes = 0;
+  // Every rank has a GPU with at least this much memory. 0 means that ranks run on CPUs.
   int64_t gpu_bytes = 0;
 };
 
@@ -25,13 +28,16 @@ struct CostedPlan {
   v1::Estimate estimate;
 };
 
-// A pure function. It follows the job's layout, and decides whatever that leaves open: of the plans
-// that fit in memory, it prefers those that save it in cheaper ways, and then those that send less.
-// If none fits, the error says what would.
+// Follows the job's layout, and decides whatever that leaves open. Of the plans that fit in memory,
+// prefers those that save memory in cheaper ways, and then those that communicate less. If none
+// fits, returns INVALID_ARGUMENT with what would. A large Program can take seconds, so do not hold
+// a lock. Returns CANCELLED soon after a stop is requested.
 absl::StatusOr<CostedPlan> MakePlan(const v1::JobSpec& spec, const v1::DataSummary& data,
-                                    const v1::Program& program, const Hardware& hardware);
+                                    const v1::Program& program, const Hardware& hardware,
+                                    std::stop_token stop = {});
 
-// Whether a plan fits this hardware too. If so, it changes only what has no effect on the bits.
+// Moves a plan to other hardware, and returns whether it fits there. Changes only the device and
+// the way in which checkpoints are written, so a job that restarts keeps its order of summing.
 bool Adapt(const v1::JobSpec& spec, const Hardware& hardware, CostedPlan& costed);
 
 }  // namespace gradmesh::coordinator

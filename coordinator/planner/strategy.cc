@@ -7,7 +7,6 @@
 #include "common/compiler/ir/analysis.h"
 #include "common/compiler/mesh/layout.h"
 #include "common/compiler/ops/registry.h"
-#include "common/compiler/optimizer/settings.h"
 #include "common/compiler/passes/mixed_precision.h"
 #include "common/compiler/passes/tensor_parallel.h"
 #include "coordinator/planner/blocks.h"
@@ -15,11 +14,13 @@
 namespace gradmesh::coordinator {
 namespace {
 
-// Below this, splitting a variable costs more in messages than it saves in memory or work.
+// Below this size, sharding a variable costs more in messages than it saves in memory or work.
 constexpr int64_t kSmallBytes = 1 << 20;
-// Large enough to use a link well, and small enough to start while backward still runs.
+// A bucket of gradients is large enough to use a link well, and small enough that its all-reduce
+// starts while the backward pass still runs.
 constexpr int64_t kBucketBytes = 8 << 20;
 
+// Returns a layout that shards one dimension over `axes`, or a replicated one for dimension -1.
 v1::VariablePlan Split(const v1::Variable& variable, int dimension, AxisSet axes,
                        std::string_view reason) {
   v1::VariablePlan layout = ReplicatedLayout(variable.shape_size());
@@ -37,7 +38,7 @@ v1::VariablePlan ChooseLayout(const Strategy& strategy, const v1::Variable& vari
   if (is_table) {
     return Split(variable, 0, AxisSet::All(), "a large table, of which a step reads few rows");
   }
-  if (strategy.thrift < Strategy::kSplitDense) {
+  if (strategy.sharding < Strategy::kFsdp) {
     return Split(variable, -1, {}, "every row needs all of it, and it fits");
   }
   const auto& shape = variable.shape();
@@ -48,13 +49,9 @@ v1::VariablePlan ChooseLayout(const Strategy& strategy, const v1::Variable& vari
                "the model does not fit with it whole on each rank");
 }
 
-bool PassesPartsOn(std::string_view op) {
-  return op == ops::kAttention || ops::Has(op, ops::kElementwise) || ops::Has(op, ops::kReshapes) ||
-         ops::Has(op, ops::kRearranges);
-}
-
-// A large kernel is offered by columns, or by rows if its input comes from one that is. Those that
-// form no pattern drop out.
+// Proposes tensor parallelism for every large weight: row parallel if its input comes from a
+// column-parallel one, and else column parallel. ChooseVariables withdraws the proposals that form
+// no complete region.
 Layouts OfferTensorParallel(const v1::Program& program, Layouts layouts) {
   const std::vector<int> variable_of = VariableOfValues(program);
   std::vector<bool> is_split(program.graph().values_size());
@@ -63,19 +60,19 @@ Layouts OfferTensorParallel(const v1::Program& program, Layouts layouts) {
     const bool takes_parts =
         std::ranges::any_of(inputs, [&](int value) -> bool { return is_split[value]; });
     for (const int result : node.results()) {
-      is_split[result] = takes_parts && PassesPartsOn(node.op());
+      is_split[result] = takes_parts && MayWorkOnShards(node);
     }
-    const bool is_linear = node.op() == ops::kLinear && node.arguments_size() == 4;
-    if (!is_linear && node.op() != ops::kToHeads && node.op() != ops::kFromHeads) continue;
-    const int v = inputs.size() < 2 ? -1 : variable_of[inputs[1]];
+    const std::optional<Projection> projection = AsProjection(program.graph(), node);
+    const int v = projection ? variable_of[ops::ArgumentOf(node, "weight").value()] : -1;
     if (v < 0 || layouts[v] || BytesOf(program.variables(v)) < kSmallBytes ||
         program.variables(v).shape_size() < 2) {
       continue;
     }
-    const bool by_columns = is_linear ? !takes_parts : node.op() == ops::kToHeads;
-    const int dimension = by_columns != (is_linear && node.arguments(3).flag());
-    layouts[v] = Split(program.variables(v), dimension, MeshAxis::kModel,
-                       "its activations are cheaper to move than its gradient");
+    const bool by_columns =
+        projection->column_dimension >= 0 && (projection->row_dimension < 0 || !takes_parts);
+    layouts[v] = Split(program.variables(v),
+                       by_columns ? projection->column_dimension : projection->row_dimension,
+                       MeshAxis::kModel, "its activations are cheaper to move than its gradient");
     is_split[node.results(0)] = by_columns;
   }
   return layouts;
@@ -87,6 +84,7 @@ bool MayBeTensorParallel(const v1::Mesh& mesh, const v1::Variable& variable,
   return variable.shape(DimensionShardedOver(layout, MeshAxis::kModel)) >= mesh.model();
 }
 
+// Gives each variable of the plan its layout and its use.
 void ChooseVariables(const Strategy& strategy, const v1::Program& program, const Layouts& stated,
                      v1::Plan& plan) {
   const std::vector<bool> is_table = FindTables(program);
@@ -111,47 +109,53 @@ void ChooseVariables(const Strategy& strategy, const v1::Program& program, const
   for (int v = 0; v < program.variables_size(); ++v) {
     *plan.add_variables() = choose(v, offered[v], true);
   }
-  // A kernel that drops out may take its partner with it.
-  for (bool changed = plan.mesh().model() > 1; changed;) {
-    const std::set<int> misfits = Distribute(program, plan).misfits;
-    for (const int v : misfits) *plan.mutable_variables(v) = choose(v, stated[v], false);
-    changed = !misfits.empty();
+  // A weight that leaves a region may take its partners with it. Real models settle in a few
+  // rounds. A longer chain, which only shared weights can form, gives up tensor parallelism.
+  constexpr int kMostRounds = 8;
+  for (int round = 0; plan.mesh().model() > 1; ++round) {
+    const std::set<int> unsupported = ApplyTensorParallelism(program, plan).unsupported;
+    if (unsupported.empty()) break;
+    for (int v = 0; v < program.variables_size(); ++v) {
+      if (unsupported.contains(v) || round == kMostRounds) {
+        *plan.mutable_variables(v) = choose(v, stated[v], false);
+      }
+    }
   }
 }
 
-// It sends no more bytes, and divides the work of the update. But it costs a message of its own.
-void SplitSlots(const Strategy& strategy, const v1::JobSpec& spec, const v1::Program& program,
-                v1::Plan& plan) {
-  const int64_t smallest = strategy.thrift == Strategy::kFast ? kBucketBytes : kSmallBytes;
-  for (int v = 0; v < program.variables_size(); ++v) {
-    const v1::Variable& variable = program.variables(v);
+// ZeRO-1 sends no more bytes than DDP, and divides the work of the update. But it costs a
+// collective for each variable, so small variables are left out.
+void ShardOptimizerState(const Strategy& strategy, const PlanningInput& input, v1::Plan& plan) {
+  const int64_t smallest = strategy.sharding == Strategy::kDdp ? kBucketBytes : kSmallBytes;
+  for (int v = 0; v < input.program.variables_size(); ++v) {
+    const v1::Variable& variable = input.program.variables(v);
     v1::VariablePlan& layout = *plan.mutable_variables(v);
     layout.set_split_slots(layout.use() == v1::VariablePlan::REPLICA && variable.trainable() &&
-                           BytesOf(variable) >= smallest &&
-                           !InitialOptimizerState(OptimizerOf(spec.optimizer(), variable)).empty());
+                           BytesOf(variable) >= smallest && input.state_counts[v] > 0);
   }
 }
 
 }  // namespace
 
-v1::Plan PlanWith(const Strategy& strategy, const v1::JobSpec& spec, const v1::Program& program,
-                  const Layouts& stated) {
+v1::Plan PlanWith(const Strategy& strategy, const PlanningInput& input) {
+  const v1::JobSpec& spec = input.spec;
   v1::Plan plan;
   plan.set_version(kPlanVersion);
   plan.mutable_mesh()->set_data(strategy.ranks / strategy.model);
   plan.mutable_mesh()->set_model(strategy.model);
   plan.set_bucket_bytes(kBucketBytes);
   plan.set_micro_batch_rows(strategy.micro_batch_rows);
-  plan.set_recomputes(strategy.recomputes);
+  plan.set_recomputes(strategy.checkpoints_activations);
   for (int rank = 0; rank < strategy.ranks; ++rank) {
     plan.add_batch_rows(EvenShare(spec.train().batch_size(), strategy.ranks, rank).size());
   }
-  ChooseVariables(strategy, program, stated, plan);
-  if (strategy.ranks > 1) SplitSlots(strategy, spec, program, plan);
-  // In mixed precision, a block's variables have a 16-bit copy while it runs.
-  if (strategy.ranks > 1 || strategy.micro_batch_rows > 0 || strategy.recomputes ||
+  ChooseVariables(strategy, input.program, input.stated, plan);
+  if (strategy.ranks > 1) ShardOptimizerState(strategy, input, plan);
+  // One rank needs blocks only to save memory. In mixed precision they do, since a block's
+  // variables have a 16-bit copy only while it runs.
+  if (strategy.ranks > 1 || strategy.micro_batch_rows > 0 || strategy.checkpoints_activations ||
       ComputeType(spec.train()) != v1::FLOAT32) {
-    CutBlocks(program, plan);
+    CutBlocks(input.program, plan);
   }
   return plan;
 }

@@ -1,6 +1,7 @@
 #ifndef GRADMESH_COORDINATOR_PLANNER_STRATEGY_H_
 #define GRADMESH_COORDINATOR_PLANNER_STRATEGY_H_
 
+#include <cstdint>
 #include <optional>
 #include <vector>
 
@@ -10,28 +11,44 @@
 
 namespace gradmesh::coordinator {
 
+// Holds, for each variable, the layout that the job's `layout.map` gives it, if any.
 using Layouts = std::vector<std::optional<v1::VariablePlan>>;
 
-// One way to decide what a job leaves open.
+// Holds what all candidate plans of one job share.
+struct PlanningInput {
+  const v1::JobSpec& spec;
+  const v1::Program& program;
+  Layouts stated;
+  // This is the result of OptimizerStateCounts.
+  std::vector<int> state_counts;
+};
+
+// A Strategy is one point in the planner's search space. It decides all that a job leaves open.
 struct Strategy {
-  enum Thrift {
-    kFast,        // Splits only what is faster so.
-    kSplitSlots,  // Also the slots of all but tiny replicas.
-    kSplitDense,  // Also those variables themselves, to be gathered on use.
+  // Each level saves more memory than the one before, and may be slower.
+  enum Sharding {
+    // Dense variables are replicated. Optimizer state is sharded only where that is faster.
+    kDdp,
+    // The optimizer state of all but tiny variables is sharded.
+    kZero1,
+    // Those variables are sharded too, and all-gathered while they are used.
+    kFsdp,
   };
 
   int ranks = 1;
-  int model = 1;  // The size of that axis.
-  // Whether to offer it for kernels that the map does not name.
+  // This is the size of the mesh's `model` axis.
+  int model = 1;
+  // If set, the planner tries tensor parallelism for the weights that the map does not name.
   bool tensor_parallel = false;
-  Thrift thrift = kFast;
+  Sharding sharding = kDdp;
+  // With 0, a rank runs its whole share of the batch at once.
   int64_t micro_batch_rows = 0;
-  bool recomputes = false;
+  bool checkpoints_activations = false;
 };
 
-// `stated` has the layouts that the job's map gives. Threads are left to the caller.
-v1::Plan PlanWith(const Strategy& strategy, const v1::JobSpec& spec, const v1::Program& program,
-                  const Layouts& stated);
+// Returns the Plan that follows from a strategy. The caller sets its threads and its device. Two
+// positive values of `micro_batch_rows` give plans that differ in that field only.
+v1::Plan PlanWith(const Strategy& strategy, const PlanningInput& input);
 
 }  // namespace gradmesh::coordinator
 

@@ -20,7 +20,9 @@ gradmesh_library(rank
           ops/aten.cc
           ops/axis_taps.cc
           ops/batch_norm_operator.cc
+          ops/bound_arguments.cc
           ops/deterministic_forms.cc
+          ops/kernel_registry.cc
           ops/host_lstm.cc
           ops/input_operators.cc
           executor/interpreter.cc

@@ -64,10 +64,23 @@ absl::Status AddLoss(const v1::JobSpec& spec, v1::LossSpec loss, const Outputs& 
   return absl::OkStatus();
 }
 
+// Every pattern may be tried on every variable, here and in the planner.
+absl::Status CheckPatternCount(const v1::JobSpec& spec, const v1::Program& program) {
+  constexpr int64_t kMostMatches = 20'000'000;
+  const int64_t patterns = PatternCount(spec.optimizer()) + spec.layout().map_size();
+  if (patterns * program.variables_size() <= kMostMatches) return absl::OkStatus();
+  return BadInput("optimizer.groups, exclude_from_weight_decay and layout.map have ",
+                  Counted(patterns, "pattern"), " for ",
+                  Counted(program.variables_size(), "variable"),
+                  ", and the limit for their product is ", FormatCount(kMostMatches),
+                  "; let each pattern match more variables");
+}
+
 absl::Status ApplyGroups(const v1::OptimizerSpec& optimizer, v1::Program& program) {
-  for (v1::Variable& variable : *program.mutable_variables()) {
-    const v1::OptimizerSpec own = OptimizerOf(optimizer, variable);
-    if (own.has_trainable() && !own.trainable()) variable.set_trainable(false);
+  const auto optimizers = OptimizersOf(optimizer, program);
+  for (int v = 0; v < program.variables_size(); ++v) {
+    const v1::OptimizerSpec& own = *optimizers[v];
+    if (own.has_trainable() && !own.trainable()) program.mutable_variables(v)->set_trainable(false);
   }
   return CheckGroups(optimizer, program);
 }
@@ -85,8 +98,8 @@ void FreezeUnused(v1::Program& program) {
 
 bool ChecksRangeOf(const v1::Graph& graph, const std::string& feature) {
   return std::ranges::any_of(graph.nodes(), [&](const v1::Node& node) {
-    return node.op() == ops::kCheckRange && node.arguments_size() > 3 &&
-           node.arguments(3).text() == feature;
+    return ops::Is(node, {"gradmesh.check_range"}) &&
+           ops::ArgumentOf(node, "feature").text() == feature;
   });
 }
 
@@ -165,6 +178,7 @@ absl::StatusOr<BuiltProgram> BuildProgram(const v1::JobSpec& spec, const v1::Pre
   }
   GM_RETURN_IF_ERROR(padding::Finish(spec, *program.mutable_graph(), builder));
   GM_RETURN_IF_ERROR(CheckIds(program.graph(), data));
+  GM_RETURN_IF_ERROR(CheckPatternCount(spec, program));
   GM_RETURN_IF_ERROR(ApplyGroups(spec.optimizer(), program));
   if (FollowsTorch(spec.optimizer())) FreezeUnused(program);
   std::vector<std::string> warnings = WarnOfUnusedLayers(spec.model(), program.graph());

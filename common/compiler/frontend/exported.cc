@@ -4,6 +4,7 @@
 
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/compiler/ir/analysis.h"
 #include "common/compiler/ir/sizes.h"
 #include "common/compiler/ir/verify.h"
 #include "common/compiler/ops/registry.h"
@@ -66,14 +67,13 @@ absl::Status BindInput(const v1::DataSpec& data, const v1::Value& input, const G
 // So that a cross-entropy can take the logits of a sigmoid or softmax.
 void NoteSquashing(const v1::Graph& graph, Term& output) {
   for (const v1::Node& node : graph.nodes()) {
-    if (node.results(0) != output.id || node.arguments().empty()) continue;
-    const std::string_view name = ops::AtenName(node.op());
-    const bool is_softmax =
-        (name == "softmax" || name == "_softmax") && node.arguments_size() > 1 &&
-        (node.arguments(1).integer() == -1 || node.arguments(1).integer() == output.rank() - 1);
-    if (!node.arguments(0).has_value() || (!is_softmax && name != "sigmoid")) return;
+    if (node.results(0) != output.id || InputsOf(node).empty()) continue;
+    const auto is_last = [&](int64_t axis) { return axis == -1 || axis == output.rank() - 1; };
+    const bool is_softmax = ops::Is(node, {"aten.softmax", "aten._softmax"}) &&
+                            is_last(ops::ArgumentOf(node, "dim").integer());
+    if (!is_softmax && !ops::Is(node, {"aten.sigmoid"})) return;
     output.squashed_by = is_softmax ? "softmax" : "sigmoid";
-    output.logits = node.arguments(0).value();
+    output.logits = InputsOf(node)[0];
   }
 }
 

@@ -1,7 +1,6 @@
 #include "common/compiler/frontend/logits.h"
 
 #include <algorithm>
-#include <initializer_list>
 #include <set>
 
 #include "common/compiler/ir/analysis.h"
@@ -23,13 +22,8 @@ enum class Kind {
   kScores,
 };
 
-bool IsOneOf(const v1::Node& node, std::initializer_list<std::string_view> aten_names) {
-  return std::ranges::count(aten_names, ops::AtenName(node.op())) > 0;
-}
-
-bool HasNumber(const v1::Node& node, int position, double least, double most) {
-  if (position >= node.arguments_size()) return false;
-  const v1::Argument& given = node.arguments(position);
+bool HasNumber(const v1::Node& node, std::string_view name, double least, double most) {
+  const v1::Argument& given = ops::ArgumentOf(node, name);
   const double number = given.real() + static_cast<double>(given.integer());
   return (given.has_real() || given.has_integer()) && number >= least && number <= most;
 }
@@ -37,36 +31,41 @@ bool HasNumber(const v1::Node& node, int position, double least, double most) {
 // Whether a node divides x by its sum or its L1 norm, with or without a guard against 0.
 bool Normalizes(const v1::Node& node, const std::vector<const v1::Node*>& makers) {
   const std::vector<int> inputs = InputsOf(node);
-  if (!IsOneOf(node, {"div"}) || inputs.size() != 2) return false;
+  if (!ops::Is(node, {"aten.div"}) || inputs.size() != 2) return false;
   const v1::Node* divisor = makers[inputs[1]];
   while (divisor != nullptr && !InputsOf(*divisor).empty() &&
-         IsOneOf(*divisor, {"add", "clamp", "clamp_min", "expand", "expand_as", "unsqueeze"})) {
+         ops::Is(*divisor, {"aten.add", "aten.clamp", "aten.clamp_min", "aten.expand",
+                            "aten.expand_as", "aten.unsqueeze"})) {
     divisor = makers[InputsOf(*divisor)[0]];
   }
   return divisor != nullptr && InputsOf(*divisor) == std::vector{inputs[0]} &&
-         (IsOneOf(*divisor, {"sum"}) || (IsOneOf(*divisor, {"linalg_norm", "linalg_vector_norm"}) &&
-                                         HasNumber(*divisor, 1, 1, 1)));
+         (ops::Is(*divisor, {"aten.sum"}) ||
+          (ops::Is(*divisor, {"aten.linalg_norm", "aten.linalg_vector_norm"}) &&
+           HasNumber(*divisor, "ord", 1, 1)));
 }
 
 Kind KindOfResult(const v1::Node& node, const std::vector<Kind>& kinds,
                   const std::vector<const v1::Node*>& makers) {
-  const bool clamps = IsOneOf(node, {"clamp", "clip", "hardtanh"}) && HasNumber(node, 1, 0, 1) &&
-                      HasNumber(node, 2, 0, 1);
-  if (IsOneOf(node, {"_softmax", "exp", "hardsigmoid", "sigmoid", "softmax"}) || clamps ||
-      Normalizes(node, makers)) {
+  const auto clamps_by = [&](std::string_view least, std::string_view most) {
+    return HasNumber(node, least, 0, 1) && HasNumber(node, most, 0, 1);
+  };
+  const bool clamps = (ops::Is(node, {"aten.clamp", "aten.clip"}) && clamps_by("min", "max")) ||
+                      (ops::Is(node, {"aten.hardtanh"}) && clamps_by("min_val", "max_val"));
+  if (ops::Has(node, v1::Trait::GIVES_PROBABILITIES) || clamps || Normalizes(node, makers)) {
     return Kind::kProbabilities;
   }
-  if (IsOneOf(node, {"tanh"})) return Kind::kSigned;
+  if (ops::Has(node, v1::Trait::GIVES_MINUS_ONE_TO_ONE)) return Kind::kSigned;
   // The logarithms of probabilities are logits of the same distribution.
-  if (IsOneOf(node, {"_log_softmax", "log", "log_softmax", "logit"})) return Kind::kScores;
+  if (ops::Has(node, v1::Trait::GIVES_LOGITS)) return Kind::kScores;
   std::multiset<Kind> inputs = {Kind::kPlain};
   for (const int input : InputsOf(node)) inputs.insert(kinds[input]);
   // A frozen layer is a layer still, whereas a buffer may only scale or mix probabilities.
-  const bool is_layer = (ops::IsOurs(node.op()) && node.op() != ops::kByMode) ||
-                        ops::Has(node.op(), ops::kNormalizes) ||
-                        ops::AtenName(node.op()).starts_with("conv");
+  const v1::Operator& definition = ops::DefinitionOf(node);
+  const bool is_layer = (!ops::IsAten(node.op()) && !ops::Has(node, v1::Trait::COPIES)) ||
+                        definition.precision() == v1::PrecisionRule::NORMALIZATION ||
+                        definition.rows() == v1::RowRule::CONVOLUTION;
   if (is_layer && inputs.contains(Kind::kFrozen)) return Kind::kScores;
-  const bool shifts = IsOneOf(node, {"add", "rsub"}) && inputs.count(Kind::kSigned) == 1;
+  const bool shifts = ops::Is(node, {"aten.add", "aten.rsub"}) && inputs.count(Kind::kSigned) == 1;
   const Kind kind = *inputs.rbegin();
   return kind == Kind::kSigned && shifts ? Kind::kProbabilities : kind;
 }
@@ -105,13 +104,12 @@ bool TakesLogits(const v1::LossSpec& loss, const v1::Program& program, int outpu
 bool WasTrainedAsLogits(const v1::Graph& graph, int output) {
   const std::vector<const v1::Node*> makers = MakersOf(graph);
   return std::ranges::any_of(graph.nodes(), [&](const v1::Node& node) {
-    if (!ops::IsOurs(node.op()) || !node.op().ends_with("crossentropy") ||
-        node.arguments_size() != 3 || !node.arguments(2).flag()) {
+    if (!ops::Has(node, v1::Trait::CROSS_ENTROPY) || !ops::ArgumentOf(node, "from_logits").flag()) {
       return false;
     }
-    int scores = node.arguments(0).value();
+    int scores = ops::ArgumentOf(node, "x").value();
     while (scores != output && makers[scores] != nullptr && !InputsOf(*makers[scores]).empty() &&
-           IsOneOf(*makers[scores], {"to", "unsqueeze"})) {
+           ops::Is(*makers[scores], {"aten.to", "aten.unsqueeze"})) {
       scores = InputsOf(*makers[scores])[0];
     }
     return scores == output;

@@ -10,7 +10,6 @@
 #include "common/compiler/frontend/ignored_labels.h"
 #include "common/compiler/frontend/logits.h"
 #include "common/compiler/layers/padding.h"
-#include "common/compiler/ops/registry.h"
 #include "common/job/reflection.h"
 
 namespace gradmesh {
@@ -49,11 +48,11 @@ class ObjectiveBuilder {
   absl::StatusOr<Term> Losses() {
     switch (spec_.loss().kind_case()) {
       case v1::Loss::kMse:
-        return Regression(ops::kMse, {});
+        return Regression("gradmesh.mse", {});
       case v1::Loss::kMae:
-        return Regression(ops::kMae, {});
+        return Regression("gradmesh.mae", {});
       case v1::Loss::kHuber:
-        return Regression(ops::kHuber, {spec_.loss().huber().delta()});
+        return Regression("gradmesh.huber", {{"delta", spec_.loss().huber().delta()}});
       case v1::Loss::kCategoricalCrossentropy:
         return CategoricalCrossentropy();
       case v1::Loss::kBinaryCrossentropy:
@@ -67,14 +66,15 @@ class ObjectiveBuilder {
     return graph_.Cast(output_, v1::FLOAT32);
   }
 
-  absl::StatusOr<Term> Regression(std::string_view op, std::vector<Arg> arguments) {
+  absl::StatusOr<Term> Regression(std::string_view op, std::vector<NamedArg> arguments) {
     if (takes_logits_) return BadInput("from_logits is only for a cross-entropy");
     const Term prediction = WithLastAxis(output_);
     GM_ASSIGN_OR_RETURN(const Term label, Label(prediction.shape, v1::FLOAT32));
     GM_RETURN_IF_ERROR(CheckHoldsNumbers("label", spec_.label()));
     Compare(InUnitsOfFile(prediction), InUnitsOfFile(label));
-    arguments.insert(arguments.begin(), {prediction, label});
-    return graph_.Op(op, arguments, WithoutAxis(prediction.shape, -1));
+    arguments.push_back({"prediction", prediction});
+    arguments.push_back({"label", label});
+    return graph_.Call(op, arguments, WithoutAxis(prediction.shape, -1));
   }
 
   // The ids of a vocabulary are not the numbers in the file, unless those are 0, 1 and so on. Two
@@ -96,8 +96,8 @@ class ObjectiveBuilder {
   Term InUnitsOfFile(const Term& term) {
     const auto& scale = graph_.SummaryOf(spec_.label()).scale();
     if (scale.empty() || spec_.metrics().empty()) return term;
-    Term factors =
-        graph_.Op(ops::kConstant, {std::vector(scale.begin(), scale.end())}, {scale.size()});
+    Term factors = graph_.Call(
+        "gradmesh.constant", {{"values", std::vector(scale.begin(), scale.end())}}, {scale.size()});
     const Shape label = graph_.FeatureShape(spec_.label());
     if (scale.size() > 1 && label.back().varies()) {
       // Items beyond the length of training have the scale of its last position.
@@ -128,8 +128,9 @@ class ObjectiveBuilder {
                     WithoutAxis(label.shape, -1));
     }
     label = Smoothed(label, spec_.loss().binary_crossentropy().label_smoothing(), 2);
-    return graph_.Op(ops::kBinaryCrossentropy, {scores, label, logits.has_value()},
-                     WithoutAxis(scores.shape, -1));
+    return graph_.Call("gradmesh.binary_crossentropy",
+                       {{"x", scores}, {"label", label}, {"from_logits", logits.has_value()}},
+                       WithoutAxis(scores.shape, -1));
   }
 
   absl::StatusOr<std::optional<Term>> ClassLogits() {
@@ -153,9 +154,11 @@ class ObjectiveBuilder {
     classes_ = graph_.Op("aten.argmax.default", {label, -1}, shape, v1::INT64);
     label =
         Smoothed(label, spec_.loss().categorical_crossentropy().label_smoothing(), class_count_);
-    return graph_.Op(ops::kCrossentropy,
-                     {logits ? *logits : CheckedProbabilities(output_), label, logits.has_value()},
-                     shape);
+    return graph_.Call("gradmesh.categorical_crossentropy",
+                       {{"x", logits ? *logits : CheckedProbabilities(output_)},
+                        {"label", label},
+                        {"from_logits", logits.has_value()}},
+                       shape);
   }
 
   Term Smoothed(const Term& label, double smoothing, int64_t classes) {
@@ -169,9 +172,11 @@ class ObjectiveBuilder {
     GM_ASSIGN_OR_RETURN(const Term label, Label(WithoutAxis(output_.shape, -1), v1::INT64));
     Compare(Probabilities(), label);
     classes_ = label;
-    return graph_.Op(ops::kSparseCrossentropy,
-                     {logits ? *logits : CheckedProbabilities(output_), label, logits.has_value()},
-                     label.shape);
+    return graph_.Call("gradmesh.sparse_categorical_crossentropy",
+                       {{"x", logits ? *logits : CheckedProbabilities(output_)},
+                        {"label", label},
+                        {"from_logits", logits.has_value()}},
+                       label.shape);
   }
 
   // Where there are logits, a cross-entropy is computed from them, which stays exact when the
@@ -203,9 +208,13 @@ class ObjectiveBuilder {
     const bool is_renormalized = !spec_.loss().has_binary_crossentropy();
     const std::string rule = absl::StrCat(
         DescribeOutput(), " is read as probabilities; if it holds logits, set from_logits");
-    return graph_.Op(ops::kCheckRange,
-                     {x, -kMargin, is_renormalized ? double{INFINITY} : 1 + kMargin, "", rule},
-                     x.shape, x.type);
+    return graph_.Call("gradmesh.check_range",
+                       {{"x", x},
+                        {"smallest", -kMargin},
+                        {"largest", is_renormalized ? double{INFINITY} : 1 + kMargin},
+                        {"feature", ""},
+                        {"rule", rule}},
+                       x.shape, x.type);
   }
 
   // Labels may have or lack a trailing dimension of 1. Beyond that they never broadcast.
@@ -237,9 +246,13 @@ class ObjectiveBuilder {
     const std::optional<LabelRange> range =
         RangeOfLabels(spec_, output_.shape, summary, some_are_masked);
     if (!range) return label;
-    return graph_.Op(ops::kCheckRange,
-                     {label, range->smallest, range->largest, spec_.label(), range->rule}, wanted,
-                     type);
+    return graph_.Call("gradmesh.check_range",
+                       {{"x", label},
+                        {"smallest", range->smallest},
+                        {"largest", range->largest},
+                        {"feature", spec_.label()},
+                        {"rule", range->rule}},
+                       wanted, type);
   }
 
   absl::Status CheckMetrics() {
@@ -329,7 +342,7 @@ class ObjectiveBuilder {
     GM_ASSIGN_OR_RETURN(const std::vector<double> weights,
                         WeightsOfClasses(spec_, data_.features().at(spec_.label()),
                                          graph_.SummaryOf(spec_.label()), class_count_));
-    const Term table = graph_.Op(ops::kConstant, {weights}, {class_count_});
+    const Term table = graph_.Call("gradmesh.constant", {{"values", weights}}, {class_count_});
     return graph_.Op("aten.index.Tensor", {table, std::vector{graph_.Cast(*classes_, v1::INT64)}},
                      classes_->shape);
   }

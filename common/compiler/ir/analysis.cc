@@ -5,6 +5,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "absl/container/flat_hash_map.h"
 #include "common/base/box.h"
 #include "common/base/text.h"
 #include "common/compiler/ops/registry.h"
@@ -15,6 +16,12 @@ namespace {
 void CollectValues(const v1::Argument& argument, std::vector<int>& values) {
   if (argument.has_value()) values.push_back(argument.value());
   for (const v1::Argument& item : argument.list().items()) CollectValues(item, values);
+}
+
+// Returns the inputs that a node reads in training, or in evaluation.
+std::vector<int> InputsInMode(const v1::Node& node, bool in_training) {
+  if (!ops::Has(node, v1::Trait::SELECTS_BY_MODE)) return InputsOf(node);
+  return {ops::ArgumentOf(node, in_training ? "training" : "evaluation").value()};
 }
 
 const v1::Node* FindNeeded(const v1::Graph& graph, const Wanted& wanted,
@@ -34,6 +41,11 @@ std::vector<int> InputsOf(const v1::Node& node) {
   return values;
 }
 
+bool HasTransposedWeight(const v1::Node& node) {
+  return ops::HasParameter(ops::DefinitionOf(node), "transposed") &&
+         ops::ArgumentOf(node, "transposed").flag();
+}
+
 std::string PlaceOf(const v1::Node& node) {
   return node.scope().empty() ? "the top module" : Quoted(node.scope());
 }
@@ -47,7 +59,7 @@ std::vector<const v1::Node*> MakersOf(const v1::Graph& graph) {
 }
 
 std::vector<int> VariableOfValues(const v1::Program& program) {
-  std::map<std::string_view, int> positions;
+  absl::flat_hash_map<std::string_view, int> positions;
   for (int i = 0; i < program.variables_size(); ++i) positions[program.variables(i).name()] = i;
   std::vector<int> variables;
   for (const v1::Value& value : program.graph().values()) {
@@ -97,18 +109,14 @@ std::vector<bool> NodesNeededFor(const v1::Graph& graph, const Wanted& wanted) {
     needed[n] =
         std::ranges::any_of(node.results(), [&](int value) -> bool { return is_read[value]; });
     if (!needed[n]) continue;
-    std::vector<int> inputs = InputsOf(node);
-    if (node.op() == ops::kByMode) inputs = {inputs[wanted.in_training ? 0 : 1]};
-    for (const int value : inputs) is_read[value] = true;
+    for (const int value : InputsInMode(node, wanted.in_training)) is_read[value] = true;
   }
   return needed;
 }
 
 const v1::Node* FindBatchStatistics(const v1::Graph& graph) {
-  constexpr int kFrozen = 9;
   return FindNeeded(graph, TrainingResults(graph), [](const v1::Node& node) {
-    return node.op() == ops::kBatchNorm && node.arguments_size() > kFrozen &&
-           !node.arguments(kFrozen).flag();
+    return ops::Has(node, v1::Trait::BATCH_STATISTICS) && !ops::ArgumentOf(node, "frozen").flag();
   });
 }
 
@@ -128,28 +136,29 @@ std::set<int> FindDifferentiated(const v1::Graph& graph) {
     return reached.contains(value) && IsFloat(graph.values(value).type());
   };
   for (const v1::Node& node : graph.nodes() | std::views::reverse) {
-    if (ops::AtenName(node.op()) == "detach" || std::ranges::none_of(node.results(), passes_on)) {
+    if (ops::Has(node, v1::Trait::STOPS_GRADIENT) ||
+        std::ranges::none_of(node.results(), passes_on)) {
       continue;
     }
-    std::vector<int> inputs = InputsOf(node);
-    if (node.op() == ops::kByMode) inputs.resize(1);
+    const std::vector<int> inputs = InputsInMode(node, /*in_training=*/true);
     reached.insert(inputs.begin(), inputs.end());
   }
   return reached;
 }
 
 std::multimap<std::string, int> FindLookups(const v1::Graph& graph) {
-  // For each value, the one whose elements it has.
+  // A reshaped value maps to the value that it was reshaped from.
   std::vector<int> source(graph.values_size());
   std::iota(source.begin(), source.end(), 0);
   std::multimap<std::string, int> lookups;
   for (const v1::Node& node : graph.nodes()) {
-    if (ops::Has(node.op(), ops::kReshapes) && !InputsOf(node).empty()) {
+    if (ops::DefinitionOf(node).sharding() == v1::ShardingRule::RESHAPE &&
+        !InputsOf(node).empty()) {
       source[node.results(0)] = source[InputsOf(node)[0]];
     }
-    if (!ops::ReadsRows(node.op())) continue;
-    const v1::Value& ids = graph.values(source[node.arguments(1).value()]);
-    if (ids.has_feature()) lookups.emplace(ids.feature(), node.arguments(0).value());
+    if (!ops::Has(node, v1::Trait::READS_ROWS)) continue;
+    const v1::Value& ids = graph.values(source[ops::ArgumentOf(node, "ids").value()]);
+    if (ids.has_feature()) lookups.emplace(ids.feature(), ops::ArgumentOf(node, "table").value());
   }
   return lookups;
 }
@@ -159,10 +168,15 @@ std::vector<bool> FindTables(const v1::Program& program) {
   std::vector<bool> by_rows(program.variables_size());
   std::vector<bool> whole(program.variables_size());
   for (const v1::Node& node : program.graph().nodes()) {
-    const std::vector<int> inputs = InputsOf(node);
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      const int variable = variable_of[inputs[i]];
-      if (variable >= 0) (i == 0 && ops::ReadsRows(node.op()) ? by_rows : whole)[variable] = true;
+    const v1::Argument* const table =
+        ops::Has(node, v1::Trait::READS_ROWS) ? &ops::ArgumentOf(node, "table") : nullptr;
+    for (const v1::Argument& argument : node.arguments()) {
+      std::vector<int> values;
+      CollectValues(argument, values);
+      for (const int value : values) {
+        const int variable = variable_of[value];
+        if (variable >= 0) (&argument == table ? by_rows : whole)[variable] = true;
+      }
     }
   }
   for (const auto& [name, value] : program.graph().outputs()) {

@@ -15,6 +15,9 @@ namespace gradmesh {
 // The values among a node's arguments, in order, with those inside lists.
 std::vector<int> InputsOf(const v1::Node& node);
 
+// Returns whether a node has the argument `transposed`, and that is set.
+bool HasTransposedWeight(const v1::Node& node);
+
 // The layer or module that a node belongs to, as a message names it.
 std::string PlaceOf(const v1::Node& node);
 

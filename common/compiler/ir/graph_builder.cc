@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <map>
 
+#include "absl/log/absl_check.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "common/compiler/frontend/known_sizes.h"
 #include "common/compiler/ir/sizes.h"
+#include "common/compiler/ops/registry.h"
 
 namespace gradmesh {
 
@@ -55,9 +57,12 @@ int64_t GraphBuilder::SizeInTraining(const Dim& dim) const {
 }
 
 Term GraphBuilder::Variable(const v1::Variable& variable) {
-  for (int id = 0; id < program_.graph().values_size(); ++id) {
-    if (program_.graph().values(id).variable() == variable.name()) return At(id);
+  for (; indexed_values_ < graph().values_size(); ++indexed_values_) {
+    const v1::Value& value = graph().values(indexed_values_);
+    if (value.has_variable()) value_of_variable_.emplace(value.variable(), indexed_values_);
   }
+  const auto known = value_of_variable_.find(variable.name());
+  if (known != value_of_variable_.end()) return At(known->second);
   *program_.add_variables() = variable;
   AddValue({variable.shape().begin(), variable.shape().end()}, variable.type())
       .set_variable(variable.name());
@@ -66,12 +71,23 @@ Term GraphBuilder::Variable(const v1::Variable& variable) {
 
 Term GraphBuilder::Op(std::string_view op, const std::vector<Arg>& arguments, const Shape& shape,
                       v1::DataType type) {
+  ABSL_CHECK(ops::IsAllowed(op)) << "the registry has no operator " << op;
   v1::Node& node = *program_.mutable_graph()->add_nodes();
   node.set_op(op);
   node.set_scope(scope_);
   for (const Arg& argument : arguments) *node.add_arguments() = argument.proto;
   Term result = AddResult(shape);
   program_.mutable_graph()->mutable_values(result.id)->set_type(result.type = type);
+  return result;
+}
+
+Term GraphBuilder::Call(std::string_view op, const std::vector<NamedArg>& arguments,
+                        const Shape& shape, v1::DataType type) {
+  const v1::Operator& definition = ops::DefinitionOf(op);
+  std::vector<Arg> ordered(definition.arguments_size(), Arg(std::nullopt));
+  for (const auto& [name, value] : arguments) ordered[ops::PositionOf(definition, name)] = value;
+  Term result = Op(op, ordered, shape, type);
+  ABSL_CHECK_OK(ops::CheckArguments(*graph().nodes().rbegin())) << op;
   return result;
 }
 

@@ -57,6 +57,11 @@ struct Arg {
 };
 // NOLINTEND(google-explicit-constructor)
 
+struct NamedArg {
+  std::string_view name;
+  Arg value;
+};
+
 // What is known of the padding of a graph that is being built; see padding.h.
 struct PaddedAxes {
   // The lengths of the features whose padding must have no effect.
@@ -88,8 +93,13 @@ class GraphBuilder {
 
   // One that the Program already has is returned as it is.
   Term Variable(const v1::Variable& variable);
+  // Adds a node of an ATen operator, whose arguments are in the order of its schema.
   Term Op(std::string_view op, const std::vector<Arg>& arguments, const Shape& shape,
           v1::DataType type = v1::FLOAT32);
+  // Adds a node of one of our operators, whose arguments have the names that the registry gives
+  // them. An argument that is left out is None.
+  Term Call(std::string_view op, const std::vector<NamedArg>& arguments, const Shape& shape,
+            v1::DataType type = v1::FLOAT32);
   Term Cast(const Term& term, v1::DataType type);
   Term Unsqueeze(const Term& term, int axis);
   // The size of one dimension, as a scalar.
@@ -120,6 +130,9 @@ class GraphBuilder {
   v1::Program& program_;
   const v1::DataSummary& data_;
   std::string scope_;
+  // This index of the values that stand for variables covers the first `indexed_values_` values.
+  std::map<std::string, int> value_of_variable_;
+  int indexed_values_ = 0;
   PaddedAxes padding_;
   std::set<std::string> warnings_;
 };

@@ -1,7 +1,6 @@
 #include "common/compiler/ir/keyed_axes.h"
 
 #include <algorithm>
-#include <initializer_list>
 #include <set>
 #include <utility>
 
@@ -20,11 +19,6 @@ class Origins {
  public:
   explicit Origins(const v1::Graph& graph) : graph_(graph), makers_(MakersOf(graph)) {}
 
-  static bool Is(const v1::Node& node, std::initializer_list<std::string_view> names) {
-    const std::string_view name = ops::IsOurs(node.op()) ? node.op() : ops::AtenName(node.op());
-    return std::ranges::count(names, name) > 0;
-  }
-
   int RankOf(int value) const { return graph_.values(value).shape_size(); }
 
   // Returns 0 if the value lacks the axis, or its size varies.
@@ -42,10 +36,9 @@ class Origins {
       const auto masks =
           std::erase_if(inputs, [&](int input) { return graph_.values(input).type() == v1::BOOL; });
       std::erase_if(inputs, [&](int input) { return RankOf(input) == 0; });
-      const bool keeps_ids = Copies(*node) || ops::Has(node->op(), ops::kRearranges) ||
-                             Is(*node, {"clamp", "clamp_min", "constant_pad_nd", "flip",
-                                        "masked_fill", "pad", "roll", "where"}) ||
-                             (Is(*node, {"mul"}) && masks > 0);
+      const bool keeps_ids = Copies(*node) || ops::Has(*node, v1::Trait::REARRANGES) ||
+                             ops::Has(*node, v1::Trait::KEEPS_IDS) ||
+                             (ops::Is(*node, {"aten.mul"}) && masks > 0);
       if (!keeps_ids || inputs.empty()) return "";
       value = inputs[0];
     }
@@ -56,7 +49,9 @@ class Origins {
   int WithUnitAxis(int value) const {
     while (SizeOf({value, -1}) != 1 && makers_[value] != nullptr) {
       const v1::Node& node = *makers_[value];
-      if (InputsOf(node).empty() || !(Copies(node) || Is(node, {"select", "sigmoid"}))) break;
+      if (InputsOf(node).empty() ||
+          !(Copies(node) || ops::Is(node, {"aten.select", "aten.sigmoid"})))
+        break;
       value = InputsOf(node)[0];
     }
     return value;
@@ -80,8 +75,8 @@ class Origins {
 
  private:
   static bool Copies(const v1::Node& node) {
-    return ops::Has(node.op(), ops::kReshapes) ||
-           Is(node, {"_to_copy", "alias", "clone", "contiguous", "detach", "to", ops::kByMode});
+    return ops::DefinitionOf(node).sharding() == v1::ShardingRule::RESHAPE ||
+           ops::Has(node, v1::Trait::COPIES);
   }
 
   // The axes of a node's inputs that may become this axis of its result. The parameters of a binary
@@ -89,60 +84,61 @@ class Origins {
   std::vector<ValueAxis> SourcesOf(const v1::Node& node, int axis, bool is_binary) const {
     const std::vector<int> inputs = InputsOf(node);
     std::vector<ValueAxis> sources;
-    const auto take = [&](int argument, int its_axis) {
-      if (argument < node.arguments_size() && node.arguments(argument).has_value()) {
-        sources.emplace_back(node.arguments(argument).value(), its_axis);
-      }
+    const auto take = [&](std::string_view name, int its_axis) {
+      const v1::Argument& argument = ops::ArgumentOf(node, name);
+      if (argument.has_value()) sources.emplace_back(argument.value(), its_axis);
     };
     if (inputs.empty()) return sources;
     const int rank = RankOf(inputs[0]);
-    if (Is(node, {"conv1d", "conv2d", "conv3d"})) {
+    if (ops::Is(node, {"aten.conv1d", "aten.conv2d", "aten.conv3d"})) {
       if (axis != 1 - rank) return sources;
-      take(1, -rank);
-      take(2, -1);
-    } else if (Is(node, {"movedim", "permute", "t", "transpose"})) {
-      take(0, BeforeTransposing(node, rank, axis));
-    } else if (Is(node, {ops::kLinear, ops::kConvolution, ops::kFromHeads})) {
-      const bool is_transposed = node.arguments_size() > 3 && node.arguments(3).flag();
+      take("weight", -rank);
+      take("bias", -1);
+    } else if (ops::Is(node, {"aten.movedim", "aten.permute", "aten.t", "aten.transpose"})) {
+      sources.emplace_back(inputs[0], BeforeTransposing(node, rank, axis));
+    } else if (ops::Is(node, {"gradmesh.linear", "gradmesh.convolution", "gradmesh.from_heads"})) {
       if (axis != -1) return sources;
-      take(1, is_transposed ? -2 : -1);
-      take(2, -1);
-    } else if (Is(node, {"bmm", "matmul", "mm"})) {
-      take(axis == -1 ? 1 : 0, axis);
-    } else if (Is(node, {"addmm"})) {
-      take(0, axis);
-      take(axis == -1 ? 2 : 1, axis);
-    } else if (ops::ReadsRows(node.op())) {
-      if (axis == -1) take(0, -1);
-    } else if (Copies(node) || Is(node, {"add", "sigmoid", ops::kDropout}) ||
+      take("weight", HasTransposedWeight(node) ? -2 : -1);
+      take("bias", -1);
+    } else if (ops::Is(node, {"aten.bmm", "aten.mm"})) {
+      take(axis == -1 ? "mat2" : "self", axis);
+    } else if (ops::Is(node, {"aten.matmul"})) {
+      take(axis == -1 ? "other" : "self", axis);
+    } else if (ops::Is(node, {"aten.addmm"})) {
+      take("self", axis);
+      take(axis == -1 ? "mat2" : "mat1", axis);
+    } else if (ops::Has(node, v1::Trait::READS_ROWS)) {
+      if (axis == -1) take("table", -1);
+    } else if (Copies(node) || ops::Is(node, {"aten.add", "aten.sigmoid", "gradmesh.dropout"}) ||
                (!is_binary && KeepsPositions(node))) {
       for (const int input : inputs) sources.emplace_back(input, axis);
     }
     return sources;
   }
 
-  // Whether an axis that keeps its size also keeps its order.
+  // Returns whether an axis that keeps its size also keeps its order.
   static bool KeepsPositions(const v1::Node& node) {
-    return ops::Has(node.op(), ops::kElementwise) || ops::Has(node.op(), ops::kRearranges) ||
-           ops::Has(node.op(), ops::kNormalizes) ||
-           Is(node, {"_log_softmax", "_softmax", "amax", "index", "log", "log_softmax", "mean",
-                     "softmax", "sum", ops::kPool});
+    const v1::Operator& definition = ops::DefinitionOf(node);
+    return definition.sharding() == v1::ShardingRule::ELEMENTWISE ||
+           definition.precision() == v1::PrecisionRule::NORMALIZATION ||
+           ops::Has(node, v1::Trait::REARRANGES) || ops::Has(node, v1::Trait::KEEPS_ORDER);
   }
 
   static int BeforeTransposing(const v1::Node& node, int rank, int axis) {
     const auto from_end = [&](const v1::Argument& given) {
       return static_cast<int>(given.integer() < 0 ? given.integer() : given.integer() - rank);
     };
-    if (Is(node, {"t"})) return rank < 2 ? axis : -3 - axis;
-    if (Is(node, {"permute"}) && node.arguments_size() > 1 && rank + axis >= 0 &&
-        node.arguments(1).list().items_size() == rank) {
-      return from_end(node.arguments(1).list().items(rank + axis));
+    if (ops::Is(node, {"aten.t"})) return rank < 2 ? axis : -3 - axis;
+    if (ops::Is(node, {"aten.permute"})) {
+      const v1::Argument::List& order = ops::ArgumentOf(node, "dims").list();
+      return rank + axis >= 0 && order.items_size() == rank ? from_end(order.items(rank + axis))
+                                                            : axis;
     }
-    if (node.arguments_size() < 3) return axis;
-    const int first = from_end(node.arguments(1));
-    const int second = from_end(node.arguments(2));
+    const bool swaps = ops::Is(node, {"aten.transpose"});
+    const int first = from_end(ops::ArgumentOf(node, swaps ? "dim0" : "source"));
+    const int second = from_end(ops::ArgumentOf(node, swaps ? "dim1" : "destination"));
     if (axis == second) return first;
-    if (Is(node, {"transpose"})) return axis == first ? second : axis;
+    if (swaps) return axis == first ? second : axis;
     const int without = axis < second ? axis + 1 : axis;
     return without <= first ? without - 1 : without;
   }
@@ -171,11 +167,8 @@ std::vector<Head> FindHeads(const v1::JobSpec& spec, const v1::Graph& graph) {
   }
   for (const v1::Node& node : graph.nodes()) {
     const std::vector<int> inputs = InputsOf(node);
-    const bool is_ours = node.op() == ops::kSparseCrossentropy;
-    if (inputs.size() < 2 ||
-        (!is_ours && !Origins::Is(node, {"cross_entropy_loss", "nll_loss", "nll_loss_nd"}))) {
-      continue;
-    }
+    const bool is_ours = ops::Is(node, {"gradmesh.sparse_categorical_crossentropy"});
+    if (inputs.size() < 2 || ops::DefinitionOf(node).rows() != v1::RowRule::CLASS_LOSS) continue;
     // PyTorch has the classes in the second axis.
     const int axis = is_ours ? -1 : std::min(-1, 1 - origins.RankOf(inputs[0]));
     Head head = {origins.FeatureOf(inputs[1]), inputs[0], axis, origins.SizeOf({inputs[0], axis})};
@@ -188,9 +181,10 @@ KeyedAxes FindKeyedAxes(const v1::JobSpec& spec, const v1::Graph& graph) {
   const Origins origins(graph);
   KeyedAxes found;
   for (const v1::Node& node : graph.nodes()) {
-    if (!ops::ReadsRows(node.op())) continue;
-    const std::string feature = origins.FeatureOf(node.arguments(1).value());
-    if (!feature.empty()) origins.AddVariables({node.arguments(0).value(), -2}, {feature}, found);
+    if (!ops::Has(node, v1::Trait::READS_ROWS)) continue;
+    const std::string feature = origins.FeatureOf(ops::ArgumentOf(node, "ids").value());
+    if (feature.empty()) continue;
+    origins.AddVariables({ops::ArgumentOf(node, "table").value(), -2}, {feature}, found);
   }
   for (const v1::Layer& layer : spec.model().layers()) {
     if (layer.has_position_embedding()) found[layer.name() + "/embeddings"].try_emplace(0);

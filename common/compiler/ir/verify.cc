@@ -82,17 +82,15 @@ absl::Status VerifyNodes(const v1::Graph& graph) {
     if (!std::ranges::all_of(InputsOf(node), is_ready)) {
       return refuse("reads a value that is not set");
     }
-    if (ops::ReadsRows(node.op()) && (node.arguments_size() < 2 || !node.arguments(0).has_value() ||
-                                      !node.arguments(1).has_value() ||
-                                      graph.values(node.arguments(0).value()).shape_size() != 2)) {
+    GM_RETURN_IF_ERROR(
+        Annotate(absl::StrCat("node ", n, " (", node.op(), ")"), ops::CheckArguments(node)));
+    if (ops::Has(node, v1::Trait::READS_ROWS) &&
+        graph.values(ops::ArgumentOf(node, "table").value()).shape_size() != 2) {
       return refuse("needs a matrix and ids");
     }
     if (node.results().empty() || node.widens()) return refuse("has no result, or is lowered");
-    if (node.op() == ops::kByMode && (node.arguments_size() != 2 || InputsOf(node).size() != 2)) {
-      return refuse("needs two values");
-    }
-    if (node.op() == ops::kSparseMatmul) {
-      const v1::Value& input = graph.values(node.arguments(1).value());
+    if (ops::Is(node, {"gradmesh.sparse_matmul"})) {
+      const v1::Value& input = graph.values(ops::ArgumentOf(node, "ids").value());
       if (!input.has_feature() || input.form() != v1::Value::SPARSE) {
         return refuse("needs a sparse input");
       }
@@ -127,7 +125,7 @@ absl::Status VerifyUpdates(const v1::Program& program) {
 absl::Status VerifyOperators(const v1::Graph& graph) {
   std::set<std::string> refused;
   for (const v1::Node& node : graph.nodes()) {
-    if (!ops::IsOurs(node.op()) && !ops::Has(node.op(), ops::kAllowedAten)) {
+    if (!ops::IsAllowed(node.op())) {
       refused.insert(absl::StrCat(node.op(), " (in ", Quoted(node.scope()), ")"));
     }
   }
@@ -163,10 +161,10 @@ absl::Status VerifyProgram(const v1::Program& program) {
                     ", and the limit is ", FormatCount(kMostValues));
   }
   GM_RETURN_IF_ERROR(VerifyValues(program));
+  GM_RETURN_IF_ERROR(VerifyOperators(program.graph()));
   GM_RETURN_IF_ERROR(VerifyNodes(program.graph()));
   GM_RETURN_IF_ERROR(VerifyUpdates(program));
-  GM_RETURN_IF_ERROR(VerifyObjectives(program.graph()));
-  return VerifyOperators(program.graph());
+  return VerifyObjectives(program.graph());
 }
 
 }  // namespace gradmesh

@@ -1,7 +1,6 @@
 #include "common/base/status.h"
 #include "common/compiler/layers/layers.h"
 #include "common/compiler/layers/padding.h"
-#include "common/compiler/ops/registry.h"
 
 namespace gradmesh::layers {
 namespace {
@@ -16,7 +15,7 @@ absl::StatusOr<Term> Sequence(const LayerCall& call, int index) {
 absl::StatusOr<Term> Project(const LayerCall& call, const v1::Layer::Attention& options,
                              std::string_view op, const std::string& name, const Term& x,
                              const std::vector<int64_t>& kernel_shape, const Shape& shape) {
-  const int inputs = op == ops::kToHeads ? 1 : 2;
+  const int inputs = op == "gradmesh.to_heads" ? 1 : 2;
   const std::vector<int64_t> bias_shape(kernel_shape.begin() + inputs, kernel_shape.end());
   GM_ASSIGN_OR_RETURN(const Term kernel, call.Weight(name + "/kernel", kernel_shape,
                                                      {.initializer = options.kernel_initializer(),
@@ -25,7 +24,7 @@ absl::StatusOr<Term> Project(const LayerCall& call, const v1::Layer::Attention& 
   GM_ASSIGN_OR_RETURN(const std::optional<Term> bias,
                       call.WeightIf(options.use_bias(), name + "/bias", bias_shape,
                                     {options.bias_initializer(), options.bias_regularizer()}));
-  return call.graph().Op(op, {x, kernel, bias}, shape);
+  return call.graph().Call(op, {{"x", x}, {"weight", kernel}, {"bias", bias}}, shape);
 }
 
 // [B, 1, queries or 1, keys or 1]
@@ -63,21 +62,25 @@ absl::StatusOr<Term> Attention(const LayerCall& call, const v1::Layer::Attention
   const int64_t heads = options.num_heads();
   const int64_t value_size = options.has_value_dim() ? options.value_dim() : options.key_dim();
   const auto to_heads = [&](const std::string& name, const Term& x, int64_t size) {
-    return Project(call, options, ops::kToHeads, name, x, {x.shape[2].size, heads, size},
+    return Project(call, options, "gradmesh.to_heads", name, x, {x.shape[2].size, heads, size},
                    {x.shape[0], heads, x.shape[1], size});
   };
   GM_ASSIGN_OR_RETURN(const Term queries, to_heads("query", query, options.key_dim()));
   GM_ASSIGN_OR_RETURN(const Term keys, to_heads("key", key, options.key_dim()));
   GM_ASSIGN_OR_RETURN(const Term values, to_heads("value", value, value_size));
-  const Term mixed =
-      call.graph().Op(ops::kAttention,
-                      {queries, keys, values,
-                       PaddingMask(call.graph(), query, value, key, options.use_causal_mask()),
-                       options.dropout(), options.use_causal_mask(), /*scale=*/std::nullopt},
-                      WithLast(queries.shape, value_size));
+  const Term mixed = call.graph().Call(
+      "gradmesh.attention",
+      {{"query", queries},
+       {"key", keys},
+       {"value", values},
+       {"mask", PaddingMask(call.graph(), query, value, key, options.use_causal_mask())},
+       {"dropout_rate", options.dropout()},
+       {"causal", options.use_causal_mask()}},
+      WithLast(queries.shape, value_size));
   const int64_t width = options.has_output_shape() ? options.output_shape() : query.shape[2].size;
-  GM_ASSIGN_OR_RETURN(Term y, Project(call, options, ops::kFromHeads, "attention_output", mixed,
-                                      {heads, value_size, width}, WithLast(query.shape, width)));
+  GM_ASSIGN_OR_RETURN(Term y,
+                      Project(call, options, "gradmesh.from_heads", "attention_output", mixed,
+                              {heads, value_size, width}, WithLast(query.shape, width)));
   y.mask = query.mask;
   return y;
 }

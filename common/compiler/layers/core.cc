@@ -8,7 +8,6 @@
 #include "common/compiler/layers/activations.h"
 #include "common/compiler/layers/layers.h"
 #include "common/compiler/layers/padding.h"
-#include "common/compiler/ops/registry.h"
 
 namespace gradmesh::layers {
 namespace {
@@ -45,8 +44,11 @@ absl::StatusOr<Term> Dense(const LayerCall& call, const v1::Layer::Dense& option
                       call.WeightIf(options.use_bias(), "bias", {options.units()},
                                     {options.bias_initializer(), options.bias_regularizer()}));
   const Shape shape = WithLast(x.shape, options.units());
-  Term y = x.sparse ? graph.Op(ops::kSparseMatmul, {kernel, x}, shape)
-                    : graph.Op(ops::kLinear, {x, kernel, bias, /*transposed=*/false}, shape);
+  Term y = x.sparse
+               ? graph.Call("gradmesh.sparse_matmul", {{"table", kernel}, {"ids", x}}, shape)
+               : graph.Call("gradmesh.linear",
+                            {{"x", x}, {"weight", kernel}, {"bias", bias}, {"transposed", false}},
+                            shape);
   if (x.sparse && bias) y = graph.Op("aten.add.Tensor", {y, bias}, shape);
   y.mask = x.mask;
   GM_ASSIGN_OR_RETURN(y, Activate(graph, options.activation(), y));
@@ -68,8 +70,9 @@ absl::StatusOr<Term> Embedding(const LayerCall& call, const v1::Layer::Embedding
   GM_ASSIGN_OR_RETURN(const Term table, call.Weight("embeddings", {rows, options.output_dim()},
                                                     {options.embeddings_initializer(),
                                                      options.embeddings_regularizer()}));
-  Term y = call.graph().Op(ops::kLookup, {table, ids, /*frozen_row=*/-1},
-                           Appended(ids.shape, options.output_dim()));
+  Term y =
+      call.graph().Call("gradmesh.lookup", {{"table", table}, {"ids", ids}, {"frozen_row", -1}},
+                        Appended(ids.shape, options.output_dim()));
   if (options.mask_zero()) {
     y.mask = call.graph().Op("aten.ne.Scalar", {ids, 0}, ids.shape, v1::BOOL).id;
   }
@@ -79,7 +82,7 @@ absl::StatusOr<Term> Embedding(const LayerCall& call, const v1::Layer::Embedding
 absl::StatusOr<Term> Dropout(const LayerCall& call, const v1::Layer::Dropout& options) {
   GM_ASSIGN_OR_RETURN(Term x, call.OnlyInput());
   if (options.rate() == 0) return x;
-  Term y = call.graph().Op(ops::kDropout, {x, options.rate()}, x.shape);
+  Term y = call.graph().Call("gradmesh.dropout", {{"x", x}, {"rate", options.rate()}}, x.shape);
   y.mask = x.mask;
   return y;
 }

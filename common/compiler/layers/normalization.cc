@@ -3,7 +3,6 @@
 #include "common/base/status.h"
 #include "common/compiler/layers/layers.h"
 #include "common/compiler/layers/padding.h"
-#include "common/compiler/ops/registry.h"
 
 namespace gradmesh::layers {
 namespace {
@@ -49,11 +48,19 @@ absl::StatusOr<Term> BatchNormalization(const LayerCall& call,
       const Term variance,
       call.Weight("moving_variance", {size},
                   {.initializer = options.moving_variance_initializer(), .trainable = false}));
-  Term y = call.graph().Op(
-      ops::kBatchNorm,
-      {x, affine.gamma, affine.beta, mean, variance, padding::StepMask(call.graph(), x), axis,
-       options.momentum(), options.epsilon(), /*frozen=*/!call.trainable(), /*unbiased=*/false},
-      x.shape);
+  Term y = call.graph().Call("gradmesh.batch_norm",
+                             {{"x", x},
+                              {"gamma", affine.gamma},
+                              {"beta", affine.beta},
+                              {"moving_mean", mean},
+                              {"moving_variance", variance},
+                              {"mask", padding::StepMask(call.graph(), x)},
+                              {"axis", axis},
+                              {"momentum", options.momentum()},
+                              {"epsilon", options.epsilon()},
+                              {"frozen", !call.trainable()},
+                              {"unbiased", false}},
+                             x.shape);
   y.mask = x.mask;
   return y;
 }

@@ -6,7 +6,6 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/compiler/ir/analysis.h"
-#include "common/compiler/ops/registry.h"
 
 namespace gradmesh::padding {
 namespace {
@@ -157,8 +156,8 @@ std::optional<Term> RealPositions(GraphBuilder& graph, const Dim& axis) {
       NeedEqualLengths(graph, axis);
       return std::nullopt;
     }
-    SetRealPositions(graph,
-                     graph.Op(ops::kRealPositions, {feature}, {Dim::Rows(), axis}, v1::BOOL));
+    SetRealPositions(graph, graph.Call("gradmesh.real_positions", {{"feature", feature}},
+                                       {Dim::Rows(), axis}, v1::BOOL));
   }
   return graph.At(masks.at(axis.symbol));
 }

@@ -4,7 +4,6 @@
 #include "common/base/text.h"
 #include "common/compiler/layers/layers.h"
 #include "common/compiler/layers/padding.h"
-#include "common/compiler/ops/registry.h"
 #include "common/job/reflection.h"
 
 namespace gradmesh::layers {
@@ -73,19 +72,27 @@ absl::StatusOr<Term> Run(const LayerCall& call, const std::string& cell,
     const Shape shape = {x.shape[0], 1, width};
     const Term ones =
         graph.Op("aten.new_ones.default", {x, std::vector<Arg>{graph.Size(x, 0), 1, width}}, shape);
-    x = graph.Op("aten.mul.Tensor", {x, graph.Op(ops::kDropout, {ones, options.dropout()}, shape)},
-                 x.shape);
+    x = graph.Op(
+        "aten.mul.Tensor",
+        {x, graph.Call("gradmesh.dropout", {{"x", ones}, {"rate", options.dropout()}}, shape)},
+        x.shape);
   }
   if (direction.reversed) {
     x = Reversed(graph, x);
     if (mask) mask = Reversed(graph, *mask);
   }
   const Shape state_shape = {x.shape[0], units};
-  Term y = graph.Op(
-      ops::kRecurrent,
-      {is_lstm || options.reset_after() ? cell : "gru_reset_before", x, kernel, recurrent, bias,
-       mask, std::vector(direction.initial_state.begin(), direction.initial_state.end()),
-       options.activation(), options.recurrent_activation()},
+  Term y = graph.Call(
+      "gradmesh.recurrent",
+      {{"cell", is_lstm || options.reset_after() ? cell : "gru_reset_before"},
+       {"x", x},
+       {"kernel", kernel},
+       {"recurrent_kernel", recurrent},
+       {"bias", bias},
+       {"mask", mask},
+       {"states", std::vector(direction.initial_state.begin(), direction.initial_state.end())},
+       {"activation", options.activation()},
+       {"recurrent_activation", options.recurrent_activation()}},
       WithLast(x.shape, units));
   for (int i = 0; i < StateCount(cell); ++i) {
     const Term state = graph.AddResult(state_shape);

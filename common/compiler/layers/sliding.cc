@@ -2,7 +2,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/compiler/layers/padding.h"
-#include "common/compiler/ops/registry.h"
 
 namespace gradmesh::layers {
 namespace {
@@ -26,10 +25,13 @@ Term Slide(GraphBuilder& graph, const Term& x, const Sliding& sliding, const Sha
   const int64_t window = sliding.window[0];
   const int64_t stride = sliding.strides[0];
   const Shape steps = {shape[0], shape[1]};
-  const Term sized = graph.Op(ops::kPool,
-                              {graph.Unsqueeze(graph.Cast(*real, v1::FLOAT32), -1), "max",
-                               Sizes{window}, Sizes{stride}, sliding.padding},
-                              Appended(steps, 1));
+  const Term sized = graph.Call("gradmesh.pool",
+                                {{"x", graph.Unsqueeze(graph.Cast(*real, v1::FLOAT32), -1)},
+                                 {"method", "max"},
+                                 {"window", Sizes{window}},
+                                 {"strides", Sizes{stride}},
+                                 {"padding", sliding.padding}},
+                                Appended(steps, 1));
   const Term ones =
       graph.Op("aten.ones_like.default",
                {graph.Op("aten.squeeze.dim", {sized, -1}, steps), v1::INT64}, steps, v1::INT64);

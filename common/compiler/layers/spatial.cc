@@ -6,7 +6,6 @@
 #include "common/compiler/layers/layers.h"
 #include "common/compiler/layers/padding.h"
 #include "common/compiler/layers/sliding.h"
-#include "common/compiler/ops/registry.h"
 
 namespace gradmesh::layers {
 namespace {
@@ -75,10 +74,15 @@ absl::StatusOr<Term> Convolution(const LayerCall& call, int axes,
                                     {options.bias_initializer(), options.bias_regularizer()}));
   GraphBuilder& graph = call.graph();
   const auto convolve = [&](const Sizes& steps, const Shape& result) {
-    return graph.Op(ops::kConvolution,
-                    {padding::Fill(graph, x, 0), kernel, bias, steps, dilations, options.padding(),
-                     options.groups()},
-                    result);
+    return graph.Call("gradmesh.convolution",
+                      {{"x", padding::Fill(graph, x, 0)},
+                       {"weight", kernel},
+                       {"bias", bias},
+                       {"strides", steps},
+                       {"dilations", dilations},
+                       {"padding", options.padding()},
+                       {"groups", options.groups()}},
+                      result);
   };
   Term y = Slide(graph, x, {window, strides, options.padding()}, WithLast(shape, options.filters()),
                  convolve);
@@ -99,8 +103,13 @@ absl::StatusOr<Term> Pooling(const LayerCall& call, int axes, const std::string&
   GraphBuilder& graph = call.graph();
   const auto pool = [&](const Sizes& steps, const Shape& result) {
     const auto pooled = [&](const Term& term) {
-      return graph.Op(ops::kPool, {term, method, window, steps, options.padding()},
-                      WithLast(result, term.shape.back()));
+      return graph.Call("gradmesh.pool",
+                        {{"x", term},
+                         {"method", method},
+                         {"window", window},
+                         {"strides", steps},
+                         {"padding", options.padding()}},
+                        WithLast(result, term.shape.back()));
     };
     if (method == "max") return padding::Fill(graph, pooled(padding::Fill(graph, x, -INFINITY)), 0);
     const std::optional<Term> real = padding::Mask(graph, WithLast(x.shape, 1));

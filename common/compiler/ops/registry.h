@@ -1,67 +1,54 @@
 #ifndef GRADMESH_COMMON_COMPILER_OPS_REGISTRY_H_
 #define GRADMESH_COMMON_COMPILER_OPS_REGISTRY_H_
 
+#include <initializer_list>
 #include <string_view>
 
-// The operators that a Program may use. docs/formats.md gives the arguments of our own.
+#include "absl/status/status.h"
+#include "gradmesh/v1/operators.pb.h"
+#include "gradmesh/v1/program.pb.h"
+
+// Reads the operator registry, proto/operators.txtpb. The passes ask it what a node's operator can
+// do, and find a node's arguments by name through it.
+//
+// A name that comes from a Program may be unknown, which VerifyProgram reports. A name that is
+// written in our own code must be in the registry, so a misspelt one ends the process instead of
+// quietly matching nothing. All functions are thread-safe.
 namespace gradmesh::ops {
 
-inline constexpr std::string_view kLinear = "gradmesh.linear";
-inline constexpr std::string_view kLookup = "gradmesh.lookup";
-inline constexpr std::string_view kSparseMatmul = "gradmesh.sparse_matmul";
-inline constexpr std::string_view kDropout = "gradmesh.dropout";
-inline constexpr std::string_view kAttention = "gradmesh.attention";
-inline constexpr std::string_view kToHeads = "gradmesh.to_heads";
-inline constexpr std::string_view kFromHeads = "gradmesh.from_heads";
-inline constexpr std::string_view kRecurrent = "gradmesh.recurrent";
-inline constexpr std::string_view kConvolution = "gradmesh.convolution";
-inline constexpr std::string_view kPool = "gradmesh.pool";
-inline constexpr std::string_view kBatchNorm = "gradmesh.batch_norm";
-inline constexpr std::string_view kConstant = "gradmesh.constant";
-inline constexpr std::string_view kArithmetic = "gradmesh.arithmetic";
-inline constexpr std::string_view kByMode = "gradmesh.by_mode";
-inline constexpr std::string_view kRealPositions = "gradmesh.real_positions";
-inline constexpr std::string_view kCheckRange = "gradmesh.check_range";
-inline constexpr std::string_view kMse = "gradmesh.mse";
-inline constexpr std::string_view kHuber = "gradmesh.huber";
-inline constexpr std::string_view kMae = "gradmesh.mae";
-inline constexpr std::string_view kCrossentropy = "gradmesh.categorical_crossentropy";
-inline constexpr std::string_view kBinaryCrossentropy = "gradmesh.binary_crossentropy";
-inline constexpr std::string_view kSparseCrossentropy = "gradmesh.sparse_categorical_crossentropy";
+const v1::OperatorRegistry& Registry();
 
-// Only lowering adds these. They move activations along the `model` axis.
-inline constexpr std::string_view kGatherRows = "lowered.gather_rows";
-inline constexpr std::string_view kScatterRows = "lowered.scatter_rows";
-inline constexpr std::string_view kTakePart = "lowered.take_part";
-inline constexpr std::string_view kPadPart = "lowered.pad_part";
+// Returns the definition of an operator as a node names it, such as "aten.add.Tensor" or
+// "gradmesh.linear". The definition of an unknown operator is empty.
+const v1::Operator& DefinitionOf(std::string_view op);
+inline const v1::Operator& DefinitionOf(const v1::Node& node) { return DefinitionOf(node.op()); }
 
-// These take a table and then ids, and read only the rows that the ids name.
-inline bool ReadsRows(std::string_view op) { return op == kLookup || op == kSparseMatmul; }
+inline bool IsAten(std::string_view op) { return op.starts_with("aten."); }
+// Returns whether a Program may use the operator. Those that only lowering adds do not count.
+bool IsAllowed(std::string_view op);
 
-inline bool IsOurs(std::string_view op) { return op.starts_with("gradmesh."); }
+bool Has(const v1::Node& node, v1::Trait::Kind trait);
+// Returns whether the node's operator has one of these names, such as "aten.add". Prefer a trait,
+// unless the code looks for one particular expression.
+bool Is(const v1::Node& node, std::initializer_list<std::string_view> names);
 
-// The NAME of "aten.NAME.OVERLOAD"; empty for any other operator.
-std::string_view AtenName(std::string_view op);
-
-enum Trait {
-  kAllowedAten,
-  // Each element of its result depends only on the same element of its broadcast inputs.
-  kElementwise,
-  // It gives the elements of its first argument in the same order, in another shape.
-  kReshapes,
-  // It gives some or all of the elements of its tensors, in other places.
-  kRearranges,
-  // In mixed precision: it takes its inputs in 16 bits; it stays in 16 bits if they are; or it
-  // computes in float32 and gives 16 bits. All others compute in float32 and give that.
-  kProduct,
-  kSafeIn16Bits,
-  kNormalizes,
-  // For the backward pass. All others keep their inputs.
-  kKeepsNothing,
-  kKeepsResult,
+// Describes one entry of Operator.arguments. The type is empty for an ATen operator.
+struct Parameter {
+  std::string_view type;
+  std::string_view name;
 };
+Parameter ParameterAt(const v1::Operator& definition, int position);
+bool HasParameter(const v1::Operator& definition, std::string_view name);
+int PositionOf(const v1::Operator& definition, std::string_view name);
 
-bool Has(std::string_view op, Trait trait);
+// Returns a node's argument. One that an ATen node leaves to its default is empty, like None.
+const v1::Argument& ArgumentOf(const v1::Node& node, std::string_view name);
+// The node must state this argument.
+v1::Argument& MutableArgument(v1::Node& node, std::string_view name);
+
+// Returns INVALID_ARGUMENT unless a node of ours has the arguments of its definition. Ranks check
+// the arguments of ATen nodes against LibTorch's schemas instead.
+absl::Status CheckArguments(const v1::Node& node);
 
 }  // namespace gradmesh::ops
 

@@ -1,5 +1,6 @@
 #include "common/compiler/optimizer/settings.h"
 
+#include <ranges>
 #include <string>
 
 #include "common/base/status.h"
@@ -30,19 +31,55 @@ absl::Status CheckExclusionsAt(const std::string& path, const v1::OptimizerSpec&
   return absl::OkStatus();
 }
 
+v1::OptimizerSpec WithoutGroups(v1::OptimizerSpec job) {
+  job.clear_groups();
+  return job;
+}
+
+v1::OptimizerSpec WithGroup(v1::OptimizerSpec own, const v1::OptimizerSpec& group) {
+  if (!KindName(group).empty()) own.clear_method();
+  if (group.has_schedule()) own.clear_schedule();
+  own.MergeFrom(group);
+  return own;
+}
+
 }  // namespace
 
 v1::OptimizerSpec OptimizerOf(const v1::OptimizerSpec& job, const v1::Variable& variable) {
-  v1::OptimizerSpec own = job;
-  own.clear_groups();
   for (const v1::OptimizerSpec& group : job.groups()) {
-    if (!VariablePattern(group.match(), VariablePattern::kWholeName).Matches(variable)) continue;
-    if (!KindName(group).empty()) own.clear_method();
-    if (group.has_schedule()) own.clear_schedule();
-    own.MergeFrom(group);
-    break;
+    if (VariablePattern(group.match(), VariablePattern::kWholeName).Matches(variable)) {
+      return WithGroup(WithoutGroups(job), group);
+    }
   }
-  return own;
+  return WithoutGroups(job);
+}
+
+std::vector<std::shared_ptr<const v1::OptimizerSpec>> OptimizersOf(const v1::OptimizerSpec& job,
+                                                                   const v1::Program& program) {
+  const auto ungrouped = std::make_shared<const v1::OptimizerSpec>(WithoutGroups(job));
+  std::vector optimizers(program.variables_size(), ungrouped);
+  for (const v1::OptimizerSpec& group : job.groups()) {
+    const VariablePattern pattern(group.match(), VariablePattern::kWholeName);
+    const auto own = std::make_shared<const v1::OptimizerSpec>(WithGroup(*ungrouped, group));
+    for (int v = 0; v < program.variables_size(); ++v) {
+      if (optimizers[v] == ungrouped && pattern.Matches(program.variables(v))) optimizers[v] = own;
+    }
+  }
+  return optimizers;
+}
+
+std::vector<int> OptimizerStateCounts(const v1::OptimizerSpec& job, const v1::Program& program) {
+  std::vector<int> counts;
+  for (const auto& own : OptimizersOf(job, program)) {
+    counts.push_back(static_cast<int>(InitialOptimizerState(*own).size()));
+  }
+  return counts;
+}
+
+int64_t PatternCount(const v1::OptimizerSpec& job) {
+  int64_t count = std::ssize(ExclusionsOf(job));
+  for (const v1::OptimizerSpec& group : job.groups()) count += 1 + std::ssize(ExclusionsOf(group));
+  return count;
 }
 
 absl::Status CheckGroups(const v1::OptimizerSpec& job, const v1::Program& program) {

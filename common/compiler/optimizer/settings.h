@@ -2,6 +2,7 @@
 #define GRADMESH_COMMON_COMPILER_OPTIMIZER_SETTINGS_H_
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -12,6 +13,16 @@ namespace gradmesh {
 
 // The job's optimizer as it applies to one variable: with the changes of its group, and no groups.
 v1::OptimizerSpec OptimizerOf(const v1::OptimizerSpec& job, const v1::Variable& variable);
+
+// Returns OptimizerOf for every variable, and compiles each group's expression only once.
+std::vector<std::shared_ptr<const v1::OptimizerSpec>> OptimizersOf(const v1::OptimizerSpec& job,
+                                                                   const v1::Program& program);
+
+// Counts the regular expressions over the names of variables: groups, and exclusions from decay.
+int64_t PatternCount(const v1::OptimizerSpec& job);
+
+// Returns, for each variable, how many tensors of optimizer state it has, such as 2 for Adam.
+std::vector<int> OptimizerStateCounts(const v1::OptimizerSpec& job, const v1::Program& program);
 
 // INVALID_ARGUMENT if the `match` of a group, or an item of `exclude_from_weight_decay`, matches no
 // variable.

@@ -1,6 +1,5 @@
 #include "common/compiler/passes/lowering.h"
 
-#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -9,10 +8,6 @@
 
 namespace gradmesh {
 namespace {
-
-void AddOnce(std::vector<int>& list, int item) {
-  if (std::ranges::count(list, item) == 0) list.push_back(item);
-}
 
 std::vector<Block> CutIntoBlocks(const v1::Graph& graph, const v1::Plan& plan,
                                  const Wanted& wanted) {
@@ -35,17 +30,24 @@ void ConnectBlocks(const v1::Program& program, const v1::Plan& plan,
   const std::vector<int> variable_of = VariableOfValues(program);
   std::vector<Block*> producer(graph.values_size());
   std::vector<Instruction*> last_user(graph.values_size());
+  std::vector<const Block*> last_reader(graph.values_size());
+  std::vector<bool> is_output(graph.values_size());
+  const auto make_output = [&](int value) {
+    if (!is_output[value]) producer[value]->outputs.push_back(value);
+    is_output[value] = true;
+  };
   for (Block& block : blocks) {
     for (Instruction& instruction : block.instructions) {
       const v1::Node& node = graph.nodes(instruction.node);
       for (const int value : InputsOf(node)) {
         last_user[value] = &instruction;
+        if (std::exchange(last_reader[value], &block) == &block) continue;
         const int variable = variable_of[value];
         if (variable >= 0 && plan.variables(variable).use() != v1::VariablePlan::ROUTE) {
-          AddOnce(block.variables, value);
+          block.variables.push_back(value);
         } else if (producer[value] != nullptr && producer[value] != &block) {
-          AddOnce(block.inputs, value);
-          AddOnce(producer[value]->outputs, value);
+          block.inputs.push_back(value);
+          make_output(value);
         }
       }
       for (const int value : node.results()) {
@@ -56,7 +58,7 @@ void ConnectBlocks(const v1::Program& program, const v1::Plan& plan,
   }
   for (const int value : results) {
     last_user[value] = nullptr;
-    if (producer[value] != nullptr) AddOnce(producer[value]->outputs, value);
+    if (producer[value] != nullptr) make_output(value);
   }
   for (int value = 0; value < graph.values_size(); ++value) {
     if (last_user[value] != nullptr && producer[value] != nullptr) {
@@ -77,7 +79,7 @@ void FillBuckets(const v1::Program& program, const v1::Plan& plan, std::vector<B
           !program.variables(variable).trainable() || !seen.insert(variable).second) {
         continue;
       }
-      // A replica with split slots is reduce-scattered, in a bucket of its own.
+      // Under ZeRO-1 a gradient is reduce-scattered, in a bucket of its own.
       const bool alone = plan.variables(variable).split_slots();
       if (block.buckets.empty() || bytes >= plan.bucket_bytes() || alone) {
         block.buckets.emplace_back();
@@ -93,7 +95,7 @@ void FillBuckets(const v1::Program& program, const v1::Plan& plan, std::vector<B
 
 v1::Program Specialize(const v1::Program& program, const v1::Plan& plan,
                        const v1::TrainSpec& train) {
-  return InPrecision(Distribute(program, plan).program, ComputeType(train));
+  return InPrecision(ApplyTensorParallelism(program, plan).program, ComputeType(train));
 }
 
 std::vector<Block> Lower(const v1::Program& program, const v1::Plan& plan, const Wanted& wanted) {

@@ -7,39 +7,42 @@
 #include "gradmesh/v1/plan.pb.h"
 #include "gradmesh/v1/program.pb.h"
 
-// Turns a Program and a Plan into the blocks that every rank runs. Nodes, values and variables are
-// named by their positions in the Program.
+// Turns a Program and a Plan into the blocks that every rank runs. Specialize rewrites the graph,
+// and Lower cuts it up. The planner runs the same two steps to estimate a Plan's cost. Nodes,
+// values and variables are named by their positions in the Program.
 namespace gradmesh {
 
 struct Instruction {
   int node = 0;
-  // The values that nothing needs after this node.
+  // No later node reads these values, so the executor frees them after this node.
   std::vector<int> last_uses;
 };
 
-// Blocks run forward in order and backward in reverse. Autograd never crosses the edge of one, so
-// that variables can be gathered and gradients exchanged between them.
+// A block is a run of consecutive nodes. It is the unit of FSDP's all-gathers and of activation
+// checkpointing. Blocks run forward in order and backward in reverse. Autograd never crosses the
+// edge of a block, so that collectives can run between blocks.
 struct Block {
   std::vector<Instruction> instructions;
-  // Results of earlier blocks that this one reads.
+  // The block reads these results of earlier blocks.
   std::vector<int> inputs;
-  // Results of this block that a later one or the caller reads.
+  // A later block, or the caller, reads these results of the block.
   std::vector<int> outputs;
-  // The values that stand for the variables it uses, tables apart.
+  // These values stand for the variables that the block uses, except for embedding tables.
   std::vector<int> variables;
-  // Variables whose gradients are complete after its backward pass, and are all-reduced together.
+  // Each bucket lists replicated variables whose gradients are all-reduced together, as in DDP.
+  // Their gradients are complete after this block's backward pass.
   std::vector<std::vector<int>> buckets;
 };
 
-// A rank reads this many batches before it needs them.
+// A rank prefetches this many batches.
 inline constexpr int kBatchesAhead = 4;
 
-// The Program as ranks run it: with its collectives on activations, and in the job's precision.
+// Returns the Program as ranks run it: with tensor parallelism, and in the job's precision.
 v1::Program Specialize(const v1::Program& program, const v1::Plan& plan,
                        const v1::TrainSpec& train);
 
-// `program` is the result of Specialize. Nodes that the wanted values do not need are left out.
-// There is always at least one block.
+// Cuts the result of Specialize into at least one block. Leaves out the nodes that the wanted
+// values do not depend on.
 std::vector<Block> Lower(const v1::Program& program, const v1::Plan& plan, const Wanted& wanted);
 
 }  // namespace gradmesh

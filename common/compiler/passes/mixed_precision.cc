@@ -16,35 +16,35 @@ class MixedPrecisionPass {
       : graph_(*program.mutable_graph()),
         type_(type),
         variable_of_(VariableOfValues(program)),
-        is_narrow_(graph_.values_size()),
+        is_low_(graph_.values_size()),
         is_weight_(graph_.values_size()),
-        comes_from_kernel_(graph_.values_size()) {
+        comes_from_matrix_(graph_.values_size()) {
     for (int value = 0; value < graph_.values_size(); ++value) {
       if (variable_of_[value] < 0) continue;
       const v1::Variable& variable = program.variables(variable_of_[value]);
       is_weight_[value] = variable.trainable();
-      comes_from_kernel_[value] = variable.shape_size() > 1 && variable.contents().empty();
+      comes_from_matrix_[value] = variable.shape_size() > 1 && variable.contents().empty();
     }
   }
 
   void Run() {
     auto nodes = std::move(*graph_.mutable_nodes());
     graph_.clear_nodes();
-    std::vector<bool> takes_narrow;
-    for (v1::Node& node : nodes) takes_narrow.push_back(Decide(node));
-    NarrowVariables(nodes, takes_narrow);
-    for (int value = 0; value < std::ssize(is_narrow_); ++value) {
-      if (is_narrow_[value]) graph_.mutable_values(value)->set_type(type_);
+    std::vector<bool> takes_low;
+    for (v1::Node& node : nodes) takes_low.push_back(Decide(node));
+    ChooseVariableTypes(nodes, takes_low);
+    for (int value = 0; value < std::ssize(is_low_); ++value) {
+      if (is_low_[value]) graph_.mutable_values(value)->set_type(type_);
     }
     for (int n = 0; n < nodes.size(); ++n) {
       for (v1::Argument& argument : *nodes[n].mutable_arguments()) {
-        if (takes_narrow[n]) Narrow(argument, nodes[n]);
+        if (takes_low[n]) CastDown(argument, nodes[n]);
       }
       *graph_.add_nodes() = std::move(nodes[n]);
     }
     for (v1::Objective& objective : *graph_.mutable_objectives()) {
-      objective.set_losses(Widened(objective.losses()));
-      if (objective.has_prediction()) objective.set_prediction(Widened(objective.prediction()));
+      objective.set_losses(CastUp(objective.losses()));
+      if (objective.has_prediction()) objective.set_prediction(CastUp(objective.prediction()));
     }
   }
 
@@ -54,7 +54,7 @@ class MixedPrecisionPass {
            graph_.values(value).form() == v1::Value::TENSOR;
   }
 
-  // Such as the huge negative number of a mask.
+  // Returns whether an argument would overflow 16 bits, as the huge negative number of a mask does.
   bool HasLargeNumber(const v1::Node& node) const {
     const double largest = type_ == v1::FLOAT16 ? 65504 : 3e38;
     return std::ranges::any_of(node.arguments(), [&](const v1::Argument& argument) {
@@ -63,55 +63,57 @@ class MixedPrecisionPass {
     });
   }
 
-  // Marks the node and its results. Returns whether it takes all its floats in 16 bits.
+  // Chooses the types of a node's results. Returns whether the node takes all its floats in 16
+  // bits.
   bool Decide(v1::Node& node) {
+    const v1::PrecisionRule::Kind rule = ops::DefinitionOf(node).precision();
     std::vector<int> floats = InputsOf(node);
     std::erase_if(floats, [&](int value) { return !IsFloat32(value); });
-    const auto is_narrow = [&](int value) -> bool { return is_narrow_[value]; };
-    const bool has_narrow = std::ranges::any_of(floats, is_narrow);
+    const auto is_low = [&](int value) -> bool { return is_low_[value]; };
+    const bool has_low = std::ranges::any_of(floats, is_low);
     // A bias or a scale follows the activations that it meets.
-    const bool follows = has_narrow && ops::Has(node.op(), ops::kSafeIn16Bits) &&
-                         !HasLargeNumber(node) && std::ranges::all_of(floats, [&](int value) {
-                           return is_narrow_[value] || is_weight_[value];
-                         });
-    // A product that no kernel or table leads to is one of exact things, such as rotary angles.
-    const bool has_kernel =
-        std::ranges::any_of(floats, [&](int value) -> bool { return comes_from_kernel_[value]; });
-    for (const int result : node.results()) comes_from_kernel_[result] = has_kernel;
+    const bool follows =
+        has_low && rule == v1::PrecisionRule::AS_INPUTS && !HasLargeNumber(node) &&
+        std::ranges::all_of(floats, [&](int value) { return is_low_[value] || is_weight_[value]; });
+    // A product that depends on no weight matrix stays float32, since it computes something exact,
+    // such as rotary angles.
+    const bool has_matrix =
+        std::ranges::any_of(floats, [&](int value) -> bool { return comes_from_matrix_[value]; });
+    for (const int result : node.results()) comes_from_matrix_[result] = has_matrix;
     const bool is_product =
-        has_kernel && ops::Has(node.op(), ops::kProduct) && IsFloat32(node.results(0));
-    const bool takes_narrow = !node.keeps_precision() && (follows || is_product);
-    const bool gives_narrow =
-        takes_narrow || (!node.keeps_precision() && ops::Has(node.op(), ops::kNormalizes));
-    for (const int result : node.results()) is_narrow_[result] = gives_narrow && IsFloat32(result);
-    node.set_widens(!takes_narrow && (has_narrow || gives_narrow));
-    return takes_narrow;
+        has_matrix && rule == v1::PrecisionRule::LOW && IsFloat32(node.results(0));
+    const bool takes_low = !node.keeps_precision() && (follows || is_product);
+    const bool gives_low =
+        takes_low || (!node.keeps_precision() && rule == v1::PrecisionRule::NORMALIZATION);
+    for (const int result : node.results()) is_low_[result] = gives_low && IsFloat32(result);
+    node.set_widens(!takes_low && (has_low || gives_low));
+    return takes_low;
   }
 
-  void NarrowVariables(const google::protobuf::RepeatedPtrField<v1::Node>& nodes,
-                       const std::vector<bool>& takes_narrow) {
-    std::map<int, bool> all_take_narrow;
+  void ChooseVariableTypes(const google::protobuf::RepeatedPtrField<v1::Node>& nodes,
+                           const std::vector<bool>& takes_low) {
+    std::map<int, bool> all_take_low;
     for (int n = 0; n < nodes.size(); ++n) {
       for (const int value : InputsOf(nodes[n])) {
         if (variable_of_[value] < 0 || !IsFloat32(value)) continue;
-        all_take_narrow.try_emplace(value, true).first->second &= takes_narrow[n];
+        all_take_low.try_emplace(value, true).first->second &= takes_low[n];
       }
     }
-    for (const auto& [value, all] : all_take_narrow) is_narrow_[value] = all;
+    for (const auto& [value, all] : all_take_low) is_low_[value] = all;
   }
 
-  void Narrow(v1::Argument& argument, const v1::Node& user) {
+  void CastDown(v1::Argument& argument, const v1::Node& user) {
     if (argument.has_value() && IsFloat32(argument.value())) {
-      const auto [entry, is_new] = narrowed_.try_emplace(argument.value());
+      const auto [entry, is_new] = low_copies_.try_emplace(argument.value());
       if (is_new) entry->second = Cast(argument.value(), type_, user);
       argument.set_value(entry->second);
     }
     if (!argument.has_list()) return;
-    for (v1::Argument& item : *argument.mutable_list()->mutable_items()) Narrow(item, user);
+    for (v1::Argument& item : *argument.mutable_list()->mutable_items()) CastDown(item, user);
   }
 
-  int Widened(int value) {
-    return is_narrow_[value] ? Cast(value, v1::FLOAT32, *graph_.nodes().rbegin()) : value;
+  int CastUp(int value) {
+    return is_low_[value] ? Cast(value, v1::FLOAT32, *graph_.nodes().rbegin()) : value;
   }
 
   int Cast(int value, v1::DataType type, const v1::Node& beside) {
@@ -131,12 +133,12 @@ class MixedPrecisionPass {
 
   v1::Graph& graph_;
   const v1::DataType type_;
-  // By the positions that values had at first.
+  // These vectors are indexed by the positions that values had before the pass.
   const std::vector<int> variable_of_;
-  std::vector<bool> is_narrow_;
+  std::vector<bool> is_low_;
   std::vector<bool> is_weight_;
-  std::vector<bool> comes_from_kernel_;
-  std::map<int, int> narrowed_;
+  std::vector<bool> comes_from_matrix_;
+  std::map<int, int> low_copies_;
 };
 
 }  // namespace

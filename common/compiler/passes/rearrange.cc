@@ -11,7 +11,7 @@
 namespace gradmesh {
 namespace {
 
-// Equal for dimensions that surely have equally many elements.
+// Returns a key that is equal for two runs of dimensions only if they have equally many elements.
 std::pair<int64_t, std::multiset<std::string>> Volume(std::span<const Dim> dims) {
   std::pair<int64_t, std::multiset<std::string>> volume = {1, {}};
   for (const Dim& dim : dims) {
@@ -24,8 +24,8 @@ std::pair<int64_t, std::multiset<std::string>> Volume(std::span<const Dim> dims)
   return volume;
 }
 
-// A part is one stretch of all that lies within its dimension, so it stays whole in a dimension
-// that starts at the same place.
+// A shard is a contiguous run of its dimension and all later ones. A reshape keeps it contiguous if
+// the result has a dimension that starts at the same element. Returns that dimension.
 std::optional<int> SplitAfterReshape(std::span<const Dim> from, std::span<const Dim> to, int split,
                                      int parts) {
   if (from[split].size % parts != 0) return std::nullopt;
@@ -39,7 +39,8 @@ std::optional<int> SplitAfterReshape(std::span<const Dim> from, std::span<const 
   return std::nullopt;
 }
 
-// `sizes` are those of the result's dimensions from `first` on.
+// Rewrites `sizes`, which lists the result's dimensions from `first` on, for one shard and any
+// number of rows. Returns false if a size cannot be expressed.
 bool SetSizes(const Shape& result, int first, int split, int parts, v1::Argument& sizes) {
   auto& items = *sizes.mutable_list()->mutable_items();
   for (int i = 0; i < items.size(); ++i) {
@@ -56,60 +57,69 @@ bool SetSizes(const Shape& result, int first, int split, int parts, v1::Argument
   return true;
 }
 
+int AxisOf(const v1::Argument& argument, const Shape& shape) {
+  return static_cast<int>(argument.integer() + (argument.integer() < 0 ? std::ssize(shape) : 0));
+}
+
+std::optional<int> ReshapeShards(v1::Node& node, const Shape& from, const Shape& to, int split,
+                                 int parts) {
+  // Merging leading dimensions names no sizes, so the shards may be uneven, as those of a
+  // vocabulary are.
+  const int merged = static_cast<int>(std::ssize(from) - std::ssize(to));
+  if (merged > 0 && split > merged &&
+      std::equal(to.begin() + 1, to.end(), from.begin() + merged + 1)) {
+    node.set_op("aten.flatten.using_ints");
+    node.mutable_arguments()->DeleteSubrange(1, node.arguments_size() - 1);
+    node.add_arguments()->set_integer(0);
+    node.add_arguments()->set_integer(merged);
+    return split - merged;
+  }
+  const std::optional<int> moved = SplitAfterReshape(from, to, split, parts);
+  // Neither unsqueeze nor flatten names a size. A squeeze could drop a shard that has size 1.
+  if (!moved || ops::Is(node, {"aten.unsqueeze", "aten.flatten"})) return moved;
+  v1::Argument& sizes = *node.mutable_arguments()->rbegin();
+  if (ops::Is(node, {"aten.squeeze"}) || !sizes.has_list()) return std::nullopt;
+  const int first =
+      ops::Is(node, {"aten.unflatten"}) ? AxisOf(ops::ArgumentOf(node, "dim"), from) : 0;
+  return SetSizes(to, first, *moved, parts, sizes) ? moved : std::nullopt;
+}
+
 }  // namespace
 
-std::optional<int> RearrangeParts(const v1::Graph& graph, v1::Node& node, int split, int parts) {
+std::optional<int> RearrangeShards(const v1::Graph& graph, v1::Node& node, int split, int parts) {
   const Shape from = ShapeOf(graph.values(InputsOf(node)[0]));
   const Shape to = ShapeOf(graph.values(node.results(0)));
-  const int rank = static_cast<int>(from.size());
-  const std::string_view name = ops::AtenName(node.op());
-  const auto axis_of = [&](const v1::Argument& argument) {
-    return static_cast<int>(argument.integer() + (argument.integer() < 0 ? rank : 0));
-  };
-  // Where there is none, the default is that of the rows.
-  const auto axis_at = [&](int i) {
-    return i < node.arguments_size() ? axis_of(node.arguments(i)) : 0;
-  };
-
-  if (ops::Has(node.op(), ops::kReshapes)) {
-    // This names no sizes, so the parts may be uneven, as those of a vocabulary are.
-    const int merged = rank - static_cast<int>(to.size());
-    if (merged > 0 && split > merged &&
-        std::equal(to.begin() + 1, to.end(), from.begin() + merged + 1)) {
-      node.set_op("aten.flatten.using_ints");
-      node.mutable_arguments()->DeleteSubrange(1, node.arguments_size() - 1);
-      node.add_arguments()->set_integer(0);
-      node.add_arguments()->set_integer(merged);
-      return split - merged;
+  const auto axis_of = [&](const v1::Argument& argument) { return AxisOf(argument, from); };
+  switch (ops::DefinitionOf(node).sharding()) {
+    case v1::ShardingRule::RESHAPE:
+      return ReshapeShards(node, from, to, split, parts);
+    case v1::ShardingRule::TRANSPOSE: {
+      const int first = axis_of(ops::ArgumentOf(node, "dim0"));
+      const int second = axis_of(ops::ArgumentOf(node, "dim1"));
+      if (split == first) return second;
+      return split == second ? first : split;
     }
-    const std::optional<int> moved = SplitAfterReshape(from, to, split, parts);
-    // These two name no sizes, and `squeeze` could take a part of size 1 for one to drop.
-    if (!moved || name == "unsqueeze" || name == "flatten") return moved;
-    if (name == "squeeze" || !node.arguments().rbegin()->has_list()) return std::nullopt;
-    const int first = name == "unflatten" ? axis_at(1) : 0;
-    return SetSizes(to, first, *moved, parts, *node.mutable_arguments()->rbegin()) ? moved
-                                                                                   : std::nullopt;
-  }
-  if (name == "transpose") {
-    return split == axis_at(1) ? axis_at(2) : split == axis_at(2) ? axis_at(1) : split;
-  }
-  if (name == "permute" && node.arguments_size() == 2) {
-    const auto& order = node.arguments(1).list().items();
-    const auto found = std::ranges::find(order, split, axis_of);
-    return found == order.end() ? std::nullopt : std::optional<int>(found - order.begin());
-  }
-  if (name == "expand") {
-    if (node.arguments_size() < 2 || node.arguments(1).list().items_size() != rank) {
-      return std::nullopt;
+    case v1::ShardingRule::PERMUTE: {
+      const auto& order = ops::ArgumentOf(node, "dims").list().items();
+      const auto found = std::ranges::find(order, split, axis_of);
+      return found == order.end() ? std::nullopt : std::optional<int>(found - order.begin());
     }
-    v1::Argument::List& sizes = *node.mutable_arguments(1)->mutable_list();
-    for (const int kept : {0, split}) sizes.mutable_items(kept)->set_integer(-1);
-    return split;
+    case v1::ShardingRule::EXPAND: {
+      if (ops::ArgumentOf(node, "size").list().items_size() != std::ssize(from)) break;
+      v1::Argument::List& sizes = *ops::MutableArgument(node, "size").mutable_list();
+      for (const int kept : {0, split}) sizes.mutable_items(kept)->set_integer(-1);
+      return split;
+    }
+    case v1::ShardingRule::ALONG_DIM: {
+      // A `dim` that is left out reads as 0, which is also ATen's default.
+      const int axis = axis_of(ops::ArgumentOf(node, "dim"));
+      if (axis == 0 || axis == split) break;
+      return split - (to.size() < from.size() && axis < split ? 1 : 0);
+    }
+    default:
+      break;
   }
-  const bool has_count = name == "chunk" || name.starts_with("split");
-  const int axis = axis_at(has_count ? 2 : 1);
-  if (name == "t" || axis == 0 || axis == split) return std::nullopt;
-  return split - (std::ssize(to) < rank && axis < split ? 1 : 0);
+  return std::nullopt;
 }
 
 }  // namespace gradmesh

@@ -7,10 +7,12 @@
 
 namespace gradmesh {
 
-// Makes a node that reshapes or rearranges work on one of `parts` equal parts of the dimension
-// `split` of its inputs, and on any number of rows, which come first. Returns the dimension that is
-// split in its results; nothing if the parts would not stay apart, and then `node` is of no use.
-std::optional<int> RearrangeParts(const v1::Graph& graph, v1::Node& node, int split, int parts);
+// Implements the sharding rules RESHAPE, TRANSPOSE, PERMUTE, EXPAND and ALONG_DIM. The node's
+// inputs are sharded into `parts` along the dimension `split`, and have the rows of the batch
+// first. Rewrites the sizes among the node's arguments to those of one shard, and returns the
+// sharded dimension of its results. Returns nothing if the operator would mix shards; the caller
+// must then discard `node`.
+std::optional<int> RearrangeShards(const v1::Graph& graph, v1::Node& node, int split, int parts);
 
 }  // namespace gradmesh
 

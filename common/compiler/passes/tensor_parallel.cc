@@ -13,30 +13,9 @@
 namespace gradmesh {
 namespace {
 
-// A node whose arguments are an input, a kernel and a bias.
-struct Projection {
-  // The dimensions of the kernel that it may be split along, or -1.
-  int column_dimension;
-  int row_dimension;
-  // The dimension of the activation that is split then.
-  int activation_dimension;
-};
-
-std::optional<Projection> AsProjection(const v1::Graph& graph, const v1::Node& node) {
-  if (node.arguments_size() < 3 || !node.arguments(0).has_value() ||
-      !node.arguments(1).has_value() || node.results_size() != 1) {
-    return std::nullopt;
-  }
-  if (node.op() == ops::kToHeads) return Projection{1, -1, 1};
-  if (node.op() == ops::kFromHeads) return Projection{-1, 0, 1};
-  if (node.op() != ops::kLinear) return std::nullopt;
-  const bool transposed = node.arguments().rbegin()->flag();
-  return Projection{!transposed, transposed, graph.values(node.results(0)).shape_size() - 1};
-}
-
-class Rewriter {
+class TensorParallelPass {
  public:
-  Rewriter(const v1::Program& program, const v1::Plan& plan)
+  TensorParallelPass(const v1::Program& program, const v1::Plan& plan)
       : source_(program.graph()),
         plan_(plan),
         variable_of_(VariableOfValues(program)),
@@ -46,11 +25,11 @@ class Rewriter {
     graph_.clear_nodes();
   }
 
-  Distributed Run() && {
+  TensorParallelProgram Run() && {
     for (origin_ = 0; origin_ < source_.nodes_size(); ++origin_) {
       v1::Node node = source_.nodes(origin_);
       node.set_origin(origin_);
-      if (!RewriteProjection(node) && !RewriteOnParts(node) && !RewriteLoss(node)) Keep(node);
+      if (!RewriteProjection(node) && !RewriteOnShards(node) && !RewriteLoss(node)) Keep(node);
     }
     origin_ = std::max(0, origin_ - 1);
     for (v1::Objective& objective : *graph_.mutable_objectives()) {
@@ -62,7 +41,7 @@ class Rewriter {
   }
 
  private:
-  // The dimension that a tensor-parallel variable is split along; else -1.
+  // Returns the sharded dimension of an argument that is a tensor-parallel variable, or else -1.
   int SplitDimension(const v1::Argument& argument) const {
     if (!argument.has_value() || argument.value() >= std::ssize(variable_of_)) return -1;
     const int variable = variable_of_[argument.value()];
@@ -81,26 +60,26 @@ class Rewriter {
 
   bool RewriteProjection(v1::Node& node) {
     const std::optional<Projection> projection = AsProjection(source_, node);
-    const int split = projection ? SplitDimension(node.arguments(1)) : -1;
-    const int input = split < 0 ? 0 : node.arguments(0).value();
+    if (!projection) return false;
+    const int split = SplitDimension(ops::ArgumentOf(node, "weight"));
+    const int input = ops::ArgumentOf(node, "x").value();
     if (split < 0 || !HasRowsFirst(input)) return false;
-    const int kernel = variable_of_[node.arguments(1).value()];
+    v1::Argument& bias = ops::MutableArgument(node, "bias");
     const int result = node.results(0);
-    v1::Argument& bias = *node.mutable_arguments(2);
 
     if (split == projection->column_dimension) {
       Reject(input);
-      node.mutable_arguments(0)->set_value(Gathered(Whole(input)));
-      if (SplitDimension(bias) > 0) result_.misfits.insert(variable_of_[bias.value()]);
+      ops::MutableArgument(node, "x").set_value(Gathered(Whole(input)));
+      if (SplitDimension(bias) > 0) result_.unsupported.insert(variable_of_[bias.value()]);
       if (bias.has_value() && SplitDimension(bias) < 0) bias.set_value(PartOf(bias.value(), 0));
-      EmitSplit(node, projection->activation_dimension, {kernel});
+      EmitSplit(node, projection->activation_dimension, {ops::ArgumentOf(node, "weight").value()});
       return true;
     }
     if (split != projection->row_dimension || !IsSplit(input) ||
         graph_.values(input).split_dimension() != projection->activation_dimension) {
       return false;
     }
-    if (SplitDimension(bias) >= 0) result_.misfits.insert(variable_of_[bias.value()]);
+    if (SplitDimension(bias) >= 0) result_.unsupported.insert(variable_of_[bias.value()]);
     const v1::Argument added = std::exchange(bias, {});
     const int summed = added.has_value() ? CopyOf(result) : result;
     EmitSummed(node, summed);
@@ -108,57 +87,63 @@ class Rewriter {
     return true;
   }
 
-  // Operators that work on each part by itself.
-  bool RewriteOnParts(v1::Node& node) {
+  // Rewrites a node inside a region, so that each rank runs it on its own shards.
+  bool RewriteOnShards(v1::Node& node) {
+    std::vector<int> shards = InputsOf(node);
+    std::erase_if(shards, [&](int value) { return !IsSplit(value); });
+    if (shards.empty()) return false;
+    const v1::Value like = graph_.values(shards[0]);
+    if (ops::Is(node, {"aten.sym_size"}) && ops::ArgumentOf(node, "dim").has_integer()) {
+      // A shard has the true size in every dimension but its rows and its sharded one.
+      const int64_t axis =
+          (ops::ArgumentOf(node, "dim").integer() + like.shape_size()) % like.shape_size();
+      if (axis == 0 || axis == like.split_dimension()) return false;
+      *graph_.add_nodes() = node;
+      return true;
+    }
+    if (!MayWorkOnShards(node) ||
+        !std::ranges::all_of(node.results(), [&](int value) { return HasRowsFirst(value); })) {
+      return false;
+    }
+    v1::Node rewritten = node;
+    const std::optional<int> dimension = ShardArguments(rewritten, like);
+    if (dimension) EmitSplit(rewritten, *dimension, shards);
+    return dimension.has_value();
+  }
+
+  // Makes a node's arguments suit the shard `like`. Returns the sharded dimension of its results,
+  // or nothing if the node's ShardingRule does not cover this case.
+  std::optional<int> ShardArguments(v1::Node& node, const v1::Value& like) {
     const std::vector<int> inputs = InputsOf(node);
-    const auto first = std::ranges::find_if(inputs, [&](int value) { return IsSplit(value); });
-    if (first == inputs.end()) return false;
-    const v1::Value like = graph_.values(*first);
     const auto is_alike = [&](int value) {
       const v1::Value& other = graph_.values(value);
       return IsSplit(value) && other.split_dimension() == like.split_dimension() &&
              other.shape_size() == like.shape_size();
     };
-    if (ops::AtenName(node.op()) == "sym_size" && node.arguments_size() == 2) {
-      const int64_t axis = (node.arguments(1).integer() + like.shape_size()) % like.shape_size();
-      if (axis == 0 || axis == like.split_dimension()) return false;
-      *graph_.add_nodes() = node;
-      return true;
-    }
-    if (!std::ranges::all_of(node.results(), [&](int value) { return HasRowsFirst(value); })) {
-      return false;
-    }
-
-    v1::Node rewritten = node;
-    std::optional<int> dimension = like.split_dimension();
-    if (ops::Has(node.op(), ops::kReshapes) || ops::Has(node.op(), ops::kRearranges)) {
-      const auto fits = [&](int value) { return is_alike(value) || IsScalar(value); };
-      if (!std::ranges::all_of(inputs, fits)) return false;
-      dimension = RearrangeParts(graph_, rewritten, *dimension, plan_.mesh().model());
-      if (!dimension) return false;
-    } else {
-      const bool is_by_heads = node.op() == ops::kAttention && dimension == 1 &&
-                               like.shape_size() == 4 && inputs.size() >= 3 &&
-                               std::all_of(inputs.begin(), inputs.begin() + 3, is_alike);
-      const bool is_elementwise = ops::Has(node.op(), ops::kElementwise) &&
-                                  graph_.values(node.results(0)).shape_size() == like.shape_size();
-      const auto fits = [&](int value) { return is_alike(value) || Broadcasts(value, like); };
-      if ((!is_by_heads && !is_elementwise) || !std::ranges::all_of(inputs, fits)) return false;
-      for (v1::Argument& argument : *rewritten.mutable_arguments()) {
-        if (argument.has_value()) argument.set_value(Beside(argument.value(), like));
+    const v1::ShardingRule::Kind rule = ops::DefinitionOf(node).sharding();
+    if (rule == v1::ShardingRule::BY_HEADS) {
+      if (like.split_dimension() != 1 || like.shape_size() != 4) return std::nullopt;
+      for (const std::string_view name : {"query", "key", "value"}) {
+        if (!is_alike(ops::ArgumentOf(node, name).value())) return std::nullopt;
       }
+    } else if (rule == v1::ShardingRule::ELEMENTWISE) {
+      if (graph_.values(node.results(0)).shape_size() != like.shape_size()) return std::nullopt;
+    } else {
+      const auto fits = [&](int value) { return is_alike(value) || IsScalar(value); };
+      if (!std::ranges::all_of(inputs, fits)) return std::nullopt;
+      return RearrangeShards(graph_, node, like.split_dimension(), plan_.mesh().model());
     }
-    std::set<int> kernels;
-    for (const int value : inputs) {
-      kernels.insert(kernels_of_[value].begin(), kernels_of_[value].end());
+    const auto fits = [&](int value) { return is_alike(value) || Broadcasts(value, like); };
+    if (!std::ranges::all_of(inputs, fits)) return std::nullopt;
+    for (v1::Argument& argument : *node.mutable_arguments()) {
+      if (argument.has_value()) argument.set_value(BroadcastAgainst(argument.value(), like));
     }
-    EmitSplit(rewritten, *dimension, kernels);
-    return true;
+    return like.split_dimension();
   }
 
   bool IsScalar(int value) const { return graph_.values(value).form() == v1::Value::SCALAR; }
 
-  // Whether Beside takes it.
+  // Returns whether BroadcastAgainst can take this value.
   bool Broadcasts(int value, const v1::Value& split) const {
     v1::Argument argument;
     argument.set_value(value);
@@ -168,8 +153,8 @@ class Rewriter {
             (HasRowsFirst(value) && whole.shape_size() == split.shape_size()));
   }
 
-  // A value as it broadcasts against a split one.
-  int Beside(int value, const v1::Value& split) {
+  // Returns the rows and the part of a whole value that match the shard `split`.
+  int BroadcastAgainst(int value, const v1::Value& split) {
     if (IsSplit(value) || IsScalar(value)) return value;
     const Shape shape = ShapeOf(graph_.values(value));
     const int along =
@@ -178,32 +163,35 @@ class Rewriter {
     return along >= 0 && shape[along] != 1 ? PartOf(value, along) : value;
   }
 
-  // Each rank finds what its classes add to the loss.
+  // Rewrites a loss over sharded logits, so that each rank computes the term of its own classes.
   bool RewriteLoss(v1::Node& node) {
-    if ((node.op() != ops::kSparseCrossentropy && node.op() != ops::kCrossentropy) ||
-        node.arguments_size() != 3 || !node.arguments(2).flag()) {
+    const v1::ShardingRule::Kind rule = ops::DefinitionOf(node).sharding();
+    const bool has_label_per_class = rule == v1::ShardingRule::LOSS_OF_CLASS_PROBABILITIES;
+    if ((!has_label_per_class && rule != v1::ShardingRule::LOSS_OF_CLASS_INDEX) ||
+        !ops::ArgumentOf(node, "from_logits").flag()) {
       return false;
     }
-    const v1::Value logits = graph_.values(node.arguments(0).value());
+    const v1::Value logits = graph_.values(ops::ArgumentOf(node, "x").value());
     if (!logits.has_split_dimension() || logits.split_dimension() != logits.shape_size() - 1) {
       return false;
     }
-    const int labels = Gathered(node.arguments(1).value());
-    node.mutable_arguments(1)->set_value(
-        node.op() == ops::kCrossentropy ? PartOf(labels, logits.split_dimension()) : labels);
+    v1::Argument& label = ops::MutableArgument(node, "label");
+    const int labels = Gathered(label.value());
+    label.set_value(has_label_per_class ? PartOf(labels, logits.split_dimension()) : labels);
     EmitSummed(node, node.results(0));
     return true;
   }
 
+  // Adds a node that needs whole tensors.
   void Keep(v1::Node& node) {
     for (v1::Argument& argument : *node.mutable_arguments()) MakeWhole(argument);
     *graph_.add_nodes() = node;
   }
 
   void MakeWhole(v1::Argument& argument) {
-    if (SplitDimension(argument) >= 0) result_.misfits.insert(variable_of_[argument.value()]);
+    if (SplitDimension(argument) >= 0) result_.unsupported.insert(variable_of_[argument.value()]);
     if (argument.has_value()) {
-      // An evaluation may want split logits whole, for its metrics.
+      // Only evaluation may assemble a sharded value, as it does with logits for its metrics.
       if (trains_[origin_]) Reject(argument.value());
       argument.set_value(Whole(argument.value()));
     }
@@ -211,16 +199,27 @@ class Rewriter {
     for (v1::Argument& item : *argument.mutable_list()->mutable_items()) MakeWhole(item);
   }
 
+  // Marks as unsupported all the weights that have made this value a shard. Each value is visited
+  // once, so the pass stays linear in the size of the graph.
   void Reject(int value) {
-    result_.misfits.insert(kernels_of_[value].begin(), kernels_of_[value].end());
+    for (std::vector<int> open = {value}; !open.empty();) {
+      const int next = open.back();
+      open.pop_back();
+      if (next < std::ssize(variable_of_) && variable_of_[next] >= 0 && next != value) {
+        result_.unsupported.insert(variable_of_[next]);
+      } else if (const auto entry = sharded_by_.extract(next)) {
+        open.insert(open.end(), entry.mapped().begin(), entry.mapped().end());
+      }
+    }
   }
 
+  // Returns the value with the rows of all ranks in the `model` group.
   int Gathered(int value) {
     const auto [entry, is_new] = gathered_.try_emplace(value);
     if (is_new) {
       entry->second = CopyOf(value);
       graph_.mutable_values(entry->second)->set_has_group_rows(true);
-      Emit(ops::kGatherRows, value, entry->second);
+      Emit("lowered.gather_rows", value, entry->second);
     }
     return entry->second;
   }
@@ -228,37 +227,38 @@ class Rewriter {
   int PartOf(int value, int dimension) {
     const int part = CopyOf(value);
     graph_.mutable_values(part)->set_split_dimension(dimension);
-    Emit(ops::kTakePart, value, part);
+    Emit("lowered.take_part", value, part);
     return part;
   }
 
+  // Returns the value unsharded, and with this rank's rows only.
   int Whole(int value) {
     if (!IsSplit(value)) return value;
     const int padded = CopyOf(value);
     graph_.mutable_values(padded)->clear_split_dimension();
-    Emit(ops::kPadPart, value, padded);
+    Emit("lowered.pad_part", value, padded);
     const int whole = CopyOf(padded);
     graph_.mutable_values(whole)->clear_has_group_rows();
-    Emit(ops::kScatterRows, padded, whole);
+    Emit("lowered.scatter_rows", padded, whole);
     return whole;
   }
 
-  void EmitSplit(const v1::Node& node, int dimension, const std::set<int>& kernels) {
+  void EmitSplit(const v1::Node& node, int dimension, const std::vector<int>& sources) {
     for (const int result : node.results()) {
       graph_.mutable_values(result)->set_has_group_rows(true);
       graph_.mutable_values(result)->set_split_dimension(dimension);
-      kernels_of_[result] = kernels;
+      sharded_by_[result] = sources;
     }
     *graph_.add_nodes() = node;
   }
 
-  // `node` gives each rank one term of `sum`.
+  // Adds a node that gives each rank one term of `sum`, and the reduce-scatter that adds them up.
   void EmitSummed(v1::Node& node, int sum) {
     const int term = CopyOf(sum);
     graph_.mutable_values(term)->set_has_group_rows(true);
     node.set_results(0, term);
     *graph_.add_nodes() = node;
-    Emit(ops::kScatterRows, term, sum);
+    Emit("lowered.scatter_rows", term, sum);
   }
 
   v1::Node& Emit(std::string_view op, int input, int result) {
@@ -282,18 +282,48 @@ class Rewriter {
   const v1::Plan& plan_;
   const std::vector<int> variable_of_;
   const std::vector<bool> trains_;
-  Distributed result_;
+  TensorParallelProgram result_;
   v1::Graph& graph_;
   int origin_ = 0;
   std::map<int, int> gathered_;
-  // For each split value, the kernels that made it so.
-  std::map<int, std::set<int>> kernels_of_;
+  // Maps a sharded value to the weight, or the other sharded values, that made it a shard.
+  std::map<int, std::vector<int>> sharded_by_;
 };
 
 }  // namespace
 
-Distributed Distribute(const v1::Program& program, const v1::Plan& plan) {
-  return Rewriter(program, plan).Run();
+std::optional<Projection> AsProjection(const v1::Graph& graph, const v1::Node& node) {
+  const v1::Operator& definition = ops::DefinitionOf(node);
+  if (definition.sharding() != v1::ShardingRule::PROJECTION || node.results_size() != 1) {
+    return std::nullopt;
+  }
+  const v1::Operator::Projection& rule = definition.projection();
+  Projection projection = {rule.has_column_dim() ? rule.column_dim() : -1,
+                           rule.has_row_dim() ? rule.row_dim() : -1, rule.activation_dim()};
+  if (HasTransposedWeight(node)) std::swap(projection.column_dimension, projection.row_dimension);
+  if (projection.activation_dimension < 0) {
+    projection.activation_dimension += graph.values(node.results(0)).shape_size();
+  }
+  return projection;
+}
+
+bool MayWorkOnShards(const v1::Node& node) {
+  switch (ops::DefinitionOf(node).sharding()) {
+    case v1::ShardingRule::ELEMENTWISE:
+    case v1::ShardingRule::RESHAPE:
+    case v1::ShardingRule::TRANSPOSE:
+    case v1::ShardingRule::PERMUTE:
+    case v1::ShardingRule::EXPAND:
+    case v1::ShardingRule::ALONG_DIM:
+    case v1::ShardingRule::BY_HEADS:
+      return true;
+    default:
+      return false;
+  }
+}
+
+TensorParallelProgram ApplyTensorParallelism(const v1::Program& program, const v1::Plan& plan) {
+  return TensorParallelPass(program, plan).Run();
 }
 
 }  // namespace gradmesh

@@ -5,32 +5,38 @@
 #include <vector>
 
 #include "common/compiler/passes/lowering.h"
+#include "worker/rank/ops/bound_arguments.h"
 #include "worker/rank/ops/operator.h"
 
 namespace gradmesh::rank {
 
-// The values of a graph during one pass, by position.
-using Frame = std::vector<c10::IValue>;
-
-// Runs the nodes of a graph on LibTorch, under whatever autograd mode the caller has set.
+// Runs the nodes of a graph on LibTorch, under whatever autograd mode the caller has set. Each node
+// is bound to its kernel and its constant arguments once, when the interpreter is created.
 class Interpreter {
  public:
-  // `shards` has an entry for each value: the variable that it stands for, or null.
+  // `shards` has an entry for each value: the variable that it stands for, or null. The graph and
+  // the context must outlive the interpreter.
   static absl::StatusOr<Interpreter> Create(const v1::Graph& graph, const RankContext& context,
                                             const std::vector<Shard*>& shards);
 
-  // Errors name the layer and the operator.
+  // Reads the instructions' inputs from `frame`, and stores their results there. An error names the
+  // layer and the operator.
   absl::Status Run(std::span<const Instruction> instructions, Pass& pass, Frame& frame) const;
 
  private:
-  Interpreter(const v1::Graph& graph, at::Device device) : graph_(&graph), device_(device) {}
+  struct BoundNode {
+    const v1::Node* node;
+    BoundArguments arguments;
+    Operator kernel;
+  };
 
-  c10::IValue Evaluate(const v1::Argument& argument, const Frame& frame) const;
-  absl::Status RunNode(int index, Pass& pass, Frame& frame, torch::jit::Stack& stack) const;
+  Interpreter() = default;
 
-  const v1::Graph* graph_;
-  at::Device device_;
-  std::vector<Operator> operators_;
+  static absl::StatusOr<BoundNode> Bind(const Binding& binding);
+  static absl::Status RunNode(const BoundNode& bound, Pass& pass, Frame& frame,
+                              torch::jit::Stack& stack);
+
+  std::vector<BoundNode> nodes_;
 };
 
 }  // namespace gradmesh::rank

@@ -1,11 +1,9 @@
-// Calls ATen operators through LibTorch's boxed dispatcher.
+#include "worker/rank/ops/aten.h"
 
 #include "ATen/ScalarOps.h"
 #include "ATen/core/dispatch/Dispatcher.h"
 #include "absl/strings/str_split.h"
 #include "common/base/status.h"
-#include "common/compiler/ops/registry.h"
-#include "worker/rank/ops/operator.h"
 
 namespace gradmesh::rank {
 namespace {
@@ -17,7 +15,8 @@ c10::IValue TypedList(const c10::IValue& items) {
   return list;
 }
 
-// A Program's arguments have only the types that they show. This gives one the type of its schema.
+// Converts an argument to the type that the schema wants. A Program writes 2 for a float, a number
+// for a tensor, and lists without a type of item.
 c10::IValue Coerce(c10::IValue value, const c10::Type& wanted) {
   if (value.isNone()) return value;
   if (const auto* optional = wanted.castRaw<c10::OptionalType>()) {
@@ -57,11 +56,10 @@ void UnpackLists(torch::jit::Stack& stack) {
 
 }  // namespace
 
-absl::StatusOr<Operator> BindAten(const v1::Node& node) {
-  if (!ops::Has(node.op(), ops::kAllowedAten)) return BadInput("this operator is not allowed");
+absl::StatusOr<Operator> BindAten(const v1::Node& node, BoundArguments& arguments) {
   const std::vector<std::string> parts = absl::StrSplit(node.op(), '.');
   const std::optional<c10::OperatorHandle> handle = c10::Dispatcher::singleton().findSchema(
-      {"aten::" + parts[1], parts[2] == "default" ? "" : parts[2]});
+      {"aten::" + parts.at(1), parts.at(2) == "default" ? "" : parts[2]});
   if (!handle) return BadInput("LibTorch has no such operator");
   const c10::FunctionSchema& schema = handle->schema();
   if (schema.is_mutable()) return BadInput("an operator must not write to its arguments");
@@ -70,21 +68,27 @@ absl::StatusOr<Operator> BindAten(const v1::Node& node) {
   if (node.arguments_size() > parameters.size()) {
     return BadInput("it has ", node.arguments_size(), " arguments, but takes ", parameters.size());
   }
-  std::vector<c10::IValue> defaults;
+  std::vector<int> varying;
+  for (int i = 0; i < arguments.size(); ++i) {
+    if (c10::IValue* const constant = arguments.constant(i)) {
+      *constant = Coerce(std::move(*constant), *parameters[i].type());
+    } else {
+      varying.push_back(i);
+    }
+  }
   for (size_t i = node.arguments_size(); i < parameters.size(); ++i) {
     if (!parameters[i].default_value()) {
       return BadInput("it lacks the argument ", parameters[i].name());
     }
-    defaults.push_back(*parameters[i].default_value());
+    arguments.AppendConstant(*parameters[i].default_value());
   }
   const bool returns_list = std::ranges::any_of(schema.returns(), [](const c10::Argument& result) {
     return result.type()->kind() == c10::TypeKind::ListType;
   });
-  return [handle, defaults, returns_list, &parameters](Pass& /*pass*/, torch::jit::Stack& stack) {
-    for (size_t i = 0; i < stack.size(); ++i) {
+  return [handle, varying, returns_list, &parameters](Pass& /*pass*/, torch::jit::Stack& stack) {
+    for (const int i : varying) {
       if (!stack[i].isTensor()) stack[i] = Coerce(std::move(stack[i]), *parameters[i].type());
     }
-    stack.insert(stack.end(), defaults.begin(), defaults.end());
     handle->callBoxed(stack);
     if (returns_list) UnpackLists(stack);
     return absl::OkStatus();

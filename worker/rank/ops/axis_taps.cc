@@ -8,7 +8,7 @@
 namespace gradmesh::rank {
 namespace {
 
-// Keys's cubic convolution kernel with a = -0.75, for a distance of at most 2.
+// Evaluates Keys's cubic convolution kernel with a = -0.75, for a distance of at most 2.
 double CubicWeight(double distance) {
   constexpr double kA = -0.75;
   return distance <= 1 ? (distance - 1) * ((kA + 2) * distance * distance - distance - 1)

@@ -10,8 +10,8 @@
 
 namespace gradmesh::rank {
 
-// What a separable linear operator does along one axis, as a sparse matrix. Each tap adds one
-// input position, times a weight, to one output position.
+// Describes, as a sparse matrix, what pooling, padding or resampling does along one axis. Each tap
+// adds one input position, times a weight, to one output position.
 class AxisTaps {
  public:
   struct Sizes {
@@ -23,11 +23,12 @@ class AxisTaps {
     int64_t stride;
     int64_t padding;
   };
-  // What the sum over a window is divided by.
+  // Says what the sum over a window is divided by.
   enum class Divisor { kOne, kRealCells, kPaddedCells };
   enum class Filter { kLinear, kCubic };
 
-  // These follow ATen's operators. `before` is the padding at the start, and may be negative.
+  // These factories follow ATen's operators. `before` is the padding at the start, and may be
+  // negative.
   static AxisTaps AdaptiveMean(Sizes sizes);
   static AxisTaps Pooling(Sizes sizes, Window window, Divisor divisor);
   static AxisTaps Reflection(Sizes sizes, int64_t before);

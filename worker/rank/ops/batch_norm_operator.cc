@@ -1,11 +1,13 @@
+// Implements batch normalization over the global batch, like PyTorch's SyncBatchNorm.
+
 #include "ATen/TensorOperators.h"
+#include "worker/rank/ops/kernel_registry.h"
 #include "worker/rank/ops/linear_map.h"
-#include "worker/rank/ops/operator.h"
 
 namespace gradmesh::rank {
 namespace {
 
-// Means over all axes but one, and over the real rows and steps of all ranks.
+// Takes means over all axes but one, and over the real rows and steps of all ranks.
 class GlobalMean {
  public:
   GlobalMean(const RankContext& context, const Batch& batch, const at::Tensor& x,
@@ -46,39 +48,50 @@ class GlobalMean {
   at::Tensor count_;
 };
 
-}  // namespace
+class BatchNormKernel {
+ public:
+  explicit BatchNormKernel(const Binding& binding)
+      : context_(binding.context),
+        mean_variable_(binding.shard("moving_mean")),
+        variance_variable_(binding.shard("moving_variance")) {}
 
-Operator BindBatchNorm(const Binding& binding) {
-  return [&context = binding.context, moving_mean = binding.shard(3),
-          moving_variance = binding.shard(4)](Pass& pass, torch::jit::Stack& stack) {
-    const at::Tensor& x = stack[0].toTensor();
-    const int64_t axis = stack[6].toInt();
+  at::Tensor operator()(Pass& pass, const at::Tensor& x, const std::optional<at::Tensor>& gamma,
+                        const std::optional<at::Tensor>& beta, const at::Tensor& moving_mean,
+                        const at::Tensor& moving_variance, const std::optional<at::Tensor>& mask,
+                        int64_t axis, double momentum, double epsilon, bool frozen,
+                        bool unbiased) const {
     std::vector<int64_t> shape(x.dim(), 1);
     shape.at(axis) = -1;
-    const auto argument = [&](int i) { return stack[i].toTensor().view(shape); };
-
-    const bool uses_batch = pass.training && !stack[9].toBool();
     at::Tensor centered;
     at::Tensor variance;
-    if (uses_batch) {
-      const GlobalMean mean_of(context, pass.batch, x, stack[5].toOptional<at::Tensor>(), axis);
+    if (pass.training && !frozen) {
+      const GlobalMean mean_of(context_, pass.batch, x, mask, axis);
       const at::Tensor mean = mean_of(x);
       centered = x - mean;
       variance = mean_of(centered.square());
-      TORCH_CHECK(moving_mean && moving_variance, "its moving statistics must be variables");
-      const double momentum = stack[7].toDouble();
-      const at::Tensor spread = stack[10].toBool() ? mean_of.Unbiased(variance.detach()) : variance;
-      pass.updates.push_back({moving_mean, mean.detach().flatten(), momentum});
-      pass.updates.push_back({moving_variance, spread.detach().flatten(), momentum});
+      TORCH_CHECK(mean_variable_ && variance_variable_, "its moving statistics must be variables");
+      const at::Tensor spread = unbiased ? mean_of.Unbiased(variance.detach()) : variance;
+      pass.updates.push_back({mean_variable_, mean.detach().flatten(), momentum});
+      pass.updates.push_back({variance_variable_, spread.detach().flatten(), momentum});
     } else {
-      centered = x - argument(3);
-      variance = argument(4);
+      centered = x - moving_mean.view(shape);
+      variance = moving_variance.view(shape);
     }
-    at::Tensor scale = (variance + stack[8].toDouble()).rsqrt();
-    if (!stack[1].isNone()) scale = scale * argument(1);
-    return Return(stack,
-                  stack[2].isNone() ? centered * scale : argument(2).addcmul(centered, scale));
-  };
+    at::Tensor scale = (variance + epsilon).rsqrt();
+    if (gamma) scale = scale * gamma->view(shape);
+    return beta ? beta->view(shape).addcmul(centered, scale) : centered * scale;
+  }
+
+ private:
+  const RankContext& context_;
+  const Shard* const mean_variable_;
+  const Shard* const variance_variable_;
+};
+
+}  // namespace
+
+void AddBatchNormKernel(KernelRegistry& kernels) {
+  kernels.Add<BatchNormKernel>("gradmesh.batch_norm");
 }
 
 }  // namespace gradmesh::rank

@@ -1,5 +1,6 @@
-// The forms are kernels in LibTorch's dispatcher, so composite operators and autograd's formulas
-// reach them too. Most replace only a backward kernel, and leave the forward pass as fast as it is.
+// The replacements are kernels in LibTorch's dispatcher, so composite operators and autograd's
+// formulas reach them too. Most replace only a backward kernel, and leave the forward pass as fast
+// as it is.
 
 #include "worker/rank/ops/deterministic_forms.h"
 
@@ -16,7 +17,7 @@
 namespace gradmesh::rank {
 namespace {
 
-// One call of a replaced operator.
+// Gives access to one call of a replaced operator.
 struct FormCall {
   const at::Tensor& tensor(int i) const { return arguments[i].toTensor(); }
 
@@ -29,11 +30,11 @@ struct FormCall {
   const Device& device;
   const c10::OperatorHandle& op;
   const torch::jit::Stack& arguments;
-  // How many of the last dimensions the operator works along.
+  // Returns how many of the last dimensions the operator works along.
   int axes;
 };
 
-// The gradient of the input of a separable operator. That of its output is the first argument.
+// Returns the gradient of a separable operator's input. The first argument is that of its output.
 at::Tensor BackAlongAxes(const FormCall& call, at::IntArrayRef input_shape,
                          absl::FunctionRef<AxisTaps(int axis, AxisTaps::Sizes)> taps_of) {
   at::Tensor gradient = call.tensor(0);

@@ -6,7 +6,7 @@
 namespace gradmesh::rank {
 
 // Some CUDA kernels that allowed operators reach give results that depend on timing, and most of
-// those throw in deterministic mode. This puts forms that repeat bit for bit in their place, for
+// those throw in deterministic mode. This function puts deterministic kernels in their place, for
 // the rest of the process and only on the GPU of `device`.
 void RegisterDeterministicForms(const Device& device);
 

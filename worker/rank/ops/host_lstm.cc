@@ -21,7 +21,7 @@ kernels::Lstm ViewOf(const at::Tensor& mask, const at::Tensor& hidden, const at:
           .gates = DataOf<float>(gates)};
 }
 
-// Its tensors are contiguous, and have the steps first.
+// The tensors of this autograd function are contiguous, and have the time steps first.
 struct LstmFunction : torch::autograd::Function<LstmFunction> {
   static variable_list forward(AutogradContext* context, const at::Tensor& x,
                                const at::Tensor& kernel, const at::Tensor& recurrent,
@@ -71,7 +71,7 @@ struct LstmFunction : torch::autograd::Function<LstmFunction> {
 at::Tensor HostLstm(const at::Tensor& x, const at::Tensor& kernel, const at::Tensor& recurrent,
                     const at::Tensor& bias, const std::optional<at::Tensor>& mask,
                     std::vector<at::Tensor>& state) {
-  // A Program is the user's, and the kernel trusts its sizes.
+  // The kernel trusts these sizes, so they are checked: a Program may come from the user.
   const int64_t units = recurrent.size(0);
   TORCH_CHECK(x.dim() == 3 && kernel.sizes().equals({x.size(2), 4 * units}) &&
                   recurrent.sizes().equals({units, 4 * units}) &&

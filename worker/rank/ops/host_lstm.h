@@ -8,8 +8,8 @@
 
 namespace gradmesh::rank {
 
-// kernels::Lstm under autograd, for float32 tensors with the rows first. Returns the hidden state
-// after each step, and replaces the two tensors of `state` by the last.
+// Runs our own CPU kernel for LSTMs under autograd, on float32 tensors with the rows first. Returns
+// the hidden state after each step, and replaces the two tensors of `state` by the last.
 at::Tensor HostLstm(const at::Tensor& x, const at::Tensor& kernel, const at::Tensor& recurrent,
                     const at::Tensor& bias, const std::optional<at::Tensor>& mask,
                     std::vector<at::Tensor>& state);

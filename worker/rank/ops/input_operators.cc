@@ -1,15 +1,19 @@
-// Our operators that look at how a batch was read: its padding, and the range of its values.
+// Implements the small operators that hold a graph together: constants, sizes, the choice between
+// training and evaluation, and facts about the batch.
+
+#include <algorithm>
 
 #include "ATen/TensorOperators.h"
 #include "ATen/ops/_assert_async.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "worker/rank/ops/operator.h"
+#include "worker/rank/ops/kernel_registry.h"
 
 namespace gradmesh::rank {
 namespace {
 
-// Only the places of a feature's extremes are known. The first such cell may itself be masked.
+// Names the first cell of a feature that has this value, if it is one of the feature's extremes;
+// the data summary has no other places. That cell may itself be masked.
 std::string FirstCellWith(const v1::DataSummary& data, const std::string& feature, double value) {
   const auto summary = data.features().find(feature);
   if (summary == data.features().end()) return "";
@@ -19,32 +23,91 @@ std::string FirstCellWith(const v1::DataSummary& data, const std::string& featur
   return "";
 }
 
-}  // namespace
+class RealPositionsKernel {
+ public:
+  explicit RealPositionsKernel(const Binding& binding) : feature_(binding.value_id("feature")) {}
 
-Operator BindRealPositions(const Binding& binding) {
-  return [value = binding.node().arguments(0).value()](Pass& pass, torch::jit::Stack& stack) {
-    const auto feed = pass.batch.feeds.find(value);
+  absl::StatusOr<at::Tensor> operator()(Pass& pass, const c10::IValue& /*feature*/) const {
+    const auto feed = pass.batch.feeds.find(feature_);
     if (feed == pass.batch.feeds.end() || !feed->second.real_positions.defined()) {
       return BadInput("its argument must be a feature that holds lists");
     }
-    return Return(stack, feed->second.real_positions);
-  };
-}
+    return feed->second.real_positions;
+  }
 
-Operator BindCheckRange(const Binding& /*binding*/) {
-  return [](Pass& pass, torch::jit::Stack& stack) {
-    const at::Tensor x = stack[0].toTensor().detach();
-    const at::Tensor outside = (x < stack[1].toScalar()).logical_or(x > stack[2].toScalar());
-    // A GPU's host cannot afford to wait for the answer.
+ private:
+  const int feature_;
+};
+
+struct CheckRangeKernel {
+  explicit CheckRangeKernel(const Binding& /*binding*/) {}
+
+  absl::StatusOr<at::Tensor> operator()(Pass& pass, const at::Tensor& x, const at::Scalar& smallest,
+                                        const at::Scalar& largest, std::string_view feature,
+                                        std::string_view rule) const {
+    const at::Tensor values = x.detach();
+    const at::Tensor outside = (values < smallest).logical_or(values > largest);
+    // Reading the answer would make the host wait for the GPU, so the GPU checks it by itself.
     if (!x.is_cpu()) {
       at::_assert_async(outside.any().logical_not());
     } else if (outside.any().item<bool>()) {
-      const auto found = x.masked_select(outside)[0].item<double>();
-      return BadInput("found ", FormatNumber(found), ", but ", stack[4].toStringRef(),
-                      FirstCellWith(*pass.batch.data, stack[3].toStringRef(), found));
+      const auto found = values.masked_select(outside)[0].item<double>();
+      return BadInput("found ", FormatNumber(found), ", but ", rule,
+                      FirstCellWith(*pass.batch.data, std::string(feature), found));
     }
-    return Return(stack, stack[0]);
-  };
+    return x;
+  }
+};
+
+// Uploads the numbers once, when the node is bound.
+class ConstantKernel {
+ public:
+  explicit ConstantKernel(const Binding& binding) {
+    std::vector<float> values;
+    for (const v1::Argument& item : ops::ArgumentOf(binding.node(), "values").list().items()) {
+      values.push_back(static_cast<float>(item.real() + static_cast<double>(item.integer())));
+    }
+    tensor_ = binding.context.device().Upload(std::move(values));
+  }
+
+  at::Tensor operator()(Pass& /*pass*/, ListArgument<double> /*values*/) const { return tensor_; }
+
+ private:
+  at::Tensor tensor_;
+};
+
+// The argument of the other mode has not been computed, and is None.
+struct ByModeKernel {
+  explicit ByModeKernel(const Binding& /*binding*/) {}
+
+  c10::IValue operator()(Pass& pass, const c10::IValue& training,
+                         const c10::IValue& evaluation) const {
+    return pass.training ? training : evaluation;
+  }
+};
+
+absl::StatusOr<int64_t> ArithmeticKernel(std::string_view name, int64_t a, int64_t b) {
+  if (name == "add") return a + b;
+  if (name == "sub") return a - b;
+  if (name == "mul") return a * b;
+  if (name == "min") return std::min(a, b);
+  if (name == "max") return std::max(a, b);
+  if (b == 0 || (name != "mod" && name != "floordiv")) {
+    return BadInput("cannot compute ", Quoted(name), " of ", a, " and ", b);
+  }
+  // As in Python, a remainder has the sign of the divisor.
+  const int64_t remainder = (a % b + b) % b;
+  return name == "mod" ? remainder : (a - remainder) / b;
+}
+
+}  // namespace
+
+void AddUtilityKernels(KernelRegistry& kernels) {
+  kernels.Add<RealPositionsKernel>("gradmesh.real_positions");
+  kernels.Add<CheckRangeKernel>("gradmesh.check_range");
+  kernels.Add<ConstantKernel>("gradmesh.constant");
+  kernels.Add<ByModeKernel>("gradmesh.by_mode");
+  kernels.Add("gradmesh.arithmetic", ArithmeticKernel);
 }
 
 }  // namespace gradmesh::rank

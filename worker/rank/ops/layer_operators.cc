@@ -1,4 +1,4 @@
-// Our operators for linear maps, dropout and attention.
+// Implements linear layers, dropout and attention.
 
 #include <cmath>
 
@@ -7,24 +7,25 @@
 #include "ATen/ops/ones.h"
 #include "ATen/ops/scaled_dot_product_attention.h"
 #include "common/base/random.h"
+#include "worker/rank/ops/kernel_registry.h"
 #include "worker/rank/ops/linear_map.h"
-#include "worker/rank/ops/operator.h"
 
 namespace gradmesh::rank {
 namespace {
 
-// Drops elements by the step, the node and their position in the global batch. The mask is computed
-// again for the backward pass instead of being kept.
-class KeyedDropout {
+// Chooses the elements to drop from the step, the node and their position in the global batch, so
+// every mesh draws the same mask. The backward pass computes the mask again instead of saving it.
+class DropoutKernel {
  public:
-  // `like` has its rows, and its split dimension, where the tensors to come have theirs.
-  KeyedDropout(const Binding& binding, const v1::Value& like)
+  // The tensors to come have their rows, and their sharded dimension, where the argument `like` has
+  // its own.
+  explicit DropoutKernel(const Binding& binding, std::string_view like = "x")
       : device_(binding.context.device()),
         node_(binding.node().origin()),
-        like_(like),
-        part_(like.has_split_dimension() ? binding.PartOf(like) : Range{}) {}
+        like_(binding.value(like)),
+        part_(like_.has_split_dimension() ? binding.PartOf(like_) : Range{}) {}
 
-  at::Tensor operator()(const Pass& pass, const at::Tensor& x, double rate) const {
+  at::Tensor operator()(Pass& pass, const at::Tensor& x, double rate) const {
     if (!pass.training || rate == 0) return x;
     if (rate >= 1) return x * 0;
     const auto mask = [&device = device_, rate, key = RandomBits(pass.random_key, node_),
@@ -39,6 +40,7 @@ class KeyedDropout {
   }
 
  private:
+  // Returns where `x` lies in the tensor that one rank would have for the whole batch.
   Runs GlobalPart(const Batch& batch, const at::Tensor& x) const {
     std::vector<int64_t> shape = x.sizes().vec();
     Box box = Box::Whole(shape);
@@ -62,8 +64,8 @@ class KeyedDropout {
   const Range part_;
 };
 
-// What fused attention computes, with a place for our dropout. A query that may see no key gets
-// zeros.
+// Returns the softmax weights that fused attention would use, so that our dropout can act on them.
+// A query that may see no key gets zeros.
 at::Tensor AttentionWeights(const at::Tensor& query, const at::Tensor& key,
                             const std::optional<at::Tensor>& mask, bool causal, double scale) {
   // Scaling first keeps the product within the range of float16.
@@ -80,81 +82,64 @@ at::Tensor AttentionWeights(const at::Tensor& query, const at::Tensor& key,
   return scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0);
 }
 
-}  // namespace
-
-Operator BindLinear(const Binding& /*binding*/) {
-  return [](Pass& /*pass*/, torch::jit::Stack& stack) {
-    const at::Tensor& weight = stack[1].toTensor();
-    const at::Tensor& x = stack[0].toTensor();
-    const auto bias = stack[2].toOptional<at::Tensor>();
-    if (stack[3].toBool() || x.dim() < 2) {
-      return Return(stack, at::linear(x, stack[3].toBool() ? weight : weight.t(), bias));
-    }
-    // With no transposed view of the weight, its gradient arrives as a tensor that need not be
-    // copied.
-    const at::Tensor rows = x.flatten(0, -2);
-    const at::Tensor y = bias ? bias->addmm(rows, weight) : rows.mm(weight);
-    return Return(stack, x.dim() == 2 ? y : y.unflatten(0, x.sizes().slice(0, x.dim() - 1)));
-  };
+at::Tensor LinearKernel(const at::Tensor& x, const at::Tensor& weight,
+                        const std::optional<at::Tensor>& bias, bool transposed) {
+  if (transposed || x.dim() < 2) return at::linear(x, transposed ? weight : weight.t(), bias);
+  // Without a transposed view of the weight, its gradient arrives contiguous and needs no copy.
+  const at::Tensor rows = x.flatten(0, -2);
+  const at::Tensor y = bias ? bias->addmm(rows, weight) : rows.mm(weight);
+  return x.dim() == 2 ? y : y.unflatten(0, x.sizes().slice(0, x.dim() - 1));
 }
 
-Operator BindToHeads(const Binding& /*binding*/) {
-  return [](Pass& /*pass*/, torch::jit::Stack& stack) {
-    const at::Tensor& kernel = stack[1].toTensor();
-    const at::Tensor bias = stack[2].isNone() ? at::Tensor() : stack[2].toTensor().flatten();
-    const at::Tensor flat = at::linear(stack[0].toTensor(), kernel.flatten(1).t(), bias);
-    return Return(stack, flat.unflatten(2, kernel.sizes().slice(1)).transpose(1, 2));
-  };
+at::Tensor ToHeadsKernel(const at::Tensor& x, const at::Tensor& weight,
+                         const std::optional<at::Tensor>& bias) {
+  const at::Tensor flat_bias = bias ? bias->flatten() : at::Tensor();
+  const at::Tensor flat = at::linear(x, weight.flatten(1).t(), flat_bias);
+  return flat.unflatten(2, weight.sizes().slice(1)).transpose(1, 2);
 }
 
-Operator BindFromHeads(const Binding& /*binding*/) {
-  return [](Pass& /*pass*/, torch::jit::Stack& stack) {
-    return Return(stack, at::linear(stack[0].toTensor().transpose(1, 2).flatten(2),
-                                    stack[1].toTensor().flatten(0, 1).t(),
-                                    stack[2].toOptional<at::Tensor>()));
-  };
+at::Tensor FromHeadsKernel(const at::Tensor& x, const at::Tensor& weight,
+                           const std::optional<at::Tensor>& bias) {
+  return at::linear(x.transpose(1, 2).flatten(2), weight.flatten(0, 1).t(), bias);
 }
 
-Operator BindConstant(const Binding& binding) {
-  std::vector<float> values;
-  for (const v1::Argument& item : binding.node().arguments(0).list().items()) {
-    values.push_back(static_cast<float>(item.real()));
-  }
-  return [tensor = binding.context.device().Upload(std::move(values))](
-             Pass& /*pass*/, torch::jit::Stack& stack) { return Return(stack, tensor); };
-}
+class AttentionKernel {
+ public:
+  explicit AttentionKernel(const Binding& binding)
+      : device_(binding.context.device()), dropout_(binding, "query") {}
 
-Operator BindDropout(const Binding& binding) {
-  return [drop = KeyedDropout(binding, binding.argument(0))](Pass& pass, torch::jit::Stack& stack) {
-    return Return(stack, drop(pass, stack[0].toTensor(), stack[1].toScalar().toDouble()));
-  };
-}
-
-Operator BindAttention(const Binding& binding) {
-  return [&device = binding.context.device(), drop = KeyedDropout(binding, binding.argument(0))](
-             Pass& pass, torch::jit::Stack& stack) {
-    const at::Tensor& query = stack[0].toTensor();
-    const at::Tensor& key = stack[1].toTensor();
-    const at::Tensor& value = stack[2].toTensor();
-    auto mask = stack[3].toOptional<at::Tensor>();
+  at::Tensor operator()(Pass& pass, const at::Tensor& query, const at::Tensor& key,
+                        const at::Tensor& value, const std::optional<at::Tensor>& mask,
+                        double dropout_rate, bool causal, std::optional<double> scale) const {
+    std::optional<at::Tensor> full_mask = mask;
     if (mask && mask->size(-1) != key.size(-2)) {
       // CUDA's fused attention refuses a mask that it has to broadcast over the keys.
       std::vector<int64_t> shape = mask->sizes().vec();
       shape.back() = key.size(-2);
-      mask = mask->expand(shape).contiguous();
+      full_mask = mask->expand(shape).contiguous();
     }
-    const double rate = stack[4].toScalar().toDouble();
-    const bool causal = stack[5].toBool();
-    const double scale =
-        stack[6].isNone() ? 1 / std::sqrt(query.size(-1)) : stack[6].toScalar().toDouble();
-    if ((!pass.training || rate == 0) && !(causal && mask)) {
-      device.PrepareAttention(mask.has_value());
-      return Return(stack,
-                    at::scaled_dot_product_attention(query, key, value, mask, 0, causal, scale));
+    const double factor = scale.value_or(1 / std::sqrt(query.size(-1)));
+    if ((!pass.training || dropout_rate == 0) && !(causal && mask)) {
+      device_.PrepareAttention(mask.has_value());
+      return at::scaled_dot_product_attention(query, key, value, full_mask, 0, causal, factor);
     }
-    return Return(
-        stack, drop(pass, AttentionWeights(query, key, mask, causal, scale), rate).matmul(value));
-  };
+    const at::Tensor weights = AttentionWeights(query, key, full_mask, causal, factor);
+    return dropout_(pass, weights, dropout_rate).matmul(value);
+  }
+
+ private:
+  const Device& device_;
+  const DropoutKernel dropout_;
+};
+
+}  // namespace
+
+void AddLayerKernels(KernelRegistry& kernels) {
+  kernels.Add("gradmesh.linear", LinearKernel);
+  kernels.Add("gradmesh.to_heads", ToHeadsKernel);
+  kernels.Add("gradmesh.from_heads", FromHeadsKernel);
+  kernels.Add<DropoutKernel>("gradmesh.dropout");
+  kernels.Add<AttentionKernel>("gradmesh.attention");
 }
 
 }  // namespace gradmesh::rank

@@ -11,11 +11,11 @@ namespace gradmesh::rank {
 
 using TensorMap = std::function<at::Tensor(const at::Tensor&)>;
 
-// Makes a linear map of our own an autograd node, given its transpose. Both must return new
-// tensors.
+// Applies a linear map that autograd does not know, such as a collective. Its transpose is its
+// backward pass. Both functions must return new tensors.
 at::Tensor ApplyLinearMap(const at::Tensor& x, TensorMap map, TensorMap transpose);
 
-// The sum over some ranks, as an autograd node.
+// All-reduces `x` over `group`, and its gradient in the backward pass.
 at::Tensor SumOver(const RankContext& context, comm::Communicator& group, const at::Tensor& x);
 
 }  // namespace gradmesh::rank

@@ -1,4 +1,4 @@
-// Our loss operators. Each returns one loss for every position but the last axis, as in Keras.
+// Implements the losses. As in Keras, each reduces only the last axis.
 
 #include <cmath>
 #include <span>
@@ -8,8 +8,8 @@
 #include "ATen/ops/huber_loss.h"
 #include "ATen/ops/mse_loss.h"
 #include "common/base/status.h"
+#include "worker/rank/ops/kernel_registry.h"
 #include "worker/rank/ops/linear_map.h"
-#include "worker/rank/ops/operator.h"
 
 namespace gradmesh::rank {
 namespace {
@@ -38,8 +38,8 @@ at::Tensor LogProbabilities(const RankContext& context, const at::Tensor& x, boo
              .log();
 }
 
-// The labels that an exported model computes are first seen here. A GPU's host cannot afford to
-// look.
+// Labels that an exported model computes could not be checked before the first step. On a GPU they
+// are not checked here either, since the host would have to wait for them.
 absl::Status CheckLabels(const at::Tensor& labels, int64_t classes) {
   if (!labels.is_cpu()) return absl::OkStatus();
   const at::Tensor flat = labels.contiguous();
@@ -50,67 +50,82 @@ absl::Status CheckLabels(const at::Tensor& labels, int64_t classes) {
   return absl::OkStatus();
 }
 
+at::Tensor MseKernel(const at::Tensor& prediction, const at::Tensor& label) {
+  return MeanOfLastAxis(at::mse_loss(prediction, label, at::Reduction::None));
+}
+
+at::Tensor MaeKernel(const at::Tensor& prediction, const at::Tensor& label) {
+  return MeanOfLastAxis((prediction - label).abs());
+}
+
+at::Tensor HuberKernel(const at::Tensor& prediction, const at::Tensor& label, double delta) {
+  return MeanOfLastAxis(at::huber_loss(prediction, label, at::Reduction::None, delta));
+}
+
+at::Tensor BinaryCrossentropyKernel(const at::Tensor& x, const at::Tensor& label,
+                                    bool from_logits) {
+  if (from_logits) {
+    return MeanOfLastAxis(
+        at::binary_cross_entropy_with_logits(x, label, {}, {}, at::Reduction::None));
+  }
+  const at::Tensor p = Clipped(x);
+  return MeanOfLastAxis((label - 1) * (-p).log1p() - label * p.log());
+}
+
+// If tensor parallelism has sharded the classes, this kernel and the next return only the term that
+// this rank's classes add to the loss.
+class CrossentropyKernel {
+ public:
+  explicit CrossentropyKernel(const Binding& binding)
+      : context_(binding.context), is_split_(binding.value("x").has_split_dimension()) {}
+
+  at::Tensor operator()(Pass& /*pass*/, const at::Tensor& x, const at::Tensor& label,
+                        bool from_logits) const {
+    return -(LogProbabilities(context_, x, from_logits, is_split_) * label).sum(-1);
+  }
+
+ private:
+  const RankContext& context_;
+  const bool is_split_;
+};
+
+class SparseCrossentropyKernel {
+ public:
+  explicit SparseCrossentropyKernel(const Binding& binding)
+      : context_(binding.context), is_split_(binding.value("x").has_split_dimension()) {
+    if (!is_split_) return;
+    first_class_ = binding.PartOf(binding.value("x")).begin;
+    all_classes_ = binding.value("x").shape().rbegin()->size();
+  }
+
+  absl::StatusOr<at::Tensor> operator()(Pass& /*pass*/, const at::Tensor& x,
+                                        const at::Tensor& label, bool from_logits) const {
+    const at::Tensor given = label.unsqueeze(-1);
+    GM_RETURN_IF_ERROR(CheckLabels(given, is_split_ ? all_classes_ : x.size(-1)));
+    const at::Tensor log_p = LogProbabilities(context_, x, from_logits, is_split_);
+    if (!is_split_) return -log_p.gather(-1, given).squeeze(-1);
+    const at::Tensor local = given - first_class_;
+    const at::Tensor nearest = local.clamp(0, log_p.size(-1) - 1);
+    const at::Tensor own = log_p.gather(-1, nearest).masked_fill(nearest != local, 0);
+    return -own.masked_fill(given != given.clamp(0, all_classes_ - 1), NAN).squeeze(-1);
+  }
+
+ private:
+  const RankContext& context_;
+  const bool is_split_;
+  int64_t first_class_ = 0;
+  int64_t all_classes_ = 0;
+};
+
 }  // namespace
 
-Operator BindMse(const Binding& /*binding*/) {
-  return [](Pass& /*pass*/, torch::jit::Stack& stack) {
-    return Return(stack, MeanOfLastAxis(at::mse_loss(stack[0].toTensor(), stack[1].toTensor(),
-                                                     at::Reduction::None)));
-  };
-}
-
-Operator BindBinaryCrossentropy(const Binding& /*binding*/) {
-  return [](Pass& /*pass*/, torch::jit::Stack& stack) {
-    const at::Tensor& label = stack[1].toTensor();
-    if (stack[2].toBool()) {
-      return Return(stack, MeanOfLastAxis(at::binary_cross_entropy_with_logits(
-                               stack[0].toTensor(), label, {}, {}, at::Reduction::None)));
-    }
-    const at::Tensor p = Clipped(stack[0].toTensor());
-    return Return(stack, MeanOfLastAxis((label - 1) * (-p).log1p() - label * p.log()));
-  };
-}
-
-Operator BindMae(const Binding& /*binding*/) {
-  return [](Pass& /*pass*/, torch::jit::Stack& stack) {
-    return Return(stack, MeanOfLastAxis((stack[0].toTensor() - stack[1].toTensor()).abs()));
-  };
-}
-
-Operator BindHuber(const Binding& /*binding*/) {
-  return [](Pass& /*pass*/, torch::jit::Stack& stack) {
-    return Return(stack, MeanOfLastAxis(at::huber_loss(stack[0].toTensor(), stack[1].toTensor(),
-                                                       at::Reduction::None, stack[2].toDouble())));
-  };
-}
-
-// With split classes, these two give what this rank's classes add to the loss.
-Operator BindSparseCrossentropy(const Binding& binding) {
-  const bool is_split = binding.argument(0).has_split_dimension();
-  const int64_t first_class = is_split ? binding.PartOf(binding.argument(0)).begin : 0;
-  const int64_t split_classes = binding.argument(0).shape().rbegin()->size();
-  return [&context = binding.context, is_split, first_class, split_classes](
-             Pass& /*pass*/, torch::jit::Stack& stack) {
-    const at::Tensor given = stack[1].toTensor().unsqueeze(-1);
-    GM_RETURN_IF_ERROR(CheckLabels(given, is_split ? split_classes : stack[0].toTensor().size(-1)));
-    const at::Tensor log_p =
-        LogProbabilities(context, stack[0].toTensor(), stack[2].toBool(), is_split);
-    if (!is_split) return Return(stack, -log_p.gather(-1, given).squeeze(-1));
-    const at::Tensor label = given - first_class;
-    const at::Tensor nearest = label.clamp(0, log_p.size(-1) - 1);
-    const at::Tensor own = log_p.gather(-1, nearest).masked_fill(nearest != label, 0);
-    return Return(stack,
-                  -own.masked_fill(given != given.clamp(0, split_classes - 1), NAN).squeeze(-1));
-  };
-}
-
-Operator BindCrossentropy(const Binding& binding) {
-  return [&context = binding.context, is_split = binding.argument(0).has_split_dimension()](
-             Pass& /*pass*/, torch::jit::Stack& stack) {
-    const at::Tensor log_p =
-        LogProbabilities(context, stack[0].toTensor(), stack[2].toBool(), is_split);
-    return Return(stack, -(log_p * stack[1].toTensor()).sum(-1));
-  };
+void AddLossKernels(KernelRegistry& kernels) {
+  kernels.Add("gradmesh.mse", MseKernel);
+  kernels.Add("gradmesh.mae", MaeKernel);
+  kernels.Add("gradmesh.huber", HuberKernel);
+  kernels.Add("gradmesh.binary_crossentropy", BinaryCrossentropyKernel);
+  kernels.Add<CrossentropyKernel>("gradmesh.categorical_crossentropy");
+  kernels.Add<SparseCrossentropyKernel>("gradmesh.sparse_categorical_crossentropy");
 }
 
 }  // namespace gradmesh::rank

@@ -3,18 +3,23 @@
 
 #include <cstdint>
 #include <functional>
+#include <string_view>
 #include <vector>
 
 #include "ATen/core/stack.h"
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
+#include "common/compiler/ops/registry.h"
 #include "gradmesh/v1/program.pb.h"
 #include "worker/rank/feed/batch.h"
 #include "worker/rank/parameters/embedding_table.h"
 #include "worker/rank/rank_context.h"
 
+// Declares what an operator's kernel may see. A Binding describes its node once, before the first
+// step, and a Pass describes each run of the graph.
 namespace gradmesh::rank {
 
-// Rows that a block has read from a table. They are an autograd leaf.
+// Holds the rows that a block has read from an embedding table. Tables live outside autograd, so
+// the rows are an autograd leaf, whose gradient the executor hands back to the table.
 struct TableLeaf {
   EmbeddingTable* table;
   EmbeddingTable::Lookup lookup;
@@ -22,85 +27,52 @@ struct TableLeaf {
   int64_t frozen_row;
 };
 
-// A change to a variable that is not trained, to be made when the step has succeeded.
+// Describes a change to a buffer, such as a batch norm's moving mean. The change is made only once
+// the step has succeeded.
 struct StateUpdate {
   const Shard* shard;
-  // Of the whole variable.
+  // This tensor has the new values of the whole variable, not only of the shard.
   at::Tensor newest;
-  // The share of the old values that stays.
+  // This share of the old values stays.
   double momentum = 0;
 };
 
-// What differs from one run of the graph to the next.
+// Holds what differs from one run of the graph to the next, and collects the run's side effects.
 struct Pass {
   const Batch& batch;
   bool training = false;
-  // Follows from the seed and the step.
+  // The key follows from the job's seed and the step.
   uint64_t random_key = 0;
   std::vector<TableLeaf> table_leaves;
   std::vector<StateUpdate> updates;
 };
 
-// What stays the same: one node, and all that it may refer to.
+// Describes the node that a kernel is made for. The Binding itself is temporary, but a kernel may
+// keep references to its graph and its context. Arguments have the names of the registry.
 struct Binding {
   const v1::Node& node() const { return graph.nodes(node_index); }
-  const v1::Value& argument(int i) const { return graph.values(node().arguments(i).value()); }
+  // These two are for an argument that is a tensor.
+  int value_id(std::string_view name) const { return ops::ArgumentOf(node(), name).value(); }
+  const v1::Value& value(std::string_view name) const { return graph.values(value_id(name)); }
+  // Returns null unless the tensor argument is a variable.
+  Shard* shard(std::string_view name) const { return shards[value_id(name)]; }
 
-  // Null unless argument `i` is a variable.
-  Shard* shard(int i) const {
-    return node().arguments(i).has_value() ? shards[node().arguments(i).value()] : nullptr;
+  // Returns this rank's range of the dimension along which tensor parallelism shards a value.
+  Range PartOf(const v1::Value& value) const {
+    const comm::Communicator& group = context.group(MeshAxis::kModel);
+    return EvenShare(value.shape(value.split_dimension()).size(), group.size(), group.rank());
   }
-  // This rank's part of the split dimension of a value.
-  Range PartOf(const v1::Value& value) const;
 
   const v1::Graph& graph;
   int node_index;
   const RankContext& context;
-  // For each value, the variable that it stands for, or null.
+  // Each value maps to the variable that it stands for, or to null.
   const std::vector<Shard*>& shards;
 };
 
-// Replaces the node's arguments on the stack by its results. It may also throw, as LibTorch does.
+// An Operator is a kernel in boxed form: it replaces the node's arguments on the stack by its
+// results. It may also throw, as LibTorch does.
 using Operator = std::function<absl::Status(Pass&, torch::jit::Stack&)>;
-
-// INVALID_ARGUMENT if there is no such operator, or it takes other arguments.
-absl::StatusOr<Operator> BindAten(const v1::Node& node);
-
-// Runs `inner` on float32 copies of its 16-bit arguments, and gives its results these types. What
-// is kept for the backward pass is the arguments, not their copies.
-Operator Widened(Operator inner, std::vector<at::ScalarType> result_types);
-
-// Our operators. The interpreter has counted their arguments.
-Operator BindLookup(const Binding& binding);
-Operator BindSparseMatmul(const Binding& binding);
-Operator BindLinear(const Binding& binding);
-Operator BindDropout(const Binding& binding);
-Operator BindAttention(const Binding& binding);
-Operator BindMse(const Binding& binding);
-Operator BindBinaryCrossentropy(const Binding& binding);
-Operator BindSparseCrossentropy(const Binding& binding);
-Operator BindToHeads(const Binding& binding);
-Operator BindFromHeads(const Binding& binding);
-Operator BindRecurrent(const Binding& binding);
-Operator BindConvolution(const Binding& binding);
-Operator BindPool(const Binding& binding);
-Operator BindBatchNorm(const Binding& binding);
-Operator BindConstant(const Binding& binding);
-Operator BindRealPositions(const Binding& binding);
-Operator BindCheckRange(const Binding& binding);
-Operator BindMae(const Binding& binding);
-Operator BindHuber(const Binding& binding);
-Operator BindCrossentropy(const Binding& binding);
-Operator BindGatherRows(const Binding& binding);
-Operator BindScatterRows(const Binding& binding);
-Operator BindTakePart(const Binding& binding);
-Operator BindPadPart(const Binding& binding);
-
-inline absl::Status Return(torch::jit::Stack& stack, c10::IValue result) {
-  stack.clear();
-  stack.push_back(std::move(result));
-  return absl::OkStatus();
-}
 
 }  // namespace gradmesh::rank
 

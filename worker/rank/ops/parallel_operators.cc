@@ -1,15 +1,16 @@
-// The operators that lowering puts around tensor-parallel kernels. Filler rows never leave their
-// rank. Where a rank, or its whole group, has no real row, a row of zeros stands in.
+// Implements the operators that tensor parallelism puts around its regions. A rank's dummy row
+// never leaves that rank. Where a rank, or its whole group, has no real row, a row of zeros stands
+// in.
 
 #include "ATen/ops/constant_pad_nd.h"
+#include "worker/rank/ops/kernel_registry.h"
 #include "worker/rank/ops/linear_map.h"
-#include "worker/rank/ops/operator.h"
 #include "worker/rank/parameters/pieces.h"
 
 namespace gradmesh::rank {
 namespace {
 
-// Moves between the rows of one rank and those of its group along `model`.
+// Converts between the rows of one rank and the rows of its whole `model` group.
 class RowExchange {
  public:
   RowExchange(const RankContext& context, const Batch& batch)
@@ -51,44 +52,66 @@ class RowExchange {
   int64_t all_;
 };
 
-Operator BindExchange(const RankContext& context, bool gathers) {
-  return [&context, gathers](Pass& pass, torch::jit::Stack& stack) {
-    const RowExchange exchange(context, pass.batch);
-    const TensorMap gather = [exchange](const at::Tensor& x) { return exchange.Gather(x); };
-    const TensorMap scatter = [exchange](const at::Tensor& x) { return exchange.SumAndScatter(x); };
-    return Return(stack, ApplyLinearMap(stack[0].toTensor(), gathers ? gather : scatter,
-                                        gathers ? scatter : gather));
-  };
-}
+// An all-gather and a reduce-scatter are each other's backward pass.
+template <bool kGathers>
+class RowExchangeKernel {
+ public:
+  explicit RowExchangeKernel(const Binding& binding) : context_(binding.context) {}
+
+  at::Tensor operator()(Pass& pass, const at::Tensor& x) const {
+    const RowExchange exchange(context_, pass.batch);
+    const TensorMap gather = [exchange](const at::Tensor& t) { return exchange.Gather(t); };
+    const TensorMap scatter = [exchange](const at::Tensor& t) { return exchange.SumAndScatter(t); };
+    return kGathers ? ApplyLinearMap(x, gather, scatter) : ApplyLinearMap(x, scatter, gather);
+  }
+
+ private:
+  const RankContext& context_;
+};
+
+class TakePartKernel {
+ public:
+  explicit TakePartKernel(const Binding& binding) {
+    const v1::Value& part = binding.graph.values(binding.node().results(0));
+    dimension_ = part.split_dimension();
+    range_ = binding.PartOf(part);
+  }
+
+  at::Tensor operator()(Pass& /*pass*/, const at::Tensor& x) const {
+    return x.narrow(dimension_, range_.begin, range_.size());
+  }
+
+ private:
+  int dimension_;
+  Range range_;
+};
+
+class PadPartKernel {
+ public:
+  explicit PadPartKernel(const Binding& binding) {
+    const v1::Value& part = binding.value("x");
+    const Range range = binding.PartOf(part);
+    // LibTorch takes the padding in pairs, starting from the last dimension.
+    padding_.resize(2 * (part.shape_size() - 1L - part.split_dimension()));
+    padding_.push_back(range.begin);
+    padding_.push_back(part.shape(part.split_dimension()).size() - range.end);
+  }
+
+  at::Tensor operator()(Pass& /*pass*/, const at::Tensor& x) const {
+    return at::constant_pad_nd(x, padding_);
+  }
+
+ private:
+  std::vector<int64_t> padding_;
+};
 
 }  // namespace
 
-Range Binding::PartOf(const v1::Value& value) const {
-  const comm::Communicator& group = context.group(MeshAxis::kModel);
-  return EvenShare(value.shape(value.split_dimension()).size(), group.size(), group.rank());
-}
-
-Operator BindGatherRows(const Binding& binding) { return BindExchange(binding.context, true); }
-Operator BindScatterRows(const Binding& binding) { return BindExchange(binding.context, false); }
-
-Operator BindTakePart(const Binding& binding) {
-  const v1::Value& part = binding.graph.values(binding.node().results(0));
-  return [dimension = part.split_dimension(), range = binding.PartOf(part)](
-             Pass& /*pass*/, torch::jit::Stack& stack) {
-    return Return(stack, stack[0].toTensor().narrow(dimension, range.begin, range.size()));
-  };
-}
-
-Operator BindPadPart(const Binding& binding) {
-  const v1::Value& part = binding.argument(0);
-  const Range range = binding.PartOf(part);
-  // Pairs, from the last dimension.
-  std::vector<int64_t> padding(2 * (part.shape_size() - 1L - part.split_dimension()));
-  padding.insert(padding.end(),
-                 {range.begin, part.shape(part.split_dimension()).size() - range.end});
-  return [padding](Pass& /*pass*/, torch::jit::Stack& stack) {
-    return Return(stack, at::constant_pad_nd(stack[0].toTensor(), padding));
-  };
+void AddTensorParallelKernels(KernelRegistry& kernels) {
+  kernels.Add<RowExchangeKernel<true>>("lowered.gather_rows");
+  kernels.Add<RowExchangeKernel<false>>("lowered.scatter_rows");
+  kernels.Add<TakePartKernel>("lowered.take_part");
+  kernels.Add<PadPartKernel>("lowered.pad_part");
 }
 
 }  // namespace gradmesh::rank

@@ -1,5 +1,5 @@
-// LSTM and GRU over a whole sequence, with Keras's weights and masks: a masked step keeps the state
-// and repeats the last output, which is zero at first.
+// Implements LSTM and GRU over a whole sequence, with Keras's weights and masks: a masked step
+// keeps the state and repeats the last output, which is zero at first.
 
 #include "ATen/TensorOperators.h"
 #include "ATen/core/grad_mode.h"
@@ -11,7 +11,7 @@
 #include "ATen/ops/stack.h"
 #include "ATen/ops/where.h"
 #include "worker/rank/ops/host_lstm.h"
-#include "worker/rank/ops/operator.h"
+#include "worker/rank/ops/kernel_registry.h"
 
 namespace gradmesh::rank {
 namespace {
@@ -44,28 +44,41 @@ at::Tensor PickSteps(const at::Tensor& sequences, const at::Tensor& steps) {
   return sequences.flatten(0, 1).index_select(0, positions.flatten()).unflatten(0, steps.sizes());
 }
 
+struct RecurrentArguments {
+  std::string_view cell;
+  const at::Tensor& x;
+  const at::Tensor& kernel;
+  const at::Tensor& recurrent_kernel;
+  const std::optional<at::Tensor>& bias;
+  const std::optional<at::Tensor>& mask;
+  ListArgument<at::Tensor> states;
+  std::string_view activation;
+  std::string_view recurrent_activation;
+};
+
+// Runs one call of a recurrent layer on the fastest kernel that supports its options.
 class Recurrence {
  public:
-  Recurrence(const Device& device, const torch::jit::Stack& stack)
+  Recurrence(const Device& device, const RecurrentArguments& given)
       : device_(device),
-        cell_(stack[0].toStringRef()),
-        x_(stack[1].toTensor()),
-        kernel_(stack[2].toTensor()),
-        recurrent_(stack[3].toTensor()),
-        mask_(stack[5].toOptional<at::Tensor>()),
-        activation_(stack[7].toStringRef()),
-        gate_activation_(stack[8].toStringRef()),
-        has_initial_state_(!stack[6].toListRef().empty()) {
+        cell_(given.cell),
+        x_(given.x),
+        kernel_(given.kernel),
+        recurrent_(given.recurrent_kernel),
+        mask_(given.mask),
+        activation_(given.activation),
+        gate_activation_(given.recurrent_activation),
+        has_initial_state_(given.states.size() > 0) {
     input_bias_ = recurrent_bias_ = kernel_.new_zeros({kernel_.size(1)});
-    if (const auto bias = stack[4].toOptional<at::Tensor>()) {
+    if (const auto& bias = given.bias) {
       input_bias_ = bias->dim() == 1 ? *bias : (*bias)[0];
       if (bias->dim() == 2) recurrent_bias_ = (*bias)[1];
     }
-    for (const c10::IValue& given : stack[6].toListRef()) state_.push_back(given.toTensor());
+    for (size_t i = 0; i < given.states.size(); ++i) state_.push_back(given.states[i]);
     state_.resize(is_lstm() ? 2 : 1, x_.new_zeros({x_.size(0), units()}));
   }
 
-  // The outputs of all steps, and then the final state.
+  // Returns the outputs of all steps, and then the final states.
   torch::jit::Stack Run() {
     const bool is_standard =
         cell_ != "gru_reset_before" && activation_ == "tanh" && gate_activation_ == "sigmoid";
@@ -88,7 +101,7 @@ class Recurrence {
     return mask_ && has_initial_state_ ? hidden * (mask_->cumsum(1) > 0).unsqueeze(2) : hidden;
   }
 
-  // LibTorch's kernels, which on a GPU are cuDNN's.
+  // Uses LibTorch's fused kernels, which on a GPU are cuDNN's.
   at::Tensor Fused() {
     std::vector<at::Tensor> weights;
     for (const at::Tensor& weight : {kernel_.t(), recurrent_.t(), input_bias_, recurrent_bias_}) {
@@ -117,14 +130,15 @@ class Recurrence {
     return outputs;
   }
 
-  // A layer of another type may run between this one's two passes.
+  // Sets the device up again before the backward pass, since a layer of another type may have run
+  // since the forward pass.
   void PrepareBackwardFrom(const at::Tensor& result) const {
     if (result.is_cpu() || !result.requires_grad()) return;
     result.register_hook([&device = device_, type = x_.scalar_type()](
                              const at::Tensor& /*gradient*/) { device.PrepareRecurrence(type); });
   }
 
-  // Those kernels know no masks. So each row's real steps move to the front, and on the rest one
+  // The fused kernels take no mask. So each row's real steps move to the front, and on the rest one
   // more input saturates the gates of an LSTM, which then carry its cell to the end unchanged.
   at::Tensor FusedWithMask() {
     constexpr float kSaturating = 1e4;
@@ -196,13 +210,29 @@ class Recurrence {
   std::vector<at::Tensor> state_;
 };
 
+class RecurrentKernel {
+ public:
+  explicit RecurrentKernel(const Binding& binding) : device_(binding.context.device()) {}
+
+  torch::jit::Stack operator()(Pass& /*pass*/, std::string_view cell, const at::Tensor& x,
+                               const at::Tensor& kernel, const at::Tensor& recurrent_kernel,
+                               const std::optional<at::Tensor>& bias,
+                               const std::optional<at::Tensor>& mask,
+                               ListArgument<at::Tensor> states, std::string_view activation,
+                               std::string_view recurrent_activation) const {
+    const RecurrentArguments given = {cell, x,      kernel,     recurrent_kernel,    bias,
+                                      mask, states, activation, recurrent_activation};
+    return Recurrence(device_, given).Run();
+  }
+
+ private:
+  const Device& device_;
+};
+
 }  // namespace
 
-Operator BindRecurrent(const Binding& binding) {
-  return [&device = binding.context.device()](Pass& /*pass*/, torch::jit::Stack& stack) {
-    stack = Recurrence(device, stack).Run();
-    return absl::OkStatus();
-  };
+void AddRecurrentKernel(KernelRegistry& kernels) {
+  kernels.Add<RecurrentKernel>("gradmesh.recurrent");
 }
 
 }  // namespace gradmesh::rank

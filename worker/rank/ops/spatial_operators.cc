@@ -1,4 +1,4 @@
-// Convolution and pooling over one or two axes, with channels last and Keras's padding.
+// Implements convolution and pooling over one or two axes, with channels last and Keras's padding.
 
 #include <cmath>
 
@@ -6,17 +6,16 @@
 #include "ATen/ops/constant_pad_nd.h"
 #include "ATen/ops/conv2d.h"
 #include "ATen/ops/max_pool2d.h"
-#include "worker/rank/ops/operator.h"
+#include "worker/rank/ops/kernel_registry.h"
 
 namespace gradmesh::rank {
 namespace {
 
 using Pair = std::array<int64_t, 2>;
 
-// A sequence is an image of height 1.
-Pair PairOf(const c10::IValue& list) {
-  const auto sizes = list.toListRef();
-  return {sizes.size() == 1 ? 1 : sizes.at(0).toInt(), sizes.back().toInt()};
+// Returns the sizes for height and width. A sequence counts as an image of height 1.
+Pair PairOf(ListArgument<int64_t> sizes) {
+  return {sizes.size() == 1 ? 1 : sizes[0], sizes[sizes.size() - 1]};
 }
 
 at::Tensor ToImage(const at::Tensor& x) {
@@ -28,7 +27,8 @@ at::Tensor FromImage(const at::Tensor& image, const at::Tensor& like) {
   return like.dim() == 3 ? x.squeeze(1) : x;
 }
 
-// Left, right, top and bottom. Where "same" is uneven, the end gets more.
+// Returns the padding at the left, right, top and bottom. Where "same" is uneven, the end gets
+// more.
 std::array<int64_t, 4> PaddingOf(const at::Tensor& image, Pair window, Pair strides,
                                  std::string_view mode) {
   std::array<int64_t, 4> padding = {};
@@ -46,50 +46,48 @@ std::array<int64_t, 4> PaddingOf(const at::Tensor& image, Pair window, Pair stri
   return padding;
 }
 
-}  // namespace
-
-Operator BindConvolution(const Binding& /*binding*/) {
-  return [](Pass& /*pass*/, torch::jit::Stack& stack) {
-    const at::Tensor& x = stack[0].toTensor();
-    const at::Tensor& given = stack[1].toTensor();
-    const at::Tensor kernel = (given.dim() == 3 ? given.unsqueeze(0) : given).permute({3, 2, 0, 1});
-    const Pair strides = PairOf(stack[3]);
-    const Pair dilations = PairOf(stack[4]);
-    const Pair window = {(kernel.size(2) - 1) * dilations[0] + 1,
-                         (kernel.size(3) - 1) * dilations[1] + 1};
-    at::Tensor image = ToImage(x);
-    const auto padding = PaddingOf(image, window, strides, stack[5].toStringRef());
-    const bool is_even = padding[0] == padding[1] && padding[2] == padding[3];
-    if (!is_even) image = at::constant_pad_nd(image, padding);
-    const Pair margins = is_even ? Pair{padding[2], padding[0]} : Pair{};
-    return Return(stack,
-                  FromImage(at::conv2d(image, kernel, stack[2].toOptional<at::Tensor>(), strides,
-                                       at::IntArrayRef(margins), dilations, stack[6].toInt()),
-                            x));
-  };
+at::Tensor ConvolutionKernel(const at::Tensor& x, const at::Tensor& weight,
+                             const std::optional<at::Tensor>& bias, ListArgument<int64_t> strides,
+                             ListArgument<int64_t> dilations, std::string_view padding,
+                             int64_t groups) {
+  const at::Tensor kernel =
+      (weight.dim() == 3 ? weight.unsqueeze(0) : weight).permute({3, 2, 0, 1});
+  const Pair steps = PairOf(strides);
+  const Pair gaps = PairOf(dilations);
+  const Pair window = {(kernel.size(2) - 1) * gaps[0] + 1, (kernel.size(3) - 1) * gaps[1] + 1};
+  at::Tensor image = ToImage(x);
+  const auto sides = PaddingOf(image, window, steps, padding);
+  const bool is_even = sides[0] == sides[1] && sides[2] == sides[3];
+  if (!is_even) image = at::constant_pad_nd(image, sides);
+  const Pair margins = is_even ? Pair{sides[2], sides[0]} : Pair{};
+  return FromImage(at::conv2d(image, kernel, bias, steps, at::IntArrayRef(margins), gaps, groups),
+                   x);
 }
 
-Operator BindPool(const Binding& /*binding*/) {
-  return [](Pass& /*pass*/, torch::jit::Stack& stack) {
-    const at::Tensor& x = stack[0].toTensor();
-    const at::Tensor image = ToImage(x);
-    const Pair window = PairOf(stack[2]);
-    const Pair strides = PairOf(stack[3]);
-    const auto padding = PaddingOf(image, window, strides, stack[4].toStringRef());
-    const bool is_padded = padding != std::array<int64_t, 4>{};
-    const auto padded = [&](const at::Tensor& tensor, double value) {
-      return is_padded ? at::constant_pad_nd(tensor, padding, value) : tensor;
-    };
-    if (stack[1].toStringRef() == "max") {
-      return Return(stack, FromImage(at::max_pool2d(padded(image, -INFINITY), window, strides), x));
-    }
-    at::Tensor means = at::avg_pool2d(padded(image, 0), window, strides);
-    if (is_padded) {  // Padding does not count in a mean.
-      means = means.div(at::avg_pool2d(
-          padded(image.new_ones({1, 1, image.size(2), image.size(3)}), 0), window, strides));
-    }
-    return Return(stack, FromImage(means, x));
+at::Tensor PoolKernel(const at::Tensor& x, std::string_view method, ListArgument<int64_t> window,
+                      ListArgument<int64_t> strides, std::string_view padding) {
+  const at::Tensor image = ToImage(x);
+  const Pair size = PairOf(window);
+  const Pair steps = PairOf(strides);
+  const auto sides = PaddingOf(image, size, steps, padding);
+  const bool is_padded = sides != std::array<int64_t, 4>{};
+  const auto padded = [&](const at::Tensor& tensor, double value) {
+    return is_padded ? at::constant_pad_nd(tensor, sides, value) : tensor;
   };
+  if (method == "max") return FromImage(at::max_pool2d(padded(image, -INFINITY), size, steps), x);
+  at::Tensor means = at::avg_pool2d(padded(image, 0), size, steps);
+  if (is_padded) {  // Padding does not count in a mean.
+    means = means.div(at::avg_pool2d(
+        padded(image.new_ones({1, 1, image.size(2), image.size(3)}), 0), size, steps));
+  }
+  return FromImage(means, x);
+}
+
+}  // namespace
+
+void AddSpatialKernels(KernelRegistry& kernels) {
+  kernels.Add("gradmesh.convolution", ConvolutionKernel);
+  kernels.Add("gradmesh.pool", PoolKernel);
 }
 
 }  // namespace gradmesh::rank

@@ -1,5 +1,5 @@
-// The operators that read rows by id: from a EmbeddingTable, or else from a variable that is also
-// used whole.
+// Implements the operators that read rows by id. They read an EmbeddingTable, or else an ordinary
+// tensor if the variable is also used whole, as a tied embedding is.
 
 #include "ATen/TensorOperators.h"
 #include "ATen/core/grad_mode.h"
@@ -7,12 +7,12 @@
 #include "ATen/ops/embedding_bag.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "worker/rank/ops/operator.h"
+#include "worker/rank/ops/kernel_registry.h"
 
 namespace gradmesh::rank {
 namespace {
 
-// `shape` is that of the result, without the table's width.
+// Reads rows and makes them an autograd leaf. `shape` is the result's, without the table's width.
 absl::StatusOr<at::Tensor> ReadTable(Pass& pass, const Device& device, EmbeddingTable& table,
                                      std::shared_ptr<const RowUse> use, std::vector<int64_t> shape,
                                      int64_t frozen_row, bool is_filler) {
@@ -33,62 +33,86 @@ absl::StatusOr<at::Tensor> ReadTable(Pass& pass, const Device& device, Embedding
   return is_filler ? device.Zeros(shape) + leaf.sum() : leaf.view(shape);
 }
 
-}  // namespace
+class LookupKernel {
+ public:
+  explicit LookupKernel(const Binding& binding)
+      : context_(binding.context),
+        table_(dynamic_cast<EmbeddingTable*>(binding.shard("table"))),
+        ids_value_(binding.value_id("ids")),
+        ids_have_rows_(binding.value("ids").has_row_dimension()) {}
 
-Operator BindLookup(const Binding& binding) {
-  auto* const table = dynamic_cast<EmbeddingTable*>(binding.shard(0));
-  const int ids_value = binding.node().arguments(1).value();
-  // Ids with no rows, such as positions, are real on every rank.
-  const bool has_rows = binding.argument(1).has_row_dimension();
-  return [table, ids_value, has_rows, &context = binding.context](Pass& pass,
-                                                                  torch::jit::Stack& stack) {
-    const Device& device = context.device();
-    at::Tensor ids = stack[1].toTensor();
-    const int64_t frozen_row = stack[2].toInt();
-    if (table == nullptr) return Return(stack, at::embedding(stack[0].toTensor(), ids, frozen_row));
+  absl::StatusOr<at::Tensor> operator()(Pass& pass, const c10::IValue& table, const at::Tensor& ids,
+                                        int64_t frozen_row) const {
+    if (table_ == nullptr) return at::embedding(table.toTensor(), ids, frozen_row);
 
-    const auto feed = pass.batch.feeds.find(ids_value);
+    const Device& device = context_.device();
+    const auto feed = pass.batch.feeds.find(ids_value_);
     std::shared_ptr<const RowUse> use =
         feed == pass.batch.feeds.end() ? nullptr : feed->second.row_use;
-    // A feature's ids are checked before the first step, so any beyond the table are unseen ones.
+    // Training ids are checked before the first step, so an id beyond the table is one that
+    // training has never seen. It gets zeros.
+    at::Tensor known = ids;
     at::Tensor is_unseen;
     if (use != nullptr && !pass.training && !use->distinct.empty() &&
-        use->distinct.back() >= table->variable().shape(0)) {
-      is_unseen = ids.ge(table->variable().shape(0));
-      ids = ids.masked_fill(is_unseen, 0);
+        use->distinct.back() >= table_->variable().shape(0)) {
+      is_unseen = ids.ge(table_->variable().shape(0));
+      known = ids.masked_fill(is_unseen, 0);
       use = nullptr;
     }
     if (use == nullptr) {
-      // Ids that the model computes are the one thing for which a step waits.
-      GM_ASSIGN_OR_RETURN(const at::Tensor host, context.ToHost(ids.to(at::kLong).contiguous()));
+      // Ids that the model computes are the only values for which the host waits during a step.
+      GM_ASSIGN_OR_RETURN(const at::Tensor host, context_.ToHost(known.to(at::kLong).contiguous()));
       use = std::make_shared<RowUse>(
           RowUse::Lookup(device, {DataOf<int64_t>(host), static_cast<size_t>(host.numel())}));
     }
-    GM_ASSIGN_OR_RETURN(at::Tensor rows,
-                        ReadTable(pass, device, *table, std::move(use), ids.sizes().vec(),
-                                  frozen_row, has_rows && pass.batch.is_filler()));
-    if (is_unseen.defined()) rows = rows.masked_fill(is_unseen.unsqueeze(-1), 0);
-    return Return(stack, std::move(rows));
-  };
-}
+    // Ids that have no rows, such as positions, are real on every rank.
+    GM_ASSIGN_OR_RETURN(const at::Tensor rows,
+                        ReadTable(pass, device, *table_, std::move(use), ids.sizes().vec(),
+                                  frozen_row, ids_have_rows_ && pass.batch.is_filler()));
+    return is_unseen.defined() ? rows.masked_fill(is_unseen.unsqueeze(-1), 0) : rows;
+  }
 
-Operator BindSparseMatmul(const Binding& binding) {
-  auto* const table = dynamic_cast<EmbeddingTable*>(binding.shard(0));
-  const int input = binding.node().arguments(1).value();
-  return [table, input, &device = binding.context.device()](Pass& pass, torch::jit::Stack& stack) {
-    const std::shared_ptr<const RowUse>& use = pass.batch.feeds.at(input).row_use;
-    if (table == nullptr) {
-      const RowSums& sums = use->from_table;
-      return Return(stack, std::get<0>(at::embedding_bag(
-                               stack[0].toTensor(), sums.rows, sums.offsets,
-                               /*scale_grad_by_freq=*/false, /*mode=*/0, /*sparse=*/false,
-                               sums.weights, /*include_last_offset=*/true)));
+ private:
+  const RankContext& context_;
+  // This is null if the variable is an ordinary tensor.
+  EmbeddingTable* const table_;
+  const int ids_value_;
+  const bool ids_have_rows_;
+};
+
+class SparseMatmulKernel {
+ public:
+  explicit SparseMatmulKernel(const Binding& binding)
+      : device_(binding.context.device()),
+        table_(dynamic_cast<EmbeddingTable*>(binding.shard("table"))),
+        ids_value_(binding.value_id("ids")) {}
+
+  // A sparse feature is not in the frame. The batch has its index instead.
+  absl::StatusOr<at::Tensor> operator()(Pass& pass, const c10::IValue& table,
+                                        const c10::IValue& /*ids*/) const {
+    const std::shared_ptr<const RowUse>& use = pass.batch.feeds.at(ids_value_).row_use;
+    if (table_ != nullptr) {
+      return ReadTable(pass, device_, *table_, use, {pass.batch.tensor_rows()}, /*frozen_row=*/-1,
+                       pass.batch.is_filler());
     }
-    GM_ASSIGN_OR_RETURN(at::Tensor sums,
-                        ReadTable(pass, device, *table, use, {pass.batch.tensor_rows()},
-                                  /*frozen_row=*/-1, pass.batch.is_filler()));
-    return Return(stack, std::move(sums));
-  };
+    const RowSums& sums = use->from_table;
+    return std::get<0>(at::embedding_bag(table.toTensor(), sums.rows, sums.offsets,
+                                         /*scale_grad_by_freq=*/false, /*mode=*/0, /*sparse=*/false,
+                                         sums.weights, /*include_last_offset=*/true));
+  }
+
+ private:
+  const Device& device_;
+  // This is null if the variable is an ordinary tensor.
+  EmbeddingTable* const table_;
+  const int ids_value_;
+};
+
+}  // namespace
+
+void AddEmbeddingKernels(KernelRegistry& kernels) {
+  kernels.Add<LookupKernel>("gradmesh.lookup");
+  kernels.Add<SparseMatmulKernel>("gradmesh.sparse_matmul");
 }
 
 }  // namespace gradmesh::rank

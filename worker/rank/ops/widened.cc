@@ -1,24 +1,28 @@
+#include "worker/rank/ops/widened.h"
+
 #include <algorithm>
 #include <memory>
 
 #include "ATen/core/List.h"
 #include "common/base/status.h"
-#include "worker/rank/ops/operator.h"
 
 namespace gradmesh::rank {
 namespace {
 
-// Neither is known to autograd, but they share memory with tensors that are.
+// Pairs a 16-bit argument with its float32 copy. Autograd knows neither tensor, but both share
+// their memory with tensors that it does know.
 struct Copy {
   at::Tensor narrow;
   at::Tensor wide;
 };
 
 void Widen(c10::IValue& argument, std::vector<Copy>& copies) {
+  // A list that has tensors is made anew for each call, so it can be changed in place.
   if (argument.isList()) {
     const c10::impl::GenericList list = argument.toList();
     for (size_t i = 0; i < list.size(); ++i) {
       c10::IValue item = list.get(i);
+      if (!item.isTensor()) continue;
       Widen(item, copies);
       list.set(i, std::move(item));
     }

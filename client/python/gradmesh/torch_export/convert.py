@@ -1,4 +1,4 @@
-"""Walks a traced graph and adds what it computes to a Graph."""
+"""Converts the FX graph of torch.export into our Graph, in which no operator writes in place."""
 
 import operator
 from collections.abc import Mapping, Sequence
@@ -89,7 +89,7 @@ class _Converter:
         if isinstance(traced, torch.SymBool):
             return traced.node.hint
         if not any(isinstance(item, torch.Tensor) for item in leaves([traced])):
-            # A constant, or one of the checks that tracing adds.
+            # The node gives a constant, or is one of the checks that tracing adds.
             return traced
         if isinstance(target, OpOverload):
             return self._call(node, target, _by_name(target, args, kwargs))
@@ -140,7 +140,7 @@ class _Converter:
         call = Call(self._graph, str(op), arguments, types)
         if is_pure and name in _TRANSLATIONS and (value := _TRANSLATIONS[name](call)):
             return value if isinstance(value, list) else [value]
-        refusal = "" if is_pure and name in ALLOWED else str(op)
+        refusal = "" if is_pure and f"aten.{name}" in ALLOWED else str(op)
         return self._graph.add_node(str(op), arguments, types, refusal)
 
     def _read(self, item: Any) -> Any:
@@ -166,7 +166,7 @@ def _writes_elements(op: OpOverload) -> bool:
 
 
 def _pure_form(op: OpOverload) -> OpOverload:
-    """The operator that returns what `op` writes to its first argument, or else `op`."""
+    """Returns the functional form of an in-place operator, or else `op` itself."""
     name = op.overloadpacket.__name__
     if op.namespace != "aten" or not name.endswith("_") or not op._schema.is_mutable:
         return op
@@ -181,7 +181,7 @@ def _signature(op: OpOverload) -> list[str]:
 
 
 def _is_view(node: fx.Node, op: OpOverload) -> bool:
-    """Some operators, such as reshape, return a view or a copy as the strides allow."""
+    """Asks the traced tensors, since reshape and others return a view or a copy as strides allow."""
     source = node.args[0] if node.args else None
     if not isinstance(source, fx.Node) or op._schema.arguments[0].alias_info is None:
         return False

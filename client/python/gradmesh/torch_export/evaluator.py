@@ -1,4 +1,7 @@
-"""Runs an exported Program on PyTorch's operators, as a rank would, without an engine."""
+"""Runs an exported Program in Python, so that the exporter can compare it with the module.
+
+Each of our operators that the exporter emits has a reference implementation here.
+"""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -11,7 +14,9 @@ from torch.nn import functional
 
 from gradmesh.torch_export.graph import leaves
 from gradmesh.torch_export.program import TYPES
+from gradmesh.torch_export.registry import argument_names, definition_of
 from gradmesh.v1 import program_pb2 as pb
+from gradmesh.v1.operators_pb2 import Trait
 
 _TORCH_TYPES = {stored: dtype for dtype, stored in TYPES.items()}
 # Bounds the time and the memory of one run.
@@ -25,7 +30,7 @@ class TooLargeError(Exception):
 @dataclass(frozen=True)
 class Results:
     outputs: dict[str, Tensor]
-    # The values of the buffers that a training step changes.
+    # A training step gives these buffers new values.
     updates: dict[str, Tensor]
 
 
@@ -91,8 +96,8 @@ class _Evaluation:
         return needed[::-1]
 
     def _arguments(self, node: pb.Node) -> list[pb.Argument]:
-        if node.op == "gradmesh.by_mode":
-            return [node.arguments[0 if self._training else 1]]
+        if Trait.SELECTS_BY_MODE in definition_of(node.op).traits:
+            return [_by_name(node)["training" if self._training else "evaluation"]]
         return list(node.arguments)
 
     def _read(self, argument: pb.Argument) -> Any:
@@ -135,7 +140,10 @@ class _Evaluation:
         gamma, beta, mean, variance, _, _, momentum, epsilon, frozen, _ = others
         learns = self._training and not frozen
         if learns:
-            names = [self._graph.values[node.arguments[i].value].variable for i in (3, 4)]
+            names = [
+                self._graph.values[_by_name(node)[name].value].variable
+                for name in ("moving_mean", "moving_variance")
+            ]
             mean, variance = (
                 self._updates.setdefault(name, old.clone())
                 for name, old in zip(names, (mean, variance), strict=True)
@@ -143,6 +151,10 @@ class _Evaluation:
         return torch.batch_norm(
             x, gamma, beta, mean, variance, learns, 1 - momentum, epsilon, False
         )
+
+
+def _by_name(node: pb.Node) -> dict[str, pb.Argument]:
+    return dict(zip(argument_names(node.op), node.arguments, strict=True))
 
 
 def _constant(variable: pb.Variable) -> Tensor:
@@ -164,7 +176,7 @@ def _recurrent(
     states: list[Tensor],
     *activations: str,
 ) -> list[Tensor]:
-    """An LSTM or a GRU with Keras's weights, and with the only activations that PyTorch's have."""
+    """Runs an LSTM or a GRU with Keras's weights, and with the only activations that PyTorch's have."""
     biases = x.new_zeros(2, 1) if bias is None else bias if bias.ndim == 2 else (bias, 0)
     hidden, memory = states[0], states[-1]
     outputs = []

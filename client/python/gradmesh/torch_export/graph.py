@@ -1,4 +1,4 @@
-"""The graph that the exporter builds and studies before it writes a Program."""
+"""Defines the exporter's own graph, which it builds and analyses before it writes a Program."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -7,9 +7,11 @@ from typing import Any
 
 import torch
 
+from gradmesh.torch_export.registry import definition_of
 from gradmesh.torch_export.sizes import Shape, Size
+from gradmesh.v1.operators_pb2 import Operator, Trait
 
-# By name, in the operator's order. A size that varies is an expression, not a value.
+# Arguments are keyed by name. A size that varies is a SymPy expression here, not a Value.
 type Arguments = dict[str, Any]
 type TensorType = tuple[torch.dtype, Shape]
 
@@ -18,7 +20,11 @@ DEVICE = torch.device("cpu")
 
 @dataclass(frozen=True)
 class Rows:
-    """The rows lie in `dimension`, which runs through all of them `rounds` times."""
+    """Says where a tensor has the rows of the batch.
+
+    They lie in `dimension`, which runs through all of them `rounds` times. A dimension of size T*B
+    has T rounds, and one of size B*T has one.
+    """
 
     dimension: int
     rounds: Size
@@ -53,7 +59,7 @@ class Node:
     arguments: Arguments
     scope: str
     results: list[Value] = field(default_factory=list, repr=False)
-    # Why a Program cannot hold it. That matters only if an output needs it.
+    # If set, a Program cannot hold the node for this reason. That matters only if an output needs it.
     refusal: str = ""
     mixes_rows: bool = False
     # The module has turned autocast off here.
@@ -63,6 +69,10 @@ class Node:
     def name(self) -> str:
         """The operator without its namespace and overload."""
         return self.op.split(".")[1]
+
+    @property
+    def definition(self) -> Operator:
+        return definition_of(self.op)
 
     @property
     def inputs(self) -> list[Value]:
@@ -143,7 +153,7 @@ class Graph:
         return self.add("aten.full.default", result, size=shape, fill_value=fill_value, **options)
 
     def needed_for(self, results: Iterable[Value]) -> list[Node]:
-        """In an order in which they can run."""
+        """Returns the nodes that `results` depend on, in an order in which they can run."""
         needed = {value.node for value in results}
         for node in reversed(self._nodes.values()):
             if node in needed:
@@ -152,7 +162,8 @@ class Graph:
 
     def _node(self, key: Hashable, node: Node, types: Sequence[TensorType]) -> Node:
         if key not in self._nodes:
-            flows = node.name != "detach" and any(value.has_gradient for value in node.inputs)
+            stops = Trait.STOPS_GRADIENT in node.definition.traits
+            flows = not stops and any(value.has_gradient for value in node.inputs)
             node.results = [
                 Value(dtype, shape, node, has_gradient=flows and dtype.is_floating_point)
                 for dtype, shape in types

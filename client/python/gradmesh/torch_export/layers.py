@@ -89,10 +89,10 @@ def _attention(call: Call) -> Value:
         key, value = (_with_heads(graph, each, query.shape[-3]) for each in (key, value))
     rate = float(call["dropout_p"])
     arguments = {"query": query, "key": key, "value": value, "mask": call["attn_mask"]}
-    arguments |= {"rate": rate, "causal": call["is_causal"], "scale": call["scale"]}
+    arguments |= {"dropout_rate": rate, "causal": call["is_causal"], "scale": call["scale"]}
     op = "gradmesh.attention"
-    dropping = graph.add_modal(op, call.type, arguments, "rate", acts=rate > 0)
-    return dropping or graph.add(op, call.type, **arguments | {"rate": 0.0})
+    dropping = graph.add_modal(op, call.type, arguments, "dropout_rate", acts=rate > 0)
+    return dropping or graph.add(op, call.type, **arguments | {"dropout_rate": 0.0})
 
 
 def _batch_norm(call: Call) -> Value:

@@ -1,23 +1,27 @@
-"""Chooses the nodes of a Program that stand for a traced call."""
+"""Rewrites traced ATen calls whose traced form would not work on a rank.
+
+A rank has other batch sizes, strides and devices than the trace had. A call that has no translation
+here or in layers.py goes into the Program as it is, if the operator registry allows it.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import resources
 from typing import Any
 
 import torch
 
 from gradmesh.torch_export.graph import Arguments, Graph, TensorType, Value
+from gradmesh.torch_export.registry import DEFINITIONS
 from gradmesh.torch_export.sizes import ONE
 
-ALLOWED = frozenset((resources.files("gradmesh") / "v1/aten_operators.txt").read_text().split())
+ALLOWED = frozenset(name for name in DEFINITIONS if name.startswith("aten."))
 
 _END = 2**63 - 1
 
 
 @dataclass(frozen=True)
 class Call:
-    """A call of an operator that writes to nothing, with all the arguments of its schema."""
+    """Holds one traced call of a functional operator, with all the arguments of its schema."""
 
     graph: Graph
     op: str
@@ -41,7 +45,7 @@ class Call:
         return self.graph.refuse(f"{self.op} {detail}", self.type, *inputs)
 
 
-# With None, the call stays as it is.
+# A translation that returns None leaves the call as it is.
 type Translation = Callable[[Call], Value | list[Value] | None]
 
 
@@ -54,7 +58,7 @@ def _cast(call: Call) -> Value:
 
 
 def _reshape(call: Call) -> Value:
-    """A rank's tensors may have other strides than the traced ones, which a view would mind."""
+    """Uses reshape, since a view fails if a rank's tensor has other strides than the traced one."""
     if call.type[0] != call.x.dtype:
         return call.refuse("to another type")
     return call.graph.reshape(call.x, call.type[1])
@@ -76,7 +80,7 @@ def _copy(call: Call) -> Value | None:
 
 
 def _filled(number: int | None) -> Translation:
-    """Such a tensor then needs only sizes, and not the tensor that it is like."""
+    """Uses `full`, which needs only sizes and so keeps no other tensor alive."""
     return lambda call: call.graph.full(call.type, call["fill_value"] if number is None else number)
 
 
@@ -86,7 +90,7 @@ def _slice(call: Call) -> Value | None:
 
 
 def _squeeze(call: Call) -> Value:
-    """Names the dimensions, lest a batch of one row or of one step lose one more."""
+    """Names the dimensions to drop, so that a batch of one row or one step keeps its own."""
     x = call.x
     chosen = call.arguments.get("dim", range(x.ndim))
     chosen = [chosen] if isinstance(chosen, int) else chosen

@@ -1,4 +1,4 @@
-"""Writes a graph as the messages of a Program."""
+"""Serializes the exporter's Graph as a Program, and reports all that a Program cannot hold."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,6 +7,7 @@ import torch
 
 from gradmesh.errors import ExportError
 from gradmesh.torch_export.graph import Node, Value
+from gradmesh.torch_export.registry import argument_names
 from gradmesh.torch_export.sizes import ROWS, Size, as_operation, spell
 from gradmesh.torch_export.variables import Variable, elements
 from gradmesh.v1 import program_pb2 as pb
@@ -68,7 +69,7 @@ class _Writer:
         self.ids: dict[Value | Size, int] = {}
         self._graph = self.program.graph
         self._scope = ""
-        # Prediction has no labels to take sizes from.
+        # Sizes come from inputs before labels, since inference has no labels.
         self._places: dict[Size, tuple[Value, int]] = {}
         for feature in sorted(features, key=lambda each: "label" in each.feature):
             for dimension, size in enumerate(feature.shape):
@@ -110,7 +111,7 @@ class _Writer:
         if node.refusal:
             raise ExportError(node.refusal)
         try:
-            arguments = list(map(self._argument, node.arguments.values()))
+            arguments = list(map(self._argument, _in_order(node)))
             results = list(map(self.add_value, node.results))
         except ExportError as refusal:
             if all(map(self._is_writable, node.inputs)):
@@ -126,7 +127,7 @@ class _Writer:
         )
 
     def _is_writable(self, value: Value) -> bool:
-        """If not, the node that made it has been named."""
+        """Returns False for a value whose own node has been reported already."""
         return value.dtype in TYPES and all(map(self._follows_from_inputs, value.shape))
 
     def _follows_from_inputs(self, size: Size) -> bool:
@@ -182,6 +183,16 @@ class _Writer:
             results = [self.ids[size]]
             self._graph.nodes.add(op=op, arguments=arguments, results=results, scope=self._scope)
         return self.ids[size]
+
+
+def _in_order(node: Node) -> list[object]:
+    """The arguments of an ATen node are in order already. Ours take the order of the registry."""
+    if node.op.startswith("aten."):
+        return list(node.arguments.values())
+    names = argument_names(node.op)
+    if set(names) != node.arguments.keys():
+        raise TypeError(f"{node.op} takes {names}, but was given {list(node.arguments)}")
+    return [node.arguments[name] for name in names]
 
 
 def _data_type(dtype: torch.dtype) -> pb.DataType:

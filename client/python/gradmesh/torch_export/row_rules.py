@@ -1,4 +1,8 @@
-"""For each operator, where the rows of an argument go in its results."""
+"""Implements the row rules that the operator registry names.
+
+A rule says where the rows of the batch are in an operator's results, given where they are in one of
+its arguments. rows.py applies the rules to a whole graph.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,16 +11,18 @@ from typing import Any
 import torch
 
 from gradmesh.torch_export.graph import Node, Rows, Value
+from gradmesh.torch_export.registry import DEFINITIONS
 from gradmesh.torch_export.sizes import ONE, ROWS, per_row, product, quotient
+from gradmesh.v1.operators_pb2 import RowRule
 
 
 @dataclass(frozen=True)
 class Use:
-    """An argument of a node that has rows."""
+    """Describes one argument of a node, if that argument has the rows of the batch."""
 
     node: Node
     name: str
-    # Its position, if the argument is a list.
+    # If the argument is a list, the value has this position in it.
     position: int
     value: Value
     rows: Rows
@@ -30,7 +36,7 @@ class Use:
 
     @property
     def from_end(self) -> int:
-        """1 for the last dimension."""
+        """Counts the dimension of the rows from the end, with 1 for the last."""
         return self.value.ndim - self.dim
 
     @property
@@ -42,8 +48,8 @@ class Use:
         return self.name == next(iter(self.node.arguments))
 
 
-# Gives the dimension that the one with the rows becomes, or the rows of a dimension that changes
-# its size, or None if the operator mixes them.
+# A rule returns the dimension of the result that has the rows, or Rows if that dimension changes its
+# size. It returns None if the operator mixes rows.
 type Rule = Callable[[Use], int | Rows | None]
 
 
@@ -179,7 +185,7 @@ def _index_select(use: Use) -> int | None:
 
 
 def _index(use: Use) -> int | None:
-    """Where the rows are in `self[indices]`."""
+    """Finds the rows in `self[indices]`."""
     x, indices = use["self"], use["indices"]
     places = [d for d, index in enumerate(indices) if index is not None]
     if any(indices[d].dtype == torch.bool for d in places):
@@ -215,82 +221,47 @@ def _attention(use: Use) -> int | None:
     # Dropout finds the rows of the weights where the queries have theirs.
     rows = use["query"].rows
     is_keyed = rows is not None and rows.rounds == 1 and use["query"].ndim == use.result.ndim
-    return _broadcast(use) if use.from_end > 2 and (is_keyed or not use["rate"]) else None
+    return _broadcast(use) if use.from_end > 2 and (is_keyed or not use["dropout_rate"]) else None
 
 
 def _batch_norm(use: Use) -> int | None:
     return use.dim if use.dim != use["axis"] and (use.rows.rounds == 1 or use["frozen"]) else None
 
 
-_ELEMENTWISE = """
-    __and__ __or__ __xor__ _to_copy abs acos acosh add addcdiv addcmul alias asin asinh atan atan2
-    atanh binary_cross_entropy binary_cross_entropy_with_logits bitwise_and bitwise_not bitwise_or
-    bitwise_xor broadcast_to by_mode ceil celu clamp clamp_max clamp_min clip clone contiguous copy
-    cos cosh detach div elu eq erf erfc exp exp2 expand expand_as expm1 fill floor floor_divide fmod
-    full_like ge gelu gt hardshrink hardsigmoid hardswish hardtanh huber_loss isfinite isinf isnan
-    kl_div l1_loss le leaky_relu lerp lgamma log log10 log1p log2 log_sigmoid logaddexp logical_and
-    logical_not logical_or logical_xor logit lt masked_fill maximum minimum mish
-    mse_loss mul nan_to_num ne neg ones_like pow reciprocal relu relu6 remainder round rsqrt rsub
-    selu sigmoid sign silu sin sinh smooth_l1_loss soft_margin_loss softplus softshrink sqrt square
-    sub tan tanh threshold to trunc type_as where xlogy zeros_like
-"""
-_ALONG = """
-    _log_softmax _softmax all amax amin any argmax argmin cat chunk cosine_similarity count_nonzero
-    cummax cummin cumprod cumsum diff flip glu linalg_norm linalg_vecdot linalg_vector_norm
-    log_softmax logcumsumexp logsumexp mean narrow prod roll select slice slice_scatter softmax
-    split split_with_sizes std std_mean sum topk unbind var var_mean
-"""
-# These have no argument with rows, or the exporter writes them in another form.
-_WITHOUT_ROWS = """
-    _weight_norm arange eye full linspace new_full new_ones new_zeros ones scalar_tensor sym_numel
-    sym_size tril_indices triu_indices zeros
-"""
-
-_BY_NAMES: dict[str, Rule] = {
-    _ELEMENTWISE: _broadcast,
-    _ALONG: _along,
-    _WITHOUT_ROWS: lambda use: None,
-    "max min": lambda use: _broadcast(use) if use["other"] else _along(use),
-    "_unsafe_view flatten reshape squeeze unflatten view view_as": _first_only(_reshape),
-    "t transpose": _transpose,
-    "permute": lambda use: _dimensions(use["dims"], use.value.ndim).index(use.dim),
-    "movedim": _movedim,
-    "stack unsqueeze": _new_dimension,
-    "select_scatter": lambda use: _along(use) if use.is_first else _new_dimension(use),
-    "repeat tile": _repeat,
-    "repeat_interleave": _repeat_interleave,
-    "diagonal": _diagonal,
-    "unfold": lambda use: None if use.dim == use["dimension"] % use.value.ndim else use.dim,
-    "constant_pad_nd pad": _pad,
-    "one_hot": lambda use: use.dim if use["num_classes"] != -1 else None,
-    "prelu": _first_only(lambda use: use.dim),
-    "layer_norm rms_norm": _along_last(lambda use: len(use["normalized_shape"])),
-    "adaptive_avg_pool1d adaptive_max_pool1d avg_pool1d linear max_pool1d upsample_linear1d "
-    "upsample_nearest1d": _along_last(lambda use: 1),
-    "adaptive_avg_pool2d adaptive_max_pool2d avg_pool2d max_pool2d tril triu upsample_bicubic2d "
-    "upsample_bilinear2d upsample_nearest2d": _along_last(lambda use: 2),
-    "adaptive_avg_pool3d avg_pool3d max_pool3d pixel_shuffle pixel_unshuffle": _along_last(
-        lambda use: 3
-    ),
-    "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution": (
-        _first_only(_convolution)
-    ),
-    "group_norm": _first_only(_leading),
-    "addmm baddbmm bmm dot matmul mm mv": _matmul,
-    "outer": lambda use: 0 if use.is_first else 1,
-    "einsum": _einsum,
-    "tensordot": _tensordot,
-    "gather scatter scatter_add": _gather,
-    "index_select": _index_select,
-    "index": _index,
-    "index_put": _index_put,
-    "cross_entropy_loss nll_loss nll_loss_nd sparse_categorical_crossentropy": (
-        lambda use: use.dim if use.name == "label" else _class_loss(use)
-    ),
-    "lookup": lambda use: None if use.is_first else use.dim,
-    "dropout": lambda use: use.dim if use.rows.rounds == 1 else None,
-    "attention": _attention,
-    "batch_norm": _first_only(_batch_norm),
-    "recurrent": lambda use: _leading(use) if use.name in ("x", "states") else None,
+_IMPLEMENTATIONS: dict[int, Rule] = {
+    RowRule.NONE: lambda use: None,
+    RowRule.BROADCAST: _broadcast,
+    RowRule.ALONG_DIM: _along,
+    RowRule.BROADCAST_OR_ALONG_DIM: lambda use: _broadcast(use) if use["other"] else _along(use),
+    RowRule.TRAILING_DIMS: _along_last(lambda use: use.node.definition.trailing_dims),
+    RowRule.NORMALIZED_SHAPE: _along_last(lambda use: len(use["normalized_shape"])),
+    RowRule.LEADING_DIM: _first_only(_leading),
+    RowRule.NEW_DIM: _new_dimension,
+    RowRule.RESHAPE: _first_only(_reshape),
+    RowRule.MATMUL: _matmul,
+    RowRule.CONVOLUTION: _first_only(_convolution),
+    RowRule.CLASS_LOSS: lambda use: use.dim if use.name == "label" else _class_loss(use),
+    RowRule.ATTENTION: _attention,
+    RowRule.BATCH_NORM: _first_only(_batch_norm),
+    RowRule.DIAGONAL: _diagonal,
+    RowRule.DROPOUT: lambda use: use.dim if use.rows.rounds == 1 else None,
+    RowRule.EINSUM: _einsum,
+    RowRule.GATHER: _gather,
+    RowRule.INDEX: _index,
+    RowRule.INDEX_PUT: _index_put,
+    RowRule.INDEX_SELECT: _index_select,
+    RowRule.LOOKUP: lambda use: None if use.is_first else use.dim,
+    RowRule.MOVEDIM: _movedim,
+    RowRule.ONE_HOT: lambda use: use.dim if use["num_classes"] != -1 else None,
+    RowRule.OUTER: lambda use: 0 if use.is_first else 1,
+    RowRule.PAD: _pad,
+    RowRule.PERMUTE: lambda use: _dimensions(use["dims"], use.value.ndim).index(use.dim),
+    RowRule.RECURRENT: lambda use: _leading(use) if use.name in ("x", "states") else None,
+    RowRule.REPEAT: _repeat,
+    RowRule.REPEAT_INTERLEAVE: _repeat_interleave,
+    RowRule.SELECT_SCATTER: lambda use: _along(use) if use.is_first else _new_dimension(use),
+    RowRule.TENSORDOT: _tensordot,
+    RowRule.TRANSPOSE: _transpose,
+    RowRule.UNFOLD: lambda use: None if use.dim == use["dimension"] % use.value.ndim else use.dim,
 }
-RULES = {name: rule for names, rule in _BY_NAMES.items() for name in names.split()}
+RULES = {name: _IMPLEMENTATIONS[definition.rows] for name, definition in DEFINITIONS.items()}

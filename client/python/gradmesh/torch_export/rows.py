@@ -11,19 +11,7 @@ import sympy
 from gradmesh.torch_export.graph import Node, Rows, Value, leaves
 from gradmesh.torch_export.row_rules import RULES, Use
 from gradmesh.torch_export.sizes import ONE, ROWS, per_row
-
-# The argument in which B is a size. Each row then gets the same elements.
-_SIZED_BY = {"expand": "size", "full": "size", "repeat": "repeats", "reshape": "shape"}
-_KEEP_ELEMENTS = {
-    "expand",
-    "permute",
-    "repeat",
-    "reshape",
-    "squeeze",
-    "t",
-    "transpose",
-    "unsqueeze",
-}
+from gradmesh.v1.operators_pb2 import Trait
 
 
 def track_rows(nodes: Iterable[Node], outputs: Iterable[Value]) -> None:
@@ -37,11 +25,13 @@ def track_rows(nodes: Iterable[Node], outputs: Iterable[Value]) -> None:
             node.mixes_rows = rows is None
         else:
             # Batch statistics count the elements of the global batch by its rows.
-            node.mixes_rows = node.name == "batch_norm" and not node.arguments["frozen"]
+            node.mixes_rows = (
+                Trait.BATCH_STATISTICS in node.definition.traits and not node.arguments["frozen"]
+            )
             continue
         for result in node.results:
             result.rows = rows or _apparent_rows(result)
-        if rows and node.name in _KEEP_ELEMENTS and uses:
+        if rows and Trait.KEEPS_ROW_NUMBERS in node.definition.traits and uses:
             node.results[0].holds_row_numbers = uses[0].value.holds_row_numbers
     for output in outputs:
         if output.holds_row_numbers and output.node:
@@ -71,8 +61,10 @@ def _numbers_the_rows(node: Node) -> bool:
 
 
 def _counts_rows(node: Node) -> bool:
-    """Whether it takes B as a number, or a tensor that has no even part for each row."""
-    arguments = [item for name, item in node.arguments.items() if name != _SIZED_BY.get(node.name)]
+    """Returns whether a node takes B as a number, or a tensor that has no even part for each row."""
+    arguments = [
+        item for name, item in node.arguments.items() if name != node.definition.size_argument
+    ]
     return any(
         isinstance(item, sympy.Expr) and item.has(ROWS) for item in leaves(arguments)
     ) or any(_row_dimensions(value) and not value.rows for value in node.inputs)
@@ -85,7 +77,7 @@ def _rows_of_results(node: Node, uses: list[Use]) -> Rows | None:
         found = {_follow(use) for use in uses}
         rows = found.pop() if len(found) == 1 else None
     else:
-        rows = _apparent_rows(node.results[0]) if node.name in _SIZED_BY else None
+        rows = _apparent_rows(node.results[0]) if node.definition.size_argument else None
     fits = rows and all(
         _row_dimensions(result) == [rows.dimension]
         and per_row(result.shape[rows.dimension]) is not None
@@ -95,7 +87,7 @@ def _rows_of_results(node: Node, uses: list[Use]) -> Rows | None:
 
 
 def _follow(use: Use) -> Rows | None:
-    rule = RULES.get(use.node.name)
+    rule = RULES.get(use.node.definition.name)
     if rule is None or (use.value.holds_row_numbers and not _may_take_row_numbers(use)):
         return None
     outcome = rule(use)
@@ -111,4 +103,4 @@ def _follow(use: Use) -> Rows | None:
 def _may_take_row_numbers(use: Use) -> bool:
     if use.name == "indices":
         return bool(use["self"].rows == Rows(use.position, ONE))
-    return use.node.name in _KEEP_ELEMENTS
+    return Trait.KEEPS_ROW_NUMBERS in use.node.definition.traits

@@ -1,4 +1,4 @@
-"""Stands in, during tracing, for the functions that gradmesh computes in another form."""
+"""Replaces, during tracing, the torch functions that gradmesh computes in another form."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from gradmesh.errors import ExportError
 from gradmesh.torch_export.assumptions import AssumptionRecorder
 from gradmesh.torch_export.open_sizes import reshape_by_rows, truncate
+from gradmesh.torch_export.registry import DEFINITIONS
 
 
 class Substitutes(TorchFunctionMode):
@@ -44,11 +45,11 @@ def _decided(argument: object) -> object:
     return bool(argument) if isinstance(argument, torch.SymBool) else argument
 
 
-# Tracing needs only its shapes. PyTorch's own recurrent operators would fix the length.
+# PyTorch's own recurrent operators would fix the sequence length in the trace. This custom operator
+# stands in for them, and needs only a shape function.
 _LIBRARY = torch.library.Library("gradmesh", "FRAGMENT")  # type: ignore[no-untyped-call]
 _LIBRARY.define(  # type: ignore[no-untyped-call]
-    "recurrent(str cell, Tensor x, Tensor kernel, Tensor recurrent_kernel, Tensor? bias, "
-    "Tensor? mask, Tensor[] states, str activation, str recurrent_activation) -> Tensor[]"
+    f"recurrent({', '.join(DEFINITIONS['gradmesh.recurrent'].arguments)}) -> Tensor[]"
 )
 
 
