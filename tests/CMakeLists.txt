@@ -16,6 +16,7 @@ gradmesh_test_program(unit_tests
           unit/last_gpus_test.cc
           unit/launch_test.cc
           unit/layout_test.cc
+          unit/operator_registry_test.cc
           unit/planner_test.cc
           unit/scheduler_test.cc
           unit/state_machine_test.cc

@@ -12,10 +12,10 @@ from typing import Any
 
 import grpc
 import numpy as np
-from gradmesh.v1 import coordinator_pb2 as api
 
 from bench.compare import with_range
 from bench.setups import DEADLINE_SECONDS, GRADMESH, LINE_JOB, wait_for
+from gradmesh.v1 import coordinator_pb2 as api
 
 PROGRAMS = Path(GRADMESH).parent
 LARGE_JOB = LINE_JOB + "train: {steps: 1000000000}\nresources: {ranks: 8, device: cuda}"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "gradmesh/v1/job.pb.h"
 #include "tests/unit/support.h"
 #include "worker/data/permutation.h"
 
@@ -31,6 +32,24 @@ TEST(Layout, EveryElementIsHeldOnceForEachCopy) {
   }
   EXPECT_THAT(GroupOf(mesh, MeshAxis::kModel, 4), ElementsAre(3, 4, 5));
   EXPECT_THAT(GroupOf(mesh, MeshAxis::kData, 4), ElementsAre(1, 4));
+}
+
+TEST(Mesh, ItsAxesAreTheFieldsOfThePlanAndOfTheJob) {
+  std::vector<std::string> names;
+  for (const AxisSet axes : AxisSet::EverySubset()) {
+    EXPECT_EQ(AxisSet::FromName(axes.Name()), axes);
+    EXPECT_TRUE(v1::Axes_IsValid(axes.ToStored())) << axes.Name();
+    names.push_back(axes.Name());
+  }
+  EXPECT_THAT(names, ElementsAre("unsharded", "data", "model", "data+model"));
+  for (const auto* message : {v1::Mesh::descriptor(), v1::LayoutSpec::Axes::descriptor()}) {
+    AxisSet all;
+    for (int i = 0; i < message->field_count(); ++i) {
+      EXPECT_EQ(AxisSet(static_cast<MeshAxis>(i)).Name(), message->field(i)->name());
+      all = all | static_cast<MeshAxis>(i);
+    }
+    EXPECT_EQ(all, AxisSet::All());
+  }
 }
 
 TEST(Layout, SharesTileABatchOfAnySize) {

@@ -1,9 +1,11 @@
 #include "coordinator/planner/planner.h"
 
+#include "common/compiler/cost/estimate.h"
 #include "common/compiler/frontend/build.h"
 #include "common/compiler/ir/analysis.h"
 #include "common/compiler/ir/sizes.h"
 #include "common/compiler/mesh/layout.h"
+#include "common/compiler/optimizer/settings.h"
 #include "common/compiler/passes/lowering.h"
 #include "tests/unit/support.h"
 
@@ -69,6 +71,42 @@ TEST(Planner, RefusesRulesThatDoNotFit) {
   EXPECT_THAT(error("{match: out/kernel, dims: [model]}"), HasSubstr("has the shape [4, 1]"));
   EXPECT_THAT(error("{match: out/kernel, dims: [model, data+model]}"),
               HasSubstr("only one dimension"));
+}
+
+TEST(Planner, StopsWhenItIsCancelled) {
+  const Planned job({});
+  std::stop_source source;
+  source.request_stop();
+  EXPECT_EQ(
+      MakePlan(job.spec, SmallData().data(), job.program, {}, source.get_token()).status().code(),
+      absl::StatusCode::kCancelled);
+}
+
+TEST(Planner, NoRankNeedsMoreThanTheFirstByWhichItSearches) {
+  const Planned job({{"layout.mesh", "{data: 2, model: 3}"},
+                     {"layout.map",
+                      "[{match: table/embeddings, dims: [data, model]},"
+                      " {match: out/kernel, dims: [data+model, unsharded]}]"}});
+  const CostModel model(job.spec, SmallData().data(), job.program,
+                        OptimizerStateCounts(job.spec.optimizer(), job.program), *job.plan);
+  const v1::Estimate all = model.EstimateAllRanks();
+  ASSERT_EQ(all.ranks_size(), 6);
+  EXPECT_EQ(all.ranks(0).total(), model.EstimateFullestRank().ranks(0).total());
+  for (const auto& rank : all.ranks()) EXPECT_LE(rank.total(), all.ranks(0).total());
+  EXPECT_LT(all.ranks(5).total(), all.ranks(0).total());
+}
+
+TEST(Planner, RefusesMorePatternsThanItCanMatchQuickly) {
+  v1::JobSpec spec = SmallJob();
+  auto& layers = *spec.mutable_model()->mutable_layers();
+  for (int i = 0; i < 500; ++i) {
+    v1::Layer next = layers[1];
+    next.set_name(absl::StrCat("more", i));
+    layers.Add(std::move(next));
+  }
+  for (int i = 0; i < 20'000; ++i) spec.mutable_layout()->add_map()->set_match(".*");
+  EXPECT_THAT(BuildProgram(spec, SmallData()).status().message(),
+              HasSubstr("20,000 patterns for 1,003 variables"));
 }
 
 TEST(Lowering, BlocksPassTheirValuesOnAndEveryReplicaIsInOneBucket) {

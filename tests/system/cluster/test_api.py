@@ -14,8 +14,8 @@ import grpc
 import pytest
 from google.protobuf import json_format
 from google.protobuf.message_factory import GetMessageClass
-from gradmesh.v1 import cluster_pb2, coordinator_pb2
 
+from gradmesh.v1 import cluster_pb2, coordinator_pb2
 from harness import DEADLINE_SECONDS, Cluster, Sandbox, assert_mentions
 from jobs import line_job
 

@@ -7,8 +7,8 @@ import shlex
 import numpy as np
 import pytest
 import yaml
-from gradmesh.v1 import job_pb2
 
+from gradmesh.v1 import job_pb2
 from harness import GRADMESH, ROOT, Output, write_csv
 from interface import commands, flags_of, help_of, metric_names
 

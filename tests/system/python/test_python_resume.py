@@ -6,12 +6,12 @@ import shutil
 import pytest
 import torch
 import transformers
-from gradmesh.v1.program_pb2 import Program
 from torch import nn
 
 import gradmesh
 from export_models import SMALL
 from freeze import FROZEN
+from gradmesh.v1.program_pb2 import Program
 from harness import assert_close
 from python_client import home  # noqa: F401
 

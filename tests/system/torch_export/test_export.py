@@ -8,7 +8,6 @@ import safetensors.torch
 import torch
 import torch.nn.functional as F
 import transformers
-from gradmesh.v1.program_pb2 import FLOAT32, INT64, Value
 from torch import nn
 
 import gradmesh
@@ -26,6 +25,7 @@ from export_models import (
     randomised,
     sentences,
 )
+from gradmesh.v1.program_pb2 import FLOAT32, INT64, Value
 from harness import assert_close, assert_mentions, assert_same_training
 
 RATE = 1024
