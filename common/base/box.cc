@@ -40,7 +40,8 @@ Box Overlap(const Box& a, const Box& b) {
 std::vector<Box> BoxesOf(const Box& box, Range elements) {
   std::vector<Box> boxes;
   for (; elements.size() > 0; elements.begin += boxes.back().elements()) {
-    // It goes as far as it can along the outermost dimension in which a whole item starts and fits.
+    // The next box extends as far as it can along the outermost dimension in which a whole item
+    // starts here and fits.
     Box next = box;
     int64_t item = box.elements();
     for (size_t d = 0; d < box.shape.size(); ++d) {

@@ -1,3 +1,6 @@
+// Index arithmetic for shards: ranges, rectangular parts of row-major arrays, and their layout in
+// memory. All offsets and sizes count elements, not bytes.
+
 #ifndef GRADMESH_COMMON_BASE_BOX_H_
 #define GRADMESH_COMMON_BASE_BOX_H_
 
@@ -17,6 +20,7 @@ inline int64_t Product(std::span<const int64_t> sizes) {
 
 GM_HOST_DEVICE int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+// The half-open interval [begin, end).
 struct Range {
   int64_t begin = 0;
   int64_t end = 0;
@@ -25,11 +29,12 @@ struct Range {
   bool operator==(const Range&) const = default;
 };
 
-// Part `part` of `total` things. Earlier parts get one more where they do not divide.
+// Splits `total` items into `parts` consecutive ranges and returns the one numbered `part`. If the
+// split is uneven, the earlier ranges get one item more.
 Range EvenShare(int64_t total, int64_t parts, int64_t part);
 std::vector<Range> EvenShares(int64_t total, int parts);
 
-// A rectangular part of an array. It may be empty.
+// A rectangular slice of an array, such as one rank's shard of a tensor. It may be empty.
 struct Box {
   std::vector<int64_t> offset;
   std::vector<int64_t> shape;
@@ -37,20 +42,23 @@ struct Box {
   static Box Whole(std::span<const int64_t> shape);
 
   int64_t elements() const { return Product(shape); }
-  // The same elements, counted from the corner of `outer`.
+  // Returns the same elements, with the offset counted from the corner of `outer`.
   Box Within(const Box& outer) const;
   bool operator==(const Box&) const = default;
 };
 
+// Returns the intersection of two boxes with the same number of dimensions.
 Box Overlap(const Box& a, const Box& b);
 
-// The boxes that some consecutive elements of a box are made of, in order.
+// Returns the boxes that cover a range of the flattened elements of `box`, in order.
 std::vector<Box> BoxesOf(const Box& box, Range elements);
 
-// Consecutive parts of a box that are small enough to copy and convert.
+// Cuts a box into consecutive parts of at most 2^20 elements, so that it can be copied or converted
+// with a small buffer.
 std::vector<Box> Slabs(const Box& box);
 
-// The equally long stretches of a row-major array that a box is made of, in order.
+// The contiguous runs that a box occupies in a row-major array, in order. All runs have the same
+// length. The object holds no pointers, so it can be passed to a CUDA kernel.
 class Runs {
  public:
   Runs(std::span<const int64_t> array_shape, const Box& box);
@@ -58,7 +66,7 @@ class Runs {
   GM_HOST_DEVICE int64_t count() const { return count_; }
   GM_HOST_DEVICE int64_t length() const { return length_; }
 
-  // The position in the array of the first element of a run.
+  // Returns the flat index in the array of a run's first element.
   GM_HOST_DEVICE int64_t Start(int64_t run) const {
     int64_t start = first_;
     for (int i = 0; i < step_count_; ++i) {
@@ -69,7 +77,7 @@ class Runs {
   }
 
  private:
-  // It takes one for each dimension that the box cuts, and layouts cut few.
+  // Each dimension that the box cuts needs a step, and layouts cut only a few.
   static constexpr int kMostSteps = 8;
 
   struct Step {
@@ -81,7 +89,7 @@ class Runs {
   int64_t count_ = 1;
   int64_t length_ = 1;
   int step_count_ = 0;
-  Step steps_[kMostSteps] = {};  // Innermost first.
+  Step steps_[kMostSteps] = {};  // The innermost comes first.
 };
 
 }  // namespace gradmesh

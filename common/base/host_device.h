@@ -1,7 +1,9 @@
+// GM_HOST_DEVICE marks a function that both the CPU and the CUDA kernels call. It is always
+// inlined.
+
 #ifndef GRADMESH_COMMON_BASE_HOST_DEVICE_H_
 #define GRADMESH_COMMON_BASE_HOST_DEVICE_H_
 
-// Marks code that the CPU and CUDA kernels share.
 #ifdef __CUDACC__
 #define GM_HOST_DEVICE __host__ __device__ __forceinline__
 #else

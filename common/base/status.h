@@ -1,3 +1,6 @@
+// Helpers for absl::Status, by which all of gradmesh reports errors. Beside its code and message, a
+// status can name the field of the job that caused it.
+
 #ifndef GRADMESH_COMMON_BASE_STATUS_H_
 #define GRADMESH_COMMON_BASE_STATUS_H_
 
@@ -23,20 +26,22 @@
   auto result = (__VA_ARGS__);                         \
   if (!result.ok()) return std::move(result).status(); \
   target = *std::move(result)
+// Assigns the value of a StatusOr to `target`, which may be a declaration, or returns its error.
 #define GM_ASSIGN_OR_RETURN(target, ...) \
   GM_ASSIGN_OR_RETURN_NAMED(GM_CONCAT(gm_result_, __LINE__), target, __VA_ARGS__)
 // NOLINTEND(bugprone-macro-parentheses)
 
 namespace gradmesh {
 
-// The user's job or data is at fault. Throughout gradmesh, that is what INVALID_ARGUMENT means.
+// Returns INVALID_ARGUMENT, which throughout gradmesh means that the user's job or data is at
+// fault.
 template <typename... Parts>
 absl::Status BadInput(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
 }
 
-// Marks `status` as the fault of one field of the JobSpec, such as "model.layers[2].dense". The
-// client turns that into a line of the job file.
+// Marks `status` as the fault of one field of the JobSpec, such as "model.layers[2].dense", unless
+// it is marked already. The client turns the field into a line of the job file.
 absl::Status AtField(std::string_view field, absl::Status status);
 
 template <typename... Parts>
@@ -44,20 +49,21 @@ absl::Status BadField(std::string_view field, const Parts&... parts) {
   return AtField(field, BadInput(parts...));
 }
 
-// Blames the user for an error, such as a file that they named and that cannot be opened.
+// Turns any error into INVALID_ARGUMENT, as when a file that the user named cannot be opened.
 template <typename T>
 absl::StatusOr<T> AsBadInput(absl::StatusOr<T> result) {
   if (result.ok()) return result;
   return BadInput(result.status().message());
 }
 
-// Empty if `status` is not marked.
+// Returns the field that `status` is marked with, or an empty string.
 std::string FieldOf(const absl::Status& status);
 
 // Puts "CONTEXT: " before the message of an error.
 absl::Status Annotate(std::string_view context, const absl::Status& status);
 
-// The status for the exception that is being handled, in the first line of its own words.
+// Converts the exception that is being handled to a status, keeping the first line of its message.
+// Call this only inside a catch block.
 absl::Status ExplainException();
 
 }  // namespace gradmesh

@@ -20,7 +20,7 @@ namespace {
 constexpr size_t kLongestQuote = 80;
 constexpr size_t kMostChoices = 16;
 
-// The length of the character that `text` starts with, or 0 if it must be escaped.
+// Returns the bytes of the character that `text` starts with, or 0 if it must be escaped.
 size_t PrintableLength(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text[0]);
   if (lead < 0x80) return absl::ascii_isprint(lead) ? 1 : 0;

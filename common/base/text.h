@@ -1,3 +1,6 @@
+// Formatting for the messages that users read. Text that comes from a user's job or data goes
+// through Printable or Quoted.
+
 #ifndef GRADMESH_COMMON_BASE_TEXT_H_
 #define GRADMESH_COMMON_BASE_TEXT_H_
 
@@ -16,22 +19,22 @@ bool IsUtf8(std::string_view text);
 // terminal or forge a line of a log.
 std::string Printable(std::string_view text);
 
-// Printable, in double quotes, and cut short if it is long.
+// Returns the Printable text in double quotes, cut short if it is long.
 std::string Quoted(std::string_view text);
 
 // Says which of `choices` may have been meant by `word`, and lists them, the nearest first if there
 // are many: `did you mean "units"? The choices are: ...`.
 std::string Suggest(std::string_view word, std::vector<std::string> choices);
 
-// "[3, 4]"
+// Formats a shape as "[3, 4]".
 std::string FormatShape(std::span<const int64_t> shape);
-// "1,234,567"
+// Formats a count as "1,234,567".
 std::string FormatCount(int64_t count);
-// "1 rank", "2 ranks"
+// Joins a count and a noun with a regular plural: "1 rank", "2 ranks".
 std::string Counted(int64_t count, std::string_view noun);
-// "1.5 GB"
+// Formats a size in decimal units, as "1.5 GB".
 std::string FormatBytes(double bytes);
-// The shortest text that reads back as the same number.
+// Returns the shortest text that reads back as the same number.
 std::string FormatNumber(double number);
 
 }  // namespace gradmesh

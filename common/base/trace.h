@@ -1,3 +1,5 @@
+// The in-process tracer behind `--profile`.
+
 #ifndef GRADMESH_COMMON_BASE_TRACE_H_
 #define GRADMESH_COMMON_BASE_TRACE_H_
 
@@ -11,13 +13,14 @@
 
 namespace gradmesh {
 
-// What the threads of this process do and when, between Start and Stop. Thread-safe.
+// Records what the threads of this process do between Start and Stop. While it is off, a Span only
+// checks a flag. All methods are thread-safe.
 class Trace {
  public:
   using Clock = std::chrono::steady_clock;
 
   struct Event {
-    std::string_view category;  // A literal.
+    std::string_view category;  // This must be a string literal.
     std::string name;
     std::string detail;
     Clock::time_point begin;
@@ -25,7 +28,7 @@ class Trace {
     int thread = 0;
   };
 
-  // An event that lasts as long as this does.
+  // Records an event that lasts from its construction to its destruction.
   class Span {
    public:
     Span(std::string_view category, std::string_view name, std::string_view detail = "") {
@@ -45,13 +48,14 @@ class Trace {
     std::unique_ptr<Event> event_;
   };
 
-  // It drops those that come after so many.
+  // Events beyond this number are dropped.
   static constexpr int64_t kMostEvents = 250'000;
 
   static void Start();
+  // Turns tracing off, and returns the events since Start.
   static std::vector<Event> Stop();
   static bool IsOn() { return is_on_.load(std::memory_order_relaxed); }
-  // For the calling thread.
+  // Records an event as one of the calling thread, if tracing is on.
   static void Add(Event event);
 
  private:

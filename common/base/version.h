@@ -1,3 +1,5 @@
+// The version of this release, and those of the formats that it stores.
+
 #ifndef GRADMESH_COMMON_BASE_VERSION_H_
 #define GRADMESH_COMMON_BASE_VERSION_H_
 
@@ -19,7 +21,7 @@ inline constexpr int kPreparedDataVersion = 2;
 inline constexpr int kDatabaseVersion = 2;
 inline constexpr int kAccountsVersion = 1;
 
-// Refuses what a later release has written.
+// Returns INVALID_ARGUMENT if a stored version is newer than the one that this release knows.
 inline absl::Status CheckFormatVersion(std::string_view format, int found, int known) {
   if (found <= known) return absl::OkStatus();
   return BadInput("this ", format, " has version ", found, ", but gradmesh ", kVersion,

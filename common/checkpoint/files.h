@@ -1,3 +1,6 @@
+// Writes and reads the individual files of a checkpoint, with their checksums. Each rank writes its
+// shards of all tensors into one safetensors file. folder.h commits the files as a checkpoint.
+
 #ifndef GRADMESH_COMMON_CHECKPOINT_FILES_H_
 #define GRADMESH_COMMON_CHECKPOINT_FILES_H_
 
@@ -10,38 +13,45 @@
 #include "common/storage/file_system.h"
 #include "gradmesh/v1/checkpoint.pb.h"
 
-// The files of a checkpoint, with their checksums.
 namespace gradmesh::checkpoint {
 
+// Each block of this size has its own checksum.
 inline constexpr int64_t kBlockBytes = 4 << 20;
 
+// These functions name the global tensors of a variable: its weights, its weights at the best
+// evaluation, and each tensor of its optimizer state.
 inline std::string WeightsOf(const std::string& variable) { return "weights/" + variable; }
 inline std::string BestOf(const std::string& variable) { return "best/" + variable; }
 inline std::string OptimizerStateName(const std::string& variable, size_t slot) {
   return "slot" + std::to_string(slot) + "/" + variable;
 }
 
+// Returns the name of the file that holds a rank's shards.
 inline std::string ShardName(int rank) { return "rank-" + std::to_string(rank) + ".safetensors"; }
 
+// One rank's shard of a global tensor.
 struct Piece {
   std::string tensor;
-  std::string type;  // As in safetensors.
+  std::string type;  // A safetensors dtype, such as "F32".
   std::vector<int64_t> tensor_shape;
   Box box;
 };
 
-// Gives some of the bytes of one piece, at most kBlockBytes. They must last until the next call.
+// Supplies a range of at most kBlockBytes of one piece's bytes. They must stay valid until the next
+// call.
 using PieceBytes = absl::FunctionRef<absl::StatusOr<std::string_view>(size_t piece, Range bytes)>;
 
-// These two return once the file, and its name in the folder, would outlast a power cut.
+// WriteShard and WritePlainFile return the file's entry for the manifest. They return only once the
+// file and its folder are synced, and so would survive a power cut.
 absl::StatusOr<v1::CheckpointFile> WriteShard(FileSystem& files, const std::string& directory,
                                               int rank, const std::vector<Piece>& pieces,
                                               PieceBytes read);
 absl::StatusOr<v1::CheckpointFile> WritePlainFile(FileSystem& files, const std::string& directory,
                                                   std::string_view name, std::string_view contents);
 
-// A file whose reads check the blocks that they touch. For one thread. Here and there, DATA_LOSS
-// means that it is missing or not as it was written.
+// Opens a file for reading, such that each read verifies the checksums of the blocks that it
+// touches. Opening and reading return DATA_LOSS if the file is missing or has changed. The result
+// is not thread-safe.
 absl::StatusOr<std::unique_ptr<File>> OpenChecked(FileSystem& files, const std::string& directory,
                                                   const v1::CheckpointFile& description);
 

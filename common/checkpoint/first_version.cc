@@ -13,7 +13,7 @@ bool HaveSameRows(const v1::DataSummary& before, const v1::DataSummary& now) {
     if (found == now.features().end()) return false;
     const v1::FeatureSummary& a = entry.second;
     const v1::FeatureSummary& b = found->second;
-    // The extremes of ids depend on the padding too.
+    // Only numbers are compared by range, because the range of ids also depends on the padding.
     const bool spans_alike =
         a.form() != v1::FeatureSummary::NUMBERS || (a.smallest().value() == b.smallest().value() &&
                                                     a.largest().value() == b.largest().value());
@@ -26,7 +26,7 @@ bool HaveSameRows(const v1::DataSummary& before, const v1::DataSummary& now) {
 
 using SourceList = google::protobuf::RepeatedPtrField<v1::DataSummary::Source>;
 
-// Returns whether any was staged.
+// Replaces each source in `before` that was a staged file, and returns whether there was one.
 bool AdoptStagedSources(const SourceList& now, SourceList& before) {
   static const LazyRE2 staged = {R"(/table-[0-9a-f]{32}/rows\.jsonl$)"};
   bool has_staged = false;
@@ -53,7 +53,7 @@ v1::CheckpointManifest WithDataAsReadNow(v1::CheckpointManifest saved, const v1:
   const bool in_train = AdoptStagedSources(data.train_sources(), *summary.mutable_train_sources());
   const bool in_eval = AdoptStagedSources(data.eval_sources(), *summary.mutable_eval_sources());
   if (!in_train && !in_eval) return saved;
-  // The client dropped these keys when it staged files beside tables.
+  // The Python client of version 1 dropped these keys when it staged files beside in-memory data.
   if (spec.has_format()) before.set_format(spec.format());
   if (spec.has_delimiter()) before.set_delimiter(spec.delimiter());
   if (spec.has_skip_lines()) before.set_skip_lines(spec.skip_lines());

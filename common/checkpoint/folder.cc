@@ -20,7 +20,8 @@ namespace {
 constexpr std::string_view kInTransit = ".in-transit";
 constexpr int64_t kLargestManifest = int64_t{1} << 30;
 
-// The file is JSON too, and its checksum is over the very bytes of the manifest.
+// Returns the start of manifest.json. The file is a JSON object that wraps the manifest, with a
+// checksum over the manifest's exact bytes.
 std::string OpeningFor(std::string_view manifest) {
   return absl::StrFormat(R"({"crc32c": "%08x", "manifest":)"
                          "\n",
@@ -36,8 +37,9 @@ std::optional<std::string_view> CheckedJson(std::string_view text) {
   return text.starts_with(OpeningFor(json)) ? std::optional(json) : std::nullopt;
 }
 
-// A later version may have another checksum, so a wrong one does not excuse the number. Only a
-// number in which one flipped bit explains the wrong checksum is left to count as damage.
+// Refuses a later version before the checksum is verified, since that version may use another
+// checksum. If one flipped bit in the version number explains a wrong checksum, the file passes,
+// and is then reported as damaged.
 absl::Status CheckVersion(const std::string& text) {
   // The data, the job and the plan have versions too, which are indented further.
   static const LazyRE2 field = {R"re(\n  "version": ((\d+)))re"};
@@ -60,7 +62,7 @@ bool IsBox(const v1::CheckpointFile::Piece& piece) {
          std::ranges::all_of(piece.shape(), is_size);
 }
 
-// Whoever edits a manifest can mend its checksum too.
+// A manifest is validated despite its checksum, which anyone who edits it can recompute.
 bool IsSound(const v1::CheckpointFile& file) {
   return file.name() == FileName(file.name()) && file.bytes() >= 0 &&
          file.bytes() <= file.crc32c_size() * kBlockBytes &&

@@ -1,3 +1,9 @@
+// Lists, commits and removes the checkpoints in a job's folder.
+//
+// Ranks write a staged checkpoint in their attempt's folder. Commit adds the manifest and renames
+// the folder to checkpoints/step-N, and from that rename on the checkpoint exists. Every function
+// here blocks on file I/O.
+
 #ifndef GRADMESH_COMMON_CHECKPOINT_FOLDER_H_
 #define GRADMESH_COMMON_CHECKPOINT_FOLDER_H_
 
@@ -8,40 +14,43 @@
 #include "gradmesh/v1/checkpoint.pb.h"
 #include "gradmesh/v1/coordinator.pb.h"
 
-// The checkpoints in a job's folder. One exists from the moment that its own folder has its name.
 namespace gradmesh::checkpoint {
 
-// `parent` is the folder of a job, or for a draft that of an attempt.
+// Returns the folder of a step's checkpoint. `parent` is the job's folder, or the attempt's for a
+// staged checkpoint.
 std::string DirectoryOf(std::string_view parent, int64_t step);
 
-// DATA_LOSS if it is missing or has changed; INVALID_ARGUMENT if a later release has written it.
+// Returns DATA_LOSS if the manifest is missing or has changed, and INVALID_ARGUMENT if a later
+// release has written it.
 absl::StatusOr<v1::CheckpointManifest> ReadManifest(FileSystem& files,
                                                     const std::string& directory);
 
 v1::Checkpoint Summarize(const std::string& directory, const v1::CheckpointManifest& manifest);
 
-// The job as it was when it ended. It has no state if its folder has no readable status.json.
+// Reads the job's final status from status.json. If that file cannot be read, the result is an
+// empty message.
 v1::Job ReadStatus(FileSystem& files, const std::string& job_directory);
 
-// Oldest first, those too that are damaged. It finds missing and short files, and if `thorough`
-// reads all that is there.
+// Returns all checkpoints, oldest first; damaged ones have `damage` set. Missing files and wrong
+// sizes are always detected. With `thorough`, every checksum is verified too.
 absl::StatusOr<std::vector<v1::Checkpoint>> List(FileSystem& files,
                                                  const std::string& job_directory,
                                                  bool thorough = false);
 
-// Adds the manifest to the files that ranks have written, and moves them out of their reach. After
-// any error or crash, the checkpoint is whole or absent, and this can be called again. DATA_LOSS if
-// a file is not there.
+// Moves a staged checkpoint out of the attempt's folder, adds its manifest and publishes it. After
+// any error or crash the checkpoint is whole or absent, and the call can be repeated. Returns
+// DATA_LOSS if a file of the manifest is missing or has the wrong size.
 absl::Status Commit(FileSystem& files, const std::string& attempt_directory,
                     const std::string& job_directory, const v1::CheckpointManifest& manifest);
 
-// No part of it is ever left under its name.
+// Renames a checkpoint before deleting it, so that a crash never leaves a part under its name.
 absl::Status Remove(FileSystem& files, const std::string& directory);
-// Keeps its files under a name that List passes over.
+// Keeps a damaged checkpoint's files under a name that List ignores.
 absl::Status SetAside(FileSystem& files, const std::string& directory);
+// Deletes an attempt's staged checkpoints up to and including a step.
 absl::Status RemoveDrafts(FileSystem& files, const std::string& attempt_directory,
                           int64_t up_to_step);
-// What an error or a crash in Commit or Remove has left.
+// Deletes what an error or a crash in Commit or Remove has left behind.
 absl::Status RemoveLeftovers(FileSystem& files, const std::string& job_directory,
                              int64_t up_to_step = INT64_MAX);
 

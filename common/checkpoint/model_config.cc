@@ -15,7 +15,7 @@ constexpr const char* kConfigFile = "config.json";
 constexpr int kDeepestConfig = 100;
 constexpr int64_t kMostUnnamedClasses = 1 << 24;
 
-// Null unless it is a config of transformers.
+// Returns the attached config of transformers, or null if there is none.
 nlohmann::json ConfigAmong(const Description& attachments) {
   const auto file = attachments.find(kConfigFile);
   if (file == attachments.end()) return nullptr;

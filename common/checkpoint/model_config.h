@@ -1,3 +1,7 @@
+// Reads and writes the class names in the attachment config.json, from which Hugging Face
+// transformers loads a model. A config.json with neither `model_type` nor `id2label` is not such a
+// config, and is left alone.
+
 #ifndef GRADMESH_COMMON_CHECKPOINT_MODEL_CONFIG_H_
 #define GRADMESH_COMMON_CHECKPOINT_MODEL_CONFIG_H_
 
@@ -6,11 +10,9 @@
 
 #include "common/checkpoint/model_files.h"
 
-// The names of classes in the attachment config.json, from which transformers loads a model. A file
-// of that name with neither `model_type` nor `id2label` is not such a config, and is left alone.
 namespace gradmesh::checkpoint {
 
-// By their numbers. There are none without such a config.
+// Returns the class names by class number, or nothing if there is no such config.
 std::vector<std::string> ClassNamesInConfig(const Description& attachments);
 
 // Sets `id2label` and `label2id` to the classes of the label that trains the config's head.

@@ -21,7 +21,7 @@
 namespace gradmesh::checkpoint {
 namespace {
 
-// A model has 16-bit floats as float32.
+// A model's weights file stores 16-bit floats as float32.
 void ToFloat32(v1::DataType type, std::string& bytes) {
   const auto convert = [&]<typename T>(auto widen) {
     const std::span values(reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T));

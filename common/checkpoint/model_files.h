@@ -1,3 +1,6 @@
+// The files of a trained model (Program, manifest, vocabularies, attachments and weights), and
+// their export from a checkpoint; see docs/formats.md.
+
 #ifndef GRADMESH_COMMON_CHECKPOINT_MODEL_FILES_H_
 #define GRADMESH_COMMON_CHECKPOINT_MODEL_FILES_H_
 
@@ -13,30 +16,32 @@
 
 namespace gradmesh::checkpoint {
 
-// The name of a type in safetensors.
+// Returns the safetensors dtype of a type, such as "F32".
 std::string TypeName(v1::DataType type);
 
-// Of all the attachments of a job together.
+// This limits all the attachments of a job together.
 inline constexpr int64_t kMostAttachedBytes = 100'000'000;
 
-// The names of the files that a job makes: those of its model, with the weights last, or else its
-// predictions.
+// Returns the names of the files that a job produces: those of its model, with the weights last, or
+// those of its inference.
 std::vector<std::string> ModelFiles(const v1::JobSpec& spec);
 
-// The tensors of a model's weights, with no offsets yet.
+// Returns the tensors of a model's weights file. Their offsets are not yet assigned.
 safetensors::Index ModelTensors(const v1::Program& program);
 
-// What the header of those weights says besides, so that they cannot pass for another vocabulary's.
+// Returns the metadata for that file's header. It identifies the vocabularies, so that the weights
+// are not mistaken for those of other ones.
 safetensors::Metadata ModelMetadata(const v1::DataSummary& data);
 
-// The files of a model but its weights, by name. Every checkpoint has them too.
+// The contents of all the files of a model but its weights, by file name. Every checkpoint holds
+// these files too.
 using Description = std::map<std::string, std::string>;
 absl::StatusOr<Description> ReadAttachments(FileSystem& files, const v1::ModelSpec& model);
 absl::StatusOr<Description> DescribeModel(FileSystem& files, const v1::JobSpec& spec,
                                           const v1::DataSummary& data, const v1::Program& program);
 
-// Writes the model of a checkpoint into a folder, a slab at a time. Its weights appear last.
-// With `best`, they are those that the checkpoint keeps for `restore_best`.
+// Writes a checkpoint's model into a folder, without holding a whole tensor in memory. The weights
+// file appears last. With `best`, it has the weights that the checkpoint keeps for `restore_best`.
 absl::Status ExportModel(FileSystem& files, const std::string& checkpoint,
                          const std::string& directory, bool best = false);
 

@@ -67,7 +67,8 @@ std::string WithoutFolders(const v1::Job& job, std::string_view text) {
   return stripped;
 }
 
-// Messages put cells in quotes, as they do the names of workers and of the job's own parts.
+// Blanks the quoted cells in a warning. Names of workers and of the job's own parts are quoted too,
+// and are kept.
 std::string WithoutCells(const v1::Job& job, std::string_view warning) {
   static const LazyRE2 quoted = {R"re((.*?)"((?:[^"\\]|\\.)*)")re"};
   static const LazyRE2 up_to_row = {R"(^([^"]*?/.*?:\d+): )"};
@@ -106,7 +107,7 @@ v1::DataSummary Redacted(v1::DataSummary data) {
     } else if (summary.larger_in_evaluation() > 0) {
       summary.clear_largest();
     } else if (summary.has_largest()) {
-      // The largest id is the size of a table, which a warm start must keep.
+      // The largest id stays, as it is the size of an embedding table, which a warm start needs.
       summary.mutable_largest()->clear_place();
     }
   }

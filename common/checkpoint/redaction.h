@@ -1,3 +1,7 @@
+// Removes private details from what is written into a model's or a job's folder, because people
+// publish those folders. A redacted message has no cell of the data, and only the file name of each
+// path.
+
 #ifndef GRADMESH_COMMON_CHECKPOINT_REDACTION_H_
 #define GRADMESH_COMMON_CHECKPOINT_REDACTION_H_
 
@@ -9,8 +13,6 @@
 #include "gradmesh/v1/job.pb.h"
 #include "gradmesh/v1/model.pb.h"
 
-// People publish the folder of a model or of a whole run. These give what may be written there:
-// no cell of the data, and of each path only the file's name.
 namespace gradmesh::checkpoint {
 
 v1::JobSpec Redacted(v1::JobSpec spec);
@@ -18,14 +20,14 @@ v1::DataSummary Redacted(v1::DataSummary data);
 v1::ModelManifest Redacted(v1::ModelManifest manifest);
 v1::Job Redacted(v1::Job job);
 
-// The text of a model.json, which version 1 wrote with cells and paths. A text that has none, or
-// cannot be parsed, stays as it is.
+// Redacts the text of a model.json, which version 1 wrote with cells and paths. Text that needs no
+// change, or cannot be parsed, is returned as it is.
 std::string RedactedModelManifest(std::string text);
 
-// A line of the job's history.
+// Redacts one line of the job's history.
 std::string RedactedEvent(const v1::Job& job, std::string_view text);
 
-// ResolveJob takes only absolute paths, so this puts the names of a redacted job at the root.
+// Puts "/" before the file names of a redacted job, because ResolveJob takes only absolute paths.
 v1::JobSpec WithRootedPaths(v1::JobSpec spec);
 
 }  // namespace gradmesh::checkpoint

@@ -31,7 +31,8 @@ void ClearLearningRate(v1::OptimizerSpec& optimizer) {
                                        options->GetDescriptor()->FindFieldByName("learning_rate"));
 }
 
-// The parts of a job that must stay as they are. Files count by their contents, not their paths.
+// Returns the parts of a job that resuming must not change. Paths are left out, because files are
+// compared by their contents.
 v1::JobSpec MathsOf(const v1::JobSpec& spec) {
   v1::JobSpec maths;
   maths.set_seed(spec.seed());
@@ -67,8 +68,9 @@ absl::Status CheckSameFiles(std::string_view field, const Sources& before, const
   return absl::OkStatus();
 }
 
-// A job that names no weights, or a model of the run itself, asks for nothing that the checkpoint
-// would override. That is also the way to resume once the first weights are gone.
+// Refuses other initial weights than the run started from, since the checkpoint would silently
+// override them. A job may name no weights, or the run's own model; that is also how to resume once
+// the initial weights are gone.
 absl::Status CheckSameWeights(const v1::CheckpointManifest& saved, const v1::JobRecord& record) {
   const auto is_of_this_run = [&](const std::string& path) {
     const std::string folder = FileName(path) == job_files::kWeights ? ParentOf(path) : path;
@@ -92,7 +94,8 @@ absl::Status CheckSameWeights(const v1::CheckpointManifest& saved, const v1::Job
                   "would override them; to start from them, make a new run");
 }
 
-// A rank would take a missing slot for damage, and the job would start again from nothing.
+// Without this check, a rank would take missing optimizer state for damage, and the job would start
+// again from step 0.
 absl::Status CheckHasOptimizerState(const v1::CheckpointManifest& saved,
                                     const v1::JobRecord& record) {
   std::set<std::string> tensors;

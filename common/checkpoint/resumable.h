@@ -1,3 +1,5 @@
+// Decides whether a job may resume from a checkpoint.
+
 #ifndef GRADMESH_COMMON_CHECKPOINT_RESUMABLE_H_
 #define GRADMESH_COMMON_CHECKPOINT_RESUMABLE_H_
 
@@ -7,11 +9,12 @@
 
 namespace gradmesh::checkpoint {
 
-// INVALID_ARGUMENT, with the difference, unless the job continues the one that was saved. It may
-// have another length, learning rate, schedule, batch size, layout, evaluation and resources.
+// Returns INVALID_ARGUMENT, naming the difference, unless the job continues the one that was saved.
+// Its length, learning rate, schedule, batch size, layout, evaluation and resources may differ.
 absl::Status CheckResumable(const v1::CheckpointManifest& saved, const v1::JobRecord& record);
 
-// Whether the scores of these two jobs can be compared.
+// Returns whether two jobs monitor the same metric in the same direction, so that their scores can
+// be compared.
 bool MonitorTheSame(const v1::JobSpec& a, const v1::JobSpec& b);
 
 }  // namespace gradmesh::checkpoint

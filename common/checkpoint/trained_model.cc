@@ -18,7 +18,7 @@ namespace {
 using nlohmann::json;
 
 constexpr int64_t kLargestModelManifest = 64'000'000;
-// Two bytes of text can make an object of hundreds.
+// Objects are limited because two bytes of JSON can take hundreds of bytes once parsed.
 constexpr int64_t kMostObjects = 500'000;
 
 absl::StatusOr<std::string> ReadManifestText(FileSystem& files, const std::string& folder) {
@@ -42,7 +42,7 @@ absl::StatusOr<v1::ModelManifest> ParseManifest(const std::string& text) {
     return BadInput("it has ", Counted(objects, "object"), ", and the limit is ",
                     FormatCount(kMostObjects));
   }
-  // A later version may have any other fields, so this one is looked at first.
+  // The version is checked first, since a later one may have fields that are unknown here.
   google::protobuf::json::ParseOptions lenient;
   lenient.ignore_unknown_fields = true;
   v1::ModelManifest manifest;
@@ -60,8 +60,8 @@ absl::StatusOr<v1::ModelManifest> ParseManifest(const std::string& text) {
   return manifest;
 }
 
-// Keeps the words of the owners in `sizes`. It stops at the first thing that is not one of those
-// words or another owner's, so that a damaged file takes no more memory than a sound one.
+// Parses vocabularies.json, and keeps the vocabularies that `sizes` lists. It stops at anything
+// unexpected, so that a damaged file takes no more memory than a sound one.
 class VocabularyReader final : public json::json_sax_t {
  public:
   VocabularyReader(const std::map<std::string, int64_t>& sizes, Vocabularies& vocabularies)
@@ -100,7 +100,7 @@ class VocabularyReader final : public json::json_sax_t {
   int depth_ = 0;
 };
 
-// `text` is that of the folder's file of vocabularies.
+// `text` is the contents of the folder's vocabularies.json.
 absl::StatusOr<Vocabularies> ParseVocabularies(const std::string& folder, const std::string& text,
                                                const v1::DataSummary& data,
                                                const std::optional<std::set<std::string>>& only) {
@@ -159,7 +159,8 @@ v1::JobSpec JobToApply(const v1::ModelManifest& manifest, const std::string& fol
   const v1::JobSpec& trained = manifest.job();
   v1::JobSpec job;
   job.set_name(trained.name());
-  // Not how the files were written: readers take that from the model, and only as a first guess.
+  // The format of the files is not copied. Readers take it from the model, and only as a first
+  // guess.
   v1::DataSpec& data = *job.mutable_data();
   *data.mutable_features() = trained.data().features();
   *data.mutable_missing_values() = trained.data().missing_values();

@@ -1,3 +1,5 @@
+// Maps training steps to positions in the data.
+
 #ifndef GRADMESH_COMMON_JOB_BATCH_SCHEDULE_H_
 #define GRADMESH_COMMON_JOB_BATCH_SCHEDULE_H_
 
@@ -8,15 +10,16 @@
 
 namespace gradmesh {
 
-// The batches that take a job from some position to its end. An epoch's last batch may be short.
-// Positions count rows, so a job that goes on with another batch size still sees each row once.
+// The batches that take a job from a starting position to its end. An epoch's last batch may be
+// short. Positions count rows, so a job that resumes with another batch size still sees each row
+// once per epoch.
 class BatchSchedule {
  public:
   BatchSchedule(const v1::JobSpec& spec, const v1::DataSummary& data,
                 const v1::Position& start = {})
       : train_(spec.train()), rows_(data.train_rows()), start_(start) {}
 
-  // For the step of the start, and later ones.
+  // Returns the position after `step`, which must not be before the starting step.
   v1::Position After(int64_t step) const {
     const int64_t taken = step - start_.step();
     const int64_t later = taken - StepsFrom(start_.rows());
@@ -28,7 +31,8 @@ class BatchSchedule {
     return position;
   }
 
-  // Less than the step of the start, if that lies beyond the job's end.
+  // Returns the job's final step. It is less than the starting step if the start lies beyond the
+  // job's end.
   int64_t last_step() const {
     if (train_.has_steps()) return train_.steps();
     const int64_t epochs = train_.epochs() - start_.epochs();
@@ -41,7 +45,7 @@ class BatchSchedule {
   }
 
  private:
-  // To the end of an epoch.
+  // Returns the number of steps from a row to the end of its epoch.
   int64_t StepsFrom(int64_t row) const { return CeilDiv(rows_ - row, train_.batch_size()); }
 
   const v1::TrainSpec train_;

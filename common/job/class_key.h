@@ -1,3 +1,5 @@
+// Decides when two spellings in the data name the same class or category.
+
 #ifndef GRADMESH_COMMON_JOB_CLASS_KEY_H_
 #define GRADMESH_COMMON_JOB_CLASS_KEY_H_
 
@@ -7,15 +9,16 @@
 
 namespace gradmesh {
 
-// What tells one class or category from another. "1", "+1" and "1.0" are one, and so are "100000"
-// and "1e+05". But "01", or "1.1" and "1.10", may be codes that differ. No digit of a whole number
-// is lost, however long it is.
+// Returns the canonical spelling of a word. "1", "+1" and "1.0" have the same key, and so have
+// "100000" and "1e+05". But "01" and "1", or "1.1" and "1.10", may be different codes, and keep
+// different keys. No digit of a whole number is lost, however long it is.
 std::string ClassKey(std::string_view word);
 
-// The ClassKey, which lies in `word` or else in `storage`. Most words need no copy this way.
+// Returns the same key as a view into `word` or `storage`, which saves a copy for most words.
 std::string_view ClassKey(std::string_view word, std::string& storage);
 
-// The number that a class is called by, unless a double could confuse it with a neighbour.
+// Returns the number that a word spells, unless it is none or is too large for a double to tell
+// from its neighbours.
 std::optional<double> ClassValue(std::string_view word);
 
 }  // namespace gradmesh

@@ -1,3 +1,5 @@
+// Compares two jobs, for messages that say why one cannot continue the other.
+
 #ifndef GRADMESH_COMMON_JOB_DIFFERENCE_H_
 #define GRADMESH_COMMON_JOB_DIFFERENCE_H_
 
@@ -8,8 +10,8 @@
 
 namespace gradmesh {
 
-// Such as "modified: seed: 1 -> 2"; empty if the jobs differ only in fields that `is_ignored`
-// picks.
+// Describes the first difference, as in "modified: seed: 1 -> 2". Returns an empty string if the
+// jobs differ only in fields that `is_ignored` picks.
 std::string FirstDifference(
     const v1::JobSpec& before, const v1::JobSpec& now,
     std::function<bool(const google::protobuf::FieldDescriptor&)> is_ignored = nullptr);

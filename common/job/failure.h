@@ -1,3 +1,6 @@
+// Classifies the errors of a job, which decides whether it is retried, and converts them to and
+// from the Failure message.
+
 #ifndef GRADMESH_COMMON_JOB_FAILURE_H_
 #define GRADMESH_COMMON_JOB_FAILURE_H_
 
@@ -7,15 +10,15 @@
 
 namespace gradmesh {
 
-// Throughout gradmesh, these codes mean that the job itself is at fault, so that trying again
-// cannot help: bad input, numbers that are not finite, a model too large for its memory, and an
-// operator that fails.
+// Returns whether the job itself is at fault, so that a retry cannot help. Throughout gradmesh,
+// INVALID_ARGUMENT is bad input, OUT_OF_RANGE a number that is not finite, RESOURCE_EXHAUSTED a
+// model too large for its memory, and INTERNAL an operator that fails.
 inline bool IsJobsOwnFault(const absl::Status& status) {
   return absl::IsInvalidArgument(status) || absl::IsOutOfRange(status) ||
          absl::IsResourceExhausted(status) || absl::IsInternal(status);
 }
 
-// Marks lost data as that of the checkpoint, so that an earlier one is tried.
+// Marks DATA_LOSS as damage to the checkpoint, so that an earlier one is tried.
 inline absl::Status BlameCheckpoint(const absl::Status& status) {
   return absl::IsDataLoss(status) ? AtField("checkpoint", status) : status;
 }
@@ -33,6 +36,7 @@ inline v1::Failure ToFailure(const absl::Status& status) {
   return failure;
 }
 
+// Restores a status. Codes other than INVALID_ARGUMENT and OUT_OF_RANGE come back as ABORTED.
 inline absl::Status FromFailure(const v1::Failure& failure) {
   const absl::StatusCode code = failure.bad_input()    ? absl::StatusCode::kInvalidArgument
                                 : failure.not_finite() ? absl::StatusCode::kOutOfRange
@@ -40,7 +44,7 @@ inline absl::Status FromFailure(const v1::Failure& failure) {
   return AtField(failure.field(), {code, failure.message()});
 }
 
-// "FIELD: MESSAGE", for those who do not have the job file.
+// Returns "FIELD: MESSAGE", for callers that have no job file in which to find the field's line.
 inline std::string Describe(const v1::Failure& failure) {
   return absl::StrCat(failure.field(), failure.field().empty() ? "" : ": ", failure.message());
 }

@@ -1,17 +1,18 @@
+// Keeps the meaning of stored jobs where a default has changed. Each such field declares its former
+// value as `in_version_1`.
+
 #ifndef GRADMESH_COMMON_JOB_FORMER_DEFAULTS_H_
 #define GRADMESH_COMMON_JOB_FORMER_DEFAULTS_H_
 
 #include "gradmesh/v1/job.pb.h"
 
-// Keeps the meaning of stored jobs where a default has changed. Each such field declares its former
-// value as `in_version_1`.
 namespace gradmesh {
 
 // Writes the former defaults into a job that was read from a stored format of this version.
 void UpgradeStoredJob(int format_version, v1::JobSpec& job);
 
 // Gives a resuming job the former defaults that its checkpoint has, unless it states those fields.
-// An unchanged job file thus goes on as it began.
+// An unchanged job file thus resumes with the meaning that it started with.
 void KeepFormerDefaults(const v1::JobSpec& saved, v1::JobSpec& job);
 
 }  // namespace gradmesh

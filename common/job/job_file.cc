@@ -70,8 +70,8 @@ absl::StatusOr<Target> Enter(Target target, const std::string& key) {
   return Target{target.message, field, ChildPath(target.path, key)};
 }
 
-// yaml-cpp knows no lone "\r", and refuses a blank line that has a tab. It decodes UTF-16 itself,
-// whose bytes must stay as they are.
+// yaml-cpp does not take a lone "\r" for a line end, and refuses a blank line that has a tab. It
+// decodes UTF-16 itself, so such text must stay as it is.
 std::string WithPlainLineEnds(std::string text) {
   static const LazyRE2 line_end = {"\r{0,2}\n|\r", RE2::Latin1};
   static const LazyRE2 blank_with_tab = {"(?m)^ *\t[ \t]*$", RE2::Latin1};

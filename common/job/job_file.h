@@ -1,3 +1,5 @@
+// Loads a YAML job file, applies `--set` to it, and points errors at its lines.
+
 #ifndef GRADMESH_COMMON_JOB_JOB_FILE_H_
 #define GRADMESH_COMMON_JOB_JOB_FILE_H_
 
@@ -11,12 +13,12 @@
 
 namespace gradmesh {
 
-// A JobSpec that remembers where each of its parts was written. Errors are INVALID_ARGUMENT.
+// A JobSpec that remembers where each of its fields was written. All errors are INVALID_ARGUMENT.
 class JobFile {
  public:
   static absl::StatusOr<JobFile> Load(const std::string& path);
-  // `path` names the text in messages, and anchors relative paths.
-  // `variables` stand in for this process's environment.
+  // `path` names the text in messages, and relative paths start from its folder. If `variables` is
+  // given, ${NAME} is looked up there instead of in this process's environment.
   static absl::StatusOr<JobFile> Parse(
       const std::string& text, const std::string& path,
       std::optional<std::map<std::string, std::string>> variables = std::nullopt);
@@ -25,17 +27,17 @@ class JobFile {
   // Paths in the value are relative to the working directory. Messages call the change `origin`.
   absl::Status Set(std::string_view dotted_path, const std::string& yaml, std::string_view origin);
 
-  // As written: not validated, and without defaults.
+  // Returns the job as it was written, without defaults or validation; see ResolveJob.
   const v1::JobSpec& spec() const { return spec_; }
 
-  // Starts the message of an error that is marked with a field with that field's file and line.
+  // If an error is marked with a field, puts the field's file, line and name before its message.
   absl::Status Locate(const absl::Status& status) const;
 
  private:
   explicit JobFile(const std::string& path) : places_({{"", path}}) {}
 
   v1::JobSpec spec_;
-  std::map<std::string, std::string> places_;  // By field path.
+  std::map<std::string, std::string> places_;  // This maps a field's path to its "FILE:LINE".
 };
 
 }  // namespace gradmesh

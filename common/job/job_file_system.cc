@@ -13,7 +13,7 @@ namespace {
 
 using Folders = google::protobuf::RepeatedPtrField<std::string>;
 
-// The length of the longest that holds the path, or -1.
+// Returns the length of the longest folder that contains the path, or -1 if none does.
 int64_t Innermost(const Folders& folders, std::string_view path) {
   int64_t longest = -1;
   for (const std::string& folder : folders) {
@@ -22,7 +22,7 @@ int64_t Innermost(const Folders& folders, std::string_view path) {
   return longest;
 }
 
-// Empty if its links cannot be followed.
+// Returns the path with its links followed, or an empty string if they cannot be.
 std::string Resolved(const std::string& path) {
   std::error_code error;
   return std::filesystem::weakly_canonical(path, error);
@@ -38,7 +38,8 @@ class View final : public FileSystem {
  public:
   View(FileSystem& files, v1::FileAccess access) : files_(files), access_(std::move(access)) {
     for (std::string& folder : *access_.mutable_readable()) {
-      // Within a hidden folder, as a home is among homes, its user may have made it a link.
+      // Links are followed only up to the enclosing hidden folder. Below it, as in a folder of
+      // homes, a user could have replaced their own folder with a link.
       const int64_t trusted = Innermost(access_.hidden(), folder);
       folder = WithStartResolved(folder, trusted < 0 ? folder.size() : trusted);
     }
@@ -83,7 +84,7 @@ class View final : public FileSystem {
     std::ranges::sort(paths);
     if (!paths.empty()) return paths;
     paths = files_.Glob(pattern);
-    // A match's name would tell of the folders that it passes through.
+    // A match with ".." in it is dropped too, since it would reveal the folders on its way.
     std::erase_if(paths, [&](const std::string& path) {
       return !Check(path, Mode::kRead).ok() || (access_.is_confined() && path != NormalPath(path));
     });

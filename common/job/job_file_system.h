@@ -1,3 +1,5 @@
+// Confines a job to the files that its account may use.
+
 #ifndef GRADMESH_COMMON_JOB_JOB_FILE_SYSTEM_H_
 #define GRADMESH_COMMON_JOB_JOB_FILE_SYSTEM_H_
 
@@ -8,12 +10,12 @@
 
 namespace gradmesh {
 
-// Whether a job may read a path that has no link, "." or ".." in it.
+// Returns whether a job may read a path, which must have no link, "." or ".." in it.
 bool MayRead(const v1::FileAccess& access, std::string_view path);
 
-// The files as one job sees them: its uploads at the paths that they came from, and nothing that it
-// may not use, wherever a link or ".." leads. That gives PERMISSION_DENIED, whether it exists or
-// not.
+// Returns the file system as one job sees it, with its uploads at the paths that they came from. A
+// path that leads outside the allowed folders, also through a link or "..", gives PERMISSION_DENIED
+// whether it exists or not. `files` must outlive the result.
 std::unique_ptr<FileSystem> JobFileSystem(FileSystem& files, v1::FileAccess access);
 
 }  // namespace gradmesh

@@ -1,3 +1,5 @@
+// Limits on the size of a job, which docs/jobs.md lists.
+
 #ifndef GRADMESH_COMMON_JOB_LIMITS_H_
 #define GRADMESH_COMMON_JOB_LIMITS_H_
 
@@ -6,7 +8,7 @@
 
 namespace gradmesh {
 
-// Refuses a job that is so large that even checking it would hold up a coordinator.
+// Returns INVALID_ARGUMENT for a job so large that even validating it would stall a coordinator.
 absl::Status CheckLimits(const v1::JobSpec& spec);
 
 }  // namespace gradmesh

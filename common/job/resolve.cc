@@ -85,7 +85,7 @@ absl::Status ResolveModel(v1::JobSpec& spec) {
       layer.add_inputs(model.layers(i - 1).name());
     }
     for (const std::string& input : layer.inputs()) {
-      // Whether a layer has that state is known when it is built.
+      // An input such as "lstm.h" names a layer's state. Building the layer checks that it has one.
       const bool is_state = layers.contains(input.substr(0, input.find('.')));
       if (!is_state) GM_RETURN_IF_ERROR(CheckKnown(path, "feature or earlier layer", input, known));
     }
@@ -114,7 +114,7 @@ absl::Status ResolveLoss(const v1::JobSpec& spec, v1::LossSpec& loss, const std:
   return CheckKnown(ChildPath(path, "sample_weight"), "feature", loss.sample_weight(), features);
 }
 
-// For each name in an evaluation's record, whether a larger value is better.
+// Names the metrics. Returns, for each name in an evaluation's record, whether larger is better.
 absl::StatusOr<std::map<std::string, bool>> NameMetrics(v1::JobSpec& spec) {
   std::map<std::string, bool> rises = {{"loss", false}};
   for (int i = 0; i < spec.losses_size(); ++i) {
@@ -160,7 +160,7 @@ absl::Status CheckSchedule(const v1::OptimizerSpec& optimizer, const std::string
                   ", but boundaries ascend, and there is one more value");
 }
 
-// Comes before the rules, which give Keras's defaults to what is left.
+// This must run before ApplyRules, which gives Keras's defaults to the fields that are still unset.
 absl::Status ApplyTorchDefaults(v1::OptimizerSpec& optimizer, const std::string& path) {
   if (optimizer.has_ftrl() || optimizer.has_lamb() || optimizer.has_lion()) {
     return BadField(path, "PyTorch has no ", KindName(optimizer), "; use the convention keras");

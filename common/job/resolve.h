@@ -1,3 +1,5 @@
+// Turns a job as the user wrote it into a complete, validated one.
+
 #ifndef GRADMESH_COMMON_JOB_RESOLVE_H_
 #define GRADMESH_COMMON_JOB_RESOLVE_H_
 
@@ -12,18 +14,20 @@ namespace gradmesh {
 
 inline constexpr int kMostRanks = 4096;
 
-// Fills in all defaults, and checks all that can be checked without the data. Resolving a resolved
-// job changes nothing. The rest of gradmesh takes only resolved jobs.
+// Fills in all defaults, and checks all that can be checked without the data. Errors are
+// INVALID_ARGUMENT, marked with their field. Resolving a resolved job changes nothing. The rest of
+// gradmesh takes only resolved jobs.
 absl::StatusOr<v1::JobSpec> ResolveJob(v1::JobSpec spec);
 
-// The files, folders and patterns that a job reads.
+// A file, folder or glob pattern that a job reads, and the field that names it.
 struct NamedPath {
   std::string field;
   std::string path;
 };
 std::vector<NamedPath> PathsOf(const v1::JobSpec& spec);
 
-// What comes before the names of a loss's metrics: "OUTPUT_" if the job has several losses.
+// Returns the prefix of the names of a loss's metrics: "OUTPUT_" if the job has several losses, and
+// otherwise nothing.
 std::string MetricPrefix(const v1::JobSpec& spec, const v1::LossSpec& loss);
 
 }  // namespace gradmesh

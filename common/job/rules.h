@@ -1,3 +1,5 @@
+// Enforces the `(rule)` options that the .proto files declare on their fields.
+
 #ifndef GRADMESH_COMMON_JOB_RULES_H_
 #define GRADMESH_COMMON_JOB_RULES_H_
 
@@ -6,7 +8,8 @@
 
 namespace gradmesh {
 
-// Fills in the default and checks the Rule of every field of `message` and of those within it.
+// Fills in the default and checks the limits of every field of `message`, recursively. Errors are
+// INVALID_ARGUMENT, marked with their field.
 absl::Status ApplyRules(google::protobuf::Message& message);
 
 }  // namespace gradmesh

@@ -1,3 +1,5 @@
+// Helpers for the state of a job.
+
 #ifndef GRADMESH_COMMON_JOB_STATE_H_
 #define GRADMESH_COMMON_JOB_STATE_H_
 
@@ -13,7 +15,7 @@ inline bool HasEnded(const v1::Job& job) {
          job.state() == v1::Job::CANCELLED;
 }
 
-// "queued", "running" and so on.
+// Returns the state as users see it: "queued", "running" and so on.
 inline std::string StateName(v1::Job::State state) {
   return absl::AsciiStrToLower(v1::Job::State_Name(state));
 }

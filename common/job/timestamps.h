@@ -1,3 +1,5 @@
+// Converts between absl::Time and protobuf's Timestamp.
+
 #ifndef GRADMESH_COMMON_JOB_TIMESTAMPS_H_
 #define GRADMESH_COMMON_JOB_TIMESTAMPS_H_
 

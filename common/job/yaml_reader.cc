@@ -18,7 +18,7 @@ namespace {
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
-// Aliases let a short file expand without bound.
+// Values are limited because YAML aliases let a short file expand without bound.
 constexpr int kMostValues = 200'000;
 constexpr size_t kBytesOfValue = 100;  // Longer text counts as several.
 constexpr size_t kLongestFieldPath = 1000;
@@ -57,7 +57,7 @@ absl::Status NotAMapping(const Message& message, std::string_view found) {
 
 absl::StatusOr<YAML::Node> YamlReader::Parse(const std::string& text) const {
   try {
-    // Not LoadAll, which never gets past a stray comma.
+    // This looks for a second document without YAML::LoadAll, which never gets past a stray comma.
     std::istringstream stream(text);
     YAML::Parser parser(stream);
     DocumentStarts starts;
@@ -228,9 +228,9 @@ absl::StatusOr<std::string> YamlReader::ResolvePath(const std::string& written) 
                       ":-FOLDER}");
     }
   }
-  // The text of another host's file, whose links are not this one's.
+  // With variables given, the text is from another host, so this host's links do not apply.
   if (source_.variables) return path;
-  // Follows links before it drops "..", as the system would.
+  // Links are followed before ".." is dropped, as the operating system would do.
   std::error_code error;
   path = std::filesystem::absolute(path, error);
   const std::filesystem::path folder = std::filesystem::weakly_canonical(path.parent_path(), error);

@@ -1,3 +1,5 @@
+// The YAML parser behind JobFile, which most callers should use instead.
+
 #ifndef GRADMESH_COMMON_JOB_YAML_READER_H_
 #define GRADMESH_COMMON_JOB_YAML_READER_H_
 
@@ -12,18 +14,22 @@
 
 namespace gradmesh {
 
-// Reads the YAML shorthand of any part of a job into its message. Errors are marked with a field.
+// Reads the YAML shorthand of any part of a job into its message, by reflection. Errors are
+// INVALID_ARGUMENT, and either name their line or are marked with a field.
 class YamlReader {
  public:
+  // Where the YAML text comes from.
   struct Source {
     std::string name;
+    // Text from a command line has no line numbers to show.
     bool has_lines = true;
-    std::filesystem::path directory;  // That paths are relative to.
-    // The values of ${NAME} in paths. With none, they are this process's environment.
+    std::filesystem::path directory;  // Relative paths start from here.
+    // The values of ${NAME} in paths. If this is not set, they come from this process's
+    // environment.
     std::optional<std::map<std::string, std::string>> variables;
   };
 
-  // Notes in `places` where each field that it reads is written.
+  // The reader records in `places` where each field is written. `places` must outlive it.
   YamlReader(Source source, std::map<std::string, std::string>& places)
       : source_(std::move(source)), places_(places) {}
 
@@ -34,7 +40,7 @@ class YamlReader {
   absl::Status ReadField(const YAML::Node& node, google::protobuf::Message& message,
                          const google::protobuf::FieldDescriptor& field, const std::string& path);
 
-  // The error for a key that is not there suggests the nearest.
+  // Returns the field named `key`, or an error that suggests the nearest name.
   static absl::StatusOr<const google::protobuf::FieldDescriptor*> FindField(
       const google::protobuf::Message& message, const std::string& key);
 
@@ -47,7 +53,7 @@ class YamlReader {
   // Sets the field, or adds an item if it is repeated.
   absl::Status ReadValue(const YAML::Node& node, google::protobuf::Message& message,
                          const google::protobuf::FieldDescriptor& field, const std::string& path);
-  // Notes the place of a key of a mapping, and refuses one that comes twice.
+  // Records where a mapping's key is written, and returns its field path. Refuses a repeated key.
   absl::StatusOr<std::string> EnterKey(const YAML::Node& key, const std::string& parent);
   absl::StatusOr<std::string> ResolvePath(const std::string& written) const;
 

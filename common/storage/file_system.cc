@@ -19,7 +19,7 @@ namespace {
 
 absl::Status PathError(int error, std::string_view verb, std::string_view path) {
   const std::string message = absl::StrCat("cannot ", verb, " ", path, ": ", std::strerror(error));
-  // Never INVALID_ARGUMENT: only the caller knows whether the user chose this path.
+  // The code is never INVALID_ARGUMENT: only the caller knows whether the user chose this path.
   return error == ENOENT ? absl::NotFoundError(message) : absl::UnavailableError(message);
 }
 

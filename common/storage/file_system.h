@@ -1,3 +1,6 @@
+// The file system interface through which gradmesh reaches data, checkpoints and models. Other
+// implementations confine a job to its folders, and inject faults in tests.
+
 #ifndef GRADMESH_COMMON_STORAGE_FILE_SYSTEM_H_
 #define GRADMESH_COMMON_STORAGE_FILE_SYSTEM_H_
 
@@ -14,7 +17,7 @@
 
 namespace gradmesh {
 
-// An open file. Errors name its path.
+// An open file, which is closed on destruction. Errors name its path.
 class File {
  public:
   virtual ~File() = default;
@@ -25,67 +28,72 @@ class File {
   virtual absl::Status WriteAt(int64_t offset, std::string_view bytes) = 0;
   virtual absl::Status Resize(int64_t size) = 0;
   virtual absl::Status Sync() = 0;
-  // A read-only view of the whole file, which outlives this object.
+  // Maps the whole file into memory, read-only. The view stays valid after this object is
+  // destroyed.
   virtual absl::StatusOr<std::shared_ptr<const std::string_view>> Map() const = 0;
-  // Where the open file really is, with no link on the way.
+  // Returns the path at which the open file really is, with all links resolved.
   virtual std::string Location() const = 0;
 };
 
-// All access to data, models and job folders, so that tests can inject faults. A missing path gives
-// NOT_FOUND. Thread-safe.
+// A missing path gives NOT_FOUND. No error is INVALID_ARGUMENT, since only the caller knows whether
+// the user chose the path. Implementations are thread-safe.
 class FileSystem {
  public:
   enum class Mode {
     kRead,
-    kWrite,  // Creates the file if need be, and keeps its contents.
+    kWrite,  // This creates the file if need be, and does not truncate it.
   };
 
   virtual ~FileSystem() = default;
 
   virtual absl::StatusOr<std::unique_ptr<File>> Open(const std::string& path, Mode mode) = 0;
   virtual bool Exists(const std::string& path) = 0;
-  // The names in a directory, sorted.
+  // Returns the names in a directory, sorted.
   virtual absl::StatusOr<std::vector<std::string>> List(const std::string& directory) = 0;
-  // The paths that match a shell pattern, sorted.
+  // Returns the paths that match a shell pattern, sorted.
   virtual std::vector<std::string> Glob(const std::string& pattern) = 0;
   virtual absl::Status MakeDirectories(const std::string& path) = 0;
-  // Replaces a file, but not a directory that has entries.
+  // Renames atomically. It replaces a file, but not a directory that has entries.
   virtual absl::Status Rename(const std::string& from, const std::string& to) = 0;
+  // Removes a file or a whole directory. A missing path is not an error.
   virtual absl::Status RemoveAll(const std::string& path) = 0;
+  // Makes the creations, renames and removals in a directory survive a crash.
   virtual absl::Status SyncDirectory(const std::string& path) = 0;
 };
 
+// Returns the host's own file system, which lives as long as the process.
 FileSystem& LocalFileSystem();
 
 std::string JoinPath(std::string_view directory, std::string_view name);
-// What follows the last slash.
+// Returns what follows the last slash.
 inline std::string FileName(std::string_view path) {
   return std::string(path.substr(path.rfind('/') + 1));
 }
-// What comes before it, or "." if there is none.
+// Returns what comes before the last slash, or "." if there is none.
 inline std::string ParentOf(std::string_view path) {
   const size_t slash = path.rfind('/');
   return std::string(slash == std::string_view::npos ? "." : path.substr(0, slash));
 }
 
-// Refuses a file of more than `limit` bytes.
+// Reads a whole file. Returns OUT_OF_RANGE if it has more than `limit` bytes.
 absl::StatusOr<std::string> ReadFile(FileSystem& files, const std::string& path, int64_t limit);
 
 // Reads a file of any size, a megabyte at a time.
 absl::Status ForEachPiece(const File& file, absl::FunctionRef<void(std::string_view)> take);
 
-// Whether `path` is `folder` or lies in it. Neither may have "." or "..".
+// Returns whether `path` is `folder` or lies in it. Neither may contain "." or "..".
 bool IsInside(std::string_view path, std::string_view folder);
-// Without ".", ".." and repeated slashes. It follows no link.
+// Removes ".", ".." and repeated slashes from a path, without following links.
 std::string NormalPath(std::string_view path);
 
-// Writes and syncs. A reader may see a part, so this is for folders that are published later.
+// Writes and syncs a file. A reader may see a partial file, so use this only in folders that are
+// published later.
 absl::Status WriteFile(FileSystem& files, const std::string& path, std::string_view contents);
 
-// A reader sees the old contents or the new, also after a crash.
+// Replaces a file atomically: a reader sees the old contents or the new, even after a crash.
 absl::Status ReplaceFile(FileSystem& files, const std::string& path, std::string_view contents);
 
-// For files with one writer.
+// Appends without syncing. The file must have only one writer.
 absl::Status AppendToFile(FileSystem& files, const std::string& path, std::string_view contents);
 
 }  // namespace gradmesh

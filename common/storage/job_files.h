@@ -1,3 +1,5 @@
+// The names of the files in a job's folder; see docs/formats.md.
+
 #ifndef GRADMESH_COMMON_STORAGE_JOB_FILES_H_
 #define GRADMESH_COMMON_STORAGE_JOB_FILES_H_
 
@@ -9,13 +11,13 @@
 #include "absl/strings/str_cat.h"
 #include "common/storage/file_system.h"
 
-// The names in a job's folder; see docs/formats.md.
 namespace gradmesh::job_files {
 
-// In the storage root. By its contents a worker knows that it sees the coordinator's.
+// This file is in the storage root. A worker checks its contents to be sure that it sees the same
+// storage as the coordinator.
 inline constexpr std::string_view kStorageToken = "storage.id";
 
-// Written by the coordinator.
+// The coordinator writes these.
 inline constexpr std::string_view kMetrics = "metrics.jsonl";
 inline constexpr std::string_view kHistory = "job.log";
 inline constexpr std::string_view kStatus = "status.json";
@@ -24,20 +26,21 @@ inline constexpr std::string_view kAttempts = "attempts";
 inline constexpr std::string_view kCheckpoints = "checkpoints";
 inline constexpr std::string_view kCheckpointManifest = "manifest.json";
 
-// A model. An attempt writes these in its own folder, and the coordinator publishes them in this
-// order, so a folder with weights has the rest too.
+// These files make up a model. An attempt writes them in its own folder, and the coordinator
+// publishes them in this order, so a folder that has the weights has the rest too.
 inline constexpr std::string_view kVocabularies = "vocabularies.json";
 inline constexpr std::string_view kProgram = "program.gmp";
 inline constexpr std::string_view kModelManifest = "model.json";
 inline constexpr std::string_view kWeights = "model.safetensors";
 inline constexpr std::array kModel = {kVocabularies, kProgram, kModelManifest, kWeights};
 
-// Published in the same way, by a job that applies a model.
+// An inference job publishes its predictions in the same way.
 inline constexpr std::string_view kPredictions = "predictions.jsonl";
-// And by one that asks for it.
+// A job with `profile` publishes its trace in the same way.
 inline constexpr std::string_view kProfile = "profile.json";
 
-// Whether a user's file may have it, in the folder of a job, an attempt or a checkpoint.
+// Returns whether an attachment may have this name without clashing with a file in the folder of a
+// job, an attempt or a checkpoint.
 inline bool IsFreeName(std::string_view name) {
   constexpr std::array kOthers = {
       kMetrics, kStatus, kTensorBoard, kAttempts, kCheckpoints, kCheckpointManifest, kProfile};

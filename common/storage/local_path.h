@@ -1,3 +1,5 @@
+// Checks that a path from a user names a file and not an object store.
+
 #ifndef GRADMESH_COMMON_STORAGE_LOCAL_PATH_H_
 #define GRADMESH_COMMON_STORAGE_LOCAL_PATH_H_
 
@@ -7,8 +9,8 @@
 
 namespace gradmesh {
 
-// INVALID_ARGUMENT for a URL such as s3://bucket/run, which the system would take for a relative
-// path. Path libraries leave only one of its two slashes, so that form is refused too.
+// Returns INVALID_ARGUMENT for a URL such as s3://bucket/run, which the operating system would take
+// for a relative path. Path libraries collapse the two slashes, so s3:/bucket is refused too.
 absl::Status CheckIsNoUrl(std::string_view path);
 
 }  // namespace gradmesh

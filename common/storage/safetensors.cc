@@ -20,8 +20,8 @@ constexpr uint64_t kLargestHeader = 100'000'000;
 constexpr int64_t kMostHeaderParts = 2'000'000;
 constexpr int64_t kDataAlignment = 64;
 
-// What follows each of these takes many times its size in memory; so does a control character, in
-// the library's error message.
+// Returns whether a character starts a JSON value, which takes many times its size once parsed.
+// Control characters count too, since they expand in the parser's error message.
 bool StartsPart(unsigned char letter) {
   return letter == ',' || letter == '[' || letter == '{' || letter < ' ';
 }
@@ -114,7 +114,7 @@ std::string LayOut(Index& index, const Metadata& metadata) {
   json header = json::object();
   if (!metadata.empty()) header["__metadata__"] = metadata;
   int64_t end = 0;
-  // Wide types first, which keeps every tensor aligned.
+  // Wider types come first, which keeps every tensor aligned.
   for (const int64_t element_bytes : {8, 4, 2, 1}) {
     for (auto& [name, entry] : index) {
       if (ElementBytes(entry.type) != element_bytes) continue;

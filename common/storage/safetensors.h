@@ -1,3 +1,6 @@
+// The safetensors format, read and written a slice at a time, so that no process needs to hold a
+// whole tensor.
+
 #ifndef GRADMESH_COMMON_STORAGE_SAFETENSORS_H_
 #define GRADMESH_COMMON_STORAGE_SAFETENSORS_H_
 
@@ -11,33 +14,34 @@
 #include "common/base/box.h"
 #include "common/storage/file_system.h"
 
-// The safetensors format, read and written a slice at a time, so that no process needs to hold a
-// whole tensor.
 namespace gradmesh::safetensors {
 
+// One tensor in a file.
 struct Entry {
-  std::string type;  // Such as "F32".
+  std::string type;  // A dtype, such as "F32".
   std::vector<int64_t> shape;
-  int64_t offset = 0;  // From the start of the file.
+  int64_t offset = 0;  // In bytes from the start of the file.
 };
 
 using Index = std::map<std::string, Entry>;
 using Metadata = std::map<std::string, std::string>;
 
-// 0 for an unknown type.
+// Returns the size of one element of a dtype, or 0 if the dtype is unknown.
 int64_t ElementBytes(std::string_view type);
 
-// The types that weights may have. A file may also hold unused tensors of others.
+// Weights can be loaded only from these types. A file may also hold unused tensors of others.
 bool IsLoadableFloat(std::string_view type);
 bool IsLoadableInteger(std::string_view type);
 
-// INVALID_ARGUMENT unless the header is well formed and every tensor lies within the file.
+// Reads the header. Returns INVALID_ARGUMENT unless it is well formed and every tensor lies within
+// the file.
 absl::StatusOr<Index> ReadIndex(const File& file, Metadata* metadata = nullptr);
 
-// Gives each entry its offset, and returns the bytes that start such a file.
+// Assigns each entry its offset, and returns the header to write at the start of the file.
 std::string LayOut(Index& index, const Metadata& metadata = {});
 
-// The bytes are those of the box alone, in row-major order.
+// These functions read and write one box of a tensor. `bytes` holds the box's elements alone, in
+// row-major order and in the entry's type.
 absl::Status ReadSlice(const File& file, const Entry& entry, const Box& box, char* bytes);
 absl::Status WriteSlice(File& file, const Entry& entry, const Box& box, const char* bytes);
 

@@ -16,7 +16,7 @@ constexpr int64_t kMostIndexParts = 2'000'000;
 
 absl::StatusOr<WeightFiles> FilesOfIndex(FileSystem& files, const std::string& path) {
   GM_ASSIGN_OR_RETURN(const std::string text, AsBadInput(ReadFile(files, path, kLargestIndex)));
-  // As in a safetensors header, each takes many times its size in memory.
+  // As in a safetensors header, each JSON value takes many times its size once parsed.
   const int64_t parts = std::ranges::count_if(
       text, [](unsigned char c) { return c == ',' || c == '[' || c == '{' || c < ' '; });
   if (parts > kMostIndexParts) {

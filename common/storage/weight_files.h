@@ -1,3 +1,6 @@
+// Finds the tensors that a job's `model.weights` offers, in single or sharded safetensors files.
+// Missing or malformed files give INVALID_ARGUMENT.
+
 #ifndef GRADMESH_COMMON_STORAGE_WEIGHT_FILES_H_
 #define GRADMESH_COMMON_STORAGE_WEIGHT_FILES_H_
 
@@ -10,35 +13,37 @@
 
 namespace gradmesh {
 
-// The files that an entry of `model.weights` stands for.
+// The files that one entry of `model.weights` stands for.
 struct WeightFiles {
-  std::string index;  // Empty unless they are sharded.
+  std::string index;  // The *.index.json, or empty if the weights are not sharded.
   std::set<std::string> parts;
 };
 absl::StatusOr<WeightFiles> FindWeightFiles(FileSystem& files, const std::string& path);
 
-// The folder of such an entry if it is a model that gradmesh has trained, and else empty.
+// Returns the folder of such an entry if gradmesh trained the model in it, and otherwise an empty
+// string.
 std::string TrainedFolderOf(FileSystem& files, const std::string& path);
 
-// In the metadata of a model that has vocabularies, the key of its DataSummary's `encoding_digest`.
+// A model with vocabularies stores its DataSummary's `encoding_digest` under this key in the
+// metadata of its weights.
 inline constexpr const char* kEncodingDigestKey = "gradmesh_encoding";
 
-// Where a saved tensor lies.
+// The location of a saved tensor.
 struct SavedTensor {
   std::string path;
   safetensors::Entry entry;
-  // Empty unless its file's metadata has one.
+  // This is empty unless the file's metadata has kEncodingDigestKey.
   std::string encoding_digest;
 };
 
 using SavedTensors = std::map<std::string, SavedTensor>;
 
-// By the name of a variable, the further names under which weights may hold it, the best first.
+// Maps a variable's name to the other names under which weights may hold it, best match first.
 using OtherNames = std::map<std::string, std::vector<std::string>>;
 
-// The tensors of safetensors files, of the files that `*.index.json` files name, and of folders
-// that hold a model in either way. A tensor with one of the `other_names` is listed under its
-// variable's. Of two with one name, the first counts. Only headers are read.
+// Lists the tensors in `paths`, each a safetensors file, a `*.index.json` or a folder with either.
+// A tensor that has one of the `other_names` is listed under its variable's name. If two have the
+// same name, the first wins. Only headers are read.
 absl::StatusOr<SavedTensors> ListSavedTensors(FileSystem& files,
                                               const std::vector<std::string>& paths,
                                               const OtherNames& other_names = {});

@@ -14,10 +14,11 @@ namespace gradmesh::data {
 namespace {
 
 constexpr std::string_view kDraft = ".draft-";
-// Holds the time of the last use. Not every file system keeps such times, or keeps them right.
+// This file holds the time of the last use, since not every file system keeps reliable times.
 constexpr std::string_view kUsed = "used";
 
-// From preparing to training, and between the signs of life of a draft.
+// A folder is safe for this long after its last use. That covers the wait between preparing and
+// training, and the intervals at which a draft is marked.
 constexpr absl::Duration kGrace = absl::Hours(1);
 constexpr absl::Duration kLifetime = absl::Hours(30 * 24);
 
@@ -44,7 +45,7 @@ absl::Status Cache::Fill(const std::string& key,
     return files_.Rename(draft, folder);
   }();
   if (!files_.Exists(folder)) return status;
-  // Any other draft is that of a killed job, or of one that no longer needs it.
+  // Any other draft of this key is from a killed job, or from one that no longer needs it.
   for (const std::string& name : NamesIn(files_, options_.cache_directory())) {
     if (name.starts_with(absl::StrCat(key, kDraft))) Remove(FolderOf(name));
   }
@@ -52,7 +53,7 @@ absl::Status Cache::Fill(const std::string& key,
 }
 
 void Cache::MarkUsed(const std::string& folder) const {
-  // In place and at one length, so that a reader never finds it empty.
+  // The time is overwritten in place at a fixed length, so that a reader never finds it empty.
   const auto file = files_.Open(JoinPath(folder, kUsed), FileSystem::Mode::kWrite);
   if (!file.ok()) return;
   (*file)->WriteAt(0, absl::StrFormat("%020d", absl::ToUnixSeconds(absl::Now()))).IgnoreError();
@@ -65,7 +66,7 @@ void Cache::Remove(const std::string& folder) const {
 }
 
 void Cache::Evict() const {
-  // The folder may be one that holds other things too.
+  // The cache's folder may also hold files that are not ours.
   static const LazyRE2 ours = {R"([0-9a-f]{32}(\.draft-\d+)?)"};
   std::vector<std::pair<absl::Time, std::string>> folders;
   for (const std::string& name : NamesIn(files_, options_.cache_directory())) {

@@ -1,3 +1,5 @@
+// The cache of prepared data, which jobs on the same files and features share.
+
 #ifndef GRADMESH_WORKER_DATA_CACHE_H_
 #define GRADMESH_WORKER_DATA_CACHE_H_
 
@@ -11,8 +13,8 @@
 
 namespace gradmesh::data {
 
-// Folders that many jobs fill and read at once, with no lock. Each appears whole or not at all, and
-// goes so too.
+// A folder for each key. Many processes may fill and read the cache at once with no lock, because a
+// folder appears and disappears by an atomic rename.
 class Cache {
  public:
   Cache(FileSystem& files, v1::Task::Prepare options)
@@ -23,15 +25,17 @@ class Cache {
     return JoinPath(options_.cache_directory(), key);
   }
 
-  // `fill` writes into a draft, and must mark it as used at least every few minutes. If another job
-  // gets there first, that one's folder stays.
+  // Calls `fill` with a draft folder, and then publishes that under the key. `fill` must call
+  // MarkUsed on the draft every few minutes, or it may be evicted. If another job publishes the key
+  // first, that job's folder stays.
   absl::Status Fill(const std::string& key,
                     absl::FunctionRef<absl::Status(const std::string&)> fill) const;
   void MarkUsed(const std::string& folder) const;
   void Remove(const std::string& folder) const;
 
-  // Removes the drafts of jobs that have died, what has long been unused, and then the least
-  // recently used beyond the limit. It spares what is in use, or is about to be.
+  // Removes the drafts of jobs that have died, folders that have long been unused, and then the
+  // least recently used ones beyond the size limit. Folders that running jobs read, or that were
+  // used in the last hour, are spared.
   void Evict() const;
 
  private:

@@ -1,3 +1,5 @@
+// Reads prepared data: ranks gather the rows of each batch from these memory-mapped columns.
+
 #ifndef GRADMESH_WORKER_DATA_COLUMN_H_
 #define GRADMESH_WORKER_DATA_COLUMN_H_
 
@@ -13,32 +15,34 @@
 
 namespace gradmesh::data {
 
-// Some rows of a sparse feature, in compressed form.
+// Some rows of a sparse feature, in CSR form.
 struct SparseRows {
   std::vector<int64_t> offsets;
   std::vector<int64_t> indices;
   std::vector<float> weights;
 };
 
-// One prepared feature of one split, mapped into memory.
+// One prepared feature of the training or the evaluation split. Its const methods are thread-safe,
+// and do not check row numbers.
 class Column {
  public:
-  // A mask or a shifted feature has no files of its own, and reads those of its source.
+  // Returns DATA_LOSS if a file is missing or has the wrong size. A mask or a shifted feature has
+  // no files of its own, and reads those of its source.
   static absl::StatusOr<Column> Open(FileSystem& files, const v1::DataSpec& spec,
                                      const v1::DataSummary& data, const std::string& name,
                                      Split split);
 
   const v1::FeatureSummary& summary() const { return summary_; }
 
-  // Whether RowShape depends on the rows.
+  // Returns whether rows differ in length, so that RowShape depends on the batch.
   bool is_ragged() const { return summary_.lengths_key() != 0; }
-  // Of a row's outermost list, without padding.
+  // Returns the length of a row's outermost list, without padding.
   int64_t Length(int64_t row) const;
-  // The shape that each row has in a batch of these rows.
+  // Returns the shape that each row is padded to in a batch of these rows.
   std::vector<int64_t> RowShape(std::span<const int64_t> batch) const;
 
   // Writes `row_elements` values for each row, padded at the end: numbers in the type that the
-  // summary names, or int64 ids.
+  // summary names, or int64 ids. `row_elements` must be enough for the longest of the rows.
   void ReadDense(std::span<const int64_t> rows, int64_t row_elements, void* out) const;
   SparseRows ReadSparse(std::span<const int64_t> rows) const;
 
@@ -57,11 +61,11 @@ class Column {
 
   v1::Feature feature_;
   v1::FeatureSummary summary_;
-  // A mask has that of its source, by which it finds the padding.
+  // A mask keeps its source's pad value here, to recognise the padding.
   int64_t pad_value_ = 0;
   int64_t item_elements_ = 1;
   Mapping values_;
-  Mapping offsets_;  // Null if all rows have the same number of values.
+  Mapping offsets_;  // This is null unless rows are lists or sparse vectors.
   Mapping weights_;
 };
 

@@ -73,7 +73,8 @@ class Converter {
   }
 
  private:
-  // What one thread has made of its block.
+  // What one thread has parsed from its current block: each feature's values, and each row's hash
+  // of `eval_key`.
   struct Study {
     std::vector<Piece> pieces;
     std::vector<uint64_t> keys;
@@ -110,7 +111,8 @@ class Converter {
     return absl::OkStatus();
   }
 
-  // Not by the seed, so that jobs with other seeds are judged on the same rows.
+  // Picks the rows for `eval_fraction`. The job's seed is not used, so that jobs with different
+  // seeds are evaluated on the same rows.
   void HoldOut(const Study& study, Fates& fates) const {
     const double fraction = spec_.eval_fraction();
     uint64_t number = rows_[kTrain] + rows_[kEval];
@@ -153,7 +155,7 @@ class Converter {
   ReadOptions options_;
   const int key_column_;
   const uint64_t held_out_key_ = DeriveKey(0, "eval_fraction");
-  std::vector<Study> studies_;  // By thread.
+  std::vector<Study> studies_;  // Each thread has one.
   BadRows bad_rows_;
   ColumnWriter<int64_t> gaps_;
   std::array<int64_t, 2> rows_ = {};
@@ -202,7 +204,7 @@ std::string ShownMarks(FileSystem& files, const std::vector<InputFile>& inputs,
   if (inputs.size() < 2 || !reads_numbers || StatesDecimalMark(options.spec)) return "";
   std::set<std::string> marks;
   for (const InputFile& input : inputs) {
-    // Errors come when the file is read in its turn.
+    // Errors are ignored here, and reported when the file is read in its turn.
     if (const OpenedSource source = OpenRows(files, input.path, options); source.ok()) {
       marks.insert((*source)->facts().shown_mark);
     }

@@ -1,3 +1,5 @@
+// Converts data files into prepared columns. prepare.h adds the cache around this.
+
 #ifndef GRADMESH_WORKER_DATA_CONVERT_H_
 #define GRADMESH_WORKER_DATA_CONVERT_H_
 
@@ -17,15 +19,16 @@ namespace gradmesh::data {
 struct InputFile {
   std::string path;
   Split split;
-  // The position of its path or pattern among those of the split.
+  // The index of the entry in `data.train` or `data.eval` that names this file.
   int pattern;
   int64_t bytes;
 };
 
-// The files that a job's paths and patterns stand for, those for training first.
+// Expands a job's paths and glob patterns into files, with the training files first.
 absl::StatusOr<std::vector<InputFile>> ListInputs(FileSystem& files, const v1::DataSpec& spec);
 
-// The decimal marks that the first rows of several files show, for ReadOptions::usual_marks.
+// Returns the decimal marks that the first rows of the files show, for ReadOptions::usual_marks.
+// With only one file, there is nothing to compare and the result is empty.
 std::string ShownMarks(FileSystem& files, const std::vector<InputFile>& inputs,
                        const ReadOptions& options);
 

@@ -17,7 +17,7 @@ namespace gradmesh::data {
 namespace {
 
 absl::StatusOr<v1::DataSpec> ResolvedData(v1::DataSpec data) {
-  // The rules ask for training files, but those rows may all be in the client's memory.
+  // Validation requires training files, but the training rows may all be in the client's memory.
   const bool has_train = !data.train().empty();
   if (!has_train) *data.mutable_train() = data.eval();
   GM_RETURN_IF_ERROR(ApplyRules(data));

@@ -1,3 +1,5 @@
+// Implements `gradmesh extract`, through which the Python client reads data files.
+
 #ifndef GRADMESH_WORKER_DATA_EXTRACT_H_
 #define GRADMESH_WORKER_DATA_EXTRACT_H_
 
@@ -8,9 +10,9 @@
 
 namespace gradmesh::data {
 
-// Reads the columns of the features from all files of a job that has only `data`, so that the
-// Python client can tokenise them. Each file's rows are staged beside the job file. `listing` gets
-// a line of JSON for each file, with its `split`, `pattern`, `path` and `rows_file`.
+// Reads the features' columns from all files of a job that has only `data`, so that the Python
+// client can tokenise them. Each file's rows are staged as Arrow beside the job file. `listing`
+// gets a line of JSON for each file, with its `split`, `pattern`, `path` and `rows_file`.
 absl::Status Extract(const std::string& job_path, std::ostream& listing);
 
 }  // namespace gradmesh::data

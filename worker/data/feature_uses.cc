@@ -16,18 +16,18 @@
 namespace gradmesh::data {
 namespace {
 
-// Reads a list of layers before it can be built, which needs the data. What is wrong with the list
-// is left for the builder to report.
+// Infers what it can from a list of layers without building them, since building needs the data.
+// Mistakes in the list are left for the builder to report.
 class LayerOutline {
  public:
   struct Entry {
-    // The layer whose variables it has, and that layer's options.
+    // The layer that owns this one's variables, and that layer's options.
     std::string owner;
     const v1::Layer* kind = nullptr;
-    // The feature that is its first input, or that its first input comes from.
+    // The feature that is the layer's first input, or that this input is computed from.
     std::string feature;
     bool reads_feature = false;
-    // The size of its last axis, or else a lower bound for it.
+    // The size of the output's last axis, or a lower bound for it.
     int64_t width = 0;
   };
 
@@ -79,7 +79,8 @@ class LayerOutline {
   std::map<std::string, Entry> entries_;
 };
 
-// Features that share a table must agree on its size, and so must all that share one with those.
+// Features that share an embedding table must agree on its size, and so must all that share another
+// table with one of them.
 void SizeTogether(const std::string& feature, const std::string& other, FeatureUses& uses) {
   for (const std::string& name : {feature, other}) {
     if (uses[name].sized_with.empty()) uses[name].sized_with = name;

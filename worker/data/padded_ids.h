@@ -1,3 +1,5 @@
+// Detects token ids that were padded before they reached gradmesh.
+
 #ifndef GRADMESH_WORKER_DATA_PADDED_IDS_H_
 #define GRADMESH_WORKER_DATA_PADDED_IDS_H_
 

@@ -1,3 +1,5 @@
+// The shuffle of an epoch's rows. Any rank can compute any part of it from the key alone.
+
 #ifndef GRADMESH_WORKER_DATA_PERMUTATION_H_
 #define GRADMESH_WORKER_DATA_PERMUTATION_H_
 
@@ -11,8 +13,8 @@
 
 namespace gradmesh::data {
 
-// A keyed shuffle of 0 to size - 1 that needs no memory: a Feistel network over the next power of
-// two, applied again while its result is too large.
+// A pseudorandom permutation of 0 to size - 1 that needs no table. It is a Feistel network over the
+// next power of two, applied again while its result is too large (cycle walking).
 class Permutation {
  public:
   Permutation(int64_t size, uint64_t key) : size_(size) {
@@ -25,8 +27,8 @@ class Permutation {
     for (int round = 0; round < kRounds; ++round) keys_[round] = RandomBits(key, round);
   }
 
-  // Replaces each position by the number that stands there. It walks the whole list at each turn,
-  // so that the processor works on many at once.
+  // Replaces each position by the number that the permutation puts there. Each pass covers all the
+  // pending positions, so that the processor can overlap their work.
   void Apply(std::span<int64_t> positions) const {
     std::vector<int64_t*> pending(positions.size());
     for (size_t i = 0; i < positions.size(); ++i) pending[i] = &positions[i];

@@ -11,6 +11,7 @@ namespace {
 
 constexpr size_t kBadRowsShown = 5;
 
+// Hands blocks out to threads, and lets the threads commit them in the same order.
 class Turns {
  public:
   explicit Turns(RowSource& source) : source_(source) {}
@@ -21,7 +22,7 @@ class Turns {
     double share;
   };
 
-  // Nothing once there is no more to do.
+  // Returns the next block to parse, or nothing at the end of the file or after an error.
   std::optional<Ticket> Draw() {
     const absl::MutexLock lock(reading_);
     if (is_over_) return std::nullopt;
@@ -31,7 +32,7 @@ class Turns {
     return Ticket{drawn_++, std::move(parser), source_.share_read()};
   }
 
-  // Returns whether to go on.
+  // Runs `work` once all earlier blocks are done. Returns false after any error.
   bool InTurn(int64_t number, absl::FunctionRef<absl::Status()> work) {
     const auto is_next = [&]() ABSL_SHARED_LOCKS_REQUIRED(taking_) { return taken_ == number; };
     const absl::MutexLock lock(taking_, absl::Condition(&is_next));

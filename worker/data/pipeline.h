@@ -1,3 +1,5 @@
+// Reads a data file on several threads, with results and errors that do not depend on their number.
+
 #ifndef GRADMESH_WORKER_DATA_PIPELINE_H_
 #define GRADMESH_WORKER_DATA_PIPELINE_H_
 
@@ -11,23 +13,25 @@
 
 namespace gradmesh::data {
 
-// Reads a file on several threads. Each block is first shown to `study`, beside other blocks, and
-// then to `take`, alone and in order, with the share of the file that has been read. Both get the
-// number of their thread. The error is the first in the file, however many threads there are.
+// Parses each block of a file and calls `process` on it, in parallel with other blocks. Then calls
+// `commit` on it, one block at a time and in the file's order. Both get their thread's number, and
+// `commit` also gets the fraction of the file that has been read. Returns the first error in the
+// file's order.
 absl::Status ForEachBlock(RowSource& source, int threads,
                           absl::FunctionRef<void(RowBlock&, int)> study,
                           absl::FunctionRef<absl::Status(RowBlock&, int, double)> take);
 
-// Counts the bad rows of a job against its allowance.
+// Counts a job's bad rows against `data.max_bad_rows`.
 class BadRows {
  public:
-  // With `excuses_empty`, a bad row that has no value at all does not use the allowance up.
+  // With `excuses_empty`, a bad row that has no value at all does not count against the limit.
   explicit BadRows(int64_t allowed, bool excuses_empty = false)
       : allowed_(allowed), excuses_empty_(excuses_empty) {}
 
+  // Counts a block's bad rows. Returns INVALID_ARGUMENT at the first that exceeds the limit.
   absl::Status Add(const RowBlock& block);
   int64_t count() const { return count_; }
-  // With the first few.
+  // Returns a warning for each of the first few bad rows, and one with their total.
   std::vector<std::string> Warnings() const;
 
  private:

@@ -30,7 +30,7 @@ struct Identity {
   v1::DataSummary sources;
 };
 
-// Paths count too, because a summary names the places of cells.
+// Computes the cache key. Paths are part of it, because a summary names the places of cells.
 absl::StatusOr<Identity> Identify(FileSystem& files, const Request& request,
                                   const std::vector<InputFile>& inputs) {
   v1::DataSummary sources;
@@ -99,7 +99,7 @@ absl::StatusOr<v1::DataSummary> Prepare(FileSystem& files, Request request,
     summary.set_directory(draft);
     if (!request.is_bound) GM_RETURN_IF_ERROR(CheckMasksOfPaddedIds(files, request.spec, summary));
     summary.clear_directory();
-    // Or else rows would be kept under the name of contents that they are not from.
+    // If a file has changed meanwhile, its rows must not be cached under the old contents' key.
     GM_ASSIGN_OR_RETURN(const Identity after, Identify(files, request, inputs));
     if (after.key != identity.key) {
       return BadField("data", "a file changed while it was being read; wait until it is complete");
@@ -108,7 +108,7 @@ absl::StatusOr<v1::DataSummary> Prepare(FileSystem& files, Request request,
   };
 
   cache.MarkUsed(folder);
-  // Before a disk is filled further.
+  // Evicting first makes room for the new data.
   cache.Evict();
   const bool was_there = files.Exists(folder);
   absl::StatusOr<v1::DataSummary> summary = ReadWhole(files, request, folder);

@@ -1,3 +1,6 @@
+// The entry point of data preparation. Files are parsed into cells (formats/), encoded as features
+// (features/), and stored as columns that ranks map into memory (column.h).
+
 #ifndef GRADMESH_WORKER_DATA_PREPARE_H_
 #define GRADMESH_WORKER_DATA_PREPARE_H_
 
@@ -9,8 +12,9 @@
 
 namespace gradmesh::data {
 
-// Turns a job's files into columns that ranks can map, in a folder of the cache that is named after
-// all that they depend on. If that folder is there and whole, it is used as it is.
+// Prepares a job's data in a folder of the cache, whose name is a hash of all that the result
+// depends on. If that folder already exists and is whole, it is reused. Faults in the data give
+// INVALID_ARGUMENT.
 absl::StatusOr<v1::DataSummary> Prepare(FileSystem& files, Request request,
                                         const v1::Task::Prepare& options);
 

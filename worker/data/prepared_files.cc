@@ -4,7 +4,7 @@
 
 namespace gradmesh::data {
 
-// A feature's name may hold any character.
+// The name is hashed because it may hold any character.
 std::string FeatureFiles::Path(Split split, std::string_view part) const {
   return JoinPath(directory, absl::StrFormat("%s-%016x.%s", split == kTrain ? "train" : "eval",
                                              StableHash(name), part));

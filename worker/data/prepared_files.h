@@ -1,3 +1,6 @@
+// The layout of a folder of prepared data; see docs/formats.md. Each feature has up to three files
+// for each split, which differ in the suffixes below.
+
 #ifndef GRADMESH_WORKER_DATA_PREPARED_FILES_H_
 #define GRADMESH_WORKER_DATA_PREPARED_FILES_H_
 
@@ -7,30 +10,31 @@
 
 #include "common/storage/file_system.h"
 
-// The files of prepared data; see docs/formats.md.
 namespace gradmesh::data {
 
 enum Split : uint8_t { kTrain, kEval };
 
-// float32 numbers, or int64 ids or sparse indices, row after row.
+// The values are numbers (float32 or float64), or int64 ids or sparse indices, row after row.
 inline constexpr std::string_view kValues = "values";
-// For lists and sparse vectors: int64, where each row starts in the values, and where the last
-// ends.
+// Lists and sparse vectors have int64 offsets: where each row starts among the values, and where
+// the last one ends.
 inline constexpr std::string_view kOffsets = "offsets";
-// For sparse vectors: float32, one for each index.
+// Sparse vectors have a float32 weight for each index.
 inline constexpr std::string_view kWeights = "weights";
-// Of the name "": int64, for each bad row the number of good ones before it.
+// The gaps are stored under the empty feature name. For each bad row, they hold the number of good
+// rows before it, as an int64.
 inline constexpr std::string_view kGaps = "gaps";
 
 inline constexpr std::string_view kSummaryFile = "summary.pb";
 
-// The ids that stand for no word. The last two exist only where some text has a start or an end.
+// These ids are reserved in a vocabulary. kStartId and kEndId are reserved only if one of its
+// features needs start or end tokens.
 inline constexpr int64_t kPaddingId = 0;
 inline constexpr int64_t kUnseenId = 1;
 inline constexpr int64_t kStartId = 2;
 inline constexpr int64_t kEndId = 3;
 
-// The files of one feature.
+// Locates the files of one feature.
 struct FeatureFiles {
   std::string Path(Split split, std::string_view part) const;
 

@@ -34,7 +34,7 @@ struct Keys {
   const std::vector<std::string>* words = nullptr;
   int64_t buckets = 0;
   int64_t reserved = 0;
-  // A file has put the words in order, which may be that of a table of plain ids.
+  // If true, a vocabulary file has ordered the words, perhaps to suit a table of plain ids.
   bool are_listed = false;
 };
 
@@ -61,7 +61,7 @@ Keys KeysOf(const std::string& name, const v1::DataSpec& spec, const v1::DataSum
   return keys;
 }
 
-// Words can only be found in a table of plain ids if they are such ids.
+// Words can be found in an embedding table of plain ids only if they spell such ids.
 FormerIds AmongPlainIds(const Keys& now) {
   if (now.words == nullptr || now.are_listed) return std::nullopt;
   std::vector<int64_t> ids(now.size(), AxisSource::kNew);
@@ -71,7 +71,7 @@ FormerIds AmongPlainIds(const Keys& now) {
   return ids;
 }
 
-// The former id of each of `count` plain ids, which stand for the words that spell them.
+// Returns the former id of each of `count` plain ids, which stand for the words that spell them.
 absl::StatusOr<FormerIds> AmongFormerWords(const Keys& former, int64_t count) {
   std::vector<int64_t> ids(count, AxisSource::kNew);
   if (former.buckets > 0) {
@@ -112,7 +112,7 @@ void MatchWords(const Keys& former, const Keys& now, std::vector<int64_t>& ids) 
   }
 }
 
-// The former id of each id, or nothing if ids are to keep their positions. The variable has room
+// Returns the former id of each id, or nothing if ids keep their positions. The variable has room
 // for `count` ids.
 absl::StatusOr<FormerIds> FormerIdsOf(const Keys& former, const Keys& now, int64_t count) {
   if (former.are_plain()) return AmongPlainIds(now);
@@ -149,7 +149,7 @@ absl::StatusOr<FormerIds> FormerIdsOf(const Keys& former, const Keys& now, int64
 // A trained model among the weights.
 struct FormerModel {
   checkpoint::Encoding encoding;
-  // By the names of its saved tensors.
+  // The axes are keyed by the names of the model's saved tensors.
   KeyedAxes axes;
 };
 
@@ -209,9 +209,9 @@ class Rekeyer {
   }
 
  private:
-  // Weights that have left their model's folder can only be loaded by position. That is right if
-  // the job has the same vocabularies, or takes the order from a file or from its Program's
-  // classes.
+  // Weights that were moved out of their model's folder have no vocabularies, and can only be
+  // loaded by position. That is right if the job has the same vocabularies, or takes their order
+  // from a file or from its Program's classes.
   absl::Status CheckNeedsNoWords(const v1::Variable& variable, const KeyedAxis& key,
                                  const SavedTensor& saved) const {
     const auto summary = data_.features().find(key.feature);
@@ -241,9 +241,9 @@ class Rekeyer {
   FileSystem& files_;
   const v1::JobSpec& spec_;
   const v1::DataSummary& data_;
-  // These two are read when a variable first needs them.
+  // The vocabularies and the models are read when a variable first needs them.
   std::optional<checkpoint::Vocabularies> vocabularies_;
-  std::map<std::string, FormerModel> models_;  // By folder.
+  std::map<std::string, FormerModel> models_;  // The key is the folder.
 };
 
 }  // namespace

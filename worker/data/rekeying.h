@@ -1,3 +1,7 @@
+// Remaps vocabularies for a warm start. If a job's words or classes have other ids than in the
+// trained model that it starts from, the rows of embedding tables and of heads must move with their
+// words. The prepare task and the ranks both compute this mapping.
+
 #ifndef GRADMESH_WORKER_DATA_REKEYING_H_
 #define GRADMESH_WORKER_DATA_REKEYING_H_
 
@@ -12,11 +16,11 @@
 #include "gradmesh/v1/job.pb.h"
 #include "gradmesh/v1/program.pb.h"
 
-// Matches the words and classes of a job with those of the trained models among its weights.
 namespace gradmesh::data {
 
-// Where the positions of one axis of a variable are in the saved tensor.
+// Maps each position along one axis of a variable to its position in the saved tensor.
 struct AxisSource {
+  // A new position has no saved values.
   static constexpr int64_t kNew = -1;
 
   int64_t FormerOf(int64_t id) const {
@@ -26,19 +30,21 @@ struct AxisSource {
 
   std::string feature;
   std::vector<int64_t> former_ids;
-  // Without `former_ids`, the first so many stay where they are.
+  // If `former_ids` is empty, this many positions at the start stay where they are.
   int64_t unmoved = 0;
 };
 
-// How to load a variable whose positions are not those of its saved tensor.
+// Says how to load a variable whose positions differ from those of its saved tensor.
 struct Rekeying {
   std::string tensor;
   std::map<int, AxisSource> axes;
-  // The variable makes the logit of two classes that have changed places.
+  // If true, the variable computes a binary logit whose two classes have changed places, so its
+  // values are negated.
   bool negates = false;
 };
 
-// By the variable's name. It is an error if the words of a table cannot be matched.
+// Returns the variables that need remapping, by name. Returns INVALID_ARGUMENT if the words of an
+// embedding table cannot be matched.
 absl::StatusOr<std::map<std::string, Rekeying>> FindRekeyings(
     FileSystem& files, const v1::JobSpec& spec, const v1::DataSummary& data,
     const v1::Program& program, const std::map<std::string, SavedTensor>& saved);

@@ -1,3 +1,5 @@
+// The input of data preparation.
+
 #ifndef GRADMESH_WORKER_DATA_REQUEST_H_
 #define GRADMESH_WORKER_DATA_REQUEST_H_
 
@@ -14,7 +16,7 @@
 
 namespace gradmesh::data {
 
-// What to make of a job's files.
+// Says which features to make of a job's files, and for what purpose.
 struct Request {
   const FeatureUse& UseOf(const std::string& feature) const {
     static const absl::NoDestructor<FeatureUse> none;
@@ -23,18 +25,18 @@ struct Request {
   }
 
   v1::DataSpec spec;
-  // Those to prepare, sorted, with all that they are derived from.
+  // The names of the features to prepare, sorted. They include the sources of derived features.
   std::vector<std::string> features;
-  // A feature that is not among these is encoded with no regard to the model.
+  // A feature with no entry here is encoded without regard to the model.
   FeatureUses uses;
-  // Its vocabularies and statistics are kept.
+  // The trained model whose vocabularies and statistics are reused, if there is one.
   std::optional<checkpoint::Encoding> model;
-  // That model is to take the rows as it is.
+  // If true, the rows are for inference with `model`, so they must fit its shapes and vocabularies.
   bool is_bound = false;
-  // Each row, even an empty one, is to get a line of results.
+  // If true, every row gets a line of predictions, so even empty rows are kept.
   bool predicts = false;
   int threads = 1;
-  // On any thread, one call at a time.
+  // Progress is reported from any thread, one call at a time.
   std::function<void(const v1::ReadProgress&)> report = [](const v1::ReadProgress&) {};
 };
 

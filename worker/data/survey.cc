@@ -20,11 +20,11 @@ namespace gradmesh::data {
 namespace {
 
 constexpr size_t kMostDistinct = 100'000;
-// Over all columns, however many there are. The label is always counted in full.
+// This limits the distinct values of all columns together. The label is always counted in full.
 constexpr size_t kMostCounted = 5'000'000;
 constexpr int kTextsShown = 4;
 
-// The sizes of a list, and of the first item at each depth.
+// Returns the size of a list, and of its first item at each depth.
 std::vector<size_t> ShapeOf(Cell cell) {
   std::vector<size_t> shape;
   for (; cell.is_list(); cell = cell.items().empty() ? Cell() : cell.items()[0]) {
@@ -40,7 +40,8 @@ bool HasShape(const Cell& cell, std::span<const size_t> shape) {
                              [&](const Cell& item) { return HasShape(item, shape.subspan(1)); });
 }
 
-// A long run of digits is an id, which no number holds exactly.
+// Returns whether a number is a quantity. A long run of digits is an id, which no double holds
+// exactly.
 bool IsAmount(double number, std::string_view word) {
   if (word == "true" || word == "false") return false;
   return std::abs(number) < 0x1p53 || (std::abs(number) <= std::numeric_limits<float>::max() &&
@@ -96,7 +97,7 @@ class Profile {
   }
 
  private:
-  // As classes are told apart.
+  // Counts a value by its ClassKey, as a label's classes would be told apart.
   void Count(std::string_view word) {
     if (counts_.size() < most_distinct_) ++counts_[StableHash(ClassKey(word))];
   }

@@ -1,3 +1,6 @@
+// gradmesh-prepare is the only program that parses data files. A worker starts it for a job's
+// prepare task, and the client for `gradmesh new` and `gradmesh extract`.
+
 #include <iostream>
 
 #include "common/base/status.h"

@@ -1,3 +1,5 @@
+// Lets a resuming job check that its Program is the one that the checkpoint was trained with.
+
 #ifndef GRADMESH_WORKER_PREPARE_PROGRAM_FINGERPRINT_H_
 #define GRADMESH_WORKER_PREPARE_PROGRAM_FINGERPRINT_H_
 
@@ -6,9 +8,9 @@
 
 namespace gradmesh::prepare {
 
-// Identifies the variables and the graph in the bytes of a well-formed Program. The annotations
-// that version 2 added do not count, so a module has one fingerprint in both versions, and keeps it
-// when its source lines move.
+// Hashes the variables and the graph in the bytes of a well-formed Program. The annotations that
+// version 2 added do not count, so a module has one fingerprint in both versions, and keeps it when
+// its source lines move.
 uint64_t FingerprintOfProgram(const std::string& bytes);
 
 }  // namespace gradmesh::prepare

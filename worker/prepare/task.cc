@@ -18,7 +18,7 @@ namespace gradmesh::prepare {
 namespace {
 
 constexpr int64_t kLargestProgram = 16'000'000;
-// More would only wait for their turn to write.
+// More threads would only wait for their turn to write.
 constexpr int kMostThreads = 8;
 
 absl::Status ReadProgram(FileSystem& files, const std::string& path, v1::Prepared& prepared) {
@@ -30,7 +30,7 @@ absl::Status ReadProgram(FileSystem& files, const std::string& path, v1::Prepare
   return Annotate(path, VerifyProgram(prepared.program()));
 }
 
-// The first trained model among the weights counts.
+// Reads the vocabularies and statistics of the first trained model among the weights.
 absl::Status ReadEarlierModel(FileSystem& files, const v1::JobSpec& spec, data::Request& request) {
   for (const std::string& path : spec.model().weights()) {
     const std::string folder = spec.has_apply() ? path : TrainedFolderOf(files, path);

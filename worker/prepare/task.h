@@ -1,3 +1,5 @@
+// The prepare task, which runs before a job is planned.
+
 #ifndef GRADMESH_WORKER_PREPARE_TASK_H_
 #define GRADMESH_WORKER_PREPARE_TASK_H_
 
@@ -9,7 +11,9 @@
 
 namespace gradmesh::prepare {
 
-// Reads all the files that a job names, and says what the coordinator must know of them.
+// Reads the job's Program, weights, attachments and data, fills the cache with the prepared
+// columns, and returns what the coordinator needs for planning. `report` is called from any thread,
+// one call at a time.
 absl::StatusOr<v1::Prepared> Prepare(
     FileSystem& files, const v1::Task& task,
     std::function<void(const v1::ReadProgress&)> report = [](const v1::ReadProgress&) {});

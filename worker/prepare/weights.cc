@@ -47,8 +47,8 @@ absl::StatusOr<std::string> DigestOf(FileSystem& files, SavedTensors tensors) {
   return fingerprint.Finish();
 }
 
-// An export's own weights hold every variable, and so would hide that pretrained ones beside them
-// go unused.
+// Refuses an entry of `model.weights` that no variable would start from. An export's own weights
+// hold every variable, and so would hide that pretrained ones beside them go unused.
 absl::Status CheckEachIsUsed(FileSystem& files, const v1::ModelSpec& model,
                              const v1::Program& program, const OtherNames& other_names) {
   TensorShapes supplied;

@@ -1,3 +1,5 @@
+// Inspects a job's initial weights for the prepare task. The ranks load the values later.
+
 #ifndef GRADMESH_WORKER_PREPARE_WEIGHTS_H_
 #define GRADMESH_WORKER_PREPARE_WEIGHTS_H_
 
@@ -15,8 +17,9 @@ namespace gradmesh::prepare {
 absl::StatusOr<std::string> ListWeights(FileSystem& files, const v1::JobSpec& spec,
                                         v1::Prepared& prepared);
 
-// Gives the weights that ranks will load by key the shapes that they will then have. A model that
-// cannot be built is left for the coordinator to refuse.
+// Finds the weights that ranks will remap to a new vocabulary (see worker/data/rekeying.h), and
+// gives them in `prepared` the shapes that they will then have. A model that cannot be built is
+// left for the coordinator to refuse.
 absl::Status NoteRekeyings(FileSystem& files, v1::JobSpec spec, v1::Prepared& prepared);
 
 }  // namespace gradmesh::prepare

@@ -44,7 +44,8 @@ absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const Option
     return refusal;
   }
   GM_ASSIGN_OR_RETURN(std::unique_ptr<httplib::Server> server, MakeServer(options));
-  // By default it would share its port with another daemon, and wait for idle clients at its end.
+  // By default httplib would share its port with another daemon, and wait for idle clients when it
+  // stops.
   server->set_socket_options([](socket_t socket) {
     const int on = 1;
     setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);

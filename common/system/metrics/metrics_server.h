@@ -1,3 +1,5 @@
+// The HTTP endpoint that Prometheus scrapes.
+
 #ifndef GRADMESH_COMMON_SYSTEM_METRICS_METRICS_SERVER_H_
 #define GRADMESH_COMMON_SYSTEM_METRICS_METRICS_SERVER_H_
 
@@ -16,25 +18,27 @@ class Server;
 
 namespace gradmesh {
 
-// Serves /metrics, and perhaps /targets, to Prometheus until it goes.
+// Serves /metrics, and optionally /targets, from its own threads until it is destroyed. The
+// callbacks run on those threads, possibly several at once.
 class MetricsServer {
  public:
   struct Options {
     std::string address;
-    // With these it serves HTTPS, to clients whose certificate the CA has signed.
+    // With TLS files the server uses HTTPS, and accepts only clients whose certificate the CA has
+    // signed.
     TlsFiles tls;
-    // Allows plain HTTP beyond loopback.
+    // If true, plain HTTP is allowed on addresses other than loopback.
     bool insecure = false;
     std::function<void(Samples&)> collect;
-    // Gives the JSON of HTTP service discovery.
+    // If set, this returns the JSON for Prometheus's HTTP service discovery at /targets.
     std::function<std::string()> targets;
   };
 
-  // Null if the address is "off".
+  // Returns null if the address is "off".
   static absl::StatusOr<std::unique_ptr<MetricsServer>> Start(const Options& options);
   ~MetricsServer();
 
-  // With the port that was chosen, if 0 was asked for.
+  // Returns the address, with the port that was chosen if 0 was asked for.
   const std::string& address() const { return address_; }
 
  private:

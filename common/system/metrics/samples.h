@@ -1,3 +1,5 @@
+// Collects metrics for Prometheus.
+
 #ifndef GRADMESH_COMMON_SYSTEM_METRICS_SAMPLES_H_
 #define GRADMESH_COMMON_SYSTEM_METRICS_SAMPLES_H_
 
@@ -18,13 +20,15 @@ inline Labels With(Labels labels, std::string name, std::string value) {
   return labels;
 }
 
-// The series of one scrape. They are made anew from the state each time, so none goes stale.
+// The series of one scrape. Each scrape builds them anew from the current state, so none goes
+// stale. The class is not thread-safe.
 class Samples {
  public:
-  // `name` gets the prefix gradmesh_. It is a counter if it ends in _total, and else a gauge.
+  // Adds a sample, with "gradmesh_" before its name. A name that ends in "_total" is a counter, and
+  // any other is a gauge.
   void Add(std::string_view name, std::string_view help, Labels labels, double value);
 
-  // In Prometheus's text format.
+  // Returns the samples in Prometheus's text format.
   std::string Format() &&;
 
  private:

@@ -1,9 +1,11 @@
+// The commit and the back ends of this build, for `--version`.
+
 #ifndef GRADMESH_COMMON_SYSTEM_PROCESS_BUILD_INFO_H_
 #define GRADMESH_COMMON_SYSTEM_PROCESS_BUILD_INFO_H_
 
-// cmake/build_info.cmake writes the definitions.
 namespace gradmesh {
 
+// cmake/build_info.cmake generates the definitions.
 const char* BuildCommit();
 const char* BuildBackEnds();
 

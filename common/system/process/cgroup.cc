@@ -15,7 +15,7 @@ void Tighten(std::optional<Number>& limit, Number other) {
   limit = std::min(limit.value_or(other), other);
 }
 
-// A group with no limit has "max" or -1 in its place.
+// A group with no limit has "max" or -1 in place of the number.
 void ReadGroup(const std::filesystem::path& group, CgroupLimits& limits) {
   double quota = 0;
   double period = 0;
@@ -34,10 +34,10 @@ CgroupLimits ReadCgroupLimits(const std::string& memberships, const std::string&
   CgroupLimits limits;
   std::ifstream lines(memberships);
   for (std::string line; std::getline(lines, line);) {
-    // A number, the controllers in version 1, and the group.
+    // A line has a number, the controllers (in cgroup v1) and the group's path.
     const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
     if (fields.size() != 3) continue;
-    // A container may see its own group as the top, and none of those below.
+    // A container may see its own group mounted as the root, so the deeper paths need not exist.
     std::filesystem::path group = std::filesystem::path(mount) / fields[1];
     ReadGroup(group, limits);
     for (const auto& name : std::filesystem::path(fields[2]).relative_path()) {

@@ -32,7 +32,7 @@ int UsableCores() {
   const double allowed = sched_getaffinity(0, sizeof cores, &cores) == 0
                              ? CPU_COUNT(&cores)
                              : static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
-  // Rounded down, since threads that wait for each other all stall once the quota is spent.
+  // The quota is rounded down, since threads that wait for each other all stall once it is spent.
   return static_cast<int>(std::clamp(ReadCgroupLimits().cores.value_or(allowed), 1.0, allowed));
 }
 
@@ -43,7 +43,7 @@ int64_t UsableMemory() {
 
 int64_t ResidentMemory() {
   int64_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages >> pages;  // The second number.
+  std::ifstream("/proc/self/statm") >> pages >> pages;  // The second number is the resident size.
   return pages * sysconf(_SC_PAGESIZE);
 }
 

@@ -1,3 +1,5 @@
+// Facts about this host, and about the resources that this process may use. Sizes are in bytes.
+
 #ifndef GRADMESH_COMMON_SYSTEM_PROCESS_HOST_H_
 #define GRADMESH_COMMON_SYSTEM_PROCESS_HOST_H_
 
@@ -7,23 +9,24 @@
 namespace gradmesh {
 
 std::string HostName();
-// Differs between hosts, and between network namespaces, whatever their names.
+// Returns an id that differs between hosts, and between network namespaces, whatever their names.
 std::string HostId();
 
-// The cores that this process may run on, or fewer if its cgroup has a quota.
+// Returns the number of cores that this process may run on, or fewer if its cgroup has a quota.
 int UsableCores();
 
-// The host's memory, or the limit of this process's cgroup if that is less.
+// Returns the host's memory, or the limit of this process's cgroup if that is less.
 int64_t UsableMemory();
 
-// That of this process.
+// Returns the resident set size of this process.
 int64_t ResidentMemory();
 
-// What this user may still write in the folder's file system; 0 if it cannot be looked at.
+// Returns the space that this user may still fill in the folder's file system, or 0 on an error.
 int64_t FreeBytes(const std::string& folder);
 
 int64_t OpenFileLimit();
-// As far as the system lets it. The usual 1,024 are too few for a connection to each worker.
+// Raises the limit as far as the system allows. The usual 1,024 files are too few for a connection
+// to each worker.
 void RaiseOpenFileLimit();
 
 }  // namespace gradmesh

@@ -43,14 +43,14 @@ std::vector<char*> Pointers(std::vector<std::string>& strings) {
   return pointers;
 }
 
-// Its si_pid is 0 while the child runs.
+// Returns a child's exit status without reaping it. si_pid is 0 while the child runs.
 siginfo_t Peek(pid_t child) {
   siginfo_t info = {};
   waitid(P_PID, child, &info, WEXITED | WNOHANG | WNOWAIT);
   return info;
 }
 
-// Those that its first thread has started, and theirs, and itself.
+// Returns a process and its descendants, as far as main threads have started them.
 std::vector<pid_t> TreeOf(pid_t root) {
   std::vector<pid_t> tree = {root};
   for (size_t i = 0; i < tree.size(); ++i) {
@@ -110,8 +110,8 @@ absl::StatusOr<std::unique_ptr<Child>> Child::Start(const Command& command) {
   if (output < 0) return SystemError("cannot open " + command.output);
   const absl::Cleanup close_output = [output] { close(output); };
 
-  // Not fork(), whose handlers would stop gRPC's threads; not posix_spawn(), which cannot tie the
-  // child's life to ours.
+  // This calls clone because fork's handlers would stop gRPC's threads, and posix_spawn cannot tie
+  // the child's life to ours.
   const pid_t parent = getpid();
   const auto pid = static_cast<pid_t>(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
   if (pid < 0) return SystemError("cannot start " + arguments[0]);

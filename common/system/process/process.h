@@ -1,3 +1,5 @@
+// Starts, watches and signals other processes on this host.
+
 #ifndef GRADMESH_COMMON_SYSTEM_PROCESS_PROCESS_H_
 #define GRADMESH_COMMON_SYSTEM_PROCESS_PROCESS_H_
 
@@ -14,8 +16,8 @@
 
 namespace gradmesh {
 
-// A process of this host, held by a pidfd, so that a signal never reaches another one that was
-// given the same pid later.
+// A handle to any process. It holds a pidfd, so a signal never reaches a later process that was
+// given the same pid. Destroying the handle does not affect the process.
 class Process {
  public:
   static absl::StatusOr<std::unique_ptr<Process>> Open(pid_t pid);
@@ -25,7 +27,7 @@ class Process {
   ~Process();
 
   void Signal(int signal) const;
-  // Returns whether the process has ended.
+  // Waits up to `timeout`, and returns whether the process has ended.
   bool AwaitEnd(absl::Duration timeout) const;
 
  private:
@@ -35,13 +37,15 @@ class Process {
 };
 
 struct Command {
-  std::vector<std::string> arguments;              // The first is the program's path. No shell.
-  std::map<std::string, std::string> environment;  // On top of ours.
-  std::string output;                              // The file that gets standard output and error.
+  // The first argument is the program's path. No shell is involved.
+  std::vector<std::string> arguments;
+  // These variables are added to this process's own, or replace them.
+  std::map<std::string, std::string> environment;
+  std::string output;  // Standard output and standard error are appended to this file.
 };
 
-// A process that we started, in a process group of its own, so that Ctrl-C reaches only us. It gets
-// SIGTERM when the thread that started it ends, and is killed when this object goes.
+// A child process. It has a POSIX process group of its own, so that Ctrl-C reaches only the parent.
+// It gets SIGTERM when the thread that started it ends, and the destructor kills its whole group.
 class Child {
  public:
   static absl::StatusOr<std::unique_ptr<Child>> Start(const Command& command);
@@ -52,10 +56,11 @@ class Child {
 
   const Process& process() const { return *process_; }
 
-  // Once it has ended, says how: "exited with status 1", or "was killed by signal 9 (Killed)".
+  // Returns how the child ended, as "exited with status 1" or "was killed by signal 9 (Killed)", or
+  // nothing while it runs.
   std::optional<std::string> Ending() const;
   bool HasSucceeded() const;
-  // Whether it, or a process below it, is stopped by a signal.
+  // Returns whether the child or one of its descendants is stopped by a signal.
   bool HasStoppedDescendant() const;
 
  private:
@@ -65,10 +70,11 @@ class Child {
   const std::unique_ptr<Process> process_;
 };
 
-// The path of a program that is installed beside this one, unless `name` is absolute.
+// Returns the path of a program that is installed beside this one. An absolute `name` is returned
+// as it is.
 std::string SiblingProgram(std::string_view name);
 
-// The last lines of a log, joined into one, to explain why its process ended.
+// Returns the last lines of a log, joined into one, to explain why its process ended.
 std::string LastWords(const std::string& log_path);
 
 }  // namespace gradmesh

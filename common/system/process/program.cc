@@ -16,7 +16,7 @@
 #include "common/storage/file_system.h"
 #include "common/system/process/build_info.h"
 
-// Only a build with the address sanitizer has it.
+// Only a build with the address sanitizer defines this function.
 extern "C" [[gnu::weak]] void __lsan_do_leak_check();  // NOLINT(bugprone-reserved-identifier)
 
 namespace gradmesh {
@@ -55,7 +55,7 @@ absl::Status ReadConfig(CLI::App& app) {
   std::istringstream stream(text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0));
   try {
     for (const CLI::ConfigItem& item : CLI::ConfigTOML().from_config(stream)) {
-      // A key is named only if it looks like one, in case this file is a token's.
+      // A long key is not shown, in case the user has passed a token file by mistake.
       const bool is_key = item.fullname().size() < 32;
       GM_RETURN_IF_ERROR(
           Annotate(absl::StrCat(path, ": ", is_key ? Quoted(item.fullname()) : "a long key"),
@@ -100,9 +100,9 @@ void AddTlsOptions(CLI::App& app, TlsFiles& files) {
 void StartProgram(CLI::App& app, int argc, char** argv) {
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
-  // Inherited as "ignore", this would make children vanish before we learn how they ended.
+  // If SIGCHLD were inherited as ignored, children would be reaped before we learn how they ended.
   std::signal(SIGCHLD, SIG_DFL);
-  // A limit on the size of files is a full disk, not a reason to die.
+  // Exceeding a limit on file sizes should fail like a full disk, and not kill the process.
   std::signal(SIGXFSZ, SIG_IGN);
   app.set_version_flag("--version", absl::StrCat(app.get_name(), " ", kVersion, "\ncommit: ",
                                                  BuildCommit(), "\nback ends: ", BuildBackEnds()));

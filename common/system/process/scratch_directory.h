@@ -1,3 +1,5 @@
+// Private temporary folders.
+
 #ifndef GRADMESH_COMMON_SYSTEM_PROCESS_SCRATCH_DIRECTORY_H_
 #define GRADMESH_COMMON_SYSTEM_PROCESS_SCRATCH_DIRECTORY_H_
 
@@ -9,7 +11,7 @@
 namespace gradmesh {
 
 // A temporary folder that only this user can enter, with a path short enough to hold Unix sockets.
-// It is removed when this object goes.
+// The destructor removes it with all its contents.
 class ScratchDirectory {
  public:
   static absl::StatusOr<std::unique_ptr<ScratchDirectory>> Create();

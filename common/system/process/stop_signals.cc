@@ -11,7 +11,7 @@
 namespace gradmesh {
 namespace {
 
-// Readable from the first signal on.
+// This eventfd is readable from the first signal on.
 int stop_event = -1;
 std::atomic<int> stop_signals = 0;
 

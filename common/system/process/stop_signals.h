@@ -1,3 +1,5 @@
+// Turns SIGINT, SIGTERM and SIGHUP into a request to stop, which any thread can poll or wait for.
+
 #ifndef GRADMESH_COMMON_SYSTEM_PROCESS_STOP_SIGNALS_H_
 #define GRADMESH_COMMON_SYSTEM_PROCESS_STOP_SIGNALS_H_
 
@@ -6,14 +8,16 @@
 
 namespace gradmesh {
 
-// From now on, SIGINT, SIGTERM and SIGHUP only ask the program to stop.
+// Installs the handlers. Call this once, before the other functions. Under nohup, SIGHUP stays
+// ignored.
 void CatchStopSignals();
 
-// Returns whether the program has been asked to stop.
+// Waits up to `timeout`, and returns whether the program has been asked to stop.
 bool AwaitStopSignal(absl::Duration timeout);
-// How often it has been asked. A SIGHUP counts only as the first, since one cause may send several.
+// Returns the number of stop signals so far. A SIGHUP counts only if it is the first, since one
+// hang-up may send several.
 int StopSignalCount();
-// CANCELLED once it has been asked.
+// Returns CANCELLED once a stop signal has come, and OK before.
 absl::Status InterruptionBySignal();
 
 }  // namespace gradmesh

@@ -25,7 +25,7 @@ absl::StatusOr<Endpoint> ReadEndpoint(const EndpointFlags& flags) {
   if (const char* token = std::getenv(kTokenVariable)) endpoint.token = token;
   unsetenv(kTokenVariable);
   if (!flags.token_file.empty()) {
-    // Its path is left out, in case the token itself was given in its place.
+    // The message leaves out the path, in case the user has passed the token itself.
     const auto token = ReadFile(LocalFileSystem(), flags.token_file, kLargestFile);
     if (!token.ok()) return BadInput("--token-file must be the path of a file that can be read");
     endpoint.token = *token;

@@ -1,3 +1,6 @@
+// The addresses and credentials of servers, free of gRPC's headers. An address is HOST:PORT or
+// unix:PATH.
+
 #ifndef GRADMESH_COMMON_SYSTEM_RPC_ENDPOINT_H_
 #define GRADMESH_COMMON_SYSTEM_RPC_ENDPOINT_H_
 
@@ -5,33 +8,35 @@
 
 #include "absl/status/statusor.h"
 
-// Where servers are, and what it takes to talk to them. An address is HOST:PORT or unix:PATH.
 namespace gradmesh {
 
 inline constexpr char kDefaultCoordinator[] = "127.0.0.1:7470";
 inline constexpr char kTokenVariable[] = "GRADMESH_TOKEN";
 
-// Whether only this host can reach it.
+// Returns whether an address is a Unix socket or loopback, which only this host can reach.
 bool IsLocalAddress(std::string_view address);
 
+// All that a client needs to call a server.
 struct Endpoint {
   std::string address;
-  // In PEM. With it, the connection has TLS and its calls carry the token.
+  // The CA's certificate in PEM. If it is set, the connection uses TLS and calls carry the token.
   std::string ca;
   std::string token;
 };
 
-// The same as the user states it, with paths for the last two.
+// An Endpoint as the command line gives it, with the paths of the CA and the token.
 struct EndpointFlags {
   std::string address = kDefaultCoordinator;
   std::string ca;
   std::string token_file;
 };
 
-// Without a token file, it takes the token out of the environment, so that no child inherits it.
+// Reads the files that the flags name. Without a token file, the token is that in GRADMESH_TOKEN.
+// The variable is always removed, so that no child inherits it; call this before starting threads.
+// A token without a CA is INVALID_ARGUMENT.
 absl::StatusOr<Endpoint> ReadEndpoint(const EndpointFlags& flags);
 
-// The paths of a server's PEM files; all empty for no TLS.
+// The paths of a server's PEM files. All are empty if the server has no TLS.
 struct TlsFiles {
   bool empty() const { return certificate.empty(); }
 

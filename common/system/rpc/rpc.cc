@@ -10,7 +10,7 @@
 namespace gradmesh {
 namespace {
 
-// A task carries a whole Program.
+// Messages can be large because a task carries a whole Program.
 constexpr int kLargestMessage = 64 << 20;
 constexpr int kPingMilliseconds = 10'000;
 

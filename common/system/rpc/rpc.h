@@ -1,3 +1,5 @@
+// gRPC channels and servers with the settings that all gradmesh programs use.
+
 #ifndef GRADMESH_COMMON_SYSTEM_RPC_RPC_H_
 #define GRADMESH_COMMON_SYSTEM_RPC_RPC_H_
 
@@ -14,20 +16,23 @@
 
 namespace gradmesh {
 
+// Returns a channel at once. It connects on its first call, and reconnects by itself.
 std::shared_ptr<grpc::Channel> Connect(const Endpoint& endpoint);
 
 struct RunningServer {
   std::unique_ptr<grpc::Server> server;
-  std::string address;  // With the port that was chosen, if 0 was asked for.
+  std::string address;  // This has the chosen port, if 0 was asked for.
 };
 
+// Starts a server, with the standard health service. The services must outlive it.
 absl::StatusOr<RunningServer> Serve(const std::string& address,
                                     const std::vector<grpc::Service*>& services,
                                     const TlsFiles& tls = {});
 
 void SetTimeout(grpc::ClientContext& context, absl::Duration timeout);
 
-// The field that a status is marked with becomes the start of its message.
+// Converts a status for the wire. The field that it is marked with becomes the start of its
+// message.
 grpc::Status ToGrpc(const absl::Status& status);
 absl::Status FromGrpc(const grpc::Status& status);
 

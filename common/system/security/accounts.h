@@ -1,3 +1,5 @@
+// Validates accounts and issues their tokens; see docs/security.md.
+
 #ifndef GRADMESH_COMMON_SYSTEM_SECURITY_ACCOUNTS_H_
 #define GRADMESH_COMMON_SYSTEM_SECURITY_ACCOUNTS_H_
 
@@ -12,13 +14,13 @@ namespace gradmesh {
 inline bool IsAdmin(const v1::Account& account) { return account.role() == "admin"; }
 inline bool IsWorker(const v1::Account& account) { return account.role() == "worker"; }
 
-// Such a name is safe as that of a folder.
+// Returns INVALID_ARGUMENT unless the name is valid. A valid name is also safe as a folder's name.
 absl::Status CheckAccountName(std::string_view name);
-// Checks it, and fills in its defaults.
+// Validates an account, and fills in its defaults.
 absl::Status ResolveAccount(v1::Account& account);
 
-// Returns the new token. The account keeps only its hash, which needs no salt or stretching since
-// the token is random.
+// Creates a token and returns its secret text. The account keeps only the hash, which needs no salt
+// or stretching since the token is random.
 std::string AddToken(v1::Account& account);
 std::string HashOfToken(std::string_view token);
 

@@ -1,3 +1,5 @@
+// Cryptographic hashing and randomness, from OpenSSL.
+
 #ifndef GRADMESH_COMMON_SYSTEM_SECURITY_DIGEST_H_
 #define GRADMESH_COMMON_SYSTEM_SECURITY_DIGEST_H_
 
@@ -9,20 +11,20 @@ struct evp_md_ctx_st;
 
 namespace gradmesh {
 
-// SHA-256.
+// Computes the SHA-256 of all the bytes that are added.
 class Digest {
  public:
   Digest();
 
   Digest& Add(std::string_view bytes);
-  // In lower-case hexadecimal.
+  // Returns the hash in lower-case hexadecimal. Call this only once.
   std::string Finish();
 
  private:
   std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
 };
 
-// So many bytes that nobody can guess, in hexadecimal.
+// Returns this many cryptographically secure random bytes, in hexadecimal.
 std::string RandomHex(int bytes);
 
 }  // namespace gradmesh

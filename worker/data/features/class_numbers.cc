@@ -10,11 +10,12 @@
 namespace gradmesh::data {
 namespace {
 
-// Each class of a head gets a name, which takes memory.
+// Heads are limited because each of their classes gets a name, which takes memory.
 constexpr int64_t kWidestHead = 1 << 24;
 constexpr int64_t kNoNumber = -1;
 
-// For each label, the position of the name that it is, or else of one that differs only in case.
+// Returns each label's position among the names. An exact match wins over one that differs in
+// letter case.
 std::vector<int64_t> PositionsAmong(const std::vector<std::string>& labels,
                                     const std::vector<std::string>& names) {
   std::vector<int64_t> positions(labels.size(), kNoNumber);
@@ -37,7 +38,8 @@ std::vector<int64_t> PositionsAmong(const std::vector<std::string>& labels,
   return positions;
 }
 
-// Puts the labels in the places of names. Those with no position take the first that are free.
+// Writes each label over the name at its position. Labels with no position take the first free
+// ones.
 std::vector<std::string> Placed(const std::vector<std::string>& labels,
                                 const std::vector<int64_t>& positions,
                                 std::vector<std::string> names, int64_t reserved) {

@@ -1,3 +1,5 @@
+// Writes the files of prepared columns.
+
 #ifndef GRADMESH_WORKER_DATA_FEATURES_COLUMN_WRITER_H_
 #define GRADMESH_WORKER_DATA_FEATURES_COLUMN_WRITER_H_
 
@@ -12,7 +14,8 @@
 
 namespace gradmesh::data {
 
-// Appends to one part of a feature, in the file of either split. Finish reports the first error.
+// Buffers and appends the values of one part of a feature (see prepared_files.h), in a file for
+// each split. Errors are remembered, and Finish returns the first. The class is not thread-safe.
 template <typename T>
 class ColumnWriter {
  public:
@@ -27,7 +30,8 @@ class ColumnWriter {
     if (splits_[split].buffer.size() == kBufferItems) Flush(split);
   }
 
-  // Shows all that was appended to `change`, a piece at a time and with the piece's position.
+  // Reads back all that was appended, and calls `change` on each run of values with its split and
+  // its position. With `keeps_changes`, the changed values are written back.
   void Rewrite(absl::FunctionRef<void(Split, int64_t, std::span<T>)> change,
                bool keeps_changes = true) {
     for (const Split split : {kTrain, kEval}) {
@@ -51,7 +55,7 @@ class ColumnWriter {
     return status_;
   }
 
-  // Instead of Finish.
+  // Deletes the files. Call this instead of Finish.
   absl::Status Discard() {
     for (const Split split : {kTrain, kEval}) {
       splits_[split].file.reset();

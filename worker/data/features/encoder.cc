@@ -14,7 +14,7 @@ std::string_view Within(std::string_view text, char open, char close) {
   return is_enclosed ? text.substr(1, text.size() - 2) : text;
 }
 
-// Where the quoted string ends that the text starts with; 0 if there is none.
+// Returns the end of the quoted string that the text starts with, or 0 if there is none.
 size_t EndOfQuoted(std::string_view text) {
   const size_t open = text.find_first_not_of(' ');
   if (open == std::string_view::npos || (text[open] != '\'' && text[open] != '"')) return 0;
@@ -32,7 +32,7 @@ std::string_view Unquoted(std::string_view item, RowBlock& block) {
   return absl::CUnescape(item, &plain) && IsUtf8(plain) ? block.Keep(plain) : item;
 }
 
-// Also of a list as Python prints it.
+// Splits a text cell at a separator. It also takes a list as Python prints it, such as ['a', 'b'].
 Cell SplitIntoList(const Cell& cell, const std::string& separator, RowBlock& block) {
   if (!cell.is_text()) return Cell::List(block.Keep<Cell>({&cell, cell.is_missing() ? 0U : 1U}));
   std::string_view text = Within(cell.text(), '[', ']');

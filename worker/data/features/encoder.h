@@ -1,3 +1,6 @@
+// The interface by which each kind of feature turns cells into prepared columns. A new kind
+// implements Encoder, and FeatureSet::Add creates it.
+
 #ifndef GRADMESH_WORKER_DATA_FEATURES_ENCODER_H_
 #define GRADMESH_WORKER_DATA_FEATURES_ENCODER_H_
 
@@ -17,9 +20,9 @@ namespace gradmesh::data {
 
 class Vocabulary;
 
-// All that is known of a feature before its rows are read.
+// All that is known of a feature before its rows are read. Its references must outlive the encoder.
 struct FeatureSetup {
-  // Whether the rows of a split decide the sizes that the job does not state.
+  // Returns whether the rows of a split decide the sizes that the job does not state.
   bool Sizes(Split split) const {
     return !is_bound && (split == kTrain || data.size_by_evaluation());
   }
@@ -28,38 +31,42 @@ struct FeatureSetup {
   const v1::Feature& feature;
   const FeatureUse& use;
   FeatureFiles files;
-  // For the items of a text with separators, which are no cells before it is split.
+  // Blocks are already cleared of missing values, but the items that a separator splits off are
+  // not.
   MissingValues missing_values;
-  // The positions of its columns in a block.
+  // The positions of the feature's columns in a block.
   std::vector<int> columns;
-  // What a model has learnt of it; or null.
+  // What a trained model has learnt about the feature, or null if nothing is reused.
   const v1::FeatureSummary* earlier = nullptr;
-  // How the job of that model declared it.
+  // The feature as the job of that model declared it.
   const v1::Feature* earlier_feature = &v1::Feature::default_instance();
-  // That model is to take the rows as it is, so they must have its shapes.
+  // If true, the rows are for inference with that model, so they must have its shapes.
   bool is_bound = false;
 };
 
-// Turns the cells of one feature into its prepared files. Read may run on many blocks at once, and
-// the other methods see the blocks one after another, in order.
+// Turns the cells of one feature into its prepared files. Read may run on many blocks at once.
+// Check, KeepInTraining and Append then see each block in turn, in the file's order, and Finish
+// comes last.
 class Encoder {
  public:
   explicit Encoder(FeatureSetup setup) : setup_(std::move(setup)) {}
   virtual ~Encoder() = default;
 
-  // These two reject the rows that are bad: by themselves, and after the rows before.
+  // Parses the feature's cells into `chunk`, and rejects the rows that are bad in themselves.
   void Read(RowBlock& block, Piece& piece) const;
+  // Rejects the rows that are bad in view of earlier rows or of the model, as by their shape.
   virtual void Check(RowBlock& /*block*/, const Piece& /*piece*/) {}
-  // Takes back held-out rows that training cannot do without.
+  // Moves held-out rows back to training if it cannot do without them.
   virtual void KeepInTraining(const Piece& /*piece*/, Fates& /*fates*/) const {}
+  // Writes each row that has a split.
   virtual void Append(const RowBlock& block, const Piece& piece, const Fates& fates) = 0;
   virtual absl::StatusOr<v1::FeatureSummary> Finish(std::vector<std::string>& warnings) = 0;
 
  protected:
-  // Adds the values of one cell to the piece, and returns their RowForm. This one takes lists
-  // apart.
+  // Adds the values of one cell to the chunk, and returns their RowForm. The default flattens lists
+  // and calls ReadValue on each item.
   virtual absl::StatusOr<int32_t> ReadCell(const Cell& cell, RowBlock& block, Piece& piece) const;
-  // Adds what is not a list.
+  // Adds a single value, which is not a list, to the chunk.
   virtual absl::Status ReadValue(const Cell& cell, RowBlock& block, Piece& piece) const = 0;
 
   const FeatureSetup setup_;
@@ -69,17 +76,17 @@ class Encoder {
                         Piece& piece) const;
 };
 
-// One for each family of features.
 std::unique_ptr<Encoder> MakeNumberEncoder(FeatureSetup setup);
-// Features that share a table share `largest_known`, the id of its last row, and each may raise it.
+// Features that share an embedding table share `largest_known`, the id of its last row, and each
+// may raise it. It must outlive the encoder.
 std::unique_ptr<Encoder> MakeIdEncoder(FeatureSetup setup, int64_t& largest_known);
 std::unique_ptr<Encoder> MakeSparseEncoder(FeatureSetup setup);
-// The vocabulary must be finished before the encoder is.
+// This encodes categories, labels and text. The vocabulary must be finished before the encoder is.
 std::unique_ptr<Encoder> MakeWordEncoder(FeatureSetup setup, Vocabulary& vocabulary);
 
-// Finite, and within the range of float32.
+// Parses a number, which must be finite and within the range of float32.
 absl::StatusOr<double> ReadNumber(const Cell& cell, const NumberMarks& marks);
-// A double holds it exactly.
+// Parses a whole number, which must be small enough for a double to hold exactly.
 absl::StatusOr<int64_t> ReadInteger(const Cell& cell, const NumberMarks& marks);
 
 }  // namespace gradmesh::data

@@ -1,3 +1,5 @@
+// Tracks the cells of a feature that later checks may have to point at.
+
 #ifndef GRADMESH_WORKER_DATA_FEATURES_EXTREMES_H_
 #define GRADMESH_WORKER_DATA_FEATURES_EXTREMES_H_
 
@@ -9,10 +11,11 @@
 
 namespace gradmesh::data {
 
-// Keeps the cells that the checks of ids and labels need.
+// Finds the smallest and the largest value, the first fraction, and the first value that is not -1
+// or +1. From these the coordinator validates ids and labels without seeing the data.
 class Extremes {
  public:
-  // `where` is any number from 0 by which the caller knows the cell.
+  // `where` is any non-negative number by which the caller can identify the cell.
   void Add(double value, int64_t where) {
     if (value < smallest_.value) smallest_ = {value, where};
     if (value > largest_.value) largest_ = {value, where};
@@ -23,7 +26,8 @@ class Extremes {
     if (not_a_sign_.where == kNone && std::abs(value) != 1) not_a_sign_ = {value, where};
   }
 
-  // Asks `place` what the `where` of each cell that has come since the last call stands for.
+  // Writes the extremes that have changed since the last call into the summary. `place` turns the
+  // `where` of each into its place in the file.
   template <typename Place>
   void Settle(v1::FeatureSummary& summary, Place place) {
     const auto settle = [&](Seen& seen, v1::Cell* (v1::FeatureSummary::*cell)()) {
@@ -38,7 +42,7 @@ class Extremes {
     settle(not_a_sign_, &v1::FeatureSummary::mutable_not_a_sign);
   }
 
-  // For a value that is from no one cell.
+  // Adds and records a value that comes from no single cell, such as a pad value.
   void AddAt(double value, const std::string& place, v1::FeatureSummary& summary) {
     Add(value, 0);
     Settle(summary, [&](int64_t) { return place; });

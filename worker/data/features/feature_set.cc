@@ -100,7 +100,8 @@ void FeatureSet::Read(RowBlock& block, std::vector<Piece>& pieces) const {
   }
 }
 
-// Null unless the model has learnt something that this feature can keep.
+// Returns what the trained model has learnt about a feature, or null if the feature cannot reuse
+// it.
 const v1::FeatureSummary* FeatureSet::Earlier(const std::string& name) const {
   if (!request_->model) return nullptr;
   const v1::ModelManifest& model = request_->model->manifest;
@@ -118,7 +119,7 @@ const v1::FeatureSummary* FeatureSet::Earlier(const std::string& name) const {
   return is_alike && (request_->is_bound || !Declines(now)) ? &summary->second : nullptr;
 }
 
-// Null unless the model's vocabulary suits all the features that are to share it.
+// Returns null unless the model's vocabulary suits all the features that are to share it.
 const v1::FeatureSummary* FeatureSet::EarlierVocabulary(const std::string& owner) const {
   const v1::FeatureSummary* earlier = Earlier(owner);
   if (earlier == nullptr || request_->is_bound) return earlier;
@@ -133,7 +134,7 @@ const v1::FeatureSummary* FeatureSet::EarlierVocabulary(const std::string& owner
   return earlier;
 }
 
-// Weights would meet numbers on another scale than that of their training.
+// Without the model's statistics, its weights would get inputs on another scale than in training.
 void FeatureSet::WarnOfStatisticsNotKept(const v1::ModelManifest& model,
                                          std::vector<std::string>& warnings) const {
   const auto& features = request_->spec.features();
@@ -200,7 +201,8 @@ absl::StatusOr<Vocabulary*> FeatureSet::VocabularyOf(const std::string& name) {
   const v1::DataSpec& spec = request_->spec;
   const v1::ModelManifest& model =
       request_->model ? request_->model->manifest : v1::ModelManifest::default_instance();
-  // A model of version 1 goes by spelling, though nobody has asked for that.
+  // A model of version 1 tells spellings apart only by a former default, so inference also accepts
+  // other spellings.
   const bool forgives = request_->is_bound && model.version() == 1;
   options.merges_spellings = !feature.has_text() && (!spec.categories_by_spelling() || forgives);
   options.was_hashed_by_spelling = options.limits.has_buckets() &&
@@ -234,7 +236,7 @@ absl::Status FeatureSet::Finish(v1::DataSummary& summary, std::vector<std::strin
   nlohmann::json all_words = nlohmann::json::object();
   for (auto& [owner, vocabulary] : vocabularies_) {
     GM_RETURN_IF_ERROR(AtFeature(owner, vocabulary.Finish(warnings)));
-    // A bound job reads those of its model.
+    // Inference reads the vocabularies from its model's folder, so they are not copied.
     if (!vocabulary.words().empty() && !request_->is_bound) all_words[owner] = vocabulary.words();
   }
   const std::string text = all_words.dump();

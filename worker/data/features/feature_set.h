@@ -1,3 +1,5 @@
+// Creates and finishes the encoders of all of a job's features.
+
 #ifndef GRADMESH_WORKER_DATA_FEATURES_FEATURE_SET_H_
 #define GRADMESH_WORKER_DATA_FEATURES_FEATURE_SET_H_
 
@@ -13,15 +15,16 @@
 
 namespace gradmesh::data {
 
-// The encoders of a job's features, with their vocabularies.
+// Owns the encoders and the vocabularies that they share. Derived features (masks and shifted
+// copies) have no encoder, only a summary.
 class FeatureSet {
  public:
-  // Adds the columns that they read to `options`. The request must outlive the set.
+  // Adds the columns that the features read to `options`. The request must outlive the set.
   static absl::StatusOr<FeatureSet> Create(FileSystem& files, const Request& request,
                                            const std::string& directory, ReadOptions& options);
 
   const std::vector<std::unique_ptr<Encoder>>& encoders() const { return encoders_; }
-  // Fills a piece for each encoder. It may run on many blocks at once.
+  // Fills one chunk for each encoder. This may run on many blocks at once.
   void Read(RowBlock& block, std::vector<Piece>& pieces) const;
 
   // Writes the vocabularies, and adds all features to the summary, the derived ones too.
@@ -42,13 +45,14 @@ class FeatureSet {
   FileSystem* files_;
   const Request* request_;
   std::string directory_;
-  std::map<std::string, Vocabulary> vocabularies_;    // By owner.
-  std::map<std::string, int64_t> largest_known_ids_;  // By the first feature of each table.
+  std::map<std::string, Vocabulary> vocabularies_;  // The key is the vocabulary's owner.
+  // The key is the first of the features that share an embedding table.
+  std::map<std::string, int64_t> largest_known_ids_;
   std::vector<std::string> names_;
   std::vector<std::unique_ptr<Encoder>> encoders_;
 };
 
-// The position of a column among the wanted ones, to which it is added if need be.
+// Returns the position of a column in `options.wanted`, to which it is added if need be.
 int WantColumn(const std::string& name, ReadOptions& options);
 
 }  // namespace gradmesh::data

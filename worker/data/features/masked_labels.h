@@ -1,3 +1,5 @@
+// Finds the labels that a loss masks, which need not be valid classes.
+
 #ifndef GRADMESH_WORKER_DATA_FEATURES_MASKED_LABELS_H_
 #define GRADMESH_WORKER_DATA_FEATURES_MASKED_LABELS_H_
 
@@ -6,9 +8,9 @@
 
 namespace gradmesh::data {
 
-// Sets `labels.is_masked` where a loss's `mask` feature will be 0. `cells` are those of `source`,
-// which is the mask itself, or the feature that it is derived from. A mask whose values depend on
-// all rows, through a vocabulary or a scale, marks nothing.
+// Sets `labels.is_masked` where a loss's `mask` feature will be 0. `cells` holds the values of
+// `source`, which is the mask itself or the feature that it is derived from. A mask whose values
+// depend on all rows, through a vocabulary or a scale, marks nothing.
 void MarkMaskedLabels(const v1::Feature& mask, const v1::Feature& source, const Piece& cells,
                       Piece& labels);
 

@@ -1,3 +1,5 @@
+// Implements `data.missing_values`.
+
 #ifndef GRADMESH_WORKER_DATA_FEATURES_MISSING_VALUES_H_
 #define GRADMESH_WORKER_DATA_FEATURES_MISSING_VALUES_H_
 
@@ -9,8 +11,8 @@
 
 namespace gradmesh::data {
 
-// Empties the cells, and the items of lists, that a job's `missing_values` name. A number there
-// names itself however it is written.
+// Empties the cells, and the items of lists, that the job lists as missing values. A listed number
+// matches however it is written, so -999 also matches "-999.0".
 class MissingValues {
  public:
   explicit MissingValues(const v1::DataSpec& spec);

@@ -1,4 +1,4 @@
-// The features `number` and `id`.
+// The encoders of `number` and `id` features.
 
 #include <array>
 #include <cmath>
@@ -48,7 +48,7 @@ class PlainEncoder : public Encoder {
     return static_cast<double>(static_cast<T>(value));
   }
 
-  // The shapes must be finished.
+  // shapes_.Finish must have been called.
   absl::StatusOr<v1::FeatureSummary> FinishValues(v1::FeatureSummary::Form form) {
     summary_.set_form(form);
     summary_.set_train_values(values_.count(kTrain) + float64_values_.count(kTrain));
@@ -62,7 +62,7 @@ class PlainEncoder : public Encoder {
 
   RowShapes shapes_;
   ColumnWriter<T> values_;
-  // Writes the same files in place of `values_` if the feature is float64.
+  // A float64 feature writes its files through this writer instead of `values_`.
   ColumnWriter<double> float64_values_{setup_.files, kValues};
   Extremes extremes_;
   v1::FeatureSummary summary_;
@@ -106,7 +106,8 @@ class IdEncoder final : public PlainEncoder<int64_t> {
   }
 
  private:
-  // Ids beyond a table of no stated size. They stay uncounted if another table must refuse them.
+  // Counts the ids beyond an embedding table of no stated size. They are not counted if another
+  // table, which states its size, must refuse them.
   void CountUnseen(std::vector<std::string>& warnings) {
     const FeatureUse& use = setup_.use;
     const int64_t known = summary_.largest_in_training();
@@ -170,8 +171,8 @@ class NumberEncoder : public PlainEncoder<float> {
   }
 };
 
-// Keeps numbers in full until their statistics are known, since a float32 may lose all that
-// tells large ones apart.
+// Keeps numbers as doubles until their statistics are known, since float32 may lose the digits in
+// which large numbers differ.
 class ScalingEncoder final : public NumberEncoder {
  public:
   explicit ScalingEncoder(FeatureSetup setup)
@@ -197,7 +198,7 @@ class ScalingEncoder final : public NumberEncoder {
 
   void Learn() {
     if (IsFlatAndRagged()) {
-      // The items of a list that varies in length in training are all of one kind.
+      // If lists vary in length in training, all their positions share one set of statistics.
       const int64_t width = std::max<int64_t>(1, shapes_.length_in_training().value_or(1));
       for (size_t i = 1; width == 1 && i < statistics_.size(); ++i) {
         statistics_[0].Merge(statistics_[i]);
@@ -272,7 +273,7 @@ class ScalingEncoder final : public NumberEncoder {
   }
 
   ColumnWriter<double> raw_;
-  // For each position of the last axis.
+  // Each position of the last axis has its own statistics.
   std::vector<Statistics> statistics_;
 };
 

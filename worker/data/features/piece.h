@@ -1,3 +1,5 @@
+// The intermediate form of a feature, between the parsing of a block and the writing of its rows.
+
 #ifndef GRADMESH_WORKER_DATA_FEATURES_PIECE_H_
 #define GRADMESH_WORKER_DATA_FEATURES_PIECE_H_
 
@@ -11,17 +13,18 @@
 
 namespace gradmesh::data {
 
-// What one row holds.
+// Says whether a row holds a single value or a list.
 struct RowForm {
-  // These three, and from kNested on lists of lists.
+  // A form of kNested + i is a list of lists, whose items have the shape FeatureChunk::shapes[i].
   enum : int32_t { kSingle, kEmptyList, kFlatList, kNested };
 };
 
-// The values of one feature in one block of rows.
+// The values of one feature in one block of rows, flattened. Its words point into the block.
 struct Piece {
   Range ValuesOf(int64_t row) const { return {row == 0 ? 0 : ends[row - 1], ends[row]}; }
   int64_t size() const { return std::ssize(numbers) + std::ssize(words); }
-  // That of each item, for a form that is a list.
+  // Returns the shape of each item of a list of this form, which is empty unless the list is
+  // nested.
   std::span<const int64_t> ItemShape(int32_t form) const {
     return form < RowForm::kNested ? std::span<const int64_t>() : shapes[form - RowForm::kNested];
   }
@@ -36,20 +39,20 @@ struct Piece {
     is_masked.clear();
   }
 
-  // For each row.
+  // For each row, `ends` has the end of its values and `forms` has its RowForm.
   std::vector<int64_t> ends;
   std::vector<int32_t> forms;
   std::vector<std::vector<int64_t>> shapes;
-  // A feature has one of these two.
+  // A feature has either numbers or words.
   std::vector<double> numbers;
   std::vector<std::string_view> words;
-  // Of a sparse feature, beside its numbers.
+  // A sparse feature has an index for each of its numbers.
   std::vector<int64_t> indices;
   // For each word of a label, whether its losses mask it. The list is empty for other features.
   std::vector<bool> is_masked;
 };
 
-// For each row of a block, where it goes. A bad row goes nowhere.
+// The split that each row of a block goes to. A bad row has none.
 using Fates = std::vector<std::optional<Split>>;
 
 }  // namespace gradmesh::data

@@ -1,3 +1,5 @@
+// Infers and checks the shape of a dense feature.
+
 #ifndef GRADMESH_WORKER_DATA_FEATURES_ROW_SHAPES_H_
 #define GRADMESH_WORKER_DATA_FEATURES_ROW_SHAPES_H_
 
@@ -13,37 +15,39 @@
 
 namespace gradmesh::data {
 
-// Sees that the rows of a dense feature go together, and writes where each starts.
+// Checks that the rows of a feature have compatible shapes, and writes the offset at which each
+// list starts. It sees the rows in the file's order, on one thread at a time.
 class RowShapes {
  public:
   struct Rules {
-    // Lists are cut and padded to it.
+    // If set, lists are cut and padded to this length.
     std::optional<int64_t> length;
-    // A single value among lists is a list of one, and not a fault.
+    // If true, a single value among lists counts as a list of one, and not as a fault.
     bool mixes = false;
-    // Lists count as varying in length, even if these happen not to.
+    // If true, lists count as varying in length, even if these happen not to.
     bool varies = false;
-    // A list may be shorter than those of a model that has seen only one length.
+    // If true, a list may be shorter than those of a model that was trained on only one length.
     bool pads = true;
   };
 
   RowShapes(const FeatureSetup& setup, Rules rules);
 
+  // Rejects the rows whose shape does not fit the earlier rows or the model.
   void Check(RowBlock& block, const Piece& piece);
-  // Returns the values of the row that are kept.
+  // Records a row, and returns the range of its values that remains after cutting.
   Range Add(const Piece& piece, int64_t row, Split split) {
     if (is_list_ || piece.forms[row] != RowForm::kSingle) return AddList(piece, row, split);
     ++values_[split];
     return piece.ValuesOf(row);
   }
-  // Sets the shape, and what goes with it. A single value has none.
+  // Sets the summary's shape and lengths. A feature of single values gets an empty shape.
   absl::Status Finish(v1::FeatureSummary& summary, std::vector<std::string>& warnings);
 
-  // The size of the last axis of lists of lists, or else 0.
+  // Returns the size of the last axis of nested lists, or 0 if they are not nested.
   int64_t inner_size() const {
     return !item_shape_ || item_shape_->empty() ? 0 : item_shape_->back();
   }
-  // The length that all lists of training have, if they have one.
+  // Returns the length of the lists in training, if all have the same one.
   std::optional<int64_t> length_in_training() const {
     if (lengths_in_training_.size() != 1) return std::nullopt;
     return lengths_in_training_.begin()->first;
@@ -70,7 +74,7 @@ class RowShapes {
   std::array<int64_t, 2> values_ = {};
   bool is_list_ = false;
 
-  // These are decided by the first good row that shows them, or else by a model.
+  // For inference the model decides these, and otherwise the first good row that shows them.
   std::optional<bool> expects_list_;
   std::optional<std::vector<int64_t>> item_shape_;
   std::optional<int64_t> bound_length_;
@@ -78,7 +82,7 @@ class RowShapes {
   int64_t shortest_ = INT64_MAX;
   int64_t longest_ = 0;
   uint64_t lengths_key_ = 0;
-  // How many rows have each length.
+  // These count the rows of each length.
   std::map<int64_t, int64_t> lengths_in_training_;
   std::map<int64_t, int64_t> other_lengths_;
 };

@@ -1,4 +1,4 @@
-// The feature `sparse`.
+// The encoder of `sparse` features.
 
 #include "worker/data/features/column_writer.h"
 #include "worker/data/features/encoder.h"
@@ -62,7 +62,8 @@ class SparseEncoder final : public Encoder {
   }
 
  private:
-  // Rows for evaluation may come before the size is known, so their values beyond it become zeros.
+  // Evaluation rows may be written before the size is known, so their values beyond it are zeroed
+  // afterwards.
   void ClearUnseen() {
     std::array<std::vector<bool>, 2> is_unseen;
     indices_.Rewrite([&](Split split, int64_t, std::span<int64_t> indices) {
@@ -123,7 +124,7 @@ class SparseEncoder final : public Encoder {
   int64_t limit_ = kLargestSize;
   int64_t size_ = 1;
   bool can_grow_ = true;
-  // The size that the rows would need which do not decide it.
+  // The size that the remaining rows, such as those for evaluation, would need.
   int64_t size_of_others_ = 0;
   int64_t unseen_ = 0;
   ColumnWriter<int64_t> offsets_;

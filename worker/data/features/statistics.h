@@ -1,3 +1,5 @@
+// Running statistics, for scaling numbers and filling in missing ones.
+
 #ifndef GRADMESH_WORKER_DATA_FEATURES_STATISTICS_H_
 #define GRADMESH_WORKER_DATA_FEATURES_STATISTICS_H_
 
@@ -6,7 +8,7 @@
 
 namespace gradmesh::data {
 
-// Of some numbers, without the loss of digits that a sum of squares has.
+// Uses Welford's algorithm, which avoids the loss of digits that a plain sum of squares has.
 struct Statistics {
   void Add(double value) {
     const double change = value - mean;
@@ -31,7 +33,7 @@ struct Statistics {
 
   double count = 0;
   double mean = 0;
-  double squares = 0;  // Of the distances from the mean.
+  double squares = 0;  // The sum of squared distances from the mean.
   double smallest = INFINITY;
   double largest = -INFINITY;
 };

@@ -76,7 +76,7 @@ bool IsSymbol(std::string_view token) {
   return (U_GET_GC_MASK(NextCharacter(token, at)) & (U_GC_SO_MASK | U_GC_SC_MASK)) != 0;
 }
 
-// By Unicode's rules, and by dictionaries for the scripts that write no spaces.
+// Splits by Unicode's rules, and by ICU's dictionaries for scripts that write no spaces.
 absl::Status SplitAtBoundaries(std::string_view text, bool into_words,
                                std::vector<std::string_view>& tokens) {
   thread_local std::array<std::unique_ptr<icu::BreakIterator>, 2> kept;

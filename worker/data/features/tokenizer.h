@@ -1,3 +1,6 @@
+// Turns cells into words and tokens. The results are in Unicode's composed form (NFC), and stay
+// valid as long as the block's rows do.
+
 #ifndef GRADMESH_WORKER_DATA_FEATURES_TOKENIZER_H_
 #define GRADMESH_WORKER_DATA_FEATURES_TOKENIZER_H_
 
@@ -8,16 +11,15 @@
 #include "gradmesh/v1/job.pb.h"
 #include "worker/data/formats/row_block.h"
 
-// Cells as words. These are in Unicode's composed form, and last as long as the block.
 namespace gradmesh::data {
 
-// Empty if the cell is missing.
+// Returns a whole cell as one word, which is empty if the cell is missing.
 absl::StatusOr<std::string_view> WordOf(const Cell& cell, RowBlock& block);
 
-// The word of a cell without the zeros after a decimal comma, in a file that has such commas.
+// In a file with decimal commas, drops a fraction of zeros, so that "7,0" becomes "7".
 std::string_view WithoutCommaZeros(std::string_view word, const NumberMarks& marks);
 
-// The one spelling that all ways to write a category have, such as "7" for "7.0".
+// Returns the canonical spelling of a category, such as "7" for "7.0".
 std::string_view CategoryKey(std::string_view word, RowBlock& block);
 
 // Appends the tokens of a cell that is not a list.

@@ -14,7 +14,7 @@
 namespace gradmesh::data {
 namespace {
 
-// Comparing a word with more takes too long for each bad row.
+// With more classes than this, suggesting the nearest one for each bad row takes too long.
 constexpr size_t kMostSuggested = 1000;
 
 std::string Choices(std::string_view word, const std::vector<std::string>& classes) {

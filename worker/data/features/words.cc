@@ -1,4 +1,4 @@
-// The features `category`, `label` and `text`.
+// The encoder of `category`, `label` and `text` features.
 
 #include <algorithm>
 
@@ -13,11 +13,11 @@
 namespace gradmesh::data {
 namespace {
 
-// So that the memory of a large vocabulary is on its way by the time it is needed.
+// Words are prefetched this far ahead, to hide the cache misses of a large vocabulary.
 constexpr int64_t kWordsAhead = 12;
 // A summary travels with every task, so it lists more classes only for the sake of their weights.
 constexpr int64_t kMostClassesListed = 100'000;
-// Stands for an ignored label until all ids are known.
+// This number stands for an ignored label until all ids are known.
 constexpr int64_t kIgnoredNumber = -1;
 
 RowShapes::Rules RulesOf(const v1::Feature& feature) {
@@ -49,7 +49,7 @@ class WordEncoder final : public Encoder {
     }
   }
 
-  // The first row of each class.
+  // The first row of each class stays in training, so that no class occurs only in evaluation.
   void KeepInTraining(const Piece& piece, Fates& fates) const override {
     absl::flat_hash_set<std::string_view> seen;
     for (int64_t row = 0; is_label_ && row < std::ssize(fates); ++row) {
@@ -115,7 +115,7 @@ class WordEncoder final : public Encoder {
  private:
   absl::StatusOr<int32_t> ReadCell(const Cell& cell, RowBlock& block, Piece& piece) const override {
     if (!setup_.feature.has_text()) return Encoder::ReadCell(cell, block, piece);
-    // The start and the end only hold their places here.
+    // The start and end tokens are empty placeholders here. Append writes their ids.
     std::vector<std::string_view>& words = piece.words;
     const int64_t row_start = std::ssize(words);
     if (text_.start()) words.emplace_back();
@@ -139,7 +139,7 @@ class WordEncoder final : public Encoder {
     if (word.empty() && is_label_ && setup_.use.mask.empty()) return cell.Unexpected("a label");
     std::string_view kept = word;
     if (!setup_.data.categories_by_spelling()) {
-      // A class keeps its spelling for a name, and is matched with others by its vocabulary.
+      // A class keeps its spelling as its name. Its vocabulary matches it with other spellings.
       kept = is_label_ ? WithoutCommaZeros(word, block.file().marks) : CategoryKey(word, block);
     }
     if (kept != word && vocabulary_.options().was_hashed_by_spelling) {

@@ -1,3 +1,5 @@
+// Converts between cells and Arrow's arrays, with no loss in either direction.
+
 #ifndef GRADMESH_WORKER_DATA_FORMATS_ARROW_CELLS_H_
 #define GRADMESH_WORKER_DATA_FORMATS_ARROW_CELLS_H_
 
@@ -9,13 +11,12 @@
 #include "arrow/type_fwd.h"
 #include "worker/data/formats/row_block.h"
 
-// Converts between cells and Arrow's arrays, with no loss in either direction.
 namespace gradmesh::data {
 
 // The cell may point into the array and into the block.
 Cell CellAt(const arrow::Array& array, int64_t index, RowBlock& block);
 
-// Cells of several kinds give a union.
+// Builds an array of the cells. Cells of several kinds give a union array.
 arrow::Result<std::shared_ptr<arrow::Array>> ArrayOf(std::span<const Cell> cells);
 
 }  // namespace gradmesh::data

@@ -1,3 +1,5 @@
+// Lets Arrow read through gradmesh's File interface.
+
 #ifndef GRADMESH_WORKER_DATA_FORMATS_ARROW_FILE_H_
 #define GRADMESH_WORKER_DATA_FORMATS_ARROW_FILE_H_
 
@@ -11,7 +13,7 @@
 
 namespace gradmesh::data {
 
-// One of our files as Arrow reads them.
+// Adapts a File to Arrow's RandomAccessFile, and tracks how much of it has been read.
 class ArrowFile final : public arrow::io::RandomAccessFile {
  public:
   explicit ArrowFile(std::unique_ptr<File> file)

@@ -1,3 +1,5 @@
+// The value type into which every data format is parsed.
+
 #ifndef GRADMESH_WORKER_DATA_FORMATS_CELL_H_
 #define GRADMESH_WORKER_DATA_FORMATS_CELL_H_
 
@@ -9,16 +11,17 @@
 
 namespace gradmesh::data {
 
-// Without the spaces around it, those that do not break included.
+// Strips the white space around a text, including non-breaking and zero-width spaces.
 std::string_view Trimmed(std::string_view text);
 
-// One value of a file, in any format. It owns nothing.
+// One value of a file: missing, a scalar, a list or an object. A cell is a cheap view that owns
+// nothing; its text and items live in the RowBlock or in the parser's buffer.
 class Cell {
  public:
   enum class Kind : uint8_t { kMissing, kText, kInteger, kReal, kFlag, kList, kObject };
 
   Cell() = default;
-  // Blank text is missing.
+  // Trims the text. Blank text gives a missing cell.
   static Cell Text(std::string_view text) {
     const auto is_plain = [](char letter) { return static_cast<signed char>(letter) > ' '; };
     if (!text.empty() && !(is_plain(text.front()) && is_plain(text.back()))) text = Trimmed(text);
@@ -31,7 +34,7 @@ class Cell {
   static Cell List(std::span<const Cell> items) {
     return {Kind::kList, items.size(), {.items = items.data()}};
   }
-  // Each name is followed by its value.
+  // In `members`, each name is followed by its value.
   static Cell Object(std::span<const Cell> members) {
     return {Kind::kObject, members.size(), {.items = members.data()}};
   }
@@ -41,19 +44,19 @@ class Cell {
   bool is_text() const { return kind_ == Kind::kText; }
   bool is_list() const { return kind_ == Kind::kList; }
 
-  // Empty unless it is text.
+  // Returns an empty view unless the cell is text.
   std::string_view text() const {
     return is_text() ? std::string_view(value_.text, size_) : std::string_view();
   }
-  // Also of a flag.
+  // This is valid for an integer, and for a flag, which gives 0 or 1.
   int64_t integer() const { return value_.integer; }
   double real() const { return value_.real; }
-  // Of a list or an object.
+  // This is valid for a list or an object.
   std::span<const Cell> items() const { return {value_.items, size_}; }
-  // Missing unless this is an object that has it.
+  // Returns a missing cell unless this is an object with such a member.
   Cell Member(std::string_view name) const;
 
-  // Says what was found and what was expected, but not where.
+  // Returns an error that says what was found and what was expected. The caller adds the place.
   absl::Status Unexpected(std::string_view expected) const;
 
  private:

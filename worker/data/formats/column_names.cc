@@ -12,7 +12,7 @@
 namespace gradmesh::data {
 namespace {
 
-// For each wanted name, the positions that it may mean.
+// Returns, for each wanted name, the positions of the columns that it may mean.
 std::vector<std::vector<int>> Candidates(const std::vector<std::string>& wanted,
                                          const std::vector<std::string>& present) {
   const std::set<std::string_view> claimed(wanted.begin(), wanted.end());

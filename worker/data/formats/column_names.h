@@ -1,3 +1,6 @@
+// Finds a job's columns among those of a file. An exact match wins. Failing that, a name may differ
+// in letter case, spaces, "_", "-" or a leading "#".
+
 #ifndef GRADMESH_WORKER_DATA_FORMATS_COLUMN_NAMES_H_
 #define GRADMESH_WORKER_DATA_FORMATS_COLUMN_NAMES_H_
 
@@ -8,17 +11,16 @@
 #include "absl/status/statusor.h"
 #include "worker/data/formats/row_source.h"
 
-// Finds a job's columns among those of a file. A name that is there as it is counts first, and else
-// one that differs in letter case, spaces, "_", "-" or a leading "#".
 namespace gradmesh::data {
 
-// Equal for names that differ only so.
+// Returns a key that is equal for names that differ only in those ways.
 std::string LooseName(std::string_view name);
 
-// How many of the wanted names are there.
+// Returns how many of the wanted names have a match.
 int CountFound(const std::vector<std::string>& wanted, const std::vector<std::string>& present);
 
-// For each column to read, its position among the present ones; and its name, in `file`.
+// Returns the position in `present` of each column to read, and stores the columns' names in
+// `file`. A name that is missing or ambiguous gives INVALID_ARGUMENT.
 absl::StatusOr<std::vector<int>> FindColumns(const ReadOptions& options,
                                              const std::vector<std::string>& present,
                                              FileFacts& file);

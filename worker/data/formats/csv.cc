@@ -1,5 +1,5 @@
-// Arrow's reader neither counts lines, nor takes a delimiter of several characters, nor goes on
-// after a bad cell, so this one is our own.
+// The reader of CSV and TSV. Arrow's is not used because it does not count lines, take a delimiter
+// of several characters, or go on after a bad cell.
 
 #include <algorithm>
 
@@ -46,7 +46,8 @@ class CsvSource final : public TextSource {
   }
 
  private:
-  // Whole ones. It fails only at the first, so that errors come in the order of the file.
+  // Returns the next whole rows. It fails only if the first of them is broken, so that errors come
+  // in the order of the file.
   absl::StatusOr<std::string_view> PeekRows() {
     for (int64_t bytes = kBlockBytes;; bytes *= 2) {
       GM_ASSIGN_OR_RETURN(const std::string_view lines, PeekLines(bytes));
@@ -76,8 +77,9 @@ class CsvSource final : public TextSource {
       const int64_t line = first_line + scanner.lines();
       const std::span<Cell> cells = block.AddRow(line);
       size_t fields = 0;
-      size_t filled = 0;  // Up to the last that is not empty.
-      // As in files that were joined. One word alone may well be a value.
+      size_t filled = 0;  // This counts the fields up to the last that is not empty.
+      // Concatenated files repeat their header, which is dropped. With only one column, the same
+      // word may well be a value.
       bool is_header = layout_.has_header && layout_.names.size() > 1;
       scanner.ScanRow([&](const CsvField& field) {
         const int column = fields < column_of_field_.size() ? column_of_field_[fields] : -1;
@@ -90,7 +92,7 @@ class CsvSource final : public TextSource {
           is_header = is_named ? cell.text() == layout_.names[fields] : !cell.is_text();
         }
         ++fields;
-        // A table of one column has no other way to write a row with no value.
+        // A file of one column can write a row with no value only as "".
         if (cell.is_text() || (field.is_quoted && layout_.fields == 1 && !keeps_empty_rows_)) {
           filled = fields;
         }
@@ -111,7 +113,7 @@ class CsvSource final : public TextSource {
     return absl::OkStatus();
   }
 
-  // Whether a line with so many empty fields is more than a blank line.
+  // Returns whether a line of this many empty fields is a row, and not just a blank line.
   bool IsEmptyRow(size_t fields) const {
     return fields == layout_.fields || (fields > 1 && layout_.delimiter != "\t");
   }
@@ -134,7 +136,7 @@ class CsvSource final : public TextSource {
   absl::Status FindDecimalMark(const ReadOptions& options) {
     DecimalMarkFinder finder(options, facts_);
     std::vector<std::string_view> row;
-    // Errors come when the rows are read.
+    // Errors are ignored here, and reported when the rows are read.
     for (CsvScanner scanner = layout_.Scan(PeekRows().value_or("")); !scanner.is_done();) {
       const int64_t line = text_.line() + scanner.lines();
       row.clear();
@@ -151,7 +153,8 @@ class CsvSource final : public TextSource {
   }
 
   CsvLayout layout_;
-  // Many who write tabs, or one text on each line, quote nothing.
+  // Files with tabs, or with one text on each line, often use no quoting, so a quote in them may be
+  // part of the text.
   bool doubts_quotes_ = false;
   std::vector<int> column_of_field_;
   bool keeps_empty_rows_ = false;

@@ -21,7 +21,7 @@ bool IsNameText(const std::string& text) {
          text.find_first_not_of("-?.") != std::string::npos;
 }
 
-// Whether two neighbouring fields could be the halves of a number with a decimal comma.
+// Returns whether two neighbouring fields could be the halves of a number with a decimal comma.
 bool MayHaveSplitNumbers(const std::vector<CsvRow>& rows) {
   static const LazyRE2 whole = {R"([-+]?\d+)"};
   static const LazyRE2 with_point = {R"([-+]?\d*\.\d+)"};
@@ -41,7 +41,7 @@ bool HasRowNames(const CsvLayout& layout, std::string_view rest) {
   std::vector<CsvRow> rows = layout.FirstRows(rest);
   const size_t sampled = rows.size();
   std::erase_if(rows, [&](const CsvRow& row) { return row.size() != layout.names.size() + 1; });
-  // A bad row may be among them.
+  // Three quarters are enough, since the sample may include bad rows.
   if (rows.empty() || 4 * rows.size() < 3 * sampled) return false;
   std::set<std::string_view> names;
   size_t empty_ends = 0;

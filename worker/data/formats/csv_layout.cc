@@ -22,7 +22,8 @@ int64_t CountWith(const std::vector<CsvRow>& rows, size_t fields) {
   return std::ranges::count(rows, fields, &CsvRow::size);
 }
 
-// The usual ones first, and then the runs of signs in this line.
+// Returns the delimiters to try: the usual ones first, and then each run of punctuation in the
+// line.
 std::vector<std::string> DelimitersFor(std::string_view line, const v1::DataSpec& spec) {
   if (spec.has_delimiter()) return {spec.delimiter()};
   if (spec.format() == "tsv") return {"\t"};
@@ -84,7 +85,8 @@ class Finder {
     return {layout, &line, CountFound(options_.wanted, rows[0]), line.offset + scanner.offset()};
   }
 
-  // Of those that have the same columns, the one that the rows bear out, and then the plainest.
+  // Ranks a candidate header. The most wanted columns win, then a header that the rows below agree
+  // with, and then the earliest and plainest.
   auto Merit(const Header& header) const {
     const CsvRow& names = header.layout.names;
     const bool is_whole = header.found == std::ssize(options_.wanted);
@@ -151,7 +153,8 @@ class Finder {
     return 4 * CountWith(rows, header.layout.fields) >= 3 * std::ssize(rows);
   }
 
-  // Whether a tab has cut off the one column that is named, and the rest is numbers between spaces.
+  // Returns whether a tab sets off the one wanted column, while the rest of each row is numbers
+  // between spaces.
   bool HidesColumns(const Header& header) const {
     static const LazyRE2 numbers = {R"([-+.\d]+( +[-+.\d]+)+)"};
     if (!options_.wants_all || header.layout.delimiter != "\t" || options_.spec.has_delimiter()) {
@@ -165,7 +168,8 @@ class Finder {
     return 2 * std::ranges::count_if(rows, has_numbers) > std::ssize(rows);
   }
 
-  // A header of one name shows no delimiter. Empty if the rows have only that field too.
+  // A header of one name shows no delimiter, so this finds one after the rows' names. It returns an
+  // empty string if the rows have only one field too.
   static std::string DelimiterOfRowNames(CsvLayout layout, std::string_view rest) {
     for (const char* delimiter : {"\t", " ", ",", ";"}) {
       layout.delimiter = delimiter;
@@ -174,7 +178,8 @@ class Finder {
     return "";
   }
 
-  // A job that finds its columns in the first row may go on, since the others are its bad rows.
+  // Refuses a header of several rows. A job that finds all its columns in the first of them may go
+  // on, and reads the others as bad rows.
   absl::Status CheckOneRow(const Header& header) const {
     FileFacts unused;
     const bool is_usable = !options_.wants_all && CheckTitle(header).ok() &&

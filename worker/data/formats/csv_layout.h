@@ -1,3 +1,5 @@
+// Detects the dialect of a CSV file: its delimiter, its header, and the title lines above that.
+
 #ifndef GRADMESH_WORKER_DATA_FORMATS_CSV_LAYOUT_H_
 #define GRADMESH_WORKER_DATA_FORMATS_CSV_LAYOUT_H_
 
@@ -16,10 +18,11 @@ using CsvRow = std::vector<std::string>;
 
 inline size_t CountFilled(const CsvRow& row) { return row.size() - std::ranges::count(row, ""); }
 
-// How a table is laid out.
+// The dialect and the columns of one CSV file.
 struct CsvLayout {
   CsvScanner Scan(std::string_view text) const { return {text, delimiter, has_quotes}; }
-  // The first that are not blank, as far as they are whole.
+  // Returns up to `count` rows from the start of `text`, and stops at a broken quote. Blank rows
+  // are skipped, unless only one row is asked for.
   std::vector<CsvRow> FirstRows(std::string_view text, size_t count = 50) const;
 
   std::string delimiter;
@@ -27,16 +30,17 @@ struct CsvLayout {
   bool has_header = true;
   bool has_quoted_header = false;
   std::vector<std::string> names;
-  // Each row starts with a field that the header has no name for.
+  // If true, each row starts with a field that the header has no name for.
   bool has_row_names = false;
   // The number of fields in each row. The header has another number if there are row names, or if
   // only the rows, or only the header, end in a delimiter.
   size_t fields = 0;
-  // Of the header, or else of the first row.
+  // The line of the header, or of the first row if there is no header.
   int64_t line = 1;
 };
 
-// Finds what the options leave open from the start of the file, and takes all before the first row.
+// Detects from the start of the file whatever the options leave open, and advances `text` to the
+// first row. The header is recognised by the names of the wanted columns.
 absl::StatusOr<CsvLayout> FindCsvLayout(TextStream& text, const ReadOptions& options);
 
 }  // namespace gradmesh::data

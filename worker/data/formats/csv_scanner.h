@@ -1,3 +1,5 @@
+// The CSV tokenizer, which splits text into rows and fields without copying it.
+
 #ifndef GRADMESH_WORKER_DATA_FORMATS_CSV_SCANNER_H_
 #define GRADMESH_WORKER_DATA_FORMATS_CSV_SCANNER_H_
 
@@ -16,11 +18,11 @@ struct CsvField {
     return is_quoted ? absl::StrReplaceAll(text, {{"\"\"", "\""}}) : std::string(text);
   }
 
-  std::string_view text;  // Without the quotes around it.
+  std::string_view text;  // This excludes the enclosing quotes.
   bool is_quoted = false;
 };
 
-// Cuts text whose last line is whole into rows and fields. A quote opens only at the start of a
+// Scans text that ends in "\n" and outlives the scanner. A quote opens only at the start of a
 // field, and one that closes before the field's end is part of the text.
 class CsvScanner {
  public:
@@ -31,7 +33,7 @@ class CsvScanner {
     kRunsOn,
   };
 
-  // With no delimiter a row is one field, and a space stands for any run of spaces and tabs.
+  // An empty delimiter makes each row one field, and a space stands for any run of spaces and tabs.
   CsvScanner(std::string_view text, std::string_view delimiter, bool has_quotes)
       : start_(text.data()),
         at_(start_),
@@ -43,10 +45,11 @@ class CsvScanner {
 
   bool is_done() const { return at_ == end_; }
   size_t offset() const { return at_ - start_; }
-  // The line ends that it has passed.
+  // Returns the number of line ends that the scanner has passed.
   int64_t lines() const { return lines_; }
 
-  // Calls `take` with each field. Unless the row is whole, the scanner is of no further use.
+  // Calls `take` with each field of the next row. After any result but kWhole, the scanner must not
+  // be used again.
   template <typename Take>
   Ending ScanRow(Take take) {
     for (const char* at = at_;; at += delimiter_.size()) {

@@ -12,8 +12,8 @@ namespace {
 // A column with so many numbers and a decimal point needs no further look.
 constexpr int64_t kEnoughNumbers = 100;
 
-// The mark of a file whose own numbers show none, given the `usual` marks around it. Nothing if
-// its doubtful cells could be read in both ways.
+// Returns the mark of a file whose own numbers show none, given the `usual` marks of related files.
+// Returns nothing if its doubtful cells could be read in both ways.
 std::optional<char> LikelyMark(std::string_view usual, std::string_view delimiter, bool has_doubt,
                                bool has_doubtful_comma) {
   const bool knows_points = absl::StrContains(usual, '.');

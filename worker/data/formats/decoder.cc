@@ -8,7 +8,7 @@
 namespace gradmesh::data {
 namespace {
 
-// Empty if it has no byte order mark.
+// Returns the encoding that a byte order mark names, or an empty string if there is none.
 std::string MarkedEncoding(std::string_view head) {
   UErrorCode error = U_ZERO_ERROR;
   head = head.substr(0, 4);
@@ -36,7 +36,8 @@ absl::Status Decoder::Decode(std::string_view piece, std::string& text) {
     text.resize(target - text.data());
   }
   if (U_SUCCESS(error)) return absl::OkStatus();
-  // The pivot still holds the last characters before the fault, and their line ends count.
+  // The pivot buffer still holds the last characters before the bad byte. They are needed to report
+  // the right line.
   icu::UnicodeString(pivot_source_, static_cast<int32_t>(pivot_target_ - pivot_source_))
       .toUTF8String(text);
   return BadInput("this is not ", Printable(encoding_), " text; save the file as UTF-8, or state ",

@@ -1,3 +1,5 @@
+// Converts text encodings with ICU.
+
 #ifndef GRADMESH_WORKER_DATA_FORMATS_DECODER_H_
 #define GRADMESH_WORKER_DATA_FORMATS_DECODER_H_
 
@@ -12,13 +14,14 @@ struct UConverter;
 
 namespace gradmesh::data {
 
-// Turns the bytes of a file into valid UTF-8, piece by piece. A byte order mark names their
-// encoding, or else the stated one does, or else they are UTF-8.
+// Turns the bytes of one file into valid UTF-8, piece by piece. A byte order mark decides their
+// encoding; without one the stated encoding applies, and by default UTF-8.
 class Decoder {
  public:
   explicit Decoder(const std::string& stated) : encoding_(stated.empty() ? "UTF-8" : stated) {}
 
-  // Appends to `text`, after an error up to the fault. No piece is empty but the last.
+  // Appends the decoded piece to `text`; after an error, it has appended all up to the bad byte. An
+  // empty piece marks the end of the file.
   absl::Status Decode(std::string_view piece, std::string& text);
 
  private:

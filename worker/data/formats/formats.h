@@ -1,3 +1,6 @@
+// The reader of each data format, and base classes for the text formats. Callers use OpenRows
+// in row_source.h, which picks the reader.
+
 #ifndef GRADMESH_WORKER_DATA_FORMATS_FORMATS_H_
 #define GRADMESH_WORKER_DATA_FORMATS_FORMATS_H_
 
@@ -10,7 +13,6 @@
 #include "worker/data/formats/row_source.h"
 #include "worker/data/formats/text_stream.h"
 
-// One function for each format.
 namespace gradmesh::data {
 
 OpenedSource OpenCsv(TextStream text, const ReadOptions& options);
@@ -22,10 +24,10 @@ OpenedSource OpenNpz(const File& file, const std::string& path, const ReadOption
 OpenedSource OpenStagedRows(std::unique_ptr<File> file, const std::string& path,
                             const ReadOptions& options);
 
-// In lower case, and without that of a compression.
+// Returns a path's extension in lower case, ignoring a final .gz or .zst.
 std::string ExtensionOf(const std::string& path);
 
-// What the formats of text have in common.
+// The base class of the formats that are text.
 class TextSource : public RowSource {
  public:
   TextSource(TextStream text, const ReadOptions& options) : text_(std::move(text)) {
@@ -35,8 +37,8 @@ class TextSource : public RowSource {
   double share_read() const override { return text_.share_read(); }
 
  protected:
-  // The next whole lines. Blank lines at the end of the file are never rows, so those that could
-  // be there are held back.
+  // Returns the next whole lines. Blank lines at the end of the file are never rows, so blank lines
+  // are held back until more text follows.
   absl::StatusOr<std::string_view> PeekLines(int64_t bytes) {
     GM_ASSIGN_OR_RETURN(const std::string_view lines, text_.Peek(bytes));
     if (!blank_lines_are_rows_) return lines;
@@ -46,11 +48,11 @@ class TextSource : public RowSource {
   }
 
   TextStream text_;
-  // Set for a file in which a row with no value can only look like that.
+  // This is set for a file in which a row with no value can only be written as a blank line.
   bool blank_lines_are_rows_ = false;
 };
 
-// A format with one row on each line.
+// The base class of the formats that have one row on each line.
 class LineSource : public TextSource {
  public:
   using TextSource::TextSource;
@@ -71,7 +73,8 @@ class LineSource : public TextSource {
   }
 
  protected:
-  // The line is trimmed. It is empty only where blank lines are rows.
+  // Adds the row of a line to the block, on any thread. The line is trimmed, and is empty only
+  // where blank lines are rows.
   virtual void ReadLine(std::string_view line, int64_t number, RowBlock& block) const = 0;
 };
 

@@ -11,7 +11,7 @@ namespace {
 
 using nlohmann::json;
 
-// Builds the cells of one line. The names of its methods are the library's.
+// Builds the cells of one line. Its lower-case methods are the SAX interface of nlohmann::json.
 class CellBuilder {
  public:
   explicit CellBuilder(RowBlock& block) : block_(block) {}
@@ -31,7 +31,7 @@ class CellBuilder {
     return value <= INT64_MAX ? number_integer(static_cast<int64_t>(value))
                               : string(absl::StrCat(value));
   }
-  // A long id keeps all its digits.
+  // An integer beyond 64 bits is kept as text, so that a long id loses no digits.
   bool number_float(double value, const std::string& written) {
     return written.find_first_of(".eE") == std::string::npos ? string(written)
                                                              : Add(Cell::Real(value));
@@ -118,7 +118,8 @@ class JsonLinesSource final : public LineSource {
       column_of_key_[keys[(*positions)[column]]] = column;
       column_of_loose_key_[LooseName(facts_.columns[column])] = column;
     }
-    // Another spelling in other rows would otherwise pass for a missing value.
+    // Unwanted keys are forgotten, so that ReadLine tries them as other spellings of a wanted one.
+    // Such a spelling would otherwise pass for a missing value.
     absl::erase_if(column_of_key_, [](const auto& entry) { return entry.second < 0; });
     // A number in quotes has a decimal point, unless the job or its model knows of commas.
     const bool knows_commas =

@@ -51,7 +51,7 @@ class LibSvmSource final : public LineSource {
         FindColumns(options, {"label", "features", "qid"}, facts_);
     GM_RETURN_IF_ERROR(Annotate(facts_.path, parts.status()));
     part_of_column_ = *parts;
-    // A model's marks are those of tables, and LibSVM has points.
+    // The model's marks come from its CSV files, and LibSVM always has decimal points.
     if (options.inherited && StatesDecimalMark(*options.inherited)) facts_.marks = {};
     // Where rows have no labels, one whose features are all zero is a blank line.
     static const LazyRE2 unlabelled = {R"(^(\s|#.*\n)*\w+:)"};

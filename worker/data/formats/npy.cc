@@ -13,7 +13,7 @@
 namespace gradmesh::data {
 namespace {
 
-// Each takes more memory as a cell than in the file.
+// Elements are limited too, because each takes more memory as a cell than in the file.
 constexpr int64_t kMostRowElements = kLongestRow / 4;
 
 uint64_t BitsOf(std::string_view bytes, bool is_big_endian) {
@@ -54,7 +54,7 @@ Cell ElementOf(const NpyArray& array, std::string_view bytes, RowBlock& block) {
   }
 }
 
-// `stride` is that of the dimension before.
+// Builds the nested lists of a row from `dimension` on. `stride` is that of the dimension before.
 Cell PartAt(const NpyArray& array, std::string_view bytes, int64_t element, size_t dimension,
             int64_t stride, RowBlock& block) {
   if (dimension == array.row_shape.size()) {

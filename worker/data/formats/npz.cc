@@ -1,4 +1,4 @@
-// A zip archive with an array for each column.
+// The reader of .npz files, which are zip archives with an array for each column.
 
 #include <zip.h>
 
@@ -54,7 +54,7 @@ class Entry {
     std::string bytes(count * array_.row_bytes(), '\0');
     if (!array_.is_by_columns) {
       GM_RETURN_IF_ERROR(Read(bytes));
-      // The checksum is compared only on reading past the end.
+      // libzip verifies the checksum only on reading past the end.
       if (char spare = 0; first + count == array_.rows && zip_fread(file_.get(), &spare, 1) < 0) {
         return BadInput(zip_file_strerror(file_.get()));
       }
@@ -157,7 +157,7 @@ class NpzSource final : public RowSource {
   std::shared_ptr<const std::string_view> bytes_;
   std::unique_ptr<zip_t, void (*)(zip_t*)> archive_ = {nullptr, zip_discard};
   std::vector<Entry> entries_;
-  int64_t weight_ = 0;  // Of a row, in elements.
+  int64_t weight_ = 0;  // This is the size of a row, in elements.
   int64_t rows_read_ = 0;
 };
 

@@ -1,3 +1,5 @@
+// Parses numbers as people write them, with decimal commas and grouped digits.
+
 #ifndef GRADMESH_WORKER_DATA_FORMATS_NUMBERS_H_
 #define GRADMESH_WORKER_DATA_FORMATS_NUMBERS_H_
 
@@ -8,27 +10,29 @@
 #include "absl/status/statusor.h"
 #include "worker/data/formats/cell.h"
 
-// Numbers as people write them.
 namespace gradmesh::data {
 
+// How a file writes its numbers.
 struct NumberMarks {
   char decimal = '.';
-  std::string thousands;  // Empty if digits are not grouped.
-  // The point is only assumed, so a number in which it could group thousands is not read.
+  std::string thousands;  // This is empty if digits are not grouped.
+  // If true, the decimal point is only a guess, so a number in which it could group thousands is
+  // refused.
   bool is_assumed = false;
 };
 
-// Whether the one point or comma in this number could also group thousands, as in 1.250.
+// Returns whether the one point or comma in a number could also group thousands, as in 1.250.
 bool CouldBeGrouped(std::string_view text);
 
-// The result may be infinite or NaN. True and false are 1 and 0.
+// Returns nothing if the text is no number. The result may be infinite or NaN, and "true" and
+// "false" give 1 and 0.
 std::optional<double> ParseNumber(std::string_view text, const NumberMarks& marks = {});
 std::optional<double> NumberIn(const Cell& cell, const NumberMarks& marks);
 
-// Whether the cell is empty, or is one of the usual ways to say that a number is, such as NA.
+// Returns whether the cell is empty, or is a usual word for a missing number, such as NA.
 bool IsMissingNumber(const Cell& cell);
 
-// For a cell that holds no number: the error, with the option that might make it one.
+// Returns the error for a cell that holds no number, with a hint at the option that might help.
 absl::Status NotANumber(const Cell& cell, std::string_view expected);
 
 }  // namespace gradmesh::data

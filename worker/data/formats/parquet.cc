@@ -30,7 +30,7 @@ class ParquetSource final : public RowSource {
     facts_ = {.path = path, .has_lines = false};
     std::shared_ptr<arrow::Schema> schema;
     GM_RETURN_IF_ERROR(Try([&] {
-      // So that a page is in memory at a time, and not a group of rows.
+      // Buffered reading keeps one page in memory at a time, instead of a whole row group.
       parquet::ReaderProperties pages;
       pages.enable_buffered_stream();
       pages.set_page_checksum_verification(true);
@@ -104,7 +104,7 @@ class ParquetSource final : public RowSource {
     for (const int group : groups) {
       for (const int leaf : leaves) {
         const auto chunk = metadata->RowGroup(group)->ColumnChunk(leaf);
-        // Long text weighs as much as several values.
+        // Long text counts as several values.
         values += static_cast<double>(
             std::max<int64_t>({0, chunk->num_values(), chunk->total_uncompressed_size() / 16}));
       }

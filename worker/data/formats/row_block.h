@@ -1,3 +1,5 @@
+// A block of parsed rows, which is the unit of work between the format readers and the encoders.
+
 #ifndef GRADMESH_WORKER_DATA_FORMATS_ROW_BLOCK_H_
 #define GRADMESH_WORKER_DATA_FORMATS_ROW_BLOCK_H_
 
@@ -18,47 +20,48 @@
 
 namespace gradmesh::data {
 
-// The limits of a row, in any format.
+// These limit a row in any format: its bytes, its nested lists and its columns.
 inline constexpr int64_t kLongestRow = 64'000'000;
 inline constexpr int kDeepestNesting = 16;
 inline constexpr int kMostColumns = 100'000;
 
-// What holds for all the rows of a file.
+// The properties that all the rows of a file share.
 struct FileFacts {
-  // "PATH:LINE", or "PATH: row N".
+  // Returns "PATH:LINE", or "PATH: row N" for a format without lines.
   std::string Place(int64_t line) const {
     return absl::StrCat(Printable(path), has_lines ? ":" : ": row ", line);
   }
 
   std::string path;
   bool has_lines = true;
-  // Those that are read, by the names under which they were asked for.
+  // The columns that are read, by the names under which they were asked for.
   std::vector<std::string> columns;
-  // The positions of those that hold a tokenizer's ids, to which data.missing_values does not
+  // The positions of the columns that hold a tokenizer's ids, to which data.missing_values does not
   // apply.
   std::set<size_t> token_columns;
   NumberMarks marks;
-  // The decimal mark that its first numbers show beyond doubt; empty if they show none.
+  // The decimal mark that the file's first numbers show beyond doubt, or empty if they show none.
   std::string shown_mark;
   // The number that this format gives the first index of a sparse vector.
   int64_t first_index = 0;
 };
 
-// Some rows of a file.
+// Consecutive rows of one file, with a cell for each wanted column. Bad rows stay in the block, and
+// are listed in faults(). One thread at a time may use a block, and `file` must outlive it.
 class RowBlock {
  public:
   explicit RowBlock(const FileFacts& file) : file_(file), width_(file.columns.size()) {}
 
   const FileFacts& file() const { return file_; }
   int64_t rows() const { return std::ssize(lines_); }
-  // Where a row starts.
+  // Returns the line on which a row starts.
   int64_t line(int64_t row) const { return lines_[row]; }
   std::span<Cell> cells(int64_t row) { return {cells_.data() + row * width_, width_}; }
   std::string Place(int64_t row, int column) const {
     return absl::StrCat(file_.Place(line(row)), ": column ", Quoted(file_.columns[column]));
   }
 
-  // Its cells are missing at first.
+  // Appends a row of missing cells, and returns them. The span is valid until the next AddRow.
   std::span<Cell> AddRow(int64_t line) {
     lines_.push_back(line);
     cells_.resize(cells_.size() + width_);
@@ -69,11 +72,11 @@ class RowBlock {
     cells_.resize(cells_.size() - width_);
   }
 
-  // A row with no value at all. Rows are marked in their order.
+  // Marks a row that has no value in any column. Rows must be marked in ascending order.
   void MarkEmpty(int64_t row) { empty_rows_.push_back(row); }
   bool is_empty(int64_t row) const { return std::ranges::binary_search(empty_rows_, row); }
 
-  // The bad rows, each with its first fault.
+  // Returns the bad rows, each with the message of its first fault.
   const std::map<int64_t, std::string>& faults() const { return faults_; }
   void Reject(int64_t row, const absl::Status& fault) {
     faults_.try_emplace(row, absl::StrCat(file_.Place(line(row)), ": ", fault.message()));
@@ -82,7 +85,7 @@ class RowBlock {
     faults_.try_emplace(row, absl::StrCat(Place(row, column), ": ", fault.message()));
   }
 
-  // Copies that last as long as the rows.
+  // Copies data into the block's arena, where it stays valid until Clear.
   template <typename T>
   std::span<const T> Keep(std::span<const T> items) {
     T* const copy = static_cast<T*>(memory_.allocate(items.size_bytes() + 1, alignof(T)));

@@ -10,13 +10,13 @@
 namespace gradmesh::data {
 namespace {
 
-// Empty for text.
+// Returns the name of a binary format, or an empty string for text.
 absl::StatusOr<std::string> BinaryFormatOf(const File& file, const std::string& path) {
   std::string start(5, '\0');
   GM_RETURN_IF_ERROR(file.ReadAt(0, start).status());
   if (start.starts_with("\xff\xff\xff\xff")) return "staged";
   if (start.starts_with("PK\x03\x04")) return "npz";
-  // A header of text may start so too.
+  // The header of a text file may start with "PAR1" too.
   const bool is_parquet =
       start.starts_with("PAR1") && !absl::ascii_isprint(start[4]) && !absl::ascii_isspace(start[4]);
   return is_parquet || ExtensionOf(path) == ".parquet" ? "parquet" : "";
@@ -56,7 +56,8 @@ OpenedSource OpenAsStated(FileSystem& files, const std::string& path, const Read
   return OpenCsv(std::move(text), options);
 }
 
-// Fills in what the options leave open. Only that remains as `inherited`.
+// Fills in what the options leave open from the training job. Only what was filled in remains in
+// `inherited`.
 ReadOptions Inheriting(ReadOptions options, const v1::DataSpec& training, bool layout_too) {
   const v1::DataSpec stated = options.spec;
   v1::DataSpec& taken = options.inherited.emplace();

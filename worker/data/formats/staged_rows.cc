@@ -26,7 +26,7 @@ std::shared_ptr<arrow::KeyValueMetadata> MetadataOf(const FileFacts& file) {
        file.marks.is_assumed ? "1" : "0", file.shown_mark, absl::StrCat(file.first_index)});
 }
 
-// The rows of a table in memory have no metadata.
+// Rows that come from the client's memory have no metadata.
 void ApplyMetadata(const arrow::KeyValueMetadata& metadata, FileFacts& file) {
   const auto value = [&](const char* key) { return metadata.Get(key).ValueOr(""); };
   if (!metadata.Contains("has_lines")) return;
@@ -93,7 +93,7 @@ class StagedRowsSource final : public RowSource {
     return BadInput(facts_.path, ": cannot read this as Arrow: ", Printable(status.message()));
   }
 
-  // Null at the end of the file.
+  // Returns null at the end of the file.
   arrow::Result<std::shared_ptr<arrow::RecordBatch>> NextBatch() {
     while (true) {
       ARROW_ASSIGN_OR_RAISE(auto batch, stream_->Next());
@@ -148,7 +148,7 @@ arrow::Status StagedRowsWriter::Write(RowBlock& block) {
   };
   ARROW_RETURN_NOT_OK(
       add(kLineColumn, [&](int64_t row) { return Cell::Integer(block.line(row)); }));
-  // A fault goes without its path, so that a file that has moved is staged as the same bytes.
+  // A fault is stored without its path, so that a file that has moved is staged as the same bytes.
   ARROW_RETURN_NOT_OK(add(kFaultColumn, [&](int64_t row) {
     const auto fault = block.faults().find(row);
     if (fault == block.faults().end()) return Cell();

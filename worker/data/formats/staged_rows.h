@@ -1,3 +1,9 @@
+// Staged rows are the files in which the Python client and gradmesh-prepare exchange data.
+//
+// Such a file is an Arrow stream, followed by another wherever the types of the cells change.
+// Beside the user's columns, a batch has each row's line, and the fault of each bad row. Its
+// metadata says how the original file is written. The client's side is in staging/rows_file.py.
+
 #ifndef GRADMESH_WORKER_DATA_FORMATS_STAGED_ROWS_H_
 #define GRADMESH_WORKER_DATA_FORMATS_STAGED_ROWS_H_
 
@@ -10,19 +16,16 @@
 #include "arrow/type_fwd.h"
 #include "worker/data/formats/row_block.h"
 
-// The Python client and the engine exchange rows as an Arrow stream, which is followed by another
-// wherever the types of the cells change. Beside the user's columns, a batch has each row's line,
-// and the fault of each bad row. Its metadata says how the file that the rows came from is written.
-// The client's side is in staging/rows_file.py.
 namespace gradmesh::data {
 
+// Writes blocks of rows as such a file. OpenStagedRows in formats.h reads it.
 class StagedRowsWriter {
  public:
-  // `path` is on this host.
+  // `path` is opened on the local file system.
   explicit StagedRowsWriter(std::string path) : path_(std::move(path)) {}
 
   absl::Status Add(RowBlock& block);
-  // Without a block, the stream has the file's columns and no rows.
+  // Closes the file. If no block was added, the stream has the file's columns and no rows.
   absl::Status Finish(const FileFacts& file);
 
  private:

@@ -13,7 +13,7 @@ namespace gradmesh::data {
 namespace {
 
 constexpr int64_t kPieceBytes = 1 << 19;
-// So many "\r" at the end of a piece wait for the "\n" that may follow.
+// Fewer "\r" than this at the end of a piece are held back, since a "\n" may follow.
 constexpr int kMostPendingReturns = 16;
 
 int64_t CountLines(std::string_view text) {
@@ -77,7 +77,7 @@ bool TextStream::StartsAsUtf8() {
   while (!is_exhausted_ && std::ssize(text_) <= kLongestRow) {
     const bool is_valid = ReadMore().ok();
     const std::string lines = Take(std::string_view(text_).rfind('\n', unified_) + 1).text;
-    // UTF-16 and ISO 2022 can do with the bytes of ASCII.
+    // Text in UTF-16 or ISO 2022 can consist of ASCII bytes alone.
     if (absl::StrContains(lines, '\0') || absl::StrContains(lines, "\x1b$")) return false;
     if (!IsAscii(lines)) return true;
     if (!is_valid) return false;
@@ -132,7 +132,7 @@ absl::Status TextStream::ReadMore() {
   is_exhausted_ = piece.empty();
   const absl::Status decoded = decoder_->Decode(piece, text_);
   if (is_exhausted_ && decoded.ok()) {
-    // Old DOS programs end a file so.
+    // Old DOS programs end a file with Ctrl-Z.
     if (text_.ends_with('\x1a')) text_.back() = ' ';
     if (!text_.empty() && !text_.ends_with('\n')) text_ += '\n';
   }
@@ -148,7 +148,7 @@ absl::StatusOr<std::string_view> TextStream::ReadPiece() {
   return piece_;
 }
 
-// Each "\r" ends a line, but those before a "\n" end only one with it.
+// Turns each "\r" into "\n", but drops those that come right before a "\n".
 void TextStream::UnifyLineEnds() {
   size_t from = std::min(text_.find('\r', unified_), text_.size());
   size_t to = from;

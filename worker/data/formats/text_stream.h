@@ -1,3 +1,5 @@
+// Reads text files for all the text formats, with decompression, decoding and line numbers.
+
 #ifndef GRADMESH_WORKER_DATA_FORMATS_TEXT_STREAM_H_
 #define GRADMESH_WORKER_DATA_FORMATS_TEXT_STREAM_H_
 
@@ -16,8 +18,9 @@ namespace gradmesh::data {
 
 class ArrowFile;
 
-// A text file as UTF-8 in which every line ends in "\n". The file may be compressed and have any
-// line ends. It is UTF-8 too, unless a byte order mark or the job names another encoding.
+// Presents a file as UTF-8 in which every line ends in "\n". The file may be compressed with gzip
+// or zstd, and have any line ends. It is read as UTF-8, unless a byte order mark or the job names
+// another encoding. The class is not thread-safe.
 class TextStream {
  public:
   struct Chunk {
@@ -25,23 +28,24 @@ class TextStream {
     int64_t first_line;
   };
 
-  // `encoding` is as in Decoder. With `prefers_utf8`, it is that of other files, and holds for this
-  // one only if its first line beyond ASCII is not UTF-8.
+  // `encoding` is as in Decoder. With `prefers_utf8` it is only a fallback, which applies if the
+  // file's first line beyond ASCII is not valid UTF-8.
   static absl::StatusOr<TextStream> Open(std::unique_ptr<File> file, const std::string& path,
                                          const std::string& encoding = "",
                                          bool prefers_utf8 = false);
 
-  // The whole lines in about the next `bytes`, and at least one unless the file has ended. They
-  // last until the next call. After an error, every call gives that error.
+  // Returns the whole lines in about the next `bytes`, without consuming them. There is at least
+  // one unless the file has ended. The view is valid until the next call. After an error, every
+  // call returns that error.
   absl::StatusOr<std::string_view> Peek(int64_t bytes);
-  // Whether the last Peek has reached the end.
+  // Returns whether the last Peek has reached the end of the file.
   bool is_exhausted() const { return is_exhausted_; }
-  // Of what Peek has shown.
+  // Consumes and returns the first `bytes` of what Peek has shown.
   Chunk Take(size_t bytes);
   absl::Status SkipLines(int64_t count);
 
   const std::string& path() const { return path_; }
-  // The number of the next one, from 1.
+  // Returns the number of the next line, counted from 1.
   int64_t line() const { return line_; }
   std::string Place(int64_t line) const;
   double share_read() const;
@@ -49,10 +53,10 @@ class TextStream {
  private:
   TextStream() = default;
 
-  // Reads nothing yet.
+  // Creates a stream that has decoded nothing yet.
   static absl::StatusOr<TextStream> AtStartOf(const std::shared_ptr<ArrowFile>& file,
                                               const std::string& path, const std::string& encoding);
-  // Uses the stream up.
+  // Returns whether the first line beyond ASCII is valid UTF-8. This consumes the stream.
   bool StartsAsUtf8();
   absl::Status ReadMore();
   absl::StatusOr<std::string_view> ReadPiece();
