@@ -22,8 +22,8 @@ inline constexpr int64_t kBlockBytes = 4 << 20;
 // evaluation, and each tensor of its optimizer state.
 inline std::string WeightsOf(const std::string& variable) { return "weights/" + variable; }
 inline std::string BestOf(const std::string& variable) { return "best/" + variable; }
-inline std::string OptimizerStateName(const std::string& variable, size_t slot) {
-  return "slot" + std::to_string(slot) + "/" + variable;
+inline std::string OptimizerStateName(const std::string& variable, size_t index) {
+  return "slot" + std::to_string(index) + "/" + variable;
 }
 
 // Returns the name of the file that holds a rank's shards.

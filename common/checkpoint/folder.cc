@@ -126,12 +126,14 @@ absl::StatusOr<v1::CheckpointManifest> ReadManifest(FileSystem& files,
                     .ok()) {
     return absl::DataLossError(path + " has changed: its checksum is wrong");
   }
+  // CheckVersion finds the number only in the indentation that this release writes.
   GM_RETURN_IF_ERROR(
       Annotate(path, CheckFormatVersion("checkpoint", manifest.version(), kCheckpointVersion)));
   UpgradeStoredJob(manifest.version(), *manifest.mutable_job());
   for (const v1::CheckpointFile& file : manifest.files()) {
     if (IsSound(file)) continue;
-    return absl::DataLossError(absl::StrCat(path, " is wrong about ", Quoted(file.name())));
+    return absl::DataLossError(
+        absl::StrCat(path, " has an invalid entry for the file ", Quoted(file.name())));
   }
   return manifest;
 }
@@ -179,13 +181,13 @@ absl::StatusOr<std::vector<v1::Checkpoint>> List(FileSystem& files,
 absl::Status Commit(FileSystem& files, const std::string& attempt_directory,
                     const std::string& job_directory, const v1::CheckpointManifest& manifest) {
   const int64_t step = manifest.state().position().step();
-  const std::string draft = DirectoryOf(attempt_directory, step);
+  const std::string staged = DirectoryOf(attempt_directory, step);
   const std::string directory = DirectoryOf(job_directory, step);
   const std::string transit = absl::StrCat(directory, kInTransit);
   if (!files.Exists(directory)) {
     GM_RETURN_IF_ERROR(files.MakeDirectories(ParentOf(directory)));
     GM_RETURN_IF_ERROR(files.SyncDirectory(job_directory));
-    GM_RETURN_IF_ERROR(MoveAway(files, draft, transit));
+    GM_RETURN_IF_ERROR(MoveAway(files, staged, transit));
     GM_RETURN_IF_ERROR(CheckFiles(files, transit, manifest, /*thorough=*/false));
     const std::string json = ToJson(manifest);
     GM_RETURN_IF_ERROR(WriteFile(files, JoinPath(transit, job_files::kCheckpointManifest),

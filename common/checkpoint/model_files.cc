@@ -100,7 +100,8 @@ absl::StatusOr<Description> ReadAttachments(FileSystem& files, const v1::ModelSp
     GM_ASSIGN_OR_RETURN(std::string contents, ReadFile(files, path, kMostAttachedBytes));
     bytes += std::ssize(contents);
     if (bytes > kMostAttachedBytes) {
-      return BadInput("with ", path, " they have more than ", FormatBytes(kMostAttachedBytes));
+      return BadInput("with ", path, ", the attachments together exceed the limit of ",
+                      FormatBytes(kMostAttachedBytes));
     }
     attached[FileName(path)] = std::move(contents);
   }
@@ -129,7 +130,8 @@ absl::Status ExportModel(FileSystem& files, const std::string& checkpoint,
   Description description;
   for (const std::string& name : ModelFiles(reader.manifest().job())) {
     if (!job_files::IsFreeName(name) && std::ranges::count(job_files::kModel, name) == 0) {
-      return absl::DataLossError(absl::StrCat(checkpoint, " names the attachment ", Quoted(name)));
+      return absl::DataLossError(
+          absl::StrCat(checkpoint, " lists an attachment with the reserved name ", Quoted(name)));
     }
     if (name == job_files::kWeights) continue;
     GM_ASSIGN_OR_RETURN(description[name], reader.ReadPlainFile(name));

@@ -31,7 +31,7 @@ absl::Status Reader::Read(const std::string& tensor, std::string_view type, cons
     if (saved.shape.size() != box.shape.size()) break;
     const Box common = Overlap(saved, box);
     if (common.elements() == 0) continue;
-    GM_RETURN_IF_ERROR(TurnTo(*file));
+    GM_RETURN_IF_ERROR(SwitchToFile(*file));
     const auto entry = indexes_[file].find(piece->key());
     if (entry == indexes_[file].end() || entry->second.type != type ||
         entry->second.shape != saved.shape) {
@@ -64,7 +64,7 @@ absl::StatusOr<std::string> Reader::ReadPlainFile(std::string_view name) const {
   return absl::DataLossError(absl::StrCat(directory_, " lacks ", name));
 }
 
-absl::Status Reader::TurnTo(const v1::CheckpointFile& description) {
+absl::Status Reader::SwitchToFile(const v1::CheckpointFile& description) {
   if (current_ == &description) return absl::OkStatus();
   current_ = nullptr;
   GM_ASSIGN_OR_RETURN(file_, OpenChecked(*files_, directory_, description));

@@ -37,7 +37,7 @@ class Reader {
   Reader(FileSystem& files, std::string directory)
       : files_(&files), directory_(std::move(directory)) {}
 
-  absl::Status TurnTo(const v1::CheckpointFile& description);
+  absl::Status SwitchToFile(const v1::CheckpointFile& description);
 
   FileSystem* files_;
   std::string directory_;

@@ -33,23 +33,23 @@ void ClearLearningRate(v1::OptimizerSpec& optimizer) {
 
 // Returns the parts of a job that resuming must not change. Paths are left out, because files are
 // compared by their contents.
-v1::JobSpec MathsOf(const v1::JobSpec& spec) {
-  v1::JobSpec maths;
-  maths.set_seed(spec.seed());
-  *maths.mutable_data() = spec.data();
-  maths.mutable_data()->clear_train();
-  maths.mutable_data()->clear_eval();
-  maths.mutable_data()->clear_max_bad_rows();
-  for (auto& [name, feature] : *maths.mutable_data()->mutable_features()) {
+v1::JobSpec FixedPartsOf(const v1::JobSpec& spec) {
+  v1::JobSpec fixed;
+  fixed.set_seed(spec.seed());
+  *fixed.mutable_data() = spec.data();
+  fixed.mutable_data()->clear_train();
+  fixed.mutable_data()->clear_eval();
+  fixed.mutable_data()->clear_max_bad_rows();
+  for (auto& [name, feature] : *fixed.mutable_data()->mutable_features()) {
     ClearVocabularyFile(feature);
   }
-  *maths.mutable_model()->mutable_layers() = spec.model().layers();
-  *maths.mutable_losses() = spec.losses();
-  for (v1::LossSpec& loss : *maths.mutable_losses()) loss.clear_metrics();
-  *maths.mutable_optimizer() = spec.optimizer();
-  ClearLearningRate(*maths.mutable_optimizer());
-  maths.mutable_train()->set_precision(spec.train().precision());
-  return maths;
+  *fixed.mutable_model()->mutable_layers() = spec.model().layers();
+  *fixed.mutable_losses() = spec.losses();
+  for (v1::LossSpec& loss : *fixed.mutable_losses()) loss.clear_metrics();
+  *fixed.mutable_optimizer() = spec.optimizer();
+  ClearLearningRate(*fixed.mutable_optimizer());
+  fixed.mutable_train()->set_precision(spec.train().precision());
+  return fixed;
 }
 
 using Sources = google::protobuf::RepeatedPtrField<v1::DataSummary::Source>;
@@ -105,9 +105,12 @@ absl::Status CheckHasOptimizerState(const v1::CheckpointManifest& saved,
   for (const v1::Variable& variable : record.train().program().variables()) {
     // Version 1 chose a tied variable's group by its first name alone.
     if (!variable.trainable() || variable.aliases().empty()) continue;
-    const size_t slots =
+    const size_t state_count =
         InitialOptimizerState(OptimizerOf(record.job().spec().optimizer(), variable)).size();
-    if (slots == 0 || tensors.contains(OptimizerStateName(variable.name(), slots - 1))) continue;
+    if (state_count == 0 ||
+        tensors.contains(OptimizerStateName(variable.name(), state_count - 1))) {
+      continue;
+    }
     return BadField("optimizer.groups", Quoted(variable.name()), " was trained in another group ",
                     "than its tied names give it; start a new run from the exported checkpoint");
   }
@@ -119,12 +122,13 @@ absl::Status Compare(const v1::CheckpointManifest& saved, const v1::JobRecord& r
   const v1::DataSummary& data = record.train().data();
   // Options that came after the checkpoint's release get their defaults.
   const v1::JobSpec before = ResolveJob(WithRootedPaths(saved.job())).value_or(saved.job());
-  if (const std::string difference = FirstDifference(MathsOf(before), MathsOf(spec));
+  if (const std::string difference = FirstDifference(FixedPartsOf(before), FixedPartsOf(spec));
       !difference.empty()) {
     return BadInput("the job differs; ", difference);
   }
   if (saved.program_fingerprint() != record.program_fingerprint()) {
-    return BadField("model.program", "this is another Program");
+    return BadField("model.program",
+                    "the run was trained with another Program; use that one, or start a new run");
   }
   GM_RETURN_IF_ERROR(
       CheckSameFiles("data.train", saved.data().train_sources(), data.train_sources()));
@@ -138,7 +142,8 @@ absl::Status Compare(const v1::CheckpointManifest& saved, const v1::JobRecord& r
   GM_RETURN_IF_ERROR(CheckHasOptimizerState(saved, record));
   const v1::Position& position = saved.state().position();
   if (BatchSchedule(spec, data, position).last_step() >= position.step()) return absl::OkStatus();
-  return BadField("train", "it lies beyond the end of this job; ask for more steps or epochs");
+  return BadField("train",
+                  "the checkpoint lies beyond the end of this job; ask for more steps or epochs");
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
+#include "common/compiler/ir/verify.h"
 #include "common/job/features.h"
 #include "common/job/former_defaults.h"
 #include "common/storage/job_files.h"
@@ -24,8 +25,8 @@ constexpr int64_t kMostObjects = 500'000;
 absl::StatusOr<std::string> ReadManifestText(FileSystem& files, const std::string& folder) {
   const std::string path = JoinPath(folder, job_files::kModelManifest);
   if (files.Exists(path)) return AsBadInput(ReadFile(files, path, kLargestModelManifest));
-  return BadInput(folder, " holds no trained model, for it has no ", job_files::kModelManifest,
-                  "; gradmesh export makes one of a checkpoint");
+  return BadInput(folder, " holds no trained model: it has no ", job_files::kModelManifest,
+                  "; gradmesh export makes one from a checkpoint");
 }
 
 absl::Status CheckSummary(const v1::FeatureSummary& summary) {
@@ -133,6 +134,18 @@ absl::StatusOr<v1::ModelManifest> ReadModelManifest(FileSystem& files, const std
   absl::StatusOr<v1::ModelManifest> manifest = ParseManifest(text);
   GM_RETURN_IF_ERROR(Annotate(JoinPath(folder, job_files::kModelManifest), manifest.status()));
   return manifest;
+}
+
+absl::StatusOr<v1::Program> ReadProgramFile(FileSystem& files, const std::string& path,
+                                            int64_t limit, std::string* bytes) {
+  GM_ASSIGN_OR_RETURN(std::string contents, AsBadInput(ReadFile(files, path, limit)));
+  v1::Program program;
+  if (!program.ParseFromString(contents)) {
+    return BadInput(path, " is damaged, or is not a Program; gradmesh.export_torch writes one");
+  }
+  GM_RETURN_IF_ERROR(Annotate(path, VerifyProgram(program)));
+  if (bytes != nullptr) *bytes = std::move(contents);
+  return program;
 }
 
 absl::StatusOr<Vocabularies> ReadVocabularies(FileSystem& files, const v1::DataSummary& data) {

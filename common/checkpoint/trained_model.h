@@ -4,6 +4,7 @@
 #ifndef GRADMESH_COMMON_CHECKPOINT_TRAINED_MODEL_H_
 #define GRADMESH_COMMON_CHECKPOINT_TRAINED_MODEL_H_
 
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <set>
@@ -13,11 +14,18 @@
 #include "absl/status/statusor.h"
 #include "common/storage/file_system.h"
 #include "gradmesh/v1/model.pb.h"
+#include "gradmesh/v1/program.pb.h"
 
 namespace gradmesh::checkpoint {
 
 // Reads model.json, and upgrades the job in it if it is of an earlier version.
 absl::StatusOr<v1::ModelManifest> ReadModelManifest(FileSystem& files, const std::string& folder);
+
+// Reads, parses and verifies a Program file of at most `limit` bytes: a trained model's, or one
+// that was exported from PyTorch. If `bytes` is not null, it receives the file's contents.
+absl::StatusOr<v1::Program> ReadProgramFile(FileSystem& files, const std::string& path,
+                                            int64_t limit = INT32_MAX,
+                                            std::string* bytes = nullptr);
 
 // The word of each id, keyed by the feature that owns the vocabulary.
 using Vocabularies = std::map<std::string, std::vector<std::string>>;

@@ -17,13 +17,13 @@ absl::Status ResolveFormat(v1::DataSpec& data) {
   if (data.has_delimiter() &&
       (data.delimiter().empty() || data.delimiter().find_first_of("\"\r\n") != std::string::npos)) {
     return BadField("data.delimiter", "found ", Quoted(data.delimiter()),
-                    ", but a delimiter is one or more characters, with no quote or line end");
+                    ", but a delimiter must be one or more characters, with no quote or line end");
   }
   const std::string& mark = data.thousands();
   if (data.has_thousands() &&
       (mark.size() != 1 || mark.find_first_of(".,'_ ") != 0 || mark == data.decimal())) {
     return BadField("data.thousands", "found ", Quoted(mark),
-                    ", but it is one of . , ' _ and a space, and not the decimal mark");
+                    ", but it must be one of . , ' _ or a space, and differ from the decimal mark");
   }
   return absl::OkStatus();
 }
@@ -37,8 +37,9 @@ absl::Status ResolveColumns(const std::string& name, v1::Feature& feature) {
   }
   if (feature.has_separator() && (feature.separator().empty() || !feature.columns().empty() ||
                                   feature.has_text() || feature.has_sparse())) {
-    return BadInput("a separator is not empty, and is for one column of numbers, ids, categories ",
-                    "or labels");
+    return BadInput(
+        "a separator must not be empty, and works only on one column of numbers, ids, categories ",
+        "or labels");
   }
   if (feature.columns().empty()) {
     if (!feature.has_column()) feature.set_column(name);
@@ -81,7 +82,7 @@ absl::Status ResolveText(v1::Feature::Text& text) {
   const int markers = (text.start() ? 1 : 0) + (text.end() ? 1 : 0);
   if ((text.has_length() || text.has_max_length()) &&
       text.length() + text.max_length() <= markers) {
-    return BadInput("its length leaves no room beside the start and the end");
+    return BadInput("its length leaves no room beside the start and end tokens; make it longer");
   }
   return absl::OkStatus();
 }
@@ -97,7 +98,7 @@ absl::Status CheckDerived(const v1::DataSpec& data, const v1::Feature& feature) 
                     source->has_shifted() ? " of its own; name the text that it is made from" : "");
   }
   if (feature.mask().by_value() && !source->has_id()) {
-    return BadInput("by_value is for an id feature");
+    return BadInput("by_value works only on the mask of an id feature");
   }
   return absl::OkStatus();
 }
@@ -124,7 +125,8 @@ absl::Status ResolveData(v1::DataSpec& data) {
     return BadField("data.eval_fraction", "found both \"eval\" and \"eval_fraction\"; keep one");
   }
   if (data.has_eval_key() && !data.has_eval_fraction()) {
-    return BadField("data.eval_key", "this goes with \"eval_fraction\"");
+    return BadField("data.eval_key",
+                    "this key needs \"eval_fraction\"; add that, or remove this key");
   }
   GM_RETURN_IF_ERROR(ResolveFormat(data));
   for (const std::string& name : FeatureNames(data)) {

@@ -27,7 +27,7 @@ absl::Status NameLayers(const v1::DataSpec& data, v1::ModelSpec& model) {
     const std::string path = ChildPath(ItemPath("model.layers", i), "name");
     if (layer.name().empty() || layer.name().find_first_of("/.") != std::string::npos) {
       return BadField(path, "found ", Quoted(layer.name()),
-                      ", but a layer's name is not empty and has no \"/\" or \".\"");
+                      ", but a layer's name must not be empty or contain \"/\" or \".\"");
     }
     if (!names.insert(layer.name()).second) {
       return BadField(path, "an earlier layer is also named ", Quoted(layer.name()),
@@ -157,7 +157,7 @@ absl::Status CheckSchedule(const v1::OptimizerSpec& optimizer, const std::string
   }
   return BadField(ChildPath(path, "schedule"), "found ", pieces.values_size(),
                   " values and the boundaries ", FormatShape(pieces.boundaries()),
-                  ", but boundaries ascend, and there is one more value");
+                  ", but boundaries must ascend, and there must be one more value than boundaries");
 }
 
 // This must run before ApplyRules, which gives Keras's defaults to the fields that are still unset.
@@ -219,7 +219,7 @@ absl::Status ResolveRanks(v1::JobSpec& spec) {
   const std::string text = absl::StrCat("data=", mesh.data(), ",model=", mesh.model());
   if (mesh.data() == 0 || mesh.model() == 0 || (mesh.data() < 0 && mesh.model() < 0)) {
     return BadField("layout.mesh", "found ", text,
-                    ", but an axis has a size of at least 1, and only one may be -1");
+                    ", but an axis must have a size of at least 1, and only one may be -1");
   }
   const int product = mesh.data() * mesh.model();
   const int stated = std::abs(product);

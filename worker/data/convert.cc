@@ -28,7 +28,8 @@ class Converter {
         features_(std::move(features)),
         options_(std::move(options)),
         key_column_(spec_.has_eval_key() ? WantColumn(spec_.eval_key(), options_) : -1),
-        studies_(request.threads, Study{std::vector<Piece>(features_.encoders().size())}),
+        parsed_blocks_(request.threads,
+                       ParsedBlock{std::vector<FeatureChunk>(features_.encoders().size())}),
         bad_rows_(spec_.max_bad_rows(), /*excuses_empty=*/options_.keeps_empty_rows),
         gaps_({files, directory}, kGaps) {}
 
@@ -44,10 +45,10 @@ class Converter {
       GM_ASSIGN_OR_RETURN(const auto source, OpenRows(files_, input.path, options_));
       GM_RETURN_IF_ERROR(ForEachBlock(
           *source, request_.threads,
-          [&](RowBlock& block, int thread) { Read(block, studies_[thread]); },
+          [&](RowBlock& block, int thread) { Read(block, parsed_blocks_[thread]); },
           [&](RowBlock& block, int thread, double share) {
             Report((done + share * static_cast<double>(input.bytes)) / total);
-            return Take(block, studies_[thread], input.split);
+            return Commit(block, parsed_blocks_[thread], input.split);
           }));
       done += static_cast<double>(input.bytes);
       shown_marks_.insert(source->facts().shown_mark);
@@ -75,54 +76,56 @@ class Converter {
  private:
   // What one thread has parsed from its current block: each feature's values, and each row's hash
   // of `eval_key`.
-  struct Study {
-    std::vector<Piece> pieces;
+  struct ParsedBlock {
+    std::vector<FeatureChunk> chunks;
     std::vector<uint64_t> keys;
   };
 
-  void Read(RowBlock& block, Study& study) const {
+  void Read(RowBlock& block, ParsedBlock& parsed) const {
     missing_values_.Clear(block);
-    features_.Read(block, study.pieces);
-    study.keys.clear();
+    features_.Read(block, parsed.chunks);
+    parsed.keys.clear();
     for (int64_t row = 0; key_column_ >= 0 && row < block.rows(); ++row) {
       const absl::StatusOr<std::string_view> key = WordOf(block.cells(row)[key_column_], block);
       if (!key.ok()) block.Reject(row, key_column_, key.status());
       const std::string_view word = key.value_or("");
-      study.keys.push_back(
+      parsed.keys.push_back(
           StableHash(spec_.categories_by_spelling() ? word : CategoryKey(word, block)));
     }
   }
 
-  absl::Status Take(RowBlock& block, const Study& study, Split split) {
+  absl::Status Commit(RowBlock& block, const ParsedBlock& parsed, Split split) {
     const auto& encoders = features_.encoders();
-    for (size_t i = 0; i < encoders.size(); ++i) encoders[i]->Check(block, study.pieces[i]);
+    for (size_t i = 0; i < encoders.size(); ++i) encoders[i]->Check(block, parsed.chunks[i]);
     GM_RETURN_IF_ERROR(bad_rows_.Add(block));
-    Fates fates(block.rows(), split);
-    for (const auto& [row, fault] : block.faults()) fates[row].reset();
-    if (spec_.has_eval_fraction()) HoldOut(study, fates);
-    for (const std::optional<Split> fate : fates) {
-      if (fate) {
-        ++rows_[*fate];
+    RowSplits row_splits(block.rows(), split);
+    for (const auto& [row, fault] : block.faults()) row_splits[row].reset();
+    if (spec_.has_eval_fraction()) HoldOut(parsed, row_splits);
+    for (const std::optional<Split> row_split : row_splits) {
+      if (row_split) {
+        ++rows_[*row_split];
       } else {
         gaps_.Append(split, rows_[split]);
       }
     }
-    for (size_t i = 0; i < encoders.size(); ++i) encoders[i]->Append(block, study.pieces[i], fates);
+    for (size_t i = 0; i < encoders.size(); ++i) {
+      encoders[i]->Append(block, parsed.chunks[i], row_splits);
+    }
     return absl::OkStatus();
   }
 
   // Picks the rows for `eval_fraction`. The job's seed is not used, so that jobs with different
   // seeds are evaluated on the same rows.
-  void HoldOut(const Study& study, Fates& fates) const {
+  void HoldOut(const ParsedBlock& parsed, RowSplits& row_splits) const {
     const double fraction = spec_.eval_fraction();
     uint64_t number = rows_[kTrain] + rows_[kEval];
-    for (size_t row = 0; row < fates.size(); ++row) {
-      if (!fates[row]) continue;
-      const uint64_t key = key_column_ >= 0 ? study.keys[row] : number++;
-      if (UnitFloat(RandomBits(held_out_key_, key)) < fraction) fates[row] = kEval;
+    for (size_t row = 0; row < row_splits.size(); ++row) {
+      if (!row_splits[row]) continue;
+      const uint64_t key = key_column_ >= 0 ? parsed.keys[row] : number++;
+      if (UnitFloat(RandomBits(held_out_key_, key)) < fraction) row_splits[row] = kEval;
     }
-    for (size_t i = 0; key_column_ < 0 && i < study.pieces.size(); ++i) {
-      features_.encoders()[i]->KeepInTraining(study.pieces[i], fates);
+    for (size_t i = 0; key_column_ < 0 && i < parsed.chunks.size(); ++i) {
+      features_.encoders()[i]->KeepInTraining(parsed.chunks[i], row_splits);
     }
   }
 
@@ -141,10 +144,10 @@ class Converter {
   }
 
   void Report(double share) const {
-    v1::ReadProgress reading;
-    reading.set_rows(rows_[kTrain] + rows_[kEval]);
-    reading.set_share(std::min(1.0, share));
-    request_.report(reading);
+    v1::ReadProgress progress;
+    progress.set_rows(rows_[kTrain] + rows_[kEval]);
+    progress.set_share(std::min(1.0, share));
+    request_.report(progress);
   }
 
   FileSystem& files_;
@@ -155,7 +158,7 @@ class Converter {
   ReadOptions options_;
   const int key_column_;
   const uint64_t held_out_key_ = DeriveKey(0, "eval_fraction");
-  std::vector<Study> studies_;  // Each thread has one.
+  std::vector<ParsedBlock> parsed_blocks_;  // Each thread has one.
   BadRows bad_rows_;
   ColumnWriter<int64_t> gaps_;
   std::array<int64_t, 2> rows_ = {};
@@ -217,11 +220,11 @@ absl::StatusOr<v1::DataSummary> Convert(FileSystem& files, const Request& reques
                                         const std::string& directory) {
   ReadOptions options = {.spec = request.spec, .keeps_empty_rows = request.predicts};
   if (request.model) {
-    if (request.is_bound) options.inherited = request.model->manifest.job().data();
+    if (request.is_inference) options.inherited = request.model->manifest.job().data();
     options.usual_marks = request.model->manifest.data().decimal_marks();
   }
   GM_ASSIGN_OR_RETURN(FeatureSet features, FeatureSet::Create(files, request, directory, options));
-  if (options.wanted.empty()) return BadInput("the model reads no column");
+  if (options.wanted.empty()) return BadInput("the model reads no column of the data");
   Converter converter(files, request, std::move(features), std::move(options), directory);
   GM_RETURN_IF_ERROR(converter.AddFiles(inputs));
   return converter.Finish();

@@ -92,8 +92,8 @@ void SizeTogether(const std::string& feature, const std::string& other, FeatureU
   }
 }
 
-void NoteTables(const v1::DataSpec& data, const LayerOutline& layers, const v1::Prepared& prepared,
-                FeatureUses& uses) {
+void NoteEmbeddingTables(const v1::DataSpec& data, const LayerOutline& layers,
+                         const v1::Prepared& prepared, FeatureUses& uses) {
   std::map<std::string, int64_t> saved_rows;
   for (const v1::Variable& weight : prepared.weights()) {
     if (weight.shape_size() == 2) saved_rows[weight.name()] = weight.shape(0);
@@ -215,7 +215,7 @@ absl::StatusOr<FeatureUses> FindFeatureUses(const v1::JobSpec& spec, const v1::M
   FeatureUses uses;
   for (const auto& [name, feature] : spec.data().features()) uses[name] = {};
   const LayerOutline layers(model);
-  NoteTables(spec.data(), layers, prepared, uses);
+  NoteEmbeddingTables(spec.data(), layers, prepared, uses);
   // Without this, jobs that differ only in a stated size would not share their prepared data.
   for (auto& [name, use] : uses) {
     if (use.sized_with.empty()) use.stated_rows.reset();

@@ -12,9 +12,9 @@ namespace {
 constexpr size_t kBadRowsShown = 5;
 
 // Hands blocks out to threads, and lets the threads commit them in the same order.
-class Turns {
+class BlockSequencer {
  public:
-  explicit Turns(RowSource& source) : source_(source) {}
+  explicit BlockSequencer(RowSource& source) : source_(source) {}
 
   struct Ticket {
     int64_t number;
@@ -23,55 +23,59 @@ class Turns {
   };
 
   // Returns the next block to parse, or nothing at the end of the file or after an error.
-  std::optional<Ticket> Draw() {
+  std::optional<Ticket> NextTicket() {
     const absl::MutexLock lock(reading_);
     if (is_over_) return std::nullopt;
     absl::StatusOr<RowSource::Parser> parser = source_.Next();
     is_over_ = !parser.ok() || *parser == nullptr;
     if (parser.ok() && *parser == nullptr) return std::nullopt;
-    return Ticket{drawn_++, std::move(parser), source_.share_read()};
+    return Ticket{issued_++, std::move(parser), source_.share_read()};
   }
 
   // Runs `work` once all earlier blocks are done. Returns false after any error.
   bool InTurn(int64_t number, absl::FunctionRef<absl::Status()> work) {
-    const auto is_next = [&]() ABSL_SHARED_LOCKS_REQUIRED(taking_) { return taken_ == number; };
-    const absl::MutexLock lock(taking_, absl::Condition(&is_next));
+    const auto is_next = [&]() ABSL_SHARED_LOCKS_REQUIRED(committing_) {
+      return committed_ == number;
+    };
+    const absl::MutexLock lock(committing_, absl::Condition(&is_next));
     if (status_.ok()) status_ = work();
-    ++taken_;
+    ++committed_;
     return status_.ok();
   }
 
   absl::Status status() {
-    const absl::MutexLock lock(taking_);
+    const absl::MutexLock lock(committing_);
     return status_;
   }
 
  private:
   absl::Mutex reading_;
   RowSource& source_ ABSL_GUARDED_BY(reading_);
-  int64_t drawn_ ABSL_GUARDED_BY(reading_) = 0;
+  int64_t issued_ ABSL_GUARDED_BY(reading_) = 0;
   bool is_over_ ABSL_GUARDED_BY(reading_) = false;
 
-  absl::Mutex taking_;
-  int64_t taken_ ABSL_GUARDED_BY(taking_) = 0;
-  absl::Status status_ ABSL_GUARDED_BY(taking_);
+  absl::Mutex committing_;
+  int64_t committed_ ABSL_GUARDED_BY(committing_) = 0;
+  absl::Status status_ ABSL_GUARDED_BY(committing_);
 };
 
 }  // namespace
 
 absl::Status ForEachBlock(RowSource& source, int threads,
-                          absl::FunctionRef<void(RowBlock&, int)> study,
-                          absl::FunctionRef<absl::Status(RowBlock&, int, double)> take) {
-  Turns turns(source);
+                          absl::FunctionRef<void(RowBlock&, int)> process,
+                          absl::FunctionRef<absl::Status(RowBlock&, int, double)> commit) {
+  BlockSequencer sequencer(source);
   const auto work = [&](int thread) {
     RowBlock block(source.facts());
-    while (std::optional<Turns::Ticket> ticket = turns.Draw()) {
+    while (std::optional<BlockSequencer::Ticket> ticket = sequencer.NextTicket()) {
       block.Clear();
       const absl::Status parsed =
           ticket->parser.ok() ? (*ticket->parser)(block) : ticket->parser.status();
-      if (parsed.ok()) study(block, thread);
-      const auto finish = [&] { return parsed.ok() ? take(block, thread, ticket->share) : parsed; };
-      if (!turns.InTurn(ticket->number, finish)) return;
+      if (parsed.ok()) process(block, thread);
+      const auto finish = [&] {
+        return parsed.ok() ? commit(block, thread, ticket->share) : parsed;
+      };
+      if (!sequencer.InTurn(ticket->number, finish)) return;
     }
   };
   {
@@ -79,7 +83,7 @@ absl::Status ForEachBlock(RowSource& source, int threads,
     for (int thread = 1; thread < threads; ++thread) others.emplace_back(work, thread);
     work(0);
   }
-  return turns.status();
+  return sequencer.status();
 }
 
 absl::Status BadRows::Add(const RowBlock& block) {

@@ -18,8 +18,8 @@ namespace gradmesh::data {
 // `commit` also gets the fraction of the file that has been read. Returns the first error in the
 // file's order.
 absl::Status ForEachBlock(RowSource& source, int threads,
-                          absl::FunctionRef<void(RowBlock&, int)> study,
-                          absl::FunctionRef<absl::Status(RowBlock&, int, double)> take);
+                          absl::FunctionRef<void(RowBlock&, int)> process,
+                          absl::FunctionRef<absl::Status(RowBlock&, int, double)> commit);
 
 // Counts a job's bad rows against `data.max_bad_rows`.
 class BadRows {

@@ -41,7 +41,7 @@ absl::StatusOr<Identity> Identify(FileSystem& files, const Request& request,
     GM_ASSIGN_OR_RETURN(*source.mutable_digest(), DigestOfFile(files, input.path));
   }
   Fingerprint key;
-  key.AddPart(absl::StrCat(kVersion, " ", kPreparedDataVersion, " ", request.is_bound, " ",
+  key.AddPart(absl::StrCat(kVersion, " ", kPreparedDataVersion, " ", request.is_inference, " ",
                            request.predicts));
   key.AddPart(sources.SerializeAsString());
   v1::DataSpec spec = request.spec;
@@ -89,15 +89,17 @@ absl::StatusOr<v1::DataSummary> Prepare(FileSystem& files, Request request,
   const std::string folder = cache.FolderOf(identity.key);
   const auto fill = [&](const std::string& draft) -> absl::Status {
     request.report = [&, report = request.report,
-                      marked = absl::Now()](const v1::ReadProgress& reading) mutable {
-      report(reading);
+                      marked = absl::Now()](const v1::ReadProgress& progress) mutable {
+      report(progress);
       if (absl::Now() - marked < absl::Minutes(1)) return;
       marked = absl::Now();
       cache.MarkUsed(draft);
     };
     GM_ASSIGN_OR_RETURN(v1::DataSummary summary, Convert(files, request, inputs, draft));
     summary.set_directory(draft);
-    if (!request.is_bound) GM_RETURN_IF_ERROR(CheckMasksOfPaddedIds(files, request.spec, summary));
+    if (!request.is_inference) {
+      GM_RETURN_IF_ERROR(CheckMasksOfPaddedIds(files, request.spec, summary));
+    }
     summary.clear_directory();
     // If a file has changed meanwhile, its rows must not be cached under the old contents' key.
     GM_ASSIGN_OR_RETURN(const Identity after, Identify(files, request, inputs));

@@ -11,7 +11,6 @@
 #include "common/checkpoint/trained_model.h"
 #include "common/compiler/ir/keyed_axes.h"
 #include "common/compiler/ir/variable_names.h"
-#include "common/compiler/ir/verify.h"
 #include "common/job/class_key.h"
 #include "common/job/features.h"
 #include "common/storage/job_files.h"
@@ -156,11 +155,8 @@ struct FormerModel {
 absl::StatusOr<FormerModel> ReadFormerModel(FileSystem& files, const std::string& folder) {
   FormerModel model;
   GM_ASSIGN_OR_RETURN(model.encoding, checkpoint::ReadEncoding(files, folder));
-  const std::string path = JoinPath(folder, job_files::kProgram);
-  GM_ASSIGN_OR_RETURN(const std::string bytes, AsBadInput(ReadFile(files, path, INT32_MAX)));
-  v1::Program program;
-  if (!program.ParseFromString(bytes)) return BadInput(path, " is damaged");
-  GM_RETURN_IF_ERROR(Annotate(path, VerifyProgram(program)));
+  GM_ASSIGN_OR_RETURN(const v1::Program program,
+                      checkpoint::ReadProgramFile(files, JoinPath(folder, job_files::kProgram)));
   model.axes = FindKeyedAxes(model.encoding.manifest.job(), program.graph());
   for (const v1::Variable& variable : program.variables()) {
     for (const std::string& alias : variable.aliases()) {

@@ -32,7 +32,7 @@ struct Request {
   // The trained model whose vocabularies and statistics are reused, if there is one.
   std::optional<checkpoint::Encoding> model;
   // If true, the rows are for inference with `model`, so they must fit its shapes and vocabularies.
-  bool is_bound = false;
+  bool is_inference = false;
   // If true, every row gets a line of predictions, so even empty rows are kept.
   bool predicts = false;
   int threads = 1;

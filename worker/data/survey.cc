@@ -53,9 +53,9 @@ bool IsGroupedFraction(std::string_view word) {
   return RE2::FullMatch(word, *grouped);
 }
 
-class Profile {
+class ColumnProfile {
  public:
-  Profile(const std::string& name, size_t most_distinct) : most_distinct_(most_distinct) {
+  ColumnProfile(const std::string& name, size_t most_distinct) : most_distinct_(most_distinct) {
     if (IsUtf8(name)) column_.set_name(name);
     column_.set_counts_rows(true);
   }
@@ -168,7 +168,7 @@ absl::StatusOr<v1::DataSurvey> Survey(FileSystem& files, const v1::DataSpec& spe
   GM_ASSIGN_OR_RETURN(const std::vector<InputFile> inputs, ListInputs(files, spec));
   ReadOptions options = {.spec = spec, .wanted = {label}, .wants_all = true};
   options.usual_marks = ShownMarks(files, inputs, options);
-  std::vector<Profile> profiles;
+  std::vector<ColumnProfile> profiles;
   BadRows bad_rows(spec.max_bad_rows());
   const MissingValues missing_values(spec);
   v1::DataSurvey survey;
@@ -187,7 +187,7 @@ absl::StatusOr<v1::DataSurvey> Survey(FileSystem& files, const v1::DataSpec& spe
     options.wanted = columns;
     options.wants_all = false;
     options.numeric = {columns.begin(), columns.end()};
-    const auto take = [&](RowBlock& block, int /*thread*/, double /*share*/) {
+    const auto commit = [&](RowBlock& block, int /*thread*/, double /*share*/) {
       for (int64_t row = 0; row < block.rows(); ++row) {
         if (block.faults().contains(row)) continue;
         survey.set_rows(survey.rows() + 1);
@@ -196,9 +196,10 @@ absl::StatusOr<v1::DataSurvey> Survey(FileSystem& files, const v1::DataSpec& spe
       return bad_rows.Add(block);
     };
     GM_RETURN_IF_ERROR(ForEachBlock(
-        *source, /*threads=*/2, [&](RowBlock& block, int) { missing_values.Clear(block); }, take));
+        *source, /*threads=*/2, [&](RowBlock& block, int) { missing_values.Clear(block); },
+        commit));
   }
-  for (Profile& profile : profiles) {
+  for (ColumnProfile& profile : profiles) {
     GM_RETURN_IF_ERROR(profile.CheckGrouping());
     *survey.add_columns() = profile.Finish();
   }

@@ -17,7 +17,7 @@ namespace {
 absl::Status PrepareTask(Lease& lease, FileSystem& files, v1::Outcome& outcome) {
   GM_ASSIGN_OR_RETURN(*outcome.mutable_prepared(),
                       Prepare(files, lease.task(),
-                              [&](const v1::ReadProgress& reading) { lease.Report(reading); }));
+                              [&](const v1::ReadProgress& progress) { lease.Report(progress); }));
   return absl::OkStatus();
 }
 

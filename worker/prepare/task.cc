@@ -3,10 +3,10 @@
 #include "common/base/status.h"
 #include "common/checkpoint/model_config.h"
 #include "common/checkpoint/model_files.h"
+#include "common/checkpoint/trained_model.h"
 #include "common/compiler/frontend/apply.h"
 #include "common/compiler/frontend/exported.h"
 #include "common/compiler/frontend/ignored_labels.h"
-#include "common/compiler/ir/verify.h"
 #include "common/job/features.h"
 #include "common/storage/weight_files.h"
 #include "common/system/process/host.h"
@@ -22,12 +22,11 @@ constexpr int64_t kLargestProgram = 16'000'000;
 constexpr int kMostThreads = 8;
 
 absl::Status ReadProgram(FileSystem& files, const std::string& path, v1::Prepared& prepared) {
-  GM_ASSIGN_OR_RETURN(const std::string bytes, AsBadInput(ReadFile(files, path, kLargestProgram)));
-  if (!prepared.mutable_program()->ParseFromString(bytes)) {
-    return BadInput(path, ": this is not a Program; gradmesh.export_torch writes one");
-  }
+  std::string bytes;
+  GM_ASSIGN_OR_RETURN(*prepared.mutable_program(),
+                      checkpoint::ReadProgramFile(files, path, kLargestProgram, &bytes));
   prepared.set_program_fingerprint(FingerprintOfProgram(bytes));
-  return Annotate(path, VerifyProgram(prepared.program()));
+  return absl::OkStatus();
 }
 
 // Reads the vocabularies and statistics of the first trained model among the weights.
@@ -59,7 +58,7 @@ absl::StatusOr<v1::Prepared> Prepare(FileSystem& files, const v1::Task& task,
   data::Request request = {
       .spec = WithTypesOfInputs(spec.data(), prepared.program()),
       .features = FeatureNames(spec.data()),
-      .is_bound = spec.has_apply(),
+      .is_inference = spec.has_apply(),
       .predicts = spec.apply().task() == "predict",
       .threads =
           std::min(spec.resources().has_threads() ? spec.resources().threads() : UsableCores(),

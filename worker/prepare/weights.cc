@@ -65,7 +65,8 @@ absl::Status CheckEachIsUsed(FileSystem& files, const v1::ModelSpec& model,
                         path == JoinPath(ParentOf(model.program()), "weights.safetensors");
     if (!is_own && std::ranges::none_of(offered, is_new)) {
       return BadInput("no variable would start from ", path,
-                      ", since the first weights that hold one count; put it first, or remove it");
+                      ", since a variable is loaded from the first entry of model.weights that has "
+                      "it; put it first, or remove it");
     }
     supplied.merge(offered);
   }

@@ -92,7 +92,8 @@ void AddEndpointOptions(CLI::App& app, EndpointFlags& flags) {
 }
 
 void AddTlsOptions(CLI::App& app, TlsFiles& files) {
-  app.add_option("--certificate", files.certificate, "This server's, in PEM; turns TLS on")
+  app.add_option("--certificate", files.certificate,
+                 "This server's certificate, in PEM; turns TLS on")
       ->type_name("PATH");
   app.add_option("--key", files.key, "The certificate's private key")->type_name("PATH");
 }

@@ -53,7 +53,7 @@ Cell SplitIntoList(const Cell& cell, const std::string& separator, RowBlock& blo
 
 }  // namespace
 
-void Encoder::Read(RowBlock& block, Piece& piece) const {
+void Encoder::Read(RowBlock& block, FeatureChunk& chunk) const {
   const bool has_separator = setup_.feature.has_separator();
   const bool is_one_value = !setup_.feature.columns().empty();
   for (int64_t row = 0; row < block.rows(); ++row) {
@@ -65,22 +65,23 @@ void Encoder::Read(RowBlock& block, Piece& piece) const {
         cell = setup_.missing_values.Cleared(cell, block);
       }
       if (is_one_value) {
-        const absl::Status status = ReadValue(cell, block, piece);
+        const absl::Status status = ReadValue(cell, block, chunk);
         if (!status.ok()) block.Reject(row, column, status);
-      } else if (const absl::StatusOr<int32_t> read = ReadCell(cell, block, piece); read.ok()) {
+      } else if (const absl::StatusOr<int32_t> read = ReadCell(cell, block, chunk); read.ok()) {
         form = *read;
       } else {
         block.Reject(row, column, read.status());
       }
     }
-    piece.forms.push_back(form);
-    piece.ends.push_back(piece.size());
+    chunk.forms.push_back(form);
+    chunk.ends.push_back(chunk.size());
   }
 }
 
-absl::StatusOr<int32_t> Encoder::ReadCell(const Cell& cell, RowBlock& block, Piece& piece) const {
+absl::StatusOr<int32_t> Encoder::ReadCell(const Cell& cell, RowBlock& block,
+                                          FeatureChunk& chunk) const {
   if (!cell.is_list()) {
-    GM_RETURN_IF_ERROR(ReadValue(cell, block, piece));
+    GM_RETURN_IF_ERROR(ReadValue(cell, block, chunk));
     return RowForm::kSingle;
   }
   if (cell.items().empty()) return RowForm::kEmptyList;
@@ -89,21 +90,21 @@ absl::StatusOr<int32_t> Encoder::ReadCell(const Cell& cell, RowBlock& block, Pie
        inner = inner.items()[0]) {
     shape.push_back(std::ssize(inner.items()));
   }
-  for (const Cell& item : cell.items()) GM_RETURN_IF_ERROR(ReadItem(item, shape, block, piece));
+  for (const Cell& item : cell.items()) GM_RETURN_IF_ERROR(ReadItem(item, shape, block, chunk));
   if (shape.empty()) return RowForm::kFlatList;
-  if (piece.shapes.empty() || piece.shapes.back() != shape) piece.shapes.push_back(shape);
-  return RowForm::kNested + static_cast<int32_t>(piece.shapes.size()) - 1;
+  if (chunk.shapes.empty() || chunk.shapes.back() != shape) chunk.shapes.push_back(shape);
+  return RowForm::kNested + static_cast<int32_t>(chunk.shapes.size()) - 1;
 }
 
 absl::Status Encoder::ReadItem(const Cell& cell, std::span<const int64_t> shape, RowBlock& block,
-                               Piece& piece) const {
-  if (shape.empty()) return ReadValue(cell, block, piece);
+                               FeatureChunk& chunk) const {
+  if (shape.empty()) return ReadValue(cell, block, chunk);
   if (!cell.is_list() || std::ssize(cell.items()) != shape[0]) {
     return cell.Unexpected(
         absl::StrCat("a list of ", shape[0], "; only the outermost list may vary in length"));
   }
   for (const Cell& item : cell.items()) {
-    GM_RETURN_IF_ERROR(ReadItem(item, shape.subspan(1), block, piece));
+    GM_RETURN_IF_ERROR(ReadItem(item, shape.subspan(1), block, chunk));
   }
   return absl::OkStatus();
 }

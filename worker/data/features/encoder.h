@@ -12,8 +12,8 @@
 #include "gradmesh/v1/data.pb.h"
 #include "gradmesh/v1/job.pb.h"
 #include "worker/data/feature_uses.h"
+#include "worker/data/features/feature_chunk.h"
 #include "worker/data/features/missing_values.h"
-#include "worker/data/features/piece.h"
 #include "worker/data/formats/row_block.h"
 
 namespace gradmesh::data {
@@ -23,8 +23,8 @@ class Vocabulary;
 // All that is known of a feature before its rows are read. Its references must outlive the encoder.
 struct FeatureSetup {
   // Returns whether the rows of a split decide the sizes that the job does not state.
-  bool Sizes(Split split) const {
-    return !is_bound && (split == kTrain || data.size_by_evaluation());
+  bool DecidesSizes(Split split) const {
+    return !is_inference && (split == kTrain || data.size_by_evaluation());
   }
 
   const v1::DataSpec& data;
@@ -41,7 +41,7 @@ struct FeatureSetup {
   // The feature as the job of that model declared it.
   const v1::Feature* earlier_feature = &v1::Feature::default_instance();
   // If true, the rows are for inference with that model, so they must have its shapes.
-  bool is_bound = false;
+  bool is_inference = false;
 };
 
 // Turns the cells of one feature into its prepared files. Read may run on many blocks at once.
@@ -53,27 +53,29 @@ class Encoder {
   virtual ~Encoder() = default;
 
   // Parses the feature's cells into `chunk`, and rejects the rows that are bad in themselves.
-  void Read(RowBlock& block, Piece& piece) const;
+  void Read(RowBlock& block, FeatureChunk& chunk) const;
   // Rejects the rows that are bad in view of earlier rows or of the model, as by their shape.
-  virtual void Check(RowBlock& /*block*/, const Piece& /*piece*/) {}
+  virtual void Check(RowBlock& /*block*/, const FeatureChunk& /*chunk*/) {}
   // Moves held-out rows back to training if it cannot do without them.
-  virtual void KeepInTraining(const Piece& /*piece*/, Fates& /*fates*/) const {}
+  virtual void KeepInTraining(const FeatureChunk& /*chunk*/, RowSplits& /*row_splits*/) const {}
   // Writes each row that has a split.
-  virtual void Append(const RowBlock& block, const Piece& piece, const Fates& fates) = 0;
+  virtual void Append(const RowBlock& block, const FeatureChunk& chunk,
+                      const RowSplits& row_splits) = 0;
   virtual absl::StatusOr<v1::FeatureSummary> Finish(std::vector<std::string>& warnings) = 0;
 
  protected:
   // Adds the values of one cell to the chunk, and returns their RowForm. The default flattens lists
   // and calls ReadValue on each item.
-  virtual absl::StatusOr<int32_t> ReadCell(const Cell& cell, RowBlock& block, Piece& piece) const;
+  virtual absl::StatusOr<int32_t> ReadCell(const Cell& cell, RowBlock& block,
+                                           FeatureChunk& chunk) const;
   // Adds a single value, which is not a list, to the chunk.
-  virtual absl::Status ReadValue(const Cell& cell, RowBlock& block, Piece& piece) const = 0;
+  virtual absl::Status ReadValue(const Cell& cell, RowBlock& block, FeatureChunk& chunk) const = 0;
 
   const FeatureSetup setup_;
 
  private:
   absl::Status ReadItem(const Cell& cell, std::span<const int64_t> shape, RowBlock& block,
-                        Piece& piece) const;
+                        FeatureChunk& chunk) const;
 };
 
 std::unique_ptr<Encoder> MakeNumberEncoder(FeatureSetup setup);

@@ -29,28 +29,28 @@ class Extremes {
   // Writes the extremes that have changed since the last call into the summary. `place` turns the
   // `where` of each into its place in the file.
   template <typename Place>
-  void Settle(v1::FeatureSummary& summary, Place place) {
-    const auto settle = [&](Seen& seen, v1::Cell* (v1::FeatureSummary::*cell)()) {
+  void WriteTo(v1::FeatureSummary& summary, Place place) {
+    const auto write = [&](Seen& seen, v1::Cell* (v1::FeatureSummary::*cell)()) {
       if (seen.where < 0) return;
       (summary.*cell)()->set_value(seen.value);
       (summary.*cell)()->set_place(place(seen.where));
-      seen.where = kSettled;
+      seen.where = kWritten;
     };
-    settle(smallest_, &v1::FeatureSummary::mutable_smallest);
-    settle(largest_, &v1::FeatureSummary::mutable_largest);
-    settle(fraction_, &v1::FeatureSummary::mutable_fraction);
-    settle(not_a_sign_, &v1::FeatureSummary::mutable_not_a_sign);
+    write(smallest_, &v1::FeatureSummary::mutable_smallest);
+    write(largest_, &v1::FeatureSummary::mutable_largest);
+    write(fraction_, &v1::FeatureSummary::mutable_fraction);
+    write(not_a_sign_, &v1::FeatureSummary::mutable_not_a_sign);
   }
 
   // Adds and records a value that comes from no single cell, such as a pad value.
   void AddAt(double value, const std::string& place, v1::FeatureSummary& summary) {
     Add(value, 0);
-    Settle(summary, [&](int64_t) { return place; });
+    WriteTo(summary, [&](int64_t) { return place; });
   }
 
  private:
   static constexpr int64_t kNone = -1;
-  static constexpr int64_t kSettled = -2;
+  static constexpr int64_t kWritten = -2;
 
   struct Seen {
     double value = 0;

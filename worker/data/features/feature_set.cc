@@ -19,7 +19,7 @@ absl::Status AtFeature(const std::string& name, const absl::Status& status) {
                                          : status;
 }
 
-bool Declines(const v1::Feature& feature) {
+bool OptsOutOfModel(const v1::Feature& feature) {
   return feature.has_from_model() && !feature.from_model();
 }
 
@@ -84,19 +84,19 @@ absl::StatusOr<FeatureSet> FeatureSet::Create(FileSystem& files, const Request& 
   return set;
 }
 
-void FeatureSet::Read(RowBlock& block, std::vector<Piece>& pieces) const {
-  for (size_t i = 0; i < pieces.size(); ++i) {
-    pieces[i].Clear();
-    encoders_[i]->Read(block, pieces[i]);
+void FeatureSet::Read(RowBlock& block, std::vector<FeatureChunk>& chunks) const {
+  for (size_t i = 0; i < chunks.size(); ++i) {
+    chunks[i].Clear();
+    encoders_[i]->Read(block, chunks[i]);
   }
-  for (size_t i = 0; i < pieces.size(); ++i) {
+  for (size_t i = 0; i < chunks.size(); ++i) {
     const std::string& name = request_->UseOf(names_[i]).mask;
     if (name.empty()) continue;
     const v1::Feature& mask = request_->spec.features().at(name);
     const auto source = std::ranges::find(names_, mask.has_mask() ? mask.mask().of() : name);
     if (source == names_.end()) continue;
-    MarkMaskedLabels(mask, request_->spec.features().at(*source), pieces[source - names_.begin()],
-                     pieces[i]);
+    MarkMaskedLabels(mask, request_->spec.features().at(*source), chunks[source - names_.begin()],
+                     chunks[i]);
   }
 }
 
@@ -116,20 +116,20 @@ const v1::FeatureSummary* FeatureSet::Earlier(const std::string& name) const {
                         now.number().missing() == before->second.number().missing() &&
                         std::ranges::equal(now.columns(), before->second.columns()) &&
                         WordOptions(now).buckets() == WordOptions(before->second).buckets();
-  return is_alike && (request_->is_bound || !Declines(now)) ? &summary->second : nullptr;
+  return is_alike && (request_->is_inference || !OptsOutOfModel(now)) ? &summary->second : nullptr;
 }
 
 // Returns null unless the model's vocabulary suits all the features that are to share it.
 const v1::FeatureSummary* FeatureSet::EarlierVocabulary(const std::string& owner) const {
   const v1::FeatureSummary* earlier = Earlier(owner);
-  if (earlier == nullptr || request_->is_bound) return earlier;
+  if (earlier == nullptr || request_->is_inference) return earlier;
   const auto& before = request_->model->manifest.data().features();
   for (const auto& [name, feature] : request_->spec.features()) {
     if (!HasVocabulary(feature) || VocabularyOwner(request_->spec, name) != owner) continue;
     const bool had_other_words = before.contains(name) &&
                                  !before.at(name).vocabulary_owner().empty() &&
                                  before.at(name).vocabulary_owner() != earlier->vocabulary_owner();
-    if (had_other_words || Declines(feature)) return nullptr;
+    if (had_other_words || OptsOutOfModel(feature)) return nullptr;
   }
   return earlier;
 }
@@ -144,9 +144,10 @@ void FeatureSet::WarnOfStatisticsNotKept(const v1::ModelManifest& model,
     if (now == features.end()) {
       warnings.push_back(absl::StrCat("no feature is named ", Quoted(name), ", so none keeps the ",
                                       "statistics that the model has under that name"));
-    } else if (Earlier(name) == nullptr && !Declines(now->second)) {
-      warnings.push_back(absl::StrCat("the feature ", Quoted(name), " differs from the model's, ",
-                                      "and so learns anew; from_model: false says that is meant"));
+    } else if (Earlier(name) == nullptr && !OptsOutOfModel(now->second)) {
+      warnings.push_back(
+          absl::StrCat("the feature ", Quoted(name), " differs from the model's, ",
+                       "and so learns anew; if that is intended, give it from_model: false"));
     }
   }
 }
@@ -160,8 +161,8 @@ absl::Status FeatureSet::Add(const std::string& name, ReadOptions& options) {
                         .files = {*files_, directory_, name},
                         .missing_values = MissingValues(request_->spec),
                         .earlier = Earlier(name),
-                        .is_bound = request_->is_bound};
-  if (setup.is_bound && setup.earlier == nullptr) {
+                        .is_inference = request_->is_inference};
+  if (setup.is_inference && setup.earlier == nullptr) {
     return BadInput("the model was not trained with such a feature");
   }
   if (request_->model && !request_->spec.inputs_by_position()) {
@@ -203,7 +204,7 @@ absl::StatusOr<Vocabulary*> FeatureSet::VocabularyOf(const std::string& name) {
       request_->model ? request_->model->manifest : v1::ModelManifest::default_instance();
   // A model of version 1 tells spellings apart only by a former default, so inference also accepts
   // other spellings.
-  const bool forgives = request_->is_bound && model.version() == 1;
+  const bool forgives = request_->is_inference && model.version() == 1;
   options.merges_spellings = !feature.has_text() && (!spec.categories_by_spelling() || forgives);
   options.was_hashed_by_spelling = options.limits.has_buckets() &&
                                    model.job().data().categories_by_spelling() &&
@@ -212,7 +213,7 @@ absl::StatusOr<Vocabulary*> FeatureSet::VocabularyOf(const std::string& name) {
   const v1::FeatureSummary* earlier =
       options.limits.has_vocabulary() ? nullptr : EarlierVocabulary(owner);
   if (earlier != nullptr && options.has_markers && !earlier->has_markers()) {
-    return BadInput("the model's vocabulary has no start and end; set from_model to false");
+    return BadInput("the model's vocabulary has no start and end tokens; set from_model to false");
   }
   if (earlier != nullptr) options.has_markers = earlier->has_markers();
   Vocabulary& vocabulary = vocabularies_.try_emplace(owner, options).first->second;
@@ -230,14 +231,16 @@ absl::StatusOr<Vocabulary*> FeatureSet::VocabularyOf(const std::string& name) {
 }
 
 absl::Status FeatureSet::Finish(v1::DataSummary& summary, std::vector<std::string>& warnings) {
-  if (request_->model && !request_->is_bound) {
+  if (request_->model && !request_->is_inference) {
     WarnOfStatisticsNotKept(request_->model->manifest, warnings);
   }
   nlohmann::json all_words = nlohmann::json::object();
   for (auto& [owner, vocabulary] : vocabularies_) {
     GM_RETURN_IF_ERROR(AtFeature(owner, vocabulary.Finish(warnings)));
     // Inference reads the vocabularies from its model's folder, so they are not copied.
-    if (!vocabulary.words().empty() && !request_->is_bound) all_words[owner] = vocabulary.words();
+    if (!vocabulary.words().empty() && !request_->is_inference) {
+      all_words[owner] = vocabulary.words();
+    }
   }
   const std::string text = all_words.dump();
   GM_RETURN_IF_ERROR(WriteFile(*files_, JoinPath(directory_, job_files::kVocabularies), text));
@@ -264,7 +267,7 @@ absl::Status FeatureSet::Finish(v1::DataSummary& summary, std::vector<std::strin
     derived->set_pad_value(kPaddingId);
     features[name] = *derived;
   }
-  return request_->is_bound ? CheckLengths(summary) : absl::OkStatus();
+  return request_->is_inference ? CheckLengths(summary) : absl::OkStatus();
 }
 
 // A Program may rely on lengths that were equal in training.

@@ -25,7 +25,7 @@ class FeatureSet {
 
   const std::vector<std::unique_ptr<Encoder>>& encoders() const { return encoders_; }
   // Fills one chunk for each encoder. This may run on many blocks at once.
-  void Read(RowBlock& block, std::vector<Piece>& pieces) const;
+  void Read(RowBlock& block, std::vector<FeatureChunk>& chunks) const;
 
   // Writes the vocabularies, and adds all features to the summary, the derived ones too.
   absl::Status Finish(v1::DataSummary& summary, std::vector<std::string>& warnings);

@@ -7,8 +7,8 @@
 
 namespace gradmesh::data {
 
-void MarkMaskedLabels(const v1::Feature& mask, const v1::Feature& source, const Piece& cells,
-                      Piece& labels) {
+void MarkMaskedLabels(const v1::Feature& mask, const v1::Feature& source, const FeatureChunk& cells,
+                      FeatureChunk& labels) {
   const bool by_length = mask.has_mask() && !mask.mask().by_value();
   if (!by_length && !source.has_id() && (!source.has_number() || source.number().has_scale())) {
     return;

@@ -20,19 +20,20 @@ class PlainEncoder : public Encoder {
     summary_.set_is_float64(setup_.feature.number().dtype() == "float64");
   }
 
-  void Check(RowBlock& block, const Piece& piece) final { shapes_.Check(block, piece); }
+  void Check(RowBlock& block, const FeatureChunk& chunk) final { shapes_.Check(block, chunk); }
 
-  void Append(const RowBlock& block, const Piece& piece, const Fates& fates) override {
+  void Append(const RowBlock& block, const FeatureChunk& chunk,
+              const RowSplits& row_splits) override {
     for (int64_t row = 0; row < block.rows(); ++row) {
-      if (!fates[row]) continue;
-      const Range kept = shapes_.Add(piece, row, *fates[row]);
+      if (!row_splits[row]) continue;
+      const Range kept = shapes_.Add(chunk, row, *row_splits[row]);
       for (int64_t i = kept.begin; i < kept.end; ++i) {
-        extremes_.Add(Store(*fates[row], piece.numbers[i]), i);
+        extremes_.Add(Store(*row_splits[row], chunk.numbers[i]), i);
       }
     }
-    extremes_.Settle(summary_, [&](int64_t i) {
-      const int64_t row = std::ranges::upper_bound(piece.ends, i) - piece.ends.begin();
-      const int64_t position = i - piece.ValuesOf(row).begin;
+    extremes_.WriteTo(summary_, [&](int64_t i) {
+      const int64_t row = std::ranges::upper_bound(chunk.ends, i) - chunk.ends.begin();
+      const int64_t position = i - chunk.ValuesOf(row).begin;
       return block.Place(row, setup_.columns[position % std::ssize(setup_.columns)]);
     });
   }
@@ -73,23 +74,24 @@ class IdEncoder final : public PlainEncoder<int64_t> {
   IdEncoder(FeatureSetup setup, RowShapes::Rules rules, int64_t& largest_known)
       : PlainEncoder(std::move(setup), rules), largest_known_(largest_known) {
     largest_known_ = std::max(largest_known_, setup_.use.saved_rows - 1);
-    if (setup_.earlier && !setup_.is_bound) {
+    if (setup_.earlier && !setup_.is_inference) {
       largest_known_ = std::max(largest_known_, LargestKnownId(*setup_.earlier));
     }
   }
 
-  void Append(const RowBlock& block, const Piece& piece, const Fates& fates) override {
-    PlainEncoder::Append(block, piece, fates);
+  void Append(const RowBlock& block, const FeatureChunk& chunk,
+              const RowSplits& row_splits) override {
+    PlainEncoder::Append(block, chunk, row_splits);
     const v1::Feature::Id& options = setup_.feature.id();
     for (int64_t row = 0; row < block.rows(); ++row) {
-      if (!fates[row] || !setup_.Sizes(*fates[row])) continue;
-      Range kept = piece.ValuesOf(row);
+      if (!row_splits[row] || !setup_.DecidesSizes(*row_splits[row])) continue;
+      Range kept = chunk.ValuesOf(row);
       if (options.has_length()) {
-        const int64_t room = options.length() * Product(piece.ItemShape(piece.forms[row]));
+        const int64_t room = options.length() * Product(chunk.ItemShape(chunk.forms[row]));
         kept.end = std::min(kept.end, kept.begin + room);
       }
       for (int64_t i = kept.begin; i < kept.end; ++i) {
-        largest_known_ = std::max(largest_known_, static_cast<int64_t>(piece.numbers[i]));
+        largest_known_ = std::max(largest_known_, static_cast<int64_t>(chunk.numbers[i]));
       }
     }
   }
@@ -128,14 +130,14 @@ class IdEncoder final : public PlainEncoder<int64_t> {
     if (unseen == 0) return;
     warnings.push_back(absl::StrCat(
         "read ", Counted(unseen, "id"), " of ", Quoted(setup_.files.name),
-        setup_.is_bound ? "" : " for evaluation",
-        " as unseen, with a vector of zeros: the table ends at ", known, ", and ",
+        setup_.is_inference ? "" : " for evaluation",
+        " as unseen, with a vector of zeros: the embedding table ends at ", known, ", and ",
         summary_.largest().place(), " has ", Quoted(FormatNumber(summary_.largest().value()))));
   }
 
-  absl::Status ReadValue(const Cell& cell, RowBlock& block, Piece& piece) const override {
+  absl::Status ReadValue(const Cell& cell, RowBlock& block, FeatureChunk& chunk) const override {
     GM_ASSIGN_OR_RETURN(const int64_t id, ReadInteger(cell, block.file().marks));
-    piece.numbers.push_back(static_cast<double>(id));
+    chunk.numbers.push_back(static_cast<double>(id));
     return absl::OkStatus();
   }
 
@@ -160,13 +162,13 @@ class NumberEncoder : public PlainEncoder<float> {
   const v1::Feature::Number& options() const { return setup_.feature.number(); }
 
  private:
-  absl::Status ReadValue(const Cell& cell, RowBlock& block, Piece& piece) const final {
+  absl::Status ReadValue(const Cell& cell, RowBlock& block, FeatureChunk& chunk) const final {
     const absl::StatusOr<double> number = ReadNumber(cell, block.file().marks);
     if (!number.ok() && !IsMissingNumber(cell)) return number.status();
     if (!number.ok() && !options().has_missing()) {
       return cell.Unexpected("a finite number; to fill such cells in, give the feature `missing`");
     }
-    piece.numbers.push_back(number.ok() ? *number : NAN);
+    chunk.numbers.push_back(number.ok() ? *number : NAN);
     return absl::OkStatus();
   }
 };
@@ -178,16 +180,17 @@ class ScalingEncoder final : public NumberEncoder {
   explicit ScalingEncoder(FeatureSetup setup)
       : NumberEncoder(std::move(setup)), raw_(setup_.files, "raw") {}
 
-  void Append(const RowBlock& block, const Piece& piece, const Fates& fates) override {
+  void Append(const RowBlock& block, const FeatureChunk& chunk,
+              const RowSplits& row_splits) override {
     for (int64_t row = 0; row < block.rows(); ++row) {
-      if (!fates[row]) continue;
-      const Range kept = shapes_.Add(piece, row, *fates[row]);
+      if (!row_splits[row]) continue;
+      const Range kept = shapes_.Add(chunk, row, *row_splits[row]);
       const int64_t width = shapes_.inner_size() > 0 ? shapes_.inner_size() : kept.size();
       if (std::ssize(statistics_) < width) statistics_.resize(width);
       for (int64_t i = kept.begin, position = 0; i < kept.end; ++i) {
-        const double value = piece.numbers[i];
-        raw_.Append(*fates[row], value);
-        if (fates[row] == kTrain && !std::isnan(value)) statistics_[position].Add(value);
+        const double value = chunk.numbers[i];
+        raw_.Append(*row_splits[row], value);
+        if (row_splits[row] == kTrain && !std::isnan(value)) statistics_[position].Add(value);
         if (++position == width) position = 0;
       }
     }
@@ -230,7 +233,7 @@ class ScalingEncoder final : public NumberEncoder {
     const int scaled = options().has_scale() ? width : 0;
     // Only rows that are not trained on may have other lengths than the statistics.
     const bool restarts = width > 1 && IsFlatAndRagged() &&
-                          (setup_.is_bound || shapes_.length_in_training() == width);
+                          (setup_.is_inference || shapes_.length_in_training() == width);
     if ((width != 1 && !restarts && width != *summary_.shape().rbegin()) ||
         summary_.scale_size() != scaled || summary_.offset_size() != scaled ||
         summary_.fill_size() != (options().has_missing() ? width : 0)) {
@@ -267,7 +270,8 @@ class ScalingEncoder final : public NumberEncoder {
           }
         },
         /*keeps_changes=*/false);
-    extremes_.Settle(summary_, [&](int64_t) { return "the feature " + Quoted(setup_.files.name); });
+    extremes_.WriteTo(summary_,
+                      [&](int64_t) { return "the feature " + Quoted(setup_.files.name); });
     if (!is_finite) return BadInput("a number is too far from those of training to be scaled");
     return raw_.Discard();
   }

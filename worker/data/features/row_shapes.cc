@@ -9,7 +9,7 @@ namespace gradmesh::data {
 
 RowShapes::RowShapes(const FeatureSetup& setup, Rules rules)
     : setup_(setup), rules_(rules), offsets_(setup.files, kOffsets) {
-  if (!setup.is_bound) return;
+  if (!setup.is_inference) return;
   const v1::FeatureSummary& model = *setup.earlier;
   expects_list_ = is_list_ = model.is_list() && !model.shape().empty();
   rules_.mixes = is_list_;
@@ -18,23 +18,24 @@ RowShapes::RowShapes(const FeatureSetup& setup, Rules rules)
   const FeatureUse::OtherLengths others = setup.use.other_lengths;
   rules_.varies = model.lengths_key() != 0 || (rules_.pads && others == FeatureUse::kTakesAny);
   rules_.pads &= others == FeatureUse::kPadsShorter;
-  if (!rules_.varies && !rules_.length) bound_length_ = model.shape(0);
+  if (!rules_.varies && !rules_.length) model_length_ = model.shape(0);
 }
 
-void RowShapes::Check(RowBlock& block, const Piece& piece) {
-  const bool all_single = std::ranges::count(piece.forms, RowForm::kSingle) == block.rows();
+void RowShapes::Check(RowBlock& block, const FeatureChunk& chunk) {
+  const bool all_single = std::ranges::count(chunk.forms, RowForm::kSingle) == block.rows();
   if (all_single && expects_list_ == false) return;
   for (int64_t row = 0; row < block.rows(); ++row) {
     if (block.faults().contains(row)) continue;
-    const absl::Status status = CheckRow(piece, row);
+    const absl::Status status = CheckRow(chunk, row);
     if (!status.ok()) block.Reject(row, setup_.columns[0], status);
   }
 }
 
-absl::Status RowShapes::CheckRow(const Piece& piece, int64_t row) {
-  const int32_t form = piece.forms[row];
+absl::Status RowShapes::CheckRow(const FeatureChunk& chunk, int64_t row) {
+  const int32_t form = chunk.forms[row];
   const bool is_list = form != RowForm::kSingle;
-  const std::string_view source = setup_.is_bound ? ", as in training" : ", as in the rows before";
+  const std::string_view source =
+      setup_.is_inference ? ", as in training" : ", as in the rows before";
   const auto unexpected = [&](std::string_view expected) {
     return BadInput("found ", is_list ? "a list" : "a single value", ", but expected ", expected,
                     source);
@@ -43,7 +44,7 @@ absl::Status RowShapes::CheckRow(const Piece& piece, int64_t row) {
     return unexpected(is_list ? "a single value" : "a list");
   }
   expects_list_ = expects_list_.value_or(false) || is_list;
-  const std::span<const int64_t> shape = piece.ItemShape(form);
+  const std::span<const int64_t> shape = chunk.ItemShape(form);
   if (form != RowForm::kEmptyList) {
     if (!item_shape_) item_shape_.emplace(shape.begin(), shape.end());
     if (!std::ranges::equal(shape, *item_shape_)) {
@@ -51,13 +52,13 @@ absl::Status RowShapes::CheckRow(const Piece& piece, int64_t row) {
                       FormatShape(*item_shape_), source);
     }
   }
-  if (!bound_length_) return absl::OkStatus();
-  const int64_t length = piece.ValuesOf(row).size() / Product(shape);
-  if (length == *bound_length_ || (length < *bound_length_ && rules_.pads)) return absl::OkStatus();
-  return BadInput("found ", Counted(length, "item"), ", but expected ", *bound_length_, source);
+  if (!model_length_) return absl::OkStatus();
+  const int64_t length = chunk.ValuesOf(row).size() / Product(shape);
+  if (length == *model_length_ || (length < *model_length_ && rules_.pads)) return absl::OkStatus();
+  return BadInput("found ", Counted(length, "item"), ", but expected ", *model_length_, source);
 }
 
-Range RowShapes::AddList(const Piece& piece, int64_t row, Split split) {
+Range RowShapes::AddList(const FeatureChunk& chunk, int64_t row, Split split) {
   if (!std::exchange(is_list_, true)) {
     // The rows so far turn out to be lists of one.
     for (const Split each : {kTrain, kEval}) {
@@ -67,8 +68,8 @@ Range RowShapes::AddList(const Piece& piece, int64_t row, Split split) {
       }
     }
   }
-  Range values = piece.ValuesOf(row);
-  const int64_t item = Product(piece.ItemShape(piece.forms[row]));
+  Range values = chunk.ValuesOf(row);
+  const int64_t item = Product(chunk.ItemShape(chunk.forms[row]));
   const int64_t length = std::min(values.size() / item, rules_.length.value_or(INT64_MAX));
   values.end = values.begin + length * item;
   offsets_.Append(split, values_[split]);
@@ -78,7 +79,7 @@ Range RowShapes::AddList(const Piece& piece, int64_t row, Split split) {
 }
 
 void RowShapes::NoteLength(int64_t length, Split split) {
-  ++(setup_.Sizes(split) ? lengths_in_training_ : other_lengths_)[length];
+  ++(setup_.DecidesSizes(split) ? lengths_in_training_ : other_lengths_)[length];
   shortest_ = std::min(shortest_, length);
   longest_ = std::max(longest_, length);
   lengths_key_ = RandomBits(lengths_key_, length);
@@ -89,7 +90,7 @@ void RowShapes::WarnOfLongerRows(int64_t longest_known, std::vector<std::string>
   for (const auto& [length, count] : other_lengths_) rows += length > longest_known ? count : 0;
   if (rows == 0 || !setup_.use.sizes_positions) return;
   warnings.push_back(absl::StrCat(
-      "in ", Counted(rows, "row"), setup_.is_bound ? "" : " for evaluation", ", ",
+      "in ", Counted(rows, "row"), setup_.is_inference ? "" : " for evaluation", ", ",
       Quoted(setup_.files.name), " has more than the ", Counted(longest_known, "position"),
       " of training; later positions are unseen, and read as zeros"));
 }
@@ -101,7 +102,7 @@ absl::Status RowShapes::Finish(v1::FeatureSummary& summary, std::vector<std::str
     return absl::OkStatus();
   }
   if (!item_shape_) return BadInput("all its lists are empty");
-  const std::optional<int64_t> fixed = rules_.length ? rules_.length : bound_length_;
+  const std::optional<int64_t> fixed = rules_.length ? rules_.length : model_length_;
   const bool varies = !fixed && (rules_.varies || shortest_ != longest_);
   // Variables may have been sized by the longest row of an earlier model.
   const bool has_earlier = varies && setup_.earlier && setup_.earlier->lengths_key() != 0 &&

@@ -33,12 +33,12 @@ class RowShapes {
   RowShapes(const FeatureSetup& setup, Rules rules);
 
   // Rejects the rows whose shape does not fit the earlier rows or the model.
-  void Check(RowBlock& block, const Piece& piece);
+  void Check(RowBlock& block, const FeatureChunk& chunk);
   // Records a row, and returns the range of its values that remains after cutting.
-  Range Add(const Piece& piece, int64_t row, Split split) {
-    if (is_list_ || piece.forms[row] != RowForm::kSingle) return AddList(piece, row, split);
+  Range Add(const FeatureChunk& chunk, int64_t row, Split split) {
+    if (is_list_ || chunk.forms[row] != RowForm::kSingle) return AddList(chunk, row, split);
     ++values_[split];
-    return piece.ValuesOf(row);
+    return chunk.ValuesOf(row);
   }
   // Sets the summary's shape and lengths. A feature of single values gets an empty shape.
   absl::Status Finish(v1::FeatureSummary& summary, std::vector<std::string>& warnings);
@@ -63,8 +63,8 @@ class RowShapes {
   }
 
  private:
-  absl::Status CheckRow(const Piece& piece, int64_t row);
-  Range AddList(const Piece& piece, int64_t row, Split split);
+  absl::Status CheckRow(const FeatureChunk& chunk, int64_t row);
+  Range AddList(const FeatureChunk& chunk, int64_t row, Split split);
   void NoteLength(int64_t length, Split split);
   void WarnOfLongerRows(int64_t longest_known, std::vector<std::string>& warnings) const;
 
@@ -77,7 +77,7 @@ class RowShapes {
   // For inference the model decides these, and otherwise the first good row that shows them.
   std::optional<bool> expects_list_;
   std::optional<std::vector<int64_t>> item_shape_;
-  std::optional<int64_t> bound_length_;
+  std::optional<int64_t> model_length_;
 
   int64_t shortest_ = INT64_MAX;
   int64_t longest_ = 0;

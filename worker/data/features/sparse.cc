@@ -20,25 +20,26 @@ class SparseEncoder final : public Encoder {
       size_ = limit_ = options_.size();
     } else if (setup_.earlier && !setup_.earlier->shape().empty()) {
       size_ = setup_.earlier->shape(0);
-      can_grow_ = !setup_.is_bound && !setup_.data.size_by_evaluation();
+      can_grow_ = !setup_.is_inference && !setup_.data.size_by_evaluation();
     } else {
       size_ = std::max(size_, setup_.use.saved_rows);
     }
   }
 
-  void Append(const RowBlock& block, const Piece& piece, const Fates& fates) override {
+  void Append(const RowBlock& block, const FeatureChunk& chunk,
+              const RowSplits& row_splits) override {
     for (int64_t row = 0; row < block.rows(); ++row) {
-      if (!fates[row]) continue;
-      offsets_.Append(*fates[row], indices_.count(*fates[row]));
-      int64_t& size = can_grow_ && setup_.Sizes(*fates[row]) ? size_ : size_of_others_;
-      for (int64_t i = piece.ValuesOf(row).begin; i < piece.ends[row]; ++i) {
-        if (!can_grow_ && piece.indices[i] >= size_) {
+      if (!row_splits[row]) continue;
+      offsets_.Append(*row_splits[row], indices_.count(*row_splits[row]));
+      int64_t& size = can_grow_ && setup_.DecidesSizes(*row_splits[row]) ? size_ : size_of_others_;
+      for (int64_t i = chunk.ValuesOf(row).begin; i < chunk.ends[row]; ++i) {
+        if (!can_grow_ && chunk.indices[i] >= size_) {
           ++unseen_;
           continue;
         }
-        size = std::max(size, piece.indices[i] + 1);
-        indices_.Append(*fates[row], piece.indices[i]);
-        weights_.Append(*fates[row], static_cast<float>(piece.numbers[i]));
+        size = std::max(size, chunk.indices[i] + 1);
+        indices_.Append(*row_splits[row], chunk.indices[i]);
+        weights_.Append(*row_splits[row], static_cast<float>(chunk.numbers[i]));
       }
     }
   }
@@ -82,12 +83,13 @@ class SparseEncoder final : public Encoder {
     });
   }
 
-  absl::StatusOr<int32_t> ReadCell(const Cell& cell, RowBlock& block, Piece& piece) const override {
-    GM_RETURN_IF_ERROR(ReadValue(cell, block, piece));
+  absl::StatusOr<int32_t> ReadCell(const Cell& cell, RowBlock& block,
+                                   FeatureChunk& chunk) const override {
+    GM_RETURN_IF_ERROR(ReadValue(cell, block, chunk));
     return RowForm::kSingle;
   }
 
-  absl::Status ReadValue(const Cell& cell, RowBlock& block, Piece& piece) const override {
+  absl::Status ReadValue(const Cell& cell, RowBlock& block, FeatureChunk& chunk) const override {
     const Cell indices = cell.Member("indices");
     const Cell values = cell.Member("values");
     if (!indices.is_list() || !values.is_list()) {
@@ -112,8 +114,8 @@ class SparseEncoder final : public Encoder {
                         "; indices must be from ", first, " to ", limit_ - 1 + first,
                         ", unless the feature has another first_index");
       }
-      piece.indices.push_back(written - first);
-      piece.numbers.push_back(value);
+      chunk.indices.push_back(written - first);
+      chunk.numbers.push_back(value);
     }
     return absl::OkStatus();
   }

@@ -36,44 +36,45 @@ class WordEncoder final : public Encoder {
         shapes_(setup_, RulesOf(setup_.feature)),
         ids_(setup_.files, kValues) {}
 
-  void Check(RowBlock& block, const Piece& piece) override {
-    shapes_.Check(block, piece);
+  void Check(RowBlock& block, const FeatureChunk& chunk) override {
+    shapes_.Check(block, chunk);
     if (!is_label_) return;
     for (int64_t row = 0; row < block.rows(); ++row) {
-      for (int64_t i = piece.ValuesOf(row).begin; i < piece.ends[row]; ++i) {
-        if (IsIgnored(piece, i)) continue;
-        const absl::Status status = piece.words[i].empty() ? Cell().Unexpected("a label")
-                                                           : vocabulary_.CheckClass(piece.words[i]);
+      for (int64_t i = chunk.ValuesOf(row).begin; i < chunk.ends[row]; ++i) {
+        if (IsIgnored(chunk, i)) continue;
+        const absl::Status status = chunk.words[i].empty() ? Cell().Unexpected("a label")
+                                                           : vocabulary_.CheckClass(chunk.words[i]);
         if (!status.ok()) block.Reject(row, setup_.columns[0], status);
       }
     }
   }
 
   // The first row of each class stays in training, so that no class occurs only in evaluation.
-  void KeepInTraining(const Piece& piece, Fates& fates) const override {
+  void KeepInTraining(const FeatureChunk& chunk, RowSplits& row_splits) const override {
     absl::flat_hash_set<std::string_view> seen;
-    for (int64_t row = 0; is_label_ && row < std::ssize(fates); ++row) {
-      for (int64_t i = piece.ValuesOf(row).begin; fates[row] && i < piece.ends[row]; ++i) {
-        const std::string_view word = piece.words[i];
-        if (IsIgnored(piece, i) || vocabulary_.IsTrained(word)) continue;
-        if (seen.insert(word).second) fates[row] = kTrain;
+    for (int64_t row = 0; is_label_ && row < std::ssize(row_splits); ++row) {
+      for (int64_t i = chunk.ValuesOf(row).begin; row_splits[row] && i < chunk.ends[row]; ++i) {
+        const std::string_view word = chunk.words[i];
+        if (IsIgnored(chunk, i) || vocabulary_.IsTrained(word)) continue;
+        if (seen.insert(word).second) row_splits[row] = kTrain;
       }
     }
   }
 
-  void Append(const RowBlock& block, const Piece& piece, const Fates& fates) override {
+  void Append(const RowBlock& block, const FeatureChunk& chunk,
+              const RowSplits& row_splits) override {
     for (int64_t row = 0; row < block.rows(); ++row) {
-      if (!fates[row]) continue;
-      const Split split = *fates[row];
-      Range kept = shapes_.Add(piece, row, split);
+      if (!row_splits[row]) continue;
+      const Split split = *row_splits[row];
+      Range kept = shapes_.Add(chunk, row, split);
       kept = {kept.begin + (text_.start() ? 1 : 0), kept.end - (text_.end() ? 1 : 0)};
       if (text_.start()) ids_.Append(split, kStartId);
       const auto place = [&] { return block.Place(row, setup_.columns[0]); };
       for (int64_t i = kept.begin; i < kept.end; ++i) {
-        if (i + kWordsAhead < piece.size()) vocabulary_.Prefetch(piece.words[i + kWordsAhead]);
-        const std::string_view word = piece.words[i];
+        if (i + kWordsAhead < chunk.size()) vocabulary_.Prefetch(chunk.words[i + kWordsAhead]);
+        const std::string_view word = chunk.words[i];
         ids_.Append(
-            split, IsIgnored(piece, i) ? kIgnoredNumber : vocabulary_.NumberOf(word, split, place));
+            split, IsIgnored(chunk, i) ? kIgnoredNumber : vocabulary_.NumberOf(word, split, place));
       }
       if (text_.end()) ids_.Append(split, kEndId);
     }
@@ -113,10 +114,11 @@ class WordEncoder final : public Encoder {
   }
 
  private:
-  absl::StatusOr<int32_t> ReadCell(const Cell& cell, RowBlock& block, Piece& piece) const override {
-    if (!setup_.feature.has_text()) return Encoder::ReadCell(cell, block, piece);
+  absl::StatusOr<int32_t> ReadCell(const Cell& cell, RowBlock& block,
+                                   FeatureChunk& chunk) const override {
+    if (!setup_.feature.has_text()) return Encoder::ReadCell(cell, block, chunk);
     // The start and end tokens are empty placeholders here. Append writes their ids.
-    std::vector<std::string_view>& words = piece.words;
+    std::vector<std::string_view>& words = chunk.words;
     const int64_t row_start = std::ssize(words);
     if (text_.start()) words.emplace_back();
     const int64_t first = std::ssize(words);
@@ -133,7 +135,7 @@ class WordEncoder final : public Encoder {
     return RowForm::kFlatList;
   }
 
-  absl::Status ReadValue(const Cell& cell, RowBlock& block, Piece& piece) const override {
+  absl::Status ReadValue(const Cell& cell, RowBlock& block, FeatureChunk& chunk) const override {
     GM_ASSIGN_OR_RETURN(const std::string_view word, WordOf(cell, block));
     // A label that may be masked is checked once its mask has been read.
     if (word.empty() && is_label_ && setup_.use.mask.empty()) return cell.Unexpected("a label");
@@ -147,14 +149,14 @@ class WordEncoder final : public Encoder {
                       Quoted(kept), "; set data.categories_by_spelling to true to keep that, or ",
                       "to false to hash both as ", Quoted(kept));
     }
-    piece.words.push_back(kept);
+    chunk.words.push_back(kept);
     return absl::OkStatus();
   }
 
-  bool IsIgnored(const Piece& piece, int64_t i) const {
-    if (!piece.is_masked.empty() && piece.is_masked[i]) return true;
+  bool IsIgnored(const FeatureChunk& chunk, int64_t i) const {
+    if (!chunk.is_masked.empty() && chunk.is_masked[i]) return true;
     const std::vector<std::string>& ignored = setup_.use.ignored_labels;
-    return !ignored.empty() && std::ranges::count(ignored, ClassKey(piece.words[i])) > 0;
+    return !ignored.empty() && std::ranges::count(ignored, ClassKey(chunk.words[i])) > 0;
   }
 
   const v1::Feature::Text& text_;

@@ -72,7 +72,7 @@ absl::StatusOr<std::vector<int>> FindColumns(const ReadOptions& options,
     }
     if (const std::string* other = std::exchange(taken_by[found[0]], &name)) {
       return BadInput("the column ", Quoted(present[found[0]]), " could be ", Quoted(*other),
-                      " or ", Quoted(name), "; write its name as it is");
+                      " or ", Quoted(name), "; write its name exactly as the file has it");
     }
     positions.push_back(found[0]);
   }

@@ -149,7 +149,7 @@ class CsvSource final : public TextSource {
         finder.Add(column >= 0 ? column : facts_.columns.size() + i, row[i], line);
       }
     }
-    return finder.Settle(layout_.delimiter, text_.is_exhausted());
+    return finder.Decide(layout_.delimiter, text_.is_exhausted());
   }
 
   CsvLayout layout_;

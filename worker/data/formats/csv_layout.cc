@@ -48,9 +48,9 @@ struct Line {
   std::string_view text;
 };
 
-class Finder {
+class LayoutFinder {
  public:
-  Finder(TextStream& text, std::string_view head, const ReadOptions& options)
+  LayoutFinder(TextStream& text, std::string_view head, const ReadOptions& options)
       : text_(text), head_(head), options_(options) {
     blank_.has_quotes = !options.spec.has_quoted() || options.spec.quoted();
     ForEachLine(head, text.line(), [&](std::string_view line, int64_t number) {
@@ -87,7 +87,7 @@ class Finder {
 
   // Ranks a candidate header. The most wanted columns win, then a header that the rows below agree
   // with, and then the earliest and plainest.
-  auto Merit(const Header& header) const {
+  auto HeaderScore(const Header& header) const {
     const CsvRow& names = header.layout.names;
     const bool is_whole = header.found == std::ssize(options_.wanted);
     const std::vector<CsvRow> rows =
@@ -111,7 +111,7 @@ class Finder {
              by_spaces ? CsvRow{" "} : DelimitersFor(line.text, options_.spec)) {
           Header header = ReadHeader(line, delimiter);
           if (by_spaces && !FitsSpaces(header)) continue;
-          if (!best || Merit(header) > Merit(*best)) best = std::move(header);
+          if (!best || HeaderScore(header) > HeaderScore(*best)) best = std::move(header);
         }
       }
     }
@@ -197,7 +197,9 @@ class Finder {
     return BadInput(text_.Place(nearest.line), ": ",
                     FindColumns(options_, nearest.names, unused).status().message(),
                     is_data ? ". If the file has no header, name its columns in data.columns" : "",
-                    nearest.names.size() == 1 ? ". If that is several, set data.delimiter" : "");
+                    nearest.names.size() == 1
+                        ? ". If that one name is really several columns, set data.delimiter"
+                        : "");
   }
 
   absl::Status CheckTitle(const Header& header) const {
@@ -296,7 +298,7 @@ absl::StatusOr<CsvLayout> FindCsvLayout(TextStream& text, const ReadOptions& opt
     text.Take(head.size());
     GM_ASSIGN_OR_RETURN(head, text.Peek(RowSource::kBlockBytes));
   }
-  return Finder(text, head, options).Find();
+  return LayoutFinder(text, head, options).Find();
 }
 
 }  // namespace gradmesh::data

@@ -73,7 +73,7 @@ void DecimalMarkFinder::Add(size_t column, std::string_view text, int64_t line) 
   }
 }
 
-absl::Status DecimalMarkFinder::Settle(std::string_view delimiter, bool has_seen_all) {
+absl::Status DecimalMarkFinder::Decide(std::string_view delimiter, bool has_seen_all) {
   const Evidence own = Total(Columns::kNumbers);
   const bool is_inherited = options_.inherited && StatesDecimalMark(*options_.inherited);
   file_.shown_mark = own.mark();

@@ -31,7 +31,7 @@ class DecimalMarkFinder {
   // Sets the file's marks. A stated mark counts first, then what the job's numbers show, and then
   // how the model's files, the job's other files and the unread columns are written. Returns
   // INVALID_ARGUMENT if a doubt remains.
-  absl::Status Settle(std::string_view delimiter, bool has_seen_all);
+  absl::Status Decide(std::string_view delimiter, bool has_seen_all);
 
  private:
   // What some cells show about the decimal mark.

@@ -136,7 +136,7 @@ class JsonLinesSource final : public LineSource {
       const std::span<const Cell> cells = block.cells(block.rows() - 1);
       for (size_t i = 0; i < cells.size(); ++i) finder.Add(i, cells[i].text(), number);
     });
-    return finder.Settle(/*delimiter=*/"", text_.is_exhausted());
+    return finder.Decide(/*delimiter=*/"", text_.is_exhausted());
   }
 
   void ReadLine(std::string_view line, int64_t number, RowBlock& block) const override {

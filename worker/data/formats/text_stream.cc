@@ -50,7 +50,8 @@ absl::StatusOr<TextStream> TextStream::Open(std::unique_ptr<File> file, const st
   const absl::Status first = stream.ReadMore();
   if (std::string_view(stream.piece_).substr(0, 1000).find('\0') != std::string_view::npos &&
       (stream.text_.find('\0') < 1000 || (!first.ok() && stream.text_.empty()))) {
-    return BadInput(stream.Place(1), ": this is not text, for it has zero bytes; if it is UTF-16 ",
+    return BadInput(stream.Place(1),
+                    ": this is not text, as it contains NUL bytes; if it is UTF-16 ",
                     "with no byte order mark, set data.encoding to utf-16le or utf-16be. The ",
                     "formats are CSV, TSV, JSON Lines and LibSVM, also in gzip or zstd, and ",
                     "Parquet and npz");

@@ -1,7 +1,7 @@
 // The intermediate form of a feature, between the parsing of a block and the writing of its rows.
 
-#ifndef GRADMESH_WORKER_DATA_FEATURES_PIECE_H_
-#define GRADMESH_WORKER_DATA_FEATURES_PIECE_H_
+#ifndef GRADMESH_WORKER_DATA_FEATURES_FEATURE_CHUNK_H_
+#define GRADMESH_WORKER_DATA_FEATURES_FEATURE_CHUNK_H_
 
 #include <cstdint>
 #include <optional>
@@ -20,7 +20,7 @@ struct RowForm {
 };
 
 // The values of one feature in one block of rows, flattened. Its words point into the block.
-struct Piece {
+struct FeatureChunk {
   Range ValuesOf(int64_t row) const { return {row == 0 ? 0 : ends[row - 1], ends[row]}; }
   int64_t size() const { return std::ssize(numbers) + std::ssize(words); }
   // Returns the shape of each item of a list of this form, which is empty unless the list is
@@ -53,8 +53,8 @@ struct Piece {
 };
 
 // The split that each row of a block goes to. A bad row has none.
-using Fates = std::vector<std::optional<Split>>;
+using RowSplits = std::vector<std::optional<Split>>;
 
 }  // namespace gradmesh::data
 
-#endif  // GRADMESH_WORKER_DATA_FEATURES_PIECE_H_
+#endif  // GRADMESH_WORKER_DATA_FEATURES_FEATURE_CHUNK_H_
