@@ -20,7 +20,7 @@ namespace gradmesh::safetensors {
 struct Entry {
   std::string type;  // A dtype, such as "F32".
   std::vector<int64_t> shape;
-  int64_t offset = 0;  // In bytes from the start of the file.
+  int64_t offset = 0;  // The offset counts bytes from the start of the file.
 };
 
 using Index = std::map<std::string, Entry>;
