@@ -20,7 +20,8 @@ namespace {
 constexpr std::string_view kInTransit = ".in-transit";
 constexpr int64_t kLargestManifest = int64_t{1} << 30;
 
-// The file is JSON too, and its checksum is over the very bytes of the manifest.
+// Returns the start of manifest.json. The file is a JSON object that wraps the manifest, with a
+// checksum over the manifest's exact bytes.
 std::string OpeningFor(std::string_view manifest) {
   return absl::StrFormat(R"({"crc32c": "%08x", "manifest":)"
                          "\n",
@@ -36,8 +37,9 @@ std::optional<std::string_view> CheckedJson(std::string_view text) {
   return text.starts_with(OpeningFor(json)) ? std::optional(json) : std::nullopt;
 }
 
-// A later version may have another checksum, so a wrong one does not excuse the number. Only a
-// number in which one flipped bit explains the wrong checksum is left to count as damage.
+// Refuses a later version before the checksum is verified, since that version may use another
+// checksum. If one flipped bit in the version number explains a wrong checksum, the file passes,
+// and is then reported as damaged.
 absl::Status CheckVersion(const std::string& text) {
   // The data, the job and the plan have versions too, which are indented further.
   static const LazyRE2 field = {R"re(\n  "version": ((\d+)))re"};
@@ -60,7 +62,7 @@ bool IsBox(const v1::CheckpointFile::Piece& piece) {
          std::ranges::all_of(piece.shape(), is_size);
 }
 
-// Whoever edits a manifest can mend its checksum too.
+// A manifest is validated despite its checksum, which anyone who edits it can recompute.
 bool IsSound(const v1::CheckpointFile& file) {
   return file.name() == FileName(file.name()) && file.bytes() >= 0 &&
          file.bytes() <= file.crc32c_size() * kBlockBytes &&
@@ -124,12 +126,14 @@ absl::StatusOr<v1::CheckpointManifest> ReadManifest(FileSystem& files,
                     .ok()) {
     return absl::DataLossError(path + " has changed: its checksum is wrong");
   }
+  // CheckVersion finds the number only in the indentation that this release writes.
   GM_RETURN_IF_ERROR(
       Annotate(path, CheckFormatVersion("checkpoint", manifest.version(), kCheckpointVersion)));
   UpgradeStoredJob(manifest.version(), *manifest.mutable_job());
   for (const v1::CheckpointFile& file : manifest.files()) {
     if (IsSound(file)) continue;
-    return absl::DataLossError(absl::StrCat(path, " is wrong about ", Quoted(file.name())));
+    return absl::DataLossError(
+        absl::StrCat(path, " has an invalid entry for the file ", Quoted(file.name())));
   }
   return manifest;
 }
@@ -177,13 +181,13 @@ absl::StatusOr<std::vector<v1::Checkpoint>> List(FileSystem& files,
 absl::Status Commit(FileSystem& files, const std::string& attempt_directory,
                     const std::string& job_directory, const v1::CheckpointManifest& manifest) {
   const int64_t step = manifest.state().position().step();
-  const std::string draft = DirectoryOf(attempt_directory, step);
+  const std::string staged = DirectoryOf(attempt_directory, step);
   const std::string directory = DirectoryOf(job_directory, step);
   const std::string transit = absl::StrCat(directory, kInTransit);
   if (!files.Exists(directory)) {
     GM_RETURN_IF_ERROR(files.MakeDirectories(ParentOf(directory)));
     GM_RETURN_IF_ERROR(files.SyncDirectory(job_directory));
-    GM_RETURN_IF_ERROR(MoveAway(files, draft, transit));
+    GM_RETURN_IF_ERROR(MoveAway(files, staged, transit));
     GM_RETURN_IF_ERROR(CheckFiles(files, transit, manifest, /*thorough=*/false));
     const std::string json = ToJson(manifest);
     GM_RETURN_IF_ERROR(WriteFile(files, JoinPath(transit, job_files::kCheckpointManifest),

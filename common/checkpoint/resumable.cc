@@ -31,24 +31,25 @@ void ClearLearningRate(v1::OptimizerSpec& optimizer) {
                                        options->GetDescriptor()->FindFieldByName("learning_rate"));
 }
 
-// The parts of a job that must stay as they are. Files count by their contents, not their paths.
-v1::JobSpec MathsOf(const v1::JobSpec& spec) {
-  v1::JobSpec maths;
-  maths.set_seed(spec.seed());
-  *maths.mutable_data() = spec.data();
-  maths.mutable_data()->clear_train();
-  maths.mutable_data()->clear_eval();
-  maths.mutable_data()->clear_max_bad_rows();
-  for (auto& [name, feature] : *maths.mutable_data()->mutable_features()) {
+// Returns the parts of a job that resuming must not change. Paths are left out, because files are
+// compared by their contents.
+v1::JobSpec FixedPartsOf(const v1::JobSpec& spec) {
+  v1::JobSpec fixed;
+  fixed.set_seed(spec.seed());
+  *fixed.mutable_data() = spec.data();
+  fixed.mutable_data()->clear_train();
+  fixed.mutable_data()->clear_eval();
+  fixed.mutable_data()->clear_max_bad_rows();
+  for (auto& [name, feature] : *fixed.mutable_data()->mutable_features()) {
     ClearVocabularyFile(feature);
   }
-  *maths.mutable_model()->mutable_layers() = spec.model().layers();
-  *maths.mutable_losses() = spec.losses();
-  for (v1::LossSpec& loss : *maths.mutable_losses()) loss.clear_metrics();
-  *maths.mutable_optimizer() = spec.optimizer();
-  ClearLearningRate(*maths.mutable_optimizer());
-  maths.mutable_train()->set_precision(spec.train().precision());
-  return maths;
+  *fixed.mutable_model()->mutable_layers() = spec.model().layers();
+  *fixed.mutable_losses() = spec.losses();
+  for (v1::LossSpec& loss : *fixed.mutable_losses()) loss.clear_metrics();
+  *fixed.mutable_optimizer() = spec.optimizer();
+  ClearLearningRate(*fixed.mutable_optimizer());
+  fixed.mutable_train()->set_precision(spec.train().precision());
+  return fixed;
 }
 
 using Sources = google::protobuf::RepeatedPtrField<v1::DataSummary::Source>;
@@ -67,8 +68,9 @@ absl::Status CheckSameFiles(std::string_view field, const Sources& before, const
   return absl::OkStatus();
 }
 
-// A job that names no weights, or a model of the run itself, asks for nothing that the checkpoint
-// would override. That is also the way to resume once the first weights are gone.
+// Refuses other initial weights than the run started from, since the checkpoint would silently
+// override them. A job may name no weights, or the run's own model; that is also how to resume once
+// the initial weights are gone.
 absl::Status CheckSameWeights(const v1::CheckpointManifest& saved, const v1::JobRecord& record) {
   const auto is_of_this_run = [&](const std::string& path) {
     const std::string folder = FileName(path) == job_files::kWeights ? ParentOf(path) : path;
@@ -92,7 +94,8 @@ absl::Status CheckSameWeights(const v1::CheckpointManifest& saved, const v1::Job
                   "would override them; to start from them, make a new run");
 }
 
-// A rank would take a missing slot for damage, and the job would start again from nothing.
+// Without this check, a rank would take missing optimizer state for damage, and the job would start
+// again from step 0.
 absl::Status CheckHasOptimizerState(const v1::CheckpointManifest& saved,
                                     const v1::JobRecord& record) {
   std::set<std::string> tensors;
@@ -102,9 +105,12 @@ absl::Status CheckHasOptimizerState(const v1::CheckpointManifest& saved,
   for (const v1::Variable& variable : record.train().program().variables()) {
     // Version 1 chose a tied variable's group by its first name alone.
     if (!variable.trainable() || variable.aliases().empty()) continue;
-    const size_t slots =
+    const size_t state_count =
         InitialOptimizerState(OptimizerOf(record.job().spec().optimizer(), variable)).size();
-    if (slots == 0 || tensors.contains(OptimizerStateName(variable.name(), slots - 1))) continue;
+    if (state_count == 0 ||
+        tensors.contains(OptimizerStateName(variable.name(), state_count - 1))) {
+      continue;
+    }
     return BadField("optimizer.groups", Quoted(variable.name()), " was trained in another group ",
                     "than its tied names give it; start a new run from the exported checkpoint");
   }
@@ -116,12 +122,13 @@ absl::Status Compare(const v1::CheckpointManifest& saved, const v1::JobRecord& r
   const v1::DataSummary& data = record.train().data();
   // Options that came after the checkpoint's release get their defaults.
   const v1::JobSpec before = ResolveJob(WithRootedPaths(saved.job())).value_or(saved.job());
-  if (const std::string difference = FirstDifference(MathsOf(before), MathsOf(spec));
+  if (const std::string difference = FirstDifference(FixedPartsOf(before), FixedPartsOf(spec));
       !difference.empty()) {
     return BadInput("the job differs; ", difference);
   }
   if (saved.program_fingerprint() != record.program_fingerprint()) {
-    return BadField("model.program", "this is another Program");
+    return BadField("model.program",
+                    "the run was trained with another Program; use that one, or start a new run");
   }
   GM_RETURN_IF_ERROR(
       CheckSameFiles("data.train", saved.data().train_sources(), data.train_sources()));
@@ -135,7 +142,8 @@ absl::Status Compare(const v1::CheckpointManifest& saved, const v1::JobRecord& r
   GM_RETURN_IF_ERROR(CheckHasOptimizerState(saved, record));
   const v1::Position& position = saved.state().position();
   if (BatchSchedule(spec, data, position).last_step() >= position.step()) return absl::OkStatus();
-  return BadField("train", "it lies beyond the end of this job; ask for more steps or epochs");
+  return BadField("train",
+                  "the checkpoint lies beyond the end of this job; ask for more steps or epochs");
 }
 
 }  // namespace

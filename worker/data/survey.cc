@@ -20,11 +20,11 @@ namespace gradmesh::data {
 namespace {
 
 constexpr size_t kMostDistinct = 100'000;
-// Over all columns, however many there are. The label is always counted in full.
+// This limits the distinct values of all columns together. The label is always counted in full.
 constexpr size_t kMostCounted = 5'000'000;
 constexpr int kTextsShown = 4;
 
-// The sizes of a list, and of the first item at each depth.
+// Returns the size of a list, and of its first item at each depth.
 std::vector<size_t> ShapeOf(Cell cell) {
   std::vector<size_t> shape;
   for (; cell.is_list(); cell = cell.items().empty() ? Cell() : cell.items()[0]) {
@@ -40,7 +40,8 @@ bool HasShape(const Cell& cell, std::span<const size_t> shape) {
                              [&](const Cell& item) { return HasShape(item, shape.subspan(1)); });
 }
 
-// A long run of digits is an id, which no number holds exactly.
+// Returns whether a number is a quantity. A long run of digits is an id, which no double holds
+// exactly.
 bool IsAmount(double number, std::string_view word) {
   if (word == "true" || word == "false") return false;
   return std::abs(number) < 0x1p53 || (std::abs(number) <= std::numeric_limits<float>::max() &&
@@ -52,9 +53,9 @@ bool IsGroupedFraction(std::string_view word) {
   return RE2::FullMatch(word, *grouped);
 }
 
-class Profile {
+class ColumnProfile {
  public:
-  Profile(const std::string& name, size_t most_distinct) : most_distinct_(most_distinct) {
+  ColumnProfile(const std::string& name, size_t most_distinct) : most_distinct_(most_distinct) {
     if (IsUtf8(name)) column_.set_name(name);
     column_.set_counts_rows(true);
   }
@@ -96,7 +97,7 @@ class Profile {
   }
 
  private:
-  // As classes are told apart.
+  // Counts a value by its ClassKey, as a label's classes would be told apart.
   void Count(std::string_view word) {
     if (counts_.size() < most_distinct_) ++counts_[StableHash(ClassKey(word))];
   }
@@ -167,7 +168,7 @@ absl::StatusOr<v1::DataSurvey> Survey(FileSystem& files, const v1::DataSpec& spe
   GM_ASSIGN_OR_RETURN(const std::vector<InputFile> inputs, ListInputs(files, spec));
   ReadOptions options = {.spec = spec, .wanted = {label}, .wants_all = true};
   options.usual_marks = ShownMarks(files, inputs, options);
-  std::vector<Profile> profiles;
+  std::vector<ColumnProfile> profiles;
   BadRows bad_rows(spec.max_bad_rows());
   const MissingValues missing_values(spec);
   v1::DataSurvey survey;
@@ -186,7 +187,7 @@ absl::StatusOr<v1::DataSurvey> Survey(FileSystem& files, const v1::DataSpec& spe
     options.wanted = columns;
     options.wants_all = false;
     options.numeric = {columns.begin(), columns.end()};
-    const auto take = [&](RowBlock& block, int /*thread*/, double /*share*/) {
+    const auto commit = [&](RowBlock& block, int /*thread*/, double /*share*/) {
       for (int64_t row = 0; row < block.rows(); ++row) {
         if (block.faults().contains(row)) continue;
         survey.set_rows(survey.rows() + 1);
@@ -195,9 +196,10 @@ absl::StatusOr<v1::DataSurvey> Survey(FileSystem& files, const v1::DataSpec& spe
       return bad_rows.Add(block);
     };
     GM_RETURN_IF_ERROR(ForEachBlock(
-        *source, /*threads=*/2, [&](RowBlock& block, int) { missing_values.Clear(block); }, take));
+        *source, /*threads=*/2, [&](RowBlock& block, int) { missing_values.Clear(block); },
+        commit));
   }
-  for (Profile& profile : profiles) {
+  for (ColumnProfile& profile : profiles) {
     GM_RETURN_IF_ERROR(profile.CheckGrouping());
     *survey.add_columns() = profile.Finish();
   }

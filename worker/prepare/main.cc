@@ -1,3 +1,6 @@
+// gradmesh-prepare is the only program that parses data files. A worker starts it for a job's
+// prepare task, and the client for `gradmesh new` and `gradmesh extract`.
+
 #include <iostream>
 
 #include "common/base/status.h"
@@ -14,7 +17,7 @@ namespace {
 absl::Status PrepareTask(Lease& lease, FileSystem& files, v1::Outcome& outcome) {
   GM_ASSIGN_OR_RETURN(*outcome.mutable_prepared(),
                       Prepare(files, lease.task(),
-                              [&](const v1::ReadProgress& reading) { lease.Report(reading); }));
+                              [&](const v1::ReadProgress& progress) { lease.Report(progress); }));
   return absl::OkStatus();
 }
 

@@ -47,8 +47,8 @@ absl::StatusOr<std::string> DigestOf(FileSystem& files, SavedTensors tensors) {
   return fingerprint.Finish();
 }
 
-// An export's own weights hold every variable, and so would hide that pretrained ones beside them
-// go unused.
+// Refuses an entry of `model.weights` that no variable would start from. An export's own weights
+// hold every variable, and so would hide that pretrained ones beside them go unused.
 absl::Status CheckEachIsUsed(FileSystem& files, const v1::ModelSpec& model,
                              const v1::Program& program, const OtherNames& other_names) {
   TensorShapes supplied;
@@ -65,7 +65,8 @@ absl::Status CheckEachIsUsed(FileSystem& files, const v1::ModelSpec& model,
                         path == JoinPath(ParentOf(model.program()), "weights.safetensors");
     if (!is_own && std::ranges::none_of(offered, is_new)) {
       return BadInput("no variable would start from ", path,
-                      ", since the first weights that hold one count; put it first, or remove it");
+                      ", since a variable is loaded from the first entry of model.weights that has "
+                      "it; put it first, or remove it");
     }
     supplied.merge(offered);
   }

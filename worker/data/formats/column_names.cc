@@ -12,7 +12,7 @@
 namespace gradmesh::data {
 namespace {
 
-// For each wanted name, the positions that it may mean.
+// Returns, for each wanted name, the positions of the columns that it may mean.
 std::vector<std::vector<int>> Candidates(const std::vector<std::string>& wanted,
                                          const std::vector<std::string>& present) {
   const std::set<std::string_view> claimed(wanted.begin(), wanted.end());
@@ -72,7 +72,7 @@ absl::StatusOr<std::vector<int>> FindColumns(const ReadOptions& options,
     }
     if (const std::string* other = std::exchange(taken_by[found[0]], &name)) {
       return BadInput("the column ", Quoted(present[found[0]]), " could be ", Quoted(*other),
-                      " or ", Quoted(name), "; write its name as it is");
+                      " or ", Quoted(name), "; write its name exactly as the file has it");
     }
     positions.push_back(found[0]);
   }

@@ -22,7 +22,8 @@ int64_t CountWith(const std::vector<CsvRow>& rows, size_t fields) {
   return std::ranges::count(rows, fields, &CsvRow::size);
 }
 
-// The usual ones first, and then the runs of signs in this line.
+// Returns the delimiters to try: the usual ones first, and then each run of punctuation in the
+// line.
 std::vector<std::string> DelimitersFor(std::string_view line, const v1::DataSpec& spec) {
   if (spec.has_delimiter()) return {spec.delimiter()};
   if (spec.format() == "tsv") return {"\t"};
@@ -47,9 +48,9 @@ struct Line {
   std::string_view text;
 };
 
-class Finder {
+class LayoutFinder {
  public:
-  Finder(TextStream& text, std::string_view head, const ReadOptions& options)
+  LayoutFinder(TextStream& text, std::string_view head, const ReadOptions& options)
       : text_(text), head_(head), options_(options) {
     blank_.has_quotes = !options.spec.has_quoted() || options.spec.quoted();
     ForEachLine(head, text.line(), [&](std::string_view line, int64_t number) {
@@ -84,8 +85,9 @@ class Finder {
     return {layout, &line, CountFound(options_.wanted, rows[0]), line.offset + scanner.offset()};
   }
 
-  // Of those that have the same columns, the one that the rows bear out, and then the plainest.
-  auto Merit(const Header& header) const {
+  // Ranks a candidate header. The most wanted columns win, then a header that the rows below agree
+  // with, and then the earliest and plainest.
+  auto HeaderScore(const Header& header) const {
     const CsvRow& names = header.layout.names;
     const bool is_whole = header.found == std::ssize(options_.wanted);
     const std::vector<CsvRow> rows =
@@ -109,7 +111,7 @@ class Finder {
              by_spaces ? CsvRow{" "} : DelimitersFor(line.text, options_.spec)) {
           Header header = ReadHeader(line, delimiter);
           if (by_spaces && !FitsSpaces(header)) continue;
-          if (!best || Merit(header) > Merit(*best)) best = std::move(header);
+          if (!best || HeaderScore(header) > HeaderScore(*best)) best = std::move(header);
         }
       }
     }
@@ -151,7 +153,8 @@ class Finder {
     return 4 * CountWith(rows, header.layout.fields) >= 3 * std::ssize(rows);
   }
 
-  // Whether a tab has cut off the one column that is named, and the rest is numbers between spaces.
+  // Returns whether a tab sets off the one wanted column, while the rest of each row is numbers
+  // between spaces.
   bool HidesColumns(const Header& header) const {
     static const LazyRE2 numbers = {R"([-+.\d]+( +[-+.\d]+)+)"};
     if (!options_.wants_all || header.layout.delimiter != "\t" || options_.spec.has_delimiter()) {
@@ -165,7 +168,8 @@ class Finder {
     return 2 * std::ranges::count_if(rows, has_numbers) > std::ssize(rows);
   }
 
-  // A header of one name shows no delimiter. Empty if the rows have only that field too.
+  // A header of one name shows no delimiter, so this finds one after the rows' names. It returns an
+  // empty string if the rows have only one field too.
   static std::string DelimiterOfRowNames(CsvLayout layout, std::string_view rest) {
     for (const char* delimiter : {"\t", " ", ",", ";"}) {
       layout.delimiter = delimiter;
@@ -174,7 +178,8 @@ class Finder {
     return "";
   }
 
-  // A job that finds its columns in the first row may go on, since the others are its bad rows.
+  // Refuses a header of several rows. A job that finds all its columns in the first of them may go
+  // on, and reads the others as bad rows.
   absl::Status CheckOneRow(const Header& header) const {
     FileFacts unused;
     const bool is_usable = !options_.wants_all && CheckTitle(header).ok() &&
@@ -192,7 +197,9 @@ class Finder {
     return BadInput(text_.Place(nearest.line), ": ",
                     FindColumns(options_, nearest.names, unused).status().message(),
                     is_data ? ". If the file has no header, name its columns in data.columns" : "",
-                    nearest.names.size() == 1 ? ". If that is several, set data.delimiter" : "");
+                    nearest.names.size() == 1
+                        ? ". If that one name is really several columns, set data.delimiter"
+                        : "");
   }
 
   absl::Status CheckTitle(const Header& header) const {
@@ -291,7 +298,7 @@ absl::StatusOr<CsvLayout> FindCsvLayout(TextStream& text, const ReadOptions& opt
     text.Take(head.size());
     GM_ASSIGN_OR_RETURN(head, text.Peek(RowSource::kBlockBytes));
   }
-  return Finder(text, head, options).Find();
+  return LayoutFinder(text, head, options).Find();
 }
 
 }  // namespace gradmesh::data
