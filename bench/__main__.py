@@ -21,7 +21,7 @@ SYSTEMS = sorted({peer.system for workload in WORKLOADS.values() for peer in wor
 def compare(
     name: str, workload: Workload, size: Size, repeats: int, machine: Machine
 ) -> tuple[str, list[float]]:
-    """Returns the fastest peer, and the ratios against it."""
+    """Benchmarks one workload. Returns the fastest peer, and gradmesh's speed-up in each repeat."""
     with TemporaryDirectory(prefix="gradmesh-bench-") as folder:
         difference = check_agreement(name, workload, Path(folder))
     print(f"{name}: on a small size, all losses agree within {difference:.0e}", flush=True)
@@ -30,7 +30,8 @@ def compare(
         write_start(Path(folder))
         trials = measure(setups(name, workload, Path(folder)), repeats=1)
         print("  Each set-up once:", *describe(trials), sep="\n    ", flush=True)
-        # The trials only choose, so that a lucky one does not count.
+        # The trial runs only select the set-ups. They are not reported, so a lucky one cannot
+        # count.
         with_ddp = problem.table_bytes > 0
         runs = measure(finalists(trials, with_ddp), repeats)
     pairs = matches(runs, with_ddp)

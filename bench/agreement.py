@@ -1,4 +1,4 @@
-"""Checks on a small size that each peer computes what gradmesh does."""
+"""Checks on a small problem that each peer computes gradmesh's losses, before anything is timed."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ TOLERANCE = 2e-4
 
 
 def check_agreement(name: str, workload: Workload, folder: Path) -> float:
-    """Returns the largest relative difference of a loss."""
+    """Returns the largest relative difference in any loss. Raises BenchmarkError if too large."""
     write_problem(workload, SMALL, folder)
     write_start(folder)
     ours = np.array(own_setup(folder, ranks=1, threads=1).run().losses)

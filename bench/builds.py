@@ -1,4 +1,4 @@
-"""Times another installation of gradmesh, such as the wheel, in turns with this build."""
+"""Times another installation of gradmesh, such as the wheel, against this checkout's build."""
 
 import argparse
 import time
@@ -22,7 +22,7 @@ def step_ratios(name: str, other: Path, repeats: int) -> list[float]:
 
 
 def start_ratios(other: Path, repeats: int) -> list[float]:
-    """Compares the time of a whole `gradmesh run` of one step on two ranks."""
+    """Returns the other's time over this build's, for a whole one-step run on two ranks."""
     with TemporaryDirectory(prefix="gradmesh-bench-") as folder:
         Path(folder, "line.csv").write_text("x,y\n1,3\n2,5\n")
         job = Path(folder, "job.yaml")
@@ -33,7 +33,7 @@ def start_ratios(other: Path, repeats: int) -> list[float]:
             with trained(job, "--ranks=2", "--set=resources.device=cpu", program=program):
                 return time.monotonic() - start
 
-        # The first turn only fills the caches.
+        # The first pair of runs only warms the caches.
         return [seconds(other) / seconds(GRADMESH) for _ in range(repeats + 1)][1:]
 
 

@@ -1,4 +1,4 @@
-"""Draws the ratios as bars with their ranges, in SVG."""
+"""Draws the speed-ups that `python -m bench` measured as an SVG bar chart, with their ranges."""
 
 from collections.abc import Mapping, Sequence
 from html import escape
@@ -8,7 +8,7 @@ WIDTH, LEFT, RIGHT, TOP, ROW = 760, 110, 230, 44, 32
 
 
 def draw(results: Mapping[str, tuple[str, Sequence[float]]]) -> str:
-    """For each workload, the fastest peer and the ratios against it."""
+    """Returns the SVG text. `results` maps a workload to its fastest peer and the speed-ups."""
     unit = (WIDTH - LEFT - RIGHT) / max(1, *(max(ratios) for _, ratios in results.values()))
     bottom = TOP + ROW * len(results)
     parts = [

@@ -1,4 +1,4 @@
-"""Compares the time that training loses at a checkpoint with that of copying the rank's state."""
+"""Measures how long a checkpoint stalls training, against a memory copy of the same size."""
 
 import json
 import statistics
@@ -16,7 +16,7 @@ WIDTH = 64
 TABLE_ROWS = 1_000_000
 BATCH_SIZE = 4096
 SAVES = 7
-# Enough for a write to end before the next begins.
+# This many steps let one checkpoint finish writing before the next begins.
 STEPS_BETWEEN = 6000
 
 
@@ -58,7 +58,7 @@ def main() -> None:
             sys.exit(str(error))
     seconds = [json.loads(line)["seconds"] for line in lines]
     step = statistics.median(seconds)
-    # A step's time runs from the end of the one before, so the step after a save holds its stall.
+    # A step is timed from the end of the previous one, so the step after a save includes the stall.
     first, *stalls = (1e3 * (time - step) for time in seconds[STEPS_BETWEEN::STEPS_BETWEEN])
     stall, copy = statistics.median(stalls), 1e3 * copy_seconds(size)
     print(f"state {size / 1e6:.0f} MB, step {1e3 * step:.2f} ms, memory copy {copy:.1f} ms")

@@ -1,4 +1,4 @@
-"""Times set-ups against each other, and reports the result."""
+"""Times set-ups in interleaved runs, picks the pairs to compare, and formats the results."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, median
@@ -8,16 +8,19 @@ from bench.workload import BY_HAND
 
 WARM_UP_SHARE = 0.2
 LEAST_WARM_UP = 2
-# To count as falling, the loss must end below this share of the first step's.
+# A run counts as learning only if its final loss is below this fraction of its first.
 FALLEN_SHARE = 0.9
-# A set-up that was so much slower than the best of its side may only have been unlucky.
+# A set-up within this factor of its side's best is run again, since it may have been unlucky.
 CLOSE_RATIO = 1.3
 
 type Runs = Mapping[Setup, Sequence[Run]]
 
 
 def measure(setups: Sequence[Setup], repeats: int) -> Runs:
-    """The set-ups take turns, so that a slow spell of the machine hits them all."""
+    """Runs each set-up `repeats` times, interleaved so that the machine's noise affects all.
+
+    Raises BenchmarkError if gradmesh's loss does not fall.
+    """
     runs: dict[Setup, list[Run]] = {setup: [] for setup in setups}
     for _ in range(repeats):
         for setup in setups:
@@ -32,7 +35,7 @@ def measure(setups: Sequence[Setup], repeats: int) -> Runs:
 
 
 def milliseconds(runs: Sequence[Run]) -> list[float]:
-    """Of a step in each run, after its warm-up."""
+    """Returns each run's mean step time in milliseconds, without the warm-up steps."""
     return [
         1000 * fmean(run.seconds[max(LEAST_WARM_UP, int(WARM_UP_SHARE * len(run.seconds))) :])
         for run in runs
@@ -44,7 +47,12 @@ def ratios(slow: Sequence[Run], fast: Sequence[Run]) -> list[float]:
 
 
 def matches(trials: Runs, with_ddp: bool) -> list[tuple[Setup, Setup]]:
-    """Against the fastest peer, the fastest with its own optimizer, and DDP on as many ranks."""
+    """Returns the (gradmesh, peer) pairs to report.
+
+    gradmesh's best set-up is paired first with the fastest peer, and then with the fastest peer
+    that is not hand-written. With `with_ddp`, DDP is also paired with gradmesh on equally many
+    ranks.
+    """
     by_speed = sorted(trials, key=lambda setup: median(milliseconds(trials[setup])))
     ours = [setup for setup in by_speed if setup.system == "gradmesh"]
     peers = [setup for setup in by_speed if setup.system != "gradmesh"]
@@ -59,7 +67,7 @@ def matches(trials: Runs, with_ddp: bool) -> list[tuple[Setup, Setup]]:
 
 
 def finalists(trials: Runs, with_ddp: bool) -> list[Setup]:
-    """Those of the matches, and all that came close to the best of their side."""
+    """Returns the set-ups to time again: those in `matches`, and those close to the best."""
     pairs = matches(trials, with_ddp)
     times = {setup: median(milliseconds(runs)) for setup, runs in trials.items()}
     own, peer = pairs[0]

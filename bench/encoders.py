@@ -1,4 +1,4 @@
-"""Text classifiers in the shapes of well-known encoders, with random weights and made-up rows."""
+"""Text classifiers in the sizes of well-known encoders, with random weights and synthetic data."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from transformers import XLMRobertaConfig, XLMRobertaForSequenceClassification
 import gradmesh
 
 CLASSES = 77
+# Each shape is the vocabulary size, the hidden size, and the numbers of layers and of heads.
 SHAPES = {
     "MiniLM-L6": (30_522, 384, 6, 12),
     "XLM-RoBERTa base": (250_002, 768, 12, 12),
@@ -42,7 +43,7 @@ def made_up_rows(name: str, count: int, length: int) -> dict[str, Any]:
 
 
 def encoder_job(module: Any, rows: dict[str, Any], batch_size: int, **export: Any) -> gradmesh.Job:
-    """One epoch of AdamW."""
+    """Returns a job that trains `module` on `rows` for one epoch with AdamW."""
     example = {name: torch.tensor(column[:2]) for name, column in rows.items()}
     return gradmesh.Job(
         model=gradmesh.export_torch(module, example, **export),

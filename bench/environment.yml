@@ -1,4 +1,5 @@
-# The peers of `./dev bench`, apart from the project's own environment so that they can be newer.
+# The systems that `./dev bench` compares with. They have their own environment, so that they can be
+# newer than the project's dependencies.
 name: gradmesh-peers
 channels:
   - conda-forge

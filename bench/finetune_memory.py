@@ -18,13 +18,13 @@ RANKS = 2
 STEPS = 3
 BATCH_SIZE = 16
 LENGTH = 64
-# The limit that the job states. It is for what a rank takes beyond its idle size.
+# The job's memory limit is this fraction of DDP's peak. It excludes a rank's idle memory.
 LIMIT_SHARE = 0.5
 GB = 1e9
 
 
 def peak_of_ddp_rank(rank: int, rows: dict[str, Any], meeting: Path) -> int:
-    """With the settings that take the least memory."""
+    """Trains as one DDP rank, with the settings that use least memory. Returns its peak bytes."""
     torch.set_num_threads(1)
     distributed.init_process_group("gloo", f"file://{meeting}", rank=rank, world_size=RANKS)
     model = torch.nn.parallel.DistributedDataParallel(encoder(MODEL), gradient_as_bucket_view=True)
@@ -35,7 +35,7 @@ def peak_of_ddp_rank(rank: int, rows: dict[str, Any], meeting: Path) -> int:
         optimizer.step()
         optimizer.zero_grad()
     distributed.destroy_process_group()
-    # Unlike getrusage, this leaves out the peak of the parent process.
+    # VmHWM is used because getrusage would include the parent process's peak.
     (kilobytes,) = re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())
     return int(kilobytes) * 1024
 

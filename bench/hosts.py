@@ -1,4 +1,7 @@
-"""Runs a job on two hosts that are network namespaces of this machine. It needs root and `ip`."""
+"""Runs a job on two hosts that are network namespaces of this machine, for `bench.scaling`.
+
+Making the namespaces needs root and the `ip` program.
+"""
 
 import os
 import shutil
@@ -30,7 +33,7 @@ def can_make_hosts() -> bool:
 
 @contextmanager
 def _two_hosts() -> Iterator[list[list[str]]]:
-    """For each, the words that run a command there."""
+    """Makes the namespaces, and yields for each the command prefix that runs a program in it."""
     first, second = names = [f"gradmesh-{uuid.uuid4().hex[:8]}" for _ in range(2)]
 
     def ip(command: str) -> None:

@@ -1,4 +1,4 @@
-"""What all cores of this machine can do at best."""
+"""Measures this machine's roofline: its memory bandwidth and its matrix-multiply throughput."""
 
 import timeit
 from collections.abc import Callable
@@ -16,6 +16,7 @@ class Machine:
     operations_a_second: float
 
     def least_milliseconds(self, problem: Problem) -> float:
+        """Returns the roofline's lower bound on the time of a step."""
         moving = problem.table_bytes / self.bytes_a_second
         return 1000 * max(moving, problem.operations / self.operations_a_second)
 
@@ -25,7 +26,7 @@ def _best_seconds(work: Callable[[], object]) -> float:
 
 
 def measure_machine() -> Machine:
-    """Changes a gigabyte in place, and multiplies with the better of MKL and oneDNN."""
+    """Times an in-place pass over 1 GB, and a matrix product in the faster of MKL and oneDNN."""
     torch.set_num_threads(CORES)
     values, side = torch.ones(250_000_000), 2048
     matrix = torch.rand(side, side)

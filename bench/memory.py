@@ -18,7 +18,8 @@ GB = 1e9
 
 SCORE = {"dense": {"units": 1}}
 CONVOLUTION = {"conv2d": {"filters": 64, "kernel_size": 3, "padding": "same", "activation": "relu"}}
-# Most of the memory goes in turn to a table, to replicas with their slots, and to activations.
+# The jobs' memory is dominated by an embedding table, by replicated weights with their optimizer
+# state, and by activations, respectively.
 JOBS: dict[str, dict[str, Any]] = {
     "table": {
         "layers": [{"inputs": "id", "embedding": {"input_dim": TABLE_ROWS, "output_dim": 64}}],

@@ -18,7 +18,7 @@ WARM_UP_STEPS = 2
 
 
 def layers_job(x: Any, layers: list[Any], steps: int) -> gradmesh.Job:
-    """Trains on the one batch `x`."""
+    """Returns a job that trains `layers` on the single batch `x` for `steps` steps."""
     return gradmesh.Job(
         data={
             "train": {"x": x, "y": np.linspace(0, 1, len(x))},
@@ -66,7 +66,7 @@ JOBS: dict[str, Callable[[], gradmesh.Job]] = {
 
 
 def step_seconds(job: gradmesh.Job, precision: str) -> float:
-    # A scale that does not overflow, since a skipped step would be a quick one.
+    # The loss scale is low enough never to overflow, since a skipped step would look fast.
     train = {"precision": precision, "loss_scale": {"initial_scale": 128}}
     job = job.replace(train=train, checkpoint={"enabled": False}, resources={"threads": 1})
     with TemporaryDirectory(prefix="gradmesh-bench-") as directory:

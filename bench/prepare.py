@@ -1,4 +1,4 @@
-"""Times the preparing of a CSV file at two sizes, beside pandas reading and factorising it."""
+"""Times gradmesh's preparation of a CSV file at two sizes, against read_csv and factorize."""
 
 import argparse
 import json
@@ -34,8 +34,10 @@ print(time.perf_counter() - start, *sizes)
 
 @dataclass(frozen=True)
 class Reading:
+    """The result of reading one file in one system."""
+
     seconds: float
-    # Of all its processes, without mapped files.
+    # The peak is summed over the process tree, and excludes memory-mapped files.
     peak_bytes: int
     vocabulary_sizes: list[int]
 
@@ -70,7 +72,7 @@ def unmapped_bytes(pid: int) -> int:
 
 
 def watch(command: Sequence[str | Path], cache: Path) -> tuple[str, float, int]:
-    """Returns the output, the seconds and the peak of memory."""
+    """Runs a command, and returns its output, its wall time in seconds and its peak bytes."""
     start, peak = time.perf_counter(), 0
     environment = os.environ | {"GRADMESH_CACHE": str(cache)}
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment, text=True) as process:
@@ -86,7 +88,7 @@ def watch(command: Sequence[str | Path], cache: Path) -> tuple[str, float, int]:
 
 
 def with_gradmesh(path: Path) -> Reading:
-    """The whole command counts: starting its daemons, hashing the file, and syncing the columns."""
+    """Times all of `gradmesh check`, including its daemons' start, hashing and syncing."""
     layers = [{"name": f"{n}s", "inputs": n, "embedding": {"output_dim": 1}} for n in CATEGORIES]
     job = {
         "data": {
@@ -107,7 +109,7 @@ def with_gradmesh(path: Path) -> Reading:
 
 
 def with_pandas(path: Path, engine: str) -> Reading:
-    """Starting Python and importing do not count."""
+    """Times pandas, without the start of Python and the imports."""
     output, _, peak = watch([sys.executable, "-c", PANDAS, path, engine, *CATEGORIES], path)
     seconds, *sizes = output.split()
     return Reading(float(seconds), peak, list(map(int, sizes)))

@@ -1,4 +1,4 @@
-"""Estimates a step on 8 to 512 GPUs, each with a workload's whole batch. It uses no GPU."""
+"""Estimates weak scaling on 8 to 512 GPUs from the planner's cost model. No GPU is used."""
 
 import json
 import math
@@ -15,20 +15,20 @@ from bench.workloads import WORKLOADS
 
 GPUS = (8, 64, 512)
 GPUS_IN_A_HOST = 8
-# An A100 with float32, NVLink within a host, and a link of 200 Gbit/s for each GPU.
+# The model is an A100 in float32, with NVLink in a host and 200 Gbit/s for each GPU between hosts.
 GPU = Machine(bytes_a_second=2.0e12, operations_a_second=19.5e12)
 NEAR_BYTES_A_SECOND = 300e9
 FAR_BYTES_A_SECOND = 25e9
-# Assumed: a host takes this long to launch a step, and each doubling of the GPUs adds this much to
-# the step's exchanges.
+# These two are assumptions: the host's time to launch a step, and the latency that each doubling of
+# the GPUs adds to a step's collectives.
 LEAST_MILLISECONDS = 0.5
 MILLISECONDS_A_DOUBLING = 0.1
-# For each workload, its tables.
+# Each workload has a pattern that matches its embedding tables, which are sharded by rows.
 TABLES = {"recommender": ".*/embeddings", "seq2seq": None, "finetune": ".*word_embeddings.*"}
 
 
 def planned_bytes(folder: Path, gpus: int, batch_size: int, tables: str | None) -> int:
-    """What the planner expects a rank to send in a step."""
+    """Returns the bytes that the planner expects a rank to send in a step."""
     layout = {"map": [{"match": tables, "dims": ["data", "unsharded"]}] if tables else []}
     options = [
         f"--set=layout={json.dumps(layout)}",
@@ -50,7 +50,7 @@ def main() -> None:
             folder = Path(directory)
             problem = write_problem(workload, Size(max(GPUS)), folder)
             run = own_setup(folder, 1, CORES, f"--set=train.steps={workload.steps}").run()
-            # It takes a GPU to stay as far from its limit as this machine does.
+            # A GPU is assumed to reach the same fraction of its roofline as this machine does.
             share = machine.least_milliseconds(problem) / median(milliseconds([run]))
             compute = max(LEAST_MILLISECONDS, GPU.least_milliseconds(problem) / share)
             print(

@@ -1,4 +1,4 @@
-"""Times how long a small job, with default settings, stands still after each kind of fault."""
+"""Measures how long a small job with default settings stalls after each kind of failure."""
 
 import json
 import os
@@ -23,7 +23,7 @@ JOB = LINE_JOB + "train: {steps: 1000000000}\nresources: {ranks: 2}"
 
 
 def seconds_lost(folder: Path, victim: str, blow: signal.Signals) -> float:
-    """From the signal until the first step of the next attempt is in metrics.jsonl."""
+    """Signals a rank or a worker, and returns the seconds until the restarted job logs a step."""
     address = f"unix:{folder}/socket"
     environment = os.environ | {"GRADMESH_COORDINATOR": address, "TMPDIR": str(folder)}
     job, daemons = folder / "jobs/1", {}
@@ -36,7 +36,8 @@ def seconds_lost(folder: Path, victim: str, blow: signal.Signals) -> float:
         return subprocess.check_output([GRADMESH, *arguments], env=environment, text=True)
 
     def is_training(attempt: int) -> bool:
-        # With no checkpoint yet, each attempt starts with no metrics.
+        # Attempt 1 prepares the data, so training starts in attempt 2. There is no checkpoint yet,
+        # so each attempt starts with empty metrics.
         metrics = job / "metrics.jsonl"
         return (
             (job / f"attempts/{attempt}").exists()

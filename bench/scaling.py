@@ -1,4 +1,4 @@
-"""Measures how gradmesh's steps and memory scale with ranks, hosts and the size of a table."""
+"""Measures how step time and memory scale with ranks, hosts and the size of an embedding table."""
 
 import argparse
 import json
@@ -34,7 +34,7 @@ def ranks(repeats: int) -> None:
 
         def side_by_side() -> Run:
             first, second = pool.map(lambda _: one.run(), range(2))
-            # Together they take two steps in the mean of their times.
+            # The two jobs complete two steps in the mean of their step times.
             seconds = [(a + b) / 4 for a, b in zip(first.seconds, second.seconds, strict=True)]
             return Run(seconds, first.losses)
 

@@ -1,4 +1,7 @@
-"""The ways to train a workload. Each run of one is a fresh process."""
+"""Runs a workload in gradmesh or in a peer. A set-up is one system with one configuration.
+
+Every run is a fresh process. The other benchmarks also use the helpers here to start gradmesh.
+"""
 
 import json
 import os
@@ -18,13 +21,13 @@ from bench.workload import Peer, Problem, Size, Workload
 
 ROOT = Path(__file__).resolve().parents[1]
 GRADMESH = os.environ.get("GRADMESH", ROOT / "build/bin/gradmesh")
-# The environment of the peers.
+# This is the prefix of the Python environment in which the peers run.
 PEERS = Path(os.environ.get("GRADMESH_PEERS", sys.prefix))
 CORES = len(os.sched_getaffinity(0))
-# A peer takes fewer steps than gradmesh if they would take longer than this.
+# A peer runs fewer steps than gradmesh if they would take longer than this.
 PEER_SECONDS = 3
 DEADLINE_SECONDS = 900
-# For benchmarks in which the model does not matter.
+# Benchmarks in which the model does not matter use this linear regression.
 LINE_JOB = """
 data: {train: line.csv, features: {x: {number: {}}, y: {number: {}}}}
 model: {layers: [{inputs: x, dense: {units: 1}}]}
@@ -39,12 +42,14 @@ class BenchmarkError(Exception):
 
 @dataclass(frozen=True)
 class Run:
-    # Of each step.
+    """The measurements of one run."""
+
+    # `seconds` and `losses` have an item for each step.
     seconds: list[float]
     losses: list[float]
-    # Over all ranks.
+    # The peak memory is summed over all ranks.
     peak_bytes: int = 0
-    # In a step, by the rank that sends the most.
+    # This is the mean for one step, on the rank that sends the most.
     bytes_sent: float = 0
 
 
@@ -57,7 +62,7 @@ class Setup:
 
 
 def write_problem(workload: Workload, size: Size, directory: Path) -> Problem:
-    """Leaves job.json and rows.npz. All systems take the rows in the same order."""
+    """Writes job.json and rows.npz. Shuffling is off, so all systems see the same batches."""
     problem = workload.make(size, directory)
     job = problem.job
     np.savez(directory / "rows.npz", allow_pickle=False, **problem.rows)
@@ -69,7 +74,7 @@ def write_problem(workload: Workload, size: Size, directory: Path) -> Problem:
 
 
 def write_start(directory: Path) -> None:
-    """Has a step that changes nothing give the peers gradmesh's initial weights."""
+    """Writes gradmesh's initial weights for the peers, by training one step at a rate of 0."""
     still = ["--set=optimizer={sgd: {learning_rate: 0}}", "--set=train.steps=1"]
     with trained(directory / "job.json", *still) as out:
         (out / "model.safetensors").rename(directory / "start.safetensors")
@@ -101,7 +106,7 @@ def peer_setup(name: str, directory: Path, peer: Peer, threads: int) -> Setup:
 
 def setups(name: str, workload: Workload, directory: Path) -> list[Setup]:
     threads = sorted({1 if workload.is_sparse else CORES, CORES})
-    # Shuffling is a part of feeding, which the peers are spared.
+    # gradmesh's timed runs include shuffling, although the peers get their batches ready-made.
     ours = [
         own_setup(directory, *mesh, "--set=data.shuffle=true")
         for mesh in sorted({(CORES, 1), *((1, each) for each in threads)})
@@ -127,7 +132,7 @@ def wait_for(condition: Callable[[], object], what: str, pause: float = 0.01) ->
 
 @contextmanager
 def trained(job: Path, *options: str, program: str | Path = GRADMESH) -> Iterator[Path]:
-    """Runs the job in gradmesh, and lends the folder that it wrote."""
+    """Runs the job in gradmesh, and yields its output folder, which is deleted on exit."""
     with TemporaryDirectory(dir=job.parent) as scratch:
         out = Path(scratch, "out")
         process = subprocess.run(
@@ -160,7 +165,8 @@ def _run_peer(arguments: list[str], ranks: int, directory: Path) -> Run:
         "PYTHONPATH": str(ROOT),
         "KERAS_BACKEND": "tensorflow",
         "GLOO_SOCKET_IFNAME": "lo",
-        # As in gradmesh, large tensors lie on huge pages, and freed memory is kept for reuse.
+        # These settings give the peers gradmesh's allocator behaviour: huge pages, and reuse of
+        # freed memory.
         "THP_MEM_ALLOC_ENABLE": "1",
         "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
         "MALLOC_TRIM_THRESHOLD_": str(256 << 20),

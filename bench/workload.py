@@ -1,4 +1,4 @@
-"""What a workload is made of, and what the workloads share."""
+"""The types that describe a workload, and the helpers that `bench.workloads` share."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,16 +10,16 @@ from numpy.typing import NDArray
 
 type Rows = Mapping[str, NDArray[Any]]
 
-# The peer whose steps are written for one workload each, with no autograd or optimizer class.
+# This peer has a hand-written update for each workload, in place of an optimizer class.
 BY_HAND = "PyTorch by hand"
 
 
 @dataclass(frozen=True)
 class Size:
     steps: int
-    # Multiplies the rows of the tables, and the layers of a transformer.
+    # The scale multiplies the rows of the embedding tables, and the layers of a transformer.
     scale: float = 1
-    # Each system draws masks of its own, so losses agree only without.
+    # Each system draws its own dropout masks, so losses agree only without dropout.
     has_dropout: bool = True
 
     def scaled(self, count: int) -> int:
@@ -28,11 +28,12 @@ class Size:
 
 @dataclass(frozen=True)
 class Problem:
-    """A job with its rows. Its layout map splits tables over `model`."""
+    """A job with its data. Its layout, if it has one, shards embedding tables over `model`."""
 
     job: dict[str, Any]
     rows: Rows
-    # The least that a step needs: in matrix products, and to and from tables.
+    # These are lower bounds for one step: the FLOPs of its matrix products, and the bytes that it
+    # moves to and from embedding tables.
     operations: float = 0
     table_bytes: float = 0
 
@@ -40,36 +41,38 @@ class Problem:
 @dataclass(frozen=True)
 class Peer:
     system: str
-    # By torch.compile or XLA.
+    # A compiled peer uses torch.compile or XLA.
     is_compiled: bool = False
 
 
 @dataclass(frozen=True)
 class Workload:
-    # Writes into the folder what gradmesh cannot read from the rows as npz.
+    # `make` may write files into the folder, for data or models that an npz file cannot hold.
     make: Callable[[Size, Path], Problem]
     steps: int
     peers: tuple[Peer, ...]
-    # Then a step is so short that one thread may beat several.
+    # A sparse workload's step is so short that one thread may beat several.
     is_sparse: bool = False
 
 
 def scattered(ranks: NDArray[np.int64], table_rows: int) -> NDArray[np.int64]:
-    # The multiplier is a prime, so no two ranks get the same id.
+    """Maps frequency ranks to ids that are spread over the whole embedding table."""
+    # The multiplier is prime, so the mapping is one to one.
     return ranks * 2_654_435_761 % table_rows
 
 
 def log_uniform_ids(random: np.random.Generator, table_rows: int, count: int) -> NDArray[np.int64]:
-    """A few ids are common and most are rare, and the common ones lie all over the table."""
+    """Draws ids of which a few are common and most are rare, scattered over the table."""
     return scattered(
         np.power(table_rows + 1, random.random(count)).astype(np.int64) - 1, table_rows
     )
 
 
 def by_rows(variables: str) -> dict[str, Any]:
+    """Returns a layout that shards the matching variables by rows over the `model` axis."""
     return {"map": [{"match": variables, "dims": ["model", "unsharded"]}]}
 
 
 def updated_bytes(rows: float, width: int, slots: int) -> float:
-    """To read and write so many rows of float32 with their slots."""
+    """Returns the bytes to read and write float32 embedding rows with their optimizer state."""
     return 2 * 4 * rows * width * (1 + slots)

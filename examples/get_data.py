@@ -15,12 +15,12 @@ TIMEOUT_SECONDS = 60
 
 @dataclass(frozen=True)
 class Part:
-    """A file to write, made of some lines of a download."""
+    """One file of a data set, made of a range of the lines of a download."""
 
     name: str
     lines: slice
     sha256: str
-    # Comes after the data set's URL, if that has several downloads.
+    # The suffix is appended to the data set's URL, if the data set has several downloads.
     suffix: str = ""
 
     def matches(self, content: bytes) -> bool:

@@ -1,1 +1,9 @@
-"""The workloads in other systems. These files run in the peers' own environment."""
+"""The benchmark's workloads in the systems that gradmesh is compared with.
+
+`bench.setups` starts `python -m bench.peers` in the peers' own environment, bench/environment.yml.
+
+    case: The job, data and initial weights that every peer starts from.
+    modules, in_pytorch: The models and training steps in stock PyTorch, alone or under DDP.
+    by_hand: Hand-written embedding updates in PyTorch, and FBGEMM.
+    in_keras: The models in Keras on TensorFlow.
+"""

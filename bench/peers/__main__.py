@@ -9,13 +9,13 @@ from pathlib import Path
 from bench.peers.case import Case, Step
 from bench.workload import BY_HAND
 
-# These compile and get their memory. The last of them shows how many more there is time for.
+# The first steps compile and allocate. The last of them is timed to decide how many more to run.
 FIRST_STEPS = 3
 LEAST_STEPS = 5
 
 
 def build(system: str, case: Case) -> Step:
-    """Imports only one framework, so that the other takes no threads and no memory."""
+    """Returns the step function. Imports only one framework, so the other uses no resources."""
     if system == "Keras":
         from bench.peers.in_keras import keras_step
 
@@ -32,6 +32,7 @@ def build(system: str, case: Case) -> Step:
 
 
 def agreed(case: Case, steps: int) -> int:
+    """Returns rank 0's number of steps on every rank."""
     if case.ranks == 1:
         return steps
     from torch import distributed

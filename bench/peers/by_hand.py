@@ -1,4 +1,4 @@
-"""What an expert would write for the tables instead of PyTorch's sparse tensors and optimizers."""
+"""Hand-optimized embedding updates, which avoid PyTorch's sparse tensors and its optimizers."""
 
 import math
 from collections.abc import Callable
@@ -21,7 +21,7 @@ def gradient_of(leaf: Tensor) -> Tensor:
 
 
 def recommender_step(case: Case) -> Step:
-    """Updates the batch's distinct rows directly."""
+    """Returns a step that applies Adagrad directly to the batch's distinct embedding rows."""
     weights, batches = weights_of(case), batches_of(case)
     tables = [weights[f"{name}s/embeddings"] for name in FEATURES]
     accumulators = [torch.full_like(table, case.settings["epsilon"]) for table in tables]
@@ -48,7 +48,11 @@ def recommender_step(case: Case) -> Step:
 
 
 def wide_step(case: Case) -> Step:
-    """An exact step is one pass over the kernel, once compiled. A lazy one takes the rows alone."""
+    """Returns a step with hand-written Adam for the sparse layer's weight.
+
+    An exact step is one pass over the whole weight, once compiled. A lazy step updates only the
+    batch's rows.
+    """
     weights, batches = weights_of(case), batches_of(case)
     head, kernel = WideHead(case, weights), weights["hidden/kernel"]
     update_head = adam(case, list(head.parameters()), [])
@@ -90,7 +94,7 @@ def wide_step(case: Case) -> Step:
 
 
 def fused_tables_step(case: Case) -> Step:
-    """The recommender on FBGEMM, whose backward pass updates the tables."""
+    """Returns the recommender's step on FBGEMM, whose backward pass updates the embeddings."""
     from fbgemm_gpu import split_table_batched_embeddings_ops_training as fused
 
     weights, batches = weights_of(case), batches_of(case)

@@ -1,4 +1,4 @@
-"""What a peer is given: the job, its rows, and the weights that gradmesh starts from."""
+"""`Case`, the inputs of a peer's run: the job, its data, and gradmesh's initial weights."""
 
 import json
 from collections.abc import Callable
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
-# Trains on the batch with the given number, and returns its loss.
+# A Step trains on the batch with the given index, and returns its loss.
 type Step = Callable[[int], float]
 
 
@@ -26,7 +26,7 @@ class Case:
     def __post_init__(self) -> None:
         self.job: dict[str, Any] = json.loads((self.directory / "job.json").read_text())
         size = self.job["train"]["batch_size"]
-        # This rank's share of each batch.
+        # Each column holds this rank's share of every batch, and is indexed by step.
         self.batches: dict[str, NDArray[Any]] = {
             name: np.ascontiguousarray(
                 column.reshape(-1, size, *column.shape[1:])[:, self.rank :: self.ranks]
@@ -39,7 +39,7 @@ class Case:
         return load_file(self.directory / "start.safetensors")
 
     def option(self, kind: str, name: str) -> Any:
-        """That of the first layer of a kind."""
+        """Returns an option of the job's first layer of the given kind."""
         return next(layer[kind] for layer in self.job["model"]["layers"] if kind in layer).get(name)
 
     @property

@@ -1,4 +1,4 @@
-"""Keras's layers and optimizers on TensorFlow, with a whole step as one graph."""
+"""The workloads in Keras on TensorFlow, with a whole training step as one tf.function."""
 
 from collections.abc import Callable
 from typing import Any
@@ -90,7 +90,7 @@ LOSSES: dict[str, Callable[[Case, Parts, Batch], Any]] = {
 
 
 def summed(gradient: Any, is_compiled: bool) -> Any:
-    """Keras would square the gradients of a repeated id one by one."""
+    """Sums the sparse gradients of repeated ids, which Keras would square one by one."""
     if not isinstance(gradient, tf.IndexedSlices):
         return gradient
     if is_compiled:

@@ -1,4 +1,7 @@
-"""PyTorch's own modules and optimizers, alone or under DDP, set up to follow Keras's formulas."""
+"""The training step in stock PyTorch, alone or under DDP.
+
+The optimizers are configured to follow Keras's formulas, which the gradmesh jobs use.
+"""
 
 import math
 from collections.abc import Callable
@@ -10,7 +13,7 @@ from torch import Tensor, distributed, nn
 from bench.peers.case import Case, Step
 from bench.peers.modules import MODULES
 
-# Applies the gradients in the step with the given number, from 0.
+# An Update applies the gradients of the step with the given index, counted from 0.
 type Update = Callable[[int], None]
 
 BETA_1, BETA_2 = 0.9, 0.999
@@ -22,7 +25,7 @@ def adam(case: Case, dense: list[Tensor], sparse: list[Tensor]) -> Update:
     lazy: Any = torch.optim.SparseAdam(sparse, rate, eps=epsilon) if sparse else None
 
     def update(number: int) -> None:
-        # Keras adds epsilon before it corrects the mean square.
+        # Keras adds epsilon before the second moment's bias correction, so it is rescaled here.
         fused.param_groups[0]["eps"] = epsilon / math.sqrt(1 - BETA_2 ** (number + 1))
         fused.step()
         if lazy:
@@ -32,7 +35,7 @@ def adam(case: Case, dense: list[Tensor], sparse: list[Tensor]) -> Update:
 
 
 def adagrad(case: Case, _: list[Tensor], sparse: list[Tensor]) -> Update:
-    """Its fused form takes only dense gradients, and is far slower."""
+    """Uses the unfused Adagrad. The fused one needs dense gradients, and is far slower."""
     # Keras has epsilon under the root. Starting the accumulator from it is the same formula.
     optimizer = torch.optim.Adagrad(
         sparse,
@@ -44,7 +47,7 @@ def adagrad(case: Case, _: list[Tensor], sparse: list[Tensor]) -> Update:
 
 
 def rmsprop(case: Case, dense: list[Tensor], _: list[Tensor]) -> Update:
-    """The operations of PyTorch's own, but with epsilon under the root."""
+    """Uses the operations of torch.optim.RMSprop, but with epsilon under the square root."""
     rate, rho, epsilon = (case.settings[name] for name in ("learning_rate", "rho", "epsilon"))
     squares = [torch.zeros_like(weights) for weights in dense]
 

@@ -13,7 +13,7 @@ type Weights = dict[str, Tensor]
 
 
 def weights_of(case: Case) -> Weights:
-    """Copies them, so that they lie in PyTorch's own memory: aligned, and on huge pages."""
+    """Returns copies of the weights, so that PyTorch allocates them aligned and on huge pages."""
     arrays = case.weights()
     return {name: torch.from_numpy(arrays.pop(name)).clone() for name in list(arrays)}
 
@@ -31,7 +31,7 @@ def table(weights: Weights, name: str, sparse: bool = False) -> nn.Embedding:
 
 
 def lstm(weights: Weights, parts: dict[str, str], **options: Any) -> nn.LSTM:
-    """`parts` has the layer or direction behind each of PyTorch's suffixes."""
+    """Builds an LSTM. `parts` maps PyTorch's suffixes, such as "l0", to gradmesh's layer names."""
     width, gates = weights[f"{parts['l0']}/kernel"].shape
     layer = nn.LSTM(width, gates // 4, batch_first=True, **options)
     state = {}
@@ -46,7 +46,7 @@ def lstm(weights: Weights, parts: dict[str, str], **options: Any) -> nn.LSTM:
 
 
 class WideHead(nn.Module):
-    """All that follows the sparse product."""
+    """The layers of the wide model that follow its sparse matrix product."""
 
     def __init__(self, case: Case, weights: Weights) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Times a workload in eager PyTorch, whose batches are on the device before the clock starts."""
+"""Times a workload in eager PyTorch, with all batches on the device before the clock starts."""
 
 import copy
 import time
@@ -21,11 +21,11 @@ class Timing:
 
 
 def timings(training: Training, steps: int, device: str) -> list[Timing]:
-    """Returns those of all set-ups that may be the fastest."""
-    # Float32 means the same as in gradmesh, and cuDNN may pick its kernels by timing them.
+    """Times each PyTorch configuration that could be the fastest."""
+    # TF32 is off, as in gradmesh by default. cuDNN may pick its kernels by timing them.
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    # Of these optimizers, only Adagrad takes sparse gradients.
+    # Adagrad is the only one of these optimizers that takes sparse gradients.
     choices = [False, True] if training.method == "adagrad" else [False]
     return [_timing(training, steps, device, is_sparse) for is_sparse in choices]
 

@@ -1,4 +1,4 @@
-"""The modules that do not come from Transformers. Each returns its own loss."""
+"""The models of `workloads` that do not come from Transformers. Each returns its own loss."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -33,7 +33,7 @@ class _Residual(nn.Module):
 
 
 class ResNet(nn.Module):
-    """The network has one block for each width, and halves the image where the width grows."""
+    """A ResNet with one block for each width, which halves the image where the width grows."""
 
     def __init__(self, widths: Sequence[int], classes: int) -> None:
         super().__init__()
@@ -77,7 +77,7 @@ class Tagger(nn.Module):
 
 
 class Clicks(nn.Module):
-    """This is a DLRM. Each table has a feature of its own, as gradmesh reads tables best."""
+    """A DLRM. Each embedding table has its own input, which is the form that suits gradmesh best."""
 
     def __init__(self, columns: int, table_rows: Sequence[int], width: int) -> None:
         super().__init__()

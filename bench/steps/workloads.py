@@ -1,4 +1,4 @@
-"""The timed workloads. Each has a size for a GPU, and a small one that only proves its code."""
+"""The timed workloads. Each has a full size for a GPU, and a small size for testing the code."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class Scale:
 
 @dataclass(frozen=True)
 class Training:
-    """Both systems take these batches in their order, again and again. No row is padded."""
+    """A model with its data and optimizer. Both systems cycle through the same unpadded batches."""
 
     description: str
     module: nn.Module
@@ -47,7 +47,7 @@ class Training:
     learning_rate: float
 
     def job(self, steps: int, directory: Path) -> dict[str, Any]:
-        """Exports the module into the folder, beside its rows."""
+        """Writes the exported module and the data into `directory`, and returns the job."""
         example = {name: column[:2].clone() for name, column in self.rows.items()}
         model = gradmesh.export_torch(self.module, example).save(directory / "exported")
         arrays = {name: column.numpy() for name, column in self.rows.items()}

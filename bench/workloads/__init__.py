@@ -1,4 +1,8 @@
-"""The workloads, by name."""
+"""The workloads of `python -m bench` by name, each with its number of steps and its peers.
+
+The modules wide, recommender, sequences and finetune build the gradmesh jobs and their data.
+`bench.peers` has the same models in the other systems.
+"""
 
 from functools import partial
 

@@ -14,7 +14,7 @@ MODEL = "XLM-RoBERTa base"
 BATCH_SIZE = 16
 LENGTH = 64
 RESERVED_IDS = 3
-# Uneven, so that even a few steps lower the loss.
+# The classes are imbalanced, so that even a few steps lower the loss.
 CLASS_SHARES = [0.8, 0.1, 0.05, 0.03, 0.02]
 
 

@@ -1,4 +1,4 @@
-"""The dot product of a user's row and an item's row from two large tables, under Adagrad."""
+"""Matrix factorization: the dot product of a user and an item embedding, under Adagrad."""
 
 from pathlib import Path
 

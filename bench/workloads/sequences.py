@@ -12,7 +12,7 @@ CROSSENTROPY = {"loss": "sparse_categorical_crossentropy", "from_logits": True}
 
 
 def product_operations(rows: int, inputs: int, outputs: int) -> int:
-    """A multiplication and an addition; once forward, and twice backward."""
+    """Returns a linear layer's FLOPs: one matrix product forward, and two backward."""
     return 2 * 3 * rows * inputs * outputs
 
 

@@ -12,7 +12,7 @@ INPUTS = 1_000_000
 UNITS = 100
 BATCH_SIZE = 1024
 IDS_IN_A_ROW = 40
-# Gradmesh sweeps a table once in so many steps.
+# On a CPU, gradmesh updates the untouched rows of an embedding table once in this many steps.
 STEPS_IN_A_SWEEP = 16
 
 

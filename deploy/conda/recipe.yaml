@@ -1,4 +1,5 @@
-# `./dev package` builds this. The versions are those of environment.yml and environment-cuda.yml.
+# The conda package, which `./dev package` builds. Keep the versions the same as in environment.yml
+# and environment-cuda.yml.
 context:
   device: ${{ env.get("GRADMESH_DEVICE", default="cpu") }}
   commit: ${{ env.get("GRADMESH_COMMIT", default="unknown") }}
@@ -66,7 +67,7 @@ requirements:
         - libcusolver-dev
         - libcusparse-dev
         - nccl 2.29.*
-  # What the libraries above do not ask for by themselves.
+  # These constraints are not implied by the run exports of the libraries above.
   run:
     - libtorch 2.10.* ${{ "cuda130" if device == "cuda" else "cpu" }}_mkl*
     - onednn 3.* omp*

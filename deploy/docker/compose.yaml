@@ -14,7 +14,7 @@ services:
     command:
       - sh
       - -c
-      # The first name is the one in the Prometheus settings, so that those need no change.
+      # prometheus.yml scrapes coordinator.example, so the certificate includes that name.
       - >-
         test -e /secrets/ca.key ||
         gradmesh init /secrets --host coordinator.example --host localhost --storage /storage
@@ -25,7 +25,7 @@ services:
     <<: [*gradmesh, *daemon]
     command: [gradmesh-coordinator, --config=/secrets/coordinator/coordinator.toml]
     volumes:
-      # The coordinator rewrites accounts.json.
+      # This volume is writable, because the coordinator rewrites accounts.json.
       - type: volume
         source: secrets
         target: /secrets/coordinator
@@ -45,7 +45,7 @@ services:
         read_only: true
         volume: {subpath: worker, nocopy: true}
       - storage:/storage
-    # Also stops it first, while its checkpoints can be committed.
+    # This also stops the worker first, while the coordinator can still commit checkpoints.
     depends_on: [coordinator]
     stop_grace_period: 90s
     shm_size: 4gb
@@ -57,7 +57,7 @@ services:
   prometheus:
     <<: *daemon
     image: prom/prometheus:v3.5.0
-    # Only this user may read the certificate's key.
+    # Only this user may read the key of the client certificate.
     user: "1000:65534"
     command: [--config.file=/etc/prometheus/prometheus.yml, --storage.tsdb.path=/prometheus]
     volumes:
@@ -73,7 +73,7 @@ services:
   grafana:
     image: grafana/grafana:12.1.0
     restart: unless-stopped
-    # Its data source is 127.0.0.1:9090.
+    # Grafana shares Prometheus's network, because its data source is 127.0.0.1:9090.
     network_mode: service:prometheus
     volumes:
       - ../grafana/provisioning:/etc/grafana/provisioning:ro

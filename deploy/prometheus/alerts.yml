@@ -12,7 +12,7 @@ groups:
             Start it again with the same storage and address.
 
       - alert: GradmeshCoordinatorMissing
-        # Such as a pod that is not scheduled, and so has no scrape to fail.
+        # This covers a coordinator with no scrape to fail, such as a pod that is not scheduled.
         expr: (count(up{job="gradmesh-coordinator"}) or vector(0)) == 0
         for: 5m
         labels: {severity: critical}
@@ -74,7 +74,7 @@ groups:
 
       - alert: GradmeshLossNotFinite
         # A skipped mixed_float16 step sets the gauge until the next step, however long that takes.
-        # So the job must have failed, or go on stepping for longer than the range of `changes`.
+        # The alert therefore also needs the job to have failed, or to keep stepping.
         expr: >-
           (gradmesh_job_loss_not_finite and on (job_id)
           (gradmesh_job_info{state="failed"} or changes(gradmesh_job_step[1m]) > 0)) == 1

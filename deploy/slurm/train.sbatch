@@ -17,7 +17,7 @@ trap 'jobs -p | xargs -r kill 2>/dev/null || true; wait' EXIT
 state=${GRADMESH_STATE:-$PWD/gradmesh-$SLURM_JOB_ID}
 host=$SLURMD_NODENAME
 
-# Secrets last for one run, since the next may have another first node.
+# Each run makes new certificates, since the next run may start on another node.
 rm -rf "$state/secrets"
 gradmesh init "$state/secrets" --host "$host" --storage "$state/storage" --allow-root / >/dev/null
 : >"$state/coordinator.log"
@@ -31,8 +31,8 @@ done
 unset GRADMESH_TOKEN GRADMESH_CA
 export GRADMESH_COORDINATOR=$host:$port GRADMESH_CONFIG=$state/secrets/admin/client.toml
 
-# The request id makes this the same job in every run. Once the job file or the options have
-# changed, a new job goes on from the checkpoint of the one before.
+# The request id makes every run submit the same job. If the job file or the options have changed, a
+# new job resumes from the previous job's checkpoint.
 submit() {
   local earlier=
   [[ ! -e $state/resumed-job ]] || earlier=$(<"$state/resumed-job")
@@ -60,8 +60,8 @@ trap 'is_time_up=true' USR1
 status=0
 wait -n "$follower" "$workers" "$coordinator" || status=$?
 if $is_time_up; then
-  # This fails if the job has just ended, which the next run then reports. A save that takes
-  # longer must not cost the next run.
+  # Pausing fails if the job has just ended, which the next run reports. The timeout keeps a slow
+  # save from using up the time that is left to requeue.
   timeout "${GRADMESH_SAVE_SECONDS:-150}" gradmesh pause "$id" || true
 elif ! kill -0 "$follower" 2>/dev/null; then
   ((status == 0)) || exit "$status"
@@ -69,7 +69,7 @@ elif ! kill -0 "$follower" 2>/dev/null; then
   gradmesh download "$id" --out "$state/model"
   exit
 fi
-# Slurm also ends the daemons, when the job is cancelled or preempted.
+# Slurm also ends the daemons when it cancels or preempts the job. The script must not requeue then.
 [[ $(squeue --noheader --jobs "$SLURM_JOB_ID" --format %T) == RUNNING ]] || exit 1
 
 shopt -s nullglob

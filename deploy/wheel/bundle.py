@@ -1,4 +1,7 @@
-"""Copies programs, with the libraries that they take from a conda environment, into one folder."""
+"""Copies programs and the conda libraries that they link into one relocatable folder.
+
+make_wheel.py uses this to fill the wheel's `gradmesh_programs` package.
+"""
 
 import json
 import re
@@ -8,8 +11,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-# These come from PyTorch's wheel, though the environment has libraries of the same names. OpenMP is
-# among them because our kernels and oneDNN must share one pool of threads with LibTorch.
+# These libraries are not bundled, since they come from PyTorch's wheel. OpenMP is among them
+# because our kernels and oneDNN must share one thread pool with LibTorch.
 _FROM_PYTORCH = ("libc10", "libgomp", "libtorch")
 
 
@@ -37,7 +40,7 @@ class Bundle:
         self.add_file(source, place)
         target.chmod(0o755)
         subprocess.run([self._tool("strip"), "--strip-unneeded", target], check=True)
-        # Unlike RUNPATH, RPATH comes before a user's LD_LIBRARY_PATH.
+        # Unlike RUNPATH, RPATH takes precedence over a user's LD_LIBRARY_PATH.
         _patchelf(target, "--force-rpath", "--set-rpath", "$ORIGIN/../lib")
         for name in _patchelf(source, "--print-needed").split():
             library = self._environment / "lib" / name
@@ -45,10 +48,10 @@ class Bundle:
                 self.add_binary(library, f"lib/{name}")
 
     def add_file(self, source: Path, place: str) -> None:
-        """Copies a file without the environment's path, in which libraries look for plug-ins.
+        """Copies a file, and blanks out the conda environment's path wherever the file embeds it.
 
-        On another host, anyone might be able to make that path. Its replacement has the same
-        length, so that nothing moves within a binary.
+        Libraries look for plug-ins under that path, which anyone might be able to create on another
+        host. The replacement has the same length, so that offsets in a binary stay valid.
         """
         path = bytes(self._environment)
         target = self._folder / place
@@ -64,7 +67,7 @@ class Bundle:
         lib = self._folder / "lib"
         nm = [self._tool("nm"), "--dynamic", "--defined-only", "--extern-only"]
         listing = subprocess.check_output([*nm, *(lib / name for name in names)], text=True)
-        # The absolute symbols are the names of versions, which stay.
+        # Absolute symbols are version names, and are not renamed.
         symbols = sorted(set(re.findall(r"^[0-9a-f]+ [^A] (\w+)", listing, re.MULTILINE)))
         with tempfile.NamedTemporaryFile("w") as renames:
             renames.writelines(f"{symbol} gradmesh_{symbol}\n" for symbol in symbols)

@@ -45,7 +45,10 @@ def start(name: str) -> NoReturn:
 
 
 def _find_torch(name: str) -> Path:
-    """LibTorch has no stable binary interface, so only the version that was linked will do."""
+    """Returns the folder of the installed PyTorch, or exits if it is not the linked version.
+
+    LibTorch has no stable binary interface, so no other version will do.
+    """
     wanted = (_HERE / "torch-version").read_text().strip()
     spec = importlib.util.find_spec("torch")
     found = "none"

@@ -1,4 +1,4 @@
-"""Adds the programs of a build for GPUs to the client's wheel, and so makes the whole one."""
+"""Builds the full wheel, by adding the programs of a CUDA build to the Python client's wheel."""
 
 import argparse
 import importlib.metadata
@@ -21,8 +21,9 @@ _OPEN_MPI_FILES = [
 ]
 # The rank loads oneDNN by name, so no program lists it.
 _LOADED_LIBRARIES = ["libdnnl.so.3"]
-# Open MPI links these, though we use none of its transports that call them. NCCL and its plug-ins
-# must get the host's, since ours have no drivers and would find no RDMA device.
+# Open MPI links these libraries, though gradmesh uses none of the transports that call them. They
+# are renamed so that NCCL loads the host's copies: ours have no drivers, and would find no RDMA
+# device.
 _RDMA_LIBRARIES = ["libefa.so.1", "libfabric.so.1", "libibverbs.so.1", "librdmacm.so.1"]
 _SCRIPTS = """[console_scripts]
 gradmesh = gradmesh_programs:cli
@@ -72,7 +73,7 @@ def make_wheel(client: Path, build: Path, environment: Path, scratch: Path) -> P
     (info / "entry_points.txt").write_text(_SCRIPTS)
     (info / "top_level.txt").write_text("gradmesh\ngradmesh_programs\n")
     metadata = info / "METADATA"
-    # With PyTorch at hand, users expect export_torch to work without asking for its extra.
+    # This wheel depends on PyTorch anyway, so the `torch` extra becomes a plain requirement.
     metadata.write_text(metadata.read_text().replace('; extra == "torch"', ""))
     replace_once(metadata, "Requires-Dist:", f"Requires-Dist: torch=={torch}\nRequires-Dist:")
     replace_once(metadata, "Summary: The Python client", "Summary: The programs and the client")

@@ -16,7 +16,7 @@ optimizer:
   adam: {learning_rate: 0.001}
 train: {batch_size: 128, epochs: 4}
 layout:
-  # Each rank holds half of the rows of the kernel behind the sparse input.
+  # The first layer's weight is sharded by rows, so each rank holds half of it.
   mesh: {model: 2}
   map:
     - {match: hidden/kernel, dims: [model, unsharded]}

@@ -1,4 +1,4 @@
-# Reads handwritten digits. Run make_data.py first.
+# Classifies handwritten digits with a small MLP. Run make_data.py first.
 name: digits
 data:
   train: ../data/digits/train.jsonl

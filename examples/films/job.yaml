@@ -7,7 +7,7 @@ data:
   delimiter: "::"
   columns: [user, film, rating, time]
   features:
-    # Those seen only once share a row, which then serves for new users and films as well.
+    # Users and films that occur only once share one embedding, which also serves unseen ones.
     user: {category: {min_count: 2}}
     film: {category: {min_count: 2}}
     rating: {number: {}}
@@ -17,7 +17,7 @@ model:
     - {name: films, inputs: [film], embedding: {output_dim: 16}}
     - {name: pair, inputs: [users, films], concatenate: {}}
     - {name: hidden, dense: {units: 64, activation: relu}}
-    # Starts near the mean rating.
+    # The bias starts near the mean rating.
     - {name: score, dense: {units: 1, bias_initializer: {constant: {value: 7}}}}
 losses:
   - {output: score, label: rating, loss: mse, metrics: [rmse, mae]}
@@ -25,7 +25,7 @@ optimizer:
   adagrad: {learning_rate: 0.1}
 train: {batch_size: 256, epochs: 4}
 layout:
-  # Each rank holds half of the rows of both tables.
+  # Both embedding tables are sharded by rows, so each rank holds half of each.
   mesh: {model: 2}
   map:
     - {match: ".*/embeddings", dims: [model, unsharded]}

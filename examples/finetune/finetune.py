@@ -1,4 +1,4 @@
-"""Fine-tunes a pretrained encoder to name the intent of a question to a bank."""
+"""Fine-tunes a pretrained encoder to classify the intent of banking questions (Banking77)."""
 
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 

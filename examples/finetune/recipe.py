@@ -20,7 +20,7 @@ class Recipe:
     model: str
     precision: str
     learning_rate: float
-    # The classifier is new, and has much further to go than the encoder.
+    # The classifier head starts from random weights, so it gets a higher learning rate.
     head_rate: float
     batch_size: int
     max_length: int
@@ -55,7 +55,7 @@ class Recipe:
         kept = train.category.unique()[: options.pop("intents")]
         train, test = (rows[rows.category.isin(kept)] for rows in (train, test))
         options["steps"] = options["steps"] or math.ceil(len(train) / options["batch_size"])
-        # So that both programs draw the same classifier.
+        # The seed makes both programs initialize the classifier head alike.
         torch.manual_seed(0)
         return cls(**options, train=train, test=test)
 
@@ -69,7 +69,7 @@ class Recipe:
 
     @property
     def head(self) -> dict[str, Any]:
-        """The options of `from_pretrained` that give the model its classes."""
+        """The arguments of `from_pretrained` that give the model its classes."""
         return {"id2label": dict(enumerate(self.intents))}
 
     def report(self, losses: Sequence[float | None], evaluation: Mapping[str, float]) -> None:

@@ -1,10 +1,10 @@
-# Names which of 77 intents a question to a bank has. Run `get_data.py banking77` first.
+# Classifies banking questions into 77 intents with a BiLSTM. Run `get_data.py banking77` first.
 name: intents
 data:
   train: ${GRADMESH_DATA:-../data}/banking77/train.csv
   eval: ${GRADMESH_DATA:-../data}/banking77/test.csv
   features:
-    # Words seen only once train the row that new words get.
+    # Words that occur only once share, and so train, the embedding for unknown words.
     text: {text: {min_count: 2, max_length: 48}}
     category: {label: {}}
 model:

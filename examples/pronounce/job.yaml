@@ -4,13 +4,13 @@ data:
   train: ../data/pronounce/train.csv
   eval: ../data/pronounce/held_out.csv
   features:
-    # Backwards, so that the encoder reads last what the decoder needs first.
+    # The letters are reversed, so that the encoder reads last what the decoder needs first.
     letters: {text: {split: characters, reverse: true}, column: word}
     phones: {text: {split: whitespace, end: true, vocabulary_of: letters}}
     previous_phones: {shifted: {of: phones}}
 model:
   layers:
-    # One table for 29 letters and signs, 39 phones, and 4 reserved ids.
+    # One embedding table holds 29 letters and signs, 39 phones, and 4 reserved ids.
     - {name: symbols, inputs: [letters], embedding: {input_dim: 72, output_dim: 32, mask_zero: true}}
     - {name: encoder_1, lstm: {units: 96, return_sequences: true, return_state: true}}
     - {name: encoder_2, lstm: {units: 96, return_state: true}}

@@ -12,7 +12,7 @@ HOLD_OUT_ONE_IN = 20
 
 
 def read_entries(dictionary: Path) -> Iterator[tuple[str, list[str]]]:
-    """A line is like `read(2) R IY1 D # comment`."""
+    """Yields each word with its phones, from lines such as `read(2) R IY1 D # comment`."""
     for line in dictionary.read_text().splitlines():
         word, *phones = re.sub(r"#.*|\(\d+\)", "", line).split()
         yield word, [phone.rstrip("012") for phone in phones]
@@ -30,7 +30,7 @@ def main() -> None:
     train: list[str] = []
     held_out: list[str] = []
     for word, phones in read_entries(options.dictionary):
-        # By word, so that all the pronunciations of one fall on the same side.
+        # The split is by word, so that all pronunciations of a word fall on the same side.
         lines = train if zlib.crc32(word.encode()) % HOLD_OUT_ONE_IN else held_out
         lines.append(f"{word},{' '.join(phones)}\n")
 

@@ -1,5 +1,5 @@
 # Predicts clicks from five million sparse features. Run make_data.py first.
-# The first kernel has 514 million weights: with Adam's slots, 3.1 GB on each rank.
+# The first layer has 514 million weights. With Adam's optimizer state, that is 3.1 GB on each rank.
 name: wide
 data:
   train: ../data/wide/train.jsonl
@@ -25,7 +25,7 @@ optimizer:
   adam: {learning_rate: 0.01}
 train: {batch_size: 2048, epochs: 1}
 layout:
-  # Each rank holds half of the rows of the kernel behind the sparse input.
+  # The first layer's weight is sharded by rows, so each rank holds half of it.
   mesh: {model: 2}
   map:
     - {match: hidden/kernel, dims: [model, unsharded]}

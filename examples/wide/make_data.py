@@ -1,4 +1,4 @@
-"""Makes up a click log as JSON Lines: a few features are common, and most are very rare."""
+"""Writes a synthetic click log as JSON Lines. A few features are common, and most are very rare."""
 
 import argparse
 import json
@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 
 DRAWS_PER_ROW = 30
-# Only this many of the commonest features bear on the label.
+# Only this many of the most common features affect the label.
 TELLING_FEATURES = 300
 HELD_OUT_SHARE = 0.2
-# A prime, which scatters the common features over the whole input.
+# Multiplying by this prime scatters the common features over the whole input.
 SCATTER = 2_654_435_761
 
 
 def make_lines(rows: int, size: int) -> list[str]:
-    """Half of the rows are clicks: those whose features' effects, plus noise, sum highest."""
+    """Returns the rows as JSON. The half with the highest noisy sum of effects are clicks."""
     random = np.random.default_rng(0)
     effects = np.zeros(size)
     effects[:TELLING_FEATURES] = random.normal(size=TELLING_FEATURES)

@@ -1,4 +1,35 @@
-"""The Python client of the gradmesh training service."""
+"""The Python client of gradmesh, a distributed training service.
+
+You describe training as a `Job`: a model, its data, the losses and an optimizer. gradmesh's C++
+engine then runs the training loop in one or more processes, which are called ranks. No Python runs
+there, so a PyTorch module is exported as a graph first:
+
+    job = gradmesh.Job(
+        model=gradmesh.export_torch(module, {"x": example_batch}),
+        data={"train": {"x": x, "y": y}},
+        losses={"label": "y", "loss": "mse"},
+        optimizer={"adamw": {"learning_rate": 1e-3}, "convention": "torch"},
+        train={"batch_size": 32, "epochs": 3},
+    )
+    result = gradmesh.run(job, ranks=2)
+    module.load_state_dict(safetensors.torch.load_file(result.weights_path))
+
+`run` trains on this host, `check` only plans, and `Client` submits jobs to a cluster. `Tokens`
+feeds text through a Hugging Face tokenizer, and `from_keras` makes a job of a Keras model. The
+manual starts at docs/python.md.
+
+The modules, by their part in this:
+
+    Describing a job: job, job_file, tokens, paths.
+    Converting a model: torch_export, keras_import.
+    Writing in-memory data and models to files for the engine: staging.
+    Running on this host: local, which starts the `gradmesh` program through executable and
+        exec_with_parent.
+    Running on a cluster: client, which uses settings, connection, job_inputs, uploads, remote_files
+        and logs.
+    Reporting: status, progress, errors.
+    Generated from proto/: v1.
+"""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -44,7 +75,8 @@ if TYPE_CHECKING:
     from gradmesh.status import Result, Status
     from gradmesh.torch_export import ExportedModel, export_torch
 else:
-    # What is optional or slow to import is loaded on first use.
+    # These names are imported on first use, since their modules are slow to load or need optional
+    # packages.
     _MODULES = {
         "Client": "client",
         "ExportedModel": "torch_export",

@@ -1,4 +1,7 @@
-"""Jobs on a running cluster."""
+"""`Client`, which submits and manages jobs on a cluster through the coordinator's gRPC API.
+
+`local` is the counterpart for training on this host.
+"""
 
 import json
 import os
@@ -27,19 +30,32 @@ from gradmesh.v1 import coordinator_pb2 as api
 
 
 class Client:
-    """A connection to a coordinator. Jobs are named by their ids.
+    """A connection to a gradmesh cluster, through which you submit and manage jobs.
 
-    Each method raises ClusterError if the coordinator gives no service, AccessError if it refuses
-    the caller, and BadInputError for a job that does not exist. A coordinator that has answered
-    before gets a minute to restart.
+    The client talks to the cluster's coordinator, the daemon that queues jobs and schedules them on
+    workers. `submit` returns a job's id, which the other methods take:
+
+        with gradmesh.Client() as client:
+            job_id = client.submit(job, ranks=8)
+            client.wait(job_id)
+            result = client.download(job_id, "trained")
+
+    Any method raises ClusterError if the coordinator is unavailable, AccessError if your account
+    may not make the call, and BadInputError if the job does not exist. Once the coordinator has
+    answered a call, later calls are retried for a minute, so that they survive its restart.
 
     Args:
-        address: HOST:PORT or unix:PATH. By default $GRADMESH_COORDINATOR, that of the config file,
-            or 127.0.0.1:7470.
-        ca: The file of the cluster's CA, which turns TLS on. By default $GRADMESH_CA, or that of
-            the config file.
-        token: By default $GRADMESH_TOKEN, or that of the config file. It needs a CA.
-        config: A client.toml. By default $GRADMESH_CONFIG, or the one in ~/.config/gradmesh.
+        address: The coordinator, as HOST:PORT or unix:PATH. Defaults to $GRADMESH_COORDINATOR, then
+            to the config file's address, then to 127.0.0.1:7470.
+        ca: The path of the cluster's CA certificate (ca.pem), which turns TLS on. Defaults to
+            $GRADMESH_CA, then to the config file's.
+        token: Your account's access token. Defaults to $GRADMESH_TOKEN, then to the config file's.
+            A token is sent only over TLS, so it requires `ca`.
+        config: The path of a client.toml, as written by `gradmesh token`. Defaults to
+            $GRADMESH_CONFIG, then to ~/.config/gradmesh/client.toml if that exists.
+
+    Raises:
+        BadInputError: A setting is invalid, or a file that it names cannot be read.
     """
 
     def __init__(
@@ -60,7 +76,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """Jobs go on."""
+        """Closes the connection. Submitted jobs keep running."""
         self._connection.close()
 
     def submit(
@@ -74,31 +90,39 @@ class Client:
         request_id: str | None = None,
         progress: bool = True,
     ) -> int:
-        """Uploads what the cluster lacks, queues a Job or a job file, and returns its id.
+        """Uploads the files that the cluster cannot read itself, and queues the job.
 
-        Errors in its data come from `wait`.
+        The cluster reads the data later, so errors in data files are raised by `wait`.
 
         Args:
-            ranks: As for `run`, and so is `mesh`.
-            resume: The id of a job that has ended, from whose newest checkpoint this one goes on.
-            upload: Uploads even the files at paths that the cluster can read.
-            request_id: If the caller has submitted this job with this one, returns its id and
-                queues nothing. With another job, it raises BadInputError.
-            progress: Whether to show uploads as a bar on standard error.
+            job: A `Job`, or the path of a YAML or JSON job file.
+            ranks: The number of training processes (the world size). Overrides the job's.
+            mesh: The device mesh, such as {"data": 2, "model": 2}. See `gradmesh.run`.
+            resume: The id of a job that has ended. The new job continues from its newest
+                checkpoint.
+            upload: Whether to upload even the files at paths that the cluster can read.
+            request_id: Makes the call idempotent. Submitting the same job with the same request id
+                again returns the first id and queues nothing.
+            progress: Whether to show a bar for uploads on standard error.
+
+        Returns:
+            The job's id.
 
         Raises:
-            LimitError: The caller has too many jobs that have not ended, or too much uploaded.
+            BadInputError: The job is invalid, or `request_id` was used for a different job.
+            LimitError: Your account has too many unfinished jobs, or has reached its upload limit.
         """
         if isinstance(resume, bool):
             raise TypeError("resume takes the id of the job to go on from")
         job = _with_layout(as_job(job), ranks, mesh)
-        # First, so that a wrong address or token shows before a large model is written.
+        # This call comes first, so that a wrong address or token is reported before a large model
+        # is written to disk.
         cluster = self._connection.call("GetCluster", api.GetClusterRequest(), api.ClusterInfo)
         readable = [] if upload else readable_folders(cluster)
         with StagingFolder.private() as folder:
 
             def needs_upload(path: Path) -> bool:
-                # Staged files are swept long before the job ends.
+                # Staged files are always uploaded, since they are deleted when this call returns.
                 return folder.holds(path) or not any(map(path.is_relative_to, readable))
 
             staged = stage(job, folder, Path.cwd() / "<job>")
@@ -109,7 +133,7 @@ class Client:
             file=api.JobText(text=file.text, path=str(file.path), variables=file.variables()),
             resume_job=resume,
             uploads=uploads,
-            # It makes the call safe to repeat when only the answer was lost.
+            # A request id makes the call safe to retry when only its response was lost.
             request_id=request_id or uuid.uuid4().hex,
         )
         try:
@@ -120,6 +144,7 @@ class Client:
         return job_id
 
     def status(self, job_id: int) -> Status:
+        """Returns the job's current state, step, loss and latest evaluation."""
         return self._job_call("GetJob", api.GetJobRequest(id=job_id))
 
     def jobs(
@@ -129,9 +154,15 @@ class Client:
         states: str | Iterable[str] = (),
         labels: Mapping[str, str] | None = None,
     ) -> list[Status]:
-        """Those that match all that is given, newest first, without their specs and plans.
+        """Lists the jobs that match all the given filters, newest first.
 
-        A label whose value is "" matches any value.
+        Args:
+            owner: The account that submitted the job.
+            states: One or more values of `Status.state`, such as "running".
+            labels: Labels that the job must have. A value of "" matches any value.
+
+        Returns:
+            A `Status` for each job, whose `details` omit the job's spec and plan.
         """
         wanted = [api_state(state) for state in _names(states)]
         request = api.ListJobsRequest(owner=owner, states=wanted, labels=labels)
@@ -139,18 +170,25 @@ class Client:
         return [status_of(job) for page in pages for job in page.jobs]
 
     def workers(self) -> list[api.Worker]:
-        """The `Worker` messages of coordinator.proto, by name."""
+        """Lists the cluster's workers by name, as `Worker` messages of coordinator.proto."""
         request = api.ListWorkersRequest()
         pages = self._connection.pages("ListWorkers", request, api.ListWorkersResponse)
         return [worker for page in pages for worker in page.workers]
 
     def wait(self, job_id: int, *, timeout: float | None = None, progress: bool = True) -> Status:
-        """Returns once the job has succeeded. A timeout or a KeyboardInterrupt leaves it running.
+        """Blocks until the job has succeeded, and returns its final status.
+
+        A timeout or a KeyboardInterrupt ends only the wait; the job keeps running.
+
+        Args:
+            job_id: The id that `submit` returned.
+            timeout: The most seconds to wait. By default there is no limit.
+            progress: Whether to show a bar, warnings and evaluations on standard error.
 
         Raises:
-            BadInputError: The job or its data is wrong.
-            JobFailedError: The job failed otherwise, or was cancelled.
-            TimeoutError: It has not ended after `timeout` seconds.
+            BadInputError: The job failed because it or its data is invalid.
+            JobFailedError: The job failed for another reason, or was cancelled.
+            TimeoutError: The job has not ended after `timeout` seconds.
         """
         with ProgressDisplay(progress) as display:
             status = self.status(job_id)
@@ -166,16 +204,17 @@ class Client:
             raise JobFailedError(f"job {job_id} was cancelled")
         failure = status.details.failure
         cause = f"{failure.field}: {failure.message}" if failure.field else failure.message
-        # The cause is hidden from those who may not read the job.
+        # The coordinator omits the cause if the caller may not read the job.
         cause = cause or "it failed"
         if staged := self._submitted.get(job_id):
             cause = staged.explain(cause)
         raise (BadInputError if failure.bad_input else JobFailedError)(f"job {job_id}: {cause}")
 
     def metrics(self, job_id: int, *, follow: bool = True) -> Iterator[dict[str, Any]]:
-        """Yields the lines of metrics.jsonl; with `follow`, as they come, until the job ends.
+        """Yields the records of the job's metrics.jsonl: a dict for each step and evaluation.
 
-        Each comes once, even if the job goes back to a checkpoint and repeats steps.
+        With `follow`, waits for new records until the job ends. Each record is yielded once, even
+        if the job restarts from a checkpoint and repeats steps.
         """
         read_at = partial(self._read_file, job_id, METRICS_FILE)
         count = 0
@@ -185,9 +224,13 @@ class Client:
                 yield json.loads(line)
 
     def logs(self, job_id: int, *, rank: int | None = None, follow: bool = True) -> Iterator[str]:
-        """Yields the lines of the job's history, or of one rank's output in the latest attempt.
+        """Yields the lines of the job's history, or of one rank's output.
 
-        With `follow` they come as they are written, through all later attempts, until the job ends.
+        Args:
+            job_id: The id that `submit` returned.
+            rank: The rank whose output to read, from the job's latest start or restart on. By
+                default the lines are the history: the coordinator's log of the job.
+            follow: Whether to wait for new lines, across restarts, until the job ends.
         """
 
         def read(attempt: int, offset: int) -> api.ReadLogResponse:
@@ -197,37 +240,43 @@ class Client:
         return history_lines(partial(read, 0), follow) if rank is None else rank_lines(read, follow)
 
     def cancel(self, job_id: int) -> Status:
-        """Ends a job. One that has already succeeded or failed gives a BadInputError."""
+        """Cancels a job. Raises BadInputError if the job has already succeeded or failed."""
         return self._job_call("CancelJob", api.CancelJobRequest(id=job_id))
 
     def pause(self, job_id: int) -> Status:
-        """Has a job save a checkpoint and give up its slots. Returns before it has done so."""
+        """Asks a job to save a checkpoint and release its CPUs or GPUs, without waiting for it."""
         return self._job_call("PauseJob", api.PauseJobRequest(id=job_id))
 
     def resume(self, job_id: int) -> Status:
-        """Queues a paused job again."""
+        """Queues a paused job again. The job continues from its newest checkpoint."""
         return self._job_call("ResumeJob", api.ResumeJobRequest(id=job_id))
 
     def checkpoint(self, job_id: int) -> Status:
-        """Has a running job save a checkpoint. Returns before it has done so."""
+        """Asks a running job to save a checkpoint, without waiting for it."""
         return self._job_call("CheckpointJob", api.CheckpointJobRequest(id=job_id))
 
     def share(self, job_id: int, accounts: str | Iterable[str]) -> Status:
-        """Replaces the accounts that may read a job beside its owner. "*" stands for all."""
+        """Sets the accounts that may read a job, besides its owner. "*" means every account."""
         request = api.ShareJobRequest(id=job_id, shared_with=_names(accounts))
         return self._job_call("ShareJob", request)
 
     def delete(self, job_id: int) -> None:
-        """Removes a job that has ended, with its folder and the uploads that no other job needs."""
+        """Deletes a job that has ended, with its folder and the uploads that no other job needs."""
         request = api.DeleteJobRequest(id=job_id)
         self._connection.call("DeleteJob", request, api.DeleteJobResponse, repeatable=False)
         self._submitted.pop(job_id, None)
 
     def download(self, job_id: int, directory: str | os.PathLike[str]) -> Result:
-        """Copies the model and the metrics of a job that has succeeded, all or nothing.
+        """Downloads the trained model and the metrics of a job that has succeeded.
+
+        The files appear in `directory` all at once, or not at all.
+
+        Returns:
+            A `Result` for that folder, like the one that `gradmesh.run` returns.
 
         Raises:
-            FileExistsError: `directory` is neither new nor empty.
+            BadInputError: The job has not succeeded.
+            FileExistsError: `directory` exists and is not an empty folder.
         """
         target = local_path(directory).resolve()
         status = self.status(job_id)
@@ -253,13 +302,14 @@ def _names(names: str | Iterable[str]) -> list[str]:
 
 
 def _with_layout(job: Job, ranks: int | None, mesh: str | Mapping[str, int] | None) -> Job:
+    """Returns the job with the `ranks` and `mesh` arguments in place of its own."""
     if mesh is not None:
         if isinstance(mesh, str):
             axes = dict(axis.partition("=")[::2] for axis in mesh.replace(" ", "").split(","))
         else:
             axes = {axis: str(size) for axis, size in mesh.items()}
         job = job.replace(layout={"mesh": axes})
-        # An axis of -1 takes what is left of the job's own ranks, so those must stay.
+        # An axis of size -1 is inferred from the job's number of ranks, so that number is kept.
         if "-1" not in axes.values():
             job = job.replace(resources={"ranks": None})
     return job if ranks is None else job.replace(resources={"ranks": ranks})

@@ -1,4 +1,4 @@
-"""Calls to a coordinator, which may restart between them."""
+"""The gRPC channel under `Client`: retries, pagination, and status codes as exceptions."""
 
 import time
 from collections.abc import Iterator
@@ -14,12 +14,12 @@ _CALL_SECONDS = 30.0
 _LONGEST_RESTART_SECONDS = 60.0
 _RETRY_SECONDS = 0.2
 _OPTIONS = {
-    # The plan of a large model exceeds gRPC's own limit of 4 MiB.
+    # The plan of a large model exceeds gRPC's default limit of 4 MiB.
     "grpc.max_receive_message_length": 64 << 20,
     "grpc.enable_http_proxy": 0,
     "grpc.initial_reconnect_backoff_ms": 100,
     "grpc.max_reconnect_backoff_ms": 1000,
-    # Pings end a stream whose server has frozen or vanished.
+    # Keepalive pings end a stream whose server has frozen or vanished.
     "grpc.keepalive_time_ms": 10_000,
     "grpc.http2.max_pings_without_data": 0,
 }
@@ -29,7 +29,7 @@ _REFUSALS: dict[grpc.StatusCode, type[GradmeshError]] = {
     _Code.INVALID_ARGUMENT: BadInputError,
     _Code.NOT_FOUND: BadInputError,
     _Code.FAILED_PRECONDITION: BadInputError,
-    # A file has changed during its upload.
+    # The coordinator reports this code if a file changed while it was being uploaded.
     _Code.DATA_LOSS: BadInputError,
     _Code.PERMISSION_DENIED: AccessError,
     _Code.RESOURCE_EXHAUSTED: LimitError,
@@ -37,6 +37,12 @@ _REFUSALS: dict[grpc.StatusCode, type[GradmeshError]] = {
 
 
 class Connection:
+    """A channel to one coordinator, whose calls survive a restart of that coordinator.
+
+    Calls are retried only once the coordinator has answered one. A call that fails raises a
+    GradmeshError.
+    """
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         options = list(_OPTIONS.items())
@@ -46,7 +52,7 @@ class Connection:
             credentials = grpc.ssl_channel_credentials(settings.ca)
             self._channel = grpc.secure_channel(settings.address, credentials, options)
         self._metadata = [("authorization", f"Bearer {settings.token}")] if settings.token else []
-        # Until it has, silence more likely means a wrong address than a restart.
+        # Before the first response, a failure more likely means a wrong address than a restart.
         self._has_answered = False
 
     def close(self) -> None:
@@ -55,7 +61,11 @@ class Connection:
     def call[M: Message](
         self, method: str, request: Message, answer: type[M], *, repeatable: bool = True
     ) -> M:
-        """One that is not `repeatable` is sent once, since its answer may be all that is lost."""
+        """Makes a unary call, and returns the response as a message of the type `answer`.
+
+        Pass `repeatable=False` for a call that is not idempotent. Such a call is never retried,
+        since it may have taken effect although its response was lost.
+        """
         send = self._channel.unary_unary(
             _path(method), type(request).SerializeToString, answer.FromString
         )
@@ -82,6 +92,7 @@ class Connection:
         request: coordinator_pb2.ListJobsRequest | coordinator_pb2.ListWorkersRequest,
         answer: type[M],
     ) -> Iterator[M]:
+        """Yields each page of a listing. Updates the page token of `request` in place."""
         while True:
             yield (page := self.call(method, request, answer))
             if not page.next_page_token:
@@ -89,7 +100,7 @@ class Connection:
             request.page_token = page.next_page_token
 
     def watch(self, job_id: int, seconds: float | None) -> Iterator[coordinator_pb2.Job]:
-        """Yields the job whenever it has changed, until it ends or the time is up."""
+        """Yields the job each time it changes, until it ends or `seconds` have passed."""
         request = coordinator_pb2.WatchJobRequest(id=job_id)
         open_stream = self._channel.unary_stream(
             _path("WatchJob"), type(request).SerializeToString, coordinator_pb2.Job.FromString
@@ -119,6 +130,7 @@ class Connection:
         return self._has_answered and is_recent and error.code() in _OUTAGES
 
     def _explained(self, error: grpc.RpcError) -> GradmeshError:
+        """Converts a gRPC error to the exception that users see."""
         if kind := _REFUSALS.get(error.code()):
             return kind(error.details())
         coordinator = f"the coordinator at {self._settings.address}"

@@ -1,29 +1,29 @@
-"""The exceptions that the client raises."""
+"""The exceptions that the client raises, all of which derive from GradmeshError."""
 
 
 class GradmeshError(Exception):
-    """The base of the others."""
+    """The base class of gradmesh's exceptions."""
 
 
 class BadInputError(GradmeshError, ValueError):
-    """The job, its data or an argument is wrong, so trying again cannot help."""
+    """The job, its data or an argument is invalid, so retrying cannot help."""
 
 
 class AccessError(GradmeshError):
-    """The token is missing, wrong or revoked, or its account may not do this."""
+    """The access token is missing, wrong or revoked, or its account lacks the permission."""
 
 
 class LimitError(GradmeshError):
-    """The account has reached a limit of the cluster, such as that on its queue or its uploads."""
+    """The account has reached a limit of the cluster, such as on queued jobs or on uploads."""
 
 
 class JobFailedError(GradmeshError):
-    """A job ended without a model for another reason, or was cancelled."""
+    """The job was cancelled, or failed for a reason other than invalid input."""
 
 
 class ClusterError(GradmeshError):
-    """The coordinator gives no service, or the `gradmesh` program cannot be started."""
+    """The cluster's coordinator is unavailable, or the `gradmesh` program cannot be started."""
 
 
 class ExportError(GradmeshError):
-    """A model of PyTorch or Keras cannot be expressed in gradmesh."""
+    """A PyTorch or Keras model cannot be converted to a gradmesh model."""

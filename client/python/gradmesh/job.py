@@ -1,4 +1,7 @@
-"""A job, as the sections of a job file."""
+"""`Job`, the description of a training run that `run`, `check` and `Client.submit` take.
+
+A Job only holds its sections. `staging` writes them as a job file, and the engine validates that.
+"""
 
 import os
 from collections.abc import Mapping
@@ -10,18 +13,35 @@ from gradmesh.job_file import JobFile
 
 @runtime_checkable
 class Model(Protocol):
-    """A model that is held in memory, such as the result of `export_torch`."""
+    """An in-memory model that can be a job's `model`, such as the result of `export_torch`."""
 
     def save(self, directory: Path) -> dict[str, Any]:
-        """Writes its files into `directory`, and returns the job's `model` section."""
+        """Writes the model's files into `directory`, and returns the job's `model` section."""
         ...
 
 
 class Job:
-    """The sections of a job file as Python values, in the same shorthand.
+    """Describes a training run: the model, the data, the losses and the optimizer.
 
-    Beyond what a file can hold, `model` may be a `Model`, `data.train` and `data.eval` may be
-    tables, and a feature may be `Tokens`. Paths are relative to the working directory.
+    Pass a Job to `gradmesh.run` to train on this host, or to `Client.submit` for a cluster. Its
+    keys are validated then, not here. Each keyword argument is a section of a job file, given as
+    Python values; docs/jobs.md lists all the keys. Paths are relative to the working directory.
+
+    Args:
+        model: The result of `export_torch`, or a mapping such as {"layers": [...]}.
+        data: A mapping with "train" and optionally "eval". Each is a path, an in-memory table (a
+            DataFrame, an Arrow table, or a dict of arrays), or a list of these. "features" says how
+            columns become the model's inputs and labels, as in {"text": Tokens(tokenizer),
+            "category": "label"}. The features for an exported model's inputs, and for the labels in
+            an in-memory table, are inferred.
+        losses: One loss or a list of them, such as {"label": "y", "loss": "mse"}. For a module that
+            returns its own loss, name that output: {"output": "loss"}.
+        optimizer: The method and its options, such as {"adamw": {"learning_rate": 1e-4},
+            "convention": "torch"}. Without that convention, formulas and defaults are Keras's.
+        train: Options such as {"batch_size": 32, "epochs": 3}. The batch size is global: each batch
+            is divided among the ranks.
+        **sections: Any other top-level key of a job file, such as `name`, `seed`, `eval`, `layout`,
+            `resources` or `checkpoint`.
     """
 
     def __init__(self, **sections: Any) -> None:
@@ -29,21 +49,27 @@ class Job:
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> "Job":
-        """Reads a YAML or JSON job file, whose paths stay relative to that file."""
+        """Reads a YAML or JSON job file. Paths in the file are relative to the file's folder.
+
+        Raises:
+            BadInputError: The file cannot be read, or is not UTF-8 text.
+        """
         job = cls()
         job._source = JobFile.read(path)
         return job
 
     @property
     def sections(self) -> Mapping[str, Any]:
-        """For reading; `replace` makes changes."""
+        """The job's sections by name. Treat them as read-only, and use `replace` for changes."""
         return self._source.sections() if isinstance(self._source, JobFile) else self._source
 
     def replace(self, **sections: Any) -> "Job":
-        """Returns a copy with other sections.
+        """Returns a copy of the job with some sections changed.
 
-        A mapping is merged into the section of its name, one level deep. None removes a section,
-        or a key of one.
+        A mapping is merged into the section of the same name, one level deep. None removes a
+        section, or a key in a section:
+
+            job.replace(train={"epochs": None, "steps": 10})
         """
         return Job(**_merged(self.sections, sections, depth=1))
 
@@ -57,6 +83,7 @@ type JobLike = Job | str | os.PathLike[str]
 
 
 def as_job(job: JobLike) -> Job:
+    """Returns `job` itself, or reads it from a file if it is a path."""
     if isinstance(job, str | os.PathLike):
         return Job.from_file(job)
     if not isinstance(job, Job):
@@ -65,7 +92,7 @@ def as_job(job: JobLike) -> Job:
 
 
 def file_of(job: Job) -> JobFile | None:
-    """The file that a job was read from, unless the job has been changed since."""
+    """Returns the file that `Job.from_file` read, or None for a job built or changed in Python."""
     return job._source if isinstance(job._source, JobFile) else None
 
 

@@ -1,4 +1,7 @@
-"""The text of a job file, and the paths in it. Only the engine knows what its keys mean."""
+"""Reads job files, and finds and resolves the paths in a job's sections.
+
+The client needs the paths in order to upload files. The engine interprets all other keys.
+"""
 
 import json
 import os
@@ -16,12 +19,14 @@ from gradmesh.paths import is_url, local_path
 
 _PATH_KEYS = {"data": ("train", "eval"), "model": ("program", "weights", "attachments")}
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
-# The engine's limit. Aliases let a short file expand without bound.
+# The engine has the same limit. YAML aliases would let a short file expand without bound.
 _MOST_VALUES = 200_000
 
 
 @dataclass(frozen=True)
 class JobFile:
+    """The text of a job, with the absolute path that errors and relative paths refer to."""
+
     path: Path
     text: str
 
@@ -36,12 +41,12 @@ class JobFile:
             raise BadInputError(f"{path}:{line}: this is not UTF-8 text") from None
 
     def variables(self) -> dict[str, str]:
-        """Those of the environment that the text mentions. They hold paths, made absolute here."""
+        """Returns the environment variables that the text uses, with their paths made absolute."""
         values = {name: os.environ.get(name) for name, _ in _VARIABLE.findall(self.text)}
         return {name: _joined(Path.cwd(), value) for name, value in values.items() if value}
 
     def sections(self) -> dict[str, Any]:
-        """With absolute paths, so that they can be mixed with those of the working directory."""
+        """Parses the text. Paths are made absolute, so that they no longer depend on the file."""
         try:
             root = yaml.compose(_without_json_tabs(self.text), yaml.BaseLoader)
             if not isinstance(root, yaml.MappingNode):
@@ -54,6 +59,8 @@ class JobFile:
 
 
 def with_absolute_paths(sections: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Returns a copy of `sections` in which relative paths are resolved against `folder`."""
+
     def absolute(value: object) -> object:
         if isinstance(value, list | tuple):
             return [absolute(item) for item in value]
@@ -74,7 +81,7 @@ def with_absolute_paths(sections: Mapping[str, Any], folder: Path) -> dict[str, 
 
 
 def paths_in(sections: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Yields each absolute path with its field, such as "data.train"."""
+    """Yields (field, path) for each absolute path, where a field is such as "data.train"."""
     for name, keys in _PATH_KEYS.items():
         if isinstance(section := sections.get(name), Mapping):
             for key in keys:
@@ -89,7 +96,7 @@ def paths_in(sections: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 def _with_vocabulary_files(
     sections: Mapping[str, Any],
 ) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
-    """Yields the name, the kind and the options of each feature that names one."""
+    """Yields the name, the kind and the options of each feature that names a vocabulary file."""
 
     def entries(value: object) -> Mapping[str, Any]:
         return value if isinstance(value, Mapping) else {}
@@ -105,14 +112,14 @@ def is_path(value: object) -> TypeGuard[str | os.PathLike[str]]:
 
 
 def as_list(value: object) -> list[Any]:
-    """In a job, a single value stands for a list of one."""
+    """Applies the job shorthand in which a single value stands for a list of one."""
     if value is None:
         return []
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _without_json_tabs(text: str) -> str:
-    """PyYAML refuses JSON that is indented with tabs, which the engine reads."""
+    """Replaces the tabs in JSON, which the engine accepts as indentation but PyYAML rejects."""
     with suppress(ValueError):
         json.loads(text)
         return text.replace("\t", " ")
@@ -120,7 +127,10 @@ def _without_json_tabs(text: str) -> str:
 
 
 def _resolved(written: str, folder: Path) -> str:
-    """An empty path, and one whose variable is not set, stay for their reader to refuse."""
+    """Expands a leading ${VARIABLE}, and makes the path absolute.
+
+    An empty path, or one whose variable is not set, is left for the engine to report.
+    """
     variable = _VARIABLE.match(written)
     if not variable:
         return written and _joined(folder, written)
@@ -131,15 +141,15 @@ def _resolved(written: str, folder: Path) -> str:
 
 
 def _joined(folder: Path, path: str) -> str:
-    """A URL stays as it is, for the engine to refuse with its place."""
+    """Resolves `path` against `folder`. A URL is left for the engine to report."""
     # A Path would drop the slash at the end of a variable's value.
     return path if is_url(path) else os.path.join(folder, path)  # noqa: PTH118
 
 
 class _Reader:
-    """Turns YAML into values that the engine reads as it would read the file.
+    """Converts YAML nodes to Python values that mean to the engine what the file means.
 
-    PyYAML's own rules would make False of a column named `no`, and 7 of `007`.
+    PyYAML's own rules would turn a column named `no` into False, and `007` into 7.
     """
 
     def __init__(self, path: Path) -> None:
@@ -165,6 +175,7 @@ class _Reader:
 
     @staticmethod
     def _unquoted(text: str) -> Any:
+        """Parses an unquoted scalar, unless writing the value as JSON would change its text."""
         if text in ("", "~", "null", "Null", "NULL"):
             return None
         with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""The files on this host that a job reads, and whether a cluster can read them too."""
+"""Decides which of a job's input files `Client.submit` has to upload."""
 
 import glob
 import json
@@ -13,18 +13,20 @@ from gradmesh.v1.coordinator_pb2 import ClusterInfo
 
 
 def readable_folders(cluster: ClusterInfo) -> list[Path]:
-    """Those whose files the cluster finds at the paths that they have on this host."""
+    """Returns the folders that the cluster can read at the same paths as this host."""
     if cluster.reads_anywhere and _sees_storage(cluster):
         return [Path("/")]
     return [Path(folder) for folder in (*cluster.roots, cluster.storage) if folder]
 
 
 def local_inputs(sections: Mapping[str, Any], is_wanted: Callable[[Path], bool]) -> dict[str, Path]:
-    """By the path under which the job finds it, each file that a wanted path stands for.
+    """Expands the job's paths that `is_wanted` accepts into the local files that they stand for.
 
-    Paths that lead to nothing here are left out, since the cluster may have them.
+    The result maps the path at which the job will look for each file to the file on this host.
+    Paths that do not exist here are omitted, since they may exist on the cluster.
     """
-    # The cluster drops ".." without following links, which it cannot see. Reading follows them.
+    # The cluster cannot see this host's symbolic links, so it resolves ".." lexically. The keys do
+    # the same, while the values are read through the links.
     return {
         os.path.normpath(file): file
         for field, path in paths_in(sections)
@@ -34,6 +36,7 @@ def local_inputs(sections: Mapping[str, Any], is_wanted: Callable[[Path], bool])
 
 
 def _sees_storage(cluster: ClusterInfo) -> bool:
+    """Returns whether this host mounts the cluster's storage at the same path."""
     try:
         return Path(cluster.storage, "storage.id").read_text().strip() == cluster.storage_id
     except (OSError, UnicodeDecodeError):
@@ -41,6 +44,7 @@ def _sees_storage(cluster: ClusterInfo) -> bool:
 
 
 def _files_of(field: str, path: Path) -> list[Path]:
+    """Lists the files for one path, with a pattern's matches and a checkpoint's shards."""
     if field == "model.weights" and os.path.isdir(path):  # noqa: PTH112
         return _weights_in(path) + _encoding_in(path)
     if field == "model.weights" and path.name == "model.safetensors" and _is_file(path):
@@ -71,12 +75,13 @@ def _weights_in(folder: Path) -> list[Path]:
 
 
 def _encoding_in(folder: Path) -> list[Path]:
-    """A job keeps the vocabularies and statistics of a model that gradmesh has trained."""
+    """Returns the files with a trained gradmesh model's vocabularies and feature statistics."""
     files = [folder / "model.json", folder / "vocabularies.json"]
     return [*files, folder / "program.gmp"] if all(map(_is_file, files)) else []
 
 
 def _shards(index: Path) -> Iterator[Path]:
+    """Yields the files that a safetensors index names."""
     try:
         names = json.loads(index.read_bytes())["weight_map"].items()
     except OSError as error:
@@ -86,7 +91,7 @@ def _shards(index: Path) -> Iterator[Path]:
             f'model.weights: {index}: an index of weights is a JSON object with a "weight_map"'
         ) from None
     for tensor, name in names:
-        # An index from elsewhere must not be able to send any file of this host away.
+        # An untrusted index must not be able to make the client upload arbitrary files.
         if not isinstance(name, str) or not name or "/" in name or "\0" in name:
             raise BadInputError(
                 f"model.weights: {index}: {tensor!r} must name a file beside the index"

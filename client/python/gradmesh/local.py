@@ -1,4 +1,8 @@
-"""Jobs on a private cluster on this host."""
+"""`run` and `check`, which train or plan a job on this host.
+
+Both stage the job, start the `gradmesh` program on it, and read that program's JSON output.
+`client` is the counterpart for a cluster.
+"""
 
 import json
 import os
@@ -35,22 +39,36 @@ def run(
     progress: bool = True,
     program: str | os.PathLike[str] | None = None,
 ) -> Result:
-    """Trains a job on this host, as `gradmesh run` does.
+    """Trains a job on this host, and blocks until the trained model is saved.
+
+    This is `gradmesh run` from Python. gradmesh starts the training processes itself, so call this
+    once from a plain script or a notebook, without torchrun.
 
     Args:
-        job: A Job, or the path of a job file.
-        ranks: Replaces the job's own number.
-        mesh: Replaces the job's mesh and ranks, as in {"data": 2, "model": 2}.
-        out: The job's folder. By default runs/NAME, then runs/NAME-2 and so on.
-        resume: Goes on from the newest checkpoint in that folder.
+        job: A `Job`, or the path of a YAML or JSON job file.
+        ranks: The number of training processes (the world size). Overrides the job's
+            `resources.ranks`. The global batch size does not depend on it.
+        mesh: The device mesh, as {"data": 2, "model": 2} or "data=2,model=2". The sizes multiply to
+            the number of ranks. Batches are divided among all ranks, and the job's `layout` shards
+            parameters over the axes. Overrides the job's mesh and ranks.
+        out: The folder for the model, its checkpoints and its metrics. Defaults to runs/NAME, then
+            runs/NAME-2 and so on, where NAME is the job's name. An earlier run is never
+            overwritten.
+        resume: Whether to continue from the newest checkpoint in that folder.
         progress: Whether to show a bar, warnings and evaluations on standard error.
-        program: The `gradmesh` program. By default $GRADMESH, the wheel's, or that on the PATH.
+        program: The path of the `gradmesh` executable. Defaults to $GRADMESH, then to the one that
+            the wheel installed, then to the one on the PATH.
+
+    Returns:
+        A `Result` with the path of the trained weights, the metrics and the last evaluation. A
+            module that the job was exported from is not updated; load the weights into it.
 
     Raises:
-        BadInputError: The job or its data is wrong, or `out` cannot be used.
-        JobFailedError: Training failed.
-        ClusterError: The program is missing.
-        KeyboardInterrupt: Only once the job has saved a checkpoint and stopped.
+        BadInputError: The job or its data is invalid, or `out` cannot be used.
+        JobFailedError: Training failed, for example because the loss was not finite.
+        ClusterError: The `gradmesh` executable cannot be found or started.
+        KeyboardInterrupt: You interrupted the run. The job saves a checkpoint first, from which
+            `resume=True` continues. A second interrupt does not wait for that.
     """
     options = _layout_options(ranks, mesh) + ["--resume"] * resume
     if out is not None:
@@ -63,7 +81,8 @@ def run(
             # A program that is killed may leave half a line.
             if line.endswith(b"\n"):
                 news = json.loads(line)
-                # The spec and the plan are large, and slow to convert ten times a second.
+                # The spec and the plan are skipped, since they are too slow to convert ten times a
+                # second.
                 shown = {key: news[key] for key in _SHOWN_FIELDS if key in news}
                 display.show(_status(shown, staged))
 
@@ -79,10 +98,19 @@ def check(
     mesh: str | Mapping[str, int] | None = None,
     program: str | os.PathLike[str] | None = None,
 ) -> Status:
-    """Reads the data and plans the job as `run` would, but trains nothing.
+    """Validates a job, reads its data and plans its layout, without training.
 
-    The shapes, the layout and the memory are in `layers`, `plan` and `estimate` of the status's
-    `details`. The arguments and the exceptions are those of `run`.
+    This is `gradmesh check` from Python. No weights are allocated, so you can plan for more ranks
+    than this host could run. The arguments are those of `run`.
+
+    Returns:
+        A `Status`. In its `details`, `layers` has the output shapes, `plan` says how each parameter
+            is sharded, and `estimate` has the memory of each rank.
+
+    Raises:
+        BadInputError: The job or its data is invalid.
+        JobFailedError: Reading the data or planning failed for another reason.
+        ClusterError: The `gradmesh` executable cannot be found or started.
     """
     lines: list[bytes] = []
     words = ["check", *_layout_options(ranks, mesh)]
@@ -106,6 +134,7 @@ def _execute(
     take_line: Callable[[StagedJob, bytes], None],
     display: ProgressDisplay,
 ) -> StagedJob:
+    """Stages the job and runs a subcommand on it. Each line of output goes to `take_line`."""
     command = [*find_program(program), *words]
     job = as_job(job)
     with StagingFolder.private() as folder, tempfile.TemporaryDirectory() as scratch:

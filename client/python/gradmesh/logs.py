@@ -1,4 +1,7 @@
-"""Follows the logs of a job, which only grow. A rank has one for each attempt."""
+"""Reads and follows a job's logs for `Client.logs`.
+
+Logs are append-only. A job has one history, and each rank has one log for each attempt.
+"""
 
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -9,12 +12,15 @@ from gradmesh.v1.coordinator_pb2 import ReadLogResponse
 
 
 def history_lines(read: Callable[[int], ReadLogResponse], follow: bool) -> Iterator[str]:
-    """`read` takes an offset."""
+    """Yields the lines of the job's history. `read(offset)` fetches the next piece."""
     yield from _lines(read, lambda answer: answer.job_has_ended or not follow)
 
 
 def rank_lines(read: Callable[[int, int], ReadLogResponse], follow: bool) -> Iterator[str]:
-    """Starts with the latest attempt. `read` takes an attempt, or 0 for that one, and an offset."""
+    """Yields a rank's output from the latest attempt on, and with `follow` from later ones too.
+
+    `read(attempt, offset)` fetches a piece of a log. Attempt 0 stands for the latest attempt.
+    """
     answer = read(0, 0)
     attempt = max(answer.latest_attempt, 1)
     while not answer.latest_attempt:
@@ -36,7 +42,7 @@ def rank_lines(read: Callable[[int, int], ReadLogResponse], follow: bool) -> Ite
 def _lines(
     read: Callable[[int], ReadLogResponse], is_whole: Callable[[ReadLogResponse], bool]
 ) -> Generator[str, None, ReadLogResponse]:
-    """Returns the last answer."""
+    """Yields one log's lines until it is drained and `is_whole`. Returns the last response."""
     offset, unfinished = 0, b""
     while (answer := read(offset)).text or not is_whole(answer):
         if not answer.text:

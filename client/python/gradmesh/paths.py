@@ -1,4 +1,4 @@
-"""Paths that users give, which must be those of files."""
+"""Checks that the paths which users pass are local paths and not URLs."""
 
 import os
 import re
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gradmesh.errors import BadInputError
 
-# A Path keeps only one of a URL's two slashes.
+# One slash is enough to match, since a Path collapses a URL's two slashes into one.
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.:-]*:/")
 
 

@@ -1,4 +1,4 @@
-"""Finds and runs the `gradmesh` program."""
+"""Finds the `gradmesh` executable and runs it as a child process, for `local` and `staging`."""
 
 import os
 import shutil
@@ -21,12 +21,14 @@ _IN_CHECKOUT = _PACKAGE / "../../../build/bin/gradmesh"
 
 @dataclass(frozen=True)
 class Ending:
+    """How the program ended. `error_message` is meaningful only if `exit_status` is not 0."""
+
     exit_status: int
     complaint: str
 
 
 def find_program(given: str | os.PathLike[str] | None) -> list[str]:
-    """Returns the words that start the `gradmesh` program."""
+    """Returns the command that starts the `gradmesh` program, or raises ClusterError."""
     if chosen := given or os.environ.get("GRADMESH"):
         if found := shutil.which(os.fspath(chosen)):
             return [found]
@@ -47,7 +49,10 @@ def find_program(given: str | os.PathLike[str] | None) -> list[str]:
 def run_program(
     command: list[str], take_line: Callable[[bytes], None], display: ProgressDisplay
 ) -> Ending:
-    """Passes each KeyboardInterrupt on to the program, and raises one once that has ended."""
+    """Runs `command` to its end, and passes each line of its standard output to `take_line`.
+
+    A KeyboardInterrupt is forwarded to the program, and raised again once the program has exited.
+    """
     tether = [sys.executable, "-I", "-S", str(_PACKAGE / "tether.py"), str(os.getpid())]
     with (
         tempfile.TemporaryFile() as errors,
@@ -56,7 +61,8 @@ def run_program(
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=errors,
-            # Otherwise Ctrl-C would reach it twice, and the second means "do not save".
+            # In our session, the program would get Ctrl-C from the terminal and again from us, and
+            # a second SIGINT means "stop without saving".
             start_new_session=True,
         ) as process,
     ):
@@ -78,6 +84,7 @@ def run_program(
 
 
 def _stop(process: subprocess.Popen[bytes], display: ProgressDisplay) -> None:
+    """Sends SIGINT and waits for the exit. Each further interrupt sends another SIGINT."""
     assert process.stdout is not None
     while True:
         try:
@@ -91,6 +98,7 @@ def _stop(process: subprocess.Popen[bytes], display: ProgressDisplay) -> None:
 
 
 def _complaint(errors: IO[bytes]) -> str:
+    """Returns what follows the last "gradmesh: " on standard error, or else all of the text."""
     errors.seek(0)
     text = "\n" + errors.read().decode(errors="replace")
     return text.rpartition("\ngradmesh: ")[2].strip()

@@ -1,4 +1,4 @@
-"""Progress bars on standard error, for terminals and notebooks."""
+"""Progress bars for training and uploads, drawn on standard error in terminals and notebooks."""
 
 import sys
 import warnings
@@ -13,12 +13,12 @@ with warnings.catch_warnings():
     warnings.filterwarnings("ignore", message="IProgress not found")
     from tqdm.auto import tqdm
 
-# Keeps a log file from filling with bars.
+# Bars are redrawn rarely when standard error is a file, so that they do not fill a log.
 _SECONDS_BETWEEN_LOGGED_BARS = 5.0
 
 
 def printable(text: str) -> str:
-    """Escapes what a terminal would take for a command."""
+    """Escapes control characters, so that text from a job cannot send commands to a terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
@@ -26,7 +26,7 @@ def printable(text: str) -> str:
 def byte_counter(
     title: str, total: int, enabled: bool, delay: float = 0
 ) -> Iterator[Callable[[int], object]]:
-    """Gives a function that moves a bar on by so many bytes. It shows after `delay` seconds."""
+    """Shows a bar after `delay` seconds. Yields a function that advances it by some bytes."""
     with tqdm(
         desc=title,
         total=total,
@@ -71,7 +71,7 @@ class ProgressDisplay:
         self._draw(status)
 
     def say(self, line: str) -> None:
-        """Each line comes once, however often the job's news repeat it."""
+        """Prints a line above the bar. Repeats are dropped, since each status repeats old ones."""
         if self._enabled and line not in self._said:
             self._said.add(line)
             tqdm.write(printable(line), file=sys.stderr)
@@ -87,7 +87,8 @@ class ProgressDisplay:
                 mininterval=_seconds_between_bars(),
             )
         bar = self._bar
-        # The bar starts anew once the job knows its length, and when it goes back to a checkpoint.
+        # The bar is reset once the job knows its length, and when the job restarts from a
+        # checkpoint.
         has_started = status.step > 0 and (bar.n == 0 or bar.total != status.total_steps)
         if has_started or status.step < bar.n:
             bar.reset(total=status.total_steps or None)

@@ -1,4 +1,4 @@
-"""Reads files that a coordinator serves piece by piece."""
+"""Follows and downloads the files of a job, which the coordinator serves in chunks."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gradmesh.errors import ClusterError
 
-# Gives some of the bytes from an offset on, and none at the end.
+# A ReadAt returns the next chunk of a file from an offset, or no bytes at the end of the file.
 type ReadAt = Callable[[int], bytes]
 
 POLL_SECONDS = 0.2
@@ -17,15 +17,16 @@ _OVERLAP_BYTES = 256
 
 
 def numbered_lines(read_at: ReadAt, is_final: Callable[[], bool]) -> Iterator[tuple[int, bytes]]:
-    """Follows a growing file until `is_final`, and starts over if it is cut or rewritten.
+    """Yields (number, line) from a growing file, like `tail -f`, until `is_final` returns true.
 
-    Lines are numbered from 0. The last comes without its newline if it has none.
+    Lines are numbered from 0 and keep their newline, which the last may lack. If the file is
+    truncated or rewritten, as after a restart from a checkpoint, reading starts again at line 0.
     """
     offset, number, overlap, unfinished = 0, 0, b"", b""
-    # Asked before reading, so that nothing that was written in between is missed.
+    # `is_final` is called before reading, so that the file's last writes are not missed.
     was_final = is_final()
     while True:
-        # Reading a little again shows whether the file is still the one that was read before.
+        # Reading the last bytes again reveals whether the file has been rewritten.
         data = read_at(offset - len(overlap))
         if not data.startswith(overlap):
             offset, number, overlap, unfinished = 0, 0, b"", b""
@@ -43,7 +44,7 @@ def numbered_lines(read_at: ReadAt, is_final: Callable[[], bool]) -> Iterator[tu
 
 
 def download_folder(files: Mapping[str, ReadAt], directory: Path) -> None:
-    """Makes `directory` appear with all the files, or not at all."""
+    """Downloads `files` atomically: `directory` appears with all of them, or not at all."""
     if directory.exists() and not (directory.is_dir() and not any(directory.iterdir())):
         raise FileExistsError(f"{directory} exists and is not an empty folder; choose another")
     draft = directory.with_name(f".download-{uuid.uuid4().hex}")
@@ -57,7 +58,7 @@ def download_folder(files: Mapping[str, ReadAt], directory: Path) -> None:
                     file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-        # This fails if the folder has gained files in the meantime.
+        # The rename fails if the folder has gained files in the meantime.
         draft.rename(directory)
     finally:
         shutil.rmtree(draft, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""Where the coordinator is and who calls it: from arguments, the environment or client.toml."""
+"""Resolves the coordinator's address and the credentials that `Client` connects with."""
 
 import os
 import re
@@ -17,7 +17,7 @@ _KEYS = ("coordinator", "ca", "token-file")
 @dataclass(frozen=True)
 class Settings:
     address: str
-    # The CA's certificate, as PEM. Without one there is no TLS.
+    # The CA's certificate is in PEM format. None turns TLS off.
     ca: bytes | None = field(repr=False)
     token: str | None = field(repr=False)
 
@@ -28,7 +28,7 @@ def find_settings(
     token: str | None = None,
     config: PathLike | None = None,
 ) -> Settings:
-    """Each is the argument, or else that of the environment, or else that of the file."""
+    """Takes each setting from its argument, else from the environment, else from client.toml."""
     file = _read_config(config or os.environ.get("GRADMESH_CONFIG") or _usual_config())
     address = address or os.environ.get("GRADMESH_COORDINATOR") or file.get("coordinator")
     ca = ca or os.environ.get("GRADMESH_CA") or file.get("ca")
@@ -53,6 +53,7 @@ def _usual_config() -> Path | None:
 
 
 def _read_config(path: PathLike | None) -> dict[str, str]:
+    """Parses client.toml. Paths in it are resolved against its folder."""
     if path is None:
         return {}
     try:
@@ -72,7 +73,7 @@ def _read_config(path: PathLike | None) -> dict[str, str]:
 
 
 def _checked(token: str, what: str) -> str:
-    # gRPC would refuse other characters too, but with the token in its message.
+    # gRPC would reject other characters too, but would leak the token in its error message.
     if not re.fullmatch(r"[!-~]+", token := token.strip()):
         raise BadInputError(f"{what} must be one word of printable ASCII")
     return token

@@ -1,4 +1,4 @@
-"""What the client tells of a job."""
+"""`Status` and `Result`, the Python views of the coordinator's `Job` message and a job's output."""
 
 import json
 from dataclasses import dataclass, field
@@ -15,14 +15,22 @@ _State = coordinator_pb2.Job.State
 
 @dataclass(frozen=True)
 class Status:
-    """A job at one moment.
+    """A snapshot of a job's state and progress. It does not update itself.
 
     Attributes:
-        owner: The account that submitted it; "anonymous" on a cluster without accounts.
-        state: "queued", "preparing", "running", "paused", "succeeded", "failed" or "cancelled".
-        reason: Why the job is in that state.
-        loss: The mean over the latest steps; None before the first.
-        evaluation: The metrics of the latest evaluation; empty if there was none.
+        id: The job's id on its cluster.
+        name: The job's `name`.
+        owner: The account that submitted the job, or "anonymous" on a cluster without accounts.
+        labels: The job's `labels`, by which `Client.jobs` can filter.
+        priority: The job's priority in the queue.
+        state: "queued", "preparing" (reading its data), "running", "paused", "succeeded", "failed"
+            or "cancelled".
+        reason: Why the job is in that state, such as what it is waiting for.
+        step: The latest training step that was reported.
+        total_steps: The number of steps in the whole job, or 0 until that is known.
+        loss: The mean training loss of the latest steps, or None before the first step.
+        evaluation: The metrics of the latest evaluation by name. Empty before the first one.
+        warnings: The job's warnings so far.
         details: The whole `Job` message of coordinator.proto, with the plan and the checkpoints.
     """
 
@@ -42,11 +50,12 @@ class Status:
 
     @property
     def has_ended(self) -> bool:
+        """Whether the job has succeeded, failed or been cancelled."""
         return self.state in ("succeeded", "failed", "cancelled")
 
 
 def api_state(state: str) -> str:
-    """The API's name for a `Status.state`."""
+    """Converts a value of `Status.state` to the name of the API's enum value."""
     states = [name.lower() for name, number in _State.items() if number]
     if state not in states:
         raise BadInputError(f"unknown state {state!r}; the states are {', '.join(states)}")
@@ -75,28 +84,35 @@ def status_of(job: coordinator_pb2.Job) -> Status:
 
 @dataclass(frozen=True)
 class Result:
-    """A job that has succeeded, and the folder on this host that has its model and metrics."""
+    """The output of a job that has succeeded: its trained weights and its metrics.
+
+    Attributes:
+        directory: The folder on this host with the output. If the model came from Hugging Face
+            Transformers, `from_pretrained` can load this folder.
+        status: The job's final status.
+    """
 
     directory: Path
     status: Status
 
     @property
     def weights_path(self) -> Path:
+        """The safetensors file with the trained weights, for `load_state_dict`."""
         return self.directory / "model.safetensors"
 
     @cached_property
     def metrics(self) -> list[dict[str, Any]]:
-        """The lines of metrics.jsonl: one for each step and each evaluation."""
+        """The records of metrics.jsonl: a dict for each step and for each evaluation."""
         with (self.directory / METRICS_FILE).open("rb") as lines:
             return [json.loads(line) for line in lines]
 
     @property
     def evaluation(self) -> dict[str, float]:
-        """The metrics of the last evaluation; empty if there was none."""
+        """The metrics of the last evaluation by name. Empty if the job had no evaluation."""
         evaluations = (record["eval"] for record in reversed(self.metrics) if "eval" in record)
         return self.status.evaluation or next(evaluations, {})
 
     @cached_property
     def vocabularies(self) -> dict[str, list[str]]:
-        """For each `category` and `label` feature, its words by id."""
+        """The values of each `category` and `label` feature, as a list indexed by id."""
         return dict(json.loads((self.directory / "vocabularies.json").read_bytes()))

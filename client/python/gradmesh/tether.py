@@ -1,7 +1,10 @@
-"""A script that becomes the program in its arguments, bound to end when its parent does.
+"""A script that executes a command so that the command gets SIGHUP when its parent dies.
 
-Without it, a job would train on after its notebook's kernel was killed. It is a process of its own
-because code that runs between fork and exec can deadlock in a process with threads.
+Usage: exec_with_parent.py PARENT_PID COMMAND...
+
+`executable.run_program` starts `gradmesh` through this script. Without it, a job would keep
+training after its notebook's kernel was killed. It is a script rather than a `preexec_fn`, because
+code that runs between fork and exec can deadlock in a process with threads.
 """
 
 import ctypes
@@ -13,10 +16,11 @@ _PR_SET_PDEATHSIG = 1
 
 if __name__ == "__main__":
     parent, *command = sys.argv[1:]
-    # The signal can come once for each thread of the parent, and only this one counts just once.
+    # The parent-death signal can arrive once for each of the parent's threads. gradmesh treats
+    # repeated SIGHUPs as one, whereas a second SIGINT would stop it without a checkpoint.
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGHUP))
-    # With SIGPIPE blocked, a job that has lost its reader can still save a checkpoint.
+    # With SIGPIPE blocked, a job can still save a checkpoint after its output pipe has closed.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
     if os.getppid() == int(parent):
         try:

@@ -1,4 +1,4 @@
-"""Text as a feature, by way of the model's own tokenizer."""
+"""`Tokens`, which feeds text through a Hugging Face tokenizer. `staging.text` applies it."""
 
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -8,17 +8,25 @@ from gradmesh.errors import BadInputError
 
 @dataclass(frozen=True)
 class Tokens:
-    """An entry of `data.features` that the client tokenises.
+    """An entry of a job's `data.features` that tokenizes a text column.
 
-    It stands for one `id` feature for each output of the tokenizer, such as `input_ids` and
-    `attention_mask`. The tokenizer is saved beside the trained model.
+        data={"train": frame, "features": {"text": gradmesh.Tokens(tokenizer, max_length=64)}}
+
+    The text is tokenized on this host before training starts. Each output of the tokenizer, such as
+    `input_ids` and `attention_mask`, becomes a feature that feeds the model's input of the same
+    name. Each batch is padded to its longest row. The tokenizer is saved beside the trained model.
 
     Attributes:
-        tokenizer: One of Hugging Face Transformers.
-        column: Holds the text. By default, the name of the entry.
-        pair: A column with a second text, for models that take two at once.
-        max_length: Longer rows are cut. By default, the limit of the tokenizer or the model.
-        prefix: Comes before the names of the features, to tell several `Tokens` apart.
+        tokenizer: A tokenizer of Hugging Face Transformers.
+        column: The column with the text. Defaults to the entry's key in `features`.
+        pair: A column with a second text, for models that take sentence pairs.
+        max_length: The number of tokens at which a row is truncated. Defaults to the limit of the
+            tokenizer or of the exported model.
+        prefix: A prefix for the features' names, to tell several `Tokens` entries apart.
+
+    Raises:
+        BadInputError: The tokenizer has no pad token or pads on the left, or `max_length` leaves no
+            room beside its special tokens.
     """
 
     tokenizer: Any = field(repr=False)

@@ -1,4 +1,8 @@
-"""Sends files to a coordinator, which keeps one copy of each content for each account."""
+"""Uploads a job's files for `Client.submit`.
+
+The coordinator stores each account's files by their SHA-256, so a file is sent only once, and an
+interrupted upload resumes where it stopped.
+"""
 
 import hashlib
 import os
@@ -19,7 +23,7 @@ _MOST_FILES = 10_000
 def upload_files(
     connection: Connection, files: Mapping[str, Path], progress: bool
 ) -> dict[str, str]:
-    """Sends what the coordinator lacks, and returns each file's SHA-256 under the file's key."""
+    """Uploads the files that the coordinator lacks. Returns each key's SHA-256."""
     if len(files) > _MOST_FILES:
         raise LimitError(
             f"the job has {len(files):,} files to upload, but the limit is {_MOST_FILES:,}; "
@@ -28,7 +32,8 @@ def upload_files(
     with byte_counter("hashing", sum(map(_size, files.values())), progress, delay=1) as count:
         uploads = {key: _Upload(connection, path, count) for key, path in files.items()}
     distinct = {upload.sha256: upload for upload in uploads.values()}.values()
-    # Asking about all first gives the bar its length, and meets a limit before the long part.
+    # Querying every file first gives the bar its total, and reports a limit before any bytes are
+    # sent.
     for upload in distinct:
         upload.ask()
     if lacking := [upload for upload in distinct if not upload.is_complete]:
@@ -40,6 +45,8 @@ def upload_files(
 
 
 class _Upload:
+    """The upload of one file. The constructor hashes the file."""
+
     def __init__(self, connection: Connection, path: Path, count: Callable[[int], object]) -> None:
         self._connection, self._path = connection, path
         digest = hashlib.sha256()
@@ -51,12 +58,14 @@ class _Upload:
         self.received, self.is_complete = 0, False
 
     def ask(self) -> None:
+        """Asks the coordinator how much of the file it already has."""
         self._send(b"")
 
     def finish(self, count: Callable[[int], object]) -> None:
+        """Sends the rest of the file, and reports each chunk's size to `count`."""
         with _opened(self._path) as file:
             while not self.is_complete:
-                # The coordinator says where to go on, so a piece that is lost or repeated is safe.
+                # The coordinator names the next offset, so a lost or repeated chunk is harmless.
                 start = file.seek(self.received)
                 piece = file.read(min(_PIECE_BYTES, self.size - start))
                 if not piece and start < self.size:

@@ -1,4 +1,18 @@
-"""Turns a compiled Keras model into a job, and loads the trained weights back."""
+"""Converts a compiled Keras model to a job, and loads the trained weights back into it.
+
+Unlike `torch_export`, this package traces nothing. A job can list layers with Keras's names and
+options, so the import copies each layer's configuration. The modules:
+
+    network: Walks the model's graph, and writes the job's list of layers.
+    layers, activations, calls, variables: Convert one layer, its call and its variables.
+    masks, logits: Track which tensors carry a mask, and which hold logits.
+    losses, metrics, optimizer, precision: Convert the arguments of `compile`, and dtype policies.
+    sections: Merges the user's sections into the derived ones.
+    comparison, reference, synthetic_data: Run the job and Keras on the same data, and compare.
+    weights: Copies weights into the job and back.
+    options, review: Copy options, and collect errors and warnings, for all of the above.
+    internals: The only module that reads Keras's private attributes.
+"""
 
 from typing import Any
 
@@ -20,17 +34,31 @@ __all__ = ["from_keras", "load_keras_weights"]
 
 
 def from_keras(model: keras.Model, **sections: Any) -> Job:
-    """Returns a job that trains a compiled Sequential or functional model from its present weights.
+    """Converts a compiled Keras model to a `Job` that trains it from its current weights.
 
-    Each input reads the column of its name, or `x` if it is the only one and has none. The label is
-    the column `y`, or with several outputs the column of each output's name.
+        job = gradmesh.from_keras(model, data={"train": {"x": x, "y": y}}, train={"epochs": 3})
+        gradmesh.load_keras_weights(model, gradmesh.run(job, ranks=2))
 
-    `sections` are those of a job file, such as `data` and `train`. They are merged into what the
-    model gives: mappings at any depth, and the items of `losses` by their `output` or position.
+    Each input reads the data column with its name; a single unnamed input reads `x`. The label is
+    the column `y`, or with several outputs, the column with each output's name.
 
-    Raises one ExportError that lists all that gradmesh cannot do as Keras does. To find what the
-    layers' options do not show, it runs a small job on made-up rows and compares that with Keras,
-    or warns if it cannot. The model stays as it was.
+    To check the conversion, this function runs a small job on synthetic data on this host, and
+    compares the results with Keras's. If it cannot, it warns. The model is not modified.
+
+    Args:
+        model: A Sequential or functional model that is compiled with a loss and an optimizer.
+        **sections: Sections of the job as for `Job`, such as `data` and `train`. They are merged
+            into those derived from the model: mappings at any depth, and the items of `losses` by
+            their `output` or their position.
+
+    Returns:
+        A `Job` with the model's layers, a copy of its weights, and its losses, metrics and
+            optimizer.
+
+    Raises:
+        ExportError: gradmesh cannot train the model as Keras would. The message lists every reason.
+        TypeError: `losses` is not a list of mappings.
+        ValueError: An item of `losses` matches none of the model's outputs.
     """
     review = Review()
     network = Network(model, review)
@@ -41,11 +69,12 @@ def from_keras(model: keras.Model, **sections: Any) -> Job:
         derived["train"] = describe_precision(model.optimizer, network)
     else:
         review.refuse("it must be compiled with a loss and an optimizer")
-    # The variables of a layer that is already refused would only repeat that.
+    # A refused layer also leaves its variables unowned, which need not be reported twice.
     if network.strays and not review.refusals:
         review.refuse(f"the variables {', '.join(network.strays)} belong to none of its layers")
     if review.refusals:
-        # A doubt may well be unfounded, and only a model without refusals can be compared.
+        # Doubts are dropped, because only the comparison could confirm them, and it cannot run on a
+        # refused model.
         review.doubts.clear()
         review.conclude()
     imported = ImportedModel.of(network)

@@ -1,4 +1,4 @@
-"""Recognises gradmesh's activations in Keras's functions, layers and operations."""
+"""Maps Keras's activation functions, layers and operations to a job's activation names."""
 
 from typing import Any
 
@@ -18,12 +18,12 @@ _NAMES = (
     *("leaky_relu", "linear", "log_sigmoid", "log_softmax", "mish", "relu", "relu6", "selu"),
     *("sigmoid", "silu", "softmax", "softplus", "tanh"),
 )
-# By the name of a layer's or an operation's class, in lower case.
+# The keys are the class names of layers and operations, in lower case.
 _BY_CLASS = {name.replace("_", ""): name for name in _NAMES} | {
     "exp": "exponential",
     "identity": "linear",
 }
-# The options that gradmesh's functions have built in.
+# gradmesh's activations have no options, so Keras's options must have these values.
 _FIXED_OPTIONS: dict[str, dict[str, Any]] = {
     "celu": {"alpha": 1},
     "elu": {"alpha": 1},
@@ -41,7 +41,7 @@ def is_activation(operation: Any) -> bool:
 
 
 def activation_of_operation(operation: keras.Operation, review: Review) -> str:
-    """For a layer such as ReLU, or an operation such as `keras.ops.relu`."""
+    """Returns the activation of a layer such as ReLU, or an operation such as `keras.ops.relu`."""
     name = _BY_CLASS[stock_class(operation).__name__.lower()]
     config = config_of(operation, review)
     if name == "relu" and config.get("max_value") == 6:
@@ -54,12 +54,15 @@ def activation_of_operation(operation: keras.Operation, review: Review) -> str:
 
 
 def activation_of_option(option: str, function: Any, review: Review) -> str:
-    """Functions are told by identity, since a custom one may have the name of one of Keras's."""
+    """Returns the activation that a layer's option, such as `activation=`, is set to.
+
+    Functions are matched by identity, since a custom one may have the name of one of Keras's.
+    """
     if isinstance(function, keras.Layer) and is_activation(function):
         refuse_overrides(function, review)
         return activation_of_operation(function, review)
     for name in _NAMES:
-        # Unlike the activation of that name, keras.ops.gelu approximates.
+        # keras.ops.gelu defaults to the tanh approximation, unlike keras.activations.gelu.
         modules = [keras.activations] if name == "gelu" else [keras.activations, keras.ops]
         if any(function is getattr(module, name, name) for module in modules):
             return name

@@ -1,4 +1,4 @@
-"""Reads the arguments with which a layer or an operation was called."""
+"""`Call`, one application of a layer or an operation in a Keras graph, with its arguments."""
 
 import inspect
 from dataclasses import dataclass
@@ -10,14 +10,16 @@ from gradmesh.keras_import import internals
 from gradmesh.keras_import.options import Options, defaults_of, translate
 from gradmesh.keras_import.review import Review
 
-# Besides the first parameter.
+# These parameters of `call` are inputs, in addition to the first parameter.
 _INPUT_PARAMETERS = ("value", "key", "x2")
 
 
 @dataclass(frozen=True)
 class Call:
+    """One node of a Keras graph. A shared layer has one Call for each use."""
+
     operation: keras.Operation
-    # By the names of the parameters of `call`, in their order.
+    # The keys are the names of the parameters of `call`, in their order.
     arguments: dict[str, Any]
     outputs: list[keras.KerasTensor]
 
@@ -45,12 +47,12 @@ class Call:
 
     @property
     def tensors_read(self) -> list[keras.KerasTensor]:
-        """Without masks, which gradmesh derives by itself."""
+        """The tensor arguments, except for masks, which gradmesh derives itself."""
         given = [value for name, value in self.arguments.items() if not name.endswith("mask")]
         return [value for value in _flat(given) if isinstance(value, keras.KerasTensor)]
 
     def options(self, message: Any, review: Review) -> Options:
-        """The other arguments, such as `use_causal_mask`, as options of `message`."""
+        """Converts arguments such as `use_causal_mask` to options of the descriptor `message`."""
         if not all(isinstance(x, keras.KerasTensor) for x in self.inputs + self.initial_state):
             review.refuse("a constant as an input is not supported")
         handled = {next(iter(self.arguments)), *_INPUT_PARAMETERS, "initial_state", "training"}
@@ -65,7 +67,7 @@ class Call:
         return translate(rest, message, defaults_of(type(self.operation).call), review)
 
     def _review_mask(self, name: str, review: Review) -> None:
-        """Keras fills in the mask that an input carries, and no other can be honoured."""
+        """Refuses a mask argument unless it is the mask that Keras propagates from the input."""
         owner = self.first_argument if name == "mask" else self.arguments.get(name[: -len("_mask")])
         carried = [internals.mask_of(x) for x in keras.tree.flatten(owner)]
         if not _same_values(keras.tree.flatten(self.arguments[name]), carried):
@@ -81,7 +83,7 @@ def _same_values(these: list[Any], those: list[Any]) -> bool:
 
 
 def _same_value(a: Any, b: Any) -> bool:
-    """A model that was saved and loaded computes each mask twice, in the same way."""
+    """Compares structurally, since a model that was saved and loaded computes each mask twice."""
     if a is b:
         return True
     if not (isinstance(a, keras.KerasTensor) and isinstance(b, keras.KerasTensor)):

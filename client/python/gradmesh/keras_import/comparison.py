@@ -1,10 +1,10 @@
 """Runs an imported model in the engine, and refuses it if Keras computes something else.
 
-The importer knows only the differences that somebody has thought of. This comparison finds the
-others, such as those of a hook, of a changed attribute or of a mask that Keras loses.
+The rest of the importer detects only known incompatibilities. This numerical check finds the
+others, such as a hook, a modified attribute, or a mask that Keras drops.
 
-The engine reports losses, not outputs. So each output gets a second loss, its distance from Keras's
-output, which adds nothing to the total as long as the two agree.
+The engine reports losses but not outputs. Each output therefore gets a second loss, its distance
+from Keras's output, which is zero as long as the two agree.
 """
 
 import math
@@ -31,24 +31,25 @@ from gradmesh.local import run
 from gradmesh.program import find_program
 from gradmesh.status import Result
 
-# Each choice gives the rows of three steps and an evaluation. A large model gets the second.
+# Each tuple has the batch sizes of three training steps and one evaluation. A large model gets the
+# second tuple.
 _ROW_COUNTS = ((8, 8, 5, 7), (2, 2, 1, 2))
-# Each choice gives the lengths of those four batches. The later choices are for wide windows, and
-# for labels that need one length.
+# Each tuple has the sequence lengths of those four batches. The second is tried for models with
+# wide windows, and the third for labels that need a fixed length.
 _LENGTHS = ((9, 12, 7, 10), (67, 70, 65, 68), (64, 64, 64, 64))
-# These limits keep a comparison to some seconds. A value in a file costs far more than one in a
-# layer.
+# These limits keep a comparison to a few seconds. Staged inputs and outputs cost far more for each
+# value than activations do.
 _MOST_WEIGHTS = 50_000_000
 _MOST_ACTIVATIONS = 300_000_000
 _MOST_STAGED_VALUES = 4_000_000
 
-# Two results agree within these shares of a loss and of an output's spread over the rows.
+# These tolerances are relative to the loss, and to an output's spread over the rows.
 _LOSS_TOLERANCE = 1e-4
 _OUTPUT_TOLERANCE = 1e-3
 
 
 class _NotComparedError(Exception):
-    """The comparison cannot run on rows of this size."""
+    """The comparison cannot run with the batch shapes that were tried."""
 
 
 def compare_with_keras(
@@ -58,7 +59,11 @@ def compare_with_keras(
     losses: list[Options],
     review: Review,
 ) -> None:
-    """Refuses a difference, or clears the review's doubts, or notes why it could not compare."""
+    """Runs the comparison, and records its outcome in `review`.
+
+    A difference becomes a refusal, and agreement clears the review's doubts. If the comparison
+    cannot run, the review gets a warning that says why.
+    """
     obstacles: list[Exception] = []
     is_open = any(None in tensor.shape[1:] for tensor in network.inputs.values())
     for lengths in _LENGTHS if is_open else _LENGTHS[:1]:
@@ -82,6 +87,8 @@ def compare_with_keras(
 
 
 def _row_counts(network: Network, length: int) -> tuple[int, ...]:
+    """Returns the largest batch sizes within the limits, or raises _NotComparedError."""
+
     def values(tensors: list[keras.KerasTensor]) -> int:
         return sum(math.prod(size or length for size in x.shape[1:]) for x in tensors)
 
@@ -110,7 +117,7 @@ def _record(
 ) -> Record:
     try:
         record = record_keras(model, network, losses, imported.weights, sizes)
-    # Each back end has exceptions of its own.
+    # Each Keras back end raises its own exception types.
     except Exception as error:
         # Keras adds colours and a list of arguments to the messages of its layers.
         text = re.sub(r"\x1b\[\d+m", "", str(error)).partition("Arguments received")[0]
@@ -123,7 +130,7 @@ def _record(
 
 
 class _Trial:
-    """The job that repeats a record of Keras, and the tolerances for its results."""
+    """A job that repeats Keras's reference run, with the tolerances for its results."""
 
     def __init__(self, network: Network, losses: list[Options], record: Record) -> None:
         self._network = network
@@ -142,7 +149,7 @@ class _Trial:
             return next(self._differences(result), None)
 
     def _differences(self, result: Result) -> Iterator[str]:
-        """The evaluation's differences come first, since they name an output."""
+        """Yields each difference. Those of the evaluation come first, since they name an output."""
         batch, evaluation = self._record.evaluation, result.evaluation
         for index, loss in enumerate(self._losses):
             output = loss["output"]
@@ -215,7 +222,10 @@ def _output_tolerance(batch: Batch, index: int) -> float:
 
 
 def _columns_of(index: int) -> list[str]:
-    """Names the labels, sample weights and Keras's values of an output. Keras's names have no /."""
+    """Names the columns with an output's labels, sample weights and reference values.
+
+    The names contain "/", so they cannot collide with a Keras input's name.
+    """
     return [f"{role}/{index}" for role in ("label", "weight", "keras")]
 
 
@@ -232,7 +242,7 @@ def _table(batches: list[Batch]) -> dict[str, list[Any]]:
 
 
 def _reduced(options: Options) -> Options:
-    """A layer without dropout, and with only the first rows of its table."""
+    """Returns a layer's options with dropout off and its embedding table truncated."""
     reduced: Options = {}
     for name, value in options.items():
         if isinstance(value, Mapping):

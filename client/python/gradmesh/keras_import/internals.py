@@ -1,4 +1,4 @@
-"""All that is read from Keras's private attributes, because its public API does not tell."""
+"""Wraps every use of Keras's private attributes, so that a change in Keras breaks one file."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -7,25 +7,25 @@ from typing import Any
 
 import keras
 
-# The public property would also change the policies of the layers inside.
+# Setting the public `dtype_policy` property would also change the policies of nested layers.
 POLICY_ATTRIBUTE = "_dtype_policy"
 
 
 def graph_of(model: keras.Model) -> keras.Model | None:
-    """The functional model that `model` is or holds; None if it is unbuilt or subclassed."""
+    """Returns the functional model that `model` is or wraps, or None if it has no graph."""
     graph = getattr(model, "_functional", model)
     return graph if hasattr(graph, "_nodes_by_depth") else None
 
 
 def calls_of(graph: keras.Model) -> list[Any]:
-    """Each use of a layer or an operation, after those that it reads."""
+    """Returns a node for each use of a layer or an operation, in topological order."""
     by_depth = graph._nodes_by_depth
     nodes = [node for depth in sorted(by_depth, reverse=True) for node in by_depth[depth]]
     return [node for node in nodes if not node.is_input]
 
 
 def all_layers(model: keras.Model) -> list[keras.Layer]:
-    """The model and all layers in it, with those inside wrappers and other layers."""
+    """Returns the model and all layers in it, including nested and wrapped layers."""
     return list(model._flatten_layers())
 
 
@@ -34,13 +34,13 @@ def input_structure(graph: keras.Model) -> Any:
 
 
 def output_structure(graph: keras.Model) -> Any:
-    """As a call returns it, with a list of one unpacked."""
+    """Returns the outputs as a call would, which unpacks a list of one."""
     outputs = graph._outputs_struct
     return outputs[0] if isinstance(outputs, list | tuple) and len(outputs) == 1 else outputs
 
 
 def producer_of(tensor: keras.KerasTensor) -> Any:
-    """The call that made `tensor`."""
+    """Returns the node that computed `tensor`."""
     operation, index, _ = tensor._keras_history
     return operation._inbound_nodes[index]
 
@@ -54,7 +54,10 @@ def has_loss(model: keras.Model) -> bool:
 
 
 def compiled_losses(model: keras.Model, outputs: Any) -> list[tuple[Any, keras.Loss, Any]]:
-    """The output, loss and weight of each term, matched by a copy of Keras's own machinery."""
+    """Returns (output, loss, weight) for each loss term.
+
+    Keras's own code matches losses to outputs, on a copy so that the model is not modified.
+    """
     given = model._compile_loss
     copy = type(given)(given._user_loss, given._user_loss_weights, output_names=given.output_names)
     copy.build(outputs, outputs)
@@ -67,7 +70,10 @@ def compiled_losses(model: keras.Model, outputs: Any) -> list[tuple[Any, keras.L
 def compiled_metrics(
     model: keras.Model, outputs: Any, label_of: Callable[[keras.KerasTensor], keras.KerasTensor]
 ) -> list[tuple[keras.KerasTensor, keras.Metric, bool]]:
-    """Each metric with its output, and whether it is weighted. Labels decide what "accuracy" is."""
+    """Returns (output, metric, is_weighted) for each metric.
+
+    `label_of` gives an output's label, whose shape decides which metric "accuracy" stands for.
+    """
     given = model._compile_metrics
     if given is None:
         return []
@@ -84,16 +90,16 @@ def compiled_metrics(
 
 
 def wrapped_function(wrapper: keras.Loss | keras.Metric) -> tuple[Any, dict[str, Any]]:
-    """The function that a loss or metric calls, if any, and its options.
+    """Returns the function that a loss or a metric wraps, or None, and its options.
 
-    `get_config` leaves some of these out, such as the `delta` of Huber.
+    `get_config` omits some of these options, such as the `delta` of Huber.
     """
     function = getattr(wrapper, "fn", None) or getattr(wrapper, "_fn", None)
     return function, dict(getattr(wrapper, "_fn_kwargs", {}))
 
 
 def learning_rate_of(optimizer: keras.Optimizer) -> Any:
-    """The variable, schedule or function; the public property gives only its present value."""
+    """Returns the variable, schedule or function. The public property gives only a value."""
     return optimizer._learning_rate
 
 

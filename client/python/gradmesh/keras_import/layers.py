@@ -1,4 +1,4 @@
-"""Turns one Keras layer or operation into a kind of layer and its options."""
+"""Converts one Keras layer or operation to a job's layer kind and options, for `network`."""
 
 from typing import Any
 
@@ -21,21 +21,23 @@ from gradmesh.keras_import.review import Review
 from gradmesh.keras_import.variables import penalty, review_variables
 from gradmesh.v1.layers_pb2 import Layer
 
-# By the name of Keras's class, in lower case. Keras has no position embedding.
+# The keys are the names of Keras's classes, in lower case. Keras has no class for the two kinds
+# that are left out.
 _KINDS = {
     field.name.replace("_", ""): field
     for field in Layer.DESCRIPTOR.oneofs_by_name["kind"].fields
     if field.name not in ("reuse", "position_embedding")
 }
 _MERGING_OPERATIONS = ("add", "multiply", "concatenate")
-# These choose a way to compute, or random numbers, or are reviewed with the whole model.
+# These options are ignored. They only choose an implementation or a seed, or are checked elsewhere.
 _HARMLESS = {"name", "dtype", "trainable", "seed", "unroll", "synchronized", "renorm_momentum"}
-# The job starts from the variables' values, and their penalties and constraints are read there.
+# Options with these suffixes are ignored too. The job starts from the variables' current values,
+# and regularizers and constraints are read from the variables.
 _SETTLED_BY_VARIABLES = ("_initializer", "_regularizer", "_constraint")
 
 
 def describe(operation: keras.Operation, review: Review) -> tuple[str, Options] | None:
-    """Returns None if gradmesh has no such kind."""
+    """Returns the layer's kind and options, or refuses it and returns None if it is unsupported."""
     field = _KINDS.get(stock_class(operation).__name__.lower())
     is_layer = isinstance(operation, keras.Layer)
     if is_activation(operation):
@@ -56,13 +58,17 @@ def refuse_activity_penalty(layer: keras.Operation, review: Review) -> None:
 
 
 def _options(layer: keras.Operation, message: Any, review: Review, **fixed: Any) -> Options:
-    """`fixed` has the values that gradmesh builds in, where they are not Keras's defaults."""
+    """Converts a layer's config to options of the descriptor `message`.
+
+    `fixed` has the values that gradmesh requires for options where it differs from Keras's default.
+    """
     config = config_of(layer, review)
     for option in config.keys() & {"activation", "recurrent_activation"}:
         config[option] = activation_of_option(option, getattr(layer, option), review)
     if isinstance(layer, keras.layers.MultiHeadAttention):
         _simplify_attention(config, review)
-    # Keras's default says nothing about the padding that gradmesh adds, but a job's `false` does.
+    # Keras's default mask_zero=False is dropped, because in a job an explicit `false` would also
+    # stop masking the padding that gradmesh adds.
     if not config.get("mask_zero"):
         config.pop("mask_zero", None)
     defaults = defaults_of(stock_class(layer)) | {"data_format": "channels_last"} | fixed
@@ -71,7 +77,8 @@ def _options(layer: keras.Operation, message: Any, review: Review, **fixed: Any)
     if not isinstance(layer, keras.Layer):
         return options
 
-    # Attention hands its own to the layers inside it, and has it only in its config.
+    # MultiHeadAttention passes its activity regularizer to its sublayers, and keeps it only in its
+    # config.
     activity = layer.activity_regularizer or config.get("activity_regularizer")
     if factors := penalty("activity_regularizer", activity, message, review):
         options["activity_regularizer"] = factors

@@ -1,4 +1,4 @@
-"""Turns the compiled losses and metrics of a model into a job's `losses`."""
+"""Converts the losses and metrics of a compiled model to a job's `losses` section."""
 
 import keras
 
@@ -29,7 +29,7 @@ _KINDS = {
 
 
 def describe_losses(model: keras.Model, network: Network, review: Review) -> list[Options]:
-    """One for each output, in their order."""
+    """Returns an entry of `losses` for each output, in the order of the outputs."""
     outputs = internals.output_structure(network.graph)
     try:
         terms = internals.compiled_losses(model, outputs)
@@ -52,7 +52,7 @@ def describe_losses(model: keras.Model, network: Network, review: Review) -> lis
             weighted = {} if weight is None else {"weight": plain(weight)}
             losses[id(output)] = {"output": name, "label": label} | described | weighted
     _add_metrics(model, network, losses, review)
-    # The metrics were reviewed first, since they expect what the loss was told to expect.
+    # This comes after the metrics, which are checked against the `from_logits` that the user gave.
     for output in network.graph.outputs:
         if loss := losses.get(id(output)):
             _settle_logits(loss, network.value_of(output), review)
@@ -66,7 +66,7 @@ def label_feature(loss: Options) -> Options:
 def compiled_metrics(
     model: keras.Model, network: Network, losses: list[Options]
 ) -> list[tuple[keras.KerasTensor, keras.Metric, bool]]:
-    """Each metric with its output, and whether it is weighted."""
+    """Returns (output, metric, is_weighted) for each metric."""
     sparse = {loss["output"] for loss in losses if SPARSE in loss["loss"]}
 
     def label_of(output: keras.KerasTensor) -> keras.KerasTensor:
@@ -77,7 +77,7 @@ def compiled_metrics(
 
 
 def _labels(network: Network) -> dict[str, keras.KerasTensor]:
-    """The outputs by the names of their label features."""
+    """Names a label feature for each output, and returns the outputs by those names."""
     outputs = network.graph.outputs
     structure = internals.output_structure(network.graph)
     keys = {id(x): key for key, x in structure.items()} if isinstance(structure, dict) else {}
@@ -105,7 +105,7 @@ def _describe_loss(loss: keras.Loss, review: Review) -> Options | None:
 
 
 def _settle_logits(loss: Options, output: Value, review: Review) -> None:
-    """States `from_logits` for each cross-entropy, since the engine would else find it itself."""
+    """Sets `from_logits` on a cross-entropy, so that the engine does not infer it differently."""
     [kind] = loss["loss"]
     if not kind.endswith("crossentropy") or loss.get("from_logits"):
         return

@@ -1,4 +1,4 @@
-"""Makes up the weights, inputs and labels on which a job is compared with its Keras model."""
+"""Generates the weights, inputs and labels on which `comparison` runs a job and Keras."""
 
 import math
 from collections.abc import Mapping
@@ -13,14 +13,18 @@ from gradmesh.keras_import.options import Options
 type Array = NDArray[np.generic]
 type Floats = NDArray[np.float32]
 
-# Ids stay below this, so that a comparison needs only the first rows of a large table.
+# Ids stay below this bound, so that only the first rows of a large embedding table are needed.
 TABLE_ROWS = 1000
-# On most back ends, Keras clips probabilities near 0 and 1, and gradmesh uses their logits.
+# On most back ends Keras clips probabilities near 0 and 1, whereas gradmesh uses the logits. Losses
+# with a probability closer to those ends than this are left out.
 _LEAST_PROBABILITY = 1e-4
 
 
 def varied_weights(weights: Mapping[str, Floats], random: np.random.Generator) -> dict[str, Floats]:
-    """Cuts the tables, and adds noise to constants such as a new bias, which hide differences."""
+    """Truncates embedding tables, and adds noise to constant weights such as a new bias.
+
+    Constant weights would hide differences.
+    """
     varied = {}
     for name, whole in weights.items():
         value = whole[:TABLE_ROWS] if name.endswith("/embeddings") else whole
@@ -34,14 +38,14 @@ def varied_weights(weights: Mapping[str, Floats], random: np.random.Generator) -
 def inputs_for(
     network: Network, rows: int, length: int, random: np.random.Generator
 ) -> dict[str, Array]:
-    """Of an input's open dimensions only the first has `length`, since no other may vary."""
+    """Returns a random batch. An input's first dynamic axis has `length`, and any others 16."""
     inputs: dict[str, Array] = {}
     for name, tensor in network.inputs.items():
         shape = [rows, *(size or (16 if d else length) for d, size in enumerate(tensor.shape[1:]))]
         if name in network.id_inputs:
             inputs[name] = _ids(shape, min(network.id_inputs[name], TABLE_ROWS), random)
         elif "float" in tensor.dtype:
-            # Sixteenths are exact in every type that an input may have.
+            # Multiples of 1/16 are exact in every floating-point type that an input may have.
             inputs[name] = random.integers(-32, 33, shape) / 16
         else:
             inputs[name] = random.integers(2, size=shape)
@@ -49,7 +53,7 @@ def inputs_for(
 
 
 def _ids(shape: list[int], count: int, random: np.random.Generator) -> Array:
-    """Has id 0 at the start, within and at the end of lists, but no list of nothing else."""
+    """Returns ids with 0 at the start, inside and at the end of sequences, but never only 0."""
     is_zero = random.random(shape) < 0.3
     if len(shape) > 1:
         is_zero[0, ..., -2:] = is_zero[-1, ..., :2] = True
@@ -63,7 +67,7 @@ def labels_for(
     """Returns labels and sample weights. A loss that Keras would clip gets the weight 0."""
     [kind] = loss["loss"]
     shape, width = output.shape[:-1], output.shape[-1]
-    # Keras counts an ignored label in its metrics, so only training has any.
+    # Keras counts ignored labels in its metrics, so only training batches contain them.
     ignored = loss.get("ignore_class")
     classes = random.choice([c for c in range(width) if c != ignored], shape)
     labels: Array

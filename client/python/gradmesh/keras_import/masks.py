@@ -1,4 +1,7 @@
-"""Follows masks through a job's layers, and finds where Keras would treat them otherwise."""
+"""Propagates masks as gradmesh does, and refuses layers where Keras would differ.
+
+`network` calls these functions for each layer.
+"""
 
 import keras
 
@@ -11,7 +14,7 @@ _STEP_BY_STEP = ("dense", "dropout", "activation", "layer_normalization")
 
 
 def gives_mask(call: Call, kind: str, options: Options, masked: list[bool]) -> bool:
-    """Whether the layer's output is masked in gradmesh, given which of its inputs are."""
+    """Returns whether gradmesh masks the layer's output, given which of its inputs are masked."""
     if kind == "embedding":
         return bool(options.get("mask_zero"))
     if kind in RECURRENT:
@@ -24,14 +27,14 @@ def gives_mask(call: Call, kind: str, options: Options, masked: list[bool]) -> b
 
 
 def skips_masked_steps(kind: str) -> bool:
-    """Whether no step of the layer's output that is not masked depends on a masked one."""
+    """Returns whether the layer's unmasked outputs are independent of its masked time steps."""
     return kind in (*RECURRENT, "global_average_pooling1d", "multi_head_attention")
 
 
 def review_masks(
     call: Call, kind: str, options: Options, masked: list[bool], each_step: bool, review: Review
 ) -> None:
-    """`each_step` tells that the layer is inside a TimeDistributed."""
+    """Refuses a layer that Keras masks differently. `each_step` means inside TimeDistributed."""
     if each_step and (options.get("mask_zero") or (any(masked) and kind not in _STEP_BY_STEP)):
         review.refuse("masks are not supported for this layer inside TimeDistributed")
     if not any(masked):

@@ -1,4 +1,7 @@
-"""Turns one Keras metric into one of a job, whose meaning depends on the loss beside it."""
+"""Converts one Keras metric to a job's metric, for `losses`.
+
+In a job, a metric's meaning depends on the loss of the same output, so the pair is checked.
+"""
 
 from typing import Any
 
@@ -23,7 +26,8 @@ _BINARY = ("binary_crossentropy",)
 _CATEGORICAL = ("categorical_crossentropy",)
 _SPARSE = ("sparse_categorical_crossentropy",)
 _NOT_SPARSE = ("mse", "mae", "huber", *_BINARY, *_CATEGORICAL)
-# For Keras's function or class, our kind and the losses beside which it computes the same.
+# Each entry has Keras's function or class, the job's name for it, and the losses with which the two
+# compute the same value.
 _KINDS: list[tuple[Any, str, tuple[str, ...]]] = [
     (metrics.binary_accuracy, "accuracy", _BINARY),
     (metrics.categorical_accuracy, "accuracy", _CATEGORICAL),
@@ -39,7 +43,7 @@ _KINDS: list[tuple[Any, str, tuple[str, ...]]] = [
 
 
 def describe_metric(metric: keras.Metric, loss: Options, masked: bool, review: Review) -> Options:
-    """`loss` is the job's entry for the same output."""
+    """Returns the metric's entry in the job. `loss` is the job's loss for the same output."""
     function, given = internals.wrapped_function(metric)
     source = function or stock_class(metric)
     found = [(kind, fitting) for known, kind, fitting in _KINDS if known is source]
@@ -72,7 +76,7 @@ def describe_metric(metric: keras.Metric, loss: Options, masked: bool, review: R
 
 
 def _review_logits(kind: str, is_binary: bool, given: Options, review: Review) -> None:
-    """gradmesh measures probabilities, and Keras whatever the output holds."""
+    """Checks a metric on logits, which gradmesh converts to probabilities and Keras does not."""
     if kind == "accuracy" and is_binary:
         if given.get("threshold") == 0:
             del given["threshold"]

@@ -1,4 +1,8 @@
-"""Walks the graph of a Keras model, and writes a job's list of layers."""
+"""Walks the graph of a Keras model, and writes the job's list of layers.
+
+The other parts of the importer look up the model's inputs, outputs and variables in the resulting
+`Network`.
+"""
 
 import re
 from collections import Counter
@@ -24,26 +28,31 @@ _MERGES = ("add", "multiply", "concatenate", "dot")
 
 @dataclass(frozen=True)
 class Value:
-    """A feature, a layer's output or a state, by its name in the job."""
+    """A tensor of the job: a feature, a layer's output or a recurrent state."""
 
     name: str
     masked: bool = False
     content: Content = Content.UNKNOWN
-    # Its masked steps come from attention, which Keras fills by no single rule.
+    # This is true if the masked time steps come from attention, where Keras leaves arbitrary
+    # values.
     has_stray_steps: bool = False
 
 
 @dataclass(frozen=True)
 class _Place:
-    """Where a layer stands among nested models and wrappers."""
+    """A layer's position among nested models and wrappers."""
 
     name: str = ""
-    # How many TimeDistributed are around it.
+    # This is the number of TimeDistributed wrappers around the layer.
     time_axes: int = 0
 
 
 class Network:
-    """The layers of a model, with nested models spliced in."""
+    """A Keras model as a flat list of job layers, with nested models inlined.
+
+    Unsupported layers are reported to `review`, and the walk continues. Only a model without a
+    graph raises ExportError.
+    """
 
     def __init__(self, model: keras.Model, review: Review) -> None:
         graph = internals.graph_of(model) if isinstance(model, keras.Model) else None
@@ -55,13 +64,13 @@ class Network:
         self.graph = graph
         self.layers: list[Options] = []
         self.inputs = _name_inputs(graph)
-        # The inputs that embeddings read, each with the rows of its smallest table.
+        # Maps each input that an embedding reads to the row count of its smallest embedding table.
         self.id_inputs: dict[str, int] = {}
         self.variables: dict[str, keras.Variable] = {}
-        # The frozen variables of layers that are not frozen as a whole.
+        # These are the names of frozen variables in layers that are otherwise trainable.
         self.frozen: list[str] = []
         self.keras_layers: list[tuple[keras.Layer, str, Review]] = []
-        # The outputs of all layers.
+        # These are the outputs of all layers.
         self.tensors: list[keras.KerasTensor] = []
 
         self._review = review
@@ -98,7 +107,7 @@ class Network:
         return [values[id(tensor)] for tensor in graph.outputs]
 
     def _claim(self, names: list[str]) -> list[str]:
-        """Makes the names unique. Only one that is taken, or comes again, gets a number."""
+        """Makes the names unique, by numbering only those that are already taken."""
         free = set(names) - self._taken
         self._taken |= free
         claimed = []
@@ -122,14 +131,15 @@ class Network:
             results = self._add_inside(call, values, place, review)
         elif described := describe(operation, review):
             results = self._add_layer(call, *described, values, place, review)
-        # After a refusal the walk goes on, to find the others.
+        # A refused layer gets placeholder outputs, so that the walk can find further problems.
         return results or [Value(place.name)] * len(call.outputs)
 
     def _add_inside(
         self, call: Call, values: dict[int, Value], place: _Place, review: Review
     ) -> list[Value] | None:
+        """Inlines a nested model, or the layer in a TimeDistributed."""
         if isinstance(call.operation, keras.layers.TimeDistributed):
-            # Keras leaves out the activity penalty of the layer inside.
+            # Keras ignores the activity regularizer of the wrapped layer.
             refuse_activity_penalty(call.operation.layer, review)
             inner = Call(call.operation.layer, {"inputs": call.first_argument}, call.outputs)
             return self._add(inner, values, replace(place, time_axes=place.time_axes + 1))
@@ -187,6 +197,7 @@ class Network:
         return [output, *states] if 1 + len(states) == len(call.outputs) else None
 
     def _own_or_reuse(self, layer: Any, body: Options, name: str, review: Review) -> Options:
+        """Registers a layer's variables at its first use. A later use becomes a `reuse` layer."""
         variables = variables_of(layer)
         if not variables:
             return body
@@ -204,7 +215,7 @@ class Network:
             self.variables[f"{name}/{own}"] = variable
         learnable = [own for own in variables if own not in STATISTICS]
         frozen = [own for own in learnable if id(variables[own]) not in self._trained]
-        # Freezing a batch normalisation also changes what it computes.
+        # A frozen BatchNormalization also uses its moving statistics, so its own flag decides.
         normalizes = isinstance(layer, keras.layers.BatchNormalization)
         if not layer.trainable if normalizes else frozen == learnable:
             if frozen != learnable:
@@ -221,13 +232,15 @@ class Network:
         self.id_inputs[source] = min(rows, self.id_inputs.get(source, rows))
         if self.inputs[source].shape[1:] != (1,) or output.masked:
             return output
-        # Keras gives a column of single ids the axis that Input((1,)) has, and a job does not.
+        # Keras keeps the axis of Input((1,)) in the embedding's output, and a job drops it, so a
+        # reshape adds it back.
         [name] = self._claim([f"{output.name}_reshaped"])
         reshape = {"target_shape": [1, call.operation.output_dim]}
         self.layers.append({"name": name, "inputs": [output.name], "reshape": reshape})
         return replace(output, name=name)
 
     def _doubt_erased_masks(self) -> None:
+        """Flags masked inputs of attention that have other readers, as Keras erases their mask."""
         for name, review in self._attended:
             if self._readers[name] > 1:
                 review.doubt(
@@ -252,7 +265,7 @@ def _output_of(
 
 
 def _calls_needed(graph: keras.Model) -> list[Call]:
-    """Leaves out the operations that compute only masks."""
+    """Returns the calls that the outputs depend on, except for those that only compute masks."""
     needed = {id(tensor) for tensor in graph.outputs}
     calls = []
     for node in reversed(internals.calls_of(graph)):
@@ -282,7 +295,7 @@ def _review_shapes(call: Call, kind: str, options: Options, place: _Place, revie
 
 
 def _repeats_edge(call: Call, options: Options) -> bool:
-    """Whether Keras's average pooling counts an edge twice beside other values."""
+    """Returns whether Keras's average pooling pads by repeating the edge, with any effect."""
     if options.get("padding") != "same" or keras.backend.backend() != "torch":
         return False
     windows, strides = call.operation.pool_size, call.operation.strides
@@ -307,14 +320,17 @@ def _state_names(kind: str, options: Options) -> list[str]:
 
 
 def _input_keys(graph: keras.Model) -> list[str]:
-    """What Keras calls each input in a dictionary."""
+    """Returns the key under which Keras expects each input in a dictionary."""
     structure = internals.input_structure(graph)
     keys = {id(x): key for key, x in structure.items()} if isinstance(structure, dict) else {}
     return [keys.get(id(tensor), tensor.name) for tensor in graph.inputs]
 
 
 def _name_inputs(graph: keras.Model) -> dict[str, keras.KerasTensor]:
-    """The names that Keras makes up depend on what was built before, so they are replaced."""
+    """Returns the inputs by feature name.
+
+    Keras's automatic names depend on what was built before, so they become `x`, or `x0`, `x1`, ...
+    """
     keys = _input_keys(graph)
     inputs = {}
     for index, (key, tensor) in enumerate(zip(keys, graph.inputs, strict=True)):

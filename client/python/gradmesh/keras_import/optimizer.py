@@ -1,4 +1,4 @@
-"""Turns a Keras optimizer and its schedule into a job's `optimizer`."""
+"""Converts a Keras optimizer and its learning-rate schedule to a job's `optimizer` section."""
 
 import re
 from collections.abc import Iterable
@@ -21,11 +21,11 @@ from gradmesh.keras_import.options import (
 from gradmesh.keras_import.review import Review
 from gradmesh.v1.optimizer_pb2 import OptimizerSpec, Schedule
 
-# By the names of Keras's classes, in lower case.
+# The keys are the names of Keras's classes, in lower case.
 _METHODS = {field.name: field for field in OptimizerSpec.DESCRIPTOR.oneofs_by_name["method"].fields}
 _SCHEDULES = {field.name.replace("_", ""): field for field in Schedule.DESCRIPTOR.fields}
 _CLIPPINGS = [field.name for field in OptimizerSpec.DESCRIPTOR.oneofs_by_name["clipping"].fields]
-# The last two do nothing without use_ema.
+# These options are ignored. The two for EMA have no effect without use_ema, which is refused.
 _HARMLESS = {"name", "ema_momentum", "ema_overwrite_frequency"}
 
 
@@ -45,7 +45,7 @@ def describe_optimizer(optimizer: keras.Optimizer, network: Network, review: Rev
             "with a new one"
         )
 
-    # Not get_config, which fails on a custom schedule.
+    # The options are read as attributes, because get_config fails on a custom schedule.
     defaults = defaults_of(stock_class(optimizer))
     given = {name: getattr(optimizer, name) for name in defaults if name != "learning_rate"}
     given["weight_decay"] = given["weight_decay"] or 0
@@ -62,7 +62,7 @@ def describe_optimizer(optimizer: keras.Optimizer, network: Network, review: Rev
 
 
 def frozen_groups(network: Network) -> Options:
-    """The part of an `optimizer` section that freezes single variables."""
+    """Returns the parameter group that freezes individual variables, as part of `optimizer`."""
     group = {"match": "|".join(_expressions(network.frozen)), "trainable": False}
     return {"groups": [group]} if network.frozen else {}
 
@@ -74,7 +74,7 @@ def _expressions(names: Iterable[str]) -> list[str]:
 def _rate_and_schedule(optimizer: keras.Optimizer, review: Review) -> tuple[Any, Options | None]:
     rate = internals.learning_rate_of(optimizer)
     if isinstance(rate, keras.Variable):
-        # The shortest decimal of that float32, so that the job says 0.001 where the user did.
+        # The float32 is converted through its shortest decimal form, so that 0.001 stays 0.001.
         return float(str(np.float32(keras.ops.convert_to_numpy(rate)))), None
     review = review.about(f"the learning rate {name_of(rate)}")
     stock = stock_class(rate)

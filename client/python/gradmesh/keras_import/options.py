@@ -1,7 +1,7 @@
-"""Copies the options of a Keras object into a message of a job, and refuses those left over.
+"""Copies the options of a Keras object into a job, and refuses those that the job lacks.
 
-Only what is known to be honoured or harmless passes, so an option that a later Keras adds is
-refused as soon as somebody sets it.
+Only options that are known to be supported or irrelevant are accepted. An option that a later
+version of Keras adds is therefore refused when it is set, and never silently ignored.
 """
 
 import inspect
@@ -16,9 +16,10 @@ from gradmesh.v1 import rules_pb2
 
 type Options = dict[str, Any]
 
-# A subclass may define these and still compute what its base does.
+# A subclass may override these methods and still compute what its base class does.
 _SETUP_METHODS = {"__init__", "get_config", "from_config"}
-# Keras itself replaces other methods on its objects, such as `build`.
+# Setting one of these methods on an instance counts as an override. Keras itself sets others on its
+# instances, such as `build`.
 _NEVER_PATCHED = {
     *("call", "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics"),
     *("update_step", "apply", "apply_gradients"),
@@ -26,7 +27,7 @@ _NEVER_PATCHED = {
 
 
 def stock_class(thing: object) -> type:
-    """The nearest of its classes that is Keras's own."""
+    """Returns the object's nearest base class that is defined by Keras."""
     own = (cls for cls in type(thing).__mro__ if cls.__module__.partition(".")[0] == "keras")
     return next(own, type(thing))
 
@@ -47,7 +48,7 @@ def refuse_overrides(thing: object, review: Review) -> None:
 
 
 def config_of(thing: Any, review: Review) -> Options:
-    """The options that Keras's own class reports, without those that a subclass adds."""
+    """Returns the config of the object's Keras base class, without a subclass's additions."""
     stock: Any = stock_class(thing)
     try:
         with warnings.catch_warnings():
@@ -60,7 +61,10 @@ def config_of(thing: Any, review: Review) -> Options:
 
 
 def defaults_of(callee: Any) -> Options:
-    """The parameters of a function, or of a class and its bases; None where there is no default."""
+    """Returns the default of each parameter of a function, or of a class and its bases.
+
+    A parameter without a default maps to None.
+    """
     is_class = isinstance(callee, type)
     functions = [vars(cls).get("__init__") for cls in callee.__mro__] if is_class else [callee]
     return {
@@ -80,7 +84,10 @@ def translate(
     review: Review,
     harmless: Collection[str] = (),
 ) -> Options:
-    """Keeps the options that the descriptor `message` has. Any other must be at its default."""
+    """Returns the options in `given` that are fields of the descriptor `message`.
+
+    Any other option is refused unless it has its value in `defaults` or is listed in `harmless`.
+    """
     kept = {}
     for name, original in given.items():
         if name in harmless:
@@ -88,7 +95,7 @@ def translate(
         value = plain(original)
         field = message.fields_by_name.get(name) if message else None
         if field is None:
-            # One that is in no signature is taken to be off by default.
+            # An option with no known default is assumed to default to None or False.
             is_off = value is None or value is False
             if not (value == plain(defaults[name]) if name in defaults else is_off):
                 review.refuse(f"{name}={_brief(value)} is not supported")
@@ -100,7 +107,7 @@ def translate(
 
 
 def plain(value: Any) -> Any:
-    """With Python's lists and numbers in the place of tuples and NumPy's."""
+    """Converts tuples and NumPy values to Python lists and numbers."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, list | tuple):

@@ -1,4 +1,7 @@
-"""Has Keras compute a model's outputs, loss and metrics, and leaves the model as it was."""
+"""Computes the reference outputs, losses and metrics in Keras, for `comparison`.
+
+The model's variables and settings are the same afterwards.
+"""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -15,13 +18,13 @@ from gradmesh.keras_import.made_up import Array, Floats, inputs_for, labels_for,
 from gradmesh.keras_import.network import Network
 from gradmesh.keras_import.options import Options
 
-# The relative change of the weights by which the effect of rounding is measured.
+# The weights are perturbed by this relative amount to measure sensitivity to rounding.
 _NUDGE = 1e-6
 
 
 @dataclass(frozen=True)
 class Answer:
-    """What Keras computes for a batch. The lists have an item for each output."""
+    """What Keras computes for one batch. `outputs` and `metrics` have an item for each output."""
 
     outputs: list[Floats]
     loss: float
@@ -31,16 +34,17 @@ class Answer:
 @dataclass(frozen=True)
 class Batch:
     inputs: dict[str, Array]
-    # Each output's labels and sample weights.
+    # Each output has a pair of labels and sample weights.
     targets: list[tuple[Array, Floats]]
     answer: Answer
-    # The answer from slightly other weights, which shows how far rounding can move it.
+    # This result comes from slightly perturbed weights, and so shows how far rounding can move the
+    # exact one.
     nudged: Answer
 
 
 @dataclass(frozen=True)
 class Record:
-    """Steps of training with a learning rate of 0, and then one batch of evaluation."""
+    """Some training steps with a learning rate of 0, followed by one evaluation batch."""
 
     weights: dict[str, Floats]
     steps: list[Batch]
@@ -54,7 +58,7 @@ def record_keras(
     weights: Mapping[str, Floats],
     sizes: list[tuple[int, int]],
 ) -> Record:
-    """`sizes` has the rows and the length of each batch, and last those of the evaluation."""
+    """Runs Keras on synthetic batches. `sizes` has (rows, length) for each; the last evaluates."""
     random = np.random.default_rng(0)
     weights = varied_weights(weights, random)
     moved = {
@@ -64,7 +68,7 @@ def record_keras(
     exact, nudged = (_Run(model, network, losses, values) for values in (weights, moved))
     batches = []
     with _repeatable(model), warnings.catch_warnings():
-        # Keras's warnings would be about rows that the user has never seen.
+        # Keras's warnings would be about data that the user has never seen.
         warnings.simplefilter("ignore")
         for number, (rows, length) in enumerate(sizes, 1):
             training = number < len(sizes)
@@ -80,7 +84,7 @@ def record_keras(
 
 
 class _Run:
-    """The model with values of its own for all variables, whose moving statistics go on."""
+    """Runs the model on a private copy of its variables. Moving statistics carry across calls."""
 
     def __init__(
         self,
@@ -100,7 +104,7 @@ class _Run:
         self._metrics = compiled_metrics(model, network, losses)
 
     def forward(self, inputs: Mapping[str, Array], training: bool) -> tuple[list[Any], float]:
-        """Returns the outputs, which carry their masks, and the sum of the penalties."""
+        """Returns the outputs, which carry their masks, and the sum of the regularization losses."""
         tensors = keras.tree.pack_sequence_as(
             internals.input_structure(self._graph),
             [keras.ops.convert_to_tensor(array, "float32") for array in inputs.values()],
@@ -121,7 +125,7 @@ class _Run:
             [(loss, factor)] = [term for tensor, *term in self._terms if tensor is symbol]
             prediction = _as_the_loss_expects(output, loss, spec)
             truth = keras.ops.convert_to_tensor(labels, "float32")
-            # Keras multiplies the mask into the weights in place.
+            # The weights are copied, because Keras multiplies the mask into them in place.
             value = float(_array(loss(truth, prediction, weights.copy())))
             total += value * (1 if factor is None else float(factor))
             own = [metric for tensor, metric, _ in self._metrics if tensor is symbol]
@@ -130,7 +134,7 @@ class _Run:
 
 
 def _as_the_loss_expects(output: Any, loss: keras.Loss, spec: Options) -> Any:
-    """Supplies the sigmoid or softmax where only the job takes the output for logits."""
+    """Applies sigmoid or softmax if the job treats the output as logits and Keras does not."""
     if not spec.get("from_logits") or internals.wrapped_function(loss)[1].get("from_logits"):
         return output
     name = "sigmoid" if "binary_crossentropy" in spec["loss"] else "softmax"
@@ -146,7 +150,7 @@ def _measure(metric: keras.Metric, truth: Any, prediction: Any) -> float:
 
 @contextmanager
 def _repeatable(model: keras.Model) -> Iterator[None]:
-    """Turns dropout and mixed precision off, whose numbers no two implementations share."""
+    """Temporarily turns off dropout and mixed precision, which differ between implementations."""
     with ExitStack() as undo:
 
         def replace(layer: keras.Layer, name: str, value: Any) -> None:
@@ -163,7 +167,7 @@ def _repeatable(model: keras.Model) -> Iterator[None]:
 
 
 def _uncut(value: Floats, variable: keras.Variable) -> Floats:
-    """Fills a table up with zeros, which take no memory and add no penalty."""
+    """Pads a truncated embedding table with zeros, which take no memory and add no penalty."""
     whole = np.zeros(variable.shape, np.float32)
     whole[: len(value)] = value
     return whole

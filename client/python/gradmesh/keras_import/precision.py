@@ -1,4 +1,4 @@
-"""Turns the layers' dtype policies and the loss scale into a job's `train` section."""
+"""Converts the layers' dtype policies and the loss scale to a job's `train` section."""
 
 import keras
 
@@ -6,7 +6,7 @@ from gradmesh.keras_import.network import Network
 from gradmesh.keras_import.options import Options, plain
 
 _MIXED = ("mixed_bfloat16", "mixed_float16")
-# In a mixed job, all of these multiply in 16 bits.
+# With mixed precision, gradmesh runs the matrix products of all these layers in 16 bits.
 _MULTIPLYING = {
     *("dense", "conv1d", "conv2d", "dot"),
     *("lstm", "gru", "bidirectional", "multi_head_attention"),
@@ -27,7 +27,7 @@ def describe_precision(optimizer: keras.Optimizer, network: Network) -> Options:
             )
 
     section: Options = {} if precision == "float32" else {"precision": precision}
-    # In the range of float32, a scale changes no number.
+    # Only float16 needs loss scaling, since bfloat16 has the range of float32.
     if precision != "mixed_float16":
         return section
     if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):

@@ -1,4 +1,4 @@
-"""Collects what a job cannot do as Keras does, so that the user learns all of it at once."""
+"""Collects the importer's errors and warnings, so that the user sees all of them at once."""
 
 import warnings
 from dataclasses import dataclass, field, replace
@@ -8,7 +8,7 @@ from gradmesh.errors import ExportError
 
 @dataclass(frozen=True)
 class Review:
-    """The findings about a model. Those that `about` returns write to the same lists."""
+    """The problems found in a model so far. Each message starts with `subject`."""
 
     subject: str = "the model"
     refusals: list[str] = field(default_factory=list)
@@ -16,21 +16,24 @@ class Review:
     notes: list[str] = field(default_factory=list)
 
     def about(self, subject: str) -> "Review":
+        """Returns a Review with another subject that appends to the same lists."""
         return replace(self, subject=subject)
 
     def refuse(self, reason: str) -> None:
+        """Records an error, which `conclude` will raise."""
         self.refusals.append(f"{self.subject}: {reason}")
 
     def doubt(self, reason: str) -> None:
-        """Refuses the model, unless a comparison with Keras shows that the reason has no effect."""
+        """Records an error that is withdrawn if the comparison with Keras finds no difference."""
         self.doubts.append(f"{self.subject}: {reason}")
 
     def note(self, fact: str) -> None:
-        """Warns the user of a model that is imported."""
+        """Records a warning, which `conclude` emits if there are no errors."""
         self.notes.append(f"{self.subject}: {fact}")
 
     def conclude(self) -> None:
-        # A layer that is applied twice is reviewed twice.
+        """Raises one ExportError that lists all errors, or else emits the warnings."""
+        # Duplicates are dropped, since a shared layer is reviewed once for each use.
         if reasons := dict.fromkeys(self.refusals + self.doubts):
             lines = "".join(f"\n  - {reason}" for reason in reasons)
             raise ExportError(f"gradmesh cannot train this model as Keras would:{lines}")

@@ -1,4 +1,4 @@
-"""Tells which of a model's tensors hold raw scores, which are no input for a logarithm."""
+"""Tracks whether each tensor holds logits or probabilities, so `losses` can set `from_logits`."""
 
 from collections.abc import Iterable
 from enum import IntEnum
@@ -7,10 +7,10 @@ from gradmesh.keras_import.options import Options
 
 
 class Content(IntEnum):
-    """A layer that only moves or combines its inputs gives the greatest of theirs."""
+    """What a tensor holds. A layer that only moves or merges inputs gives the greatest of theirs."""
 
     UNKNOWN = 0
-    # Probabilities, or weights that a categorical cross-entropy normalises.
+    # The values are probabilities, or positive weights that a categorical cross-entropy normalizes.
     POSITIVE = 1
     SCORES = 2
 
@@ -34,9 +34,10 @@ def content_of(kind: str, options: Options, inputs: Iterable[Content]) -> Conten
 
 
 def needs_logits(loss_kind: str, output: Content) -> bool:
-    """Whether a cross-entropy would learn nothing if it took the output for probabilities.
+    """Returns whether a cross-entropy could not learn if it read the output as probabilities.
 
-    A binary cross-entropy clips each value by itself, so it also learns from a cosine or a ReLU.
+    A binary cross-entropy clips each value separately, so it can also learn from a cosine or a
+    ReLU.
     """
     if loss_kind == "binary_crossentropy":
         return output is Content.SCORES

@@ -1,4 +1,4 @@
-"""Derives the features of a job, and lays the user's sections over those of the model."""
+"""Derives a job's features, and merges the user's sections into those derived from the model."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -22,7 +22,11 @@ def input_features(network: Network, review: Review) -> Options:
 
 
 def combine(derived: Options, given: Mapping[str, Any], network: Network) -> Options:
-    """`derived` has the features of the inputs; those that the losses read are added here."""
+    """Returns the job's sections, with the user's `given` merged into `derived`.
+
+    `derived` has features only for the model's inputs. Those for labels, sample weights and masks
+    are added here.
+    """
     given = dict(given)
     losses = _merge_losses(derived["losses"], given.pop("losses", []))
     features = dict(derived["data"]["features"])
@@ -33,12 +37,12 @@ def combine(derived: Options, given: Mapping[str, Any], network: Network) -> Opt
     derived = derived | {"losses": losses, "data": {"features": features}}
     job: Options = _merge(derived, given, JobSpec.DESCRIPTOR)
 
-    # The first group that matches has a variable, so what Keras has frozen stays frozen.
+    # A variable belongs to the first group that matches, so the frozen group goes first.
     if "groups" in derived["optimizer"] and (given.get("optimizer") or {}).get("groups"):
         job["optimizer"]["groups"] = [*derived["optimizer"]["groups"], *job["optimizer"]["groups"]]
     for name, tensor in network.inputs.items():
         feature = job.get("data", {}).get("features", {}).get(name)
-        # Left open, the size would be that of the largest index in the data.
+        # Without an explicit size, the engine would derive one from the largest index in the data.
         if isinstance(feature, Mapping) and feature.get("sparse") == {}:
             job["data"]["features"][name] = {**feature, "sparse": {"size": tensor.shape[-1]}}
     return job
@@ -59,7 +63,7 @@ def _merge_losses(derived: list[Options], given: Any) -> list[Options]:
 
 
 def _merge(derived: Any, given: Any, message: Any) -> Any:
-    """Merges mappings at any depth. None removes a key, and a choice ousts the other choices."""
+    """Merges mappings at any depth. None removes a key, and a oneof field replaces the others."""
     if not (isinstance(derived, Mapping) and isinstance(given, Mapping) and message):
         return given
     merged = dict(derived)

@@ -1,4 +1,4 @@
-"""The variables of one layer, by gradmesh's names, and the penalties on them."""
+"""Names the variables of one Keras layer as a job does, and converts their regularizers."""
 
 from typing import Any
 
@@ -13,7 +13,10 @@ _REGULARIZERS = (keras.regularizers.L1, keras.regularizers.L2, keras.regularizer
 
 
 def variables_of(layer: keras.Operation) -> dict[str, keras.Variable]:
-    """Without the layer's name. Keras's paths also hold cells and wrappers, which ours do not."""
+    """Returns the layer's variables by their names within the layer, such as "kernel".
+
+    Keras's own paths also contain cells and wrappers, which a job's names omit.
+    """
     if isinstance(layer, keras.layers.Bidirectional):
         sides = {"forward": layer.forward_layer, "backward": layer.backward_layer}
         return {
@@ -47,7 +50,7 @@ def review_variables(layer: keras.Layer, message: Any, review: Review) -> Option
 
 
 def penalty(option: str, regularizer: Any, message: Any, review: Review) -> Options | None:
-    """`regularizer` as the value of `option` in the descriptor `message`."""
+    """Converts `regularizer` to the value of the field `option` in the descriptor `message`."""
     if regularizer is None:
         return None
     if message is None or option not in message.fields_by_name:

@@ -1,4 +1,4 @@
-"""Carries weights from a Keras model into a job, and back."""
+"""Copies weights from a Keras model into a job, and from a trained job back into the model."""
 
 import os
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class HasDirectory(Protocol):
 
 @dataclass(frozen=True)
 class ImportedModel:
-    """A job's layers, and a copy of each variable as it was at the import."""
+    """The `gradmesh.Model` of an imported job: its layers, and a snapshot of the weights."""
 
     layers: list[Options]
     weights: dict[str, NDArray[np.float32]] = field(repr=False)
@@ -46,13 +46,21 @@ class ImportedModel:
 
 
 def load_keras_weights(model: keras.Model, source: str | os.PathLike[str] | HasDirectory) -> None:
-    """Sets all weights of `model` to those of a job that `from_keras` made of it.
+    """Loads trained weights into the Keras model that `from_keras` made the job from.
 
-    `source` is the job's result, its folder or a safetensors file. Variables are found by the names
-    of their layers. If any is missing or has another shape, ValueError lists them all, and the
-    model stays as it was.
+    Variables are matched by their layers' names, so the same model built again also works if its
+    layers have the same names. If an error is raised, the model is unchanged.
+
+    Args:
+        model: The model whose weights are replaced.
+        source: The job's `Result`, its output folder, or a safetensors file.
+
+    Raises:
+        ValueError: The file is not safetensors, or variables are missing from it or have other
+            shapes. The message lists them all.
+        ExportError: The model has no graph of layers, or has variables that a job cannot have.
     """
-    # What cannot be trained can still be loaded, if its variables have names.
+    # The review is discarded, since a model that gradmesh cannot train can still be loaded.
     network = Network(model, Review())
     if network.strays:
         raise ExportError(f"no layer of a job has the variables {', '.join(network.strays)}")

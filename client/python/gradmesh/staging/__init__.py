@@ -1,4 +1,17 @@
-"""Turns a Job into a job file, by writing what it holds in memory to files."""
+"""Staging: writes a Job's in-memory data and model to files, since the engine reads only files.
+
+`stage` is the entry point, for both `gradmesh.run` and `Client.submit`. The modules:
+
+    data: Rewrites the `data` section, and drives the modules for rows below.
+    source: `Source` and `Block`, the interface through which rows are read.
+    tables, files: The two sources, which are in-memory tables and data files.
+    cells, text: Validate a table's cells, and tokenize text columns.
+    feature_inference: Infers the features that the job does not declare.
+    rows_file: Reads and writes the Arrow files that hold staged rows.
+    model: Saves the model and the tokenizers.
+    folder: The content-addressed folder that holds all staged files.
+    job_text: Writes the resulting job as JSON.
+"""
 
 import json
 import os
@@ -18,17 +31,19 @@ from gradmesh.staging.model import inputs_of, stage_model
 
 @dataclass(frozen=True)
 class StagedJob:
+    """A job that refers only to files. `is_generated` is false for the user's own job file."""
+
     file: JobFile
     is_generated: bool
-    # For the path of each staged file, the file or the table that its rows come from.
+    # Maps the path of each staged file to the user's file or table that its rows came from.
     origins: Mapping[str, str]
 
     def sections(self) -> dict[str, Any]:
-        """With absolute paths."""
+        """Returns the job's sections, with absolute paths."""
         return dict(json.loads(self.file.text)) if self.is_generated else self.file.sections()
 
     def explain(self, message: str) -> str:
-        """Replaces the places in files that the user has never seen by those that they know."""
+        """Rewrites an engine's message to name the user's own inputs, not generated files."""
         if self.is_generated:
             message = without_job_file(message, self.file.path)
         for path, origin in self.origins.items():
@@ -39,9 +54,11 @@ class StagedJob:
 def stage(
     job: Job, folder: StagingFolder, path: Path, program: str | os.PathLike[str] | None = None
 ) -> StagedJob:
-    """`path` names the text, unless the job is a file as it stands. Nothing is written there.
+    """Writes the job's in-memory parts into `folder`, and returns a job that refers to them.
 
-    `program` is as in `gradmesh.run`, and is needed only to tokenise files.
+    A job that was read from a file is returned unchanged. Otherwise `path` becomes the name of the
+    generated job file, which the caller writes if it needs to. `program` is as in `gradmesh.run`,
+    and is used only to tokenize data files.
     """
     if file := file_of(job):
         return StagedJob(file, is_generated=False, origins={})

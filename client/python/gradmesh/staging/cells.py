@@ -1,4 +1,8 @@
-"""Turns the cells of a table into plain values: numbers, text, lists and mappings."""
+"""Validates the cells of an in-memory table, and converts them to plain Python values.
+
+A plain value is None, a number, a string, or a list or dict of plain values. `rows_file` can write
+any of them as Arrow.
+"""
 
 import datetime
 import math
@@ -15,11 +19,14 @@ from gradmesh.staging.source import Block
 
 
 class BadCellError(Exception):
-    """Says what is wrong with a cell, but not where it is."""
+    """A cell is invalid. The message has the cause, and the caller adds the row and column."""
 
 
 def plain_column(block: Block, name: str, may_be_missing: bool) -> Any:
-    """Returns a list, or an array of finite numbers. A bad cell rejects its row."""
+    """Returns a column as a list of plain values, or as an array if all are finite numbers.
+
+    A bad cell becomes None, and its row is marked as bad in `block`.
+    """
     cells = block.columns[name]
     if _is_finite_array(cells):
         return cells
@@ -35,7 +42,7 @@ def plain_column(block: Block, name: str, may_be_missing: bool) -> Any:
 
 
 def plain(cell: Any, may_be_missing: bool) -> Any:
-    """A float becomes the double of the same value."""
+    """Converts one cell, or raises BadCellError. Floats are widened exactly to float64."""
     if type(cell) is int:
         return cell
     if is_missing(cell):
@@ -82,7 +89,10 @@ def _text(cell: str | bytes) -> str:
 
 
 def _is_finite_array(cells: Any) -> bool:
-    """Such an array needs no look at each cell. One with a mask or with long doubles does."""
+    """Returns whether `cells` can skip the check of each cell.
+
+    Masked arrays and arrays of long doubles cannot.
+    """
     if type(cells) not in (np.ndarray, np.memmap) or cells.dtype.itemsize > 8:
         return False
     return cells.dtype.kind in "biuf" and bool(np.isfinite(cells).all())

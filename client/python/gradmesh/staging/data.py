@@ -1,4 +1,7 @@
-"""Rewrites a job's `data` so that it names only files and features that the engine can read."""
+"""Stages a job's `data` section, so that it has only files and features that the engine reads.
+
+In-memory tables become Arrow files, and each `Tokens` entry becomes columns of token ids.
+"""
 
 import os
 import tempfile
@@ -20,19 +23,19 @@ from gradmesh.staging.text import TextEncoder
 from gradmesh.tokens import Tokens
 from gradmesh.v1.program_pb2 import Value
 
-# These options of files say nothing about staged rows.
+# These options describe text files, so they are dropped once all files are staged as Arrow.
 _FILE_OPTIONS = ("format", "skip_lines", "delimiter", "columns", "quoted")
 
 type _Splits = dict[str, list[str | Source]]
 
 
 class StagedData:
-    """Writes the tables, and the files whose text is tokenised, as Arrow streams.
+    """Stages the data on construction: in-memory tables, and data files if there are `Tokens`.
 
     Attributes:
-        section: The new `data`.
-        origins: Where the rows of each staged file come from.
-        encoders: One for each `Tokens`.
+        section: The rewritten `data` section.
+        origins: Maps each staged file's path to the file or table that its rows came from.
+        encoders: A `TextEncoder` for each `Tokens` entry.
     """
 
     def __init__(
@@ -81,7 +84,7 @@ class StagedData:
     def _add_encoders(
         self, stated: Mapping[str, Any], inputs: dict[str, Value], others: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """Makes an encoder for each `Tokens`, and returns the features that those give."""
+        """Creates an encoder for each `Tokens` entry, and returns the features that they produce."""
         tokenised: dict[str, Any] = {}
         for name, entry in stated.items():
             if isinstance(entry, Tokens):
@@ -102,7 +105,7 @@ class StagedData:
         scratch: Path,
         program: str | os.PathLike[str] | None,
     ) -> _Splits:
-        """Replaces each path or pattern by the cells of its files."""
+        """Replaces each path or glob pattern by a `Source` for each of its files."""
         paths = {
             s: [part for part in parts if isinstance(part, str)] for s, parts in splits.items()
         }
@@ -124,6 +127,7 @@ class StagedData:
         }
 
     def _stage(self, source: Source, folder: StagingFolder) -> str:
+        """Writes a source's rows into the staging folder, and returns the file's path."""
         _, entry, _ = folder.add(
             "table", lambda draft: write_blocks(self._blocks(source), draft / source.staged_name)
         )
@@ -142,7 +146,7 @@ class StagedData:
             }
             for encoder in self.encoders:
                 columns |= encoder.encode(block)
-            # The engine counts the bad rows that a job allows.
+            # If the job tolerates bad rows, they are passed on for the engine to count.
             if not self.section.get("max_bad_rows"):
                 source.check(block)
             yield replace(
@@ -151,7 +155,7 @@ class StagedData:
 
 
 def _parts(value: object, split: str) -> list[str | Source]:
-    """Paths are text by now, so anything else must be a table."""
+    """Lists the paths and tables of one split. All paths are already strings."""
     items = as_list(value)
     fields = [f"data.{split}" + (f"[{i}]" if len(items) > 1 else "") for i in range(len(items))]
     return [
@@ -161,7 +165,7 @@ def _parts(value: object, split: str) -> list[str | Source]:
 
 
 def _readers(features: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """Yields each column that a feature reads, with that feature as a mapping."""
+    """Yields (column, feature) for each column that a feature reads, with shorthand expanded."""
     for name, feature in sorted(features.items()):
         options = feature if isinstance(feature, Mapping) else {str(feature): None}
         if "mask" not in options and "shifted" not in options:
@@ -170,7 +174,7 @@ def _readers(features: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, An
 
 
 def _columns_of(features: Mapping[str, Any]) -> dict[str, bool]:
-    """The columns that the features read, and for each whether its cells may be missing."""
+    """Maps each column that the features read to whether it may have missing values."""
     columns: dict[str, bool] = {}
     for column, options in _readers(features):
         number = options.get("number")
@@ -181,7 +185,7 @@ def _columns_of(features: Mapping[str, Any]) -> dict[str, bool]:
 
 
 def _number_columns(features: Mapping[str, Any]) -> set[str]:
-    """The columns from which the engine learns a file's decimal mark."""
+    """Returns the numeric columns, from which the engine detects a file's decimal mark."""
     return {
         column
         for column, options in _readers(features)

@@ -1,4 +1,7 @@
-"""Has the engine read the data files whose text the client tokenises."""
+"""Reads the data files whose text has to be tokenized, by running `gradmesh extract`.
+
+The client has no parsers of its own, so a file is read the same way with and without `Tokens`.
+"""
 
 import json
 import os
@@ -18,16 +21,16 @@ _BAD_INPUT = 2
 
 
 class ExtractedFile(Source):
-    """The cells that the engine has read from one file."""
+    """A data file whose cells `gradmesh extract` has written as Arrow."""
 
     def __init__(self, path: str, rows_file: Path) -> None:
         self.name = path
-        # The engine's warnings then show which file they mean.
+        # The staged file keeps the original's name, so that the engine's warnings identify it.
         self.staged_name = f"{Path(path).name[-50:]}.arrow"
         self._rows_file = rows_file
 
     def blocks(self, wanted: Collection[str]) -> Iterator[Block]:
-        """The engine has read only the wanted columns."""
+        """Ignores `wanted`, since only those columns were extracted."""
         return read_blocks(self._rows_file)
 
 
@@ -37,13 +40,16 @@ def extract_files(
     scratch: Path,
     program: str | os.PathLike[str] | None,
 ) -> dict[tuple[str, int], list[Source]]:
-    """Returns the files of each path or pattern, by its split and its position there.
+    """Extracts columns from the files of a `data` section.
 
     Args:
-        data: A job's section, with no table in it. Its features are not looked at.
-        columns: Those to read, and for each whether it holds numbers.
-        scratch: A folder that lasts as long as the result is used.
-        program: As in `gradmesh.run`.
+        data: A `data` section that has only paths. Its features are ignored.
+        columns: Maps each column to read to whether it is numeric.
+        scratch: A folder that must outlive the returned sources.
+        program: The `gradmesh` executable, as in `gradmesh.run`.
+
+    Returns:
+        The files that each path or pattern matches, keyed by its split and its index in the split.
     """
     try:
         command = find_program(program)

@@ -1,6 +1,9 @@
-"""A folder of files for the engine to read, in entries that are named by their contents.
+"""The content-addressed folder that holds staged files.
 
-The same table therefore keeps its path, and the engine's cache of prepared data recognises it.
+Each entry is a subfolder that is named by the hash of its contents. The same table therefore gets
+the same path in every run, and hits the engine's cache of prepared data. Several processes may
+share the folder: each holds a shared lock on the entries that it uses, and deletes unlocked entries
+when it finishes.
 """
 
 import fcntl
@@ -12,20 +15,21 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-# These are small, and a model that is exported from a checkpoint later on still needs them.
+# Entries of this kind are never deleted. They are small, and exporting a model from a checkpoint
+# needs them after the run.
 ATTACHMENTS = "attachments"
 
 
 class StagingFolder:
     def __init__(self, root: Path, held: ExitStack) -> None:
-        """Its entries are safe from sweeps until `held` is closed."""
+        """Entries that this object adds stay locked against deletion until `held` is closed."""
         self._root = root
         self._held = held
 
     @classmethod
     @contextmanager
     def private(cls) -> Iterator["StagingFolder"]:
-        """The one in the user's cache. At the end, it loses what no other run is using."""
+        """Opens the folder in the user's cache. On exit, deletes the entries that no run uses."""
         cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
         root = Path(cache, "gradmesh/staged").absolute()
         try:
@@ -36,11 +40,14 @@ class StagingFolder:
                 _sweep(root)
 
     def holds(self, path: Path) -> bool:
-        """`path` is absolute, and has no ".." in it."""
+        """Returns whether `path`, which must be absolute and normalized, is in this folder."""
         return path.is_relative_to(os.path.normpath(self._root))
 
     def add[T](self, kind: str, write: Callable[[Path], T]) -> tuple[Path, Path, T]:
-        """Has `write` fill a draft. Returns where that was, where it is now, and the result."""
+        """Calls `write` on a temporary folder, and then renames that folder by its contents.
+
+        Returns the temporary path, the final path, and the result of `write`.
+        """
         self._root.mkdir(parents=True, exist_ok=True)
         # The entries are copies of tables and weights that may be private.
         self._root.chmod(0o700)
@@ -68,7 +75,7 @@ def _new_draft(root: Path) -> Path:
 
 
 def _seal(draft: Path) -> str:
-    """Syncs the files, and returns a digest of them."""
+    """Syncs the files to disk, and returns a hash of their names and contents."""
     digest = hashlib.sha256()
     for path in sorted(path for path in draft.rglob("*") if path.is_file()):
         with path.open("rb") as file:
@@ -79,11 +86,12 @@ def _seal(draft: Path) -> str:
 
 
 def _sweep(root: Path) -> None:
+    """Deletes the entries that no process has locked, except for attachments."""
     with _locked(root, fcntl.LOCK_EX):
         for entry in list(root.iterdir()):
             if not entry.name.startswith(ATTACHMENTS):
                 with suppress(OSError), _locked(entry, fcntl.LOCK_EX | fcntl.LOCK_NB):
-                    # Half an entry must never be left under the name of the whole.
+                    # The rename keeps a half-deleted entry from being taken for a complete one.
                     shutil.rmtree(entry.rename(_new_draft(root)))
 
 

@@ -1,4 +1,4 @@
-"""Supplies the features that a job needs and does not state, where there is only one choice."""
+"""Infers the features that a job needs but does not declare, for `StagedData`."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -18,7 +18,11 @@ def infer_features(
     losses: object,
     table: Table | None,
 ) -> dict[str, str]:
-    """What stays open is left for the engine to ask for. `table` has training rows."""
+    """Returns the kind of each undeclared feature that a model input or a loss reads.
+
+    `inputs` are the exported model's inputs, and `table` is an in-memory training table, if there
+    is one. A feature that cannot be inferred is omitted, and the engine reports it.
+    """
     features = {}
     for name, value in inputs.items():
         if name in stated:
@@ -43,7 +47,7 @@ def _kind(table: Table, name: str) -> str:
 
 
 def _types(table: Table, name: str) -> set[type]:
-    """Those of the column's values, inside any lists."""
+    """Returns the Python types of a column's values, including those nested in lists."""
     types: set[type] = set()
     for block in table.blocks([name]):
         dtype = getattr(block.columns[name], "dtype", None)

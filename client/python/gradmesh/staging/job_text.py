@@ -1,4 +1,4 @@
-"""The job files that the client writes, and that the user never sees."""
+"""Serializes a Job's sections as a generated job file, and hides that file in error messages."""
 
 import json
 import os
@@ -14,11 +14,13 @@ from gradmesh.job_file import is_path
 
 
 def job_text(sections: Mapping[str, Any]) -> str:
-    # YAML has no surrogate pairs, with which JSON would escape some characters.
+    """Returns the sections as JSON, which the engine parses as YAML."""
+    # Escaping non-ASCII characters could produce surrogate pairs, which YAML does not have.
     return json.dumps({k: _plain(v, k) for k, v in sections.items()}, ensure_ascii=False)
 
 
 def without_job_file(message: str, path: Path) -> str:
+    """Removes the "PATH:LINE: " prefixes that refer to the generated job file."""
     return re.sub(re.escape(str(path)) + r"(:\d+)?: ", "", message)
 
 

@@ -1,4 +1,4 @@
-"""Writes a model and tokenizers that are in memory, and names their files in the job."""
+"""Stages a job's `model` section: saves an in-memory model and the job's tokenizers as files."""
 
 import filecmp
 import hashlib
@@ -18,17 +18,18 @@ from gradmesh.v1.program_pb2 import Program, Value
 
 
 def inputs_of(model: object) -> dict[str, Value]:
-    """The inputs of its Program, if it has one in memory."""
+    """Returns the inputs of an exported model by feature name. Other models give an empty dict."""
     program = getattr(model, "program", None)
     values = program.graph.values if isinstance(program, Program) else ()
     return {value.feature: value for value in values if value.HasField("feature")}
 
 
 def stage_model(model: object, tokenizers: Sequence[Any], folder: StagingFolder) -> dict[str, Any]:
+    """Returns the `model` section, with the files of `tokenizers` among its attachments."""
     if isinstance(model, Mapping):
         section = dict(model)
         own = []
-    # A Keras model has a `save` of another meaning.
+    # A Keras model also has a `save` method, but is not a `Model`.
     elif isinstance(model, Model) and not hasattr(model, "save_weights"):
         section = _save(model, folder)
         own = [Path(path) for path in as_list(section.pop("attachments", None))]
@@ -44,6 +45,7 @@ def stage_model(model: object, tokenizers: Sequence[Any], folder: StagingFolder)
 
 
 def _save(model: Model, folder: StagingFolder) -> dict[str, Any]:
+    """Saves the model into `folder`, and returns its section with the files' final paths."""
     draft, entry, section = folder.add("model", partial(_save_marked, model))
 
     def moved(value: object) -> object:
@@ -57,10 +59,11 @@ def _save(model: Model, folder: StagingFolder) -> dict[str, Any]:
 
 
 def _save_marked(model: Model, draft: Path) -> dict[str, Any]:
-    """Marks the model's own weights by their name, which is all that a resume compares of them.
+    """Saves the model, and renames its weight files to NAME.DIGEST.in-memory.safetensors.
 
-    A script draws some or all of the values anew each time, so the name identifies only the
-    pretrained files that the others came from.
+    A script initializes some or all weights randomly in each run, so a resumed job cannot require
+    the same contents. For files with this suffix the engine compares only the name, whose digest
+    identifies the pretrained files that the model was loaded from.
     """
     saved = model.save(draft)
     if not isinstance(saved, Mapping):
@@ -87,6 +90,7 @@ def _digest(files: Sequence[Path]) -> str:
 
 
 def _gather(files: Sequence[Path], tokenizers: Sequence[Any], directory: Path) -> None:
+    """Copies the model's attachments and the tokenizers' files into `directory`."""
     for file in files:
         _attach(file, directory)
     for tokenizer in tokenizers:
@@ -98,7 +102,8 @@ def _gather(files: Sequence[Path], tokenizers: Sequence[Any], directory: Path) -
 
 
 def _save_tokenizer(tokenizer: Any, directory: str) -> None:
-    # A fast tokenizer would save the settings of its last call. Each call makes them anew.
+    # A fast tokenizer would save the truncation and padding of its last call. Clearing them is
+    # safe, since each call sets them again.
     if backend := getattr(tokenizer, "backend_tokenizer", None):
         backend.no_truncation()
         backend.no_padding()
@@ -108,7 +113,7 @@ def _save_tokenizer(tokenizer: Any, directory: str) -> None:
 
 
 def _drop_local_paths(config: Path) -> None:
-    """A tokenizer saves the arguments that made it, such as the path of a vocabulary file."""
+    """Removes this host's absolute paths, which a tokenizer saves among its arguments."""
     options = json.loads(config.read_bytes())
     kept = {
         key: value

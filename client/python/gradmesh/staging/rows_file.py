@@ -1,7 +1,8 @@
-"""The Arrow streams in which the client and the engine exchange rows.
+"""Reads and writes the Arrow files in which the client and the engine exchange rows.
 
-Another stream follows in the same file wherever the types of the cells change. The engine's side is
-in worker/data/formats/staged_rows.h.
+A file is a sequence of Arrow IPC streams, and a new stream starts wherever the column types change.
+The first two columns hold each row's line number and its error, if any. The engine's side is in
+worker/data/formats/staged_rows.h.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -34,7 +35,7 @@ def read_blocks(path: Path) -> Iterator[Block]:
 
 
 def write_blocks(blocks: Iterable[Block], path: Path) -> None:
-    """Each column is an array of Arrow or NumPy, or a list of plain values."""
+    """Writes the blocks. A column is an Arrow or NumPy array, or a list of plain values."""
     with pa.OSFile(bytes(path), "wb") as file:
         for schema, batches in groupby(map(_batch, blocks), lambda batch: batch.schema):
             with pa.ipc.new_stream(file, schema) as stream:
@@ -56,7 +57,11 @@ def _batch(block: Block) -> pa.RecordBatch:
 
 
 def _array(cells: Any) -> pa.Array:
-    """Arrow's own inference would make floats of integers beside them, and refuse other mixes."""
+    """Converts a column to Arrow, and keeps each cell's type.
+
+    Arrow's own inference would turn integers into floats when a column has both, and would reject
+    other mixtures. Here such a column becomes a union.
+    """
     if isinstance(cells, pa.Array):
         return cells
     if isinstance(cells, np.ndarray):
@@ -79,6 +84,7 @@ def _array(cells: Any) -> pa.Array:
 
 
 def _tensors(cells: np.ndarray[Any, Any]) -> pa.Array:
+    """Converts a NumPy array, with one level of nested lists for each axis after the first."""
     if cells.ndim == 1:
         return pa.array(cells.astype(cells.dtype.newbyteorder("="), copy=False))
     rows, length, *inner = cells.shape

@@ -1,4 +1,4 @@
-"""What tables in memory and files have in common: rows, which come in blocks of columns."""
+"""The interface through which staging reads rows, from in-memory tables and files alike."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -10,33 +10,38 @@ from gradmesh.errors import BadInputError
 
 @dataclass(frozen=True)
 class Block:
-    # For each row, the line on which it starts, or else its number.
+    """Consecutive rows of a source, stored by column."""
+
+    # Each row is identified by the line on which it starts, or else by its index.
     lines: Sequence[int]
-    # Each is a list, or an array of NumPy or Arrow.
+    # Each column is a list, a NumPy array or an Arrow array.
     columns: dict[str, Any]
-    # The first fault of each bad row, by its position in the block.
+    # Maps the position of each bad row in the block to the row's first error.
     faults: dict[int, str] = field(default_factory=dict)
-    # What the engine has found out about the file, such as its decimal mark.
+    # This metadata is what the engine detected in the file, such as its decimal mark.
     file_facts: Mapping[bytes, bytes] | None = None
-    # The columns that hold a tokenizer's ids, to which `data.missing_values` does not apply.
+    # These columns hold token ids, to which `data.missing_values` does not apply.
     token_columns: Collection[str] = ()
 
     def reject(self, row: int, column: str, cause: object) -> None:
+        """Marks a row as bad. Only the row's first error is kept."""
         self.faults.setdefault(row, f'column "{column}": {cause}')
 
 
 class Source(ABC):
-    # A file's path, or a table's field, such as "data.train".
+    """A table or a file whose rows can be read in blocks."""
+
+    # Errors use this name: a file's path, or a table's field in the job, such as "data.train".
     name: str
-    # The name under which its rows are staged.
+    # The staged file gets this name.
     staged_name: str
 
     @abstractmethod
     def blocks(self, wanted: Collection[str]) -> Iterator[Block]:
-        """Yields these columns of all rows."""
+        """Yields all rows in order, with the columns in `wanted`."""
 
     def check(self, block: Block) -> None:
-        """Raises the first fault of a block, in the form that the engine would give it."""
+        """Raises BadInputError for the block's first bad row, in the engine's format."""
         if block.faults:
             row = min(block.faults)
             has_lines = (block.file_facts or {}).get(b"has_lines") == b"1"

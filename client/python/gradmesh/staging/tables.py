@@ -1,4 +1,4 @@
-"""Tables in memory: mappings of columns, and those of pandas and Arrow."""
+"""Reads in-memory tables as a `Source`: pandas, Arrow, structured arrays and dicts of columns."""
 
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -11,13 +11,13 @@ from gradmesh.errors import BadInputError
 from gradmesh.staging.source import Block, Source
 
 _BLOCK_ROWS = 4096
-# Bounds the memory that the Python objects of a block take, where rows are as large as images.
+# This limit bounds the memory of a block's Python objects when rows are large, as images are.
 _BLOCK_VALUES = 1 << 20
 _MOST_NAMES_SHOWN = 20
 
 
 class Table(Source):
-    """Its rows count from 0."""
+    """An in-memory table. Errors name it by `field`, and count its rows from 0."""
 
     staged_name = "rows.arrow"
 
@@ -76,7 +76,7 @@ class Table(Source):
 
 
 def _cells_of(column: Any) -> Any:
-    """A list or a NumPy array."""
+    """Returns a slice of a column as a list or a NumPy array."""
     if not isinstance(column, pa.Array | pa.ChunkedArray):
         return column if isinstance(column, np.ndarray) else list(column)
     is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
@@ -105,13 +105,13 @@ def _columns(table: Any, field: str) -> list[tuple[object, Any]]:
 
 
 def _is_pandas(value: object, kind: str) -> bool:
-    """Imports nothing: a value cannot come from a library that nobody has imported."""
+    """Tests the type without importing pandas, which is optional."""
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, getattr(pandas, kind))
 
 
 def _size_of_row(column: Any) -> int:
-    """That of the first row stands for all."""
+    """Estimates the number of values in a row from the column's first row."""
     first = _cells_of(column[:1])[0]
     size = 1
     while isinstance(first, list | tuple) and first:

@@ -1,4 +1,4 @@
-"""Applies the tokenizer of a `Tokens` entry."""
+"""Tokenizes the text columns of `Tokens` entries, for `StagedData`."""
 
 import reprlib
 from typing import Any
@@ -12,13 +12,15 @@ from gradmesh.staging.source import Block
 from gradmesh.tokens import Tokens
 from gradmesh.v1.program_pb2 import Value
 
-# A tokenizer that has no limit reports one of 1e30.
+# A tokenizer with no length limit reports 1e30, so any limit from this size on counts as none.
 _LONGEST_ROW = 1 << 24
 
 
 class TextEncoder:
+    """Turns the text of one `Tokens` entry into columns of token ids."""
+
     def __init__(self, name: str, tokens: Tokens, inputs: dict[str, Value]) -> None:
-        """`inputs` are those of the job's Program, if it is known."""
+        """`inputs` are the exported model's inputs, whose shapes may limit a row's length."""
         self.tokenizer = tokens.tokenizer
         self.columns = [tokens.column or name, *([tokens.pair] if tokens.pair else [])]
         self._prefix = tokens.prefix
@@ -41,7 +43,7 @@ class TextEncoder:
         self._fixed_length = {"length": limit} if steps and not steps.symbol else {}
 
     def features(self) -> dict[str, Any]:
-        """The entries of `data.features` that stand for the tokenizer's outputs."""
+        """Returns the entries of `data.features` that read the tokenizer's outputs."""
         pad_values = {
             "input_ids": self.tokenizer.pad_token_id,
             "attention_mask": 0,
@@ -58,7 +60,7 @@ class TextEncoder:
         return features
 
     def encode(self, block: Block) -> dict[str, pa.Array]:
-        """A row that cannot be tokenised is rejected."""
+        """Returns the tokenizer's outputs as columns, and marks rows without tokens as bad."""
         outputs = self._tokenize([_texts(block, column) for column in self.columns])
         for row, ids in enumerate(outputs["input_ids"]):
             # Attention over nothing but padding is not defined.
@@ -77,7 +79,10 @@ class TextEncoder:
 
 
 def _texts(block: Block, column: str) -> list[str]:
-    """A number counts as its text, as it does in a `text` feature. A bad row gets none."""
+    """Returns a column as strings, with numbers converted as in a `text` feature.
+
+    Any other cell becomes "", and its row is marked as bad.
+    """
     cells = plain_column(block, column, may_be_missing=True)
     texts = []
     for row, cell in enumerate(cells.tolist() if isinstance(cells, np.ndarray) else cells):

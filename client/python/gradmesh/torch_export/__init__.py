@@ -1,4 +1,35 @@
-"""Turns a PyTorch module into a Program and its weights."""
+"""Exports a PyTorch module as a Program, the graph that gradmesh's engine trains.
+
+A Program (proto/gradmesh/v1/program.proto) is a graph of ATen operators and a few of gradmesh's
+own, with symbolic shapes. Its "variables" are the module's parameters and buffers, and its
+"features" are the inputs. "Rows" are the samples of a batch, which the engine divides among ranks.
+`assemble` drives these stages:
+
+1. Trace the module with torch.export, in training and in evaluation mode.
+
+    trace: Calls torch.export.
+    module_setup, python_state: Prepare the module, and restore it afterwards.
+    substitutes, open_sizes, float64: Rewrite some calls while they are traced.
+    trace_checks: Catches what torch.export would silently drop.
+    assumptions, conditions, sizes: Record the shape guards, and name the symbolic sizes.
+
+2. Convert both traces to one graph.
+
+    convert, operators, layers: Translate each traced call to nodes of `graph`.
+    aliases: Functionalizes in-place writes.
+    variables: Collects the parameters and buffers.
+    losses, labels: Remove a loss's final mean, and find its `ignore_index`.
+    rows, row_rules: Track the batch dimension, and mark the operators that mix rows.
+    program: Writes the graph as a Program.
+
+3. Check the Program against the eager module.
+
+    parity_check: Runs `evaluator` and `eager` on inputs from `probes`; `differences` compares.
+    padding: Measures whether padding changes the results.
+
+`weights` then matches a pretrained checkpoint to the variables, using weight_names, weight_files
+and backbone_check. hugging_face and source_files serve several stages.
+"""
 
 import inspect
 import os
@@ -23,21 +54,36 @@ type ExampleInputs = Mapping[str, Any] | Sequence[torch.Tensor] | torch.Tensor
 
 @dataclass(frozen=True)
 class ExportedModel:
-    """A Program, and what a job needs beside it."""
+    """The result of `export_torch`: a traced module with its weights.
+
+    Pass it as a `Job`'s `model`, or call `save` to use it in a job file.
+
+    Attributes:
+        program: The traced graph, as a `Program` message of program.proto.
+        weights: The initial values that are not read from `pretrained`, by `state_dict` name. The
+            module's tensors are shared, not copied.
+        pretrained: The path that was given to `export_torch` as `weights`, if any.
+        attachments: The text of each file to save beside the trained model, such as config.json.
+        loaded_files: The files that `from_pretrained` loaded some of `weights` from. A job that
+            resumes checks that these are unchanged.
+    """
 
     program: Program = field(repr=False)
-    # The module's own tensors, not copies, without those that `pretrained` holds.
     weights: dict[str, torch.Tensor] = field(repr=False)
     pretrained: Path | None
-    # The name and the text of each file to keep beside the trained model.
     attachments: dict[str, str] = field(repr=False)
-    # The files from which from_pretrained has read some of `weights`. A resume compares them.
     loaded_files: Sequence[Path] = field(default=(), repr=False)
 
     def save(self, directory: str | os.PathLike[str]) -> dict[str, Any]:
-        """Writes the model's files, and returns the `model` section of a job that uses them.
+        """Writes the graph, the weights and the attachments into `directory`.
 
-        The weights are those that the module has now.
+        The weights are the module's current values, not those at the time of the export.
+
+        Returns:
+            The `model` section of a job that uses the files.
+
+        Raises:
+            ExportError: Saving would overwrite the pretrained weights.
         """
         folder = local_path(directory)
         folder.mkdir(parents=True, exist_ok=True)
@@ -62,31 +108,39 @@ def export_torch(
     example_inputs: ExampleInputs,
     weights: str | os.PathLike[str] | None = None,
 ) -> ExportedModel:
-    """Exports what `module(**example_inputs)` computes in training and in evaluation.
+    """Traces a PyTorch module so that gradmesh can train it. Use the result as a Job's `model`.
 
-    Each input is a parameter of `forward`, is fed by the job's feature of that name, and has the
-    rows of the batch first. The Program takes any number of rows, and any size in the other
-    dimensions that the module leaves open. One of those in which the example has size 1 stays 1.
-    Code that branches on a length keeps the branch that the example took, and a job refuses data
-    that would take another.
+    gradmesh trains in C++ and runs no Python, so `module(**example_inputs)` is captured with
+    torch.export, once in training mode and once in evaluation mode. The module is not modified.
 
-    Outputs are named by their keys; a single tensor is named "output". A final mean over the rows
-    is left to the job, which takes it over the global batch. The module is left as it was.
+    Each input is a parameter of `forward`, has the batch as its first dimension, and is fed by the
+    job's feature of the same name. The batch size is dynamic. So is each other dimension, unless
+    the module fixes it or it has size 1 in the example. Code that branches on a length keeps the
+    branch that the example took, and a job refuses data that would take another branch.
 
-    The Program is run beside the module, in both modes and at several sizes, before it is returned.
-    A warning says what could not be compared.
+    A job's losses refer to outputs by name: the key in a returned dict, or "output" for a single
+    tensor. If the module returns a mean loss, the job takes that mean over the global batch.
+
+    Before it returns, this function compares the exported graph with the eager module, in both
+    modes and at several sizes. It warns of anything that it could not compare. docs/pytorch.md
+    lists the supported operators.
 
     Args:
-        module: In any floating-point type and on any device.
-        example_inputs: Tensors by name, or in the order of `forward`. Their values serve only
-            for the comparison.
-        weights: A safetensors file, an index of several, or a folder with either. Ranks read what
-            it holds from there, so the module may be on the meta device. Names are matched as by
-            `from_pretrained`.
+        module: The module, on any device and in any floating-point type.
+        example_inputs: One batch, as a dict of tensors by parameter name, a sequence of tensors in
+            the order of `forward`, or a single tensor. Its values are used only for the comparison.
+        weights: A pretrained checkpoint: a safetensors file, the index of a sharded one, or a
+            folder with either. The training processes read it directly, so the module may be on the
+            meta device. Names are matched as by `from_pretrained`. By default, training starts from
+            the module's own values.
+
+    Returns:
+        An `ExportedModel`.
 
     Raises:
-        ExportError: The module cannot be traced, uses what a Program cannot hold, draws Python's
-            random numbers, keeps state in Python, or differs from its Program.
+        ExportError: The module cannot be traced, uses an unsupported operator, draws random numbers
+            from Python or NumPy, keeps state in Python objects, or computes something other than
+            its graph; or `weights` does not fit the module.
     """
     example = _by_name(module, example_inputs)
     pretrained = None if weights is None else local_path(weights)

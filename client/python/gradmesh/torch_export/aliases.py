@@ -1,10 +1,10 @@
-"""Turns writes to tensors, and to views of them, into new values."""
+"""Functionalization for `convert`: turns in-place writes to tensors and views into new values."""
 
 from gradmesh.torch_export.graph import Graph, Value
 
 
 class Tensor:
-    """A tensor of the trace. It has one value after another."""
+    """A mutable tensor of the trace, which refers to a new immutable Value after each write."""
 
     def __init__(self, value: Value) -> None:
         self._value = value
@@ -17,7 +17,10 @@ class Tensor:
 
 
 class View(Tensor):
-    """Shares its elements with `base`, of which `value` is the value or one node's result."""
+    """A tensor that aliases `base`. `value` is the base's own value, or one view operator's result.
+
+    A read replays the view operator if the base has changed, and a write also updates the base.
+    """
 
     def __init__(self, graph: Graph, base: Tensor, value: Value) -> None:
         super().__init__(value)
@@ -43,6 +46,7 @@ class View(Tensor):
         self._value = value
 
     def _put_back(self, graph: Graph, base: Value, part: Value) -> Value:
+        """Returns `base` with this view's elements replaced by `part`."""
         if self._node is None or (part.node and part.node.refusal):
             return part
         op, name = self._node.op, self._node.name

@@ -1,4 +1,4 @@
-"""Joins what a module computes in training and in evaluation into one Program."""
+"""Drives the export: traces a module in both modes, and merges the traces into one Program."""
 
 from collections.abc import Mapping
 
@@ -31,13 +31,14 @@ from gradmesh.v1.program_pb2 import Program
 def assemble(
     module: nn.Module, example: Mapping[str, torch.Tensor], variables: Variables
 ) -> tuple[Program, dict[str, str]]:
-    """Returns the Program, which has been compared with the module, and the model's attachments."""
+    """Returns the Program, checked against the module, and the attachments' texts by name."""
     inputs = traceable(example)
     traces = []
     for training in (True, False):
         with left_unchanged(module):
             traces.append(_trace_in_mode(module, inputs, training))
-            # A model's first call may complete its config, as with the type of a classifier's loss.
+            # Attachments are read after the trace, since a model's first call may fill in its
+            # config, such as a classifier's `problem_type`.
             files = attachments(module)
     sizes = name_sizes([each.inputs for each in traces])
     features = [
@@ -59,7 +60,8 @@ def assemble(
     graph.begin_evaluation()
     in_evaluation, written_in_evaluation = add(1)
     outputs = _by_mode(graph, in_training, in_evaluation)
-    # An evaluation changes no buffer, but a write to a parameter is refused in either mode.
+    # Evaluation never updates buffers, so its writes are dropped. Writes to parameters are kept, so
+    # that they are refused in either mode.
     written |= {old: new for old, new in written_in_evaluation.items() if old.has_gradient}
     updates = _updates(graph, written, variables)
     nodes = graph.needed_for([*outputs.values(), *updates.values()])
@@ -73,7 +75,7 @@ def assemble(
 
 def _trace_in_mode(module: nn.Module, inputs: Mapping[str, torch.Tensor], training: bool) -> Trace:
     held = held_in_evaluation(module)
-    # The stand-ins come first, since a module's own `train` may write to its weights.
+    # The placeholders go in first, since a module's own `train` method may write to its weights.
     replace_tensors(module, empty_stand_in)
     set_mode(module, training, held)
     with without_caches(module):
@@ -91,10 +93,11 @@ def _feature(name: str, dtype: torch.dtype, shape: Shape) -> Value:
 def _by_mode(
     graph: Graph, training: Mapping[str, Value], evaluation: Mapping[str, Value]
 ) -> dict[str, Value]:
+    """Merges the outputs of the two modes. A `by_mode` node selects where they differ."""
     graph.scope = ""
     outputs = {}
     for name, value in {**evaluation, **training}.items():
-        # Losses that have a mask in one mode only all count in the other.
+        # If a loss has a mask in only one mode, the other mode gets a mask of ones.
         is_mask = name.endswith("_mask") and name[:-5] in training.keys() & evaluation.keys()
         absent = graph.full(value.type, 1) if is_mask else value
         first, second = training.get(name, absent), evaluation.get(name, absent)
@@ -112,6 +115,7 @@ def _by_mode(
 def _updates(
     graph: Graph, written: Mapping[Value, Value], variables: Variables
 ) -> dict[Value, Value]:
+    """Returns the new value of each buffer that is written. Writes to other tensors are refused."""
     updates = {}
     for variable in variables.all:
         if (result := written.get(variable.value)) is None:

@@ -1,7 +1,8 @@
-"""Records what a trace takes for granted about the sizes of its inputs, and on which line.
+"""Records the shape guards of a trace, each with the source line that caused it.
 
 PyTorch's own list of guards is not enough. It omits whatever follows from an earlier guard, and
-every comparison with 0 or 1, since tracing assumes that a size is 2 or more.
+every comparison with 0 or 1, since tracing assumes that a size is 2 or more. `conditions` turns the
+recorded assumptions into checks that the engine makes on the data.
 """
 
 import re
@@ -18,26 +19,31 @@ from torch.utils._sympy.functions import Max
 
 from gradmesh.torch_export.source_files import describe_place, is_framework
 
-# The sizes or the number of these functions' results depend on comparisons of sizes.
+# These functions compare sizes to decide the shapes or the number of their results.
 _SLICING = re.compile(r"__[gs]etitem__|narrow|.*split.*|chunk|unbind")
-# PyTorch's helpers with such names ask how a tensor is stored, which a Program does not record.
+# PyTorch's helpers with such names test memory layout, which a Program does not record.
 _ABOUT_STORAGE = re.compile("stride|contiguous|overlapping|storage|cache_entry|^conv$")
 
 
 @dataclass(frozen=True)
 class Assumption:
+    """A shape guard: a relation between symbolic sizes, and the "file:line" that tested it."""
+
     fact: sympy.Basic
     place: str
-    # The module's code branches on the fact, as opposed to a function of PyTorch that it calls.
+    # This is true if the module's own code tested the fact, and false if a PyTorch function did.
     is_own: bool
 
 
 class AssumptionRecorder:
+    """Hooks into the ShapeEnv of `rows`, the symbolic batch size, to see every guard evaluated."""
+
     def __init__(self, rows: Any) -> None:
         self._environment = rows.node.shape_env
         self._found: dict[tuple[sympy.Basic, bool], Assumption] = {}
         self._outermost: FrameType | None = None
-        # The name of the function of PyTorch that is running, if any.
+        # This is the name of the PyTorch function that is running, or None in the module's own
+        # code.
         self._function: str | None = None
 
     @property
@@ -46,7 +52,7 @@ class AssumptionRecorder:
 
     @contextmanager
     def recording(self, caller: FrameType | None) -> Iterator[None]:
-        """`caller` is the frame that calls the module."""
+        """Records guards while the body runs. `caller` is the frame that calls the module."""
         evaluate = self._environment.evaluate_expr
 
         def evaluate_and_record(expression: sympy.Basic, *args: Any, **kwargs: Any) -> Any:
@@ -65,6 +71,7 @@ class AssumptionRecorder:
 
     @contextmanager
     def inside(self, function: object) -> Iterator[None]:
+        """Attributes the guards in the body to the PyTorch function `function`."""
         before, self._function = self._function, getattr(function, "__name__", "")
         try:
             yield
@@ -75,7 +82,7 @@ class AssumptionRecorder:
         is_own = self._function is None
         if (fact, is_own) in self._found:
             return
-        # Functions also look for special cases, in which they give the same result another way.
+        # PyTorch's functions also test for fast paths, whose guards do not affect the result.
         if not is_own and (
             fact.has(sympy.Ne)
             or _is_about_strides(fact)
@@ -87,7 +94,10 @@ class AssumptionRecorder:
             self._found[fact, is_own] = Assumption(fact, describe_place(calls), is_own)
 
     def _calls(self) -> list[FrameSummary]:
-        """Innermost first. A frame that is kept would keep its tensors, and so derail tracing."""
+        """Returns the call stack, innermost first.
+
+        The frames are summarized, since a live frame would keep its tensors and break tracing.
+        """
         calls = []
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and frame is not self._outermost:
@@ -100,7 +110,7 @@ class AssumptionRecorder:
 
 
 def _is_about_strides(fact: sympy.Basic) -> bool:
-    """A stride is a product of factors max(1, size)."""
+    """Recognizes a symbolic stride, which is a product of factors max(1, size)."""
     return isinstance(fact, sympy.Eq) and any(1 in each.args for each in fact.atoms(Max))
 
 

@@ -1,4 +1,8 @@
-"""Records or refuses what tracing would leave out of its graph without a word."""
+"""Records or refuses what torch.export would silently leave out of its graph.
+
+`trace` uses these checks to catch assignments to buffers, Python's random numbers, a specialized
+batch size and custom autograd functions.
+"""
 
 import os
 import random
@@ -18,13 +22,16 @@ from gradmesh.torch_export.source_files import is_framework
 ANY_NUMBER_OF_ROWS = "the module must work for any number of rows"
 
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
-# The ids of sys.monitoring that are not reserved for debuggers and profilers.
+# These tool ids of sys.monitoring are not reserved for debuggers and profilers.
 _MONITORING_IDS = (3, 4)
 
 
 @contextmanager
 def assignments_as_writes(module: torch.nn.Module) -> Iterator[None]:
-    """Tracing sees `self.mean = new` only in the outermost module, but sees any `copy_`."""
+    """Turns assignments to buffers into in-place copies, so that the trace records them.
+
+    torch.export sees `self.mean = new` only in the outermost module, but sees `copy_` anywhere.
+    """
     before = dict(module.named_buffers(remove_duplicate=False))
     yield
     after = dict(module.named_buffers(remove_duplicate=False))
@@ -36,7 +43,7 @@ def assignments_as_writes(module: torch.nn.Module) -> Iterator[None]:
             raise ExportError(f"the buffer {name!r} must keep its shape and type")
         path, _, attribute = name.rpartition(".")
         module.get_submodule(path)._buffers[attribute] = old
-        # One buffer may have been given another's tensor, which is about to change.
+        # The value is cloned, since it may be another buffer that is about to be overwritten.
         writes.append((old, new.detach().clone()))
     for old, new in writes:
         old.copy_(new)
@@ -44,7 +51,7 @@ def assignments_as_writes(module: torch.nn.Module) -> Iterator[None]:
 
 @contextmanager
 def refusing_random_numbers() -> Iterator[None]:
-    """Stops at any draw from Python's or NumPy's generators, which a trace would freeze."""
+    """Raises ExportError at a draw from Python's or NumPy's generators, which tracing freezes."""
     monitoring, thread = sys.monitoring, threading.get_ident()
     refusals: list[ExportError] = []
 
@@ -61,7 +68,7 @@ def refusing_random_numbers() -> Iterator[None]:
             raise refusals[-1]
         return None
 
-    # Without a free id, the comparison with the module still notices a generator that has moved.
+    # If no id is free, the parity check still notices that a generator's state has changed.
     tool = next((n for n in _MONITORING_IDS if monitoring.get_tool(n) is None), None)
     with ExitStack() as undo:
         if tool is not None:
@@ -73,7 +80,7 @@ def refusing_random_numbers() -> Iterator[None]:
             monitoring.set_events(tool, monitoring.events.CALL)
         yield
     if refusals:
-        # The module has caught the error.
+        # The module caught the error, so it is raised again.
         raise refusals[0]
 
 
@@ -90,12 +97,13 @@ def _draws(function: Any, first_argument: object) -> bool:
 
 
 def check_rows_are_open(rows: Any) -> None:
+    """Raises ExportError if tracing has specialized the batch size to a constant."""
     if (size := rows.node.expr).is_number:
         raise ExportError(f"{ANY_NUMBER_OF_ROWS}, but needs {size}; write x.shape[0] for len(x)")
 
 
 def check_no_python_backward(outputs: Iterable[torch.Tensor]) -> None:
-    """A trace holds the forward method of an autograd.Function, but not its backward."""
+    """Refuses a custom autograd.Function, since a trace has its forward but not its backward."""
     pending: list[Any] = [output.grad_fn for output in outputs]
     seen = set()
     while pending:

@@ -1,4 +1,8 @@
-"""Tells a new head or adapter from a body that has missed its pretrained weights."""
+"""Detects a backbone that would start from random weights because its names did not match.
+
+A new head or adapter is expected to be missing from a checkpoint. A missing backbone is nearly
+always a mistake, so `weights` refuses it.
+"""
 
 import math
 from collections import defaultdict
@@ -9,19 +13,25 @@ from gradmesh.v1.program_pb2 import Argument, Program
 
 type Shapes = Mapping[str, tuple[int, ...]]
 
-# The heads of BERT's pretraining have 9, with the pooler.
+# BERT's pretraining heads and its pooler have 9 tensors together.
 _MOST_TENSORS_OF_HEADS = 10
 
 
 def check_body_is_loaded(
     program: Program, loaded: Collection[str], fresh: Shapes, unused: Shapes, source: str
 ) -> None:
-    """The rule is that of the engine's CheckBodyIsLoaded, which cannot see the module's values."""
+    """Raises ExportError if unused checkpoint tensors look like the module's unloaded backbone.
+
+    `loaded` names the variables that the checkpoint `source` provides, `fresh` has the other
+    variables, and `unused` has the checkpoint's tensors that no variable takes. The engine applies
+    the same rule to a job's `model.weights`, but cannot see which values came from the module.
+    """
     if not fresh or not unused:
         return
     twins = _twins(fresh, unused)
     if loaded and len(twins) <= max(len(loaded), _MOST_TENSORS_OF_HEADS):
-        # What lies before a loaded layer is no head. An adapter may lie there, but has few twins.
+        # A variable upstream of a loaded layer is not part of a head. It may be part of an adapter,
+        # but few of an adapter's shapes match unused tensors.
         before = variables_before(program, loaded)
         inner = {name: shape for name, shape in fresh.items() if name in before}
         twins = _twins(inner, unused)
@@ -36,10 +46,10 @@ def check_body_is_loaded(
 
 
 def variables_before(program: Program, later: Iterable[str]) -> set[str]:
-    """Returns the variables from which an input of a `later` variable's layer is computed.
+    """Returns the variables upstream of the operators that use the variables in `later`.
 
-    Only the first use of a `later` variable counts, since a tied output layer would put a whole new
-    head before it.
+    Only the first use of each counts. Otherwise a tied output layer would make a whole new head
+    upstream of the embedding table.
     """
     values, waiting = program.graph.values, set(later)
     steps = [(list(_inputs(node.arguments)), node.results) for node in program.graph.nodes]
@@ -62,7 +72,7 @@ def _inputs(arguments: Iterable[Argument]) -> Iterator[int]:
 
 
 def _twins(variables: Shapes, unused: Shapes) -> dict[str, str]:
-    """Pairs variables with unused tensors of their shapes, each tensor once."""
+    """Pairs variables with unused tensors of the same shape, and uses each tensor once."""
     by_shape = defaultdict(list)
     for key, shape in unused.items():
         by_shape[shape].append(key)

@@ -1,4 +1,7 @@
-"""Turns the assumptions of the traces into conditions on the sizes of the Program's inputs."""
+"""Turns the shape guards from `assumptions` into a Program's conditions on its input sizes.
+
+The engine refuses data that violates a condition, since the traced graph may be wrong for it.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,21 +18,21 @@ from gradmesh.torch_export.sizes import ROWS, Size, quotient, size_of_input, spe
 from gradmesh.torch_export.trace import Trace
 from gradmesh.v1.program_pb2 import Condition
 
-# The engine's limit.
+# The engine accepts no longer expression.
 _LONGEST_EXPRESSION = 2000
 # No tensor that a rank can hold has a longer dimension.
 _LARGEST_SIZE = 2**40
 
-# For ROWS and for each open length.
+# A Sizes gives a value to the batch size, ROWS, and to each dynamic length.
 type Sizes = Mapping[Size, int]
 
 
 @dataclass(frozen=True)
 class InputSizes:
-    """Which dimensions of the inputs are open, which are equal, and what they must satisfy."""
+    """The dynamic dimensions of the inputs: which are equal, and what they must satisfy."""
 
-    # For each input, ROWS and then, for each dimension, a number or the symbol of the first
-    # dimension that has the same size.
+    # Each input's shape starts with ROWS. Each further dimension is a number, or the symbol of the
+    # first dimension that has the same size.
     shapes: dict[str, tuple[Size, ...]]
     example: Sizes
     conditions: list[Assumption]
@@ -47,9 +50,11 @@ class InputSizes:
             return False
 
     def allow(self, sizes: Sizes) -> bool:
+        """Returns whether `sizes` are positive and satisfy every condition."""
         return min(sizes.values()) >= 1 and all(self.holds(c, sizes) for c in self.conditions)
 
     def canonical(self, fact: sympy.Basic) -> sympy.Basic:
+        """Rewrites `fact` so that equal dimensions use the same symbol."""
         return fact.xreplace(
             {
                 size_of_input(name, dimension): size
@@ -65,11 +70,12 @@ class InputSizes:
 def find_input_sizes(
     features: Sequence[Value], example: Mapping[str, Sequence[int]], traces: Sequence[Trace]
 ) -> InputSizes:
-    """`example` has the shapes that were traced."""
+    """Collects the conditions of all traces. `example` has the input shapes that were traced."""
     first: dict[Size, Size] = {}
     shapes: dict[str, tuple[Size, ...]] = {}
     numbers: dict[Size, int] = {}
-    # A prediction has no labels, and still has to meet the conditions.
+    # Labels come last, so that shared sizes are named after other inputs. Inference has no labels,
+    # but must still check the conditions.
     for feature in sorted(features, key=lambda each: "label" in each.feature):
         name = feature.feature
         shapes[name] = tuple(
@@ -87,7 +93,7 @@ def find_input_sizes(
 
 
 def holds_from(fact: sympy.Basic, least: int) -> bool:
-    """Whether the fact provably holds when all its sizes are `least` or more."""
+    """Returns whether `fact` provably holds whenever all its sizes are at least `least`."""
     if isinstance(fact, sympy.core.relational.Relational):
         fact = fact.func(sympy.expand(fact.lhs - fact.rhs), 0)
     if not fact.free_symbols:
@@ -97,7 +103,10 @@ def holds_from(fact: sympy.Basic, least: int) -> bool:
 
 
 def _in_sizes_of_inputs(trace: Trace) -> Iterator[Assumption]:
-    """Leaves out what depends on the contents of tensors, which the Program's writer refuses."""
+    """Yields the trace's assumptions in terms of the inputs' dimensions.
+
+    Data-dependent assumptions are skipped, since writing the Program refuses such sizes.
+    """
     names = dict(trace.input_sizes)
     environment = trace.inputs[0].shape[0].node.shape_env  # type: ignore[attr-defined]
     derived = []
@@ -129,7 +138,7 @@ def _as_condition(assumption: Assumption, sizes: InputSizes) -> sympy.Basic | No
     """Returns None for an assumption that the engine need not check."""
     fact = sizes.canonical(assumption.fact)
     if not fact.free_symbols:
-        # The inputs' shapes say as much, but only a condition can name the line.
+        # The inputs' shapes already imply this fact, but a condition lets the error name the line.
         names_line = assumption.is_own and isinstance(assumption.fact, sympy.Eq)
         is_useful = names_line and not assumption.fact.has(ROWS) and _can_spell(assumption.fact)
         return assumption.fact if is_useful else None
@@ -138,7 +147,8 @@ def _as_condition(assumption: Assumption, sizes: InputSizes) -> sympy.Basic | No
     if not _can_spell(fact):
         if not assumption.is_own:
             return None
-        # A comparison of real numbers is known to come out the same only for the example.
+        # A Program cannot express this fact, such as a comparison of floats, so its sizes are
+        # pinned to the example's.
         pinned = sorted(fact.free_symbols, key=str)
         fact = sympy.And(*(sympy.Eq(size, sizes.example[size]) for size in pinned))
     if holds_from(fact, 1):
@@ -149,7 +159,7 @@ def _as_condition(assumption: Assumption, sizes: InputSizes) -> sympy.Basic | No
 
 
 def _holds_for_some_rows(condition: Assumption, sizes: InputSizes) -> bool:
-    """Whether numbers of rows from 2 pass. The engine checks all numbers up to the batch size."""
+    """Returns whether a sample of batch sizes from 2 up passes. The engine checks the rest."""
     counts = (*range(2, 18), 1 << 20)
     return all(sizes.holds(condition, {**sizes.example, ROWS: rows}) for rows in counts)
 
@@ -162,7 +172,7 @@ def _can_spell(fact: sympy.Basic) -> bool:
 
 
 def _spell(fact: sympy.Basic) -> str:
-    """In the grammar of Condition.expression."""
+    """Formats `fact` in the grammar of Condition.expression."""
     if isinstance(fact, sympy.And | sympy.Or):
         parts = [f"({_spell(each)})" for each in fact.args]
         return (" and " if isinstance(fact, sympy.And) else " or ").join(parts)

@@ -1,26 +1,28 @@
-"""Tells whether two results differ by more than rounding."""
+"""Compares a Program's results with the module's, within rounding, for the export's checks."""
 
 import torch
 from torch import Tensor
 
 from gradmesh.torch_export.evaluator import Results
 
-# Of a tensor's largest element. The module may use fused kernels where the Program does not.
+# The tolerance is relative to a tensor's largest element. It is loose because the module may use
+# fused kernels where the Program does not.
 _TOLERANCE = 1e-3
-# Larger numbers stand for minus infinity, as in masked scores, and so do not set the scale.
+# Larger magnitudes stand for infinity, as in masked attention scores, and do not set the scale.
 _LARGEST_SCALE = 1e30
 
 
 def find_difference(program: Results, module: Results) -> str | None:
+    """Describes the first output or buffer that differs, or returns None if all agree."""
     for name, want in module.outputs.items():
         if (got := program.outputs.get(name)) is None:
             return f"only the module has the output {name!r}"
         scale = scale_of(got)
         if got.ndim > want.ndim == 0:
-            # The job takes the mean that the exporter has left out.
+            # The exporter removed this loss's final mean, so it is taken here as a job would.
             mask = program.outputs.get(f"{name}_mask", torch.ones_like(got)).bool()
             got = got.where(mask, 0).sum() / mask.sum()
-        # For a single row or step, the module's squeeze() removes more than the Program's.
+        # With a size of 1, the module's squeeze() removes more dimensions than the Program's.
         if got.squeeze().shape != want.squeeze().shape:
             return f"the output {name!r} has the shape {list(got.shape)}, not {list(want.shape)}"
         if found := describe_mismatch(got.squeeze(), want.squeeze(), _TOLERANCE, scale):
@@ -33,19 +35,20 @@ def find_difference(program: Results, module: Results) -> str | None:
 
 
 def scale_of(x: Tensor) -> float:
+    """Returns the largest magnitude in `x` that does not stand for infinity."""
     if x.is_meta or not x.is_floating_point() or x.numel() == 0:
         return 0
     return float(x.abs().where(x.abs() < _LARGEST_SCALE, 0).max())
 
 
 def describe_mismatch(got: Tensor, want: Tensor, tolerance: float, scale: float) -> str | None:
-    """Names the first pair of elements that differ. Those of the meta device never do."""
+    """Describes the first element that differs, or returns None. Meta tensors never differ."""
     if got.is_meta:
         return None
     want = want.to(got.dtype)
     is_close = got == want
     if got.is_floating_point():
-        # The floor is for results that are zero but for rounding.
+        # The floor allows for results that would be zero without rounding.
         floor = 10 * torch.finfo(torch.float32).eps
         is_close = got.isclose(want, tolerance, tolerance * scale + floor, equal_nan=True)
     if is_close.all():

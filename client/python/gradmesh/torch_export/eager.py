@@ -1,4 +1,4 @@
-"""Runs the user's module eagerly, on the weights with which its Program is evaluated."""
+"""Runs the user's module eagerly on probe weights, as the reference for `parity_check`."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,12 +22,13 @@ from gradmesh.torch_export.variables import Variable
 def eager_module(
     module: nn.Module, variables: Sequence[Variable], values: Mapping[str, Tensor], device: str
 ) -> Iterator["EagerModule"]:
+    """Yields an EagerModule that has `values` as its weights, and restores the module on exit."""
     with left_unchanged(module), without_caches(module):
         yield EagerModule(module, variables, values, device)
 
 
 class EagerModule:
-    """Each call starts from the same variables, but Python's state carries over, as in training."""
+    """Calls the module with its variables reset each time. Python state carries over."""
 
     def __init__(
         self,
@@ -43,7 +44,7 @@ class EagerModule:
         self._dispatch = _Dispatch()
         by_place = {_place(each.tensor): each.names[0] for each in variables}
         by_name = {name: each.names[0] for each in variables for name in each.names}
-        # For each buffer: its variable's name, its tensor, and its value at the start of a call.
+        # Maps each buffer's name to its variable's name, its tensor, and its initial value.
         self._buffers: dict[str, tuple[str, Tensor, Tensor]] = {}
 
         def make(name: str, tensor: Tensor) -> Tensor:
@@ -79,7 +80,10 @@ class EagerModule:
 
 
 class _Dispatch(TorchDispatchMode):
-    """Makes dropout act as in the evaluator, and replaces weights that a list or closure holds."""
+    """Makes dropout a fixed factor, as in `evaluator`, and swaps in the probe weights.
+
+    Swapping at dispatch also reaches weights that the module holds in a list or a closure.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -92,7 +96,7 @@ class _Dispatch(TorchDispatchMode):
     ) -> Any:
         args, kwargs = tree_map_only(Tensor, self._replaced, (args, kwargs or {}))
         if func is torch.ops.aten.bernoulli_.float:
-            # Every form of dropout draws this mask, and then divides it by the share that is kept.
+            # Every form of dropout draws this mask, and then divides it by the keep probability.
             kept = args[1] if len(args) > 1 else 0.5
             self.drops_in_evaluation |= not self.is_training
             return args[0].fill_(kept * kept if self.is_training else kept)
@@ -107,7 +111,7 @@ def _place(tensor: Tensor) -> Hashable:
 
 
 def _converted(value: Tensor, dtype: torch.dtype) -> Tensor:
-    """Converts the storage, so that elements which overlap in it still do."""
+    """Casts the underlying storage, so that elements which overlap in it still do."""
     if value.dtype == dtype:
         return value
     storage = value.as_strided([value.untyped_storage().nbytes() // value.itemsize], [1], 0)

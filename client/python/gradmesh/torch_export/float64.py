@@ -1,4 +1,8 @@
-"""Keeps float64 where a module has it, although weights and some operators are float32."""
+"""The exporter's rules for floating-point types: where float64 is kept, and where it is cast.
+
+A Program keeps a module's float64 arithmetic, although its weights and some of its operators are
+float32.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -20,19 +24,22 @@ _OF_ONE_TYPE = frozenset(
 
 
 def traced_type(tensor: torch.Tensor) -> torch.dtype:
-    """The 16-bit types become float32, since the job's `precision` decides where those are used."""
+    """Maps 16-bit floats to float32, since the job's `precision` decides where those are used."""
     is_narrow = tensor.is_floating_point() and tensor.dtype != torch.float64
     return torch.float32 if is_narrow else tensor.dtype
 
 
 def variable_type(tensor: torch.Tensor) -> torch.dtype:
-    """Weights are stored as float32. A time's origin or a running mean, say, stays float64."""
+    """Returns the type in which a tensor is stored: float32 for weights.
+
+    Other float64 tensors, such as a running mean or a time offset, keep their type.
+    """
     is_weight = isinstance(tensor, nn.Parameter) and (tensor.requires_grad or tensor.ndim > 1)
     return torch.float32 if is_weight and tensor.is_floating_point() else traced_type(tensor)
 
 
 def narrowed(graph: Graph, x: Value) -> Value:
-    """Returns a float64 value as float32; for a widened variable, that is the variable itself."""
+    """Casts a float64 value to float32. If the value was cast up from float32, undoes that."""
     if x.dtype != torch.float64:
         return x
     if x.node and x.node.name == "_to_copy" and x.node.inputs[0].dtype == torch.float32:
@@ -41,9 +48,10 @@ def narrowed(graph: Graph, x: Value) -> Value:
 
 
 class MatchedFloats(TorchFunctionMode):
-    """Narrows at a layer that gets both types, as from a float64 example for a float32 module.
+    """Casts float64 arguments to float32 in calls that get both types and would fail.
 
-    The mode adds hooks to the module, so its user has to restore that.
+    That happens when a float32 module gets a float64 example. The constructor adds hooks to the
+    module, which the caller must remove by restoring the module.
     """
 
     def __init__(self, module: nn.Module) -> None:
@@ -71,7 +79,7 @@ def _narrow(x: torch.Tensor) -> torch.Tensor:
 
 
 def _in_type_of_weights(layer: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A recurrent layer checks the type of its input before it calls any function."""
+    """Casts a recurrent layer's input, whose type the layer checks before any function call."""
     dtype = next(layer.parameters()).dtype
     if args and isinstance(args[0], torch.Tensor) and args[0].is_floating_point():
         return args if args[0].dtype == dtype else (args[0].to(dtype), *args[1:])

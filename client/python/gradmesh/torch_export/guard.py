@@ -1,4 +1,8 @@
-"""Runs a Program beside the eager module, and refuses the export if they differ."""
+"""Checks a Program against the eager module, and refuses the export if their results differ.
+
+Tracing can miss behaviour without an error, so `assemble` runs this check on every export. Both
+sides run on the same probe weights, in both modes, and at several batch sizes and lengths.
+"""
 
 import enum
 import warnings
@@ -26,17 +30,17 @@ from gradmesh.v1.program_pb2 import Program
 
 _MODES = {True: "in training", False: "in evaluation"}
 _MOST_ROWS = 4
-# A condition is dropped only after each way to violate it has been tried, so there must be few.
+# A condition is dropped only after every way to violate it has been tried. This bounds the tries.
 _MOST_CASES = 8
 
 
 class _Outcome(enum.Enum):
     SAME = enum.auto()
-    # The module does not take such a batch, or the batch is too large to try.
+    # The module rejects such a batch, or the batch is too large to try.
     UNKNOWN = enum.auto()
 
 
-# A difference is described in words.
+# A string describes a difference.
 type _Verdict = _Outcome | str
 
 
@@ -48,14 +52,15 @@ def check_against_module(
     input_sizes: InputSizes,
     changed_in_trace: Sequence[str],
 ) -> None:
-    """Also completes the Program with what the runs show: its conditions and what padding does.
+    """Raises ExportError if the Program differs from the module, and warns of what was not run.
 
-    Warns of whatever could not be tried.
+    Also adds to `program` what the runs establish: its shape conditions, and whether it ignores
+    padding. `changed_in_trace` names the Python state that tracing saw the module change.
     """
     device = "cpu" if probes.count_weights(program) <= probes.MOST_WEIGHTS else "meta"
     values = probes.probe_values(module, variables, device)
     with eager_module(module, variables, values, device) as eager, warnings.catch_warnings():
-        # The module's own warnings would be about batches that the user has not made.
+        # The module's own warnings would be about batches that the user has never seen.
         warnings.simplefilter("ignore")
         guard = _Guard(program, values, module, eager, input_sizes)
         guard.run(example, device)
@@ -72,7 +77,8 @@ def check_against_module(
         for value in program.graph.values:
             value.needs_zero_padding = value.feature in guard.padding.needing_zeros
     elif padded_lengths(input_sizes) and not is_stock_model(module):
-        # The engine would trust an attention mask, but other code may read past it, as in x[:, -1].
+        # By default the engine trusts an attention mask, but custom code may ignore it, as x[:, -1]
+        # does.
         program.graph.ignores_padding = False
     if eager.drops_in_evaluation:
         guard.notes.append("the module applies dropout in evaluation too, and gradmesh does not")
@@ -89,6 +95,8 @@ def _stateful(paths: Sequence[str]) -> ExportError:
 
 
 class _Guard:
+    """Runs the comparisons. `run` leaves its findings in the public attributes."""
+
     def __init__(
         self,
         program: Program,
@@ -135,7 +143,7 @@ class _Guard:
         self.padding = meter.measure(base)
 
     def _find_batch(self, example: Mapping[str, Tensor], device: str) -> Sizes | None:
-        """Chooses values that the module accepts, and returns cheap sizes at which it does."""
+        """Finds example values that the module accepts, and returns small sizes at which it does."""
         for self._example in probes.candidate_examples(example, device):
             for sizes in probes.shortened(self._sizes):
                 self._verdicts.clear()
@@ -144,7 +152,7 @@ class _Guard:
         return None
 
     def _check_state(self, sizes: Sizes) -> None:
-        """A cache stays as it is when a call is repeated, unlike a counter or a history."""
+        """Refuses a module whose Python state changes on a repeated call. A cache does not."""
         batch = probes.resized(self._example, self._sizes, sizes)
         for training in (True, False):
             snapshots = []
@@ -173,7 +181,7 @@ class _Guard:
                 self._require_same(start)
 
     def _settle_conditions(self, base: Sizes) -> None:
-        """Drops the conditions that change nothing, and adds those for sizes of 1."""
+        """Drops the conditions that do not affect results, and adds any that sizes of 1 need."""
         self.conditions = [each for each in self.conditions if not self._is_idle(each, base)]
         for size in base:
             sizes = {**base, size: 1}
@@ -181,21 +189,22 @@ class _Guard:
                 if size == ROWS:
                     self._require_same(sizes)
                 elif isinstance(self._compare(sizes), str):
-                    # The difference has values from the user's example, and a Program is published.
+                    # The difference is not quoted, since it has values from the user's example and
+                    # a Program is published with its model.
                     place = "what it computes at a length of 1"
                     self.conditions.append(Assumption(sympy.Gt(size, 1), place, is_own=True))
 
     def _is_idle(self, condition: Assumption, base: Sizes) -> bool:
-        """Whether the Program is the module even where the condition is violated."""
+        """Returns whether the Program matches the module even where the condition is violated."""
         cases = _cases_of(condition, self._sizes.canonical(condition.fact), base)
         failing = [sizes for sizes in cases if not self._sizes.holds(condition, sizes)]
-        # A module may insist on several rows, which a rank need not have for itself.
+        # A module may reject a batch of one row, although a rank's share of a batch can be one.
         is_about_rows = condition.fact.free_symbols == {ROWS}
         passing = (_Outcome.SAME, _Outcome.UNKNOWN) if is_about_rows else (_Outcome.SAME,)
         return bool(cases) and all(self._compare(sizes) in passing for sizes in failing)
 
     def _require_same(self, sizes: Sizes) -> bool:
-        """Returns whether the two could be compared."""
+        """Raises ExportError on a difference. Returns whether the comparison could run."""
         verdict = self._compare(sizes)
         if not isinstance(verdict, str):
             return verdict is _Outcome.SAME
@@ -249,18 +258,19 @@ class _Guard:
 
 
 def _cases_of(condition: Assumption, fact: sympy.Basic, base: Sizes) -> list[Sizes]:
-    """Sizes that cover each way to violate the condition; none if there are too many ways."""
+    """Returns sizes that cover every way to violate the condition, or none if there are many."""
     symbols = sorted(fact.free_symbols, key=str)
     if not symbols:
         return []
     remainder = fact.lhs if isinstance(fact, sympy.Eq) else None
     if isinstance(remainder, Mod | PythonMod) and not condition.is_own and len(symbols) == 1:
-        # Pooling asks whether its windows fit exactly, and seldom depends on the answer.
+        # Pooling tests whether its windows fit exactly, which seldom affects the result.
         (size,) = symbols
         cases = [{**base, size: base[size] + step} for step in range(1, _MOST_CASES)]
         seen = {remainder.subs(size, each[size]) for each in (base, *cases)}
         return list(cases) if len(seen) == remainder.args[1] else []
-    # Any other branch of the module's own may differ only for values that no probe has.
+    # The module's own branches get few cases, unless they test for a size of 1. They may differ
+    # only on values that no probe has.
     is_shortcut = not condition.is_own or sympy.S.One in fact.args
     most = _MOST_CASES if is_shortcut and len(symbols) == 1 else 2
     least = next((n for n in range(2, most + 1) if holds_from(fact, n)), None)

@@ -1,4 +1,7 @@
-"""What the models of the transformers library need beyond other modules."""
+"""Support for Hugging Face Transformers: recognizes its models, and reads configs and files.
+
+Nothing here imports transformers, which is optional.
+"""
 
 import copy
 import json
@@ -11,9 +14,10 @@ from typing import Any
 import torch
 from torch import nn
 
-# Their loaders call eval(). Those of timm and torchvision leave a model in training mode.
+# These libraries call eval() when they load a model. timm and torchvision do not.
 _LOADING_IN_EVALUATION = {"transformers", "sentence_transformers", "peft", "diffusers"}
-# The library puts this attribute on each module of its models, and on each parameter that it loads.
+# transformers sets this attribute on each module of its models, and on each parameter that it
+# loads.
 _MARK = "_is_hf_initialized"
 _WEIGHT_FILES = (
     "model.safetensors",
@@ -24,13 +28,14 @@ _WEIGHT_FILES = (
 
 
 def is_model(module: nn.Module) -> bool:
+    """Returns whether `module` is a transformers PreTrainedModel."""
     # If the library has not been imported, no module is one of its models.
     modeling = sys.modules.get("transformers.modeling_utils")
     return modeling is not None and isinstance(module, modeling.PreTrainedModel)
 
 
 def is_stock_model(module: nn.Module) -> bool:
-    """Whether the library wrote the module's `forward`, with or without PEFT's adapters."""
+    """Returns whether transformers defines the module's class, with or without PEFT around it."""
     if _package_of(module) == "peft" and callable(
         unwrap := getattr(module, "get_base_model", None)
     ):
@@ -43,14 +48,14 @@ def _package_of(module: nn.Module) -> str:
 
 
 def loads_in_evaluation(module: nn.Module) -> bool:
-    """Whether the module is, or is a piece of, a model whose loader calls eval()."""
+    """Returns whether the module is, or is part of, a model whose loader calls eval()."""
     return (
         _package_of(module) in _LOADING_IN_EVALUATION or is_model(module) or _MARK in vars(module)
     )
 
 
 def was_built_from_config(module: nn.Module) -> bool:
-    """Whether the module is a model of the library, or a piece of one, that no loader has made."""
+    """Returns whether the module is, or is part of, a transformers model that was never loaded."""
     configs = [part.config for part in module.modules() if hasattr(part, "config")]
     paths = [getattr(config, "_name_or_path", None) for config in configs]
     is_marked = any(hasattr(parameter, _MARK) for parameter in module.parameters())
@@ -58,7 +63,7 @@ def was_built_from_config(module: nn.Module) -> bool:
 
 
 def loaded_files(module: nn.Module, names: Collection[str], prefix: str = "") -> list[Path]:
-    """The files from which from_pretrained has read any of the parameters with these names."""
+    """Returns the files from which from_pretrained loaded any of the named parameters."""
     config = getattr(module, "config", None)
     if getattr(config, "_name_or_path", None) and any(
         name in names and hasattr(parameter, _MARK)
@@ -75,12 +80,12 @@ def loaded_files(module: nn.Module, names: Collection[str], prefix: str = "") ->
 
 
 def folder_of(config: Any) -> Path | None:
-    """Looks only on this machine: at the path that was loaded, or in the hub's cache."""
+    """Returns the folder that a config was loaded from, or its folder in the hub's local cache."""
     if (folder := Path(config._name_or_path)).is_dir():
         return folder.absolute()
     from huggingface_hub import try_to_load_from_cache
 
-    # A path that has gone is no valid name on the hub.
+    # A local path that no longer exists raises ValueError, since it is not a valid hub name.
     with suppress(ValueError):
         revision = getattr(config, "_commit_hash", None)
         cached = try_to_load_from_cache(config._name_or_path, "config.json", revision=revision)
@@ -91,6 +96,7 @@ def folder_of(config: Any) -> Path | None:
 
 @contextmanager
 def without_caches(module: nn.Module) -> Iterator[None]:
+    """Temporarily turns off the key-value caches of the transformers models in `module`."""
     with ExitStack() as undo:
         for part in filter(is_model, module.modules()):
             if getattr(part.config, "use_cache", False):
@@ -100,7 +106,7 @@ def without_caches(module: nn.Module) -> Iterator[None]:
 
 
 def attachments(module: Any) -> dict[str, str]:
-    """The names and texts of the files that from_pretrained reads beside the weights."""
+    """Returns the config files that from_pretrained needs beside the weights, as text by name."""
     if not is_model(module):
         return {}
     config = copy.deepcopy(module.config)
@@ -108,7 +114,7 @@ def attachments(module: Any) -> dict[str, str]:
     for part in (config, *(getattr(config, name, None) for name in config.sub_configs)):
         if part is not None:
             part.dtype = torch.float32
-    # The library leaves in each nested config the path from which that part was loaded.
+    # transformers leaves a local path in each nested config, which must not be published.
     published = json.loads(
         config.to_json_string(),
         object_hook=lambda options: {k: v for k, v in options.items() if k != "_name_or_path"},
@@ -120,30 +126,33 @@ def attachments(module: Any) -> dict[str, str]:
 
 
 def class_names(module: nn.Module) -> list[str]:
-    """The names in the config of the module, or of the one classifier within it, by number."""
+    """Returns `id2label` as a list, from the module or from the only classifier inside it."""
     configs: list[Any] = [part.config for part in filter(is_model, module.modules())]
     named = []
     for config in configs[:1] if is_model(module) else configs:
         given = {int(number): str(name) for number, name in (config.id2label or {}).items()}
         placeholders = [f"LABEL_{number}" for number in range(len(given))]
         names = [given.get(number, name) for number, name in enumerate(placeholders)]
-        # Every config has two such names, whether or not its model has a head.
+        # Every config defaults to these two labels, even if its model has no head.
         if names != ["LABEL_0", "LABEL_1"] and names not in named:
             named.append(names)
     return named[0] if len(named) == 1 else []
 
 
 def computed_buffer(module: nn.Module, name: str) -> torch.Tensor | None:
-    """Computes a buffer of the meta device that no file holds, as from_pretrained would."""
+    """Initializes a non-persistent buffer that is on the meta device, as from_pretrained would.
+
+    Returns None if the model's initializer does not compute the buffer, or cannot safely be run.
+    """
     *path, attribute = name.split(".")
     owners: list[Any] = [module.get_submodule(".".join(path[:n])) for n in range(len(path) + 1)]
     owner, models = owners[-1], list(filter(is_model, owners))
-    # Initialising would overwrite any tensor that is real.
+    # The initializer would overwrite any tensor of the owner that is not on the meta device.
     if not models or not all(x.is_meta for x in (*owner.parameters(), *owner.buffers())):
         return None
     original = owner._buffers[attribute]
     dtype = torch.float32 if original.is_floating_point() else original.dtype
-    # Results that do not depend on what was there before have been computed.
+    # The buffer is initialized from zeros and from ones. Equal results show that it was computed.
     results = [torch.full(original.shape, start, dtype=dtype, device="cpu") for start in (0, 1)]
     try:
         for result in results:

@@ -1,4 +1,8 @@
-"""Maps PyTorch's layers onto gradmesh's operators, which know about ranks."""
+"""Translates PyTorch's layer operators to gradmesh's own, for `convert`.
+
+The engine can shard these operators, or runs them consistently across ranks: linear, embedding
+lookup, dropout, attention and batch norm. A translation that returns None does not apply.
+"""
 
 import torch
 
@@ -20,6 +24,7 @@ def _linear(call: Call) -> Value:
 
 
 def _addmm(call: Call) -> Value | None:
+    """Recognizes a linear layer that is written as addmm, as GPT-2's Conv1D is."""
     bias, x, weight = call.x, call["mat1"], call["mat2"]
     if not (
         weight.variable and bias.shape == weight.shape[1:] and call["beta"] == call["alpha"] == 1
@@ -59,7 +64,7 @@ def _times_mask(call: Call, shape: Shape) -> Value:
 
 
 def _dropout(call: Call) -> Value:
-    # The engine's kernel would round a float64 to float32.
+    # The engine's kernel would round float64 to float32, so it is used only to draw the mask.
     x = call.x
     return _times_mask(call, x.shape) if x.dtype == torch.float64 else _dropped(call, x)
 
@@ -69,7 +74,7 @@ def _channel_dropout(call: Call) -> Value:
 
 
 def _with_heads(graph: Graph, x: Value, heads: Size) -> Value:
-    """Repeats each head of the keys or values for its group of queries."""
+    """Repeats each key or value head for its group of query heads (grouped-query attention)."""
     *batch, groups, length, width = x.shape
     if groups == heads:
         return x

@@ -1,4 +1,8 @@
-"""Takes the final mean off a loss, so that the engine can take it over the global batch."""
+"""Removes the final mean from a module's loss, so that the engine can average it globally.
+
+A mean of each rank's mean would be wrong whenever ranks have different numbers of rows or tokens.
+The Program therefore returns the unreduced losses, as with reduction="none".
+"""
 
 from dataclasses import dataclass
 
@@ -23,11 +27,14 @@ _OF_CLASSES = {"cross_entropy_loss", "nll_loss", "nll_loss_nd"}
 
 @dataclass(frozen=True)
 class _Losses:
+    """Unreduced losses, with a mask of those that count in their mean."""
+
     values: Value
     mask: Value | None = None
 
 
 def without_final_means(graph: Graph, outputs: dict[str, Value]) -> dict[str, Value]:
+    """Replaces each output that is a mean by its terms, and adds "NAME_mask" if it has a mask."""
     result = dict(outputs)
     for name, value in outputs.items():
         losses = None if f"{name}_mask" in outputs else _unreduced(graph, value)
@@ -40,7 +47,7 @@ def without_final_means(graph: Graph, outputs: dict[str, Value]) -> dict[str, Va
 
 
 def _unreduced(graph: Graph, scalar: Value) -> _Losses | None:
-    """Losses whose mean is `scalar`, with equally many for each row."""
+    """Returns losses whose mean is `scalar`, equally many for each row, or None."""
     node = scalar.node
     if node is None or node.refusal or scalar.shape:
         return None
@@ -82,14 +89,14 @@ def _of_classes(graph: Graph, node: Node) -> _Losses | None:
     mask = graph.add("aten.ne.Scalar", (torch.bool, target.shape), self=target, other=ignored)
     if node.name != "cross_entropy_loss" or x.ndim > 2 or arguments["label_smoothing"]:
         return _Losses(graph.add(node.op, result, **arguments), mask)
-    # Our operator can take logits that are split over ranks.
+    # gradmesh's own cross-entropy is used because it supports tensor-parallel logits.
     label = graph.add("aten.mul.Tensor", target.type, self=target, other=mask)
     op = "gradmesh.sparse_categorical_crossentropy"
     return _Losses(graph.add(op, result, x=x, label=label, from_logits=True), mask)
 
 
 def _combined(graph: Graph, node: Node) -> _Losses | None:
-    """A mean stays one if it is scaled or shifted, or added to another."""
+    """Unreduces arithmetic on means: a mean that is scaled, shifted, or added to another."""
     left, right = node.arguments["self"], node.arguments.get("other")
     if not isinstance(left, Value) or node.arguments.get("rounding_mode"):
         return None

@@ -1,6 +1,6 @@
-"""Restates calls whose traced sizes would be right only for the example's lengths.
+"""Rewrites slices and reshapes whose traced shapes would be right only for the example's sizes.
 
-Each function returns None if the call is fine as it is.
+`substitutes` calls these functions while tracing. Each returns None if the call needs no change.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,10 @@ _max: Callable[[int, int], int] = torch.sym_max
 
 
 def truncate(x: Tensor, index: object) -> Tensor | None:
-    """If the example is shorter than 8, tracing takes `x[:, :8]` never to cut anything off."""
+    """Clamps slice bounds symbolically.
+
+    If the example is shorter than 8, tracing would assume that `x[:, :8]` never cuts anything off.
+    """
     items: list[Any] = list(index) if isinstance(index, tuple) else [index]
     if not all(item is ... or item is None or type(item) in (slice, int) for item in items):
         return None
@@ -41,7 +44,11 @@ def truncate(x: Tensor, index: object) -> Tensor | None:
 
 
 def reshape_by_rows(rows: int, *args: Any, **by_name: object) -> Tensor | None:
-    """Traced as it is, `x.view(-1, 784)` has B*T/784 rows, and so might tear a row apart."""
+    """Replaces a reshape's -1 by a multiple of the batch size.
+
+    Traced as written, `x.view(-1, 784)` has B*T/784 rows, which could mix the elements of different
+    samples.
+    """
     if by_name:
         return None
     x: Tensor = args[0]

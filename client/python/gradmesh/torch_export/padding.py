@@ -1,4 +1,8 @@
-"""Measures whether the padding that the engine appends to rows changes their results."""
+"""Measures whether padding rows to the longest in their batch changes a Program's results.
+
+`parity_check` stores the answer in the Program. If padding matters, the engine runs together only
+rows of equal length, which is slower but exact.
+"""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -14,7 +18,7 @@ from gradmesh.torch_export.evaluator import Results, TooLargeError, evaluate
 from gradmesh.torch_export.sizes import Size
 from gradmesh.v1.program_pb2 import Graph, Program
 
-# An answer of "no" costs only speed, so this is tighter than the comparison with the module.
+# Wrongly deciding that padding matters costs only speed, so this is tighter than the parity check.
 _TOLERANCE = 2e-5
 _LENGTHS_TRIED = 32
 
@@ -23,15 +27,15 @@ type Batch = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Effect:
-    """What padding does to the results of a Program."""
+    """The effect of padding on a Program's results."""
 
     is_ignored: bool
-    # Padding is ignored only if these inputs get zeros, as where the module masks the id 0.
+    # Padding is ignored only if these inputs are padded with zeros, as when the module masks id 0.
     needing_zeros: frozenset[str] = frozenset()
 
 
 def _reach_from_the_end(graph: Graph, symbols: set[str]) -> int:
-    """The largest constant that is counted back from such a length, as the 48 of x[:, -48:] is."""
+    """Returns the largest offset from the end of a padded axis, such as 48 for x[:, -48:]."""
     reach, lengths = 0, set[int]()
     for node in graph.nodes:
         name, numbers = node.op.split(".")[1], [argument.integer for argument in node.arguments]
@@ -48,7 +52,7 @@ def _reach_from_the_end(graph: Graph, symbols: set[str]) -> int:
 
 
 def likely_masks(example: Mapping[str, Tensor]) -> set[str]:
-    """The inputs that are named as masks, or that hold a 0 or 1 for each position of another."""
+    """Returns the inputs that look like masks, by their name or by holding only 0 and 1."""
 
     def is_binary(x: Tensor) -> bool:
         return x.ndim == 2 and not x.is_meta and bool(((x == 0) | (x == 1)).all())
@@ -57,24 +61,27 @@ def likely_masks(example: Mapping[str, Tensor]) -> set[str]:
 
 
 def padded_lengths(input_sizes: InputSizes) -> list[Size]:
-    """Only the first dimension after the rows can vary from row to row."""
+    """Returns the sizes that can be padded. Only dimension 1 can vary from row to row."""
     ragged = {shape[1] for shape in input_sizes.shapes.values() if len(shape) > 1}
     return [size for size in input_sizes.lengths if size in ragged]
 
 
 @dataclass(frozen=True)
 class PaddingMeter:
-    """Measures the Program, not the module, since it has the loss of each position."""
+    """Runs a Program with and without padding, and compares the results.
+
+    The Program is run instead of the module, because it returns a loss for each position.
+    """
 
     program: Program
     values: Mapping[str, Tensor]
     input_sizes: InputSizes
     example: Mapping[str, Tensor]
-    # These inputs are never negative in real data.
+    # These inputs are never negated in a probe, since a real mask has no negative values.
     masks: Collection[str]
 
     def measure(self, base: Sizes) -> Effect | None:
-        """Returns None if no input can be a list of varying length, or the runs are too large."""
+        """Returns the effect, or None if no input has a variable length or the runs are too large."""
         lengths = padded_lengths(self.input_sizes)
         try:
             effects = [self._measure_along(each, base) for each in lengths]
@@ -94,14 +101,15 @@ class PaddingMeter:
         counts |= {*range(known, known + _LENGTHS_TRIED), *range(longest - 3, longest + 1)}
         candidates = [{**base, length: n} for n in sorted(counts) if n <= longest]
         allowed = list(filter(self.input_sizes.allow, candidates))
-        # A table of positions may end before that.
+        # The longest lengths may fail, as when they exceed a table of position embeddings.
         while allowed and self._run(self._batch(allowed[-1]), training=False) is None:
             del allowed[len(allowed) * 3 // 4 :]
-        # Padding may reach only short rows, as in x[:, :4].mean(1), or only long ones.
+        # Padding may affect only short rows, as in x[:, :4].mean(1), or only long ones.
         starts = [sizes for sizes in allowed[:-1] if sizes[length] <= known]
         batches = [self._batch(start) for start in starts[:2] + starts[2:][-1:]]
         inputs = [name for name, shape in self.input_sizes.shapes.items() if length in shape[1:2]]
-        # A zero is harmless among positive numbers for a maximum, and among negative for a minimum.
+        # Both signs are tried, since zero padding does not change a maximum of positive numbers or
+        # a minimum of negative ones.
         numbers = [n for n in inputs if self.example[n].is_floating_point() and n not in self.masks]
         negated = [batch | {name: -batch[name] for name in numbers} for batch in batches if numbers]
 
@@ -122,7 +130,7 @@ class PaddingMeter:
         )
 
     def _symbols_of(self, length: Size) -> set[str]:
-        """The names that the Program has for a padded length."""
+        """Returns the Program's symbols for a padded length."""
         return {
             value.shape[1].symbol
             for value in self.program.graph.values
@@ -139,7 +147,7 @@ class PaddingMeter:
             return None
 
     def _agrees(self, batch: Batch, padded: Batch, length: Size, training: bool) -> bool | None:
-        """Returns None if these rows have no results to compare."""
+        """Returns whether both batches give the same results, or None if there are none."""
         if (short := self._run(batch, training)) is None:
             return None
         if (long := self._run(padded, training)) is None:
@@ -155,7 +163,7 @@ class PaddingMeter:
         return all(want.numel() > 0 and not want.isnan().any() for _, want in pairs) or None
 
     def _padded(self, batch: Batch, sizes: Sizes, repeated: str) -> Batch:
-        """Pads as the engine does by default, but the input `repeated` with one of its values."""
+        """Pads as the engine does by default, except that `repeated` is padded with its maximum."""
         padded = {}
         for value in self.program.graph.values:
             if value.feature:
@@ -172,7 +180,7 @@ class PaddingMeter:
         return padded
 
     def _counted(self, results: Results, length: Size, real: int) -> list[Tensor]:
-        """The results without what is masked, and without what the engine knows to be padding."""
+        """Returns the results that count, without masked and padded positions."""
         graph, symbols = self.program.graph, self._symbols_of(length)
         outputs = {}
         for name, x in results.outputs.items():

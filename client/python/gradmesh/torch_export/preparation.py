@@ -1,4 +1,7 @@
-"""Puts a module in the state in which it is traced or compared. The caller restores it."""
+"""Sets a module's mode and replaces its tensors, before it is traced or run eagerly.
+
+These functions modify the module, so callers use them inside `python_state.left_unchanged`.
+"""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
@@ -10,16 +13,17 @@ from gradmesh.torch_export.hugging_face import is_model, loads_in_evaluation, wa
 
 
 def held_in_evaluation(module: nn.Module) -> list[nn.Module]:
-    """The parts that stay in evaluation mode while the module trains.
+    """Returns the submodules that must stay in evaluation mode during training.
 
-    Those are the parts that the user has put in that mode. A whole module in evaluation mode, or a
-    pretrained model or a piece of one inside another module, may merely have been loaded so.
+    They are the ones on which the user has called eval(). Loaders call eval() too, so it is not
+    taken as the user's choice on the whole module, or on the trainable parts of a pretrained model
+    inside another module.
     """
     return list(_held_inside(module, config=None, is_enclosed=False)) if module.training else []
 
 
 def _held_inside(parent: nn.Module, config: object, is_enclosed: bool) -> Iterator[nn.Module]:
-    """`is_enclosed` says that a library's module around `parent` is in training mode."""
+    """Searches `parent`. `is_enclosed` means that a library's module around it is training."""
     config = parent.config if is_model(parent) else config
     is_enclosed = is_enclosed or loads_in_evaluation(parent)
     for part in parent.children():
@@ -51,6 +55,7 @@ def set_mode(module: nn.Module, training: bool, held: Sequence[nn.Module]) -> No
 
 
 def place_of(tensor: torch.Tensor) -> Hashable:
+    """Returns a key that is equal for tensors which view the same memory in the same way."""
     return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
@@ -59,7 +64,7 @@ def has_own_memory(tensor: torch.Tensor) -> bool:
 
 
 def identity_of(tensor: torch.Tensor) -> Hashable:
-    """Tied tensors have one identity, also the parameters that `a.data = b.data` has tied."""
+    """Returns a key that is equal for tied tensors, including those tied by `a.data = b.data`."""
     if isinstance(tensor, nn.Parameter) and has_own_memory(tensor):
         return place_of(tensor), tensor.requires_grad
     return id(tensor)
@@ -88,7 +93,8 @@ def replace_tensors(
 
 
 def empty_stand_in(name: str, tensor: torch.Tensor) -> torch.Tensor:
-    """A tensor on the CPU for tracing, which takes no memory."""
-    # Memory that is never written costs nothing, but the system refuses to promise very much.
+    """Returns an uninitialized CPU tensor of the same shape, which takes no physical memory."""
+    # Untouched pages cost nothing, but the kernel refuses very large allocations. A huge tensor is
+    # therefore one element, expanded.
     shape = tensor.shape if tensor.numel() < 2**28 else torch.Size()
     return torch.empty(shape, dtype=traced_type(tensor), device="cpu").expand(tensor.shape)

@@ -1,4 +1,4 @@
-"""Makes the weights and the batches on which a Program is tried."""
+"""Generates the weights and batches on which `parity_check` and `padding` run a Program."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,7 +13,8 @@ from gradmesh.torch_export.sizes import ROWS
 from gradmesh.torch_export.variables import Variable
 from gradmesh.v1.program_pb2 import Program
 
-# A module with more weights outside its tables runs on the meta device, for its shapes alone.
+# A module with more weights than this, not counting embedding tables, is checked only for its
+# shapes, on the meta device.
 MOST_WEIGHTS = 1 << 29
 _LARGEST_COPY = 1 << 16
 _LONGEST_NOISE = 1 << 22
@@ -22,7 +23,7 @@ _FURTHEST_SEARCH = 64
 
 
 def count_weights(program: Program) -> int:
-    """Tables do not count, since a lookup reads only a few of their rows."""
+    """Counts the weights, except for embedding tables, of which a lookup reads few rows."""
     graph = program.graph
     used = {
         graph.values[argument.value].variable
@@ -36,14 +37,14 @@ def count_weights(program: Program) -> int:
 def probe_values(
     module: nn.Module, variables: Sequence[Variable], device: str
 ) -> dict[str, Tensor]:
-    """Gives each variable a value that takes little memory, and that hides no difference.
+    """Returns a value for each variable that takes little memory and hides no difference.
 
-    Weights that are zero or tiny, as in a new head or adapter, would hide what comes before them,
-    and so they get noise. Large tensors are used as they are, where that needs no copy.
+    Zero or tiny weights, as in a new head or adapter, would hide the layers before them, so small
+    weights get noise. Large tensors are used as they are, if that needs no copy.
     """
     random = torch.Generator().manual_seed(0)
     parameters = {name for name, _ in module.named_parameters(remove_duplicate=False)}
-    # An adapter's own `train` may merge it into the weights, in place.
+    # An adapter's own `train` method may merge it into the weights in place, so sharing is unsafe.
     may_share = all(
         is_model(part) or type(part).train is nn.Module.train for part in module.modules()
     )
@@ -74,19 +75,19 @@ def _spread(weight: Tensor) -> float:
 
 
 def _overlapping_noise(like: Tensor, dtype: torch.dtype, random: torch.Generator) -> Tensor:
-    """Each row is the one before it, shifted by one element, so all fit in a single vector."""
+    """Returns noise of the shape of `like`, as overlapping views of one short vector."""
     strides = [int(size <= _LONGEST_NOISE) for size in like.shape]
     length = 1 + sum(size * stride for size, stride in zip(like.shape, strides, strict=True))
     noise = torch.randn(length, generator=random, dtype=dtype, device="cpu") * _spread(like)
-    # A vector may be a norm's scale.
+    # A vector is centred on 1, since it may be the scale of a normalization layer.
     return (noise + (like.ndim < 2)).as_strided(like.shape, strides)
 
 
 def candidate_examples(example: Mapping[str, Tensor], device: str) -> Iterator[dict[str, Tensor]]:
-    """Yields values for the inputs, the most telling first. The module may not accept all.
+    """Yields values for the inputs, the most informative first. The module may reject some.
 
-    An example need not hold real data. Equal elements would hide a change of their order, and zeros
-    could not be told from padding.
+    The user's example need not hold real data. Equal elements would hide a change of their order,
+    and zeros could not be told from padding.
     """
     random = torch.Generator().manual_seed(0)
 
@@ -113,7 +114,7 @@ def candidate_examples(example: Mapping[str, Tensor], device: str) -> Iterator[d
 def resized(
     example: Mapping[str, Tensor], input_sizes: InputSizes, sizes: Sizes
 ) -> dict[str, Tensor]:
-    """Repeats or drops rows and positions, alike in all inputs, so that masks still fit."""
+    """Resizes the example by repeating or dropping rows and positions, alike in all inputs."""
     batch = {}
     for name, x in example.items():
         for dimension, size in enumerate(input_sizes.shapes[name]):
@@ -129,7 +130,7 @@ def first_allowed(input_sizes: InputSizes, candidates: Iterable[Sizes]) -> Sizes
 
 
 def shortened(input_sizes: InputSizes) -> Iterator[Sizes]:
-    """Yields sizes like the example's but cheaper, the cheapest first, and last the example's."""
+    """Yields allowed sizes with two rows, from the shortest lengths up to the example's."""
     example, limit = input_sizes.example, _SHORT_LENGTH
     while limit < max(example.values()):
         sizes = {size: min(length, limit) for size, length in example.items()} | {ROWS: 2}
@@ -140,7 +141,10 @@ def shortened(input_sizes: InputSizes) -> Iterator[Sizes]:
 
 
 def moved(input_sizes: InputSizes, start: Sizes, direction: int) -> Iterator[Sizes]:
-    """Yields sizes with longer or shorter lengths; first with all changed, each by another step."""
+    """Yields sizes with longer (`direction` 1) or shorter (-1) lengths than `start`.
+
+    The first candidates change every length, each by a different amount.
+    """
     lengths = input_sizes.lengths
     steps = [*range(3, _FURTHEST_SEARCH), 2, 1]
     patterns = [{size: n for n, size in enumerate(lengths)}, dict.fromkeys(lengths, 0)]

@@ -1,4 +1,8 @@
-"""Records the Python objects that a module can reach, to notice changes and to undo them."""
+"""Snapshots the Python objects that a module can reach, to detect and undo changes to them.
+
+The export uses this to leave the user's module as it was, and to refuse a module that keeps state
+in Python, which a Program cannot do.
+"""
 
 import argparse
 import itertools
@@ -38,17 +42,17 @@ def left_unchanged(module: nn.Module) -> Iterator[None]:
 
 
 class Snapshot:
-    """The attributes of a module, and the containers, closures and globals that those lead to.
+    """A record of a module's attributes, and of the containers, closures and globals they reach.
 
-    The walk stops at the objects of libraries, such as loggers, unless the library is one that a
-    part of the module comes from, as with the configs of transformers.
+    The walk stops at objects of installed libraries, such as loggers, unless a submodule comes from
+    the same library, as with the configs of transformers.
     """
 
     def __init__(self, module: nn.Module, copies_tensors: bool = True) -> None:
         """`copies_tensors` must be false during a trace, which would record the copying."""
         self._copies_tensors = copies_tensors
         self._packages = {_package(type(part)) for part in module.modules()} - {"torch"}
-        # By the path of each object: a format for the paths of its items, and those items.
+        # Maps each object's path to a format string for its items' paths, and to those items.
         self._contents: dict[str, tuple[str, _Contents]] = {}
         self._undo: list[Callable[[], object]] = []
         pending: deque[tuple[str, Any]] = deque(
@@ -72,7 +76,10 @@ class Snapshot:
             undo()
 
     def changes(self, later: "Snapshot", with_new_keys: bool = True) -> list[str]:
-        """The paths of what differs. New attributes and keys are often only caches and hooks."""
+        """Returns the paths of the objects that differ in `later`.
+
+        `with_new_keys=False` ignores added attributes and keys, which are often caches or hooks.
+        """
         paths = []
         for path in self._contents.keys() & later._contents.keys():
             (form, old), (_, new) = self._contents[path], later._contents[path]
@@ -87,7 +94,7 @@ class Snapshot:
         return sorted(set(map(_as_in_source, paths)), key=lambda path: (len(path), path))
 
     def _record(self, item: Any) -> tuple[str, _Contents] | None:
-        """Notes how to restore `item`. Returns None for what is not looked into."""
+        """Records how to restore `item`, and returns its contents. Returns None if it is opaque."""
         if (state := self._record_state(item)) is not None:
             return "", {"": state}
         if isinstance(item, dict):
@@ -129,7 +136,7 @@ class Snapshot:
             self._undo.append(partial(_copy_back, item, state := item.detach().clone()))
             return _bytes(state)
         elif hasattr(type(item), "cache_clear") and is_users(_file_of(item)):
-            # The cache would keep tensors of the trace, which have no elements.
+            # A functools cache is cleared, since it would keep the trace's fake tensors.
             self._undo.append(item.cache_clear)
         return None if state is None else pickle.dumps(state)
 
@@ -176,6 +183,7 @@ class Snapshot:
         return contents | {"__bases__": cls.__bases__, "__call__": vars(cls).get("__call__")}
 
     def _is_open(self, item: object) -> bool:
+        """Returns whether the walk looks at the attributes of `item`."""
         return isinstance(getattr(item, "__dict__", None), dict) and (
             isinstance(item, nn.Module | SimpleNamespace | argparse.Namespace)
             or _package(type(item)) in self._packages
@@ -236,12 +244,12 @@ def _are_identical(first: Iterable[object], second: Iterable[object]) -> bool:
 
 
 def _is_filled_in(key: object, old: _Contents, new: _Contents) -> bool:
-    """Whether a setting that was open has been chosen, as `problem_type` is by a first call."""
+    """Returns whether a None has become a string, as `problem_type` does in a first call."""
     return old[key] is None and isinstance(new.get(key), str)
 
 
 def _is_same(old: object, new: object, by_contents: bool) -> bool:
-    """What is in an object is compared under that object's own path."""
+    """Compares shallowly. An object's contents are compared under their own paths."""
     if old is new:
         return True
     if type(old) is not type(new) or (isinstance(old, torch.Tensor) and not by_contents):

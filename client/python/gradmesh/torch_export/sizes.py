@@ -1,4 +1,8 @@
-"""Sizes as expressions of B, the number of rows, and of the lengths T, T2, T3 and so on."""
+"""Symbolic sizes: sympy expressions of the batch size B and the dynamic lengths T, T2, T3, ...
+
+torch.export makes up new symbols in each trace. This module renames them consistently, and has the
+arithmetic on sizes that the rest of the exporter uses.
+"""
 
 from collections.abc import Iterable, Sequence
 from itertools import count
@@ -39,7 +43,7 @@ class SizeNames:
         return sympy.sympify(size).replace(TruncToInt, _truncated)
 
     def traced(self, size: object) -> Size:
-        """In the symbols of the trace."""
+        """Returns a size as an expression in the trace's own symbols."""
         if isinstance(size, torch.SymInt | torch.SymFloat):
             size = size.node.expr
         return sympy.sympify(size).xreplace(self._equal)
@@ -51,7 +55,8 @@ class SizeNames:
         return bool(size.free_symbols <= self._known.keys())
 
     def learn(self, size: Size, name: Size) -> None:
-        # A module that splits a length in two makes it 2*s.
+        """Records that the traced `size` is called `name` in the Program."""
+        # If the module splits a length in two, tracing rewrites it as 2*s, so this solves for s.
         for symbol in size.free_symbols - self._known.keys():
             offset, factor = size.subs(symbol, 0), size.coeff(symbol)
             if offset.is_Integer and factor.is_Integer and factor > 0:
@@ -59,7 +64,10 @@ class SizeNames:
 
 
 def name_sizes(inputs_of_traces: Sequence[Sequence[torch.Tensor]]) -> list[SizeNames]:
-    """Names the sizes of the inputs alike in all traces. What one of them fixes is fixed."""
+    """Returns a SizeNames for each trace, such that all name the inputs' sizes alike.
+
+    A dimension that is constant in one trace is constant in all.
+    """
     names = list(map(SizeNames, inputs_of_traces))
     lengths = (f"T{number}" if number > 1 else "T" for number in count(1))
     for tensors in zip(*inputs_of_traces, strict=True):
@@ -78,7 +86,7 @@ def name_sizes(inputs_of_traces: Sequence[Sequence[torch.Tensor]]) -> list[SizeN
 
 
 def size_of_input(name: str, dimension: int) -> Size:
-    """The symbol by which a Program's conditions refer to a dimension of an input."""
+    """Returns the symbol by which a Program's conditions refer to a dimension of an input."""
     if dimension == 0:
         return ROWS
     return sympy.Symbol(f"{name}.shape[{dimension}]", integer=True, positive=True)
@@ -89,7 +97,7 @@ def product(sizes: Iterable[Size]) -> Size:
 
 
 def quotient(size: Size, divisor: Size) -> Size | None:
-    """None unless the division leaves no remainder, whatever the symbols stand for."""
+    """Returns size / divisor, or None unless it is exact for all values of the symbols."""
     if divisor == 0:
         return None
     result = size / divisor
@@ -99,13 +107,13 @@ def quotient(size: Size, divisor: Size) -> Size | None:
 
 
 def per_row(size: Size) -> Size | None:
-    """The entries for each row in a dimension, if all rows have equally many."""
+    """Returns size / B if that is exact and independent of B, and otherwise None."""
     entries = quotient(size, ROWS) if size.has(ROWS) else None
     return None if entries is None or entries.has(ROWS) else entries
 
 
 def as_operation(size: Size) -> tuple[str, Size, Size]:
-    """The last step in computing a size, as the arguments of gradmesh.arithmetic."""
+    """Splits a size into its outermost operation and two operands, for gradmesh.arithmetic."""
     if size.is_Add:
         *others, last = sorted(size.as_ordered_terms(), key=_is_negated)
         rest = sympy.Add(*others)
@@ -124,7 +132,7 @@ def as_operation(size: Size) -> tuple[str, Size, Size]:
 
 
 def spell(size: Size) -> str:
-    """In the grammar of Dimension.symbol."""
+    """Formats a size in the grammar of Dimension.symbol."""
     if size.is_Symbol or (size.is_Integer and size >= 0):
         return str(size)
     name, left, right = as_operation(size)
@@ -143,7 +151,10 @@ def _is_negated(size: Size) -> bool:
 
 
 def _equal_lengths(inputs: Sequence[torch.Tensor]) -> dict[Size, Size]:
-    """Tracing does not conclude that T == T2 from B*T == B*T2, which a loss on tokens needs."""
+    """Maps lengths to others that the guards make equal.
+
+    Tracing does not conclude T == T2 from B*T == B*T2, which a loss over tokens needs.
+    """
     rows: Any = inputs[0].shape[0]
     environment = rows.node.shape_env
     facts = [guard.expr for guard in environment.guards]
@@ -162,7 +173,7 @@ def _equal_lengths(inputs: Sequence[torch.Tensor]) -> dict[Size, Size]:
 
 
 def _truncated(real: Size) -> Size:
-    """Upsampling multiplies a size by a real number, which is nearly always whole."""
+    """Simplifies trunc(size * factor) for a whole factor, which upsampling nearly always has."""
     factor, rest = real.as_coeff_Mul()
     if isinstance(rest, ToFloat) and float(factor).is_integer():
         return int(factor) * rest.args[0]

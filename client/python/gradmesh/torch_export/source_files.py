@@ -1,4 +1,4 @@
-"""Tells the code of the user's module from that of the libraries under it."""
+"""Classifies source files as the user's or a library's, to blame the right line in errors."""
 
 import functools
 import sysconfig
@@ -16,7 +16,7 @@ _FRAMEWORK = (_EXPORTER, _TORCH, Path(sympy.__file__).parent)
 
 @functools.cache
 def is_framework(filename: str) -> bool:
-    """Whether the file is one of Python's own, or of those that do the tracing."""
+    """Returns whether the file belongs to Python's standard library, torch, sympy or this package."""
     path = Path(filename)
     if filename.startswith("<frozen") or any(map(path.is_relative_to, _FRAMEWORK)):
         return True
@@ -24,7 +24,7 @@ def is_framework(filename: str) -> bool:
 
 
 def is_users(filename: str) -> bool:
-    """Whether the file is neither of the framework nor of any other installed package."""
+    """Returns whether the file belongs neither to the framework nor to an installed package."""
     return not is_framework(filename) and not _is_installed(Path(filename))
 
 
@@ -33,9 +33,9 @@ def _is_installed(path: Path) -> bool:
 
 
 def describe_place(calls: Sequence[FrameSummary]) -> str:
-    """Gives the file and line number of the first of these calls that is the module's own.
+    """Returns "file:line" for the first of `calls` that is outside the framework.
 
-    A module that has no code of its own is described by a line of PyTorch's layers.
+    If the module has no code of its own, the line is one in torch.nn.
     """
     candidates = [call for call in calls if not is_framework(call.filename)] or [
         call for call in calls if Path(call.filename).is_relative_to(_TORCH / "nn")

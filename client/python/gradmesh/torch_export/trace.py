@@ -1,4 +1,4 @@
-"""Runs torch.export on a module in one mode."""
+"""Runs torch.export on a module in its current mode, with dynamic shapes, for `assemble`."""
 
 import inspect
 import traceback
@@ -29,13 +29,15 @@ from gradmesh.torch_export.substitutes import Substitutes
 
 @dataclass(frozen=True)
 class Trace:
+    """The ExportedProgram of one mode, with what was observed while it was traced."""
+
     exported: ExportedProgram
     modules: frozenset[str]
     outputs: list[str]
-    # For the symbol that each open dimension of an input had at first, its name in a condition.
+    # Maps the original symbol of each dynamic input dimension to its name in a condition.
     input_sizes: dict[Size, Size]
     assumptions: list[Assumption]
-    # The paths of the Python objects that the call changed.
+    # These are the paths of the Python objects that the call changed.
     changed: list[str]
 
     @property
@@ -44,24 +46,25 @@ class Trace:
         return [node.meta["val"] for node in self.exported.graph.nodes if node.name in names]
 
     def scope(self, node: fx.Node) -> str:
-        # Nodes that tracing itself adds have a made-up path.
+        """Returns the name of the innermost submodule that `node` was traced in."""
+        # Nodes that tracing itself adds have paths that name no submodule.
         paths = [own_name(path) for path, _ in node.meta.get("nn_module_stack", {}).values()]
         return next((path for path in reversed(paths) if path in self.modules), "")
 
 
 def own_name(traced: str) -> str:
-    """The name within the user's module of what a trace calls `traced`."""
+    """Converts a name in the trace to the name in the user's module, without the wrapper."""
     return traced.removeprefix("module.") if traced != "module" else ""
 
 
 class _Flat(nn.Module):
-    """Takes and returns only tensors, whatever containers the module has for them."""
+    """Wraps the module to take and return flat tensors, and installs the tracing hooks."""
 
     def __init__(self, module: nn.Module, inputs: list[str], report: Callable[..., None]) -> None:
         super().__init__()
         self.module = module
         self._inputs = inputs
-        # Tracing undoes changes to a module's attributes, so findings leave through a function.
+        # Tracing undoes changes to a module's attributes, so results are passed out by a callback.
         self._report = report
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -99,13 +102,13 @@ class _Flat(nn.Module):
 
 
 def trace(module: nn.Module, inputs: Mapping[str, torch.Tensor]) -> Trace:
-    """The module may be left changed, as by any call."""
+    """Traces the module, or raises ExportError. Like any call, this may modify the module."""
     shapes = tuple([Dim.AUTO if n > 1 else None for n in x.shape] for x in inputs.values())
     findings: dict[str, Any] = {}
     flat = _Flat(module, list(inputs), findings.update)
     try:
         with torch.enable_grad(), warnings.catch_warnings():
-            # The comparison with the module decides whether an assigned attribute matters.
+            # The parity check decides whether an assigned attribute matters.
             warnings.filterwarnings("ignore", "The tensor attributes? .* assigned during export")
             exported = torch.export.export(flat, tuple(inputs.values()), dynamic_shapes=(shapes,))
     except Exception as error:
@@ -116,7 +119,10 @@ def trace(module: nn.Module, inputs: Mapping[str, torch.Tensor]) -> Trace:
 
 
 def traceable(example_inputs: Mapping[str, object]) -> dict[str, torch.Tensor]:
-    """Copies the inputs: tracing takes one tensor under two names for one input."""
+    """Validates the example, and returns zero tensors of its shapes to trace with.
+
+    The tensors are new, because tracing would treat one tensor under two names as one input.
+    """
     inputs = {}
     for name, tensor in example_inputs.items():
         if not isinstance(tensor, torch.Tensor) or tensor.dim() == 0 or tensor.numel() == 0:
@@ -125,12 +131,12 @@ def traceable(example_inputs: Mapping[str, object]) -> dict[str, torch.Tensor]:
     rows = {name: len(tensor) for name, tensor in inputs.items()}
     if len(set(rows.values())) != 1:
         raise ExportError(f"the example inputs must agree on a number of rows, but have {rows}")
-    # Tracing takes a size of 1 for a constant, so a single row is doubled.
+    # Tracing specializes a size of 1, so a single row is doubled.
     return {name: torch.cat([x, x]) if len(x) == 1 else x for name, x in inputs.items()}
 
 
 def named_tensors(returned: object, path: str = "") -> Iterator[tuple[str, torch.Tensor]]:
-    """Names what is nested by its path, such as "hidden_states.0", and skips all but tensors."""
+    """Yields the tensors in a module's result, named by their paths, such as "hidden_states.0"."""
     if hasattr(returned, "_asdict"):
         returned = returned._asdict()
     elif hasattr(returned, "__dataclass_fields__") and not isinstance(returned, Mapping):

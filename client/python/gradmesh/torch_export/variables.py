@@ -1,4 +1,4 @@
-"""Gathers the tensors of a module as the variables of a Program."""
+"""Collects a module's parameters, buffers and constant tensors as a Program's variables."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -17,16 +17,20 @@ from gradmesh.torch_export.trace import Trace, own_name
 
 @dataclass(frozen=True)
 class Variable:
-    # The first is its name, and the others are its aliases.
+    """One tensor of the module. Tied tensors are a single Variable."""
+
+    # The first name is the variable's own, and the others are aliases.
     names: list[str]
-    # The module's own, in its type and on its device.
+    # This shares the module's tensor, in its original type and on its original device.
     tensor: torch.Tensor
     value: Value
-    # It is not in the module's state_dict, so the Program holds its elements.
+    # A constant is not in the module's state_dict, so its elements are stored in the Program.
     is_constant: bool
 
 
 class Variables:
+    """All variables of a module. Constants are added as `sources` finds them in a trace."""
+
     def __init__(self, module: nn.Module) -> None:
         self.all: list[Variable] = []
         self._by_identity: dict[Hashable, Variable] = {}
@@ -48,7 +52,7 @@ class Variables:
             self._by_name[name] = self._by_identity[identity_of(tensor)]
 
     def sources(self, trace: Trace, inputs: Sequence[Value]) -> list[Value]:
-        """What stands for each placeholder of the trace."""
+        """Returns the input or variable for each placeholder of the trace, in order."""
         remaining = iter(inputs)
         return [
             next(remaining) if spec.target is None else self._find(trace, spec.target).value
@@ -64,7 +68,7 @@ class Variables:
             # A module may also reach a parameter through a plain list or a closure.
             if has_own_memory(tensor) and place_of(tensor) == place_of(variable.tensor):
                 return variable
-        # Each trace numbers its constants from zero.
+        # Each trace numbers its constants from zero, so the contents are part of the identity.
         contents = None if tensor.is_meta else elements(tensor).tobytes()
         identity = name, tensor.dtype, tensor.shape, contents
         taken = {variable.names[0] for variable in self.all}
@@ -88,13 +92,13 @@ class Variables:
 
 
 def elements(tensor: torch.Tensor) -> memoryview:
-    """Row-major, and without a copy if the tensor is so already."""
+    """Returns a tensor's bytes in row-major order. A contiguous CPU tensor is not copied."""
     flat = tensor.detach().cpu().contiguous().view(-1)
     return flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().data
 
 
 def _refuse_overlaps(variables: Sequence[Variable]) -> None:
-    """Variables that overlap in memory change together in PyTorch, but would not in a Program."""
+    """Refuses distinct variables that share memory, since a Program would train them apart."""
     first_at: dict[int, Variable] = {}
     for variable in (each for each in variables if has_own_memory(each.tensor)):
         first = first_at.setdefault(variable.tensor.data_ptr(), variable)

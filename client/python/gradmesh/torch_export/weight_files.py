@@ -1,4 +1,4 @@
-"""Reads and writes safetensors files."""
+"""Reads pretrained safetensors checkpoints, and writes an exported model's weights."""
 
 import json
 from collections.abc import Mapping
@@ -23,7 +23,10 @@ _TYPE_NAMES = {
 
 
 class WeightFiles:
-    """The tensors of a safetensors file, of an index of several, or of a folder with either."""
+    """A checkpoint: a safetensors file, the index of a sharded one, or a folder with either.
+
+    The constructor reads only the headers, and raises ExportError if it cannot.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -34,7 +37,8 @@ class WeightFiles:
             if not found:
                 raise ExportError(f"{path} has neither {' nor '.join(_IN_A_FOLDER)}")
             path = found[0]
-        # The engine knows the words of a model that gradmesh has trained by these two files.
+        # These two files mark a model that gradmesh has trained, whose vocabularies the engine
+        # knows.
         self.is_trained_model = path.name == "model.safetensors" and all(
             path.with_name(name).exists() for name in ("model.json", "vocabularies.json")
         )
@@ -59,7 +63,10 @@ class WeightFiles:
 
 
 def write_safetensors(path: Path, tensors: Mapping[str, torch.Tensor]) -> None:
-    """The tensors may share storage or be on a GPU. At most one is copied at a time."""
+    """Writes a safetensors file, and copies at most one tensor at a time.
+
+    Unlike with safetensors' own writer, the tensors may share storage.
+    """
     header: dict[str, object] = {"__metadata__": {"format": "pt"}}
     # Wider types come first, so that every tensor is aligned.
     names = sorted(tensors, key=lambda name: -_stored_type(tensors[name]).itemsize)
@@ -70,7 +77,7 @@ def write_safetensors(path: Path, tensors: Mapping[str, torch.Tensor]) -> None:
         header[name] = {"dtype": _TYPE_NAMES[dtype], "shape": tensor.shape, "data_offsets": offsets}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    # The tensors may be mapped from the file that this replaces.
+    # The file is replaced by a rename, since the tensors may be memory-mapped from the old one.
     partial = path.with_suffix(".partial")
     with partial.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)

@@ -1,4 +1,4 @@
-"""The names under which files may hold a module's tensors, by the rules of from_pretrained."""
+"""Maps checkpoint keys to a module's tensor names as from_pretrained does, for `weights`."""
 
 import copy
 import re
@@ -14,12 +14,13 @@ from torch import nn
 
 from gradmesh.torch_export.hugging_face import folder_of
 
-# What PEFT, torch.compile and a parametrization add to the name of a tensor that they wrap.
+# This matches what PEFT, torch.compile and parametrizations add to the name of a wrapped tensor.
 _WRAPPING = re.compile(
     r"(?<![^.])(base_layer|original_module|modules_to_save\.[^.]+|token_adapter|_orig_mod)\."
     r"|(?<![^.])parametrizations\.(?=[^.]+\.original$)|\.original$"
 )
-# The library's reversed renamings leave these out, and plain modules have the last two as well.
+# These are legacy suffixes. Reversing transformers' renamings does not produce them, and the last
+# two also occur in plain modules.
 _OLD_ENDINGS = {
     "LayerNorm.weight": "LayerNorm.gamma",
     "LayerNorm.bias": "LayerNorm.beta",
@@ -33,7 +34,7 @@ def unwrapped(name: str) -> str:
 
 
 def spellings(name: str) -> list[str]:
-    """`name` without its wrappers, and that as older libraries wrote it."""
+    """Returns `name` without its wrappers, followed by its legacy forms."""
     plain = unwrapped(name)
     old = [
         plain.removesuffix(new) + old for new, old in _OLD_ENDINGS.items() if plain.endswith(new)
@@ -44,9 +45,10 @@ def spellings(name: str) -> list[str]:
 def under_one_prefix(
     shapes: Mapping[str, tuple[int, ...]], offered: Mapping[str, tuple[int, ...]]
 ) -> dict[str, str]:
-    """Maps names to keys by adding or dropping the one prefix with which the most of them fit.
+    """Maps names to keys, by adding or dropping the one prefix that matches the most tensors.
 
-    That covers a module inside another, and a file saved from one, such as DDP's "module.".
+    That covers a module nested in another, and a checkpoint of a wrapper, such as DDP's "module.".
+    If prefixes tie, nothing is matched.
     """
     matches: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for name, shape in shapes.items():
@@ -68,18 +70,19 @@ def _splits(name: str) -> list[tuple[str, str]]:
 
 
 class LibraryModel:
-    """A model of the transformers library, at `path` in the exported module."""
+    """A transformers model at `path` in the exported module, with its rules for loading."""
 
     def __init__(self, model: Any, path: str) -> None:
         self._model = model
-        # By the library's name for a tensor, the module's. PEFT keeps two copies of a head.
+        # Maps transformers' name for a tensor to the module's names. PEFT keeps two copies of a
+        # head.
         self._names: dict[str, list[str]] = defaultdict(list)
         for name in model.state_dict(keep_vars=True):
             self._names[unwrapped(name)].append(f"{path}.{name}" if path else name)
 
     @classmethod
     def all_in(cls, module: nn.Module, path: str = "") -> Iterator["LibraryModel"]:
-        """Yields the outermost models, since each answers for the models that it holds."""
+        """Yields the outermost transformers models, whose rules cover the models inside them."""
         modeling = sys.modules.get("transformers.modeling_utils")
         if modeling is not None and isinstance(module, modeling.PreTrainedModel):
             yield cls(module, path)
@@ -92,9 +95,10 @@ class LibraryModel:
         return {name for names in self._names.values() for name in names}
 
     def claim_on(self, path: Path | None) -> tuple[bool, ...]:
-        """Of several models that fit the weights at `path`, those with the greatest take them.
+        """Ranks this model among several that fit the checkpoint at `path`. The greatest loads it.
 
-        So a teacher that was loaded from elsewhere keeps its values, if a student can take these.
+        A model that was never loaded ranks first, then the one loaded from `path`, then a trainable
+        one. A frozen teacher from elsewhere therefore keeps its values if a student fits.
         """
         if getattr(self._model, "_weight_conversions", None) is None:
             return (True,)
@@ -106,7 +110,7 @@ class LibraryModel:
         return False, is_source, is_source or is_trained
 
     def likely_keys(self) -> set[str]:
-        """The keys that the library's files have, or had, for such a model or its base."""
+        """Returns the keys that a checkpoint of this model or of its base model could have."""
         transforms = [each.reverse_transform() for each in reversed(self._transforms(legacy=False))]
         keys = set()
         for name in self._names:
@@ -119,7 +123,7 @@ class LibraryModel:
         return keys
 
     def renamed(self, keys: Iterable[str]) -> Iterator[tuple[str, str]]:
-        """Yields a name in the module, and a key whose tensor it takes as that is."""
+        """Yields (name in the module, key) for each key that loads without conversion."""
         for key, target, converter, _ in self._targets(keys):
             if converter is None:
                 yield from ((name, key) for name in self._names[target])
@@ -127,7 +131,7 @@ class LibraryModel:
     def converted(
         self, keys: Iterable[str], read: Callable[[str], torch.Tensor]
     ) -> tuple[dict[str, torch.Tensor], set[str]]:
-        """The tensors that the library fuses, splits or permutes, and the keys that they take."""
+        """Returns the tensors that transformers fuses, splits or permutes, and the keys used."""
         pending: dict[str, Any] = {}
         used = set()
         for key, target, converter, pattern in self._targets(keys):
@@ -145,18 +149,19 @@ class LibraryModel:
         return tensors, used
 
     def _transforms(self, legacy: bool) -> list[Any]:
-        """Versions of the library before 5 have none."""
+        """Returns the model's renamings and converters. transformers before version 5 has none."""
         mapping: Any = sys.modules.get("transformers.conversion_mapping")
         return (
             mapping.get_model_conversion_mapping(self._model, add_legacy=legacy) if mapping else []
         )
 
     def _targets(self, keys: Iterable[str]) -> Iterator[tuple[str, str, Any, str | None]]:
-        """Yields each key that the model takes, its name there, and its converter and pattern."""
+        """Yields (key, target name, converter, pattern) for each key that the model loads."""
         transforms = self._transforms(legacy=True)
         converters = [each for each in transforms if hasattr(each, "operations")]
         renamings = [each for each in transforms if not hasattr(each, "operations")]
-        # The library's order, on which renamings of groups and lists of experts depend.
+        # Keys are sorted as in transformers, since grouped renamings and lists of experts depend on
+        # the order.
         for key in sorted(keys, key=lambda key: re.sub(r"\d+", lambda n: n[0].zfill(9), key)):
             name, converter, pattern = key, None, None
             for renaming in renamings:

@@ -1,4 +1,8 @@
-"""Matches pretrained files to variables, and finds the tensors that they lack."""
+"""Matches a pretrained checkpoint to a Program's variables, as the last step of an export.
+
+Ranks read matched tensors straight from the checkpoint. The others, such as a new head, are saved
+from the module.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,7 +22,11 @@ from gradmesh.v1.program_pb2 import Program
 def match_weights(
     module: nn.Module, variables: Sequence[Variable], program: Program, pretrained: Path | None
 ) -> dict[str, torch.Tensor]:
-    """Gives the Program its `load_names`, and returns the tensors that ranks cannot read there."""
+    """Sets each variable's `load_names`, and returns the tensors that the checkpoint lacks.
+
+    Tensors that had to be converted from the checkpoint are returned too. Raises ExportError if a
+    variable would have no value, or if the backbone does not match the checkpoint.
+    """
     stored = {each.names[0]: each for each in variables if not each.is_constant}
     models = list(LibraryModel.all_in(module))
     if pretrained is None:
@@ -39,7 +47,7 @@ def match_weights(
 
 
 def _takers(offers: Mapping[LibraryModel, set[str]], path: Path | None) -> list[LibraryModel]:
-    """The models that fit some keys, unless another with a greater claim fits one of those too."""
+    """Returns the models that match some keys and share none with a model of higher priority."""
     claims = {model: model.claim_on(path) for model in offers}
     return [
         model
@@ -52,7 +60,7 @@ def _takers(offers: Mapping[LibraryModel, set[str]], path: Path | None) -> list[
 def _keys_by_variable(
     stored: Mapping[str, Variable], offers: Iterable[tuple[LibraryModel, Iterable[str]]]
 ) -> dict[str, list[str]]:
-    """The keys that each variable would take, the best first. None is another's own name."""
+    """Returns each variable's candidate keys, best first, without other variables' own names."""
     owners = {name: first for first, variable in stored.items() for name in variable.names}
     keys = {
         first: [*variable.names, *(key for name in variable.names for key in spellings(name))]
@@ -71,7 +79,7 @@ def _keys_by_variable(
 def _match_files(
     stored: Mapping[str, Variable], models: list[LibraryModel], program: Program, files: WeightFiles
 ) -> tuple[dict[str, list[str]], dict[str, torch.Tensor]]:
-    """Returns the key that each variable takes, if any, and the values of the other variables."""
+    """Returns the key that each variable loads, if any, and the values of the other variables."""
     offers = {model: {key for _, key in model.renamed(files.shapes)} for model in models}
     models = _takers(offers, files.path)
     wanted = _keys_by_variable(stored, [(model, files.shapes) for model in models])
@@ -102,7 +110,7 @@ def _match_files(
     held |= {name: tuple(tensor.shape) for name, tensor in converted.items()}
     loaded = {name for name, shape in held.items() if shape == stored[name].tensor.shape}
     if files.is_trained_model:
-        # The engine moves the rows of a table by their words, and so takes any number of them.
+        # The engine remaps an embedding table's rows by vocabulary, so their number may differ.
         loaded |= {
             name
             for name in (_lookup_tables(program) & held.keys()) - loaded
@@ -120,7 +128,8 @@ def _match_files(
     floats = {name for name, variable in stored.items() if variable.tensor.is_floating_point()}
     fresh = {name: tuple(tensor.shape) for name, tensor in own.items() if name in floats}
     if models and files.is_library_model:
-        # Such a file cannot hold the user's own layers around the model, whatever their shapes.
+        # A transformers checkpoint cannot hold the user's own layers around the model, even if the
+        # shapes match.
         inside = {name for model in models for name in model.names}
         fresh = {name: shape for name, shape in fresh.items() if name in inside}
     check_body_is_loaded(program, loaded & floats, fresh, unused, str(files.path))
@@ -135,7 +144,10 @@ def _lookup_tables(program: Program) -> set[str]:
 def _key_before_wrapping(
     variable: Variable, stored: Mapping[str, Variable], unused: Shapes
 ) -> list[str]:
-    """An adapter of the user's own moves "query.weight" to a name such as "query.base.weight"."""
+    """Finds the key of a layer that a custom adapter wraps, if that is unambiguous.
+
+    Such an adapter moves "query.weight" to a name such as "query.base.weight".
+    """
 
     def without_wrapper(name: str) -> str:
         return re.sub(r"\.[^.]+(\.[^.]+)$", r"\1", name)
@@ -146,7 +158,7 @@ def _key_before_wrapping(
         for name, each in stored.items()
         if each.tensor.shape == shape and without_wrapper(name) == former
     ]
-    # An adapter of full rank has the shape of the layer that it wraps, which is the frozen one.
+    # A full-rank adapter has the shape of the layer that it wraps, so the frozen one is preferred.
     rivals = [each for each in rivals if not each.value.has_gradient] or rivals
 
     def fits(key: str) -> bool:
@@ -159,7 +171,7 @@ def _key_before_wrapping(
 
 
 def _is_resized(table: torch.Tensor, keys: Sequence[str], files: WeightFiles) -> bool:
-    """Whether the module holds the file's rows already, as after resize_token_embeddings."""
+    """Returns whether the module already holds the file's rows, as after resize_token_embeddings."""
     if not keys or table.is_meta or table.ndim == 0 or not files.shapes[keys[0]]:
         return False
     saved = files.read(keys[0])[: len(table)]

@@ -1,11 +1,11 @@
 apiVersion: 1
 datasources:
   - name: Prometheus for gradmesh
-    # The dashboards find it by this.
+    # The dashboards refer to the data source by this uid.
     uid: gradmesh
     type: prometheus
     access: proxy
     url: http://127.0.0.1:9090
     jsonData:
-      # Prometheus's scrape_interval, from which Grafana derives $__rate_interval.
+      # This must equal Prometheus's scrape_interval. Grafana derives $__rate_interval from it.
       timeInterval: 15s

@@ -8,7 +8,7 @@ app.kubernetes.io/component: {{ index . 1 }}
 {{- define "gradmesh.pod" -}}
 imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
 automountServiceAccountToken: false
-# Else a service named gradmesh-coordinator would set variables that look like ours.
+# Otherwise Kubernetes would set GRADMESH_* variables for a service named gradmesh-coordinator.
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true

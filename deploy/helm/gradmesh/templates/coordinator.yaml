@@ -9,7 +9,7 @@ spec:
   ports:
     - {name: api, port: 7470, targetPort: api}
 ---
-# Never two at once, which a Deployment does not promise.
+# Two coordinators must never run at once. A StatefulSet ensures that, and a Deployment does not.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -25,7 +25,7 @@ spec:
     spec:
       {{- include "gradmesh.pod" . | nindent 6 }}
       initContainers:
-        # The coordinator rewrites the accounts, so the secret has only the first ones.
+        # The coordinator rewrites accounts.json, so the Secret only provides its initial contents.
         - name: accounts
           {{- include "gradmesh.container" (list .Values) | nindent 10 }}
           command:

@@ -19,7 +19,7 @@ spec:
         ca: {secret: {name: {{ $secret }}, key: ca.pem}}
         cert: {secret: {name: {{ $secret }}, key: certificate.pem}}
         keySecret: {name: {{ $secret }}, key: key.pem}
-      # The labels that the alerts and the dashboards ask for.
+      # The alerts and the dashboards select by these labels.
       relabelings:
         - {targetLabel: job, replacement: gradmesh-{{ $component }}}
         {{- if eq $component "worker" }}

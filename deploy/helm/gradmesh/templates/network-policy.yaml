@@ -15,7 +15,7 @@ spec:
     - from:
         - podSelector:
             matchLabels: {{- $workers | nindent 14 }}
-    # Metrics ask for a client's certificate.
+    # Any pod may reach the metrics port, which requires a client certificate.
     - ports:
         - {port: metrics}
 {{- end }}

@@ -16,7 +16,7 @@ spec:
   clusterIP: None
   selector: {{- $labels | nindent 4 }}
 ---
-# Its names last, as drains and alerts expect.
+# A StatefulSet keeps the pods' names stable, which `gradmesh drain` and the alerts rely on.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -53,8 +53,8 @@ spec:
         - name: worker
           {{- if $workers.ipcLock }}
           {{- include "gradmesh.container" (list .Values "IPC_LOCK") | nindent 10 }}
-          # A user other than root loses an added capability unless a program of the image passes
-          # it on. The loader takes some variables from such a program, so `env` sets them again.
+          # A non-root user loses an added capability unless a program in the image passes it on.
+          # The loader strips some variables from such a program, so `env` sets them again.
           command:
             - /usr/local/libexec/setpriv-ipc-lock
             - --inh-caps=+ipc_lock
@@ -103,7 +103,7 @@ spec:
           ports:
             # With hostNetwork, the scheduler gives this port to only one pod of a node.
             - {name: metrics, containerPort: {{ $metricsPort }}}
-          # It tries its GPUs before it listens.
+          # The worker tests its GPUs before it listens, so it can be slow to start.
           startupProbe: {tcpSocket: {port: metrics}, periodSeconds: 2, failureThreshold: 150}
           livenessProbe: {tcpSocket: {port: metrics}, failureThreshold: 6}
           resources:
