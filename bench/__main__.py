@@ -11,7 +11,7 @@ from bench.agreement import check_agreement
 from bench.chart import draw
 from bench.compare import describe, finalists, matches, measure, milliseconds, ratios, verdict
 from bench.machine import Machine, measure_machine
-from bench.setups import CORES, BenchmarkError, setups, write_problem, write_start
+from bench.setups import CORES, BenchmarkError, setups, write_initial_weights, write_problem
 from bench.workload import Size, Workload
 from bench.workloads import WORKLOADS
 
@@ -27,7 +27,7 @@ def compare(
     print(f"{name}: on a small size, all losses agree within {difference:.0e}", flush=True)
     with TemporaryDirectory(prefix="gradmesh-bench-") as folder:
         problem = write_problem(workload, size, Path(folder))
-        write_start(Path(folder))
+        write_initial_weights(Path(folder))
         trials = measure(setups(name, workload, Path(folder)), repeats=1)
         print("  Each set-up once:", *describe(trials), sep="\n    ", flush=True)
         # The trial runs only select the set-ups. They are not reported, so a lucky one cannot
@@ -35,14 +35,15 @@ def compare(
         with_ddp = problem.table_bytes > 0
         runs = measure(finalists(trials, with_ddp), repeats)
     pairs = matches(runs, with_ddp)
-    print("  The best, in turns:", *describe(runs), sep="\n    ")
+    print("  The best set-ups, interleaved:", *describe(runs), sep="\n    ")
     for pair in pairs:
         print(f"  {verdict(runs, *pair)}")
     own, peer = pairs[0]
-    least = machine.least_milliseconds(problem)
+    least = machine.roofline_milliseconds(problem)
     share = least / median(milliseconds(runs[own]))
     print(
-        f"  Its products or table traffic alone take {least:.2f} ms, {share:.0%} of a step",
+        f"  Roofline: matrix products or embedding table traffic alone take {least:.2f} ms, "
+        f"{share:.0%} of a step",
         flush=True,
     )
     return peer.system, ratios(runs[peer], runs[own])
@@ -52,9 +53,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("workloads", nargs="*", choices=WORKLOADS, help="default: all")
     parser.add_argument("--peer", action="append", choices=SYSTEMS, help="default: all")
-    parser.add_argument("--steps", type=int, help="of each run (default: by the workload)")
-    parser.add_argument("--repeats", type=int, default=3, help="of the best set-ups (%(default)s)")
-    parser.add_argument("--scale", type=float, default=1, help="multiplies the rows of the tables")
+    parser.add_argument("--steps", type=int, help="steps in each run (default: per workload)")
+    parser.add_argument(
+        "--repeats",
+        type=int,
+        default=3,
+        help="timed runs of the best set-ups (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--scale", type=float, default=1, help="a factor for the rows of the embedding tables"
+    )
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the ratios in")
     options = parser.parse_args()
     if not (options.repeats > 0 and options.scale > 0):
@@ -64,8 +72,8 @@ def main() -> None:
 
     machine = measure_machine()
     print(
-        f"{CORES} cores: {machine.bytes_a_second / 1e9:.0f} GB/s, "
-        f"{machine.operations_a_second / 1e9:.0f} GFLOP/s"
+        f"{CORES} cores: {machine.bytes_per_second / 1e9:.0f} GB/s, "
+        f"{machine.flops_per_second / 1e9:.0f} GFLOP/s"
     )
     results = {}
     for name in options.workloads or WORKLOADS:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.setups import BenchmarkError, own_setup, peer_setup, write_problem, write_start
+from bench.setups import BenchmarkError, own_setup, peer_setup, write_initial_weights, write_problem
 from bench.workload import Size, Workload
 
 SMALL = Size(steps=5, scale=0.02, has_dropout=False)
@@ -14,7 +14,7 @@ TOLERANCE = 2e-4
 def check_agreement(name: str, workload: Workload, folder: Path) -> float:
     """Returns the largest relative difference in any loss. Raises BenchmarkError if too large."""
     write_problem(workload, SMALL, folder)
-    write_start(folder)
+    write_initial_weights(folder)
     ours = np.array(own_setup(folder, ranks=1, threads=1).run().losses)
     largest = 0.0
     for peer in workload.peers:

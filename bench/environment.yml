@@ -9,7 +9,7 @@ dependencies:
   - pytorch=2.14=cpu_mkl*
   - transformers=5
   - safetensors
-  - gxx=15  # For torch.compile.
+  - gxx=15  # torch.compile needs a compiler.
   - setuptools
   - pip
   - pip:

@@ -23,10 +23,10 @@ LIMIT_SHARE = 0.5
 GB = 1e9
 
 
-def peak_of_ddp_rank(rank: int, rows: dict[str, Any], meeting: Path) -> int:
+def peak_of_ddp_rank(rank: int, rows: dict[str, Any], rendezvous: Path) -> int:
     """Trains as one DDP rank, with the settings that use least memory. Returns its peak bytes."""
     torch.set_num_threads(1)
-    distributed.init_process_group("gloo", f"file://{meeting}", rank=rank, world_size=RANKS)
+    distributed.init_process_group("gloo", f"file://{rendezvous}", rank=rank, world_size=RANKS)
     model = torch.nn.parallel.DistributedDataParallel(encoder(MODEL), gradient_as_bucket_view=True)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
     for step in range(STEPS):
@@ -44,8 +44,8 @@ def main() -> None:
     rows = made_up_rows(MODEL, STEPS * BATCH_SIZE, LENGTH)
     with TemporaryDirectory(prefix="gradmesh-bench-") as directory:
         with ProcessPoolExecutor(RANKS, multiprocessing.get_context("spawn")) as pool:
-            meeting = Path(directory, "meeting")
-            peaks = [pool.submit(peak_of_ddp_rank, rank, rows, meeting) for rank in range(RANKS)]
+            rendezvous = Path(directory, "rendezvous")
+            peaks = [pool.submit(peak_of_ddp_rank, rank, rows, rendezvous) for rank in range(RANKS)]
             theirs = min(peak.result() for peak in peaks)
         print(f"DDP: {theirs / GB:.2f} GB for the smaller rank", flush=True)
 

@@ -12,13 +12,13 @@ from bench.workload import Problem
 
 @dataclass(frozen=True)
 class Machine:
-    bytes_a_second: float
-    operations_a_second: float
+    bytes_per_second: float
+    flops_per_second: float
 
-    def least_milliseconds(self, problem: Problem) -> float:
+    def roofline_milliseconds(self, problem: Problem) -> float:
         """Returns the roofline's lower bound on the time of a step."""
-        moving = problem.table_bytes / self.bytes_a_second
-        return 1000 * max(moving, problem.operations / self.operations_a_second)
+        moving = problem.table_bytes / self.bytes_per_second
+        return 1000 * max(moving, problem.flops / self.flops_per_second)
 
 
 def _best_seconds(work: Callable[[], object]) -> float:

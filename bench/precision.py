@@ -79,7 +79,9 @@ def step_seconds(job: gradmesh.Job, precision: str) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", choices=JOBS, help="default: all")
-    parser.add_argument("--repeats", type=int, default=3, help="runs of each (%(default)s)")
+    parser.add_argument(
+        "--repeats", type=int, default=3, help="runs in each precision (default: %(default)s)"
+    )
     options = parser.parse_args()
     for name in options.jobs or JOBS:
         job = JOBS[name]()

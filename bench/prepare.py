@@ -33,7 +33,7 @@ print(time.perf_counter() - start, *sizes)
 
 
 @dataclass(frozen=True)
-class Reading:
+class Measurement:
     """The result of reading one file in one system."""
 
     seconds: float
@@ -59,11 +59,11 @@ def write_rows(path: Path, rows: int) -> None:
             file.writelines(",".join(row) + "\n" for row in zip(*cells, strict=True))
 
 
-def family_of(pid: int) -> Iterator[int]:
+def process_tree(pid: int) -> Iterator[int]:
     yield pid
     for children in Path(f"/proc/{pid}/task").glob("*/children"):
         for child in children.read_text().split():
-            yield from family_of(int(child))
+            yield from process_tree(int(child))
 
 
 def unmapped_bytes(pid: int) -> int:
@@ -78,7 +78,7 @@ def watch(command: Sequence[str | Path], cache: Path) -> tuple[str, float, int]:
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment, text=True) as process:
         while process.poll() is None:
             with suppress(OSError):
-                peak = max(peak, sum(map(unmapped_bytes, family_of(process.pid))))
+                peak = max(peak, sum(map(unmapped_bytes, process_tree(process.pid))))
             time.sleep(0.03)
         seconds = time.perf_counter() - start
         output = process.communicate()[0]
@@ -87,7 +87,7 @@ def watch(command: Sequence[str | Path], cache: Path) -> tuple[str, float, int]:
     return output, seconds, peak
 
 
-def with_gradmesh(path: Path) -> Reading:
+def with_gradmesh(path: Path) -> Measurement:
     """Times all of `gradmesh check`, including its daemons' start, hashing and syncing."""
     layers = [{"name": f"{n}s", "inputs": n, "embedding": {"output_dim": 1}} for n in CATEGORIES]
     job = {
@@ -105,17 +105,17 @@ def with_gradmesh(path: Path) -> Reading:
     (file,) = cache.glob("*/vocabularies.json")
     words = json.loads(file.read_text())
     shutil.rmtree(cache)
-    return Reading(seconds, peak, [len(words[name]) - 2 for name in CATEGORIES])
+    return Measurement(seconds, peak, [len(words[name]) - 2 for name in CATEGORIES])
 
 
-def with_pandas(path: Path, engine: str) -> Reading:
+def with_pandas(path: Path, engine: str) -> Measurement:
     """Times pandas, without the start of Python and the imports."""
     output, _, peak = watch([sys.executable, "-c", PANDAS, path, engine, *CATEGORIES], path)
     seconds, *sizes = output.split()
-    return Reading(float(seconds), peak, list(map(int, sizes)))
+    return Measurement(float(seconds), peak, list(map(int, sizes)))
 
 
-def ratios(top: Sequence[Reading], bottom: Sequence[Reading], field: str) -> str:
+def ratios(top: Sequence[Measurement], bottom: Sequence[Measurement], field: str) -> str:
     return with_range(
         [getattr(a, field) / getattr(b, field) for a, b in zip(top, bottom, strict=True)]
     )
@@ -123,34 +123,39 @@ def ratios(top: Sequence[Reading], bottom: Sequence[Reading], field: str) -> str
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000, help="of the smaller file")
+    parser.add_argument(
+        "--rows", type=int, default=1_000_000, help="the number of rows in the smaller file"
+    )
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     sizes = (options.rows, 10 * options.rows)
-    systems: dict[str, Callable[[Path], Reading]] = {
+    systems: dict[str, Callable[[Path], Measurement]] = {
         "gradmesh": with_gradmesh,
         "pandas": lambda path: with_pandas(path, "c"),
         "pandas with pyarrow": lambda path: with_pandas(path, "pyarrow"),
     }
-    found: dict[tuple[str, int], list[Reading]] = {(s, rows): [] for rows in sizes for s in systems}
+    found: dict[tuple[str, int], list[Measurement]] = {
+        (s, rows): [] for rows in sizes for s in systems
+    }
     with TemporaryDirectory() as folder:
         for rows in sizes:
             write_rows(Path(folder, f"{rows}.csv"), rows)
         for _ in range(options.repeats):
-            for (system, rows), readings in found.items():
-                readings.append(systems[system](Path(folder, f"{rows}.csv")))
+            for (system, rows), measurements in found.items():
+                measurements.append(systems[system](Path(folder, f"{rows}.csv")))
 
-    for (system, rows), readings in found.items():
+    for (system, rows), measurements in found.items():
         ours = found["gradmesh", rows]
-        if readings[0].vocabulary_sizes != ours[0].vocabulary_sizes:
-            raise BenchmarkError(f"{system} and gradmesh found other vocabularies")
+        if measurements[0].vocabulary_sizes != ours[0].vocabulary_sizes:
+            raise BenchmarkError(f"{system} and gradmesh found vocabularies of different sizes")
         print(
-            f"{rows:>12,} rows  {system:<20} {with_range([each.seconds for each in readings])} s, "
-            f"{max(each.peak_bytes for each in readings) / 1e6:.0f} MB"
+            f"{rows:>12,} rows  {system:<20} "
+            f"{with_range([each.seconds for each in measurements])} s, "
+            f"{max(each.peak_bytes for each in measurements) / 1e6:.0f} MB"
             + (
                 ""
-                if readings is ours
-                else f"; {ratios(readings, ours, 'seconds')} times gradmesh's"
+                if measurements is ours
+                else f"; {ratios(measurements, ours, 'seconds')} times gradmesh's"
             )
         )
     small, large = (found["gradmesh", rows] for rows in sizes)

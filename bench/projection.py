@@ -16,13 +16,13 @@ from bench.workloads import WORKLOADS
 GPUS = (8, 64, 512)
 GPUS_IN_A_HOST = 8
 # The model is an A100 in float32, with NVLink in a host and 200 Gbit/s for each GPU between hosts.
-GPU = Machine(bytes_a_second=2.0e12, operations_a_second=19.5e12)
-NEAR_BYTES_A_SECOND = 300e9
-FAR_BYTES_A_SECOND = 25e9
+GPU = Machine(bytes_per_second=2.0e12, flops_per_second=19.5e12)
+INTRA_HOST_BYTES_PER_SECOND = 300e9
+INTER_HOST_BYTES_PER_SECOND = 25e9
 # These two are assumptions: the host's time to launch a step, and the latency that each doubling of
 # the GPUs adds to a step's collectives.
 LEAST_MILLISECONDS = 0.5
-MILLISECONDS_A_DOUBLING = 0.1
+MILLISECONDS_PER_DOUBLING = 0.1
 # Each workload has a pattern that matches its embedding tables, which are sharded by rows.
 TABLES = {"recommender": ".*/embeddings", "seq2seq": None, "finetune": ".*word_embeddings.*"}
 
@@ -51,18 +51,23 @@ def main() -> None:
             problem = write_problem(workload, Size(max(GPUS)), folder)
             run = own_setup(folder, 1, CORES, f"--set=train.steps={workload.steps}").run()
             # A GPU is assumed to reach the same fraction of its roofline as this machine does.
-            share = machine.least_milliseconds(problem) / median(milliseconds([run]))
-            compute = max(LEAST_MILLISECONDS, GPU.least_milliseconds(problem) / share)
+            share = machine.roofline_milliseconds(problem) / median(milliseconds([run]))
+            compute = max(LEAST_MILLISECONDS, GPU.roofline_milliseconds(problem) / share)
             print(
-                f"{name}: an estimated {compute:.3f} ms of computing, at {share:.0%} of the limit"
+                f"{name}: an estimated {compute:.3f} ms of compute, at {share:.0%} of the roofline"
             )
             for gpus in GPUS:
                 sent = planned_bytes(folder, gpus, problem.job["train"]["batch_size"], tables)
-                link = NEAR_BYTES_A_SECOND if gpus <= GPUS_IN_A_HOST else FAR_BYTES_A_SECOND
-                exchange = 1000 * sent / link + MILLISECONDS_A_DOUBLING * math.log2(gpus)
+                link = (
+                    INTRA_HOST_BYTES_PER_SECOND
+                    if gpus <= GPUS_IN_A_HOST
+                    else INTER_HOST_BYTES_PER_SECOND
+                )
+                exchange = 1000 * sent / link + MILLISECONDS_PER_DOUBLING * math.log2(gpus)
                 print(
-                    f"  {gpus} GPUs: {sent / 1e6:.1f} MB in {exchange:.3f} ms; with no overlap, an "
-                    f"estimated {gpus * compute / (compute + exchange):.1f} times the rows of one"
+                    f"  {gpus} GPUs: {sent / 1e6:.1f} MB in {exchange:.3f} ms; with no overlap, "
+                    f"an estimated {gpus * compute / (compute + exchange):.1f} times the "
+                    "throughput of one GPU"
                 )
 
 

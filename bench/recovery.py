@@ -22,7 +22,7 @@ FAULTS = {
 JOB = LINE_JOB + "train: {steps: 1000000000}\nresources: {ranks: 2}"
 
 
-def seconds_lost(folder: Path, victim: str, blow: signal.Signals) -> float:
+def seconds_lost(folder: Path, victim: str, signal_number: signal.Signals) -> float:
     """Signals a rank or a worker, and returns the seconds until the restarted job logs a step."""
     address = f"unix:{folder}/socket"
     environment = os.environ | {"GRADMESH_COORDINATOR": address, "TMPDIR": str(folder)}
@@ -63,10 +63,10 @@ def seconds_lost(folder: Path, victim: str, blow: signal.Signals) -> float:
         worker = daemons[json.loads(cli("status", "1", "--json"))["workers"][1]]
         rank = re.findall(r"is process (\d+)", (job / "attempts/2/rank-1.log").read_text())[0]
 
-        struck = time.monotonic()
-        os.kill(int(rank) if victim == "rank" else worker.pid, blow)
+        signalled = time.monotonic()
+        os.kill(int(rank) if victim == "rank" else worker.pid, signal_number)
         wait_for(lambda: is_training(3), "the job to come back")
-        return time.monotonic() - struck
+        return time.monotonic() - signalled
     finally:
         for daemon in reversed(daemons.values()):
             daemon.send_signal(signal.SIGCONT)
@@ -75,11 +75,11 @@ def seconds_lost(folder: Path, victim: str, blow: signal.Signals) -> float:
 
 
 def main() -> None:
-    for name, (victim, blow) in FAULTS.items():
+    for name, (victim, signal_number) in FAULTS.items():
         times = []
         for _ in range(REPEATS):
             with TemporaryDirectory(prefix="gradmesh-bench-") as directory:
-                times.append(seconds_lost(Path(directory), victim, blow))
+                times.append(seconds_lost(Path(directory), victim, signal_number))
         median = statistics.median(times)
         print(f"{name:<14} {median:.1f} s ({min(times):.1f} to {max(times):.1f})", flush=True)
 

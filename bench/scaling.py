@@ -52,7 +52,8 @@ def table(repeats: int) -> None:
             [own_setup(each, 1, 1) for each in (small, large)], repeats
         ).values()
     print(
-        f"with ten times the tables, a step takes {with_range(ratios(second, first))} times as long"
+        "with embedding tables of ten times the size, a step takes "
+        f"{with_range(ratios(second, first))} times as long"
     )
 
 
@@ -71,7 +72,7 @@ def memory(_: int) -> None:
     peaks = [int(rank["peak_memory_bytes"]) for rank in status["ranks"]]
     print(
         f"wide at full size peaks at {' + '.join(f'{peak / 1e9:.2f}' for peak in peaks)} GB, "
-        f"{sum(peaks) / state:.3f} times its weights and slots"
+        f"{sum(peaks) / state:.3f} times its weights and optimizer state"
     )
 
 

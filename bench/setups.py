@@ -73,7 +73,7 @@ def write_problem(workload: Workload, size: Size, directory: Path) -> Problem:
     return problem
 
 
-def write_start(directory: Path) -> None:
+def write_initial_weights(directory: Path) -> None:
     """Writes gradmesh's initial weights for the peers, by training one step at a rate of 0."""
     still = ["--set=optimizer={sgd: {learning_rate: 0}}", "--set=train.steps=1"]
     with trained(directory / "job.json", *still) as out:
@@ -159,7 +159,7 @@ def read_run(out: Path) -> Run:
 
 
 def _run_peer(arguments: list[str], ranks: int, directory: Path) -> Run:
-    (directory / "meeting").unlink(missing_ok=True)
+    (directory / "rendezvous").unlink(missing_ok=True)
     environment = os.environ | {
         "PATH": f"{PEERS}/bin:{os.environ['PATH']}",
         "PYTHONPATH": str(ROOT),

@@ -34,7 +34,7 @@ class Problem:
     rows: Rows
     # These are lower bounds for one step: the FLOPs of its matrix products, and the bytes that it
     # moves to and from embedding tables.
-    operations: float = 0
+    flops: float = 0
     table_bytes: float = 0
 
 
@@ -68,11 +68,11 @@ def log_uniform_ids(random: np.random.Generator, table_rows: int, count: int) ->
     )
 
 
-def by_rows(variables: str) -> dict[str, Any]:
+def row_sharded(variables: str) -> dict[str, Any]:
     """Returns a layout that shards the matching variables by rows over the `model` axis."""
     return {"map": [{"match": variables, "dims": ["model", "unsharded"]}]}
 
 
-def updated_bytes(rows: float, width: int, slots: int) -> float:
+def updated_bytes(rows: float, width: int, state_tensors: int) -> float:
     """Returns the bytes to read and write float32 embedding rows with their optimizer state."""
-    return 2 * 4 * rows * width * (1 + slots)
+    return 2 * 4 * rows * width * (1 + state_tensors)

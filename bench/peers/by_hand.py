@@ -84,7 +84,7 @@ def wide_step(case: Case) -> Step:
             loss = loss + update(state[0], state[1], state[2], all_gradients, rate)
             all_gradients.index_fill_(0, distinct, 0)
         else:
-            parts = [rows.detach(), *(slot.index_select(0, distinct) for slot in state[1:])]
+            parts = [rows.detach(), *(moment.index_select(0, distinct) for moment in state[1:])]
             update(parts[0], parts[1], parts[2], gradient_of(rows), rate)
             for whole, part in zip(state, parts, strict=True):
                 whole.index_copy_(0, distinct, part)

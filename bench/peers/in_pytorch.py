@@ -76,8 +76,8 @@ def step_of(case: Case) -> Step:
     update = methods[case.method](case, dense, sparse)
     forward: Any = module
     if case.ranks > 1:
-        meeting = f"file://{case.directory}/meeting"
-        distributed.init_process_group("gloo", meeting, rank=case.rank, world_size=case.ranks)
+        rendezvous = f"file://{case.directory}/rendezvous"
+        distributed.init_process_group("gloo", rendezvous, rank=case.rank, world_size=case.ranks)
         forward = nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True)
     if case.is_compiled:
         forward = torch.compile(forward)

@@ -77,7 +77,7 @@ class Tagger(nn.Module):
 
 
 class Clicks(nn.Module):
-    """A DLRM. Each embedding table has its own input, which is the form that suits gradmesh best."""
+    """A DLRM. Each embedding table has its own input, the form that suits gradmesh best."""
 
     def __init__(self, columns: int, table_rows: Sequence[int], width: int) -> None:
         super().__init__()

@@ -8,7 +8,7 @@ import torch
 import gradmesh
 from bench.encoders import SHAPES, encoder
 from bench.workload import Problem, Size, log_uniform_ids, scattered
-from bench.workloads.sequences import product_operations
+from bench.workloads.sequences import linear_flops
 
 MODEL = "XLM-RoBERTa base"
 BATCH_SIZE = 16
@@ -49,4 +49,4 @@ def finetune(size: Size, directory: Path) -> Problem:
     }
     # Four projections, the feed-forward layers, and the two products of attention.
     outputs = 4 * width + 8 * width + 2 * LENGTH
-    return Problem(job, rows, layers * product_operations(BATCH_SIZE * LENGTH, width, outputs))
+    return Problem(job, rows, layers * linear_flops(BATCH_SIZE * LENGTH, width, outputs))

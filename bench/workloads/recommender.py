@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.workload import Problem, Rows, Size, by_rows, log_uniform_ids, updated_bytes
+from bench.workload import Problem, Rows, Size, log_uniform_ids, row_sharded, updated_bytes
 
 TABLE_ROWS = {"user": 1_000_000, "item": 100_000}
 WIDTH = 64
@@ -31,8 +31,8 @@ def recommender(size: Size, _: Path) -> Problem:
             "adagrad": {"learning_rate": 0.05, "initial_accumulator_value": 0, "epsilon": 1e-7}
         },
         "train": {"batch_size": BATCH_SIZE},
-        "layout": by_rows(".*/embeddings"),
+        "layout": row_sharded(".*/embeddings"),
     }
     updated = sum(len(np.unique(each[:BATCH_SIZE])) for each in ids.values())
     columns: Rows = {**ids, "rating": (user * item).astype(np.float32)}
-    return Problem(job, columns, table_bytes=updated_bytes(updated, WIDTH, slots=1))
+    return Problem(job, columns, table_bytes=updated_bytes(updated, WIDTH, state_tensors=1))

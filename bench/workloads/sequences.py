@@ -11,13 +11,13 @@ LENGTH = 32
 CROSSENTROPY = {"loss": "sparse_categorical_crossentropy", "from_logits": True}
 
 
-def product_operations(rows: int, inputs: int, outputs: int) -> int:
+def linear_flops(rows: int, inputs: int, outputs: int) -> int:
     """Returns a linear layer's FLOPs: one matrix product forward, and two backward."""
     return 2 * 3 * rows * inputs * outputs
 
 
-def lstm_operations(batch_size: int, width: int, units: int) -> int:
-    return product_operations(batch_size * LENGTH, width + units, 4 * units)
+def lstm_flops(batch_size: int, width: int, units: int) -> int:
+    return linear_flops(batch_size * LENGTH, width + units, 4 * units)
 
 
 def bilstm(size: Size, _: Path) -> Problem:
@@ -39,7 +39,7 @@ def bilstm(size: Size, _: Path) -> Problem:
         "train": {"batch_size": batch_size},
     }
     rows = {"text": text, "label": text[:, -1] % classes}
-    return Problem(job, rows, operations=2 * lstm_operations(batch_size, width, width))
+    return Problem(job, rows, flops=2 * lstm_flops(batch_size, width, width))
 
 
 def seq2seq(size: Size, _: Path) -> Problem:
@@ -75,5 +75,5 @@ def seq2seq(size: Size, _: Path) -> Problem:
         "optimizer": {"rmsprop": {"learning_rate": 0.001, "rho": 0.9, "epsilon": 1e-7}},
         "train": {"batch_size": batch_size},
     }
-    recurrent = sum(2 * lstm_operations(batch_size, each, units) for each in (width, units))
-    return Problem(job, rows, recurrent + product_operations(batch_size * LENGTH, units, symbols))
+    recurrent = sum(2 * lstm_flops(batch_size, each, units) for each in (width, units))
+    return Problem(job, rows, recurrent + linear_flops(batch_size * LENGTH, units, symbols))

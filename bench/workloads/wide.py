@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from bench.workload import Problem, Rows, Size, by_rows, log_uniform_ids, updated_bytes
+from bench.workload import Problem, Rows, Size, log_uniform_ids, row_sharded, updated_bytes
 
 INPUTS = 1_000_000
 UNITS = 100
@@ -52,8 +52,8 @@ def wide(size: Size, directory: Path, is_lazy: bool = False) -> Problem:
             "sparse_updates": "lazy" if is_lazy else "exact",
         },
         "train": {"batch_size": BATCH_SIZE},
-        "layout": by_rows("hidden/kernel"),
+        "layout": row_sharded("hidden/kernel"),
     }
     updated = len(np.unique(ids[:BATCH_SIZE])) + (0 if is_lazy else inputs / STEPS_IN_A_SWEEP)
     rows: Rows = {"ids": ids, "click": clicks}
-    return Problem(job, rows, table_bytes=updated_bytes(updated, UNITS, slots=2))
+    return Problem(job, rows, table_bytes=updated_bytes(updated, UNITS, state_tensors=2))

@@ -1,4 +1,4 @@
-# From the root of a checkout:
+# Build the image from the root of a checkout:
 #   docker build -f deploy/docker/Dockerfile -t gradmesh:0.2.0 --build-arg DEVICE=cuda .
 FROM mambaorg/micromamba:2.3.2 AS build
 ARG DEVICE=cpu

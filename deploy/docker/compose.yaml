@@ -51,7 +51,7 @@ services:
     shm_size: 4gb
     # NCCL pins more memory than Docker allows by default.
     ulimits: {memlock: -1}
-    # With the CUDA image:
+    # Uncomment this line for the CUDA image:
     # gpus: all
 
   prometheus:

@@ -8,8 +8,8 @@ groups:
         annotations:
           summary: The coordinator at {{ $labels.instance }} does not answer
           description: >-
-            Ranks train on, but no job starts or recovers, and the other alerts are blind.
-            Start it again with the same storage and address.
+            Running jobs keep training, but no job can start or recover, and alerts about jobs and
+            workers cannot fire. Restart the coordinator with the same storage and address.
 
       - alert: GradmeshCoordinatorMissing
         # This covers a coordinator with no scrape to fail, such as a pod that is not scheduled.
@@ -19,8 +19,8 @@ groups:
         annotations:
           summary: Prometheus finds no coordinator to scrape
           description: >-
-            The other alerts are blind. Check that it runs, and that its job is named
-            gradmesh-coordinator.
+            Alerts about jobs and workers cannot fire. Check that the coordinator is running, and
+            that its scrape job in Prometheus is named gradmesh-coordinator.
 
       - alert: GradmeshWorkerLost
         expr: gradmesh_worker_lost == 1
@@ -29,8 +29,8 @@ groups:
         annotations:
           summary: Worker {{ $labels.worker }} is lost
           description: >-
-            It was killed, froze or was cut off. Its jobs go on from their checkpoints where there
-            is room. Check its host and its log.
+            The worker was killed, froze or lost its network. Its jobs restart from their
+            checkpoints once other workers have room. Check its host and its log.
 
       - alert: GradmeshJobStalled
         expr: gradmesh_job_step_age_seconds > 600
@@ -41,8 +41,8 @@ groups:
             Job {{ $labels.job_id }} ({{ $labels.job_name }}) has made no step for
             {{ $value | humanizeDuration }}
           description: >-
-            It still holds its slots. A long evaluation or save looks the same.
-            See `gradmesh logs {{ $labels.job_id }}`.
+            The job may be hung, and still holds its CPUs or GPUs. A long evaluation or checkpoint
+            also causes this alert. See `gradmesh logs {{ $labels.job_id }}`.
 
       - alert: GradmeshStraggler
         # The median ignores spikes and dips. `and` ends the alert as soon as the job stops.
@@ -57,8 +57,8 @@ groups:
             {{ range printf "gradmesh_job_slowest_rank{job_id=%q}" $labels.job_id | query -}}
             {{ .Value }}{{ end }} takes {{ printf "%.1f" $value }} times as long as the others
           description: >-
-            The others wait for it in each step. `gradmesh watch {{ $labels.job_id }}` shows
-            whether data, compute or the update is slow.
+            The other ranks wait for this one in every step. `gradmesh watch {{ $labels.job_id }}`
+            shows whether its data loading, compute or optimizer step is slow.
 
       - alert: GradmeshCheckpointStale
         expr: gradmesh_job_checkpoint_age_seconds > 1800
@@ -69,7 +69,7 @@ groups:
             Job {{ $labels.job_id }} ({{ $labels.job_name }}) has saved no checkpoint for
             {{ $value | humanizeDuration }}
           description: >-
-            A failure would undo that much work. `gradmesh status {{ $labels.job_id }}` warns of
+            A failure would lose that much training. `gradmesh status {{ $labels.job_id }}` warns of
             a full disk, and `gradmesh checkpoint {{ $labels.job_id }}` saves one now.
 
       - alert: GradmeshLossNotFinite

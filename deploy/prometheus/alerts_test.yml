@@ -17,8 +17,8 @@ tests:
             exp_annotations:
               summary: The coordinator at head:7471 does not answer
               description: >-
-                Ranks train on, but no job starts or recovers, and the other alerts are blind.
-                Start it again with the same storage and address.
+                Running jobs keep training, but no job can start or recover, and alerts about jobs
+                and workers cannot fire. Restart the coordinator with the same storage and address.
       - {alertname: GradmeshCoordinatorDown, eval_time: 5m}
 
   - name: the coordinator is no target at all
@@ -36,8 +36,8 @@ tests:
             exp_annotations:
               summary: Prometheus finds no coordinator to scrape
               description: >-
-                The other alerts are blind. Check that it runs, and that its job is named
-                gradmesh-coordinator.
+                Alerts about jobs and workers cannot fire. Check that the coordinator is running,
+                and that its scrape job in Prometheus is named gradmesh-coordinator.
       - {alertname: GradmeshCoordinatorMissing, eval_time: 14m}
 
   - name: a worker is lost until it is back
@@ -54,8 +54,8 @@ tests:
             exp_annotations:
               summary: Worker node-1 is lost
               description: >-
-                It was killed, froze or was cut off. Its jobs go on from their checkpoints where
-                there is room. Check its host and its log.
+                The worker was killed, froze or lost its network. Its jobs restart from their
+                checkpoints once other workers have room. Check its host and its log.
       - {alertname: GradmeshWorkerLost, eval_time: 4m}
 
   - name: a job stalls, and another evaluates for eight minutes
@@ -72,8 +72,8 @@ tests:
             exp_annotations:
               summary: Job 1 (a) has made no step for 12m 0s
               description: >-
-                It still holds its slots. A long evaluation or save looks the same.
-                See `gradmesh logs 1`.
+                The job may be hung, and still holds its CPUs or GPUs. A long evaluation or
+                checkpoint also causes this alert. See `gradmesh logs 1`.
       - {alertname: GradmeshJobStalled, eval_time: 13m}
 
   - name: a rank is slow but for one dip, and one of another job has a spike
@@ -94,8 +94,8 @@ tests:
             exp_annotations:
               summary: In job 1 (a), rank 3 takes 2.0 times as long as the others
               description: >-
-                The others wait for it in each step. `gradmesh watch 1` shows whether data,
-                compute or the update is slow.
+                The other ranks wait for this one in every step. `gradmesh watch 1` shows whether
+                its data loading, compute or optimizer step is slow.
       - {alertname: GradmeshStraggler, eval_time: 8m}
 
   - name: a checkpoint is stale, and another job saves every twenty minutes
@@ -114,7 +114,7 @@ tests:
             exp_annotations:
               summary: Job 1 (a) has saved no checkpoint for 35m 0s
               description: >-
-                A failure would undo that much work. `gradmesh status 1` warns of a full disk,
+                A failure would lose that much training. `gradmesh status 1` warns of a full disk,
                 and `gradmesh checkpoint 1` saves one now.
       - {alertname: GradmeshCheckpointStale, eval_time: 36m}
 

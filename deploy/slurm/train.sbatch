@@ -41,12 +41,12 @@ submit() {
 if ! id=$(submit "$@" 2>"$state/submit.log"); then
   cat "$state/submit.log" >&2
   earlier=$(grep -oP 'the request id \S+ belongs to job \K\d+' "$state/submit.log") || exit 2
-  echo "a new job goes on from job $earlier, with these changes" >&2
-  gradmesh cancel "$earlier" >/dev/null 2>&1 || true # It may have ended.
+  echo "the job file or the options have changed, so a new job resumes from job $earlier" >&2
+  gradmesh cancel "$earlier" >/dev/null 2>&1 || true # That job may have ended.
   echo "$earlier" >"$state/resumed-job"
   id=$(submit "$@")
 fi
-gradmesh resume "$id" >/dev/null 2>&1 || true # It is paused only after a time limit.
+gradmesh resume "$id" >/dev/null 2>&1 || true # The job is paused only after a time limit.
 
 srun --mpi=none --kill-on-bad-exit --cpus-per-task "${SLURM_CPUS_PER_TASK:-1}" \
   gradmesh-worker --config "$state/secrets/worker/worker.toml" --metrics-listen off \

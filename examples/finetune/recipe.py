@@ -36,15 +36,24 @@ class Recipe:
             description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
         )
         add = parser.add_argument
-        add("--model", default="sentence-transformers/all-MiniLM-L6-v2", help="a name or a folder")
-        add("--precision", default="float32", help="or mixed_bfloat16 or mixed_float16")
-        add("--learning-rate", type=float, default=2e-4, help="of the encoder")
-        add("--head-rate", type=float, default=5e-3, help="of the classifier")
-        add("--batch-size", type=int, default=32, help="over all ranks")
-        add("--max-length", type=int, default=32, help="in tokens")
-        add("--steps", type=int, help="one epoch if not given")
-        add("--intents", type=int, default=77, help="keeps only so many, for a quick trial")
-        add("--ranks", type=int, default=2, help="for gradmesh")
+        add(
+            "--model",
+            default="sentence-transformers/all-MiniLM-L6-v2",
+            help="a model on the Hugging Face hub, or a local folder",
+        )
+        add("--precision", default="float32", help="float32, mixed_bfloat16 or mixed_float16")
+        add("--learning-rate", type=float, default=2e-4, help="the encoder's learning rate")
+        add("--head-rate", type=float, default=5e-3, help="the classifier head's learning rate")
+        add("--batch-size", type=int, default=32, help="the global batch size, over all ranks")
+        add("--max-length", type=int, default=32, help="texts are truncated to this many tokens")
+        add("--steps", type=int, help="the number of training steps; one epoch if not given")
+        add(
+            "--intents",
+            type=int,
+            default=77,
+            help="the number of classes to keep; fewer give a quick trial",
+        )
+        add("--ranks", type=int, default=2, help="the number of gradmesh's training processes")
         add("--out", help="the folder for gradmesh's model")
         options = vars(parser.parse_args())
 

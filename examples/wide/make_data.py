@@ -8,7 +8,7 @@ import numpy as np
 
 DRAWS_PER_ROW = 30
 # Only this many of the most common features affect the label.
-TELLING_FEATURES = 300
+INFORMATIVE_FEATURES = 300
 HELD_OUT_SHARE = 0.2
 # Multiplying by this prime scatters the common features over the whole input.
 SCATTER = 2_654_435_761
@@ -18,7 +18,7 @@ def make_lines(rows: int, size: int) -> list[str]:
     """Returns the rows as JSON. The half with the highest noisy sum of effects are clicks."""
     random = np.random.default_rng(0)
     effects = np.zeros(size)
-    effects[:TELLING_FEATURES] = random.normal(size=TELLING_FEATURES)
+    effects[:INFORMATIVE_FEATURES] = random.normal(size=INFORMATIVE_FEATURES)
     features = [np.unique(row) for row in random.zipf(1.1, (rows, DRAWS_PER_ROW)) % size]
     scores = np.array([effects[row].sum() for row in features]) + random.normal(size=rows)
     clicks, weights = scores > np.median(scores), random.integers(1, 4, size=rows)
@@ -37,11 +37,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     default = Path(__file__).resolve().parents[1] / "data/wide"
     parser.add_argument("folder", nargs="?", type=Path, default=default)
-    parser.add_argument("--rows", type=int, default=51_200, help="in all (%(default)s)")
-    parser.add_argument("--size", type=int, default=5_138_741, help="of the input (%(default)s)")
+    parser.add_argument(
+        "--rows",
+        type=int,
+        default=51_200,
+        help="the number of rows, held-out ones included (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--size",
+        type=int,
+        default=5_138_741,
+        help="the number of sparse features (default: %(default)s)",
+    )
     options = parser.parse_args()
-    if options.size < TELLING_FEATURES:
-        parser.error(f"--size must be at least {TELLING_FEATURES}")
+    if options.size < INFORMATIVE_FEATURES:
+        parser.error(f"--size must be at least {INFORMATIVE_FEATURES}")
 
     lines, folder = make_lines(options.rows, options.size), options.folder
     held_out = int(HELD_OUT_SHARE * len(lines))

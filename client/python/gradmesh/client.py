@@ -113,7 +113,7 @@ class Client:
             LimitError: Your account has too many unfinished jobs, or has reached its upload limit.
         """
         if isinstance(resume, bool):
-            raise TypeError("resume takes the id of the job to go on from")
+            raise TypeError("resume takes the id of the job to continue from, not True or False")
         job = _with_layout(as_job(job), ranks, mesh)
         # This call comes first, so that a wrong address or token is reported before a large model
         # is written to disk.
@@ -205,7 +205,7 @@ class Client:
         failure = status.details.failure
         cause = f"{failure.field}: {failure.message}" if failure.field else failure.message
         # The coordinator omits the cause if the caller may not read the job.
-        cause = cause or "it failed"
+        cause = cause or "it failed, and your account may not read the job to see why"
         if staged := self._submitted.get(job_id):
             cause = staged.explain(cause)
         raise (BadInputError if failure.bad_input else JobFailedError)(f"job {job_id}: {cause}")
@@ -263,7 +263,7 @@ class Client:
     def delete(self, job_id: int) -> None:
         """Deletes a job that has ended, with its folder and the uploads that no other job needs."""
         request = api.DeleteJobRequest(id=job_id)
-        self._connection.call("DeleteJob", request, api.DeleteJobResponse, repeatable=False)
+        self._connection.call("DeleteJob", request, api.DeleteJobResponse, idempotent=False)
         self._submitted.pop(job_id, None)
 
     def download(self, job_id: int, directory: str | os.PathLike[str]) -> Result:

@@ -25,7 +25,7 @@ _OPTIONS = {
 }
 _Code = grpc.StatusCode
 _OUTAGES = (_Code.UNAVAILABLE, _Code.CANCELLED, _Code.DEADLINE_EXCEEDED)
-_REFUSALS: dict[grpc.StatusCode, type[GradmeshError]] = {
+_EXCEPTIONS: dict[grpc.StatusCode, type[GradmeshError]] = {
     _Code.INVALID_ARGUMENT: BadInputError,
     _Code.NOT_FOUND: BadInputError,
     _Code.FAILED_PRECONDITION: BadInputError,
@@ -59,11 +59,11 @@ class Connection:
         self._channel.close()
 
     def call[M: Message](
-        self, method: str, request: Message, answer: type[M], *, repeatable: bool = True
+        self, method: str, request: Message, answer: type[M], *, idempotent: bool = True
     ) -> M:
         """Makes a unary call, and returns the response as a message of the type `answer`.
 
-        Pass `repeatable=False` for a call that is not idempotent. Such a call is never retried,
+        Pass `idempotent=False` for a call that must not be repeated. That call is never retried,
         since it may have taken effect although its response was lost.
         """
         send = self._channel.unary_unary(
@@ -79,8 +79,8 @@ class Connection:
                     wait_for_ready=self._has_answered,
                 )
             except grpc.RpcError as error:
-                if not (repeatable and self._may_be_restarting(error, start)):
-                    raise self._explained(error) from None
+                if not (idempotent and self._may_be_restarting(error, start)):
+                    raise self._as_exception(error) from None
                 time.sleep(_RETRY_SECONDS)
             else:
                 self._has_answered = True
@@ -120,7 +120,7 @@ class Connection:
                     return
                 outage_start = outage_start or time.monotonic()
                 if not self._may_be_restarting(error, outage_start):
-                    raise self._explained(error) from None
+                    raise self._as_exception(error) from None
                 time.sleep(_RETRY_SECONDS)
             finally:
                 stream.cancel()
@@ -129,9 +129,9 @@ class Connection:
         is_recent = time.monotonic() - since < _LONGEST_RESTART_SECONDS
         return self._has_answered and is_recent and error.code() in _OUTAGES
 
-    def _explained(self, error: grpc.RpcError) -> GradmeshError:
+    def _as_exception(self, error: grpc.RpcError) -> GradmeshError:
         """Converts a gRPC error to the exception that users see."""
-        if kind := _REFUSALS.get(error.code()):
+        if kind := _EXCEPTIONS.get(error.code()):
             return kind(error.details())
         coordinator = f"the coordinator at {self._settings.address}"
         if error.code() == _Code.UNAUTHENTICATED:
@@ -142,8 +142,8 @@ class Connection:
                 "or through client.toml"
             )
         may_need_tls = self._settings.ca is None and not self._has_answered
-        hint = "; if it uses TLS, give its CA" if may_need_tls else ""
-        return ClusterError(f"no service from {coordinator}: {error.details()}{hint}")
+        hint = "; if it uses TLS, pass its ca.pem as the argument ca" if may_need_tls else ""
+        return ClusterError(f"{coordinator} is unavailable: {error.details()}{hint}")
 
 
 def _path(method: str) -> str:

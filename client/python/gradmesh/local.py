@@ -15,9 +15,9 @@ from typing import Any
 from google.protobuf import json_format
 
 from gradmesh.errors import BadInputError, ClusterError, JobFailedError
+from gradmesh.executable import find_program, run_program
 from gradmesh.job import JobLike, as_job, file_of
 from gradmesh.paths import local_path
-from gradmesh.program import find_program, run_program
 from gradmesh.progress import ProgressDisplay
 from gradmesh.staging import StagedJob, stage
 from gradmesh.staging.folder import StagingFolder
@@ -73,21 +73,21 @@ def run(
     options = _layout_options(ranks, mesh) + ["--resume"] * resume
     if out is not None:
         options.append(f"--out={local_path(out)}")
-    news: dict[str, Any] = {}
+    latest: dict[str, Any] = {}
     with ProgressDisplay(progress) as display:
 
         def show(staged: StagedJob, line: bytes) -> None:
-            nonlocal news
+            nonlocal latest
             # A program that is killed may leave half a line.
             if line.endswith(b"\n"):
-                news = json.loads(line)
+                latest = json.loads(line)
                 # The spec and the plan are skipped, since they are too slow to convert ten times a
                 # second.
-                shown = {key: news[key] for key in _SHOWN_FIELDS if key in news}
+                shown = {key: latest[key] for key in _SHOWN_FIELDS if key in latest}
                 display.show(_status(shown, staged))
 
         staged = _execute(program, ["run", *options], job, show, display)
-    status = _status(news, staged)
+    status = _status(latest, staged)
     return Result(Path(status.details.directory).absolute(), status)
 
 
@@ -113,9 +113,9 @@ def check(
         ClusterError: The `gradmesh` executable cannot be found or started.
     """
     lines: list[bytes] = []
-    words = ["check", *_layout_options(ranks, mesh)]
+    arguments = ["check", *_layout_options(ranks, mesh)]
     staged = _execute(
-        program, words, job, lambda _, line: lines.append(line), ProgressDisplay(enabled=False)
+        program, arguments, job, lambda _, line: lines.append(line), ProgressDisplay(enabled=False)
     )
     return _status(json.loads(b"".join(lines)), staged)
 
@@ -129,24 +129,26 @@ def _layout_options(ranks: int | None, mesh: str | Mapping[str, int] | None) -> 
 
 def _execute(
     program: str | os.PathLike[str] | None,
-    words: list[str],
+    arguments: list[str],
     job: JobLike,
     take_line: Callable[[StagedJob, bytes], None],
     display: ProgressDisplay,
 ) -> StagedJob:
     """Stages the job and runs a subcommand on it. Each line of output goes to `take_line`."""
-    command = [*find_program(program), *words]
+    command = [*find_program(program), *arguments]
     job = as_job(job)
     with StagingFolder.private() as folder, tempfile.TemporaryDirectory() as scratch:
         staged = stage(job, folder, Path(scratch, "job.json"), program)
         if file_of(job) is None:
             staged.file.path.write_text(staged.file.text, encoding="utf-8")
-        ending = run_program(
+        finished = run_program(
             [*command, "--json", str(staged.file.path)], partial(take_line, staged), display
         )
-    if ending.exit_status != 0:
+    if finished.exit_status != 0:
         kinds = {_BAD_INPUT: BadInputError, _NOT_STARTED: ClusterError}
-        raise kinds.get(ending.exit_status, JobFailedError)(staged.explain(ending.complaint))
+        raise kinds.get(finished.exit_status, JobFailedError)(
+            staged.explain(finished.error_message)
+        )
     return staged
 
 

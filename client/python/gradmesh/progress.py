@@ -51,7 +51,7 @@ class ProgressDisplay:
         self._enabled = enabled
         self._bar: Any = None
         self._note = ""
-        self._said: set[str] = set()
+        self._printed: set[str] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -64,16 +64,16 @@ class ProgressDisplay:
         if not self._enabled:
             return
         for warning in status.warnings:
-            self.say(f"warning: {warning}")
+            self.print_once(f"warning: {warning}")
         for evaluation in status.details.progress.evaluations:
             metrics = "  ".join(f"{entry.name} {entry.value:#.4g}" for entry in evaluation.metrics)
-            self.say(f"evaluation after step {evaluation.step:,}: {metrics}")
+            self.print_once(f"evaluation after step {evaluation.step:,}: {metrics}")
         self._draw(status)
 
-    def say(self, line: str) -> None:
+    def print_once(self, line: str) -> None:
         """Prints a line above the bar. Repeats are dropped, since each status repeats old ones."""
-        if self._enabled and line not in self._said:
-            self._said.add(line)
+        if self._enabled and line not in self._printed:
+            self._printed.add(line)
             tqdm.write(printable(line), file=sys.stderr)
 
     def _draw(self, status: Status) -> None:

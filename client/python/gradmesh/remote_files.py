@@ -52,7 +52,10 @@ def download_folder(files: Mapping[str, ReadAt], directory: Path) -> None:
     try:
         for name, read_at in files.items():
             if name in ("", ".", "..") or "/" in name:
-                raise ClusterError(f"the coordinator lists {name!r}, which is no name of a file")
+                raise ClusterError(
+                    f"cannot download the model: the coordinator lists {name!r}, which is not a "
+                    "plain file name"
+                )
             with (draft / name).open("wb") as file:
                 while data := read_at(file.tell()):
                     file.write(data)

@@ -29,7 +29,7 @@ def find_settings(
     config: PathLike | None = None,
 ) -> Settings:
     """Takes each setting from its argument, else from the environment, else from client.toml."""
-    file = _read_config(config or os.environ.get("GRADMESH_CONFIG") or _usual_config())
+    file = _read_config(config or os.environ.get("GRADMESH_CONFIG") or _default_config())
     address = address or os.environ.get("GRADMESH_COORDINATOR") or file.get("coordinator")
     ca = ca or os.environ.get("GRADMESH_CA") or file.get("ca")
     token = token or os.environ.get("GRADMESH_TOKEN")
@@ -45,7 +45,7 @@ def find_settings(
     return Settings(address or _DEFAULT_ADDRESS, _read_ca(ca) if ca else None, token or None)
 
 
-def _usual_config() -> Path | None:
+def _default_config() -> Path | None:
     path = Path(
         os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "gradmesh/client.toml"
     )

@@ -16,7 +16,7 @@ from gradmesh.errors import BadInputError, ClusterError, LimitError
 from gradmesh.progress import byte_counter
 from gradmesh.v1.coordinator_pb2 import UploadChunkRequest, UploadChunkResponse
 
-_PIECE_BYTES = 2 << 20
+_CHUNK_BYTES = 2 << 20
 _MOST_FILES = 10_000
 
 
@@ -26,8 +26,8 @@ def upload_files(
     """Uploads the files that the coordinator lacks. Returns each key's SHA-256."""
     if len(files) > _MOST_FILES:
         raise LimitError(
-            f"the job has {len(files):,} files to upload, but the limit is {_MOST_FILES:,}; "
-            "join them, or put them where the cluster can read them"
+            f"the job has {len(files):,} files to upload, but the limit is {_MOST_FILES:,}; merge "
+            "them into fewer files, or put them where the cluster can read them"
         )
     with byte_counter("hashing", sum(map(_size, files.values())), progress, delay=1) as count:
         uploads = {key: _Upload(connection, path, count) for key, path in files.items()}
@@ -35,11 +35,11 @@ def upload_files(
     # Querying every file first gives the bar its total, and reports a limit before any bytes are
     # sent.
     for upload in distinct:
-        upload.ask()
-    if lacking := [upload for upload in distinct if not upload.is_complete]:
-        total = sum(upload.size - upload.received for upload in lacking)
+        upload.query_progress()
+    if missing := [upload for upload in distinct if not upload.is_complete]:
+        total = sum(upload.size - upload.received for upload in missing)
         with byte_counter("uploading", total, progress) as count:
-            for upload in lacking:
+            for upload in missing:
                 upload.finish(count)
     return {key: upload.sha256 for key, upload in uploads.items()}
 
@@ -51,13 +51,13 @@ class _Upload:
         self._connection, self._path = connection, path
         digest = hashlib.sha256()
         with _opened(path) as file:
-            while piece := file.read(_PIECE_BYTES):
-                digest.update(piece)
-                count(len(piece))
+            while chunk := file.read(_CHUNK_BYTES):
+                digest.update(chunk)
+                count(len(chunk))
             self.sha256, self.size = digest.hexdigest(), file.tell()
         self.received, self.is_complete = 0, False
 
-    def ask(self) -> None:
+    def query_progress(self) -> None:
         """Asks the coordinator how much of the file it already has."""
         self._send(b"")
 
@@ -67,17 +67,21 @@ class _Upload:
             while not self.is_complete:
                 # The coordinator names the next offset, so a lost or repeated chunk is harmless.
                 start = file.seek(self.received)
-                piece = file.read(min(_PIECE_BYTES, self.size - start))
-                if not piece and start < self.size:
-                    raise BadInputError(f"cannot upload {self._path}: it has become shorter")
-                self._send(piece)
+                chunk = file.read(min(_CHUNK_BYTES, self.size - start))
+                if not chunk and start < self.size:
+                    raise BadInputError(
+                        f"cannot upload {self._path}: the file was truncated during the upload"
+                    )
+                self._send(chunk)
                 if self.received == start and not self.is_complete:
-                    raise ClusterError(f"the coordinator takes no more of {self._path}")
+                    raise ClusterError(
+                        f"cannot upload {self._path}: the coordinator accepts no more of the file"
+                    )
                 count(self.received - start)
 
-    def _send(self, piece: bytes) -> None:
+    def _send(self, chunk: bytes) -> None:
         request = UploadChunkRequest(
-            sha256=self.sha256, size=self.size, offset=self.received, data=piece
+            sha256=self.sha256, size=self.size, offset=self.received, data=chunk
         )
         try:
             answer = self._connection.call("UploadChunk", request, UploadChunkResponse)

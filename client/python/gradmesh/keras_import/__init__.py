@@ -70,8 +70,11 @@ def from_keras(model: keras.Model, **sections: Any) -> Job:
     else:
         review.refuse("it must be compiled with a loss and an optimizer")
     # A refused layer also leaves its variables unowned, which need not be reported twice.
-    if network.strays and not review.refusals:
-        review.refuse(f"the variables {', '.join(network.strays)} belong to none of its layers")
+    if network.unowned_variables and not review.refusals:
+        review.refuse(
+            f"the variables {', '.join(network.unowned_variables)} do not belong to any of its "
+            "layers"
+        )
     if review.refusals:
         # Doubts are dropped, because only the comparison could confirm them, and it cannot run on a
         # refused model.

@@ -49,7 +49,7 @@ def activation_of_operation(operation: keras.Operation, review: Review) -> str:
     elif name == "relu" and config.get("negative_slope") == 0.2:
         name = "leaky_relu"
     fixed = {"threshold": 0} | _FIXED_OPTIONS.get(name, {})
-    translate(config, None, fixed, review, harmless={"name", "dtype", "trainable"})
+    translate(config, None, fixed, review, ignored={"name", "dtype", "trainable"})
     return name
 
 

@@ -18,17 +18,17 @@ import keras
 import numpy as np
 
 from gradmesh.errors import BadInputError, GradmeshError
+from gradmesh.executable import find_program
 from gradmesh.job import Job
 from gradmesh.keras_import.losses import label_feature
-from gradmesh.keras_import.made_up import TABLE_ROWS
 from gradmesh.keras_import.network import Network
 from gradmesh.keras_import.optimizer import frozen_groups
 from gradmesh.keras_import.options import Options
-from gradmesh.keras_import.original import Batch, Record, record_keras
+from gradmesh.keras_import.reference import Batch, ReferenceRun, run_reference
 from gradmesh.keras_import.review import Review
+from gradmesh.keras_import.synthetic_data import EMBEDDING_ROWS
 from gradmesh.keras_import.weights import ImportedModel
 from gradmesh.local import run
-from gradmesh.program import find_program
 from gradmesh.status import Result
 
 # Each tuple has the batch sizes of three training steps and one evaluation. A large model gets the
@@ -70,8 +70,10 @@ def compare_with_keras(
         try:
             find_program(None)
             sizes = list(zip(_row_counts(network, max(lengths)), lengths, strict=True))
-            trial = _Trial(network, losses, _record(model, network, losses, imported, sizes))
-            difference = trial.first_difference(imported.layers)
+            comparison = _ComparisonJob(
+                network, losses, _record(model, network, losses, imported, sizes)
+            )
+            difference = comparison.first_difference(imported.layers)
         except (_NotComparedError, BadInputError) as obstacle:
             obstacles.append(obstacle)
             continue
@@ -114,30 +116,30 @@ def _record(
     losses: list[Options],
     imported: ImportedModel,
     sizes: list[tuple[int, int]],
-) -> Record:
+) -> ReferenceRun:
     try:
-        record = record_keras(model, network, losses, imported.weights, sizes)
+        record = run_reference(model, network, losses, imported.weights, sizes)
     # Each Keras back end raises its own exception types.
     except Exception as error:
         # Keras adds colours and a list of arguments to the messages of its layers.
         text = re.sub(r"\x1b\[\d+m", "", str(error)).partition("Arguments received")[0]
         cause = " ".join(text.split())
-        raise _NotComparedError(f"Keras fails on made-up rows: {cause}") from error
+        raise _NotComparedError(f"Keras fails on synthetic data: {cause}") from error
     for batch in (*record.steps, record.evaluation):
-        if not math.isfinite(batch.answer.loss + sum(x.sum() for x in batch.answer.outputs)):
-            raise _NotComparedError("Keras's results on made-up rows are not finite")
+        if not math.isfinite(batch.exact.loss + sum(x.sum() for x in batch.exact.outputs)):
+            raise _NotComparedError("Keras's results on synthetic data are not finite")
     return record
 
 
-class _Trial:
+class _ComparisonJob:
     """A job that repeats Keras's reference run, with the tolerances for its results."""
 
-    def __init__(self, network: Network, losses: list[Options], record: Record) -> None:
+    def __init__(self, network: Network, losses: list[Options], record: ReferenceRun) -> None:
         self._network = network
         self._losses = losses
         self._record = record
         batches = [*record.steps, record.evaluation]
-        self._loss_tolerance = max(_tolerance(b.answer.loss, b.nudged.loss) for b in batches)
+        self._loss_tolerance = max(_tolerance(b.exact.loss, b.perturbed.loss) for b in batches)
         self._output_tolerances = [
             max(_output_tolerance(batch, index) for batch in batches)
             for index in range(len(losses))
@@ -161,8 +163,10 @@ class _Trial:
                 )
             for position, metric in enumerate(loss.get("metrics", [])):
                 got = evaluation[f"{output}_{index}_{position}"]
-                right, nudged = (a.metrics[index][position] for a in (batch.answer, batch.nudged))
-                if not abs(got - right) <= _tolerance(right, nudged):
+                right, perturbed = (
+                    a.metrics[index][position] for a in (batch.exact, batch.perturbed)
+                )
+                if not abs(got - right) <= _tolerance(right, perturbed):
                     yield (
                         f'on {_describe(batch)}, the metric "{metric["name"]}" of "{output}" is '
                         f"{got:.6g}, but {right:.6g} in Keras"
@@ -171,7 +175,7 @@ class _Trial:
         totals = [("training", *pair) for pair in zip(self._record.steps, steps, strict=True)]
         totals.append(("evaluation", batch, evaluation["loss"]))
         for mode, batch, total in totals:
-            if not abs(total - batch.answer.loss) <= 2 * self._loss_tolerance:
+            if not abs(total - batch.exact.loss) <= 2 * self._loss_tolerance:
                 yield f"in {mode}, on {_describe(batch)}, its outputs or loss differ from Keras's"
 
     def _job(self, layers: list[Options]) -> Job:
@@ -205,19 +209,19 @@ class _Trial:
             data=tables | {"features": features, "shuffle": False},
             losses=terms,
             optimizer={"sgd": {"learning_rate": 0}} | frozen_groups(network),
-            train={"batch_size": len(record.steps[0].answer.outputs[0])},
+            train={"batch_size": len(record.steps[0].exact.outputs[0])},
             checkpoint={"enabled": False},
             resources={"device": "cpu"},
         )
 
 
-def _tolerance(value: float, nudged: float) -> float:
-    return _LOSS_TOLERANCE * abs(value) + 10 * abs(value - nudged) + 1e-6
+def _tolerance(value: float, perturbed: float) -> float:
+    return _LOSS_TOLERANCE * abs(value) + 10 * abs(value - perturbed) + 1e-6
 
 
 def _output_tolerance(batch: Batch, index: int) -> float:
-    output, nudged = batch.answer.outputs[index], batch.nudged.outputs[index]
-    rounding = 10 * np.abs(output - nudged) + 1e-6 * np.abs(output) + 1e-12
+    output, perturbed = batch.exact.outputs[index], batch.perturbed.outputs[index]
+    rounding = 10 * np.abs(output - perturbed) + 1e-6 * np.abs(output) + 1e-12
     return float(np.mean(_OUTPUT_TOLERANCE * np.abs(output - output.mean(0)) + rounding))
 
 
@@ -234,7 +238,7 @@ def _table(batches: list[Batch]) -> dict[str, list[Any]]:
     for batch in batches:
         columns = dict(batch.inputs)
         for index, targets in enumerate(batch.targets):
-            arrays = *targets, batch.answer.outputs[index]
+            arrays = *targets, batch.exact.outputs[index]
             columns |= zip(_columns_of(index), arrays, strict=True)
         for name, rows in columns.items():
             table.setdefault(name, []).extend(rows.tolist())
@@ -250,10 +254,10 @@ def _reduced(options: Options) -> Options:
         elif name in ("rate", "dropout"):
             reduced[name] = 0
         else:
-            reduced[name] = min(value, TABLE_ROWS) if name == "input_dim" else value
+            reduced[name] = min(value, EMBEDDING_ROWS) if name == "input_dim" else value
     return reduced
 
 
 def _describe(batch: Batch) -> str:
     shapes = ", ".join(f"{name} {list(rows.shape)}" for name, rows in batch.inputs.items())
-    return f"made-up rows ({shapes})"
+    return f"synthetic data ({shapes})"

@@ -30,10 +30,18 @@ _KINDS = {
 }
 _MERGING_OPERATIONS = ("add", "multiply", "concatenate")
 # These options are ignored. They only choose an implementation or a seed, or are checked elsewhere.
-_HARMLESS = {"name", "dtype", "trainable", "seed", "unroll", "synchronized", "renorm_momentum"}
+_IGNORED_OPTIONS = {
+    "name",
+    "dtype",
+    "trainable",
+    "seed",
+    "unroll",
+    "synchronized",
+    "renorm_momentum",
+}
 # Options with these suffixes are ignored too. The job starts from the variables' current values,
 # and regularizers and constraints are read from the variables.
-_SETTLED_BY_VARIABLES = ("_initializer", "_regularizer", "_constraint")
+_READ_FROM_VARIABLES = ("_initializer", "_regularizer", "_constraint")
 
 
 def describe(operation: keras.Operation, review: Review) -> tuple[str, Options] | None:
@@ -72,8 +80,8 @@ def _options(layer: keras.Operation, message: Any, review: Review, **fixed: Any)
     if not config.get("mask_zero"):
         config.pop("mask_zero", None)
     defaults = defaults_of(stock_class(layer)) | {"data_format": "channels_last"} | fixed
-    harmless = _HARMLESS | {name for name in config if name.endswith(_SETTLED_BY_VARIABLES)}
-    options = translate(config, message, defaults, review, harmless)
+    ignored = _IGNORED_OPTIONS | {name for name in config if name.endswith(_READ_FROM_VARIABLES)}
+    options = translate(config, message, defaults, review, ignored)
     if not isinstance(layer, keras.Layer):
         return options
 

@@ -3,6 +3,7 @@
 import keras
 
 from gradmesh.keras_import import internals
+from gradmesh.keras_import.logits import needs_logits
 from gradmesh.keras_import.metrics import describe_metric
 from gradmesh.keras_import.network import Network, Value
 from gradmesh.keras_import.options import (
@@ -14,7 +15,6 @@ from gradmesh.keras_import.options import (
     translate,
 )
 from gradmesh.keras_import.review import Review
-from gradmesh.keras_import.scores import needs_logits
 from gradmesh.v1.job_pb2 import Loss, LossSpec
 
 SPARSE = "sparse_categorical_crossentropy"
@@ -55,7 +55,7 @@ def describe_losses(model: keras.Model, network: Network, review: Review) -> lis
     # This comes after the metrics, which are checked against the `from_logits` that the user gave.
     for output in network.graph.outputs:
         if loss := losses.get(id(output)):
-            _settle_logits(loss, network.value_of(output), review)
+            _set_from_logits(loss, network.value_of(output), review)
     return list(losses.values())
 
 
@@ -104,7 +104,7 @@ def _describe_loss(loss: keras.Loss, review: Review) -> Options | None:
     return {"loss": {kind: options}} | translate(shared, LossSpec.DESCRIPTOR, {}, review)
 
 
-def _settle_logits(loss: Options, output: Value, review: Review) -> None:
+def _set_from_logits(loss: Options, output: Value, review: Review) -> None:
     """Sets `from_logits` on a cross-entropy, so that the engine does not infer it differently."""
     [kind] = loss["loss"]
     if not kind.endswith("crossentropy") or loss.get("from_logits"):

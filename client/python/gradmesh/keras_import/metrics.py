@@ -59,8 +59,8 @@ def describe_metric(metric: keras.Metric, loss: Options, masked: bool, review: R
         given = config_of(metric, review)
         if masked:
             review.refuse(
-                "Keras counts the masked steps in it, and gradmesh leaves them out; to have that, "
-                'move it from compile to losses=[{"metrics": [...]}]'
+                "Keras includes masked steps in this metric, and gradmesh leaves them out; to "
+                'accept that difference, move it from compile to losses=[{"metrics": [...]}]'
             )
     if loss.get("from_logits"):
         _review_logits(kind, loss_kind in _BINARY, given, review)
@@ -71,7 +71,7 @@ def describe_metric(metric: keras.Metric, loss: Options, masked: bool, review: R
     elif kind != "auc":
         given["thresholds"] = thresholds[0]
     message = Metric.DESCRIPTOR.fields_by_name[kind].message_type
-    options = translate(given, message, defaults_of(source), review, harmless={"name", "dtype"})
+    options = translate(given, message, defaults_of(source), review, ignored={"name", "dtype"})
     return {kind: options, "name": metric.name}
 
 

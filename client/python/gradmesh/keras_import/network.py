@@ -16,10 +16,10 @@ from gradmesh.errors import ExportError
 from gradmesh.keras_import import internals
 from gradmesh.keras_import.calls import Call
 from gradmesh.keras_import.layers import describe, refuse_activity_penalty
+from gradmesh.keras_import.logits import Content, content_of
 from gradmesh.keras_import.masks import RECURRENT, gives_mask, review_masks, skips_masked_steps
 from gradmesh.keras_import.options import Options, refuse_overrides
 from gradmesh.keras_import.review import Review
-from gradmesh.keras_import.scores import Content, content_of
 from gradmesh.keras_import.variables import STATISTICS, variables_of
 from gradmesh.v1.layers_pb2 import Layer
 
@@ -35,7 +35,7 @@ class Value:
     content: Content = Content.UNKNOWN
     # This is true if the masked time steps come from attention, where Keras leaves arbitrary
     # values.
-    has_stray_steps: bool = False
+    has_undefined_steps: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,9 @@ class Network:
         self._readers.update(value.name for value in outputs)
         self._doubt_erased_masks()
         named = {id(variable) for variable in self.variables.values()}
-        self.strays = [variable.path for variable in model.weights if id(variable) not in named]
+        self.unowned_variables = [
+            variable.path for variable in model.weights if id(variable) not in named
+        ]
 
     def value_of(self, output: keras.KerasTensor) -> Value:
         return self._outputs[id(output)]
@@ -97,16 +99,18 @@ class Network:
         values = dict(zip(map(id, graph.inputs), inputs, strict=True))
         calls = _calls_needed(graph)
         names = [
-            _legal(f"{place.name}_{call.operation.name}" if place.name else call.operation.name)
+            _valid_name(
+                f"{place.name}_{call.operation.name}" if place.name else call.operation.name
+            )
             for call in calls
         ]
-        for call, name in zip(calls, self._claim(names), strict=True):
+        for call, name in zip(calls, self._unique_names(names), strict=True):
             given = {id(tensor): values[id(tensor)] for tensor in call.tensors_read}
             results = self._add(call, given, replace(place, name=name))
             values.update(zip(map(id, call.outputs), results, strict=True))
         return [values[id(tensor)] for tensor in graph.outputs]
 
-    def _claim(self, names: list[str]) -> list[str]:
+    def _unique_names(self, names: list[str]) -> list[str]:
         """Makes the names unique, by numbering only those that are already taken."""
         free = set(names) - self._taken
         self._taken |= free
@@ -234,7 +238,7 @@ class Network:
             return output
         # Keras keeps the axis of Input((1,)) in the embedding's output, and a job drops it, so a
         # reshape adds it back.
-        [name] = self._claim([f"{output.name}_reshaped"])
+        [name] = self._unique_names([f"{output.name}_reshaped"])
         reshape = {"target_shape": [1, call.operation.output_dim]}
         self.layers.append({"name": name, "inputs": [output.name], "reshape": reshape})
         return replace(output, name=name)
@@ -254,14 +258,14 @@ def _output_of(
     call: Call, kind: str, options: Options, inputs: list[Value], name: str, review: Review
 ) -> Value:
     masked = gives_mask(call, kind, options, [value.masked for value in inputs])
-    stray = any(value.has_stray_steps for value in inputs) and not skips_masked_steps(kind)
-    if stray and not masked:
+    undefined = any(value.has_undefined_steps for value in inputs) and not skips_masked_steps(kind)
+    if undefined and not masked:
         review.doubt(
             "it reads the masked steps of an attention's output, which hold arbitrary values in "
             "Keras; use a layer that skips them, such as GlobalAveragePooling1D"
         )
     content = content_of(kind, options, (value.content for value in inputs))
-    return Value(name, masked, content, masked and (stray or kind == "multi_head_attention"))
+    return Value(name, masked, content, masked and (undefined or kind == "multi_head_attention"))
 
 
 def _calls_needed(graph: keras.Model) -> list[Call]:
@@ -343,5 +347,5 @@ def _name_inputs(graph: keras.Model) -> dict[str, keras.KerasTensor]:
     return inputs
 
 
-def _legal(name: str) -> str:
+def _valid_name(name: str) -> str:
     return re.sub(r"[./]", "_", name)

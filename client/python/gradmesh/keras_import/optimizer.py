@@ -26,7 +26,7 @@ _METHODS = {field.name: field for field in OptimizerSpec.DESCRIPTOR.oneofs_by_na
 _SCHEDULES = {field.name.replace("_", ""): field for field in Schedule.DESCRIPTOR.fields}
 _CLIPPINGS = [field.name for field in OptimizerSpec.DESCRIPTOR.oneofs_by_name["clipping"].fields]
 # These options are ignored. The two for EMA have no effect without use_ema, which is refused.
-_HARMLESS = {"name", "ema_momentum", "ema_overwrite_frequency"}
+_IGNORED_OPTIONS = {"name", "ema_momentum", "ema_overwrite_frequency"}
 
 
 def describe_optimizer(optimizer: keras.Optimizer, network: Network, review: Review) -> Options:
@@ -53,9 +53,9 @@ def describe_optimizer(optimizer: keras.Optimizer, network: Network, review: Rev
     given["learning_rate"], schedule = _rate_and_schedule(optimizer, review)
     if given["weight_decay"]:
         variables = network.variables.items()
-        spared = [name for name, v in variables if not internals.decays(optimizer, v)]
-        given["exclude_from_weight_decay"] = _expressions(spared) or None
-    section[method.name] = translate(given, method.message_type, defaults, review, _HARMLESS)
+        excluded = [name for name, v in variables if not internals.decays(optimizer, v)]
+        given["exclude_from_weight_decay"] = _expressions(excluded) or None
+    section[method.name] = translate(given, method.message_type, defaults, review, _IGNORED_OPTIONS)
     if schedule:
         section["schedule"] = schedule
     return section | frozen_groups(network)
@@ -101,4 +101,6 @@ def _rate_and_schedule(optimizer: keras.Optimizer, review: Review) -> tuple[Any,
         if np.any(steps % 1):
             review.refuse(f"{name}={given[name]} is not supported; count whole steps")
         given[name] = steps.astype(np.int64)
-    return peak, {kind.name: translate(given, kind.message_type, defaults, review, _HARMLESS)}
+    return peak, {
+        kind.name: translate(given, kind.message_type, defaults, review, _IGNORED_OPTIONS)
+    }

@@ -82,15 +82,15 @@ def translate(
     message: Any,
     defaults: Mapping[str, Any],
     review: Review,
-    harmless: Collection[str] = (),
+    ignored: Collection[str] = (),
 ) -> Options:
     """Returns the options in `given` that are fields of the descriptor `message`.
 
-    Any other option is refused unless it has its value in `defaults` or is listed in `harmless`.
+    Any other option is refused unless it has its value in `defaults` or is listed in `ignored`.
     """
     kept = {}
     for name, original in given.items():
-        if name in harmless:
+        if name in ignored:
             continue
         value = plain(original)
         field = message.fields_by_name.get(name) if message else None

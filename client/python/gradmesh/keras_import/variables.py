@@ -38,7 +38,7 @@ def review_variables(layer: keras.Layer, message: Any, review: Review) -> Option
     penalties: Options = {}
     for variable in layer.weights:
         if variable.name not in _NAMES:
-            review.refuse(f'gradmesh has no place for its variable "{variable.name}"')
+            review.refuse(f'gradmesh does not support its variable "{variable.name}"')
         role = variable.name.removesuffix("_kernel")
         if variable.constraint is not None:
             review.refuse(f"{role}_constraint={name_of(variable.constraint)} is not supported")

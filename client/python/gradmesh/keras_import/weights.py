@@ -62,8 +62,11 @@ def load_keras_weights(model: keras.Model, source: str | os.PathLike[str] | HasD
     """
     # The review is discarded, since a model that gradmesh cannot train can still be loaded.
     network = Network(model, Review())
-    if network.strays:
-        raise ExportError(f"no layer of a job has the variables {', '.join(network.strays)}")
+    if network.unowned_variables:
+        raise ExportError(
+            f"cannot load the variables {', '.join(network.unowned_variables)}, since they do not "
+            "belong to a layer that gradmesh supports"
+        )
     path = local_path(source if isinstance(source, str | os.PathLike) else source.directory)
     if path.is_dir():
         path /= "model.safetensors"

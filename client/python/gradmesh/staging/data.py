@@ -13,9 +13,9 @@ from typing import Any
 from gradmesh.errors import BadInputError
 from gradmesh.job_file import as_list
 from gradmesh.staging.cells import plain_column
+from gradmesh.staging.feature_inference import infer_features
 from gradmesh.staging.files import extract_files
 from gradmesh.staging.folder import StagingFolder
-from gradmesh.staging.inference import infer_features
 from gradmesh.staging.rows_file import write_blocks
 from gradmesh.staging.source import Block, Source
 from gradmesh.staging.tables import Table
@@ -50,22 +50,25 @@ class StagedData:
         self.origins: dict[str, str] = {}
         self.encoders: list[TextEncoder] = []
         splits = {split: _parts(data[split], split) for split in ("train", "eval") if split in data}
-        stated = data.get("features") or {}
-        if not isinstance(stated, Mapping):
+        declared = data.get("features") or {}
+        if not isinstance(declared, Mapping):
             raise BadInputError("data.features: expected a mapping from names to features")
 
-        features = {str(name): f for name, f in stated.items() if not isinstance(f, Tokens)}
-        tokenised = self._add_encoders(stated, inputs, features)
+        features = {str(name): f for name, f in declared.items() if not isinstance(f, Tokens)}
+        tokenized = self._add_encoders(declared, inputs, features)
         table = next((part for part in splits.get("train", []) if isinstance(part, Table)), None)
-        features |= infer_features({*features, *tokenised}, inputs, losses, table)
-        if not features and not tokenised:
-            raise BadInputError("data.features: the job needs some, and none can be inferred")
-        self.section["features"] = features | tokenised
+        features |= infer_features({*features, *tokenized}, inputs, losses, table)
+        if not features and not tokenized:
+            raise BadInputError(
+                "data.features: no features are declared, and none can be inferred; say how to "
+                'read each column, such as {"x": "number", "y": "label"}'
+            )
+        self.section["features"] = features | tokenized
         self._columns = _columns_of(features)
         self._texts = [column for encoder in self.encoders for column in encoder.columns]
         if "eval_key" in self.section:
             self._columns.setdefault(str(self.section["eval_key"]), True)
-        if clash := self._columns.keys() & tokenised.keys():
+        if clash := self._columns.keys() & tokenized.keys():
             raise BadInputError(
                 f"data.features: the column {min(clash)!r} has the name of a tokenizer's output; "
                 "give the Tokens a prefix"
@@ -82,21 +85,21 @@ class StagedData:
                 ]
 
     def _add_encoders(
-        self, stated: Mapping[str, Any], inputs: dict[str, Value], others: Mapping[str, Any]
+        self, declared: Mapping[str, Any], inputs: dict[str, Value], others: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """Creates an encoder for each `Tokens` entry, and returns the features that they produce."""
-        tokenised: dict[str, Any] = {}
-        for name, entry in stated.items():
+        """Creates an encoder for each `Tokens` entry, and returns their features."""
+        tokenized: dict[str, Any] = {}
+        for name, entry in declared.items():
             if isinstance(entry, Tokens):
                 self.encoders.append(TextEncoder(name, entry, inputs))
                 features = self.encoders[-1].features()
-                if clash := features.keys() & {*tokenised, *others}:
+                if clash := features.keys() & {*tokenized, *others}:
                     raise BadInputError(
                         f"data.features.{name}: there is already a feature named {min(clash)!r}; "
                         "give the Tokens a prefix"
                     )
-                tokenised |= features
-        return tokenised
+                tokenized |= features
+        return tokenized
 
     def _with_files_read(
         self,

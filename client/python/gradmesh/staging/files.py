@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from gradmesh.errors import BadInputError, ClusterError
-from gradmesh.program import find_program, run_program
+from gradmesh.executable import find_program, run_program
 from gradmesh.progress import ProgressDisplay
 from gradmesh.staging.job_text import job_text, without_job_file
 from gradmesh.staging.rows_file import read_blocks
@@ -65,10 +65,10 @@ def extract_files(
     job = scratch / "job.json"
     job.write_text(job_text({"data": {**data, "features": features}}), encoding="utf-8")
     lines: list[bytes] = []
-    ending = run_program([*command, "extract", str(job)], lines.append, ProgressDisplay(False))
-    if ending.exit_status != 0:
-        cause = without_job_file(ending.complaint.removeprefix("gradmesh-prepare: "), job)
-        raise (BadInputError if ending.exit_status == _BAD_INPUT else ClusterError)(cause)
+    finished = run_program([*command, "extract", str(job)], lines.append, ProgressDisplay(False))
+    if finished.exit_status != 0:
+        cause = without_job_file(finished.error_message.removeprefix("gradmesh-prepare: "), job)
+        raise (BadInputError if finished.exit_status == _BAD_INPUT else ClusterError)(cause)
     files: dict[tuple[str, int], list[Source]] = defaultdict(list)
     for entry in map(json.loads, lines):
         file = ExtractedFile(entry["path"], scratch / entry["rows_file"])

@@ -37,7 +37,7 @@ class StagingFolder:
                 yield cls(root, held)
         finally:
             with suppress(OSError):
-                _sweep(root)
+                _delete_unused(root)
 
     def holds(self, path: Path) -> bool:
         """Returns whether `path`, which must be absolute and normalized, is in this folder."""
@@ -57,7 +57,7 @@ class StagingFolder:
                 draft.mkdir()
                 self._held.enter_context(_locked(draft, fcntl.LOCK_SH))
             result = write(draft)
-            entry = self._root / f"{kind}-{_seal(draft)}"
+            entry = self._root / f"{kind}-{_sync_and_hash(draft)}"
             with _locked(self._root, fcntl.LOCK_EX):
                 try:
                     draft.rename(entry)
@@ -74,7 +74,7 @@ def _new_draft(root: Path) -> Path:
     return root / f"draft-{uuid.uuid4().hex}"
 
 
-def _seal(draft: Path) -> str:
+def _sync_and_hash(draft: Path) -> str:
     """Syncs the files to disk, and returns a hash of their names and contents."""
     digest = hashlib.sha256()
     for path in sorted(path for path in draft.rglob("*") if path.is_file()):
@@ -85,7 +85,7 @@ def _seal(draft: Path) -> str:
     return digest.hexdigest()[:32]
 
 
-def _sweep(root: Path) -> None:
+def _delete_unused(root: Path) -> None:
     """Deletes the entries that no process has locked, except for attachments."""
     with _locked(root, fcntl.LOCK_EX):
         for entry in list(root.iterdir()):

@@ -16,8 +16,8 @@ import pyarrow as pa
 
 from gradmesh.staging.source import Block
 
-_LINE = "gradmesh.line"
-_FAULT = "gradmesh.fault"
+_LINE_COLUMN = "gradmesh.line"
+_ERROR_COLUMN = "gradmesh.fault"
 _INT64 = range(-(2**63), 2**63)
 
 
@@ -25,11 +25,11 @@ def read_blocks(path: Path) -> Iterator[Block]:
     with pa.OSFile(bytes(path)) as file:
         while file.tell() < file.size():
             for batch in pa.ipc.open_stream(file):
-                lines, faults, *columns = batch.columns
+                lines, row_errors, *columns = batch.columns
                 yield Block(
                     lines.to_pylist(),
                     dict(zip(batch.schema.names[2:], columns, strict=True)),
-                    {row: fault for row, fault in enumerate(faults.to_pylist()) if fault},
+                    {row: error for row, error in enumerate(row_errors.to_pylist()) if error},
                     batch.schema.metadata,
                 )
 
@@ -45,15 +45,17 @@ def write_blocks(blocks: Iterable[Block], path: Path) -> None:
 
 def _batch(block: Block) -> pa.RecordBatch:
     rows = range(len(block.lines))
-    faults = (
-        _array([block.faults.get(row) for row in rows]) if block.faults else pa.nulls(len(rows))
+    row_errors = (
+        _array([block.row_errors.get(row) for row in rows])
+        if block.row_errors
+        else pa.nulls(len(rows))
     )
-    arrays = [pa.array(block.lines, pa.int64()), faults, *map(_array, block.columns.values())]
+    arrays = [pa.array(block.lines, pa.int64()), row_errors, *map(_array, block.columns.values())]
     fields = [
         pa.field(name, array.type, metadata={"tokens": ""} if name in block.token_columns else None)
-        for name, array in zip([_LINE, _FAULT, *block.columns], arrays, strict=True)
+        for name, array in zip([_LINE_COLUMN, _ERROR_COLUMN, *block.columns], arrays, strict=True)
     ]
-    return pa.record_batch(arrays, schema=pa.schema(fields, block.file_facts))
+    return pa.record_batch(arrays, schema=pa.schema(fields, block.file_metadata))
 
 
 def _array(cells: Any) -> pa.Array:

@@ -17,15 +17,15 @@ class Block:
     # Each column is a list, a NumPy array or an Arrow array.
     columns: dict[str, Any]
     # Maps the position of each bad row in the block to the row's first error.
-    faults: dict[int, str] = field(default_factory=dict)
+    row_errors: dict[int, str] = field(default_factory=dict)
     # This metadata is what the engine detected in the file, such as its decimal mark.
-    file_facts: Mapping[bytes, bytes] | None = None
+    file_metadata: Mapping[bytes, bytes] | None = None
     # These columns hold token ids, to which `data.missing_values` does not apply.
     token_columns: Collection[str] = ()
 
     def reject(self, row: int, column: str, cause: object) -> None:
         """Marks a row as bad. Only the row's first error is kept."""
-        self.faults.setdefault(row, f'column "{column}": {cause}')
+        self.row_errors.setdefault(row, f'column "{column}": {cause}')
 
 
 class Source(ABC):
@@ -42,8 +42,8 @@ class Source(ABC):
 
     def check(self, block: Block) -> None:
         """Raises BadInputError for the block's first bad row, in the engine's format."""
-        if block.faults:
-            row = min(block.faults)
-            has_lines = (block.file_facts or {}).get(b"has_lines") == b"1"
+        if block.row_errors:
+            row = min(block.row_errors)
+            has_lines = (block.file_metadata or {}).get(b"has_lines") == b"1"
             place = f"{self.name}:{'' if has_lines else ' row '}{block.lines[row]}"
-            raise BadInputError(f"{place}: {block.faults[row]}")
+            raise BadInputError(f"{place}: {block.row_errors[row]}")

@@ -9,16 +9,16 @@ from gradmesh.errors import ExportError
 from gradmesh.torch_export.conditions import find_input_sizes
 from gradmesh.torch_export.convert import convert
 from gradmesh.torch_export.graph import Graph, Rows, Value
-from gradmesh.torch_export.guard import check_against_module
 from gradmesh.torch_export.hugging_face import attachments, without_caches
 from gradmesh.torch_export.labels import mark_ignored_labels
 from gradmesh.torch_export.losses import without_final_means
-from gradmesh.torch_export.preparation import (
-    empty_stand_in,
+from gradmesh.torch_export.module_setup import (
+    empty_placeholder,
     held_in_evaluation,
     replace_tensors,
     set_mode,
 )
+from gradmesh.torch_export.parity_check import check_against_module
 from gradmesh.torch_export.program import write_program
 from gradmesh.torch_export.python_state import left_unchanged
 from gradmesh.torch_export.rows import track_rows
@@ -76,7 +76,7 @@ def assemble(
 def _trace_in_mode(module: nn.Module, inputs: Mapping[str, torch.Tensor], training: bool) -> Trace:
     held = held_in_evaluation(module)
     # The placeholders go in first, since a module's own `train` method may write to its weights.
-    replace_tensors(module, empty_stand_in)
+    replace_tensors(module, empty_placeholder)
     set_mode(module, training, held)
     with without_caches(module):
         return trace(module, inputs)
@@ -84,7 +84,10 @@ def _trace_in_mode(module: nn.Module, inputs: Mapping[str, torch.Tensor], traini
 
 def _feature(name: str, dtype: torch.dtype, shape: Shape) -> Value:
     if any(size.has(ROWS) for size in shape[1:]):
-        raise ExportError(f"the module ties a later dimension of {name!r} to the number of rows")
+        raise ExportError(
+            f"the module needs another dimension of {name!r} to depend on the batch size; only "
+            "the first dimension may"
+        )
     # A job's features are float32, float64 or int64.
     dtype = dtype if dtype.is_floating_point else torch.int64
     return Value(dtype, shape, feature=name, rows=Rows(0, ONE))
@@ -123,7 +126,7 @@ def _updates(
         is_refused = result.node is not None and result.node.refusal
         if not is_refused and (variable.is_constant or variable.value.has_gradient):
             graph.scope = result.node.scope if result.node else ""
-            what = f"a write to {variable.names[0]!r}, which is no persistent buffer"
+            what = f"a write to {variable.names[0]!r}, which is not a persistent buffer"
             result = graph.refuse(what, result.type, result)
         if result.node is None:
             result = graph.add("aten.clone.default", result.type, self=result)

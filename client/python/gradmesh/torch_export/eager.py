@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 from gradmesh.torch_export.evaluator import Results
 from gradmesh.torch_export.float64 import MatchedFloats, traced_type
 from gradmesh.torch_export.hugging_face import without_caches
-from gradmesh.torch_export.preparation import held_in_evaluation, replace_tensors, set_mode
+from gradmesh.torch_export.module_setup import held_in_evaluation, replace_tensors, set_mode
 from gradmesh.torch_export.python_state import left_unchanged
 from gradmesh.torch_export.trace import named_tensors
 from gradmesh.torch_export.variables import Variable

@@ -18,7 +18,7 @@ from torch import nn
 _LOADING_IN_EVALUATION = {"transformers", "sentence_transformers", "peft", "diffusers"}
 # transformers sets this attribute on each module of its models, and on each parameter that it
 # loads.
-_MARK = "_is_hf_initialized"
+_HF_INITIALIZED = "_is_hf_initialized"
 _WEIGHT_FILES = (
     "model.safetensors",
     "model-*-of-*.safetensors",
@@ -50,7 +50,9 @@ def _package_of(module: nn.Module) -> str:
 def loads_in_evaluation(module: nn.Module) -> bool:
     """Returns whether the module is, or is part of, a model whose loader calls eval()."""
     return (
-        _package_of(module) in _LOADING_IN_EVALUATION or is_model(module) or _MARK in vars(module)
+        _package_of(module) in _LOADING_IN_EVALUATION
+        or is_model(module)
+        or _HF_INITIALIZED in vars(module)
     )
 
 
@@ -58,7 +60,7 @@ def was_built_from_config(module: nn.Module) -> bool:
     """Returns whether the module is, or is part of, a transformers model that was never loaded."""
     configs = [part.config for part in module.modules() if hasattr(part, "config")]
     paths = [getattr(config, "_name_or_path", None) for config in configs]
-    is_marked = any(hasattr(parameter, _MARK) for parameter in module.parameters())
+    is_marked = any(hasattr(parameter, _HF_INITIALIZED) for parameter in module.parameters())
     return set(paths) == {""} and not is_marked
 
 
@@ -66,7 +68,7 @@ def loaded_files(module: nn.Module, names: Collection[str], prefix: str = "") ->
     """Returns the files from which from_pretrained loaded any of the named parameters."""
     config = getattr(module, "config", None)
     if getattr(config, "_name_or_path", None) and any(
-        name in names and hasattr(parameter, _MARK)
+        name in names and hasattr(parameter, _HF_INITIALIZED)
         for name, parameter in module.named_parameters(prefix)
     ):
         folder = folder_of(config)

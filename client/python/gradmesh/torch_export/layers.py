@@ -73,7 +73,7 @@ def _channel_dropout(call: Call) -> Value:
     return _times_mask(call, call.x.shape[:2] + (ONE,) * (call.x.ndim - 2))
 
 
-def _with_heads(graph: Graph, x: Value, heads: Size) -> Value:
+def _repeat_kv_heads(graph: Graph, x: Value, heads: Size) -> Value:
     """Repeats each key or value head for its group of query heads (grouped-query attention)."""
     *batch, groups, length, width = x.shape
     if groups == heads:
@@ -91,7 +91,7 @@ def _with_heads(graph: Graph, x: Value, heads: Size) -> Value:
 def _attention(call: Call) -> Value:
     graph, query, key, value = call.graph, call["query"], call["key"], call["value"]
     if call["enable_gqa"]:
-        key, value = (_with_heads(graph, each, query.shape[-3]) for each in (key, value))
+        key, value = (_repeat_kv_heads(graph, each, query.shape[-3]) for each in (key, value))
     rate = float(call["dropout_p"])
     arguments = {"query": query, "key": key, "value": value, "mask": call["attn_mask"]}
     arguments |= {"rate": rate, "causal": call["is_causal"], "scale": call["scale"]}

@@ -34,7 +34,7 @@ class Effect:
     needing_zeros: frozenset[str] = frozenset()
 
 
-def _reach_from_the_end(graph: Graph, symbols: set[str]) -> int:
+def _largest_offset_from_end(graph: Graph, symbols: set[str]) -> int:
     """Returns the largest offset from the end of a padded axis, such as 48 for x[:, -48:]."""
     reach, lengths = 0, set[int]()
     for node in graph.nodes:
@@ -81,7 +81,7 @@ class PaddingMeter:
     masks: Collection[str]
 
     def measure(self, base: Sizes) -> Effect | None:
-        """Returns the effect, or None if no input has a variable length or the runs are too large."""
+        """Returns None if no input has a variable length, or if the runs are too large."""
         lengths = padded_lengths(self.input_sizes)
         try:
             effects = [self._measure_along(each, base) for each in lengths]
@@ -95,7 +95,8 @@ class PaddingMeter:
     def _measure_along(self, length: Size, base: Sizes) -> Effect:
         known = base[length]
         longest = (
-            max(2 * known, _reach_from_the_end(self.program.graph, self._symbols_of(length))) + 4
+            max(2 * known, _largest_offset_from_end(self.program.graph, self._symbols_of(length)))
+            + 4
         )
         counts = {*range(1, _LENGTHS_TRIED), 2 * known}
         counts |= {*range(known, known + _LENGTHS_TRIED), *range(longest - 3, longest + 1)}

@@ -102,12 +102,12 @@ def candidate_examples(example: Mapping[str, Tensor], device: str) -> Iterator[d
             return plain(x, 0).uniform_(0.25, 0.75, generator=random)
         return plain(x, 1)
 
-    def telling(x: Tensor) -> Tensor:
+    def informative(x: Tensor) -> Tensor:
         x = own(x)
         is_even = (x == x.flatten()[0]).all() and (x.is_floating_point() or not x.any())
         return varied(x) if is_even or not x.isfinite().all() else x
 
-    for make in (telling, own, varied, lambda x: plain(x, 0)):
+    for make in (informative, own, varied, lambda x: plain(x, 0)):
         yield {name: make(x).to(device) for name, x in example.items()}
 
 

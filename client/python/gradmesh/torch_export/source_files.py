@@ -16,7 +16,7 @@ _FRAMEWORK = (_EXPORTER, _TORCH, Path(sympy.__file__).parent)
 
 @functools.cache
 def is_framework(filename: str) -> bool:
-    """Returns whether the file belongs to Python's standard library, torch, sympy or this package."""
+    """Returns whether the file belongs to the standard library, torch, sympy or this package."""
     path = Path(filename)
     if filename.startswith("<frozen") or any(map(path.is_relative_to, _FRAMEWORK)):
         return True

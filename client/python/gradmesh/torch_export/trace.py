@@ -14,17 +14,17 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from gradmesh.errors import ExportError
 from gradmesh.torch_export.assumptions import Assumption, AssumptionRecorder
-from gradmesh.torch_export.blind_spots import (
-    assignments_as_writes,
-    check_no_python_backward,
-    check_rows_are_open,
-    refusing_random_numbers,
-)
 from gradmesh.torch_export.float64 import MatchedFloats, traced_type
 from gradmesh.torch_export.python_state import Snapshot
 from gradmesh.torch_export.sizes import Size, size_of_input
 from gradmesh.torch_export.source_files import is_framework
 from gradmesh.torch_export.substitutes import Substitutes
+from gradmesh.torch_export.trace_checks import (
+    assignments_as_writes,
+    check_batch_size_is_dynamic,
+    check_no_python_backward,
+    refusing_random_numbers,
+)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def own_name(traced: str) -> str:
     return traced.removeprefix("module.") if traced != "module" else ""
 
 
-class _Flat(nn.Module):
+class _FlatWrapper(nn.Module):
     """Wraps the module to take and return flat tensors, and installs the tracing hooks."""
 
     def __init__(self, module: nn.Module, inputs: list[str], report: Callable[..., None]) -> None:
@@ -88,7 +88,7 @@ class _Flat(nn.Module):
             floats,
         ):
             outputs = dict(named_tensors(self.module(**inputs)))
-        check_rows_are_open(rows)
+        check_batch_size_is_dynamic(rows)
         check_no_python_backward(outputs.values())
         self._report(
             outputs=list(outputs),
@@ -105,7 +105,7 @@ def trace(module: nn.Module, inputs: Mapping[str, torch.Tensor]) -> Trace:
     """Traces the module, or raises ExportError. Like any call, this may modify the module."""
     shapes = tuple([Dim.AUTO if n > 1 else None for n in x.shape] for x in inputs.values())
     findings: dict[str, Any] = {}
-    flat = _Flat(module, list(inputs), findings.update)
+    flat = _FlatWrapper(module, list(inputs), findings.update)
     try:
         with torch.enable_grad(), warnings.catch_warnings():
             # The parity check decides whether an assigned attribute matters.

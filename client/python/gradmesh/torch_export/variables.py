@@ -11,7 +11,7 @@ from gradmesh.errors import ExportError
 from gradmesh.torch_export.float64 import variable_type
 from gradmesh.torch_export.graph import Value
 from gradmesh.torch_export.hugging_face import computed_buffer
-from gradmesh.torch_export.preparation import has_own_memory, identity_of, place_of
+from gradmesh.torch_export.module_setup import has_own_memory, identity_of, place_of
 from gradmesh.torch_export.trace import Trace, own_name
 
 
@@ -43,7 +43,7 @@ class Variables:
             if identity_of(tensor) not in self._by_identity:
                 raise ExportError(f"the parameter {name!r} is not in the module's state_dict()")
             if tensor._backward_hooks:
-                raise ExportError(f"a Program cannot hold the hook on the gradient of {name!r}")
+                raise ExportError(f"gradmesh cannot export the hook on the gradient of {name!r}")
             self._by_name[name] = self._by_identity[identity_of(tensor)]
         for name, tensor in module.named_buffers(remove_duplicate=False):
             if identity_of(tensor) not in self._by_identity:

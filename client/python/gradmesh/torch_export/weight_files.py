@@ -42,7 +42,7 @@ class WeightFiles:
         self.is_trained_model = path.name == "model.safetensors" and all(
             path.with_name(name).exists() for name in ("model.json", "vocabularies.json")
         )
-        self.is_library_model = path.with_name("config.json").exists()
+        self.is_transformers_model = path.with_name("config.json").exists()
         try:
             files = [path]
             if path.name.endswith(".index.json"):

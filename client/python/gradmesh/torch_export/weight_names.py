@@ -21,7 +21,7 @@ _WRAPPING = re.compile(
 )
 # These are legacy suffixes. Reversing transformers' renamings does not produce them, and the last
 # two also occur in plain modules.
-_OLD_ENDINGS = {
+_LEGACY_SUFFIXES = {
     "LayerNorm.weight": "LayerNorm.gamma",
     "LayerNorm.bias": "LayerNorm.beta",
     "parametrizations.weight.original0": "weight_g",
@@ -37,7 +37,9 @@ def spellings(name: str) -> list[str]:
     """Returns `name` without its wrappers, followed by its legacy forms."""
     plain = unwrapped(name)
     old = [
-        plain.removesuffix(new) + old for new, old in _OLD_ENDINGS.items() if plain.endswith(new)
+        plain.removesuffix(new) + old
+        for new, old in _LEGACY_SUFFIXES.items()
+        if plain.endswith(new)
     ]
     return [plain, *old]
 
@@ -69,7 +71,7 @@ def _splits(name: str) -> list[tuple[str, str]]:
     return [(name[:start], name[start:]) for start in starts]
 
 
-class LibraryModel:
+class TransformersModel:
     """A transformers model at `path` in the exported module, with its rules for loading."""
 
     def __init__(self, model: Any, path: str) -> None:
@@ -81,7 +83,7 @@ class LibraryModel:
             self._names[unwrapped(name)].append(f"{path}.{name}" if path else name)
 
     @classmethod
-    def all_in(cls, module: nn.Module, path: str = "") -> Iterator["LibraryModel"]:
+    def all_in(cls, module: nn.Module, path: str = "") -> Iterator["TransformersModel"]:
         """Yields the outermost transformers models, whose rules cover the models inside them."""
         modeling = sys.modules.get("transformers.modeling_utils")
         if modeling is not None and isinstance(module, modeling.PreTrainedModel):
@@ -94,7 +96,7 @@ class LibraryModel:
     def names(self) -> set[str]:
         return {name for names in self._names.values() for name in names}
 
-    def claim_on(self, path: Path | None) -> tuple[bool, ...]:
+    def load_priority(self, path: Path | None) -> tuple[bool, ...]:
         """Ranks this model among several that fit the checkpoint at `path`. The greatest loads it.
 
         A model that was never loaded ranks first, then the one loaded from `path`, then a trainable

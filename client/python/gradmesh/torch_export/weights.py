@@ -12,10 +12,10 @@ import torch
 from torch import nn
 
 from gradmesh.errors import ExportError
-from gradmesh.torch_export.body_check import Shapes, check_body_is_loaded, variables_before
+from gradmesh.torch_export.backbone_check import Shapes, check_backbone_is_loaded, variables_before
 from gradmesh.torch_export.variables import Variable
 from gradmesh.torch_export.weight_files import WeightFiles
-from gradmesh.torch_export.weight_names import LibraryModel, spellings, under_one_prefix
+from gradmesh.torch_export.weight_names import TransformersModel, spellings, under_one_prefix
 from gradmesh.v1.program_pb2 import Program
 
 
@@ -28,10 +28,10 @@ def match_weights(
     variable would have no value, or if the backbone does not match the checkpoint.
     """
     stored = {each.names[0]: each for each in variables if not each.is_constant}
-    models = list(LibraryModel.all_in(module))
+    models = list(TransformersModel.all_in(module))
     if pretrained is None:
         offers = {model: model.likely_keys() for model in models}
-        keys = _keys_by_variable(stored, [(m, offers[m]) for m in _takers(offers, None)])
+        keys = _keys_by_variable(stored, [(m, offers[m]) for m in _models_to_load(offers, None)])
         tensors = {name: variable.tensor for name, variable in stored.items()}
     else:
         keys, tensors = _match_files(stored, models, program, WeightFiles(pretrained))
@@ -39,26 +39,33 @@ def match_weights(
         reason = (
             f"{pretrained} lacks them in that shape" if pretrained else "`weights` is not given"
         )
-        raise ExportError(f"these are on the meta device, and {reason}: {', '.join(absent)}")
+        raise ExportError(
+            f"some tensors have no values, since they are on the meta device and {reason}: "
+            f"{', '.join(absent)}"
+        )
     for message in program.variables:
         if variable := stored.get(message.name):
             message.load_names.extend(k for k in keys[message.name] if k not in variable.names)
     return tensors
 
 
-def _takers(offers: Mapping[LibraryModel, set[str]], path: Path | None) -> list[LibraryModel]:
+def _models_to_load(
+    offers: Mapping[TransformersModel, set[str]], path: Path | None
+) -> list[TransformersModel]:
     """Returns the models that match some keys and share none with a model of higher priority."""
-    claims = {model: model.claim_on(path) for model in offers}
+    priorities = {model: model.load_priority(path) for model in offers}
     return [
         model
         for model, keys in offers.items()
         if keys
-        and not any(keys & offers[rival] and claims[rival] > claims[model] for rival in offers)
+        and not any(
+            keys & offers[rival] and priorities[rival] > priorities[model] for rival in offers
+        )
     ]
 
 
 def _keys_by_variable(
-    stored: Mapping[str, Variable], offers: Iterable[tuple[LibraryModel, Iterable[str]]]
+    stored: Mapping[str, Variable], offers: Iterable[tuple[TransformersModel, Iterable[str]]]
 ) -> dict[str, list[str]]:
     """Returns each variable's candidate keys, best first, without other variables' own names."""
     owners = {name: first for first, variable in stored.items() for name in variable.names}
@@ -77,11 +84,14 @@ def _keys_by_variable(
 
 
 def _match_files(
-    stored: Mapping[str, Variable], models: list[LibraryModel], program: Program, files: WeightFiles
+    stored: Mapping[str, Variable],
+    models: list[TransformersModel],
+    program: Program,
+    files: WeightFiles,
 ) -> tuple[dict[str, list[str]], dict[str, torch.Tensor]]:
     """Returns the key that each variable loads, if any, and the values of the other variables."""
     offers = {model: {key for _, key in model.renamed(files.shapes)} for model in models}
-    models = _takers(offers, files.path)
+    models = _models_to_load(offers, files.path)
     wanted = _keys_by_variable(stored, [(model, files.shapes) for model in models])
     if not models:
         owners = {name: first for first, variable in stored.items() for name in variable.names}
@@ -118,21 +128,21 @@ def _match_files(
             and not _is_resized(stored[name].tensor, keys[name], files)
         }
     own = {name: variable.tensor for name, variable in stored.items() if name not in loaded}
-    body = variables_before(program, loaded) if loaded else own.keys()
+    backbone = variables_before(program, loaded) if loaded else own.keys()
     for name, tensor in own.items():
-        if name in held and name in body and not _is_resized(tensor, keys[name], files):
+        if name in held and name in backbone and not _is_resized(tensor, keys[name], files):
             raise ExportError(
                 f"{files.path} has {name!r} in the shape {list(held[name])}, but the module needs "
                 f"{list(tensor.shape)}; only a head may differ in size"
             )
     floats = {name for name, variable in stored.items() if variable.tensor.is_floating_point()}
-    fresh = {name: tuple(tensor.shape) for name, tensor in own.items() if name in floats}
-    if models and files.is_library_model:
+    unloaded = {name: tuple(tensor.shape) for name, tensor in own.items() if name in floats}
+    if models and files.is_transformers_model:
         # A transformers checkpoint cannot hold the user's own layers around the model, even if the
         # shapes match.
         inside = {name for model in models for name in model.names}
-        fresh = {name: shape for name, shape in fresh.items() if name in inside}
-    check_body_is_loaded(program, loaded & floats, fresh, unused, str(files.path))
+        unloaded = {name: shape for name, shape in unloaded.items() if name in inside}
+    check_backbone_is_loaded(program, loaded & floats, unloaded, unused, str(files.path))
     return keys, converted | own
 
 
@@ -171,7 +181,7 @@ def _key_before_wrapping(
 
 
 def _is_resized(table: torch.Tensor, keys: Sequence[str], files: WeightFiles) -> bool:
-    """Returns whether the module already holds the file's rows, as after resize_token_embeddings."""
+    """Returns whether the module has the file's rows, as after resize_token_embeddings."""
     if not keys or table.is_meta or table.ndim == 0 or not files.shapes[keys[0]]:
         return False
     saved = files.read(keys[0])[: len(table)]

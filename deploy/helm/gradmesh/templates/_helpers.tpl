@@ -1,4 +1,4 @@
-{{/* Takes the release and the component. */}}
+{{/* Writes a component's labels. Takes a list of .Release and the component's name. */}}
 {{- define "gradmesh.labels" -}}
 app.kubernetes.io/name: gradmesh
 app.kubernetes.io/instance: {{ (index . 0).Name }}
@@ -19,7 +19,7 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
-{{/* Takes the values and the capabilities that the container keeps. */}}
+{{/* Writes a container's image and security context. Takes .Values and the capabilities to keep. */}}
 {{- define "gradmesh.container" -}}
 image: {{ (first .).image | quote }}
 securityContext:
@@ -44,7 +44,7 @@ securityContext:
 {{- end }}
 {{- end }}
 
-{{/* Takes the values and the name of the secret. */}}
+{{/* Writes a pod's volumes. Takes a list of .Values and the name of the pod's Secret. */}}
 {{- define "gradmesh.volumes" -}}
 - name: secrets
   secret: {secretName: {{ index . 1 | quote }}, defaultMode: 0440}

@@ -7,12 +7,12 @@ from gradmesh.keras_import.options import Options
 
 
 class Content(IntEnum):
-    """What a tensor holds. A layer that only moves or merges inputs gives the greatest of theirs."""
+    """The meaning of a tensor's values. Layers that move or merge inputs keep the greatest."""
 
     UNKNOWN = 0
     # The values are probabilities, or positive weights that a categorical cross-entropy normalizes.
     POSITIVE = 1
-    SCORES = 2
+    LOGITS = 2
 
 
 _POSITIVE_ACTIVATIONS = ("sigmoid", "hard_sigmoid", "softmax", "softplus", "exponential")
@@ -27,7 +27,7 @@ def content_of(kind: str, options: Options, inputs: Iterable[Content]) -> Conten
     if activation in _POSITIVE_ACTIVATIONS:
         return Content.POSITIVE
     if activation == "log_softmax" or (activation == "linear" and kind in _AFFINE_KINDS):
-        return Content.SCORES
+        return Content.LOGITS
     if activation != "linear" or kind == "bidirectional" or options.get("normalize"):
         return Content.UNKNOWN
     return max(inputs)
@@ -40,5 +40,5 @@ def needs_logits(loss_kind: str, output: Content) -> bool:
     ReLU.
     """
     if loss_kind == "binary_crossentropy":
-        return output is Content.SCORES
+        return output is Content.LOGITS
     return output is not Content.POSITIVE

@@ -20,11 +20,11 @@ _IN_CHECKOUT = _PACKAGE / "../../../build/bin/gradmesh"
 
 
 @dataclass(frozen=True)
-class Ending:
+class ProcessResult:
     """How the program ended. `error_message` is meaningful only if `exit_status` is not 0."""
 
     exit_status: int
-    complaint: str
+    error_message: str
 
 
 def find_program(given: str | os.PathLike[str] | None) -> list[str]:
@@ -48,20 +48,20 @@ def find_program(given: str | os.PathLike[str] | None) -> list[str]:
 
 def run_program(
     command: list[str], take_line: Callable[[bytes], None], display: ProgressDisplay
-) -> Ending:
+) -> ProcessResult:
     """Runs `command` to its end, and passes each line of its standard output to `take_line`.
 
     A KeyboardInterrupt is forwarded to the program, and raised again once the program has exited.
     """
-    tether = [sys.executable, "-I", "-S", str(_PACKAGE / "tether.py"), str(os.getpid())]
+    wrapper = [sys.executable, "-I", "-S", str(_PACKAGE / "exec_with_parent.py"), str(os.getpid())]
     with (
         tempfile.TemporaryFile() as errors,
         subprocess.Popen(
-            [*tether, *command],
+            [*wrapper, *command],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=errors,
-            # In our session, the program would get Ctrl-C from the terminal and again from us, and
+            # Otherwise the program would get Ctrl-C from the terminal and again from `_stop`, and
             # a second SIGINT means "stop without saving".
             start_new_session=True,
         ) as process,
@@ -73,14 +73,16 @@ def run_program(
             process.wait()
         except KeyboardInterrupt:
             _stop(process, display)
-            raise KeyboardInterrupt(_complaint(errors)) from None
+            raise KeyboardInterrupt(_error_message(errors)) from None
         except BaseException:
             _stop(process, display)
             raise
-        complaint = _complaint(errors)
+        error_message = _error_message(errors)
         if process.returncode < 0:
-            complaint = f"gradmesh was ended by {signal.Signals(-process.returncode).name}"
-        return Ending(process.returncode, complaint)
+            error_message = (
+                f"the gradmesh program was killed by {signal.Signals(-process.returncode).name}"
+            )
+        return ProcessResult(process.returncode, error_message)
 
 
 def _stop(process: subprocess.Popen[bytes], display: ProgressDisplay) -> None:
@@ -89,7 +91,7 @@ def _stop(process: subprocess.Popen[bytes], display: ProgressDisplay) -> None:
     while True:
         try:
             process.send_signal(signal.SIGINT)
-            display.say("stopping after a checkpoint; interrupt again to stop at once")
+            display.print_once("stopping after a checkpoint; interrupt again to stop at once")
             process.stdout.read()
             process.wait()
         except KeyboardInterrupt:
@@ -97,7 +99,7 @@ def _stop(process: subprocess.Popen[bytes], display: ProgressDisplay) -> None:
         return
 
 
-def _complaint(errors: IO[bytes]) -> str:
+def _error_message(errors: IO[bytes]) -> str:
     """Returns what follows the last "gradmesh: " on standard error, or else all of the text."""
     errors.seek(0)
     text = "\n" + errors.read().decode(errors="replace")

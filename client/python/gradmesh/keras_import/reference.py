@@ -14,17 +14,23 @@ import numpy as np
 
 from gradmesh.keras_import import internals
 from gradmesh.keras_import.losses import compiled_metrics
-from gradmesh.keras_import.made_up import Array, Floats, inputs_for, labels_for, varied_weights
 from gradmesh.keras_import.network import Network
 from gradmesh.keras_import.options import Options
+from gradmesh.keras_import.synthetic_data import (
+    Array,
+    Floats,
+    inputs_for,
+    labels_for,
+    varied_weights,
+)
 
 # The weights are perturbed by this relative amount to measure sensitivity to rounding.
-_NUDGE = 1e-6
+_PERTURBATION = 1e-6
 
 
 @dataclass(frozen=True)
-class Answer:
-    """What Keras computes for one batch. `outputs` and `metrics` have an item for each output."""
+class BatchResult:
+    """Keras's results for one batch. `outputs` and `metrics` have an item for each output."""
 
     outputs: list[Floats]
     loss: float
@@ -36,14 +42,14 @@ class Batch:
     inputs: dict[str, Array]
     # Each output has a pair of labels and sample weights.
     targets: list[tuple[Array, Floats]]
-    answer: Answer
+    exact: BatchResult
     # This result comes from slightly perturbed weights, and so shows how far rounding can move the
     # exact one.
-    nudged: Answer
+    perturbed: BatchResult
 
 
 @dataclass(frozen=True)
-class Record:
+class ReferenceRun:
     """Some training steps with a learning rate of 0, followed by one evaluation batch."""
 
     weights: dict[str, Floats]
@@ -51,36 +57,36 @@ class Record:
     evaluation: Batch
 
 
-def record_keras(
+def run_reference(
     model: keras.Model,
     network: Network,
     losses: list[Options],
     weights: Mapping[str, Floats],
     sizes: list[tuple[int, int]],
-) -> Record:
+) -> ReferenceRun:
     """Runs Keras on synthetic batches. `sizes` has (rows, length) for each; the last evaluates."""
     random = np.random.default_rng(0)
     weights = varied_weights(weights, random)
     moved = {
-        name: value * (1 + _NUDGE * random.standard_normal(value.shape, np.float32))
+        name: value * (1 + _PERTURBATION * random.standard_normal(value.shape, np.float32))
         for name, value in weights.items()
     }
-    exact, nudged = (_Run(model, network, losses, values) for values in (weights, moved))
+    exact, perturbed = (_Run(model, network, losses, values) for values in (weights, moved))
     batches = []
-    with _repeatable(model), warnings.catch_warnings():
+    with _deterministic(model), warnings.catch_warnings():
         # Keras's warnings would be about data that the user has never seen.
         warnings.simplefilter("ignore")
         for number, (rows, length) in enumerate(sizes, 1):
             training = number < len(sizes)
             inputs = inputs_for(network, rows, length, random)
-            first, second = (run.forward(inputs, training) for run in (exact, nudged))
+            first, second = (run.forward(inputs, training) for run in (exact, perturbed))
             targets = [
                 labels_for(loss, _array(output), training, random)
                 for loss, output in zip(losses, first[0], strict=True)
             ]
-            answers = exact.score(*first, targets), nudged.score(*second, targets)
-            batches.append(Batch(inputs, targets, *answers))
-    return Record(weights, batches[:-1], batches[-1])
+            results = exact.score(*first, targets), perturbed.score(*second, targets)
+            batches.append(Batch(inputs, targets, *results))
+    return ReferenceRun(weights, batches[:-1], batches[-1])
 
 
 class _Run:
@@ -97,14 +103,14 @@ class _Run:
         self._graph = network.graph
         self._losses = losses
         self._state = [
-            (variable, _uncut(weights[name], variable))
+            (variable, _padded_to_shape(weights[name], variable))
             for name, variable in network.variables.items()
         ]
         self._terms = internals.compiled_losses(model, internals.output_structure(self._graph))
         self._metrics = compiled_metrics(model, network, losses)
 
     def forward(self, inputs: Mapping[str, Array], training: bool) -> tuple[list[Any], float]:
-        """Returns the outputs, which carry their masks, and the sum of the regularization losses."""
+        """Returns the outputs, which carry their masks, and the total regularization loss."""
         tensors = keras.tree.pack_sequence_as(
             internals.input_structure(self._graph),
             [keras.ops.convert_to_tensor(array, "float32") for array in inputs.values()],
@@ -117,7 +123,7 @@ class _Run:
 
     def score(
         self, outputs: list[Any], penalties: float, targets: list[tuple[Array, Floats]]
-    ) -> Answer:
+    ) -> BatchResult:
         total, metrics = penalties, []
         for symbol, spec, output, (labels, weights) in zip(
             self._graph.outputs, self._losses, outputs, targets, strict=True
@@ -130,7 +136,7 @@ class _Run:
             total += value * (1 if factor is None else float(factor))
             own = [metric for tensor, metric, _ in self._metrics if tensor is symbol]
             metrics.append([_measure(metric, truth, prediction) for metric in own])
-        return Answer([_array(output) for output in outputs], total, metrics)
+        return BatchResult([_array(output) for output in outputs], total, metrics)
 
 
 def _as_the_loss_expects(output: Any, loss: keras.Loss, spec: Options) -> Any:
@@ -149,7 +155,7 @@ def _measure(metric: keras.Metric, truth: Any, prediction: Any) -> float:
 
 
 @contextmanager
-def _repeatable(model: keras.Model) -> Iterator[None]:
+def _deterministic(model: keras.Model) -> Iterator[None]:
     """Temporarily turns off dropout and mixed precision, which differ between implementations."""
     with ExitStack() as undo:
 
@@ -166,7 +172,7 @@ def _repeatable(model: keras.Model) -> Iterator[None]:
         yield
 
 
-def _uncut(value: Floats, variable: keras.Variable) -> Floats:
+def _padded_to_shape(value: Floats, variable: keras.Variable) -> Floats:
     """Pads a truncated embedding table with zeros, which take no memory and add no penalty."""
     whole = np.zeros(variable.shape, np.float32)
     whole[: len(value)] = value

@@ -17,31 +17,32 @@ type Shapes = Mapping[str, tuple[int, ...]]
 _MOST_TENSORS_OF_HEADS = 10
 
 
-def check_body_is_loaded(
-    program: Program, loaded: Collection[str], fresh: Shapes, unused: Shapes, source: str
+def check_backbone_is_loaded(
+    program: Program, loaded: Collection[str], unloaded: Shapes, unused: Shapes, source: str
 ) -> None:
     """Raises ExportError if unused checkpoint tensors look like the module's unloaded backbone.
 
-    `loaded` names the variables that the checkpoint `source` provides, `fresh` has the other
+    `loaded` names the variables that the checkpoint `source` provides, `unloaded` has the other
     variables, and `unused` has the checkpoint's tensors that no variable takes. The engine applies
     the same rule to a job's `model.weights`, but cannot see which values came from the module.
     """
-    if not fresh or not unused:
+    if not unloaded or not unused:
         return
-    twins = _twins(fresh, unused)
-    if loaded and len(twins) <= max(len(loaded), _MOST_TENSORS_OF_HEADS):
+    pairs = _pair_by_shape(unloaded, unused)
+    if loaded and len(pairs) <= max(len(loaded), _MOST_TENSORS_OF_HEADS):
         # A variable upstream of a loaded layer is not part of a head. It may be part of an adapter,
         # but few of an adapter's shapes match unused tensors.
         before = variables_before(program, loaded)
-        inner = {name: shape for name, shape in fresh.items() if name in before}
-        twins = _twins(inner, unused)
-        if 2 * sum(math.prod(inner[name]) for name in twins) <= sum(map(math.prod, inner.values())):
+        inner = {name: shape for name, shape in unloaded.items() if name in before}
+        pairs = _pair_by_shape(inner, unused)
+        if 2 * sum(math.prod(inner[name]) for name in pairs) <= sum(map(math.prod, inner.values())):
             return
-    name = max(twins or fresh, key=lambda each: math.prod(fresh[each]))
-    key = twins.get(name, next(iter(unused)))
+    name = max(pairs or unloaded, key=lambda each: math.prod(unloaded[each]))
+    key = pairs.get(name, next(iter(unused)))
     raise ExportError(
-        f"the body of the module would start without {source}: it lacks {name!r}, while no "
-        f"variable takes its {key!r}. Load it into the module yourself, and leave out `weights`"
+        f"the backbone of the module would start without the weights in {source}: that checkpoint "
+        f"lacks {name!r}, while no variable takes its {key!r}. Load it into the module yourself, "
+        "and leave out `weights`"
     )
 
 
@@ -71,7 +72,7 @@ def _inputs(arguments: Iterable[Argument]) -> Iterator[int]:
         yield from _inputs(argument.list.items)
 
 
-def _twins(variables: Shapes, unused: Shapes) -> dict[str, str]:
+def _pair_by_shape(variables: Shapes, unused: Shapes) -> dict[str, str]:
     """Pairs variables with unused tensors of the same shape, and uses each tensor once."""
     by_shape = defaultdict(list)
     for key, shape in unused.items():

@@ -92,7 +92,7 @@ def replace_tensors(
                 holder[name] = made[identity]
 
 
-def empty_stand_in(name: str, tensor: torch.Tensor) -> torch.Tensor:
+def empty_placeholder(name: str, tensor: torch.Tensor) -> torch.Tensor:
     """Returns an uninitialized CPU tensor of the same shape, which takes no physical memory."""
     # Untouched pages cost nothing, but the kernel refuses very large allocations. A huge tensor is
     # therefore one element, expanded.

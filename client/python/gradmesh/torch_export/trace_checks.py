@@ -61,8 +61,9 @@ def refusing_random_numbers() -> Iterator[None]:
         if threading.get_ident() == thread and _draws(function, first):
             refusals.append(
                 ExportError(
-                    "it draws random numbers from Python or NumPy, and a Program would repeat that "
-                    "one draw in every step; use dropout, or feed the numbers as an input"
+                    "it draws random numbers from Python or NumPy, and the exported graph would "
+                    "repeat that one draw in every step; use dropout, or feed the numbers as an "
+                    "input"
                 )
             )
             raise refusals[-1]
@@ -96,7 +97,7 @@ def _draws(function: Any, first_argument: object) -> bool:
     return hasattr(owner, name) and "state" not in name
 
 
-def check_rows_are_open(rows: Any) -> None:
+def check_batch_size_is_dynamic(rows: Any) -> None:
     """Raises ExportError if tracing has specialized the batch size to a constant."""
     if (size := rows.node.expr).is_number:
         raise ExportError(f"{ANY_NUMBER_OF_ROWS}, but needs {size}; write x.shape[0] for len(x)")
@@ -117,6 +118,6 @@ def check_no_python_backward(outputs: Iterable[torch.Tensor]) -> None:
     }
     if names:
         raise ExportError(
-            f"a Program cannot hold the backward pass of {', '.join(sorted(names))}, which is "
+            f"gradmesh cannot export the backward pass of {', '.join(sorted(names))}, which is "
             "written in Python; express the gradient with detach()"
         )

@@ -16,7 +16,6 @@ from torch.utils._sympy.functions import Mod, PythonMod
 from gradmesh.errors import ExportError
 from gradmesh.torch_export import probes
 from gradmesh.torch_export.assumptions import Assumption
-from gradmesh.torch_export.blind_spots import ANY_NUMBER_OF_ROWS
 from gradmesh.torch_export.conditions import InputSizes, Sizes, holds_from
 from gradmesh.torch_export.differences import find_difference
 from gradmesh.torch_export.eager import EagerModule, eager_module
@@ -25,6 +24,7 @@ from gradmesh.torch_export.hugging_face import is_stock_model
 from gradmesh.torch_export.padding import Effect, PaddingMeter, likely_masks, padded_lengths
 from gradmesh.torch_export.python_state import Snapshot
 from gradmesh.torch_export.sizes import ROWS, Size
+from gradmesh.torch_export.trace_checks import ANY_NUMBER_OF_ROWS
 from gradmesh.torch_export.variables import Variable
 from gradmesh.v1.program_pb2 import Program
 
@@ -62,39 +62,39 @@ def check_against_module(
     with eager_module(module, variables, values, device) as eager, warnings.catch_warnings():
         # The module's own warnings would be about batches that the user has never seen.
         warnings.simplefilter("ignore")
-        guard = _Guard(program, values, module, eager, input_sizes)
-        guard.run(example, device)
-    if changed_in_trace and not guard.has_compared_values:
+        check = _ParityCheck(program, values, module, eager, input_sizes)
+        check.run(example, device)
+    if changed_in_trace and not check.has_compared_values:
         raise _stateful(changed_in_trace)
-    for condition in guard.conditions:
+    for condition in check.conditions:
         if condition.is_own and not input_sizes.holds(condition, {**input_sizes.example, ROWS: 1}):
             raise ExportError(
                 f"{ANY_NUMBER_OF_ROWS}, B, but needs {condition.fact} at {condition.place}"
             )
-    program.conditions.extend(replace(input_sizes, conditions=guard.conditions).messages())
-    if guard.padding is not None:
-        program.graph.ignores_padding = guard.padding.is_ignored
+    program.conditions.extend(replace(input_sizes, conditions=check.conditions).messages())
+    if check.padding is not None:
+        program.graph.ignores_padding = check.padding.is_ignored
         for value in program.graph.values:
-            value.needs_zero_padding = value.feature in guard.padding.needing_zeros
+            value.needs_zero_padding = value.feature in check.padding.needing_zeros
     elif padded_lengths(input_sizes) and not is_stock_model(module):
         # By default the engine trusts an attention mask, but custom code may ignore it, as x[:, -1]
         # does.
         program.graph.ignores_padding = False
     if eager.drops_in_evaluation:
-        guard.notes.append("the module applies dropout in evaluation too, and gradmesh does not")
-    for note in guard.notes:
+        check.notes.append("the module applies dropout in evaluation too, and gradmesh does not")
+    for note in check.notes:
         warnings.warn(f"export_torch: {note}", stacklevel=4)
 
 
 def _stateful(paths: Sequence[str]) -> ExportError:
     return ExportError(
-        f"the module changes Python's state when it runs ({', '.join(paths[:3])}), and a Program "
-        "would keep that state as it was traced; hold a counter or a memory in a buffer, and "
-        "return what is logged as an output"
+        f"the module changes Python's state when it runs ({', '.join(paths[:3])}), and the "
+        "exported graph would keep that state as it was traced; hold a counter or a memory in a "
+        "buffer, and return what is logged as an output"
     )
 
 
-class _Guard:
+class _ParityCheck:
     """Runs the comparisons. `run` leaves its findings in the public attributes."""
 
     def __init__(
@@ -119,31 +119,31 @@ class _Guard:
 
     def run(self, example: Mapping[str, Tensor], device: str) -> None:
         base = self._find_batch(example, device)
-        too_large = f"it has over {probes.MOST_WEIGHTS:,} weights outside its tables"
+        too_large = f"it has over {probes.MOST_WEIGHTS:,} weights outside its embedding tables"
         if base is None:
             cause = too_large if device == "meta" else f"it fails eagerly with {self._failure}"
             self.notes.append(
-                f"the Program was not compared with the module, and the effect of padding was not "
-                f"measured, since {cause}"
+                "the exported graph was not compared with the module, and the effect of padding "
+                f"was not measured, since {cause}"
             )
             return
         self._check_state(base)
         self._check_other_sizes(base)
         if device == "meta":
             self.notes.append(
-                "the Program was compared with the module in its shapes but not in its values, and "
-                f"the effect of padding was not measured, since {too_large}"
+                "the exported graph was compared with the module in its shapes but not in its "
+                f"values, and the effect of padding was not measured, since {too_large}"
             )
             return
         self.has_compared_values = self._compare(base) is _Outcome.SAME
-        self._settle_conditions(base)
+        self._refine_conditions(base)
         input_sizes = replace(self._sizes, conditions=self.conditions)
         masks = likely_masks(example)
         meter = PaddingMeter(self._program, self._values, input_sizes, self._example, masks)
         self.padding = meter.measure(base)
 
     def _find_batch(self, example: Mapping[str, Tensor], device: str) -> Sizes | None:
-        """Finds example values that the module accepts, and returns small sizes at which it does."""
+        """Finds input values that the module accepts, and returns small sizes at which it does."""
         for self._example in probes.candidate_examples(example, device):
             for sizes in probes.shortened(self._sizes):
                 self._verdicts.clear()
@@ -161,8 +161,8 @@ class _Guard:
                     snapshots.append(Snapshot(self._module))
             if not snapshots:
                 self.notes.append(
-                    f"the Program was not compared with the module {_MODES[training]}, where that "
-                    f"fails eagerly with {self._failure}"
+                    f"the exported graph was not compared with the module {_MODES[training]}, "
+                    f"where that fails eagerly with {self._failure}"
                 )
             elif changes := snapshots[0].changes(snapshots[-1]):
                 raise _stateful(changes)
@@ -171,7 +171,7 @@ class _Guard:
         example = self._sizes.example
         if not self._require_same({**example, ROWS: min(example[ROWS], _MOST_ROWS)}):
             self.notes.append(
-                "the Program was compared with the module only on rows shorter than the "
+                "the exported graph was compared with the module only on rows shorter than the "
                 f"example's, which gave {self._failure}"
             )
         for rows, direction in ((3, 1), (5, -1)):
@@ -180,9 +180,9 @@ class _Guard:
             if other is None or not self._require_same(other):
                 self._require_same(start)
 
-    def _settle_conditions(self, base: Sizes) -> None:
+    def _refine_conditions(self, base: Sizes) -> None:
         """Drops the conditions that do not affect results, and adds any that sizes of 1 need."""
-        self.conditions = [each for each in self.conditions if not self._is_idle(each, base)]
+        self.conditions = [each for each in self.conditions if not self._is_redundant(each, base)]
         for size in base:
             sizes = {**base, size: 1}
             if replace(self._sizes, conditions=self.conditions).allow(sizes):
@@ -194,7 +194,7 @@ class _Guard:
                     place = "what it computes at a length of 1"
                     self.conditions.append(Assumption(sympy.Gt(size, 1), place, is_own=True))
 
-    def _is_idle(self, condition: Assumption, base: Sizes) -> bool:
+    def _is_redundant(self, condition: Assumption, base: Sizes) -> bool:
         """Returns whether the Program matches the module even where the condition is violated."""
         cases = _cases_of(condition, self._sizes.canonical(condition.fact), base)
         failing = [sizes for sizes in cases if not self._sizes.holds(condition, sizes)]
@@ -221,7 +221,9 @@ class _Guard:
             if changes
             else "It may act differently when it is traced, or depend on something outside itself"
         )
-        raise ExportError(f"the Program differs from the module for {shapes}: {verdict}. {cause}")
+        raise ExportError(
+            f"the exported graph differs from the module for {shapes}: {verdict}. {cause}"
+        )
 
     def _compare(self, sizes: Sizes) -> _Verdict:
         key = frozenset(sizes.items())
@@ -238,14 +240,14 @@ class _Guard:
         try:
             got = evaluate(self._program, self._values, batch, training)
         except TooLargeError:
-            self._failure = "more activations than an export should compute"
+            self._failure = "too many activations to compute during an export"
             return _Outcome.UNKNOWN
         except Exception as error:
             got = error
         if (want := self._run_eagerly(batch, training)) is None:
             return _Outcome.UNKNOWN
         if isinstance(got, Exception):
-            return f"{mode}, only the Program fails, with {_first_line(got)}"
+            return f"{mode}, only the exported graph fails, with {_first_line(got)}"
         difference = find_difference(got, want)
         return _Outcome.SAME if difference is None else f"{mode}, {difference}"
 

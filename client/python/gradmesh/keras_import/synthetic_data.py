@@ -14,7 +14,7 @@ type Array = NDArray[np.generic]
 type Floats = NDArray[np.float32]
 
 # Ids stay below this bound, so that only the first rows of a large embedding table are needed.
-TABLE_ROWS = 1000
+EMBEDDING_ROWS = 1000
 # On most back ends Keras clips probabilities near 0 and 1, whereas gradmesh uses the logits. Losses
 # with a probability closer to those ends than this are left out.
 _LEAST_PROBABILITY = 1e-4
@@ -27,7 +27,7 @@ def varied_weights(weights: Mapping[str, Floats], random: np.random.Generator) -
     """
     varied = {}
     for name, whole in weights.items():
-        value = whole[:TABLE_ROWS] if name.endswith("/embeddings") else whole
+        value = whole[:EMBEDDING_ROWS] if name.endswith("/embeddings") else whole
         if value.min() == value.max():
             noise = random.normal(0, 0.1 / math.sqrt(math.prod(value.shape[:-1])), value.shape)
             value = (value + noise).astype(np.float32)
@@ -43,7 +43,7 @@ def inputs_for(
     for name, tensor in network.inputs.items():
         shape = [rows, *(size or (16 if d else length) for d, size in enumerate(tensor.shape[1:]))]
         if name in network.id_inputs:
-            inputs[name] = _ids(shape, min(network.id_inputs[name], TABLE_ROWS), random)
+            inputs[name] = _ids(shape, min(network.id_inputs[name], EMBEDDING_ROWS), random)
         elif "float" in tensor.dtype:
             # Multiples of 1/16 are exact in every floating-point type that an input may have.
             inputs[name] = random.integers(-32, 33, shape) / 16

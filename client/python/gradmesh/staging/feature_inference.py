@@ -9,11 +9,11 @@ from gradmesh.staging.cells import plain_column
 from gradmesh.staging.tables import Table
 from gradmesh.v1 import program_pb2
 
-_WHOLE = (program_pb2.INT64, program_pb2.INT32, program_pb2.BOOL)
+_INTEGER_TYPES = (program_pb2.INT64, program_pb2.INT32, program_pb2.BOOL)
 
 
 def infer_features(
-    stated: Collection[str],
+    declared: Collection[str],
     inputs: Mapping[str, program_pb2.Value],
     losses: object,
     table: Table | None,
@@ -25,18 +25,18 @@ def infer_features(
     """
     features = {}
     for name, value in inputs.items():
-        if name in stated:
+        if name in declared:
             continue
         if table and name in table.names and str in _types(table, name):
             raise BadInputError(
                 f"data.features: the model's input {name!r} takes numbers, but that column holds "
-                'text; state it as a "category", a "label" or Tokens'
+                'text; declare it as a "category", a "label" or Tokens'
             )
-        features[name] = "id" if value.type in _WHOLE else "number"
+        features[name] = "id" if value.type in _INTEGER_TYPES else "number"
     for loss in as_list(losses):
         for role in ("label", "sample_weight", "mask"):
             column = loss.get(role) if isinstance(loss, Mapping) else None
-            if table and column in table.names and column not in {*stated, *features}:
+            if table and column in table.names and column not in {*declared, *features}:
                 features[column] = _kind(table, column) if role == "label" else "number"
     return features
 
