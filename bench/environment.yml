@@ -1,4 +1,5 @@
-# The peers of `./dev bench`, apart from the project's own environment so that they can be newer.
+# The systems that `./dev bench` compares with. They have their own environment, so that they can be
+# newer than the project's dependencies.
 name: gradmesh-peers
 channels:
   - conda-forge
@@ -8,7 +9,7 @@ dependencies:
   - pytorch=2.14=cpu_mkl*
   - transformers=5
   - safetensors
-  - gxx=15  # For torch.compile.
+  - gxx=15  # torch.compile needs a compiler.
   - setuptools
   - pip
   - pip:

@@ -18,15 +18,15 @@ RANKS = 2
 STEPS = 3
 BATCH_SIZE = 16
 LENGTH = 64
-# The limit that the job states. It is for what a rank takes beyond its idle size.
+# The job's memory limit is this fraction of DDP's peak. It excludes a rank's idle memory.
 LIMIT_SHARE = 0.5
 GB = 1e9
 
 
-def peak_of_ddp_rank(rank: int, rows: dict[str, Any], meeting: Path) -> int:
-    """With the settings that take the least memory."""
+def peak_of_ddp_rank(rank: int, rows: dict[str, Any], rendezvous: Path) -> int:
+    """Trains as one DDP rank, with the settings that use least memory. Returns its peak bytes."""
     torch.set_num_threads(1)
-    distributed.init_process_group("gloo", f"file://{meeting}", rank=rank, world_size=RANKS)
+    distributed.init_process_group("gloo", f"file://{rendezvous}", rank=rank, world_size=RANKS)
     model = torch.nn.parallel.DistributedDataParallel(encoder(MODEL), gradient_as_bucket_view=True)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
     for step in range(STEPS):
@@ -35,7 +35,7 @@ def peak_of_ddp_rank(rank: int, rows: dict[str, Any], meeting: Path) -> int:
         optimizer.step()
         optimizer.zero_grad()
     distributed.destroy_process_group()
-    # Unlike getrusage, this leaves out the peak of the parent process.
+    # VmHWM is used because getrusage would include the parent process's peak.
     (kilobytes,) = re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())
     return int(kilobytes) * 1024
 
@@ -44,8 +44,8 @@ def main() -> None:
     rows = made_up_rows(MODEL, STEPS * BATCH_SIZE, LENGTH)
     with TemporaryDirectory(prefix="gradmesh-bench-") as directory:
         with ProcessPoolExecutor(RANKS, multiprocessing.get_context("spawn")) as pool:
-            meeting = Path(directory, "meeting")
-            peaks = [pool.submit(peak_of_ddp_rank, rank, rows, meeting) for rank in range(RANKS)]
+            rendezvous = Path(directory, "rendezvous")
+            peaks = [pool.submit(peak_of_ddp_rank, rank, rows, rendezvous) for rank in range(RANKS)]
             theirs = min(peak.result() for peak in peaks)
         print(f"DDP: {theirs / GB:.2f} GB for the smaller rank", flush=True)
 

@@ -1,4 +1,4 @@
-"""Times how long a small job, with default settings, stands still after each kind of fault."""
+"""Measures how long a small job with default settings stalls after each kind of failure."""
 
 import json
 import os
@@ -22,8 +22,8 @@ FAULTS = {
 JOB = LINE_JOB + "train: {steps: 1000000000}\nresources: {ranks: 2}"
 
 
-def seconds_lost(folder: Path, victim: str, blow: signal.Signals) -> float:
-    """From the signal until the first step of the next attempt is in metrics.jsonl."""
+def seconds_lost(folder: Path, victim: str, signal_number: signal.Signals) -> float:
+    """Signals a rank or a worker, and returns the seconds until the restarted job logs a step."""
     address = f"unix:{folder}/socket"
     environment = os.environ | {"GRADMESH_COORDINATOR": address, "TMPDIR": str(folder)}
     job, daemons = folder / "jobs/1", {}
@@ -36,7 +36,8 @@ def seconds_lost(folder: Path, victim: str, blow: signal.Signals) -> float:
         return subprocess.check_output([GRADMESH, *arguments], env=environment, text=True)
 
     def is_training(attempt: int) -> bool:
-        # With no checkpoint yet, each attempt starts with no metrics.
+        # Attempt 1 prepares the data, so training starts in attempt 2. There is no checkpoint yet,
+        # so each attempt starts with empty metrics.
         metrics = job / "metrics.jsonl"
         return (
             (job / f"attempts/{attempt}").exists()
@@ -62,10 +63,10 @@ def seconds_lost(folder: Path, victim: str, blow: signal.Signals) -> float:
         worker = daemons[json.loads(cli("status", "1", "--json"))["workers"][1]]
         rank = re.findall(r"is process (\d+)", (job / "attempts/2/rank-1.log").read_text())[0]
 
-        struck = time.monotonic()
-        os.kill(int(rank) if victim == "rank" else worker.pid, blow)
+        signalled = time.monotonic()
+        os.kill(int(rank) if victim == "rank" else worker.pid, signal_number)
         wait_for(lambda: is_training(3), "the job to come back")
-        return time.monotonic() - struck
+        return time.monotonic() - signalled
     finally:
         for daemon in reversed(daemons.values()):
             daemon.send_signal(signal.SIGCONT)
@@ -74,11 +75,11 @@ def seconds_lost(folder: Path, victim: str, blow: signal.Signals) -> float:
 
 
 def main() -> None:
-    for name, (victim, blow) in FAULTS.items():
+    for name, (victim, signal_number) in FAULTS.items():
         times = []
         for _ in range(REPEATS):
             with TemporaryDirectory(prefix="gradmesh-bench-") as directory:
-                times.append(seconds_lost(Path(directory), victim, blow))
+                times.append(seconds_lost(Path(directory), victim, signal_number))
         median = statistics.median(times)
         print(f"{name:<14} {median:.1f} s ({min(times):.1f} to {max(times):.1f})", flush=True)
 

@@ -1,4 +1,4 @@
-"""Measures how gradmesh's steps and memory scale with ranks, hosts and the size of a table."""
+"""Measures how step time and memory scale with ranks, hosts and the size of an embedding table."""
 
 import argparse
 import json
@@ -34,7 +34,7 @@ def ranks(repeats: int) -> None:
 
         def side_by_side() -> Run:
             first, second = pool.map(lambda _: one.run(), range(2))
-            # Together they take two steps in the mean of their times.
+            # The two jobs complete two steps in the mean of their step times.
             seconds = [(a + b) / 4 for a, b in zip(first.seconds, second.seconds, strict=True)]
             return Run(seconds, first.losses)
 
@@ -52,7 +52,8 @@ def table(repeats: int) -> None:
             [own_setup(each, 1, 1) for each in (small, large)], repeats
         ).values()
     print(
-        f"with ten times the tables, a step takes {with_range(ratios(second, first))} times as long"
+        "with embedding tables of ten times the size, a step takes "
+        f"{with_range(ratios(second, first))} times as long"
     )
 
 
@@ -71,7 +72,7 @@ def memory(_: int) -> None:
     peaks = [int(rank["peak_memory_bytes"]) for rank in status["ranks"]]
     print(
         f"wide at full size peaks at {' + '.join(f'{peak / 1e9:.2f}' for peak in peaks)} GB, "
-        f"{sum(peaks) / state:.3f} times its weights and slots"
+        f"{sum(peaks) / state:.3f} times its weights and optimizer state"
     )
 
 

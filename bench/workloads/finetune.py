@@ -8,13 +8,13 @@ import torch
 import gradmesh
 from bench.encoders import SHAPES, encoder
 from bench.workload import Problem, Size, log_uniform_ids, scattered
-from bench.workloads.sequences import product_operations
+from bench.workloads.sequences import linear_flops
 
 MODEL = "XLM-RoBERTa base"
 BATCH_SIZE = 16
 LENGTH = 64
 RESERVED_IDS = 3
-# Uneven, so that even a few steps lower the loss.
+# The classes are imbalanced, so that even a few steps lower the loss.
 CLASS_SHARES = [0.8, 0.1, 0.05, 0.03, 0.02]
 
 
@@ -49,4 +49,4 @@ def finetune(size: Size, directory: Path) -> Problem:
     }
     # Four projections, the feed-forward layers, and the two products of attention.
     outputs = 4 * width + 8 * width + 2 * LENGTH
-    return Problem(job, rows, layers * product_operations(BATCH_SIZE * LENGTH, width, outputs))
+    return Problem(job, rows, layers * linear_flops(BATCH_SIZE * LENGTH, width, outputs))

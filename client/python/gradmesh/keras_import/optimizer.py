@@ -1,4 +1,4 @@
-"""Turns a Keras optimizer and its schedule into a job's `optimizer`."""
+"""Converts a Keras optimizer and its learning-rate schedule to a job's `optimizer` section."""
 
 import re
 from collections.abc import Iterable
@@ -21,12 +21,12 @@ from gradmesh.keras_import.options import (
 from gradmesh.keras_import.review import Review
 from gradmesh.v1.optimizer_pb2 import OptimizerSpec, Schedule
 
-# By the names of Keras's classes, in lower case.
+# The keys are the names of Keras's classes, in lower case.
 _METHODS = {field.name: field for field in OptimizerSpec.DESCRIPTOR.oneofs_by_name["method"].fields}
 _SCHEDULES = {field.name.replace("_", ""): field for field in Schedule.DESCRIPTOR.fields}
 _CLIPPINGS = [field.name for field in OptimizerSpec.DESCRIPTOR.oneofs_by_name["clipping"].fields]
-# The last two do nothing without use_ema.
-_HARMLESS = {"name", "ema_momentum", "ema_overwrite_frequency"}
+# These options are ignored. The two for EMA have no effect without use_ema, which is refused.
+_IGNORED_OPTIONS = {"name", "ema_momentum", "ema_overwrite_frequency"}
 
 
 def describe_optimizer(optimizer: keras.Optimizer, network: Network, review: Review) -> Options:
@@ -45,7 +45,7 @@ def describe_optimizer(optimizer: keras.Optimizer, network: Network, review: Rev
             "with a new one"
         )
 
-    # Not get_config, which fails on a custom schedule.
+    # The options are read as attributes, because get_config fails on a custom schedule.
     defaults = defaults_of(stock_class(optimizer))
     given = {name: getattr(optimizer, name) for name in defaults if name != "learning_rate"}
     given["weight_decay"] = given["weight_decay"] or 0
@@ -53,16 +53,16 @@ def describe_optimizer(optimizer: keras.Optimizer, network: Network, review: Rev
     given["learning_rate"], schedule = _rate_and_schedule(optimizer, review)
     if given["weight_decay"]:
         variables = network.variables.items()
-        spared = [name for name, v in variables if not internals.decays(optimizer, v)]
-        given["exclude_from_weight_decay"] = _expressions(spared) or None
-    section[method.name] = translate(given, method.message_type, defaults, review, _HARMLESS)
+        excluded = [name for name, v in variables if not internals.decays(optimizer, v)]
+        given["exclude_from_weight_decay"] = _expressions(excluded) or None
+    section[method.name] = translate(given, method.message_type, defaults, review, _IGNORED_OPTIONS)
     if schedule:
         section["schedule"] = schedule
     return section | frozen_groups(network)
 
 
 def frozen_groups(network: Network) -> Options:
-    """The part of an `optimizer` section that freezes single variables."""
+    """Returns the parameter group that freezes individual variables, as part of `optimizer`."""
     group = {"match": "|".join(_expressions(network.frozen)), "trainable": False}
     return {"groups": [group]} if network.frozen else {}
 
@@ -74,7 +74,7 @@ def _expressions(names: Iterable[str]) -> list[str]:
 def _rate_and_schedule(optimizer: keras.Optimizer, review: Review) -> tuple[Any, Options | None]:
     rate = internals.learning_rate_of(optimizer)
     if isinstance(rate, keras.Variable):
-        # The shortest decimal of that float32, so that the job says 0.001 where the user did.
+        # The float32 is converted through its shortest decimal form, so that 0.001 stays 0.001.
         return float(str(np.float32(keras.ops.convert_to_numpy(rate)))), None
     review = review.about(f"the learning rate {name_of(rate)}")
     stock = stock_class(rate)
@@ -101,4 +101,6 @@ def _rate_and_schedule(optimizer: keras.Optimizer, review: Review) -> tuple[Any,
         if np.any(steps % 1):
             review.refuse(f"{name}={given[name]} is not supported; count whole steps")
         given[name] = steps.astype(np.int64)
-    return peak, {kind.name: translate(given, kind.message_type, defaults, review, _HARMLESS)}
+    return peak, {
+        kind.name: translate(given, kind.message_type, defaults, review, _IGNORED_OPTIONS)
+    }

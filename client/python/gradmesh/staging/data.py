@@ -1,4 +1,7 @@
-"""Rewrites a job's `data` so that it names only files and features that the engine can read."""
+"""Stages a job's `data` section, so that it has only files and features that the engine reads.
+
+In-memory tables become Arrow files, and each `Tokens` entry becomes columns of token ids.
+"""
 
 import os
 import tempfile
@@ -10,9 +13,9 @@ from typing import Any
 from gradmesh.errors import BadInputError
 from gradmesh.job_file import as_list
 from gradmesh.staging.cells import plain_column
+from gradmesh.staging.feature_inference import infer_features
 from gradmesh.staging.files import extract_files
 from gradmesh.staging.folder import StagingFolder
-from gradmesh.staging.inference import infer_features
 from gradmesh.staging.rows_file import write_blocks
 from gradmesh.staging.source import Block, Source
 from gradmesh.staging.tables import Table
@@ -20,19 +23,19 @@ from gradmesh.staging.text import TextEncoder
 from gradmesh.tokens import Tokens
 from gradmesh.v1.program_pb2 import Value
 
-# These options of files say nothing about staged rows.
+# These options describe text files, so they are dropped once all files are staged as Arrow.
 _FILE_OPTIONS = ("format", "skip_lines", "delimiter", "columns", "quoted")
 
 type _Splits = dict[str, list[str | Source]]
 
 
 class StagedData:
-    """Writes the tables, and the files whose text is tokenised, as Arrow streams.
+    """Stages the data on construction: in-memory tables, and data files if there are `Tokens`.
 
     Attributes:
-        section: The new `data`.
-        origins: Where the rows of each staged file come from.
-        encoders: One for each `Tokens`.
+        section: The rewritten `data` section.
+        origins: Maps each staged file's path to the file or table that its rows came from.
+        encoders: A `TextEncoder` for each `Tokens` entry.
     """
 
     def __init__(
@@ -47,22 +50,25 @@ class StagedData:
         self.origins: dict[str, str] = {}
         self.encoders: list[TextEncoder] = []
         splits = {split: _parts(data[split], split) for split in ("train", "eval") if split in data}
-        stated = data.get("features") or {}
-        if not isinstance(stated, Mapping):
+        declared = data.get("features") or {}
+        if not isinstance(declared, Mapping):
             raise BadInputError("data.features: expected a mapping from names to features")
 
-        features = {str(name): f for name, f in stated.items() if not isinstance(f, Tokens)}
-        tokenised = self._add_encoders(stated, inputs, features)
+        features = {str(name): f for name, f in declared.items() if not isinstance(f, Tokens)}
+        tokenized = self._add_encoders(declared, inputs, features)
         table = next((part for part in splits.get("train", []) if isinstance(part, Table)), None)
-        features |= infer_features({*features, *tokenised}, inputs, losses, table)
-        if not features and not tokenised:
-            raise BadInputError("data.features: the job needs some, and none can be inferred")
-        self.section["features"] = features | tokenised
+        features |= infer_features({*features, *tokenized}, inputs, losses, table)
+        if not features and not tokenized:
+            raise BadInputError(
+                "data.features: no features are declared, and none can be inferred; say how to "
+                'read each column, such as {"x": "number", "y": "label"}'
+            )
+        self.section["features"] = features | tokenized
         self._columns = _columns_of(features)
         self._texts = [column for encoder in self.encoders for column in encoder.columns]
         if "eval_key" in self.section:
             self._columns.setdefault(str(self.section["eval_key"]), True)
-        if clash := self._columns.keys() & tokenised.keys():
+        if clash := self._columns.keys() & tokenized.keys():
             raise BadInputError(
                 f"data.features: the column {min(clash)!r} has the name of a tokenizer's output; "
                 "give the Tokens a prefix"
@@ -79,21 +85,21 @@ class StagedData:
                 ]
 
     def _add_encoders(
-        self, stated: Mapping[str, Any], inputs: dict[str, Value], others: Mapping[str, Any]
+        self, declared: Mapping[str, Any], inputs: dict[str, Value], others: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """Makes an encoder for each `Tokens`, and returns the features that those give."""
-        tokenised: dict[str, Any] = {}
-        for name, entry in stated.items():
+        """Creates an encoder for each `Tokens` entry, and returns their features."""
+        tokenized: dict[str, Any] = {}
+        for name, entry in declared.items():
             if isinstance(entry, Tokens):
                 self.encoders.append(TextEncoder(name, entry, inputs))
                 features = self.encoders[-1].features()
-                if clash := features.keys() & {*tokenised, *others}:
+                if clash := features.keys() & {*tokenized, *others}:
                     raise BadInputError(
                         f"data.features.{name}: there is already a feature named {min(clash)!r}; "
                         "give the Tokens a prefix"
                     )
-                tokenised |= features
-        return tokenised
+                tokenized |= features
+        return tokenized
 
     def _with_files_read(
         self,
@@ -102,7 +108,7 @@ class StagedData:
         scratch: Path,
         program: str | os.PathLike[str] | None,
     ) -> _Splits:
-        """Replaces each path or pattern by the cells of its files."""
+        """Replaces each path or glob pattern by a `Source` for each of its files."""
         paths = {
             s: [part for part in parts if isinstance(part, str)] for s, parts in splits.items()
         }
@@ -124,6 +130,7 @@ class StagedData:
         }
 
     def _stage(self, source: Source, folder: StagingFolder) -> str:
+        """Writes a source's rows into the staging folder, and returns the file's path."""
         _, entry, _ = folder.add(
             "table", lambda draft: write_blocks(self._blocks(source), draft / source.staged_name)
         )
@@ -142,7 +149,7 @@ class StagedData:
             }
             for encoder in self.encoders:
                 columns |= encoder.encode(block)
-            # The engine counts the bad rows that a job allows.
+            # If the job tolerates bad rows, they are passed on for the engine to count.
             if not self.section.get("max_bad_rows"):
                 source.check(block)
             yield replace(
@@ -151,7 +158,7 @@ class StagedData:
 
 
 def _parts(value: object, split: str) -> list[str | Source]:
-    """Paths are text by now, so anything else must be a table."""
+    """Lists the paths and tables of one split. All paths are already strings."""
     items = as_list(value)
     fields = [f"data.{split}" + (f"[{i}]" if len(items) > 1 else "") for i in range(len(items))]
     return [
@@ -161,7 +168,7 @@ def _parts(value: object, split: str) -> list[str | Source]:
 
 
 def _readers(features: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """Yields each column that a feature reads, with that feature as a mapping."""
+    """Yields (column, feature) for each column that a feature reads, with shorthand expanded."""
     for name, feature in sorted(features.items()):
         options = feature if isinstance(feature, Mapping) else {str(feature): None}
         if "mask" not in options and "shifted" not in options:
@@ -170,7 +177,7 @@ def _readers(features: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, An
 
 
 def _columns_of(features: Mapping[str, Any]) -> dict[str, bool]:
-    """The columns that the features read, and for each whether its cells may be missing."""
+    """Maps each column that the features read to whether it may have missing values."""
     columns: dict[str, bool] = {}
     for column, options in _readers(features):
         number = options.get("number")
@@ -181,7 +188,7 @@ def _columns_of(features: Mapping[str, Any]) -> dict[str, bool]:
 
 
 def _number_columns(features: Mapping[str, Any]) -> set[str]:
-    """The columns from which the engine learns a file's decimal mark."""
+    """Returns the numeric columns, from which the engine detects a file's decimal mark."""
     return {
         column
         for column, options in _readers(features)

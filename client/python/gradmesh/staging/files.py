@@ -1,4 +1,7 @@
-"""Has the engine read the data files whose text the client tokenises."""
+"""Reads the data files whose text has to be tokenized, by running `gradmesh extract`.
+
+The client has no parsers of its own, so a file is read the same way with and without `Tokens`.
+"""
 
 import json
 import os
@@ -8,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from gradmesh.errors import BadInputError, ClusterError
-from gradmesh.program import find_program, run_program
+from gradmesh.executable import find_program, run_program
 from gradmesh.progress import ProgressDisplay
 from gradmesh.staging.job_text import job_text, without_job_file
 from gradmesh.staging.rows_file import read_blocks
@@ -18,16 +21,16 @@ _BAD_INPUT = 2
 
 
 class ExtractedFile(Source):
-    """The cells that the engine has read from one file."""
+    """A data file whose cells `gradmesh extract` has written as Arrow."""
 
     def __init__(self, path: str, rows_file: Path) -> None:
         self.name = path
-        # The engine's warnings then show which file they mean.
+        # The staged file keeps the original's name, so that the engine's warnings identify it.
         self.staged_name = f"{Path(path).name[-50:]}.arrow"
         self._rows_file = rows_file
 
     def blocks(self, wanted: Collection[str]) -> Iterator[Block]:
-        """The engine has read only the wanted columns."""
+        """Ignores `wanted`, since only those columns were extracted."""
         return read_blocks(self._rows_file)
 
 
@@ -37,13 +40,16 @@ def extract_files(
     scratch: Path,
     program: str | os.PathLike[str] | None,
 ) -> dict[tuple[str, int], list[Source]]:
-    """Returns the files of each path or pattern, by its split and its position there.
+    """Extracts columns from the files of a `data` section.
 
     Args:
-        data: A job's section, with no table in it. Its features are not looked at.
-        columns: Those to read, and for each whether it holds numbers.
-        scratch: A folder that lasts as long as the result is used.
-        program: As in `gradmesh.run`.
+        data: A `data` section that has only paths. Its features are ignored.
+        columns: Maps each column to read to whether it is numeric.
+        scratch: A folder that must outlive the returned sources.
+        program: The `gradmesh` executable, as in `gradmesh.run`.
+
+    Returns:
+        The files that each path or pattern matches, keyed by its split and its index in the split.
     """
     try:
         command = find_program(program)
@@ -59,10 +65,10 @@ def extract_files(
     job = scratch / "job.json"
     job.write_text(job_text({"data": {**data, "features": features}}), encoding="utf-8")
     lines: list[bytes] = []
-    ending = run_program([*command, "extract", str(job)], lines.append, ProgressDisplay(False))
-    if ending.exit_status != 0:
-        cause = without_job_file(ending.complaint.removeprefix("gradmesh-prepare: "), job)
-        raise (BadInputError if ending.exit_status == _BAD_INPUT else ClusterError)(cause)
+    finished = run_program([*command, "extract", str(job)], lines.append, ProgressDisplay(False))
+    if finished.exit_status != 0:
+        cause = without_job_file(finished.error_message.removeprefix("gradmesh-prepare: "), job)
+        raise (BadInputError if finished.exit_status == _BAD_INPUT else ClusterError)(cause)
     files: dict[tuple[str, int], list[Source]] = defaultdict(list)
     for entry in map(json.loads, lines):
         file = ExtractedFile(entry["path"], scratch / entry["rows_file"])

@@ -1,7 +1,8 @@
-"""The Arrow streams in which the client and the engine exchange rows.
+"""Reads and writes the Arrow files in which the client and the engine exchange rows.
 
-Another stream follows in the same file wherever the types of the cells change. The engine's side is
-in worker/data/formats/staged_rows.h.
+A file is a sequence of Arrow IPC streams, and a new stream starts wherever the column types change.
+The first two columns hold each row's line number and its error, if any. The engine's side is in
+worker/data/formats/staged_rows.h.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,8 +16,8 @@ import pyarrow as pa
 
 from gradmesh.staging.source import Block
 
-_LINE = "gradmesh.line"
-_FAULT = "gradmesh.fault"
+_LINE_COLUMN = "gradmesh.line"
+_ERROR_COLUMN = "gradmesh.fault"
 _INT64 = range(-(2**63), 2**63)
 
 
@@ -24,17 +25,17 @@ def read_blocks(path: Path) -> Iterator[Block]:
     with pa.OSFile(bytes(path)) as file:
         while file.tell() < file.size():
             for batch in pa.ipc.open_stream(file):
-                lines, faults, *columns = batch.columns
+                lines, row_errors, *columns = batch.columns
                 yield Block(
                     lines.to_pylist(),
                     dict(zip(batch.schema.names[2:], columns, strict=True)),
-                    {row: fault for row, fault in enumerate(faults.to_pylist()) if fault},
+                    {row: error for row, error in enumerate(row_errors.to_pylist()) if error},
                     batch.schema.metadata,
                 )
 
 
 def write_blocks(blocks: Iterable[Block], path: Path) -> None:
-    """Each column is an array of Arrow or NumPy, or a list of plain values."""
+    """Writes the blocks. A column is an Arrow or NumPy array, or a list of plain values."""
     with pa.OSFile(bytes(path), "wb") as file:
         for schema, batches in groupby(map(_batch, blocks), lambda batch: batch.schema):
             with pa.ipc.new_stream(file, schema) as stream:
@@ -44,19 +45,25 @@ def write_blocks(blocks: Iterable[Block], path: Path) -> None:
 
 def _batch(block: Block) -> pa.RecordBatch:
     rows = range(len(block.lines))
-    faults = (
-        _array([block.faults.get(row) for row in rows]) if block.faults else pa.nulls(len(rows))
+    row_errors = (
+        _array([block.row_errors.get(row) for row in rows])
+        if block.row_errors
+        else pa.nulls(len(rows))
     )
-    arrays = [pa.array(block.lines, pa.int64()), faults, *map(_array, block.columns.values())]
+    arrays = [pa.array(block.lines, pa.int64()), row_errors, *map(_array, block.columns.values())]
     fields = [
         pa.field(name, array.type, metadata={"tokens": ""} if name in block.token_columns else None)
-        for name, array in zip([_LINE, _FAULT, *block.columns], arrays, strict=True)
+        for name, array in zip([_LINE_COLUMN, _ERROR_COLUMN, *block.columns], arrays, strict=True)
     ]
-    return pa.record_batch(arrays, schema=pa.schema(fields, block.file_facts))
+    return pa.record_batch(arrays, schema=pa.schema(fields, block.file_metadata))
 
 
 def _array(cells: Any) -> pa.Array:
-    """Arrow's own inference would make floats of integers beside them, and refuse other mixes."""
+    """Converts a column to Arrow, and keeps each cell's type.
+
+    Arrow's own inference would turn integers into floats when a column has both, and would reject
+    other mixtures. Here such a column becomes a union.
+    """
     if isinstance(cells, pa.Array):
         return cells
     if isinstance(cells, np.ndarray):
@@ -79,6 +86,7 @@ def _array(cells: Any) -> pa.Array:
 
 
 def _tensors(cells: np.ndarray[Any, Any]) -> pa.Array:
+    """Converts a NumPy array, with one level of nested lists for each axis after the first."""
     if cells.ndim == 1:
         return pa.array(cells.astype(cells.dtype.newbyteorder("="), copy=False))
     rows, length, *inner = cells.shape

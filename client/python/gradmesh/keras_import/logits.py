@@ -1,4 +1,4 @@
-"""Tells which of a model's tensors hold raw scores, which are no input for a logarithm."""
+"""Tracks whether each tensor holds logits or probabilities, so `losses` can set `from_logits`."""
 
 from collections.abc import Iterable
 from enum import IntEnum
@@ -7,12 +7,12 @@ from gradmesh.keras_import.options import Options
 
 
 class Content(IntEnum):
-    """A layer that only moves or combines its inputs gives the greatest of theirs."""
+    """The meaning of a tensor's values. Layers that move or merge inputs keep the greatest."""
 
     UNKNOWN = 0
-    # Probabilities, or weights that a categorical cross-entropy normalises.
+    # The values are probabilities, or positive weights that a categorical cross-entropy normalizes.
     POSITIVE = 1
-    SCORES = 2
+    LOGITS = 2
 
 
 _POSITIVE_ACTIVATIONS = ("sigmoid", "hard_sigmoid", "softmax", "softplus", "exponential")
@@ -27,17 +27,18 @@ def content_of(kind: str, options: Options, inputs: Iterable[Content]) -> Conten
     if activation in _POSITIVE_ACTIVATIONS:
         return Content.POSITIVE
     if activation == "log_softmax" or (activation == "linear" and kind in _AFFINE_KINDS):
-        return Content.SCORES
+        return Content.LOGITS
     if activation != "linear" or kind == "bidirectional" or options.get("normalize"):
         return Content.UNKNOWN
     return max(inputs)
 
 
 def needs_logits(loss_kind: str, output: Content) -> bool:
-    """Whether a cross-entropy would learn nothing if it took the output for probabilities.
+    """Returns whether a cross-entropy could not learn if it read the output as probabilities.
 
-    A binary cross-entropy clips each value by itself, so it also learns from a cosine or a ReLU.
+    A binary cross-entropy clips each value separately, so it can also learn from a cosine or a
+    ReLU.
     """
     if loss_kind == "binary_crossentropy":
-        return output is Content.SCORES
+        return output is Content.LOGITS
     return output is not Content.POSITIVE

@@ -1,4 +1,4 @@
-"""Finds and runs the `gradmesh` program."""
+"""Finds the `gradmesh` executable and runs it as a child process, for `local` and `staging`."""
 
 import os
 import shutil
@@ -20,13 +20,15 @@ _IN_CHECKOUT = _PACKAGE / "../../../build/bin/gradmesh"
 
 
 @dataclass(frozen=True)
-class Ending:
+class ProcessResult:
+    """How the program ended. `error_message` is meaningful only if `exit_status` is not 0."""
+
     exit_status: int
-    complaint: str
+    error_message: str
 
 
 def find_program(given: str | os.PathLike[str] | None) -> list[str]:
-    """Returns the words that start the `gradmesh` program."""
+    """Returns the command that starts the `gradmesh` program, or raises ClusterError."""
     if chosen := given or os.environ.get("GRADMESH"):
         if found := shutil.which(os.fspath(chosen)):
             return [found]
@@ -46,17 +48,21 @@ def find_program(given: str | os.PathLike[str] | None) -> list[str]:
 
 def run_program(
     command: list[str], take_line: Callable[[bytes], None], display: ProgressDisplay
-) -> Ending:
-    """Passes each KeyboardInterrupt on to the program, and raises one once that has ended."""
-    tether = [sys.executable, "-I", "-S", str(_PACKAGE / "tether.py"), str(os.getpid())]
+) -> ProcessResult:
+    """Runs `command` to its end, and passes each line of its standard output to `take_line`.
+
+    A KeyboardInterrupt is forwarded to the program, and raised again once the program has exited.
+    """
+    wrapper = [sys.executable, "-I", "-S", str(_PACKAGE / "exec_with_parent.py"), str(os.getpid())]
     with (
         tempfile.TemporaryFile() as errors,
         subprocess.Popen(
-            [*tether, *command],
+            [*wrapper, *command],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=errors,
-            # Otherwise Ctrl-C would reach it twice, and the second means "do not save".
+            # Otherwise the program would get Ctrl-C from the terminal and again from `_stop`, and
+            # a second SIGINT means "stop without saving".
             start_new_session=True,
         ) as process,
     ):
@@ -67,22 +73,25 @@ def run_program(
             process.wait()
         except KeyboardInterrupt:
             _stop(process, display)
-            raise KeyboardInterrupt(_complaint(errors)) from None
+            raise KeyboardInterrupt(_error_message(errors)) from None
         except BaseException:
             _stop(process, display)
             raise
-        complaint = _complaint(errors)
+        error_message = _error_message(errors)
         if process.returncode < 0:
-            complaint = f"gradmesh was ended by {signal.Signals(-process.returncode).name}"
-        return Ending(process.returncode, complaint)
+            error_message = (
+                f"the gradmesh program was killed by {signal.Signals(-process.returncode).name}"
+            )
+        return ProcessResult(process.returncode, error_message)
 
 
 def _stop(process: subprocess.Popen[bytes], display: ProgressDisplay) -> None:
+    """Sends SIGINT and waits for the exit. Each further interrupt sends another SIGINT."""
     assert process.stdout is not None
     while True:
         try:
             process.send_signal(signal.SIGINT)
-            display.say("stopping after a checkpoint; interrupt again to stop at once")
+            display.print_once("stopping after a checkpoint; interrupt again to stop at once")
             process.stdout.read()
             process.wait()
         except KeyboardInterrupt:
@@ -90,7 +99,8 @@ def _stop(process: subprocess.Popen[bytes], display: ProgressDisplay) -> None:
         return
 
 
-def _complaint(errors: IO[bytes]) -> str:
+def _error_message(errors: IO[bytes]) -> str:
+    """Returns what follows the last "gradmesh: " on standard error, or else all of the text."""
     errors.seek(0)
     text = "\n" + errors.read().decode(errors="replace")
     return text.rpartition("\ngradmesh: ")[2].strip()

@@ -1,4 +1,4 @@
-"""Supplies the features that a job needs and does not state, where there is only one choice."""
+"""Infers the features that a job needs but does not declare, for `StagedData`."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -9,30 +9,34 @@ from gradmesh.staging.cells import plain_column
 from gradmesh.staging.tables import Table
 from gradmesh.v1 import program_pb2
 
-_WHOLE = (program_pb2.INT64, program_pb2.INT32, program_pb2.BOOL)
+_INTEGER_TYPES = (program_pb2.INT64, program_pb2.INT32, program_pb2.BOOL)
 
 
 def infer_features(
-    stated: Collection[str],
+    declared: Collection[str],
     inputs: Mapping[str, program_pb2.Value],
     losses: object,
     table: Table | None,
 ) -> dict[str, str]:
-    """What stays open is left for the engine to ask for. `table` has training rows."""
+    """Returns the kind of each undeclared feature that a model input or a loss reads.
+
+    `inputs` are the exported model's inputs, and `table` is an in-memory training table, if there
+    is one. A feature that cannot be inferred is omitted, and the engine reports it.
+    """
     features = {}
     for name, value in inputs.items():
-        if name in stated:
+        if name in declared:
             continue
         if table and name in table.names and str in _types(table, name):
             raise BadInputError(
                 f"data.features: the model's input {name!r} takes numbers, but that column holds "
-                'text; state it as a "category", a "label" or Tokens'
+                'text; declare it as a "category", a "label" or Tokens'
             )
-        features[name] = "id" if value.type in _WHOLE else "number"
+        features[name] = "id" if value.type in _INTEGER_TYPES else "number"
     for loss in as_list(losses):
         for role in ("label", "sample_weight", "mask"):
             column = loss.get(role) if isinstance(loss, Mapping) else None
-            if table and column in table.names and column not in {*stated, *features}:
+            if table and column in table.names and column not in {*declared, *features}:
                 features[column] = _kind(table, column) if role == "label" else "number"
     return features
 
@@ -43,7 +47,7 @@ def _kind(table: Table, name: str) -> str:
 
 
 def _types(table: Table, name: str) -> set[type]:
-    """Those of the column's values, inside any lists."""
+    """Returns the Python types of a column's values, including those nested in lists."""
     types: set[type] = set()
     for block in table.blocks([name]):
         dtype = getattr(block.columns[name], "dtype", None)
