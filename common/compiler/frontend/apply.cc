@@ -28,7 +28,7 @@ std::set<std::string> FeaturesNeededFor(const v1::Graph& graph, const Wanted& wa
   return features;
 }
 
-absl::Status CheckGoesWith(const v1::JobSpec& spec, const v1::Graph& graph) {
+absl::Status CheckTrainedWith(const v1::JobSpec& spec, const v1::Graph& graph) {
   const auto is_known = [&](const v1::Value& value) {
     return !value.has_feature() || spec.data().features().contains(value.feature());
   };
@@ -120,17 +120,18 @@ absl::StatusOr<Decoder> FindDecoder(const v1::JobSpec& spec, const v1::Graph& gr
 absl::StatusOr<v1::Program> ProgramToApply(const v1::JobSpec& spec, v1::Program trained) {
   v1::Graph& graph = *trained.mutable_graph();
   absl::Status status = VerifyProgram(trained);
-  if (status.ok()) status = CheckGoesWith(spec, graph);
+  if (status.ok()) status = CheckTrainedWith(spec, graph);
   GM_RETURN_IF_ERROR(Annotate(spec.model().program(), status));
   graph.clear_updates();
   for (v1::Variable& variable : *trained.mutable_variables()) {
-    // Only those of trainable variables count in a loss.
+    // A variable with a penalty stays marked as trainable, since only such penalties count in the
+    // loss that an evaluation reports.
     const bool has_penalty = !Predicts(spec) && (variable.l1() != 0 || variable.l2() != 0);
     variable.set_trainable(variable.trainable() && has_penalty);
   }
   if (spec.apply().generate()) {
     GM_ASSIGN_OR_RETURN(const Decoder decoder, FindDecoder(spec, graph));
-    // Those of activity penalties come first.
+    // The objectives of activity regularizers come before those of the job's losses.
     v1::Objective& objective =
         *graph.mutable_objectives(graph.objectives_size() - spec.losses_size() + decoder.loss);
     if (!objective.has_prediction()) objective.set_prediction(graph.outputs().at(decoder.output));

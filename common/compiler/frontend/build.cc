@@ -24,11 +24,12 @@
 namespace gradmesh {
 namespace {
 
-using Outputs = std::map<std::string, Term>;
+using Outputs = std::map<std::string, GraphValue>;
 
-// The value that a loss's `mask` names, if it has one.
-absl::StatusOr<std::optional<Term>> MaskOf(const v1::LossSpec& loss, const Outputs& outputs,
-                                           bool is_exported, GraphBuilder& builder) {
+// Returns the value that a loss's `mask` names. An exported module's output OUTPUT_mask is the
+// default.
+absl::StatusOr<std::optional<GraphValue>> MaskOf(const v1::LossSpec& loss, const Outputs& outputs,
+                                                 bool is_exported, GraphBuilder& builder) {
   const std::string name = loss.has_mask() ? loss.mask() : loss.output() + "_mask";
   if (is_exported && outputs.contains(name)) return outputs.at(name);
   if (!loss.has_mask()) return std::nullopt;
@@ -42,19 +43,20 @@ absl::Status AddLoss(const v1::JobSpec& spec, v1::LossSpec loss, const Outputs& 
   if (!loss.has_output() && !OnlyOutput(graph).empty()) loss.set_output(OnlyOutput(graph));
   if (!outputs.contains(loss.output())) {
     std::vector<std::string> names;
-    for (const auto& [name, term] : outputs) names.push_back(name);
+    for (const auto& [name, tensor] : outputs) names.push_back(name);
     return BadInput(loss.has_output() ? "the model has no output named " + Quoted(loss.output())
                                       : "give the \"output\" that this loss is for",
                     "; ", Suggest(loss.output(), names));
   }
-  const Term& output = outputs.at(loss.output());
-  // What has been made of all rows runs on one rank, and so is right as it is.
+  const GraphValue& output = outputs.at(loss.output());
+  // A loss that the module has reduced over the batch mixes rows, so it runs on one rank and is
+  // correct as it is.
   if (!loss.has_loss() && !output.has_rows && FindRowMixing(graph, {{output.id}}) == nullptr) {
     return BadInput("the output ", Quoted(loss.output()), " with shape ", FormatShape(output.shape),
                     " must have a loss for each row or token");
   }
   builder.SetScope(loss.output());
-  GM_ASSIGN_OR_RETURN(const std::optional<Term> mask,
+  GM_ASSIGN_OR_RETURN(const std::optional<GraphValue> mask,
                       MaskOf(loss, outputs, spec.model().has_program(), builder));
   GM_ASSIGN_OR_RETURN(v1::Objective objective,
                       AddObjective(loss, spec.data(), output, mask, builder));
@@ -113,7 +115,7 @@ std::vector<v1::LayerSummary> Summarize(const v1::ModelSpec& model, const Output
   };
   for (const v1::Layer& layer : model.layers()) add(layer.name(), KindName(layer));
   if (model.has_program()) {
-    for (const auto& [name, term] : outputs) add(name, "output");
+    for (const auto& [name, tensor] : outputs) add(name, "output");
   }
   return layers;
 }

@@ -9,6 +9,7 @@
 #include "gradmesh/v1/program.pb.h"
 #include "gradmesh/v1/task.pb.h"
 
+// This is the entry to the compiler's frontend, which turns a job into a Program.
 namespace gradmesh {
 
 struct BuiltProgram {
@@ -17,9 +18,11 @@ struct BuiltProgram {
   std::vector<v1::LayerSummary> layers;
 };
 
-// Makes the Program that trains a job: its layers, or else the Program that it names, with its
-// losses. Checks all shapes, ids and labels against the data, and the variables against the
-// weights.
+// Builds the Program of a job from its layers, or from the exported Program that it names, and adds
+// its losses. A job with `apply` gets its trained Program, adapted by ProgramToApply.
+//
+// Checks shapes, ids and labels against the summary of the prepared data, and the variables against
+// the weights. A mistake in the job gives INVALID_ARGUMENT. The function reads no files.
 absl::StatusOr<BuiltProgram> BuildProgram(const v1::JobSpec& spec, const v1::Prepared& prepared);
 
 }  // namespace gradmesh

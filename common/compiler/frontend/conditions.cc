@@ -22,7 +22,7 @@ namespace {
 // expressions. That covers every combination of sizes unless there are hundreds of thousands.
 constexpr double kMostCharactersRead = 1 << 24;
 
-// The values that one size takes over a job's batches.
+// Holds the values that one size takes over a job's batches.
 struct SizeRange {
   int64_t least = 1;
   int64_t most = 1;
@@ -30,7 +30,7 @@ struct SizeRange {
   uint64_t lengths_key = 0;
 };
 
-// By the name that a condition has for the size. An input that is not fed has no range.
+// Maps the name that conditions have for a size to its range. An input that is not fed has none.
 using SizeRanges = std::map<std::string, std::optional<SizeRange>>;
 
 std::optional<SizeRange> RangeInData(const v1::FeatureSummary& summary, int dimension) {
@@ -72,7 +72,7 @@ SizeRanges FindSizeRanges(const v1::JobSpec& spec, const v1::Graph& graph,
   return ranges;
 }
 
-// Sizes that are equal in every batch.
+// A SizeGroup names sizes that are equal in every batch.
 struct SizeGroup {
   SizeRange range;
   std::vector<std::string> names;

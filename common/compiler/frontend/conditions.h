@@ -8,8 +8,11 @@
 
 namespace gradmesh {
 
-// Fails unless the Program's conditions hold for every batch that the job can form: with any number
-// of rows up to the batch size, and with any length from a feature's shortest row to its longest.
+// Checks the shape guards of an exported Program. Returns INVALID_ARGUMENT unless they hold for
+// every batch that the job can form: with any number of rows up to the batch size, and any length
+// from a feature's shortest row to its longest. If there are too many combinations to try, only the
+// sizes at both ends of each range are tried.
+//
 // A condition on an input that the job does not feed, such as a label in a prediction, is skipped.
 absl::Status CheckConditions(const v1::JobSpec& spec, const v1::Program& program,
                              const v1::DataSummary& data);

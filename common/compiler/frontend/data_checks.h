@@ -9,13 +9,15 @@
 #include "gradmesh/v1/data.pb.h"
 #include "gradmesh/v1/program.pb.h"
 
-// Finds the cells that a Program cannot take, before it meets them.
+// These functions check the summary of a job's data against its Program, so that a bad id or label
+// is reported before training starts. Errors are INVALID_ARGUMENT, and name the place in the data
+// if one cell is at fault.
 namespace gradmesh {
 
-// Such as `the output "score" with shape [B, 1]`, for error messages.
+// Returns text such as `the output "score" with shape [B, 1]`, for an error message.
 std::string DescribeOutput(const v1::LossSpec& loss, const Shape& shape);
 
-// Refuses ids outside their tables.
+// Refuses ids that lie outside the embedding tables that they index.
 absl::Status CheckIds(const v1::Graph& graph, const v1::DataSummary& data);
 
 struct LabelRange {
@@ -25,7 +27,8 @@ struct LabelRange {
   std::string rule;
 };
 
-// Returns the labels that the loss of an output of this shape is defined for, unless all are.
+// Returns the range of labels for which the loss is defined, given the shape of the output. Returns
+// nothing if the loss takes any number.
 std::optional<LabelRange> RangeOfLabels(const v1::LossSpec& loss, const Shape& output,
                                         const v1::FeatureSummary& labels, bool some_are_masked);
 

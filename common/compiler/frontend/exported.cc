@@ -64,15 +64,15 @@ absl::Status BindInput(const v1::DataSpec& data, const v1::Value& input, const G
   return BindShape(input, graph.FeatureShape(name), symbols);
 }
 
-// So that a cross-entropy can take the logits of a sigmoid or softmax.
-void NoteSquashing(const v1::Graph& graph, Term& output) {
+// If an output is a sigmoid or a softmax, records its logits, so that a cross-entropy can use them.
+void RecordLogits(const v1::Graph& graph, GraphValue& output) {
   for (const v1::Node& node : graph.nodes()) {
     if (node.results(0) != output.id || InputsOf(node).empty()) continue;
     const auto is_last = [&](int64_t axis) { return axis == -1 || axis == output.rank() - 1; };
     const bool is_softmax = ops::Is(node, {"aten.softmax", "aten._softmax"}) &&
                             is_last(ops::ArgumentOf(node, "dim").integer());
     if (!is_softmax && !ops::Is(node, {"aten.sigmoid"})) return;
-    output.squashed_by = is_softmax ? "softmax" : "sigmoid";
+    output.activation = is_softmax ? "softmax" : "sigmoid";
     output.logits = InputsOf(node)[0];
   }
 }
@@ -91,9 +91,9 @@ v1::DataSpec WithTypesOfInputs(v1::DataSpec data, const v1::Program& program) {
   return data;
 }
 
-absl::StatusOr<std::map<std::string, Term>> BindExported(const v1::DataSpec& data,
-                                                         v1::Program& program,
-                                                         GraphBuilder& graph) {
+absl::StatusOr<std::map<std::string, GraphValue>> BindExported(const v1::DataSpec& data,
+                                                               v1::Program& program,
+                                                               GraphBuilder& graph) {
   GM_RETURN_IF_ERROR(VerifyProgram(program));
   program.mutable_graph()->clear_objectives();
   Symbols symbols = {{Dim::Rows().symbol, Dim::Rows()}};
@@ -107,9 +107,9 @@ absl::StatusOr<std::map<std::string, Term>> BindExported(const v1::DataSpec& dat
       stored.set_symbol(dim.symbol);
     }
   }
-  std::map<std::string, Term> outputs;
+  std::map<std::string, GraphValue> outputs;
   for (const auto& [name, id] : program.graph().outputs()) {
-    NoteSquashing(program.graph(), outputs[name] = graph.At(id));
+    RecordLogits(program.graph(), outputs[name] = graph.At(id));
   }
   return outputs;
 }

@@ -8,16 +8,19 @@
 #include "common/compiler/ir/graph_builder.h"
 #include "gradmesh/v1/job.pb.h"
 
+// Connects a Program that was exported from PyTorch to the features of a job.
 namespace gradmesh {
 
-// Makes a number feature that states no dtype float64 if it feeds an input of that type or of whole
-// numbers, since float32 would round timestamps, and ids beyond 2^24.
+// Returns `data` with the dtype float64 for each number feature that states none and feeds a
+// float64 or integer input. Float32 would round timestamps, and ids beyond 2^24.
 v1::DataSpec WithTypesOfInputs(v1::DataSpec data, const v1::Program& program);
 
-// Verifies a Program from a file, and gives its sizes the values that they have in the job's data.
-// `graph` builds on `program`. Returns the outputs by name.
-absl::StatusOr<std::map<std::string, Term>> BindExported(const v1::DataSpec& data,
-                                                         v1::Program& program, GraphBuilder& graph);
+// Verifies a Program from a file, and binds its dynamic dimensions to the sizes in the job's data.
+// `graph` must be a builder of `program`. Returns the outputs by name, or INVALID_ARGUMENT if an
+// input has no feature that fits it.
+absl::StatusOr<std::map<std::string, GraphValue>> BindExported(const v1::DataSpec& data,
+                                                               v1::Program& program,
+                                                               GraphBuilder& graph);
 
 }  // namespace gradmesh
 

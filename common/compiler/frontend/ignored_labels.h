@@ -8,9 +8,12 @@
 #include "gradmesh/v1/job.pb.h"
 #include "gradmesh/v1/program.pb.h"
 
+// These functions decide which label a loss ignores (PyTorch's `ignore_index`), and pad labels with
+// it.
 namespace gradmesh {
 
-// Labels that also index a table must be padded with one of its rows, whatever their loss ignores.
+// Returns whether a layer reads the feature, or the graph looks it up in an embedding table. Such
+// labels must be padded with a valid id, whatever their loss ignores.
 bool IndexesTable(const v1::ModelSpec& model, const v1::Graph& graph, const std::string& feature);
 
 // Returns the prepared value that marks a label as ignored by this loss: its `ignore_class`, or

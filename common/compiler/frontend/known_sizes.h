@@ -6,7 +6,9 @@
 
 #include "gradmesh/v1/data.pb.h"
 
-// What a size that the job does not state has room for. Evaluation rows play no part in it.
+// A job may leave out sizes such as the rows of an embedding table or the length of a position
+// embedding. These functions give the defaults, from the training rows and the initial weights.
+// Evaluation rows play no part, so that they cannot change the model's shape.
 namespace gradmesh {
 
 inline int64_t LargestKnownId(const v1::FeatureSummary& ids) {

@@ -9,15 +9,15 @@
 namespace gradmesh {
 namespace {
 
-// What is known of a value's range. A result has the last kind that any of its inputs has, unless
-// its operator says otherwise.
+// Says what is known of a value's range. Unless its operator decides, a result has the kind of its
+// inputs that comes last in this list.
 enum class Kind {
-  // Data and constants, which no weights have touched.
+  // The value comes from data and constants, and no weights have touched it.
   kPlain,
-  // Weights that are not trained, or a buffer.
+  // The value comes from frozen weights or a buffer.
   kFrozen,
   kProbabilities,
-  // From -1 to 1.
+  // The value lies between -1 and 1.
   kSigned,
   kScores,
 };
@@ -28,15 +28,15 @@ bool HasNumber(const v1::Node& node, std::string_view name, double least, double
   return (given.has_real() || given.has_integer()) && number >= least && number <= most;
 }
 
-// Whether a node divides x by its sum or its L1 norm, with or without a guard against 0.
-bool Normalizes(const v1::Node& node, const std::vector<const v1::Node*>& makers) {
+// Returns whether a node divides x by its sum or its L1 norm, with or without a guard against 0.
+bool Normalizes(const v1::Node& node, const std::vector<const v1::Node*>& producers) {
   const std::vector<int> inputs = InputsOf(node);
   if (!ops::Is(node, {"aten.div"}) || inputs.size() != 2) return false;
-  const v1::Node* divisor = makers[inputs[1]];
+  const v1::Node* divisor = producers[inputs[1]];
   while (divisor != nullptr && !InputsOf(*divisor).empty() &&
          ops::Is(*divisor, {"aten.add", "aten.clamp", "aten.clamp_min", "aten.expand",
                             "aten.expand_as", "aten.unsqueeze"})) {
-    divisor = makers[InputsOf(*divisor)[0]];
+    divisor = producers[InputsOf(*divisor)[0]];
   }
   return divisor != nullptr && InputsOf(*divisor) == std::vector{inputs[0]} &&
          (ops::Is(*divisor, {"aten.sum"}) ||
@@ -45,13 +45,13 @@ bool Normalizes(const v1::Node& node, const std::vector<const v1::Node*>& makers
 }
 
 Kind KindOfResult(const v1::Node& node, const std::vector<Kind>& kinds,
-                  const std::vector<const v1::Node*>& makers) {
+                  const std::vector<const v1::Node*>& producers) {
   const auto clamps_by = [&](std::string_view least, std::string_view most) {
     return HasNumber(node, least, 0, 1) && HasNumber(node, most, 0, 1);
   };
   const bool clamps = (ops::Is(node, {"aten.clamp", "aten.clip"}) && clamps_by("min", "max")) ||
                       (ops::Is(node, {"aten.hardtanh"}) && clamps_by("min_val", "max_val"));
-  if (ops::Has(node, v1::Trait::GIVES_PROBABILITIES) || clamps || Normalizes(node, makers)) {
+  if (ops::Has(node, v1::Trait::GIVES_PROBABILITIES) || clamps || Normalizes(node, producers)) {
     return Kind::kProbabilities;
   }
   if (ops::Has(node, v1::Trait::GIVES_MINUS_ONE_TO_ONE)) return Kind::kSigned;
@@ -59,7 +59,7 @@ Kind KindOfResult(const v1::Node& node, const std::vector<Kind>& kinds,
   if (ops::Has(node, v1::Trait::GIVES_LOGITS)) return Kind::kScores;
   std::multiset<Kind> inputs = {Kind::kPlain};
   for (const int input : InputsOf(node)) inputs.insert(kinds[input]);
-  // A frozen layer is a layer still, whereas a buffer may only scale or mix probabilities.
+  // A frozen layer still gives scores, whereas a buffer may only scale or mix probabilities.
   const v1::Operator& definition = ops::DefinitionOf(node);
   const bool is_layer = (!ops::IsAten(node.op()) && !ops::Has(node, v1::Trait::COPIES)) ||
                         definition.precision() == v1::PrecisionRule::NORMALIZATION ||
@@ -83,9 +83,9 @@ bool HoldsScores(const v1::Program& program, int value) {
       kinds[id] = variable.trainable() ? Kind::kScores : Kind::kFrozen;
     }
   }
-  const std::vector<const v1::Node*> makers = MakersOf(graph);
+  const std::vector<const v1::Node*> producers = ProducersOf(graph);
   for (const v1::Node& node : graph.nodes()) {
-    const Kind kind = KindOfResult(node, kinds, makers);
+    const Kind kind = KindOfResult(node, kinds, producers);
     for (const int result : node.results()) {
       if (IsFloat(graph.values(result).type())) kinds[result] = kind;
     }
@@ -102,15 +102,16 @@ bool TakesLogits(const v1::LossSpec& loss, const v1::Program& program, int outpu
 }
 
 bool WasTrainedAsLogits(const v1::Graph& graph, int output) {
-  const std::vector<const v1::Node*> makers = MakersOf(graph);
+  const std::vector<const v1::Node*> producers = ProducersOf(graph);
   return std::ranges::any_of(graph.nodes(), [&](const v1::Node& node) {
     if (!ops::Has(node, v1::Trait::CROSS_ENTROPY) || !ops::ArgumentOf(node, "from_logits").flag()) {
       return false;
     }
     int scores = ops::ArgumentOf(node, "x").value();
-    while (scores != output && makers[scores] != nullptr && !InputsOf(*makers[scores]).empty() &&
-           ops::Is(*makers[scores], {"aten.to", "aten.unsqueeze"})) {
-      scores = InputsOf(*makers[scores])[0];
+    while (scores != output && producers[scores] != nullptr &&
+           !InputsOf(*producers[scores]).empty() &&
+           ops::Is(*producers[scores], {"aten.to", "aten.unsqueeze"})) {
+      scores = InputsOf(*producers[scores])[0];
     }
     return scores == output;
   });

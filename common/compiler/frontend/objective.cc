@@ -17,8 +17,8 @@ namespace {
 
 class ObjectiveBuilder {
  public:
-  ObjectiveBuilder(const v1::LossSpec& spec, const v1::DataSpec& data, const Term& output,
-                   const std::optional<Term>& mask, GraphBuilder& graph)
+  ObjectiveBuilder(const v1::LossSpec& spec, const v1::DataSpec& data, const GraphValue& output,
+                   const std::optional<GraphValue>& mask, GraphBuilder& graph)
       : spec_(spec),
         data_(data),
         output_(output),
@@ -37,7 +37,7 @@ class ObjectiveBuilder {
       return BadInput("ignore_class is for sparse_categorical_crossentropy; give other losses a ",
                       "\"mask\"");
     }
-    GM_ASSIGN_OR_RETURN(const Term losses, Losses());
+    GM_ASSIGN_OR_RETURN(const GraphValue losses, Losses());
     objective_.set_losses(losses.id);
     GM_RETURN_IF_ERROR(CheckMetrics());
     GM_RETURN_IF_ERROR(Weigh(losses.shape));
@@ -45,7 +45,7 @@ class ObjectiveBuilder {
   }
 
  private:
-  absl::StatusOr<Term> Losses() {
+  absl::StatusOr<GraphValue> Losses() {
     switch (spec_.loss().kind_case()) {
       case v1::Loss::kMse:
         return Regression("gradmesh.mse", {});
@@ -66,10 +66,10 @@ class ObjectiveBuilder {
     return graph_.Cast(output_, v1::FLOAT32);
   }
 
-  absl::StatusOr<Term> Regression(std::string_view op, std::vector<NamedArg> arguments) {
+  absl::StatusOr<GraphValue> Regression(std::string_view op, std::vector<NamedArg> arguments) {
     if (takes_logits_) return BadInput("from_logits is only for a cross-entropy");
-    const Term prediction = WithLastAxis(output_);
-    GM_ASSIGN_OR_RETURN(const Term label, Label(prediction.shape, v1::FLOAT32));
+    const GraphValue prediction = WithLastAxis(output_);
+    GM_ASSIGN_OR_RETURN(const GraphValue label, Label(prediction.shape, v1::FLOAT32));
     GM_RETURN_IF_ERROR(CheckHoldsNumbers("label", spec_.label()));
     Compare(InUnitsOfFile(prediction), InUnitsOfFile(label));
     arguments.push_back({"prediction", prediction});
@@ -92,32 +92,33 @@ class ObjectiveBuilder {
                     "the ids of a vocabulary; make it a number feature");
   }
 
-  // For metrics, which see only differences, and so need no offset.
-  Term InUnitsOfFile(const Term& term) {
+  // Undoes the scaling of a normalized label, so that metrics are in the units of the data. They
+  // see only differences, and so need no offset.
+  GraphValue InUnitsOfFile(const GraphValue& tensor) {
     const auto& scale = graph_.SummaryOf(spec_.label()).scale();
-    if (scale.empty() || spec_.metrics().empty()) return term;
-    Term factors = graph_.Call(
+    if (scale.empty() || spec_.metrics().empty()) return tensor;
+    GraphValue factors = graph_.Call(
         "gradmesh.constant", {{"values", std::vector(scale.begin(), scale.end())}}, {scale.size()});
     const Shape label = graph_.FeatureShape(spec_.label());
     if (scale.size() > 1 && label.back().varies()) {
       // Items beyond the length of training have the scale of its last position.
-      const Term steps = graph_.Size(term, 1);
+      const GraphValue steps = graph_.Size(tensor, 1);
       const Dim padded(label.back().size + scale.size(),
                        absl::StrCat(label.back().symbol, "+", scale.size()));
       factors = graph_.Op("aten.constant_pad_nd.default",
                           {factors, std::vector<Arg>{0, steps}, *scale.rbegin()}, {padded});
       factors = graph_.Op("aten.narrow.default", {factors, 0, 0, steps}, {label.back()});
     }
-    if (term.rank() > std::ssize(label)) factors = graph_.Unsqueeze(factors, -1);
-    return graph_.Op("aten.mul.Tensor", {term, factors}, term.shape);
+    if (tensor.rank() > std::ssize(label)) factors = graph_.Unsqueeze(factors, -1);
+    return graph_.Op("aten.mul.Tensor", {tensor, factors}, tensor.shape);
   }
 
-  absl::StatusOr<Term> BinaryCrossentropy() {
-    GM_ASSIGN_OR_RETURN(const std::optional<Term> logits, Logits("sigmoid"));
-    Term prediction = WithLastAxis(output_);
-    const Term scores = logits ? WithLastAxis(*logits) : CheckedProbabilities(prediction);
-    GM_ASSIGN_OR_RETURN(Term label, Label(prediction.shape, v1::FLOAT32));
-    // Also if these labels have no -1, since those of a later evaluation may.
+  absl::StatusOr<GraphValue> BinaryCrossentropy() {
+    GM_ASSIGN_OR_RETURN(const std::optional<GraphValue> logits, Logits("sigmoid"));
+    GraphValue prediction = WithLastAxis(output_);
+    const GraphValue scores = logits ? WithLastAxis(*logits) : CheckedProbabilities(prediction);
+    GM_ASSIGN_OR_RETURN(GraphValue label, Label(prediction.shape, v1::FLOAT32));
+    // The label -1 becomes 0 even if this data has none, since that of a later evaluation may.
     label = graph_.Op("aten.clamp_min.default", {label, 0}, label.shape);
     if (takes_logits_) prediction = graph_.Op("aten.sigmoid.default", {scores}, scores.shape);
     Compare(prediction, label);
@@ -133,7 +134,7 @@ class ObjectiveBuilder {
                        WithoutAxis(scores.shape, -1));
   }
 
-  absl::StatusOr<std::optional<Term>> ClassLogits() {
+  absl::StatusOr<std::optional<GraphValue>> ClassLogits() {
     if (output_.rank() < 2 || output_.shape.back().varies() || output_.shape.back().size < 2) {
       return BadInput(DescribeOutput(), " must end in a dimension of two or more classes; for a ",
                       "single score, use binary_crossentropy");
@@ -142,13 +143,13 @@ class ObjectiveBuilder {
     return Logits("softmax");
   }
 
-  Term Probabilities() {
+  GraphValue Probabilities() {
     return takes_logits_ ? graph_.Op("aten.softmax.int", {output_, -1}, output_.shape) : output_;
   }
 
-  absl::StatusOr<Term> CategoricalCrossentropy() {
-    GM_ASSIGN_OR_RETURN(const std::optional<Term> logits, ClassLogits());
-    GM_ASSIGN_OR_RETURN(Term label, Label(output_.shape, v1::FLOAT32));
+  absl::StatusOr<GraphValue> CategoricalCrossentropy() {
+    GM_ASSIGN_OR_RETURN(const std::optional<GraphValue> logits, ClassLogits());
+    GM_ASSIGN_OR_RETURN(GraphValue label, Label(output_.shape, v1::FLOAT32));
     Compare(Probabilities(), label);
     const Shape shape = WithoutAxis(label.shape, -1);
     classes_ = graph_.Op("aten.argmax.default", {label, -1}, shape, v1::INT64);
@@ -161,15 +162,15 @@ class ObjectiveBuilder {
                        shape);
   }
 
-  Term Smoothed(const Term& label, double smoothing, int64_t classes) {
+  GraphValue Smoothed(const GraphValue& label, double smoothing, int64_t classes) {
     if (smoothing == 0) return label;
-    const Term kept = graph_.Op("aten.mul.Scalar", {label, 1 - smoothing}, label.shape);
+    const GraphValue kept = graph_.Op("aten.mul.Scalar", {label, 1 - smoothing}, label.shape);
     return graph_.Op("aten.add.Scalar", {kept, smoothing / classes}, label.shape);
   }
 
-  absl::StatusOr<Term> SparseCrossentropy() {
-    GM_ASSIGN_OR_RETURN(const std::optional<Term> logits, ClassLogits());
-    GM_ASSIGN_OR_RETURN(const Term label, Label(WithoutAxis(output_.shape, -1), v1::INT64));
+  absl::StatusOr<GraphValue> SparseCrossentropy() {
+    GM_ASSIGN_OR_RETURN(const std::optional<GraphValue> logits, ClassLogits());
+    GM_ASSIGN_OR_RETURN(const GraphValue label, Label(WithoutAxis(output_.shape, -1), v1::INT64));
     Compare(Probabilities(), label);
     classes_ = label;
     return graph_.Call("gradmesh.sparse_categorical_crossentropy",
@@ -181,29 +182,29 @@ class ObjectiveBuilder {
 
   // Where there are logits, a cross-entropy is computed from them, which stays exact when the
   // probabilities round to 0 or 1.
-  absl::StatusOr<std::optional<Term>> Logits(std::string_view squashing) {
-    if (takes_logits_ && !output_.squashed_by.empty()) {
+  absl::StatusOr<std::optional<GraphValue>> Logits(std::string_view activation) {
+    if (takes_logits_ && !output_.activation.empty()) {
       return BadInput("from_logits is true, but ", DescribeOutput(), " has already been through a ",
-                      output_.squashed_by, "; remove one of the two");
+                      output_.activation, "; remove one of the two");
     }
     if (takes_logits_) return output_;
-    if (!spec_.has_from_logits() && output_.squashed_by == "softmax" && output_.shape.back() == 1) {
+    if (!spec_.has_from_logits() && output_.activation == "softmax" && output_.shape.back() == 1) {
       return BadInput(DescribeOutput(), " is a softmax over a single unit, which is always 1; use ",
                       "sigmoid");
     }
-    if (output_.squashed_by == squashing) return graph_.At(output_.logits);
+    if (output_.activation == activation) return graph_.At(output_.logits);
     if (HoldsScores(graph_.program(), output_.id)) {
       graph_.Warn(absl::StrCat("from_logits is false, so ", DescribeOutput(),
                                " is read as probabilities, though it does not come from a ",
-                               squashing, " activation"));
+                               activation, " activation"));
     }
     return std::nullopt;
   }
 
-  // An output that was only inferred to hold probabilities must not be clipped in silence. The
-  // margin allows for sums in 16 bits.
-  Term CheckedProbabilities(const Term& x) {
-    if (spec_.has_from_logits() || !output_.squashed_by.empty()) return x;
+  // Adds a range check to an output that was only inferred to hold probabilities, so that logits
+  // are not clipped in silence. The margin allows for sums in 16 bits.
+  GraphValue CheckedProbabilities(const GraphValue& x) {
+    if (spec_.has_from_logits() || !output_.activation.empty()) return x;
     constexpr double kMargin = 0.01;
     const bool is_renormalized = !spec_.loss().has_binary_crossentropy();
     const std::string rule = absl::StrCat(
@@ -218,8 +219,8 @@ class ObjectiveBuilder {
   }
 
   // Labels may have or lack a trailing dimension of 1. Beyond that they never broadcast.
-  absl::StatusOr<Term> Label(const Shape& wanted, v1::DataType type) {
-    Term label = graph_.Feature(spec_.label());
+  absl::StatusOr<GraphValue> Label(const Shape& wanted, v1::DataType type) {
+    GraphValue label = graph_.Feature(spec_.label());
     if (label.sparse) return BadInput("the label ", Quoted(spec_.label()), " must not be sparse");
     if (label.shape == Appended(wanted, 1)) {
       label = graph_.Op("aten.squeeze.dim", {label, -1}, wanted, label.type);
@@ -241,7 +242,7 @@ class ObjectiveBuilder {
     const bool some_are_masked = masks_data_ || (mask_ && summary.pad_value() != 0);
     GM_RETURN_IF_ERROR(CheckLabels(spec_, output_.shape, summary, some_are_masked));
     if (!some_are_masked) return label;
-    const Term counts = is_class ? *mask_ : graph_.Unsqueeze(*mask_, -1);
+    const GraphValue counts = is_class ? *mask_ : graph_.Unsqueeze(*mask_, -1);
     label = graph_.Op("aten.where.ScalarOther", {counts, label, 0}, wanted, type);
     const std::optional<LabelRange> range =
         RangeOfLabels(spec_, output_.shape, summary, some_are_masked);
@@ -281,26 +282,26 @@ class ObjectiveBuilder {
 
   // Sample weights, class weights and the mask become one factor for each loss.
   absl::Status Weigh(const Shape& losses) {
-    std::optional<Term> factor;
-    const auto include = [&](const Term& term) {
-      factor = factor ? graph_.Op("aten.mul.Tensor", {factor, term}, losses) : term;
+    std::optional<GraphValue> factor;
+    const auto include = [&](const GraphValue& tensor) {
+      factor = factor ? graph_.Op("aten.mul.Tensor", {factor, tensor}, losses) : tensor;
     };
     if (spec_.has_sample_weight()) {
-      GM_ASSIGN_OR_RETURN(const Term weights, SampleWeights(losses));
+      GM_ASSIGN_OR_RETURN(const GraphValue weights, SampleWeights(losses));
       include(weights);
     }
-    std::optional<Term> mask = mask_;
+    std::optional<GraphValue> mask = mask_;
     if (mask) {
       objective_.set_mask(mask->id);
       include(*(mask = graph_.Cast(*mask, v1::FLOAT32)));
     }
     const bool weighted_mean = spec_.reduction() == "mean_with_sample_weight";
-    const std::optional<Term>& counted = weighted_mean ? factor : mask;
+    const std::optional<GraphValue>& counted = weighted_mean ? factor : mask;
     objective_.set_has_no_divisor(spec_.reduction() == "sum");
     if (factor) objective_.set_eval_sample_weight(factor->id);
     if (counted) objective_.set_eval_counted(counted->id);
     if (HasClassWeights(spec_)) {
-      GM_ASSIGN_OR_RETURN(const Term weights, ClassWeights());
+      GM_ASSIGN_OR_RETURN(const GraphValue weights, ClassWeights());
       include(weights);
     }
     if (factor) objective_.set_sample_weight(factor->id);
@@ -310,10 +311,10 @@ class ObjectiveBuilder {
 
   // Joins the masks of the layers, of the job and of the padding.
   absl::Status FindMask(const Shape& losses) {
-    const std::optional<Term> of_layers = graph_.MaskOf(output_);
+    const std::optional<GraphValue> of_layers = graph_.MaskOf(output_);
     if (of_layers && of_layers->shape == losses) AddToMask(*of_layers);
     if (given_mask_) {
-      Term mask = *given_mask_;
+      GraphValue mask = *given_mask_;
       if (mask.sparse || (mask.shape != losses && mask.shape != Appended(losses, 1))) {
         return BadInput("the mask has the shape ", FormatShape(mask.shape),
                         ", but the losses have ", FormatShape(losses));
@@ -330,26 +331,27 @@ class ObjectiveBuilder {
     return absl::OkStatus();
   }
 
-  void AddToMask(const Term& mask) {
+  void AddToMask(const GraphValue& mask) {
     mask_ =
         mask_ ? graph_.Op("aten.logical_and.default", {mask_, mask}, mask.shape, v1::BOOL) : mask;
   }
 
-  absl::StatusOr<Term> ClassWeights() {
+  absl::StatusOr<GraphValue> ClassWeights() {
     if (!classes_) {
       return BadInput("class_weight needs a cross-entropy with one class for each loss");
     }
     GM_ASSIGN_OR_RETURN(const std::vector<double> weights,
                         WeightsOfClasses(spec_, data_.features().at(spec_.label()),
                                          graph_.SummaryOf(spec_.label()), class_count_));
-    const Term table = graph_.Call("gradmesh.constant", {{"values", weights}}, {class_count_});
+    const GraphValue table =
+        graph_.Call("gradmesh.constant", {{"values", weights}}, {class_count_});
     return graph_.Op("aten.index.Tensor", {table, std::vector{graph_.Cast(*classes_, v1::INT64)}},
                      classes_->shape);
   }
 
-  absl::StatusOr<Term> SampleWeights(const Shape& losses) {
+  absl::StatusOr<GraphValue> SampleWeights(const Shape& losses) {
     GM_RETURN_IF_ERROR(CheckHoldsNumbers("sample_weight", spec_.sample_weight()));
-    Term weights = graph_.Feature(spec_.sample_weight());
+    GraphValue weights = graph_.Feature(spec_.sample_weight());
     const Shape given = weights.shape;
     if (weights.rank() > 1 && given.back() == 1) {
       weights = graph_.Op("aten.squeeze.dim", {weights, -1}, WithoutAxis(given, -1), weights.type);
@@ -365,10 +367,11 @@ class ObjectiveBuilder {
     return weights;
   }
 
-  // Losses average over the last axis, which must not be that of the rows. Nor may it be padded, so
-  // each position gets a loss of its own, unless the job counts on one for each row.
-  Term WithLastAxis(const Term& term) {
-    Term x = graph_.Cast(term, v1::FLOAT32);
+  // A loss averages over the last axis, so a new one is added if that is the batch axis. The same
+  // goes for a padded axis, where each position then has a loss of its own, unless the job's
+  // reduction or mask expects one for each row.
+  GraphValue WithLastAxis(const GraphValue& tensor) {
+    GraphValue x = graph_.Cast(tensor, v1::FLOAT32);
     const bool is_by_rows =
         spec_.reduction() == "sum" || (given_mask_ && given_mask_->shape != x.shape);
     if (x.rank() == 1 || (padding::IsPadded(graph_, x.shape.back()) && !is_by_rows)) {
@@ -378,7 +381,7 @@ class ObjectiveBuilder {
     return x;
   }
 
-  void Compare(const Term& prediction, const Term& label) {
+  void Compare(const GraphValue& prediction, const GraphValue& label) {
     if (spec_.metrics().empty()) return;
     objective_.set_prediction(prediction.id);
     objective_.set_label(label.id);
@@ -388,25 +391,26 @@ class ObjectiveBuilder {
 
   const v1::LossSpec& spec_;
   const v1::DataSpec& data_;
-  const Term& output_;
-  const std::optional<Term>& given_mask_;
+  const GraphValue& output_;
+  const std::optional<GraphValue>& given_mask_;
   GraphBuilder& graph_;
   const bool takes_logits_;
   v1::Objective objective_;
 
   // A BOOL in the shape of the losses, which is true for those that count.
-  std::optional<Term> mask_;
+  std::optional<GraphValue> mask_;
   // The mask leaves out more than padding, so labels in the data may be invalid.
   bool masks_data_ = false;
-  // The class of each loss, for a cross-entropy that has one.
-  std::optional<Term> classes_;
+  // Holds the class of each loss, if the loss is a cross-entropy that has one.
+  std::optional<GraphValue> classes_;
   int64_t class_count_ = 2;
 };
 
 }  // namespace
 
 absl::StatusOr<v1::Objective> AddObjective(const v1::LossSpec& spec, const v1::DataSpec& data,
-                                           const Term& output, const std::optional<Term>& mask,
+                                           const GraphValue& output,
+                                           const std::optional<GraphValue>& mask,
                                            GraphBuilder& graph) {
   return ObjectiveBuilder(spec, data, output, mask, graph).Build();
 }

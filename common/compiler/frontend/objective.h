@@ -7,9 +7,12 @@
 
 namespace gradmesh {
 
-// Adds the nodes that compute one loss of `output`, having checked that the labels fit it.
+// Adds the nodes that compute one of a job's losses from `output`, and returns its Objective for
+// the caller to add to the graph. `mask` is the one that the job or the exported module gives.
+// Returns INVALID_ARGUMENT if the labels, weights, mask or metrics do not fit the loss.
 absl::StatusOr<v1::Objective> AddObjective(const v1::LossSpec& spec, const v1::DataSpec& data,
-                                           const Term& output, const std::optional<Term>& mask,
+                                           const GraphValue& output,
+                                           const std::optional<GraphValue>& mask,
                                            GraphBuilder& graph);
 
 }  // namespace gradmesh

@@ -12,11 +12,11 @@
 namespace gradmesh {
 namespace {
 
-// The heads of BERT's pretraining have 9, with the pooler.
+// BERT's pretraining heads have 9 tensors, counting the pooler.
 constexpr int kMostTensorsOfHeads = 10;
 
-// The variables from which an input of a `loaded` one's layer is computed. Only the first use of a
-// loaded variable counts, since a tied output layer would put a whole new head before it.
+// Returns the variables upstream of any layer that has a `loaded` variable. Only the first use of a
+// loaded variable counts, since a tied output layer would put a whole new head upstream.
 std::set<std::string> VariablesBefore(const v1::Graph& graph, std::set<std::string> loaded) {
   std::vector<bool> leads_there(graph.values_size());
   for (const v1::Node& node : graph.nodes()) {
@@ -40,16 +40,16 @@ std::set<std::string> VariablesBefore(const v1::Graph& graph, std::set<std::stri
 }
 
 // Pairs variables with unused tensors of their shapes, each tensor once.
-std::vector<std::pair<const v1::Variable*, std::string>> FindTwins(
+std::vector<std::pair<const v1::Variable*, std::string>> MatchByShape(
     const std::vector<const v1::Variable*>& variables, const TensorShapes& unused) {
   std::multimap<std::vector<int64_t>, std::string> by_shape;
   for (const auto& [name, shape] : unused) by_shape.emplace(shape, name);
-  std::vector<std::pair<const v1::Variable*, std::string>> twins;
+  std::vector<std::pair<const v1::Variable*, std::string>> matches;
   for (const v1::Variable* variable : variables) {
-    auto twin = by_shape.extract({variable->shape().begin(), variable->shape().end()});
-    if (!twin.empty()) twins.emplace_back(variable, std::move(twin.mapped()));
+    auto match = by_shape.extract({variable->shape().begin(), variable->shape().end()});
+    if (!match.empty()) matches.emplace_back(variable, std::move(match.mapped()));
   }
-  return twins;
+  return matches;
 }
 
 absl::Status Unmatched(const std::string& variable, const std::string& tensor) {
@@ -121,21 +121,23 @@ absl::Status CheckBodyIsLoaded(const v1::Program& program, const TensorShapes& o
     }
   }
   if (fresh.empty() || unused.empty()) return absl::OkStatus();
-  const auto twins = FindTwins(fresh, unused);
-  if (twins.size() > std::max<size_t>(loaded.size(), kMostTensorsOfHeads) ||
-      (loaded.empty() && !twins.empty())) {
-    return Unmatched(twins[0].first->name(), twins[0].second);
+  const auto matches = MatchByShape(fresh, unused);
+  if (matches.size() > std::max<size_t>(loaded.size(), kMostTensorsOfHeads) ||
+      (loaded.empty() && !matches.empty())) {
+    return Unmatched(matches[0].first->name(), matches[0].second);
   }
   if (loaded.empty()) return Unmatched(fresh[0]->name(), unused.begin()->first);
 
-  // What lies before a loaded layer is no head. An adapter may lie there, but has few twins.
+  // A variable upstream of a loaded layer is not part of a head. It may be part of an adapter, but
+  // few of those have the shape of an unused tensor. So the weights are refused if more than half
+  // of the bytes of such variables have one.
   const std::set<std::string> before = VariablesBefore(program.graph(), loaded);
   std::erase_if(fresh, [&](const v1::Variable* each) { return !before.contains(each->name()); });
-  const auto inner_twins = FindTwins(fresh, unused);
+  const auto inner_matches = MatchByShape(fresh, unused);
   int64_t balance = 0;
   for (const v1::Variable* variable : fresh) balance -= BytesOf(*variable);
-  for (const auto& [variable, tensor] : inner_twins) balance += 2 * BytesOf(*variable);
-  return balance > 0 ? Unmatched(inner_twins[0].first->name(), inner_twins[0].second)
+  for (const auto& [variable, tensor] : inner_matches) balance += 2 * BytesOf(*variable);
+  return balance > 0 ? Unmatched(inner_matches[0].first->name(), inner_matches[0].second)
                      : absl::OkStatus();
 }
 

@@ -50,12 +50,12 @@ std::string PlaceOf(const v1::Node& node) {
   return node.scope().empty() ? "the top module" : Quoted(node.scope());
 }
 
-std::vector<const v1::Node*> MakersOf(const v1::Graph& graph) {
-  std::vector<const v1::Node*> makers(graph.values_size());
+std::vector<const v1::Node*> ProducersOf(const v1::Graph& graph) {
+  std::vector<const v1::Node*> producers(graph.values_size());
   for (const v1::Node& node : graph.nodes()) {
-    for (const int result : node.results()) makers[result] = &node;
+    for (const int result : node.results()) producers[result] = &node;
   }
-  return makers;
+  return producers;
 }
 
 std::vector<int> VariableOfValues(const v1::Program& program) {

@@ -9,52 +9,58 @@
 
 #include "gradmesh/v1/program.pb.h"
 
-// Facts about a well-formed Program.
+// These functions answer questions about a Program's graph, for the frontend, the planner and the
+// passes. They index without checking, so a Program from a file must have passed VerifyProgram.
+// Values, nodes and variables are named by their indices. Returned pointers point into the graph.
 namespace gradmesh {
 
-// The values among a node's arguments, in order, with those inside lists.
+// Returns the values among a node's arguments in order, including those inside lists.
 std::vector<int> InputsOf(const v1::Node& node);
 
 // Returns whether a node has the argument `transposed`, and that is set.
 bool HasTransposedWeight(const v1::Node& node);
 
-// The layer or module that a node belongs to, as a message names it.
+// Returns the layer or module that a node belongs to, worded for an error message.
 std::string PlaceOf(const v1::Node& node);
 
-// For each value, the node whose result it is, or null. The pointers are into `graph`.
-std::vector<const v1::Node*> MakersOf(const v1::Graph& graph);
+// Returns, for each value, the node that produces it. A feature or a variable has null.
+std::vector<const v1::Node*> ProducersOf(const v1::Graph& graph);
 
-// For each value, the position of the variable that it stands for, or -1.
+// Returns, for each value, the index of the variable that it stands for, or -1.
 std::vector<int> VariableOfValues(const v1::Program& program);
 
-// What a pass over the graph is for.
+// Lists the values that one run of the graph must compute. The mode matters because some nodes read
+// different inputs in training and in evaluation.
 struct Wanted {
   std::vector<int> values;
   bool in_training = true;
 };
 
-// The values that a training step needs; those among them that give the divisors of its losses; and
-// those that an evaluation needs.
+// These return the values that a training step needs, those among them that give the divisors of
+// its losses, and the values that an evaluation needs.
 Wanted TrainingResults(const v1::Graph& graph);
 Wanted DivisorResults(const v1::Graph& graph);
 Wanted EvaluationResults(const v1::Graph& graph);
 
-// For each node, whether a wanted value depends on it.
+// Returns, for each node, whether one of the requested values depends on it.
 std::vector<bool> NodesNeededFor(const v1::Graph& graph, const Wanted& wanted);
 
-// Of the nodes that a job runs: one that needs the rows of a batch at the same time, if need be on
-// several ranks; and one that needs them on one rank. Null if there is none.
+// Returns a node, such as a batch norm, that takes statistics over the batch in training, or null.
+// Such a node needs all rows at the same time, though they may be on several ranks.
 const v1::Node* FindBatchStatistics(const v1::Graph& graph);
+// Returns a node that needs the whole batch on one rank (see Node.mixes_rows), or null. The first
+// form searches the nodes that training or evaluation runs.
 const v1::Node* FindRowMixing(const v1::Graph& graph);
 const v1::Node* FindRowMixing(const v1::Graph& graph, const Wanted& wanted);
 
-// The values that the gradients of the training losses reach.
+// Returns the values that the backward pass reaches from the training losses.
 std::set<int> FindDifferentiated(const v1::Graph& graph);
 
-// By feature, the values of the tables that it indexes, as it is or reshaped.
+// Maps each feature to the values of the embedding tables that it indexes, directly or reshaped.
 std::multimap<std::string, int> FindLookups(const v1::Graph& graph);
 
-// For each variable, whether it is a table: one that is used, and only ever read by row ids.
+// Returns, for each variable, whether it is an embedding table: a float32 variable that is used,
+// and that only lookups read. Its gradient can therefore stay sparse.
 std::vector<bool> FindTables(const v1::Program& program);
 
 bool IsFloat(v1::DataType type);

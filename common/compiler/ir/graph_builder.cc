@@ -12,7 +12,7 @@
 
 namespace gradmesh {
 
-Term GraphBuilder::Feature(const std::string& name) {
+GraphValue GraphBuilder::Feature(const std::string& name) {
   const v1::FeatureSummary::Form form = SummaryOf(name).form();
   const v1::DataType type = form == v1::FeatureSummary::IDS ? v1::INT64 : v1::FLOAT32;
   for (int id = 0; id < program_.graph().values_size(); ++id) {
@@ -56,7 +56,7 @@ int64_t GraphBuilder::SizeInTraining(const Dim& dim) const {
   return std::max<int64_t>(1, std::min(known.size, dim.size));
 }
 
-Term GraphBuilder::Variable(const v1::Variable& variable) {
+GraphValue GraphBuilder::Variable(const v1::Variable& variable) {
   for (; indexed_values_ < graph().values_size(); ++indexed_values_) {
     const v1::Value& value = graph().values(indexed_values_);
     if (value.has_variable()) value_of_variable_.emplace(value.variable(), indexed_values_);
@@ -69,57 +69,57 @@ Term GraphBuilder::Variable(const v1::Variable& variable) {
   return Last();
 }
 
-Term GraphBuilder::Op(std::string_view op, const std::vector<Arg>& arguments, const Shape& shape,
-                      v1::DataType type) {
+GraphValue GraphBuilder::Op(std::string_view op, const std::vector<Arg>& arguments,
+                            const Shape& shape, v1::DataType type) {
   ABSL_CHECK(ops::IsAllowed(op)) << "the registry has no operator " << op;
   v1::Node& node = *program_.mutable_graph()->add_nodes();
   node.set_op(op);
   node.set_scope(scope_);
   for (const Arg& argument : arguments) *node.add_arguments() = argument.proto;
-  Term result = AddResult(shape);
+  GraphValue result = AddResult(shape);
   program_.mutable_graph()->mutable_values(result.id)->set_type(result.type = type);
   return result;
 }
 
-Term GraphBuilder::Call(std::string_view op, const std::vector<NamedArg>& arguments,
-                        const Shape& shape, v1::DataType type) {
+GraphValue GraphBuilder::Call(std::string_view op, const std::vector<NamedArg>& arguments,
+                              const Shape& shape, v1::DataType type) {
   const v1::Operator& definition = ops::DefinitionOf(op);
   std::vector<Arg> ordered(definition.arguments_size(), Arg(std::nullopt));
   for (const auto& [name, value] : arguments) ordered[ops::PositionOf(definition, name)] = value;
-  Term result = Op(op, ordered, shape, type);
+  GraphValue result = Op(op, ordered, shape, type);
   ABSL_CHECK_OK(ops::CheckArguments(*graph().nodes().rbegin())) << op;
   return result;
 }
 
-Term GraphBuilder::AddResult(const Shape& shape) {
+GraphValue GraphBuilder::AddResult(const Shape& shape) {
   program_.mutable_graph()->mutable_nodes()->rbegin()->add_results(program_.graph().values_size());
   AddValue(shape, v1::FLOAT32);
   return Last();
 }
 
-Term GraphBuilder::Unsqueeze(const Term& term, int axis) {
-  Shape shape = term.shape;
+GraphValue GraphBuilder::Unsqueeze(const GraphValue& tensor, int axis) {
+  Shape shape = tensor.shape;
   shape.insert(axis < 0 ? shape.end() + axis + 1 : shape.begin() + axis, 1);
-  return Op("aten.unsqueeze.default", {term, axis}, shape, term.type);
+  return Op("aten.unsqueeze.default", {tensor, axis}, shape, tensor.type);
 }
 
-Term GraphBuilder::Size(const Term& term, int axis) {
-  Term size = Op("aten.sym_size.int", {term, axis}, {}, v1::INT64);
+GraphValue GraphBuilder::Size(const GraphValue& tensor, int axis) {
+  GraphValue size = Op("aten.sym_size.int", {tensor, axis}, {}, v1::INT64);
   program_.mutable_graph()->mutable_values(size.id)->set_form(v1::Value::SCALAR);
   return size;
 }
 
-void GraphBuilder::AddObjective(const Term& losses, double weight) {
+void GraphBuilder::AddObjective(const GraphValue& losses, double weight) {
   v1::Objective& objective = *program_.mutable_graph()->add_objectives();
   objective.set_losses(losses.id);
   objective.set_weight(weight);
 }
 
-Term GraphBuilder::Cast(const Term& term, v1::DataType type) {
-  return term.type == type ? term : Op("aten.to.dtype", {term, type}, term.shape, type);
+GraphValue GraphBuilder::Cast(const GraphValue& tensor, v1::DataType type) {
+  return tensor.type == type ? tensor : Op("aten.to.dtype", {tensor, type}, tensor.shape, type);
 }
 
-Term GraphBuilder::At(int id) const {
+GraphValue GraphBuilder::At(int id) const {
   const v1::Value& value = program_.graph().values(id);
   return {.id = id,
           .shape = ShapeOf(value),

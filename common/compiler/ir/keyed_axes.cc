@@ -11,13 +11,13 @@
 namespace gradmesh {
 namespace {
 
-// A value, and one of its axes counted from the end.
+// Holds a value and one of its axes, counted from the end.
 using ValueAxis = std::pair<int, int>;
 
 // Follows values back to the features and variables that they are made from.
-class Origins {
+class ValueTracer {
  public:
-  explicit Origins(const v1::Graph& graph) : graph_(graph), makers_(MakersOf(graph)) {}
+  explicit ValueTracer(const v1::Graph& graph) : graph_(graph), producers_(ProducersOf(graph)) {}
 
   int RankOf(int value) const { return graph_.values(value).shape_size(); }
 
@@ -29,9 +29,10 @@ class Origins {
     return dimension.symbol().empty() ? dimension.size() : 0;
   }
 
-  // The feature whose ids the value holds, though they may be moved, padded or masked; or empty.
+  // Returns the feature whose ids the value holds, even if they were moved, padded or masked.
+  // Returns an empty name if there is none.
   std::string FeatureOf(int value) const {
-    while (const v1::Node* node = makers_[value]) {
+    while (const v1::Node* node = producers_[value]) {
       std::vector<int> inputs = InputsOf(*node);
       const auto masks =
           std::erase_if(inputs, [&](int input) { return graph_.values(input).type() == v1::BOOL; });
@@ -45,10 +46,10 @@ class Origins {
     return graph_.values(value).feature();
   }
 
-  // The value before its last axis of one unit was dropped, if that has happened.
+  // Returns the value as it was before a last axis of size 1 was dropped, if one was.
   int WithUnitAxis(int value) const {
-    while (SizeOf({value, -1}) != 1 && makers_[value] != nullptr) {
-      const v1::Node& node = *makers_[value];
+    while (SizeOf({value, -1}) != 1 && producers_[value] != nullptr) {
+      const v1::Node& node = *producers_[value];
       if (InputsOf(node).empty() ||
           !(Copies(node) || ops::Is(node, {"aten.select", "aten.sigmoid"})))
         break;
@@ -57,7 +58,7 @@ class Origins {
     return value;
   }
 
-  // Adds the axes of variables that have a position for each position of this axis.
+  // Adds to `found` the axes of variables whose positions map one to one to those of `start`.
   void AddVariables(ValueAxis start, const KeyedAxis& key, KeyedAxes& found) const {
     std::set<ValueAxis> seen;
     for (std::vector<ValueAxis> open = {start}; !open.empty();) {
@@ -66,7 +67,7 @@ class Origins {
       if (SizeOf(at) != SizeOf(start) || SizeOf(at) == 0 || !seen.insert(at).second) continue;
       if (const v1::Value& value = graph_.values(at.first); value.has_variable()) {
         found[value.variable()].try_emplace(value.shape_size() + at.second, key);
-      } else if (const v1::Node* node = makers_[at.first]) {
+      } else if (const v1::Node* node = producers_[at.first]) {
         const bool is_binary = key.role == KeyedAxis::kBinaryHead;
         std::ranges::copy(SourcesOf(*node, at.second, is_binary), std::back_inserter(open));
       }
@@ -79,8 +80,9 @@ class Origins {
            ops::Has(node, v1::Trait::COPIES);
   }
 
-  // The axes of a node's inputs that may become this axis of its result. The parameters of a binary
-  // head are only of use if negating them all negates the logit.
+  // Returns the axes of a node's inputs that may become this axis of its result. The classes of a
+  // binary head are swapped by negating its parameters, so the search then passes only through
+  // operators for which that negates the logit.
   std::vector<ValueAxis> SourcesOf(const v1::Node& node, int axis, bool is_binary) const {
     const std::vector<int> inputs = InputsOf(node);
     std::vector<ValueAxis> sources;
@@ -144,13 +146,13 @@ class Origins {
   }
 
   const v1::Graph& graph_;
-  std::vector<const v1::Node*> makers_;
+  std::vector<const v1::Node*> producers_;
 };
 
 }  // namespace
 
 std::vector<Head> FindHeads(const v1::JobSpec& spec, const v1::Graph& graph) {
-  const Origins origins(graph);
+  const ValueTracer tracer(graph);
   std::vector<Head> heads;
   for (const v1::LossSpec& loss : spec.losses()) {
     const auto output = graph.outputs().find(OutputOf(loss, graph));
@@ -162,7 +164,7 @@ std::vector<Head> FindHeads(const v1::JobSpec& spec, const v1::Graph& graph) {
     heads.insert(output->first == "logits" ? heads.begin() : heads.end(),
                  {.label = loss.label(),
                   .scores = output->second,
-                  .classes = is_binary ? 2 : origins.SizeOf({output->second, -1}),
+                  .classes = is_binary ? 2 : tracer.SizeOf({output->second, -1}),
                   .is_binary = is_binary});
   }
   for (const v1::Node& node : graph.nodes()) {
@@ -170,29 +172,29 @@ std::vector<Head> FindHeads(const v1::JobSpec& spec, const v1::Graph& graph) {
     const bool is_ours = ops::Is(node, {"gradmesh.sparse_categorical_crossentropy"});
     if (inputs.size() < 2 || ops::DefinitionOf(node).rows() != v1::RowRule::CLASS_LOSS) continue;
     // PyTorch has the classes in the second axis.
-    const int axis = is_ours ? -1 : std::min(-1, 1 - origins.RankOf(inputs[0]));
-    Head head = {origins.FeatureOf(inputs[1]), inputs[0], axis, origins.SizeOf({inputs[0], axis})};
+    const int axis = is_ours ? -1 : std::min(-1, 1 - tracer.RankOf(inputs[0]));
+    Head head = {tracer.FeatureOf(inputs[1]), inputs[0], axis, tracer.SizeOf({inputs[0], axis})};
     if (!head.label.empty()) heads.push_back(std::move(head));
   }
   return heads;
 }
 
 KeyedAxes FindKeyedAxes(const v1::JobSpec& spec, const v1::Graph& graph) {
-  const Origins origins(graph);
+  const ValueTracer tracer(graph);
   KeyedAxes found;
   for (const v1::Node& node : graph.nodes()) {
     if (!ops::Has(node, v1::Trait::READS_ROWS)) continue;
-    const std::string feature = origins.FeatureOf(ops::ArgumentOf(node, "ids").value());
+    const std::string feature = tracer.FeatureOf(ops::ArgumentOf(node, "ids").value());
     if (feature.empty()) continue;
-    origins.AddVariables({ops::ArgumentOf(node, "table").value(), -2}, {feature}, found);
+    tracer.AddVariables({ops::ArgumentOf(node, "table").value(), -2}, {feature}, found);
   }
   for (const v1::Layer& layer : spec.model().layers()) {
     if (layer.has_position_embedding()) found[layer.name() + "/embeddings"].try_emplace(0);
   }
   for (const Head& head : FindHeads(spec, graph)) {
     const KeyedAxis key = {head.label, head.is_binary ? KeyedAxis::kBinaryHead : KeyedAxis::kHead};
-    origins.AddVariables(
-        {head.is_binary ? origins.WithUnitAxis(head.scores) : head.scores, head.axis}, key, found);
+    tracer.AddVariables(
+        {head.is_binary ? tracer.WithUnitAxis(head.scores) : head.scores, head.axis}, key, found);
   }
   return found;
 }

@@ -9,17 +9,19 @@
 #include "gradmesh/v1/job.pb.h"
 #include "gradmesh/v1/program.pb.h"
 
-// Finds where the ids of a feature select positions in a well-formed graph.
+// Finds the axes of variables that are indexed by a feature's ids: the rows of embedding tables,
+// and the classes of classification heads. When a job starts from weights with another vocabulary,
+// these are the axes that must be reordered or resized. The graph must have passed VerifyProgram.
 namespace gradmesh {
 
-// The scores that a cross-entropy compares with the classes of a feature.
+// A Head is a value that a cross-entropy compares with the classes of the feature `label`.
 struct Head {
   std::string label;
   int scores = -1;
-  // The axis of the classes, counted from the end.
+  // This axis of the scores holds the classes. It is counted from the end.
   int axis = -1;
   int64_t classes = 0;
-  // One score stands for two classes.
+  // In a binary head, one score stands for two classes.
   bool is_binary = false;
 };
 
@@ -27,16 +29,16 @@ struct Head {
 // head of the output "logits" comes first.
 std::vector<Head> FindHeads(const v1::JobSpec& spec, const v1::Graph& graph);
 
-// An axis of a variable that has a position for each id of a feature.
+// Describes an axis of a variable that has one position for each id of a feature.
 struct KeyedAxis {
   enum Role { kTable, kHead, kBinaryHead };
 
-  // Empty for a table of positions, whose ids no feature holds.
+  // The name is empty for a position embedding, whose ids no feature holds.
   std::string feature;
   Role role = kTable;
 };
 
-// By the variable's name, and then by the axis.
+// Maps a variable's name, and then the index of an axis, to what indexes that axis.
 using KeyedAxes = std::map<std::string, std::map<int, KeyedAxis>>;
 KeyedAxes FindKeyedAxes(const v1::JobSpec& spec, const v1::Graph& graph);
 

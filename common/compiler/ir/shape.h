@@ -8,11 +8,14 @@
 
 #include "gradmesh/v1/program.pb.h"
 
+// These types hold the shape of a value while a graph is built. A dimension may be dynamic.
 namespace gradmesh {
 
+// This symbol stands for the batch size.
 inline constexpr std::string_view kRowsSymbol = "B";
 
-// See v1::Dimension.
+// A Dim is a v1::Dimension as a plain value. Dynamic ones are equal if their symbols are the same
+// text, whatever their sizes.
 struct Dim {
   Dim(int64_t size, std::string symbol = "")  // NOLINT(google-explicit-constructor)
       : size(size), symbol(std::move(symbol)) {}
@@ -36,6 +39,7 @@ struct Dim {
 using Shape = std::vector<Dim>;
 
 Shape ShapeOf(const v1::Value& value);
+// Also sets the value's batch dimension, if it has none and the shape shows one.
 void SetShape(const Shape& shape, v1::Value& value);
 
 // `axis` may count from the end.
@@ -43,7 +47,7 @@ Shape WithoutAxis(Shape shape, int axis);
 Shape WithLast(Shape shape, Dim last);
 Shape Appended(Shape shape, Dim last);
 
-// "[B, 8]"
+// Returns text such as "[B, 8]".
 std::string FormatShape(const Shape& shape);
 
 }  // namespace gradmesh

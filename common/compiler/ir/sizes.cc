@@ -12,13 +12,13 @@
 namespace gradmesh {
 namespace {
 
-// It bounds the depth of the recursion too.
+// This limit also bounds the depth of the parser's recursion.
 constexpr size_t kLongestExpression = 2000;
 
 // Every other character belongs to a number, a keyword or a name such as T or x.shape[1].
 constexpr std::string_view kSeparators = " +-*/%(),<>=!";
 
-// Reads an expression, and writes it again with its names replaced.
+// Evaluates an expression by recursive descent, and meanwhile rewrites it with its names replaced.
 class Evaluator {
  public:
   Evaluator(std::string_view text, const std::map<std::string, Dim>& names)
@@ -113,7 +113,7 @@ class Evaluator {
     return number;
   }
 
-  // The next character if it is one of these, and else 0.
+  // Consumes and returns the next character if it is one of `signs`. Otherwise returns 0.
   char Take(std::string_view signs) {
     for (const char& sign : signs) {
       if (TakeText({&sign, 1})) return sign;

@@ -7,20 +7,24 @@
 
 #include "gradmesh/v1/program.pb.h"
 
+// A variable can have several names, because parameters are tied or weights files name them
+// differently. These functions list the names for each purpose.
 namespace gradmesh {
 
+// Returns the variable's own name, followed by its aliases.
 inline std::vector<std::string> NamesOf(const v1::Variable& variable) {
   std::vector<std::string> names = {variable.name()};
   names.insert(names.end(), variable.aliases().begin(), variable.aliases().end());
   return names;
 }
 
-// Those that it has in weights files and models. A constant is in the Program instead.
+// Returns the names that a variable has in weights files and trained models. A constant has none,
+// since the Program holds it.
 inline std::vector<std::string> StoredNamesOf(const v1::Variable& variable) {
   return variable.contents().empty() ? NamesOf(variable) : std::vector<std::string>();
 }
 
-// By the name of each variable, the further names under which weights may hold it.
+// Maps the name of each variable to the other names under which weights may hold it.
 inline std::map<std::string, std::vector<std::string>> OtherNamesIn(const v1::Program& program) {
   std::map<std::string, std::vector<std::string>> all;
   for (const v1::Variable& variable : program.variables()) {

@@ -9,8 +9,9 @@
 
 namespace gradmesh {
 
-// A job's regular expression over the names of variables. A tied variable has several names, and
-// matches if any of them does.
+// A VariablePattern is a regular expression by which a job selects variables, as in an optimizer
+// group or a layout map. A tied variable has several names, and matches if any of them does. An
+// invalid expression matches nothing.
 class VariablePattern {
  public:
   enum Extent { kWholeName, kAnyPart };
@@ -19,7 +20,7 @@ class VariablePattern {
       : regex_(expression), extent_(extent) {}
 
   bool Matches(const v1::Variable& variable) const;
-  // INVALID_ARGUMENT, with the nearest names, unless some variable matches.
+  // Returns INVALID_ARGUMENT, and suggests the nearest names, if no variable matches.
   absl::Status CheckMatchesAny(const v1::Program& program) const;
 
  private:

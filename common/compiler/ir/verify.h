@@ -7,7 +7,9 @@
 namespace gradmesh {
 
 // Checks the structure of a Program that comes from a file, so that later code can rely on it:
-// references are in range, values are set once and before their use, and operators are allowed.
+// indices are in range, each value is set once and before its use, and the registry allows each
+// operator. It does not check that the shapes fit the operators. The caller adds the file's name to
+// an error.
 absl::Status VerifyProgram(const v1::Program& program);
 
 }  // namespace gradmesh

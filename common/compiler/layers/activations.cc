@@ -44,7 +44,8 @@ const std::map<std::string, AtenCall>& Activations() {
 
 }  // namespace
 
-absl::StatusOr<Term> Activate(GraphBuilder& graph, const std::string& name, const Term& x) {
+absl::StatusOr<GraphValue> Activate(GraphBuilder& graph, const std::string& name,
+                                    const GraphValue& x) {
   const auto found = Activations().find(name);
   if (found == Activations().end()) {
     std::vector<std::string> names;
@@ -59,10 +60,10 @@ absl::StatusOr<Term> Activate(GraphBuilder& graph, const std::string& name, cons
   if (name.ends_with("softmax")) padding::NeedEqualLengths(graph, x.shape.back());
   std::vector<Arg> arguments = {x};
   arguments.insert(arguments.end(), call.options.begin(), call.options.end());
-  Term y = graph.Op(call.op, arguments, x.shape);
+  GraphValue y = graph.Op(call.op, arguments, x.shape);
   y.mask = x.mask;
   if (name == "sigmoid" || name == "softmax") {
-    y.squashed_by = name;
+    y.activation = name;
     y.logits = x.id;
   }
   return y;

@@ -8,8 +8,10 @@
 
 namespace gradmesh {
 
-// Applies the activation that Keras calls `name`.
-absl::StatusOr<Term> Activate(GraphBuilder& graph, const std::string& name, const Term& x);
+// Applies the activation function that Keras calls `name`, and keeps the mask of `x`. Returns
+// INVALID_ARGUMENT if the name is unknown, or if a softmax would run over the batch dimension.
+absl::StatusOr<GraphValue> Activate(GraphBuilder& graph, const std::string& name,
+                                    const GraphValue& x);
 
 }  // namespace gradmesh
 

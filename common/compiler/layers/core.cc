@@ -20,7 +20,8 @@ Dim RowElements(const Shape& shape) {
 
 absl::StatusOr<int64_t> RowsForIds(const v1::FeatureSummary& ids) {
   if (ids.vocabulary_size() > 0) return ids.vocabulary_size();
-  // A table far larger than the data is more likely a raw key or a stray value than a wish.
+  // An id that needs an embedding table far larger than the data is probably a raw key or a
+  // mistake.
   const double most_rows = std::clamp(100.0 * ids.train_values(), 1e7, 0x1p32);
   if (static_cast<double>(LargestKnownId(ids)) >= most_rows) {
     return BadInput(ids.largest().place(), ": the id ", FormatNumber(ids.largest().value()),
@@ -32,20 +33,21 @@ absl::StatusOr<int64_t> RowsForIds(const v1::FeatureSummary& ids) {
 
 }  // namespace
 
-absl::StatusOr<Term> Dense(const LayerCall& call, const v1::Layer::Dense& options) {
+absl::StatusOr<GraphValue> Dense(const LayerCall& call, const v1::Layer::Dense& options) {
   GraphBuilder& graph = call.graph();
   GM_RETURN_IF_ERROR(call.ExpectInputs(1, 1));
-  GM_ASSIGN_OR_RETURN(const Term x, call.inputs()[0].sparse ? call.inputs()[0] : call.Floats(0, 2));
+  GM_ASSIGN_OR_RETURN(const GraphValue x,
+                      call.inputs()[0].sparse ? call.inputs()[0] : call.Floats(0, 2));
   GM_ASSIGN_OR_RETURN(const int64_t width, call.FixedSize(0, -1));
-  GM_ASSIGN_OR_RETURN(const Term kernel,
+  GM_ASSIGN_OR_RETURN(const GraphValue kernel,
                       call.Weight("kernel", {width, options.units()},
                                   {options.kernel_initializer(), options.kernel_regularizer()}));
-  GM_ASSIGN_OR_RETURN(const std::optional<Term> bias,
+  GM_ASSIGN_OR_RETURN(const std::optional<GraphValue> bias,
                       call.WeightIf(options.use_bias(), "bias", {options.units()},
                                     {options.bias_initializer(), options.bias_regularizer()}));
   const Shape shape = WithLast(x.shape, options.units());
-  Term y = x.sparse
-               ? graph.Call("gradmesh.sparse_matmul", {{"table", kernel}, {"ids", x}}, shape)
+  GraphValue y =
+      x.sparse ? graph.Call("gradmesh.sparse_matmul", {{"table", kernel}, {"ids", x}}, shape)
                : graph.Call("gradmesh.linear",
                             {{"x", x}, {"weight", kernel}, {"bias", bias}, {"transposed", false}},
                             shape);
@@ -56,9 +58,9 @@ absl::StatusOr<Term> Dense(const LayerCall& call, const v1::Layer::Dense& option
   return y;
 }
 
-absl::StatusOr<Term> Embedding(const LayerCall& call, const v1::Layer::Embedding& options) {
+absl::StatusOr<GraphValue> Embedding(const LayerCall& call, const v1::Layer::Embedding& options) {
   GM_RETURN_IF_ERROR(call.ExpectInputs(1, 1));
-  const Term& ids = call.inputs()[0];
+  const GraphValue& ids = call.inputs()[0];
   if (ids.type != v1::INT64 || ids.feature.empty()) {
     return BadInput("its input ", call.DescribeInput(0),
                     " does not hold ids; it must be an id, category or label feature");
@@ -67,10 +69,11 @@ absl::StatusOr<Term> Embedding(const LayerCall& call, const v1::Layer::Embedding
   if (!options.has_input_dim()) {
     GM_ASSIGN_OR_RETURN(rows, RowsForIds(call.graph().SummaryOf(ids.feature)));
   }
-  GM_ASSIGN_OR_RETURN(const Term table, call.Weight("embeddings", {rows, options.output_dim()},
-                                                    {options.embeddings_initializer(),
-                                                     options.embeddings_regularizer()}));
-  Term y =
+  GM_ASSIGN_OR_RETURN(
+      const GraphValue table,
+      call.Weight("embeddings", {rows, options.output_dim()},
+                  {options.embeddings_initializer(), options.embeddings_regularizer()}));
+  GraphValue y =
       call.graph().Call("gradmesh.lookup", {{"table", table}, {"ids", ids}, {"frozen_row", -1}},
                         Appended(ids.shape, options.output_dim()));
   if (options.mask_zero()) {
@@ -79,16 +82,17 @@ absl::StatusOr<Term> Embedding(const LayerCall& call, const v1::Layer::Embedding
   return y;
 }
 
-absl::StatusOr<Term> Dropout(const LayerCall& call, const v1::Layer::Dropout& options) {
-  GM_ASSIGN_OR_RETURN(Term x, call.OnlyInput());
+absl::StatusOr<GraphValue> Dropout(const LayerCall& call, const v1::Layer::Dropout& options) {
+  GM_ASSIGN_OR_RETURN(GraphValue x, call.OnlyInput());
   if (options.rate() == 0) return x;
-  Term y = call.graph().Call("gradmesh.dropout", {{"x", x}, {"rate", options.rate()}}, x.shape);
+  GraphValue y =
+      call.graph().Call("gradmesh.dropout", {{"x", x}, {"rate", options.rate()}}, x.shape);
   y.mask = x.mask;
   return y;
 }
 
-absl::StatusOr<Term> Flatten(const LayerCall& call) {
-  GM_ASSIGN_OR_RETURN(const Term x, call.OnlyInput());
+absl::StatusOr<GraphValue> Flatten(const LayerCall& call) {
+  GM_ASSIGN_OR_RETURN(const GraphValue x, call.OnlyInput());
   call.WarnIfMasked();
   for (const Dim& axis : x.shape | std::views::drop(1)) {
     padding::NeedEqualLengths(call.graph(), axis);
@@ -97,8 +101,8 @@ absl::StatusOr<Term> Flatten(const LayerCall& call) {
   return call.graph().Op("aten.flatten.using_ints", {x, 1, -1}, {x.shape[0], RowElements(x.shape)});
 }
 
-absl::StatusOr<Term> Reshape(const LayerCall& call, const v1::Layer::Reshape& options) {
-  GM_ASSIGN_OR_RETURN(const Term flat, Flatten(call));
+absl::StatusOr<GraphValue> Reshape(const LayerCall& call, const v1::Layer::Reshape& options) {
+  GM_ASSIGN_OR_RETURN(const GraphValue flat, Flatten(call));
   const std::vector<int64_t> target(options.target_shape().begin(), options.target_shape().end());
   double stated = 1;
   for (const int64_t size : target) stated *= std::abs(size);
@@ -122,8 +126,8 @@ absl::StatusOr<Term> Reshape(const LayerCall& call, const v1::Layer::Reshape& op
   return call.graph().Op("aten.unflatten.int", {flat, 1, target}, shape);
 }
 
-absl::StatusOr<Term> Activation(const LayerCall& call, const v1::Layer::Activation& options) {
-  GM_ASSIGN_OR_RETURN(const Term x, call.OnlyInput());
+absl::StatusOr<GraphValue> Activation(const LayerCall& call, const v1::Layer::Activation& options) {
+  GM_ASSIGN_OR_RETURN(const GraphValue x, call.OnlyInput());
   return Activate(call.graph(), options.activation(), x);
 }
 

@@ -7,7 +7,7 @@
 namespace gradmesh {
 namespace {
 
-// The standard deviation of a unit normal that is cut off at -2 and 2.
+// This is the standard deviation of a unit normal that is truncated at -2 and 2.
 constexpr double kTruncatedDeviation = 0.87962566103423978;
 
 v1::Fill MakeFill(v1::Fill::Draw draw, double offset, double scale) {

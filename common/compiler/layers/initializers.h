@@ -9,7 +9,8 @@
 
 namespace gradmesh {
 
-// The distribution that a Keras initializer gives a variable of this shape.
+// Translates a Keras initializer into the Fill of a variable. The shape gives its fan-in and
+// fan-out.
 v1::Fill FillOf(const v1::Initializer& initializer, std::span<const int64_t> shape);
 
 }  // namespace gradmesh

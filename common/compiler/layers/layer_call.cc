@@ -21,8 +21,8 @@ absl::Status LayerCall::ExpectInputs(int least, int most) const {
                   Counted(limit, "input"), ", but has ", count);
 }
 
-absl::StatusOr<Term> LayerCall::Floats(int index, int least_rank) const {
-  const Term& input = inputs_[index];
+absl::StatusOr<GraphValue> LayerCall::Floats(int index, int least_rank) const {
+  const GraphValue& input = inputs_[index];
   if (input.sparse) {
     return BadInput("its input ", DescribeInput(index),
                     " is sparse, and only a dense layer takes sparse input");
@@ -35,14 +35,14 @@ absl::StatusOr<Term> LayerCall::Floats(int index, int least_rank) const {
   return graph_.Cast(input, v1::FLOAT32);
 }
 
-absl::StatusOr<Term> LayerCall::OnlyInput(int least_rank) const {
+absl::StatusOr<GraphValue> LayerCall::OnlyInput(int least_rank) const {
   GM_RETURN_IF_ERROR(ExpectInputs(1, 1));
   return Floats(0, least_rank);
 }
 
-absl::StatusOr<std::vector<Term>> LayerCall::MergedInputs() const {
+absl::StatusOr<std::vector<GraphValue>> LayerCall::MergedInputs() const {
   GM_RETURN_IF_ERROR(ExpectInputs(2, INT_MAX));
-  std::vector<Term> terms(inputs_.size());
+  std::vector<GraphValue> terms(inputs_.size());
   for (int i = 0; i < std::ssize(terms); ++i) {
     GM_ASSIGN_OR_RETURN(terms[i], Floats(i, 2));
   }
@@ -62,12 +62,12 @@ absl::StatusOr<int> LayerCall::Axis(int index, int axis) const {
                   rank - 1, ", or count from the end, because axis 0 holds the rows");
 }
 
-void LayerCall::OfferState(std::string_view name, const Term& state) const {
+void LayerCall::PublishState(std::string_view name, const GraphValue& state) const {
   states_[absl::StrCat(use_.name(), ".", name)] = state;
 }
 
 absl::StatusOr<int64_t> LayerCall::FixedSize(int index, int axis) const {
-  const Term& input = inputs_[index];
+  const GraphValue& input = inputs_[index];
   const Dim& dim = input.shape[axis < 0 ? axis + input.rank() : axis];
   if (!dim.varies()) return dim.size;
   return BadInput("in its input ", DescribeInput(index), ", the size ", dim.symbol,
@@ -80,14 +80,15 @@ void LayerCall::WarnIfMasked() const {
                            " drops the mask of its input, so padding counts as data"));
 }
 
-void LayerCall::AddActivityPenalty(const Term& output, const v1::Regularizer& regularizer) const {
+void LayerCall::AddActivityPenalty(const GraphValue& output,
+                                   const v1::Regularizer& regularizer) const {
   for (const auto& [op, factor] : {std::pair{"aten.abs.default", regularizer.l1()},
                                    {"aten.square.default", regularizer.l2()}}) {
     if (factor == 0) continue;
     // Under time_distributed, the padded steps are among the rows.
     padding::NeedEqualLengths(graph_, output.shape[0]);
     // The terms are summed within a row, so that the divisor is the number of rows.
-    const Term terms = graph_.Op(op, {padding::Fill(graph_, output, 0)}, output.shape);
+    const GraphValue terms = graph_.Op(op, {padding::Fill(graph_, output, 0)}, output.shape);
     std::vector<int> axes(output.rank() - 1);
     std::iota(axes.begin(), axes.end(), 1);
     graph_.AddObjective(graph_.Op("aten.sum.dim_IntList", {terms, axes}, {output.shape[0]}),
@@ -95,16 +96,17 @@ void LayerCall::AddActivityPenalty(const Term& output, const v1::Regularizer& re
   }
 }
 
-absl::StatusOr<std::optional<Term>> LayerCall::WeightIf(bool wanted, std::string_view name,
-                                                        const std::vector<int64_t>& shape,
-                                                        const WeightOptions& options) const {
+absl::StatusOr<std::optional<GraphValue>> LayerCall::WeightIf(bool wanted, std::string_view name,
+                                                              const std::vector<int64_t>& shape,
+                                                              const WeightOptions& options) const {
   if (!wanted) return std::nullopt;
-  GM_ASSIGN_OR_RETURN(Term weight, Weight(name, shape, options));
+  GM_ASSIGN_OR_RETURN(GraphValue weight, Weight(name, shape, options));
   return weight;
 }
 
-absl::StatusOr<Term> LayerCall::Weight(std::string_view name, const std::vector<int64_t>& shape,
-                                       const WeightOptions& options) const {
+absl::StatusOr<GraphValue> LayerCall::Weight(std::string_view name,
+                                             const std::vector<int64_t>& shape,
+                                             const WeightOptions& options) const {
   if ((options.initializer.has_orthogonal() && shape.size() < 2) ||
       (options.initializer.has_identity() && shape.size() != 2)) {
     return BadInput("its ", name, " has the shape ", FormatShape(shape),
@@ -132,7 +134,7 @@ absl::StatusOr<Term> LayerCall::Weight(std::string_view name, const std::vector<
   variable.mutable_fill()->set_ones_end(options.ones.end);
   variable.set_l1(options.regularizer.l1());
   variable.set_l2(options.regularizer.l2());
-  Term weight = graph_.Variable(variable);
+  GraphValue weight = graph_.Variable(variable);
   if (weight.shape == Shape(shape.begin(), shape.end())) return weight;
   return BadInput("it reuses ", Quoted(variable.name()), " with shape ", FormatShape(weight.shape),
                   ", but its input ", DescribeInput(0), " needs ", FormatShape(shape));

@@ -13,13 +13,17 @@
 
 namespace gradmesh {
 
-// One use of a layer: its inputs, and the means to add its variables and nodes.
+// A LayerCall is what the functions in layers.h work with: the inputs of one use of a layer, and
+// the means to check them and to add the layer's variables.
+//
+// Errors are INVALID_ARGUMENT. They call the layer "it", because AddLayers puts its name first. The
+// builder, both layers and `states` must outlive the call.
 class LayerCall {
  public:
   // `use` names the inputs. `owner` has the variables; it is another layer only under `reuse`.
   LayerCall(GraphBuilder& graph, const v1::Layer& use, const v1::Layer& owner,
-            std::vector<Term> inputs, std::vector<Term> initial_state,
-            std::map<std::string, Term>& states)
+            std::vector<GraphValue> inputs, std::vector<GraphValue> initial_state,
+            std::map<std::string, GraphValue>& states)
       : graph_(graph),
         use_(use),
         owner_(owner),
@@ -27,61 +31,62 @@ class LayerCall {
         initial_state_(std::move(initial_state)),
         states_(states) {}
 
-  LayerCall WithInput(Term input) const {
+  LayerCall WithInput(GraphValue input) const {
     return {graph_, use_, owner_, {std::move(input)}, {}, states_};
   }
 
   GraphBuilder& graph() const { return graph_; }
-  const std::vector<Term>& inputs() const { return inputs_; }
-  const std::vector<Term>& initial_state() const { return initial_state_; }
+  const std::vector<GraphValue>& inputs() const { return inputs_; }
+  const std::vector<GraphValue>& initial_state() const { return initial_state_; }
   bool trainable() const { return owner_.trainable(); }
 
-  // Lets later layers read `state` as LAYER.`name`.
-  void OfferState(std::string_view name, const Term& state) const;
+  // Lets later layers read a recurrent state under the name LAYER.`name`.
+  void PublishState(std::string_view name, const GraphValue& state) const;
 
   absl::Status ExpectInputs(int least, int most) const;
-  // Input `index` as a dense float tensor of at least `least_rank` dimensions.
-  absl::StatusOr<Term> Floats(int index, int least_rank = 1) const;
-  // The same for a layer that takes one input, and for one that takes two or more.
-  absl::StatusOr<Term> OnlyInput(int least_rank = 1) const;
-  absl::StatusOr<std::vector<Term>> MergedInputs() const;
+  // Returns input `index` cast to float32. It must be dense, with at least `least_rank` dimensions.
+  absl::StatusOr<GraphValue> Floats(int index, int least_rank = 1) const;
+  // These do as Floats does, for a layer that takes one input, and for one that takes two or more.
+  absl::StatusOr<GraphValue> OnlyInput(int least_rank = 1) const;
+  absl::StatusOr<std::vector<GraphValue>> MergedInputs() const;
 
-  // `"u" with shape [B, 8]`
+  // Returns text such as `"u" with shape [B, 8]`, for an error message.
   std::string DescribeInput(int index) const;
-  // Turns an axis of input `index`, which may count from the end, into one after the rows.
+  // Makes an axis of input `index` non-negative. Refuses the batch axis and one out of range.
   absl::StatusOr<int> Axis(int index, int axis) const;
 
-  // The size of one dimension of input `index`, which must be the same for all rows.
+  // Returns the size of one dimension of input `index`. Refuses a size that varies between rows.
   absl::StatusOr<int64_t> FixedSize(int index, int axis) const;
-  // For a layer that drops the mask of `mask_zero`, as in Keras, so that zeros in the data count.
+  // Warns that the layer drops the mask of `mask_zero`, as it does in Keras, so that zeros in the
+  // data count. Does nothing if the input has no mask, or if its padding is masked anyway.
   void WarnIfMasked() const;
-  // Adds a penalty on the layer's output to what training minimises.
-  void AddActivityPenalty(const Term& output, const v1::Regularizer& regularizer) const;
+  // Adds the penalty of an `activity_regularizer` on the layer's output to the training loss.
+  void AddActivityPenalty(const GraphValue& output, const v1::Regularizer& regularizer) const;
 
   struct WeightOptions {
     const v1::Initializer& initializer;
     const v1::Regularizer& regularizer = v1::Regularizer::default_instance();
     bool trainable = true;
-    // If set, this many dimensions are inputs and the rest outputs, with no receptive field.
+    // If not 0, this many leading dimensions make the fan-in and the rest the fan-out.
     int input_dimensions = 0;
-    Range ones;  // Elements that start at 1, whatever the initializer says.
+    Range ones;  // These elements start at 1, whatever the initializer says.
   };
 
-  // The variable LAYER/`name`.
-  absl::StatusOr<Term> Weight(std::string_view name, const std::vector<int64_t>& shape,
-                              const WeightOptions& options) const;
-  // The same, or nothing if it is not `wanted`.
-  absl::StatusOr<std::optional<Term>> WeightIf(bool wanted, std::string_view name,
-                                               const std::vector<int64_t>& shape,
-                                               const WeightOptions& options) const;
+  // Adds the variable LAYER/`name`. Under `reuse`, returns the existing one, whose shape must fit.
+  absl::StatusOr<GraphValue> Weight(std::string_view name, const std::vector<int64_t>& shape,
+                                    const WeightOptions& options) const;
+  // Does as Weight does if the variable is `wanted`, and otherwise returns nothing.
+  absl::StatusOr<std::optional<GraphValue>> WeightIf(bool wanted, std::string_view name,
+                                                     const std::vector<int64_t>& shape,
+                                                     const WeightOptions& options) const;
 
  private:
   GraphBuilder& graph_;
   const v1::Layer& use_;
   const v1::Layer& owner_;
-  const std::vector<Term> inputs_;
-  const std::vector<Term> initial_state_;
-  std::map<std::string, Term>& states_;
+  const std::vector<GraphValue> inputs_;
+  const std::vector<GraphValue> initial_state_;
+  std::map<std::string, GraphValue>& states_;
 };
 
 }  // namespace gradmesh

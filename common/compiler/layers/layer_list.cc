@@ -8,11 +8,11 @@
 namespace gradmesh {
 namespace {
 
-using Terms = std::map<std::string, Term>;
+using NamedValues = std::map<std::string, GraphValue>;
 
-absl::StatusOr<Term> AddLayer(const LayerCall& call, const v1::Layer& layer);
+absl::StatusOr<GraphValue> AddLayer(const LayerCall& call, const v1::Layer& layer);
 
-absl::StatusOr<Term> AddToEachStep(const LayerCall& call, const v1::Layer& inner) {
+absl::StatusOr<GraphValue> TimeDistributed(const LayerCall& call, const v1::Layer& inner) {
   if (inner.has_name() || !inner.inputs().empty() || !inner.initial_state().empty() ||
       !inner.trainable()) {
     return BadInput("name, inputs and trainable belong beside time_distributed, not inside it");
@@ -21,29 +21,30 @@ absl::StatusOr<Term> AddToEachStep(const LayerCall& call, const v1::Layer& inner
     return BadInput("batch_normalization takes a sequence as it is; leave out time_distributed");
   }
   if (inner.has_embedding()) return AddLayer(call, inner);
-  GM_ASSIGN_OR_RETURN(const Term x, call.OnlyInput(3));
+  GM_ASSIGN_OR_RETURN(const GraphValue x, call.OnlyInput(3));
   if (inner.has_dense() || inner.has_activation() || inner.has_dropout()) {
     return AddLayer(call, inner);
   }
 
-  // The steps of all rows become the rows.
+  // The time axis is folded into the batch axis, so that the layer sees each step as a row.
   GraphBuilder& graph = call.graph();
-  const auto fold = [&](const Term& term) {
-    Shape shape = WithoutAxis(term.shape, 1);
-    shape[0] = term.shape[0].Times(term.shape[1]);
-    return graph.Op("aten.flatten.using_ints", {term, 0, 1}, shape, term.type);
+  const auto fold = [&](const GraphValue& tensor) {
+    Shape shape = WithoutAxis(tensor.shape, 1);
+    shape[0] = tensor.shape[0].Times(tensor.shape[1]);
+    return graph.Op("aten.flatten.using_ints", {tensor, 0, 1}, shape, tensor.type);
   };
-  const auto unfold = [&](const Term& term) {
-    Shape shape = term.shape;
+  const auto unfold = [&](const GraphValue& tensor) {
+    Shape shape = tensor.shape;
     shape[0] = x.shape[1];
     shape.insert(shape.begin(), x.shape[0]);
     return graph.Op("aten.unflatten.int",
-                    {term, 0, std::vector{graph.Size(x, 0), graph.Size(x, 1)}}, shape, term.type);
+                    {tensor, 0, std::vector{graph.Size(x, 0), graph.Size(x, 1)}}, shape,
+                    tensor.type);
   };
-  Term steps = fold(x);
+  GraphValue steps = fold(x);
   if (x.mask >= 0 && x.rank() > 3) steps.mask = fold(graph.At(x.mask)).id;
-  GM_ASSIGN_OR_RETURN(const Term result, AddLayer(call.WithInput(steps), inner));
-  Term y = unfold(result);
+  GM_ASSIGN_OR_RETURN(const GraphValue result, AddLayer(call.WithInput(steps), inner));
+  GraphValue y = unfold(result);
   if (result.mask >= 0) {
     y.mask = unfold(graph.At(result.mask)).id;
   } else if (x.mask >= 0 && y.rank() == 3) {
@@ -56,7 +57,7 @@ absl::StatusOr<Term> AddToEachStep(const LayerCall& call, const v1::Layer& inner
   return y;
 }
 
-absl::StatusOr<Term> AddLayer(const LayerCall& call, const v1::Layer& layer) {
+absl::StatusOr<GraphValue> AddLayer(const LayerCall& call, const v1::Layer& layer) {
   switch (layer.kind_case()) {
     case v1::Layer::kDense:
       return layers::Dense(call, layer.dense());
@@ -85,7 +86,7 @@ absl::StatusOr<Term> AddLayer(const LayerCall& call, const v1::Layer& layer) {
     case v1::Layer::kBidirectional:
       return layers::Bidirectional(call, layer.bidirectional());
     case v1::Layer::kTimeDistributed:
-      return AddToEachStep(call, layer.time_distributed());
+      return TimeDistributed(call, layer.time_distributed());
     case v1::Layer::kConv1D:
       return layers::Convolution(call, 1, layer.conv1d());
     case v1::Layer::kMaxPooling1D:
@@ -121,23 +122,24 @@ absl::StatusOr<Term> AddLayer(const LayerCall& call, const v1::Layer& layer) {
   return BadInput("\"reuse\" cannot stand inside another layer");
 }
 
-absl::StatusOr<std::vector<Term>> Find(const google::protobuf::RepeatedPtrField<std::string>& names,
-                                       const Terms& outputs, GraphBuilder& graph) {
-  std::vector<Term> terms;
+absl::StatusOr<std::vector<GraphValue>> Find(
+    const google::protobuf::RepeatedPtrField<std::string>& names, const NamedValues& outputs,
+    GraphBuilder& graph) {
+  std::vector<GraphValue> terms;
   for (const std::string& name : names) {
     if (outputs.contains(name) || graph.HasFeature(name)) {
       terms.push_back(outputs.contains(name) ? outputs.at(name) : graph.Feature(name));
       continue;
     }
     std::vector<std::string> known;
-    for (const auto& [other, term] : outputs) known.push_back(other);
+    for (const auto& [other, tensor] : outputs) known.push_back(other);
     return BadInput("no earlier layer gives ", Quoted(name), " (a state needs return_state); ",
                     Suggest(name, known));
   }
   return terms;
 }
 
-// The layer whose kind and variables layer `index` has.
+// Returns the layer that defines the kind and variables of layer `index`, following `reuse`.
 absl::StatusOr<const v1::Layer*> OwnerOf(const v1::ModelSpec& model, int index) {
   const v1::Layer& layer = model.layers(index);
   if (!layer.has_reuse()) return &layer;
@@ -151,12 +153,13 @@ absl::StatusOr<const v1::Layer*> OwnerOf(const v1::ModelSpec& model, int index) 
                   Suggest(layer.reuse(), names));
 }
 
-absl::Status AddOne(const v1::ModelSpec& model, int index, Terms& outputs, GraphBuilder& graph) {
+absl::Status AddOne(const v1::ModelSpec& model, int index, NamedValues& outputs,
+                    GraphBuilder& graph) {
   const v1::Layer& layer = model.layers(index);
   graph.SetScope(layer.name());
   GM_ASSIGN_OR_RETURN(const v1::Layer* owner, OwnerOf(model, index));
-  GM_ASSIGN_OR_RETURN(std::vector<Term> inputs, Find(layer.inputs(), outputs, graph));
-  GM_ASSIGN_OR_RETURN(std::vector<Term> state, Find(layer.initial_state(), outputs, graph));
+  GM_ASSIGN_OR_RETURN(std::vector<GraphValue> inputs, Find(layer.inputs(), outputs, graph));
+  GM_ASSIGN_OR_RETURN(std::vector<GraphValue> state, Find(layer.initial_state(), outputs, graph));
   if (!state.empty() && !owner->has_lstm() && !owner->has_gru() && !owner->has_bidirectional()) {
     return BadInput("only a recurrent layer takes an initial_state");
   }
@@ -167,8 +170,8 @@ absl::Status AddOne(const v1::ModelSpec& model, int index, Terms& outputs, Graph
 
 }  // namespace
 
-absl::StatusOr<Terms> AddLayers(const v1::ModelSpec& model, GraphBuilder& graph) {
-  Terms outputs;
+absl::StatusOr<NamedValues> AddLayers(const v1::ModelSpec& model, GraphBuilder& graph) {
+  NamedValues outputs;
   for (int i = 0; i < model.layers_size(); ++i) {
     GM_RETURN_IF_ERROR(AtField(
         ItemPath("model.layers", i),

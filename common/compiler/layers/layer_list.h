@@ -10,9 +10,11 @@
 
 namespace gradmesh {
 
-// Adds a job's layers to the graph, and returns their outputs by name.
-absl::StatusOr<std::map<std::string, Term>> AddLayers(const v1::ModelSpec& model,
-                                                      GraphBuilder& graph);
+// Translates a job's `model.layers` into nodes and variables. Returns the output of each layer by
+// its name, and any recurrent states as LAYER.STATE. An error is INVALID_ARGUMENT and names the
+// layer; the graph is then incomplete.
+absl::StatusOr<std::map<std::string, GraphValue>> AddLayers(const v1::ModelSpec& model,
+                                                            GraphBuilder& graph);
 
 }  // namespace gradmesh
 

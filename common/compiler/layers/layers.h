@@ -4,46 +4,51 @@
 #include "absl/status/statusor.h"
 #include "common/compiler/layers/layer_call.h"
 
-// Each function checks a layer's inputs and adds its variables and nodes.
+// These functions implement the Keras layers that a job may list. Each one checks the layer's
+// inputs, adds its variables and nodes, and returns its output, or else INVALID_ARGUMENT. A new
+// layer needs a function here and a case in layer_list.cc. If it combines positions, it must also
+// follow padding.h.
 namespace gradmesh::layers {
 
-// core.cc
-absl::StatusOr<Term> Dense(const LayerCall& call, const v1::Layer::Dense& options);
-absl::StatusOr<Term> Embedding(const LayerCall& call, const v1::Layer::Embedding& options);
-absl::StatusOr<Term> Dropout(const LayerCall& call, const v1::Layer::Dropout& options);
-absl::StatusOr<Term> Activation(const LayerCall& call, const v1::Layer::Activation& options);
-absl::StatusOr<Term> Flatten(const LayerCall& call);
-absl::StatusOr<Term> Reshape(const LayerCall& call, const v1::Layer::Reshape& options);
+// The basic layers are in core.cc.
+absl::StatusOr<GraphValue> Dense(const LayerCall& call, const v1::Layer::Dense& options);
+absl::StatusOr<GraphValue> Embedding(const LayerCall& call, const v1::Layer::Embedding& options);
+absl::StatusOr<GraphValue> Dropout(const LayerCall& call, const v1::Layer::Dropout& options);
+absl::StatusOr<GraphValue> Activation(const LayerCall& call, const v1::Layer::Activation& options);
+absl::StatusOr<GraphValue> Flatten(const LayerCall& call);
+absl::StatusOr<GraphValue> Reshape(const LayerCall& call, const v1::Layer::Reshape& options);
 
-// merge.cc
-absl::StatusOr<Term> Add(const LayerCall& call);
-absl::StatusOr<Term> Multiply(const LayerCall& call);
-absl::StatusOr<Term> Concatenate(const LayerCall& call, const v1::Layer::Concatenate& options);
-absl::StatusOr<Term> Dot(const LayerCall& call, const v1::Layer::Dot& options);
+// The layers that merge several inputs are in merge.cc.
+absl::StatusOr<GraphValue> Add(const LayerCall& call);
+absl::StatusOr<GraphValue> Multiply(const LayerCall& call);
+absl::StatusOr<GraphValue> Concatenate(const LayerCall& call,
+                                       const v1::Layer::Concatenate& options);
+absl::StatusOr<GraphValue> Dot(const LayerCall& call, const v1::Layer::Dot& options);
 
-// recurrent.cc. `cell` is "lstm" or "gru".
-absl::StatusOr<Term> Recurrent(const LayerCall& call, const std::string& cell,
-                               const v1::Layer::Recurrent& options);
-absl::StatusOr<Term> Bidirectional(const LayerCall& call, const v1::Layer::Bidirectional& options);
+// The recurrent layers are in recurrent.cc. `cell` is "lstm" or "gru".
+absl::StatusOr<GraphValue> Recurrent(const LayerCall& call, const std::string& cell,
+                                     const v1::Layer::Recurrent& options);
+absl::StatusOr<GraphValue> Bidirectional(const LayerCall& call,
+                                         const v1::Layer::Bidirectional& options);
 
-// spatial.cc. `axes` is 1 or 2, and `method` is "max" or "average".
-absl::StatusOr<Term> Convolution(const LayerCall& call, int axes,
-                                 const v1::Layer::Convolution& options);
-absl::StatusOr<Term> Pooling(const LayerCall& call, int axes, const std::string& method,
-                             const v1::Layer::Pooling& options);
-absl::StatusOr<Term> GlobalPooling(const LayerCall& call, int axes, const std::string& method,
-                                   const v1::Layer::GlobalPooling& options);
+// Convolution and pooling are in spatial.cc. `axes` is 1 or 2, and `method` is "max" or "average".
+absl::StatusOr<GraphValue> Convolution(const LayerCall& call, int axes,
+                                       const v1::Layer::Convolution& options);
+absl::StatusOr<GraphValue> Pooling(const LayerCall& call, int axes, const std::string& method,
+                                   const v1::Layer::Pooling& options);
+absl::StatusOr<GraphValue> GlobalPooling(const LayerCall& call, int axes, const std::string& method,
+                                         const v1::Layer::GlobalPooling& options);
 
-// normalization.cc
-absl::StatusOr<Term> BatchNormalization(const LayerCall& call,
-                                        const v1::Layer::BatchNormalization& options);
-absl::StatusOr<Term> LayerNormalization(const LayerCall& call,
-                                        const v1::Layer::LayerNormalization& options);
+// The normalization layers are in normalization.cc.
+absl::StatusOr<GraphValue> BatchNormalization(const LayerCall& call,
+                                              const v1::Layer::BatchNormalization& options);
+absl::StatusOr<GraphValue> LayerNormalization(const LayerCall& call,
+                                              const v1::Layer::LayerNormalization& options);
 
-// attention.cc
-absl::StatusOr<Term> Attention(const LayerCall& call, const v1::Layer::Attention& options);
-absl::StatusOr<Term> PositionEmbedding(const LayerCall& call,
-                                       const v1::Layer::PositionEmbedding& options);
+// The transformer layers are in attention.cc.
+absl::StatusOr<GraphValue> Attention(const LayerCall& call, const v1::Layer::Attention& options);
+absl::StatusOr<GraphValue> PositionEmbedding(const LayerCall& call,
+                                             const v1::Layer::PositionEmbedding& options);
 
 }  // namespace gradmesh::layers
 

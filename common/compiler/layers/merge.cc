@@ -13,17 +13,18 @@ absl::Status Mismatch(const LayerCall& call, int other, std::string_view rule) {
                   " do not fit: ", rule);
 }
 
-// As in Keras, an input of fewer dimensions gains them after the rows.
-Term ToRank(GraphBuilder& graph, Term x, int rank) {
+// As in Keras, an input of lower rank gains its missing dimensions after the batch dimension.
+GraphValue ToRank(GraphBuilder& graph, GraphValue x, int rank) {
   while (x.rank() < rank) x = graph.Unsqueeze(x, 1);
   return x;
 }
 
-// As in Keras: real wherever any input is, and an input with no mask is real everywhere.
-int MaskOfAny(GraphBuilder& graph, const std::vector<Term>& inputs, const Shape& shape) {
-  std::optional<Term> any;
-  for (const Term& input : inputs) {
-    const std::optional<Term> mask = graph.MaskOf(input);
+// Returns the id of the merged mask, or -1. As in Keras, a position is real if it is real in any
+// input, and an input without a mask is real everywhere.
+int MaskOfAny(GraphBuilder& graph, const std::vector<GraphValue>& inputs, const Shape& shape) {
+  std::optional<GraphValue> any;
+  for (const GraphValue& input : inputs) {
+    const std::optional<GraphValue> mask = graph.MaskOf(input);
     if (!mask || mask->shape != WithoutAxis(shape, -1)) return -1;
     any = any && any->id != mask->id
               ? graph.Op("aten.logical_or.default", {any, mask}, mask->shape, v1::BOOL)
@@ -32,20 +33,20 @@ int MaskOfAny(GraphBuilder& graph, const std::vector<Term>& inputs, const Shape&
   return any->id;
 }
 
-Term FillPadding(GraphBuilder& graph, const Term& x, double value) {
+GraphValue FillPadding(GraphBuilder& graph, const GraphValue& x, double value) {
   if (x.mask < 0) return x;
-  Term filled = graph.Op("aten.where.ScalarOther",
-                         {graph.Unsqueeze(graph.At(x.mask), -1), x, value}, x.shape);
+  GraphValue filled = graph.Op("aten.where.ScalarOther",
+                               {graph.Unsqueeze(graph.At(x.mask), -1), x, value}, x.shape);
   filled.mask = x.mask;
   return filled;
 }
 
-absl::StatusOr<Term> Elementwise(const LayerCall& call, std::string_view op,
-                                 const std::vector<Term>& inputs) {
-  const int rank = std::ranges::max(inputs, {}, &Term::rank).rank();
-  Term result = ToRank(call.graph(), inputs[0], rank);
+absl::StatusOr<GraphValue> Elementwise(const LayerCall& call, std::string_view op,
+                                       const std::vector<GraphValue>& inputs) {
+  const int rank = std::ranges::max(inputs, {}, &GraphValue::rank).rank();
+  GraphValue result = ToRank(call.graph(), inputs[0], rank);
   for (int i = 1; i < std::ssize(inputs); ++i) {
-    const Term next = ToRank(call.graph(), inputs[i], rank);
+    const GraphValue next = ToRank(call.graph(), inputs[i], rank);
     Shape shape = result.shape;
     for (int d = 0; d < rank; ++d) {
       if (shape[d] == 1) shape[d] = next.shape[d];
@@ -59,16 +60,18 @@ absl::StatusOr<Term> Elementwise(const LayerCall& call, std::string_view op,
   return result;
 }
 
-Term Normalized(GraphBuilder& graph, const Term& x, int axis) {
+GraphValue Normalized(GraphBuilder& graph, const GraphValue& x, int axis) {
   Shape shape = x.shape;
   shape[axis] = 1;
-  Term norm = graph.Op("aten.linalg_vector_norm.default", {x, 2, std::vector{axis}, true}, shape);
+  GraphValue norm =
+      graph.Op("aten.linalg_vector_norm.default", {x, 2, std::vector{axis}, true}, shape);
   norm = graph.Op("aten.clamp_min.default", {norm, 1e-7}, shape);
   return graph.Op("aten.div.Tensor", {x, norm}, x.shape);
 }
 
 // Multiplies two inputs row by row, summing over one axis of each.
-Term Contract(GraphBuilder& graph, const Term& a, int a_axis, const Term& b, int b_axis) {
+GraphValue Contract(GraphBuilder& graph, const GraphValue& a, int a_axis, const GraphValue& b,
+                    int b_axis) {
   std::string a_letters = std::string("rabcdefghijklm").substr(0, a.rank());
   std::string b_letters = std::string("rABCDEFGHIJKLM").substr(0, b.rank());
   a_letters[a_axis] = b_letters[b_axis] = 'z';
@@ -83,20 +86,21 @@ Term Contract(GraphBuilder& graph, const Term& a, int a_axis, const Term& b, int
 
 }  // namespace
 
-absl::StatusOr<Term> Add(const LayerCall& call) {
-  GM_ASSIGN_OR_RETURN(const std::vector<Term> inputs, call.MergedInputs());
+absl::StatusOr<GraphValue> Add(const LayerCall& call) {
+  GM_ASSIGN_OR_RETURN(const std::vector<GraphValue> inputs, call.MergedInputs());
   return Elementwise(call, "aten.add.Tensor", inputs);
 }
 
-absl::StatusOr<Term> Multiply(const LayerCall& call) {
-  GM_ASSIGN_OR_RETURN(std::vector<Term> inputs, call.MergedInputs());
-  for (Term& input : inputs) input = FillPadding(call.graph(), input, 1);
-  GM_ASSIGN_OR_RETURN(const Term product, Elementwise(call, "aten.mul.Tensor", inputs));
+absl::StatusOr<GraphValue> Multiply(const LayerCall& call) {
+  GM_ASSIGN_OR_RETURN(std::vector<GraphValue> inputs, call.MergedInputs());
+  for (GraphValue& input : inputs) input = FillPadding(call.graph(), input, 1);
+  GM_ASSIGN_OR_RETURN(const GraphValue product, Elementwise(call, "aten.mul.Tensor", inputs));
   return FillPadding(call.graph(), product, 0);
 }
 
-absl::StatusOr<Term> Concatenate(const LayerCall& call, const v1::Layer::Concatenate& options) {
-  GM_ASSIGN_OR_RETURN(const std::vector<Term> inputs, call.MergedInputs());
+absl::StatusOr<GraphValue> Concatenate(const LayerCall& call,
+                                       const v1::Layer::Concatenate& options) {
+  GM_ASSIGN_OR_RETURN(const std::vector<GraphValue> inputs, call.MergedInputs());
   GM_ASSIGN_OR_RETURN(const int axis, call.Axis(0, options.axis()));
   Shape shape = inputs[0].shape;
   for (int i = 1; i < std::ssize(inputs); ++i) {
@@ -112,17 +116,18 @@ absl::StatusOr<Term> Concatenate(const LayerCall& call, const v1::Layer::Concate
   GraphBuilder& graph = call.graph();
   // The padding of one input would lie between its steps and those of the next.
   padding::NeedEqualLengths(graph, shape[axis]);
-  Term joined = graph.Op("aten.cat.default", {inputs, axis}, shape);
+  GraphValue joined = graph.Op("aten.cat.default", {inputs, axis}, shape);
   if (axis == joined.rank() - 1) {
     joined.mask = MaskOfAny(graph, inputs, shape);
-  } else if (std::ranges::max(inputs, {}, &Term::mask).mask >= 0) {
-    std::vector<Term> masks;
-    for (const Term& input : inputs) {
+  } else if (std::ranges::max(inputs, {}, &GraphValue::mask).mask >= 0) {
+    std::vector<GraphValue> masks;
+    for (const GraphValue& input : inputs) {
       if (input.mask >= 0) {
         masks.push_back(graph.At(input.mask));
         continue;
       }
-      const Term steps = graph.Op("aten.select.int", {input, -1, 0}, WithoutAxis(input.shape, -1));
+      const GraphValue steps =
+          graph.Op("aten.select.int", {input, -1, 0}, WithoutAxis(input.shape, -1));
       masks.push_back(graph.Op("aten.ones_like.default", {steps, v1::BOOL}, steps.shape, v1::BOOL));
     }
     joined.mask = graph.Op("aten.cat.default", {masks, axis}, WithoutAxis(shape, -1), v1::BOOL).id;
@@ -130,11 +135,11 @@ absl::StatusOr<Term> Concatenate(const LayerCall& call, const v1::Layer::Concate
   return joined;
 }
 
-absl::StatusOr<Term> Dot(const LayerCall& call, const v1::Layer::Dot& options) {
+absl::StatusOr<GraphValue> Dot(const LayerCall& call, const v1::Layer::Dot& options) {
   constexpr int kMostDimensions = 12;
   GraphBuilder& graph = call.graph();
   GM_RETURN_IF_ERROR(call.ExpectInputs(2, 2));
-  GM_ASSIGN_OR_RETURN(const std::vector<Term> inputs, call.MergedInputs());
+  GM_ASSIGN_OR_RETURN(const std::vector<GraphValue> inputs, call.MergedInputs());
   if (options.axes_size() > 2) {
     return BadInput("it has ", options.axes_size(), " axes; give one, or one for each input");
   }
@@ -148,15 +153,15 @@ absl::StatusOr<Term> Dot(const LayerCall& call, const v1::Layer::Dot& options) {
   if (std::max(inputs[0].rank(), inputs[1].rank()) > kMostDimensions) {
     return Mismatch(call, 1, absl::StrCat("the limit is ", kMostDimensions, " dimensions"));
   }
-  const auto operand = [&](const Term& input, int axis) {
-    const Term x =
+  const auto operand = [&](const GraphValue& input, int axis) {
+    const GraphValue x =
         padding::IsPadded(graph, input.shape[axis]) ? padding::Fill(graph, input, 0) : input;
     return options.normalize() ? Normalized(graph, x, axis) : x;
   };
-  const Term a = operand(inputs[0], a_axis);
-  const Term b = operand(inputs[1], b_axis);
+  const GraphValue a = operand(inputs[0], a_axis);
+  const GraphValue b = operand(inputs[1], b_axis);
   if (a.rank() > 2 || b.rank() > 2) return Contract(graph, a, a_axis, b, b_axis);
-  const Term products = graph.Op("aten.mul.Tensor", {a, b}, a.shape);
+  const GraphValue products = graph.Op("aten.mul.Tensor", {a, b}, a.shape);
   return graph.Op("aten.sum.dim_IntList", {products, std::vector{1}, true}, WithLast(a.shape, 1));
 }
 

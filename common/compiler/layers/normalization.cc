@@ -8,8 +8,8 @@ namespace gradmesh::layers {
 namespace {
 
 struct Affine {
-  std::optional<Term> gamma;
-  std::optional<Term> beta;
+  std::optional<GraphValue> gamma;
+  std::optional<GraphValue> beta;
 };
 
 template <typename Options>
@@ -25,7 +25,7 @@ absl::StatusOr<Affine> AddAffine(const LayerCall& call, const Options& options,
   return affine;
 }
 
-Term Permuted(GraphBuilder& graph, const Term& x, const std::vector<int>& order) {
+GraphValue Permuted(GraphBuilder& graph, const GraphValue& x, const std::vector<int>& order) {
   if (std::ranges::is_sorted(order)) return x;
   Shape shape;
   for (const int axis : order) shape.push_back(x.shape[axis]);
@@ -34,47 +34,47 @@ Term Permuted(GraphBuilder& graph, const Term& x, const std::vector<int>& order)
 
 }  // namespace
 
-absl::StatusOr<Term> BatchNormalization(const LayerCall& call,
-                                        const v1::Layer::BatchNormalization& options) {
-  GM_ASSIGN_OR_RETURN(const Term x, call.OnlyInput(2));
+absl::StatusOr<GraphValue> BatchNormalization(const LayerCall& call,
+                                              const v1::Layer::BatchNormalization& options) {
+  GM_ASSIGN_OR_RETURN(const GraphValue x, call.OnlyInput(2));
   GM_ASSIGN_OR_RETURN(const int axis, call.Axis(0, options.axis()));
   GM_ASSIGN_OR_RETURN(const int64_t size, call.FixedSize(0, axis));
   GM_ASSIGN_OR_RETURN(const Affine affine, AddAffine(call, options, {size}));
   GM_ASSIGN_OR_RETURN(
-      const Term mean,
+      const GraphValue mean,
       call.Weight("moving_mean", {size},
                   {.initializer = options.moving_mean_initializer(), .trainable = false}));
   GM_ASSIGN_OR_RETURN(
-      const Term variance,
+      const GraphValue variance,
       call.Weight("moving_variance", {size},
                   {.initializer = options.moving_variance_initializer(), .trainable = false}));
-  Term y = call.graph().Call("gradmesh.batch_norm",
-                             {{"x", x},
-                              {"gamma", affine.gamma},
-                              {"beta", affine.beta},
-                              {"moving_mean", mean},
-                              {"moving_variance", variance},
-                              {"mask", padding::StepMask(call.graph(), x)},
-                              {"axis", axis},
-                              {"momentum", options.momentum()},
-                              {"epsilon", options.epsilon()},
-                              {"frozen", !call.trainable()},
-                              {"unbiased", false}},
-                             x.shape);
+  GraphValue y = call.graph().Call("gradmesh.batch_norm",
+                                   {{"x", x},
+                                    {"gamma", affine.gamma},
+                                    {"beta", affine.beta},
+                                    {"moving_mean", mean},
+                                    {"moving_variance", variance},
+                                    {"mask", padding::StepMask(call.graph(), x)},
+                                    {"axis", axis},
+                                    {"momentum", options.momentum()},
+                                    {"epsilon", options.epsilon()},
+                                    {"frozen", !call.trainable()},
+                                    {"unbiased", false}},
+                                   x.shape);
   y.mask = x.mask;
   return y;
 }
 
-absl::StatusOr<Term> LayerNormalization(const LayerCall& call,
-                                        const v1::Layer::LayerNormalization& options) {
+absl::StatusOr<GraphValue> LayerNormalization(const LayerCall& call,
+                                              const v1::Layer::LayerNormalization& options) {
   GraphBuilder& graph = call.graph();
-  GM_ASSIGN_OR_RETURN(const Term x, call.OnlyInput(2));
+  GM_ASSIGN_OR_RETURN(const GraphValue x, call.OnlyInput(2));
   std::vector<bool> is_normalized(x.rank());
   for (const int given : options.axis()) {
     GM_ASSIGN_OR_RETURN(const int axis, call.Axis(0, given));
     is_normalized[axis] = true;
   }
-  // The operator takes the last axes.
+  // aten.layer_norm normalizes the last axes, so the chosen axes are moved there and back.
   std::vector<int> order;
   std::vector<int> back(x.rank());
   std::vector<int64_t> sizes;
@@ -88,8 +88,8 @@ absl::StatusOr<Term> LayerNormalization(const LayerCall& call,
     }
   }
   GM_ASSIGN_OR_RETURN(const Affine affine, AddAffine(call, options, sizes));
-  const Term moved = Permuted(graph, x, order);
-  Term y =
+  const GraphValue moved = Permuted(graph, x, order);
+  GraphValue y =
       Permuted(graph,
                graph.Op("aten.layer_norm.default",
                         {moved, sizes, affine.gamma, affine.beta, options.epsilon()}, moved.shape),

@@ -29,24 +29,25 @@ bool KeepsKerasNumbers(const v1::Layer& layer) {
   return layer.embedding().has_mask_zero() && !layer.embedding().mask_zero();
 }
 
-// Takes the first input with this axis, which a prediction has too, unlike a label.
-std::optional<Term> FeatureAlong(const GraphBuilder& graph, const Dim& axis) {
+// Returns the first feature that has this axis. The model's inputs come before the labels, which a
+// prediction lacks.
+std::optional<GraphValue> FeatureAlong(const GraphBuilder& graph, const Dim& axis) {
   for (int id = 0; id < graph.graph().values_size(); ++id) {
-    Term term = graph.At(id);
-    if (!term.feature.empty() && term.rank() > 1 && term.shape[1] == axis) return term;
+    GraphValue tensor = graph.At(id);
+    if (!tensor.feature.empty() && tensor.rank() > 1 && tensor.shape[1] == axis) return tensor;
   }
   return std::nullopt;
 }
 
 // Returns a BOOL that broadcasts to `shape`, and is false wherever an axis is padding.
-std::optional<Term> Broadcastable(GraphBuilder& graph, const Shape& shape) {
-  std::optional<Term> all;
+std::optional<GraphValue> Broadcastable(GraphBuilder& graph, const Shape& shape) {
+  std::optional<GraphValue> all;
   for (int axis = 1; axis < std::ssize(shape); ++axis) {
     if (shape[0] != Dim::Rows()) {
       NeedEqualLengths(graph, shape[axis]);
       continue;
     }
-    std::optional<Term> real = RealPositions(graph, shape[axis]);
+    std::optional<GraphValue> real = RealPositions(graph, shape[axis]);
     if (!real) continue;
     for (int other = 1; other < std::ssize(shape); ++other) {
       if (other != axis) real = graph.Unsqueeze(*real, other);
@@ -61,9 +62,10 @@ std::optional<Term> Broadcastable(GraphBuilder& graph, const Shape& shape) {
   return all;
 }
 
-// Without a mask, a divisor assumes that each row has as many losses as any other.
+// Makes the objective count its losses, since the default divisor assumes that all rows have
+// equally many.
 void CountLosses(v1::Objective& objective, GraphBuilder& builder) {
-  const Term losses = builder.At(objective.losses());
+  const GraphValue losses = builder.At(objective.losses());
   const auto is_length = [](const Dim& dim) { return absl::StrContains(dim.symbol, "len("); };
   if (objective.has_counted() || std::ranges::none_of(losses.shape, is_length)) return;
   objective.set_counted(builder.Op("aten.ones_like.default", {losses}, losses.shape).id);
@@ -147,11 +149,11 @@ void NeedEqualLengths(GraphBuilder& graph, const Dim& axis) {
   if (!scope && IsPadded(graph, axis)) scope = graph.scope();
 }
 
-std::optional<Term> RealPositions(GraphBuilder& graph, const Dim& axis) {
+std::optional<GraphValue> RealPositions(GraphBuilder& graph, const Dim& axis) {
   if (!IsPadded(graph, axis)) return std::nullopt;
   const std::map<std::string, int>& masks = graph.padding().masks;
   if (!masks.contains(axis.symbol)) {
-    const std::optional<Term> feature = FeatureAlong(graph, axis);
+    const std::optional<GraphValue> feature = FeatureAlong(graph, axis);
     if (!feature) {
       NeedEqualLengths(graph, axis);
       return std::nullopt;
@@ -162,7 +164,7 @@ std::optional<Term> RealPositions(GraphBuilder& graph, const Dim& axis) {
   return graph.At(masks.at(axis.symbol));
 }
 
-void SetRealPositions(GraphBuilder& graph, const Term& mask) {
+void SetRealPositions(GraphBuilder& graph, const GraphValue& mask) {
   graph.padding().masks.try_emplace(mask.shape[1].symbol, mask.id);
 }
 
@@ -174,8 +176,9 @@ bool HasKnownLengths(const GraphBuilder& graph, const Shape& shape) {
   });
 }
 
-std::optional<Term> Mask(GraphBuilder& graph, const Shape& shape, const std::optional<Term>& mask) {
-  std::optional<Term> real = Broadcastable(graph, shape);
+std::optional<GraphValue> Mask(GraphBuilder& graph, const Shape& shape,
+                               const std::optional<GraphValue>& mask) {
+  std::optional<GraphValue> real = Broadcastable(graph, shape);
   if (!real) return mask;
   if (mask) return graph.Op("aten.logical_and.default", {mask, real}, shape, v1::BOOL);
   if (real->shape == shape) return real;
@@ -191,15 +194,15 @@ std::optional<Term> Mask(GraphBuilder& graph, const Shape& shape, const std::opt
   return graph.Op("aten.expand.default", {real, sizes}, shape, v1::BOOL);
 }
 
-std::optional<Term> StepMask(GraphBuilder& graph, const Term& x) {
+std::optional<GraphValue> StepMask(GraphBuilder& graph, const GraphValue& x) {
   NeedEqualLengths(graph, x.shape.back());
   return Mask(graph, WithoutAxis(x.shape, -1), graph.MaskOf(x));
 }
 
-Term Fill(GraphBuilder& graph, const Term& x, double value) {
-  const std::optional<Term> real = Broadcastable(graph, x.shape);
+GraphValue Fill(GraphBuilder& graph, const GraphValue& x, double value) {
+  const std::optional<GraphValue> real = Broadcastable(graph, x.shape);
   if (!real) return x;
-  Term filled = graph.Op("aten.where.ScalarOther", {real, x, value}, x.shape);
+  GraphValue filled = graph.Op("aten.where.ScalarOther", {real, x, value}, x.shape);
   filled.mask = x.mask;
   return filled;
 }

@@ -7,18 +7,19 @@
 #include "common/compiler/ir/graph_builder.h"
 #include "gradmesh/v1/job.pb.h"
 
-// Keeps the padding of a batch out of all results, so that each row gives what it would give alone.
+// These functions keep the padding of a batch out of all results, so that each row gives what it
+// would give alone. BuildProgram calls Begin before it adds the model, and Finish after the losses.
 //
 // Along a padded axis, a row's real positions come first, and the rest hold arbitrary finite
-// values. An operator that combines positions must either mask that rest, or ask for equal lengths.
-// A rank then runs each batch in groups of rows that need no padding, which is slower.
+// values. A layer that combines positions must either mask the rest, or call NeedEqualLengths. In
+// that case a rank runs each batch in groups of rows of equal length, which is slower.
 namespace gradmesh::padding {
 
-// Chooses the axes that count as padded: those of all lists that vary in length, unless the job
-// keeps Keras's numbers for them.
+// Chooses the axes that count as padded: those of all features that vary in length. A job exempts
+// all of them with `mask_padding: false`, or an embedding's input with `mask_zero: false`.
 void Begin(const v1::JobSpec& spec, GraphBuilder& graph);
-// Records in the graph whether its batches may be padded. Refuses a model that needs both equal
-// lengths and whole batches.
+// Sets Graph.ignores_padding. Returns INVALID_ARGUMENT for a model that needs both groups of equal
+// length and whole batches.
 absl::Status Finish(const v1::JobSpec& spec, v1::Graph& graph, GraphBuilder& builder);
 // Asks for equal lengths, unless the exported module that the graph holds ignores padding.
 void NoteModule(const v1::DataSpec& data, GraphBuilder& graph);
@@ -33,19 +34,20 @@ void NeedEqualLengths(GraphBuilder& graph, const Dim& axis);
 
 // Returns a BOOL [B, axis] that is true at the real positions. Returns nothing if the axis is not
 // padded, or if its lengths are unknown; in that case it asks for equal lengths.
-std::optional<Term> RealPositions(GraphBuilder& graph, const Dim& axis);
+std::optional<GraphValue> RealPositions(GraphBuilder& graph, const Dim& axis);
 // Makes the lengths of a new axis known. `mask` is as RealPositions returns it.
-void SetRealPositions(GraphBuilder& graph, const Term& mask);
-// Whether the lengths of all padded axes of this shape are known.
+void SetRealPositions(GraphBuilder& graph, const GraphValue& mask);
+// Returns whether the lengths of all padded axes of this shape are known.
 bool HasKnownLengths(const GraphBuilder& graph, const Shape& shape);
 
-// Returns a BOOL of this shape that is false wherever `mask` is, or any axis is padding.
-std::optional<Term> Mask(GraphBuilder& graph, const Shape& shape,
-                         const std::optional<Term>& mask = std::nullopt);
-// The same for all axes of `x` but the last, with the mask that `x` has from `mask_zero`.
-std::optional<Term> StepMask(GraphBuilder& graph, const Term& x);
+// Returns a BOOL of this shape that is false wherever `mask` is false or any axis is padding.
+// Returns nothing if there is nothing to mask, or if it has to ask for equal lengths instead.
+std::optional<GraphValue> Mask(GraphBuilder& graph, const Shape& shape,
+                               const std::optional<GraphValue>& mask = std::nullopt);
+// Returns the Mask of all axes of `x` but the last, joined with its mask from `mask_zero`.
+std::optional<GraphValue> StepMask(GraphBuilder& graph, const GraphValue& x);
 // Returns `x` with this value in place of its padding.
-Term Fill(GraphBuilder& graph, const Term& x, double value);
+GraphValue Fill(GraphBuilder& graph, const GraphValue& x, double value);
 
 }  // namespace gradmesh::padding
 

@@ -9,12 +9,12 @@
 namespace gradmesh::layers {
 namespace {
 
-// One pass over a sequence.
+// Describes one pass over a sequence. A bidirectional layer makes two.
 struct Direction {
-  std::string name;  // Empty, "forward" or "backward".
+  std::string name;  // The name is empty, "forward" or "backward".
   bool reversed;
   bool zero_padding;
-  std::span<const Term> initial_state;
+  std::span<const GraphValue> initial_state;
 };
 
 int StateCount(const std::string& cell) { return cell == "lstm" ? 2 : 1; }
@@ -25,7 +25,7 @@ absl::Status CheckInitialState(const LayerCall& call, int count, int64_t units) 
                     ", but needs ", count);
   }
   const Shape wanted = {call.inputs()[0].shape[0], units};
-  for (const Term& state : call.initial_state()) {
+  for (const GraphValue& state : call.initial_state()) {
     if (state.shape != wanted || state.sparse || state.type != v1::FLOAT32) {
       return BadInput("an initial_state has the shape ", FormatShape(state.shape),
                       ", but must be numbers of shape ", FormatShape(wanted));
@@ -34,14 +34,14 @@ absl::Status CheckInitialState(const LayerCall& call, int count, int64_t units) 
   return absl::OkStatus();
 }
 
-Term Reversed(GraphBuilder& graph, const Term& term) {
-  return graph.Op("aten.flip.default", {term, std::vector{1}}, term.shape, term.type);
+GraphValue Reversed(GraphBuilder& graph, const GraphValue& tensor) {
+  return graph.Op("aten.flip.default", {tensor, std::vector{1}}, tensor.shape, tensor.type);
 }
 
-absl::StatusOr<Term> Run(const LayerCall& call, const std::string& cell,
-                         const v1::Layer::Recurrent& options, const Direction& direction) {
+absl::StatusOr<GraphValue> Run(const LayerCall& call, const std::string& cell,
+                               const v1::Layer::Recurrent& options, const Direction& direction) {
   GraphBuilder& graph = call.graph();
-  GM_ASSIGN_OR_RETURN(Term x, call.OnlyInput(3));
+  GM_ASSIGN_OR_RETURN(GraphValue x, call.OnlyInput(3));
   if (x.rank() != 3) {
     return BadInput("it needs input of shape [B, steps, features], but got ",
                     call.DescribeInput(0));
@@ -51,14 +51,15 @@ absl::StatusOr<Term> Run(const LayerCall& call, const std::string& cell,
   const int64_t units = options.units();
   const int64_t gates = (is_lstm ? 4 : 3) * units;
   const std::string prefix = direction.name.empty() ? "" : direction.name + "/";
-  GM_ASSIGN_OR_RETURN(const Term kernel,
+  GM_ASSIGN_OR_RETURN(const GraphValue kernel,
                       call.Weight(prefix + "kernel", {width, gates},
                                   {options.kernel_initializer(), options.kernel_regularizer()}));
-  GM_ASSIGN_OR_RETURN(const Term recurrent, call.Weight(prefix + "recurrent_kernel", {units, gates},
-                                                        {options.recurrent_initializer(),
-                                                         options.recurrent_regularizer()}));
   GM_ASSIGN_OR_RETURN(
-      const std::optional<Term> bias,
+      const GraphValue recurrent,
+      call.Weight(prefix + "recurrent_kernel", {units, gates},
+                  {options.recurrent_initializer(), options.recurrent_regularizer()}));
+  GM_ASSIGN_OR_RETURN(
+      const std::optional<GraphValue> bias,
       call.WeightIf(
           options.use_bias(), prefix + "bias",
           !is_lstm && options.reset_after() ? std::vector<int64_t>{2, gates} : std::vector{gates},
@@ -67,10 +68,10 @@ absl::StatusOr<Term> Run(const LayerCall& call, const std::string& cell,
            .ones = is_lstm && options.unit_forget_bias() ? Range{units, 2 * units} : Range{}}));
 
   const int output_mask = x.mask;
-  std::optional<Term> mask = padding::StepMask(graph, x);
+  std::optional<GraphValue> mask = padding::StepMask(graph, x);
   if (options.dropout() > 0) {
     const Shape shape = {x.shape[0], 1, width};
-    const Term ones =
+    const GraphValue ones =
         graph.Op("aten.new_ones.default", {x, std::vector<Arg>{graph.Size(x, 0), 1, width}}, shape);
     x = graph.Op(
         "aten.mul.Tensor",
@@ -82,7 +83,7 @@ absl::StatusOr<Term> Run(const LayerCall& call, const std::string& cell,
     if (mask) mask = Reversed(graph, *mask);
   }
   const Shape state_shape = {x.shape[0], units};
-  Term y = graph.Call(
+  GraphValue y = graph.Call(
       "gradmesh.recurrent",
       {{"cell", is_lstm || options.reset_after() ? cell : "gru_reset_before"},
        {"x", x},
@@ -95,9 +96,9 @@ absl::StatusOr<Term> Run(const LayerCall& call, const std::string& cell,
        {"recurrent_activation", options.recurrent_activation()}},
       WithLast(x.shape, units));
   for (int i = 0; i < StateCount(cell); ++i) {
-    const Term state = graph.AddResult(state_shape);
+    const GraphValue state = graph.AddResult(state_shape);
     if (options.return_state()) {
-      call.OfferState(
+      call.PublishState(
           absl::StrCat(direction.name, direction.name.empty() ? "" : "_", i == 0 ? "h" : "c"),
           state);
     }
@@ -112,35 +113,38 @@ absl::StatusOr<Term> Run(const LayerCall& call, const std::string& cell,
 
 }  // namespace
 
-absl::StatusOr<Term> Recurrent(const LayerCall& call, const std::string& cell,
-                               const v1::Layer::Recurrent& options) {
+absl::StatusOr<GraphValue> Recurrent(const LayerCall& call, const std::string& cell,
+                                     const v1::Layer::Recurrent& options) {
   GM_RETURN_IF_ERROR(CheckInitialState(call, StateCount(cell), options.units()));
-  GM_ASSIGN_OR_RETURN(
-      Term y, Run(call, cell, options, {"", options.go_backwards(), false, call.initial_state()}));
+  GM_ASSIGN_OR_RETURN(GraphValue y, Run(call, cell, options,
+                                        {"", options.go_backwards(), false, call.initial_state()}));
   // The outputs come in the order of the steps taken, so the padding would come first.
   if (options.go_backwards()) padding::NeedEqualLengths(call.graph(), y.shape[1]);
   return y;
 }
 
-absl::StatusOr<Term> Bidirectional(const LayerCall& call, const v1::Layer::Bidirectional& options) {
+absl::StatusOr<GraphValue> Bidirectional(const LayerCall& call,
+                                         const v1::Layer::Bidirectional& options) {
   GraphBuilder& graph = call.graph();
   const std::string cell = KindName(options);
   const v1::Layer::Recurrent& inner = options.has_lstm() ? options.lstm() : options.gru();
   if (inner.go_backwards()) return BadInput("it runs both ways already; leave out go_backwards");
   GM_RETURN_IF_ERROR(CheckInitialState(call, 2 * StateCount(cell), inner.units()));
-  const std::span<const Term> state = call.initial_state();
+  const std::span<const GraphValue> state = call.initial_state();
   GM_ASSIGN_OR_RETURN(
-      const Term forward,
+      const GraphValue forward,
       Run(call, cell, inner, {"forward", false, true, state.first(state.size() / 2)}));
-  GM_ASSIGN_OR_RETURN(Term backward, Run(call, cell, inner,
-                                         {"backward", true, true, state.last(state.size() / 2)}));
+  GM_ASSIGN_OR_RETURN(
+      GraphValue backward,
+      Run(call, cell, inner, {"backward", true, true, state.last(state.size() / 2)}));
   if (inner.return_sequences()) backward = Reversed(graph, backward);
 
   const std::string& mode = options.merge_mode();
-  Term y = mode == "concat" ? graph.Op("aten.cat.default", {std::vector{forward, backward}, -1},
-                                       WithLast(forward.shape, 2 * inner.units()))
-                            : graph.Op(mode == "mul" ? "aten.mul.Tensor" : "aten.add.Tensor",
-                                       {forward, backward}, forward.shape);
+  GraphValue y = mode == "concat"
+                     ? graph.Op("aten.cat.default", {std::vector{forward, backward}, -1},
+                                WithLast(forward.shape, 2 * inner.units()))
+                     : graph.Op(mode == "mul" ? "aten.mul.Tensor" : "aten.add.Tensor",
+                                {forward, backward}, forward.shape);
   if (mode == "ave") y = graph.Op("aten.mul.Scalar", {y, 0.5}, y.shape);
   y.mask = forward.mask;
   return y;

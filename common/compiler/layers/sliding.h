@@ -8,24 +8,25 @@
 #include "absl/functional/function_ref.h"
 #include "common/compiler/ir/graph_builder.h"
 
+// Convolution and pooling share this code, which slides a window over rows of different lengths.
 namespace gradmesh::layers {
 
 using Sizes = std::vector<int64_t>;
 
-// How a convolution or a pooling moves over its input.
-struct Sliding {
+// Describes how a window moves over its input. `padding` is "valid", "same" or "causal".
+struct SlidingWindow {
   Sizes window;
   Sizes strides;
   std::string padding;
 };
 
-// Adds the operator itself, with these strides and a result of this shape.
-using Slider = absl::FunctionRef<Term(const Sizes& strides, const Shape& shape)>;
+// A Slider adds the convolution or pooling itself, with these strides and a result of this shape.
+using Slider = absl::FunctionRef<GraphValue(const Sizes& strides, const Shape& shape)>;
 
 // Runs `slide` so that each row of `x` gets the windows that it would get alone, and makes the
 // lengths of the result known. The slider must leave the padding of `x` out of each window.
-Term Slide(GraphBuilder& graph, const Term& x, const Sliding& sliding, const Shape& shape,
-           Slider slide);
+GraphValue Slide(GraphBuilder& graph, const GraphValue& x, const SlidingWindow& sliding,
+                 const Shape& shape, Slider slide);
 
 }  // namespace gradmesh::layers
 

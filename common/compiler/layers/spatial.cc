@@ -10,8 +10,8 @@
 namespace gradmesh::layers {
 namespace {
 
-absl::StatusOr<Term> SpatialInput(const LayerCall& call, int axes) {
-  GM_ASSIGN_OR_RETURN(Term x, call.OnlyInput());
+absl::StatusOr<GraphValue> SpatialInput(const LayerCall& call, int axes) {
+  GM_ASSIGN_OR_RETURN(GraphValue x, call.OnlyInput());
   if (x.rank() == axes + 2) return x;
   return BadInput("it needs input of shape [B, ", axes == 1 ? "steps" : "height, width",
                   ", channels], but got ", call.DescribeInput(0));
@@ -24,8 +24,8 @@ absl::StatusOr<Sizes> ForEachAxis(std::string_view name, std::span<const int32_t
                   axes == 1 ? "one axis" : "two axes");
 }
 
-absl::StatusOr<Shape> SlidShape(const LayerCall& call, const Sizes& window, const Sizes& strides,
-                                const std::string& padding) {
+absl::StatusOr<Shape> WindowedShape(const LayerCall& call, const Sizes& window,
+                                    const Sizes& strides, const std::string& padding) {
   Shape shape = call.inputs()[0].shape;
   for (size_t i = 0; i < window.size(); ++i) {
     Dim& dim = shape[i + 1];
@@ -45,9 +45,9 @@ absl::StatusOr<Shape> SlidShape(const LayerCall& call, const Sizes& window, cons
 
 }  // namespace
 
-absl::StatusOr<Term> Convolution(const LayerCall& call, int axes,
-                                 const v1::Layer::Convolution& options) {
-  GM_ASSIGN_OR_RETURN(const Term x, SpatialInput(call, axes));
+absl::StatusOr<GraphValue> Convolution(const LayerCall& call, int axes,
+                                       const v1::Layer::Convolution& options) {
+  GM_ASSIGN_OR_RETURN(const GraphValue x, SpatialInput(call, axes));
   call.WarnIfMasked();
   GM_ASSIGN_OR_RETURN(Sizes kernel_shape, ForEachAxis("kernel_size", options.kernel_size(), axes));
   GM_ASSIGN_OR_RETURN(const Sizes strides, ForEachAxis("strides", options.strides(), axes));
@@ -63,13 +63,13 @@ absl::StatusOr<Term> Convolution(const LayerCall& call, int axes,
   }
   Sizes window(axes);
   for (int i = 0; i < axes; ++i) window[i] = (kernel_shape[i] - 1) * dilations[i] + 1;
-  GM_ASSIGN_OR_RETURN(const Shape shape, SlidShape(call, window, strides, options.padding()));
+  GM_ASSIGN_OR_RETURN(const Shape shape, WindowedShape(call, window, strides, options.padding()));
 
   kernel_shape.insert(kernel_shape.end(), {channels / options.groups(), options.filters()});
-  GM_ASSIGN_OR_RETURN(const Term kernel,
+  GM_ASSIGN_OR_RETURN(const GraphValue kernel,
                       call.Weight("kernel", kernel_shape,
                                   {options.kernel_initializer(), options.kernel_regularizer()}));
-  GM_ASSIGN_OR_RETURN(const std::optional<Term> bias,
+  GM_ASSIGN_OR_RETURN(const std::optional<GraphValue> bias,
                       call.WeightIf(options.use_bias(), "bias", {options.filters()},
                                     {options.bias_initializer(), options.bias_regularizer()}));
   GraphBuilder& graph = call.graph();
@@ -84,68 +84,69 @@ absl::StatusOr<Term> Convolution(const LayerCall& call, int axes,
                        {"groups", options.groups()}},
                       result);
   };
-  Term y = Slide(graph, x, {window, strides, options.padding()}, WithLast(shape, options.filters()),
-                 convolve);
+  GraphValue y = Slide(graph, x, {window, strides, options.padding()},
+                       WithLast(shape, options.filters()), convolve);
   GM_ASSIGN_OR_RETURN(y, Activate(graph, options.activation(), y));
   call.AddActivityPenalty(y, options.activity_regularizer());
   return y;
 }
 
-absl::StatusOr<Term> Pooling(const LayerCall& call, int axes, const std::string& method,
-                             const v1::Layer::Pooling& options) {
-  GM_ASSIGN_OR_RETURN(const Term x, SpatialInput(call, axes));
+absl::StatusOr<GraphValue> Pooling(const LayerCall& call, int axes, const std::string& method,
+                                   const v1::Layer::Pooling& options) {
+  GM_ASSIGN_OR_RETURN(const GraphValue x, SpatialInput(call, axes));
   call.WarnIfMasked();
   GM_ASSIGN_OR_RETURN(const Sizes window, ForEachAxis("pool_size", options.pool_size(), axes));
   GM_ASSIGN_OR_RETURN(const Sizes strides, options.strides().empty()
                                                ? window
                                                : ForEachAxis("strides", options.strides(), axes));
-  GM_ASSIGN_OR_RETURN(const Shape shape, SlidShape(call, window, strides, options.padding()));
+  GM_ASSIGN_OR_RETURN(const Shape shape, WindowedShape(call, window, strides, options.padding()));
   GraphBuilder& graph = call.graph();
   const auto pool = [&](const Sizes& steps, const Shape& result) {
-    const auto pooled = [&](const Term& term) {
+    const auto pooled = [&](const GraphValue& tensor) {
       return graph.Call("gradmesh.pool",
-                        {{"x", term},
+                        {{"x", tensor},
                          {"method", method},
                          {"window", window},
                          {"strides", steps},
                          {"padding", options.padding()}},
-                        WithLast(result, term.shape.back()));
+                        WithLast(result, tensor.shape.back()));
     };
     if (method == "max") return padding::Fill(graph, pooled(padding::Fill(graph, x, -INFINITY)), 0);
-    const std::optional<Term> real = padding::Mask(graph, WithLast(x.shape, 1));
+    const std::optional<GraphValue> real = padding::Mask(graph, WithLast(x.shape, 1));
     if (!real) return pooled(x);
-    const Term shares = pooled(graph.Cast(*real, v1::FLOAT32));
-    const Term divisors = graph.Op("aten.clamp_min.default", {shares, 1e-12}, shares.shape);
+    const GraphValue shares = pooled(graph.Cast(*real, v1::FLOAT32));
+    const GraphValue divisors = graph.Op("aten.clamp_min.default", {shares, 1e-12}, shares.shape);
     return graph.Op("aten.div.Tensor", {pooled(padding::Fill(graph, x, 0)), divisors}, result);
   };
   return Slide(graph, x, {window, strides, options.padding()}, shape, pool);
 }
 
-absl::StatusOr<Term> GlobalPooling(const LayerCall& call, int axes, const std::string& method,
-                                   const v1::Layer::GlobalPooling& options) {
+absl::StatusOr<GraphValue> GlobalPooling(const LayerCall& call, int axes, const std::string& method,
+                                         const v1::Layer::GlobalPooling& options) {
   GraphBuilder& graph = call.graph();
-  GM_ASSIGN_OR_RETURN(const Term x, SpatialInput(call, axes));
-  const auto reduce = [&](std::string_view op, const Term& term) {
-    Shape shape = {term.shape[0], term.shape.back()};
+  GM_ASSIGN_OR_RETURN(const GraphValue x, SpatialInput(call, axes));
+  const auto reduce = [&](std::string_view op, const GraphValue& tensor) {
+    Shape shape = {tensor.shape[0], tensor.shape.back()};
     if (options.keepdims()) shape.insert(shape.begin() + 1, axes, 1);
-    return graph.Op(op, {term, axes == 1 ? std::vector{1} : std::vector{1, 2}, options.keepdims()},
-                    shape);
+    return graph.Op(
+        op, {tensor, axes == 1 ? std::vector{1} : std::vector{1, 2}, options.keepdims()}, shape);
   };
   const bool keeps_mask = method != "max" && axes == 1;
   if (!keeps_mask) call.WarnIfMasked();
-  const std::optional<Term> real =
+  const std::optional<GraphValue> real =
       padding::Mask(graph, WithoutAxis(x.shape, -1), keeps_mask ? graph.MaskOf(x) : std::nullopt);
   if (!real) return reduce(method == "max" ? "aten.amax.default" : "aten.mean.dim", x);
   if (method == "max") {
-    const Term largest = reduce("aten.amax.default", padding::Fill(graph, x, -INFINITY));
+    const GraphValue largest = reduce("aten.amax.default", padding::Fill(graph, x, -INFINITY));
     // An empty row gives zeros.
-    const Term is_empty =
+    const GraphValue is_empty =
         graph.Op("aten.eq.Scalar", {largest, -double{INFINITY}}, largest.shape, v1::BOOL);
     return graph.Op("aten.masked_fill.Scalar", {largest, is_empty, 0}, largest.shape);
   }
-  const Term mask = graph.Unsqueeze(graph.Cast(*real, v1::FLOAT32), -1);
-  const Term sum = reduce("aten.sum.dim_IntList", graph.Op("aten.mul.Tensor", {x, mask}, x.shape));
-  const Term count = reduce("aten.sum.dim_IntList", mask);
+  const GraphValue mask = graph.Unsqueeze(graph.Cast(*real, v1::FLOAT32), -1);
+  const GraphValue sum =
+      reduce("aten.sum.dim_IntList", graph.Op("aten.mul.Tensor", {x, mask}, x.shape));
+  const GraphValue count = reduce("aten.sum.dim_IntList", mask);
   return graph.Op("aten.div.Tensor",
                   {sum, graph.Op("aten.clamp_min.default", {count, 1}, count.shape)}, sum.shape);
 }
