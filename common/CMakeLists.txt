@@ -84,6 +84,9 @@ gradmesh_library(compiler
           compiler/frontend/class_weights.cc
           compiler/frontend/ignored_labels.cc
           compiler/frontend/logits.cc
+          compiler/frontend/loss_metrics.cc
+          compiler/frontend/loss_targets.cc
+          compiler/frontend/loss_weights.cc
           compiler/frontend/objective.cc
           compiler/layers/padding.cc
           compiler/ops/registry.cc

@@ -1,5 +1,6 @@
 #include "common/compiler/frontend/data_checks.h"
 
+#include "absl/strings/numbers.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/compiler/ir/analysis.h"
@@ -41,6 +42,19 @@ absl::Status CheckIds(const v1::Graph& graph, const v1::DataSummary& data) {
     }
   }
   return absl::OkStatus();
+}
+
+absl::Status CheckHoldsNumbers(std::string_view role, const std::string& name,
+                               const v1::DataSpec& data, const v1::FeatureSummary& summary) {
+  bool are_numbers = summary.vocabulary_size() == summary.classes_size();
+  for (int id = 0; id < summary.classes_size(); ++id) {
+    double number = 0;
+    are_numbers &=
+        absl::SimpleAtod(summary.classes(id), &number) ? number == id : summary.classes_size() == 2;
+  }
+  if (are_numbers || data.sort_classes()) return absl::OkStatus();
+  return BadInput("the ", role, " ", Quoted(name), " must hold numbers, but its feature gives ",
+                  "the ids of a vocabulary; make it a number feature");
 }
 
 std::optional<LabelRange> RangeOfLabels(const v1::LossSpec& loss, const Shape& output,

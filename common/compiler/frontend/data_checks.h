@@ -3,10 +3,12 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "common/compiler/ir/shape.h"
 #include "gradmesh/v1/data.pb.h"
+#include "gradmesh/v1/job.pb.h"
 #include "gradmesh/v1/program.pb.h"
 
 // These functions check the summary of a job's data against its Program, so that a bad id or label
@@ -19,6 +21,12 @@ std::string DescribeOutput(const v1::LossSpec& loss, const Shape& shape);
 
 // Refuses ids that lie outside the embedding tables that they index.
 absl::Status CheckIds(const v1::Graph& graph, const v1::DataSummary& data);
+
+// Refuses a feature that must hold numbers, but gives vocabulary ids that differ from the numbers
+// in the file. Two named classes may stand for 0 and 1, and a job with `sort_classes` asks for the
+// ids. `role` is the key of the job that names the feature.
+absl::Status CheckHoldsNumbers(std::string_view role, const std::string& name,
+                               const v1::DataSpec& data, const v1::FeatureSummary& summary);
 
 struct LabelRange {
   double smallest;
