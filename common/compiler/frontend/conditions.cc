@@ -141,7 +141,7 @@ absl::Status CheckCondition(const v1::Condition& condition, const SizeRanges& ra
                       group.range.most, ")");
     }
   }
-  return BadInput("the Program is the module only if ", expression, ", because of ",
+  return BadInput("the exported Program matches the module only if ", expression, ", because of ",
                   Printable(condition.place()), ", but a batch of this data can have ",
                   absl::StrJoin(found, " and "),
                   ". Tracing keeps the branch or slice that the example took: export with an "

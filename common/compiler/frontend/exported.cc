@@ -46,7 +46,8 @@ absl::Status BindInput(const v1::DataSpec& data, const v1::Value& input, const G
                     Suggest(name, FeatureNames(data)));
   }
   if (data.features().at(name).has_sparse() != (input.form() == v1::Value::SPARSE)) {
-    return BadInput("of its input ", Quoted(name), " and that feature, only one is sparse");
+    return BadInput("its input ", Quoted(name),
+                    " and the feature of that name must both be sparse, or both dense");
   }
   const v1::FeatureSummary& summary = graph.SummaryOf(name);
   if (TakesWholeNumbers(input) && summary.has_fraction()) {

@@ -98,7 +98,7 @@ absl::Status CheckWeights(const v1::ModelSpec& model, const v1::Program& program
     missing.push_back(name);
   }
   if (!missing.empty()) {
-    warnings.push_back("initialised, because the weights lack them: " +
+    warnings.push_back("these variables are initialised, because the weights lack them: " +
                        absl::StrJoin(missing, ", "));
   }
   return absl::OkStatus();

@@ -29,11 +29,13 @@ absl::Status VerifyVariable(const v1::Variable& variable) {
   const bool needs_floats =
       variable.trainable() || variable.has_fill() || variable.l1() != 0 || variable.l2() != 0;
   if (needs_floats && variable.type() != v1::FLOAT32) {
-    return BadInput("it is trainable, filled or penalised, so it must be FLOAT32");
+    return BadInput(
+        "it is trainable, or has an initializer or a regularizer, so it must be FLOAT32");
   }
   if (!variable.contents().empty() &&
       (needs_floats || std::ssize(variable.contents()) != BytesOf(variable))) {
-    return BadInput("a constant is not trained, and has ", BytesOf(variable), " bytes");
+    return BadInput("it is a constant, so it must hold ", BytesOf(variable),
+                    " bytes, and must not be trainable or have an initializer or a regularizer");
   }
   return absl::OkStatus();
 }
@@ -51,10 +53,11 @@ absl::Status VerifyValues(const v1::Program& program) {
   for (const v1::Value& value : program.graph().values()) {
     if (value.has_row_dimension() &&
         (value.row_dimension() < 0 || value.row_dimension() >= value.shape_size())) {
-      return BadInput("a value has its rows in a dimension that it lacks");
+      return BadInput("the batch dimension of a value is outside its shape");
     }
     if (value.has_group_rows() || value.has_split_dimension()) {
-      return BadInput("a value is already lowered");
+      return BadInput(
+          "a value sets has_group_rows or split_dimension, which a Program file must not");
     }
     if (!value.has_variable()) continue;
     const auto entry = unused.extract(value.variable());
@@ -80,15 +83,16 @@ absl::Status VerifyNodes(const v1::Graph& graph) {
       return BadInput("node ", n, " (", node.op(), ") ", why);
     };
     if (!std::ranges::all_of(InputsOf(node), is_ready)) {
-      return refuse("reads a value that is not set");
+      return refuse("reads a value that is no input, no variable and no result of an earlier node");
     }
     GM_RETURN_IF_ERROR(
         Annotate(absl::StrCat("node ", n, " (", node.op(), ")"), ops::CheckArguments(node)));
     if (ops::Has(node, v1::Trait::READS_ROWS) &&
         graph.values(ops::ArgumentOf(node, "table").value()).shape_size() != 2) {
-      return refuse("needs a matrix and ids");
+      return refuse("needs an embedding table of two dimensions");
     }
-    if (node.results().empty() || node.widens()) return refuse("has no result, or is lowered");
+    if (node.results().empty() || node.widens())
+      return refuse("must have a result, and must not set widens");
     if (ops::Is(node, {"gradmesh.sparse_matmul"})) {
       const v1::Value& input = graph.values(ops::ArgumentOf(node, "ids").value());
       if (!input.has_feature() || input.form() != v1::Value::SPARSE) {
@@ -96,7 +100,8 @@ absl::Status VerifyNodes(const v1::Graph& graph) {
       }
     }
     for (const int id : node.results()) {
-      if (!in_range(id) || is_set[id]) return refuse("sets a value that it must not");
+      if (!in_range(id) || is_set[id])
+        return refuse("has a result that is outside the graph's values, or is already defined");
       is_set[id] = true;
     }
   }
@@ -116,7 +121,9 @@ absl::Status VerifyUpdates(const v1::Program& program) {
         program.variables(variable_of[update.variable()]).trainable() ||
         graph.values(update.result()).source_case() != v1::Value::SOURCE_NOT_SET ||
         ShapeOf(graph.values(update.variable())) != ShapeOf(graph.values(update.result()))) {
-      return BadInput("an update must give a variable that is not trained a result of its shape");
+      return BadInput(
+          "an update must assign a node's result to a variable that has the same shape and is not "
+          "trainable");
     }
   }
   return absl::OkStatus();
@@ -140,7 +147,8 @@ absl::Status VerifyObjectives(const v1::Graph& graph) {
         each.losses(),  each.sample_weight(), each.prediction(),   each.label(),
         each.counted(), each.mask(),          each.eval_counted(), each.eval_sample_weight(),
         each.logits()};
-    if (!std::ranges::all_of(values, exists)) return BadInput("an objective names no value");
+    if (!std::ranges::all_of(values, exists))
+      return BadInput("an objective refers to a value that the graph does not have");
   }
   return absl::OkStatus();
 }
