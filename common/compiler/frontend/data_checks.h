@@ -3,20 +3,30 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "common/compiler/ir/shape.h"
 #include "gradmesh/v1/data.pb.h"
+#include "gradmesh/v1/job.pb.h"
 #include "gradmesh/v1/program.pb.h"
 
-// Finds the cells that a Program cannot take, before it meets them.
+// These functions check the summary of a job's data against its Program, so that a bad id or label
+// is reported before training starts. Errors are INVALID_ARGUMENT, and name the place in the data
+// if one cell is at fault.
 namespace gradmesh {
 
-// Such as `the output "score" with shape [B, 1]`, for error messages.
+// Returns text such as `the output "score" with shape [B, 1]`, for an error message.
 std::string DescribeOutput(const v1::LossSpec& loss, const Shape& shape);
 
-// Refuses ids outside their tables.
+// Refuses ids that lie outside the embedding tables that they index.
 absl::Status CheckIds(const v1::Graph& graph, const v1::DataSummary& data);
+
+// Refuses a feature that must hold numbers, but gives vocabulary ids that differ from the numbers
+// in the file. Two named classes may stand for 0 and 1, and a job with `sort_classes` asks for the
+// ids. `role` is the key of the job that names the feature.
+absl::Status CheckHoldsNumbers(std::string_view role, const std::string& name,
+                               const v1::DataSpec& data, const v1::FeatureSummary& summary);
 
 struct LabelRange {
   double smallest;
@@ -25,7 +35,8 @@ struct LabelRange {
   std::string rule;
 };
 
-// Returns the labels that the loss of an output of this shape is defined for, unless all are.
+// Returns the range of labels for which the loss is defined, given the shape of the output. Returns
+// nothing if the loss takes any number.
 std::optional<LabelRange> RangeOfLabels(const v1::LossSpec& loss, const Shape& output,
                                         const v1::FeatureSummary& labels, bool some_are_masked);
 
