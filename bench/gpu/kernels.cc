@@ -29,11 +29,11 @@ class Benchmark {
  public:
   Benchmark(const rank::Gpu& gpu, int64_t weights)
       : gpu_(gpu), kernels_(gpu.kernels()), stream_(gpu.current_stream()), rows_(weights / kWidth) {
-    for (Tensor* array : {&weights_, &gradient_, &slots_[0], &slots_[1]}) {
+    for (Tensor* array : {&weights_, &gradient_, &state_[0], &state_[1]}) {
       *array = at::empty({rows_, kWidth}, gpu.device());
-      Fill(*array, {kernels::Distribution::Draw::kUniform, 1, 0.5f});
+      Fill(*array, {kernels::Distribution::Kind::kUniform, 1, 0.5f});
     }
-    bandwidth_ = 2 * Bytes(weights_) / Seconds([&] { slots_[0].copy_(slots_[1]); });
+    bandwidth_ = 2 * Bytes(weights_) / Seconds([&] { state_[0].copy_(state_[1]); });
   }
 
   void Run() {
@@ -42,7 +42,7 @@ class Benchmark {
     DenseUpdates();
     SparseUpdates();
     RowReads();
-    Sweeps();
+    WholeArrayPasses();
   }
 
  private:
@@ -91,7 +91,7 @@ class Benchmark {
     for (const Tensor& variable : Variables(weights_)) {
       const int64_t at = variable.storage_offset();
       targets.push_back({.weights = Data(variable),
-                         .slots = {Data(slots_[0]) + at, Data(slots_[1]) + at},
+                         .state = {Data(state_[0]) + at, Data(state_[1]) + at},
                          .rows = variable.numel(),
                          .gradient = Data(gradient_) + at,
                          .gradient_squares = sums_.data_ptr<double>(),
@@ -118,8 +118,8 @@ class Benchmark {
   void DenseUpdates() const {
     const auto w = Variables(weights_);
     const auto g = Variables(gradient_);
-    const auto m = Variables(slots_[0]);
-    const auto v = Variables(slots_[1]);
+    const auto m = Variables(state_[0]);
+    const auto v = Variables(state_[1]);
     const auto root_of = [](at::TensorList squares) {
       auto roots = at::_foreach_sqrt(squares);
       at::_foreach_add_(roots, 1e-7);
@@ -129,8 +129,9 @@ class Benchmark {
       at::_foreach_mul_(squares, 0.999);
       at::_foreach_addcmul_(squares, newest, newest, 0.001);
     };
-    const auto compare = [&](const char* name, Rule rule, int slots, const Work& pytorch) {
-      Compare(name, (3 + 2 * slots) * Bytes(weights_), Update(rule, DenseTargets()), pytorch);
+    const auto compare = [&](const char* name, Rule rule, int state_tensors, const Work& pytorch) {
+      Compare(name, (3 + 2 * state_tensors) * Bytes(weights_), Update(rule, DenseTargets()),
+              pytorch);
     };
     compare("adam", Rule::kAdam, 2, [&] { FusedAdam(w, g, m, v); });
     compare("adagrad", Rule::kAdagrad, 1, [&] {
@@ -155,14 +156,14 @@ class Benchmark {
     compare("ftrl", Rule::kFtrl, 2, nullptr);
     compare("sgd with momentum", Rule::kSgd, 1,
             [&] { at::_fused_sgd_(w, g, m, 0, 0.9, 1e-6, 0, false, false, false); });
-    for (const Tensor& array : {weights_, slots_[0], slots_[1]}) array.fill_(1);
+    for (const Tensor& array : {weights_, state_[0], state_[1]}) array.fill_(1);
   }
 
   void SparseUpdates() const {
     const Tensor rows = at::arange(0, rows_, 16, at::TensorOptions(gpu_.device()).dtype(at::kLong));
     const Tensor gradient = gradient_.narrow(0, 0, rows.numel()).clone();
     kernels::UpdateTarget target = {.weights = Data(weights_),
-                                    .slots = {Data(slots_[0]), Data(slots_[1])},
+                                    .state = {Data(state_[0]), Data(state_[1])},
                                     .rows = rows_,
                                     .width = kWidth,
                                     .coverage = Coverage::kListedRows,
@@ -171,18 +172,18 @@ class Benchmark {
                                     .listed_count = rows.numel()};
     Compare("adam, lazy, on 1 row in 16", 7 * Bytes(gradient), Update(Rule::kAdam, {target}), [&] {
       const Tensor w = weights_.index_select(0, rows);
-      const Tensor m = slots_[0].index_select(0, rows);
-      const Tensor v = slots_[1].index_select(0, rows);
+      const Tensor m = state_[0].index_select(0, rows);
+      const Tensor v = state_[1].index_select(0, rows);
       FusedAdam(w, gradient, m, v);
       weights_.index_copy_(0, rows, w);
-      slots_[0].index_copy_(0, rows, m);
-      slots_[1].index_copy_(0, rows, v);
+      state_[0].index_copy_(0, rows, m);
+      state_[1].index_copy_(0, rows, v);
     });
     target.coverage = Coverage::kZeroForRest;
     Compare("adam, exact, on 1 row in 16", 6 * Bytes(weights_) + Bytes(gradient),
             Update(Rule::kAdam, {target}), [&] {
-              FusedAdam(weights_, gradient_.zero_().index_copy_(0, rows, gradient), slots_[0],
-                        slots_[1]);
+              FusedAdam(weights_, gradient_.zero_().index_copy_(0, rows, gradient), state_[0],
+                        state_[1]);
             });
   }
 
@@ -196,8 +197,8 @@ class Benchmark {
     }
     const Tensor ids = Upload(uniform);
     const Tensor offsets = at::arange(0, count + 1, kBag, ids.options());
-    const Tensor factors = slots_[1].flatten().narrow(0, 0, count);
-    const Tensor out = slots_[0].narrow(0, 0, count);
+    const Tensor factors = state_[1].flatten().narrow(0, 0, count);
+    const Tensor out = state_[0].narrow(0, 0, count);
     Compare(
         "lookup", 2 * Bytes(out),
         [&] { kernels_.GatherRows(stream_, Data(weights_), kWidth, Ids(ids), count, Data(out)); },
@@ -227,7 +228,7 @@ class Benchmark {
         [&] { sums.zero_().index_add_(0, groups, weights_.narrow(0, 0, count)); });
   }
 
-  void Sweeps() const {
+  void WholeArrayPasses() const {
     const auto targets = DenseTargets();
     const auto gradients = Variables(gradient_);
     const Runs whole(weights_.sizes(), Box::Whole(weights_.sizes()));
@@ -248,7 +249,7 @@ class Benchmark {
         [&] { at::native_dropout(weights_, 0.1, true); });
     Compare(
         "normal initializer", bytes,
-        [&] { Fill(weights_, {kernels::Distribution::Draw::kNormal, 0, 1}); },
+        [&] { Fill(weights_, {kernels::Distribution::Kind::kNormal, 0, 1}); },
         [&] { weights_.normal_(); });
   }
 
@@ -260,7 +261,7 @@ class Benchmark {
   const Tensor step_ = at::ones({}, gpu_.device());
   Tensor weights_;
   Tensor gradient_;
-  std::array<Tensor, 2> slots_;
+  std::array<Tensor, 2> state_;
   double bandwidth_ = 0;
 };
 

@@ -17,14 +17,14 @@ namespace {
 using namespace kernels;  // NOLINT(google-build-using-namespace)
 
 // One device, with all that a test has put on it.
-class Side {
+class TestDevice {
  public:
   struct Contents {
     std::vector<float> floats;
     std::vector<double> sums;
   };
 
-  explicit Side(bool is_cpu) : is_cpu_(is_cpu) {}
+  explicit TestDevice(bool is_cpu) : is_cpu_(is_cpu) {}
 
   const Kernels& kernels() const { return is_cpu_ ? CpuKernels() : CudaKernels(); }
   Stream stream() const { return is_cpu_ ? Stream() : TestStream(); }
@@ -82,14 +82,14 @@ class Side {
 };
 
 // With no tolerance, floats must be equal. Sums of many are added in another order, and may differ.
-void ExpectAsOnCpu(const std::function<void(Side&)>& run, double tolerance = 0) {
+void ExpectAsOnCpu(const std::function<void(TestDevice&)>& run, double tolerance = 0) {
   const auto on = [&](bool is_cpu) {
-    Side side(is_cpu);
-    run(side);
-    return side.Read();
+    TestDevice device(is_cpu);
+    run(device);
+    return device.Read();
   };
-  const Side::Contents want = on(true);
-  const Side::Contents got = on(false);
+  const TestDevice::Contents want = on(true);
+  const TestDevice::Contents got = on(false);
   for (size_t i = 0; i < want.floats.size(); ++i) {
     const double allowed = tolerance * std::max(1.0f, std::abs(want.floats[i]));
     if (!(std::abs(got.floats[i] - want.floats[i]) <= allowed)) {
@@ -99,28 +99,29 @@ void ExpectAsOnCpu(const std::function<void(Side&)>& run, double tolerance = 0) 
   for (size_t i = 0; i < want.sums.size(); ++i) {
     ASSERT_NEAR(got.sums[i], want.sums[i], 1e-5 * want.sums[i]) << "at sum " << i;
   }
-  const Side::Contents again = on(false);
+  const TestDevice::Contents again = on(false);
   EXPECT_TRUE(again.floats == got.floats && again.sums == got.sums) << "a second run differs";
 }
 
-UpdateTarget MakeTarget(Side& side, Coverage coverage, int64_t rows, int64_t width, int skew = 0) {
+UpdateTarget MakeTarget(TestDevice& device, Coverage coverage, int64_t rows, int64_t width,
+                        int skew = 0) {
   std::vector<int64_t> listed;
   for (int64_t row = 0; row < rows; ++row) {
     if (coverage == Coverage::kDense || RandomBits(width, row) % 3 == 0) listed.push_back(row);
   }
-  UpdateTarget target = {.weights = side.Noise(rows * width),
+  UpdateTarget target = {.weights = device.Noise(rows * width),
                          .rows = rows,
                          .width = width,
                          .coverage = coverage,
-                         .gradient = side.Noise(std::ssize(listed) * width, skew),
-                         .listed_rows = side.Put(listed),
+                         .gradient = device.Noise(std::ssize(listed) * width, skew),
+                         .listed_rows = device.Put(listed),
                          .listed_count = std::ssize(listed)};
-  for (float*& slot : target.slots) slot = side.Noise(rows * width, 0, 5);
+  for (float*& tensor : target.state) tensor = device.Noise(rows * width, 0, 5);
   return target;
 }
 
 // Empty, smaller than a Pack, odd, not aligned, and of several blocks; in each coverage.
-std::vector<UpdateTarget> MakeTargets(Side& side) {
+std::vector<UpdateTarget> MakeTargets(TestDevice& device) {
   std::vector<UpdateTarget> targets;
   for (const Coverage coverage :
        {Coverage::kDense, Coverage::kListedRows, Coverage::kZeroForRest}) {
@@ -131,7 +132,7 @@ std::vector<UpdateTarget> MakeTargets(Side& side) {
                                             {450, 12, 1},
                                             {450, 12, 0},
                                             {5, 3000, 0}}) {
-      targets.push_back(MakeTarget(side, coverage, rows, width, skew));
+      targets.push_back(MakeTarget(device, coverage, rows, width, skew));
     }
   }
   return targets;
@@ -153,50 +154,51 @@ UpdateStep StepOf(Rule rule, bool variant) {
 }
 
 // The target is the later rows of a box that cuts the columns of its variable.
-void UseNarrowSlots(Side& side, UpdateTarget& target) {
+void UseBFloat16State(TestDevice& device, UpdateTarget& target) {
   const Runs part(std::vector{target.rows + 2, target.width + 5},
                   {{1, 3}, {target.rows + 1, target.width}});
   const auto words = std::bit_cast<std::array<int64_t, sizeof part / sizeof(int64_t)>>(part);
-  target.narrow_slots = {
+  target.bfloat16_state = {
       .key = 7,
-      .part = reinterpret_cast<const Runs*>(side.Put(std::vector(words.begin(), words.end()))),
+      .part = reinterpret_cast<const Runs*>(device.Put(std::vector(words.begin(), words.end()))),
       .first = target.width};
   constexpr uint16_t kSix = 0x40c0;
-  for (uint16_t*& slot : target.narrow_slots.values) {
-    slot = side.Put(std::vector(target.rows * target.width, kSix));
+  for (uint16_t*& tensor : target.bfloat16_state.values) {
+    tensor = device.Put(std::vector(target.rows * target.width, kSix));
   }
 }
 
-void UpdateAll(Side& side, const UpdateStep& step) {
-  std::vector<UpdateTarget> targets = MakeTargets(side);
-  double* const penalty = side.Put<double>({1});
-  double* const squares = side.Put<double>({36, 49});
+void UpdateAll(TestDevice& device, const UpdateStep& step) {
+  std::vector<UpdateTarget> targets = MakeTargets(device);
+  double* const penalty = device.Put<double>({1});
+  double* const squares = device.Put<double>({36, 49});
   for (UpdateTarget& target : targets) {
     target.gradient_squares = target.step_squares = squares;
     target.penalty = penalty;
-    if (step.has_narrow_slots) UseNarrowSlots(side, target);
+    if (step.has_bfloat16_state) UseBFloat16State(device, target);
     if (!step.variant) continue;
     target.l1 = target.decay = target.coupled_decay = target.clip_epsilon = 0.01f;
     target.l2 = 0.02f;
     (target.width == 1 ? target.clip_value : target.clip_norm) = 0.5f;
   }
-  side.kernels().Update(side.stream(), step, targets);
+  device.kernels().Update(device.stream(), step, targets);
 }
 
 TEST(CudaKernels, EveryOptimizerGivesTheBitsOfTheCpu) {
   for (int rule = 0; rule <= static_cast<int>(Rule::kLion); ++rule) {
     for (const bool variant : {false, true}) {
       SCOPED_TRACE(testing::Message() << "rule " << rule << ", variant " << variant);
-      ExpectAsOnCpu([&](Side& side) { UpdateAll(side, StepOf(static_cast<Rule>(rule), variant)); });
+      ExpectAsOnCpu(
+          [&](TestDevice& device) { UpdateAll(device, StepOf(static_cast<Rule>(rule), variant)); });
     }
   }
 }
 
-TEST(CudaKernels, NarrowSlotsAreRoundedAsOnTheCpu) {
+TEST(CudaKernels, BFloat16StateIsRoundedAsOnTheCpu) {
   for (const Rule rule : {Rule::kSgd, Rule::kAdam, Rule::kLamb}) {
     UpdateStep step = StepOf(rule, true);
-    step.has_narrow_slots = true;
-    ExpectAsOnCpu([&](Side& side) { UpdateAll(side, step); });
+    step.has_bfloat16_state = true;
+    ExpectAsOnCpu([&](TestDevice& device) { UpdateAll(device, step); });
   }
 }
 
@@ -204,41 +206,41 @@ TEST(CudaKernels, NarrowSlotsAreRoundedAsOnTheCpu) {
 TEST(CudaKernels, FtrlWithAnotherPowerIsClose) {
   UpdateStep step = StepOf(Rule::kFtrl, false);
   step.ftrl.power = 0.3f;
-  ExpectAsOnCpu([&](Side& side) { UpdateAll(side, step); }, 2e-5);
+  ExpectAsOnCpu([&](TestDevice& device) { UpdateAll(device, step); }, 2e-5);
 }
 
 TEST(CudaKernels, NormsAddToSumsOfTheirOwnOrToASharedOne) {
-  ExpectAsOnCpu([](Side& side) {
-    std::vector<UpdateTarget> targets = MakeTargets(side);
+  ExpectAsOnCpu([](TestDevice& device) {
+    std::vector<UpdateTarget> targets = MakeTargets(device);
     // More than one launch takes.
     for (int rows = 1; rows < 120; ++rows) {
-      targets.push_back(MakeTarget(side, Coverage::kDense, rows, 1));
+      targets.push_back(MakeTarget(device, Coverage::kDense, rows, 1));
     }
-    double* const shared = side.Put<double>({2});
+    double* const shared = device.Put<double>({2});
     for (size_t i = 0; i < targets.size(); ++i) {
       targets[i].l2 = i % 2 == 0 ? 0 : 0.1f;
-      targets[i].gradient_squares = i % 3 == 0 ? shared : side.Put<double>({0});
-      targets[i].step_squares = side.Put<double>({1, 2});
+      targets[i].gradient_squares = i % 3 == 0 ? shared : device.Put<double>({0});
+      targets[i].step_squares = device.Put<double>({1, 2});
     }
-    side.kernels().MeasureGradients(side.stream(), targets);
-    side.kernels().MeasureSteps(side.stream(), StepOf(Rule::kLamb, false), targets);
+    device.kernels().MeasureGradients(device.stream(), targets);
+    device.kernels().MeasureSteps(device.stream(), StepOf(Rule::kLamb, false), targets);
   });
 }
 
-TEST(CudaKernels, AVariableOfMoreStretchesThanBlocksIsCovered) {
-  ExpectAsOnCpu([](Side& side) {
+TEST(CudaKernels, AVariableTooLargeForTheShortestChunksIsCovered) {
+  ExpectAsOnCpu([](TestDevice& device) {
     const int64_t count = 17'000'001;
-    const UpdateTarget target = {.weights = side.Noise(count),
+    const UpdateTarget target = {.weights = device.Noise(count),
                                  .rows = count,
-                                 .gradient = side.Noise(count),
+                                 .gradient = device.Noise(count),
                                  .l2 = 0.1f,
-                                 .penalty = side.Put<double>({0})};
-    side.kernels().Update(side.stream(), StepOf(Rule::kSgd, false), {&target, 1});
+                                 .penalty = device.Put<double>({0})};
+    device.kernels().Update(device.stream(), StepOf(Rule::kSgd, false), {&target, 1});
   });
 }
 
 TEST(CudaKernels, GathersRows) {
-  ExpectAsOnCpu([](Side& side) {
+  ExpectAsOnCpu([](TestDevice& device) {
     for (const auto& [count, width, skew] : {std::tuple{0, 4, 0},
                                              {1, 1, 0},
                                              {5000, 1, 0},
@@ -246,25 +248,25 @@ TEST(CudaKernels, GathersRows) {
                                              {333, 64, 0},
                                              {333, 64, 2},
                                              {3, 5000, 0}}) {
-      const float* source = side.Noise(int64_t{50} * width, skew);
-      const int64_t* rows = side.Ids(count, 50);
-      side.kernels().GatherRows(side.stream(), source, width, rows, count,
-                                side.Noise(int64_t{count} * width));
+      const float* source = device.Noise(int64_t{50} * width, skew);
+      const int64_t* rows = device.Ids(count, 50);
+      device.kernels().GatherRows(device.stream(), source, width, rows, count,
+                                  device.Noise(int64_t{count} * width));
     }
   });
 }
 
-void SumSegments(Side& side, const std::vector<int64_t>& lengths, bool is_weighted) {
+void SumSegments(TestDevice& device, const std::vector<int64_t>& lengths, bool is_weighted) {
   std::vector<int64_t> offsets = {0};
   for (const int64_t length : lengths) offsets.push_back(offsets.back() + length);
   for (const auto& [width, skew] : {std::pair{1, 0}, {3, 0}, {8, 0}, {8, 1}, {37, 0}, {200, 0}}) {
     // Positive, so that nothing cancels.
-    const Segments segments = {std::ssize(lengths), offsets.back(), side.Put(offsets),
-                               side.Ids(offsets.back(), 50),
-                               is_weighted ? side.Noise(offsets.back(), 0, 0) : nullptr};
-    const float* source = side.Noise(int64_t{50} * width, skew, 0);
-    side.kernels().SumRows(side.stream(), source, width, segments,
-                           side.Noise(segments.count * width));
+    const Segments segments = {std::ssize(lengths), offsets.back(), device.Put(offsets),
+                               device.Ids(offsets.back(), 50),
+                               is_weighted ? device.Noise(offsets.back(), 0, 0) : nullptr};
+    const float* source = device.Noise(int64_t{50} * width, skew, 0);
+    device.kernels().SumRows(device.stream(), source, width, segments,
+                             device.Noise(segments.count * width));
   }
 }
 
@@ -273,10 +275,10 @@ TEST(CudaKernels, ShortSegmentsAreAddedInOrder) {
   for (size_t i = 0; i < lengths.size(); ++i) lengths[i] = static_cast<int64_t>(i % 11);
   lengths[7] = kLongestOrderedSegment;
   for (const bool is_weighted : {false, true}) {
-    ExpectAsOnCpu([&](Side& side) {
-      SumSegments(side, lengths, is_weighted);
-      SumSegments(side, {}, is_weighted);
-      SumSegments(side, {0, 0}, is_weighted);
+    ExpectAsOnCpu([&](TestDevice& device) {
+      SumSegments(device, lengths, is_weighted);
+      SumSegments(device, {}, is_weighted);
+      SumSegments(device, {0, 0}, is_weighted);
     });
   }
 }
@@ -286,9 +288,9 @@ TEST(CudaKernels, LongSegmentsAreSharedByABlock) {
   mostly_short[0] = mostly_short[299] = 1001;
   mostly_short[1] = kLongestOrderedSegment + 1;
   ExpectAsOnCpu(
-      [&](Side& side) {
-        SumSegments(side, mostly_short, true);
-        SumSegments(side, {700, 0, 5, 300}, false);
+      [&](TestDevice& device) {
+        SumSegments(device, mostly_short, true);
+        SumSegments(device, {700, 0, 5, 300}, false);
       },
       1e-5);
 }
@@ -302,26 +304,26 @@ void ForEachPart(const std::function<void(const Runs&, int64_t)>& visit) {
   }
 }
 
-TEST(CudaKernels, DropoutAndUniformDrawsFollowTheGlobalPosition) {
-  ExpectAsOnCpu([](Side& side) {
+TEST(CudaKernels, DropoutAndUniformValuesFollowTheGlobalPosition) {
+  ExpectAsOnCpu([](TestDevice& device) {
     ForEachPart([&](const Runs& part, int64_t count) {
-      side.kernels().Fill(side.stream(), {Distribution::Draw::kUniform, 1, 2}, 5, part,
-                          side.Noise(count));
-      float* const in = side.Noise(count);
-      side.kernels().Dropout(side.stream(), 0.25f, 6, part, in, side.Noise(count, 1));
-      side.kernels().Dropout(side.stream(), 0.5f, 7, part, in, in);
+      device.kernels().Fill(device.stream(), {Distribution::Kind::kUniform, 1, 2}, 5, part,
+                            device.Noise(count));
+      float* const in = device.Noise(count);
+      device.kernels().Dropout(device.stream(), 0.25f, 6, part, in, device.Noise(count, 1));
+      device.kernels().Dropout(device.stream(), 0.5f, 7, part, in, in);
     });
   });
 }
 
 // Each library has its own log and cos.
-TEST(CudaKernels, NormalDrawsAreClose) {
+TEST(CudaKernels, NormalValuesAreClose) {
   ExpectAsOnCpu(
-      [](Side& side) {
+      [](TestDevice& device) {
         ForEachPart([&](const Runs& part, int64_t count) {
-          for (const auto draw :
-               {Distribution::Draw::kNormal, Distribution::Draw::kTruncatedNormal}) {
-            side.kernels().Fill(side.stream(), {draw, 0, 1}, 5, part, side.Noise(count));
+          for (const auto kind :
+               {Distribution::Kind::kNormal, Distribution::Kind::kTruncatedNormal}) {
+            device.kernels().Fill(device.stream(), {kind, 0, 1}, 5, part, device.Noise(count));
           }
         });
       },
@@ -329,10 +331,11 @@ TEST(CudaKernels, NormalDrawsAreClose) {
 }
 
 TEST(CudaKernels, AddsPenalties) {
-  ExpectAsOnCpu([](Side& side) {
+  ExpectAsOnCpu([](TestDevice& device) {
     for (const auto& [count, skew] : {std::pair{0, 0}, {3, 0}, {70'001, 0}, {70'001, 3}}) {
-      const float* values = side.Noise(count, skew);
-      side.kernels().AddPenalty(side.stream(), values, count, 0.1f, 0.2f, side.Put<double>({1}));
+      const float* values = device.Noise(count, skew);
+      device.kernels().AddPenalty(device.stream(), values, count, 0.1f, 0.2f,
+                                  device.Put<double>({1}));
     }
   });
 }
@@ -343,10 +346,10 @@ TEST(CudaKernels, CountsWhatIsNotFinite) {
   values[5000] = INFINITY;
   values[10'002] = -INFINITY;
   for (const bool is_cpu : {true, false}) {
-    Side side(is_cpu);
-    side.kernels().CountNonFinite(side.stream(), side.Put(values), std::ssize(values),
-                                  side.Put<double>({10}));
-    EXPECT_THAT(side.Read().sums, testing::Contains(13));
+    TestDevice device(is_cpu);
+    device.kernels().CountNonFinite(device.stream(), device.Put(values), std::ssize(values),
+                                    device.Put<double>({10}));
+    EXPECT_THAT(device.Read().sums, testing::Contains(13));
   }
 }
 

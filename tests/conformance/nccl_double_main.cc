@@ -75,7 +75,7 @@ TEST_F(NcclFaults, OnlyACommunicatorThatWasClosedIsFreed) {
   EXPECT_EQ(state_.open_communicators, open);
 }
 
-TEST_F(NcclFaults, ThePulseShowsARankThatIsBlockedInNcclAsWaiting) {
+TEST_F(NcclFaults, ProgressShowsARankThatIsBlockedInNcclAsWaiting) {
   std::vector<bool> was_waiting;
   state_.while_blocked = [&] {
     was_waiting.push_back(comm::CommProgress::Get().Read().is_waiting);
@@ -135,7 +135,7 @@ TEST_F(NcclFaults, AnUnevenGatherBringsEachRemoteByteIntoAHostOnce) {
   EXPECT_EQ(entered[host], remote);
 }
 
-TEST_F(NcclFaults, ThePulseTellsAGpuThatComputesFromOneThatWaits) {
+TEST_F(NcclFaults, ProgressTellsAGpuThatComputesFromOneThatWaits) {
   bool has_computed = false;
   CudaStream()->AddUntilTrue([&] { return has_computed; });
   state_.fault = Fault::kSilentStall;

@@ -20,7 +20,7 @@ target_compile_options(gradmesh_cuda_double PRIVATE
 set(nccl ${PROJECT_SOURCE_DIR}/worker/comm/nccl)
 gradmesh_library(nccl_double
   SOURCES nccl/debug_log.cc nccl/nccl.cc nccl/transfer.cc
-          ${nccl}/backlog.cc ${nccl}/nccl_stream.cc ${nccl}/nccl_communicator.cc
+          ${nccl}/nccl_communicator.cc ${nccl}/nccl_stream.cc ${nccl}/pending_collectives.cc
   DEPENDS gradmesh::comm gradmesh::cuda_double)
 target_include_directories(gradmesh_nccl_double PUBLIC nccl/include)
 

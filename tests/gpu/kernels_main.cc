@@ -19,7 +19,7 @@ TEST(CudaKernels, ReachElementsBeyondTwoToThe31) {
   const kernels::Kernels& gpu = kernels::CudaKernels();
   auto* const table = static_cast<float*>(Allocate(kRows * kWidth * sizeof(float)));
   const std::vector<int64_t> shape = {kRows, kWidth};
-  const kernels::Distribution uniform = {kernels::Distribution::Draw::kUniform, 0, 1};
+  const kernels::Distribution uniform = {kernels::Distribution::Kind::kUniform, 0, 1};
   gpu.Fill(TestStream(), uniform, 1, Runs(shape, Box::Whole(shape)), table);
 
   const Array<int64_t> last({kRows - 1});
@@ -35,7 +35,7 @@ TEST(CudaKernels, ReachElementsBeyondTwoToThe31) {
     gpu.Update(TestStream(), {.learning_rate = 1}, {&target, 1});
   }
   gpu.GatherRows(TestStream(), table, kWidth, last.data(), 1, row.data());
-  EXPECT_EQ(row.Read().back(), kernels::DrawElement(uniform, 1, kRows * kWidth - 1) - 1 - 1);
+  EXPECT_EQ(row.Read().back(), kernels::SampleElement(uniform, 1, kRows * kWidth - 1) - 1 - 1);
   Free(table);
 }
 

@@ -17,6 +17,8 @@
 #include "tests/property/random_job.h"
 #include "worker/comm/mpi/mpi_communicator.h"
 #include "worker/prepare/task.h"
+#include "worker/rank/checkpoint/weights_file.h"
+#include "worker/rank/feed/batch_reader.h"
 #include "worker/rank/parameters/pieces.h"
 #include "worker/rank/train/trainer.h"
 
@@ -59,17 +61,18 @@ class Training {
  public:
   Training(const v1::Task& task, comm::Communicator& ranks)
       : context_(RankContext::Join(task.train().plan(), Device::Cpu(1), ranks).value()),
-        trainer_(Trainer::Create(LocalFileSystem(), task, context_).value()),
+        model_(LoadModel(LocalFileSystem(), task, context_).value()),
+        trainer_(task.spec(), context_, *model_),
         reader_(BatchReader::Open(LocalFileSystem(), task, data::kTrain, context_).value()),
         schedule_(task.spec(), task.train().data()) {}
 
   void Step(int64_t step) {
     const v1::Position before = schedule_.After(step - 1);
-    StepTimer time;
+    StepTimer timer;
     loss_ =
-        trainer_->Step(reader_.Read(before.epochs(), before.rows()), step, {}, time)->Read()->loss;
-    trainer_->Settle();
-    loss_ += trainer_->TakeLatePenalties(1)->at(0);
+        trainer_.Step(reader_.Read(before.epochs(), before.rows()), step, {}, timer)->Read()->loss;
+    trainer_.FlushDeferredSteps();
+    loss_ += trainer_.TakeLatePenalties(1)->at(0);
     EXPECT_TRUE(std::isfinite(loss_));
   }
 
@@ -89,25 +92,26 @@ class Training {
   // Each of our weights and slots, with the same part of the other's.
   std::vector<std::pair<at::Tensor, at::Tensor>> State(const Training& one_rank) const {
     std::vector<std::pair<at::Tensor, at::Tensor>> pairs;
-    const Shards& shards = trainer_->shards();
-    pairs.reserve(shards.size() * (1 + kernels::kMostSlots));
+    const Shards& shards = trainer_.shards();
+    pairs.reserve(shards.size() * (1 + kernels::kMostStateTensors));
     for (size_t v = 0; v < shards.size(); ++v) {
       pairs.emplace_back(shards[v]->values(),
-                         InArray(one_rank.trainer_->shards()[v]->values(), shards[v]->box()));
+                         InArray(one_rank.trainer_.shards()[v]->values(), shards[v]->box()));
     }
-    const auto& entries = trainer_->optimizer().entries();
+    const auto& entries = trainer_.optimizer().entries();
     for (size_t e = 0; e < entries.size(); ++e) {
-      for (size_t slot = 0; slot < entries[e].slots.size(); ++slot) {
-        const at::Tensor& whole = one_rank.trainer_->optimizer().entries()[e].slots[slot];
-        pairs.emplace_back(entries[e].slots[slot], entries[e].shard->TrainedPartOf(
-                                                       InArray(whole, entries[e].shard->box())));
+      for (size_t index = 0; index < entries[e].state.size(); ++index) {
+        const at::Tensor& whole = one_rank.trainer_.optimizer().entries()[e].state[index];
+        pairs.emplace_back(entries[e].state[index], entries[e].shard->TrainedPartOf(
+                                                        InArray(whole, entries[e].shard->box())));
       }
     }
     return pairs;
   }
 
   const RankContext context_;
-  const std::unique_ptr<Trainer> trainer_;
+  const std::unique_ptr<ShardedModel> model_;
+  Trainer trainer_;
   const BatchReader reader_;
   const BatchSchedule schedule_;
   double loss_ = 0;

@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t kRows = 700;
 
 struct Outcome {
-  std::array<std::vector<float>, 1 + kMostSlots> arrays;
+  std::array<std::vector<float>, 1 + kMostStateTensors> arrays;
   std::vector<float> rows_read;
   std::vector<double> penalties;
 };
@@ -26,9 +26,11 @@ struct Trial {
 };
 
 // With no `settle_every`, each step sweeps the whole table.
-Outcome Train(const Trial& trial, std::optional<int> settle_every) {
+Outcome Train(const Trial& trial, std::optional<int> catch_up_every) {
   Outcome outcome;
-  for (int a = 0; a <= kMostSlots; ++a) outcome.arrays[a] = Noise(kRows * trial.width, a, a - 1);
+  for (int a = 0; a <= kMostStateTensors; ++a) {
+    outcome.arrays[a] = Noise(kRows * trial.width, a, a - 1);
+  }
   DeferredSteps deferred(kRows);
   for (int step = 1; step <= trial.steps; ++step) {
     const std::vector<int64_t> read = {3, static_cast<int64_t>(RandomBits(7, step) % kRows), 3};
@@ -51,7 +53,7 @@ Outcome Train(const Trial& trial, std::optional<int> settle_every) {
                                  .epsilon = 1e-7f};
     UpdateTarget target = {
         .weights = outcome.arrays[0].data(),
-        .slots = {outcome.arrays[1].data(), outcome.arrays[2].data(), outcome.arrays[3].data()},
+        .state = {outcome.arrays[1].data(), outcome.arrays[2].data(), outcome.arrays[3].data()},
         .rows = kRows,
         .width = trial.width,
         .coverage = Coverage::kZeroForRest,
@@ -62,13 +64,13 @@ Outcome Train(const Trial& trial, std::optional<int> settle_every) {
         .l2 = 0.02f,
         .penalty = &outcome.penalties.emplace_back(),
         .decay = settings.learning_rate / 10};
-    if (settle_every) target = deferred.Defer(settings, target);
+    if (catch_up_every) target = deferred.Defer(settings, target);
     CpuKernels().Update({}, settings, {&target, 1});
-    if (settle_every && step % *settle_every == 0) deferred.Settle();
+    if (catch_up_every && step % *catch_up_every == 0) deferred.CatchUpAll();
   }
-  deferred.Settle();
+  deferred.CatchUpAll();
   const std::vector<double> late = deferred.TakePenalties();
-  EXPECT_EQ(late.size(), settle_every ? trial.steps : 0);
+  EXPECT_EQ(late.size(), catch_up_every ? trial.steps : 0);
   for (size_t i = 0; i < late.size(); ++i) outcome.penalties.at(i) += late[i];
   return outcome;
 }
@@ -90,7 +92,7 @@ class Deferring : public OnEachTarget {
 
 GM_INSTANTIATE_ON_EACH_TARGET(Deferring);
 
-TEST_P(Deferring, GivesTheBitsOfASweepAtEachStep) {
+TEST_P(Deferring, GivesTheBitsOfUpdatingEveryRowAtEachStep) {
   for (const Rule rule : {Rule::kSgd, Rule::kAdagrad, Rule::kRmsprop, Rule::kAdam, Rule::kAdadelta,
                           Rule::kFtrl, Rule::kLion}) {
     for (const int64_t width : {16, 37}) ExpectSameAsSweeping({rule, width, 40});
@@ -99,7 +101,7 @@ TEST_P(Deferring, GivesTheBitsOfASweepAtEachStep) {
   ExpectSameAsSweeping({Rule::kAdam, 17, 300});
 }
 
-TEST_P(Deferring, NoPenaltyDependsOnWhenItSettlesOrOnTheThreads) {
+TEST_P(Deferring, NoPenaltyDependsOnWhenRowsCatchUpOrOnTheThreads) {
   const Trial trial = {Rule::kAdam, 100, 40};
   const Outcome never = Train(trial, 1000);
   const int threads = omp_get_max_threads();

@@ -21,18 +21,18 @@ float Max(float a, float b) { return std::max(a, b); }
 float Sign(float x) { return static_cast<float>((x > 0) - (x < 0)); }
 #include "worker/kernels/update_rules.inc"
 
-struct State {
-  bool operator==(const State&) const = default;
+struct Arrays {
+  bool operator==(const Arrays&) const = default;
 
   std::vector<float> weights;
-  std::array<std::vector<float>, kMostSlots> slots;
+  std::array<std::vector<float>, kMostStateTensors> state;
 };
 
-struct SlotsAt {
-  float Get(int slot) const { return state.slots[slot][element]; }
-  void Set(int slot, float value) const { state.slots[slot][element] = value; }
+struct StateAt {
+  float Get(int index) const { return arrays.state[index][element]; }
+  void Set(int index, float value) const { arrays.state[index][element] = value; }
 
-  State& state;
+  Arrays& arrays;
   int64_t element;
 };
 
@@ -45,11 +45,11 @@ class CpuKernel : public OnEachTarget {
       if (coverage == Coverage::kDense || RandomBits(1, row) % 3 == 0) listed.push_back(row);
     }
     const std::vector<float> gradients = Noise(std::ssize(listed) * width, 2);
-    State got = {Noise(kRows * width, 3)};
-    for (int slot = 0; slot < kMostSlots; ++slot) {
-      got.slots[slot] = Noise(kRows * width, 4 + slot, 5);
+    Arrays got = {Noise(kRows * width, 3)};
+    for (int index = 0; index < kMostStateTensors; ++index) {
+      got.state[index] = Noise(kRows * width, 4 + index, 5);
     }
-    State want = got;
+    Arrays want = got;
 
     double penalty = 0;
     std::array<double, 2> squares = {36, 36};
@@ -67,7 +67,9 @@ class CpuKernel : public OnEachTarget {
                            .clip_norm = 3,
                            .gradient_squares = &squares[0],
                            .step_squares = &squares[0]};
-    for (int slot = 0; slot < kMostSlots; ++slot) target.slots[slot] = got.slots[slot].data();
+    for (int index = 0; index < kMostStateTensors; ++index) {
+      target.state[index] = got.state[index].data();
+    }
     kernels_.Update({}, step, {&target, 1});
 
     double want_penalty = 0;
@@ -82,7 +84,7 @@ class CpuKernel : public OnEachTarget {
       gradient *= 0.5f;
       weight -= weight * 0.01f;
       weight = WithRule(step.rule, [&](auto rule) {
-        return rule.Apply(step, weight, gradient, SlotsAt{want, element});
+        return rule.Apply(step, weight, gradient, StateAt{want, element});
       });
     }
     EXPECT_TRUE(got == want) << "rule " << static_cast<int>(step.rule) << ", width " << width;
@@ -133,17 +135,17 @@ TEST_P(CpuKernel, GathersAndSumsRows) {
   EXPECT_TRUE(std::isnan(gathered.back()) && std::isnan(sums.back()));
 }
 
-TEST_P(CpuKernel, ADrawFollowsFromItsGlobalPosition) {
+TEST_P(CpuKernel, ARandomValueFollowsFromItsGlobalPosition) {
   const std::vector<int64_t> shape = {900, 101};
   const Box part = {{7, 30}, {890, 61}};
-  const Distribution normal = {Distribution::Draw::kTruncatedNormal, 1, 2};
+  const Distribution normal = {Distribution::Kind::kTruncatedNormal, 1, 2};
   std::vector<float> filled(part.elements());
   std::vector<float> dropped(part.elements(), 1);
   kernels_.Fill({}, normal, 5, Runs(shape, part), filled.data());
   kernels_.Dropout({}, 0.25f, 6, Runs(shape, part), dropped.data(), dropped.data());
   for (int64_t i = 0; i < part.elements(); ++i) {
     const int64_t position = (7 + i / 61) * 101 + 30 + i % 61;
-    ASSERT_EQ(filled[i], DrawElement(normal, 5, position));
+    ASSERT_EQ(filled[i], SampleElement(normal, 5, position));
     ASSERT_EQ(dropped[i], DropoutFactor(0.25f, 6, position));
   }
   EXPECT_NEAR(std::ranges::count(dropped, 0) / static_cast<double>(part.elements()), 0.25, 0.01);

@@ -9,28 +9,28 @@
 // Moves `count` consecutive elements of a slot in bfloat16, on any device.
 namespace gradmesh::kernels {
 
-GM_HOST_DEVICE void LoadNarrow(const NarrowSlots& slots, int slot, int64_t element, int64_t count,
-                               float* out) {
+GM_HOST_DEVICE void LoadBFloat16(const BFloat16State& state, int index, int64_t element,
+                                 int64_t count, float* out) {
   for (int64_t i = 0; i < count; ++i) {
-    const uint32_t bits = uint32_t{slots.values[slot][element + i]} << 16;
+    const uint32_t bits = uint32_t{state.values[index][element + i]} << 16;
     memcpy(out + i, &bits, sizeof bits);
   }
 }
 
-GM_HOST_DEVICE void StoreNarrow(const NarrowSlots& slots, int slot, int64_t element, int64_t count,
-                                const float* in) {
-  const int64_t length = slots.part->length();
+GM_HOST_DEVICE void StoreBFloat16(const BFloat16State& state, int index, int64_t element,
+                                  int64_t count, const float* in) {
+  const int64_t length = state.part->length();
   for (int64_t i = 0; i < count;) {
-    const int64_t at = slots.first + element + i;
-    const int64_t run = slots.part->count() == 1 ? 0 : at / length;
+    const int64_t at = state.first + element + i;
+    const int64_t run = state.part->count() == 1 ? 0 : at / length;
     const int64_t within = at - run * length;
     const int64_t end = count < i + length - within ? count : i + length - within;
-    for (int64_t position = slots.part->Start(run) + within; i < end; ++i, ++position) {
+    for (int64_t position = state.part->Start(run) + within; i < end; ++i, ++position) {
       uint32_t bits = 0;
       memcpy(&bits, in + i, sizeof bits);
       // The sum carries with the probability that the dropped bits stand for.
-      const auto noise = static_cast<uint16_t>(RandomBits(slots.key, position) >> (16 * slot));
-      slots.values[slot][element + i] = static_cast<uint16_t>((bits + noise) >> 16);
+      const auto noise = static_cast<uint16_t>(RandomBits(state.key, position) >> (16 * index));
+      state.values[index][element + i] = static_cast<uint16_t>((bits + noise) >> 16);
     }
   }
 }

@@ -6,7 +6,7 @@
 
 #include "common/base/box.h"
 #include "common/base/stream.h"
-#include "worker/kernels/draws.h"
+#include "worker/kernels/random_values.h"
 #include "worker/kernels/update.h"
 
 namespace gradmesh::kernels {

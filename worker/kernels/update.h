@@ -8,7 +8,7 @@
 // What an optimizer's pass is given.
 namespace gradmesh::kernels {
 
-inline constexpr int kMostSlots = 3;
+inline constexpr int kMostStateTensors = 3;
 
 // update_rules.inc has their arithmetic, and says which slots each uses.
 enum class Rule { kSgd, kAdagrad, kRmsprop, kAdam, kAdadelta, kFtrl, kLamb, kLion };
@@ -30,7 +30,7 @@ struct UpdateStep {
   float outer_rate = 1;
   float outer_epsilon = 0;
   // Whether the targets have `narrow_slots` instead of `slots`.
-  bool has_narrow_slots = false;
+  bool has_bfloat16_state = false;
 
   // For Lamb: the factors that correct its two means. Its learning rate is then scaled for each
   // variable.
@@ -53,8 +53,8 @@ enum class Coverage {
 
 // Slots in bfloat16. A value is rounded up or down at random, so that small changes add up in the
 // mean. The draw follows from the key and the element's position in the whole variable.
-struct NarrowSlots {
-  uint16_t* values[kMostSlots] = {};
+struct BFloat16State {
+  uint16_t* values[kMostStateTensors] = {};
   uint64_t key = 0;
   // The target is the elements of this part of the variable, from `first` on.
   const Runs* part = nullptr;
@@ -64,8 +64,8 @@ struct NarrowSlots {
 // A shard of a variable as a matrix, with its slots and its gradient.
 struct UpdateTarget {
   float* weights = nullptr;
-  float* slots[kMostSlots] = {};
-  NarrowSlots narrow_slots;
+  float* state[kMostStateTensors] = {};
+  BFloat16State bfloat16_state;
   int64_t rows = 0;
   int64_t width = 1;
 

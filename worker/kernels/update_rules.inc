@@ -64,12 +64,12 @@ struct Preparation {
 
 // Slot 0, with momentum: the velocity.
 struct Sgd {
-  template <typename V, typename Slots>
-  static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, Slots slots) {
+  template <typename V, typename State>
+  static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, State state) {
     const V descent = gradient * step.learning_rate;
     if (step.momentum == 0) return weight - descent;
-    const V velocity = slots.Get(0) * step.momentum - descent;
-    slots.Set(0, velocity);
+    const V velocity = state.Get(0) * step.momentum - descent;
+    state.Set(0, velocity);
     return weight +
            (step.variant ? velocity * step.momentum - descent : velocity) * step.outer_rate;
   }
@@ -77,10 +77,10 @@ struct Sgd {
 
 // Slot 0: the sum of squares.
 struct Adagrad {
-  template <typename V, typename Slots>
-  static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, Slots slots) {
-    const V squares = slots.Get(0) + gradient * gradient;
-    slots.Set(0, squares);
+  template <typename V, typename State>
+  static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, State state) {
+    const V squares = state.Get(0) + gradient * gradient;
+    state.Set(0, squares);
     return weight -
            Ratio(gradient * step.learning_rate, Sqrt(squares + step.epsilon) + step.outer_epsilon);
   }
@@ -88,36 +88,36 @@ struct Adagrad {
 
 // Slot 0: the mean square. Then, with momentum, the velocity; and if centered, the mean.
 struct Rmsprop {
-  template <typename V, typename Slots>
-  static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, Slots slots) {
-    V square = MovingMean(slots.Get(0), gradient * gradient, step.square_rate);
-    slots.Set(0, square);
+  template <typename V, typename State>
+  static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, State state) {
+    V square = MovingMean(state.Get(0), gradient * gradient, step.square_rate);
+    state.Set(0, square);
     if (step.variant) {
-      const int slot = step.momentum == 0 ? 1 : 2;
-      const V mean = MovingMean(slots.Get(slot), gradient, step.square_rate);
-      slots.Set(slot, mean);
+      const int index = step.momentum == 0 ? 1 : 2;
+      const V mean = MovingMean(state.Get(index), gradient, step.square_rate);
+      state.Set(index, mean);
       square = Max(square - mean * mean, V(0.0f));
     }
     const V descent =
         Ratio(gradient * step.learning_rate, Sqrt(square + step.epsilon) + step.outer_epsilon);
     if (step.momentum == 0) return weight - descent;
-    const V velocity = slots.Get(1) * step.momentum + descent;
-    slots.Set(1, velocity);
+    const V velocity = state.Get(1) * step.momentum + descent;
+    state.Set(1, velocity);
     return weight - velocity * step.outer_rate;
   }
 };
 
 // Slots 0 and 1: the mean and the mean square. Slot 2, for AMSGrad: the largest mean square.
 struct Adam {
-  template <typename V, typename Slots>
-  static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, Slots slots) {
-    const V mean = MovingMean(slots.Get(0), gradient, step.mean_rate);
-    V square = MovingMean(slots.Get(1), gradient * gradient, step.square_rate);
-    slots.Set(0, mean);
-    slots.Set(1, square);
+  template <typename V, typename State>
+  static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, State state) {
+    const V mean = MovingMean(state.Get(0), gradient, step.mean_rate);
+    V square = MovingMean(state.Get(1), gradient * gradient, step.square_rate);
+    state.Set(0, mean);
+    state.Set(1, square);
     if (step.variant) {
-      square = Max(slots.Get(2), square);
-      slots.Set(2, square);
+      square = Max(state.Get(2), square);
+      state.Set(2, square);
     }
     return weight - Ratio(mean * step.learning_rate, Sqrt(square) + step.epsilon);
   }
@@ -125,30 +125,30 @@ struct Adam {
 
 // Slots 0 and 1: the mean squares of the gradient and of the change.
 struct Adadelta {
-  template <typename V, typename Slots>
-  static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, Slots slots) {
-    const V square = MovingMean(slots.Get(0), gradient * gradient, step.square_rate);
+  template <typename V, typename State>
+  static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, State state) {
+    const V square = MovingMean(state.Get(0), gradient * gradient, step.square_rate);
     const V change =
-        Ratio(gradient * Sqrt(slots.Get(1) + step.epsilon), Sqrt(square + step.epsilon));
-    slots.Set(0, square);
-    slots.Set(1, MovingMean(slots.Get(1), change * change, step.square_rate));
+        Ratio(gradient * Sqrt(state.Get(1) + step.epsilon), Sqrt(square + step.epsilon));
+    state.Set(0, square);
+    state.Set(1, MovingMean(state.Get(1), change * change, step.square_rate));
     return weight - change * step.learning_rate;
   }
 };
 
 // Slots 0 and 1: the sum of squares, and the linear term.
 struct Ftrl {
-  template <typename V, typename Slots>
-  static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, Slots slots) {
+  template <typename V, typename State>
+  static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, State state) {
     if (step.learning_rate == 0) return weight;
-    const V before = slots.Get(0);
+    const V before = state.Get(0);
     const V squares = before + gradient * gradient;
     const V root = step.ftrl.power == 0.5f ? Sqrt(squares) : Pow(squares, step.ftrl.power);
     const V root_before = step.ftrl.power == 0.5f ? Sqrt(before) : Pow(before, step.ftrl.power);
-    const V linear = slots.Get(1) + (gradient + weight * (2 * step.ftrl.shrinkage) -
+    const V linear = state.Get(1) + (gradient + weight * (2 * step.ftrl.shrinkage) -
                                      (root - root_before) / step.learning_rate * weight);
-    slots.Set(0, squares);
-    slots.Set(1, linear);
+    state.Set(0, squares);
+    state.Set(1, linear);
     return Ratio(Clamp(linear, step.ftrl.l1) - linear,
                  (root + step.ftrl.beta) / step.learning_rate + 2 * step.ftrl.l2);
   }
@@ -161,29 +161,29 @@ struct Lamb {
     return squares[0] > 0 && squares[1] > 0 ? sqrt(squares[0] / squares[1]) : 1;
   }
 
-  template <typename V, typename Slots>
-  static GM_HOST_DEVICE V Direction(const UpdateStep& step, V gradient, Slots slots, bool store) {
-    const V mean = MovingMean(slots.Get(0), gradient, step.mean_rate);
-    const V square = MovingMean(slots.Get(1), gradient * gradient, step.square_rate);
+  template <typename V, typename State>
+  static GM_HOST_DEVICE V Direction(const UpdateStep& step, V gradient, State state, bool store) {
+    const V mean = MovingMean(state.Get(0), gradient, step.mean_rate);
+    const V square = MovingMean(state.Get(1), gradient * gradient, step.square_rate);
     if (store) {
-      slots.Set(0, mean);
-      slots.Set(1, square);
+      state.Set(0, mean);
+      state.Set(1, square);
     }
     return Ratio(mean * step.mean_correction, Sqrt(square * step.square_correction) + step.epsilon);
   }
 
-  template <typename V, typename Slots>
-  static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, Slots slots) {
-    return weight - Direction(step, gradient, slots, /*store=*/true) * step.learning_rate;
+  template <typename V, typename State>
+  static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, State state) {
+    return weight - Direction(step, gradient, state, /*store=*/true) * step.learning_rate;
   }
 };
 
 // Slot 0: the mean, which moves at the second of the two rates.
 struct Lion {
-  template <typename V, typename Slots>
-  static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, Slots slots) {
-    const V mean = slots.Get(0);
-    slots.Set(0, MovingMean(mean, gradient, step.square_rate));
+  template <typename V, typename State>
+  static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, State state) {
+    const V mean = state.Get(0);
+    state.Set(0, MovingMean(mean, gradient, step.square_rate));
     return weight - Sign(MovingMean(mean, gradient, step.mean_rate)) * step.learning_rate;
   }
 };
@@ -205,8 +205,8 @@ class Pass {
 
   // Adds to the phase's sums: the squares that it measures, or the penalty. An update stores the
   // slots, and returns the new weight.
-  template <typename V, typename Slots>
-  GM_HOST_DEVICE V Visit(V weight, V gradient, Slots slots, V& first_sum, V& second_sum) const {
+  template <typename V, typename State>
+  GM_HOST_DEVICE V Visit(V weight, V gradient, State state, V& first_sum, V& second_sum) const {
     if (l1_ != 0 || l2_ != 0) {
       const V penalty = Penalize(l1_, l2_, weight, gradient);
       if constexpr (kPhase == Phase::kUpdate) first_sum = first_sum + penalty;
@@ -215,11 +215,11 @@ class Pass {
     if constexpr (kPhase == Phase::kMeasureGradient) {
       first_sum = first_sum + gradient * gradient;
     } else if constexpr (kPhase == Phase::kMeasureStep) {
-      const V direction = Lamb::Direction(step_, gradient, slots, /*store=*/false);
+      const V direction = Lamb::Direction(step_, gradient, state, /*store=*/false);
       first_sum = first_sum + weight * weight;
       second_sum = second_sum + direction * direction;
     } else {
-      weight = Method::Apply(step_, weight, gradient, slots);
+      weight = Method::Apply(step_, weight, gradient, state);
     }
     return weight;
   }
@@ -278,6 +278,6 @@ inline auto WithRule(Rule rule, Use use) {
 
 // Calls `use` with std::true_type or std::false_type, for whether slots are in bfloat16.
 template <typename Use>
-inline auto WithSlotType(const UpdateStep& step, Use use) {
-  return step.has_narrow_slots ? use(std::true_type()) : use(std::false_type());
+inline auto WithStateType(const UpdateStep& step, Use use) {
+  return step.has_bfloat16_state ? use(std::true_type()) : use(std::false_type());
 }

@@ -55,9 +55,9 @@ void Lease::Report(const v1::RankActivity& activity) {
   *status_.mutable_activity() = activity;
 }
 
-void Lease::Report(const v1::ReadProgress& reading) {
+void Lease::Report(const v1::ReadProgress& progress) {
   const absl::MutexLock lock(mutex_);
-  *status_.mutable_reading() = reading;
+  *status_.mutable_reading() = progress;
 }
 
 void Lease::SetPhase(v1::RankStatus::Phase phase, int64_t step) {
@@ -107,13 +107,15 @@ void Lease::KeepSending() {
       message = std::exchange(pending_, {});
       *message.mutable_status() = status_;
     }
-    const comm::CommProgress::Snapshot pulse = comm::CommProgress::Get().Read();
+    const comm::CommProgress::Snapshot progress = comm::CommProgress::Get().Read();
     v1::RankStatus& status = *message.mutable_status();
     if (status.has_activity()) status.mutable_activity()->set_memory_bytes(ResidentMemory());
-    status.set_collectives(pulse.collectives);
-    status.set_transfers(pulse.transfers);
-    status.set_is_waiting(pulse.is_waiting);
-    if (pulse.is_waiting && pulse.awaited_rank >= 0) status.set_awaited_rank(pulse.awaited_rank);
+    status.set_collectives(progress.collectives);
+    status.set_transfers(progress.transfers);
+    status.set_is_waiting(progress.is_waiting);
+    if (progress.is_waiting && progress.awaited_rank >= 0) {
+      status.set_awaited_rank(progress.awaited_rank);
+    }
   } while (stream_->Write(message) && !message.has_outcome());
 }
 

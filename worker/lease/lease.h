@@ -25,7 +25,7 @@ class Lease final : public RankReporter {
   void Report(const v1::Record& record) override;
   void Report(const v1::SavedShard& shard) override;
   void Report(const v1::RankActivity& activity) override;
-  void Report(const v1::ReadProgress& reading) override;
+  void Report(const v1::ReadProgress& progress) override;
   void SetPhase(v1::RankStatus::Phase phase, int64_t step) override;
   void Warn(std::string_view warning) override;
   v1::Guidance guidance() const override;

@@ -17,7 +17,7 @@ class RankReporter {
   // After all the records up to its step.
   virtual void Report(const v1::SavedShard& shard) = 0;
   virtual void Report(const v1::RankActivity& activity) = 0;
-  virtual void Report(const v1::ReadProgress& reading) = 0;
+  virtual void Report(const v1::ReadProgress& progress) = 0;
   virtual void SetPhase(v1::RankStatus::Phase phase, int64_t step) = 0;
   virtual void Warn(std::string_view warning) = 0;
 

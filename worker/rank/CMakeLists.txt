@@ -8,22 +8,28 @@ target_link_libraries(gradmesh_blas PRIVATE absl::absl_check gradmesh_settings $
 install(TARGETS gradmesh_blas)
 
 gradmesh_library(rank
-  SOURCES infer/apply.cc
-          infer/formatter.cc
-          infer/generator.cc
-          infer/prediction_file.cc
-          checkpoint/checkpointer.cc
-          checkpoint/state.cc
+  SOURCES checkpoint/checkpointer.cc
+          checkpoint/state_part.cc
+          checkpoint/weights_file.cc
           device/device.cc
           device/host_memory.cc
+          eval/evaluate.cc
+          eval/metric_accumulator.cc
+          eval/metrics.cc
+          eval/ranked_scores.cc
+          executor/interpreter.cc
+          executor/sharded_model.cc
           feed/batch_reader.cc
+          infer/inference.cc
+          infer/prediction_file.cc
+          infer/prediction_formatter.cc
+          infer/text_generator.cc
           ops/aten.cc
           ops/axis_taps.cc
           ops/batch_norm_operator.cc
           ops/deterministic_forms.cc
           ops/host_lstm.cc
           ops/input_operators.cc
-          executor/interpreter.cc
           ops/layer_operators.cc
           ops/linear_map.cc
           ops/loss_operators.cc
@@ -32,24 +38,26 @@ gradmesh_library(rank
           ops/spatial_operators.cc
           ops/table_operators.cc
           ops/widened.cc
-          rank_context.cc
-          train_task.cc
-          train/loop.cc
-          train/loss_scaler.cc
-          train/metrics.cc
-          executor/model.cc
-          train/optimizer.cc
-          train/profiler.cc
-          train/ranked_scores.cc
-          train/scores.cc
-          train/trainer.cc
-          train/update_settings.cc
           parameters/dense_shard.cc
+          parameters/embedding_table.cc
+          parameters/fsdp_shard.cc
+          parameters/gradient_bucket.cc
           parameters/pieces.cc
+          parameters/regularization.cc
           parameters/row_use.cc
           parameters/shard.cc
-          parameters/embedding_table.cc
-          parameters/weights_file.cc
+          parameters/zero1_shard.cc
+          rank_context.cc
+          task/rank_task.cc
+          train/loss_divisors.cc
+          train/loss_scaler.cc
+          train/optimizer.cc
+          train/profiler.cc
+          train/trainer.cc
+          train/training.cc
+          train/training_loop.cc
+          train/training_state.cc
+          train/update_settings.cc
   DEPENDS gradmesh::checkpoint gradmesh::columns gradmesh::comm gradmesh::kernels gradmesh::process
           gradmesh::compiler gradmesh::nccl_log gradmesh::rekeying gradmesh_blas torch)
 # Only LibTorch calls this library, so the linker would leave it out. As an option it also precedes
@@ -59,7 +67,7 @@ target_link_options(gradmesh_rank INTERFACE
 
 # All of the program but its definition of Gpu::Open.
 gradmesh_library(rank_main
-  SOURCES main.cc
+  SOURCES task/main.cc
   DEPENDS gradmesh::lease gradmesh::rank)
 
 gradmesh_program(gradmesh-rank SOURCES device/no_gpu.cc DEPENDS gradmesh::rank_main)

@@ -6,7 +6,7 @@
 namespace gradmesh::rank {
 
 absl::StatusOr<RankContext> RankContext::Join(const v1::Plan& plan, const Device& device,
-                                              comm::Communicator& hosts, absl::Duration patience) {
+                                              comm::Communicator& hosts, absl::Duration timeout) {
   if (hosts.size() != RankCount(plan.mesh())) {
     return absl::InternalError(absl::StrCat("the launch has ", hosts.size(),
                                             " ranks, but the mesh is ", FormatMesh(plan.mesh())));
@@ -16,7 +16,7 @@ absl::StatusOr<RankContext> RankContext::Join(const v1::Plan& plan, const Device
   context.groups_ = context.host_groups_;
   context.world_ = context.host_world_ = &hosts;
   if (device.gpu() == nullptr) return context;
-  GM_ASSIGN_OR_RETURN(context.owned_.emplace_back(), device.gpu()->Connect(hosts, patience));
+  GM_ASSIGN_OR_RETURN(context.owned_.emplace_back(), device.gpu()->Connect(hosts, timeout));
   context.world_ = context.owned_.back().get();
   GM_ASSIGN_OR_RETURN(context.groups_, context.SplitAlongAxes(*context.world_));
   return context;

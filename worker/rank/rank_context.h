@@ -21,7 +21,7 @@ class RankContext {
   // before.
   static absl::StatusOr<RankContext> Join(const v1::Plan& plan, const Device& device,
                                           comm::Communicator& hosts,
-                                          absl::Duration patience = absl::Hours(24));
+                                          absl::Duration timeout = absl::Hours(24));
   absl::Status Leave();
 
   const v1::Plan& plan() const { return *plan_; }

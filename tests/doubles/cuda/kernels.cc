@@ -119,9 +119,9 @@ class KernelsDouble final : public Kernels {
     const auto move = [](auto*&... pointers) { ((pointers = OnHost(pointers)), ...); };
     for (UpdateTarget& t : moved) {
       move(t.weights, t.gradient, t.listed_rows, t.penalty, t.gradient_squares, t.step_squares);
-      for (float*& slot : t.slots) move(slot);
-      for (uint16_t*& slot : t.narrow_slots.values) move(slot);
-      move(t.narrow_slots.part);
+      for (float*& tensor : t.state) move(tensor);
+      for (uint16_t*& tensor : t.bfloat16_state.values) move(tensor);
+      move(t.bfloat16_state.part);
     }
     return moved;
   }

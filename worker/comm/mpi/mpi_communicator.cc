@@ -14,14 +14,14 @@ namespace {
 
 // Runs exchanges in order on a thread and a channel of its own, because MPI makes progress only
 // inside its calls.
-class Background {
+class BackgroundThread {
  public:
   using Exchange = std::function<absl::Status(Channel&)>;
 
-  explicit Background(Channel channel)
+  explicit BackgroundThread(Channel channel)
       : channel_(std::move(channel)), thread_([this] { Serve(); }) {}
 
-  ~Background() {
+  ~BackgroundThread() {
     const absl::MutexLock lock(mutex_);
     stopping_ = true;
   }
@@ -32,19 +32,19 @@ class Background {
   }
 
   absl::Status Finish() {
-    const absl::MutexLock lock(mutex_, absl::Condition(this, &Background::IsIdle));
+    const absl::MutexLock lock(mutex_, absl::Condition(this, &BackgroundThread::IsIdle));
     return status_;
   }
 
  private:
   bool IsIdle() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return queue_.empty(); }
-  bool HasNews() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return stopping_ || !IsIdle(); }
+  bool ShouldWake() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return stopping_ || !IsIdle(); }
 
   void Serve() {
     while (true) {
       Exchange exchange;
       {
-        const absl::MutexLock lock(mutex_, absl::Condition(this, &Background::HasNews));
+        const absl::MutexLock lock(mutex_, absl::Condition(this, &BackgroundThread::ShouldWake));
         if (stopping_) return;
         exchange = queue_.front();
       }
@@ -129,19 +129,19 @@ class MpiCommunicator final : public Communicator {
   absl::Status Close() override { return FinishStarted({}); }
 
  private:
-  absl::Status Start(Background::Exchange exchange) {
+  absl::Status Start(BackgroundThread::Exchange exchange) {
     if (background_ == nullptr) {
       const CommProgress::Wait wait("duplicate");
       MPI_Comm comm = MPI_COMM_NULL;
       GM_RETURN_IF_ERROR(CheckMpi(MPI_Comm_dup(channel_.comm(), &comm), "MPI_Comm_dup"));
-      background_ = std::make_unique<Background>(Channel(comm, channel_.traffic()));
+      background_ = std::make_unique<BackgroundThread>(Channel(comm, channel_.traffic()));
     }
     background_->Add(std::move(exchange));
     return absl::OkStatus();
   }
 
   Channel channel_;
-  std::unique_ptr<Background> background_;
+  std::unique_ptr<BackgroundThread> background_;
 };
 
 }  // namespace

@@ -1,3 +1,3 @@
 gradmesh_library(nccl
-  SOURCES backlog.cc nccl_stream.cc nccl_communicator.cc
+  SOURCES pending_collectives.cc nccl_stream.cc nccl_communicator.cc
   DEPENDS gradmesh::base CUDA::cudart NCCL::nccl)

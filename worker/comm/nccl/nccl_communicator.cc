@@ -202,7 +202,7 @@ absl::StatusOr<NcclId> NewNcclId() {
 }
 
 absl::StatusOr<std::unique_ptr<Communicator>> StartNccl(const NcclId& id, int rank, int size,
-                                                        absl::Duration patience) {
+                                                        absl::Duration timeout) {
   if (NcclVersion() < kOldestNccl) {
     return absl::FailedPreconditionError(
         absl::StrCat("this host has NCCL ", FormatNcclVersion(NcclVersion()),
@@ -219,13 +219,13 @@ absl::StatusOr<std::unique_ptr<Communicator>> StartNccl(const NcclId& id, int ra
   // NCCL_COMM_BLOCKING overrides what a program asks for, and the nccl never polls a call to its
   // end.
   setenv("NCCL_COMM_BLOCKING", "1", /*replace=*/1);
-  GM_ASSIGN_OR_RETURN(std::shared_ptr<NcclStream> nccl, NcclStream::Create(patience));
+  GM_ASSIGN_OR_RETURN(std::shared_ptr<NcclStream> nccl, NcclStream::Create(timeout));
   GM_ASSIGN_OR_RETURN(ncclComm_t comm, nccl->Open(id, rank, size));
   return std::make_unique<NcclCommunicator>(std::move(nccl), comm, rank, size);
 }
 
 absl::StatusOr<std::unique_ptr<Communicator>> StartNccl(Communicator& hosts,
-                                                        absl::Duration patience) {
+                                                        absl::Duration timeout) {
   GM_RETURN_IF_ERROR(CheckSameNccl(hosts));
   NcclId id = {};
   if (hosts.rank() == 0) {
@@ -234,7 +234,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> StartNccl(Communicator& hosts,
   std::vector<Range> only_from_first(hosts.size());
   only_from_first[0] = {0, sizeof id};
   GM_RETURN_IF_ERROR(hosts.AllGather({}, id.data(), id.data(), only_from_first));
-  return StartNccl(id, hosts.rank(), hosts.size(), patience);
+  return StartNccl(id, hosts.rank(), hosts.size(), timeout);
 }
 
 }  // namespace gradmesh::comm

@@ -22,12 +22,12 @@ using NcclId = std::array<char, 128>;
 absl::StatusOr<NcclId> NewNcclId();
 
 absl::StatusOr<std::unique_ptr<Communicator>> StartNccl(const NcclId& id, int rank, int size,
-                                                        absl::Duration patience);
+                                                        absl::Duration timeout);
 
 // With the ranks of `hosts`, which works on host memory and carries the id. It refuses ranks whose
 // versions of NCCL differ.
 absl::StatusOr<std::unique_ptr<Communicator>> StartNccl(Communicator& hosts,
-                                                        absl::Duration patience);
+                                                        absl::Duration timeout);
 
 }  // namespace gradmesh::comm
 

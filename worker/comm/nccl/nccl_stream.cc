@@ -25,8 +25,8 @@ absl::StatusOr<bool> IsIdle(cudaStream_t stream) {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<NcclStream>> NcclStream::Create(absl::Duration patience) {
-  std::shared_ptr<NcclStream> nccl(new NcclStream(patience));
+absl::StatusOr<std::shared_ptr<NcclStream>> NcclStream::Create(absl::Duration timeout) {
+  std::shared_ptr<NcclStream> nccl(new NcclStream(timeout));
   // Peers wait for an exchange, so its kernels go ahead of this rank's own computing.
   int least = 0;
   int greatest = 0;
@@ -93,10 +93,10 @@ absl::Status NcclStream::Await(absl::FunctionRef<absl::StatusOr<bool>()> is_done
       }
       if (done) return absl::OkStatus();
       const absl::Duration waited = absl::Now() - start;
-      if (waited > patience_) {
+      if (waited > timeout_) {
         return absl::DeadlineExceededError(
             absl::StrCat("gave up waiting for the GPU and the other ranks after ",
-                         absl::FormatDuration(patience_)));
+                         absl::FormatDuration(timeout_)));
       }
       waited < kSpin ? std::this_thread::yield() : absl::SleepFor(kNap);
     }
@@ -115,7 +115,7 @@ absl::Status NcclStream::AwaitIdle() {
 }
 
 absl::Status NcclStream::Post(cudaStream_t after, absl::FunctionRef<ncclResult_t()> post) {
-  GM_ASSIGN_OR_RETURN(cudaEvent_t can_begin, backlog_.Mark(after));
+  GM_ASSIGN_OR_RETURN(cudaEvent_t can_begin, pending_.Mark(after));
   GM_RETURN_IF_ERROR(CheckCuda(cudaStreamWaitEvent(stream_, can_begin, 0), "cudaStreamWaitEvent"));
   GM_RETURN_IF_ERROR(Call([&] {
     if (const ncclResult_t started = ncclGroupStart(); started != ncclSuccess) return started;
@@ -123,8 +123,8 @@ absl::Status NcclStream::Post(cudaStream_t after, absl::FunctionRef<ncclResult_t
     const ncclResult_t ended = ncclGroupEnd();
     return posted != ncclSuccess ? posted : ended;
   }));
-  GM_ASSIGN_OR_RETURN(last_, backlog_.Mark(stream_));
-  backlog_.Add(can_begin, last_);
+  GM_ASSIGN_OR_RETURN(last_, pending_.Mark(stream_));
+  pending_.Add(can_begin, last_);
   return absl::OkStatus();
 }
 

@@ -9,8 +9,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
-#include "worker/comm/nccl/backlog.h"
 #include "worker/comm/nccl/nccl_communicator.h"
+#include "worker/comm/nccl/pending_collectives.h"
 
 namespace gradmesh::comm {
 
@@ -22,7 +22,7 @@ namespace gradmesh::comm {
 // and returns that error from every method. Only the end of the process then frees the GPU.
 class NcclStream {
  public:
-  static absl::StatusOr<std::shared_ptr<NcclStream>> Create(absl::Duration patience);
+  static absl::StatusOr<std::shared_ptr<NcclStream>> Create(absl::Duration timeout);
 
   NcclStream(const NcclStream&) = delete;
   NcclStream& operator=(const NcclStream&) = delete;
@@ -50,7 +50,7 @@ class NcclStream {
   absl::Status Call(absl::FunctionRef<ncclResult_t()> calls);
 
  private:
-  explicit NcclStream(absl::Duration patience) : patience_(patience) {}
+  explicit NcclStream(absl::Duration timeout) : timeout_(timeout) {}
 
   absl::Status AwaitIdle();
   absl::Status Post(cudaStream_t after, absl::FunctionRef<ncclResult_t()> post);
@@ -58,9 +58,9 @@ class NcclStream {
   // Returns the nccl's first error, which is `status` unless there was one before.
   absl::Status KeepFirstError(const absl::Status& status);
 
-  const absl::Duration patience_;
+  const absl::Duration timeout_;
   cudaStream_t stream_ = nullptr;
-  Backlog backlog_;
+  PendingCollectives pending_;
   // At the end of all that has been run. The backlog reuses it only in the next Run.
   cudaEvent_t last_ = nullptr;
   std::vector<ncclComm_t> comms_;

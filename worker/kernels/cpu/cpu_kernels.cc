@@ -13,7 +13,7 @@ namespace gradmesh::kernels {
 namespace {
 
 // Calls body(global position, local position, count) for stretches that cover `part`.
-void ForEachStretch(const Runs& part, absl::FunctionRef<void(int64_t, int64_t, int64_t)> body) {
+void ForEachRun(const Runs& part, absl::FunctionRef<void(int64_t, int64_t, int64_t)> body) {
   ParallelFor(Chunks(part.count() * part.length(), 1), [&](Range range) {
     for (int64_t at = range.begin; at < range.end;) {
       const int64_t within = at % part.length();
@@ -41,28 +41,28 @@ class Cpu final : public Kernels {
 
   void Fill(Stream /*stream*/, const Distribution& distribution, uint64_t key, const Runs& part,
             float* out) const override {
-    ForEachStretch(part, [&](int64_t first, int64_t at, int64_t count) {
+    ForEachRun(part, [&](int64_t first, int64_t at, int64_t count) {
       simd::Fill(distribution, key, first, count, out + at);
     });
   }
 
   void Dropout(Stream /*stream*/, float rate, uint64_t key, const Runs& part, const float* in,
                float* out) const override {
-    ForEachStretch(part, [&](int64_t first, int64_t at, int64_t count) {
+    ForEachRun(part, [&](int64_t first, int64_t at, int64_t count) {
       simd::Dropout(rate, key, first, count, in + at, out + at);
     });
   }
 
   void MeasureGradients(Stream /*stream*/, std::span<const UpdateTarget> targets) const override {
     for (const UpdateTarget& target : targets) {
-      *target.gradient_squares += Sweep(Phase::kMeasureGradient, {}, target)[0];
+      *target.gradient_squares += RunPhase(Phase::kMeasureGradient, {}, target)[0];
     }
   }
 
   void MeasureSteps(Stream /*stream*/, const UpdateStep& step,
                     std::span<const UpdateTarget> targets) const override {
     for (const UpdateTarget& target : targets) {
-      const simd::Sums squares = Sweep(Phase::kMeasureStep, step, target);
+      const simd::Sums squares = RunPhase(Phase::kMeasureStep, step, target);
       for (const int i : {0, 1}) target.step_squares[i] += squares[i];
     }
   }
@@ -70,7 +70,7 @@ class Cpu final : public Kernels {
   void Update(Stream /*stream*/, const UpdateStep& step,
               std::span<const UpdateTarget> targets) const override {
     for (const UpdateTarget& target : targets) {
-      const double penalty = Sweep(Phase::kUpdate, step, target)[0];
+      const double penalty = RunPhase(Phase::kUpdate, step, target)[0];
       if (target.penalty != nullptr) *target.penalty += penalty;
     }
   }
@@ -90,11 +90,11 @@ class Cpu final : public Kernels {
   }
 
  private:
-  static simd::Sums Sweep(Phase phase, const UpdateStep& step, const UpdateTarget& whole) {
+  static simd::Sums RunPhase(Phase phase, const UpdateStep& step, const UpdateTarget& whole) {
     const UpdateTarget target = CoveredIn(phase, whole);
     const bool listed = target.coverage == Coverage::kListedRows;
     return ParallelSum(Chunks(listed ? target.listed_count : target.rows, target.width),
-                       [&](Range range) { return simd::Sweep(phase, step, target, range); });
+                       [&](Range range) { return simd::RunPhase(phase, step, target, range); });
   }
 
   static simd::Sums ParallelSum(const Chunks& chunks, absl::FunctionRef<simd::Sums(Range)> body) {

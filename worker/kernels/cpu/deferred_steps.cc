@@ -30,7 +30,7 @@ void DeferredSteps::CatchUp(std::span<const int64_t> rows) {
               [&](Range part) { Replay(std::span(lags).subspan(part.begin, part.size())); });
 }
 
-void DeferredSteps::Settle() {
+void DeferredSteps::CatchUpAll() {
   if (complete_steps_ == steps_) return;
   CatchUpSlice({0, std::ssize(taken_)});
   Complete(steps_);

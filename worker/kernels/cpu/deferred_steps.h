@@ -41,7 +41,7 @@ class DeferredSteps {
 
   // Brings these rows, or all, up to date. They may repeat.
   void CatchUp(std::span<const int64_t> rows);
-  void Settle();
+  void CatchUpAll();
 
   // For each further step that all rows have taken, the penalty of those that it did not list.
   std::vector<double> TakePenalties() { return std::exchange(penalties_, {}); }

@@ -23,7 +23,7 @@ using Sums = std::array<double, 2>;
 
 // `range` is of listed rows for Coverage::kListedRows, and else of rows. Returns what a measuring
 // phase sums, or the penalty.
-Sums Sweep(Phase phase, const UpdateStep& step, const UpdateTarget& target, Range range);
+Sums RunPhase(Phase phase, const UpdateStep& step, const UpdateTarget& target, Range range);
 // Takes rows through what they have missed of `steps` steps.
 void Replay(const DeferredSteps::History& history, int64_t steps,
             std::span<const DeferredSteps::Lag> lags, DeferredSteps::Penalties& penalties);

@@ -23,7 +23,7 @@ using Lag = DeferredSteps::Lag;
 class Tile {
  public:
   explicit Tile(const UpdateTarget& table)
-      : arrays_{table.weights, table.slots[0], table.slots[1], table.slots[2]},
+      : arrays_{table.weights, table.state[0], table.state[1], table.state[2]},
         width_(table.width),
         row_floats_(CeilDiv(width_, kLanes) * kLanes * kArrays),
         rows_(std::max<int64_t>(1, kFloats / row_floats_)),
@@ -61,19 +61,19 @@ class Tile {
     Floats unused = 0.0f;
     float* const row = floats_.get() + i * row_floats_;
     for (float *at = row, *end = row + row_floats_; at < end; at += kArrays * kLanes) {
-      Whole().Store(pass.Visit(Whole().Load(at), Floats(0.0f), Slots{at}, penalty, unused), at);
+      Whole().Store(pass.Visit(Whole().Load(at), Floats(0.0f), State{at}, penalty, unused), at);
     }
     return penalty;
   }
 
  private:
-  static constexpr int kArrays = 1 + kMostSlots;
+  static constexpr int kArrays = 1 + kMostStateTensors;
   static constexpr int64_t kFloats = 4096;
 
-  struct Slots {
-    HWY_INLINE Floats Get(int slot) const { return Whole().Load(weights + (1 + slot) * kLanes); }
-    HWY_INLINE void Set(int slot, Floats value) const {
-      Whole().Store(value, weights + (1 + slot) * kLanes);
+  struct State {
+    HWY_INLINE Floats Get(int index) const { return Whole().Load(weights + (1 + index) * kLanes); }
+    HWY_INLINE void Set(int index, Floats value) const {
+      Whole().Store(value, weights + (1 + index) * kLanes);
     }
 
     float* weights;

@@ -75,7 +75,7 @@ void SumRows(const float* source, int64_t width, const Segments& segments, Range
 void Fill(const Distribution& distribution, uint64_t key, int64_t first, int64_t count,
           float* out) {
   const Distribution copy = distribution;
-  for (int64_t i = 0; i < count; ++i) out[i] = DrawElement(copy, key, first + i);
+  for (int64_t i = 0; i < count; ++i) out[i] = SampleElement(copy, key, first + i);
 }
 
 void Dropout(float rate, uint64_t key, int64_t first, int64_t count, const float* in, float* out) {

@@ -17,10 +17,10 @@ namespace {
 #include "worker/kernels/update_rules.inc"
 
 template <typename Lanes>
-struct SlotsAt {
-  HWY_INLINE Floats Get(int slot) const { return lanes.Load(target.slots[slot] + element); }
-  HWY_INLINE void Set(int slot, Floats value) const {
-    lanes.Store(value, target.slots[slot] + element);
+struct StateAt {
+  HWY_INLINE Floats Get(int index) const { return lanes.Load(target.state[index] + element); }
+  HWY_INLINE void Set(int index, Floats value) const {
+    lanes.Store(value, target.state[index] + element);
   }
 
   const UpdateTarget& target;
@@ -29,26 +29,27 @@ struct SlotsAt {
 };
 
 // Not inlined, which costs little beside the rounding.
-HWY_NOINLINE Floats GetNarrow(const NarrowSlots& slots, int slot, int64_t element, int64_t count) {
+HWY_NOINLINE Floats GetBFloat16(const BFloat16State& state, int index, int64_t element,
+                                int64_t count) {
   HWY_ALIGN float values[kLanes] = {};
-  LoadNarrow(slots, slot, element, count, values);
+  LoadBFloat16(state, index, element, count, values);
   return hn::Load(Tag(), values);
 }
 
-HWY_NOINLINE void SetNarrow(const NarrowSlots& slots, int slot, int64_t element, int64_t count,
-                            Floats value) {
+HWY_NOINLINE void SetBFloat16(const BFloat16State& state, int index, int64_t element, int64_t count,
+                              Floats value) {
   HWY_ALIGN float values[kLanes];
   hn::Store(value.lanes, Tag(), values);
-  StoreNarrow(slots, slot, element, count, values);
+  StoreBFloat16(state, index, element, count, values);
 }
 
 template <typename Lanes>
-struct NarrowSlotsAt {
-  HWY_INLINE Floats Get(int slot) const {
-    return GetNarrow(target.narrow_slots, slot, element, lanes.count);
+struct BFloat16StateAt {
+  HWY_INLINE Floats Get(int index) const {
+    return GetBFloat16(target.bfloat16_state, index, element, lanes.count);
   }
-  HWY_INLINE void Set(int slot, Floats value) const {
-    SetNarrow(target.narrow_slots, slot, element, lanes.count, value);
+  HWY_INLINE void Set(int index, Floats value) const {
+    SetBFloat16(target.bfloat16_state, index, element, lanes.count, value);
   }
 
   const UpdateTarget& target;
@@ -56,10 +57,10 @@ struct NarrowSlotsAt {
   Lanes lanes;
 };
 
-template <typename Rule, Phase kPhase, bool kNarrow>
-class Sweeper {
+template <typename Rule, Phase kPhase, bool kBFloat16State>
+class PhaseRunner {
  public:
-  HWY_INLINE Sweeper(const UpdateStep& step, const UpdateTarget& target)
+  HWY_INLINE PhaseRunner(const UpdateStep& step, const UpdateTarget& target)
       : target_(target), pass_(step, target) {}
 
   HWY_INLINE Sums Run(Range range) {
@@ -84,9 +85,9 @@ class Sweeper {
     ForEachVector(rows.size() * target_.width, [&]<typename Lanes>(int64_t at, Lanes lanes) {
       float* weights = target_.weights + start + at;
       const Floats gradient = gradients == nullptr ? Floats(0.0f) : lanes.Load(gradients + at);
-      using Slots = std::conditional_t<kNarrow, NarrowSlotsAt<Lanes>, SlotsAt<Lanes>>;
+      using State = std::conditional_t<kBFloat16State, BFloat16StateAt<Lanes>, StateAt<Lanes>>;
       const Floats weight = pass_.Visit(lanes.Load(weights), gradient,
-                                        Slots{target_, start + at, lanes}, first_sum_, second_sum_);
+                                        State{target_, start + at, lanes}, first_sum_, second_sum_);
       if constexpr (kPhase == Phase::kUpdate) lanes.Store(weight, weights);
     });
   }
@@ -96,8 +97,8 @@ class Sweeper {
       if (i + kPrefetchDistance < listed.end) {
         const int64_t ahead = target_.listed_rows[i + kPrefetchDistance] * target_.width;
         PrefetchRow(target_.weights + ahead, target_.width);
-        for (const float* slot : target_.slots) {
-          if (slot != nullptr) PrefetchRow(slot + ahead, target_.width);
+        for (const float* tensor : target_.state) {
+          if (tensor != nullptr) PrefetchRow(tensor + ahead, target_.width);
         }
       }
       const int64_t row = target_.listed_rows[i];
@@ -110,9 +111,9 @@ class Sweeper {
     int64_t i = std::lower_bound(listed, listed + target_.listed_count, rows.begin) - listed;
     for (int64_t row = rows.begin; row < rows.end;) {
       const int64_t next = i < target_.listed_count ? std::min(listed[i], rows.end) : rows.end;
-      const Range stretch = {row, row == next ? row + 1 : next};
-      UpdateRows(stretch, row == next ? target_.gradient + i++ * target_.width : nullptr);
-      row = stretch.end;
+      const Range run = {row, row == next ? row + 1 : next};
+      UpdateRows(run, row == next ? target_.gradient + i++ * target_.width : nullptr);
+      row = run.end;
     }
   }
 
@@ -122,17 +123,17 @@ class Sweeper {
   Floats second_sum_ = 0.0f;
 };
 
-HWY_FLATTEN Sums Sweep(Phase phase, const UpdateStep& step, const UpdateTarget& target,
-                       Range range) {
+HWY_FLATTEN Sums RunPhase(Phase phase, const UpdateStep& step, const UpdateTarget& target,
+                          Range range) {
   if (phase == Phase::kMeasureGradient) {
-    return Sweeper<Sgd, Phase::kMeasureGradient, false>(step, target).Run(range);
+    return PhaseRunner<Sgd, Phase::kMeasureGradient, false>(step, target).Run(range);
   }
-  return WithSlotType(step, [&]<typename Narrow>(Narrow /*narrow*/) {
+  return WithStateType(step, [&]<typename IsBFloat16>(IsBFloat16 /*is_bfloat16*/) {
     if (phase == Phase::kMeasureStep) {
-      return Sweeper<Lamb, Phase::kMeasureStep, Narrow::value>(step, target).Run(range);
+      return PhaseRunner<Lamb, Phase::kMeasureStep, IsBFloat16::value>(step, target).Run(range);
     }
     return WithRule(step.rule, [&]<typename Rule>(Rule /*rule*/) {
-      return Sweeper<Rule, Phase::kUpdate, Narrow::value>(step, target).Run(range);
+      return PhaseRunner<Rule, Phase::kUpdate, IsBFloat16::value>(step, target).Run(range);
     });
   });
 }
@@ -159,12 +160,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace gradmesh::kernels::simd {
 
-HWY_EXPORT(Sweep);
+HWY_EXPORT(RunPhase);
 HWY_EXPORT(Penalty);
 HWY_EXPORT(NonFinite);
 
-Sums Sweep(Phase phase, const UpdateStep& step, const UpdateTarget& target, Range range) {
-  return HWY_DYNAMIC_DISPATCH(Sweep)(phase, step, target, range);
+Sums RunPhase(Phase phase, const UpdateStep& step, const UpdateTarget& target, Range range) {
+  return HWY_DYNAMIC_DISPATCH(RunPhase)(phase, step, target, range);
 }
 
 double Penalty(const float* values, int64_t count, float l1, float l2) {

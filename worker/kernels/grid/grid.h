@@ -86,11 +86,11 @@ GM_HOST_DEVICE int64_t LowerBound(const T* sorted, Range within, int64_t value) 
 
 // Deals the elements of an array to blocks, a stretch to each. It follows from the count alone, not
 // from the GPU, and so do sums over it.
-class Stretches {
+class BlockChunks {
  public:
   static constexpr int kMostBlocks = 4096;
 
-  GM_HOST_DEVICE explicit Stretches(int64_t count)
+  GM_HOST_DEVICE explicit BlockChunks(int64_t count)
       : count_(count),
         length_(kShortest * (count == 0 ? 1 : CeilDiv(count, kShortest * kMostBlocks))) {}
 
@@ -109,13 +109,13 @@ class Stretches {
 // Calls visit(element, a Pack of the width to use there) for one thread's part of a stretch.
 // Neighbouring threads get neighbouring memory.
 template <typename Visit>
-GM_HOST_DEVICE void ForEachPack(Range stretch, int thread, bool wide, Visit visit) {
-  const int64_t wide_end = wide ? stretch.end - stretch.size() % kLanes : stretch.begin;
-  for (int64_t at = stretch.begin + int64_t{thread} * kLanes; at < wide_end;
+GM_HOST_DEVICE void ForEachPack(Range chunk, int thread, bool wide, Visit visit) {
+  const int64_t wide_end = wide ? chunk.end - chunk.size() % kLanes : chunk.begin;
+  for (int64_t at = chunk.begin + int64_t{thread} * kLanes; at < wide_end;
        at += int64_t{kThreads} * kLanes) {
     visit(at, Pack<kLanes>());
   }
-  for (int64_t at = wide_end + thread; at < stretch.end; at += kThreads) visit(at, Pack<1>());
+  for (int64_t at = wide_end + thread; at < chunk.end; at += kThreads) visit(at, Pack<1>());
 }
 
 }  // namespace gradmesh::kernels::grid

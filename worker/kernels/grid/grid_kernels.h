@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "worker/kernels/grid/keyed.h"
+#include "worker/kernels/grid/optimizer.h"
+#include "worker/kernels/grid/random.h"
 #include "worker/kernels/grid/rows.h"
-#include "worker/kernels/grid/sweep.h"
 #include "worker/kernels/kernels.h"
 
 namespace gradmesh::kernels::grid {
@@ -18,7 +18,7 @@ class GridKernels final : public Kernels {
  public:
   void GatherRows(Stream stream, const float* source, int64_t width, const int64_t* rows,
                   int64_t count, float* out) const override {
-    Launch(stream, Stretches(count * width).blocks(), RowGather{source, width, rows, count, out});
+    Launch(stream, BlockChunks(count * width).blocks(), RowGather{source, width, rows, count, out});
   }
 
   void SumRows(Stream stream, const float* source, int64_t width, const Segments& segments,
@@ -33,33 +33,33 @@ class GridKernels final : public Kernels {
 
   void Fill(Stream stream, const Distribution& distribution, uint64_t key, const Runs& part,
             float* out) const override {
-    const MapByPosition<Drawing> kernel = {{distribution, key}, part, nullptr, out};
-    Launch(stream, kernel.stretches().blocks(), kernel);
+    const MapByPosition<FillMap> kernel = {{distribution, key}, part, nullptr, out};
+    Launch(stream, kernel.chunks().blocks(), kernel);
   }
 
   void Dropout(Stream stream, float rate, uint64_t key, const Runs& part, const float* in,
                float* out) const override {
-    const MapByPosition<Dropping> kernel = {{rate, key}, part, in, out};
-    Launch(stream, kernel.stretches().blocks(), kernel);
+    const MapByPosition<DropoutMap> kernel = {{rate, key}, part, in, out};
+    Launch(stream, kernel.chunks().blocks(), kernel);
   }
 
   void MeasureGradients(Stream stream, std::span<const UpdateTarget> targets) const override {
-    SweepAll<Sgd, Phase::kMeasureGradient, false>(stream, {}, targets);
+    LaunchPhase<Sgd, Phase::kMeasureGradient, false>(stream, {}, targets);
   }
 
   void MeasureSteps(Stream stream, const UpdateStep& step,
                     std::span<const UpdateTarget> targets) const override {
-    WithSlotType(step, [&](auto narrow) {
-      this->template SweepAll<Lamb, Phase::kMeasureStep, decltype(narrow)::value>(stream, step,
-                                                                                  targets);
+    WithStateType(step, [&](auto is_bfloat16) {
+      this->template LaunchPhase<Lamb, Phase::kMeasureStep, decltype(is_bfloat16)::value>(
+          stream, step, targets);
     });
   }
 
   void Update(Stream stream, const UpdateStep& step,
               std::span<const UpdateTarget> targets) const override {
-    WithSlotType(step, [&](auto narrow) {
+    WithStateType(step, [&](auto is_bfloat16) {
       WithRule(step.rule, [&](auto rule) {
-        this->template SweepAll<decltype(rule), Phase::kUpdate, decltype(narrow)::value>(
+        this->template LaunchPhase<decltype(rule), Phase::kUpdate, decltype(is_bfloat16)::value>(
             stream, step, targets);
       });
     });
@@ -81,19 +81,20 @@ class GridKernels final : public Kernels {
     if (blocks > 0) launcher_.Launch(stream, blocks, kernel);
   }
 
-  template <typename Rule, Phase kPhase, bool kNarrow>
-  void SweepAll(Stream stream, const UpdateStep& step,
-                std::span<const UpdateTarget> targets) const {
+  template <typename Rule, Phase kPhase, bool kBFloat16State>
+  void LaunchPhase(Stream stream, const UpdateStep& step,
+                   std::span<const UpdateTarget> targets) const {
     for (size_t first = 0; first < targets.size(); first += kMostTargets) {
-      Sweep<Rule, kPhase, kNarrow> sweep = {.step = step, .partials = launcher_.Scratch(stream)};
-      FoldPartials fold = {.partials = sweep.partials};
+      OptimizerKernel<Rule, kPhase, kBFloat16State> kernel = {
+          .step = step, .partials = launcher_.Scratch(stream)};
+      FoldPartials fold = {.partials = kernel.partials};
       for (size_t i = 0; i < kMostTargets && first + i < targets.size(); ++i) {
-        sweep.targets[i] = CoveredIn(kPhase, targets[first + i]);
-        sweep.blocks.Append(Stretches(CoveredElements(sweep.targets[i])).blocks());
-        fold.destinations[i] = DestinationOf(kPhase, sweep.targets[i]);
+        kernel.targets[i] = CoveredIn(kPhase, targets[first + i]);
+        kernel.blocks.Append(BlockChunks(CoveredElements(kernel.targets[i])).blocks());
+        fold.destinations[i] = DestinationOf(kPhase, kernel.targets[i]);
       }
-      fold.blocks = sweep.blocks;
-      Launch(stream, sweep.blocks.total(), sweep);
+      fold.blocks = kernel.blocks;
+      Launch(stream, kernel.blocks.total(), kernel);
       Fold(stream, fold, /*has_second=*/kPhase == Phase::kMeasureStep);
     }
   }
@@ -102,7 +103,7 @@ class GridKernels final : public Kernels {
   void AddUp(Stream stream, Term term, const float* values, int64_t count, double* sum) const {
     Sums* const partials = launcher_.Scratch(stream);
     FoldPartials fold = {.destinations = {sum}, .partials = partials};
-    fold.blocks.Append(Stretches(count).blocks());
+    fold.blocks.Append(BlockChunks(count).blocks());
     Launch(stream, fold.blocks.total(), SumArray<Term>{term, values, count, partials});
     Fold(stream, fold, /*has_second=*/false);
   }

@@ -12,10 +12,10 @@ struct RowGather {
 
   template <typename Block>
   GM_HOST_DEVICE void operator()(const Block& block) const {
-    const Range stretch = Stretches(count * width).Of(block.index());
+    const Range chunk = BlockChunks(count * width).Of(block.index());
     const bool wide = width % kLanes == 0 && AreAligned(source, out);
     block.Each([&](int thread) {
-      ForEachPack(stretch, thread, wide, [&](int64_t at, auto pack) {
+      ForEachPack(chunk, thread, wide, [&](int64_t at, auto pack) {
         const int64_t i = at / width;
         decltype(pack)::Load(source + rows[i] * width + (at - i * width)).Store(out + at);
       });

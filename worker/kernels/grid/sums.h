@@ -17,7 +17,7 @@ struct Sums {
 };
 
 // What a launch with sums needs.
-inline constexpr int64_t kScratchSums = int64_t{kMostTargets} * (Stretches::kMostBlocks + 1);
+inline constexpr int64_t kScratchSums = int64_t{kMostTargets} * (BlockChunks::kMostBlocks + 1);
 
 struct SumsOfThreads {
   Sums of[kThreads];

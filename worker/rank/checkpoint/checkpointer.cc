@@ -11,8 +11,8 @@
 namespace gradmesh::rank {
 namespace {
 
-constexpr absl::Duration kFirstPause = absl::Seconds(2);
-constexpr absl::Duration kLongestPause = absl::Minutes(5);
+constexpr absl::Duration kFirstRetryDelay = absl::Seconds(2);
+constexpr absl::Duration kLongestRetryDelay = absl::Minutes(5);
 
 void KeepOurs(std::vector<StatePart>& parts) {
   std::erase_if(parts, [](const StatePart& part) { return !part.is_ours_to_save; });
@@ -20,9 +20,9 @@ void KeepOurs(std::vector<StatePart>& parts) {
 
 bool IsFinite(const at::Tensor& host) {
   const at::Tensor floats = host.to(at::kFloat);
-  double others = 0;
-  kernels::CpuKernels().CountNonFinite({}, DataOf<float>(floats), floats.numel(), &others);
-  return others == 0;
+  double non_finite = 0;
+  kernels::CpuKernels().CountNonFinite({}, DataOf<float>(floats), floats.numel(), &non_finite);
+  return non_finite == 0;
 }
 
 }  // namespace
@@ -50,7 +50,7 @@ absl::StatusOr<bool> Checkpointer::SaveNow(const v1::TrainingState& state,
                                            std::vector<StatePart> parts) {
   GM_RETURN_IF_ERROR(Collect(/*wait=*/true));
   KeepOurs(parts);
-  GM_RETURN_IF_ERROR(Take(Write(state, parts)));
+  GM_RETURN_IF_ERROR(HandleResult(Write(state, parts)));
   return !has_failed();
 }
 
@@ -59,7 +59,7 @@ absl::Status Checkpointer::Collect(bool wait) {
       (!wait && writing_.wait_for(std::chrono::seconds(0)) != std::future_status::ready)) {
     return absl::OkStatus();
   }
-  return Take(writing_.get());
+  return HandleResult(writing_.get());
 }
 
 absl::Duration Checkpointer::idle_time() const {
@@ -117,9 +117,10 @@ absl::Status Checkpointer::WriteFiles(const std::string& directory,
   return absl::OkStatus();
 }
 
-absl::Status Checkpointer::Take(const absl::Status& written) {
+absl::Status Checkpointer::HandleResult(const absl::Status& written) {
   idle_since_ = std::chrono::steady_clock::now();
-  pause_ = written.ok() ? absl::ZeroDuration() : std::clamp(2 * pause_, kFirstPause, kLongestPause);
+  retry_delay_ = written.ok() ? absl::ZeroDuration()
+                              : std::clamp(2 * retry_delay_, kFirstRetryDelay, kLongestRetryDelay);
   return IsJobsOwnFault(written) ? written : absl::OkStatus();
 }
 

@@ -6,8 +6,9 @@
 
 #include "absl/time/time.h"
 #include "common/checkpoint/model_files.h"
+#include "gradmesh/v1/task.pb.h"
 #include "worker/lease/rank_reporter.h"
-#include "worker/rank/checkpoint/state.h"
+#include "worker/rank/checkpoint/state_part.h"
 
 namespace gradmesh::rank {
 
@@ -37,14 +38,14 @@ class Checkpointer {
   // Since the last write has ended, or the attempt has begun.
   absl::Duration idle_time() const;
   // The last write has failed, and it is time for another. The pauses grow.
-  bool wants_retry() const { return has_failed() && idle_time() >= pause_; }
+  bool wants_retry() const { return has_failed() && idle_time() >= retry_delay_; }
 
  private:
-  bool has_failed() const { return pause_ > absl::ZeroDuration(); }
+  bool has_failed() const { return retry_delay_ > absl::ZeroDuration(); }
   absl::Status Write(const v1::TrainingState& state, const std::vector<StatePart>& parts) const;
   absl::Status WriteFiles(const std::string& directory, const std::vector<StatePart>& parts,
                           v1::SavedShard& shard) const;
-  absl::Status Take(const absl::Status& written);
+  absl::Status HandleResult(const absl::Status& written);
 
   FileSystem& files_;
   const v1::Task& task_;
@@ -54,7 +55,7 @@ class Checkpointer {
 
   std::vector<at::Tensor> snapshot_;
   std::chrono::steady_clock::time_point idle_since_ = std::chrono::steady_clock::now();
-  absl::Duration pause_;
+  absl::Duration retry_delay_;
   std::future<absl::Status> writing_;
 };
 

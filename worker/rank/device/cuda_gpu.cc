@@ -26,8 +26,8 @@ class CudaGpu final : public Gpu {
   }
 
   absl::StatusOr<std::unique_ptr<comm::Communicator>> Connect(
-      comm::Communicator& hosts, absl::Duration patience) const override {
-    return comm::StartNccl(hosts, patience);
+      comm::Communicator& hosts, absl::Duration timeout) const override {
+    return comm::StartNccl(hosts, timeout);
   }
 };
 

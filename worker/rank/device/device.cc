@@ -19,7 +19,7 @@ bool OneDnnSays(const char* question) {
   return handle.has_value() && handle->typed<bool()>().call();
 }
 
-Marker MarkerIn(c10::Stream stream) {
+DeviceEvent RecordEvent(c10::Stream stream) {
   auto event = std::make_shared<c10::Event>(stream.device_type());
   event->record(stream);
   return event;
@@ -117,7 +117,7 @@ at::Tensor Device::Zeros(at::IntArrayRef shape, at::ScalarType type) const {
   return at::zeros(shape, options(type));
 }
 
-at::Tensor Device::State(at::IntArrayRef shape, at::ScalarType type) const {
+at::Tensor Device::PersistentZeros(at::IntArrayRef shape, at::ScalarType type) const {
   const int64_t bytes = Product(shape) * static_cast<int64_t>(c10::elementSize(type));
   return gpu_ || bytes < kHugePageBytes ? Zeros(shape, type) : MappedZeros(shape, type);
 }
@@ -147,14 +147,14 @@ at::Tensor Device::Upload(std::vector<float> values) const {
   return Upload(Adopt(std::move(values)));
 }
 
-Marker Device::Stage(absl::FunctionRef<void()> upload) const {
+DeviceEvent Device::Stage(absl::FunctionRef<void()> upload) const {
   const c10::OptionalStreamGuard guard(copy_stream_);
   upload();
-  return gpu_ ? MarkerIn(*copy_stream_) : nullptr;
+  return gpu_ ? RecordEvent(*copy_stream_) : nullptr;
 }
 
-void Device::WaitFor(const Marker& marker) const {
-  if (marker) marker->block(*compute_stream_);
+void Device::WaitFor(const DeviceEvent& event) const {
+  if (event) event->block(*compute_stream_);
 }
 
 Download Device::StartDownload(const at::Tensor& tensor) const {
@@ -166,10 +166,10 @@ Download Device::StartCopy(const at::Tensor& tensor, at::Tensor& host) const {
   if (!host.defined() || host.sizes() != tensor.sizes() || host.dtype() != tensor.dtype()) {
     host.reset();
     host = gpu_ ? HostBuffer(tensor.sizes(), tensor.scalar_type())
-                : State(tensor.sizes(), tensor.scalar_type());
+                : PersistentZeros(tensor.sizes(), tensor.scalar_type());
   }
   host.copy_(tensor, /*non_blocking=*/true);
-  return {host, gpu_ ? MarkerIn(*compute_stream_) : nullptr};
+  return {host, gpu_ ? RecordEvent(*compute_stream_) : nullptr};
 }
 
 at::Tensor Own(at::Tensor tensor) {

@@ -18,12 +18,12 @@ namespace gradmesh::rank {
 at::ScalarType ToScalarType(v1::DataType type);
 
 // A point in one of a device's streams. Null on the CPU, where nothing is ever pending.
-using Marker = std::shared_ptr<const c10::Event>;
+using DeviceEvent = std::shared_ptr<const c10::Event>;
 
 // A copy on its way to the host.
 struct Download {
   at::Tensor host;
-  Marker done;
+  DeviceEvent done;
 };
 
 // Where a rank computes. No call waits for the device.
@@ -59,7 +59,7 @@ class Device {
   at::Tensor Empty(at::IntArrayRef shape, at::ScalarType type = at::kFloat) const;
   at::Tensor Zeros(at::IntArrayRef shape, at::ScalarType type = at::kFloat) const;
   // Zeros for a variable or a slot, placed for long sweeps and scattered access.
-  at::Tensor State(at::IntArrayRef shape, at::ScalarType type = at::kFloat) const;
+  at::Tensor PersistentZeros(at::IntArrayRef shape, at::ScalarType type = at::kFloat) const;
 
   // Host memory that Upload need not copy first.
   at::Tensor HostBuffer(at::IntArrayRef shape, at::ScalarType type) const;
@@ -70,8 +70,8 @@ class Device {
 
   // The uploads that `upload` makes go on a stream of their own, beside the computing, which must
   // WaitFor the result before it uses them. Any thread may call this.
-  Marker Stage(absl::FunctionRef<void()> upload) const;
-  void WaitFor(const Marker& marker) const;
+  DeviceEvent Stage(absl::FunctionRef<void()> upload) const;
+  void WaitFor(const DeviceEvent& event) const;
 
   // RankContext::Await completes it. On the CPU it is `tensor` itself.
   Download StartDownload(const at::Tensor& tensor) const;

@@ -35,7 +35,7 @@ class Gpu {
   virtual Memory memory() const = 0;
   // Links the GPUs of all the ranks of `hosts`, which call this together.
   virtual absl::StatusOr<std::unique_ptr<comm::Communicator>> Connect(
-      comm::Communicator& hosts, absl::Duration patience) const = 0;
+      comm::Communicator& hosts, absl::Duration timeout) const = 0;
 };
 
 }  // namespace gradmesh::rank

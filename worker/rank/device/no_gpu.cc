@@ -3,7 +3,8 @@
 namespace gradmesh::rank {
 
 absl::StatusOr<std::unique_ptr<Gpu>> Gpu::Open() {
-  return absl::FailedPreconditionError("gradmesh-rank has no CUDA; gradmesh-rank-cuda has");
+  return absl::FailedPreconditionError(
+      "gradmesh-rank is built without CUDA; jobs on GPUs need gradmesh-rank-cuda");
 }
 
 }  // namespace gradmesh::rank

@@ -38,7 +38,7 @@ struct Batch {
   // Describes the features, for error messages.
   const v1::DataSummary* data = nullptr;
   // Where the feeds have arrived on the device.
-  Marker staged;
+  DeviceEvent staged;
 };
 
 }  // namespace gradmesh::rank

@@ -1,9 +1,6 @@
 #ifndef GRADMESH_WORKER_RANK_PARAMETERS_DENSE_SHARD_H_
 #define GRADMESH_WORKER_RANK_PARAMETERS_DENSE_SHARD_H_
 
-#include <span>
-
-#include "worker/rank/parameters/pieces.h"
 #include "worker/rank/parameters/shard.h"
 
 namespace gradmesh::rank {
@@ -35,60 +32,15 @@ class DenseShard : public Shard {
   // Returns whether the leaf has just been given memory, which the caller must then fill.
   bool Allocate();
   void Accumulate(at::Tensor gradient);
+  static at::Tensor InFloat32(at::Tensor gradient);
 
  private:
-  friend class Bucket;
+  friend class GradientBucket;
 
   at::Tensor leaf_;
   bool is_copy_ = false;
   bool has_memory_ = true;
   at::Tensor gradient_;
-};
-
-// A replica of which each rank updates one part.
-class Zero1Shard final : public DenseShard {
- public:
-  using DenseShard::DenseShard;
-
-  absl::StatusOr<Gradient> TakeGradient() override;
-  Range trained_elements() const override {
-    return EvenShare(box().elements(), context().world().size(), context().rank());
-  }
-  bool counts_in_sums() const override { return true; }
-  absl::Status ShareUpdate() override;
-};
-
-// A split variable that is whole only while a block uses it.
-class FsdpShard final : public DenseShard {
- public:
-  FsdpShard(const v1::Variable& variable, const v1::VariablePlan& layout,
-            const RankContext& context, at::ScalarType type);
-  FsdpShard(const FsdpShard&) = delete;
-  FsdpShard& operator=(const FsdpShard&) = delete;
-  ~FsdpShard() override;
-
-  absl::Status Prefetch() override;
-  absl::Status Acquire() override;
-  absl::Status AddGradient(at::Tensor gradient) override;
-
- private:
-  const Pieces pieces_;
-  // Defined while the pieces are on their way into it.
-  at::Tensor arriving_;
-};
-
-// Sums the gradients of some replicas over all ranks, in one exchange.
-class Bucket {
- public:
-  // Moves the gradients into one buffer.
-  explicit Bucket(std::span<DenseShard* const> replicas);
-
-  // In the background, the sums are ready after Communicator::FinishStarted.
-  absl::Status Sum(const RankContext& context, bool in_background) const;
-
- private:
-  at::Tensor buffer_;
-  bool scattered_;
 };
 
 }  // namespace gradmesh::rank

@@ -18,10 +18,10 @@ class EmbeddingTable final : public Shard {
  public:
   // One read, and the way back for its gradient.
   struct Lookup {
-    std::shared_ptr<const RowUse> use;
+    std::shared_ptr<const RowUse> index;
     at::Tensor result;
     // For each partner, its part of our distinct rows.
-    std::optional<Pieces> fetched;
+    std::optional<BoxPacker> fetched;
     // The rows of our shard that were read, partner by partner.
     std::vector<int64_t> served_rows;
     std::vector<Range> served;
@@ -32,7 +32,7 @@ class EmbeddingTable final : public Shard {
   // From now on rows may lag behind, and only Read is sure to see them up to date.
   kernels::DeferredSteps& DeferSteps() { return deferred_.emplace(box().shape[0]); }
 
-  absl::StatusOr<Lookup> Read(std::shared_ptr<const RowUse> use);
+  absl::StatusOr<Lookup> Read(std::shared_ptr<const RowUse> index);
 
   // `gradient` is that of the lookup's result. The row `frozen_row` gets none, if there is one.
   absl::Status AddGradient(Lookup lookup, const at::Tensor& gradient, int64_t frozen_row);
@@ -42,17 +42,17 @@ class EmbeddingTable final : public Shard {
 
  private:
   // Gradients of some rows of our shard.
-  struct Part {
+  struct SparseGradient {
     std::vector<int64_t> rows;
     at::Tensor values;
   };
 
   void CatchUp(std::span<const int64_t> rows);
   absl::Status Route(Lookup& lookup) const;
-  absl::StatusOr<Part> GatherFromCopies(const Part& part) const;
-  Part SumRepeatedRows(Part part) const;
+  absl::StatusOr<SparseGradient> GatherFromReplicas(const SparseGradient& part) const;
+  SparseGradient SumRepeatedRows(SparseGradient part) const;
 
-  std::vector<Part> parts_;
+  std::vector<SparseGradient> gradients_;
   std::optional<kernels::DeferredSteps> deferred_;
 };
 

@@ -9,7 +9,8 @@ at::Tensor InArray(at::Tensor array, const Box& box) {
   return array;
 }
 
-Pieces::Pieces(std::span<const int64_t> shape, std::vector<Box> boxes) : boxes_(std::move(boxes)) {
+BoxPacker::BoxPacker(std::span<const int64_t> shape, std::vector<Box> boxes)
+    : boxes_(std::move(boxes)) {
   std::vector<int64_t> sizes;
   for (const Box& box : boxes_) {
     const Runs runs(shape, box);
@@ -21,23 +22,23 @@ Pieces::Pieces(std::span<const int64_t> shape, std::vector<Box> boxes) : boxes_(
   if (!in_place_) ranges_ = Consecutive(sizes);
 }
 
-at::Tensor Pieces::Pack(const at::Tensor& array) const {
+at::Tensor BoxPacker::Pack(const at::Tensor& array) const {
   if (in_place_) return array.contiguous();
   at::Tensor buffer = BufferFor(array);
   for (size_t i = 0; i < boxes_.size(); ++i) InBuffer(buffer, i).copy_(InArray(array, boxes_[i]));
   return buffer;
 }
 
-at::Tensor Pieces::BufferFor(const at::Tensor& array) const {
+at::Tensor BoxPacker::BufferFor(const at::Tensor& array) const {
   return in_place_ ? array : array.new_empty({ranges_.back().end});
 }
 
-void Pieces::Unpack(const at::Tensor& buffer, const at::Tensor& array) const {
+void BoxPacker::Unpack(const at::Tensor& buffer, const at::Tensor& array) const {
   if (in_place_) return;
   for (size_t i = 0; i < boxes_.size(); ++i) InArray(array, boxes_[i]).copy_(InBuffer(buffer, i));
 }
 
-at::Tensor Pieces::InBuffer(const at::Tensor& buffer, size_t piece) const {
+at::Tensor BoxPacker::InBuffer(const at::Tensor& buffer, size_t piece) const {
   return buffer.narrow(0, ranges_[piece].begin, ranges_[piece].size()).view(boxes_[piece].shape);
 }
 

@@ -11,9 +11,9 @@ namespace gradmesh::rank {
 
 // Boxes of an array, one for each peer, as the ranges of one buffer that a communicator takes.
 // Where every box is contiguous, the array itself is that buffer and nothing is copied.
-class Pieces {
+class BoxPacker {
  public:
-  Pieces(std::span<const int64_t> shape, std::vector<Box> boxes);
+  BoxPacker(std::span<const int64_t> shape, std::vector<Box> boxes);
 
   // In elements.
   const std::vector<Range>& ranges() const { return ranges_; }

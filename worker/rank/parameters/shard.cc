@@ -9,12 +9,12 @@ namespace gradmesh::rank {
 namespace {
 
 kernels::Distribution DistributionOf(const v1::Fill& fill) {
-  using Draw = kernels::Distribution::Draw;
-  const Draw draw = fill.draw() == v1::Fill::UNIFORM            ? Draw::kUniform
-                    : fill.draw() == v1::Fill::NORMAL           ? Draw::kNormal
-                    : fill.draw() == v1::Fill::TRUNCATED_NORMAL ? Draw::kTruncatedNormal
-                                                                : Draw::kZero;
-  return {draw, static_cast<float>(fill.offset()), static_cast<float>(fill.scale())};
+  using Kind = kernels::Distribution::Kind;
+  const Kind kind = fill.draw() == v1::Fill::UNIFORM            ? Kind::kUniform
+                    : fill.draw() == v1::Fill::NORMAL           ? Kind::kNormal
+                    : fill.draw() == v1::Fill::TRUNCATED_NORMAL ? Kind::kTruncatedNormal
+                                                                : Kind::kZero;
+  return {kind, static_cast<float>(fill.offset()), static_cast<float>(fill.scale())};
 }
 
 // The one initializer that needs the whole matrix on each rank for a moment.
@@ -23,7 +23,7 @@ at::Tensor Orthogonal(std::span<const int64_t> shape, uint64_t key) {
   const int64_t rows = Product(shape) / columns;
   const at::Tensor noise =
       at::empty({std::max(rows, columns), std::min(rows, columns)}, at::kFloat);
-  kernels::CpuKernels().Fill({}, {kernels::Distribution::Draw::kNormal, 0, 1}, key,
+  kernels::CpuKernels().Fill({}, {kernels::Distribution::Kind::kNormal, 0, 1}, key,
                              Runs(shape, Box::Whole(shape)), DataOf<float>(noise));
   const auto [q, r] = at::linalg_qr(noise.to(at::kDouble));
   const at::Tensor unique = q.mul(r.diagonal().sign());
@@ -39,9 +39,9 @@ Shard::Shard(const v1::Variable& variable, const v1::VariablePlan& layout,
       layout_(layout),
       context_(context),
       box_(ShardOf(context.mesh(), layout, variable.shape(), context.rank())),
-      values_(context.device().State(box_.shape, ToScalarType(variable.type()))) {
-  for (const int partner : GroupOf(context.mesh(), SplitAxes(layout), context.rank())) {
-    partner_boxes_.push_back(ShardOf(context.mesh(), layout, variable.shape(), partner));
+      values_(context.device().PersistentZeros(box_.shape, ToScalarType(variable.type()))) {
+  for (const int peer : GroupOf(context.mesh(), SplitAxes(layout), context.rank())) {
+    shard_boxes_.push_back(ShardOf(context.mesh(), layout, variable.shape(), peer));
   }
 }
 

@@ -29,7 +29,7 @@ class Shard {
   const at::Tensor& values() const { return values_; }
 
   // Of the ranks that hold this same shard, just one saves it.
-  bool is_first_copy() const { return context_.group(ReplicaAxes(layout_)).rank() == 0; }
+  bool is_first_replica() const { return context_.group(ReplicaAxes(layout_)).rank() == 0; }
 
   // Gives each element the value that it has on any mesh.
   void Initialize(int64_t seed);
@@ -46,22 +46,22 @@ class Shard {
                                           : tensor.flatten().narrow(0, part.begin, part.size());
   }
   // Whether that part counts in a sum over ranks, so that each element counts once.
-  virtual bool counts_in_sums() const { return is_first_copy(); }
+  virtual bool counts_in_sums() const { return is_first_replica(); }
   // Follows an update; all ranks must call it together.
-  virtual absl::Status ShareUpdate() { return absl::OkStatus(); }
+  virtual absl::Status AllGatherUpdate() { return absl::OkStatus(); }
 
  protected:
   const RankContext& context() const { return context_; }
   // The ranks that hold the variable's other shards, and this one; and the box of each.
-  comm::Communicator& partners() const { return context_.group(SplitAxes(layout_)); }
-  const std::vector<Box>& partner_boxes() const { return partner_boxes_; }
+  comm::Communicator& shard_group() const { return context_.group(SplitAxes(layout_)); }
+  const std::vector<Box>& shard_boxes() const { return shard_boxes_; }
 
  private:
   const v1::Variable& variable_;
   const v1::VariablePlan& layout_;
   const RankContext& context_;
   const Box box_;
-  std::vector<Box> partner_boxes_;
+  std::vector<Box> shard_boxes_;
   const at::Tensor values_;
 };
 

@@ -9,14 +9,13 @@
 #include "common/base/trace.h"
 #include "common/compiler/optimizer/settings.h"
 #include "worker/rank/parameters/embedding_table.h"
+#include "worker/rank/parameters/regularization.h"
 #include "worker/rank/train/update_settings.h"
 
 namespace gradmesh::rank {
 namespace {
 
 using kernels::Coverage;
-
-bool IsPenalized(const v1::Variable& variable) { return variable.l1() != 0 || variable.l2() != 0; }
 
 std::vector<int64_t> WordsOf(const Runs& runs) {
   const auto words = std::bit_cast<std::array<int64_t, sizeof(Runs) / sizeof(int64_t)>>(runs);
@@ -26,8 +25,8 @@ std::vector<int64_t> WordsOf(const Runs& runs) {
 }  // namespace
 
 Optimizer::Optimizer(const v1::JobSpec& spec, const RankContext& context, const Shards& shards)
-    : spec_(spec.optimizer()), context_(context), device_(context.device()) {
-  const at::ScalarType slot_type = HasBFloat16State(spec_) ? at::kBFloat16 : at::kFloat;
+    : spec_(spec.optimizer()), context_(context), device_(context.device()), shards_(shards) {
+  const at::ScalarType state_type = HasBFloat16State(spec_) ? at::kBFloat16 : at::kFloat;
   for (const auto& shard : shards) {
     const v1::Variable& variable = shard->variable();
     if (!variable.trainable()) continue;
@@ -43,9 +42,9 @@ Optimizer::Optimizer(const v1::JobSpec& spec, const RankContext& context, const 
       entry.runs = device_.Upload(WordsOf(Runs(variable.shape(), shard->box())));
     }
     for (const float initial : InitialOptimizerState(own)) {
-      entry.slots.push_back(
-          device_.State(shard->TrainedPartOf(shard->values()).sizes(), slot_type));
-      if (initial != 0) entry.slots.back().fill_(initial);
+      entry.state.push_back(
+          device_.PersistentZeros(shard->TrainedPartOf(shard->values()).sizes(), state_type));
+      if (initial != 0) entry.state.back().fill_(initial);
     }
     if (auto* table = dynamic_cast<EmbeddingTable*>(shard.get());
         table != nullptr && MayDefer(entry)) {
@@ -93,19 +92,20 @@ absl::StatusOr<at::Tensor> Optimizer::Apply(const std::vector<Gradient>& gradien
     device_.kernels().Update(device_.stream(), settings[group],
                              Select(targets, group, /*once=*/false));
   }
-  for (const Entry& entry : entries_) GM_RETURN_IF_ERROR(entry.shard->ShareUpdate());
+  for (const Entry& entry : entries_) GM_RETURN_IF_ERROR(entry.shard->AllGatherUpdate());
   return penalty;
 }
 
 at::Tensor Optimizer::Skip() {
-  at::Tensor penalty = Penalty();
+  FlushDeferredSteps();
+  at::Tensor penalty = RegularizationPenalty(device_, shards_);
   if (has_late_penalties_) late_penalties_.push_back(0);
   return penalty;
 }
 
-void Optimizer::Settle() {
+void Optimizer::FlushDeferredSteps() {
   for (const Entry& entry : entries_) {
-    if (entry.deferred != nullptr) entry.deferred->Settle();
+    if (entry.deferred != nullptr) entry.deferred->CatchUpAll();
   }
   CollectLatePenalties();
 }
@@ -139,21 +139,7 @@ at::Tensor Optimizer::SumOfSquares(const std::vector<Gradient>& gradients) const
 
 double Optimizer::LearningRate(int64_t update) const { return LearningRateAt(spec_, update); }
 
-at::Tensor Optimizer::Penalty() {
-  Settle();
-  at::Tensor penalty = device_.Zeros({}, at::kDouble);
-  for (const Entry& entry : entries_) {
-    const Shard& shard = *entry.shard;
-    if (!IsPenalized(shard.variable()) || !shard.counts_in_sums()) continue;
-    const at::Tensor part = shard.TrainedPartOf(shard.values());
-    device_.kernels().AddPenalty(device_.stream(), DataOf<float>(part), part.numel(),
-                                 shard.variable().l1(), shard.variable().l2(),
-                                 DataOf<double>(penalty));
-  }
-  return penalty;
-}
-
-bool Optimizer::OthersRest(const Entry& entry) const {
+bool Optimizer::SkipsUntouchedRows(const Entry& entry) const {
   const v1::OptimizerSpec& own = groups_[entry.group];
   return own.sparse_updates() == "lazy" ||
          (RestsWithoutGradient(own) && !IsPenalized(entry.shard->variable()) &&
@@ -168,7 +154,7 @@ bool Optimizer::MayDefer(const Entry& entry) const {
   // The first rank's, so that all ranks decide alike.
   const int64_t width =
       ShardOf(context_.mesh(), entry.shard->layout(), variable.shape(), 0).shape[1];
-  return device_.gpu() == nullptr && !OthersRest(entry) && !norm_counts_all_rows &&
+  return device_.gpu() == nullptr && !SkipsUntouchedRows(entry) && !norm_counts_all_rows &&
          !HasBFloat16State(spec_) && width >= kernels::DeferredSteps::kLeastWidth;
 }
 
@@ -189,20 +175,20 @@ kernels::UpdateTarget Optimizer::TargetOf(const Entry& entry, const Gradient& gr
       .clip_value = static_cast<float>(spec_.clipvalue()),
       .clip_epsilon = FollowsTorch(own) ? 1e-6f : 0};
   if (HasBFloat16State(own)) {
-    target.narrow_slots = {.key = RandomBits(entry.rounding_key, update),
-                           .part = static_cast<const Runs*>(entry.runs.const_data_ptr()),
-                           .first = shard.trained_elements().begin};
+    target.bfloat16_state = {.key = RandomBits(entry.rounding_key, update),
+                             .part = static_cast<const Runs*>(entry.runs.const_data_ptr()),
+                             .first = shard.trained_elements().begin};
   }
-  for (size_t i = 0; i < entry.slots.size(); ++i) {
+  for (size_t i = 0; i < entry.state.size(); ++i) {
     if (HasBFloat16State(own)) {
-      target.narrow_slots.values[i] = static_cast<uint16_t*>(entry.slots[i].data_ptr());
+      target.bfloat16_state.values[i] = static_cast<uint16_t*>(entry.state[i].data_ptr());
     } else {
-      target.slots[i] = DataOf<float>(entry.slots[i]);
+      target.state[i] = DataOf<float>(entry.state[i]);
     }
   }
   if (!gradient.rows.defined()) return target;
 
-  target.coverage = OthersRest(entry) ? Coverage::kListedRows : Coverage::kZeroForRest;
+  target.coverage = SkipsUntouchedRows(entry) ? Coverage::kListedRows : Coverage::kZeroForRest;
   target.rows = shard.box().shape[0];
   target.width = shard.box().shape[1];
   target.listed_rows = DataOf<int64_t>(gradient.rows);

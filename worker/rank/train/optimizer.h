@@ -17,7 +17,7 @@ class Optimizer {
   struct Entry {
     Shard* shard;
     // In the shape of the shard's trained part.
-    std::vector<at::Tensor> slots;
+    std::vector<at::Tensor> state;
     size_t group;
     double weight_decay;
     // For slots in bfloat16: the key of their rounding, and the shard's Runs on the device.
@@ -38,7 +38,7 @@ class Optimizer {
   at::Tensor Skip();
 
   // Brings all rows of all tables up to date.
-  void Settle();
+  void FlushDeferredSteps();
   // A row's penalty is known only once it has taken the step. This gives this rank's part of those
   // for each further step that all rows have taken; all ranks get equally many.
   bool has_late_penalties() const { return has_late_penalties_; }
@@ -48,16 +48,13 @@ class Optimizer {
   at::Tensor SumOfSquares(const std::vector<Gradient>& gradients) const;
   double LearningRate(int64_t update) const;
 
-  // Settles, and returns this rank's part of the penalties of all weights.
-  at::Tensor Penalty();
-
   const std::vector<Entry>& entries() const { return entries_; }
 
  private:
   using Targets = std::vector<kernels::UpdateTarget>;
 
   // Whether a step leaves the rows of a table that it has no gradient for as they are.
-  bool OthersRest(const Entry& entry) const;
+  bool SkipsUntouchedRows(const Entry& entry) const;
   bool MayDefer(const Entry& entry) const;
   void CollectLatePenalties();
   kernels::UpdateTarget TargetOf(const Entry& entry, const Gradient& gradient, double learning_rate,
@@ -72,6 +69,7 @@ class Optimizer {
   const v1::OptimizerSpec& spec_;
   const RankContext& context_;
   const Device& device_;
+  const Shards& shards_;
   std::vector<v1::OptimizerSpec> groups_;
   std::vector<Entry> entries_;
   bool has_late_penalties_ = false;

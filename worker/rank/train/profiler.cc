@@ -116,7 +116,8 @@ absl::Status Profiler::Finish() {
   const std::vector<Trace::Event> events = Stop();
   if (std::ssize(events) == Trace::kMostEvents) {
     reporter_.Warn(
-        "the profile ends early, since a rank has filled its share; lower profile.steps");
+        "the profile ends early, because a rank has reached its limit of events; lower "
+        "profile.steps");
   }
   std::string text = Format(events, context_.rank(), start_);
   if (context_.rank() == 0) text.replace(0, 1, R"({"traceEvents":[)");

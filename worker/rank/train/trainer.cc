@@ -5,19 +5,18 @@
 #include "common/base/status.h"
 #include "common/compiler/passes/mixed_precision.h"
 #include "common/job/resolve.h"
-#include "worker/rank/feed/prefetcher.h"
-#include "worker/rank/parameters/weights_file.h"
+#include "worker/rank/train/loss_divisors.h"
 
 namespace gradmesh::rank {
 namespace {
 
 // ControlFlags add up over the ranks: 1 for a save, and this for a stop.
-constexpr int64_t kStopTally = kMostRanks + 1;
+constexpr int64_t kStopFlagWeight = kMostRanks + 1;
 
 // The norm of the gradients costs a pass over them.
 constexpr int64_t kStepsBetweenNorms = 10;
 
-void Apply(const StateUpdate& update) {
+void ApplyStateUpdate(const StateUpdate& update) {
   const at::Tensor& values = update.shard->values();
   const at::Tensor newest = InArray(update.newest, update.shard->box());
   if (update.momentum == 0) {
@@ -29,58 +28,44 @@ void Apply(const StateUpdate& update) {
 
 }  // namespace
 
-absl::Status CheckFinite(std::string_view name, double value, std::string_view when, int64_t step) {
-  if (std::isfinite(value)) return absl::OkStatus();
-  return absl::OutOfRangeError(absl::StrCat("the ", name, " is not finite ", when, " step ", step,
-                                            "; lower the learning rate, or scale the inputs"));
-}
-
 absl::StatusOr<StepResult> PendingStep::Read() const {
-  GM_ASSIGN_OR_RETURN(const v1::EvalRecord result, scores.Read());
-  const std::span extra_sums = scores.extra_sums();
-  const auto tally = static_cast<int64_t>(extra_sums[0]);
-  StepResult read = {result.metrics(0).value(),
-                     {.save = tally % kStopTally != 0, .stop = tally >= kStopTally}};
+  GM_ASSIGN_OR_RETURN(const v1::EvalRecord result, metrics.Read());
+  const std::span extra_sums = metrics.extra_sums();
+  const auto flag_sum = static_cast<int64_t>(extra_sums[0]);
+  StepResult read = {
+      result.metrics(0).value(),
+      {.save = flag_sum % kStopFlagWeight != 0, .stop = flag_sum >= kStopFlagWeight}};
   if (extra_sums.size() > 1) read.gradient_norm = std::sqrt(extra_sums[1]);
   return read;
 }
 
-Trainer::Trainer(const v1::JobSpec& spec, const RankContext& context, std::unique_ptr<Model> model)
+Trainer::Trainer(const v1::JobSpec& spec, const RankContext& context, ShardedModel& model)
     : context_(context),
-      model_(std::move(model)),
-      optimizer_(spec, context, model_->shards()),
+      model_(model),
+      optimizer_(spec, context, model_.shards()),
       dropout_key_(DeriveKey(spec.seed(), "dropout")) {
   if (ComputeType(spec.train()) == v1::FLOAT16) scaler_.emplace(spec.train().loss_scale(), context);
 }
 
-absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(FileSystem& files, const v1::Task& task,
-                                                         const RankContext& context) {
-  GM_ASSIGN_OR_RETURN(auto model,
-                      Model::Create(task.train().program(), task.spec().train(), context));
-  if (task.train().checkpoint().empty()) {
-    GM_RETURN_IF_ERROR(LoadOrInitialize(files, task, context, model->shards()));
-  }
-  return std::unique_ptr<Trainer>(new Trainer(task.spec(), context, std::move(model)));
-}
-
 absl::StatusOr<PendingStep> Trainer::Step(const std::vector<Batch>& batches, int64_t step,
-                                          ControlFlags control, StepTimer& time) {
-  time.Begin(StepTimer::kCompute);
+                                          ControlFlags control, StepTimer& timer) {
+  timer.Begin(StepTimer::kCompute);
   const uint64_t key = RandomBits(dropout_key_, step);
-  GM_ASSIGN_OR_RETURN(const Divisors divisors, Divisors::Find(*model_, context_, batches, key));
-  PendingStep pending = {Scores(model_->graph(), context_, /*training=*/true)};
+  GM_ASSIGN_OR_RETURN(const LossDivisors divisors,
+                      LossDivisors::Find(model_, context_, batches, key));
+  PendingStep pending = {MetricAccumulator(model_.graph(), context_, /*training=*/true)};
   if (scaler_) pending.loss_scale = scaler_->state().scale();
   std::vector<StateUpdate> updates;
   for (const Batch& batch : batches) {
-    GM_ASSIGN_OR_RETURN(Tape tape, model_->Forward(batch, key));
-    GM_RETURN_IF_ERROR(pending.scores.Add(tape));
+    GM_ASSIGN_OR_RETURN(Tape tape, model_.Forward(batch, key));
+    GM_RETURN_IF_ERROR(pending.metrics.Add(tape));
     // They are the same for all micro-batches.
     updates = std::move(tape.pass.updates);
     Gradients seeds = divisors.LossGradients(tape, scaler_ ? pending.loss_scale : 1);
-    GM_RETURN_IF_ERROR(model_->Backward(std::move(tape), std::move(seeds),
-                                        /*ends_step=*/&batch == &batches.back()));
+    GM_RETURN_IF_ERROR(model_.Backward(std::move(tape), std::move(seeds),
+                                       /*ends_step=*/&batch == &batches.back()));
   }
-  time.Begin(StepTimer::kUpdate);
+  timer.Begin(StepTimer::kUpdate);
   GM_ASSIGN_OR_RETURN(const std::vector<Gradient> gradients, optimizer_.TakeGradients());
   if (scaler_) {
     GM_ASSIGN_OR_RETURN(const bool are_finite, scaler_->Unscale(gradients, step));
@@ -88,9 +73,10 @@ absl::StatusOr<PendingStep> Trainer::Step(const std::vector<Batch>& batches, int
   }
   const int64_t update = step - (scaler_ ? scaler_->state().skipped_steps() : 0);
   pending.learning_rate = optimizer_.LearningRate(update + (pending.skipped ? 1 : 0));
-  std::vector extra_sums = {context_.device()
-                                .Empty({}, at::kDouble)
-                                .fill_((control.save ? 1 : 0) + (control.stop ? kStopTally : 0))};
+  std::vector extra_sums = {
+      context_.device()
+          .Empty({}, at::kDouble)
+          .fill_((control.save ? 1 : 0) + (control.stop ? kStopFlagWeight : 0))};
   if (step % kStepsBetweenNorms == 1 && !pending.skipped) {
     extra_sums.push_back(optimizer_.SumOfSquares(gradients));
   }
@@ -99,10 +85,10 @@ absl::StatusOr<PendingStep> Trainer::Step(const std::vector<Batch>& batches, int
     penalty = optimizer_.Skip();
   } else {
     GM_ASSIGN_OR_RETURN(penalty, optimizer_.Apply(gradients, update));
-    for (const StateUpdate& each : updates) Apply(each);
+    for (const StateUpdate& each : updates) ApplyStateUpdate(each);
   }
-  GM_RETURN_IF_ERROR(pending.scores.Finish(penalty, extra_sums));
-  time.Begin(StepTimer::kCompute);
+  GM_RETURN_IF_ERROR(pending.metrics.Finish(penalty, extra_sums));
+  timer.Begin(StepTimer::kCompute);
   return pending;
 }
 
@@ -112,29 +98,6 @@ absl::StatusOr<std::vector<double>> Trainer::TakeLatePenalties(size_t steps) {
   GM_RETURN_IF_ERROR(context_.host_world().AllReduce({}, penalties.data(), std::ssize(penalties),
                                                      comm::Type::kFloat64, comm::Reduction::kSum));
   return penalties;
-}
-
-absl::StatusOr<v1::EvalRecord> Trainer::Evaluate(const BatchReader& reader, int64_t step,
-                                                 absl::FunctionRef<void(int64_t)> note) {
-  Scores scores(model_->graph(), context_, /*training=*/false);
-  const int64_t count = CeilDiv(reader.rows(), reader.batch_size());
-  Prefetcher<std::vector<Batch>> batches({0, count}, /*depth=*/1, [&](int64_t number) {
-    return reader.Read(0, number * reader.batch_size());
-  });
-  for (int64_t number = 0; number < count; ++number) {
-    note(number * reader.batch_size());
-    for (const Batch& batch : batches.Next()) {
-      GM_ASSIGN_OR_RETURN(const Tape tape, model_->Evaluate(batch));
-      GM_RETURN_IF_ERROR(scores.Add(tape));
-    }
-  }
-  GM_RETURN_IF_ERROR(scores.Finish(optimizer_.Penalty()));
-  GM_ASSIGN_OR_RETURN(v1::EvalRecord record, scores.Read());
-  for (const v1::EvalRecord::Entry& entry : record.metrics()) {
-    GM_RETURN_IF_ERROR(CheckFinite(entry.name(), entry.value(), "in the evaluation after", step));
-  }
-  record.set_step(step);
-  return record;
 }
 
 }  // namespace gradmesh::rank

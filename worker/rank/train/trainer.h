@@ -5,12 +5,11 @@
 #include <memory>
 #include <optional>
 
-#include "gradmesh/v1/task.pb.h"
-#include "worker/rank/executor/model.h"
-#include "worker/rank/feed/batch_reader.h"
+#include "gradmesh/v1/job.pb.h"
+#include "worker/rank/eval/metric_accumulator.h"
+#include "worker/rank/executor/sharded_model.h"
 #include "worker/rank/train/loss_scaler.h"
 #include "worker/rank/train/optimizer.h"
-#include "worker/rank/train/scores.h"
 #include "worker/rank/train/step_timer.h"
 
 namespace gradmesh::rank {
@@ -31,48 +30,37 @@ struct PendingStep {
   // Waits for the device to have taken the step.
   absl::StatusOr<StepResult> Read() const;
 
-  Scores scores;
+  MetricAccumulator metrics;
   // As in StepRecord.
   double learning_rate = 0;
   double loss_scale = 0;
   bool skipped = false;
 };
 
-// OUT_OF_RANGE unless it is finite. `when` is followed by the step.
-absl::Status CheckFinite(std::string_view name, double value, std::string_view when, int64_t step);
-
 // The state of training on one rank, and its steps. All ranks must make the same calls together.
 class Trainer {
  public:
-  // Loads or initialises the weights, unless the task has a checkpoint for them.
-  static absl::StatusOr<std::unique_ptr<Trainer>> Create(FileSystem& files, const v1::Task& task,
-                                                         const RankContext& context);
+  // `spec`, `context` and `model` must outlive the trainer.
+  Trainer(const v1::JobSpec& spec, const RankContext& context, ShardedModel& model);
 
   // Takes the micro-batches of step `step`, counted from 1. The device may still be at work on it.
   absl::StatusOr<PendingStep> Step(const std::vector<Batch>& batches, int64_t step,
-                                   ControlFlags control, StepTimer& time);
+                                   ControlFlags control, StepTimer& timer);
   // Rows of tables may lag some steps behind. This brings them up to date, as shards() and the
   // slots must be before they are read.
-  void Settle() { optimizer_.Settle(); }
+  void FlushDeferredSteps() { optimizer_.FlushDeferredSteps(); }
   // Of the last `steps` steps, the first few or all are complete. Returns what their losses lack.
   absl::StatusOr<std::vector<double>> TakeLatePenalties(size_t steps);
 
-  // `note` is told how many rows are done. A metric that is not finite is an error.
-  absl::StatusOr<v1::EvalRecord> Evaluate(
-      const BatchReader& reader, int64_t step,
-      absl::FunctionRef<void(int64_t)> note = [](int64_t) {});
-
-  Model& model() { return *model_; }
-  const Shards& shards() const { return model_->shards(); }
+  ShardedModel& model() { return model_; }
+  const Shards& shards() const { return model_.shards(); }
   const Optimizer& optimizer() const { return optimizer_; }
   // Null unless the job is in mixed_float16.
   v1::LossScale* loss_scale() { return scaler_ ? &scaler_->state() : nullptr; }
 
  private:
-  Trainer(const v1::JobSpec& spec, const RankContext& context, std::unique_ptr<Model> model);
-
   const RankContext& context_;
-  const std::unique_ptr<Model> model_;
+  ShardedModel& model_;
   Optimizer optimizer_;
   std::optional<LossScaler> scaler_;
   const uint64_t dropout_key_;

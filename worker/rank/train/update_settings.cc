@@ -14,7 +14,7 @@ kernels::UpdateStep SettingsAt(const v1::OptimizerSpec& optimizer, int64_t step,
   const auto correction = [&](std::string_view beta) { return 1 - std::pow(option(beta), step); };
 
   kernels::UpdateStep settings;
-  settings.has_narrow_slots = HasBFloat16State(optimizer);
+  settings.has_bfloat16_state = HasBFloat16State(optimizer);
   settings.learning_rate = rate;
   settings.momentum = option("momentum");
   settings.epsilon = option("epsilon");

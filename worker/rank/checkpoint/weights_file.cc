@@ -1,0 +1,278 @@
+#include "worker/rank/checkpoint/weights_file.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "ATen/ops/empty.h"
+#include "common/base/random.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/checkpoint/model_files.h"
+#include "common/compiler/ir/variable_names.h"
+#include "common/storage/safetensors.h"
+#include "common/storage/weight_files.h"
+#include "worker/data/rekeying.h"
+#include "worker/rank/parameters/pieces.h"
+
+namespace gradmesh::rank {
+namespace {
+
+struct TypeName {
+  at::ScalarType type;
+  std::string_view name;
+};
+
+constexpr std::array<TypeName, 10> kTypeNames = {{{at::kFloat, "F32"},
+                                                  {at::kDouble, "F64"},
+                                                  {at::kHalf, "F16"},
+                                                  {at::kBFloat16, "BF16"},
+                                                  {at::kLong, "I64"},
+                                                  {at::kInt, "I32"},
+                                                  {at::kShort, "I16"},
+                                                  {at::kChar, "I8"},
+                                                  {at::kByte, "U8"},
+                                                  {at::kBool, "BOOL"}}};
+
+// Calls visit(box, values) for parts of a shard that are small enough to copy and convert.
+absl::Status ForEachSlab(const Shard& shard,
+                         absl::FunctionRef<absl::Status(const Box&, const at::Tensor&)> visit) {
+  int64_t at = 0;
+  for (const Box& slab : Slabs(shard.box())) {
+    GM_RETURN_IF_ERROR(
+        visit(slab, shard.values().view(-1).narrow(0, at, slab.elements()).view(slab.shape)));
+    at += slab.elements();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ChangedSincePrepared(const v1::Variable& variable) {
+  return BadInput("the weights of ", Quoted(variable.name()),
+                  " have changed since the job was prepared");
+}
+
+// Reads boxes of one saved tensor to the host.
+class TensorReader {
+ public:
+  static absl::StatusOr<TensorReader> Open(FileSystem& files, const SavedTensor& saved) {
+    GM_ASSIGN_OR_RETURN(auto file, files.Open(saved.path, FileSystem::Mode::kRead));
+    const auto* const known = std::ranges::find(kTypeNames, saved.entry.type, &TypeName::name);
+    if (known == kTypeNames.end()) {
+      return BadInput("the type ", Quoted(saved.entry.type), " is not supported");
+    }
+    return TensorReader(std::move(file), saved.entry, known->type);
+  }
+
+  const std::vector<int64_t>& shape() const { return entry_.shape; }
+
+  absl::StatusOr<at::Tensor> Read(const Box& box) const {
+    at::Tensor host = at::empty(box.shape, at::TensorOptions(type_));
+    GM_RETURN_IF_ERROR(
+        safetensors::ReadSlice(*file_, entry_, box, static_cast<char*>(host.data_ptr())));
+    return host;
+  }
+
+  // As Read, but the positions along the first axis are `rows`.
+  absl::StatusOr<at::Tensor> ReadRows(Box box, std::span<const int64_t> rows) const {
+    box.shape[0] = std::ssize(rows);
+    at::Tensor host = at::empty(box.shape, at::TensorOptions(type_));
+    char* bytes = static_cast<char*>(host.data_ptr());
+    box.shape[0] = 1;
+    for (const int64_t row : rows) {
+      box.offset[0] = row;
+      GM_RETURN_IF_ERROR(safetensors::ReadSlice(*file_, entry_, box, bytes));
+      bytes += box.elements() * host.element_size();
+    }
+    return host;
+  }
+
+ private:
+  TensorReader(std::unique_ptr<File> file, safetensors::Entry entry, at::ScalarType type)
+      : file_(std::move(file)), entry_(std::move(entry)), type_(type) {}
+
+  std::unique_ptr<File> file_;
+  safetensors::Entry entry_;
+  at::ScalarType type_;
+};
+
+absl::Status Load(FileSystem& files, const SavedTensor& saved, const Shard& shard) {
+  GM_ASSIGN_OR_RETURN(const TensorReader reader, TensorReader::Open(files, saved));
+  return ForEachSlab(shard, [&](const Box& box, const at::Tensor& values) {
+    GM_ASSIGN_OR_RETURN(const at::Tensor host, reader.Read(box));
+    values.copy_(host);
+    return absl::OkStatus();
+  });
+}
+
+// Puts the saved values of a box into `values`, but leaves the positions that are new.
+absl::Status ReadByKey(const TensorReader& reader, const data::Rekeying& rekeying, const Box& box,
+                       at::Tensor& values) {
+  Box source = box;
+  std::map<int, at::Tensor> positions;
+  for (const auto& [axis, keys] : rekeying.axes) {
+    source.offset[axis] = 0;
+    source.shape[axis] = reader.shape()[axis];
+    int64_t* former = DataOf<int64_t>(positions[axis] = at::empty({box.shape[axis]}, at::kLong));
+    for (int64_t i = 0; i < box.shape[axis]; ++i) former[i] = keys.FormerOf(box.offset[axis] + i);
+  }
+  const at::Tensor rows = positions.contains(0) ? positions[0].clamp_min(0) : at::Tensor();
+  GM_ASSIGN_OR_RETURN(at::Tensor saved,
+                      rows.defined() ? reader.ReadRows(source, {DataOf<int64_t>(rows),
+                                                                static_cast<size_t>(rows.numel())})
+                                     : reader.Read(source));
+  at::Tensor is_known = at::empty({}, at::kBool).fill_(true);
+  for (const auto& [axis, former] : positions) {
+    if (axis > 0) saved = saved.index_select(axis, former.clamp_min(0));
+    std::vector<int64_t> along(box.shape.size(), 1);
+    along[axis] = -1;
+    is_known = is_known.logical_and(former.ge(0).view(along));
+  }
+  values = saved.to(at::kFloat).mul(rekeying.negates ? -1 : 1).where(is_known, values);
+  return absl::OkStatus();
+}
+
+// For a variable with no initializer, new values are drawn like the first of those that are saved.
+absl::StatusOr<kernels::Distribution> DistributionLike(const TensorReader& reader) {
+  GM_ASSIGN_OR_RETURN(at::Tensor sample, reader.Read(Slabs(Box::Whole(reader.shape())).at(0)));
+  sample = sample.to(at::kDouble);
+  const float deviation = sample.dim() < 2 ? 0 : sample.std(/*unbiased=*/false).item<float>();
+  return kernels::Distribution{kernels::Distribution::Kind::kNormal, sample.mean().item<float>(),
+                               deviation};
+}
+
+absl::Status LoadByKey(FileSystem& files, const SavedTensor& saved, const data::Rekeying& rekeying,
+                       int64_t seed, const RankContext& context, Shard& shard) {
+  const v1::Variable& variable = shard.variable();
+  std::vector<int64_t> shape = saved.entry.shape;
+  for (const auto& [axis, keys] : rekeying.axes) shape[axis] = variable.shape(axis);
+  if (!std::ranges::equal(shape, variable.shape()) || Product(saved.entry.shape) == 0) {
+    return ChangedSincePrepared(variable);
+  }
+  GM_ASSIGN_OR_RETURN(const TensorReader reader, TensorReader::Open(files, saved));
+  kernels::Distribution like_saved;
+  if (variable.has_fill()) {
+    shard.Initialize(seed);
+  } else {
+    GM_ASSIGN_OR_RETURN(like_saved, DistributionLike(reader));
+  }
+  const uint64_t key = DeriveKey(DeriveKey(seed, "new keys"), variable.name());
+  return ForEachSlab(shard, [&](const Box& box, const at::Tensor& values) -> absl::Status {
+    at::Tensor host;
+    if (variable.has_fill()) {
+      GM_ASSIGN_OR_RETURN(host, context.ToHost(values));
+    } else {
+      host = at::empty(box.shape, at::kFloat);
+      kernels::CpuKernels().Fill({}, like_saved, key, Runs(shape, box), DataOf<float>(host));
+    }
+    GM_RETURN_IF_ERROR(ReadByKey(reader, rekeying, box, host));
+    values.copy_(host);
+    return absl::OkStatus();
+  });
+}
+
+void LoadConstant(const Shard& shard) {
+  const v1::Variable& variable = shard.variable();
+  const at::Tensor whole = at::empty(Box::Whole(variable.shape()).shape,
+                                     at::TensorOptions(shard.values().scalar_type()));
+  variable.contents().copy(static_cast<char*>(whole.data_ptr()), whole.nbytes());
+  shard.values().copy_(InArray(whole, shard.box()));
+}
+
+at::ScalarType SavedType(const Shard& shard) {
+  const at::ScalarType type = shard.values().scalar_type();
+  return Has16Bits(type) ? at::kFloat : type;
+}
+
+absl::Status CheckFinite(const RankContext& context, const Shard& shard) {
+  const Device& device = context.device();
+  const at::Tensor count = device.Zeros({}, at::kDouble);
+  device.kernels().CountNonFinite(device.stream(), DataOf<float>(shard.values()),
+                                  shard.values().numel(), DataOf<double>(count));
+  GM_ASSIGN_OR_RETURN(const at::Tensor found, context.ToHost(count));
+  if (found.item<double>() == 0) return absl::OkStatus();
+  return absl::OutOfRangeError(absl::StrCat("training has left ", Quoted(shard.variable().name()),
+                                            " not finite; lower the learning rate"));
+}
+
+absl::Status Save(File& file, const safetensors::Index& index, const RankContext& context,
+                  const Shard& shard) {
+  if (shard.variable().trainable()) GM_RETURN_IF_ERROR(CheckFinite(context, shard));
+  return ForEachSlab(shard, [&](const Box& box, const at::Tensor& values) {
+    GM_ASSIGN_OR_RETURN(const at::Tensor host, context.ToHost(values.to(SavedType(shard))));
+    for (const std::string& name : StoredNamesOf(shard.variable())) {
+      GM_RETURN_IF_ERROR(safetensors::WriteSlice(file, index.at(name), box,
+                                                 static_cast<const char*>(host.data_ptr())));
+    }
+    return absl::OkStatus();
+  });
+}
+
+absl::Status LoadOrInitialize(FileSystem& files, const v1::Task& task, const RankContext& context,
+                              const Shards& shards) {
+  const v1::ModelSpec& model = task.spec().model();
+  const int64_t seed = task.spec().seed();
+  GM_ASSIGN_OR_RETURN(const auto saved,
+                      ListSavedTensors(files, {model.weights().begin(), model.weights().end()},
+                                       OtherNamesIn(task.train().program())));
+  const v1::DataSummary& data = task.train().data();
+  std::map<std::string, data::Rekeying> rekeyings;
+  // Matching reads all the vocabularies, so ranks do it only if the prepare task has found a need.
+  const auto has_moved = [](const auto& each) { return each.second.former_vocabulary_size() > 0; };
+  const auto has_grown = [&](const v1::Variable& variable) {
+    const auto found = saved.find(variable.name());
+    return found != saved.end() && !std::ranges::equal(found->second.entry.shape, variable.shape());
+  };
+  if (std::ranges::any_of(data.features(), has_moved) ||
+      std::ranges::any_of(task.train().program().variables(), has_grown)) {
+    GM_ASSIGN_OR_RETURN(
+        rekeyings, data::FindRekeyings(files, task.spec(), data, task.train().program(), saved));
+  }
+  for (const auto& shard : shards) {
+    const v1::Variable& variable = shard->variable();
+    const std::vector<std::string> names = StoredNamesOf(variable);
+    const auto name =
+        std::ranges::find_if(names, [&](const std::string& each) { return saved.contains(each); });
+    const SavedTensor* found = name == names.end() ? nullptr : &saved.at(*name);
+    if (names.empty()) {
+      LoadConstant(*shard);
+    } else if (const auto rekeying = rekeyings.find(variable.name()); rekeying != rekeyings.end()) {
+      const SavedTensor& tensor = saved.at(rekeying->second.tensor);
+      GM_RETURN_IF_ERROR(
+          Annotate(tensor.path, LoadByKey(files, tensor, rekeying->second, seed, context, *shard)));
+    } else if (found != nullptr && std::ranges::equal(found->entry.shape, variable.shape())) {
+      GM_RETURN_IF_ERROR(Annotate(found->path, Load(files, *found, *shard)));
+    } else if (found == nullptr && variable.has_fill()) {
+      shard->Initialize(seed);
+    } else {
+      return ChangedSincePrepared(variable);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ShardedModel>> LoadModel(FileSystem& files, const v1::Task& task,
+                                                        const RankContext& context) {
+  GM_ASSIGN_OR_RETURN(auto model,
+                      ShardedModel::Create(task.train().program(), task.spec().train(), context));
+  if (task.train().checkpoint().empty()) {
+    GM_RETURN_IF_ERROR(LoadOrInitialize(files, task, context, model->shards()));
+  }
+  return model;
+}
+
+absl::Status SaveWeights(FileSystem& files, const std::string& path, const RankContext& context,
+                         const v1::Task& task, const Shards& shards) {
+  safetensors::Index index = checkpoint::ModelTensors(task.train().program());
+  const std::string header =
+      safetensors::LayOut(index, checkpoint::ModelMetadata(task.train().data()));
+  GM_ASSIGN_OR_RETURN(const auto file, files.Open(path, FileSystem::Mode::kWrite));
+  if (context.rank() == 0) GM_RETURN_IF_ERROR(file->WriteAt(0, header));
+  for (const auto& shard : shards) {
+    if (shard->is_first_replica()) GM_RETURN_IF_ERROR(Save(*file, index, context, *shard));
+  }
+  return file->Sync();
+}
+
+}  // namespace gradmesh::rank

@@ -1,0 +1,263 @@
+#include "worker/rank/executor/sharded_model.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "ATen/core/grad_mode.h"
+#include "c10/core/AutogradState.h"
+#include "common/base/status.h"
+#include "common/compiler/ir/analysis.h"
+#include "torch/csrc/autograd/autograd.h"
+#include "worker/rank/parameters/fsdp_shard.h"
+#include "worker/rank/parameters/gradient_bucket.h"
+#include "worker/rank/parameters/zero1_shard.h"
+
+namespace gradmesh::rank {
+namespace {
+
+std::unique_ptr<Shard> MakeShard(const v1::Variable& variable, const v1::VariablePlan& layout,
+                                 const RankContext& context, at::ScalarType type) {
+  switch (layout.use()) {
+    case v1::VariablePlan::ROUTE:
+      return std::make_unique<EmbeddingTable>(variable, layout, context);
+    case v1::VariablePlan::GATHER:
+      return std::make_unique<FsdpShard>(variable, layout, context, type);
+    default:
+      if (layout.split_slots()) {
+        return std::make_unique<Zero1Shard>(variable, layout, context, type);
+      }
+      return std::make_unique<DenseShard>(variable, layout, context, type);
+  }
+}
+
+// The values that meet other ranks' rows, and those with no rows that they are made from.
+std::set<int> FindSeeingGroupRows(const v1::Graph& graph) {
+  std::set<int> found;
+  for (const v1::Node& node : graph.nodes() | std::views::reverse) {
+    const auto sees = [&](int result) {
+      const v1::Value& value = graph.values(result);
+      return value.has_group_rows() || (!value.has_row_dimension() && found.contains(result));
+    };
+    if (std::ranges::none_of(node.results(), sees)) continue;
+    for (const int value : InputsOf(node)) found.insert(value);
+  }
+  return found;
+}
+
+bool NeedsGradient(const c10::IValue& value) {
+  return value.isTensor() && value.toTensor().requires_grad();
+}
+
+// A leaf that the outputs do not depend on gets a tensor that is not defined.
+std::vector<at::Tensor> Differentiate(std::map<int, at::Tensor> outputs, Gradients& gradients,
+                                      const std::vector<at::Tensor>& leaves) {
+  std::vector<at::Tensor> roots;
+  std::vector<at::Tensor> seeds;
+  for (auto& [value, output] : outputs) {
+    auto seed = gradients.extract(value);
+    if (seed.empty()) continue;
+    roots.push_back(std::move(output));
+    seeds.push_back(std::move(seed.mapped()));
+  }
+  if (roots.empty() || leaves.empty()) return std::vector<at::Tensor>(leaves.size());
+  return torch::autograd::grad(roots, leaves, seeds, /*retain_graph=*/false, /*create_graph=*/false,
+                               /*allow_unused=*/true);
+}
+
+}  // namespace
+
+ShardedModel::ShardedModel(const v1::Program& program, const v1::TrainSpec& train,
+                           const RankContext& context)
+    : program_(Specialize(program, context.plan(), train)),
+      context_(context),
+      training_blocks_(Lower(program_, context.plan(), TrainingResults(graph()))),
+      evaluation_blocks_(Lower(program_, context.plan(), EvaluationResults(graph()))),
+      counting_blocks_(Lower(program_, context.plan(), DivisorResults(graph()))) {
+  std::map<std::string_view, v1::DataType> types;
+  for (const v1::Value& value : graph().values()) types[value.variable()] = value.type();
+  for (int i = 0; i < program_.variables_size(); ++i) {
+    const v1::Variable& variable = program_.variables(i);
+    const auto seen_as = types.try_emplace(variable.name(), variable.type()).first->second;
+    shards_.push_back(
+        MakeShard(variable, context.plan().variables(i), context, ToScalarType(seen_as)));
+  }
+  for (const int variable : VariableOfValues(program_)) {
+    by_value_.push_back(variable < 0 ? nullptr : shards_[variable].get());
+    dense_.push_back(dynamic_cast<DenseShard*>(by_value_.back()));
+  }
+  for (const int value : FindSeeingGroupRows(graph())) see_group_rows_.insert(by_value_[value]);
+}
+
+absl::StatusOr<std::unique_ptr<ShardedModel>> ShardedModel::Create(const v1::Program& program,
+                                                                   const v1::TrainSpec& train,
+                                                                   const RankContext& context) {
+  // Keeps backward on this thread on any device, so that collectives stay in order.
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+  std::unique_ptr<ShardedModel> model(new ShardedModel(program, train, context));
+  GM_ASSIGN_OR_RETURN(model->interpreter_,
+                      Interpreter::Create(model->graph(), context, model->by_value_));
+  return model;
+}
+
+absl::StatusOr<Tape> ShardedModel::Forward(const Batch& batch, uint64_t random_key) {
+  GM_ASSIGN_OR_RETURN(Tape tape, Run(training_blocks_, {batch, /*training=*/true, random_key}));
+  for (const v1::Graph::Update& update : graph().updates()) {
+    tape.pass.updates.push_back({by_value_[update.variable()], tape.At(update.result())});
+  }
+  return tape;
+}
+
+absl::StatusOr<Tape> ShardedModel::Run(const std::vector<Block>& blocks, Pass pass) {
+  const bool has_backward = &blocks == &training_blocks_;
+  const at::AutoGradMode mode(has_backward);
+  context_.device().WaitFor(pass.batch.staged);
+  Frame frame = FrameWithFeeds(pass.batch);
+  Tape tape = {std::move(pass), std::move(frame)};
+  for (const Block& block : blocks) {
+    const Block* next = &block == &blocks.back() ? nullptr : &block + 1;
+    GM_RETURN_IF_ERROR(Acquire(block, next));
+    GM_ASSIGN_OR_RETURN(Tape::BlockRecord record, RunBlock(block, tape.pass, tape.frame));
+    // The backward pass starts with the last block.
+    if (next != nullptr || !has_backward) Release(block, next);
+    if (next != nullptr && context_.plan().recomputes()) record = {std::move(record.inputs)};
+    if (has_backward) tape.blocks.push_back(std::move(record));
+  }
+  return tape;
+}
+
+absl::Status ShardedModel::Backward(Tape tape, Gradients gradients, bool ends_step) {
+  tape.frame.clear();
+  for (int64_t b = std::ssize(training_blocks_) - 1; b >= 0; --b) {
+    const Block& block = training_blocks_[b];
+    const Block* next = b == 0 ? nullptr : &block - 1;
+    GM_RETURN_IF_ERROR(Acquire(block, next));
+    if (context_.plan().recomputes() && &block != &training_blocks_.back()) {
+      GM_RETURN_IF_ERROR(Recompute(block, tape.pass, tape.blocks[b]));
+    }
+    GM_RETURN_IF_ERROR(
+        BackwardBlock(block, next, std::move(tape.blocks[b]), tape.pass.batch, gradients));
+    if (ends_step) GM_RETURN_IF_ERROR(ReduceGradients(block));
+  }
+  return context_.world().FinishStarted(context_.device().stream());
+}
+
+Frame ShardedModel::FrameWithFeeds(const Batch& batch) const {
+  Frame frame(graph().values_size());
+  for (const auto& [value, feed] : batch.feeds) frame[value] = feed.tensor;
+  return frame;
+}
+
+absl::Status ShardedModel::Acquire(const Block& block, const Block* next) {
+  for (const int value : block.variables) GM_RETURN_IF_ERROR(dense_[value]->Prefetch());
+  for (const int value : block.variables) GM_RETURN_IF_ERROR(dense_[value]->Acquire());
+  if (next == nullptr) return absl::OkStatus();
+  for (const int value : next->variables) GM_RETURN_IF_ERROR(dense_[value]->Prefetch());
+  return absl::OkStatus();
+}
+
+void ShardedModel::Release(const Block& block, const Block* next) {
+  for (const int value : block.variables) {
+    if (next == nullptr || std::ranges::count(next->variables, value) == 0) {
+      dense_[value]->Release();
+    }
+  }
+}
+
+absl::StatusOr<Tape::BlockRecord> ShardedModel::RunBlock(const Block& block, Pass& pass,
+                                                         Frame& frame) const {
+  Tape::BlockRecord record;
+  for (const int value : block.inputs) record.inputs[value] = frame[value];
+  for (const int value : block.variables) frame[value] = dense_[value]->leaf();
+  GM_RETURN_IF_ERROR(interpreter_->Run(block.instructions, pass, frame));
+  record.table_leaves = std::exchange(pass.table_leaves, {});
+  DetachOutputs(block, frame, record);
+  return record;
+}
+
+// Dropout gets the same masks, and the updates of the second pass are dropped.
+absl::Status ShardedModel::Recompute(const Block& block, const Pass& first,
+                                     Tape::BlockRecord& record) const {
+  const at::AutoGradMode mode(true);
+  Pass pass = {first.batch, first.training, first.random_key};
+  Frame frame = FrameWithFeeds(pass.batch);
+  for (const auto& [value, input] : record.inputs) frame[value] = input;
+  GM_ASSIGN_OR_RETURN(record, RunBlock(block, pass, frame));
+  return absl::OkStatus();
+}
+
+void ShardedModel::DetachOutputs(const Block& block, Frame& frame,
+                                 Tape::BlockRecord& record) const {
+  for (const int value : block.outputs) {
+    if (!frame[value].isTensor()) continue;
+    at::Tensor output = frame[value].toTensor();
+    // A view of a variable must outlive the variable's release.
+    const auto is_viewed = [&](int variable) {
+      return output.is_alias_of(dense_[variable]->leaf());
+    };
+    if (std::ranges::any_of(block.variables, is_viewed)) output = output.clone();
+    frame[value] = output.detach().requires_grad_(output.requires_grad());
+    if (output.requires_grad()) record.outputs[value] = std::move(output);
+  }
+}
+
+absl::Status ShardedModel::BackwardBlock(const Block& block, const Block* next,
+                                         Tape::BlockRecord record, const Batch& batch,
+                                         Gradients& gradients) {
+  std::erase_if(record.inputs, [](const auto& input) { return !NeedsGradient(input.second); });
+  std::vector<int> trained;
+  std::vector<at::Tensor> leaves;
+  leaves.reserve(record.inputs.size() + block.variables.size() + record.table_leaves.size());
+  for (const auto& [value, leaf] : record.inputs) leaves.push_back(leaf.toTensor());
+  for (const int value : block.variables) {
+    if (!dense_[value]->variable().trainable()) continue;
+    trained.push_back(value);
+    leaves.push_back(dense_[value]->leaf());
+  }
+  for (const TableLeaf& read : record.table_leaves) leaves.push_back(read.leaf);
+
+  std::vector<at::Tensor> found = Differentiate(std::move(record.outputs), gradients, leaves);
+  Release(block, next);
+
+  auto each = std::make_move_iterator(found.begin());
+  for (const auto& [value, leaf] : record.inputs) {
+    const at::Tensor gradient = *each++;
+    if (!gradient.defined()) continue;
+    const auto [entry, is_new] = gradients.try_emplace(value, gradient);
+    if (!is_new) entry->second = entry->second.add(gradient);
+  }
+  // A gradient that only a filler has added to is zero, unless zero met an infinity on the way.
+  const auto has_real_rows = [&](const Shard* shard) {
+    return !batch.is_filler() || (batch.group.size() > 0 && see_group_rows_.contains(shard));
+  };
+  for (const int value : trained) {
+    at::Tensor gradient = *each++;
+    if (!has_real_rows(dense_[value])) gradient.reset();
+    GM_RETURN_IF_ERROR(dense_[value]->AddGradient(std::move(gradient)));
+  }
+  for (TableLeaf& read : record.table_leaves) {
+    const at::Tensor gradient = *each++;
+    GM_RETURN_IF_ERROR(read.table->AddGradient(std::move(read.lookup),
+                                               gradient.defined() && has_real_rows(read.table)
+                                                   ? gradient
+                                                   : context_.device().Zeros(read.leaf.sizes()),
+                                               read.frozen_row));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ShardedModel::ReduceGradients(const Block& block) {
+  if (context_.world().size() == 1) return absl::OkStatus();
+  for (const std::vector<int>& variables : block.buckets) {
+    std::vector<DenseShard*> replicas;
+    replicas.reserve(variables.size());
+    for (const int variable : variables) {
+      replicas.push_back(static_cast<DenseShard*>(shards_[variable].get()));
+    }
+    // After the first block there is no more backward pass to run beside.
+    const bool in_background = &block != &training_blocks_.front();
+    GM_RETURN_IF_ERROR(GradientBucket(replicas).Reduce(context_, in_background));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace gradmesh::rank

@@ -1,0 +1,46 @@
+#ifndef GRADMESH_WORKER_RANK_INFER_PREDICTION_FORMATTER_H_
+#define GRADMESH_WORKER_RANK_INFER_PREDICTION_FORMATTER_H_
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/checkpoint/trained_model.h"
+
+namespace gradmesh::rank {
+
+// Writes what a model gives for one output and one row as JSON, in the terms of its label.
+class PredictionFormatter {
+ public:
+  // `loss` is null for an output that has none. The model must outlive this object.
+  PredictionFormatter(const checkpoint::Encoding& model, const v1::LossSpec* loss, int64_t top);
+
+  // A last axis of 1 gives no list, unless it may have another size in another row. `first`
+  // is the position of these values among those of their row.
+  void Append(std::span<const double> values, std::span<const int64_t> shape, bool last_axis_varies,
+              std::string& json, int64_t first = 0) const;
+  // For a label that is text.
+  void AppendText(std::span<const int64_t> ids, std::string& json) const;
+
+ private:
+  enum class Kind { kNumbers, kProbabilities, kOneOfTwo, kClasses };
+
+  void AppendLastAxis(std::span<const double> values, bool is_list, int64_t first,
+                      std::string& json) const;
+  void AppendClasses(std::vector<float> probabilities, std::string& json) const;
+  std::string NameOf(int64_t id) const;
+
+  Kind kind_ = Kind::kNumbers;
+  bool has_logits_ = false;
+  const int64_t top_;
+  v1::Feature label_;
+  v1::FeatureSummary summary_;
+  std::span<const std::string> words_;
+};
+
+std::string JsonString(std::string_view text);
+
+}  // namespace gradmesh::rank
+
+#endif  // GRADMESH_WORKER_RANK_INFER_PREDICTION_FORMATTER_H_

@@ -1,0 +1,30 @@
+#ifndef GRADMESH_WORKER_RANK_PARAMETERS_FSDP_SHARD_H_
+#define GRADMESH_WORKER_RANK_PARAMETERS_FSDP_SHARD_H_
+
+#include "worker/rank/parameters/dense_shard.h"
+#include "worker/rank/parameters/pieces.h"
+
+namespace gradmesh::rank {
+
+// A split variable that is whole only while a block uses it.
+class FsdpShard final : public DenseShard {
+ public:
+  FsdpShard(const v1::Variable& variable, const v1::VariablePlan& layout,
+            const RankContext& context, at::ScalarType type);
+  FsdpShard(const FsdpShard&) = delete;
+  FsdpShard& operator=(const FsdpShard&) = delete;
+  ~FsdpShard() override;
+
+  absl::Status Prefetch() override;
+  absl::Status Acquire() override;
+  absl::Status AddGradient(at::Tensor gradient) override;
+
+ private:
+  const BoxPacker packer_;
+  // Defined while the pieces are on their way into it.
+  at::Tensor arriving_;
+};
+
+}  // namespace gradmesh::rank
+
+#endif  // GRADMESH_WORKER_RANK_PARAMETERS_FSDP_SHARD_H_

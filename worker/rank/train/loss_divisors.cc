@@ -1,0 +1,49 @@
+#include "worker/rank/train/loss_divisors.h"
+
+#include <algorithm>
+
+#include "ATen/TensorOperators.h"
+#include "common/base/status.h"
+
+namespace gradmesh::rank {
+
+absl::StatusOr<LossDivisors> LossDivisors::Find(ShardedModel& model, const RankContext& context,
+                                                const std::vector<Batch>& batches,
+                                                uint64_t random_key) {
+  const auto& objectives = model.graph().objectives();
+  LossDivisors divisors(model.graph());
+  if (std::ranges::none_of(objectives, &v1::Objective::has_counted)) return divisors;
+  divisors.counted_ = context.device().Zeros({objectives.size()}, at::kDouble);
+  for (const Batch& batch : batches) {
+    GM_ASSIGN_OR_RETURN(const Tape tape, model.ForwardForDivisors(batch, random_key));
+    for (int i = 0; i < objectives.size() && !batch.is_filler(); ++i) {
+      if (objectives[i].has_counted()) {
+        divisors.counted_[i].add_(tape.At(objectives[i].counted()).sum(at::kDouble));
+      }
+    }
+  }
+  GM_RETURN_IF_ERROR(context.AllReduce(context.world(), divisors.counted_));
+  return divisors;
+}
+
+Gradients LossDivisors::LossGradients(const Tape& tape, double scale) const {
+  const Batch& batch = tape.pass.batch;
+  Gradients gradients;
+  for (int i = 0; i < graph_->objectives_size(); ++i) {
+    const v1::Objective& objective = graph_->objectives(i);
+    const at::Tensor losses = tape.At(objective.losses());
+    const bool is_counted = objective.has_counted() && !objective.has_no_divisor();
+    const int64_t count = is_counted || objective.has_no_divisor()
+                              ? 1
+                              : losses.numel() * batch.global_rows / batch.tensor_rows();
+    at::Tensor gradient =
+        losses.new_full(losses.sizes(), batch.is_filler() ? 0 : scale * objective.weight() / count);
+    if (is_counted) gradient.mul_(counted_[i].reciprocal().masked_fill(counted_[i] == 0, 0));
+    if (objective.has_sample_weight()) gradient.mul_(tape.At(objective.sample_weight()));
+    const auto [entry, is_new] = gradients.try_emplace(objective.losses(), gradient);
+    if (!is_new) entry->second.add_(gradient);
+  }
+  return gradients;
+}
+
+}  // namespace gradmesh::rank
