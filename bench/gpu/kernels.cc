@@ -48,7 +48,7 @@ class Benchmark {
  private:
   static double Bytes(const Tensor& tensor) { return static_cast<double>(tensor.nbytes()); }
 
-  // The median of several rounds.
+  // Returns the median time of `work` over several rounds.
   double Seconds(const Work& work) const {
     constexpr int kRepeats = 5;
     std::array<double, 8> rounds = {};
@@ -59,12 +59,13 @@ class Benchmark {
       sums_.cpu();
       seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     }
-    // The first warms up.
+    // The first round is a warm-up.
     std::sort(rounds.begin() + 1, rounds.end());
     return rounds[rounds.size() / 2] / kRepeats;
   }
 
-  // `bytes` is the least that must be read and written. PyTorch lacks some optimizers.
+  // Prints one line of results. `bytes` is the least that must be read and written. `pytorch` is
+  // null for an optimizer that PyTorch lacks.
   void Compare(const char* name, double bytes, const Work& ours, const Work& pytorch) const {
     const double seconds = Seconds(ours);
     std::printf("%-34s %9.3f %8.0f%%", name, 1e3 * seconds, 100 * bytes / seconds / bandwidth_);
@@ -152,7 +153,8 @@ class Benchmark {
     });
     compare("lamb, its update", Rule::kLamb, 2, nullptr);
     compare("lion", Rule::kLion, 1, nullptr);
-    // These two leave slots that no root can be taken of.
+    // These two come last, because they leave negative optimizer state, of which the others would
+    // take roots.
     compare("ftrl", Rule::kFtrl, 2, nullptr);
     compare("sgd with momentum", Rule::kSgd, 1,
             [&] { at::_fused_sgd_(w, g, m, 0, 0.9, 1e-6, 0, false, false, false); });

@@ -1,4 +1,5 @@
-// What every communicator must do. All ranks of a launch run these tests together.
+// The conformance suite that every communicator must pass. All ranks of a launch run these tests
+// together.
 
 #include "tests/conformance/communicator_suite.h"
 
@@ -15,7 +16,7 @@ namespace {
 using comm::Reduction;
 using comm::Type;
 
-// Of such different sizes that the order of summing shows.
+// Returns terms whose magnitudes differ so much that the order of summing shows in the result.
 std::vector<float> TermsOf(int rank, int64_t count) {
   std::vector<float> terms(count);
   for (int64_t i = 0; i < count; ++i) {
@@ -29,7 +30,7 @@ std::vector<T> Part(const std::vector<T>& all, Range range) {
   return {all.begin() + range.begin, all.begin() + range.end};
 }
 
-// `got` is this part of the sum over all ranks.
+// Expects `got` to be this part of the sum over all ranks.
 void ExpectSum(const std::vector<float>& got, Range part) {
   std::vector<float> sum = TermsOf(0, part.end);
   for (int rank = 1; rank < world->size(); ++rank) {
@@ -51,7 +52,7 @@ std::vector<float> AllReduced(const std::vector<float>& terms, Reduction reducti
   return data.Read();
 }
 
-// Equal ones, and uneven ones of which the first is empty.
+// Returns equal shares, and uneven shares of which the first is empty.
 std::vector<std::vector<Range>> WaysToShare() {
   std::vector<Range> uneven;
   for (int64_t rank = 0, end = 3; rank < world->size(); ++rank, end = uneven.back().end) {

@@ -5,9 +5,9 @@
 
 namespace gradmesh::conformance {
 
-// All the ranks of the launch. The program's main sets it before it runs the tests.
+// `world` has all the ranks of the launch. The program's main sets it before it runs the tests.
 inline comm::Communicator* world = nullptr;
-// Whether the back end also promises that.
+// The main sets this if its back end promises to add in the order of the ranks.
 inline bool adds_in_rank_order = false;
 
 }  // namespace gradmesh::conformance

@@ -1,4 +1,4 @@
-// On a GPU, or on the double of one.
+// Implements memory.h for a GPU, or for the double of one.
 
 #include <cuda_runtime_api.h>
 

@@ -16,7 +16,7 @@ namespace {
 
 using namespace kernels;  // NOLINT(google-build-using-namespace)
 
-// One device, with all that a test has put on it.
+// The CPU or the GPU, with all the arrays that a test has put on it.
 class TestDevice {
  public:
   struct Contents {
@@ -29,7 +29,8 @@ class TestDevice {
   const Kernels& kernels() const { return is_cpu_ ? CpuKernels() : CudaKernels(); }
   Stream stream() const { return is_cpu_ ? Stream() : TestStream(); }
 
-  // With guards around the values, of which `skew` more come first.
+  // Copies the values to the device between guard elements, which reveal writes out of bounds.
+  // `skew` more guards come first, to misalign the array.
   template <typename T>
   T* Put(std::vector<T> values, int skew = 0) {
     values.insert(values.begin(), kGuards + skew, T{77});
@@ -51,7 +52,7 @@ class TestDevice {
     return (device ? device->data() : host->data()) + kGuards + skew;
   }
 
-  // Between `lowest` and 2 more.
+  // Returns an array of random values between `lowest` and `lowest` + 2.
   float* Noise(int64_t count, int skew = 0, float lowest = -1) {
     std::vector<float> values(count);
     for (int64_t i = 0; i < count; ++i) {
@@ -81,7 +82,8 @@ class TestDevice {
   std::vector<std::function<void(Contents&)>> readers_;
 };
 
-// With no tolerance, floats must be equal. Sums of many are added in another order, and may differ.
+// Runs `run` on both devices and compares their arrays. With no tolerance, floats must be equal.
+// Long sums are added in another order, and may differ.
 void ExpectAsOnCpu(const std::function<void(TestDevice&)>& run, double tolerance = 0) {
   const auto on = [&](bool is_cpu) {
     TestDevice device(is_cpu);
@@ -120,7 +122,8 @@ UpdateTarget MakeTarget(TestDevice& device, Coverage coverage, int64_t rows, int
   return target;
 }
 
-// Empty, smaller than a Pack, odd, not aligned, and of several blocks; in each coverage.
+// Returns targets of each coverage that are empty, smaller than a Pack, odd, misaligned, or several
+// blocks long.
 std::vector<UpdateTarget> MakeTargets(TestDevice& device) {
   std::vector<UpdateTarget> targets;
   for (const Coverage coverage :
@@ -212,7 +215,7 @@ TEST(CudaKernels, FtrlWithAnotherPowerIsClose) {
 TEST(CudaKernels, NormsAddToSumsOfTheirOwnOrToASharedOne) {
   ExpectAsOnCpu([](TestDevice& device) {
     std::vector<UpdateTarget> targets = MakeTargets(device);
-    // More than one launch takes.
+    // These targets are more than one launch can take.
     for (int rows = 1; rows < 120; ++rows) {
       targets.push_back(MakeTarget(device, Coverage::kDense, rows, 1));
     }
@@ -260,7 +263,7 @@ void SumSegments(TestDevice& device, const std::vector<int64_t>& lengths, bool i
   std::vector<int64_t> offsets = {0};
   for (const int64_t length : lengths) offsets.push_back(offsets.back() + length);
   for (const auto& [width, skew] : {std::pair{1, 0}, {3, 0}, {8, 0}, {8, 1}, {37, 0}, {200, 0}}) {
-    // Positive, so that nothing cancels.
+    // The weights are positive, so that nothing cancels.
     const Segments segments = {std::ssize(lengths), offsets.back(), device.Put(offsets),
                                device.Ids(offsets.back(), 50),
                                is_weighted ? device.Noise(offsets.back(), 0, 0) : nullptr};

@@ -12,7 +12,7 @@ namespace gradmesh::conformance {
 Stream TestStream();
 void* Allocate(size_t bytes);
 void Free(void* pointer);
-// Both are ordered on the test stream, and CopyOut waits.
+// Both copies are ordered on the test stream, and CopyOut waits for its result.
 void CopyIn(void* to, const void* from, size_t bytes);
 void CopyOut(void* to, const void* from, size_t bytes);
 

@@ -64,7 +64,7 @@ TEST_F(NcclFaults, AWaitForWhatNeverEndsGivesUp) {
   EXPECT_THAT(SumAndAwait(*alone), FailsWith(StatusCode::kDeadlineExceeded, "after 500ms"));
 }
 
-// Any call that freed it would wait for the exchange that is stuck.
+// Any call that freed an unclosed communicator would wait for a collective that is stuck.
 TEST_F(NcclFaults, OnlyACommunicatorThatWasClosedIsFreed) {
   const int open = state_.open_communicators;
   EXPECT_THAT(nccl_->Split(0).value()->Close(), IsOk());
@@ -146,7 +146,7 @@ TEST_F(NcclFaults, ProgressTellsAGpuThatComputesFromOneThatWaits) {
   EXPECT_TRUE(comm::CommProgress::Get().Read().is_waiting);
 }
 
-// The rest show that the double would notice if the communicator broke a rule.
+// The remaining tests show that the double would notice if the communicator broke a rule.
 TEST_F(NcclFaults, UnequalCountsAreNoticed) {
   const absl::Status status = SumAndAwait(*nccl_, hosts->rank() == 0 ? 3 : 4);
   EXPECT_EQ(status.ok(), hosts->size() == 1) << status;

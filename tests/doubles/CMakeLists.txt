@@ -2,7 +2,7 @@
 
 gradmesh_library(crashing_file_system SOURCES crashing_file_system.cc DEPENDS gradmesh::storage)
 
-# It takes only MPI's declarations, since it is preloaded into programs without MPI too.
+# The injector takes only MPI's declarations, since it is preloaded into programs without MPI too.
 add_library(fault_injector SHARED fault_injector.cc)
 target_include_directories(fault_injector SYSTEM PRIVATE ${MPI_C_INCLUDE_DIRS})
 target_compile_definitions(fault_injector PRIVATE OMPI_SKIP_MPICXX)
@@ -16,7 +16,7 @@ target_include_directories(gradmesh_cuda_double PUBLIC cuda/include)
 target_compile_options(gradmesh_cuda_double PRIVATE
   -O1 -ffp-contract=off -fsanitize=alignment -fsanitize-undefined-trap-on-error)
 
-# The real communicator, on the double.
+# This library is the real NCCL communicator, built on the double of NCCL.
 set(nccl ${PROJECT_SOURCE_DIR}/worker/comm/nccl)
 gradmesh_library(nccl_double
   SOURCES nccl/debug_log.cc nccl/nccl.cc nccl/transfer.cc
@@ -24,7 +24,7 @@ gradmesh_library(nccl_double
   DEPENDS gradmesh::comm gradmesh::cuda_double)
 target_include_directories(gradmesh_nccl_double PUBLIC nccl/include)
 
-# Objects, because its operators register themselves.
+# This is an object library, because its operators register themselves and a linker would drop them.
 add_library(strict_device OBJECT
   strict_device/determinism.cc strict_device/gpu.cc strict_device/operators.cc
   strict_device/runtime.cc)
@@ -34,7 +34,7 @@ target_compile_options(strict_device PRIVATE -O0)
 add_library(nvml_double SHARED nvml.cc)
 set_target_properties(nvml_double PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1)
 
-# A second set of programs, in which the rank for GPUs has the strict device for a GPU.
+# In this second set of programs, the rank for GPUs has the strict device as its GPU.
 add_executable(rank_double)
 target_link_libraries(rank_double PRIVATE strict_device gradmesh::rank_main)
 set_target_properties(rank_double PROPERTIES

@@ -106,7 +106,7 @@ int nvmlDeviceGetName(Gpu* /*gpu*/, char* text, unsigned size) {
   return kSuccess;
 }
 
-// Total, free and used.
+// `memory` gets the total, free and used bytes.
 int nvmlDeviceGetMemoryInfo(Gpu* gpu, uint64_t* memory) {
   if (gpu->is_sliced) return kNoPermission;
   memory[0] = gpu->bytes;

@@ -1,5 +1,5 @@
-// Draws jobs, meshes and layouts, and compares each with one rank. All the processes of a launch
-// run this together, and each also trains the one-rank baseline for itself.
+// Generates random jobs, meshes and layouts, and compares each with one rank. All the processes of
+// a launch run this together, and each also trains the one-rank baseline for itself.
 
 #include <algorithm>
 #include <map>
@@ -51,7 +51,7 @@ v1::Task MakeTask(const std::string& yaml, const std::vector<std::string>& rows,
   return task;
 }
 
-// Absolute below 1, and relative above.
+// Returns the largest error, which is absolute for values below 1 and relative above.
 double Distance(const at::Tensor& got, const at::Tensor& want) {
   if (got.numel() == 0) return 0;
   return got.sub(want).abs().div(want.abs().clamp_min(1)).nan_to_num(INFINITY).max().item<double>();
@@ -89,7 +89,7 @@ class Training {
   }
 
  private:
-  // Each of our weights and slots, with the same part of the other's.
+  // Pairs each tensor of our weights and optimizer state with the same part of the baseline's.
   std::vector<std::pair<at::Tensor, at::Tensor>> State(const Training& one_rank) const {
     std::vector<std::pair<at::Tensor, at::Tensor>> pairs;
     const Shards& shards = trainer_.shards();
@@ -119,8 +119,8 @@ class Training {
 
 class AnyLayout : public testing::Test {
  protected:
-  // Whether one rank disagrees with itself when the rows of each batch are reversed. Shuffling and
-  // dropout would give those rows other batches and masks, so they are off.
+  // Returns whether one rank disagrees with itself when the rows of each batch are reversed.
+  // Shuffling and dropout would give those rows other batches and masks, so they are off.
   bool DriftsByItself(const RandomJob& job) const {
     std::string yaml = job.yaml();
     RE2::GlobalReplace(&yaml, R"(\b(dropout|rate): 0\.\d)", R"(\1: 0)");

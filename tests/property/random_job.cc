@@ -15,7 +15,8 @@ using absl::Substitute;
 
 RandomJob::RandomJob(uint64_t seed) : random_(seed), batch_size_(Between(1, 12)) {
   for (int i = Between(8, 20); i > 0; --i) rows_.push_back(DrawRow());
-  // One draw a statement, because arguments are evaluated in no set order.
+  // Each statement makes at most one random choice, because arguments are evaluated in no set
+  // order.
   yaml_ = Substitute(R"(seed: $0
 train: {batch_size: $1, steps: 5}
 data:

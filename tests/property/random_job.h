@@ -11,20 +11,21 @@
 
 namespace gradmesh {
 
-// A small job and its data, drawn from a seed.
+// A small random job and its data, which follow from a seed.
 class RandomJob {
  public:
   explicit RandomJob(uint64_t seed);
 
-  // For one rank. It reads rows.jsonl.
+  // Returns the job file for one rank. The job reads rows.jsonl, whose lines are rows().
   const std::string& yaml() const { return yaml_; }
   const std::vector<std::string>& rows() const { return rows_; }
   int batch_size() const { return batch_size_; }
 
-  // As YAML. A mesh has at most six ranks.
+  // These two return random settings as YAML. A mesh has at most six ranks.
   std::string DrawMesh();
   std::string DrawLayoutMap(const v1::Program& program);
-  // Changes the decisions that a planner makes only for large models.
+  // Randomizes the decisions that the planner makes only for large models: blocks, buckets,
+  // micro-batches and ZeRO-1.
   void DrawDecisions(const v1::Program& program, v1::Plan& plan);
 
  private:

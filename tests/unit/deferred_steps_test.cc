@@ -25,7 +25,7 @@ struct Trial {
   int steps;
 };
 
-// With no `settle_every`, each step sweeps the whole table.
+// Without `catch_up_every`, nothing is deferred and each step updates the whole table.
 Outcome Train(const Trial& trial, std::optional<int> catch_up_every) {
   Outcome outcome;
   for (int a = 0; a <= kMostStateTensors; ++a) {

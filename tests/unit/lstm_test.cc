@@ -74,7 +74,8 @@ class Problem {
     double by = 1e-5;
   };
 
-  // One row in float64. The given gradients are those of this.
+  // Computes one row's objective in float64. The gradients that the kernel is given are those of
+  // this objective.
   double Objective(int64_t row, const Nudge& nudge, const Results* compared = nullptr) const {
     std::vector<double> h(&hidden_[row * units_], &hidden_[(row + 1) * units_]);
     std::vector<double> c(&cells_[row * units_], &cells_[(row + 1) * units_]);

@@ -1,4 +1,4 @@
-// The strict device notices what it is there to notice.
+// Tests that the strict device catches the mistakes that it exists to catch.
 
 #include "tests/doubles/strict_device/strict_device.h"
 

@@ -13,17 +13,18 @@
 
 namespace gradmesh::comm {
 
-// How far the exchanges of this process have come. It tells a hang from a long step. Thread-safe.
+// Counts this process's communication. Heartbeats carry the counts, from which the coordinator
+// tells a hang from a long step. It is thread-safe.
 class CommProgress {
  public:
   struct Snapshot {
-    int64_t collectives = 0;  // Begun.
-    int64_t transfers = 0;    // Ended.
+    int64_t collectives = 0;  // Counts those that have begun.
+    int64_t transfers = 0;    // Counts those that have ended.
     bool is_waiting = false;
-    int awaited_rank = -1;  // Among all ranks, if it is known.
+    int awaited_rank = -1;  // A world rank, or -1 if it is unknown.
   };
 
-  // While there is one, the thread that trains can do nothing until other ranks do.
+  // Marks a scope in which the training thread is blocked on other ranks. Waits may nest.
   class Wait {
    public:
     explicit Wait(std::string_view name) : span_("exchange", name) {
@@ -42,7 +43,7 @@ class CommProgress {
 
    private:
     const Trace::Span span_;
-    // Only of the outermost.
+    // Only the outermost wait has a start, so that no time counts twice.
     std::optional<std::chrono::steady_clock::time_point> start_;
   };
 
@@ -51,12 +52,13 @@ class CommProgress {
     return *progress;
   }
 
-  // In the waits that have ended.
+  // Returns the total time of the waits that have ended.
   double waited_seconds() const { return waited_seconds_; }
   void AddTransfers(int64_t count) { transfers_ += count; }
   void SetAwaitedRank(int rank) { awaited_rank_ = rank; }
 
-  // A device's exchanges go on without the host, so its communicator amends each snapshot.
+  // Registers a function that amends each snapshot, until Forget(owner). A GPU's communicator needs
+  // this, because its collectives run without the host.
   void Watch(const void* owner, std::function<void(Snapshot&)> amend) {
     const absl::MutexLock lock(mutex_);
     amendments_[owner] = std::move(amend);

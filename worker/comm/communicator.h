@@ -19,15 +19,18 @@ enum class Reduction { kSum, kMax };
 
 inline int64_t BytesOf(Type type) { return type == Type::kFloat32 ? 4 : 8; }
 
-// Of one process, over a communicator and all that were split from it.
+// Counts what one process has sent over a communicator and all that were split from it.
 struct Traffic {
   std::atomic<int64_t> bytes_sent = 0;
 };
 
-// A group of ranks that exchange data. All members make the same calls in the same order, from one
-// thread. Shares may be uneven or empty, and larger than 2 GiB. A reduction gives every rank the
-// same bits, and the same again next time. After an error the communicator is of no further use;
-// ABORTED means that an exchange has failed, most often because another rank has.
+// A process group: a set of ranks and their collectives, on MPI for host memory or NCCL for a
+// GPU's. All members must make the same calls in the same order, each from one thread. Shares may
+// be uneven or empty, and larger than 2 GiB. A reduction is deterministic, and gives every rank the
+// same bits.
+//
+// After an error the communicator is of no further use. ABORTED means that a collective has failed,
+// most often because another rank has.
 class Communicator {
  public:
   virtual ~Communicator() = default;
@@ -42,12 +45,15 @@ class Communicator {
   virtual absl::Status AllReduce(Stream stream, void* data, int64_t count, Type type,
                                  Reduction reduction) = 0;
 
-  // These two run beside the work that follows, other calls included. Leave their memory alone
-  // until FinishStarted, after which `stream` sees all the results.
-  // A sum in place. If `scattered`, each rank gets only its EvenShare of it.
+  // StartSum and StartGather are asynchronous: they overlap with the work that follows, other
+  // collectives included. Leave their memory alone until FinishStarted, after which `stream` sees
+  // all the results.
+  //
+  // StartSum starts an all-reduce in place. If `scattered`, it is a reduce-scatter, and each rank
+  // gets only its EvenShare of the sum.
   virtual absl::Status StartSum(Stream stream, void* data, int64_t count, Type type,
                                 bool scattered) = 0;
-  // An AllGather in place.
+  // Starts an all-gather in place. `shares` are in bytes.
   virtual absl::Status StartGather(Stream stream, void* data, std::span<const Range> shares) = 0;
   virtual absl::Status FinishStarted(Stream stream) = 0;
 
@@ -68,12 +74,12 @@ class Communicator {
                     shares);
   }
 
-  // The way for the host to wait for a stream that has exchanges on it. After a failure those may
-  // never end, so this watches for errors between its calls of `is_done`.
+  // Blocks the host until `is_done`, and watches for errors meanwhile. Use this to wait for a
+  // stream that has collectives on it, since after a failure those may never end.
   virtual absl::Status Await(absl::FunctionRef<absl::StatusOr<bool>()> is_done) = 0;
 
-  // Ends it in good order, once all that was asked of it is done. A rank that has failed must not
-  // call this, since it may wait for the others.
+  // Waits for all outstanding work, and shuts the communicator down. A rank that has failed must
+  // not call this, since it may wait for the others.
   virtual absl::Status Close() = 0;
 };
 

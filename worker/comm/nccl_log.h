@@ -49,7 +49,7 @@ class NcclLog {
   // The stream for warnings is null if the user sees NCCL's warnings without a copy.
   std::ostream* warnings_ ABSL_GUARDED_BY(mutex_) = nullptr;
   std::ifstream file_ ABSL_GUARDED_BY(mutex_);
-  // The start of a line whose end has not been written yet.
+  // This holds the start of a line whose end has not been written yet.
   std::string unfinished_ ABSL_GUARDED_BY(mutex_);
   std::set<std::string> transports_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;

@@ -6,7 +6,8 @@
 #include "common/base/random.h"
 #include "worker/kernels/update.h"
 
-// Moves `count` consecutive elements of a slot in bfloat16, on any device.
+// Loads and stores `count` consecutive elements of optimizer state in bfloat16, on any device.
+// `index` picks the state tensor. Stores round stochastically; see BFloat16State.
 namespace gradmesh::kernels {
 
 GM_HOST_DEVICE void LoadBFloat16(const BFloat16State& state, int index, int64_t element,
@@ -28,7 +29,7 @@ GM_HOST_DEVICE void StoreBFloat16(const BFloat16State& state, int index, int64_t
     for (int64_t position = state.part->Start(run) + within; i < end; ++i, ++position) {
       uint32_t bits = 0;
       memcpy(&bits, in + i, sizeof bits);
-      // The sum carries with the probability that the dropped bits stand for.
+      // Adding 16 random bits rounds up with a probability equal to the dropped fraction.
       const auto noise = static_cast<uint16_t>(RandomBits(state.key, position) >> (16 * index));
       state.values[index][element + i] = static_cast<uint16_t>((bits + noise) >> 16);
     }

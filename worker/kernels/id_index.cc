@@ -35,7 +35,7 @@ IdIndex IdIndex::Of(std::span<const int64_t> ids) {
                    .offsets = std::vector<int64_t>(ids.size() + 1),
                    .positions = SortedPositions(ids),
                    .groups = std::vector<int64_t>(ids.size())};
-  // Without a branch, which would be mispredicted at every other id.
+  // The loop has no branch, which would be mispredicted at every other id.
   int64_t group = -1;
   int64_t previous = ids.empty() ? 0 : ~ids[index.positions[0]];
   for (int64_t i = 0; i < std::ssize(ids); ++i) {

@@ -7,17 +7,18 @@
 
 namespace gradmesh::kernels {
 
-// A list of ids, grouped by id. It is made on the host, ahead of the step where it can be.
+// Groups the positions of a list by id, like torch.unique with its inverse. It is built on the
+// host, ahead of the step where possible.
 struct IdIndex {
   static IdIndex Of(std::span<const int64_t> ids);
 
-  // Ascending.
+  // The distinct ids ascend.
   std::vector<int64_t> distinct;
   // distinct[i] is at the list positions positions[offsets[i]] up to positions[offsets[i + 1] - 1],
   // which ascend.
   std::vector<int64_t> offsets;
   std::vector<int64_t> positions;
-  // For each position of the list, the i of its id.
+  // The id at position p of the list is distinct[groups[p]].
   std::vector<int64_t> groups;
 };
 

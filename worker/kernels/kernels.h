@@ -21,11 +21,13 @@ struct Segments {
   const float* weights = nullptr;
 };
 
-// All devices add a segment of up to this many entries in order. A longer one, each in its own way.
+// All devices add a segment of up to this many entries in order, and so get the same bits. Each
+// kind of device has its own fixed order for longer ones.
 inline constexpr int64_t kLongestOrderedSegment = 128;
 
-// The hand-written computations of one kind of device. Pointers are to that device's memory, and
-// matrices are dense and row-major. No result depends on the number of threads or on timing.
+// gradmesh's own kernels for one kind of device: embedding lookups, random values and the fused
+// optimizer. Pointers are to that device's memory, and matrices are dense and row-major. A GPU's
+// calls are asynchronous on `stream`. No result depends on the number of threads or on timing.
 class Kernels {
  public:
   virtual ~Kernels() = default;
@@ -39,19 +41,21 @@ class Kernels {
   virtual void SumRows(Stream stream, const float* source, int64_t width, const Segments& segments,
                        float* out) const = 0;
 
-  // The arrays of these two hold only `part` of a global array, and an element's value follows from
-  // its position in that. `out` may be `in`.
+  // Fill and Dropout work on `part` of a global array, which is all that `in` and `out` hold. An
+  // element's random value follows from its global position. `out` may be `in`.
   virtual void Fill(Stream stream, const Distribution& distribution, uint64_t key, const Runs& part,
                     float* out) const = 0;
   virtual void Dropout(Stream stream, float rate, uint64_t key, const Runs& part, const float* in,
                        float* out) const = 0;
 
-  // These two change no weight or slot. A gradient includes that of the penalties.
+  // These two add to each target's `gradient_squares` or `step_squares`, and change no weights or
+  // optimizer state. A gradient includes that of the penalties.
   virtual void MeasureGradients(Stream stream, std::span<const UpdateTarget> targets) const = 0;
   virtual void MeasureSteps(Stream stream, const UpdateStep& step,
                             std::span<const UpdateTarget> targets) const = 0;
 
-  // Computes the penalties and updates weights and slots, all in one pass over each target.
+  // Computes the penalties and updates the weights and optimizer state, in one pass over each
+  // target.
   virtual void Update(Stream stream, const UpdateStep& step,
                       std::span<const UpdateTarget> targets) const = 0;
 
@@ -63,7 +67,8 @@ class Kernels {
                               double* sum) const = 0;
 };
 
-// Uses the best instruction set of this host, and the calling thread's OpenMP threads.
+// Returns the CPU's kernels, which use this host's best instruction set and the calling thread's
+// OpenMP threads.
 const Kernels& CpuKernels();
 
 }  // namespace gradmesh::kernels

@@ -6,10 +6,12 @@
 
 #include "common/base/random.h"
 
-// The value of one element of an initial variable or a dropout mask, for all devices.
+// Computes single elements of initial weights and dropout masks, on any device. Each is a function
+// of a key and the element's global position, so it is the same on any mesh.
 namespace gradmesh::kernels {
 
-// offset + scale * draw
+// An element is offset + scale * sample. A uniform sample lies between -1 and 1, and a truncated
+// normal one between -2 and 2.
 struct Distribution {
   enum class Kind { kZero, kUniform, kNormal, kTruncatedNormal };
 
@@ -18,7 +20,7 @@ struct Distribution {
   float scale = 0;
 };
 
-// Box and Muller's transform.
+// Returns a standard normal sample, by the Box-Muller transform.
 GM_HOST_DEVICE float UnitNormal(uint64_t bits) {
   return sqrtf(-2 * logf(UnitFloat(bits))) * cosf(6.2831853f * UnitFloat(bits << 32));
 }

@@ -5,23 +5,25 @@
 
 #include "common/base/box.h"
 
-// What an optimizer's pass is given.
+// The arguments of the fused optimizer kernels. They are plain data, which a GPU launch can copy.
 namespace gradmesh::kernels {
 
+// No optimizer keeps more state tensors for a variable than this.
 inline constexpr int kMostStateTensors = 3;
 
-// update_rules.inc has their arithmetic, and says which slots each uses.
+// update_rules.inc has each rule's arithmetic, and says what its state tensors hold.
 enum class Rule { kSgd, kAdagrad, kRmsprop, kAdam, kAdadelta, kFtrl, kLamb, kLion };
 
 // The settings of one step, the same for all elements.
 struct UpdateStep {
   Rule rule = Rule::kSgd;
-  // For Adam, with its bias correction.
+  // Adam's learning rate includes its bias correction.
   float learning_rate = 0;
   float momentum = 0;
-  // Nesterov's momentum for SGD, centering for RMSprop, and AMSGrad for Adam.
+  // `variant` selects Nesterov momentum for SGD, centering for RMSprop, and AMSGrad for Adam.
   bool variant = false;
-  // The weight of the newest value in the moving mean of the gradient, and of its square.
+  // These are the weights of the newest value in the moving means of the gradient and of its
+  // square, such as Adam's 1 - beta_1 and 1 - beta_2.
   float mean_rate = 0;
   float square_rate = 0;
   float epsilon = 0;
@@ -29,10 +31,10 @@ struct UpdateStep {
   // and RMSprop. Then these two take the places of `learning_rate` and `epsilon`.
   float outer_rate = 1;
   float outer_epsilon = 0;
-  // Whether the targets have `narrow_slots` instead of `slots`.
+  // If this is set, the targets have `bfloat16_state` instead of `state`.
   bool has_bfloat16_state = false;
 
-  // For Lamb: the factors that correct its two means. Its learning rate is then scaled for each
+  // These are the bias corrections of LAMB's two means. Its learning rate is then scaled for each
   // variable.
   float mean_correction = 1;
   float square_correction = 1;
@@ -45,14 +47,15 @@ struct UpdateStep {
   } ftrl;
 };
 
+// Says which rows of a target the gradient has, and what happens to the others.
 enum class Coverage {
   kDense,        // The gradient has every row.
   kListedRows,   // It has the listed rows, and the others are left alone.
   kZeroForRest,  // It has the listed rows, and the others are updated with a gradient of zero.
 };
 
-// Slots in bfloat16. A value is rounded up or down at random, so that small changes add up in the
-// mean. The draw follows from the key and the element's position in the whole variable.
+// Optimizer state in bfloat16. Values are rounded stochastically, so that small changes add up on
+// average. The random bits follow from the key and the element's position in the whole variable.
 struct BFloat16State {
   uint16_t* values[kMostStateTensors] = {};
   uint64_t key = 0;
@@ -61,7 +64,7 @@ struct BFloat16State {
   int64_t first = 0;
 };
 
-// A shard of a variable as a matrix, with its slots and its gradient.
+// One shard to update, seen as a matrix, with its optimizer state and its gradient.
 struct UpdateTarget {
   float* weights = nullptr;
   float* state[kMostStateTensors] = {};
@@ -71,25 +74,26 @@ struct UpdateTarget {
 
   Coverage coverage = Coverage::kDense;
   const float* gradient = nullptr;
-  const int64_t* listed_rows = nullptr;  // Ascending, each once.
+  const int64_t* listed_rows = nullptr;  // The rows ascend, and none repeats.
   int64_t listed_count = 0;
 
   float l1 = 0;
   float l2 = 0;
-  // If set, gains the penalty of the covered rows as they were before the update.
+  // If this is set, the update adds to it the penalty of the covered rows as they were before.
   double* penalty = nullptr;
 
-  // The share of each weight that decay takes away.
+  // Decoupled weight decay, as in AdamW, takes away this fraction of each weight.
   float decay = 0;
-  // The share of each weight that is added to its gradient, after clipping.
+  // Coupled weight decay adds this fraction of each weight to its gradient, after clipping.
   float coupled_decay = 0;
-  // With 0, there is no such clipping.
+  // A limit of 0 turns that kind of clipping off.
   float clip_value = 0;
   float clip_norm = 0;
-  // Is added to the norm.
+  // Clipping adds this to the norm.
   float clip_epsilon = 0;
-  // Sums of squares, which Kernels::Measure... add to and Kernels::Update reads: for clipping by
-  // norm, that of the gradient; for Lamb, those of the weights and of their direction.
+  // Kernels::MeasureGradients and MeasureSteps add to these sums of squares, and Kernels::Update
+  // reads them. Clipping by norm needs that of the gradient. LAMB needs two: those of the weights
+  // and of their direction.
   double* gradient_squares = nullptr;
   double* step_squares = nullptr;
 };

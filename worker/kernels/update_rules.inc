@@ -1,9 +1,10 @@
-// The arithmetic of every optimizer, written once for all devices, with Keras 3's formulas
-// and the settings that turn them into PyTorch's.
+// The arithmetic of every optimizer, written once for all devices, with Keras 3's formulas and the
+// settings that turn them into PyTorch's.
 //
 // `V` is one float or a vector of them. It converts from float, and has + - * /, Sqrt, Pow, Sign,
-// Min and Max. `Slots` reads and writes the same elements of the variable's slots. There is no
-// fused multiply-add, so that every vector width gives the same bits.
+// Min and Max. `State` has Get(i) and Set(i, value), for the same elements of the variable's i-th
+// tensor of optimizer state. There is no fused multiply-add, so that every vector width gives the
+// same bits.
 //
 // Include this inside the namespace that defines those operations: a compiler inlines vector
 // instructions only into code that is compiled for the same instruction set.
@@ -36,7 +37,7 @@ GM_HOST_DEVICE V Clamp(V value, float limit) {
   return Min(Max(value, V(-limit)), V(limit));
 }
 
-// What happens before any rule: clipping, then decay.
+// Applies gradient clipping and then weight decay, which precede every rule.
 struct Preparation {
   Preparation() = default;
   GM_HOST_DEVICE explicit Preparation(const UpdateTarget& target)
@@ -62,7 +63,7 @@ struct Preparation {
   bool is_needed = false;
 };
 
-// Slot 0, with momentum: the velocity.
+// With momentum, state 0 is the velocity.
 struct Sgd {
   template <typename V, typename State>
   static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, State state) {
@@ -75,7 +76,7 @@ struct Sgd {
   }
 };
 
-// Slot 0: the sum of squares.
+// State 0 is the sum of squares.
 struct Adagrad {
   template <typename V, typename State>
   static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, State state) {
@@ -86,7 +87,8 @@ struct Adagrad {
   }
 };
 
-// Slot 0: the mean square. Then, with momentum, the velocity; and if centered, the mean.
+// State 0 is the mean square. The velocity follows if there is momentum, and then the mean if the
+// rule is centered.
 struct Rmsprop {
   template <typename V, typename State>
   static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, State state) {
@@ -107,7 +109,8 @@ struct Rmsprop {
   }
 };
 
-// Slots 0 and 1: the mean and the mean square. Slot 2, for AMSGrad: the largest mean square.
+// States 0 and 1 are the mean and the mean square. With AMSGrad, state 2 is the largest mean
+// square.
 struct Adam {
   template <typename V, typename State>
   static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, State state) {
@@ -123,7 +126,7 @@ struct Adam {
   }
 };
 
-// Slots 0 and 1: the mean squares of the gradient and of the change.
+// States 0 and 1 are the mean squares of the gradient and of the change.
 struct Adadelta {
   template <typename V, typename State>
   static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, State state) {
@@ -136,7 +139,7 @@ struct Adadelta {
   }
 };
 
-// Slots 0 and 1: the sum of squares, and the linear term.
+// States 0 and 1 are the sum of squares and the linear term.
 struct Ftrl {
   template <typename V, typename State>
   static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, State state) {
@@ -154,9 +157,9 @@ struct Ftrl {
   }
 };
 
-// Slots 0 and 1: the mean and the mean square.
+// States 0 and 1 are the mean and the mean square.
 struct Lamb {
-  // What scales the learning rate of one variable.
+  // Returns the factor by which one variable's learning rate is scaled.
   static GM_HOST_DEVICE float TrustRatio(const double* squares) {
     return squares[0] > 0 && squares[1] > 0 ? sqrt(squares[0] / squares[1]) : 1;
   }
@@ -178,7 +181,7 @@ struct Lamb {
   }
 };
 
-// Slot 0: the mean, which moves at the second of the two rates.
+// State 0 is the mean, which moves at `square_rate` (1 - beta_2).
 struct Lion {
   template <typename V, typename State>
   static GM_HOST_DEVICE V Apply(const UpdateStep& step, V weight, V gradient, State state) {
@@ -188,8 +191,8 @@ struct Lion {
   }
 };
 
-// What one phase does with the elements of one target. It holds copies of its settings, which the
-// compiler then knows that no store changes.
+// Applies one phase to the elements of one target. It copies its settings, so that the compiler
+// knows that no store changes them.
 template <typename Method, Phase kPhase>
 class Pass {
  public:
@@ -203,8 +206,8 @@ class Pass {
     }
   }
 
-  // Adds to the phase's sums: the squares that it measures, or the penalty. An update stores the
-  // slots, and returns the new weight.
+  // Adds to the phase's sums: the squares that it measures, or the penalty. An update also stores
+  // the optimizer state, and returns the new weight.
   template <typename V, typename State>
   GM_HOST_DEVICE V Visit(V weight, V gradient, State state, V& first_sum, V& second_sum) const {
     if (l1_ != 0 || l2_ != 0) {
@@ -276,7 +279,8 @@ inline auto WithRule(Rule rule, Use use) {
   return use(Sgd());
 }
 
-// Calls `use` with std::true_type or std::false_type, for whether slots are in bfloat16.
+// Calls `use` with std::true_type if the optimizer state is in bfloat16, and else with
+// std::false_type.
 template <typename Use>
 inline auto WithStateType(const UpdateStep& step, Use use) {
   return step.has_bfloat16_state ? use(std::true_type()) : use(std::false_type());

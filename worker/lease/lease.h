@@ -12,11 +12,12 @@
 
 namespace gradmesh {
 
-// A rank's stream to its worker, on which a thread sends a heartbeat several times a second. If it
-// breaks before Finish, the process exits at once, so a rank never outlives its attempt, even
-// inside a collective.
+// A rank's lease: a gRPC stream to its worker, on which it gets its task and sends a heartbeat with
+// its reports several times a second. If the stream breaks before Finish, as when the worker dies,
+// the process exits at once. A rank therefore never outlives its attempt, even inside a collective.
 class Lease final : public RankReporter {
  public:
+  // Returns UNAVAILABLE if the worker gives no task.
   static absl::StatusOr<std::unique_ptr<Lease>> Acquire(const std::string& worker_address,
                                                         const v1::AttemptId& attempt, int rank);
 
@@ -30,9 +31,9 @@ class Lease final : public RankReporter {
   void Warn(std::string_view warning) override;
   v1::Guidance guidance() const override;
 
-  // Sends the outcome, and returns when the worker ends the stream. After a failure that is only
-  // when the whole attempt is ended: if this rank left earlier, others might report that as the
-  // cause.
+  // Sends the outcome, and returns when the worker ends the stream. After a failure, that happens
+  // only when the whole attempt has been ended: if this rank left earlier, others might report its
+  // exit as the cause.
   void Finish(const v1::Outcome& outcome);
 
  private:

@@ -48,7 +48,7 @@ void AddRunCommand(CLI::App& app, TaskFlags& flags) {
 }
 
 absl::Status RunLeasedTask(const TaskFlags& flags, const TaskHandler& handler) {
-  // Static, so that the handler of std::terminate reaches them.
+  // These are static so that the handler of std::terminate can reach them.
   static std::unique_ptr<Lease> lease;
   static v1::Outcome outcome;
   static const auto explain = handler.explain_exception;

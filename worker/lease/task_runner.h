@@ -10,7 +10,7 @@
 #include "common/storage/file_system.h"
 #include "worker/lease/lease.h"
 
-// What the programs that a worker starts for a task share.
+// The code that gradmesh-rank and gradmesh-prepare share to run a task for a worker.
 namespace gradmesh {
 
 struct TaskFlags {
@@ -24,13 +24,15 @@ struct TaskFlags {
 void AddRunCommand(CLI::App& app, TaskFlags& flags);
 
 struct TaskHandler {
-  // `files` is the job's view of them.
+  // `work` does the task. `files` gives access only to what the job may use.
   absl::Status (*work)(Lease& lease, FileSystem& files, v1::Outcome& outcome);
+  // This turns the exception that is being handled into a status.
   absl::Status (*explain_exception)() = ExplainException;
 };
 
-// Takes a lease, does its task with all output in the task's log, and tells the worker the outcome.
-// Once the task has failed, the process ends. So an error means that there was no lease.
+// Acquires a lease, runs its task with all output going to the task's log, and tells the worker the
+// outcome. If the task fails, the process exits, so a returned error means that no lease could be
+// acquired.
 absl::Status RunLeasedTask(const TaskFlags& flags, const TaskHandler& handler);
 
 }  // namespace gradmesh

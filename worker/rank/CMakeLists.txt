@@ -1,5 +1,5 @@
 add_library(gradmesh_blas SHARED device/blas.cc)
-# The library is not linked but loaded, from the run path.
+# gradmesh_blas loads oneDNN with dlopen, which searches this run path.
 cmake_path(GET DNNL_LIBRARY PARENT_PATH dnnl_folder)
 set_property(TARGET gradmesh_blas APPEND PROPERTY BUILD_RPATH ${dnnl_folder})
 set_property(TARGET gradmesh_blas APPEND PROPERTY INSTALL_RPATH ${dnnl_folder})
@@ -65,7 +65,7 @@ gradmesh_library(rank
 target_link_options(gradmesh_rank INTERFACE
   -Wl,--push-state,--no-as-needed,$<TARGET_FILE:gradmesh_blas>,--pop-state)
 
-# All of the program but its definition of Gpu::Open.
+# This library is the whole rank program, except for its definition of Gpu::Open.
 gradmesh_library(rank_main
   SOURCES task/main.cc
   DEPENDS gradmesh::lease gradmesh::rank)

@@ -22,13 +22,13 @@ inline void ThrowIfError(const absl::Status& status) {
   if (!status.ok()) throw StatusError(status);
 }
 
-// In the words of LibTorch, CUDA and NCCL, or of cuBLAS and cuDNN.
+// Recognizes the messages of LibTorch, CUDA and NCCL, and those of cuBLAS and cuDNN.
 inline bool IsOutOfDeviceMemory(const absl::Status& status) {
   return absl::StrContains(status.message(), "out of memory") ||
          absl::StrContains(status.message(), "ALLOC_FAILED");
 }
 
-// CUDA's words for a failed assertion in a kernel, which any later call may report.
+// CUDA reports a failed assertion in a kernel with this text, from any later call.
 inline constexpr std::string_view kDeviceAssert = "device-side assert triggered";
 
 inline bool IsDeviceAssert(const absl::Status& status) {
@@ -44,7 +44,8 @@ inline absl::Status ExplainDeviceAssert() {
       "failed assertion, and a run with resources.device=cpu names the layer and the value");
 }
 
-// Any other error of a GPU may go away on another one. The rest would come again.
+// Classifies a library's error. A GPU's error other than an assertion is UNAVAILABLE, because a
+// retry on another GPU may succeed. All other errors would recur.
 inline absl::Status FromLibrary(std::string_view message) {
   if (absl::StrContains(message, kDeviceAssert)) return ExplainDeviceAssert();
   for (const std::string_view sign : {"CUDA error", "cuDNN error", "CUDA kernel"}) {
@@ -57,7 +58,8 @@ inline absl::Status FromLibrary(std::string_view message) {
   return absl::InternalError(message);
 }
 
-// The status for the exception that is being handled.
+// Returns the status for the exception that is being handled. Call it only inside a catch block or
+// a terminate handler.
 inline absl::Status ExplainTorchException() {
   try {
     throw;

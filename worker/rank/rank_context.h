@@ -13,15 +13,18 @@
 
 namespace gradmesh::rank {
 
-// A rank's place in the mesh: its device, and its links to the other ranks.
+// A rank's place in the device mesh: its plan, its device, and a process group for each set of mesh
+// axes. Use the process groups from one thread only.
 class RankContext {
  public:
-  // All ranks must call these together, and Leave only if they have not failed. `hosts` works on
-  // host memory. No wait for a GPU takes longer than `patience`; the coordinator ends a hang long
-  // before.
+  // Creates the process groups. All ranks must call this together. `hosts` has all ranks and works
+  // on host memory; it and `plan` must outlive the result. `timeout` bounds each wait for a GPU,
+  // though the coordinator ends a hang long before the default.
   static absl::StatusOr<RankContext> Join(const v1::Plan& plan, const Device& device,
                                           comm::Communicator& hosts,
                                           absl::Duration timeout = absl::Hours(24));
+  // Closes the process groups. All ranks must call this together, and a rank that has failed must
+  // not call it.
   absl::Status Leave();
 
   const v1::Plan& plan() const { return *plan_; }
@@ -38,12 +41,14 @@ class RankContext {
   comm::Communicator& host_world() const { return *host_world_; }
   comm::Communicator& host_group(AxisSet axes) const { return *host_groups_.at(axes); }
 
+  // Returns the bytes that this rank has sent so far, from host and device memory.
   int64_t bytes_sent() const;
 
   // Sums a float32 or float64 tensor in place.
   absl::Status AllReduce(comm::Communicator& group, const at::Tensor& tensor) const;
 
-  // The only ways in which the host waits for the device.
+  // Await and ToHost are the only ways in which the host may wait for the device, because they
+  // notice a failed collective instead of hanging.
   absl::StatusOr<at::Tensor> Await(const Download& download) const;
   absl::StatusOr<at::Tensor> ToHost(const at::Tensor& tensor) const {
     return Await(device_.StartDownload(tensor));

@@ -21,7 +21,7 @@ struct HostBlock {
   int64_t index() const { return number; }
   Shared& shared() const { return memory; }
 
-  // In another order each time, so that a missing barrier shows.
+  // The threads run in another order each time, so that a missing barrier shows.
   template <typename Work>
   void Each(Work work) const {
     const auto order = static_cast<int>(RandomBits(number, ++barriers) % grid::kThreads);

@@ -17,7 +17,7 @@ class Queue {
   // A double of an event.
   struct Mark {
     bool HasPassed() const { return queue == nullptr || queue->done_ >= position; }
-    // Runs the queue so far. Returns false if it is stuck before.
+    // Runs the queue up to this mark. Returns false if it gets stuck before.
     bool Reach() const { return queue == nullptr || queue->RunTo(position); }
 
     Queue* queue = nullptr;
@@ -25,12 +25,13 @@ class Queue {
   };
 
   void Add(std::function<void()> work);
-  // It holds up all later work until it returns true.
+  // Adds work that holds up all later work until it returns true.
   void AddUntilTrue(std::function<bool()> work);
   void WaitFor(Mark mark);
 
   Mark End();
-  // What a blocking call does. On a stuck queue, where a real one would hang, it ends the process.
+  // Runs all queued work, as a blocking call does. On a stuck queue, where a real stream would
+  // hang, it ends the process.
   void Synchronize();
 
  private:
@@ -45,7 +46,8 @@ class Queue {
 // Device memory is host memory under an address that the host cannot read. It starts as NaNs.
 void* AllocateOnDevice(size_t bytes);
 void FreeOnDevice(void* device);
-// Ends the process if it is given a pointer to host memory.
+// Returns the host's address of device memory. It ends the process if it is given a pointer to host
+// memory.
 void* HostAddress(const void* device);
 
 template <typename T>

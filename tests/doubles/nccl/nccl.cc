@@ -16,7 +16,7 @@ using gradmesh::doubles::Operation;
 using gradmesh::doubles::Queue;
 using Fault = NcclDouble::Fault;
 
-// It is never freed, so that a late use is caught.
+// A communicator is never freed, so that a use after its end is caught.
 struct ncclComm {  // NOLINT(readability-identifier-naming)
   Members members;
   ncclResult_t error = ncclSuccess;
@@ -38,7 +38,7 @@ struct Group {
 
 Group group;
 std::string last_error;
-// Of any communicator.
+// This marks the last operation of any communicator.
 Queue::Mark last_operation;
 // An operation with a fault is stuck until this changes.
 int releases = 0;

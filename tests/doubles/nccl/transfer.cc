@@ -189,7 +189,7 @@ std::string Transfer(const Members& members, const std::vector<Operation>& group
   for (const Operation& op : group) {
     const std::string wanted = Describe(members, op);
     bool is_first = true;
-    // Backwards, since NCCL does not add in the order of the ranks.
+    // The terms are added backwards, since NCCL does not add in the order of the ranks.
     for (int peer = size - 1; peer >= 0; --peer) {
       if (!ReceivesFrom(op, peer)) continue;
       const std::string message = Receive(members.mpi_ranks[peer]);

@@ -1,4 +1,4 @@
-// Which CUDA kernels do not repeat their results. The kernels that throw are the callers of
+// Knows which CUDA kernels are not deterministic. The kernels that throw are the callers of
 // Context::alertNotDeterministic in LibTorch 2.11.
 
 #include <set>

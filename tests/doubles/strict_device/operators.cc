@@ -27,7 +27,7 @@ using std::optional;
 
 constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::PrivateUse1);
 
-// On a GPU, these make the host wait for a value or a shape.
+// Returns whether the operator would make the host wait for a GPU, to learn a value or a shape.
 bool Waits(const std::string& name) {
   static const auto& names = *new std::set<std::string>{
       "aten::_local_scalar_dense", "aten::_unique2", "aten::bincount",         "aten::equal",
@@ -57,7 +57,7 @@ Tensor EmptyStrided(at::IntArrayRef shape, at::IntArrayRef strides, optional<at:
                                            type.value_or(at::kFloat));
 }
 
-// It does not keep the values, which no caller needs.
+// Resizes without keeping the values, which no caller needs.
 const Tensor& Resize(const Tensor& tensor, at::IntArrayRef shape,
                      optional<at::MemoryFormat> /*format*/) {
   if (c10::multiply_integers(shape) > tensor.numel()) {
@@ -177,7 +177,8 @@ void CheckRecurrentMath(at::ScalarType type) {
               "a float32 recurrent layer does not follow the job's choice of TF32");
 }
 
-// One layer, with batches first, as cuDNN takes it. `state` gets the last state.
+// Runs one recurrent layer with the batch axis first, and takes its weights as cuDNN does. `state`
+// gets the last state.
 Tensor Recur(const Tensor& input, std::vector<Tensor>& state, at::TensorList weights) {
   int64_t offset = 0;
   for (const Tensor& weight : weights) {
@@ -249,7 +250,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("view", at::native::view);
   library.impl("_reshape_alias", at::native::_reshape_alias);
   library.impl("unfold", at::native::unfold);
-  // Their generic kernels would ask the device for a convolution of its own.
+  // The generic kernels of these operators would ask the device for a convolution of its own.
   for (const char* name : {"convolution", "convolution_backward"}) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<RunOnHost>());
   }

@@ -28,7 +28,7 @@ c10::Stream StreamOf(c10::StreamId id) { return c10::Stream(c10::Stream::UNSAFE,
 struct Block {
   void* memory;
   int64_t bytes;
-  // The one that allocated it, and those that were recorded.
+  // The block may be used on the stream that allocated it, and on those that were recorded.
   std::set<c10::StreamId> streams;
 };
 

@@ -11,9 +11,9 @@
 #include "c10/core/Device.h"
 #include "tests/doubles/cuda/queue.h"
 
-// A double of a GPU for LibTorch: its PrivateUse1 device, over host memory. It refuses an operator
-// that mixes its tensors with the host's, or uses a tensor of another stream unannounced. It counts
-// what would make the host wait.
+// The strict device is a double of a GPU for LibTorch: its PrivateUse1 device, over host memory. It
+// refuses an operator that mixes its tensors with the host's, or uses a tensor of another stream
+// unannounced. It counts what would make the host wait.
 namespace gradmesh::doubles::strict {
 
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization)
@@ -21,13 +21,13 @@ inline const c10::Device kDevice(c10::DeviceType::PrivateUse1, 0);
 
 struct Counts {
   std::atomic<int64_t> copies_to_host = 0;
-  // Blocking copies, results whose shape the host must learn, and polls of the newest work.
+  // Counts blocking copies, results whose shape the host must learn, and polls of the newest work.
   std::atomic<int64_t> waits = 0;
-  // Copies to the device beside the computing.
+  // Counts the copies to the device that overlap with computing.
   std::atomic<int64_t> staged_copies = 0;
-  // Calls whose results on a GPU would depend on timing.
+  // Counts the calls whose results on a GPU would depend on timing.
   std::atomic<int64_t> unrepeatable_kernels = 0;
-  // The indices that deterministic sums into a tensor would sort.
+  // Counts the indices that deterministic sums into a tensor would sort.
   std::atomic<int64_t> sorted_keys = 0;
   std::atomic<int64_t> bytes = 0;
   std::atomic<int64_t> peak_bytes = 0;
@@ -39,7 +39,7 @@ Counts& counts();
 // Makes the device known to LibTorch.
 void Register();
 
-// That of the calling thread.
+// Returns the calling thread's current stream.
 Queue& CurrentQueue();
 bool IsOnDefaultStream();
 c10::Allocator* Allocator();

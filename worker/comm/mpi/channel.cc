@@ -11,9 +11,11 @@
 namespace gradmesh::comm {
 namespace {
 
-// Small enough that even on a slow network one ends every few seconds, which shows that it works.
+// Messages are small enough that one ends every few seconds even on a slow network, which shows
+// that the rank is not hung.
 constexpr int64_t kLargestMessage = 16 << 20;
-// Up to here, one round in which every rank sums everything beats two rounds.
+// Up to this size, one round in which every rank sums everything is faster than a reduce-scatter
+// and an all-gather.
 constexpr int64_t kOneRoundBytes = 32 << 10;
 // Reductions go piece by piece, so that their terms stay in the cache and take little memory.
 constexpr int64_t kPieceBytes = 512 << 10;

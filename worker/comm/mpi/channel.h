@@ -11,10 +11,12 @@
 
 namespace gradmesh::comm {
 
+// Turns an MPI error code into ABORTED.
 absl::Status CheckMpi(int code, std::string_view call);
 
-// Blocking collectives on one MPI communicator, for one thread. They are made of sends and
-// receives, because MPI's own count in `int` and promise no order of summing.
+// Blocking collectives on one MPI communicator, for use by one thread. They are built from sends
+// and receives, because MPI's own collectives count in `int` and promise no order of summing.
+// Communicator documents the arguments.
 class Channel {
  public:
   Channel(MPI_Comm comm, std::shared_ptr<Traffic> traffic);
@@ -29,7 +31,7 @@ class Channel {
   // `receive` may be this rank's share of `send`.
   absl::Status ReduceScatter(const void* send, std::span<const Range> shares, void* receive,
                              Type type, Reduction reduction);
-  // In place. Only this rank's EvenShare of `data` gets its result.
+  // Reduces in place. Only this rank's EvenShare of `data` gets its result.
   absl::Status ReduceEvenShares(void* data, int64_t count, Type type, Reduction reduction);
   absl::Status AllReduce(void* data, int64_t count, Type type, Reduction reduction);
 
@@ -41,7 +43,8 @@ class Channel {
   int rank_ = 0;
   int size_ = 1;
   std::vector<int> world_ranks_;
-  // Of the present exchange: its transfers, the peer of each, and room for those that have ended.
+  // These describe the current collective: its transfers, the peer of each, and room for the
+  // indices of those that have ended.
   std::vector<MPI_Request> requests_;
   std::vector<int> peers_;
   std::vector<int> ended_;

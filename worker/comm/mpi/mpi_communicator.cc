@@ -12,8 +12,8 @@
 namespace gradmesh::comm {
 namespace {
 
-// Runs exchanges in order on a thread and a channel of its own, because MPI makes progress only
-// inside its calls.
+// Runs asynchronous collectives in order, on a thread and a channel of its own, because MPI makes
+// progress only inside its calls.
 class BackgroundThread {
  public:
   using Exchange = std::function<absl::Status(Channel&)>;
@@ -64,8 +64,8 @@ class BackgroundThread {
   std::jthread thread_;
 };
 
-// Its MPI communicators are left to MPI_Finalize: freeing one is a collective call, which a rank
-// that is unwinding from an error must not make.
+// This class leaves its MPI communicators to MPI_Finalize. Freeing one is a collective call, which
+// a rank that is unwinding from an error must not make.
 class MpiCommunicator final : public Communicator {
  public:
   MpiCommunicator(MPI_Comm comm, std::shared_ptr<Traffic> traffic)

@@ -8,11 +8,11 @@
 
 namespace gradmesh::comm {
 
-// Starts MPI, which a process can do once, and returns all the ranks of its launch. It works on
-// host memory, and adds in the order of the ranks.
+// Starts MPI, which a process can do only once, and returns the communicator of all ranks. That
+// works on host memory, and adds in the order of the ranks.
 absl::StatusOr<std::unique_ptr<Communicator>> StartMpi();
 
-// Waits for all ranks, so a rank that has failed must not call it.
+// Finalizes MPI. This waits for all ranks, so a rank that has failed must not call it.
 void StopMpi();
 
 }  // namespace gradmesh::comm

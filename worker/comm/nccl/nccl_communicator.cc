@@ -40,14 +40,14 @@ ncclDataType_t ToNccl(Type type) {
   return type == Type::kFloat32 ? ncclFloat32 : type == Type::kFloat64 ? ncclFloat64 : ncclInt64;
 }
 
-// NCCL's own scatters and gathers take only these.
+// NCCL's own reduce-scatter and all-gather take only such shares.
 bool AreEqualAndConsecutive(std::span<const Range> shares) {
   return std::ranges::adjacent_find(shares, [](Range a, Range b) {
            return a.end != b.begin || a.size() != b.size();
          }) == shares.end();
 }
 
-// Makes post(peer) for each of `size` peers, up to the first error.
+// Calls post(peer) for each of `size` peers, up to the first error.
 ncclResult_t ForEachPeer(int size, absl::FunctionRef<ncclResult_t(int)> post) {
   for (int peer = 0; peer < size; ++peer) {
     if (const ncclResult_t result = post(peer); result != ncclSuccess) return result;
@@ -174,7 +174,8 @@ class NcclCommunicator final : public Communicator {
         return ncclReduceScatter(share(0), receive, shares[0].size(), ToNccl(type), ncclSum, comm_,
                                  nccl_->stream());
       }
-      // Unlike sends and receives, these need no room for every rank's terms.
+      // Unlike sends and receives, one reduction for each peer needs no buffer for every rank's
+      // terms.
       return ForEachPeer(size_, [&](int peer) {
         return ncclReduce(share(peer), receive, shares[peer].size(), ToNccl(type), ncclSum, peer,
                           comm_, nccl_->stream());
@@ -211,13 +212,12 @@ absl::StatusOr<std::unique_ptr<Communicator>> StartNccl(const NcclId& id, int ra
   // Within an NVSwitch, NCCL 2.26 and later can put the shares of a gather in the order of the GPUs
   // instead of that of the ranks.
   setenv("NCCL_NVLS_ENABLE", "0", /*replace=*/0);
-  // From 2.29, NCCL would fuse a group of broadcasts into a kernel that the kit, on 2.28, never
-  // runs.
+  // From 2.29, NCCL would fuse a group of broadcasts into a kernel that the GPU tests, on 2.28,
+  // never run.
   setenv("NCCL_ALLGATHERV_ENABLE", "0", /*replace=*/0);
   // NCCL's diagnostic service would answer any user of the host on a fixed port.
   setenv("NCCL_RAS_ENABLE", "0", /*replace=*/0);
-  // NCCL_COMM_BLOCKING overrides what a program asks for, and the nccl never polls a call to its
-  // end.
+  // NCCL_COMM_BLOCKING overrides what a program asks for, and NcclStream needs calls that block.
   setenv("NCCL_COMM_BLOCKING", "1", /*replace=*/1);
   GM_ASSIGN_OR_RETURN(std::shared_ptr<NcclStream> nccl, NcclStream::Create(timeout));
   GM_ASSIGN_OR_RETURN(ncclComm_t comm, nccl->Open(id, rank, size));

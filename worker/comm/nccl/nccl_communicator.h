@@ -10,13 +10,14 @@
 // Communicators on the memory of the current GPU. Their calls put work on a stream and return, but
 // one that needs a new connection first blocks until its peers make the same call.
 //
-// Any error, and any Await that outlasts `patience`, stays with a communicator and all that were
-// split from it. Nothing is aborted, and destroying one that was not closed frees nothing of
-// NCCL's. Its kernels may then never end, so the process must report the error and exit without
-// waiting for the GPU.
+// After any error, or an Await that outlasts `timeout`, a communicator and all that were split from
+// it keep returning that error. Nothing is aborted, and destroying a communicator that was not
+// closed frees nothing of NCCL's. Its kernels may then never end, so the process must report the
+// error and exit without waiting for the GPU.
 namespace gradmesh::comm {
 
-// Names a meeting point, which stays open in the process that made the id.
+// An ncclUniqueId, which names the rendezvous. The process that made the id must stay alive to
+// serve it.
 using NcclId = std::array<char, 128>;
 
 absl::StatusOr<NcclId> NewNcclId();
@@ -24,8 +25,8 @@ absl::StatusOr<NcclId> NewNcclId();
 absl::StatusOr<std::unique_ptr<Communicator>> StartNccl(const NcclId& id, int rank, int size,
                                                         absl::Duration timeout);
 
-// With the ranks of `hosts`, which works on host memory and carries the id. It refuses ranks whose
-// versions of NCCL differ.
+// Starts NCCL among the ranks of `hosts`, which works on host memory and carries the id. It refuses
+// ranks whose versions of NCCL differ.
 absl::StatusOr<std::unique_ptr<Communicator>> StartNccl(Communicator& hosts,
                                                         absl::Duration timeout);
 

@@ -16,7 +16,8 @@ constexpr absl::Duration kNap = absl::Microseconds(100);
 absl::StatusOr<bool> IsIdle(cudaStream_t stream) {
   const cudaError_t state = cudaStreamQuery(stream);
   if (state == cudaErrorNotReady) {
-    cudaGetLastError();  // Or the next launch would be blamed for it.
+    // "Not ready" is cleared, or the next launch would be blamed for it.
+    cudaGetLastError();
     return false;
   }
   GM_RETURN_IF_ERROR(CheckCuda(state, "cudaStreamQuery"));
@@ -27,7 +28,7 @@ absl::StatusOr<bool> IsIdle(cudaStream_t stream) {
 
 absl::StatusOr<std::shared_ptr<NcclStream>> NcclStream::Create(absl::Duration timeout) {
   std::shared_ptr<NcclStream> nccl(new NcclStream(timeout));
-  // Peers wait for an exchange, so its kernels go ahead of this rank's own computing.
+  // Peers wait for a collective, so its kernels get priority over this rank's own computing.
   int least = 0;
   int greatest = 0;
   GM_RETURN_IF_ERROR(CheckCuda(cudaDeviceGetStreamPriorityRange(&least, &greatest),
@@ -85,7 +86,8 @@ absl::Status NcclStream::Await(absl::FunctionRef<absl::StatusOr<bool>()> is_done
   const auto poll = [&]() -> absl::Status {
     while (true) {
       GM_ASSIGN_OR_RETURN(const bool done, is_done());
-      // Also when it is done, because an operation that has failed may end with wrong results.
+      // Errors are checked even when the work is done, because a failed operation may end with
+      // wrong results.
       for (ncclComm_t comm : comms_) {
         ncclResult_t state = ncclSuccess;
         GM_RETURN_IF_ERROR(CheckNccl(ncclCommGetAsyncError(comm, &state)));

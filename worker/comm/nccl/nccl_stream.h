@@ -14,11 +14,11 @@
 
 namespace gradmesh::comm {
 
-// The one stream on which all the NCCL communicators of a process run, since two that share a GPU
-// can deadlock unless they take turns. A nccl is for one thread.
+// The one CUDA stream on which all the NCCL communicators of a process run, since two that share a
+// GPU can deadlock unless they take turns. Use it from one thread.
 //
 // The communicators are blocking, because a non-blocking one starts a thread for each collective.
-// NCCL cannot abort those safely, so after the first error the nccl makes no further call to NCCL
+// NCCL cannot abort those safely, so after the first error this class makes no further call to NCCL
 // and returns that error from every method. Only the end of the process then frees the GPU.
 class NcclStream {
  public:
@@ -36,17 +36,17 @@ class NcclStream {
   absl::StatusOr<ncclComm_t> Split(ncclComm_t parent, int group);
   absl::Status Close(ncclComm_t comm);
 
-  // Makes the NCCL calls of `post` as one group, after all the work that `after` has now. They are
-  // on the nccl's stream when this returns.
+  // Enqueues the NCCL calls of `post` as one group, to run after all the work that `after` has now.
+  // They are on this stream when Run returns.
   absl::Status Run(Stream after, absl::FunctionRef<ncclResult_t()> post);
-  // Makes `stream` wait for all that has been run.
+  // Makes `stream` wait for all that Run has enqueued.
   absl::Status Join(Stream stream);
 
-  // Polls `is_done` for at most the nccl's patience, and watches for NCCL's errors meanwhile.
+  // Polls `is_done` until the timeout, and watches for NCCL's errors meanwhile.
   absl::Status Await(absl::FunctionRef<absl::StatusOr<bool>()> is_done);
 
-  // Makes calls to NCCL, which may block until the other ranks make theirs. The CommProgress shows
-  // that as a wait, so that the coordinator can end a hang.
+  // Makes calls to NCCL, which may block until the other ranks make theirs. CommProgress shows that
+  // as a wait, so that the coordinator can end a hang.
   absl::Status Call(absl::FunctionRef<ncclResult_t()> calls);
 
  private:
@@ -55,13 +55,14 @@ class NcclStream {
   absl::Status AwaitIdle();
   absl::Status Post(cudaStream_t after, absl::FunctionRef<ncclResult_t()> post);
   absl::Status CheckNccl(ncclResult_t result) const;
-  // Returns the nccl's first error, which is `status` unless there was one before.
+  // Records `status` unless an error came before, and returns the first error.
   absl::Status KeepFirstError(const absl::Status& status);
 
   const absl::Duration timeout_;
   cudaStream_t stream_ = nullptr;
   PendingCollectives pending_;
-  // At the end of all that has been run. The backlog reuses it only in the next Run.
+  // This event follows all that Run has enqueued. `pending_` reuses it no earlier than in the next
+  // Run.
   cudaEvent_t last_ = nullptr;
   std::vector<ncclComm_t> comms_;
   absl::Status status_;

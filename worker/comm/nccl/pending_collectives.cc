@@ -7,7 +7,8 @@ namespace {
 
 bool HasPassed(cudaEvent_t event) {
   const cudaError_t state = cudaEventQuery(event);
-  if (state == cudaErrorNotReady) cudaGetLastError();  // Or the next launch would be blamed for it.
+  // "Not ready" is cleared, or the next launch would be blamed for it.
+  if (state == cudaErrorNotReady) cudaGetLastError();
   return state == cudaSuccess;
 }
 

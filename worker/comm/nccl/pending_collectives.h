@@ -11,10 +11,12 @@
 
 namespace gradmesh::comm {
 
+// Turns a CUDA error code into UNAVAILABLE.
 absl::Status CheckCuda(cudaError_t code, std::string_view call);
 
-// The exchanges that a GPU has been given and has not ended. It tells the process's CommProgress
-// whether the GPU is waiting in the first of them, or is still computing its input.
+// Tracks, with CUDA events, the collectives that a GPU has been given and has not finished. It
+// tells the process's CommProgress whether the GPU is waiting in the first of them, or is still
+// computing that one's input.
 class PendingCollectives {
  public:
   PendingCollectives();
@@ -22,7 +24,8 @@ class PendingCollectives {
   PendingCollectives& operator=(const PendingCollectives&) = delete;
   ~PendingCollectives();
 
-  // An event at the present end of a stream. Give it back through Add.
+  // Records an event at the current end of a stream. Hand it back through Add, so that it can be
+  // reused.
   absl::StatusOr<cudaEvent_t> Mark(cudaStream_t stream);
   void Add(cudaEvent_t can_begin, cudaEvent_t has_ended);
 

@@ -12,7 +12,8 @@
 namespace gradmesh::kernels {
 namespace {
 
-// Calls body(global position, local position, count) for stretches that cover `part`.
+// Calls body(global position, local position, count), in parallel, for contiguous runs that cover
+// `part`.
 void ForEachRun(const Runs& part, absl::FunctionRef<void(int64_t, int64_t, int64_t)> body) {
   ParallelFor(Chunks(part.count() * part.length(), 1), [&](Range range) {
     for (int64_t at = range.begin; at < range.end;) {

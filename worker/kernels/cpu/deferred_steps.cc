@@ -13,7 +13,8 @@ UpdateTarget DeferredSteps::Defer(const UpdateStep& step, UpdateTarget target) {
   partial_penalties_.resize(std::max<size_t>(partial_penalties_.size(), omp_get_max_threads()));
   const int64_t turn = steps_++ % kMostSteps;
   history_[turn] = {step, target};
-  history_[turn].second.clip_norm = 0;  // The norm does not last, and would only scale zeros.
+  // The norm's memory does not outlast the step, and clipping would only scale zeros.
+  history_[turn].second.clip_norm = 0;
   for (const int64_t row : listed) taken_[row] = steps_;
   CatchUpSlice(EvenShare(target.rows, kMostSteps, turn));
   Complete(steps_ - kMostSteps + 1);

@@ -12,19 +12,21 @@
 
 namespace gradmesh::kernels {
 
-// The steps that rows of a table in host memory still have to take with a gradient of zero.
+// Defers the optimizer steps that an embedding table's untouched rows take with a gradient of zero.
+// The table is in host memory. Call the methods from one thread.
 //
-// Sweeping a large table is bound by memory. So each step visits only a slice of it, and takes
-// those rows through all that they have missed while they are in the cache. It repeats each step's
-// own arithmetic, so no weight, slot or penalty depends on when a row catches up.
+// Updating all of a large table is bound by memory bandwidth. So each step visits only one slice of
+// it, and takes those rows through all the steps that they have missed while they are in the cache.
+// Each step's own arithmetic is repeated, so no weight, optimizer state or penalty depends on when
+// a row catches up.
 class DeferredSteps {
  public:
-  // The slices of a table, and so the most steps that a row misses.
+  // A table has this many slices, so a row misses at most this many steps.
   static constexpr int kMostSteps = 16;
-  // A narrower row would leave most of a vector empty.
+  // A narrower row would leave most of a SIMD vector empty.
   static constexpr int64_t kLeastWidth = 16;
 
-  // Step n is at n % kMostSteps in these two.
+  // Both arrays keep step n at the index n % kMostSteps.
   using History = std::array<std::pair<UpdateStep, UpdateTarget>, kMostSteps>;
   using Penalties = std::array<ExactSum, kMostSteps>;
 
@@ -35,15 +37,16 @@ class DeferredSteps {
 
   explicit DeferredSteps(int64_t rows) : taken_(rows) {}
 
-  // Takes on the rows that `target` does not list, and returns what is left to update now. It must
-  // be the same table each time, with float32 slots, and no norm may count those rows.
+  // Defers this step for the rows that `target` does not list, and returns the target that the
+  // caller must update now. `target` must be the same table each time, with float32 optimizer
+  // state, and no norm may count the deferred rows.
   UpdateTarget Defer(const UpdateStep& step, UpdateTarget target);
 
-  // Brings these rows, or all, up to date. They may repeat.
+  // CatchUp brings the given rows, which may repeat, up to date. CatchUpAll does so for every row.
   void CatchUp(std::span<const int64_t> rows);
   void CatchUpAll();
 
-  // For each further step that all rows have taken, the penalty of those that it did not list.
+  // Returns the deferred rows' penalty for each step that all rows have taken since the last call.
   std::vector<double> TakePenalties() { return std::exchange(penalties_, {}); }
 
  private:
@@ -56,9 +59,9 @@ class DeferredSteps {
   History history_;
   int64_t steps_ = 0;
   int64_t complete_steps_ = 0;
-  // For each row, its steps modulo 256.
+  // Each row has the number of steps that it has taken, modulo 256.
   std::vector<uint8_t> taken_;
-  // For each thread.
+  // Each OpenMP thread adds to its own element.
   std::vector<Penalties> partial_penalties_;
   std::vector<double> penalties_;
 };

@@ -21,7 +21,7 @@ class ExactSum {
     for (int i = 0; i < kExponents; ++i) mantissas_[i] += other.mantissas_[i];
   }
 
-  // Infinite if a term was not finite.
+  // Returns infinity if a term was not finite.
   double Total() const {
     if (mantissas_.back() != 0) return INFINITY;
     double total = 0;

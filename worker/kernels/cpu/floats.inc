@@ -32,7 +32,8 @@ HWY_INLINE Floats Sign(Floats a) {
 }
 HWY_INLINE double SumOfLanes(Floats a) { return hn::ReduceSum(Tag(), a.lanes); }
 
-// The two ways to move a vector to and from memory. Lanes beyond a Part read as zero.
+// Whole and Part load and store a full vector, or only its first `count` lanes. The lanes beyond a
+// Part read as zero.
 struct Whole {
   HWY_INLINE Floats Load(const float* from) const { return hn::LoadU(Tag(), from); }
   HWY_INLINE void Store(Floats value, float* to) const { hn::StoreU(value.lanes, Tag(), to); }
@@ -57,7 +58,8 @@ HWY_INLINE void ForEachVector(int64_t count, Visit visit) {
   if (offset < count) visit(offset, Part{count - offset});
 }
 
-// Rows of a table are scattered, so the hardware cannot guess the next.
+// An embedding table's rows are read in scattered order, so the kernels prefetch this many rows
+// ahead.
 constexpr int64_t kPrefetchDistance = 16;
 
 HWY_INLINE void PrefetchRow(const float* row, int64_t width) {

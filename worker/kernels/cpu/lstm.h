@@ -3,22 +3,23 @@
 
 #include <cstdint>
 
-// An LSTM with tanh and sigmoid in host memory. Each thread takes some rows through all steps and
-// waits for no other, and the gates are computed while their sums are in the nearest cache. A row's
-// results depend neither on the other rows nor on the number of threads.
+// A fused LSTM layer for the CPU, with tanh and sigmoid activations. Each thread takes some rows of
+// the batch through all time steps and waits for no other, and the gates are computed while their
+// pre-activations are in the L1 cache. A row's results depend neither on the other rows nor on the
+// number of threads.
 namespace gradmesh::kernels {
 
 struct Lstm {
   int64_t steps = 0;
   int64_t rows = 0;
   int64_t units = 0;
-  // [steps, rows], or null. Where it is false, a row keeps its state and costs nothing.
+  // The mask is [steps, rows], or null. Where it is false, a row keeps its state and costs nothing.
   const bool* mask = nullptr;
-  // [steps + 1, rows, units], from the initial state on.
+  // Both states are [steps + 1, rows, units]. The caller puts the initial state first.
   float* hidden = nullptr;
   float* cells = nullptr;
-  // [steps, rows, 4 * units]: input, forget, candidate and output. Null if no backward pass
-  // follows.
+  // The gates are [steps, rows, 4 * units], in the order input, forget, candidate and output. They
+  // may be null if no backward pass follows.
   float* gates = nullptr;
 };
 
@@ -32,14 +33,15 @@ struct LstmInputs {
 
 struct LstmGradients {
   const float* outputs = nullptr;  // [steps, rows, units]
-  // [rows, units]. Those of the final state, which become those of the initial one.
+  // These two are [rows, units]. They hold the final state's gradients on entry, and the initial
+  // state's on return.
   float* hidden = nullptr;
   float* cells = nullptr;
 };
 
 void LstmForward(const Lstm& lstm, const LstmInputs& inputs);
 
-// Replaces the gates by the gradients of the sums that they were made from.
+// Overwrites `lstm.gates` with the gradients of the gates' pre-activations.
 void LstmBackward(const Lstm& lstm, const float* recurrent, const LstmGradients& gradients);
 
 }  // namespace gradmesh::kernels

@@ -1,9 +1,11 @@
-// Products of a few rows with a matrix that is used many times. Include this after floats.inc.
+// A small matrix multiplication, for a few rows times a packed matrix that is used many times.
+// Include this after floats.inc.
 
-// The vectors of a panel's row.
+// A panel's row is this many vectors wide.
 constexpr int kPanelVectors = 4;
 constexpr int64_t kPanelFloats = kPanelVectors * kLanes;
-// A strip's sums, a row of it and a factor fit the registers: 32 with AVX-512, and else 16.
+// A strip is the columns of a panel that are multiplied at once. Its sums, one of its rows and a
+// factor must fit in the registers, of which AVX-512 has 32 and the others 16.
 constexpr int kTileRows = 6;
 constexpr int kStripVectors = kLanes == 16 ? 4 : 2;
 

@@ -9,10 +9,11 @@
 #include "absl/functional/function_ref.h"
 #include "common/base/box.h"
 
-// How the CPU kernels spread their work over the calling thread's OpenMP threads.
+// These helpers spread the CPU kernels' work over the calling thread's OpenMP threads.
 namespace gradmesh::kernels {
 
-// Moments that decay turn denormal, and arithmetic on those is many times slower.
+// Flushes denormals to zero on this thread while it is in scope. An optimizer's decaying moments
+// turn denormal, and arithmetic on those is many times slower.
 class FlushDenormals {
  public:
   FlushDenormals() { _mm_setcsr(saved_ | kFlushToZero | kDenormalsAreZero); }
@@ -27,7 +28,8 @@ class FlushDenormals {
   const unsigned saved_ = _mm_getcsr();
 };
 
-// `count` items of `item_elements` each, in chunks that do not depend on the number of threads.
+// Cuts `count` items of `item_elements` each into chunks that do not depend on the number of
+// threads.
 class Chunks {
  public:
   Chunks(int64_t count, int64_t item_elements)
@@ -40,14 +42,15 @@ class Chunks {
   }
 
  private:
-  // Enough work to be worth a thread, and few enough terms to sum in float32.
+  // A chunk is large enough to be worth a thread, and small enough to sum in float32.
   static constexpr int64_t kElements = 16384;
 
   int64_t items_;
   int64_t chunk_items_;
 };
 
-// Up to `most_alone` calls are not worth waking the other threads.
+// Calls body(i) for each i below `count`. Up to `most_alone` calls run on the calling thread, since
+// they are not worth waking the others.
 inline void ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> body,
                         int64_t most_alone = 2) {
   if (count <= most_alone) {

@@ -21,10 +21,10 @@ void Dropout(float rate, uint64_t key, int64_t first, int64_t count, const float
 
 using Sums = std::array<double, 2>;
 
-// `range` is of listed rows for Coverage::kListedRows, and else of rows. Returns what a measuring
-// phase sums, or the penalty.
+// Runs one phase of the optimizer over `range`, which counts listed rows for Coverage::kListedRows
+// and else all rows. Returns the sums of squares of a measuring phase, or the penalty of an update.
 Sums RunPhase(Phase phase, const UpdateStep& step, const UpdateTarget& target, Range range);
-// Takes rows through what they have missed of `steps` steps.
+// Takes each lagging row through the steps that it has missed. `steps` counts all steps so far.
 void Replay(const DeferredSteps::History& history, int64_t steps,
             std::span<const DeferredSteps::Lag> lags, DeferredSteps::Penalties& penalties);
 double Penalty(const float* values, int64_t count, float l1, float l2);

@@ -12,7 +12,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "worker/kernels/cpu/simd_lstm.cc"
 #include "hwy/foreach_target.h"
-// These two must come after it.
+// These two headers must follow foreach_target.h.
 #include "hwy/contrib/math/math-inl.h"
 #include "hwy/highway.h"
 
@@ -39,7 +39,7 @@ HWY_INLINE Floats Sigmoid(Floats x) {
 
 HWY_INLINE Floats Tanh(Floats x) { return KeepingNan(x, hn::Tanh(Tag(), x.lanes)); }
 
-// The lanes of the vector that starts at `first`, in a row of `count`.
+// Returns the lanes of the vector that starts at `first`, in a row of `count` floats.
 HWY_INLINE Part LanesAt(int64_t first, int64_t count) {
   return {std::clamp<int64_t>(count - first, 0, kLanes)};
 }
@@ -48,7 +48,7 @@ bool IsReal(const Lstm& lstm, int64_t position) {
   return lstm.mask == nullptr || lstm.mask[position];
 }
 
-// In blocks whose state stays in a core's own cache.
+// Runs `body` in parallel on blocks of rows whose state fits in a core's own cache.
 void ForEachBlockOfRows(const Lstm& lstm, absl::FunctionRef<void(Range)> body) {
   constexpr int64_t kMostRows = 128;
   const int64_t threads = std::min<int64_t>(omp_get_max_threads(), CeilDiv(lstm.rows, 2));
@@ -128,7 +128,8 @@ void Forward(const Lstm& lstm, const LstmInputs& inputs) {
   ForEachBlockOfRows(lstm, [&](Range rows) { ForwardRows(lstm, inputs, panels, rows); });
 }
 
-// Some columns of each panel's rows, a cache line of the source at a time.
+// Packs some columns of the recurrent kernel into the panels, transposed. Callers pass one cache
+// line of the source at a time.
 void PackTransposed(const float* recurrent, int64_t units, const Panels& panels, Range columns) {
   for (int64_t unit = 0; unit < panels.count() * kPanelFloats; ++unit) {
     float* const to = panels.Row(unit / kPanelFloats, 0) + unit % kPanelFloats;

@@ -18,8 +18,8 @@ namespace {
 
 using Lag = DeferredSteps::Lag;
 
-// Copies of some rows that fit in the nearest cache. A vector of weights has its slots right behind
-// it, and a row is padded with zeros, which no rule changes.
+// Holds copies of as many rows as fit in the L1 cache. Each vector of weights has its optimizer
+// state right behind it, and a row is padded with zeros, which no rule changes.
 class Tile {
  public:
   explicit Tile(const UpdateTarget& table)
@@ -54,7 +54,7 @@ class Tile {
     }
   }
 
-  // Returns the penalties of row `i` before the step, lane by lane.
+  // Applies one step to row `i`, and returns its penalties before the step, lane by lane.
   template <typename Rule>
   HWY_INLINE Floats Step(const Pass<Rule, Phase::kUpdate>& pass, int64_t i) const {
     Floats penalty = 0.0f;

@@ -25,7 +25,7 @@ void GatherRows(const float* source, int64_t width, const int64_t* rows, Range r
   }
 }
 
-// So many vectors of a sum stay in registers.
+// This many vectors of a sum stay in registers.
 constexpr int kMostVectors = 8;
 
 // Sums the columns that start at `source` and `out`. The last of their vectors may be a part.

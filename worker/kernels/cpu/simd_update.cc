@@ -28,7 +28,7 @@ struct StateAt {
   Lanes lanes;
 };
 
-// Not inlined, which costs little beside the rounding.
+// These two are not inlined, since a call costs little beside the rounding.
 HWY_NOINLINE Floats GetBFloat16(const BFloat16State& state, int index, int64_t element,
                                 int64_t count) {
   HWY_ALIGN float values[kLanes] = {};
@@ -57,6 +57,7 @@ struct BFloat16StateAt {
   Lanes lanes;
 };
 
+// Runs one phase of one rule over a range of a target's rows.
 template <typename Rule, Phase kPhase, bool kBFloat16State>
 class PhaseRunner {
  public:

@@ -1,4 +1,5 @@
-// All that ties the kernels of worker/kernels/grid to CUDA.
+// Launches the kernels of worker/kernels/grid on CUDA. No other part of them depends on CUDA's
+// runtime.
 
 #include <cuda_runtime.h>
 

@@ -5,8 +5,8 @@
 
 namespace gradmesh::kernels {
 
-// Runs on the current GPU, of which a process uses one. A launch that fails throws
-// std::runtime_error; a fault in a kernel shows only in some later CUDA call.
+// Returns the kernels for the current GPU, of which a process uses one. A failed launch throws
+// std::runtime_error. A fault inside a kernel shows only in some later CUDA call.
 const Kernels& CudaKernels();
 
 }  // namespace gradmesh::kernels

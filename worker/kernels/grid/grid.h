@@ -6,22 +6,23 @@
 
 #include "common/base/box.h"
 
-// What the kernels for a grid of threads are written in. They compile for the host too, where tests
-// run them.
+// The model in which the GPU kernels are written. It follows CUDA's blocks and threads, but also
+// compiles for the host, where tests run the kernels.
 //
 // A kernel is a struct with `void operator()(const Block& block) const`, which runs once for each
-// block of the grid, and with a type `Shared` if its threads share memory. A Block offers:
+// block of the grid, and with a type `Shared` for its shared memory. A Block offers:
 //   index()     its position in the grid
-//   shared()    its `Shared`, which holds anything at first
+//   shared()    its `Shared`, which starts uninitialized
 //   Each(work)  work(thread) for each of its kThreads threads, in any order, and then a barrier
-// Outside Each, a kernel writes nothing, and so all of a block's threads take the same path.
+// A kernel must write nothing outside Each, so that all of a block's threads take the same path.
 namespace gradmesh::kernels::grid {
 
 inline constexpr int kThreads = 256;
 
 struct NothingShared {};
 
-// N floats that move to and from memory as one word, with the operations of a float.
+// A vector of N floats that is loaded and stored in one instruction, with the operations of a
+// float.
 template <int N>
 struct alignas(N * sizeof(float)) Pack {
   Pack() = default;
@@ -60,7 +61,7 @@ struct alignas(N * sizeof(float)) Pack {
   float lanes[N];
 };
 
-// The widest Pack.
+// The widest Pack has this many lanes.
 inline constexpr int kLanes = 4;
 
 template <typename... Pointers>
@@ -70,7 +71,7 @@ GM_HOST_DEVICE bool AreAligned(const Pointers*... pointers) {
 
 GM_HOST_DEVICE int64_t Lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 
-// The first position in `within` whose value is at least `value`, in an ascending array.
+// Returns the first position in `within` whose value is at least `value`, in an ascending array.
 template <typename T>
 GM_HOST_DEVICE int64_t LowerBound(const T* sorted, Range within, int64_t value) {
   while (within.begin < within.end) {
@@ -84,8 +85,8 @@ GM_HOST_DEVICE int64_t LowerBound(const T* sorted, Range within, int64_t value) 
   return within.begin;
 }
 
-// Deals the elements of an array to blocks, a stretch to each. It follows from the count alone, not
-// from the GPU, and so do sums over it.
+// Divides an array among blocks, with one contiguous chunk for each. The division depends only on
+// the count and not on the GPU, so sums are added in the same order on every GPU.
 class BlockChunks {
  public:
   static constexpr int kMostBlocks = 4096;
@@ -106,8 +107,8 @@ class BlockChunks {
   int64_t length_;
 };
 
-// Calls visit(element, a Pack of the width to use there) for one thread's part of a stretch.
-// Neighbouring threads get neighbouring memory.
+// Calls visit(element, a Pack of the width to use there) for one thread's part of a chunk.
+// Neighbouring threads get neighbouring memory, so that their accesses coalesce.
 template <typename Visit>
 GM_HOST_DEVICE void ForEachPack(Range chunk, int thread, bool wide, Visit visit) {
   const int64_t wide_end = wide ? chunk.end - chunk.size() % kLanes : chunk.begin;

@@ -10,9 +10,10 @@
 
 namespace gradmesh::kernels::grid {
 
-// Turns each call into launches. A Launcher offers:
-//   Launch(stream, blocks, kernel)  for at least one block
-//   Scratch(stream)                 kScratchSums of Sums, which only that stream uses
+// Implements Kernels by launching the kernels of this folder, on CUDA or on a test double. A
+// Launcher offers:
+//   Launch(stream, blocks, kernel)  runs a kernel on at least one block
+//   Scratch(stream)                 returns kScratchSums of Sums, which only that stream uses
 template <typename Launcher>
 class GridKernels final : public Kernels {
  public:

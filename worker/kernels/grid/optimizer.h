@@ -8,7 +8,7 @@
 #include "worker/kernels/grid/sums.h"
 #include "worker/kernels/update.h"
 
-// The optimizer's passes, over many variables in one launch.
+// The optimizer's fused GPU kernels, which handle many variables in one launch.
 namespace gradmesh::kernels::grid {
 
 #include "worker/kernels/update_rules.inc"
@@ -18,19 +18,19 @@ GM_HOST_DEVICE int64_t CoveredElements(const UpdateTarget& target) {
   return (listed ? target.listed_count : target.rows) * target.width;
 }
 
-// Where the sums of a phase go; null if it has none.
+// Returns where the sums of a phase go, or null if it has none.
 GM_HOST_DEVICE double* DestinationOf(Phase phase, const UpdateTarget& target) {
   if (phase == Phase::kMeasureGradient) return target.gradient_squares;
   if (phase == Phase::kMeasureStep) return target.step_squares;
   return target.l1 != 0 || target.l2 != 0 ? target.penalty : nullptr;
 }
 
-// Finds the weight and the gradient of each covered element of one stretch.
+// Finds the weight and the gradient of each covered element of one chunk.
 class Locator {
  public:
   struct Place {
     int64_t element;
-    const float* gradient;  // Null for zero.
+    const float* gradient;  // Null stands for a gradient of zero.
   };
 
   GM_HOST_DEVICE Locator(const UpdateTarget& target, Range chunk) : target_(target) {
@@ -53,7 +53,7 @@ class Locator {
     return {covered, is_listed ? target_.gradient + i * target_.width + column : nullptr};
   }
 
-  // Whether a wide Pack is always aligned, and within one row where rows matter.
+  // Returns whether a wide Pack is always aligned, and lies within one row where rows matter.
   GM_HOST_DEVICE bool AllowsWidePacks() const {
     static_assert(kMostStateTensors == 3);
     return (target_.coverage == Coverage::kDense || target_.width % kLanes == 0) &&

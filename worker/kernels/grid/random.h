@@ -4,10 +4,11 @@
 #include "worker/kernels/grid/grid.h"
 #include "worker/kernels/random_values.h"
 
-// The kernels whose results follow from each element's position in a global array.
+// The GPU kernels for initializers and dropout, whose results follow from each element's position
+// in a global array.
 namespace gradmesh::kernels::grid {
 
-// out = map(global position, in). With no `in`, the map gets zeros.
+// Computes out = map(global position, in). If `in` is null, the map gets zeros.
 template <typename Map>
 struct MapByPosition {
   using Shared = NothingShared;

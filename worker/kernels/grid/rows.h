@@ -4,7 +4,7 @@
 #include "worker/kernels/grid/grid.h"
 #include "worker/kernels/kernels.h"
 
-// The kernels that read rows of a matrix by their numbers.
+// The GPU kernels that gather and sum rows of a matrix, for embedding lookups and their gradients.
 namespace gradmesh::kernels::grid {
 
 struct RowGather {
@@ -29,10 +29,10 @@ struct RowGather {
   float* out;
 };
 
-// A block takes a tile of the result, and each thread one Pack of that, for which it adds up a
-// segment. But a frequent id, such as padding, would keep a few threads busy long after all others
-// had ended. So long segments are left to whole blocks. They are dealt like cards, since frequent
-// ids are often neighbours.
+// Sums segments of rows. A block takes a tile of the result, and each thread adds up a segment for
+// one Pack of that tile. A frequent id, such as padding, would keep a few threads busy long after
+// all others had ended, so a whole block shares each long segment. Long segments go to blocks
+// round-robin, since frequent ids are often neighbours.
 template <int N>
 class RowSum {
  public:
@@ -45,7 +45,8 @@ class RowSum {
       : source_(source), width_(width), segments_(segments), out_(out) {
     while (columns_ < kMostColumns && int64_t{columns_} * N < width) columns_ *= 2;
     tiles_across_ = CeilDiv(width, int64_t{columns_} * N);
-    // A block's long segments take turns, so where they are common each gets a block.
+    // A block sums its long segments one after another, so where they are common each gets its own
+    // block.
     const bool are_long = 2 * segments.entries > segments.count * kLongestOrderedSegment;
     tile_segments_ = are_long ? 1 : lines();
   }
@@ -77,7 +78,7 @@ class RowSum {
 
  private:
   static constexpr int kMostColumns = 16;
-  // So many loads are on their way before the first is needed.
+  // This many loads are in flight before the first is needed.
   static constexpr int kLoadsAhead = 4;
 
   GM_HOST_DEVICE int64_t tiles_down() const { return CeilDiv(segments_.count, tile_segments_); }
@@ -98,7 +99,7 @@ class RowSum {
     return segments_.weights == nullptr ? row : row * segments_.weights[entry];
   }
 
-  // Of every `stride`th entry, in order.
+  // Returns the sum of every `stride`th entry, added in order.
   GM_HOST_DEVICE Pack<N> Sum(Range entries, int64_t stride, int64_t column) const {
     Pack<N> sum = 0.0f;
     int64_t entry = entries.begin;
@@ -136,7 +137,7 @@ class RowSum {
   int64_t width_;
   Segments segments_;
   float* out_;
-  int columns_ = 1;  // Of a tile, in Packs.
+  int columns_ = 1;  // A tile is this many Packs wide.
   int64_t tiles_across_;
   int64_t tile_segments_;
 };

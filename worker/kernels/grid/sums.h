@@ -3,11 +3,12 @@
 
 #include "worker/kernels/grid/grid.h"
 
-// Sums over a whole grid, with no atomics and in one order. Each block leaves a partial sum, a
-// second kernel folds those of each target, and a third adds the totals to where they belong.
+// Deterministic reductions over a whole grid, without atomics. Each block leaves a partial sum, a
+// second kernel folds those of each target, and a third adds the totals to their destinations.
 namespace gradmesh::kernels::grid {
 
-// Their descriptions travel as the parameters of a launch, which may have 32 kB.
+// One launch takes at most this many targets, because they travel as kernel parameters, which are
+// limited to 32 kB.
 inline constexpr int kMostTargets = 64;
 
 // No kernel sums more than two things at once.
@@ -16,7 +17,8 @@ struct Sums {
   double second;
 };
 
-// What a launch with sums needs.
+// A launch with sums needs this much scratch: a partial sum for each block, and a total for each
+// target.
 inline constexpr int64_t kScratchSums = int64_t{kMostTargets} * (BlockChunks::kMostBlocks + 1);
 
 struct SumsOfThreads {
@@ -27,7 +29,7 @@ GM_HOST_DEVICE void Add(Sums& sums, const Sums& more) {
   sums = {sums.first + more.first, sums.second + more.second};
 }
 
-// *total = the sum of work(thread). If `total` is null, it only does the work.
+// Sets *total to the sum of work(thread) over the block. If `total` is null, it only does the work.
 template <typename Block, typename Work>
 GM_HOST_DEVICE void SumOverThreads(const Block& block, Sums* total, Work work) {
   Sums* const sums = block.shared().of;
@@ -42,7 +44,7 @@ GM_HOST_DEVICE void SumOverThreads(const Block& block, Sums* total, Work work) {
   }
 }
 
-// Which blocks of a launch work on which of its targets.
+// Says which blocks of a launch work on which of its targets.
 struct BlocksOfTargets {
   void Append(int blocks) {
     ++count;
@@ -57,7 +59,7 @@ struct BlocksOfTargets {
   int first[kMostTargets + 1] = {};
 };
 
-// One block for each target.
+// Folds the partial sums of each target into its total, with one block for each target.
 struct FoldPartials {
   using Shared = SumsOfThreads;
 
@@ -75,13 +77,14 @@ struct FoldPartials {
   }
 
   BlocksOfTargets blocks;
-  // For each target; null if it has no sums.
+  // A target's destination is null if it has no sums.
   double* destinations[kMostTargets];
   const Sums* partials;
   Sums* totals;
 };
 
-// One block, of which one thread works, because targets may share a destination.
+// Adds the totals to their destinations. A single thread does it, because targets may share a
+// destination.
 struct AddTotals {
   using Shared = NothingShared;
 

@@ -31,7 +31,7 @@ absl::Status Checkpointer::Start(const v1::TrainingState& state, std::vector<Sta
   if (context_.plan().streams_checkpoints()) return SaveNow(state, std::move(parts)).status();
   GM_RETURN_IF_ERROR(Collect(/*wait=*/true));
   KeepOurs(parts);
-  // The copies stay, since fresh pages would cost more than the copying.
+  // The snapshot's buffers are reused, since faulting in fresh pages would cost more than the copy.
   snapshot_.resize(parts.size());
   Download last;
   for (size_t i = 0; i < parts.size(); ++i) {
@@ -40,7 +40,7 @@ absl::Status Checkpointer::Start(const v1::TrainingState& state, std::vector<Sta
   }
   GM_RETURN_IF_ERROR(context_.Await(last).status());
   writing_ = std::async(std::launch::async, [this, state, parts = std::move(parts)] {
-    omp_set_num_threads(1);  // The others are for training.
+    omp_set_num_threads(1);  // The other threads are left to training.
     return Write(state, parts);
   });
   return absl::OkStatus();
@@ -75,7 +75,8 @@ absl::Status Checkpointer::Write(const v1::TrainingState& state,
   const std::string directory = checkpoint::DirectoryOf(task_.directory(), state.position().step());
   absl::Status status = Guarded([&] { return WriteFiles(directory, parts, shard); });
   if (!status.ok()) {
-    // At once, since on a full disk these may be what keeps the coordinator from doing anything.
+    // The partial files are removed at once, because on a full disk they may keep the coordinator
+    // from writing anything.
     shard.set_error(Printable(status.message()));
     files_.RemoveAll(JoinPath(directory, checkpoint::ShardName(context_.rank()))).IgnoreError();
     for (const auto& [name, contents] : description_) {

@@ -12,12 +12,15 @@
 
 namespace gradmesh::rank {
 
-// Writes this rank's part of each checkpoint into the attempt's folder, and reports it. Trouble
-// with the disk is reported too, and is no error here: training goes on. Values that are not finite
-// are.
+// Writes this rank's part of each checkpoint into the attempt's folder, and reports it to the
+// coordinator, which commits the checkpoint once all ranks have reported.
+//
+// A failed write is reported but not returned as an error, so training goes on. A value that is not
+// finite is returned as OUT_OF_RANGE. Call the methods from the training thread only.
 class Checkpointer {
  public:
-  // Only rank 0 has a description.
+  // `description` holds the files that describe the model, and is empty except on rank 0. All
+  // arguments must outlive the checkpointer.
   Checkpointer(FileSystem& files, const v1::Task& task, const RankContext& context,
                RankReporter& reporter, const checkpoint::Description& description)
       : files_(files),
@@ -26,18 +29,21 @@ class Checkpointer {
         reporter_(reporter),
         description_(description) {}
 
-  // Copies the state and writes that in the background, if the plan has room for a copy. It first
-  // waits for the write before.
+  // Waits for the previous write, copies the state to host memory, and writes the copy in the
+  // background. If the plan has no room for a copy, this acts as SaveNow.
   absl::Status Start(const v1::TrainingState& state, std::vector<StatePart> parts);
-  // Writes from where the state is. Returns whether this rank's part is saved.
+  // Writes the state without a snapshot, and blocks until that is done. Returns whether this rank's
+  // part was saved.
   absl::StatusOr<bool> SaveNow(const v1::TrainingState& state, std::vector<StatePart> parts);
 
-  // Takes the result of a write that has ended, or with `wait`, of any.
+  // Handles the result of a background write that has ended. With `wait`, it blocks until the write
+  // ends.
   absl::Status Collect(bool wait);
   bool is_writing() const { return writing_.valid(); }
-  // Since the last write has ended, or the attempt has begun.
+  // Returns the time since the last write ended or the attempt began, and zero during a write.
   absl::Duration idle_time() const;
-  // The last write has failed, and it is time for another. The pauses grow.
+  // Returns whether the last write failed and its backoff, which doubles with each failure, has
+  // passed.
   bool wants_retry() const { return has_failed() && idle_time() >= retry_delay_; }
 
  private:

@@ -7,7 +7,7 @@ namespace gradmesh::rank {
 void AppendStateParts(const std::string& name, const Shard& shard, const at::Tensor& values,
                       Range elements, bool is_ours, std::vector<StatePart>& parts) {
   const v1::Variable& variable = shard.variable();
-  // The buffers of an exported model may well hold infinities, as masks do.
+  // An exported model's buffers, such as masks, may hold infinities, so they are not checked.
   const v1::DataType type = values.scalar_type() == at::kBFloat16 ? v1::BFLOAT16 : variable.type();
   const bool must_be_finite =
       variable.type() == v1::FLOAT32 && (variable.trainable() || variable.has_fill());

@@ -8,14 +8,15 @@
 #include "common/checkpoint/reader.h"
 #include "worker/rank/parameters/shard.h"
 
-// The tensors of a rank that decide the future, as boxes of global ones.
 namespace gradmesh::rank {
 
+// One box of a checkpoint's global tensor, with the memory in which this rank holds it. Checkpoints
+// store such boxes instead of ranks' shards, so any mesh can read them.
 struct StatePart {
   checkpoint::Piece piece;
-  // One dimension, over the memory that training uses.
+  // `values` is a flat view of the memory that training uses, not a copy.
   at::Tensor values;
-  // Of the ranks that hold this same part, just one saves it.
+  // Only one of the ranks that hold the same part saves it.
   bool is_ours_to_save;
   bool must_be_finite;
 };

@@ -72,7 +72,7 @@ class TensorReader {
     return host;
   }
 
-  // As Read, but the positions along the first axis are `rows`.
+  // Reads like Read, but takes the positions along the first axis from `rows`.
   absl::StatusOr<at::Tensor> ReadRows(Box box, std::span<const int64_t> rows) const {
     box.shape[0] = std::ssize(rows);
     at::Tensor host = at::empty(box.shape, at::TensorOptions(type_));
@@ -104,7 +104,8 @@ absl::Status Load(FileSystem& files, const SavedTensor& saved, const Shard& shar
   });
 }
 
-// Puts the saved values of a box into `values`, but leaves the positions that are new.
+// Copies the saved values of a box into `values`. Positions whose word or class is new keep their
+// values.
 absl::Status ReadByKey(const TensorReader& reader, const data::Rekeying& rekeying, const Box& box,
                        at::Tensor& values) {
   Box source = box;
@@ -131,7 +132,8 @@ absl::Status ReadByKey(const TensorReader& reader, const data::Rekeying& rekeyin
   return absl::OkStatus();
 }
 
-// For a variable with no initializer, new values are drawn like the first of those that are saved.
+// Returns a normal distribution fitted to the first saved values. It fills the new positions of a
+// variable that has no initializer.
 absl::StatusOr<kernels::Distribution> DistributionLike(const TensorReader& reader) {
   GM_ASSIGN_OR_RETURN(at::Tensor sample, reader.Read(Slabs(Box::Whole(reader.shape())).at(0)));
   sample = sample.to(at::kDouble);

@@ -7,15 +7,19 @@
 #include "gradmesh/v1/task.pb.h"
 #include "worker/rank/executor/sharded_model.h"
 
-// Moves shards to and from safetensors files of whole variables. A rank touches only its slices.
+// Loads and saves a model's weights in safetensors files of whole variables. Each rank reads or
+// writes only its own slices.
 namespace gradmesh::rank {
 
-// Reads what the model's weights have, converting types, and initialises the rest. What is indexed
-// by words or classes is loaded by key.
+// Builds the task's model, loads the variables that `model.weights` has, converting their types,
+// and initializes the rest. A variable that is indexed by a vocabulary is matched by word or class,
+// not by position. If the task resumes from a checkpoint, the weights stay zero until that is
+// restored.
 absl::StatusOr<std::unique_ptr<ShardedModel>> LoadModel(FileSystem& files, const v1::Task& task,
                                                         const RankContext& context);
 
-// The file is complete when all ranks have returned. It refuses values that are not finite.
+// Writes this rank's slices into the file at `path`, which is complete once all ranks have
+// returned. Returns OUT_OF_RANGE if a trainable variable is not finite.
 absl::Status SaveWeights(FileSystem& files, const std::string& path, const RankContext& context,
                          const v1::Task& task, const Shards& shards);
 

@@ -1,5 +1,6 @@
-// LibTorch's float32 matrix products on a CPU end in this routine of BLAS, and a library that the
-// program links comes before MKL. On processors that are not Intel's, MKL leaves AVX-512 unused.
+// Replaces BLAS's sgemm, in which LibTorch's float32 matrix products on a CPU end, with oneDNN's.
+// MKL would leave AVX-512 unused on processors that are not Intel's. The replacement works because
+// the loader searches this library before MKL.
 
 #include <dlfcn.h>
 
@@ -27,7 +28,7 @@ extern "C" void sgemm_(const char* transpose_a, const char* transpose_b, const i
                        const int32_t* a_stride, const float* b, const int32_t* b_stride,
                        const float* beta, float* c, const int32_t* c_stride) {
   static const auto product = LoadProduct();
-  // oneDNN's matrices are by rows, so it computes the transpose of the product.
+  // oneDNN is row-major and BLAS is column-major, so this call computes the transposed product.
   ABSL_CHECK_EQ(product(Transposition(transpose_b), Transposition(transpose_a), *n, *m, *k, *alpha,
                         b, *b_stride, a, *a_stride, *beta, c, *c_stride),
                 dnnl_success);

@@ -34,7 +34,7 @@ class CudaGpu final : public Gpu {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Gpu>> Gpu::Open() {
-  // cuBLAS repeats its results only with this, which it reads when it starts.
+  // cuBLAS is deterministic only with this setting, which it reads when it starts.
   setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*replace=*/0);
   cudaDeviceProp properties = {};
   if (const cudaError_t code = cudaGetDeviceProperties(&properties, 0); code != cudaSuccess) {

@@ -13,7 +13,8 @@
 namespace gradmesh::rank {
 namespace {
 
-// It heeds ONEDNN_MAX_CPU_ISA, but also claims types that it can only imitate, and slowly.
+// Asks LibTorch whether oneDNN supports a type. The answer heeds ONEDNN_MAX_CPU_ISA, but is also
+// true for types that oneDNN only emulates, slowly.
 bool OneDnnSays(const char* question) {
   const auto handle = c10::Dispatcher::singleton().findSchema({question, ""});
   return handle.has_value() && handle->typed<bool()>().call();
@@ -67,7 +68,7 @@ Device Device::On(const Gpu& gpu, int threads, Numerics numerics) {
   context.setAllowTF32CuDNN(numerics.tf32);
   context.setAllowFP16ReductionCuBLAS(false);
   context.setAllowBF16ReductionCuBLAS(false);
-  // For a run to repeat bit for bit, no kernel may add with atomics or be chosen by timing.
+  // A run repeats bit for bit only if no kernel adds with atomics or is chosen by timing.
   context.setDeterministicAlgorithms(numerics.deterministic, /*warn_only=*/false);
   context.setDeterministicFillUninitializedMemory(false);
   context.setDeterministicCuDNN(numerics.deterministic);

@@ -17,29 +17,31 @@ namespace gradmesh::rank {
 
 at::ScalarType ToScalarType(v1::DataType type);
 
-// A point in one of a device's streams. Null on the CPU, where nothing is ever pending.
+// An event in one of a device's streams. It is null on the CPU, where nothing is ever pending.
 using DeviceEvent = std::shared_ptr<const c10::Event>;
 
-// A copy on its way to the host.
+// An asynchronous copy to the host. `host` may be read only after RankContext::Await.
 struct Download {
   at::Tensor host;
   DeviceEvent done;
 };
 
-// Where a rank computes. No call waits for the device.
+// The CPU or GPU on which a rank computes: its kernels, streams, allocations and copies. No method
+// waits for the GPU. Failures are thrown, as in LibTorch; see exceptions.h.
 class Device {
  public:
-  // What a job asks of a GPU's arithmetic, in the fields of `train` with these names.
+  // The job's `train.tf32` and `train.deterministic`, which apply to a GPU.
   struct Numerics {
     bool tf32;
     bool deterministic;
   };
 
   static Device Cpu(int threads);
-  // Call it on the thread that will compute. `gpu` must outlive it.
+  // Sets up `gpu`, which must outlive the result. Call this on the thread that will compute, since
+  // it takes that thread's current stream.
   static Device On(const Gpu& gpu, int threads, Numerics numerics);
 
-  // Null on the CPU.
+  // Returns null on the CPU.
   const Gpu* gpu() const { return gpu_; }
   const kernels::Kernels& kernels() const { return gpu_ ? gpu_->kernels() : kernels::CpuKernels(); }
   Stream stream() const { return gpu_ ? gpu_->current_stream() : Stream(); }
@@ -47,35 +49,40 @@ class Device {
     return at::TensorOptions(gpu_ ? gpu_->device() : at::kCPU).dtype(type);
   }
 
-  // Whether it has instructions for matrix products of a 16-bit type.
+  // Returns whether the hardware has instructions for matrix products of this 16-bit type.
   bool Multiplies(at::ScalarType type) const;
   // Chooses cuDNN's arithmetic for the next pass, forward or backward, of a recurrent layer.
   void PrepareRecurrence(at::ScalarType type) const;
-  // Chooses whether the next attention may be cuDNN's.
+  // Chooses whether the next attention may run on cuDNN.
   void PrepareAttention(bool is_masked) const;
   // Throws if a kernel has failed. The error of a GPU stays for the rest of the process.
   void CheckForFault() const;
 
   at::Tensor Empty(at::IntArrayRef shape, at::ScalarType type = at::kFloat) const;
   at::Tensor Zeros(at::IntArrayRef shape, at::ScalarType type = at::kFloat) const;
-  // Zeros for a variable or a slot, placed for long sweeps and scattered access.
+  // Returns zeros for a tensor that lasts the whole run, such as weights or optimizer state. On a
+  // CPU, a large one gets huge pages, which speed up both long passes and scattered access.
   at::Tensor PersistentZeros(at::IntArrayRef shape, at::ScalarType type = at::kFloat) const;
 
-  // Host memory that Upload need not copy first.
+  // Returns uninitialized host memory. With a GPU it is pinned, so that Upload need not copy it
+  // first.
   at::Tensor HostBuffer(at::IntArrayRef shape, at::ScalarType type) const;
+  // Starts a copy to the device. On the CPU it returns `host` itself.
   at::Tensor Upload(const at::Tensor& host) const;
-  // Takes over the vector's memory where it can.
+  // These overloads take over the vector's memory where they can.
   at::Tensor Upload(std::vector<int64_t> values) const;
   at::Tensor Upload(std::vector<float> values) const;
 
-  // The uploads that `upload` makes go on a stream of their own, beside the computing, which must
-  // WaitFor the result before it uses them. Any thread may call this.
+  // Runs `upload` with the copy stream as the current stream, so that its uploads overlap with
+  // computing. Pass the result to WaitFor before the uploaded tensors are used. Any thread may call
+  // this.
   DeviceEvent Stage(absl::FunctionRef<void()> upload) const;
+  // Makes the compute stream, not the host, wait for the event.
   void WaitFor(const DeviceEvent& event) const;
 
-  // RankContext::Await completes it. On the CPU it is `tensor` itself.
+  // Starts a copy to the host. On the CPU nothing is copied, and the result holds `tensor` itself.
   Download StartDownload(const at::Tensor& tensor) const;
-  // Always a copy, into `host`, which it replaces if that does not fit.
+  // Starts a copy into `host`, also on the CPU. `host` is reallocated if its shape or type differs.
   Download StartCopy(const at::Tensor& tensor, at::Tensor& host) const;
 
  private:
@@ -87,17 +94,19 @@ class Device {
   std::optional<c10::Stream> copy_stream_;
 };
 
-// Null for a tensor that is not defined.
+// Returns the tensor's data, or null for an undefined tensor.
 template <typename T>
 T* DataOf(const at::Tensor& tensor) {
   return tensor.defined() ? tensor.data_ptr<T>() : nullptr;
 }
 
-// The same values, contiguous and shared with no other tensor. It copies only if it must.
+// Returns the same values in contiguous memory that no other tensor shares, copying only if it
+// must.
 at::Tensor Own(at::Tensor tensor);
 
-// A tensor, with all its views and all that autograd has saved of it, can give up its memory for a
-// while, and then get some back that holds anything.
+// GiveUpMemory frees a tensor's storage while its views, and what autograd has saved of it, stay
+// valid objects. RegainMemory gives them all new, uninitialized memory. FSDP and mixed precision
+// use this between the forward and the backward pass.
 void GiveUpMemory(const at::Tensor& tensor);
 void RegainMemory(const at::Tensor& tensor);
 

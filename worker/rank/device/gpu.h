@@ -11,29 +11,32 @@
 
 namespace gradmesh::rank {
 
-// What LibTorch does not offer for every kind of device alike. A program links one definition of
-// Open: CUDA's, or one that says that the build has none.
+// The parts of a GPU that LibTorch has no device-independent interface for. All that is particular
+// to CUDA is behind this class. A program links one definition of Open: CUDA's (cuda_gpu.cc), one
+// that always fails (no_gpu.cc), or a test double.
 class Gpu {
  public:
+  // All sizes are in bytes.
   struct Memory {
     int64_t total = 0;
     int64_t free = 0;
-    // Of this process, now and at the most.
+    // These two count this process's tensors, now and at their peak.
     int64_t tensors = 0;
     int64_t peak_tensors = 0;
   };
 
-  // The first of CUDA_VISIBLE_DEVICES. An error says what is missing.
+  // Opens the first GPU in CUDA_VISIBLE_DEVICES. An error says what is missing.
   static absl::StatusOr<std::unique_ptr<Gpu>> Open();
 
   virtual ~Gpu() = default;
 
   virtual c10::Device device() const = 0;
   virtual const kernels::Kernels& kernels() const = 0;
-  // That of the calling thread.
+  // Returns the calling thread's current stream.
   virtual Stream current_stream() const = 0;
   virtual Memory memory() const = 0;
-  // Links the GPUs of all the ranks of `hosts`, which call this together.
+  // Creates a communicator over the GPUs of all the ranks of `hosts`, which must call this
+  // together.
   virtual absl::StatusOr<std::unique_ptr<comm::Communicator>> Connect(
       comm::Communicator& hosts, absl::Duration timeout) const = 0;
 };

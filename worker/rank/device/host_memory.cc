@@ -52,8 +52,8 @@ void TuneHostAllocator() {
 
 at::Tensor MappedZeros(at::IntArrayRef shape, at::ScalarType type) {
   const int64_t bytes = Product(shape) * static_cast<int64_t>(c10::elementSize(type));
-  // A sweep reads weights and slots at equal offsets. If they were aligned alike, they would fight
-  // over the same cache sets.
+  // The optimizer reads weights and their state at equal offsets. If all were aligned alike, they
+  // would compete for the same cache sets.
   static std::atomic<int64_t> allocations = 0;
   const int64_t skew = allocations++ % 8 * (4096 + 1280);
   const int64_t mapped = CeilDiv(bytes + skew, kHugePageBytes) * kHugePageBytes;

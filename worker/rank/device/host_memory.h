@@ -5,10 +5,11 @@
 
 namespace gradmesh::rank {
 
-// Makes the heap fit for steps that allocate the same tensors again and again.
+// Tunes this process's heap for steps that allocate and free the same tensors again and again.
 void TuneHostAllocator();
 
-// Zeros in huge pages, which take no memory until they are written.
+// Returns zeros in huge pages, which take no memory until they are written. Throws if they cannot
+// be mapped.
 at::Tensor MappedZeros(at::IntArrayRef shape, at::ScalarType type);
 
 inline constexpr int64_t kHugePageBytes = 2 << 20;

@@ -99,7 +99,7 @@ at::Tensor MetricAccumulator::LossSums(const v1::Objective& objective, const Tap
   if (training_ ? objective.has_sample_weight() : objective.has_eval_sample_weight()) {
     const at::Tensor weights =
         tape.At(training_ ? objective.sample_weight() : objective.eval_sample_weight());
-    // A loss that does not count may be infinite.
+    // A loss with a weight of zero may be infinite, and the product would be NaN.
     losses = (losses * weights).masked_fill_(weights == 0, 0);
   }
   at::Tensor sums = SumAndCount(losses);

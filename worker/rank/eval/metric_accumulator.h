@@ -11,8 +11,10 @@
 
 namespace gradmesh::rank {
 
-// Collects losses, and in an evaluation metrics, as sums that add up over batches and ranks to
-// those of the whole. They stay on the device until the end.
+// Accumulates the losses of a training step, or the losses and metrics of an evaluation, over
+// batches and ranks. It keeps sums, not means, so the result does not depend on how rows are
+// divided. Call Add for each micro-batch, then Finish, then Read. The sums stay on the device until
+// Finish.
 class MetricAccumulator {
  public:
   MetricAccumulator(const v1::Graph& graph, const RankContext& context, bool training)
@@ -20,12 +22,13 @@ class MetricAccumulator {
 
   absl::Status Add(const Tape& tape);
 
-  // All ranks must call this together, each with its part of the penalties, after at least one Add.
-  // `extra_sums` are float64 scalars that are summed over the ranks at no further cost.
+  // All-reduces the sums and starts their download. All ranks must call this together, each with
+  // its part of the penalties, after at least one Add. `extra_sums` are float64 scalars that ride
+  // in the same all-reduce.
   absl::Status Finish(const at::Tensor& penalty, const std::vector<at::Tensor>& extra_sums = {});
-  // Waits for the device, if it has not come so far. The first entry is "loss".
+  // Waits for the download, and returns the results. The first entry is "loss".
   absl::StatusOr<v1::EvalRecord> Read() const;
-  // After Read.
+  // Returns the totals of the extra sums. It is valid only after Read.
   std::span<const double> extra_sums() const {
     return std::span(DataOf<double>(totals_.host), totals_.host.numel()).last(extra_sum_count_);
   }
@@ -36,9 +39,9 @@ class MetricAccumulator {
   const v1::Graph& graph_;
   const RankContext& context_;
   const bool training_;
-  // For each objective, its loss and then its metrics: a float64 vector for each.
+  // Each objective has a float64 vector for its loss, and then one for each of its metrics.
   std::vector<at::Tensor> sums_;
-  // For the metrics that need a ranking, by their position in `sums_`. That sum is their value.
+  // The exact AUCs are keyed by their position in `sums_`, where Finish puts their values.
   std::map<size_t, std::pair<const v1::Metric*, RankedScores>> rankings_;
   size_t extra_sum_count_ = 0;
   Download totals_;

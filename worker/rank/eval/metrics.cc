@@ -11,7 +11,7 @@
 namespace gradmesh::rank {
 namespace {
 
-// `x` has the rows of the comparison. Those that are masked become zero, whatever they hold.
+// Zeroes the rows of `x` that the inputs' mask excludes, whatever they hold.
 at::Tensor Masked(const MetricInputs& inputs, const at::Tensor& x) {
   if (!inputs.mask.defined()) return x;
   std::vector<int64_t> shape(x.dim(), 1);
@@ -19,7 +19,7 @@ at::Tensor Masked(const MetricInputs& inputs, const at::Tensor& x) {
   return x.masked_fill(inputs.mask.logical_not().view(shape), 0);
 }
 
-// {the sum of `part` where `whole` holds, how often that is}
+// Returns the sum of `part` where `whole` is true, and the number of those places.
 at::Tensor Shares(const MetricInputs& inputs, const at::Tensor& part, const at::Tensor& whole) {
   const at::Tensor counted = Masked(inputs, whole);
   return at::stack(
@@ -31,7 +31,8 @@ at::Tensor Mean(const MetricInputs& inputs, const at::Tensor& x) {
   return Shares(inputs, x, x.new_ones(x.sizes(), at::kBool));
 }
 
-// Of the negatives and then of the positives: how many lie above exactly i of the inner thresholds.
+// Returns two histograms, of the negatives and then of the positives. Bin i counts the predictions
+// above exactly i of the inner thresholds.
 at::Tensor Histograms(const v1::Metric::Auc& auc, const MetricInputs& inputs) {
   const int64_t bins = auc.num_thresholds() - 1;
   const at::Tensor thresholds =
@@ -42,7 +43,8 @@ at::Tensor Histograms(const v1::Metric::Auc& auc, const MetricInputs& inputs) {
   return bin.new_zeros({2 * bins}).index_add_(0, bin.flatten(), counts.flatten()).to(at::kDouble);
 }
 
-// Between two thresholds, true and false positives grow in step, as Davis and Goadrich have it.
+// Returns the area under the ROC or the precision-recall curve. Between two thresholds, true and
+// false positives grow in proportion, as in Davis and Goadrich's interpolation.
 double AreaUnder(const v1::Metric::Auc& auc, std::span<const double> histograms) {
   const size_t bins = histograms.size() / 2;
   double area = 0;

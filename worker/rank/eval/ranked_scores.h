@@ -17,7 +17,7 @@ namespace gradmesh::rank {
 // bounded: neighbours are merged while they are fewer than 2^-15 of the scores above them.
 class RankedScores {
  public:
-  // `comparison` stays on the device until enough has come to be worth a wait.
+  // Adds a batch's scores. They stay on the device until enough have come to be worth a wait.
   absl::Status Add(const RankContext& context, const MetricInputs& inputs);
 
   // All ranks must call this together. On rank 0 it returns the counts of the negatives and then of
@@ -29,14 +29,14 @@ class RankedScores {
     double score;
     int64_t count;
   };
-  // By falling score.
+  // The entries are sorted by falling score.
   using ScoreCounts = std::vector<ScoreCount>;
 
   static void Merge(const ScoreCounts& more, ScoreCounts& entries);
   absl::Status TakePending(const RankContext& context);
   absl::Status MergeOverRanks(comm::Communicator& ranks, ScoreCounts& entries);
 
-  // Each tensor has the scores, and below them 0 for a negative, 1 for a positive or -1 if masked.
+  // Each tensor has two rows: the scores, and 0 for a negative, 1 for a positive or -1 if masked.
   std::vector<at::Tensor> pending_;
   int64_t pending_scores_ = 0;
   std::array<ScoreCounts, 2> by_label_;

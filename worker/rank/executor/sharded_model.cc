@@ -30,7 +30,8 @@ std::unique_ptr<Shard> MakeShard(const v1::Variable& variable, const v1::Variabl
   }
 }
 
-// The values that meet other ranks' rows, and those with no rows that they are made from.
+// Returns the values that are combined with other ranks' rows under tensor parallelism, and the
+// values without rows that those are computed from.
 std::set<int> FindSeeingGroupRows(const v1::Graph& graph) {
   std::set<int> found;
   for (const v1::Node& node : graph.nodes() | std::views::reverse) {
@@ -48,7 +49,8 @@ bool NeedsGradient(const c10::IValue& value) {
   return value.isTensor() && value.toTensor().requires_grad();
 }
 
-// A leaf that the outputs do not depend on gets a tensor that is not defined.
+// Runs autograd from a block's outputs to its leaves, and removes the outputs' entries from
+// `gradients`. A leaf that the outputs do not depend on gets an undefined tensor.
 std::vector<at::Tensor> Differentiate(std::map<int, at::Tensor> outputs, Gradients& gradients,
                                       const std::vector<at::Tensor>& leaves) {
   std::vector<at::Tensor> roots;
@@ -91,7 +93,7 @@ ShardedModel::ShardedModel(const v1::Program& program, const v1::TrainSpec& trai
 absl::StatusOr<std::unique_ptr<ShardedModel>> ShardedModel::Create(const v1::Program& program,
                                                                    const v1::TrainSpec& train,
                                                                    const RankContext& context) {
-  // Keeps backward on this thread on any device, so that collectives stay in order.
+  // The backward pass must stay on this thread on any device, so that collectives keep their order.
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   std::unique_ptr<ShardedModel> model(new ShardedModel(program, train, context));
   GM_ASSIGN_OR_RETURN(model->interpreter_,
@@ -117,7 +119,8 @@ absl::StatusOr<Tape> ShardedModel::Run(const std::vector<Block>& blocks, Pass pa
     const Block* next = &block == &blocks.back() ? nullptr : &block + 1;
     GM_RETURN_IF_ERROR(Acquire(block, next));
     GM_ASSIGN_OR_RETURN(Tape::BlockRecord record, RunBlock(block, tape.pass, tape.frame));
-    // The backward pass starts with the last block.
+    // The backward pass starts with the last block, so that block keeps its weights and
+    // activations.
     if (next != nullptr || !has_backward) Release(block, next);
     if (next != nullptr && context_.plan().recomputes()) record = {std::move(record.inputs)};
     if (has_backward) tape.blocks.push_back(std::move(record));
@@ -174,7 +177,8 @@ absl::StatusOr<Tape::BlockRecord> ShardedModel::RunBlock(const Block& block, Pas
   return record;
 }
 
-// Dropout gets the same masks, and the updates of the second pass are dropped.
+// Activation checkpointing: runs a block's forward pass again from its saved inputs. Dropout gets
+// the same masks, and this pass's buffer updates are dropped.
 absl::Status ShardedModel::Recompute(const Block& block, const Pass& first,
                                      Tape::BlockRecord& record) const {
   const at::AutoGradMode mode(true);
@@ -225,7 +229,8 @@ absl::Status ShardedModel::BackwardBlock(const Block& block, const Block* next,
     const auto [entry, is_new] = gradients.try_emplace(value, gradient);
     if (!is_new) entry->second = entry->second.add(gradient);
   }
-  // A gradient that only a filler has added to is zero, unless zero met an infinity on the way.
+  // A gradient from a dummy batch alone should be zero, but would be NaN if zero met an infinity on
+  // the way. It is therefore discarded.
   const auto has_real_rows = [&](const Shard* shard) {
     return !batch.is_filler() || (batch.group.size() > 0 && see_group_rows_.contains(shard));
   };
@@ -253,7 +258,8 @@ absl::Status ShardedModel::ReduceGradients(const Block& block) {
     for (const int variable : variables) {
       replicas.push_back(static_cast<DenseShard*>(shards_[variable].get()));
     }
-    // After the first block there is no more backward pass to run beside.
+    // The first block is the last in the backward pass, so no work is left to overlap its
+    // all-reduce with.
     const bool in_background = &block != &training_blocks_.front();
     GM_RETURN_IF_ERROR(GradientBucket(replicas).Reduce(context_, in_background));
   }

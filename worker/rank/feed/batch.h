@@ -10,34 +10,36 @@
 
 namespace gradmesh::rank {
 
-// The value of one input of the graph.
+// The data for one input of the graph, on the device.
 struct Feed {
-  // Not defined for a sparse feature.
+  // `tensor` is undefined for a sparse feature.
   at::Tensor tensor;
-  // For a sparse feature, and for ids that are looked up.
+  // This is set for a sparse feature, and for ids that are looked up in an embedding table.
   std::shared_ptr<const RowUse> row_use;
-  // A BOOL [rows, positions] that is false for padding, if the graph asks for it.
+  // If the graph asks for it, this is a BOOL mask [rows, positions] that is false for padding.
   at::Tensor real_positions;
 };
 
 // One rank's share of one micro-batch.
 struct Batch {
-  // An empty share is given a copy of a real row, because not every operator takes zero rows. That
-  // row must enter no loss, gradient, metric or set of touched rows.
+  // A rank with no rows runs a dummy batch, a copy of one real row, because not every operator
+  // takes zero rows. That row must enter no loss, gradient, metric or set of touched embedding
+  // rows.
   bool is_filler() const { return share.size() == 0; }
   int64_t tensor_rows() const { return is_filler() ? 1 : share.size(); }
 
-  // Of the whole step, which the ranges below are positions in.
+  // `global_rows` counts the rows of the whole step, and `share` is this rank's range of them.
   int64_t global_rows = 0;
   Range share;
-  // The shares of the ranks along the `model` axis: together, and each within that.
+  // `group` is the range of the step's rows that the ranks along the `model` axis hold together.
+  // `group_shares` has each one's range, relative to the start of `group`.
   Range group;
   std::vector<Range> group_shares;
-  // By the position of the graph's value.
+  // The key is the index of the graph's value.
   std::map<int, Feed> feeds;
-  // Describes the features, for error messages.
+  // The summary of the features serves error messages.
   const v1::DataSummary* data = nullptr;
-  // Where the feeds have arrived on the device.
+  // This event marks the end of the feeds' upload; see Device::WaitFor.
   DeviceEvent staged;
 };
 

@@ -26,13 +26,13 @@ std::vector<int64_t> PartOf(std::span<const int64_t> rows, Range part) {
   return {rows.begin() + part.begin, rows.begin() + part.end};
 }
 
-// The rows that `size` ranks, from `first` on, take together of a micro-batch.
+// Returns the rows of a micro-batch that `size` ranks, from `first` on, take together.
 Range ShareOfRanks(const v1::Plan& plan, Range micro_batch, int first, int size) {
   return {micro_batch.begin + BatchShare(plan, micro_batch.size(), first).begin,
           micro_batch.begin + BatchShare(plan, micro_batch.size(), first + size - 1).end};
 }
 
-// A plan that shares out rows among `size` ranks, from `first` on, as if there were no others.
+// Returns a plan that divides rows among `size` ranks, from `first` on, as if there were no others.
 v1::Plan PlanOfRanks(const v1::Plan& plan, int first, int size) {
   v1::Plan part;
   const auto rows = plan.batch_rows().begin() + first;
@@ -137,7 +137,8 @@ std::vector<Batch> BatchReader::ReadByLengths(std::vector<int64_t> rows) const {
     if (context_->rank() / size != first / size) continue;
     for (const Range each : micro_batches) add(plan, context_->rank() - first, each);
   }
-  // Tables and gathered variables need every rank in each micro-batch, so the rest are fillers.
+  // Embedding tables and FSDP need every rank in each micro-batch, so a rank with fewer
+  // micro-batches adds dummy ones.
   while (batches.size() < most_micro_batches) add(context_->plan(), context_->rank(), {});
   return batches;
 }

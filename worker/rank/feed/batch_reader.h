@@ -15,7 +15,8 @@
 
 namespace gradmesh::rank {
 
-// Reads this rank's share of any batch of one split. It keeps no position, and is thread-safe.
+// The data loader: reads this rank's share of any batch of one split, and uploads it to the device.
+// It keeps no position, so a run can resume anywhere. It is thread-safe.
 class BatchReader {
  public:
   static absl::StatusOr<BatchReader> Open(FileSystem& files, const v1::Task& task,
@@ -24,15 +25,16 @@ class BatchReader {
   int64_t rows() const { return rows_; }
   int64_t batch_size() const { return batch_size_; }
 
-  // The micro-batches of the batch that starts at the position `first` of an epoch. Both count from
-  // 0. For a model that would see padding, each holds only rows of the same lengths.
+  // Returns the micro-batches of the batch that starts at the position `first` of an epoch. Both
+  // count from 0. If the model cannot mask padding, each micro-batch holds only rows of the same
+  // lengths.
   std::vector<Batch> Read(int64_t epoch, int64_t first) const;
   // Returns the micro-batches of a batch of these rows, in this order.
   std::vector<Batch> Read(std::span<const int64_t> rows) const;
 
-  // Those that the data has, by feature.
+  // Returns, by feature, the columns of those inputs that the data has.
   std::map<std::string, const data::Column*> columns() const;
-  // Gives a batch these ids, from the host, for one feature, whether or not the data has it.
+  // Sets one feature of a batch to `ids`, a host tensor, whether or not the data has that feature.
   void Replace(const std::string& feature, const at::Tensor& ids, Batch& batch) const;
 
  private:
@@ -44,7 +46,7 @@ class BatchReader {
     int dimensions;
     bool is_looked_up;
     bool needs_real_positions;
-    // A job that applies a model prepares only what it needs.
+    // The column may be absent, because an inference job prepares only the features that it needs.
     std::optional<data::Column> column;
   };
 
@@ -72,7 +74,7 @@ class BatchReader {
   const v1::DataSummary* data_ = nullptr;
   int64_t rows_ = 0;
   int64_t batch_size_ = 1;
-  // Then even a large batch of an evaluation must stay whole.
+  // If the model mixes rows, as batch statistics do, even a large evaluation batch must stay whole.
   bool mixes_rows_ = false;
   bool is_ragged_ = false;
   bool needs_equal_lengths_ = false;

@@ -12,7 +12,8 @@
 
 namespace gradmesh::rank {
 
-// Makes the items of a range of numbers on a thread of its own, some way ahead of their use.
+// Calls `make` for each number of a range on a background thread, up to `depth` items ahead of
+// their use. One thread may call Next, at most once for each number.
 template <typename Item>
 class Prefetcher {
  public:
@@ -24,7 +25,7 @@ class Prefetcher {
     stopping_ = true;
   }
 
-  // Throws what `make` has thrown.
+  // Waits for the next item. Rethrows what `make` has thrown.
   Item Next() {
     const absl::MutexLock lock(mutex_, absl::Condition(this, &Prefetcher::HasItem));
     std::future<Item> item = std::move(ready_.front());

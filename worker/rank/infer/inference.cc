@@ -15,9 +15,10 @@
 namespace gradmesh::rank {
 namespace {
 
-// Rows of one length are sought among so many.
+// Rows are grouped by length within windows of this many rows.
 constexpr int64_t kWindowRows = 8192;
 
+// Runs one inference task: prediction or evaluation, with or without text generation.
 class InferenceRunner {
  public:
   InferenceRunner(const InferenceContext& inference, const BatchReader& reader,
@@ -43,7 +44,7 @@ class InferenceRunner {
   }
 
  private:
-  // Takes a micro-batch, and the rows of this rank's share of it.
+  // A Work function takes a micro-batch, and the row numbers of this rank's share of it.
   using Work = absl::FunctionRef<absl::Status(Batch&, std::span<const int64_t>)>;
 
   comm::Communicator& hosts() const { return inference_.context.host_world(); }
@@ -55,7 +56,8 @@ class InferenceRunner {
     inference_.reporter.Report(progress);
   }
 
-  // No row is padded for the sake of another, since a model that does not mask would see that.
+  // Runs `work` on all rows, in batches of equal lengths. No row is padded to match another, since
+  // a model that does not mask padding would give another result.
   absl::Status ForEachBatch(Work work, absl::FunctionRef<absl::Status(Range)> after_window) const {
     const size_t batch_size = FindRowMixing(graph_) == nullptr ? reader_.batch_size() : 1;
     const int64_t window_rows = CeilDiv(kWindowRows, batch_size) * batch_size;
@@ -85,7 +87,8 @@ class InferenceRunner {
     return absl::OkStatus();
   }
 
-  // As with a table of positions.
+  // Explains a failure on a row that is longer than any in training, as happens with a position
+  // embedding.
   absl::Status Explain(int64_t row, const absl::Status& status) const {
     if (!absl::IsInternal(status) && !absl::IsInvalidArgument(status)) return status;
     for (const auto& [name, column] : ragged_) {
@@ -130,7 +133,8 @@ class InferenceRunner {
     return file.Finish();
   }
 
-  // Such a row runs with one position of padding, which is no result.
+  // Returns whether the row is an empty sequence. Such a row runs with one position of padding,
+  // whose output is no result.
   bool HasNoPositions(const Shape& output, int64_t row) const {
     if (output.size() < 2 || !output[1].varies()) return false;
     return std::ranges::any_of(graph_.values(), [&](const v1::Value& value) {
@@ -196,7 +200,8 @@ class InferenceRunner {
     return absl::OkStatus();
   }
 
-  // A text with an unseen word never matches.
+  // Counts the generated texts that equal their labels, over all ranks. A label with an unseen word
+  // never matches.
   absl::StatusOr<int64_t> CountMatches() const {
     const data::Column& labels = *reader_.columns().at(generator_->decoder().text);
     int64_t matches = 0;
@@ -220,7 +225,7 @@ class InferenceRunner {
   const v1::Graph& graph_;
   const BatchReader& reader_;
   const checkpoint::Encoding& encoding_;
-  // The inputs whose rows vary in length.
+  // These inputs have rows that vary in length.
   std::map<std::string, const data::Column*> ragged_;
   std::optional<TextGenerator> generator_;
 };

@@ -8,6 +8,7 @@
 
 namespace gradmesh::rank {
 
+// What the parts of an inference task share. It owns nothing.
 struct InferenceContext {
   FileSystem& files;
   const v1::Task& task;
@@ -16,8 +17,8 @@ struct InferenceContext {
   RankReporter& reporter;
 };
 
-// Runs the trainer's model over all rows, as the job's `apply` says. All ranks call it together.
-// Rank 0 writes the predictions into the attempt's folder, or reports the evaluation.
+// Runs the model over all rows, as the job's `apply` section says. All ranks must call this
+// together. Rank 0 writes the predictions into the attempt's folder, or reports the evaluation.
 absl::Status RunInference(const InferenceContext& inference);
 
 }  // namespace gradmesh::rank

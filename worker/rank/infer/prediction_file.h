@@ -12,15 +12,16 @@
 
 namespace gradmesh::rank {
 
-// Takes lines from all ranks in any order, and has rank 0 write them in the order of their rows. A
-// bad row gets the line "null".
+// The file of predictions, with one line for each input row. Ranks add lines in any order, and rank
+// 0 writes them in the order of the rows. A bad row that was skipped gets the line "null".
 class PredictionFile {
  public:
   static absl::StatusOr<PredictionFile> Open(FileSystem& files, const v1::Task& task,
                                              comm::Communicator& hosts);
 
   void Add(int64_t row, std::string_view line);
-  // All ranks call these together, the first when all lines of some rows have been added.
+  // All ranks must call Flush and Finish together. Flush writes the lines of `rows`, all of which
+  // must have been added.
   absl::Status Flush(Range rows);
   absl::Status Finish();
 
@@ -32,9 +33,9 @@ class PredictionFile {
   absl::Status Write(std::string_view text);
 
   comm::Communicator* hosts_;
-  std::string pending_;  // "ROW LINE\n" for each.
+  std::string pending_;  // Holds "ROW LINE\n" for each added line.
 
-  // Only on rank 0.
+  // Only rank 0 uses the members below. The gaps are the places of the skipped rows.
   std::unique_ptr<File> file_;
   int64_t written_ = 0;
   std::shared_ptr<const std::string_view> mapped_gaps_;

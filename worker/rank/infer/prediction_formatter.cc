@@ -15,7 +15,8 @@
 namespace gradmesh::rank {
 namespace {
 
-// A float32 gets its own few digits, and a float64 or a large whole number all of its digits.
+// Writes the shortest digits that identify the value: as a float32 if it is one, and in full for a
+// float64 or a large whole number.
 std::string JsonNumber(double value) {
   if (!std::isfinite(value)) return "null";
   std::array<char, 32> digits;

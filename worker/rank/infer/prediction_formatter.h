@@ -10,17 +10,20 @@
 
 namespace gradmesh::rank {
 
-// Writes what a model gives for one output and one row as JSON, in the terms of its label.
+// Writes one row of one model output as JSON, in the terms of its label: class names with
+// probabilities, numbers in their original scale, or text.
 class PredictionFormatter {
  public:
-  // `loss` is null for an output that has none. The model must outlive this object.
+  // `loss` is null for an output that has none. `top` limits the classes that are listed, and 0
+  // lists all. `model` must outlive this object.
   PredictionFormatter(const checkpoint::Encoding& model, const v1::LossSpec* loss, int64_t top);
 
-  // A last axis of 1 gives no list, unless it may have another size in another row. `first`
-  // is the position of these values among those of their row.
+  // Appends `values`, of this shape, as nested lists. A last axis of size 1 gives no list, unless
+  // it may have another size in another row. `first` is the position of these values among those of
+  // their row.
   void Append(std::span<const double> values, std::span<const int64_t> shape, bool last_axis_varies,
               std::string& json, int64_t first = 0) const;
-  // For a label that is text.
+  // Appends the text that these token ids stand for. The label must be a text feature.
   void AppendText(std::span<const int64_t> ids, std::string& json) const;
 
  private:

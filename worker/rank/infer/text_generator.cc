@@ -56,7 +56,7 @@ absl::StatusOr<std::vector<std::vector<int64_t>>> TextGenerator::Generate(Batch&
 
 void TextGenerator::Feed(const at::Tensor& tokens, int64_t count, Batch& batch) const {
   const at::Tensor input = tokens.narrow(1, 0, std::max(count, fixed_length_));
-  // Only a loss reads the text itself, and only needs it to be as long.
+  // Only a loss reads the target text, and it needs nothing but the same length.
   reader_.Replace(decoder_.text, input, batch);
   for (const std::string& name : decoder_.derived) {
     const bool is_mask = inference_.task.spec().data().features().at(name).has_mask();

@@ -10,7 +10,8 @@
 
 namespace gradmesh::rank {
 
-// Decodes greedily. The model sees all tokens so far anew at each turn, which suits any decoder.
+// Generates text by greedy decoding. There is no KV cache: the model runs on all tokens so far for
+// each new one, which works with any decoder.
 class TextGenerator {
  public:
   TextGenerator(const InferenceContext& inference, const BatchReader& reader, Decoder decoder,
@@ -18,8 +19,8 @@ class TextGenerator {
 
   const Decoder& decoder() const { return decoder_; }
 
-  // For each row of the batch's tensors, its ids, with the end token if that came. All ranks call
-  // it together.
+  // Returns the generated ids for each row of the batch's tensors, with the end token if the model
+  // produced one. All ranks must call this together. It overwrites the batch's decoder inputs.
   absl::StatusOr<std::vector<std::vector<int64_t>>> Generate(Batch& batch) const;
 
  private:
@@ -31,7 +32,7 @@ class TextGenerator {
   const int64_t vocabulary_size_;
   int scores_ = 0;
   int64_t most_tokens_ = 0;
-  // Of the decoder's input, if the model takes only one; else 0.
+  // This is the length of the decoder's input if the model takes only one length, and else 0.
   int64_t fixed_length_ = 0;
 };
 

@@ -7,7 +7,8 @@ namespace gradmesh::rank {
 DenseShard::DenseShard(const v1::Variable& variable, const v1::VariablePlan& layout,
                        const RankContext& context, at::ScalarType type)
     : Shard(variable, layout, context),
-      // With a version of its own, so that autograd does not object when the values change.
+      // The leaf gets its own version counter, so that autograd does not object when the optimizer
+      // changes the values.
       leaf_(values().variable_data().requires_grad_(variable.trainable())) {
   if (type != values().scalar_type()) UseCopy(box().shape, type);
 }

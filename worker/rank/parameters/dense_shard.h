@@ -5,25 +5,30 @@
 
 namespace gradmesh::rank {
 
-// A variable that the graph sees as a tensor, and that gets a dense gradient from autograd. This
-// class is a replica, whose gradient a Bucket sums, or a tensor-parallel shard.
+// A variable that the graph sees as a tensor, and that gets a dense gradient from autograd. By
+// itself this class is a data-parallel (DDP) replica or a tensor-parallel shard. Zero1Shard and
+// FsdpShard extend it.
 class DenseShard : public Shard {
  public:
-  // The graph sees it in `type`.
+  // The graph sees the variable in `type`. Under mixed precision that is a 16-bit copy of the
+  // master weights.
   DenseShard(const v1::Variable& variable, const v1::VariablePlan& layout,
              const RankContext& context, at::ScalarType type);
 
-  // The autograd leaf that stands for the variable. It holds values between Acquire and Release,
-  // which enclose each pass of a block that uses it. All ranks must call these together.
+  // Returns the autograd leaf that stands for the variable. It holds values only between Acquire
+  // and Release, which enclose each pass of a block that uses it. All ranks must call those
+  // together.
   const at::Tensor& leaf() const { return leaf_; }
-  // Says that Acquire will follow soon.
+  // Starts any communication that the next Acquire needs.
   virtual absl::Status Prefetch() { return absl::OkStatus(); }
   virtual absl::Status Acquire();
   void Release();
 
-  // Takes what one block has found. One that is not defined is zero.
+  // Accumulates the gradient from one block's backward pass. An undefined tensor counts as zero.
   virtual absl::Status AddGradient(at::Tensor gradient);
 
+  // A DDP gradient has already been summed by its GradientBucket. A split variable's gradient is
+  // all-reduced here, over the ranks that hold the same shard.
   absl::StatusOr<Gradient> TakeGradient() override;
 
  protected:

@@ -14,8 +14,8 @@ namespace {
 constexpr int64_t kIdBytes = sizeof(int64_t);
 constexpr int64_t kFloatBytes = sizeof(float);
 
-// Sends the range to[r] of `ids` to rank r. Returns where in `received` each rank's ids are.
-// Ids stay on the hosts, which so run ahead of their devices.
+// Sends the range to[r] of `ids` to rank r. Returns where in `received` each rank's ids are. Ids
+// travel in host memory, so the hosts need not wait for their GPUs.
 absl::StatusOr<std::vector<Range>> ExchangeIds(comm::Communicator& group,
                                                const std::vector<int64_t>& ids,
                                                const std::vector<Range>& to,

@@ -11,37 +11,44 @@
 
 namespace gradmesh::rank {
 
-// A variable that is only read by row ids. It lives outside autograd, only the distinct ids of a
-// batch and their rows move between ranks, and its gradient stays sparse. All ranks must make the
-// same calls together; one that has no rows passes a use with no ids.
+// An embedding table: a variable that is only read by row ids, and may be sharded by rows or
+// columns. It lives outside autograd. Only a batch's distinct ids and their rows move between
+// ranks, and the gradient stays sparse.
+//
+// All ranks must make the same calls together. A rank with no rows passes an index with no ids.
 class EmbeddingTable final : public Shard {
  public:
-  // One read, and the way back for its gradient.
+  // The result of one Read, with the routing that its gradient takes back.
   struct Lookup {
     std::shared_ptr<const RowUse> index;
     at::Tensor result;
-    // For each partner, its part of our distinct rows.
+    // `fetched` says which part of our distinct rows each rank of the shard group holds. It is
+    // unset if the table is not sharded.
     std::optional<BoxPacker> fetched;
-    // The rows of our shard that were read, partner by partner.
+    // `served_rows` lists the rows of our shard that were read, and `served` gives each rank's
+    // range in that list.
     std::vector<int64_t> served_rows;
     std::vector<Range> served;
   };
 
   using Shard::Shard;
 
-  // From now on rows may lag behind, and only Read is sure to see them up to date.
+  // Lets rows lag behind the optimizer's steps. From then on only Read is sure to see them up to
+  // date.
   kernels::DeferredSteps& DeferSteps() { return deferred_.emplace(box().shape[0]); }
 
   absl::StatusOr<Lookup> Read(std::shared_ptr<const RowUse> index);
 
-  // `gradient` is that of the lookup's result. The row `frozen_row` gets none, if there is one.
+  // Sends the gradient of a lookup's result to the ranks that own the rows. The row `frozen_row`
+  // (PyTorch's padding_idx, or -1) gets no gradient.
   absl::Status AddGradient(Lookup lookup, const at::Tensor& gradient, int64_t frozen_row);
 
-  // Sums over repeated ids, readings, partners and then copies, each in a fixed order.
+  // Sums the rows' gradients over repeated ids, lookups, the shard group and then the replicas,
+  // each in a fixed order.
   absl::StatusOr<Gradient> TakeGradient() override;
 
  private:
-  // Gradients of some rows of our shard.
+  // The gradients of some rows of our shard.
   struct SparseGradient {
     std::vector<int64_t> rows;
     at::Tensor values;

@@ -14,7 +14,8 @@ FsdpShard::FsdpShard(const v1::Variable& variable, const v1::VariablePlan& layou
 }
 
 FsdpShard::~FsdpShard() {
-  // After an error, an exchange that wrote to freed memory would end the rank before its report.
+  // After an error, an all-gather that wrote to freed memory would crash the rank before it had
+  // reported the cause.
   if (arriving_.defined()) shard_group().FinishStarted(context().device().stream()).IgnoreError();
 }
 

@@ -6,7 +6,8 @@
 
 namespace gradmesh::rank {
 
-// A split variable that is whole only while a block uses it.
+// A fully sharded (FSDP) variable. It is all-gathered while a block uses it and freed afterwards,
+// and AddGradient reduce-scatters each block's gradient.
 class FsdpShard final : public DenseShard {
  public:
   FsdpShard(const v1::Variable& variable, const v1::VariablePlan& layout,
@@ -21,7 +22,7 @@ class FsdpShard final : public DenseShard {
 
  private:
   const BoxPacker packer_;
-  // Defined while the pieces are on their way into it.
+  // This is the receive buffer of an all-gather in flight, and is otherwise undefined.
   at::Tensor arriving_;
 };
 

@@ -7,13 +7,17 @@
 
 namespace gradmesh::rank {
 
-// Sums the gradients of some replicas over all ranks, in one exchange.
+// Sums the gradients of data-parallel (DDP) variables over all ranks, several variables in one
+// collective. That is an all-reduce, or a reduce-scatter under ZeRO-1. The lowering pass chooses
+// the buckets, and ShardedModel::Backward reduces each as soon as its gradients are complete.
 class GradientBucket {
  public:
-  // Moves the gradients into one buffer.
+  // Moves the gradients into one flat buffer, of which the shards keep views. The buffer therefore
+  // outlives the bucket.
   explicit GradientBucket(std::span<DenseShard* const> replicas);
 
-  // In the background, the sums are ready after Communicator::FinishStarted.
+  // All ranks must call this together. With `in_background`, and always under ZeRO-1, the sums are
+  // ready only after Communicator::FinishStarted.
   absl::Status Reduce(const RankContext& context, bool in_background) const;
 
  private:

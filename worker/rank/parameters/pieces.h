@@ -9,17 +9,17 @@
 
 namespace gradmesh::rank {
 
-// Boxes of an array, one for each peer, as the ranges of one buffer that a communicator takes.
-// Where every box is contiguous, the array itself is that buffer and nothing is copied.
+// Packs boxes of an array, one for each peer, into the ranges of one flat buffer, as a collective
+// takes them. If every box is contiguous, the array itself is that buffer and nothing is copied.
 class BoxPacker {
  public:
   BoxPacker(std::span<const int64_t> shape, std::vector<Box> boxes);
 
-  // In elements.
+  // Returns each box's range of the buffer, in elements.
   const std::vector<Range>& ranges() const { return ranges_; }
 
   at::Tensor Pack(const at::Tensor& array) const;
-  // A buffer to receive into, and the step that then completes `array`.
+  // BufferFor returns a buffer to receive into, and Unpack then copies its boxes into `array`.
   at::Tensor BufferFor(const at::Tensor& array) const;
   void Unpack(const at::Tensor& buffer, const at::Tensor& array) const;
 
@@ -31,12 +31,13 @@ class BoxPacker {
   bool in_place_ = true;
 };
 
-// A view of one box.
+// Returns a view of one box of `array`.
 at::Tensor InArray(at::Tensor array, const Box& box);
 
+// Multiplies the ranges' bounds by `factor`, for example to turn elements into bytes.
 std::vector<Range> Scaled(std::span<const Range> ranges, int64_t factor);
 
-// Ranges of these sizes, one after the other.
+// Returns adjacent ranges of these sizes, from 0 on.
 std::vector<Range> Consecutive(std::span<const int64_t> sizes);
 
 }  // namespace gradmesh::rank

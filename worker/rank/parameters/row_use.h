@@ -10,7 +10,8 @@
 
 namespace gradmesh::rank {
 
-// Sums of rows of a matrix; see kernels::Segments. With no offsets, each entry stands alone.
+// Gathers rows of a matrix and sums them in segments, like an embedding bag; see kernels::Segments.
+// Without `offsets` it is a plain gather.
 struct RowSums {
   at::Tensor Of(const Device& device, const at::Tensor& matrix) const;
 
@@ -19,20 +20,21 @@ struct RowSums {
   at::Tensor weights;
 };
 
-// Which rows of a table a batch reads, and how. It does not depend on the table's values, so for
-// ids that come from the data it is made ahead of the step.
+// Says which rows of an embedding table a batch reads, and how they make up the result. It does not
+// depend on the table's values, so for ids from the data it is built ahead of the step.
 struct RowUse {
-  // One row for each id.
+  // Builds the index of a lookup, whose result has one row for each id.
   static RowUse Lookup(const Device& device, std::span<const int64_t> ids);
-  // One weighted sum for each row of a sparse matrix.
+  // Builds the index of a sparse matrix times the table, whose result has one weighted sum for each
+  // row of `matrix`.
   static RowUse Product(const Device& device, data::SparseRows matrix);
 
-  // Ascending, on the host.
+  // The distinct ids ascend, and stay on the host.
   std::vector<int64_t> distinct;
-  // The result, from the whole table or from its distinct rows.
+  // These two compute the result from the whole table, or from only its distinct rows.
   RowSums from_table;
   RowSums from_distinct;
-  // The gradient of the distinct rows, from that of the result.
+  // This computes the gradient of the distinct rows from that of the result.
   RowSums to_distinct;
 };
 

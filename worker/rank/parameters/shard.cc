@@ -17,7 +17,8 @@ kernels::Distribution DistributionOf(const v1::Fill& fill) {
   return {kind, static_cast<float>(fill.offset()), static_cast<float>(fill.scale())};
 }
 
-// The one initializer that needs the whole matrix on each rank for a moment.
+// Returns a random orthogonal matrix. Only this initializer needs the whole variable on each rank
+// for a moment.
 at::Tensor Orthogonal(std::span<const int64_t> shape, uint64_t key) {
   const int64_t columns = shape.back();
   const int64_t rows = Product(shape) / columns;

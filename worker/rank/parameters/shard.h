@@ -13,11 +13,22 @@ namespace gradmesh::rank {
 // The gradient of a shard, summed over all ranks.
 struct Gradient {
   at::Tensor values;
-  // If defined, `values` has only these rows of the shard, which ascend.
+  // If `rows` is defined, the gradient is sparse: `values` has only these rows of the shard, which
+  // ascend.
   at::Tensor rows;
 };
 
-// What a rank holds of one variable. The subclasses are the ways in which a graph can use it.
+// The part of one variable that a rank holds. Each kind of parallelism has a subclass, and sums a
+// step's gradients over the ranks in its own place:
+//
+//   Data parallel (DDP)  DenseShard      GradientBucket all-reduces in the backward pass.
+//   ZeRO-1               Zero1Shard      GradientBucket reduce-scatters in the backward pass.
+//   FSDP                 FsdpShard       AddGradient reduce-scatters after each block.
+//   Tensor parallel      DenseShard      TakeGradient all-reduces over the shard's replicas.
+//   Embedding table      EmbeddingTable  AddGradient sends rows to the ranks that own them.
+//
+// Where an FSDP shard or an embedding table's shard has replicas, TakeGradient sums over those too.
+// The constructor's arguments must outlive the shard.
 class Shard {
  public:
   Shard(const v1::Variable& variable, const v1::VariablePlan& layout, const RankContext& context);
@@ -28,31 +39,38 @@ class Shard {
   const Box& box() const { return box_; }
   const at::Tensor& values() const { return values_; }
 
-  // Of the ranks that hold this same shard, just one saves it.
+  // Returns true on just one of the ranks that hold this same shard, which is the one that saves
+  // it.
   bool is_first_replica() const { return context_.group(ReplicaAxes(layout_)).rank() == 0; }
 
-  // Gives each element the value that it has on any mesh.
+  // Runs the variable's initializer. An element's value depends on its global position, and not on
+  // the mesh.
   void Initialize(int64_t seed);
 
-  // Ends a step's backward pass; all ranks must call it together. The shard forgets the gradient.
+  // Returns the step's gradient, summed over all ranks, and clears it. All ranks must call this
+  // together.
   virtual absl::StatusOr<Gradient> TakeGradient() = 0;
 
-  // The elements of the shard that this rank has gradients and slots for; and those of a tensor in
-  // the shape of the shard.
+  // Returns the range of the flattened shard that this rank updates and has optimizer state for.
+  // That is all of it, except under ZeRO-1. TrainedPartOf cuts that range from a tensor in the
+  // shard's shape.
   virtual Range trained_elements() const { return {0, box_.elements()}; }
   at::Tensor TrainedPartOf(const at::Tensor& tensor) const {
     const Range part = trained_elements();
     return part.size() == box_.elements() ? tensor
                                           : tensor.flatten().narrow(0, part.begin, part.size());
   }
-  // Whether that part counts in a sum over ranks, so that each element counts once.
+  // Returns whether this rank adds its trained elements to global sums, such as norms and
+  // penalties, in which each element must count once.
   virtual bool counts_in_sums() const { return is_first_replica(); }
-  // Follows an update; all ranks must call it together.
+  // Gives all ranks the updated weights under ZeRO-1. All ranks must call this together after each
+  // update.
   virtual absl::Status AllGatherUpdate() { return absl::OkStatus(); }
 
  protected:
   const RankContext& context() const { return context_; }
-  // The ranks that hold the variable's other shards, and this one; and the box of each.
+  // The shard group is the process group that holds one whole copy of the variable, this rank
+  // included. `shard_boxes` has each member's box.
   comm::Communicator& shard_group() const { return context_.group(SplitAxes(layout_)); }
   const std::vector<Box>& shard_boxes() const { return shard_boxes_; }
 
@@ -65,7 +83,7 @@ class Shard {
   const at::Tensor values_;
 };
 
-// In the order of Program.variables.
+// A model's shards, in the order of Program.variables.
 using Shards = std::vector<std::unique_ptr<Shard>>;
 
 }  // namespace gradmesh::rank

@@ -5,7 +5,9 @@
 
 namespace gradmesh::rank {
 
-// A replica of which each rank updates one part.
+// A replicated variable with sharded optimizer state (ZeRO-1). Each rank holds all the weights, but
+// has state for and updates only an even share of them. Its GradientBucket reduce-scatters the
+// gradient, and AllGatherUpdate spreads the new weights.
 class Zero1Shard final : public DenseShard {
  public:
   using DenseShard::DenseShard;

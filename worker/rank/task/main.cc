@@ -31,6 +31,7 @@ void RemoveOpenMpRegistration() {
   shm_unlink(absl::StrCat("/__KMP_REGISTERED_LIB_", getpid(), "_", getuid()).c_str());
 }
 
+// Sets the environment that CUDA and NCCL read when they start.
 void ChooseGpus(const v1::Task& task) {
   std::vector<std::string> visible;
   for (const std::string& id : task.gpus()) visible.push_back(DriverUuid(id));
@@ -42,6 +43,7 @@ void ChooseGpus(const v1::Task& task) {
   }
 }
 
+// Keeps MPI and NCCL to the worker's interface, or to loopback for a job on one host.
 void ChooseNetwork(const v1::Task& task) {
   const bool spans_hosts = !task.interface().empty();
   const std::string interface = spans_hosts ? task.interface() : "lo";
@@ -64,7 +66,8 @@ absl::Status HandleTask(Lease& lease, FileSystem& files, v1::Outcome& outcome) {
   FollowNcclLog(lease.task(), world->rank());
   // The warnings that explain a failure must be in the rank's log before the failure is reported.
   const absl::Cleanup copy_warnings = [] { comm::NcclLog::Get().CatchUp(); };
-  // After a failure, a sum in the background may wait for ever, and so would the destructor.
+  // The communicator is leaked on failure, because its destructor would wait for a background
+  // all-reduce that may never end.
   comm::Communicator* const kept = world.release();
   GM_ASSIGN_OR_RETURN(*outcome.mutable_trained(), RunRankTask(files, lease.task(), *kept, lease));
   delete kept;

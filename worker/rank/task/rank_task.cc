@@ -64,7 +64,7 @@ Device DeviceFor(const v1::Task& task, const Gpu* gpu) {
   const int threads = task.train().plan().threads();
   if (gpu == nullptr) return Device::Cpu(threads);
   const v1::TrainSpec& train = task.spec().train();
-  // A job that version 1 has stored lacks the field.
+  // A job that version 1 has stored lacks the field, and counts as deterministic.
   const bool deterministic = !train.has_deterministic() || train.deterministic();
   Device device = Device::On(*gpu, threads, {.tf32 = train.tf32(), .deterministic = deterministic});
   if (deterministic) RegisterDeterministicForms(device);

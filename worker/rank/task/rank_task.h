@@ -9,8 +9,9 @@
 
 namespace gradmesh::rank {
 
-// Trains, evaluates, and writes the model into the attempt's folder; or applies a trained model.
-// All ranks of `hosts` call it together, and rank 0 reports the records.
+// Runs one rank's part of a task: opens the device, joins the mesh, loads the model, and then runs
+// training (train/training.h) or inference (infer/inference.h). All ranks of `hosts`, a
+// communicator on host memory, must call this together. Only rank 0 reports metrics.
 absl::StatusOr<v1::RankSummary> RunRankTask(FileSystem& files, const v1::Task& task,
                                             comm::Communicator& hosts, RankReporter& reporter);
 

@@ -9,17 +9,18 @@
 
 namespace gradmesh::rank {
 
-// Follows the evaluations of a job, whether it stops early or not. Every rank sees the same ones,
-// bit for bit, so all come to one decision without a message.
+// Tracks a job's best evaluation, and decides when to stop early if the job asks for that. Every
+// rank sees the same evaluations, bit for bit, so all reach the same decision without a message.
 class EarlyStopping {
  public:
-  // It keeps its counts in `state`.
+  // The best score and the count since then live in `state`, so that checkpoints carry them.
   EarlyStopping(const v1::TrainSpec& train, const Shards& shards, v1::TrainingState& state)
       : is_on_(train.has_early_stopping()),
         spec_(train.early_stopping()),
         shards_(shards),
         state_(state) {}
 
+  // Returns the monitored metric, with the sign that makes higher better.
   double ScoreOf(const v1::EvalRecord& evaluation) const {
     const double value = std::ranges::find(evaluation.metrics(), is_on_ ? spec_.monitor() : "loss",
                                            &v1::EvalRecord::Entry::name)
@@ -41,16 +42,16 @@ class EarlyStopping {
     return is_on_ && state_.evaluations_since_best() >= std::max<int64_t>(1, spec_.patience());
   }
 
-  // Makes the present weights the best, if the job will want those.
+  // Copies the current weights as the best ones, if the job has `restore_best`.
   void KeepWeights() {
     best_weights_.clear();
     if (!spec_.restore_best()) return;
     for (const auto& shard : shards_) best_weights_.push_back(shard->values().clone());
   }
-  // For each shard, or empty.
+  // Returns a tensor for each shard, or nothing if no weights are kept.
   const std::vector<at::Tensor>& best_weights() const { return best_weights_; }
 
-  // Returns whether the weights have changed.
+  // Puts the best weights back into the shards. Returns whether that has changed them.
   bool RestoreBest() const {
     if (state_.evaluations_since_best() == 0 || best_weights_.empty()) return false;
     for (size_t i = 0; i < shards_.size(); ++i) shards_[i]->values().copy_(best_weights_[i]);

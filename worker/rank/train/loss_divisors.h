@@ -8,22 +8,26 @@
 
 namespace gradmesh::rank {
 
-// The divisors of a step's losses, over all its ranks and micro-batches.
+// The counts by which a step's losses are divided, over all its ranks and micro-batches. They
+// depend only on the data, so they are known before the first backward pass, and gradients need
+// only be summed.
 class LossDivisors {
  public:
-  // All ranks must call this together. It runs only the nodes that make masks and weights.
+  // Computes the divisors by running only the nodes that make masks and sample weights. All ranks
+  // must call this together.
   static absl::StatusOr<LossDivisors> Find(ShardedModel& model, const RankContext& context,
                                            const std::vector<Batch>& batches, uint64_t random_key);
 
-  // The gradient of the whole step's objective, times `scale`, with respect to the losses of one
-  // pass.
+  // Returns the gradient of the whole step's objective, times `scale`, with respect to the losses
+  // of one micro-batch. It seeds ShardedModel::Backward.
   Gradients LossGradients(const Tape& tape, double scale) const;
 
  private:
   explicit LossDivisors(const v1::Graph& graph) : graph_(&graph) {}
 
   const v1::Graph* graph_;
-  at::Tensor counted_;  // For each objective. Not defined if none depends on the data.
+  // This has a count for each objective, and is undefined if no divisor depends on the data.
+  at::Tensor counted_;
 };
 
 }  // namespace gradmesh::rank

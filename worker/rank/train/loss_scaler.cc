@@ -7,7 +7,7 @@
 namespace gradmesh::rank {
 namespace {
 
-// An overflow that so small a scale does not end is in the forward pass, and would never end.
+// An overflow that persists at so small a scale is in the forward pass, where no scale can cure it.
 constexpr double kSmallestScale = 0x1p-20;
 constexpr double kLargestScale = 0x1p100;
 

@@ -8,7 +8,9 @@
 
 namespace gradmesh::rank {
 
-// Keeps float16 gradients from vanishing: the loss is scaled by as much as does not overflow.
+// Dynamic loss scaling for mixed_float16, like PyTorch's GradScaler. The loss is scaled up so that
+// small gradients do not underflow. The scale halves after an overflow, and doubles after a run of
+// finite steps.
 class LossScaler {
  public:
   LossScaler(const v1::LossScaleSpec& spec, const RankContext& context)
@@ -18,8 +20,9 @@ class LossScaler {
 
   v1::LossScale& state() { return state_; }
 
-  // Takes the scale out of a step's gradients, and moves it on. Returns whether they are finite on
-  // every rank. All ranks must call this together, and it waits for their devices.
+  // Divides a step's gradients by the scale, and updates the scale. Returns whether they are finite
+  // on every rank, or OUT_OF_RANGE if no scale helps. All ranks must call this together, and it
+  // waits for their devices.
   absl::StatusOr<bool> Unscale(const std::vector<Gradient>& gradients, int64_t step);
 
  private:

@@ -151,7 +151,7 @@ bool Optimizer::MayDefer(const Entry& entry) const {
   const bool norm_counts_all_rows =
       groups_[entry.group].has_lamb() ||
       (IsPenalized(variable) && (spec_.has_clipnorm() || spec_.has_global_clipnorm()));
-  // The first rank's, so that all ranks decide alike.
+  // The width is that of rank 0's shard, so that all ranks decide alike.
   const int64_t width =
       ShardOf(context_.mesh(), entry.shard->layout(), variable.shape(), 0).shape[1];
   return device_.gpu() == nullptr && !SkipsUntouchedRows(entry) && !norm_counts_all_rows &&

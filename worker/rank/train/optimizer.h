@@ -11,40 +11,47 @@
 
 namespace gradmesh::rank {
 
-// Updates the trainable shards of one rank, and owns their slots.
+// Updates the trainable shards of one rank, and owns their optimizer state. It also applies
+// gradient clipping, weight decay and L1 and L2 penalties. The formulas are in
+// worker/kernels/update_rules.inc. The constructor's arguments must outlive it.
 class Optimizer {
  public:
+  // One trainable variable.
   struct Entry {
     Shard* shard;
-    // In the shape of the shard's trained part.
+    // The optimizer state, such as Adam's moments, has the shape of the shard's trained part.
     std::vector<at::Tensor> state;
     size_t group;
     double weight_decay;
-    // For slots in bfloat16: the key of their rounding, and the shard's Runs on the device.
+    // State in bfloat16 needs a key for its stochastic rounding, and the shard's Runs on the
+    // device.
     uint64_t rounding_key;
     at::Tensor runs;
-    // Null unless it is a table whose rows may lag behind.
+    // This is null unless the shard is an embedding table whose rows may lag behind.
     kernels::DeferredSteps* deferred = nullptr;
   };
 
   Optimizer(const v1::JobSpec& spec, const RankContext& context, const Shards& shards);
 
-  // All ranks must call these two together. The first gives a gradient for each entry.
+  // Returns each entry's gradient, summed over the ranks. All ranks must call this together.
   absl::StatusOr<std::vector<Gradient>> TakeGradients();
-  // Makes the update with this number, counted from 1. Returns this rank's part of the penalties
-  // before it, as a float64 scalar, but for the late ones.
+  // Applies the update with this number, counted from 1. All ranks must call this together. Returns
+  // this rank's part of the penalties before the update, without the late ones, as a float64
+  // scalar.
   absl::StatusOr<at::Tensor> Apply(const std::vector<Gradient>& gradients, int64_t update);
-  // The same for a step that makes no update.
+  // Takes the place of Apply in a step that makes no update, and returns this rank's part of all
+  // penalties.
   at::Tensor Skip();
 
-  // Brings all rows of all tables up to date.
+  // Brings all rows of all embedding tables up to date; see kernels::DeferredSteps.
   void FlushDeferredSteps();
-  // A row's penalty is known only once it has taken the step. This gives this rank's part of those
-  // for each further step that all rows have taken; all ranks get equally many.
+  // A deferred row's penalty is known only once the row has taken the step, so it is called late.
+  // TakeLatePenalties returns this rank's part for each step that all rows have taken since the
+  // last call. All ranks get equally many.
   bool has_late_penalties() const { return has_late_penalties_; }
   std::vector<double> TakeLatePenalties() { return std::exchange(late_penalties_, {}); }
 
-  // This rank's part of the squared norm of all gradients, as a float64 scalar.
+  // Returns this rank's part of the squared norm of all gradients, as a float64 scalar.
   at::Tensor SumOfSquares(const std::vector<Gradient>& gradients) const;
   double LearningRate(int64_t update) const;
 
@@ -53,15 +60,17 @@ class Optimizer {
  private:
   using Targets = std::vector<kernels::UpdateTarget>;
 
-  // Whether a step leaves the rows of a table that it has no gradient for as they are.
+  // Returns whether a step leaves unchanged the rows of an embedding table that got no gradient.
   bool SkipsUntouchedRows(const Entry& entry) const;
   bool MayDefer(const Entry& entry) const;
   void CollectLatePenalties();
   kernels::UpdateTarget TargetOf(const Entry& entry, const Gradient& gradient, double learning_rate,
                                  int64_t update) const;
-  // The targets of one group, or of all; if `once`, only those that count in a sum over ranks.
+  // Returns the targets of one parameter group, or of all. With `once`, it keeps only those that
+  // count in a sum over ranks.
   Targets Select(const Targets& targets, std::optional<size_t> group, bool once) const;
-  // These two point the targets at norms over all ranks, and return the tensor that holds those.
+  // These two compute norms over all ranks, for clipping and for LAMB, and point the targets at
+  // them. The returned tensor holds the norms, and must be kept until the update has been launched.
   absl::StatusOr<at::Tensor> MeasureGradients(Targets& targets) const;
   absl::StatusOr<at::Tensor> MeasureSteps(std::span<const kernels::UpdateStep> settings,
                                           Targets& targets) const;

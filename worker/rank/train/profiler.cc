@@ -13,7 +13,7 @@
 namespace gradmesh::rank {
 namespace {
 
-// The first steps get their memory and have their kernels made.
+// The first steps allocate memory and compile kernels, so the trace skips them if it can.
 constexpr int64_t kUntypicalSteps = 20;
 
 struct Observation : at::ObserverContext {
@@ -28,7 +28,7 @@ std::unique_ptr<at::ObserverContext> Observe(const at::RecordFunction& call) {
   return std::make_unique<Observation>(call);
 }
 
-// As items of a list in the Trace Event Format, each with a comma before it.
+// Formats the events as list items in the Trace Event Format, each with a comma before it.
 std::string Format(const std::vector<Trace::Event>& events, int rank,
                    Trace::Clock::time_point start) {
   std::string text;
@@ -98,7 +98,8 @@ Profiler::~Profiler() {
 absl::Status Profiler::BeforeStep(int64_t step) {
   if (step >= traced_.end) return Finish();
   if (step == traced_.begin) {
-    // Ranks leave it at nearly the same time, which is a better origin than their hosts' clocks.
+    // Ranks leave this barrier at nearly the same time, which is a better origin than their hosts'
+    // clocks.
     int64_t nothing = 0;
     GM_RETURN_IF_ERROR(context_.host_world().AllReduce({}, &nothing, 1, comm::Type::kInt64,
                                                        comm::Reduction::kSum));

@@ -24,7 +24,8 @@ class Profiler {
   ~Profiler();
 
   absl::Status BeforeStep(int64_t step);
-  // Writes what it has traced, if it has not yet.
+  // Writes the trace, unless there is none or it has been written. A failed write is only a
+  // warning.
   absl::Status Finish();
 
  private:
@@ -36,7 +37,7 @@ class Profiler {
   RankReporter& reporter_;
   Range traced_;
   Trace::Clock::time_point start_;
-  // LibTorch's, while it traces.
+  // This is the handle of LibTorch's RecordFunction callback, and is set only while tracing.
   std::optional<uint64_t> callback_;
 };
 

@@ -11,12 +11,14 @@
 
 namespace gradmesh::rank {
 
-// Books all the time of the thread that trains on what it is doing.
+// Divides the training thread's wall time among the phases of a step, such as waiting for data and
+// computing. On a GPU it measures the host, which runs ahead of the kernels. It is not thread-safe.
 class StepTimer {
  public:
   enum Work { kData, kCompute, kUpdate, kEvaluation, kCheckpoint, kExchange };
 
-  // The exchanges within computing and updating are booked by themselves.
+  // Ends the current phase and begins `work`. Waits for other ranks within kCompute and kUpdate
+  // count as kExchange, which must not be passed here.
   void Begin(Work work) {
     const Clock::time_point now = Clock::now();
     const double waited = comm::CommProgress::Get().waited_seconds();
@@ -29,7 +31,7 @@ class StepTimer {
     waited_before_ = waited;
   }
 
-  // These two tell of the time up to the last Begin.
+  // These two give the totals up to the last call of Begin.
   double seconds(Work work) const { return seconds_[work]; }
   void Fill(v1::RankActivity& activity) const {
     activity.set_data_seconds(seconds_[kData]);

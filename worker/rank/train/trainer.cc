@@ -10,10 +10,11 @@
 namespace gradmesh::rank {
 namespace {
 
-// ControlFlags add up over the ranks: 1 for a save, and this for a stop.
+// In the all-reduce, a request to save adds 1 and a request to stop adds this constant, which
+// exceeds any number of saves.
 constexpr int64_t kStopFlagWeight = kMostRanks + 1;
 
-// The norm of the gradients costs a pass over them.
+// The gradient norm costs a pass over all gradients, so not every step reports it.
 constexpr int64_t kStepsBetweenNorms = 10;
 
 void ApplyStateUpdate(const StateUpdate& update) {
@@ -59,7 +60,7 @@ absl::StatusOr<PendingStep> Trainer::Step(const std::vector<Batch>& batches, int
   for (const Batch& batch : batches) {
     GM_ASSIGN_OR_RETURN(Tape tape, model_.Forward(batch, key));
     GM_RETURN_IF_ERROR(pending.metrics.Add(tape));
-    // They are the same for all micro-batches.
+    // The updates of buffers and batch statistics are the same for all micro-batches.
     updates = std::move(tape.pass.updates);
     Gradients seeds = divisors.LossGradients(tape, scaler_ ? pending.loss_scale : 1);
     GM_RETURN_IF_ERROR(model_.Backward(std::move(tape), std::move(seeds),

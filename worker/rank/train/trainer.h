@@ -14,48 +14,55 @@
 
 namespace gradmesh::rank {
 
-// What a rank would have all ranks do after a step.
+// A rank's requests to save a checkpoint or to stop. They ride in the loss's all-reduce, so that
+// all ranks act on them at the same step.
 struct ControlFlags {
   bool save = false;
   bool stop = false;
 };
 
 struct StepResult {
-  double loss;  // Before the update, and without its late penalties.
+  // The loss is that before the update, and lacks the step's late penalties.
+  double loss;
+  // A flag is set if any rank has set it.
   ControlFlags control;
-  std::optional<double> gradient_norm;  // Of any rank.
+  std::optional<double> gradient_norm;  // Only some steps measure it.
 };
 
+// A step that has been launched, and that the device may still be working on.
 struct PendingStep {
-  // Waits for the device to have taken the step.
+  // Waits until the device has finished the step.
   absl::StatusOr<StepResult> Read() const;
 
   MetricAccumulator metrics;
-  // As in StepRecord.
+  // These fields mean the same as in v1::StepRecord.
   double learning_rate = 0;
   double loss_scale = 0;
   bool skipped = false;
 };
 
-// The state of training on one rank, and its steps. All ranks must make the same calls together.
+// Runs training steps on one rank: forward, backward, loss scaling and the optimizer's update. All
+// ranks must make the same calls together. TrainingLoop decides when to step, evaluate and save.
 class Trainer {
  public:
   // `spec`, `context` and `model` must outlive the trainer.
   Trainer(const v1::JobSpec& spec, const RankContext& context, ShardedModel& model);
 
-  // Takes the micro-batches of step `step`, counted from 1. The device may still be at work on it.
+  // Launches step `step`, counted from 1, accumulating gradients over its micro-batches.
   absl::StatusOr<PendingStep> Step(const std::vector<Batch>& batches, int64_t step,
                                    ControlFlags control, StepTimer& timer);
-  // Rows of tables may lag some steps behind. This brings them up to date, as shards() and the
-  // slots must be before they are read.
+  // Rows of embedding tables may lag some steps behind. This brings them up to date, which must
+  // happen before the weights or the optimizer state are read.
   void FlushDeferredSteps() { optimizer_.FlushDeferredSteps(); }
-  // Of the last `steps` steps, the first few or all are complete. Returns what their losses lack.
+  // Returns the late penalties, summed over the ranks, that the losses of the last `steps` steps
+  // lack. The result covers only the oldest of those steps if some rows have not yet taken the
+  // newer ones.
   absl::StatusOr<std::vector<double>> TakeLatePenalties(size_t steps);
 
   ShardedModel& model() { return model_; }
   const Shards& shards() const { return model_.shards(); }
   const Optimizer& optimizer() const { return optimizer_; }
-  // Null unless the job is in mixed_float16.
+  // Returns null unless the job is in mixed_float16.
   v1::LossScale* loss_scale() { return scaler_ ? &scaler_->state() : nullptr; }
 
  private:

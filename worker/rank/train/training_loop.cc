@@ -13,7 +13,7 @@
 namespace gradmesh::rank {
 namespace {
 
-// Losses are read this much later, so that a GPU has work while the host waits for one.
+// A loss is read this many steps late, so that a GPU has work queued while the host waits for it.
 constexpr size_t kStepsAheadOfGpu = 2;
 
 }  // namespace
@@ -120,7 +120,8 @@ ControlFlags TrainingLoop::OwnControlFlags() {
   const v1::Guidance guidance = deps_.reporter.guidance();
   ControlFlags control = {.save = checkpointer.wants_retry(),
                           .stop = guidance.stop() && !stop_awaits_checkpoint_};
-  // The others hear of these a little earlier or later, and would ask for a second checkpoint.
+  // Only rank 0 acts on requests and on the timer. Other ranks would do so at slightly different
+  // steps, and cause a second checkpoint.
   if (deps_.context.rank() == 0) {
     const v1::CheckpointSpec& checkpoints = spec_.checkpoint();
     control.save |= std::exchange(requests_seen_, guidance.checkpoint_requests()) !=
@@ -197,14 +198,15 @@ bool TrainingLoop::RecordEvaluation(const v1::EvalRecord& evaluation) {
   v1::Record record;
   *record.mutable_eval() = evaluation;
   Report(record);
-  // A gain below `min_delta` does not count for stopping, but is worth a checkpoint.
+  // An improvement below `min_delta` does not count for early stopping, but is worth a checkpoint.
   const double score = stopping_.ScoreOf(evaluation);
   const bool is_best = !state_.has_best_score() || score > state_.best_score();
   stopping_.Observe(score);
   return is_best;
 }
 
-// Without a checkpoint it trains on, since stopping would lose its work.
+// Saves a checkpoint, and stops if all ranks have succeeded. Otherwise training goes on, since
+// stopping would lose its work.
 absl::Status TrainingLoop::TryToStop() {
   GM_ASSIGN_OR_RETURN(const bool is_saved,
                       deps_.checkpointer.SaveNow(state_, StateOf(deps_.trainer, stopping_)));
@@ -216,8 +218,8 @@ absl::Status TrainingLoop::TryToStop() {
   return absl::OkStatus();
 }
 
-// The last checkpoint comes before all that happens only because the job ends here, so that a job
-// that goes on from it is the same as one that was longer from the start.
+// The final checkpoint is saved before the closing evaluation counts and before the best weights
+// are restored. A job that resumes from it then equals one that was longer from the start.
 absl::Status TrainingLoop::Finish(bool has_trained) {
   if (has_trained && state_.loss_scale().skipped_steps() == step()) {
     return absl::OutOfRangeError(
@@ -236,7 +238,7 @@ absl::Status TrainingLoop::Finish(bool has_trained) {
   }
   if (closing) RecordEvaluation(*closing);
   if (!stopping_.RestoreBest()) return absl::OkStatus();
-  // The last evaluation is always that of the model.
+  // The last reported evaluation must describe the weights that are saved.
   v1::Record record;
   GM_ASSIGN_OR_RETURN(*record.mutable_eval(), Evaluate());
   Report(record);

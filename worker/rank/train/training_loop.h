@@ -12,8 +12,8 @@
 
 namespace gradmesh::rank {
 
-// Takes the steps, evaluations and checkpoints of one attempt. All ranks take the same ones: what
-// one of them wants travels to the others with a step's loss.
+// Runs the steps, evaluations and checkpoints of one attempt. All ranks do each of these at the
+// same step: a rank that wants to save or stop tells the others through ControlFlags.
 class TrainingLoop {
  public:
   struct Dependencies {
@@ -29,8 +29,8 @@ class TrainingLoop {
 
   explicit TrainingLoop(const Dependencies& deps);
 
-  // Goes on from the task's checkpoint, if it has one. Unless the summary says that it was stopped,
-  // the trainer then holds the job's model.
+  // Trains, resuming from the task's checkpoint if it has one. Afterwards the shards hold the job's
+  // final weights, unless the summary says that the attempt was stopped.
   absl::Status Run(FileSystem& files);
 
   int64_t step() const { return state_.position().step(); }
@@ -41,12 +41,13 @@ class TrainingLoop {
   absl::Status Train(FileSystem& files, const BatchSchedule& schedule);
   absl::Status Step(const std::vector<Batch>& batches, const v1::Position& after);
   ControlFlags OwnControlFlags();
+  // Waits for the results of the pending steps, except for the newest `all_but`.
   absl::Status ReadSteps(size_t all_but);
   absl::Status ReportCompleteSteps();
   void ReportActivity();
   bool IsEvaluationDue() const;
   absl::StatusOr<v1::EvalRecord> Evaluate();
-  // Returns whether it is the best so far.
+  // Reports an evaluation and counts it for early stopping. Returns whether it is the best so far.
   bool RecordEvaluation(const v1::EvalRecord& evaluation);
   absl::Status TryToStop();
   absl::Status Finish(bool has_trained);
@@ -56,17 +57,20 @@ class TrainingLoop {
   const v1::JobSpec& spec_;
   v1::TrainingState state_;
   EarlyStopping stopping_;
+  // These steps have been launched, but their results have not been read from the device.
   std::deque<std::pair<v1::Record, PendingStep>> unread_;
-  // Their losses wait for the late penalties.
+  // These records have been read, but their losses still lack the late penalties.
   std::deque<v1::Record> incomplete_;
   Clock::time_point last_end_;
   StepTimer timer_;
   double reported_checkpoint_seconds_ = 0;
   v1::RankActivity activity_;
-  // What ranks have wished and is not done yet; and whether this rank's wish is on its way.
+  // `agreed_` holds the requests that all ranks know of and have not yet acted on.
+  // `has_sent_flags_` keeps this rank from repeating its request until they have.
   ControlFlags agreed_;
   bool has_sent_flags_ = false;
-  // It would have stopped, and will at the next checkpoint that all ranks can save.
+  // A stop is due but its checkpoint has failed. The loop stops at the next checkpoint that all
+  // ranks can save.
   bool stop_awaits_checkpoint_ = false;
   int64_t requests_seen_ = 0;
 };

@@ -8,7 +8,8 @@
 
 namespace gradmesh::rank {
 
-// What the kernels are told at one step, counted from 1, for the result of OptimizerOf.
+// Returns the kernels' settings for one step, counted from 1, at the learning rate `rate`.
+// `optimizer` is one parameter group's, as OptimizerOf returns it.
 kernels::UpdateStep SettingsAt(const v1::OptimizerSpec& optimizer, int64_t step, double rate);
 
 }  // namespace gradmesh::rank

@@ -58,12 +58,12 @@ ncclResult_t ncclSend(const void* send, size_t count, ncclDataType_t type, int p
 ncclResult_t ncclRecv(void* receive, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream);
 
-// What tests can set and see.
+// The settings and counters of the double, which tests can change and read.
 struct NcclDouble {
   enum class Fault {
     kNone,
     kNetworkError,  // An operation never ends, and its communicator reports an error.
-    kSilentStall,   // It never ends.
+    kSilentStall,   // An operation never ends, and nothing reports an error.
     kFailedLaunch,  // The call fails, as it does after a device-side assert.
   };
 
@@ -74,14 +74,15 @@ struct NcclDouble {
   // An operation writes its results as late as its stream allows. It reads its inputs as early, or
   // as late too; but then a rank that waits for it also waits for the other ranks' hosts.
   bool reads_early = true;
-  // For the next call. It is reset when it has fired.
+  // The fault applies to the next call, and is reset when it has fired.
   Fault fault = Fault::kNone;
   int open_communicators = 0;
   int version = 22809;
   // If set, this runs inside each call in which real NCCL may block until other ranks make theirs.
   std::function<void()> while_blocked;
-  // The bytes that have entered this rank's host through this rank, in operations that only copy.
-  // A rank's host is its NCCL_HOSTID when the communicator is made, or else its hostname.
+  // This counts the bytes that have entered this rank's host through this rank, in operations that
+  // only copy. A rank's host is its NCCL_HOSTID when the communicator is made, or else its
+  // hostname.
   int64_t bytes_from_other_hosts = 0;
 };
 
