@@ -16,7 +16,8 @@ constexpr absl::Duration kNap = absl::Microseconds(100);
 absl::StatusOr<bool> IsIdle(cudaStream_t stream) {
   const cudaError_t state = cudaStreamQuery(stream);
   if (state == cudaErrorNotReady) {
-    cudaGetLastError();  // Or the next launch would be blamed for it.
+    // "Not ready" is cleared, or the next launch would be blamed for it.
+    cudaGetLastError();
     return false;
   }
   GM_RETURN_IF_ERROR(CheckCuda(state, "cudaStreamQuery"));
@@ -25,9 +26,9 @@ absl::StatusOr<bool> IsIdle(cudaStream_t stream) {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<NcclStream>> NcclStream::Create(absl::Duration patience) {
-  std::shared_ptr<NcclStream> nccl(new NcclStream(patience));
-  // Peers wait for an exchange, so its kernels go ahead of this rank's own computing.
+absl::StatusOr<std::shared_ptr<NcclStream>> NcclStream::Create(absl::Duration timeout) {
+  std::shared_ptr<NcclStream> nccl(new NcclStream(timeout));
+  // Peers wait for a collective, so its kernels get priority over this rank's own computing.
   int least = 0;
   int greatest = 0;
   GM_RETURN_IF_ERROR(CheckCuda(cudaDeviceGetStreamPriorityRange(&least, &greatest),
@@ -85,7 +86,8 @@ absl::Status NcclStream::Await(absl::FunctionRef<absl::StatusOr<bool>()> is_done
   const auto poll = [&]() -> absl::Status {
     while (true) {
       GM_ASSIGN_OR_RETURN(const bool done, is_done());
-      // Also when it is done, because an operation that has failed may end with wrong results.
+      // Errors are checked even when the work is done, because a failed operation may end with
+      // wrong results.
       for (ncclComm_t comm : comms_) {
         ncclResult_t state = ncclSuccess;
         GM_RETURN_IF_ERROR(CheckNccl(ncclCommGetAsyncError(comm, &state)));
@@ -93,10 +95,10 @@ absl::Status NcclStream::Await(absl::FunctionRef<absl::StatusOr<bool>()> is_done
       }
       if (done) return absl::OkStatus();
       const absl::Duration waited = absl::Now() - start;
-      if (waited > patience_) {
+      if (waited > timeout_) {
         return absl::DeadlineExceededError(
             absl::StrCat("gave up waiting for the GPU and the other ranks after ",
-                         absl::FormatDuration(patience_)));
+                         absl::FormatDuration(timeout_)));
       }
       waited < kSpin ? std::this_thread::yield() : absl::SleepFor(kNap);
     }
@@ -115,7 +117,7 @@ absl::Status NcclStream::AwaitIdle() {
 }
 
 absl::Status NcclStream::Post(cudaStream_t after, absl::FunctionRef<ncclResult_t()> post) {
-  GM_ASSIGN_OR_RETURN(cudaEvent_t can_begin, backlog_.Mark(after));
+  GM_ASSIGN_OR_RETURN(cudaEvent_t can_begin, pending_.Mark(after));
   GM_RETURN_IF_ERROR(CheckCuda(cudaStreamWaitEvent(stream_, can_begin, 0), "cudaStreamWaitEvent"));
   GM_RETURN_IF_ERROR(Call([&] {
     if (const ncclResult_t started = ncclGroupStart(); started != ncclSuccess) return started;
@@ -123,8 +125,8 @@ absl::Status NcclStream::Post(cudaStream_t after, absl::FunctionRef<ncclResult_t
     const ncclResult_t ended = ncclGroupEnd();
     return posted != ncclSuccess ? posted : ended;
   }));
-  GM_ASSIGN_OR_RETURN(last_, backlog_.Mark(stream_));
-  backlog_.Add(can_begin, last_);
+  GM_ASSIGN_OR_RETURN(last_, pending_.Mark(stream_));
+  pending_.Add(can_begin, last_);
   return absl::OkStatus();
 }
 

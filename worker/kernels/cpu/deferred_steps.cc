@@ -13,7 +13,8 @@ UpdateTarget DeferredSteps::Defer(const UpdateStep& step, UpdateTarget target) {
   partial_penalties_.resize(std::max<size_t>(partial_penalties_.size(), omp_get_max_threads()));
   const int64_t turn = steps_++ % kMostSteps;
   history_[turn] = {step, target};
-  history_[turn].second.clip_norm = 0;  // The norm does not last, and would only scale zeros.
+  // The norm's memory does not outlast the step, and clipping would only scale zeros.
+  history_[turn].second.clip_norm = 0;
   for (const int64_t row : listed) taken_[row] = steps_;
   CatchUpSlice(EvenShare(target.rows, kMostSteps, turn));
   Complete(steps_ - kMostSteps + 1);
@@ -30,7 +31,7 @@ void DeferredSteps::CatchUp(std::span<const int64_t> rows) {
               [&](Range part) { Replay(std::span(lags).subspan(part.begin, part.size())); });
 }
 
-void DeferredSteps::Settle() {
+void DeferredSteps::CatchUpAll() {
   if (complete_steps_ == steps_) return;
   CatchUpSlice({0, std::ssize(taken_)});
   Complete(steps_);

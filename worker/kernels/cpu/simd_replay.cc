@@ -18,12 +18,12 @@ namespace {
 
 using Lag = DeferredSteps::Lag;
 
-// Copies of some rows that fit in the nearest cache. A vector of weights has its slots right behind
-// it, and a row is padded with zeros, which no rule changes.
+// Holds copies of as many rows as fit in the L1 cache. Each vector of weights has its optimizer
+// state right behind it, and a row is padded with zeros, which no rule changes.
 class Tile {
  public:
   explicit Tile(const UpdateTarget& table)
-      : arrays_{table.weights, table.slots[0], table.slots[1], table.slots[2]},
+      : arrays_{table.weights, table.state[0], table.state[1], table.state[2]},
         width_(table.width),
         row_floats_(CeilDiv(width_, kLanes) * kLanes * kArrays),
         rows_(std::max<int64_t>(1, kFloats / row_floats_)),
@@ -54,26 +54,26 @@ class Tile {
     }
   }
 
-  // Returns the penalties of row `i` before the step, lane by lane.
+  // Applies one step to row `i`, and returns its penalties before the step, lane by lane.
   template <typename Rule>
   HWY_INLINE Floats Step(const Pass<Rule, Phase::kUpdate>& pass, int64_t i) const {
     Floats penalty = 0.0f;
     Floats unused = 0.0f;
     float* const row = floats_.get() + i * row_floats_;
     for (float *at = row, *end = row + row_floats_; at < end; at += kArrays * kLanes) {
-      Whole().Store(pass.Visit(Whole().Load(at), Floats(0.0f), Slots{at}, penalty, unused), at);
+      Whole().Store(pass.Visit(Whole().Load(at), Floats(0.0f), State{at}, penalty, unused), at);
     }
     return penalty;
   }
 
  private:
-  static constexpr int kArrays = 1 + kMostSlots;
+  static constexpr int kArrays = 1 + kMostStateTensors;
   static constexpr int64_t kFloats = 4096;
 
-  struct Slots {
-    HWY_INLINE Floats Get(int slot) const { return Whole().Load(weights + (1 + slot) * kLanes); }
-    HWY_INLINE void Set(int slot, Floats value) const {
-      Whole().Store(value, weights + (1 + slot) * kLanes);
+  struct State {
+    HWY_INLINE Floats Get(int index) const { return Whole().Load(weights + (1 + index) * kLanes); }
+    HWY_INLINE void Set(int index, Floats value) const {
+      Whole().Store(value, weights + (1 + index) * kLanes);
     }
 
     float* weights;

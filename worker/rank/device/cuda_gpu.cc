@@ -26,15 +26,15 @@ class CudaGpu final : public Gpu {
   }
 
   absl::StatusOr<std::unique_ptr<comm::Communicator>> Connect(
-      comm::Communicator& hosts, absl::Duration patience) const override {
-    return comm::StartNccl(hosts, patience);
+      comm::Communicator& hosts, absl::Duration timeout) const override {
+    return comm::StartNccl(hosts, timeout);
   }
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Gpu>> Gpu::Open() {
-  // cuBLAS repeats its results only with this, which it reads when it starts.
+  // cuBLAS is deterministic only with this setting, which it reads when it starts.
   setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*replace=*/0);
   cudaDeviceProp properties = {};
   if (const cudaError_t code = cudaGetDeviceProperties(&properties, 0); code != cudaSuccess) {

@@ -13,13 +13,14 @@
 namespace gradmesh::rank {
 namespace {
 
-// It heeds ONEDNN_MAX_CPU_ISA, but also claims types that it can only imitate, and slowly.
+// Asks LibTorch whether oneDNN supports a type. The answer heeds ONEDNN_MAX_CPU_ISA, but is also
+// true for types that oneDNN only emulates, slowly.
 bool OneDnnSays(const char* question) {
   const auto handle = c10::Dispatcher::singleton().findSchema({question, ""});
   return handle.has_value() && handle->typed<bool()>().call();
 }
 
-Marker MarkerIn(c10::Stream stream) {
+DeviceEvent RecordEvent(c10::Stream stream) {
   auto event = std::make_shared<c10::Event>(stream.device_type());
   event->record(stream);
   return event;
@@ -67,7 +68,7 @@ Device Device::On(const Gpu& gpu, int threads, Numerics numerics) {
   context.setAllowTF32CuDNN(numerics.tf32);
   context.setAllowFP16ReductionCuBLAS(false);
   context.setAllowBF16ReductionCuBLAS(false);
-  // For a run to repeat bit for bit, no kernel may add with atomics or be chosen by timing.
+  // A run repeats bit for bit only if no kernel adds with atomics or is chosen by timing.
   context.setDeterministicAlgorithms(numerics.deterministic, /*warn_only=*/false);
   context.setDeterministicFillUninitializedMemory(false);
   context.setDeterministicCuDNN(numerics.deterministic);
@@ -117,7 +118,7 @@ at::Tensor Device::Zeros(at::IntArrayRef shape, at::ScalarType type) const {
   return at::zeros(shape, options(type));
 }
 
-at::Tensor Device::State(at::IntArrayRef shape, at::ScalarType type) const {
+at::Tensor Device::PersistentZeros(at::IntArrayRef shape, at::ScalarType type) const {
   const int64_t bytes = Product(shape) * static_cast<int64_t>(c10::elementSize(type));
   return gpu_ || bytes < kHugePageBytes ? Zeros(shape, type) : MappedZeros(shape, type);
 }
@@ -147,14 +148,14 @@ at::Tensor Device::Upload(std::vector<float> values) const {
   return Upload(Adopt(std::move(values)));
 }
 
-Marker Device::Stage(absl::FunctionRef<void()> upload) const {
+DeviceEvent Device::Stage(absl::FunctionRef<void()> upload) const {
   const c10::OptionalStreamGuard guard(copy_stream_);
   upload();
-  return gpu_ ? MarkerIn(*copy_stream_) : nullptr;
+  return gpu_ ? RecordEvent(*copy_stream_) : nullptr;
 }
 
-void Device::WaitFor(const Marker& marker) const {
-  if (marker) marker->block(*compute_stream_);
+void Device::WaitFor(const DeviceEvent& event) const {
+  if (event) event->block(*compute_stream_);
 }
 
 Download Device::StartDownload(const at::Tensor& tensor) const {
@@ -166,10 +167,10 @@ Download Device::StartCopy(const at::Tensor& tensor, at::Tensor& host) const {
   if (!host.defined() || host.sizes() != tensor.sizes() || host.dtype() != tensor.dtype()) {
     host.reset();
     host = gpu_ ? HostBuffer(tensor.sizes(), tensor.scalar_type())
-                : State(tensor.sizes(), tensor.scalar_type());
+                : PersistentZeros(tensor.sizes(), tensor.scalar_type());
   }
   host.copy_(tensor, /*non_blocking=*/true);
-  return {host, gpu_ ? MarkerIn(*compute_stream_) : nullptr};
+  return {host, gpu_ ? RecordEvent(*compute_stream_) : nullptr};
 }
 
 at::Tensor Own(at::Tensor tensor) {

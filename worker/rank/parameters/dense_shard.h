@@ -1,32 +1,34 @@
 #ifndef GRADMESH_WORKER_RANK_PARAMETERS_DENSE_SHARD_H_
 #define GRADMESH_WORKER_RANK_PARAMETERS_DENSE_SHARD_H_
 
-#include <span>
-
-#include "worker/rank/parameters/pieces.h"
 #include "worker/rank/parameters/shard.h"
 
 namespace gradmesh::rank {
 
-// A variable that the graph sees as a tensor, and that gets a dense gradient from autograd. This
-// class is a replica, whose gradient a Bucket sums, or a tensor-parallel shard.
+// A variable that the graph sees as a tensor, and that gets a dense gradient from autograd. By
+// itself this class is a data-parallel (DDP) replica or a tensor-parallel shard. Zero1Shard and
+// FsdpShard extend it.
 class DenseShard : public Shard {
  public:
-  // The graph sees it in `type`.
+  // The graph sees the variable in `type`. Under mixed precision that is a 16-bit copy of the
+  // master weights.
   DenseShard(const v1::Variable& variable, const v1::VariablePlan& layout,
              const RankContext& context, at::ScalarType type);
 
-  // The autograd leaf that stands for the variable. It holds values between Acquire and Release,
-  // which enclose each pass of a block that uses it. All ranks must call these together.
+  // Returns the autograd leaf that stands for the variable. It holds values only between Acquire
+  // and Release, which enclose each pass of a block that uses it. All ranks must call those
+  // together.
   const at::Tensor& leaf() const { return leaf_; }
-  // Says that Acquire will follow soon.
+  // Starts any communication that the next Acquire needs.
   virtual absl::Status Prefetch() { return absl::OkStatus(); }
   virtual absl::Status Acquire();
   void Release();
 
-  // Takes what one block has found. One that is not defined is zero.
+  // Accumulates the gradient from one block's backward pass. An undefined tensor counts as zero.
   virtual absl::Status AddGradient(at::Tensor gradient);
 
+  // A DDP gradient has already been summed by its GradientBucket. A split variable's gradient is
+  // all-reduced here, over the ranks that hold the same shard.
   absl::StatusOr<Gradient> TakeGradient() override;
 
  protected:
@@ -35,60 +37,15 @@ class DenseShard : public Shard {
   // Returns whether the leaf has just been given memory, which the caller must then fill.
   bool Allocate();
   void Accumulate(at::Tensor gradient);
+  static at::Tensor InFloat32(at::Tensor gradient);
 
  private:
-  friend class Bucket;
+  friend class GradientBucket;
 
   at::Tensor leaf_;
   bool is_copy_ = false;
   bool has_memory_ = true;
   at::Tensor gradient_;
-};
-
-// A replica of which each rank updates one part.
-class Zero1Shard final : public DenseShard {
- public:
-  using DenseShard::DenseShard;
-
-  absl::StatusOr<Gradient> TakeGradient() override;
-  Range trained_elements() const override {
-    return EvenShare(box().elements(), context().world().size(), context().rank());
-  }
-  bool counts_in_sums() const override { return true; }
-  absl::Status ShareUpdate() override;
-};
-
-// A split variable that is whole only while a block uses it.
-class FsdpShard final : public DenseShard {
- public:
-  FsdpShard(const v1::Variable& variable, const v1::VariablePlan& layout,
-            const RankContext& context, at::ScalarType type);
-  FsdpShard(const FsdpShard&) = delete;
-  FsdpShard& operator=(const FsdpShard&) = delete;
-  ~FsdpShard() override;
-
-  absl::Status Prefetch() override;
-  absl::Status Acquire() override;
-  absl::Status AddGradient(at::Tensor gradient) override;
-
- private:
-  const Pieces pieces_;
-  // Defined while the pieces are on their way into it.
-  at::Tensor arriving_;
-};
-
-// Sums the gradients of some replicas over all ranks, in one exchange.
-class Bucket {
- public:
-  // Moves the gradients into one buffer.
-  explicit Bucket(std::span<DenseShard* const> replicas);
-
-  // In the background, the sums are ready after Communicator::FinishStarted.
-  absl::Status Sum(const RankContext& context, bool in_background) const;
-
- private:
-  at::Tensor buffer_;
-  bool scattered_;
 };
 
 }  // namespace gradmesh::rank
