@@ -69,7 +69,7 @@ gradmesh_library(compiler
           compiler/frontend/data_checks.cc
           compiler/frontend/exported.cc
           compiler/ir/graph_builder.cc
-          compiler/ir/keyed_axes.cc
+          compiler/frontend/keyed_axes.cc
           compiler/layers/layer_list.cc
           compiler/layers/activations.cc
           compiler/layers/attention.cc

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "common/compiler/ir/keyed_axes.h"
+#include "common/compiler/frontend/keyed_axes.h"
 #include "common/job/class_key.h"
 #include "nlohmann/json.hpp"
 

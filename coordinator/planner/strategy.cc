@@ -87,7 +87,7 @@ bool MayBeTensorParallel(const v1::Mesh& mesh, const v1::Variable& variable,
 // Gives each variable of the plan its layout and its use.
 void ChooseVariables(const Strategy& strategy, const v1::Program& program, const Layouts& stated,
                      v1::Plan& plan) {
-  const std::vector<bool> is_table = FindTables(program);
+  const std::vector<bool> is_table = FindEmbeddingTables(program);
   const auto choose = [&](int v, const std::optional<v1::VariablePlan>& given,
                           bool may_be_parallel) {
     const v1::Variable& variable = program.variables(v);

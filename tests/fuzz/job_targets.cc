@@ -79,7 +79,7 @@ constexpr int kAsJson = 2;
 absl::Status CheckAnalyses(const v1::Program& program) {
   const v1::Graph& graph = program.graph();
   GM_RETURN_IF_ERROR(VerifyProgram(program));
-  GM_PROMISE(std::ssize(FindTables(program)) == program.variables_size());
+  GM_PROMISE(std::ssize(FindEmbeddingTables(program)) == program.variables_size());
   for (const v1::Variable& variable : program.variables()) GM_PROMISE(BytesOf(variable) > 0);
   for (const int id : FindDifferentiated(graph)) GM_PROMISE(id >= 0 && id < graph.values_size());
   for (const v1::Node* node : {FindBatchStatistics(graph), FindRowMixing(graph)}) {

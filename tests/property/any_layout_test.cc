@@ -19,7 +19,7 @@
 #include "worker/prepare/task.h"
 #include "worker/rank/checkpoint/weights_file.h"
 #include "worker/rank/feed/batch_reader.h"
-#include "worker/rank/parameters/pieces.h"
+#include "worker/rank/parameters/box_packer.h"
 #include "worker/rank/train/trainer.h"
 
 namespace gradmesh::rank {

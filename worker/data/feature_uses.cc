@@ -10,7 +10,7 @@
 #include "common/compiler/frontend/apply.h"
 #include "common/compiler/frontend/class_weights.h"
 #include "common/compiler/frontend/ignored_labels.h"
-#include "common/compiler/ir/keyed_axes.h"
+#include "common/compiler/frontend/keyed_axes.h"
 #include "common/job/reflection.h"
 
 namespace gradmesh::data {
@@ -131,7 +131,7 @@ void NoteProgram(const v1::JobSpec& spec, const v1::Graph& graph, FeatureUses& u
     if (!value.has_ignored_label()) continue;
     const bool is_label = spec.data().features().at(value.feature()).has_label();
     if (is_label) use.ignored_labels = {absl::StrCat(value.ignored_label())};
-    if (is_label || !IndexesTable(spec.model(), graph, value.feature())) {
+    if (is_label || !IndexesEmbeddingTable(spec.model(), graph, value.feature())) {
       use.ignored_id = value.ignored_label();
       use.pads_with_ignored_id = true;
     }

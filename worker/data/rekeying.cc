@@ -9,7 +9,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/checkpoint/trained_model.h"
-#include "common/compiler/ir/keyed_axes.h"
+#include "common/compiler/frontend/keyed_axes.h"
 #include "common/compiler/ir/variable_names.h"
 #include "common/job/class_key.h"
 #include "common/job/features.h"

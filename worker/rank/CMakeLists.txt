@@ -26,27 +26,27 @@ gradmesh_library(rank
           infer/text_generator.cc
           ops/aten.cc
           ops/axis_taps.cc
-          ops/batch_norm_operator.cc
+          ops/batch_norm_kernel.cc
           ops/bound_arguments.cc
           ops/deterministic_forms.cc
           ops/kernel_registry.cc
           ops/host_lstm.cc
-          ops/input_operators.cc
-          ops/layer_operators.cc
+          ops/utility_kernels.cc
+          ops/layer_kernels.cc
           ops/linear_map.cc
-          ops/loss_operators.cc
-          ops/parallel_operators.cc
-          ops/recurrent_operator.cc
-          ops/spatial_operators.cc
-          ops/table_operators.cc
+          ops/loss_kernels.cc
+          ops/tensor_parallel_kernels.cc
+          ops/recurrent_kernel.cc
+          ops/spatial_kernels.cc
+          ops/embedding_kernels.cc
           ops/widened.cc
           parameters/dense_shard.cc
           parameters/embedding_table.cc
           parameters/fsdp_shard.cc
           parameters/gradient_bucket.cc
-          parameters/pieces.cc
+          parameters/box_packer.cc
           parameters/regularization.cc
-          parameters/row_use.cc
+          parameters/lookup_index.cc
           parameters/shard.cc
           parameters/zero1_shard.cc
           rank_context.cc

@@ -15,7 +15,7 @@ namespace {
 
 bool Predicts(const v1::JobSpec& spec) { return spec.apply().task() == "predict"; }
 
-std::set<std::string> FeaturesNeededFor(const v1::Graph& graph, const Wanted& wanted) {
+std::set<std::string> FeaturesNeededFor(const v1::Graph& graph, const RequestedValues& wanted) {
   std::vector<int> values = wanted.values;
   const std::vector<bool> needed = NodesNeededFor(graph, wanted);
   for (int n = 0; n < graph.nodes_size(); ++n) {
@@ -68,7 +68,7 @@ std::string OutputOf(const v1::LossSpec& loss, const v1::Graph& graph) {
 }
 
 std::set<std::string> FeaturesOfOutputs(const v1::Graph& graph) {
-  Wanted outputs;
+  RequestedValues outputs;
   for (const auto& [name, value] : graph.outputs()) outputs.values.push_back(value);
   return FeaturesNeededFor(graph, outputs);
 }

@@ -16,7 +16,8 @@ std::optional<int64_t> IgnoredByModule(const v1::Graph& graph, const std::string
 
 }  // namespace
 
-bool IndexesTable(const v1::ModelSpec& model, const v1::Graph& graph, const std::string& feature) {
+bool IndexesEmbeddingTable(const v1::ModelSpec& model, const v1::Graph& graph,
+                           const std::string& feature) {
   const auto reads = [&](const v1::Layer& layer) {
     return std::ranges::count(layer.inputs(), feature) > 0;
   };
@@ -40,7 +41,7 @@ void PadLabelsWithIgnored(const v1::JobSpec& spec, const v1::Graph& graph, v1::D
     for (const v1::LossSpec& loss : spec.losses()) {
       if (loss.label() == name && loss.has_ignore_class()) ignored = loss.ignore_class();
     }
-    if (ignored && !IndexesTable(spec.model(), graph, name)) {
+    if (ignored && !IndexesEmbeddingTable(spec.model(), graph, name)) {
       feature.mutable_id()->set_pad_value(*ignored);
     }
   }

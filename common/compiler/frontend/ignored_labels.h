@@ -14,7 +14,8 @@ namespace gradmesh {
 
 // Returns whether a layer reads the feature, or the graph looks it up in an embedding table. Such
 // labels must be padded with a valid id, whatever their loss ignores.
-bool IndexesTable(const v1::ModelSpec& model, const v1::Graph& graph, const std::string& feature);
+bool IndexesEmbeddingTable(const v1::ModelSpec& model, const v1::Graph& graph,
+                           const std::string& feature);
 
 // Returns the prepared value that marks a label as ignored by this loss: its `ignore_class`, or
 // else the index that the exported module's own loss ignores in the same feature.

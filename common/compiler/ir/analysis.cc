@@ -24,7 +24,7 @@ std::vector<int> InputsInMode(const v1::Node& node, bool in_training) {
   return {ops::ArgumentOf(node, in_training ? "training" : "evaluation").value()};
 }
 
-const v1::Node* FindNeeded(const v1::Graph& graph, const Wanted& wanted,
+const v1::Node* FindNeeded(const v1::Graph& graph, const RequestedValues& wanted,
                            bool (*matches)(const v1::Node&)) {
   const std::vector<bool> needed = NodesNeededFor(graph, wanted);
   for (int n = 0; n < graph.nodes_size(); ++n) {
@@ -68,7 +68,7 @@ std::vector<int> VariableOfValues(const v1::Program& program) {
   return variables;
 }
 
-Wanted TrainingResults(const v1::Graph& graph) {
+RequestedValues TrainingResults(const v1::Graph& graph) {
   std::vector<int> results = DivisorResults(graph).values;
   for (const v1::Objective& objective : graph.objectives()) {
     results.push_back(objective.losses());
@@ -78,7 +78,7 @@ Wanted TrainingResults(const v1::Graph& graph) {
   return {std::move(results)};
 }
 
-Wanted DivisorResults(const v1::Graph& graph) {
+RequestedValues DivisorResults(const v1::Graph& graph) {
   std::vector<int> results;
   for (const v1::Objective& objective : graph.objectives()) {
     if (objective.has_counted()) results.push_back(objective.counted());
@@ -86,7 +86,7 @@ Wanted DivisorResults(const v1::Graph& graph) {
   return {std::move(results)};
 }
 
-Wanted EvaluationResults(const v1::Graph& graph) {
+RequestedValues EvaluationResults(const v1::Graph& graph) {
   std::vector<int> results;
   for (const v1::Objective& objective : graph.objectives()) {
     results.push_back(objective.losses());
@@ -100,7 +100,7 @@ Wanted EvaluationResults(const v1::Graph& graph) {
   return {std::move(results), /*in_training=*/false};
 }
 
-std::vector<bool> NodesNeededFor(const v1::Graph& graph, const Wanted& wanted) {
+std::vector<bool> NodesNeededFor(const v1::Graph& graph, const RequestedValues& wanted) {
   std::vector<bool> is_read(graph.values_size());
   for (const int value : wanted.values) is_read[value] = true;
   std::vector<bool> needed(graph.nodes_size());
@@ -125,7 +125,7 @@ const v1::Node* FindRowMixing(const v1::Graph& graph) {
   return in_training != nullptr ? in_training : FindRowMixing(graph, EvaluationResults(graph));
 }
 
-const v1::Node* FindRowMixing(const v1::Graph& graph, const Wanted& wanted) {
+const v1::Node* FindRowMixing(const v1::Graph& graph, const RequestedValues& wanted) {
   return FindNeeded(graph, wanted, [](const v1::Node& node) { return node.mixes_rows(); });
 }
 
@@ -163,7 +163,7 @@ std::multimap<std::string, int> FindLookups(const v1::Graph& graph) {
   return lookups;
 }
 
-std::vector<bool> FindTables(const v1::Program& program) {
+std::vector<bool> FindEmbeddingTables(const v1::Program& program) {
   const std::vector<int> variable_of = VariableOfValues(program);
   std::vector<bool> by_rows(program.variables_size());
   std::vector<bool> whole(program.variables_size());

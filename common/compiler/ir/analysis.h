@@ -31,19 +31,19 @@ std::vector<int> VariableOfValues(const v1::Program& program);
 
 // Lists the values that one run of the graph must compute. The mode matters because some nodes read
 // different inputs in training and in evaluation.
-struct Wanted {
+struct RequestedValues {
   std::vector<int> values;
   bool in_training = true;
 };
 
 // These return the values that a training step needs, those among them that give the divisors of
 // its losses, and the values that an evaluation needs.
-Wanted TrainingResults(const v1::Graph& graph);
-Wanted DivisorResults(const v1::Graph& graph);
-Wanted EvaluationResults(const v1::Graph& graph);
+RequestedValues TrainingResults(const v1::Graph& graph);
+RequestedValues DivisorResults(const v1::Graph& graph);
+RequestedValues EvaluationResults(const v1::Graph& graph);
 
 // Returns, for each node, whether one of the requested values depends on it.
-std::vector<bool> NodesNeededFor(const v1::Graph& graph, const Wanted& wanted);
+std::vector<bool> NodesNeededFor(const v1::Graph& graph, const RequestedValues& wanted);
 
 // Returns a node, such as a batch norm, that takes statistics over the batch in training, or null.
 // Such a node needs all rows at the same time, though they may be on several ranks.
@@ -51,7 +51,7 @@ const v1::Node* FindBatchStatistics(const v1::Graph& graph);
 // Returns a node that needs the whole batch on one rank (see Node.mixes_rows), or null. The first
 // form searches the nodes that training or evaluation runs.
 const v1::Node* FindRowMixing(const v1::Graph& graph);
-const v1::Node* FindRowMixing(const v1::Graph& graph, const Wanted& wanted);
+const v1::Node* FindRowMixing(const v1::Graph& graph, const RequestedValues& wanted);
 
 // Returns the values that the backward pass reaches from the training losses.
 std::set<int> FindDifferentiated(const v1::Graph& graph);
@@ -61,7 +61,7 @@ std::multimap<std::string, int> FindLookups(const v1::Graph& graph);
 
 // Returns, for each variable, whether it is an embedding table: a float32 variable that is used,
 // and that only lookups read. Its gradient can therefore stay sparse.
-std::vector<bool> FindTables(const v1::Program& program);
+std::vector<bool> FindEmbeddingTables(const v1::Program& program);
 
 bool IsFloat(v1::DataType type);
 int64_t ElementBytes(v1::DataType type);

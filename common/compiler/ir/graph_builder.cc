@@ -6,7 +6,7 @@
 #include "absl/log/absl_check.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "common/compiler/frontend/known_sizes.h"
+#include "common/compiler/ir/known_sizes.h"
 #include "common/compiler/ir/sizes.h"
 #include "common/compiler/ops/registry.h"
 

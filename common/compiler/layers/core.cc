@@ -4,7 +4,7 @@
 
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "common/compiler/frontend/known_sizes.h"
+#include "common/compiler/ir/known_sizes.h"
 #include "common/compiler/layers/activations.h"
 #include "common/compiler/layers/layers.h"
 #include "common/compiler/layers/padding.h"

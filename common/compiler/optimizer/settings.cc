@@ -130,7 +130,7 @@ double WeightDecay(const v1::OptimizerSpec& optimizer, const v1::Variable& varia
   return NumberIn(KindOptions(optimizer), "weight_decay");
 }
 
-bool RestsWithoutGradient(const v1::OptimizerSpec& optimizer) {
+bool IsNoOpOnZeroGradient(const v1::OptimizerSpec& optimizer) {
   return optimizer.has_adagrad() || (optimizer.has_sgd() && optimizer.sgd().momentum() == 0);
 }
 

@@ -51,7 +51,7 @@ double WeightDecay(const v1::OptimizerSpec& optimizer, const v1::Variable& varia
 // Returns whether, apart from weight decay, a zero gradient leaves a weight and its optimizer state
 // unchanged. If so, an exact update of an embedding table can skip the rows that a batch does not
 // touch.
-bool RestsWithoutGradient(const v1::OptimizerSpec& optimizer);
+bool IsNoOpOnZeroGradient(const v1::OptimizerSpec& optimizer);
 
 // Returns the learning rate of a step, with warm-up and decay applied. Steps count from 1.
 double LearningRateAt(const v1::OptimizerSpec& optimizer, int64_t step);

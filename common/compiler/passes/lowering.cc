@@ -10,7 +10,7 @@ namespace gradmesh {
 namespace {
 
 std::vector<Block> CutIntoBlocks(const v1::Graph& graph, const v1::Plan& plan,
-                                 const Wanted& wanted) {
+                                 const RequestedValues& wanted) {
   const std::vector<bool> needed = NodesNeededFor(graph, wanted);
   std::set<int> starts(plan.block_starts().begin(), plan.block_starts().end());
   std::vector<Block> blocks(1);
@@ -98,7 +98,8 @@ v1::Program Specialize(const v1::Program& program, const v1::Plan& plan,
   return InPrecision(ApplyTensorParallelism(program, plan).program, ComputeType(train));
 }
 
-std::vector<Block> Lower(const v1::Program& program, const v1::Plan& plan, const Wanted& wanted) {
+std::vector<Block> Lower(const v1::Program& program, const v1::Plan& plan,
+                         const RequestedValues& wanted) {
   std::vector<Block> blocks = CutIntoBlocks(program.graph(), plan, wanted);
   ConnectBlocks(program, plan, wanted.values, blocks);
   FillBuckets(program, plan, blocks);

@@ -43,7 +43,8 @@ v1::Program Specialize(const v1::Program& program, const v1::Plan& plan,
 
 // Cuts the result of Specialize into at least one block. Leaves out the nodes that the wanted
 // values do not depend on.
-std::vector<Block> Lower(const v1::Program& program, const v1::Plan& plan, const Wanted& wanted);
+std::vector<Block> Lower(const v1::Program& program, const v1::Plan& plan,
+                         const RequestedValues& wanted);
 
 }  // namespace gradmesh
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <cmath>
 
-#include "common/compiler/frontend/known_sizes.h"
+#include "common/compiler/ir/known_sizes.h"
 #include "worker/data/features/extremes.h"
 #include "worker/data/features/row_shapes.h"
 #include "worker/data/features/statistics.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/base/random.h"
-#include "common/compiler/frontend/known_sizes.h"
+#include "common/compiler/ir/known_sizes.h"
 
 namespace gradmesh::data {
 

@@ -13,7 +13,7 @@
 #include "common/storage/safetensors.h"
 #include "common/storage/weight_files.h"
 #include "worker/data/rekeying.h"
-#include "worker/rank/parameters/pieces.h"
+#include "worker/rank/parameters/box_packer.h"
 
 namespace gradmesh::rank {
 namespace {

@@ -25,7 +25,7 @@ MetricInputs MetricInputsOf(const v1::Objective& objective, const Tape& tape) {
 absl::Status MetricAccumulator::Add(const Tape& tape) {
   size_t next = 0;
   const auto add = [&](const at::Tensor& sums) {
-    if (tape.pass.batch.is_filler()) sums.zero_();
+    if (tape.pass.batch.is_dummy()) sums.zero_();
     if (next == sums_.size()) {
       sums_.push_back(sums);
     } else {
@@ -44,7 +44,7 @@ absl::Status MetricAccumulator::Add(const Tape& tape) {
       }
       auto& [ranked_metric, ranking] = rankings_[next];
       ranked_metric = &metric;
-      if (!tape.pass.batch.is_filler()) GM_RETURN_IF_ERROR(ranking.Add(context_, inputs));
+      if (!tape.pass.batch.is_dummy()) GM_RETURN_IF_ERROR(ranking.Add(context_, inputs));
       add(context_.device().Zeros({1}, at::kDouble));
     }
   }

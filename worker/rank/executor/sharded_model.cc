@@ -232,7 +232,7 @@ absl::Status ShardedModel::BackwardBlock(const Block& block, const Block* next,
   // A gradient from a dummy batch alone should be zero, but would be NaN if zero met an infinity on
   // the way. It is therefore discarded.
   const auto has_real_rows = [&](const Shard* shard) {
-    return !batch.is_filler() || (batch.group.size() > 0 && see_group_rows_.contains(shard));
+    return !batch.is_dummy() || (batch.group.size() > 0 && see_group_rows_.contains(shard));
   };
   for (const int value : trained) {
     at::Tensor gradient = *each++;

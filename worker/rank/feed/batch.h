@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "gradmesh/v1/data.pb.h"
-#include "worker/rank/parameters/row_use.h"
+#include "worker/rank/parameters/lookup_index.h"
 
 namespace gradmesh::rank {
 
@@ -15,7 +15,7 @@ struct Feed {
   // `tensor` is undefined for a sparse feature.
   at::Tensor tensor;
   // This is set for a sparse feature, and for ids that are looked up in an embedding table.
-  std::shared_ptr<const RowUse> row_use;
+  std::shared_ptr<const LookupIndex> lookup_index;
   // If the graph asks for it, this is a BOOL mask [rows, positions] that is false for padding.
   at::Tensor real_positions;
 };
@@ -25,8 +25,8 @@ struct Batch {
   // A rank with no rows runs a dummy batch, a copy of one real row, because not every operator
   // takes zero rows. That row must enter no loss, gradient, metric or set of touched embedding
   // rows.
-  bool is_filler() const { return share.size() == 0; }
-  int64_t tensor_rows() const { return is_filler() ? 1 : share.size(); }
+  bool is_dummy() const { return share.size() == 0; }
+  int64_t tensor_rows() const { return is_dummy() ? 1 : share.size(); }
 
   // `global_rows` counts the rows of the whole step, and `share` is this rank's range of them.
   int64_t global_rows = 0;

@@ -15,10 +15,9 @@
 namespace gradmesh::rank {
 namespace {
 
-bool IsArgument(const v1::Graph& graph, int value, std::string_view op, int position) {
+bool IsArgument(const v1::Graph& graph, int value, std::string_view op, std::string_view name) {
   return std::ranges::any_of(graph.nodes(), [&](const v1::Node& node) {
-    return node.op() == op && node.arguments_size() > position &&
-           node.arguments(position).value() == value;
+    return ops::Is(node, {op}) && ops::ArgumentOf(node, name).value() == value;
   });
 }
 
@@ -64,9 +63,10 @@ absl::StatusOr<BatchReader> BatchReader::Open(FileSystem& files, const v1::Task&
   for (int id = 0; id < graph.values_size(); ++id) {
     const v1::Value& value = graph.values(id);
     if (!value.has_feature()) continue;
-    Input& input = reader.inputs_.emplace_back(Input{
-        value.feature(), id, ToScalarType(value.type()), value.shape_size(),
-        IsArgument(graph, id, ops::kLookup, 1), IsArgument(graph, id, ops::kRealPositions, 0)});
+    Input& input = reader.inputs_.emplace_back(
+        Input{value.feature(), id, ToScalarType(value.type()), value.shape_size(),
+              IsArgument(graph, id, "gradmesh.lookup", "ids"),
+              IsArgument(graph, id, "gradmesh.real_positions", "feature")});
     if (!summary.features().contains(value.feature())) continue;
     GM_ASSIGN_OR_RETURN(input.column,
                         data::Column::Open(files, spec.data(), summary, value.feature(), split));
@@ -95,7 +95,7 @@ std::vector<Batch> BatchReader::ReadPadded(int64_t count, RowFinder rows_at) con
   std::vector<Batch> batches;
   for (const Range micro_batch : MicroBatchesOf(context_->plan(), {0, count})) {
     Batch& batch = batches.emplace_back(ShareOf(context_->plan(), context_->rank(), micro_batch));
-    Stage(count, rows_at(batch.is_filler() ? Range{0, 1} : batch.share), global_rows, batch);
+    Stage(count, rows_at(batch.is_dummy() ? Range{0, 1} : batch.share), global_rows, batch);
   }
   return batches;
 }
@@ -119,7 +119,7 @@ std::vector<Batch> BatchReader::ReadByLengths(std::vector<int64_t> rows) const {
   const auto add = [&](const v1::Plan& plan, int rank, Range micro_batch) {
     Batch& batch = batches.emplace_back(ShareOf(plan, rank, micro_batch));
     const std::vector<int64_t> own =
-        batch.is_filler() ? std::vector{rows[micro_batch.begin]} : PartOf(rows, batch.share);
+        batch.is_dummy() ? std::vector{rows[micro_batch.begin]} : PartOf(rows, batch.share);
     Stage(count, own, own, batch);
   };
   const int size = ranks_with_equal_lengths_;
@@ -214,8 +214,8 @@ Feed BatchReader::ReadFeed(const Input& input, std::span<const int64_t> rows,
   const Device& device = context_->device();
   const v1::FeatureSummary::Form form = input.column->summary().form();
   if (form == v1::FeatureSummary::SPARSE) {
-    return {.row_use =
-                std::make_shared<RowUse>(RowUse::Product(device, input.column->ReadSparse(rows)))};
+    return {.lookup_index = std::make_shared<LookupIndex>(
+                LookupIndex::Product(device, input.column->ReadSparse(rows)))};
   }
   std::vector<int64_t> shape = input.column->RowShape(global_rows);
   const int64_t row_elements = Product(shape);
@@ -241,8 +241,8 @@ Feed BatchReader::Upload(const Input& input, const at::Tensor& host) const {
   const Device& device = context_->device();
   Feed feed = {device.Upload(host.to(input.type))};
   if (input.is_looked_up && host.scalar_type() == at::kLong) {
-    feed.row_use = std::make_shared<RowUse>(
-        RowUse::Lookup(device, {DataOf<int64_t>(host), static_cast<size_t>(host.numel())}));
+    feed.lookup_index = std::make_shared<LookupIndex>(
+        LookupIndex::Lookup(device, {DataOf<int64_t>(host), static_cast<size_t>(host.numel())}));
   }
   return feed;
 }

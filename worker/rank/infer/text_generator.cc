@@ -46,7 +46,7 @@ absl::StatusOr<std::vector<std::vector<int64_t>>> TextGenerator::Generate(Batch&
     unfinished = 0;
     for (int64_t row = 0; row < rows; ++row) {
       if (!has_ended(texts[row])) texts[row].push_back(DataOf<int64_t>(best)[row]);
-      unfinished += has_ended(texts[row]) || batch.is_filler() ? 0 : 1;
+      unfinished += has_ended(texts[row]) || batch.is_dummy() ? 0 : 1;
     }
     GM_RETURN_IF_ERROR(inference_.context.host_world().AllReduce(
         {}, &unfinished, 1, comm::Type::kInt64, comm::Reduction::kSum));

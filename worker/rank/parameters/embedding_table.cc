@@ -34,7 +34,8 @@ absl::StatusOr<std::vector<Range>> ExchangeIds(comm::Communicator& group,
 
 }  // namespace
 
-absl::StatusOr<EmbeddingTable::Lookup> EmbeddingTable::Read(std::shared_ptr<const RowUse> index) {
+absl::StatusOr<EmbeddingTable::Lookup> EmbeddingTable::Read(
+    std::shared_ptr<const LookupIndex> index) {
   const Device& device = context().device();
   Lookup lookup = {std::move(index)};
   if (shard_group().size() == 1) {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "worker/kernels/cpu/deferred_steps.h"
-#include "worker/rank/parameters/pieces.h"
-#include "worker/rank/parameters/row_use.h"
+#include "worker/rank/parameters/box_packer.h"
+#include "worker/rank/parameters/lookup_index.h"
 #include "worker/rank/parameters/shard.h"
 
 namespace gradmesh::rank {
@@ -20,7 +20,7 @@ class EmbeddingTable final : public Shard {
  public:
   // The result of one Read, with the routing that its gradient takes back.
   struct Lookup {
-    std::shared_ptr<const RowUse> index;
+    std::shared_ptr<const LookupIndex> index;
     at::Tensor result;
     // `fetched` says which part of our distinct rows each rank of the shard group holds. It is
     // unset if the table is not sharded.
@@ -37,7 +37,7 @@ class EmbeddingTable final : public Shard {
   // date.
   kernels::DeferredSteps& DeferSteps() { return deferred_.emplace(box().shape[0]); }
 
-  absl::StatusOr<Lookup> Read(std::shared_ptr<const RowUse> index);
+  absl::StatusOr<Lookup> Read(std::shared_ptr<const LookupIndex> index);
 
   // Sends the gradient of a lookup's result to the ranks that own the rows. The row `frozen_row`
   // (PyTorch's padding_idx, or -1) gets no gradient.

@@ -1,8 +1,8 @@
 #ifndef GRADMESH_WORKER_RANK_PARAMETERS_FSDP_SHARD_H_
 #define GRADMESH_WORKER_RANK_PARAMETERS_FSDP_SHARD_H_
 
+#include "worker/rank/parameters/box_packer.h"
 #include "worker/rank/parameters/dense_shard.h"
-#include "worker/rank/parameters/pieces.h"
 
 namespace gradmesh::rank {
 

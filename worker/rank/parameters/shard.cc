@@ -3,7 +3,7 @@
 #include "ATen/ops/empty.h"
 #include "ATen/ops/linalg_qr.h"
 #include "common/base/random.h"
-#include "worker/rank/parameters/pieces.h"
+#include "worker/rank/parameters/box_packer.h"
 
 namespace gradmesh::rank {
 namespace {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "common/base/status.h"
-#include "worker/rank/parameters/pieces.h"
+#include "worker/rank/parameters/box_packer.h"
 
 namespace gradmesh::rank {
 

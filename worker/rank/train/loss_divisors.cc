@@ -16,7 +16,7 @@ absl::StatusOr<LossDivisors> LossDivisors::Find(ShardedModel& model, const RankC
   divisors.counted_ = context.device().Zeros({objectives.size()}, at::kDouble);
   for (const Batch& batch : batches) {
     GM_ASSIGN_OR_RETURN(const Tape tape, model.ForwardForDivisors(batch, random_key));
-    for (int i = 0; i < objectives.size() && !batch.is_filler(); ++i) {
+    for (int i = 0; i < objectives.size() && !batch.is_dummy(); ++i) {
       if (objectives[i].has_counted()) {
         divisors.counted_[i].add_(tape.At(objectives[i].counted()).sum(at::kDouble));
       }
@@ -37,7 +37,7 @@ Gradients LossDivisors::LossGradients(const Tape& tape, double scale) const {
                               ? 1
                               : losses.numel() * batch.global_rows / batch.tensor_rows();
     at::Tensor gradient =
-        losses.new_full(losses.sizes(), batch.is_filler() ? 0 : scale * objective.weight() / count);
+        losses.new_full(losses.sizes(), batch.is_dummy() ? 0 : scale * objective.weight() / count);
     if (is_counted) gradient.mul_(counted_[i].reciprocal().masked_fill(counted_[i] == 0, 0));
     if (objective.has_sample_weight()) gradient.mul_(tape.At(objective.sample_weight()));
     const auto [entry, is_new] = gradients.try_emplace(objective.losses(), gradient);

@@ -142,7 +142,7 @@ double Optimizer::LearningRate(int64_t update) const { return LearningRateAt(spe
 bool Optimizer::SkipsUntouchedRows(const Entry& entry) const {
   const v1::OptimizerSpec& own = groups_[entry.group];
   return own.sparse_updates() == "lazy" ||
-         (RestsWithoutGradient(own) && !IsPenalized(entry.shard->variable()) &&
+         (IsNoOpOnZeroGradient(own) && !IsPenalized(entry.shard->variable()) &&
           entry.weight_decay == 0);
 }
 

@@ -20,6 +20,7 @@ own, with symbolic shapes. Its "variables" are the module's parameters and buffe
     variables: Collects the parameters and buffers.
     losses, labels: Remove a loss's final mean, and find its `ignore_index`.
     rows, row_rules: Track the batch dimension, and mark the operators that mix rows.
+    registry: Reads the definitions of the operators that a Program may use.
     program: Writes the graph as a Program.
 
 3. Check the Program against the eager module.

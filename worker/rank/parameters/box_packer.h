@@ -1,5 +1,5 @@
-#ifndef GRADMESH_WORKER_RANK_PARAMETERS_PIECES_H_
-#define GRADMESH_WORKER_RANK_PARAMETERS_PIECES_H_
+#ifndef GRADMESH_WORKER_RANK_PARAMETERS_BOX_PACKER_H_
+#define GRADMESH_WORKER_RANK_PARAMETERS_BOX_PACKER_H_
 
 #include <span>
 #include <vector>
@@ -42,4 +42,4 @@ std::vector<Range> Consecutive(std::span<const int64_t> sizes);
 
 }  // namespace gradmesh::rank
 
-#endif  // GRADMESH_WORKER_RANK_PARAMETERS_PIECES_H_
+#endif  // GRADMESH_WORKER_RANK_PARAMETERS_BOX_PACKER_H_

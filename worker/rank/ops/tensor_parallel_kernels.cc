@@ -5,7 +5,7 @@
 #include "ATen/ops/constant_pad_nd.h"
 #include "worker/rank/ops/kernel_registry.h"
 #include "worker/rank/ops/linear_map.h"
-#include "worker/rank/parameters/pieces.h"
+#include "worker/rank/parameters/box_packer.h"
 
 namespace gradmesh::rank {
 namespace {

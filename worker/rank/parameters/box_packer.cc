@@ -1,4 +1,4 @@
-#include "worker/rank/parameters/pieces.h"
+#include "worker/rank/parameters/box_packer.h"
 
 namespace gradmesh::rank {
 

@@ -14,9 +14,10 @@ namespace {
 
 // Reads rows and makes them an autograd leaf. `shape` is the result's, without the table's width.
 absl::StatusOr<at::Tensor> ReadTable(Pass& pass, const Device& device, EmbeddingTable& table,
-                                     std::shared_ptr<const RowUse> use, std::vector<int64_t> shape,
-                                     int64_t frozen_row, bool is_filler) {
-  if (is_filler) use = std::make_shared<RowUse>(RowUse::Lookup(device, {}));
+                                     std::shared_ptr<const LookupIndex> use,
+                                     std::vector<int64_t> shape, int64_t frozen_row,
+                                     bool is_dummy) {
+  if (is_dummy) use = std::make_shared<LookupIndex>(LookupIndex::Lookup(device, {}));
   const int64_t rows = table.variable().shape(0);
   if (!use->distinct.empty() && (use->distinct.front() < 0 || use->distinct.back() >= rows)) {
     return BadInput(
@@ -29,8 +30,9 @@ absl::StatusOr<at::Tensor> ReadTable(Pass& pass, const Device& device, Embedding
   if (at::GradMode::is_enabled() && table.variable().trainable()) {
     pass.table_leaves.push_back({&table, std::move(lookup), leaf.requires_grad_(), frozen_row});
   }
-  // A filler's zeros depend on its empty leaf, so that backward takes the same path on all ranks.
-  return is_filler ? device.Zeros(shape) + leaf.sum() : leaf.view(shape);
+  // A dummy batch's zeros depend on its empty leaf, so that backward takes the same path on all
+  // ranks.
+  return is_dummy ? device.Zeros(shape) + leaf.sum() : leaf.view(shape);
 }
 
 class LookupKernel {
@@ -47,8 +49,8 @@ class LookupKernel {
 
     const Device& device = context_.device();
     const auto feed = pass.batch.feeds.find(ids_value_);
-    std::shared_ptr<const RowUse> use =
-        feed == pass.batch.feeds.end() ? nullptr : feed->second.row_use;
+    std::shared_ptr<const LookupIndex> use =
+        feed == pass.batch.feeds.end() ? nullptr : feed->second.lookup_index;
     // Training ids are checked before the first step, so an id beyond the table is one that
     // training has never seen. It gets zeros.
     at::Tensor known = ids;
@@ -62,13 +64,13 @@ class LookupKernel {
     if (use == nullptr) {
       // Ids that the model computes are the only values for which the host waits during a step.
       GM_ASSIGN_OR_RETURN(const at::Tensor host, context_.ToHost(known.to(at::kLong).contiguous()));
-      use = std::make_shared<RowUse>(
-          RowUse::Lookup(device, {DataOf<int64_t>(host), static_cast<size_t>(host.numel())}));
+      use = std::make_shared<LookupIndex>(
+          LookupIndex::Lookup(device, {DataOf<int64_t>(host), static_cast<size_t>(host.numel())}));
     }
     // Ids that have no rows, such as positions, are real on every rank.
     GM_ASSIGN_OR_RETURN(const at::Tensor rows,
                         ReadTable(pass, device, *table_, std::move(use), ids.sizes().vec(),
-                                  frozen_row, ids_have_rows_ && pass.batch.is_filler()));
+                                  frozen_row, ids_have_rows_ && pass.batch.is_dummy()));
     return is_unseen.defined() ? rows.masked_fill(is_unseen.unsqueeze(-1), 0) : rows;
   }
 
@@ -90,10 +92,10 @@ class SparseMatmulKernel {
   // A sparse feature is not in the frame. The batch has its index instead.
   absl::StatusOr<at::Tensor> operator()(Pass& pass, const c10::IValue& table,
                                         const c10::IValue& /*ids*/) const {
-    const std::shared_ptr<const RowUse>& use = pass.batch.feeds.at(ids_value_).row_use;
+    const std::shared_ptr<const LookupIndex>& use = pass.batch.feeds.at(ids_value_).lookup_index;
     if (table_ != nullptr) {
       return ReadTable(pass, device_, *table_, use, {pass.batch.tensor_rows()}, /*frozen_row=*/-1,
-                       pass.batch.is_filler());
+                       pass.batch.is_dummy());
     }
     const RowSums& sums = use->from_table;
     return std::get<0>(at::embedding_bag(table.toTensor(), sums.rows, sums.offsets,

@@ -1,5 +1,5 @@
-#ifndef GRADMESH_COMMON_COMPILER_FRONTEND_KNOWN_SIZES_H_
-#define GRADMESH_COMMON_COMPILER_FRONTEND_KNOWN_SIZES_H_
+#ifndef GRADMESH_COMMON_COMPILER_IR_KNOWN_SIZES_H_
+#define GRADMESH_COMMON_COMPILER_IR_KNOWN_SIZES_H_
 
 #include <algorithm>
 #include <cstdint>
@@ -23,4 +23,4 @@ inline int64_t LongestKnownRow(const v1::FeatureSummary& lists) {
 
 }  // namespace gradmesh
 
-#endif  // GRADMESH_COMMON_COMPILER_FRONTEND_KNOWN_SIZES_H_
+#endif  // GRADMESH_COMMON_COMPILER_IR_KNOWN_SIZES_H_

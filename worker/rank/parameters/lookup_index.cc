@@ -1,4 +1,4 @@
-#include "worker/rank/parameters/row_use.h"
+#include "worker/rank/parameters/lookup_index.h"
 
 #include <algorithm>
 
@@ -22,7 +22,7 @@ at::Tensor RowSums::Of(const Device& device, const at::Tensor& matrix) const {
   return out;
 }
 
-RowUse RowUse::Lookup(const Device& device, std::span<const int64_t> ids) {
+LookupIndex LookupIndex::Lookup(const Device& device, std::span<const int64_t> ids) {
   kernels::IdIndex index = kernels::IdIndex::Of(ids);
   return {.distinct = std::move(index.distinct),
           .from_table = {device.Upload(std::vector(ids.begin(), ids.end()))},
@@ -31,7 +31,7 @@ RowUse RowUse::Lookup(const Device& device, std::span<const int64_t> ids) {
                           device.Upload(std::move(index.offsets))}};
 }
 
-RowUse RowUse::Product(const Device& device, data::SparseRows matrix) {
+LookupIndex LookupIndex::Product(const Device& device, data::SparseRows matrix) {
   kernels::IdIndex index = kernels::IdIndex::Of(matrix.indices);
   std::vector<int64_t> row_of_entry(matrix.indices.size());
   for (int64_t row = 0; row + 1 < std::ssize(matrix.offsets); ++row) {

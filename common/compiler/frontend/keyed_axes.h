@@ -1,5 +1,5 @@
-#ifndef GRADMESH_COMMON_COMPILER_IR_KEYED_AXES_H_
-#define GRADMESH_COMMON_COMPILER_IR_KEYED_AXES_H_
+#ifndef GRADMESH_COMMON_COMPILER_FRONTEND_KEYED_AXES_H_
+#define GRADMESH_COMMON_COMPILER_FRONTEND_KEYED_AXES_H_
 
 #include <cstdint>
 #include <map>
@@ -44,4 +44,4 @@ KeyedAxes FindKeyedAxes(const v1::JobSpec& spec, const v1::Graph& graph);
 
 }  // namespace gradmesh
 
-#endif  // GRADMESH_COMMON_COMPILER_IR_KEYED_AXES_H_
+#endif  // GRADMESH_COMMON_COMPILER_FRONTEND_KEYED_AXES_H_

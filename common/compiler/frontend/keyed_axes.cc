@@ -1,4 +1,4 @@
-#include "common/compiler/ir/keyed_axes.h"
+#include "common/compiler/frontend/keyed_axes.h"
 
 #include <algorithm>
 #include <set>

@@ -1,5 +1,5 @@
-#ifndef GRADMESH_WORKER_RANK_PARAMETERS_ROW_USE_H_
-#define GRADMESH_WORKER_RANK_PARAMETERS_ROW_USE_H_
+#ifndef GRADMESH_WORKER_RANK_PARAMETERS_LOOKUP_INDEX_H_
+#define GRADMESH_WORKER_RANK_PARAMETERS_LOOKUP_INDEX_H_
 
 #include <cstdint>
 #include <span>
@@ -22,12 +22,12 @@ struct RowSums {
 
 // Says which rows of an embedding table a batch reads, and how they make up the result. It does not
 // depend on the table's values, so for ids from the data it is built ahead of the step.
-struct RowUse {
+struct LookupIndex {
   // Builds the index of a lookup, whose result has one row for each id.
-  static RowUse Lookup(const Device& device, std::span<const int64_t> ids);
+  static LookupIndex Lookup(const Device& device, std::span<const int64_t> ids);
   // Builds the index of a sparse matrix times the table, whose result has one weighted sum for each
   // row of `matrix`.
-  static RowUse Product(const Device& device, data::SparseRows matrix);
+  static LookupIndex Product(const Device& device, data::SparseRows matrix);
 
   // The distinct ids ascend, and stay on the host.
   std::vector<int64_t> distinct;
@@ -40,4 +40,4 @@ struct RowUse {
 
 }  // namespace gradmesh::rank
 
-#endif  // GRADMESH_WORKER_RANK_PARAMETERS_ROW_USE_H_
+#endif  // GRADMESH_WORKER_RANK_PARAMETERS_LOOKUP_INDEX_H_
