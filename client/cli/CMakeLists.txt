@@ -1,30 +1,32 @@
+# commands/ may include all the other folders. display/ may include rpc/, and both rpc/ and
+# scaffold/ may include local/.
 gradmesh_program(gradmesh
-  SOURCES certificates.cc
-          charts.cc
-          checkpoint_commands.cc
-          client.cc
-          cluster_commands.cc
-          column_roles.cc
-          demo_command.cc
-          diagnosis.cc
-          doctor_command.cc
-          extract_command.cc
-          job_commands.cc
-          job_options.cc
-          job_draft.cc
-          listings.cc
-          local_cluster.cc
-          local_commands.cc
+  SOURCES commands/checkpoint_commands.cc
+          commands/cluster_commands.cc
+          commands/demo_command.cc
+          commands/diagnosis.cc
+          commands/doctor_command.cc
+          commands/extract_command.cc
+          commands/job_commands.cc
+          commands/local_commands.cc
+          commands/model_commands.cc
+          commands/new_command.cc
+          commands/watch_command.cc
+          display/charts.cc
+          display/listings.cc
+          display/progress.cc
+          display/reporting.cc
+          job/job_options.cc
+          job/model_changes.cc
+          local/local_cluster.cc
+          local/run_directory.cc
+          rpc/client.cc
+          rpc/transfers.cc
+          scaffold/certificates.cc
+          scaffold/column_roles.cc
+          scaffold/job_draft.cc
+          scaffold/secrets.cc
           main.cc
-          model_changes.cc
-          model_commands.cc
-          new_command.cc
-          progress.cc
-          reporting.cc
-          run_directory.cc
-          secrets.cc
-          transfers.cc
-          watch_command.cc
   DEPENDS gradmesh::checkpoint gradmesh::process gradmesh::compiler gradmesh::rpc gradmesh::security)
-# Nothing here is hot, and it compiles much faster this way.
+# No code here is performance-critical, and -O1 compiles much faster.
 target_compile_options(gradmesh PRIVATE -O1)

@@ -1,7 +1,7 @@
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
-#include "client/cli/commands.h"
+#include "client/cli/commands/commands.h"
 #include "common/base/status.h"
 #include "common/storage/local_path.h"
 #include "common/system/process/program.h"

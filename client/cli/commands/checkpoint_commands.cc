@@ -1,0 +1,134 @@
+// The commands that work on a job's folder.
+
+#include <algorithm>
+#include <iostream>
+
+#include "absl/strings/numbers.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/display/listings.h"
+#include "client/cli/rpc/client.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/checkpoint/folder.h"
+#include "common/checkpoint/model_files.h"
+#include "common/checkpoint/reader.h"
+#include "common/checkpoint/resumable.h"
+#include "common/job/reflection.h"
+#include "common/storage/job_files.h"
+
+namespace gradmesh::cli {
+namespace {
+
+absl::StatusOr<std::string> FolderOf(const Arguments& arguments) {
+  std::string folder = arguments.source;
+  if (int64_t id = 0; !LocalFileSystem().Exists(folder) && absl::SimpleAtoi(folder, &id)) {
+    GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
+    GM_ASSIGN_OR_RETURN(const v1::Job job, client.About(&Api::GetJob, id));
+    if (job.directory().empty()) {
+      return absl::PermissionDeniedError(absl::StrCat("job ", id, " is not shared with you"));
+    }
+    folder = job.directory();
+  }
+  if (LocalFileSystem().Exists(folder)) return folder;
+  return BadInput("there is no folder ", folder, " on this host");
+}
+
+struct Pick {
+  std::string checkpoint;
+  // The weights that it keeps for `restore_best` are wanted, not those of its own step.
+  bool kept_best = false;
+};
+
+// The newest checkpoint knows the best score so far, which shows if that step was never saved.
+absl::StatusOr<Pick> PickBest(const std::string& folder, const std::vector<v1::Checkpoint>& whole) {
+  if (whole.empty()) return BadInput(folder, " has no whole checkpoint");
+  FileSystem& files = LocalFileSystem();
+  GM_ASSIGN_OR_RETURN(const v1::CheckpointManifest newest,
+                      checkpoint::ReadManifest(files, whole.back().directory()));
+  const v1::Checkpoint* best = nullptr;
+  for (const v1::Checkpoint& each : whole) {
+    if (!each.has_score() || (best != nullptr && each.score() <= best->score())) continue;
+    GM_ASSIGN_OR_RETURN(const auto manifest, checkpoint::ReadManifest(files, each.directory()));
+    if (checkpoint::MonitorTheSame(manifest.job(), newest.job())) best = &each;
+  }
+  const v1::TrainingState& state = newest.state();
+  if (best != nullptr && (!state.has_best_score() || best->score() >= state.best_score())) {
+    return Pick{best->directory()};
+  }
+  if (!state.has_best_score()) {
+    return BadInput(folder, " has no checkpoint of a step with an evaluation");
+  }
+  if (newest.job().train().early_stopping().restore_best()) {
+    return Pick{whole.back().directory(), /*kept_best=*/true};
+  }
+  return BadInput(folder, " has no checkpoint of its best evaluation: ",
+                  newest.job().checkpoint().on_best()
+                      ? "that one is damaged, removed, or with the job that this one resumed"
+                      : "the job had checkpoint.on_best off",
+                  ". gradmesh checkpoints lists the steps that --step can take");
+}
+
+// On a cluster, the checkpoints from before a resume stay in the earlier job's folder.
+absl::Status AddThoseOfResumedJobs(const std::string& folder, std::vector<v1::Checkpoint>& all) {
+  FileSystem& files = LocalFileSystem();
+  for (v1::Job job = checkpoint::ReadStatus(files, folder);
+       job.resumed_job() > 0 && job.resumed_job() < job.id();) {
+    const std::string earlier = JoinPath(folder, absl::StrCat("../", job.resumed_job()));
+    v1::Job resumed = checkpoint::ReadStatus(files, earlier);
+    if (resumed.id() != job.resumed_job()) break;
+    GM_ASSIGN_OR_RETURN(const std::vector<v1::Checkpoint> more, checkpoint::List(files, earlier));
+    all.insert(all.begin(), more.begin(), more.end());
+    job = std::move(resumed);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Pick> PickCheckpoint(const std::string& folder, const std::string& which) {
+  FileSystem& files = LocalFileSystem();
+  if (which.empty() && files.Exists(JoinPath(folder, job_files::kCheckpointManifest))) {
+    return Pick{folder};
+  }
+  GM_ASSIGN_OR_RETURN(std::vector<v1::Checkpoint> all, checkpoint::List(files, folder));
+  for (const v1::Checkpoint& each : all) {
+    if (which == absl::StrCat(each.step())) return Pick{each.directory()};
+  }
+  if (which == "best") GM_RETURN_IF_ERROR(AddThoseOfResumedJobs(folder, all));
+  std::erase_if(all, [](const v1::Checkpoint& each) { return !each.damage().empty(); });
+  if (which == "best") return PickBest(folder, all);
+  if (which.empty() && !all.empty()) return Pick{all.back().directory()};
+  return BadInput(folder, " has no ",
+                  which.empty() ? "whole checkpoint" : "checkpoint of the step " + Quoted(which));
+}
+
+}  // namespace
+
+absl::Status Checkpoints(const Arguments& arguments) {
+  GM_ASSIGN_OR_RETURN(const std::string folder, FolderOf(arguments));
+  GM_ASSIGN_OR_RETURN(const std::vector<v1::Checkpoint> all,
+                      checkpoint::List(LocalFileSystem(), folder, /*thorough=*/!arguments.quick));
+  v1::CheckpointList list;
+  list.mutable_checkpoints()->Assign(all.begin(), all.end());
+  std::cout << (arguments.json ? ToJson(list) : FormatCheckpoints(list, !arguments.quick));
+  const int64_t damaged = std::ssize(all) - std::ranges::count(all, "", &v1::Checkpoint::damage);
+  return damaged == 0 ? absl::OkStatus()
+                      : absl::DataLossError("found " + Counted(damaged, "damaged checkpoint"));
+}
+
+absl::Status Export(const Arguments& arguments) {
+  GM_ASSIGN_OR_RETURN(const std::string folder, FolderOf(arguments));
+  GM_ASSIGN_OR_RETURN(const Pick pick, PickCheckpoint(folder, arguments.step));
+  GM_ASSIGN_OR_RETURN(const checkpoint::Reader reader,
+                      checkpoint::Reader::Open(LocalFileSystem(), pick.checkpoint));
+  for (const std::string& name : checkpoint::ModelFiles(reader.manifest().job())) {
+    if (!LocalFileSystem().Exists(JoinPath(arguments.out, name))) continue;
+    return BadInput(arguments.out, " already has ", name, "; choose another --out");
+  }
+  GM_RETURN_IF_ERROR(
+      checkpoint::ExportModel(LocalFileSystem(), pick.checkpoint, arguments.out, pick.kept_best));
+  std::cout << "from: " << Printable(pick.checkpoint)
+            << (pick.kept_best ? ", its best weights" : "")
+            << "\nmodel: " << Printable(JoinPath(arguments.out, job_files::kWeights)) << '\n';
+  return absl::OkStatus();
+}
+
+}  // namespace gradmesh::cli

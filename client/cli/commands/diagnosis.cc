@@ -1,0 +1,86 @@
+#include "client/cli/commands/diagnosis.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/base/text.h"
+
+namespace gradmesh::cli {
+namespace {
+
+// Open MPI maps 16 MB for each rank, and two attempts overlap in a recovery. NCCL needs far more.
+constexpr int64_t kSharedBytesOfSlot = 32'000'000;
+constexpr int64_t kSharedBytesOfGpu = 256'000'000;
+constexpr int64_t kLeastTemporaryBytes = 100'000'000;
+constexpr int64_t kLeastStorageBytes = 1'000'000'000;
+// A rank may hold a few sockets to each other one, beside its data and checkpoints.
+constexpr int64_t kFilesOfRank = 256;
+constexpr int64_t kFilesOfPeer = 4;
+
+Finding OfRoom(std::string subject, int64_t free, int64_t needed, std::string_view how) {
+  return {std::move(subject), FormatBytes(static_cast<double>(free)) + " free",
+          free >= needed
+              ? ""
+              : absl::StrCat("it needs ", FormatBytes(static_cast<double>(needed)), "; ", how)};
+}
+
+Finding OfGpus(const v1::Worker& worker) {
+  if (!worker.gpus().empty()) {
+    const v1::Gpu& gpu = worker.gpus(0);
+    return {"GPUs", absl::StrCat(worker.gpus_size(), ", such as ", gpu.model(), " with ",
+                                 FormatBytes(static_cast<double>(gpu.memory_bytes())))};
+  }
+  return {"GPUs", "none: " + worker.why_no_gpus(),
+          worker.has_unusable_gpus()
+              ? "install the CUDA build of gradmesh and a driver for the CUDA that gradmesh "
+                "--version names; or hide the GPUs with an empty CUDA_VISIBLE_DEVICES"
+              : ""};
+}
+
+Finding OfPrograms(const v1::HostFacts& facts) {
+  if (facts.missing_programs().empty()) return {"MPI", "its launcher is there"};
+  return {"MPI", "cannot run " + absl::StrJoin(facts.missing_programs(), " or "),
+          "install gradmesh again, or give the worker Open MPI's launcher with --mpirun"};
+}
+
+Finding OfOpenFiles(int64_t limit, int64_t cluster_slots) {
+  const int64_t needed = kFilesOfRank + kFilesOfPeer * cluster_slots;
+  return {"open files", "at most " + FormatCount(limit),
+          limit >= needed ? ""
+                          : absl::StrCat("it needs ", FormatCount(needed),
+                                         "; raise ulimit -n, or LimitNOFILE in a systemd unit")};
+}
+
+}  // namespace
+
+std::vector<Finding> Diagnose(const v1::Worker& worker, const v1::ListWorkersResponse& cluster) {
+  int64_t cluster_slots = 0;
+  for (const v1::Worker& each : cluster.workers()) cluster_slots += each.slots();
+  const v1::HostFacts& facts = worker.facts();
+  std::vector<Finding> findings = {
+      OfGpus(worker),
+      OfPrograms(facts),
+      OfRoom("storage", worker.free_storage_bytes(), kLeastStorageBytes,
+             "make room, as with gradmesh delete"),
+      OfRoom("temporary files", facts.free_temporary_bytes(), kLeastTemporaryBytes,
+             "make room, or set TMPDIR"),
+      OfRoom("shared memory", facts.free_shared_memory_bytes(),
+             kSharedBytesOfSlot * worker.slots() + kSharedBytesOfGpu * worker.gpus_size(),
+             "enlarge /dev/shm, as with Docker's --shm-size"),
+      OfOpenFiles(facts.open_file_limit(), cluster_slots)};
+  if (std::ranges::count(cluster.workers(), worker.host(), &v1::Worker::host) <
+      cluster.workers_size()) {
+    findings.push_back(worker.address().empty()
+                           ? Finding{"network", "other hosts cannot reach its ranks",
+                                     "name the network for ranks with the worker's --interface"}
+                           : Finding{"network", "ranks use " + worker.address()});
+  }
+  if (!worker.why_unavailable().empty()) {
+    findings.push_back({"work", "it gets none: " + worker.why_unavailable(),
+                        "see its log, or undo a drain with gradmesh drain --undo"});
+  }
+  return findings;
+}
+
+}  // namespace gradmesh::cli

@@ -1,0 +1,188 @@
+// The commands that apply a trained model.
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+
+#include "absl/strings/str_split.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/display/reporting.h"
+#include "client/cli/job/model_changes.h"
+#include "client/cli/local/local_cluster.h"
+#include "client/cli/rpc/transfers.h"
+#include "common/base/text.h"
+#include "common/checkpoint/trained_model.h"
+#include "common/storage/job_files.h"
+#include "common/system/process/stop_signals.h"
+#include "nlohmann/json.hpp"
+
+namespace gradmesh::cli {
+namespace {
+
+// Beyond the GPUs of any one host.
+constexpr int kMostRanksTried = 16;
+
+std::string Canonical(const std::string& path) {
+  std::error_code error;
+  return std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
+}
+
+absl::StatusOr<std::string> JsonLinesOf(const std::vector<std::string>& cells) {
+  std::vector<nlohmann::json> rows(1);
+  for (const std::string& cell : cells) {
+    if (cell.find('=') == std::string::npos || !IsUtf8(cell)) {
+      return BadInput("--input ", Quoted(cell), ": expected COLUMN=VALUE, in UTF-8");
+    }
+    const std::pair<std::string, std::string> parts = absl::StrSplit(cell, absl::MaxSplits('=', 1));
+    if (rows.back().contains(parts.first)) rows.emplace_back();
+    rows.back()[parts.first] = parts.second;
+  }
+  std::string lines;
+  for (const nlohmann::json& row : rows) absl::StrAppend(&lines, row.dump(), "\n");
+  return lines;
+}
+
+absl::Status CopyPipe(const std::string& path, const std::string& copy) {
+  std::ifstream named;
+  if (path != "-") named.open(path, std::ios::binary);
+  std::istream& pipe = path == "-" ? std::cin : named;
+  if (!pipe) return BadInput("cannot open ", Quoted(path));
+  std::ofstream file(copy, std::ios::binary);
+  std::copy(std::istreambuf_iterator(pipe), {}, std::ostreambuf_iterator(file));
+  return file.flush() ? absl::OkStatus() : absl::UnavailableError("cannot keep rows in " + copy);
+}
+
+// Rows that are in no file are put into one in `scratch`. Returns whether any are.
+absl::StatusOr<bool> AddRows(const Arguments& arguments, const std::string& scratch,
+                             v1::DataSpec& data) {
+  if (!arguments.inputs.empty()) {
+    GM_ASSIGN_OR_RETURN(const std::string lines, JsonLinesOf(arguments.inputs));
+    data.add_train(JoinPath(scratch, "input"));
+    data.set_format("jsonl");
+    data.set_decimal(".");
+    GM_RETURN_IF_ERROR(WriteFile(LocalFileSystem(), data.train(0), lines));
+    return true;
+  }
+  if (arguments.data.empty()) {
+    return BadInput("give rows, with --data FILE or --input COLUMN=VALUE");
+  }
+  bool has_copies = false;
+  for (const std::string& path : arguments.data) {
+    if (!IsUtf8(path)) return BadInput("the path ", Quoted(path), " is not UTF-8");
+    std::error_code error;
+    if (path != "-" && !std::filesystem::is_fifo(path, error)) {
+      data.add_train(Canonical(path));
+      continue;
+    }
+    // A pipe can be read only once, and perhaps only by this process.
+    const std::string name = path == "-" ? "stdin" : FileName(path);
+    data.add_train(JoinPath(scratch, absl::StrCat(data.train_size() + 1, "-", name)));
+    GM_RETURN_IF_ERROR(CopyPipe(path, *data.train().rbegin()));
+    has_copies = true;
+  }
+  return has_copies;
+}
+
+absl::Status PrintResult(const Client& client, const v1::Job& job, bool as_json) {
+  if (job.state() != v1::Job::SUCCEEDED) return PrintEnding(job, "");
+  if (job.spec().apply().task() == "predict") {
+    const auto print = [](std::string_view lines) {
+      return std::cout << lines << std::flush ? absl::OkStatus()
+                                              : absl::UnavailableError("cannot print the result");
+    };
+    return client.ReadFile(job.id(), std::string(job_files::kPredictions), 0, print).status();
+  }
+  if (!as_json) return PrintEnding(job, "");
+  nlohmann::ordered_json metrics;
+  for (const v1::EvalRecord& evaluation : job.progress().evaluations()) {
+    for (const v1::EvalRecord::Entry& entry : evaluation.metrics()) {
+      metrics[entry.name()] = entry.value();
+    }
+  }
+  std::cout << metrics.dump() << '\n';
+  return absl::OkStatus();
+}
+
+absl::Status RunJob(const Client& client, const v1::SubmitJobRequest& request, bool as_json,
+                    absl::FunctionRef<absl::Status()> interruption) {
+  GM_ASSIGN_OR_RETURN(const v1::Job submitted, client.Call(&Api::SubmitJob, request));
+  const absl::StatusOr<v1::Job> job = Follow(client, submitted.id(), interruption);
+  if (job.ok()) return PrintResult(client, *job, as_json);
+  client.About(&Api::CancelJob, submitted.id()).IgnoreError();
+  return job.status();
+}
+
+absl::Status RunOnCluster(const Arguments& arguments, v1::SubmitJobRequest request) {
+  GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
+  GM_RETURN_IF_ERROR(UploadFiles(client, /*all=*/false, request));
+  return RunJob(client, request, arguments.json, InterruptionBySignal);
+}
+
+absl::Status RunHere(const Arguments& arguments, const v1::SubmitJobRequest& request,
+                     bool is_passing) {
+  GM_ASSIGN_OR_RETURN(const auto cluster,
+                      LocalCluster::Start(request.spec().resources().ranks(), "",
+                                          /*keeps_prepared_data=*/!is_passing));
+  return RunJob(Client(Endpoint{cluster->address()}), request, arguments.json,
+                [&] { return cluster->Interruption(); });
+}
+
+absl::Status Apply(const Arguments& arguments, const std::string& task) {
+  const std::string folder = Canonical(arguments.source);
+  if (!IsUtf8(folder)) return BadInput("the path ", Quoted(folder), " is not UTF-8");
+  GM_ASSIGN_OR_RETURN(const v1::ModelManifest manifest,
+                      checkpoint::ReadModelManifest(LocalFileSystem(), folder));
+  v1::JobSpec spec = checkpoint::JobToApply(manifest, folder);
+  v1::ApplySpec& apply = *spec.mutable_apply();
+  apply.set_task(task);
+  apply.set_generate(arguments.generate);
+  if (arguments.max_tokens) apply.set_max_tokens(*arguments.max_tokens);
+  if (arguments.top) apply.set_top(*arguments.top);
+  GM_ASSIGN_OR_RETURN(const auto scratch, ScratchDirectory::Create());
+  GM_ASSIGN_OR_RETURN(const bool is_passing,
+                      AddRows(arguments, scratch->path(), *spec.mutable_data()));
+  GM_ASSIGN_OR_RETURN(JobFile file, JobFile::Parse(ToJson(spec, /*on_one_line=*/true), task));
+  GM_ASSIGN_OR_RETURN(const LoadedJob original, ChangeJob(file, {}));
+  GM_ASSIGN_OR_RETURN(const LoadedJob loaded, ChangeJob(std::move(file), arguments.job));
+  GM_RETURN_IF_ERROR(
+      loaded.file.Locate(CheckChangesTakeEffect(original.file.spec(), loaded.file.spec())));
+  CatchStopSignals();
+
+  v1::SubmitJobRequest request;
+  *request.mutable_spec() = loaded.resolved;
+  if (!std::ranges::equal(
+          original.resolved.losses(), loaded.resolved.losses(),
+          [](const v1::LossSpec& a, const v1::LossSpec& b) { return ToJson(a) == ToJson(b); })) {
+    GM_RETURN_IF_ERROR(
+        loaded.file.Locate(RebuildLosses(manifest, scratch->path(), *request.mutable_spec())));
+  }
+  const auto run = [&] {
+    return arguments.on_cluster ? RunOnCluster(arguments, request)
+                                : RunHere(arguments, request, is_passing);
+  };
+  const auto is_too_large = [](const absl::Status& status) {
+    return FieldOf(status) == "resources";
+  };
+  const v1::JobSpec& given = loaded.file.spec();
+  const bool may_grow = !given.resources().has_ranks() && !given.layout().has_mesh();
+  const int most_ranks = arguments.on_cluster
+                             ? std::max(kMostRanksTried, manifest.job().resources().ranks())
+                             : kMostRanksTried;
+  const absl::Status first = run();
+  absl::Status last = first;
+  for (int ranks = 2; may_grow && is_too_large(last) && ranks <= most_ranks; ranks *= 2) {
+    std::cerr << "the model does not fit, so trying " << ranks << " ranks\n";
+    request.mutable_spec()->mutable_resources()->set_ranks(ranks);
+    last = run();
+  }
+  return FieldOf(last).starts_with("resources") ? first : last;
+}
+
+}  // namespace
+
+absl::Status Predict(const Arguments& arguments) { return Apply(arguments, "predict"); }
+
+absl::Status Evaluate(const Arguments& arguments) { return Apply(arguments, "evaluate"); }
+
+}  // namespace gradmesh::cli

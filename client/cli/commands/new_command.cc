@@ -1,0 +1,125 @@
+#include <filesystem>
+#include <iostream>
+
+#include "absl/strings/str_replace.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/scaffold/column_roles.h"
+#include "client/cli/scaffold/job_draft.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/job/features.h"
+#include "common/job/rules.h"
+#include "common/storage/file_system.h"
+#include "common/system/process/process.h"
+#include "common/system/process/scratch_directory.h"
+#include "common/system/process/stop_signals.h"
+#include "nlohmann/json.hpp"
+
+namespace gradmesh::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::StatusOr<v1::DataSpec> DataOf(const Arguments& arguments) {
+  for (const auto* texts : {&arguments.data, &arguments.columns}) {
+    for (const std::string& text : *texts) {
+      if (!IsUtf8(text)) return BadInput(Quoted(text), " is not UTF-8");
+    }
+  }
+  const nlohmann::json given = {
+      {"data", {{"train", arguments.data}, {"columns", arguments.columns}}}};
+  GM_ASSIGN_OR_RETURN(JobFile file, JobFile::Parse(given.dump(), "new"));
+  GM_RETURN_IF_ERROR(ApplySettings(arguments.job.settings, file));
+  v1::JobSpec rest = file.spec();
+  v1::DataSpec data = std::move(*rest.mutable_data());
+  rest.clear_data();
+  if (rest.ByteSizeLong() > 0 || !data.features().empty()) {
+    return BadInput("--set is for how the data is read; change the rest in the job file");
+  }
+  v1::DataSpec checked = data;
+  (*checked.mutable_features())["any"].mutable_number();
+  GM_RETURN_IF_ERROR(ApplyRules(checked));
+  GM_RETURN_IF_ERROR(ResolveData(checked));
+  if (data.has_delimiter()) data.set_delimiter(checked.delimiter());
+  return data;
+}
+
+absl::StatusOr<v1::DataSurvey> Survey(const v1::DataSpec& data, const std::string& label,
+                                      bool is_of_training) {
+  FileSystem& files = LocalFileSystem();
+  GM_ASSIGN_OR_RETURN(const auto scratch, ScratchDirectory::Create());
+  const std::string folder = scratch->path();
+  const std::string log = JoinPath(folder, "log");
+  GM_RETURN_IF_ERROR(WriteFile(files, JoinPath(folder, "data"), data.SerializeAsString()));
+  std::vector<std::string> command = {SiblingProgram("gradmesh-prepare"), "survey", "--folder",
+                                      folder, "--label=" + label};
+  if (is_of_training) command.emplace_back("--training");
+  GM_ASSIGN_OR_RETURN(const auto reader, Child::Start({.arguments = command, .output = log}));
+  while (!reader->process().AwaitEnd(absl::Milliseconds(50))) {
+    if (StopSignalCount() > 0) return absl::CancelledError("interrupted");
+  }
+  v1::DataSurvey survey;
+  const absl::StatusOr<std::string> bytes = ReadFile(files, JoinPath(folder, "survey"), INT32_MAX);
+  if (!bytes.ok() || !survey.ParseFromString(*bytes)) {
+    return absl::UnavailableError(
+        absl::StrCat("gradmesh-prepare ", reader->Ending().value_or(""), ": ", LastWords(log)));
+  }
+  if (survey.error().empty()) return survey;
+  return BadInput(absl::StrReplaceAll(
+      survey.error(), {{"its columns in data.columns", "its columns with --columns"}}));
+}
+
+// Adds the signs for missing numbers to `data`. They count in all columns, so it looks again.
+absl::StatusOr<v1::DataSurvey> SurveyUntilSettled(const Arguments& arguments, v1::DataSpec& data) {
+  while (true) {
+    GM_ASSIGN_OR_RETURN(v1::DataSurvey survey,
+                        Survey(data, arguments.label, /*is_of_training=*/false));
+    std::set<std::string> signs = MissingSigns(survey, arguments.task);
+    for (const std::string& known : data.missing_values()) signs.erase(known);
+    if (signs.empty()) return survey;
+    data.mutable_missing_values()->Add(signs.begin(), signs.end());
+  }
+}
+
+// A file that lies elsewhere keeps its absolute path.
+void MakeRelative(const fs::path& folder, google::protobuf::RepeatedPtrField<std::string>& paths) {
+  for (std::string& path : paths) {
+    const std::string relative = fs::path(path).lexically_relative(folder);
+    if (!relative.empty() && !relative.starts_with("../../")) path = relative;
+  }
+}
+
+}  // namespace
+
+absl::Status New(const Arguments& arguments) {
+  const std::string out = arguments.out.empty() ? "job.yaml" : arguments.out;
+  if (out != "-" && LocalFileSystem().Exists(out)) {
+    return BadInput(out, " is already there; choose another --out");
+  }
+  GM_ASSIGN_OR_RETURN(v1::DataSpec data, DataOf(arguments));
+  CatchStopSignals();
+  GM_ASSIGN_OR_RETURN(const v1::DataSurvey survey, SurveyUntilSettled(arguments, data));
+  v1::DataSurvey training = survey;
+  if (!data.eval().empty()) {
+    GM_ASSIGN_OR_RETURN(training, Survey(data, arguments.label, /*is_of_training=*/true));
+  }
+  const std::string file = FileName(data.train(0));
+  const std::string stem = file.substr(0, std::min<size_t>(file.find_first_of(".*?["), 100));
+  std::error_code error;
+  const fs::path folder = fs::weakly_canonical(fs::absolute(out, error).parent_path(), error);
+  MakeRelative(folder, *data.mutable_train());
+  MakeRelative(folder, *data.mutable_eval());
+  GM_ASSIGN_OR_RETURN(const std::string text,
+                      DraftJob(stem.empty() || !IsUtf8(stem) ? "job" : stem, std::move(data),
+                               training, survey, arguments.task));
+  if (out == "-") {
+    std::cout << text;
+    return absl::OkStatus();
+  }
+  GM_RETURN_IF_ERROR(WriteFile(LocalFileSystem(), out, text));
+  std::cout << "wrote " << Printable(out) << "; to train it, run: gradmesh run " << Printable(out)
+            << '\n';
+  return absl::OkStatus();
+}
+
+}  // namespace gradmesh::cli

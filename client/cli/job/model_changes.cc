@@ -1,0 +1,143 @@
+#include "client/cli/job/model_changes.h"
+
+#include <algorithm>
+
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/compiler/frontend/build.h"
+#include "common/job/difference.h"
+#include "common/job/features.h"
+#include "common/job/reflection.h"
+#include "common/storage/job_files.h"
+
+namespace gradmesh::cli {
+namespace {
+
+// What remains shapes the vocabularies and statistics, which are the model's whatever a job says.
+void ClearWhatReadsRows(v1::Feature& feature) {
+  feature.clear_column();
+  feature.clear_columns();
+  feature.clear_separator();
+  if (feature.has_id()) feature.mutable_id()->Clear();
+  if (feature.has_category()) feature.mutable_category()->clear_length();
+  if (feature.has_sparse()) feature.mutable_sparse()->clear_first_index();
+  if (feature.has_mask()) feature.mutable_mask()->Clear();
+  if (!feature.has_text()) return;
+  v1::Feature::Text& text = *feature.mutable_text();
+  text.clear_length();
+  text.clear_max_length();
+  text.clear_split();
+  text.clear_lowercase();
+  text.clear_start();
+  text.clear_end();
+  text.clear_reverse();
+}
+
+// The parts of a job that applying a model does not read.
+v1::JobSpec IdleParts(const v1::JobSpec& job) {
+  v1::JobSpec idle;
+  idle.set_seed(job.seed());
+  *idle.mutable_optimizer() = job.optimizer();
+  *idle.mutable_eval() = job.eval();
+  *idle.mutable_checkpoint() = job.checkpoint();
+  if (job.has_profile()) *idle.mutable_profile() = job.profile();
+  idle.mutable_model()->set_strict(!job.model().has_strict() || job.model().strict());
+  *idle.mutable_model()->mutable_attachments() = job.model().attachments();
+  *idle.mutable_data()->mutable_features() = job.data().features();
+  for (auto& [name, feature] : *idle.mutable_data()->mutable_features()) {
+    ClearWhatReadsRows(feature);
+  }
+  v1::TrainSpec& train = *idle.mutable_train() = job.train();
+  train.clear_batch_size();
+  train.clear_micro_batch_size();
+  train.clear_precision();
+  train.clear_tf32();
+  train.clear_deterministic();
+  const bool predicts = job.apply().task() == "predict";
+  v1::ApplySpec& apply = *idle.mutable_apply() = job.apply();
+  apply.clear_generate();
+  if (predicts) apply.clear_top();
+  if (job.apply().generate()) apply.clear_max_tokens();
+  return idle;
+}
+
+// A prediction takes only the form of its values from a loss.
+v1::JobSpec IdlePartsOfLosses(const v1::JobSpec& job, int count) {
+  v1::JobSpec idle;
+  for (int i = 0; i < count; ++i) {
+    v1::LossSpec& loss = *idle.add_losses() = job.losses(i);
+    loss.clear_output();
+    loss.clear_label();
+    loss.clear_loss();
+    loss.clear_from_logits();
+  }
+  return idle;
+}
+
+absl::Status CheckClassWeightsStay(const v1::JobSpec& original, const v1::JobSpec& changed) {
+  const auto weights_of = [](const v1::JobSpec& job, int i) {
+    v1::JobSpec weights;
+    v1::LossSpec& loss = *weights.add_losses();
+    if (i >= job.losses_size()) return weights;
+    *loss.mutable_class_weight() = job.losses(i).class_weight();
+    *loss.mutable_class_weight_by_name() = job.losses(i).class_weight_by_name();
+    return weights;
+  };
+  for (int i = 0; i < changed.losses_size(); ++i) {
+    const v1::LossSpec& loss = changed.losses(i);
+    if ((loss.class_weight().empty() && loss.class_weight_by_name().empty()) ||
+        FirstDifference(weights_of(original, i), weights_of(changed, i)).empty()) {
+      continue;
+    }
+    return BadField(ChildPath(ItemPath("losses", i), "class_weight"),
+                    "this counts only in training, and so would have no effect");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status CheckChangesTakeEffect(const v1::JobSpec& original, const v1::JobSpec& changed) {
+  std::string difference = FirstDifference(IdleParts(original), IdleParts(changed));
+  if (difference.empty() && changed.apply().task() == "predict") {
+    const int count = std::min(original.losses_size(), changed.losses_size());
+    difference =
+        FirstDifference(IdlePartsOfLosses(original, count), IdlePartsOfLosses(changed, count));
+  }
+  if (difference.empty()) return CheckClassWeightsStay(original, changed);
+  return BadInput("--set would have no effect on this command (", difference,
+                  "); it can change how rows are read, the losses of an evaluation, ",
+                  "train.batch_size, train.precision, the layout and the resources");
+}
+
+absl::Status RebuildLosses(const v1::ModelManifest& model, const std::string& scratch,
+                           v1::JobSpec& job) {
+  FileSystem& files = LocalFileSystem();
+  GM_ASSIGN_OR_RETURN(const std::string bytes,
+                      AsBadInput(ReadFile(files, job.model().program(), INT32_MAX)));
+  v1::Program trained;
+  if (!trained.ParseFromString(bytes)) return BadInput(job.model().program(), " is damaged");
+  for (const std::string& name : FeatureNames(job.data())) {
+    if (model.data().features().contains(name)) continue;
+    return BadInput(job.model().weights(0), " does not describe the feature ", Quoted(name));
+  }
+  const auto& layers = model.job().model().layers();
+  for (v1::LossSpec& loss : *job.mutable_losses()) {
+    if (!loss.has_output() && !layers.empty()) loss.set_output(layers.rbegin()->name());
+    loss.clear_class_weight();
+    loss.clear_class_weight_by_name();
+  }
+
+  v1::JobSpec training = model.job();
+  *training.mutable_losses() = job.losses();
+  *training.mutable_model()->mutable_weights() = job.model().weights();
+  v1::Prepared prepared;
+  *prepared.mutable_data() = model.data();
+  *prepared.mutable_weights() = trained.variables();
+  if (layers.empty()) *prepared.mutable_program() = trained;
+  GM_ASSIGN_OR_RETURN(const BuiltProgram built, BuildProgram(training, prepared));
+  job.mutable_model()->set_program(JoinPath(scratch, job_files::kProgram));
+  return WriteFile(files, job.model().program(), built.program.SerializeAsString());
+}
+
+}  // namespace gradmesh::cli
