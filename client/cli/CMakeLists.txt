@@ -3,10 +3,12 @@
 gradmesh_program(gradmesh
   SOURCES commands/checkpoint_commands.cc
           commands/cluster_commands.cc
+          commands/command_line.cc
           commands/demo_command.cc
           commands/diagnosis.cc
           commands/doctor_command.cc
           commands/extract_command.cc
+          commands/help.cc
           commands/job_commands.cc
           commands/local_commands.cc
           commands/model_commands.cc
@@ -18,6 +20,7 @@ gradmesh_program(gradmesh
           display/reporting.cc
           job/job_options.cc
           job/model_changes.cc
+          local/empty_folder.cc
           local/local_cluster.cc
           local/run_directory.cc
           rpc/client.cc

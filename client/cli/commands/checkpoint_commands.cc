@@ -1,4 +1,5 @@
-// The commands that work on a job's folder.
+// `gradmesh checkpoints` and `gradmesh export`. Both read a job's folder directly, and call the
+// coordinator only to find the folder of a job that is given by its id.
 
 #include <algorithm>
 #include <iostream>
@@ -23,7 +24,7 @@ absl::StatusOr<std::string> FolderOf(const Arguments& arguments) {
   std::string folder = arguments.source;
   if (int64_t id = 0; !LocalFileSystem().Exists(folder) && absl::SimpleAtoi(folder, &id)) {
     GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
-    GM_ASSIGN_OR_RETURN(const v1::Job job, client.About(&Api::GetJob, id));
+    GM_ASSIGN_OR_RETURN(const v1::Job job, client.CallWithId(&Api::GetJob, id));
     if (job.directory().empty()) {
       return absl::PermissionDeniedError(absl::StrCat("job ", id, " is not shared with you"));
     }
@@ -33,43 +34,48 @@ absl::StatusOr<std::string> FolderOf(const Arguments& arguments) {
   return BadInput("there is no folder ", folder, " on this host");
 }
 
-struct Pick {
+struct ChosenCheckpoint {
   std::string checkpoint;
-  // The weights that it keeps for `restore_best` are wanted, not those of its own step.
+  // Whether to export the best weights, which the checkpoint keeps for `restore_best`, instead of
+  // the weights of its own step.
   bool kept_best = false;
 };
 
-// The newest checkpoint knows the best score so far, which shows if that step was never saved.
-absl::StatusOr<Pick> PickBest(const std::string& folder, const std::vector<v1::Checkpoint>& whole) {
-  if (whole.empty()) return BadInput(folder, " has no whole checkpoint");
+// Chooses the best of the undamaged checkpoints `intact`, which are oldest first. The newest one
+// records the best score so far, and so reveals when the best step has no checkpoint.
+absl::StatusOr<ChosenCheckpoint> ChooseBest(const std::string& folder,
+                                            const std::vector<v1::Checkpoint>& intact) {
+  if (intact.empty()) return BadInput(folder, " has no complete, undamaged checkpoint");
   FileSystem& files = LocalFileSystem();
   GM_ASSIGN_OR_RETURN(const v1::CheckpointManifest newest,
-                      checkpoint::ReadManifest(files, whole.back().directory()));
+                      checkpoint::ReadManifest(files, intact.back().directory()));
   const v1::Checkpoint* best = nullptr;
-  for (const v1::Checkpoint& each : whole) {
+  for (const v1::Checkpoint& each : intact) {
     if (!each.has_score() || (best != nullptr && each.score() <= best->score())) continue;
     GM_ASSIGN_OR_RETURN(const auto manifest, checkpoint::ReadManifest(files, each.directory()));
     if (checkpoint::MonitorTheSame(manifest.job(), newest.job())) best = &each;
   }
   const v1::TrainingState& state = newest.state();
   if (best != nullptr && (!state.has_best_score() || best->score() >= state.best_score())) {
-    return Pick{best->directory()};
+    return ChosenCheckpoint{best->directory()};
   }
   if (!state.has_best_score()) {
-    return BadInput(folder, " has no checkpoint of a step with an evaluation");
+    return BadInput(folder, " has no best checkpoint, because none was saved after an evaluation");
   }
   if (newest.job().train().early_stopping().restore_best()) {
-    return Pick{whole.back().directory(), /*kept_best=*/true};
+    return ChosenCheckpoint{intact.back().directory(), /*kept_best=*/true};
   }
   return BadInput(folder, " has no checkpoint of its best evaluation: ",
                   newest.job().checkpoint().on_best()
-                      ? "that one is damaged, removed, or with the job that this one resumed"
+                      ? "that checkpoint is damaged, was removed, or is in the folder of the job "
+                        "that this one resumed"
                       : "the job had checkpoint.on_best off",
                   ". gradmesh checkpoints lists the steps that --step can take");
 }
 
 // On a cluster, the checkpoints from before a resume stay in the earlier job's folder.
-absl::Status AddThoseOfResumedJobs(const std::string& folder, std::vector<v1::Checkpoint>& all) {
+absl::Status AddCheckpointsOfResumedJobs(const std::string& folder,
+                                         std::vector<v1::Checkpoint>& all) {
   FileSystem& files = LocalFileSystem();
   for (v1::Job job = checkpoint::ReadStatus(files, folder);
        job.resumed_job() > 0 && job.resumed_job() < job.id();) {
@@ -83,21 +89,23 @@ absl::Status AddThoseOfResumedJobs(const std::string& folder, std::vector<v1::Ch
   return absl::OkStatus();
 }
 
-absl::StatusOr<Pick> PickCheckpoint(const std::string& folder, const std::string& which) {
+absl::StatusOr<ChosenCheckpoint> ChooseCheckpoint(const std::string& folder,
+                                                  const std::string& which) {
   FileSystem& files = LocalFileSystem();
   if (which.empty() && files.Exists(JoinPath(folder, job_files::kCheckpointManifest))) {
-    return Pick{folder};
+    return ChosenCheckpoint{folder};
   }
   GM_ASSIGN_OR_RETURN(std::vector<v1::Checkpoint> all, checkpoint::List(files, folder));
   for (const v1::Checkpoint& each : all) {
-    if (which == absl::StrCat(each.step())) return Pick{each.directory()};
+    if (which == absl::StrCat(each.step())) return ChosenCheckpoint{each.directory()};
   }
-  if (which == "best") GM_RETURN_IF_ERROR(AddThoseOfResumedJobs(folder, all));
+  if (which == "best") GM_RETURN_IF_ERROR(AddCheckpointsOfResumedJobs(folder, all));
   std::erase_if(all, [](const v1::Checkpoint& each) { return !each.damage().empty(); });
-  if (which == "best") return PickBest(folder, all);
-  if (which.empty() && !all.empty()) return Pick{all.back().directory()};
-  return BadInput(folder, " has no ",
-                  which.empty() ? "whole checkpoint" : "checkpoint of the step " + Quoted(which));
+  if (which == "best") return ChooseBest(folder, all);
+  if (which.empty() && !all.empty()) return ChosenCheckpoint{all.back().directory()};
+  return BadInput(
+      folder, " has no ",
+      which.empty() ? "complete, undamaged checkpoint" : "checkpoint of step " + Quoted(which));
 }
 
 }  // namespace
@@ -116,17 +124,17 @@ absl::Status Checkpoints(const Arguments& arguments) {
 
 absl::Status Export(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const std::string folder, FolderOf(arguments));
-  GM_ASSIGN_OR_RETURN(const Pick pick, PickCheckpoint(folder, arguments.step));
+  GM_ASSIGN_OR_RETURN(const ChosenCheckpoint chosen, ChooseCheckpoint(folder, arguments.step));
   GM_ASSIGN_OR_RETURN(const checkpoint::Reader reader,
-                      checkpoint::Reader::Open(LocalFileSystem(), pick.checkpoint));
+                      checkpoint::Reader::Open(LocalFileSystem(), chosen.checkpoint));
   for (const std::string& name : checkpoint::ModelFiles(reader.manifest().job())) {
     if (!LocalFileSystem().Exists(JoinPath(arguments.out, name))) continue;
     return BadInput(arguments.out, " already has ", name, "; choose another --out");
   }
-  GM_RETURN_IF_ERROR(
-      checkpoint::ExportModel(LocalFileSystem(), pick.checkpoint, arguments.out, pick.kept_best));
-  std::cout << "from: " << Printable(pick.checkpoint)
-            << (pick.kept_best ? ", its best weights" : "")
+  GM_RETURN_IF_ERROR(checkpoint::ExportModel(LocalFileSystem(), chosen.checkpoint, arguments.out,
+                                             chosen.kept_best));
+  std::cout << "from: " << Printable(chosen.checkpoint)
+            << (chosen.kept_best ? ", its best weights" : "")
             << "\nmodel: " << Printable(JoinPath(arguments.out, job_files::kWeights)) << '\n';
   return absl::OkStatus();
 }

@@ -1,4 +1,4 @@
-// The commands about a cluster itself: its set-up, its workers and its accounts.
+// The commands that set up a cluster, and manage its workers, accounts and tokens.
 
 #include <algorithm>
 #include <iostream>
@@ -7,7 +7,7 @@
 #include "client/cli/commands/commands.h"
 #include "client/cli/display/listings.h"
 #include "client/cli/display/reporting.h"
-#include "client/cli/local/run_directory.h"
+#include "client/cli/local/empty_folder.h"
 #include "client/cli/scaffold/secrets.h"
 #include "common/base/text.h"
 #include "common/storage/file_system.h"
@@ -25,7 +25,7 @@ absl::Status Init(const Arguments& arguments) {
                     {"on each worker", "gradmesh-worker --config " + path("worker/worker.toml")},
                     {"as administrator", "export GRADMESH_CONFIG=" + path("admin/client.toml")},
                     {"for Prometheus", path("prometheus")},
-                    {"keep to yourself", path("ca.key")}})
+                    {"keep private", path("ca.key")}})
             << "Copy to each host only the folder that it needs.\n";
   return absl::OkStatus();
 }
@@ -49,7 +49,7 @@ absl::Status Drain(const Arguments& arguments) {
     if (std::ranges::none_of(all.workers(), is_busy)) break;
   }
   std::cout << "worker " << Quoted(request.name())
-            << (arguments.undo ? " gets work again\n" : " is drained, and runs nothing\n");
+            << (arguments.undo ? " takes jobs again\n" : " is drained, and runs nothing\n");
   return absl::OkStatus();
 }
 
@@ -75,7 +75,7 @@ absl::Status Account(const Arguments& arguments) {
 
 absl::Status Token(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(Endpoint endpoint, ReadEndpoint(arguments.coordinator));
-  if (!arguments.out.empty()) GM_RETURN_IF_ERROR(CheckIsFree(arguments.out));
+  if (!arguments.out.empty()) GM_RETURN_IF_ERROR(CheckIsNewOrEmpty(arguments.out));
   v1::CreateTokenRequest request;
   request.set_account(Printable(arguments.name));
   GM_ASSIGN_OR_RETURN(const v1::CreateTokenResponse made,

@@ -1,90 +1,35 @@
 #ifndef GRADMESH_CLIENT_CLI_COMMANDS_COMMANDS_H_
 #define GRADMESH_CLIENT_CLI_COMMANDS_COMMANDS_H_
 
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "absl/status/status.h"
-#include "client/cli/job/job_options.h"
-#include "common/system/rpc/endpoint.h"
+#include "client/cli/commands/arguments.h"
 
-// One function for each command. Results go to standard output, and progress to standard error.
+// One function for each command of `gradmesh`; command_line.cc has the help that says what it does.
+// Results go to standard output, and progress to standard error. The caller prints an error, and
+// exits with 2 for INVALID_ARGUMENT and with 1 for any other.
 namespace gradmesh::cli {
 
-struct Arguments {
-  EndpointFlags coordinator;
-  int64_t id = 0;
-  bool json = false;
-  std::string out;
-
-  JobOptions job;
-  bool wait = false;
-  bool print_spec = false;
-  bool resume = false;
-  bool upload = false;
-  std::string request_id;
-  std::vector<std::string> labels;
-
-  std::string owner;
-  std::vector<std::string> states;
-  std::optional<int> rank;
-  bool follow = false;
-  bool once = false;
-
-  // A folder, or the id of a job.
-  std::string source;
-  std::string step;
-  bool quick = false;
-
-  // Files, patterns or "-"; and cells, each as COLUMN=VALUE.
-  std::vector<std::string> data;
-  std::vector<std::string> inputs;
-  bool generate = false;
-  std::optional<int64_t> max_tokens;
-  std::optional<int64_t> top;
-  bool on_cluster = false;
-
-  std::string label;
-  std::vector<std::string> columns;
-  std::string task;
-
-  // Of a worker, an account or a token.
-  std::string name;
-  std::vector<std::string> names;
-  bool undo = false;
-  std::optional<std::string> role;
-  std::optional<double> share;
-  std::optional<int> quota;
-  std::optional<int> max_priority;
-
-  std::vector<std::string> hosts;
-  std::string storage;
-  std::vector<std::string> roots;
-};
-
-// local_commands.cc
+// Defined in local_commands.cc.
 absl::Status Run(const Arguments& arguments);
 absl::Status Check(const Arguments& arguments);
 
-// demo_command.cc
+// Defined in demo_command.cc.
 absl::Status Demo(const Arguments& arguments);
 
-// doctor_command.cc
+// Defined in doctor_command.cc.
 absl::Status Doctor(const Arguments& arguments);
 
-// new_command.cc
+// Defined in new_command.cc.
 absl::Status New(const Arguments& arguments);
 
-// extract_command.cc
+// Defined in extract_command.cc.
 absl::Status Extract(const Arguments& arguments);
 
-// model_commands.cc
+// Defined in model_commands.cc.
 absl::Status Predict(const Arguments& arguments);
 absl::Status Evaluate(const Arguments& arguments);
 
-// job_commands.cc
+// Defined in job_commands.cc.
 absl::Status Submit(const Arguments& arguments);
 absl::Status Wait(const Arguments& arguments);
 absl::Status Status(const Arguments& arguments);
@@ -98,14 +43,14 @@ absl::Status Checkpoint(const Arguments& arguments);
 absl::Status Share(const Arguments& arguments);
 absl::Status Delete(const Arguments& arguments);
 
-// watch_command.cc
+// Defined in watch_command.cc.
 absl::Status Watch(const Arguments& arguments);
 
-// checkpoint_commands.cc
+// Defined in checkpoint_commands.cc.
 absl::Status Checkpoints(const Arguments& arguments);
 absl::Status Export(const Arguments& arguments);
 
-// cluster_commands.cc
+// Defined in cluster_commands.cc.
 absl::Status Init(const Arguments& arguments);
 absl::Status Workers(const Arguments& arguments);
 absl::Status Drain(const Arguments& arguments);

@@ -1,11 +1,11 @@
-// A first run that needs no file and no network.
+// `gradmesh demo`: a first run that needs no file and no network.
 
 #include <cmath>
 #include <iostream>
 
 #include "absl/strings/str_format.h"
 #include "client/cli/commands/commands.h"
-#include "client/cli/local/run_directory.h"
+#include "client/cli/local/empty_folder.h"
 #include "common/base/random.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -33,11 +33,12 @@ losses:
 optimizer:
   adam: {learning_rate: 0.01}
 train: {batch_size: 512, epochs: 8}
-# A host with one GPU takes one rank.
+# On a host with only one GPU, the job may train on one rank.
 resources: {min_ranks: 1}
 )";
 
-// A rating is high where a user's tastes meet a film's traits.
+// Returns a CSV file of ratings. Each follows from the dot product of a user's and a film's hidden
+// vectors, so the demo's matrix factorization can learn them.
 std::string MadeUpRatings() {
   constexpr int kRatings = 50'000;
   constexpr int kUsers = 500;
@@ -65,14 +66,14 @@ void Announce(const std::string& command) {
 
 absl::Status Demo(const Arguments& arguments) {
   const std::string folder = arguments.out.empty() ? "gradmesh-demo" : arguments.out;
-  GM_RETURN_IF_ERROR(CheckIsFree(folder));
+  GM_RETURN_IF_ERROR(CheckIsNewOrEmpty(folder));
   Arguments training = {.out = JoinPath(folder, "model"),
                         .job = {.path = JoinPath(folder, "job.yaml"), .ranks = 2}};
   const std::string ratings = JoinPath(folder, "ratings.csv");
   GM_RETURN_IF_ERROR(LocalFileSystem().MakeDirectories(folder));
   GM_RETURN_IF_ERROR(WriteFile(LocalFileSystem(), ratings, MadeUpRatings()));
   GM_RETURN_IF_ERROR(WriteFile(LocalFileSystem(), training.job.path, kDemoJob));
-  std::cout << "Made up some ratings in " << Printable(ratings) << ".\n";
+  std::cout << "Wrote made-up film ratings to " << Printable(ratings) << ".\n";
 
   Announce(absl::StrCat("run ", training.job.path, " --ranks 2 --out ", training.out));
   GM_RETURN_IF_ERROR(Run(training));

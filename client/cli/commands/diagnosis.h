@@ -6,16 +6,18 @@
 
 #include "gradmesh/v1/coordinator.pb.h"
 
+// The checks that `gradmesh doctor` makes of each worker.
 namespace gradmesh::cli {
 
+// The result of one check, which is one line of the doctor's report.
 struct Finding {
   std::string subject;
   std::string fact;
-  // Empty if all is well.
+  // The remedy says what the user should do, and is empty if the check has passed.
   std::string remedy;
 };
 
-// Judges a worker of `cluster` by what it has reported.
+// Checks a worker of `cluster` from the facts that it has reported. This calls nothing remote.
 std::vector<Finding> Diagnose(const v1::Worker& worker, const v1::ListWorkersResponse& cluster);
 
 }  // namespace gradmesh::cli

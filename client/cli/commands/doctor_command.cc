@@ -1,4 +1,5 @@
-// Checks the workers of a cluster, and has them train together. This host is a private cluster.
+// `gradmesh doctor`: checks each worker of a cluster, and then times an all-reduce among them in a
+// trial job. To check this host, it starts a private cluster and examines that.
 
 #include <algorithm>
 #include <climits>
@@ -30,7 +31,8 @@ constexpr int kMostLocalRanks = 8;
 constexpr int kTimedSteps = 30;
 constexpr int kTrialUnits = 2048;
 
-// Next to nothing follows the large gradient, so no computing hides its all-reduce.
+// The backward pass does almost nothing after the large layer's gradient, so no computation
+// overlaps that gradient's all-reduce and hides its time.
 constexpr char kTrialJob[] = R"(name: doctor
 data: {train: rows.csv, features: {x: number, y: number}}
 model: {layers: [{inputs: x, dense: {units: %1$d}}, {dense: {units: %1$d}}, {dense: {units: 1}}]}
@@ -42,6 +44,7 @@ recovery: {max_retries: 0}
 resources: {ranks: %2$d, max_seconds: 180}
 )";
 
+// Prints each finding as it is made, and counts the faults.
 class Findings {
  public:
   void Add(const Finding& finding) {
@@ -69,7 +72,8 @@ class Findings {
   int faults_ = 0;
 };
 
-// With fewer, the scheduler would leave some workers out.
+// Returns how many ranks fill the free GPUs, or the free slots of a cluster without GPUs. A smaller
+// trial would leave some workers untested.
 int FreeRanks(const v1::ListWorkersResponse& cluster) {
   int slots = 0;
   int gpus = 0;
@@ -97,13 +101,14 @@ absl::StatusOr<v1::Job> SubmitTrial(const Client& client, const std::string& fol
   return client.Call(&Api::SubmitJob, request);
 }
 
+// Returns whether the trial has taken enough steps, and every rank has reported its times.
 bool IsTimed(const v1::Job& job) {
   const auto& ranks = job.progress().ranks();
   return job.progress().last_step().step() >= kTimedSteps && !ranks.empty() &&
          std::ranges::all_of(ranks, [](const auto& rank) { return rank.steps() > 0; });
 }
 
-Finding OfTrial(const v1::Job& job) {
+Finding CheckTrial(const v1::Job& job) {
   if (job.state() == v1::Job::QUEUED) {
     return {"training", job.reason(), "ask for fewer --ranks, or try again later"};
   }
@@ -112,11 +117,13 @@ Finding OfTrial(const v1::Job& job) {
         "training", job.has_failure() ? job.failure().message() : job.reason(),
         "see the workers' logs; between hosts, ranks need all TCP ports and distinct hostnames"};
   }
-  if (job.workers_size() == 1) return {"training", "one rank trains, and has nobody to talk to"};
-  // The others have also waited for this one.
+  if (job.workers_size() == 1)
+    return {"training", "works on one rank; timing an all-reduce takes two or more"};
+  // The shortest time is the best estimate, since the other ranks' times include waiting for the
+  // rank that came last.
   double seconds = HUGE_VAL;
   for (const v1::RankActivity& rank : job.progress().ranks()) {
-    // A host only queues the work of its GPU, and may wait for it anywhere in a step.
+    // GPU work is asynchronous, so the wait for the all-reduce may be counted in any phase.
     const double rest =
         rank.device_memory_bytes() > 0 ? rank.compute_seconds() + rank.update_seconds() : 0;
     seconds =
@@ -130,13 +137,13 @@ Finding OfTrial(const v1::Job& job) {
                                         FormatBytes(kBytes / seconds))};
 }
 
-Finding OfTransports(const v1::Job& job, const v1::ListWorkersResponse& cluster) {
+Finding CheckTransports(const v1::Job& job, const v1::ListWorkersResponse& cluster) {
   std::set<std::string> transports;
   for (const v1::RankActivity& rank : job.progress().ranks()) {
     transports.insert(rank.nccl_transports().begin(), rank.nccl_transports().end());
   }
   if (transports.empty()) {
-    return {"NCCL", "its transports are not known",
+    return {"NCCL", "cannot tell which transports it uses",
             "on the workers, unset NCCL_DEBUG_FILE and keep INIT in NCCL_DEBUG_SUBSYS"};
   }
   Finding finding = {"NCCL", "over " + absl::StrJoin(transports, ", ")};
@@ -149,24 +156,26 @@ Finding OfTransports(const v1::Job& job, const v1::ListWorkersResponse& cluster)
       hosts.size() > 1
           ? "NET/Socket is plain TCP; if the hosts have InfiniBand or RoCE, give the workers "
             "/dev/infiniband, libibverbs and an unlimited memlock, and check NCCL_IB_DISABLE"
-          : "NET/Socket is plain TCP, which on one host only parts of a GPU need; check "
+          : "NET/Socket is plain TCP, which on one host is needed only by MIG slices and shared "
+            "GPUs; check "
             "NCCL_P2P_DISABLE, NCCL_SHM_DISABLE and /dev/shm";
   return finding;
 }
 
-// Returns the job as it was once it had been timed, had ended or had run out of time.
+// Runs the trial job until it has been timed, has ended or has run out of time, and returns its
+// state at that moment. The job is then cancelled and deleted.
 absl::StatusOr<v1::Job> RunTrial(const Client& client, int ranks, Interruption interruption) {
   GM_ASSIGN_OR_RETURN(const auto scratch, ScratchDirectory::Create());
   GM_ASSIGN_OR_RETURN(v1::Job job, SubmitTrial(client, scratch->path(), ranks));
   const absl::Cleanup removal = [&client, id = job.id()] {
-    client.About(&Api::CancelJob, id).IgnoreError();
-    client.About(&Api::DeleteJob, id).IgnoreError();
+    client.CallWithId(&Api::CancelJob, id).IgnoreError();
+    client.CallWithId(&Api::DeleteJob, id).IgnoreError();
   };
   const absl::Time deadline = absl::Now() + kLongestTrial;
   while (!IsTimed(job) && !HasEnded(job) && absl::Now() < deadline) {
     absl::SleepFor(kDoctorInterval);
     GM_RETURN_IF_ERROR(interruption());
-    GM_ASSIGN_OR_RETURN(job, client.About(&Api::GetJob, job.id()));
+    GM_ASSIGN_OR_RETURN(job, client.CallWithId(&Api::GetJob, job.id()));
   }
   return job;
 }
@@ -183,13 +192,13 @@ absl::Status Examine(const Client& client, const Arguments& arguments, Interrupt
   const int ranks = arguments.job.ranks.value_or(
       std::min(FreeRanks(cluster), arguments.on_cluster ? INT_MAX : kMostLocalRanks));
   if (ranks == 0) {
-    findings.Add({"training", "no worker has a free slot", "start one, or try again later"});
+    findings.Add({"training", "no worker has a free slot", "start a worker, or try again later"});
     return findings.Verdict();
   }
   GM_ASSIGN_OR_RETURN(const v1::Job trial, RunTrial(client, ranks, interruption));
-  findings.Add(OfTrial(trial));
+  findings.Add(CheckTrial(trial));
   if (IsTimed(trial) && trial.plan().device() == v1::CUDA && trial.workers_size() > 1) {
-    Findings::AddAdvice(OfTransports(trial, cluster));
+    Findings::AddAdvice(CheckTransports(trial, cluster));
   }
   return findings.Verdict();
 }
@@ -205,7 +214,7 @@ absl::Status Doctor(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(arguments.job.ranks.value_or(0), "",
                                                               /*keeps_prepared_data=*/false));
   const Client client(Endpoint{cluster->address()});
-  // The worker tries its GPUs before it joins, with a deadline of its own.
+  // The worker probes its GPUs before it joins. That probe has a deadline, so this wait needs none.
   while (client.List(&Api::ListWorkers).value_or(v1::ListWorkersResponse()).workers().empty()) {
     GM_RETURN_IF_ERROR(cluster->Interruption());
     absl::SleepFor(kDoctorInterval);

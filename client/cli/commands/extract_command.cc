@@ -1,3 +1,5 @@
+// `gradmesh extract`, the hidden command through which the Python client reads data files.
+
 #include <unistd.h>
 
 #include <cerrno>
@@ -8,7 +10,8 @@
 
 namespace gradmesh::cli {
 
-// The Python client knows only where this program is, and gradmesh-prepare alone has the readers.
+// Only gradmesh-prepare links the file readers, but the Python client knows only where `gradmesh`
+// is. So this process replaces itself with gradmesh-prepare.
 absl::Status Extract(const Arguments& arguments) {
   const std::string reader = SiblingProgram("gradmesh-prepare");
   execl(reader.c_str(), reader.c_str(), "extract", arguments.job.path.c_str(), nullptr);

@@ -1,4 +1,4 @@
-// The commands about jobs on a cluster.
+// The commands that submit, inspect and control jobs on a cluster.
 
 #include <iostream>
 #include <set>
@@ -21,12 +21,12 @@ namespace {
 
 constexpr absl::Duration kLogInterval = absl::Milliseconds(200);
 
-// Returns the job once `is_done` holds for it.
+// Polls the job until `is_done` holds for it, and returns it. Prints new warnings meanwhile.
 absl::StatusOr<v1::Job> Await(const Client& client, absl::StatusOr<v1::Job> job,
                               absl::FunctionRef<bool(const v1::Job&)> is_done) {
   GM_RETURN_IF_ERROR(job.status());
   std::set<std::string> shown(job->warnings().begin(), job->warnings().end());
-  for (; job.ok() && !is_done(*job); job = client.About(&Api::GetJob, job->id())) {
+  for (; job.ok() && !is_done(*job); job = client.CallWithId(&Api::GetJob, job->id())) {
     for (const std::string& warning : job->warnings()) {
       if (shown.insert(warning).second) std::cerr << "warning: " << Printable(warning) << '\n';
     }
@@ -38,12 +38,13 @@ absl::StatusOr<v1::Job> Await(const Client& client, absl::StatusOr<v1::Job> job,
 absl::StatusOr<LoadedJob> LoadSubmittedJob(const Client& client, const Arguments& arguments) {
   if (!arguments.job.path.empty()) return LoadJob(arguments.job);
   if (arguments.id == 0) return BadInput("give a job file, or --resume with the id of a job");
-  GM_ASSIGN_OR_RETURN(v1::Job earlier, client.About(&Api::GetJob, arguments.id));
+  GM_ASSIGN_OR_RETURN(v1::Job earlier, client.CallWithId(&Api::GetJob, arguments.id));
   if (!earlier.has_spec()) {
     return absl::PermissionDeniedError(
         absl::StrCat("job ", arguments.id, " is not shared with you"));
   }
-  // Its spec would choose which of this host's files are uploaded, and who may read them.
+  // Another owner's job spec is not trusted: it would choose which of this host's files are
+  // uploaded, and who may read them.
   GM_ASSIGN_OR_RETURN(const v1::ClusterInfo cluster, client.Call(&Api::GetCluster));
   if (earlier.owner() != cluster.caller().name()) {
     return BadInput("job ", arguments.id, " belongs to ", earlier.owner(),
@@ -68,11 +69,12 @@ absl::Status AddLabels(const std::vector<std::string>& given,
 
 absl::Status FollowToEnd(const Client& client, int64_t id) {
   CatchStopSignals();
-  GM_ASSIGN_OR_RETURN(const v1::Job job, Follow(client, id, [&] {
-                        if (!AwaitStopSignal(absl::ZeroDuration())) return absl::OkStatus();
-                        return absl::CancelledError(
-                            absl::StrCat("the job goes on; to end it, run: gradmesh cancel ", id));
-                      }));
+  GM_ASSIGN_OR_RETURN(
+      const v1::Job job, Follow(client, id, [&] {
+        if (!AwaitStopSignal(absl::ZeroDuration())) return absl::OkStatus();
+        return absl::CancelledError(absl::StrCat(
+            "stopped waiting, but the job continues; to end it, run: gradmesh cancel ", id));
+      }));
   return PrintEnding(job, job.directory());
 }
 
@@ -80,7 +82,7 @@ int64_t NewestCheckpoint(const v1::Job& job) {
   return job.checkpoints().empty() ? 0 : job.checkpoints().rbegin()->step();
 }
 
-// Prints the whole lines, and leaves the rest.
+// Prints the complete lines of `text` and removes them, which leaves any unfinished last line.
 void PrintLines(std::string& text) {
   const size_t end = text.rfind('\n') + 1;
   for (const std::string_view line :
@@ -103,7 +105,7 @@ absl::Status Submit(const Arguments& arguments) {
   request.set_request_id(arguments.request_id.empty() ? RandomHex(16)
                                                       : Printable(arguments.request_id));
   GM_RETURN_IF_ERROR(loaded.file.Locate(UploadFiles(client, arguments.upload, request)));
-  GM_ASSIGN_OR_RETURN(const v1::Job submitted, client.Insist(&Api::SubmitJob, request));
+  GM_ASSIGN_OR_RETURN(const v1::Job submitted, client.CallWithRetries(&Api::SubmitJob, request));
   std::cout << submitted.id() << '\n' << std::flush;
   return arguments.wait ? loaded.file.Locate(FollowToEnd(client, submitted.id()))
                         : absl::OkStatus();
@@ -111,15 +113,15 @@ absl::Status Submit(const Arguments& arguments) {
 
 absl::Status Wait(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
-  // A wrong address is no restart to wait for.
-  GM_RETURN_IF_ERROR(client.About(&Api::GetJob, arguments.id).status());
+  // This call makes a wrong address fail at once; the watch would take it for a restart and retry.
+  GM_RETURN_IF_ERROR(client.CallWithId(&Api::GetJob, arguments.id).status());
   absl::Status ending = FollowToEnd(client, arguments.id);
   return FieldOf(ending).empty() ? ending : Annotate(FieldOf(ending), ending);
 }
 
 absl::Status Status(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
-  return Print(client.About(&Api::GetJob, arguments.id), arguments.json, FormatJob);
+  return Print(client.CallWithId(&Api::GetJob, arguments.id), arguments.json, FormatJob);
 }
 
 absl::Status Jobs(const Arguments& arguments) {
@@ -146,7 +148,7 @@ absl::Status Logs(const Arguments& arguments) {
   if (arguments.rank) request.set_rank(*arguments.rank);
   std::string text;
   for (absl::StatusOr<v1::ReadLogResponse> part = client.Call(&Api::ReadLog, request);;
-       part = client.Insist(&Api::ReadLog, request)) {
+       part = client.CallWithRetries(&Api::ReadLog, request)) {
     GM_RETURN_IF_ERROR(part.status());
     if (request.attempt() == 0) request.set_attempt(part->latest_attempt());
     request.set_offset(request.offset() + std::ssize(part->text()));
@@ -167,7 +169,7 @@ absl::Status Logs(const Arguments& arguments) {
 
 absl::Status Download(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
-  GM_ASSIGN_OR_RETURN(const v1::Job job, client.About(&Api::GetJob, arguments.id));
+  GM_ASSIGN_OR_RETURN(const v1::Job job, client.CallWithId(&Api::GetJob, arguments.id));
   const std::string directory =
       arguments.out.empty() ? absl::StrCat("job-", job.id()) : arguments.out;
   CatchStopSignals();
@@ -177,7 +179,7 @@ absl::Status Download(const Arguments& arguments) {
 
 absl::Status Cancel(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
-  GM_RETURN_IF_ERROR(client.About(&Api::CancelJob, arguments.id).status());
+  GM_RETURN_IF_ERROR(client.CallWithId(&Api::CancelJob, arguments.id).status());
   std::cout << "job " << arguments.id << " is cancelled\n";
   return absl::OkStatus();
 }
@@ -185,7 +187,7 @@ absl::Status Cancel(const Arguments& arguments) {
 absl::Status Pause(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
   GM_ASSIGN_OR_RETURN(const v1::Job job,
-                      Await(client, client.About(&Api::PauseJob, arguments.id),
+                      Await(client, client.CallWithId(&Api::PauseJob, arguments.id),
                             [](const v1::Job& now) { return now.state() != v1::Job::RUNNING; }));
   std::cout << "job " << job.id() << " is " << StateName(job.state()) << " at step "
             << NewestCheckpoint(job) << '\n';
@@ -194,14 +196,14 @@ absl::Status Pause(const Arguments& arguments) {
 
 absl::Status Resume(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
-  GM_ASSIGN_OR_RETURN(const v1::Job job, client.About(&Api::ResumeJob, arguments.id));
+  GM_ASSIGN_OR_RETURN(const v1::Job job, client.CallWithId(&Api::ResumeJob, arguments.id));
   std::cout << "job " << job.id() << " is " << StateName(job.state()) << '\n';
   return absl::OkStatus();
 }
 
 absl::Status Checkpoint(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
-  GM_ASSIGN_OR_RETURN(const v1::Job asked, client.About(&Api::CheckpointJob, arguments.id));
+  GM_ASSIGN_OR_RETURN(const v1::Job asked, client.CallWithId(&Api::CheckpointJob, arguments.id));
   const auto is_saved = [&](const v1::Job& job) {
     return NewestCheckpoint(job) > asked.progress().last_step().step();
   };
@@ -232,7 +234,7 @@ absl::Status Share(const Arguments& arguments) {
 
 absl::Status Delete(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
-  GM_RETURN_IF_ERROR(client.About(&Api::DeleteJob, arguments.id).status());
+  GM_RETURN_IF_ERROR(client.CallWithId(&Api::DeleteJob, arguments.id).status());
   std::cout << "job " << arguments.id << " is deleted\n";
   return absl::OkStatus();
 }

@@ -1,4 +1,5 @@
-// The commands that bring up a private cluster.
+// `gradmesh run` and `gradmesh check`. Both start a private cluster on this host and submit the job
+// to it, so a local job takes the same path as one on a shared cluster.
 
 #include <iostream>
 
@@ -13,14 +14,15 @@
 namespace gradmesh::cli {
 namespace {
 
-// At the first Ctrl-C the job saves a checkpoint and stops, and at the second it ends at once.
+// Returns an error once `run` should stop waiting for its job. The first Ctrl-C pauses the job,
+// which saves a checkpoint, and the second does not wait for that.
 absl::Status InterruptionOfRun(const LocalCluster& cluster, const Client& client, int64_t id,
                                bool& is_stopping) {
   GM_RETURN_IF_ERROR(cluster.CheckDaemons());
   if (StopSignalCount() == 0) return absl::OkStatus();
   const absl::StatusOr<v1::Job> job = std::exchange(is_stopping, true)
-                                          ? client.About(&Api::GetJob, id)
-                                          : client.About(&Api::PauseJob, id);
+                                          ? client.CallWithId(&Api::GetJob, id)
+                                          : client.CallWithId(&Api::PauseJob, id);
   if (!job.ok() || (job->state() != v1::Job::PAUSED && StopSignalCount() < 2)) {
     return absl::OkStatus();
   }
@@ -54,7 +56,7 @@ absl::Status Run(const Arguments& arguments) {
       [&] { return InterruptionOfRun(*cluster, client, submitted.id(), is_stopping); },
       arguments.json);
   if (!job.ok()) {
-    client.About(&Api::CancelJob, submitted.id()).IgnoreError();
+    client.CallWithId(&Api::CancelJob, submitted.id()).IgnoreError();
     return job.status();
   }
   if (!job->failure().bad_input()) directory->Keep();

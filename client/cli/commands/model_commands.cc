@@ -1,4 +1,5 @@
-// The commands that apply a trained model.
+// `gradmesh predict` and `gradmesh eval`. Both derive an inference job from a trained model's
+// folder, and run it on a private cluster on this host, or on a shared one.
 
 #include <algorithm>
 #include <filesystem>
@@ -20,7 +21,7 @@
 namespace gradmesh::cli {
 namespace {
 
-// Beyond the GPUs of any one host.
+// A model that does not fit is retried on up to this many ranks, as many as a large host has GPUs.
 constexpr int kMostRanksTried = 16;
 
 std::string Canonical(const std::string& path) {
@@ -28,6 +29,7 @@ std::string Canonical(const std::string& path) {
   return std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
 }
 
+// Turns the values of --input into JSON Lines. A repeated column starts the next row.
 absl::StatusOr<std::string> JsonLinesOf(const std::vector<std::string>& cells) {
   std::vector<nlohmann::json> rows(1);
   for (const std::string& cell : cells) {
@@ -50,10 +52,12 @@ absl::Status CopyPipe(const std::string& path, const std::string& copy) {
   if (!pipe) return BadInput("cannot open ", Quoted(path));
   std::ofstream file(copy, std::ios::binary);
   std::copy(std::istreambuf_iterator(pipe), {}, std::ostreambuf_iterator(file));
-  return file.flush() ? absl::OkStatus() : absl::UnavailableError("cannot keep rows in " + copy);
+  return file.flush() ? absl::OkStatus()
+                      : absl::UnavailableError("cannot copy the piped rows to " + copy);
 }
 
-// Rows that are in no file are put into one in `scratch`. Returns whether any are.
+// Adds the rows to read to `data`. Rows from --input or a pipe are first written to a file in
+// `scratch`. Returns whether there are such files, whose prepared data is not worth caching.
 absl::StatusOr<bool> AddRows(const Arguments& arguments, const std::string& scratch,
                              v1::DataSpec& data) {
   if (!arguments.inputs.empty()) {
@@ -65,7 +69,7 @@ absl::StatusOr<bool> AddRows(const Arguments& arguments, const std::string& scra
     return true;
   }
   if (arguments.data.empty()) {
-    return BadInput("give rows, with --data FILE or --input COLUMN=VALUE");
+    return BadInput("give the rows to read, with --data FILE or --input COLUMN=VALUE");
   }
   bool has_copies = false;
   for (const std::string& path : arguments.data) {
@@ -109,7 +113,7 @@ absl::Status RunJob(const Client& client, const v1::SubmitJobRequest& request, b
   GM_ASSIGN_OR_RETURN(const v1::Job submitted, client.Call(&Api::SubmitJob, request));
   const absl::StatusOr<v1::Job> job = Follow(client, submitted.id(), interruption);
   if (job.ok()) return PrintResult(client, *job, as_json);
-  client.About(&Api::CancelJob, submitted.id()).IgnoreError();
+  client.CallWithId(&Api::CancelJob, submitted.id()).IgnoreError();
   return job.status();
 }
 
@@ -120,15 +124,15 @@ absl::Status RunOnCluster(const Arguments& arguments, v1::SubmitJobRequest reque
 }
 
 absl::Status RunHere(const Arguments& arguments, const v1::SubmitJobRequest& request,
-                     bool is_passing) {
+                     bool has_temporary_rows) {
   GM_ASSIGN_OR_RETURN(const auto cluster,
                       LocalCluster::Start(request.spec().resources().ranks(), "",
-                                          /*keeps_prepared_data=*/!is_passing));
+                                          /*keeps_prepared_data=*/!has_temporary_rows));
   return RunJob(Client(Endpoint{cluster->address()}), request, arguments.json,
                 [&] { return cluster->Interruption(); });
 }
 
-absl::Status Apply(const Arguments& arguments, const std::string& task) {
+absl::Status RunInference(const Arguments& arguments, const std::string& task) {
   const std::string folder = Canonical(arguments.source);
   if (!IsUtf8(folder)) return BadInput("the path ", Quoted(folder), " is not UTF-8");
   GM_ASSIGN_OR_RETURN(const v1::ModelManifest manifest,
@@ -140,7 +144,7 @@ absl::Status Apply(const Arguments& arguments, const std::string& task) {
   if (arguments.max_tokens) apply.set_max_tokens(*arguments.max_tokens);
   if (arguments.top) apply.set_top(*arguments.top);
   GM_ASSIGN_OR_RETURN(const auto scratch, ScratchDirectory::Create());
-  GM_ASSIGN_OR_RETURN(const bool is_passing,
+  GM_ASSIGN_OR_RETURN(const bool has_temporary_rows,
                       AddRows(arguments, scratch->path(), *spec.mutable_data()));
   GM_ASSIGN_OR_RETURN(JobFile file, JobFile::Parse(ToJson(spec, /*on_one_line=*/true), task));
   GM_ASSIGN_OR_RETURN(const LoadedJob original, ChangeJob(file, {}));
@@ -159,7 +163,7 @@ absl::Status Apply(const Arguments& arguments, const std::string& task) {
   }
   const auto run = [&] {
     return arguments.on_cluster ? RunOnCluster(arguments, request)
-                                : RunHere(arguments, request, is_passing);
+                                : RunHere(arguments, request, has_temporary_rows);
   };
   const auto is_too_large = [](const absl::Status& status) {
     return FieldOf(status) == "resources";
@@ -172,7 +176,7 @@ absl::Status Apply(const Arguments& arguments, const std::string& task) {
   const absl::Status first = run();
   absl::Status last = first;
   for (int ranks = 2; may_grow && is_too_large(last) && ranks <= most_ranks; ranks *= 2) {
-    std::cerr << "the model does not fit, so trying " << ranks << " ranks\n";
+    std::cerr << "the model does not fit in memory; trying again with " << ranks << " ranks\n";
     request.mutable_spec()->mutable_resources()->set_ranks(ranks);
     last = run();
   }
@@ -181,8 +185,8 @@ absl::Status Apply(const Arguments& arguments, const std::string& task) {
 
 }  // namespace
 
-absl::Status Predict(const Arguments& arguments) { return Apply(arguments, "predict"); }
+absl::Status Predict(const Arguments& arguments) { return RunInference(arguments, "predict"); }
 
-absl::Status Evaluate(const Arguments& arguments) { return Apply(arguments, "evaluate"); }
+absl::Status Evaluate(const Arguments& arguments) { return RunInference(arguments, "evaluate"); }
 
 }  // namespace gradmesh::cli

@@ -1,3 +1,5 @@
+// `gradmesh new`: surveys the user's data, and writes the job file that scaffold/ drafts from that.
+
 #include <filesystem>
 #include <iostream>
 
@@ -20,6 +22,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Returns the job's data section as the command line gives it, validated but without features.
 absl::StatusOr<v1::DataSpec> DataOf(const Arguments& arguments) {
   for (const auto* texts : {&arguments.data, &arguments.columns}) {
     for (const std::string& text : *texts) {
@@ -34,7 +37,9 @@ absl::StatusOr<v1::DataSpec> DataOf(const Arguments& arguments) {
   v1::DataSpec data = std::move(*rest.mutable_data());
   rest.clear_data();
   if (rest.ByteSizeLong() > 0 || !data.features().empty()) {
-    return BadInput("--set is for how the data is read; change the rest in the job file");
+    return BadInput(
+        "with new, --set takes only keys that say how the data is read, such as data.eval; change "
+        "features and other keys in the job file afterwards");
   }
   v1::DataSpec checked = data;
   (*checked.mutable_features())["any"].mutable_number();
@@ -44,8 +49,9 @@ absl::StatusOr<v1::DataSpec> DataOf(const Arguments& arguments) {
   return data;
 }
 
+// Has gradmesh-prepare read the files, and returns its statistics of each column, the label first.
 absl::StatusOr<v1::DataSurvey> Survey(const v1::DataSpec& data, const std::string& label,
-                                      bool is_of_training) {
+                                      bool training_files_only) {
   FileSystem& files = LocalFileSystem();
   GM_ASSIGN_OR_RETURN(const auto scratch, ScratchDirectory::Create());
   const std::string folder = scratch->path();
@@ -53,7 +59,7 @@ absl::StatusOr<v1::DataSurvey> Survey(const v1::DataSpec& data, const std::strin
   GM_RETURN_IF_ERROR(WriteFile(files, JoinPath(folder, "data"), data.SerializeAsString()));
   std::vector<std::string> command = {SiblingProgram("gradmesh-prepare"), "survey", "--folder",
                                       folder, "--label=" + label};
-  if (is_of_training) command.emplace_back("--training");
+  if (training_files_only) command.emplace_back("--training");
   GM_ASSIGN_OR_RETURN(const auto reader, Child::Start({.arguments = command, .output = log}));
   while (!reader->process().AwaitEnd(absl::Milliseconds(50))) {
     if (StopSignalCount() > 0) return absl::CancelledError("interrupted");
@@ -69,19 +75,21 @@ absl::StatusOr<v1::DataSurvey> Survey(const v1::DataSpec& data, const std::strin
       survey.error(), {{"its columns in data.columns", "its columns with --columns"}}));
 }
 
-// Adds the signs for missing numbers to `data`. They count in all columns, so it looks again.
+// Surveys the data, and adds the missing-value markers that it finds, such as "?", to `data`. A
+// marker applies to every column, so the survey is repeated until no new one appears.
 absl::StatusOr<v1::DataSurvey> SurveyUntilSettled(const Arguments& arguments, v1::DataSpec& data) {
   while (true) {
     GM_ASSIGN_OR_RETURN(v1::DataSurvey survey,
-                        Survey(data, arguments.label, /*is_of_training=*/false));
-    std::set<std::string> signs = MissingSigns(survey, arguments.task);
-    for (const std::string& known : data.missing_values()) signs.erase(known);
-    if (signs.empty()) return survey;
-    data.mutable_missing_values()->Add(signs.begin(), signs.end());
+                        Survey(data, arguments.label, /*training_files_only=*/false));
+    std::set<std::string> markers = MissingMarkers(survey, arguments.task);
+    for (const std::string& known : data.missing_values()) markers.erase(known);
+    if (markers.empty()) return survey;
+    data.mutable_missing_values()->Add(markers.begin(), markers.end());
   }
 }
 
-// A file that lies elsewhere keeps its absolute path.
+// Makes `paths` relative to the job file's `folder`. A path that would need more than one ".."
+// stays absolute.
 void MakeRelative(const fs::path& folder, google::protobuf::RepeatedPtrField<std::string>& paths) {
   for (std::string& path : paths) {
     const std::string relative = fs::path(path).lexically_relative(folder);
@@ -101,7 +109,7 @@ absl::Status New(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const v1::DataSurvey survey, SurveyUntilSettled(arguments, data));
   v1::DataSurvey training = survey;
   if (!data.eval().empty()) {
-    GM_ASSIGN_OR_RETURN(training, Survey(data, arguments.label, /*is_of_training=*/true));
+    GM_ASSIGN_OR_RETURN(training, Survey(data, arguments.label, /*training_files_only=*/true));
   }
   const std::string file = FileName(data.train(0));
   const std::string stem = file.substr(0, std::min<size_t>(file.find_first_of(".*?["), 100));

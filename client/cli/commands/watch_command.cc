@@ -1,4 +1,4 @@
-// A live picture of one job.
+// `gradmesh watch`: live charts of one job's loss and of its ranks' time.
 
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -20,14 +20,13 @@
 namespace gradmesh::cli {
 namespace {
 
-// Follows a job's metrics.jsonl.
-class Losses {
+// Builds a job's loss curve from its metrics.jsonl, and reads only the new lines each time.
+class LossHistory {
  public:
   absl::Status CatchUp(const Client& client, const v1::Job& job) {
-    // Each restart may have cut the file, and written its end again.
-    int restarts = 0;
-    for (const auto& [cause, count] : job.restarts_by_cause()) restarts += count;
-    if (restarts != restarts_ || job.state() != state_) *this = Losses();
+    // A restart truncates the file to the last checkpoint, so the file is then read from its start.
+    const int restarts = CountRestarts(job);
+    if (restarts != restarts_ || job.state() != state_) *this = LossHistory();
     restarts_ = restarts;
     state_ = job.state();
     const auto take = [this](std::string_view part) {
@@ -63,8 +62,11 @@ std::string Frame(const v1::Job& job, const LossCurve& curve) {
   }
   const int columns = size.ws_col - 1;
   const v1::Progress& progress = job.progress();
-  std::string frame = absl::StrCat("job ", job.id(), " ", Quoted(job.name()), " is ",
-                                   StateName(job.state()), "\n", Printable(job.reason()), "\n");
+  const int restarts = CountRestarts(job);
+  std::string frame =
+      absl::StrCat("job ", job.id(), " ", Quoted(job.name()), " is ", StateName(job.state()),
+                   restarts > 0 ? ", after " + Counted(restarts, "restart") : "", "\n",
+                   Printable(job.reason()), "\n");
   if (progress.has_last_step()) absl::StrAppend(&frame, FormatProgress(progress), "\n");
   if (!progress.evaluations().empty()) {
     absl::StrAppend(&frame, "evaluation: ", FormatEvaluation(*progress.evaluations().rbegin()),
@@ -83,10 +85,11 @@ absl::Status Watch(const Arguments& arguments) {
   const bool redraws = isatty(STDOUT_FILENO) != 0 && !arguments.once;
   v1::GetJobRequest request;
   request.set_id(arguments.id);
-  Losses losses;
+  LossHistory losses;
   absl::StatusOr<v1::Job> job = client.Call(&Api::GetJob, request);
   CatchStopSignals();
-  for (bool is_first = true;; is_first = false, job = client.Insist(&Api::GetJob, request)) {
+  for (bool is_first = true;;
+       is_first = false, job = client.CallWithRetries(&Api::GetJob, request)) {
     GM_RETURN_IF_ERROR(job.status());
     GM_RETURN_IF_ERROR(losses.CatchUp(client, *job));
     const std::string frame = Frame(*job, losses.curve());

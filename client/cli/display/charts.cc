@@ -16,7 +16,7 @@ namespace {
 constexpr int64_t kMostBins = 2048;
 constexpr int kAxisColumns = 11;
 
-// A Braille pattern has 2 by 4 dots.
+// Returns the bit of a dot in a Unicode Braille character, which is 2 dots wide and 4 high.
 int DotBit(int x, int y) { return y == 3 ? 0x40 << x : 1 << (3 * x + y); }
 
 std::string Braille(int dots) {
@@ -24,8 +24,10 @@ std::string Braille(int dots) {
   return {'\xe2', static_cast<char>(0xa0 | dots >> 6), static_cast<char>(0x80 | (dots & 0x3f))};
 }
 
+// The characters of a bar for the phases data, compute, exchange and update.
 constexpr std::array kMarks = {'d', '#', 'x', 'u'};
 
+// Returns the mean milliseconds per step of each phase, in the order of kMarks.
 std::array<double, 4> MillisecondsOf(const v1::RankActivity& rank) {
   const double scale = 1000.0 / std::max<int64_t>(1, rank.steps());
   return {scale * rank.data_seconds(), scale * rank.compute_seconds(),
@@ -114,7 +116,7 @@ std::string DrawTimeSplit(const v1::Progress& progress, int columns, int most) {
 
   const int width = std::max(10, columns - 58);
   std::vector<std::vector<std::string>> rows = {
-      {"RANK", "DATA d", "COMPUTE #", "EXCHANGE x", "UPDATE u", "MEMORY", "MS A STEP"}};
+      {"RANK", "DATA d", "COMPUTE #", "EXCHANGE x", "UPDATE u", "MEMORY", "TIME PER STEP"}};
   for (const int rank : ranks) {
     std::vector<std::string>& row = rows.emplace_back(1, absl::StrCat(rank));
     std::string bar;
@@ -130,9 +132,10 @@ std::string DrawTimeSplit(const v1::Progress& progress, int columns, int most) {
     row.push_back(std::move(bar));
   }
   return FormatTable(rows) +
-         (progress.ranks_size() > most
-              ? absl::StrCat("the slowest ", most, " of ", progress.ranks_size(), " ranks\n")
-              : "");
+         "Times are in ms per step. Exchange is communication; update is the optimizer.\n" +
+         (progress.ranks_size() > most ? absl::StrCat("These are the slowest ", most, " of ",
+                                                      progress.ranks_size(), " ranks.\n")
+                                       : "");
 }
 
 }  // namespace gradmesh::cli

@@ -7,14 +7,16 @@
 
 #include "gradmesh/v1/coordinator.pb.h"
 
-// Pictures of a job, as text.
+// The text charts of `gradmesh watch`. Sizes are in terminal columns and rows.
 namespace gradmesh::cli {
 
-// Keeps the losses of any number of steps in a bounded number of means.
+// A plot of loss against step. Neighbouring steps are averaged into bins, so its memory is bounded
+// however long the job runs.
 class LossCurve {
  public:
+  // Adds the loss of a step, counted from 1. A loss that is not finite is left out.
   void Add(int64_t step, double loss);
-  // With its axes; empty if there is no loss yet.
+  // Returns the plot with its axes, or an empty string if there is no loss yet.
   std::string Draw(int columns, int rows) const;
 
  private:
@@ -28,7 +30,8 @@ class LossCurve {
   int64_t last_step_ = 0;
 };
 
-// A bar for each rank, or for the `most` that work longest, of where a step's time goes.
+// Returns a table with a bar for each rank that shows where a step's time goes. Of more than `most`
+// ranks it shows the slowest, not counting their time in communication.
 std::string DrawTimeSplit(const v1::Progress& progress, int columns, int most);
 
 }  // namespace gradmesh::cli

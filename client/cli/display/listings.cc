@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "client/cli/display/progress.h"
 #include "common/base/text.h"
 #include "common/compiler/mesh/layout.h"
@@ -31,24 +32,49 @@ std::string FormatLabels(const v1::Job& job) {
   return absl::StrJoin(sorted, " ", absl::PairFormatter("="));
 }
 
+// Names the way in which a variable is spread over ranks, in the words of PyTorch's users.
+std::string_view StrategyName(const v1::VariablePlan& plan) {
+  switch (plan.use()) {
+    case v1::VariablePlan::REPLICA:
+      return plan.split_slots() ? "data parallel, sharded optimizer state (ZeRO-1)"
+                                : "data parallel (DDP)";
+    case v1::VariablePlan::ROUTE:
+      return "embedding table";
+    case v1::VariablePlan::GATHER:
+      return "fully sharded (FSDP)";
+    case v1::VariablePlan::TENSOR_PARALLEL:
+      return "tensor parallel";
+    default:
+      return "unknown";
+  }
+}
+
+// Returns the count and its causes, such as "3 (preempted: 1, rank died: 2)".
+std::string FormatRestarts(const v1::Job& job) {
+  std::map<std::string, int> causes;
+  for (const auto& [cause, count] : job.restarts_by_cause()) {
+    causes[absl::StrReplaceAll(cause, {{"_", " "}})] = count;
+  }
+  return absl::StrCat(CountRestarts(job), " (",
+                      absl::StrJoin(causes, ", ", absl::PairFormatter(": ")), ")");
+}
+
 std::string FormatVariables(const v1::Job& job) {
-  Rows rows = {{"VARIABLE", "SHAPE", "LAYOUT", "SHARD", "USE", "REASON"}};
+  Rows rows = {{"VARIABLE", "SHAPE", "LAYOUT", "SHARD SHAPE", "STRATEGY", "REASON"}};
   for (int v = 0; v < job.estimate().variables_size(); ++v) {
     const v1::VariablePlan& layout = job.plan().variables(v);
     const v1::Estimate::Variable& sizes = job.estimate().variables(v);
     rows.push_back({layout.name(), FormatShape(sizes.shape()), FormatLayout(layout),
                     FormatShape(sizes.shard()),
-                    absl::StrCat(absl::AsciiStrToLower(v1::VariablePlan::Use_Name(layout.use())),
-                                 layout.split_slots() ? ", split slots" : "",
-                                 sizes.trainable() ? "" : ", frozen"),
+                    absl::StrCat(StrategyName(layout), sizes.trainable() ? "" : ", frozen"),
                     layout.reason()});
   }
   return FormatTable(rows);
 }
 
-// Neighbouring ranks with the same figures share a line.
+// Returns the table of each rank's memory. Neighbouring ranks with the same figures share a line.
 std::string FormatMemory(const v1::Estimate& estimate) {
-  Rows rows = {{"RANKS", "WEIGHTS", "GRADIENTS", "SLOTS", "ACTIVATIONS", "MEMORY"}};
+  Rows rows = {{"RANKS", "WEIGHTS", "GRADIENTS", "OPTIMIZER STATE", "ACTIVATIONS", "PEAK MEMORY"}};
   int first = 0;
   for (int rank = 0; rank < estimate.ranks_size(); ++rank) {
     const v1::Estimate::Memory& memory = estimate.ranks(rank);
@@ -99,6 +125,8 @@ std::string FormatJob(const v1::Job& job) {
     rows.push_back({"shared with", absl::StrJoin(job.shared_with(), ", ")});
   }
   if (job.has_end_time()) rows.push_back({"ended", FormatTime(job.end_time())});
+  // The coordinator leaves out the folder, and all that follows, if the job is not shared with the
+  // caller.
   if (job.directory().empty()) return FormatTable(rows);
 
   rows.push_back({"folder", job.directory()});
@@ -110,17 +138,14 @@ std::string FormatJob(const v1::Job& job) {
   if (!job.checkpoints().empty()) {
     rows.push_back({"checkpoint", job.checkpoints().rbegin()->directory()});
   }
-  const std::map<std::string, int> restarts(job.restarts_by_cause().begin(),
-                                            job.restarts_by_cause().end());
-  if (!restarts.empty()) {
-    rows.push_back({"restarts", absl::StrJoin(restarts, ", ", absl::PairFormatter(": "))});
-  }
+  if (CountRestarts(job) > 0) rows.push_back({"restarts", FormatRestarts(job)});
   if (!job.has_plan()) return FormatTable(rows);
 
   rows.push_back({"mesh", FormatMesh(job.plan().mesh())});
   rows.push_back({"device", absl::AsciiStrToLower(v1::DeviceType_Name(job.plan().device()))});
   rows.push_back({"workers", absl::StrJoin(job.workers(), ", ")});
-  rows.push_back({"rows", absl::StrJoin(job.plan().batch_rows(), " + ") + " a step"});
+  rows.push_back(
+      {"batch", absl::StrJoin(job.plan().batch_rows(), " + ") + " rows per step, by rank"});
   return absl::StrCat(FormatTable(rows), "\n", FormatVariables(job));
 }
 
@@ -138,23 +163,27 @@ std::string FormatSummary(const v1::Job& job) {
       {"mesh", FormatMesh(plan.mesh())},
       {"weights", FormatCount(weights)},
       {"steps", FormatCount(job.progress().total_steps())},
-      {"rows", absl::StrCat("up to ", plan.batch_rows(0), " for each rank in a step",
-                            plan.micro_batch_rows() > 0
-                                ? absl::StrCat(", ", plan.micro_batch_rows(), " at a time")
-                                : "")},
-      {"exchange", "each rank sends up to " + FormatBytes(job.estimate().bytes_sent_per_step()) +
-                       " in a step"}};
-  facts.push_back({"precision", absl::StrCat(job.spec().train().precision(), ", with slots in ",
-                                             job.spec().optimizer().slot_type())});
-  facts.push_back({"activations", plan.recomputes()
-                                      ? absl::StrCat("computed again for the backward pass, in ",
-                                                     Counted(plan.block_starts_size() + 1, "block"))
-                                      : "kept for the backward pass"});
+      {"batch", absl::StrCat("up to ", plan.batch_rows(0), " rows per rank in a step",
+                             plan.micro_batch_rows() > 0
+                                 ? absl::StrCat(", in micro-batches of ", plan.micro_batch_rows())
+                                 : "")},
+      {"communication", "each rank sends up to " +
+                            FormatBytes(job.estimate().bytes_sent_per_step()) + " in a step"}};
+  facts.push_back(
+      {"precision", absl::StrCat(job.spec().train().precision(), ", with optimizer state in ",
+                                 job.spec().optimizer().slot_type())});
+  facts.push_back(
+      {"activations",
+       plan.recomputes()
+           ? absl::StrCat("recomputed in the backward pass (activation checkpointing), in ",
+                          Counted(plan.block_starts_size() + 1, "block"))
+           : "kept for the backward pass"});
   facts.push_back(
       {"checkpoints",
        plan.streams_checkpoints()
-           ? "training waits for them, as there is no room for a copy of the weights and slots"
-           : "written in the background, from a copy of the weights and slots"});
+           ? "training waits for them, as there is no room for a copy of the weights and optimizer "
+             "state"
+           : "written in the background, from a copy of the weights and optimizer state"});
   for (const std::string& warning : job.warnings()) facts.push_back({"warning", warning});
   return absl::StrJoin(
       {FormatTable(layers), FormatVariables(job), FormatMemory(job.estimate()), FormatTable(facts)},
@@ -176,7 +205,7 @@ std::string FormatJobs(const v1::ListJobsResponse& list) {
 }
 
 std::string FormatWorkers(const v1::ListWorkersResponse& list) {
-  Rows rows = {{"NAME", "HOST", "ADDRESS", "SLOTS", "FREE", "THREADS A SLOT", "GPUS"}};
+  Rows rows = {{"NAME", "HOST", "ADDRESS", "SLOTS", "FREE", "THREADS PER SLOT", "GPUS"}};
   Rows gpus = {{"WORKER", "GPU", "MODEL", "MEMORY", "USED", "BUSY"}};
   for (const v1::Worker& worker : list.workers()) {
     rows.push_back({worker.name(), worker.host(), worker.address().empty() ? "-" : worker.address(),
@@ -219,7 +248,7 @@ std::string FormatCheckpoints(const v1::CheckpointList& list, bool are_verified)
                     checkpoint.directory(),
                     !checkpoint.damage().empty() ? "damaged: " + checkpoint.damage()
                     : are_verified               ? "verified"
-                                                 : "present"});
+                                                 : "present (only sizes checked)"});
   }
   return FormatTable(rows);
 }

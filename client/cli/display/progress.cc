@@ -25,7 +25,7 @@ bool HasTerminal() {
   return isatty(STDERR_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
 }
 
-// One less than there are, because a full line may wrap.
+// Returns the terminal's width less one, because a line that fills it may wrap.
 int TerminalColumns() {
   winsize size = {};
   return (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80) - 1;
@@ -57,7 +57,7 @@ void ProgressDisplay::Show(const v1::Job& job) {
   if (job.restarts() > 0 || is_applying) ShowWarnings(job);
   if (!progress.has_last_step()) return ShowWaiting(job, now);
 
-  // Only from the first step on, so that a job that is refused prints nothing but the reason.
+  // Warnings are held back until the first step, so that a refused job prints only its error.
   ShowWarnings(job);
   const std::string heading =
       absl::StrCat("training ", Quoted(job.name()), " on ", FormatRanks(job.plan()));
@@ -105,12 +105,18 @@ void ProgressDisplay::SetLiveLine(const std::string& line) {
   has_live_line_ = !line.empty();
 }
 
+int CountRestarts(const v1::Job& job) {
+  int restarts = 0;
+  for (const auto& [cause, count] : job.restarts_by_cause()) restarts += count;
+  return restarts;
+}
+
 std::string FormatReason(const v1::Job& job) {
   if (!job.progress().has_reading()) return Printable(job.reason());
   const v1::ReadProgress& reading = job.progress().reading();
-  return absl::StrFormat(
-      "%s: %.0f%%, %s", job.state() == v1::Job::RUNNING ? "applying the model" : "reading the data",
-      std::floor(100 * reading.share()), Counted(reading.rows(), "row"));
+  return absl::StrFormat("%s: %.0f%%, %s",
+                         job.state() == v1::Job::RUNNING ? "running inference" : "reading the data",
+                         std::floor(100 * reading.share()), Counted(reading.rows(), "row"));
 }
 
 std::string FormatProgress(const v1::Progress& progress) {

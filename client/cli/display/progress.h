@@ -2,15 +2,16 @@
 #define GRADMESH_CLIENT_CLI_DISPLAY_PROGRESS_H_
 
 #include <cstdint>
+#include <set>
 #include <string>
 
-#include <set>
 #include "absl/time/time.h"
 #include "gradmesh/v1/coordinator.pb.h"
 
 namespace gradmesh::cli {
 
-// Follows a job on standard error: with a bar on a terminal, and else with a line now and then.
+// Shows a job's progress, warnings and evaluations on standard error. A terminal gets a progress
+// bar; a file or a pipe gets a plain line every few seconds. The class is not thread-safe.
 class ProgressDisplay {
  public:
   ProgressDisplay();
@@ -18,13 +19,14 @@ class ProgressDisplay {
   ProgressDisplay& operator=(const ProgressDisplay&) = delete;
   ~ProgressDisplay() { SetLiveLine(""); }
 
+  // Updates the display from the job's latest state. A warning or evaluation is printed only once.
   void Show(const v1::Job& job);
 
  private:
   void ShowWarnings(const v1::Job& job);
   void ShowWaiting(const v1::Job& job, absl::Time now);
   void PrintLine(const std::string& line);
-  // The line that is drawn again and again, on a terminal.
+  // Replaces the terminal's last line, which holds the bar. Does nothing without a terminal.
   void SetLiveLine(const std::string& line);
 
   const bool on_terminal_;
@@ -36,11 +38,15 @@ class ProgressDisplay {
   absl::Time last_line_time_;
 };
 
-// Why it is in its state; or "reading the data: 45%, 4,500,000 rows".
+// Returns how often the job has had to start again, for any cause. `job.restarts()` counts only the
+// failures among those, and not preemptions, drains or resizes.
+int CountRestarts(const v1::Job& job);
+
+// Returns why the job is in its state, or progress such as "reading the data: 45%, 4,500 rows".
 std::string FormatReason(const v1::Job& job);
-// "step 120/300  loss 0.1234  12,345 rows/s  0:05 left"
+// Returns a line such as "step 120/300  loss 0.1234  12,345 rows/s  0:05 left".
 std::string FormatProgress(const v1::Progress& progress);
-// "loss 0.1234  accuracy 0.9722"
+// Returns a line such as "loss 0.1234  accuracy 0.9722".
 std::string FormatEvaluation(const v1::EvalRecord& evaluation);
 
 }  // namespace gradmesh::cli

@@ -10,11 +10,11 @@ namespace gradmesh::cli {
 absl::StatusOr<v1::Job> Follow(const Client& client, int64_t id,
                                absl::FunctionRef<absl::Status()> interruption, bool as_json) {
   ProgressDisplay display;
-  const auto show = [&](const v1::Job& news) {
+  const auto show = [&](const v1::Job& job) {
     if (as_json) {
-      std::cout << ToJson(news, /*on_one_line=*/true) << std::flush;
+      std::cout << ToJson(job, /*on_one_line=*/true) << std::flush;
     } else {
-      display.Show(news);
+      display.Show(job);
     }
   };
   return client.Watch(id, show, interruption);

@@ -43,7 +43,7 @@ absl::StatusOr<LoadedJob> ChangeJob(JobFile file, const JobOptions& options) {
     GM_RETURN_IF_ERROR(file.Set("profile", "{}", "--profile"));
   }
   if (options.mesh) {
-    // An axis of -1 takes what is left of the job's own ranks, so those must stay.
+    // An axis of size -1 is inferred from the job's number of ranks, so that number must stay.
     const bool keeps_ranks = options.mesh->find("-1") != std::string::npos;
     if (!keeps_ranks) GM_RETURN_IF_ERROR(file.Set("resources.ranks", "null", "--mesh"));
     GM_RETURN_IF_ERROR(SetMesh(*options.mesh, file));

@@ -13,8 +13,9 @@
 namespace gradmesh::cli {
 namespace {
 
-// What remains shapes the vocabularies and statistics, which are the model's whatever a job says.
-void ClearWhatReadsRows(v1::Feature& feature) {
+// Clears the options that say how a feature is read from a row. The remaining ones shape
+// vocabularies and statistics, which inference always takes from the trained model.
+void ClearParsingOptions(v1::Feature& feature) {
   feature.clear_column();
   feature.clear_columns();
   feature.clear_separator();
@@ -33,45 +34,46 @@ void ClearWhatReadsRows(v1::Feature& feature) {
   text.clear_reverse();
 }
 
-// The parts of a job that applying a model does not read.
-v1::JobSpec IdleParts(const v1::JobSpec& job) {
-  v1::JobSpec idle;
-  idle.set_seed(job.seed());
-  *idle.mutable_optimizer() = job.optimizer();
-  *idle.mutable_eval() = job.eval();
-  *idle.mutable_checkpoint() = job.checkpoint();
-  if (job.has_profile()) *idle.mutable_profile() = job.profile();
-  idle.mutable_model()->set_strict(!job.model().has_strict() || job.model().strict());
-  *idle.mutable_model()->mutable_attachments() = job.model().attachments();
-  *idle.mutable_data()->mutable_features() = job.data().features();
-  for (auto& [name, feature] : *idle.mutable_data()->mutable_features()) {
-    ClearWhatReadsRows(feature);
+// Returns the parts of `job` that inference does not read.
+v1::JobSpec IgnoredSettings(const v1::JobSpec& job) {
+  v1::JobSpec ignored;
+  ignored.set_seed(job.seed());
+  *ignored.mutable_optimizer() = job.optimizer();
+  *ignored.mutable_eval() = job.eval();
+  *ignored.mutable_checkpoint() = job.checkpoint();
+  if (job.has_profile()) *ignored.mutable_profile() = job.profile();
+  ignored.mutable_model()->set_strict(!job.model().has_strict() || job.model().strict());
+  *ignored.mutable_model()->mutable_attachments() = job.model().attachments();
+  *ignored.mutable_data()->mutable_features() = job.data().features();
+  for (auto& [name, feature] : *ignored.mutable_data()->mutable_features()) {
+    ClearParsingOptions(feature);
   }
-  v1::TrainSpec& train = *idle.mutable_train() = job.train();
+  v1::TrainSpec& train = *ignored.mutable_train() = job.train();
   train.clear_batch_size();
   train.clear_micro_batch_size();
   train.clear_precision();
   train.clear_tf32();
   train.clear_deterministic();
   const bool predicts = job.apply().task() == "predict";
-  v1::ApplySpec& apply = *idle.mutable_apply() = job.apply();
+  v1::ApplySpec& apply = *ignored.mutable_apply() = job.apply();
   apply.clear_generate();
   if (predicts) apply.clear_top();
   if (job.apply().generate()) apply.clear_max_tokens();
-  return idle;
+  return ignored;
 }
 
-// A prediction takes only the form of its values from a loss.
-v1::JobSpec IdlePartsOfLosses(const v1::JobSpec& job, int count) {
-  v1::JobSpec idle;
+// Returns the parts of the first `count` losses that `predict` does not read. It uses a loss only
+// to choose the form of an output, such as classes or numbers.
+v1::JobSpec IgnoredLossSettings(const v1::JobSpec& job, int count) {
+  v1::JobSpec ignored;
   for (int i = 0; i < count; ++i) {
-    v1::LossSpec& loss = *idle.add_losses() = job.losses(i);
+    v1::LossSpec& loss = *ignored.add_losses() = job.losses(i);
     loss.clear_output();
     loss.clear_label();
     loss.clear_loss();
     loss.clear_from_logits();
   }
-  return idle;
+  return ignored;
 }
 
 absl::Status CheckClassWeightsStay(const v1::JobSpec& original, const v1::JobSpec& changed) {
@@ -90,7 +92,7 @@ absl::Status CheckClassWeightsStay(const v1::JobSpec& original, const v1::JobSpe
       continue;
     }
     return BadField(ChildPath(ItemPath("losses", i), "class_weight"),
-                    "this counts only in training, and so would have no effect");
+                    "class weights apply only in training, so this would have no effect");
   }
   return absl::OkStatus();
 }
@@ -98,11 +100,11 @@ absl::Status CheckClassWeightsStay(const v1::JobSpec& original, const v1::JobSpe
 }  // namespace
 
 absl::Status CheckChangesTakeEffect(const v1::JobSpec& original, const v1::JobSpec& changed) {
-  std::string difference = FirstDifference(IdleParts(original), IdleParts(changed));
+  std::string difference = FirstDifference(IgnoredSettings(original), IgnoredSettings(changed));
   if (difference.empty() && changed.apply().task() == "predict") {
     const int count = std::min(original.losses_size(), changed.losses_size());
     difference =
-        FirstDifference(IdlePartsOfLosses(original, count), IdlePartsOfLosses(changed, count));
+        FirstDifference(IgnoredLossSettings(original, count), IgnoredLossSettings(changed, count));
   }
   if (difference.empty()) return CheckClassWeightsStay(original, changed);
   return BadInput("--set would have no effect on this command (", difference,

@@ -7,15 +7,15 @@
 #include "gradmesh/v1/job.pb.h"
 #include "gradmesh/v1/model.pb.h"
 
-// What --set does to the job that applies a trained model.
+// Handles --set for `predict` and `eval`, whose job is derived from that of a trained model.
 namespace gradmesh::cli {
 
-// INVALID_ARGUMENT if `changed` differs from `original` in a setting that would have no effect.
-// Neither has its defaults resolved.
+// Returns INVALID_ARGUMENT if `changed` differs from `original` in a setting that inference
+// ignores. Both jobs must be given without their defaults resolved.
 absl::Status CheckChangesTakeEffect(const v1::JobSpec& original, const v1::JobSpec& changed);
 
-// A trained Program has its losses built in. This builds the model's Program again with those of
-// the resolved `job`, writes it into `scratch`, and makes it the job's.
+// A trained Program has its losses built in. This rebuilds the model's Program with the losses of
+// the resolved `job`, writes it into the folder `scratch`, and points `job` at it.
 absl::Status RebuildLosses(const v1::ModelManifest& model, const std::string& scratch,
                            v1::JobSpec& job);
 

@@ -12,6 +12,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
+#include "client/cli/local/empty_folder.h"
 #include "common/base/status.h"
 #include "common/checkpoint/folder.h"
 #include "common/checkpoint/model_files.h"
@@ -25,7 +26,7 @@ namespace {
 constexpr std::array kLogs = {job_files::kMetrics,     job_files::kHistory,
                               job_files::kStatus,      job_files::kAttempts,
                               job_files::kCheckpoints, job_files::kTensorBoard};
-// Of the daemons of a run that was killed.
+// How long --resume waits for the daemons of a killed run to exit and release the folder's lock.
 constexpr absl::Duration kLongestTeardown = absl::Seconds(10);
 
 std::string FolderName(std::string name) {
@@ -33,7 +34,8 @@ std::string FolderName(std::string name) {
   return name;
 }
 
-// Other programs use such names too, so the contents decide.
+// Returns whether gradmesh has run in `path`. Other programs also write files with names such as
+// job.log, so this looks at their contents.
 bool HoldsRun(FileSystem& files, const std::string& path) {
   static const LazyRE2 first_event = {
       R"(^\d{4}-\d\d-\d\dT[\d:.]{12}Z (queued|preparing|paused|failed|cancelled): )"};
@@ -46,7 +48,7 @@ bool HoldsRun(FileSystem& files, const std::string& path) {
                              [](const v1::Checkpoint& each) { return each.bytes() > 0; });
 }
 
-// The names of the model that a run has published in `path`, or had begun to.
+// Returns the file names of the model that a run has published in `path`, or had begun to publish.
 std::vector<std::string> FilesOfEarlierModel(FileSystem& files, const std::string& path) {
   std::vector<std::string> folders = {path};
   const std::string attempts = JoinPath(path, job_files::kAttempts);
@@ -62,12 +64,13 @@ std::vector<std::string> FilesOfEarlierModel(FileSystem& files, const std::strin
   return names;
 }
 
-// One of the files `present` in `path` that no run there has written.
+// Returns one of the files `present` in `path` that no run there has written, if there is any.
 std::optional<std::string> FindForeignFile(FileSystem& files, const std::string& path,
                                            std::vector<std::string> present) {
-  // An empty folder has nothing to lose.
-  std::erase_if(present,
-                [&](const std::string& name) { return CheckIsFree(JoinPath(path, name)).ok(); });
+  // An empty folder holds nothing that the job could overwrite.
+  std::erase_if(present, [&](const std::string& name) {
+    return CheckIsNewOrEmpty(JoinPath(path, name)).ok();
+  });
   if (present.empty()) return std::nullopt;
   if (!HoldsRun(files, path)) return present[0];
   std::vector<std::string> own = FilesOfEarlierModel(files, path);
@@ -80,15 +83,6 @@ std::optional<std::string> FindForeignFile(FileSystem& files, const std::string&
 }
 
 }  // namespace
-
-absl::Status CheckIsFree(const std::string& directory) {
-  FileSystem& files = LocalFileSystem();
-  if (!files.Exists(directory) ||
-      files.List(directory).value_or(std::vector<std::string>{""}).empty()) {
-    return absl::OkStatus();
-  }
-  return BadInput(directory, " exists and is not an empty folder; choose another");
-}
 
 absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::Claim(const std::string& path,
                                                                   const v1::JobSpec& job,
@@ -111,8 +105,8 @@ absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::TryToClaim(const std
   FileSystem& files = LocalFileSystem();
   const bool is_new = !files.Exists(path);
   GM_RETURN_IF_ERROR(files.MakeDirectories(path));
-  // The daemons inherit it, so the lock lasts until they have gone too, even if this process is
-  // killed.
+  // The daemons inherit this descriptor, so the lock lasts until they have exited too, even if this
+  // process is killed.
   int lock = open(path.c_str(), O_RDONLY | O_DIRECTORY);
   const absl::Cleanup unlock = [&lock] { close(lock); };
   if (lock < 0 || access(path.c_str(), W_OK) != 0) {
@@ -134,7 +128,7 @@ absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::TryToClaim(const std
   if (!names.empty() && !resume) {
     return absl::AlreadyExistsError(
         absl::StrCat(path, " already has ", names[0],
-                     "; choose another --out, or give --resume to go on with an earlier run"));
+                     "; choose another --out, or give --resume to continue an earlier run"));
   }
   if (const std::optional<std::string> foreign = FindForeignFile(files, path, names)) {
     return BadInput("cannot resume: ", path, " has ", *foreign,

@@ -9,25 +9,24 @@
 
 namespace gradmesh::cli {
 
-// Refuses anything but a new or an empty folder.
-absl::Status CheckIsFree(const std::string& directory);
-
-// The folder of one `gradmesh run`, locked against other runs while this object lives.
+// The output folder of one `gradmesh run`, locked against other runs while this object lives.
 class RunDirectory {
  public:
-  // Refuses a folder that holds an earlier run. With no `path`, makes a new one under runs/.
-  // To `resume`, it takes such a folder, by default the job's last, but none in which the job
-  // would overwrite another program's files.
+  // Creates and locks the folder `path`, or if that is empty, a new one under runs/. A folder that
+  // holds an earlier run is refused unless `resume` is set, which makes the job's last folder under
+  // runs/ the default. A folder in which the job would overwrite another program's files is always
+  // refused.
   static absl::StatusOr<std::unique_ptr<RunDirectory>> Claim(const std::string& path,
                                                              const v1::JobSpec& job, bool resume);
 
   RunDirectory(const RunDirectory&) = delete;
   RunDirectory& operator=(const RunDirectory&) = delete;
-  // A run that never took a step leaves nothing, so the same command works once the job is mended.
+  // Removes the logs of a run that never took a step, so that the same command works once the user
+  // has fixed the job.
   ~RunDirectory();
 
   const std::string& path() const { return path_; }
-  // Keeps the logs in any case, because a message refers to them.
+  // Keeps the logs even if no step was taken, as when an error message refers to them.
   void Keep() { keep_ = true; }
 
  private:

@@ -37,7 +37,8 @@ absl::StatusOr<int64_t> Client::ReadFile(
   request.set_name(name);
   while (true) {
     request.set_offset(offset);
-    GM_ASSIGN_OR_RETURN(const v1::ReadJobFileResponse part, Insist(&Api::ReadJobFile, request));
+    GM_ASSIGN_OR_RETURN(const v1::ReadJobFileResponse part,
+                        CallWithRetries(&Api::ReadJobFile, request));
     GM_RETURN_IF_ERROR(take(part.data()));
     offset += std::ssize(part.data());
     if (part.data().empty() || offset >= part.size()) return part.size();
@@ -48,12 +49,12 @@ absl::StatusOr<v1::Job> Client::Watch(int64_t id, absl::FunctionRef<void(const v
                                       absl::FunctionRef<absl::Status()> interruption) const {
   v1::WatchJobRequest request;
   request.set_id(id);
-  // The job trains on while its coordinator restarts.
+  // A job keeps training while its coordinator restarts, so a broken stream is opened again.
   for (absl::Time last_heard = absl::Now();; absl::SleepFor(kRetryPause)) {
     grpc::ClientContext context;
     absl::Notification done;
     absl::Status interrupted;
-    std::jthread lookout([&] {
+    std::jthread poller([&] {
       while (interrupted.ok() && !done.WaitForNotificationWithTimeout(absl::Milliseconds(20))) {
         interrupted = interruption();
       }
@@ -64,7 +65,7 @@ absl::StatusOr<v1::Job> Client::Watch(int64_t id, absl::FunctionRef<void(const v
     while (reader->Read(&job)) show(job);
     absl::Status status = Explain(reader->Finish());
     done.Notify();
-    lookout.join();
+    poller.join();
     if (status.ok()) return job;
     GM_RETURN_IF_ERROR(interrupted);
     if (job.id() != 0) last_heard = absl::Now();
@@ -87,9 +88,9 @@ void Client::Retry(absl::FunctionRef<absl::Status()> call) {
 absl::Status Client::Explain(const grpc::Status& status) const {
   absl::Status converted = FromGrpc(status);
   if (!IsOutage(converted)) return converted;
-  return Annotate(absl::StrCat("no service from the coordinator at ", address_,
-                               has_tls_ ? " under TLS (see --coordinator and --ca)"
-                                        : " (see --coordinator, and --ca if it has TLS)"),
+  return Annotate(absl::StrCat("the coordinator is unavailable at ", address_,
+                               has_tls_ ? " over TLS (check --coordinator and --ca)"
+                                        : " (check --coordinator, and --ca if it has TLS)"),
                   converted);
 }
 

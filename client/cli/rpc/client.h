@@ -15,15 +15,18 @@ namespace gradmesh::cli {
 
 using Api = v1::Coordinator::Stub;
 
-// Calls a coordinator. Every call has a deadline, and an error of the network names the address.
+// A blocking gRPC client of a coordinator, which any thread may use. Every call but Watch has a
+// deadline, and a network error names the coordinator's address.
 class Client {
  public:
   template <typename Request, typename Response>
   using Method = grpc::Status (Api::*)(grpc::ClientContext*, const Request&, Response*);
 
   explicit Client(const Endpoint& endpoint);
+  // Reads the token and the CA certificate that `flags` name. No call is made yet.
   static absl::StatusOr<Client> For(const EndpointFlags& flags);
 
+  // Makes one call, such as Call(&Api::GetCluster), with no retry.
   template <typename Request, typename Response>
   absl::StatusOr<Response> Call(Method<Request, Response> method,
                                 const Request& request = {}) const {
@@ -34,23 +37,25 @@ class Client {
     return response;
   }
 
-  // For a request that has only a job's id.
+  // Makes a call whose request has only a job's id.
   template <typename Request, typename Response>
-  absl::StatusOr<Response> About(Method<Request, Response> method, int64_t id) const {
+  absl::StatusOr<Response> CallWithId(Method<Request, Response> method, int64_t id) const {
     Request request;
     request.set_id(id);
     return Call(method, request);
   }
 
-  // For a call that can be repeated, to a coordinator that has answered before and may restart.
+  // Retries for up to a minute while the coordinator is unreachable, as it is during a restart. The
+  // call must be idempotent. Make a plain Call first, so that a wrong address fails at once.
   template <typename Request, typename Response>
-  absl::StatusOr<Response> Insist(Method<Request, Response> method, const Request& request) const {
+  absl::StatusOr<Response> CallWithRetries(Method<Request, Response> method,
+                                           const Request& request) const {
     absl::StatusOr<Response> response;
     Retry([&] { return (response = Call(method, request)).status(); });
     return response;
   }
 
-  // All pages of a list as one.
+  // Fetches every page of a list, and returns them merged into one response.
   template <typename Request, typename Response>
   absl::StatusOr<Response> List(Method<Request, Response> method, Request request = {}) const {
     Response all;
@@ -63,18 +68,20 @@ class Client {
     return all;
   }
 
-  // Reads a file of a job from `offset` to its end, and returns its size.
+  // Passes a file of job `id` to `take` in pieces, from `offset` to the end, and returns its size.
   absl::StatusOr<int64_t> ReadFile(int64_t id, const std::string& name, int64_t offset,
                                    absl::FunctionRef<absl::Status(std::string_view)> take) const;
 
-  // Shows each change until the job has ended, and returns it then. `interruption` is asked often,
-  // from another thread; an error from it ends the watch.
+  // Calls `show` whenever the job changes, and returns the job once it has ended. The watch
+  // survives a restart of the coordinator. `interruption` is polled every 20 ms from another
+  // thread; an error from it ends the watch and is returned.
   absl::StatusOr<v1::Job> Watch(int64_t id, absl::FunctionRef<void(const v1::Job&)> show,
                                 absl::FunctionRef<absl::Status()> interruption) const;
 
  private:
   absl::Status Send(absl::FunctionRef<grpc::Status(grpc::ClientContext&)> call) const;
   static void Retry(absl::FunctionRef<absl::Status()> call);
+  // Converts `status`. If the coordinator was unreachable, adds its address and the flags to check.
   absl::Status Explain(const grpc::Status& status) const;
 
   std::string address_;

@@ -5,7 +5,7 @@
 #include <iostream>
 
 #include "absl/cleanup/cleanup.h"
-#include "client/cli/local/run_directory.h"
+#include "client/cli/local/empty_folder.h"
 #include "common/base/text.h"
 #include "common/job/resolve.h"
 #include "common/job/state.h"
@@ -19,7 +19,8 @@ namespace {
 
 constexpr int64_t kChunkBytes = 1 << 20;
 
-// None if this host does not have them, which leaves it to the cluster to find or miss them.
+// Returns the files on this host that a path of a job stands for. The list is empty if there are
+// none here; the cluster then finds them or reports that they are missing.
 absl::StatusOr<std::vector<std::string>> LocalFilesOf(const NamedPath& named) {
   FileSystem& files = LocalFileSystem();
   if (!files.Exists(named.path)) {
@@ -37,6 +38,8 @@ absl::StatusOr<std::vector<std::string>> LocalFilesOf(const NamedPath& named) {
   return paths;
 }
 
+// Returns whether the cluster can read `path` with no upload. If the cluster may read anywhere, a
+// host that mounts its storage folder is taken to share its other files too.
 bool CanRead(const v1::ClusterInfo& cluster, const std::string& path) {
   const auto holds = [&](const std::string& folder) { return IsInside(NormalPath(path), folder); };
   if (holds(cluster.storage()) || std::ranges::any_of(cluster.roots(), holds)) return true;
@@ -45,7 +48,7 @@ bool CanRead(const v1::ClusterInfo& cluster, const std::string& path) {
                  .value_or("") == cluster.storage_id();
 }
 
-// Returns its SHA-256.
+// Uploads what the cluster lacks of a file, and returns the file's SHA-256.
 absl::StatusOr<std::string> Upload(const Client& client, const std::string& path) {
   GM_ASSIGN_OR_RETURN(const auto file,
                       AsBadInput(LocalFileSystem().Open(path, FileSystem::Mode::kRead)));
@@ -58,7 +61,7 @@ absl::StatusOr<std::string> Upload(const Client& client, const std::string& path
   request.set_sha256(digest.Finish());
   for (bool is_first = true;; is_first = false) {
     const absl::StatusOr<v1::UploadChunkResponse> answer =
-        client.Insist(&Api::UploadChunk, request);
+        client.CallWithRetries(&Api::UploadChunk, request);
     GM_RETURN_IF_ERROR(Annotate(path, answer.status()));
     if (answer->is_complete()) return request.sha256();
     if (is_first) {
@@ -98,7 +101,7 @@ absl::Status DownloadModel(const Client& client, const v1::Job& job, const std::
     return absl::FailedPreconditionError(
         absl::StrCat("job ", job.id(), " has no model; it is ", StateName(job.state())));
   }
-  GM_RETURN_IF_ERROR(CheckIsFree(directory));
+  GM_RETURN_IF_ERROR(CheckIsNewOrEmpty(directory));
   std::string target = NormalPath(std::filesystem::absolute(directory).string());
   if (target.ends_with('/')) target.pop_back();
   const std::string draft = absl::StrCat(target, ".download-", RandomHex(4));
@@ -108,7 +111,8 @@ absl::Status DownloadModel(const Client& client, const v1::Job& job, const std::
   names.insert(names.end(), job.model_files().begin(), job.model_files().end());
   for (const std::string& name : names) {
     if (name != FileName(name)) {
-      return absl::DataLossError("the coordinator lists the file " + Quoted(name));
+      return absl::DataLossError(absl::StrCat("cannot download the model: the coordinator lists ",
+                                              Quoted(name), ", which is not a plain file name"));
     }
     GM_ASSIGN_OR_RETURN(const auto file,
                         files.Open(JoinPath(draft, name), FileSystem::Mode::kWrite));

@@ -5,13 +5,16 @@
 
 #include "client/cli/rpc/client.h"
 
-// Files on their way to a cluster, and back.
+// Uploads a job's files to a cluster and downloads its model, through the coordinator's API.
 namespace gradmesh::cli {
 
-// Sends those of the job's files that the cluster cannot read, or all, and names them in `request`.
+// Uploads the files of `request`'s job that the cluster cannot read, or with `all` every one that
+// this host has, and records their digests in `request`. Content that the cluster already holds is
+// not sent again.
 absl::Status UploadFiles(const Client& client, bool all, v1::SubmitJobRequest& request);
 
-// The folder appears with the job's model and metrics, or not at all.
+// Downloads a succeeded job's model and metrics into `directory`, which must be new or empty. The
+// files appear there all at once, so an interrupted download leaves no partial model.
 absl::Status DownloadModel(const Client& client, const v1::Job& job, const std::string& directory);
 
 }  // namespace gradmesh::cli

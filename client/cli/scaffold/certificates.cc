@@ -24,20 +24,20 @@ auto Own(T* object) {
   return std::unique_ptr<T, decltype(kFree)>(object, kFree);
 }
 
-std::string Written(absl::FunctionRef<int(BIO*)> write) {
+std::string WriteToString(absl::FunctionRef<int(BIO*)> write) {
   const auto memory = Own<BIO_free>(BIO_new(BIO_s_mem()));
   char* text = nullptr;
   const int64_t size = write(memory.get()) == 1 ? BIO_get_mem_data(memory.get(), &text) : 0;
   return {text, text + size};
 }
 
-auto Reading(const std::string& text) {
+auto BioFromString(const std::string& text) {
   return Own<BIO_free>(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())));
 }
 
 using Extensions = std::vector<std::pair<int, std::string>>;
 
-// With no `issuer`, it signs itself.
+// Creates a key and its certificate. With no `issuer`, the certificate is self-signed.
 absl::StatusOr<KeyPair> Issue(const std::string& name, Extensions extensions, X509* issuer,
                               EVP_PKEY* issuer_key) {
   const auto key = Own<EVP_PKEY_free>(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
@@ -46,7 +46,7 @@ absl::StatusOr<KeyPair> Issue(const std::string& name, Extensions extensions, X5
       Own<ASN1_INTEGER_free>(s2i_ASN1_INTEGER(nullptr, ("0x" + RandomHex(16)).c_str()));
   X509* const certificate = owned.get();
   if (issuer == nullptr) std::tie(issuer, issuer_key) = std::pair(certificate, key.get());
-  // It starts a day early, for hosts whose clocks are behind.
+  // The certificate is valid from yesterday, for hosts whose clocks are behind.
   bool ok =
       key && certificate && serial && X509_set_version(certificate, X509_VERSION_3) &&
       X509_set_serialNumber(certificate, serial.get()) && X509_set_pubkey(certificate, key.get()) &&
@@ -68,8 +68,8 @@ absl::StatusOr<KeyPair> Issue(const std::string& name, Extensions extensions, X5
     return absl::InternalError(absl::StrCat("OpenSSL cannot make a certificate: ",
                                             ERR_error_string(ERR_get_error(), nullptr)));
   }
-  return KeyPair{Written([&](BIO* out) { return PEM_write_bio_X509(out, certificate); }),
-                 Written([&](BIO* out) {
+  return KeyPair{WriteToString([&](BIO* out) { return PEM_write_bio_X509(out, certificate); }),
+                 WriteToString([&](BIO* out) {
                    return PEM_write_bio_PrivateKey(out, key.get(), nullptr, nullptr, 0, nullptr,
                                                    nullptr);
                  })};
@@ -106,9 +106,9 @@ absl::StatusOr<KeyPair> MakeCertificate(const KeyPair& authority, const std::str
   }
   if (!names.empty()) extensions.emplace_back(NID_subject_alt_name, absl::StrJoin(names, ","));
   const auto issuer = Own<X509_free>(
-      PEM_read_bio_X509(Reading(authority.certificate).get(), nullptr, nullptr, nullptr));
+      PEM_read_bio_X509(BioFromString(authority.certificate).get(), nullptr, nullptr, nullptr));
   const auto key = Own<EVP_PKEY_free>(
-      PEM_read_bio_PrivateKey(Reading(authority.key).get(), nullptr, nullptr, nullptr));
+      PEM_read_bio_PrivateKey(BioFromString(authority.key).get(), nullptr, nullptr, nullptr));
   if (!issuer || !key) return absl::InternalError("OpenSSL cannot read the CA that it has made");
   return Issue(name, std::move(extensions), issuer.get(), key.get());
 }

@@ -6,17 +6,20 @@
 
 #include "absl/status/statusor.h"
 
+// Creates a cluster's TLS certificates with OpenSSL. Keys are P-256, and certificates are valid for
+// ten years.
 namespace gradmesh::cli {
 
-// Both in PEM.
+// A certificate and its private key, both in PEM.
 struct KeyPair {
   std::string certificate;
   std::string key;
 };
 
-// These make P-256 keys, with certificates for ten years.
+// Creates a self-signed certificate authority (CA).
 absl::StatusOr<KeyPair> MakeAuthority();
-// For a server with these DNS names and IP addresses, or with none for a client.
+// Creates a certificate that `authority` signs: a server's for the DNS names and IP addresses in
+// `hosts`, or a client's if there are none. Returns INVALID_ARGUMENT for a host that is neither.
 absl::StatusOr<KeyPair> MakeCertificate(const KeyPair& authority, const std::string& name,
                                         const std::vector<std::string>& hosts);
 

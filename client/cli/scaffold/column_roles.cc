@@ -9,8 +9,8 @@
 namespace gradmesh::cli {
 namespace {
 
-// The survey lists one more, so that so many are known to be all.
-constexpr int kMostMissingSigns = 3;
+// The survey lists one more distinct text than this, so a list within the limit is complete.
+constexpr int kMostMissingMarkers = 3;
 constexpr int64_t kFewValues = 100;
 
 bool IsNamedLikeAnId(const std::string& name) {
@@ -47,13 +47,13 @@ Role RoleOfNumbers(const SurveyedColumn& column, bool repeats, const std::string
 }  // namespace
 
 bool IsNumeric(const SurveyedColumn& column) {
-  static const LazyRE2 sign = {R"((?i)#?n/?a|<na>|nan|null|none|[-+]?inf|[-?.]+)"};
-  return column.numbers() > 0 && column.distinct_texts_size() <= kMostMissingSigns &&
+  static const LazyRE2 marker = {R"((?i)#?n/?a|<na>|nan|null|none|[-+]?inf|[-?.]+)"};
+  return column.numbers() > 0 && column.distinct_texts_size() <= kMostMissingMarkers &&
          std::ranges::all_of(column.distinct_texts(),
-                             [](const std::string& text) { return RE2::FullMatch(text, *sign); });
+                             [](const std::string& text) { return RE2::FullMatch(text, *marker); });
 }
 
-int64_t ValuesOf(const SurveyedColumn& column) {
+int64_t DistinctValues(const SurveyedColumn& column) {
   return column.distinct() - (IsNumeric(column) ? column.distinct_texts_size() : 0);
 }
 
@@ -69,12 +69,12 @@ Role RoleOf(const SurveyedColumn& column, int64_t rows) {
   if (column.number_lists() + column.text_lists() > 0) return RoleOfLists(column, rows);
   if (column.sparse() > 0) return {Role::kLeftOut, "only some rows have its sparse vector"};
   if (column.distinct() == 1 && filled == rows) return {Role::kLeftOut, "all rows have one value"};
-  if (column.counts_rows() && rows > kFewValues) return {Role::kLeftOut, "it numbers the rows"};
+  if (column.counts_rows() && rows > kFewValues) return {Role::kLeftOut, "it is a row number"};
 
   const std::string values = Counted(column.distinct(), "value");
   const bool repeats = 2 * column.distinct() <= filled && column.commonest() > 1;
   if (IsNumeric(column)) return RoleOfNumbers(column, repeats, values);
-  // Some scripts write no spaces.
+  // Non-ASCII text counts as words too, since languages such as Chinese are written without spaces.
   const bool is_wordy =
       column.text_words() >= 2 * column.texts() ||
       (!column.distinct_texts().empty() && !absl::ascii_isascii(column.distinct_texts(0)[0]));
@@ -92,19 +92,20 @@ Role RoleOf(const SurveyedColumn& column, int64_t rows) {
 
 bool HoldsClasses(const SurveyedColumn& label, const std::string& task) {
   if (!task.empty()) return task == "classify";
-  if (!IsNumeric(label) || ValuesOf(label) <= 2) return true;
+  if (!IsNumeric(label) || DistinctValues(label) <= 2) return true;
   if (label.integers() < label.numbers() || label.distinct() > kFewValues) return false;
   static const LazyRE2 classes = {"(?i)class|categor|type|kind|digit"};
   static const LazyRE2 amounts = {"(?i)rating|score|stars|count|price|amount|^age$|quality"};
   if (RE2::PartialMatch(label.name(), *classes)) return true;
-  // Amounts thin out towards their ends.
+  // Classes tend to be about equally frequent, whereas a quantity's extreme values are rare.
   return !RE2::PartialMatch(label.name(), *amounts) && label.commonest() <= 5 * label.rarest();
 }
 
-std::set<std::string> MissingSigns(const v1::DataSurvey& survey, const std::string& task) {
-  // A number feature knows the words by itself, and they may mean something in other columns.
-  static const LazyRE2 unknown_sign = {R"((?i)[-+]?inf|[-?.]+)"};
-  std::set<std::string> signs;
+std::set<std::string> MissingMarkers(const v1::DataSurvey& survey, const std::string& task) {
+  // A number feature already takes words such as "NA" as missing. Listing those would also affect
+  // other columns, in which they may be real values.
+  static const LazyRE2 unknown_marker = {R"((?i)[-+]?inf|[-?.]+)"};
+  std::set<std::string> markers;
   for (int i = 0; i < survey.columns_size(); ++i) {
     const SurveyedColumn& column = survey.columns(i);
     const Role::Kind kind = RoleOf(column, survey.rows()).kind;
@@ -113,11 +114,11 @@ std::set<std::string> MissingSigns(const v1::DataSurvey& survey, const std::stri
       continue;
     }
     const bool words_too = is_label && HoldsClasses(column, task);
-    for (const std::string& sign : column.distinct_texts()) {
-      if (words_too || RE2::FullMatch(sign, *unknown_sign)) signs.insert(sign);
+    for (const std::string& marker : column.distinct_texts()) {
+      if (words_too || RE2::FullMatch(marker, *unknown_marker)) markers.insert(marker);
     }
   }
-  return signs;
+  return markers;
 }
 
 }  // namespace gradmesh::cli

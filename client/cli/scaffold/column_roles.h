@@ -7,42 +7,45 @@
 
 #include "gradmesh/v1/data.pb.h"
 
-// Guesses from a survey what each column is good for.
+// Guesses which kind of feature each column of a data file should become, for `gradmesh new`. The
+// guesses rest on a survey: the statistics of each column that gradmesh-prepare collects.
 namespace gradmesh::cli {
 
 using SurveyedColumn = v1::DataSurvey::Column;
 
+// How a drafted job uses a column.
 struct Role {
   enum Kind {
     kLeftOut,
     kNumber,
     kCategory,
-    // Whole numbers that may be amounts or ids, and so are read both ways.
+    // The column has integers that may be quantities or ids, so the job reads it both ways.
     kNumberAndCategory,
     kText,
-    kCategories,
-    kVector,
-    kSeries,
+    kCategories,  // Each row has a list of categories.
+    kVector,      // Each row has a list of numbers, all of one shape.
+    kSeries,      // Each row has a list of numbers, of varying length.
     kSparse,
   };
 
   Kind kind;
-  std::string reason;
+  std::string reason;  // The job file shows this as a comment.
 };
 
 Role RoleOf(const SurveyedColumn& column, int64_t rows);
 
-// Whether it holds numbers, and at most a few signs for a missing one.
+// Returns whether the column holds only numbers and a few missing-value markers, such as "NA".
 bool IsNumeric(const SurveyedColumn& column);
 
-// How many different ones it has, beside those signs.
-int64_t ValuesOf(const SurveyedColumn& column);
+// Returns how many distinct values the column has, not counting a numeric column's markers.
+int64_t DistinctValues(const SurveyedColumn& column);
 
-// Whether a label's values are classes, and not amounts: as `task` says, or else by a guess.
+// Returns whether predicting `label` is classification rather than regression. `task` decides if it
+// is "classify" or "regress"; if it is empty, this guesses from the label's name and values.
 bool HoldsClasses(const SurveyedColumn& label, const std::string& task);
 
-// The texts among numbers that `missing_values` must name.
-std::set<std::string> MissingSigns(const v1::DataSurvey& survey, const std::string& task);
+// Returns the markers in numeric columns that the job must list in `data.missing_values`.
+std::set<std::string> MissingMarkers(const v1::DataSurvey& survey, const std::string& task);
 
 }  // namespace gradmesh::cli
 

@@ -20,9 +20,11 @@ namespace {
 using nlohmann::json;
 
 constexpr int64_t kFewestRowsToHoldOut = 100;
-// A job has room for about twice as many layers.
+// A branch is one input's path to the hidden layer, and takes up to two layers. This limit keeps a
+// draft within the most layers that a job may have.
 constexpr size_t kMostBranches = 500;
 
+// Returns `value` as inline YAML. A list of one becomes a scalar, as job files allow.
 std::string Yaml(const json& value) {
   if (value.is_array() && value.size() != 1) {
     const auto append = [](std::string* out, const json& item) { *out += Yaml(item); };
@@ -35,9 +37,10 @@ std::string Yaml(const json& value) {
   return is_plain ? value.get<std::string>() : value.dump();
 }
 
-class Draft {
+// Writes a job whose model has a branch for each input, and then one hidden layer and the output.
+class JobDrafter {
  public:
-  Draft(v1::DataSpec data, const v1::DataSurvey& training, const v1::DataSurvey& all_files)
+  JobDrafter(v1::DataSpec data, const v1::DataSurvey& training, const v1::DataSurvey& all_files)
       : data_(std::move(data)), survey_(training), all_files_(all_files), rows_(training.rows()) {}
 
   absl::StatusOr<std::string> Write(const std::string& name, const std::string& task) {
@@ -48,11 +51,11 @@ class Draft {
     }
     AddNumbers();
     if (branches_.empty()) {
-      return BadInput("no column but the label can be learnt from; ",
+      return BadInput("no column besides the label is usable as an input; ",
                       absl::StrJoin(left_out_, "; "));
     }
     GM_RETURN_IF_ERROR(AddLabel(label, HoldsClasses(label, task)));
-    // A small file of new rows may not show it.
+    // The job states the decimal mark, since a small file to predict from may not reveal it.
     if (all_files_.has_decimal_commas()) data_.set_decimal(",");
     const bool holds_out = data_.eval().empty() && !data_.has_eval_fraction();
     if (holds_out && rows_ >= kFewestRowsToHoldOut) data_.set_eval_fraction(0.1);
@@ -63,13 +66,13 @@ class Draft {
   }
 
  private:
-  // Good for a feature and for a layer, and not yet taken by either.
-  std::string NewName(std::string wish) {
-    static const LazyRE2 signs = {R"([^\pL\d_]+)"};
-    RE2::GlobalReplace(&wish, *signs, "_");
-    std::string name = wish;
+  // Returns a name like `stem` that is valid for a feature or a layer, and not yet used by either.
+  std::string NewName(std::string stem) {
+    static const LazyRE2 punctuation = {R"([^\pL\d_]+)"};
+    RE2::GlobalReplace(&stem, *punctuation, "_");
+    std::string name = stem;
     for (int number = 2; !names_.insert(name).second; ++number) {
-      name = absl::StrCat(wish, "_", number);
+      name = absl::StrCat(stem, "_", number);
     }
     return name;
   }
@@ -80,7 +83,7 @@ class Draft {
                     name == column ? "" : ", column: " + Yaml(column), "}  # ", comment, "\n");
   }
 
-  // Returns its name.
+  // Appends a layer, and returns its name. With no `inputs`, it reads the layer before it.
   std::string AddLayer(const std::string& name, const std::vector<std::string>& inputs,
                        std::string_view kind) {
     absl::StrAppend(&layers_, "    - {name: ", Yaml(name),
@@ -131,7 +134,7 @@ class Draft {
             read(in_all_files.counts_from_zero() ? "sparse: {first_index: 0}" : "sparse: {}",
                  "dense: {units: 32, activation: relu}"));
       default:
-        // The rarest then train the row that new values get.
+        // With min_count: 2, values that occur once train the embedding that unseen values get.
         return branches_.push_back(read("category: {min_count: 2}", "embedding: {output_dim: 8}"));
     }
   }
@@ -150,7 +153,7 @@ class Draft {
       return column.numbers() + (is_numeric ? 0 : column.texts());
     };
     const int64_t given = labelled(label);
-    const int64_t values = ValuesOf(label);
+    const int64_t values = DistinctValues(label);
     const std::string name = "the label " + Quoted(label.name());
     if (given + label.missing() + (is_numeric ? label.texts() : 0) < rows_) {
       return BadInput(name, " holds lists or objects; for those, write the job by hand");
@@ -159,7 +162,8 @@ class Draft {
       return BadInput(name, " has ", Counted(values, "value"), ", so there is nothing to learn");
     }
     if (!has_classes && !is_numeric) {
-      return BadInput(name, " is no amount, for it holds ", Quoted(label.distinct_texts(0)));
+      return BadInput(name, " cannot be used for regression, because it holds text such as ",
+                      Quoted(label.distinct_texts(0)));
     }
     if (has_classes && rows_ >= kFewestRowsToHoldOut && 2 * values > given) {
       return BadInput(name, " has ", Counted(values, "value"), " in ", Counted(given, "row"),
@@ -176,7 +180,7 @@ class Draft {
     std::string_view loss = "mse, metrics: [rmse, mae]";
     if (!has_classes) {
       AddFeature(label_, "number: {scale: standard}", label.name(),
-                 "an amount; predictions and metrics are in its own units");
+                 "a regression target; predictions and metrics are in its own units");
       AddLayer(label_, {}, "dense: {units: 1}");
     } else {
       AddFeature(label_, "label: {}", label.name(), absl::StrCat(values, " classes"));
@@ -197,7 +201,8 @@ class Draft {
     for (const std::string& key : FieldNames(*v1::DataSpec::descriptor())) {
       if (!options.contains(key) || options[key].empty()) continue;
       absl::StrAppend(&text, "  ", key, ": ", Yaml(options[key]));
-      if (key == "eval_fraction") text += "  # of the rows, held out to judge the model";
+      if (key == "eval_fraction")
+        text += "  # the share of the rows that is held out for evaluation";
       if (key == "max_bad_rows" && unlabelled_ > 0) {
         absl::StrAppend(&text, "  # for ", Counted(unlabelled_, "row"), " with no label");
       }
@@ -212,14 +217,15 @@ class Draft {
     const bool evaluates = !data_.eval().empty() || data_.has_eval_fraction();
     return absl::StrCat(
         "optimizer:\n  adam: {learning_rate: 0.003}\n",
-        "  sparse_updates: lazy  # a step touches only the table rows that it has read\n",
+        "  sparse_updates: lazy  # a step updates only the embedding rows that its batch uses\n",
         "train:\n  batch_size: ", batch, "\n  epochs: ", epochs, "\n",
-        evaluates ? "  early_stopping: {patience: 3, restore_best: true}  # by the held-out loss\n"
+        evaluates ? "  early_stopping: {patience: 3, restore_best: true}  # monitors the "
+                    "evaluation loss\n"
                   : "");
   }
 
   v1::DataSpec data_;
-  const v1::DataSurvey& survey_;  // Of the training files.
+  const v1::DataSurvey& survey_;  // This survey covers only the training files.
   const v1::DataSurvey& all_files_;
   const int64_t rows_;
   std::set<std::string> names_;
@@ -229,7 +235,7 @@ class Draft {
   std::vector<std::string> left_out_;
   std::vector<std::string> numbers_;
   bool lacks_numbers_ = false;
-  // What the hidden layer reads.
+  // The names of the layers and features that the hidden layer reads.
   std::vector<std::string> branches_;
   std::string features_;
   std::string layers_;
@@ -245,7 +251,7 @@ absl::StatusOr<std::string> DraftJob(const std::string& name, v1::DataSpec data,
   if (training.columns_size() != all_files.columns_size()) {
     return BadInput("a file changed while it was being read; wait until it is complete");
   }
-  return Draft(std::move(data), training, all_files).Write(name, task);
+  return JobDrafter(std::move(data), training, all_files).Write(name, task);
 }
 
 }  // namespace gradmesh::cli

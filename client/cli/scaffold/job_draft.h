@@ -9,9 +9,13 @@
 
 namespace gradmesh::cli {
 
-// The text of a job that predicts the survey's first column from the others. `data` has the paths
-// as they are to be written, and no features. `task` is "classify", "regress" or empty. The model
-// follows from the survey of `training`; that of `all_files` only tells what reading them takes.
+// Returns the commented YAML of a job that predicts the survey's first column from the others, or
+// INVALID_ARGUMENT if nothing can be learnt from the data.
+//
+// `data` has the paths as the job file should show them, and no features. `task` is "classify",
+// "regress", or empty for a guess. Only the survey of the `training` files shapes the model; that
+// of `all_files`, which includes the evaluation files, sets options for reading, such as
+// max_bad_rows.
 absl::StatusOr<std::string> DraftJob(const std::string& name, v1::DataSpec data,
                                      const v1::DataSurvey& training,
                                      const v1::DataSurvey& all_files, const std::string& task);

@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "client/cli/local/run_directory.h"
+#include "client/cli/local/empty_folder.h"
 #include "client/cli/scaffold/certificates.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
@@ -19,7 +19,7 @@ namespace {
 constexpr char kWorkerName[] = "gradmesh-worker";
 constexpr char kServerKeys[] = "certificate = \"certificate.pem\"\nkey = \"key.pem\"\n";
 
-// TOML writes strings and lists of them as JSON does.
+// Returns one line of TOML, which writes strings and lists of strings as JSON does.
 std::string Setting(std::string_view key, const nlohmann::json& value) {
   return absl::StrCat(key, " = ", value.dump(), "\n");
 }
@@ -95,7 +95,7 @@ Secrets ClientSecrets(const Endpoint& endpoint) {
 }
 
 absl::Status WriteSecrets(const std::string& directory, const Secrets& secrets) {
-  GM_RETURN_IF_ERROR(CheckIsFree(directory));
+  GM_RETURN_IF_ERROR(CheckIsNewOrEmpty(directory));
   umask(S_IRWXG | S_IRWXO);
   for (const auto& [name, contents] : secrets) {
     const std::string path = JoinPath(directory, name);

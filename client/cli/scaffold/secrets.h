@@ -8,20 +8,24 @@
 #include "absl/status/statusor.h"
 #include "common/system/rpc/endpoint.h"
 
-// The files with which the members of a cluster know each other; see docs/security.md.
+// Generates the certificates, tokens and config files with which the members of a cluster
+// authenticate each other, for `gradmesh init` and `gradmesh token`. See docs/security.md.
 namespace gradmesh::cli {
 
-// By path within one folder.
+// Maps each file's relative path to its contents.
 using Secrets = std::map<std::string, std::string>;
 
-// A folder for each of the coordinator, the workers, the administrator and Prometheus. Clients and
-// workers call the first of `hosts`.
+// Returns the CA's key, and a folder each for the coordinator, the workers, the administrator and
+// Prometheus. `hosts` must not be empty: clients and workers connect to the first.
 absl::StatusOr<Secrets> NewClusterSecrets(const std::vector<std::string>& hosts,
                                           const std::string& storage,
                                           const std::vector<std::string>& roots);
+
+// Returns the CA certificate, the token and the config file with which a client reaches `endpoint`.
 Secrets ClientSecrets(const Endpoint& endpoint);
 
-// Into a new or empty folder. Only this user can read them.
+// Writes the files into a new or empty folder, readable by this user alone. To that end it changes
+// the process's umask, and does not restore it.
 absl::Status WriteSecrets(const std::string& directory, const Secrets& secrets);
 
 }  // namespace gradmesh::cli

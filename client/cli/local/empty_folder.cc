@@ -1,0 +1,18 @@
+#include "client/cli/local/empty_folder.h"
+
+#include <vector>
+
+#include "common/base/status.h"
+#include "common/storage/file_system.h"
+
+namespace gradmesh::cli {
+
+absl::Status CheckIsNewOrEmpty(const std::string& directory) {
+  FileSystem& files = LocalFileSystem();
+  if (!files.Exists(directory)) return absl::OkStatus();
+  const absl::StatusOr<std::vector<std::string>> names = files.List(directory);
+  if (names.ok() && names->empty()) return absl::OkStatus();
+  return BadInput(directory, " exists and is not an empty folder; choose another");
+}
+
+}  // namespace gradmesh::cli
