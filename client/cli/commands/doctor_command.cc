@@ -117,8 +117,9 @@ Finding CheckTrial(const v1::Job& job) {
         "training", job.has_failure() ? job.failure().message() : job.reason(),
         "see the workers' logs; between hosts, ranks need all TCP ports and distinct hostnames"};
   }
-  if (job.workers_size() == 1)
+  if (job.workers_size() == 1) {
     return {"training", "works on one rank; timing an all-reduce takes two or more"};
+  }
   // The shortest time is the best estimate, since the other ranks' times include waiting for the
   // rank that came last.
   double seconds = HUGE_VAL;
@@ -157,8 +158,7 @@ Finding CheckTransports(const v1::Job& job, const v1::ListWorkersResponse& clust
           ? "NET/Socket is plain TCP; if the hosts have InfiniBand or RoCE, give the workers "
             "/dev/infiniband, libibverbs and an unlimited memlock, and check NCCL_IB_DISABLE"
           : "NET/Socket is plain TCP, which on one host is needed only by MIG slices and shared "
-            "GPUs; check "
-            "NCCL_P2P_DISABLE, NCCL_SHM_DISABLE and /dev/shm";
+            "GPUs; check NCCL_P2P_DISABLE, NCCL_SHM_DISABLE and /dev/shm";
   return finding;
 }
 

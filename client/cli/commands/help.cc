@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/base/text.h"
 
 namespace gradmesh::cli {
@@ -71,17 +72,22 @@ std::string ExplainParseError(const CLI::App& app, std::string_view first_word,
                               const CLI::Error& error) {
   constexpr std::string_view kSeeList = "\nRun gradmesh --help for the list of commands.\n";
   const std::vector<CLI::App*> parsed = app.get_subcommands();
-  const bool starts_with_command = !parsed.empty() && parsed[0]->get_name() == first_word;
-  if (!starts_with_command && !first_word.empty() && !first_word.starts_with('-')) {
-    return absl::StrCat("gradmesh: there is no command ", Quoted(first_word), "; ",
-                        SuggestCommand(app, first_word), kSeeList);
+  if (!parsed.empty() && parsed[0]->get_name() == first_word) {
+    // CLI11 starts some of its messages with the command's name.
+    const std::string prefix = absl::StrCat(first_word, ": ");
+    const std::string_view message = absl::StripPrefix(error.what(), prefix);
+    return absl::StrCat("gradmesh ", first_word, ": ", Printable(message), "\nRun gradmesh ",
+                        first_word, " --help for its arguments and an example.\n");
   }
-  if (parsed.empty()) {
+  if (first_word.empty()) {
     return absl::StrCat("gradmesh: give a command; for a first try, run: gradmesh demo", kSeeList);
   }
-  const std::string command = "gradmesh " + parsed[0]->get_name();
-  return absl::StrCat(command, ": ", Printable(error.what()), "\nRun ", command,
-                      " --help for its arguments and an example.\n");
+  if (first_word.starts_with('-')) {
+    return absl::StrCat("gradmesh: expected a command, but found the flag ", Quoted(first_word),
+                        "; flags go after the command", kSeeList);
+  }
+  return absl::StrCat("gradmesh: there is no command ", Quoted(first_word), "; ",
+                      SuggestCommand(app, first_word), kSeeList);
 }
 
 }  // namespace gradmesh::cli

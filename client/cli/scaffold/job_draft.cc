@@ -201,8 +201,9 @@ class JobDrafter {
     for (const std::string& key : FieldNames(*v1::DataSpec::descriptor())) {
       if (!options.contains(key) || options[key].empty()) continue;
       absl::StrAppend(&text, "  ", key, ": ", Yaml(options[key]));
-      if (key == "eval_fraction")
+      if (key == "eval_fraction") {
         text += "  # the share of the rows that is held out for evaluation";
+      }
       if (key == "max_bad_rows" && unlabelled_ > 0) {
         absl::StrAppend(&text, "  # for ", Counted(unlabelled_, "row"), " with no label");
       }

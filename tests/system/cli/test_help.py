@@ -95,7 +95,8 @@ def test_a_hint_names_no_hidden_command_and_escapes_what_was_typed():
     [
         ("", ["give a command", "gradmesh demo"]),
         ("run", ["job is required", "gradmesh run --help"]),
-        ("run job.yaml --rank 2", ["--rank", "gradmesh run --help"]),
+        ("run job.yaml --rank 2", ["gradmesh run: The", "--rank", "gradmesh run --help"]),
+        ("--json jobs", ['"--json"', "flags go after the command"]),
     ],
 )
 def test_any_other_mistake_points_to_the_right_help(line, parts):
