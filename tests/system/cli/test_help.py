@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from harness import CASES, GRADMESH, assert_mentions
-from jobs import line_job
+from jobs import endless_job
 
 FILLER = {"a", "an", "and", "as", "by", "for", "in", "is", "its", "of", "or", "s", "such", "the"}
 
@@ -124,7 +124,7 @@ def test_the_plan_is_shown_in_the_words_of_pytorch(run):
 
 def test_a_healthy_first_run_shows_no_attempt_number_and_no_restart(cluster, tmp_path):
     cluster.start(workers=1)
-    job_id = cluster.submit(line_job(tmp_path, 10**9))
+    job_id = cluster.submit(endless_job(tmp_path))
     cluster.wait_for_step(job_id)
 
     for command in (["status"], ["watch", "--once"], ["logs"]):
@@ -133,3 +133,15 @@ def test_a_healthy_first_run_shows_no_attempt_number_and_no_restart(cluster, tmp
         assert not re.search(r"attempt \d|restart", shown), shown
     # The folders keep their numbers: the first prepared the data.
     assert (cluster.output(job_id).directory / "attempts/2/rank-0.log").exists()
+
+
+def test_a_restart_is_counted_with_its_cause(cluster, tmp_path):
+    cluster.start(workers=1)
+    job_id = cluster.submit(endless_job(tmp_path))
+    cluster.wait_for_step(job_id)
+
+    cluster.cli("drain", "worker-0")
+    cluster.wait_for_state(job_id, "QUEUED")
+
+    assert re.search(r"\nrestarts +1 \(drained: 1\)\n", cluster.cli("status", job_id).stdout)
+    assert "is queued, after 1 restart\n" in cluster.cli("watch", job_id, "--once").stdout
