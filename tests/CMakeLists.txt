@@ -82,8 +82,11 @@ gtest_discover_tests(gpu_double_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 
 gradmesh_test_program(gpu_bench_on_double
   SOURCES ${PROJECT_SOURCE_DIR}/bench/gpu/kernels.cc
   DEPENDS gradmesh::kernels strict_device)
-add_test(NAME OnHost.GpuBenchmarkRuns COMMAND gpu_bench_on_double 65536)
-set_tests_properties(OnHost.GpuBenchmarkRuns PROPERTIES PASS_REGULAR_EXPRESSION "normal initializer")
+# The program also succeeds if it finds no GPU, so the test demands its last line too. CTest's
+# PASS_REGULAR_EXPRESSION would ignore the exit status.
+add_test(NAME OnHost.GpuBenchmarkRuns
+  COMMAND sh -c [[report=$("$0" 65536) && echo "$report" | grep "normal initializer"]]
+          $<TARGET_FILE:gpu_bench_on_double>)
 
 gradmesh_test_program(property_tests
   SOURCES property/any_layout_test.cc property/random_job.cc

@@ -61,8 +61,6 @@ def test_a_cluster_keeps_its_jobs_accounts_and_uploads(stored, sandbox):
 
 
 def test_the_interface_only_grows():
-    current, recorded = current_facts(), recorded_facts()
-    assert not sorted(recorded - current), "programs may rely on these"
-    assert not sorted(current - recorded), (
-        "run: ./dev exec python tests/system/support/interface.py"
-    )
+    (shown, others), recorded = current_facts(), recorded_facts()
+    assert not sorted(recorded - shown - others), "programs or stored data may rely on these"
+    assert not sorted(shown - recorded), "run: ./dev exec python tests/system/support/interface.py"

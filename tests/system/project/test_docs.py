@@ -10,34 +10,32 @@ import yaml
 
 from gradmesh.v1 import job_pb2
 from harness import GRADMESH, ROOT, Output, write_csv
-from interface import commands, flags_of, help_of, metric_names
-
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), ROOT / "examples/README.md"])
-MANUAL = "\n".join(page.read_text() for page in PAGES)
-
-
-def blocks(text, language):
-    return re.findall(rf"^```(?:{language})\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-
-
-def fields_under(message, seen):
-    if message not in seen and not message.GetOptions().map_entry:
-        seen.add(message)
-        for field in message.fields:
-            yield field
-            if field.message_type:
-                yield from fields_under(field.message_type, seen)
+from interface import DAEMONS, commands, flags_of, help_of, metric_names
+from manual import (
+    MANUAL,
+    PAGES,
+    anchors,
+    blocks,
+    code_spans,
+    entries,
+    links,
+    undescribed_flags,
+    undescribed_keys,
+)
 
 
-def test_every_key_of_a_job_is_described():
-    words = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", MANUAL))))
-    fields = fields_under(job_pb2.JobSpec.DESCRIPTOR, set())
-    assert not sorted(field.full_name for field in fields if field.name not in words)
+def test_every_key_of_a_job_is_described_under_the_key_that_holds_it():
+    assert not undescribed_keys(job_pb2.JobSpec.DESCRIPTOR)
+
+
+def test_every_flag_is_described_under_its_command():
+    flags = {command: flags_of("gradmesh", command) for command in commands()}
+    assert not undescribed_flags(flags | {daemon: flags_of(daemon) for daemon in DAEMONS})
 
 
 def test_every_metric_and_command_is_described():
-    monitoring = (ROOT / "docs/monitoring.md").read_text()
-    assert not [name for name in metric_names() if f"`{name}`" not in monitoring]
+    listed = {word for entry in entries(ROOT / "docs/monitoring.md") for word in entry.first_cell}
+    assert not [name for name in metric_names() if not {name, f"gradmesh_{name}"} & listed]
     assert not [name for name in commands() if not re.search(rf"(`|gradmesh ){name}\b", MANUAL)]
 
 
@@ -59,18 +57,31 @@ def test_every_command_line_has_only_flags_that_exist():
         assert flags <= set(flags_of(program, *command)), line
 
 
-def anchors(page):
-    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-    return {re.sub(r"[^\w\- ]", "", title).lower().replace(" ", "-") for title in titles}
-
-
 def test_every_link_leads_somewhere():
-    for page in PAGES:
-        for link in re.findall(r"\]\((?!https:)([^)]+)\)", page.read_text()):
-            name, _, anchor = link.partition("#")
-            target = page.parent / name if name else page
-            assert target.exists(), f"{page.name}: {link}"
-            assert not anchor or anchor in anchors(target), f"{page.name}: {link}"
+    broken = [
+        f"{page.name}: {target}#{anchor}"
+        for page in PAGES
+        for target, anchor in links(page, page.read_text())
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert not broken
+
+
+def test_every_source_path_exists():
+    """The changelog is left out, since it also names what has gone."""
+    source = re.compile(
+        r"(bench|client|cmake|common|coordinator|deploy|docs|proto|tests|worker)/\S*"
+    )
+    # `gradmesh init` writes folders with the names of two source folders.
+    written_by_init = re.compile(r"(coordinator|worker)/(\w+\.toml)?")
+    missing = [
+        f"{page.name}: {path}"
+        for page in PAGES
+        for path in code_spans(page.read_text())
+        if page.name != "CHANGELOG.md" and source.fullmatch(path)
+        if not written_by_init.fullmatch(path) and not any(ROOT.glob(path))
+    ]
+    assert not missing
 
 
 @pytest.mark.parametrize("snippet", blocks(MANUAL, "yaml"), ids=lambda text: text.split(":")[0])
