@@ -1,5 +1,6 @@
 """The benchmark runs, is fair to its peer and reports what it measured. Speed is not tested."""
 
+import json
 import re
 import sys
 from dataclasses import replace
@@ -7,6 +8,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+import torch
 
 from bench.agreement import TOLERANCE, check_agreement
 from bench.compare import describe, finalists, matches, measure, verdict
@@ -14,6 +16,7 @@ from bench.setups import BenchmarkError, Run, Setup
 from bench.workload import Peer, Workload, log_uniform_ids
 from bench.workloads import WORKLOADS
 from harness import ROOT, assert_mentions
+from scripts import output_of
 
 WITH_SOURCES = {"PYTHONPATH": f"{ROOT}:{ROOT}/client/python"}
 
@@ -31,6 +34,21 @@ def test_the_benchmark_runs_on_a_tiny_recommender(sandbox):
     assert_mentions("".join(chart.getroot().itertext()), "recommender", "against DDP")
 
 
+@pytest.fixture
+def peers_in_process(monkeypatch):
+    """Spares each peer the import of PyTorch. The test above covers peers as processes."""
+
+    def run_peer(arguments, *_):
+        printed = output_of(ROOT / "bench/peers/__main__.py", *arguments, "--rank=0")
+        return Run(**json.loads(printed.splitlines()[-1]))
+
+    monkeypatch.setattr("bench.setups._run_peer", run_peer)
+    yield
+    # A peer turns this on for its whole process.
+    torch.set_flush_denormal(False)
+
+
+@pytest.mark.usefixtures("peers_in_process")
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_pytorch_computes_the_same_on_a_small_size(tmp_path, name):
     # Compiling them would take minutes.
@@ -39,6 +57,7 @@ def test_pytorch_computes_the_same_on_a_small_size(tmp_path, name):
     assert check_agreement(name, workload, tmp_path) <= TOLERANCE
 
 
+@pytest.mark.usefixtures("peers_in_process")
 def test_a_peer_that_computes_something_else_is_noticed(tmp_path):
     def without_a_penalty_in_the_peer(size, directory):
         problem = WORKLOADS["wide-lazy"].make(size, directory)

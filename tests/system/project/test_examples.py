@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shutil
-import subprocess
 import sys
 from dataclasses import replace
 from itertools import product
@@ -13,7 +12,9 @@ import pytest
 import transformers
 
 from examples import get_data
-from harness import GRADMESH, ROOT, write_csv
+from harness import ROOT, write_csv
+from python_client import home  # noqa: F401
+from scripts import output_of
 
 EXAMPLES = ROOT / "examples"
 
@@ -47,14 +48,10 @@ def assert_halved_by_rows(output, variable):
     ]
 
 
-def script(path, *arguments):
-    return subprocess.check_output([sys.executable, path, *map(str, arguments)], text=True)
-
-
 def copy_with_data(example, directory, *options):
     """Copies the examples' layout, so that the job finds its data by its own paths."""
     folder = shutil.copytree(EXAMPLES / example, directory / example)
-    script(folder / "make_data.py", *options)
+    output_of(folder / "make_data.py", *options)
     return folder
 
 
@@ -89,7 +86,7 @@ def test_pronounce_learns_a_toy_language_in_gradmesh_and_in_keras(run, tmp_path)
     steps = 150
 
     result = run(folder / "job.yaml", "--set", f"train.steps={steps}")
-    printed = script(folder / "train_in_keras.py", "--steps", steps)
+    printed = output_of(folder / "train_in_keras.py", "--steps", steps)
 
     assert len(result.rows_by_rank) == 2
     # A decoder that ignores the letters gets about a third right.
@@ -103,7 +100,8 @@ def test_pronounce_learns_a_toy_language_in_gradmesh_and_in_keras(run, tmp_path)
     assert run.evaluate(result, "--data", unseen, "--generate")["exact_match"] == share
 
 
-def test_finetune_learns_toy_intents_in_gradmesh_and_in_pytorch(sandbox, tmp_path):
+@pytest.mark.usefixtures("home")
+def test_finetune_learns_toy_intents_in_gradmesh_and_in_pytorch(tmp_path, monkeypatch):
     intents = ["card", "fee", "pin"]
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "my", "the", "a", *intents]
     tokenizer = transformers.BertTokenizer(vocab={word: i for i, word in enumerate(words)})
@@ -122,11 +120,12 @@ def test_finetune_learns_toy_intents_in_gradmesh_and_in_pytorch(sandbox, tmp_pat
         write_csv(tmp_path / "banking77" / name, columns)
     options = ["--model", tmp_path / "pretrained", "--steps", "80", "--learning-rate", "5e-3"]
     options += ["--precision", "mixed_bfloat16", "--out", tmp_path / "out"]
-    env = sandbox.environment | {"GRADMESH": str(GRADMESH), "GRADMESH_DATA": str(tmp_path)}
+    monkeypatch.setenv("GRADMESH_DATA", str(tmp_path))
+    # The recipe reads that variable when it is imported.
+    monkeypatch.delitem(sys.modules, "examples.finetune.recipe", raising=False)
 
     for program in ("finetune", "train_in_pytorch"):
-        command = [sys.executable, "-m", f"examples.finetune.{program}", *options]
-        printed = subprocess.check_output(command, cwd=ROOT, env=env, text=True)
+        printed = output_of(EXAMPLES / f"finetune/{program}.py", *options)
         assert "test accuracy: 1.0000" in printed
 
     classify = transformers.pipeline("text-classification", str(tmp_path / "out"))

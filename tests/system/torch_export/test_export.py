@@ -235,7 +235,10 @@ def test_rows_that_are_not_outermost_are_marked(assorted):
     [
         ("BertForMaskedLM", {}),
         ("DistilBertForTokenClassification", {"hidden_dim": 8}),
-        ("T5ForConditionalGeneration", {"d_ff": 8, "d_kv": 4, "decoder_start_token_id": 0}),
+        (
+            "T5ForConditionalGeneration",
+            {"d_ff": 8, "d_kv": 4, "num_decoder_layers": 2, "decoder_start_token_id": 0},
+        ),
     ],
 )
 def test_other_transformers_export_with_their_rows_apart(architecture, sizes):

@@ -19,8 +19,10 @@ def _seed():
     torch.manual_seed(0)
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_parts_in_evaluation_mode_stay_so_and_their_weights_train(run, tmp_path, ranks):
+@pytest.fixture(scope="module")
+def partly_in_evaluation(tmp_path_factory):
+    torch.manual_seed(0)
+
     def forward(self, x):
         return self.head(self.drop(self.recurrent(self.block(x)[:, None])[0])).square()
 
@@ -31,12 +33,17 @@ def test_parts_in_evaluation_mode_stay_so_and_their_weights_train(run, tmp_path,
         drop=nn.Dropout(0.5).eval(),
         head=nn.Linear(4, 1),
     )
-    case = Case(randomised(module), {"x": torch.randn(ROWS, 3)}, output="output").export(tmp_path)
+    case = Case(randomised(module), {"x": torch.randn(ROWS, 3)}, output="output")
+    return case.export(tmp_path_factory.mktemp("model"))
 
-    result = run(case.job(3, learning_rate=0.5), "--ranks", ranks)
 
-    assert_same_training(result, case.train_eagerly(3, learning_rate=0.5))
-    assert (result.weights["block.0.weight"] != module.block[0].weight.detach().numpy()).all()
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_parts_in_evaluation_mode_stay_so_and_their_weights_train(run, partly_in_evaluation, ranks):
+    result = run(partly_in_evaluation.job(3, learning_rate=0.5), "--ranks", ranks)
+
+    assert_same_training(result, partly_in_evaluation.train_eagerly(3, learning_rate=0.5))
+    before = partly_in_evaluation.module.block[0].weight.detach().numpy()
+    assert (result.weights["block.0.weight"] != before).all()
 
 
 def test_pretrained_part_trains_as_it_was_loaded_but_not_if_its_own_model_trains(tmp_path):
@@ -76,8 +83,10 @@ def test_loaded_layers_train_with_dropout_in_a_new_module(tmp_path, take):
     assert "layers.0.output.dropout" in {n.scope for n in graph.nodes if n.op == "gradmesh.dropout"}
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_region_with_autocast_off_stays_float32(run, tmp_path, ranks):
+@pytest.fixture(scope="module")
+def without_autocast(tmp_path_factory):
+    torch.manual_seed(0)
+
     def forward(self, x):
         rounded = self.outside(x)
         with torch.autocast("cpu", enabled=False):
@@ -89,9 +98,14 @@ def test_region_with_autocast_off_stays_float32(run, tmp_path, ranks):
     for layer in layers.values():
         nn.init.eye_(layer.weight)
     x = torch.tensor([1001.0, 1000.0, 1003.0]).repeat(ROWS, 1)
-    case = Case(module, {"x": x}, output="output").export(tmp_path)
+    return Case(module, {"x": x}, output="output").export(tmp_path_factory.mktemp("model"))
 
-    result = run(case.job(1), "--set", "train.precision=mixed_bfloat16", "--ranks", ranks)
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_region_with_autocast_off_stays_float32(run, without_autocast, ranks):
+    module, x = without_autocast.module, without_autocast.columns["x"]
+
+    result = run(without_autocast.job(1), "--set=train.precision=mixed_bfloat16", "--ranks", ranks)
 
     with torch.autocast("cpu", torch.bfloat16):
         assert_close(result.losses, [module(x).mean().item()])
@@ -109,19 +123,26 @@ class Gaps(nn.Module):
         return {"loss": y.square().mean(), "next": seconds + 1, "later": times[:, 0] + 0.25}
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_timestamps_keep_their_differences_in_training_and_prediction(run, tmp_path, ranks):
+@pytest.fixture(scope="module")
+def timestamps(tmp_path_factory):
+    torch.manual_seed(0)
     times = EPOCH + 3 * torch.rand(ROWS, 2, dtype=torch.float64)
     seconds = EPOCH + torch.randint(3, [ROWS])
-    case = Case(Gaps(), {"times": times, "seconds": seconds}).export(tmp_path)
-    job = case.job(3, learning_rate=0.05)
+    case = Case(Gaps(), {"times": times, "seconds": seconds})
+    return case.export(tmp_path_factory.mktemp("model"))
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_timestamps_keep_their_differences_in_training_and_prediction(run, timestamps, ranks):
+    times, seconds = timestamps.columns.values()
+    job = timestamps.job(3, learning_rate=0.05)
     job["data"]["features"]["seconds"] = {"number": {}}
 
     result = run(job, "--ranks", ranks)
 
-    assert_same_training(result, case.train_eagerly(3, learning_rate=0.05))
+    assert_same_training(result, timestamps.train_eagerly(3, learning_rate=0.05))
     assert result.weights["origin"] == EPOCH + 0.5
-    lines = run.cli("predict", result.directory, "--data", case.data).stdout.splitlines()
+    lines = run.cli("predict", result.directory, "--data", timestamps.data).stdout.splitlines()
     assert list(map(json.loads, lines)) == [
         {"later": time + 0.25, "next": second + 1}
         for time, second in zip(times[:, 0].tolist(), seconds.tolist(), strict=True)
@@ -135,8 +156,10 @@ def test_whole_number_that_cannot_be_read_exactly_is_refused(run, tmp_path):
     assert "exactly only below 2^53" in run.refused(job)
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_float64_module_computes_in_float64(run, tmp_path, ranks):
+@pytest.fixture(scope="module")
+def in_float64(tmp_path_factory):
+    torch.manual_seed(0)
+
     def forward(self, x):
         gap = self.difference(x.type_as(self.head.weight))
         y = self.norm(gap + self.table(gap[:, 0].long().abs()))
@@ -153,11 +176,14 @@ def test_float64_module_computes_in_float64(run, tmp_path, ranks):
     ).double()
     module.difference.weight.copy_(torch.tensor([1, -1]))
     x = EPOCH + 3 * torch.rand(ROWS, 2, dtype=torch.float64)
-    case = Case(module, {"x": x}, output="output").export(tmp_path)
+    return Case(module, {"x": x}, output="output").export(tmp_path_factory.mktemp("model"))
 
-    result = run(case.job(3, learning_rate=0.1), "--ranks", ranks)
 
-    assert_same_training(result, case.train_eagerly(3, learning_rate=0.1))
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_float64_module_computes_in_float64(run, in_float64, ranks):
+    result = run(in_float64.job(3, learning_rate=0.1), "--ranks", ranks)
+
+    assert_same_training(result, in_float64.train_eagerly(3, learning_rate=0.1))
 
 
 @pytest.mark.parametrize("ranks", [1, 2])

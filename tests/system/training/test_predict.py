@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from harness import assert_close, assert_mentions, write_csv, write_jsonl
+from harness import Output, assert_close, assert_mentions, write_csv, write_jsonl
 from jobs import ID, NUMBER, layer, loss, make_job, reuse
 
 KINDS = ["cat", "dog", 'ee"l']
@@ -92,6 +92,19 @@ def trained(tmp_path):
     return rows
 
 
+@pytest.fixture(scope="module")
+def shared_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("shared") / "animals"
+
+
+@pytest.fixture
+def result(run, trained, shared_folder, tmp_path):
+    """The finished run of `animal_job`. Only the first test trains, and each gets its own copy."""
+    if not shared_folder.exists():
+        shutil.copytree(run(animal_job("train.jsonl")).directory, shared_folder)
+    return Output(shutil.copytree(shared_folder, tmp_path / "animals"))
+
+
 def test_a_moved_model_predicts_raw_rows_in_order_on_any_mesh(run, trained, tmp_path):
     result = run(animal_job("train.jsonl"))
     # More than are sorted at once.
@@ -112,8 +125,7 @@ def test_a_moved_model_predicts_raw_rows_in_order_on_any_mesh(run, trained, tmp_
         assert_close(as_arrays(run.predict(moved, "--data", "new.csv", *options)), want)
 
 
-def test_rows_can_be_typed_or_piped(run, trained, tmp_path):
-    result = run(animal_job("train.jsonl"))
+def test_rows_can_be_typed_or_piped(run, result, trained, tmp_path):
     rows = {"town": ["007", "a=b"], "size": [4000, 6000.5]}
     typed = ["--input=town=007", "--input=size=4000", "--input=size=6000.5", "--input=town=a=b"]
 
@@ -133,9 +145,9 @@ def test_rows_can_be_typed_or_piped(run, trained, tmp_path):
     assert_mentions(lacking.stderr, 'no column "size"')
 
 
-def test_eval_gives_the_evaluation_of_training_in_the_units_of_the_file(run, trained, tmp_path):
-    result = run(animal_job("train.jsonl"))
-
+def test_eval_gives_the_evaluation_of_training_in_the_units_of_the_file(
+    run, result, trained, tmp_path
+):
     scores = run.evaluate(result, "--data", "train.jsonl", "--ranks", 2)
 
     assert_close(scores, result.evaluation)
@@ -232,8 +244,9 @@ def test_a_model_that_does_not_fit_one_rank_gets_several(run, tmp_path):
     assert_mentions(run.cli(*arguments, *small, "--ranks", 1, expect=2).stderr, "does not fit")
 
 
-def test_a_cluster_predicts_with_a_model_that_it_cannot_see(run, cluster, trained, tmp_path):
-    result = run(animal_job("train.jsonl"))
+def test_a_cluster_predicts_with_a_model_that_it_cannot_see(
+    run, result, cluster, trained, tmp_path
+):
     local = run(animal_job("train.jsonl", weights=result.directory))
     cluster.secure().start(workers=2)
 
@@ -247,8 +260,7 @@ def test_a_cluster_predicts_with_a_model_that_it_cannot_see(run, cluster, traine
     assert_close(cluster.output(later).losses, local.losses)
 
 
-def test_ranks_on_gpus_predict_the_same(run, sandbox, trained):
-    result = run(animal_job("train.jsonl"))
+def test_ranks_on_gpus_predict_the_same(run, result, sandbox, trained):
     sandbox.use_gpu_doubles(2)
 
     rows = run.predict(result, "--data", "train.jsonl", "--ranks", 2, "--set=resources.device=cuda")
@@ -256,8 +268,8 @@ def test_ranks_on_gpus_predict_the_same(run, sandbox, trained):
     assert_close(as_arrays(rows), by_hand(result, trained, trained))
 
 
-def test_a_folder_that_is_no_whole_model_is_refused(run, trained, tmp_path):
-    folder = run(animal_job("train.jsonl")).directory
+def test_a_folder_that_is_no_whole_model_is_refused(run, result, tmp_path):
+    folder = result.directory
     manifest = json.loads((folder / "model.json").read_text())
 
     for name, content, parts in [
@@ -274,24 +286,23 @@ def test_a_folder_that_is_no_whole_model_is_refused(run, trained, tmp_path):
 
 
 def test_a_job_that_starts_from_a_model_keeps_its_vocabularies_and_statistics(
-    run, trained, tmp_path
+    run, result, trained, tmp_path
 ):
-    first = run(animal_job("train.jsonl"))
     rows = animals(6, seed=2) | {"town": ["Oslo"] * 5 + ["new"], "kind": ["dog"] * 6}
     path = write_csv(tmp_path / "later.csv", rows)
     still = ["--set", "optimizer.sgd.learning_rate=0"]
 
-    for weights in (first.directory, first.model_path):
+    for weights in (result.directory, result.model_path):
         second = run(animal_job(path, weights=weights), *still)
-        assert_close(as_arrays(run.predict(second, "--data", path)), by_hand(first, trained, rows))
+        assert_close(as_arrays(run.predict(second, "--data", path)), by_hand(result, trained, rows))
 
-    job = animal_job(path, weights=first.directory)
+    job = animal_job(path, weights=result.directory)
     write_csv(path, rows | {"kind": ["ant"] * 6})
     assert_mentions(run.refused(job), "later.csv:2", '"ant"', "classes of the model")
 
 
-def test_a_job_that_starts_from_a_model_is_told_what_it_does_not_keep(run, trained):
-    job = animal_job("train.jsonl", weights=run(animal_job("train.jsonl")).directory)
+def test_a_job_that_starts_from_a_model_is_told_what_it_does_not_keep(run, result):
+    job = animal_job("train.jsonl", weights=result.directory)
     features = job["data"]["features"]
     assert "warning" not in run.check(job).stdout
 
@@ -362,9 +373,7 @@ def test_a_decoder_generates_from_its_start_to_its_end(run, sandbox, tmp_path, a
     assert generated("--ranks", 2, "--set=resources.device=cuda") == mirrors
 
 
-def test_only_a_decoder_generates(run, trained):
-    result = run(animal_job("train.jsonl"))
-
+def test_only_a_decoder_generates(run, result):
     refusal = run.cli("predict", result.directory, "--data=train.jsonl", "--generate", expect=2)
 
     assert_mentions(refusal.stderr, "to generate", "shifted")
