@@ -1,22 +1,6 @@
-"""Keeps PyTorch, Keras and transformers cheap in the process that runs the tests."""
+"""Settings for the PyTorch and Keras references that run in the tests' own process."""
 
-import gc
 import sys
-
-import pytest
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_collection():
-    # Those libraries create about a million lasting objects when they are imported, and each full
-    # garbage collection would visit them all. Tracing a module would trigger several of those.
-    gc.disable()
-    try:
-        return (yield)
-    finally:
-        gc.freeze()
-        gc.set_threshold(50_000)
-        gc.enable()
 
 
 def pytest_collection_finish():

@@ -48,7 +48,7 @@ def test_parts_in_evaluation_mode_stay_so_and_their_weights_train(run, partly_in
 
 def test_pretrained_part_trains_as_it_was_loaded_but_not_if_its_own_model_trains(tmp_path):
     def dropping(module):
-        nodes = gradmesh.export_torch(module, random_ids(2, 4)).program.graph.nodes
+        nodes = gradmesh.export_torch(module, random_ids(2, 1)).program.graph.nodes
         return {node.scope for node in nodes if node.op == "gradmesh.dropout"}
 
     config = transformers.BertConfig(**SMALL | {"num_hidden_layers": 0})
@@ -78,7 +78,7 @@ def test_loaded_layers_train_with_dropout_in_a_new_module(tmp_path, take):
     layers = take(transformers.BertModel.from_pretrained(tmp_path).encoder.layer)
     module = Call(lambda self, x: self.layers[0](x), layers=layers)
 
-    graph = gradmesh.export_torch(module, torch.ones(2, 3, SMALL["hidden_size"])).program.graph
+    graph = gradmesh.export_torch(module, torch.ones(2, 1, SMALL["hidden_size"])).program.graph
 
     assert "layers.0.output.dropout" in {n.scope for n in graph.nodes if n.op == "gradmesh.dropout"}
 

@@ -17,7 +17,8 @@ from jobs import ID, NUMBER, layer, loss, make_job
 from python_client import tiny_tokenizer
 
 SIZES = {"vocab_size": 9, "hidden_size": 8, "num_hidden_layers": 1, "intermediate_size": 12}
-IDS = {"input_ids": torch.tensor([[3, 4, 5], [6, 7, 8]])}
+# Names do not depend on lengths, and an example of length 1 is the quickest to trace.
+IDS = {"input_ids": torch.tensor([[3], [6]])}
 
 
 def bert(kind=transformers.BertForSequenceClassification, **options):
@@ -257,10 +258,10 @@ def test_a_new_layer_before_a_model_is_not_taken_for_its_dropped_pooler(run, tmp
         text=transformers.BertModel(config, add_pooling_layer=False),
     )
 
-    exported = gradmesh.export_torch(module, torch.ones(2, 3, 8), weights=tmp_path / "saved")
+    exported = gradmesh.export_torch(module, torch.ones(2, 1, 8), weights=tmp_path / "saved")
 
     assert sorted(exported.weights) == ["before.bias", "before.weight"]
-    write_jsonl(tmp_path / "train.jsonl", {"x": torch.ones(2, 3, 8)})
+    write_jsonl(tmp_path / "train.jsonl", {"x": torch.ones(2, 1, 8)})
     job = make_job({"x": NUMBER}, [], [{"output": "output"}])
     run(job | {"model": exported.save(tmp_path / "exported")})
 
