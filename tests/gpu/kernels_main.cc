@@ -8,7 +8,7 @@
 namespace gradmesh::conformance {
 namespace {
 
-// Too large for the double.
+// This test is too large to run on the GPU double.
 TEST(CudaKernels, ReachElementsBeyondTwoToThe31) {
   constexpr int64_t kWidth = 64;
   constexpr int64_t kRows = (int64_t{1} << 31) / kWidth + 9;

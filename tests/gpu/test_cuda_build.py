@@ -1,4 +1,4 @@
-"""The build for GPUs as it lies in the checkout, and its machine code."""
+"""Tests the checkout's build for GPUs, and its machine code."""
 
 import re
 import subprocess

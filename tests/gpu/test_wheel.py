@@ -1,4 +1,4 @@
-"""The wheel as pip installs it, for a user who has neither conda's libraries nor a build."""
+"""Tests the wheel as pip installs it, for a user who has neither conda's libraries nor a build."""
 
 import json
 import os

@@ -27,7 +27,7 @@ def device(sandbox):
 
 @pytest.fixture
 def judge(request):
-    """Compares results and notes figures. What it finds wrong fails the test at its end."""
+    """Compares results and notes figures. A failed comparison fails the test at its end."""
     return Judge(request.node.user_properties)
 
 

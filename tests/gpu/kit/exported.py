@@ -21,7 +21,7 @@ def exported(make_case, folder):
 
 
 def bert():
-    """Its heads have a width that the GPU's fused attention takes in every precision."""
+    """The heads have a width that the GPU's fused attention takes in every precision."""
     config = transformers.BertConfig(
         **SMALL | {"hidden_size": 32, "num_attention_heads": 2},
         num_labels=3,

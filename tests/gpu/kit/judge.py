@@ -5,7 +5,7 @@ from recovery import timeless
 
 
 def in_precision(precision):
-    """Returns the settings for it, with a loss scale at which no step is skipped."""
+    """Returns a precision's settings, with a loss scale at which no step is skipped."""
     return {"train.precision": precision, "train.loss_scale.initial_scale": 128}
 
 
@@ -50,7 +50,7 @@ class Judge:
         self.expect(is_rounded, "the losses are those of float32, so nothing ran in 16 bits")
 
     def same_bits(self, got, want):
-        """Compares two runs, and says where they part."""
+        """Compares two runs, and says where they first differ."""
         lines, wanted = timeless(got.records), timeless(want.records)
         self.expect(
             len(lines) == len(wanted), f"the runs have {len(lines)} and {len(wanted)} lines"

@@ -8,7 +8,7 @@ from torch import nn
 
 from export_models import ROWS, Case
 
-# For each name, these are the sizes of one channel and the operator. Few sizes divide evenly, so
+# Each entry has the sizes of one channel, and the operator. Few sizes divide evenly, so
 # windows overlap and several gradients meet in one element.
 OPERATORS = {
     "adaptive_avg_pool1d": ([11], partial(F.adaptive_avg_pool1d, output_size=4)),

@@ -14,7 +14,7 @@ from interruptions import judge_kill_and_resume
 from jobs import ID, layer, loss, make_job
 
 CLASSES = 5
-# Each uses a number that the model computes, which no check of the data can know beforehand.
+# Each fault is in a number that the model computes, which no check of the data can foresee.
 USES = {
     "label": lambda self, scores, ids: F.cross_entropy(scores, ids, reduction="none"),
     "gather": lambda self, scores, ids: scores.gather(1, ids[:, None]),

@@ -1,4 +1,4 @@
-"""What a new user does first, from the least that can go wrong to the most."""
+"""Tries what a new user does first, from the simplest job to the most involved."""
 
 import json
 

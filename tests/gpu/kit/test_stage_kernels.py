@@ -1,4 +1,4 @@
-"""The C++ suites on one GPU. Each kernel test has its own process, since a CUDA fault lasts."""
+"""Runs the C++ suites on one GPU, each kernel test in its own process as CUDA errors persist."""
 
 import re
 import subprocess
@@ -10,7 +10,7 @@ from harness import GRADMESH
 
 
 def kernel_tests():
-    """Returns their names. Without a list, the one pattern for all lets the program say why."""
+    """Returns the tests' names, or else a pattern for all, so that the program reports why."""
     names = []
     with suppress(OSError, subprocess.SubprocessError):
         command = [GRADMESH.with_name("gpu_kernel_tests"), "--gtest_list_tests"]

@@ -11,7 +11,7 @@ _references = {}
 
 
 def on_the_cpu(device, make_job, job):
-    """Returns the run in float32. Its micro-batches make it another computation on any host."""
+    """Returns the run in float32, with micro-batches so that it differs even on a host's CPU."""
     if make_job not in _references:
         settings = {"train.micro_batch_size": 5}
         _references[make_job] = device.start(job, settings, on_cpu=True).result()

@@ -82,7 +82,7 @@ def weights_of(model):
 
 
 def read_arrays(path, features):
-    """A case's file as the arrays that Keras takes."""
+    """Returns a case's data file as the arrays that Keras takes."""
     lines = path.read_text().splitlines()
     rows = list(csv.DictReader(lines) if path.suffix == ".csv" else map(json.loads, lines))
     arrays = {}

@@ -19,7 +19,7 @@ def initial_weights(run, features, layers, *options, **sections):
 
 def test_initializers_have_the_statistics_of_keras(run, tmp_path):
     fan_in, fan_out = 150, 250
-    # How far each kind of draw reaches, in standard deviations, and its kurtosis.
+    # Each distribution has its largest draw, in standard deviations, and its kurtosis.
     truncated_deviation = 0.87962566
     uniform, truncated, normal = (3**0.5, 1.8), (2 / truncated_deviation, 2.3655), (None, 3)
     variances = {"glorot": 2 / (fan_in + fan_out), "he": 2 / fan_in, "lecun": 1 / fan_in}

@@ -1,4 +1,4 @@
-"""Which labels count, how much, and what a cross-entropy and an AUC make of an output."""
+"""Tests class weights, ignored and masked labels, the detection of logits, and the exact AUC."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Layers against Keras. A job holds many small models side by side, each with its own loss."""
+"""Compares layers with Keras. A job holds many small models, each with its own loss."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Losses and metrics against Keras."""
+"""Compares losses and metrics with Keras."""
 
 import numpy as np
 import pytest
@@ -38,7 +38,7 @@ def smoothed(kind):
 
 
 def reductions(source, units, activation, label, *weights):
-    """A head for each reduction, without sample weights and with each of `weights`."""
+    """Returns a head for each reduction, without sample weights and with each of `weights`."""
     return {
         f"{source}_{reduction}_{weight}": (
             *(source, units, activation, label),
@@ -50,7 +50,7 @@ def reductions(source, units, activation, label, *weights):
     }
 
 
-# For each output: its input, units and activation, then its label and the options of its loss.
+# Each output has its input, units and activation, then its label and the options of its loss.
 HEADS = {
     "mse": {
         "scalar": ("x", 1, "linear", "real", {"metrics": ["rmse", "mae"]}),

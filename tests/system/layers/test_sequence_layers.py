@@ -1,4 +1,4 @@
-"""Recurrent layers, attention and the ways of masks against Keras."""
+"""Compares recurrent layers, attention and the propagation of masks with Keras."""
 
 import numpy as np
 import pytest
@@ -194,7 +194,7 @@ def test_attention(run, mesh):
         attention("frozen", "plain") | FROZEN,
         layer("position_embedding", "positions", "plain"),
         layer("position_embedding", "masked_positions", "holes", sequence_length=9),
-        # A transformer block over rows whose length changes from batch to batch.
+        # This transformer block gets rows whose length changes from batch to batch.
         layer("position_embedding", "where", "ragged", sequence_length=7),
         layer("add", "placed", "ragged", "where"),
         attention("mixed", "placed", **causal),
@@ -249,6 +249,6 @@ def test_attention_dropout_drops_and_rescales_scores(run, tmp_path):
 
     result = run(job)
 
-    # The variance of the mean of two rescaled draws, within five standard errors.
+    # The loss is the variance of the mean of two rescaled draws, within five standard errors.
     assert result.losses == pytest.approx([rate / (1 - rate) / 2], abs=0.015)
     assert_close(result.evaluation, {"loss": 0})

@@ -1,4 +1,4 @@
-"""Convolution, pooling and normalisation against Keras."""
+"""Compares convolution, pooling and normalisation with Keras."""
 
 import numpy as np
 import pytest

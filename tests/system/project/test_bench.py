@@ -51,7 +51,7 @@ def peers_in_process(monkeypatch):
 @pytest.mark.usefixtures("peers_in_process")
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_pytorch_computes_the_same_on_a_small_size(tmp_path, name):
-    # Compiling them would take minutes.
+    # The peers run without torch.compile, which would take minutes.
     peers = {Peer(peer.system) for peer in WORKLOADS[name].peers if "PyTorch" in peer.system}
     workload = replace(WORKLOADS[name], peers=tuple(peers))
     assert check_agreement(name, workload, tmp_path) <= TOLERANCE
@@ -88,7 +88,7 @@ def test_the_benchmark_of_preparing_runs_on_small_files(sandbox):
 
 
 def replayed(system, description, milliseconds, losses=(2, 1, 1, 1, 1)):
-    """A set-up whose runs have the given step times, after a slow first step."""
+    """Returns a set-up whose runs have the given step times, after a slow first step."""
     runs = iter(Run([9, *[each / 1000] * 4], list(losses)) for each in milliseconds)
     return Setup(system, description, lambda: next(runs))
 

@@ -20,7 +20,7 @@ EXAMPLES = ROOT / "examples"
 
 
 def real_data(name):
-    """The folder of a data set that get_data.py has downloaded."""
+    """Returns the folder of a data set that get_data.py has downloaded, or skips the test."""
     root = os.environ.get("GRADMESH_DATA")
     folder = Path(root or "", name).resolve()
     if not root or not all((folder / p.name).exists() for p in get_data.DATA_SETS[name].parts):

@@ -1,4 +1,4 @@
-"""`gradmesh.Client` against a real cluster."""
+"""Tests `gradmesh.Client` against a real cluster."""
 
 import copy
 import json
@@ -63,7 +63,7 @@ class Wire(grpc.UnaryUnaryClientInterceptor):
 
 @pytest.fixture
 def wire(monkeypatch):
-    """Lies between the coordinator and each client without TLS that is made from now on."""
+    """Intercepts the calls of each client without TLS that the test goes on to make."""
     wire, connect = Wire(), grpc.insecure_channel
     monkeypatch.setattr(
         grpc, "insecure_channel", lambda *given: grpc.intercept_channel(connect(*given), wire)
@@ -77,7 +77,7 @@ def client_of(cluster, user):
 
 
 def write_shards(folder):
-    """The weights with which the line fits its points."""
+    """Writes sharded weights with which the line fits its points exactly."""
     folder.mkdir()
     write_safetensors(folder / "a.safetensors", {"line/kernel": [[2]]})
     write_safetensors(folder / "b.safetensors", {"line/bias": [1]})
@@ -348,7 +348,7 @@ def test_a_rank_is_followed_from_the_queue_through_attempts_that_pass_between_tw
 
 
 def test_a_job_is_submitted_followed_and_downloaded(cluster, client, tmp_path, capsys):
-    # Its weights take several calls to download.
+    # The model's weights take several calls to download.
     layers = [{"inputs": "x", "dense": {"units": 200_000}}, {"dense": {"units": 1}}]
     job = line_in_memory(3).replace(model={"layers": layers})
 

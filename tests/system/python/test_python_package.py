@@ -1,4 +1,4 @@
-"""The package as pip installs it from a fresh clone."""
+"""Tests the package as pip installs it from a fresh clone."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""`gradmesh.run` and `gradmesh.check`, from a script and from a notebook."""
+"""Tests `gradmesh.run` and `gradmesh.check`, from a script and from a notebook."""
 
 import json
 import os
@@ -129,7 +129,7 @@ def test_a_name_stays_text(tmp_path, capsys):
 def test_ctrl_c_saves_a_checkpoint_from_which_the_job_resumes(sandbox, tmp_path):
     script = start_python(sandbox, ENDLESS)
     wait_for(lambda: Output(tmp_path / "out").steps, "the first step")
-    # Another run ends meanwhile, and must not take away the table that both have.
+    # Another run ends meanwhile, and must not delete the staged rows that both use.
     gradmesh.check(line_in_memory())
     assert staged_entries(tmp_path) == ["table"]
 

@@ -1,4 +1,4 @@
-"""Tables in memory as a job's data."""
+"""Tests DataFrames, Arrow tables and arrays as a job's data."""
 
 import datetime
 

@@ -1,4 +1,4 @@
-"""Text that the client tokenises, and models that are in memory."""
+"""Tests text that the client tokenises, and models that are in memory."""
 
 import gzip
 import json
@@ -135,7 +135,7 @@ def test_a_bad_file_is_refused_with_the_place(name, contents, message, tmp_path)
 
 
 class Classifier(torch.nn.Module):
-    """Its result depends on both the pad id and the mask."""
+    """The result depends on both the pad id and the mask."""
 
     def __init__(self):
         super().__init__()

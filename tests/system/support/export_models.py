@@ -54,9 +54,9 @@ class Call(nn.Module):
 @dataclass
 class Case:
     module: nn.Module
-    # For each input, a tensor for each row.
+    # Maps each input's name to its rows, which are tensors.
     columns: dict
-    # For each use, {expression: dims} of the variables that the layout splits.
+    # Maps a use in the plan, such as GATHER, to {expression: dims} of the variables sharded so.
     splits: dict = field(default_factory=dict)
     output: str = "loss"
     # The eager reference runs padded batches, so the job must too if that changes the result.
@@ -153,7 +153,7 @@ def xlm_roberta(hidden_dropout=0.0, attention_dropout=0.0):
         attention_probs_dropout_prob=attention_dropout,
     )
     return Case(
-        # As from_pretrained returns it.
+        # from_pretrained returns a model in evaluation mode too.
         randomised(transformers.XLMRobertaForSequenceClassification(config)).eval(),
         sentences() | {"labels": torch.randint(3, [ROWS])},
         {
@@ -174,7 +174,7 @@ def gpt2():
         randomised(transformers.GPT2LMHeadModel(config)),
         text(),
         {
-            # Its weights are [in, out].
+            # GPT-2's weights are [in, out].
             "TENSOR_PARALLEL": {
                 r".*\.mlp\.c_fc\.weight": BY_INPUTS,
                 r".*\.mlp\.c_proj\.weight": BY_OUTPUTS,
@@ -325,7 +325,7 @@ def dlrm():
 
 
 def assert_gradients(result, case, want, rate):
-    """After one step of plain SGD. A large rate lifts a gradient above the weights' rounding."""
+    """Infers gradients from one step of SGD, whose large rate lifts them above the rounding."""
     # Where a gradient is zero, as that of a key's bias is, PyTorch's too is only rounding.
     rounding = np.finfo(np.float32).eps * max(np.abs(g).max() for g in want.gradients.values())
     for name, parameter in case.module.named_parameters():

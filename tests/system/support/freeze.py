@@ -21,7 +21,7 @@ FINISHED, PAUSED = 1, 2
 
 
 def open_cluster(sandbox):
-    """The cluster whose storage and accounts are in the sandbox's folder `stored`."""
+    """Starts the cluster whose storage and accounts are in the sandbox's folder `stored`."""
     stored = sandbox.directory / "stored"
     cluster = Cluster(sandbox).secure()
     for name, role in [("accounts.json", "coordinator"), ("token", "admin"), ("token", "worker")]:

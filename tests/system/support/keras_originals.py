@@ -111,7 +111,7 @@ def bilstm():
     return model, {"mask_padding": False}, []
 
 
-# Each returns the model, additions to `data`, and the `losses` that name columns.
+# Each function returns the model, additions to `data`, and the `losses` that name columns.
 ORIGINALS = {
     "bilstm": bilstm,
     "conv": conv,

@@ -1,4 +1,4 @@
-"""What the tests of the Python client share."""
+"""Provides the fixtures, jobs and tokenizer that the tests of the Python client share."""
 
 import sys
 import textwrap
@@ -44,7 +44,7 @@ def line_table():
 
 
 def line_in_memory(steps=5):
-    """The job `jobs.line_job`, with its points in a table."""
+    """Returns the job `jobs.line_job`, with its points in memory."""
     return gradmesh.Job(
         name="line",
         data={
@@ -75,7 +75,7 @@ def staged(job, folder):
 
 
 def tiny_tokenizer(**options):
-    """Its pad id is 3, so that padding with 0 would show."""
+    """The pad id is 3, so that padding with 0 would show."""
     from tokenizers import Tokenizer, models, pre_tokenizers, processors
     from transformers import PreTrainedTokenizerFast
 

@@ -1,4 +1,4 @@
-"""What the exporter makes of a module's variables, modes and outputs, and what it refuses."""
+"""Tests what the exporter makes of a module's variables, modes and outputs, and what it refuses."""
 
 import subprocess
 import sys
@@ -50,7 +50,7 @@ def operators(module, example=X):
 
 
 class Assorted(nn.Module):
-    """What the common models do not use, each in a way that reaches the gradients."""
+    """Uses operators that the common models do not, each in a way that reaches the gradients."""
 
     def __init__(self):
         super().__init__()
@@ -389,7 +389,7 @@ def job_with_program(case, path, content):
 
 def test_forbidden_operator_in_a_program_file_is_refused(run, tmp_path, assorted):
     content = assorted.exported.program.SerializeToString()
-    # Of the same length, so that the file stays well formed.
+    # The new name has the same length, so that the file stays well formed.
     content = content.replace(b"aten.sigmoid.default", b"aten.poisson.default")
 
     message = run.refused(job_with_program(assorted, tmp_path / "model.gmp", content))

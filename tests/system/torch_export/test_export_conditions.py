@@ -38,7 +38,7 @@ def conditions(function, length=6):
             lambda x: x[:, :4].sum(1) * (2 if x.shape[1] > 2 else 3),
             ["x.shape[1] > 2", "x.shape[1] >= 4"],
         ),
-        # These are right for every length.
+        # The following traces are right for every length.
         (lambda x: x[:, :4].sum(1) + x[:, None, :8].sum((1, 2)) + x[:, 2:].sum(1), []),
         (lambda x: x[:, 1:, None] * torch.full([x.shape[1] - 1] * 2, 2.0).triu(), []),
         (lambda x: x.cumsum(1) if x.shape[1] > 1 else x, []),

@@ -1,4 +1,4 @@
-"""An export is the module or is refused, and leaves the module as it was."""
+"""An export computes what the module does or is refused, and leaves the module as it was."""
 
 import copy
 import itertools
@@ -203,7 +203,7 @@ def test_program_that_differs_from_the_module_is_refused(forward, message):
 
 
 def on_meta(forward, folder, width):
-    """Its weights are in a sparse file, of which only the header is read."""
+    """The weights are in a sparse file, of which only the header is read."""
     header = {"layer.weight": {"dtype": "F32", "shape": [width] * 2}}
     header["layer.weight"]["data_offsets"] = [0, 4 * width**2]
     text = json.dumps(header).encode()

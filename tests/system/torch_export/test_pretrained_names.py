@@ -39,7 +39,7 @@ def legacy(key):
 
 
 def start_of(exported):
-    """The values that a rank would load."""
+    """Returns the initial values that a rank would load."""
     file = load_file(exported.pretrained)
     values = {}
     for variable in exported.program.variables:

@@ -1,4 +1,4 @@
-"""Rows of a table take their steps late, and nothing that a user sees depends on when."""
+"""Updates to an embedding table's untouched rows are deferred, which changes no result."""
 
 import numpy as np
 import pytest
@@ -39,7 +39,7 @@ def test_checkpoints_and_evaluations_change_no_bit(run, tmp_path, mesh):
     for sections in [
         {"checkpoint": {"every_steps": 1}},
         {"checkpoint": {"every_steps": 7}, "eval": {"every_steps": 19}},
-        # At whichever steps the clock picks.
+        # These checkpoints fall at whichever steps the clock picks.
         {"checkpoint": {"every_seconds": 0.003}},
     ]:
         settled = run(job | sections, "--mesh", mesh)

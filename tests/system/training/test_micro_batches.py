@@ -9,7 +9,7 @@ from jobs import BY_COLUMNS, BY_ROWS, ID, NUMBER, layer, loss, make_job, split
 
 @pytest.fixture
 def job(tmp_path):
-    """Masks, dropout, weights, penalties and clipping, which all depend on the whole batch."""
+    """Has masks, dropout, weights, penalties and clipping, which all depend on the whole batch."""
     random = np.random.default_rng(0)
     lengths = random.integers(1, 7, size=24)
     columns = {

@@ -1,4 +1,4 @@
-"""Optimizers against Keras. A job holds many copies of one model, each in a group of its own."""
+"""Compares optimizers with Keras. A job holds many copies of a model, each in its own group."""
 
 from copy import deepcopy
 
@@ -9,7 +9,7 @@ from harness import assert_close, distance, write_jsonl, write_safetensors
 from jobs import BY_COLUMNS, BY_ROWS, FROZEN, ID, NUMBER, layer, loss, make_job, split
 from keras_reference import ROWS, SPLIT, assert_trains_like_keras, fit_table
 
-# Wider than any vector register and a multiple of none, so that tails are tested too.
+# Rows are wider than any vector register and a multiple of none, so that tails are tested too.
 WIDTH = 19
 PENALTY = {"l1": 0.002, "l2": 0.01}
 METHODS = ["sgd", "adagrad", "rmsprop", "adam", "adamw", "adadelta", "ftrl", "lamb", "lion"]
@@ -69,7 +69,7 @@ LAYOUT = split(
 
 def check(run, groups, mesh, **optimizer):
     """Trains a model for each of `groups`, and one more that is left to `optimizer`."""
-    # A batch touches few rows of the tables, so most rows move by momentum or penalty alone.
+    # A batch touches few embedding rows, so most rows move by momentum or penalty alone.
     random = np.random.default_rng(0)
     columns = {
         "id": random.integers(25, size=ROWS),
@@ -149,7 +149,7 @@ def test_lazy_updates_and_penalises_only_the_rows_of_the_batch(run, tmp_path):
     initial = random.uniform(-0.5, 0.5, (12, WIDTH)).astype(np.float32)
     write_jsonl(tmp_path / "train.jsonl", {"id": ids.ravel(), "y": labels.reshape(-1, WIDTH)})
     batches = list(zip(ids, labels, strict=True))
-    # A job of tables alone has no variable for `exclude_from_weight_decay` to match.
+    # A job of embedding tables alone has no variable for `exclude_from_weight_decay` to match.
     optimizers = deepcopy(WITH_OPTIONS)
     for optimizer in optimizers.values():
         for method in optimizer.keys() & METHODS:

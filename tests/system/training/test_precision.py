@@ -1,4 +1,4 @@
-"""Mixed precision, its loss scale, and slots in bfloat16."""
+"""Tests mixed precision, its loss scale, and optimizer state in bfloat16."""
 
 import numpy as np
 import pytest
@@ -22,7 +22,7 @@ MIXED = ["mixed_bfloat16", "mixed_float16"]
 
 
 def one_weight_job(folder, x, y, **sections):
-    """The model w * x from w = 1, with the rows in their order."""
+    """Returns a job that trains the model w * x from w = 1, with the rows in their order."""
     write_jsonl(folder / "train.jsonl", {"x": x, "y": y})
     w = layer("dense", "w", "x", units=1, use_bias=False, kernel_initializer="ones")
     return make_job({"x": NUMBER, "y": NUMBER}, [w], [loss("mse", "w")], **sections)
@@ -47,7 +47,7 @@ def test_case_follows_float32_to_the_precision_of_16_bits(run, sandbox, case, pr
     assert_close(result.losses[0], want.losses[0], SPACING[precision])
     assert_close(result.losses, want.losses, DRIFT[precision])
     assert_close(result.evaluation["loss"], want.evaluation["loss"], DRIFT[precision])
-    # A model of tables alone has nothing that runs in 16 bits.
+    # A model of embedding tables alone has nothing that runs in 16 bits.
     has_products = any("kernel" in name for name in want.weights)
     assert (distance(result.losses, want.losses) > 5e-6) == has_products
     assert {weights.dtype for weights in result.weights.values()} == {np.dtype(np.float32)}
@@ -62,7 +62,7 @@ def test_small_updates_do_not_vanish(run, tmp_path, precision):
         optimizer={"sgd": {"learning_rate": 1e-5}},
         train={"batch_size": 2, "steps": 1000, "precision": precision},
     )
-    # Its gradient is 1 for any w above 0.
+    # The gradient of this loss is 1 for any w above 0.
     job["losses"] = [loss("mae", "w")]
 
     result = run(job, "--ranks", 2)
@@ -83,7 +83,7 @@ def test_scaling_keeps_a_gradient_that_float16_would_lose(run, tmp_path):
 
 
 def overflowing_job(folder, x, **train):
-    """Under Adam, so that a skipped step would show in the slots and in the bias correction."""
+    """Uses Adam, so that a skipped step would show in its state and its bias correction."""
     train = {"batch_size": 2, "precision": "mixed_float16"} | train
     return one_weight_job(
         folder, x, [0] * len(x), optimizer={"adam": {"learning_rate": 0.1}}, train=train
@@ -118,7 +118,7 @@ def test_skipped_step_leaves_batch_statistics_alone(run, tmp_path):
     result = run(job, "--ranks", 2)
 
     assert [step.get("skipped", False) for step in result.steps] == [True, False]
-    # From 0 and 1, a hundredth of the way to the second step's 2 and 1.
+    # The statistics go from 0 and 1 a hundredth of the way to the second step's 2 and 1.
     assert_close(result.weights["norm/moving_mean"], [0.02], 1e-7)
     assert_close(result.weights["norm/moving_variance"], [1], 1e-7)
 
@@ -175,7 +175,7 @@ def test_weights_of_any_float_type_load(run, tmp_path, precision):
 
 
 def summing_job(folder, steps):
-    """Every weight has the gradient 1 in every step, so Adagrad's slots count the steps."""
+    """Every weight has the gradient 1 in every step, so Adagrad's state counts the steps."""
     write_jsonl(folder / "train.jsonl", {"x": [[1] * 7], "id": [[0, 1, 2, 3, 4]]})
     return make_job(
         {"x": NUMBER, "id": ID},
@@ -189,7 +189,7 @@ def summing_job(folder, steps):
     )
 
 
-def test_narrow_slots_add_up_what_is_below_their_spacing(run, tmp_path):
+def test_bfloat16_optimizer_state_adds_up_what_is_below_its_spacing(run, tmp_path):
     result = run(summing_job(tmp_path, 1000))
 
     (shard,) = result.directory.glob("checkpoints/*/*.safetensors")
@@ -202,7 +202,7 @@ def test_narrow_slots_add_up_what_is_below_their_spacing(run, tmp_path):
 
 
 @pytest.mark.parametrize("gpus", [0, 4])
-def test_narrow_slots_are_rounded_alike_on_any_mesh_and_after_a_resume(
+def test_bfloat16_optimizer_state_is_rounded_alike_on_any_mesh_and_after_a_resume(
     run, sandbox, tmp_path, gpus
 ):
     job = summing_job(tmp_path, 300)

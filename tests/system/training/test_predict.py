@@ -55,7 +55,7 @@ def animal_job(path, **model):
 
 
 def by_hand(result, trained, rows):
-    """What the weights give, with the vocabulary and the statistics of the `trained` rows."""
+    """Computes the predictions in NumPy, with the vocabulary and statistics of `trained`."""
     weights = result.weights
     towns = json.loads((result.directory / "vocabularies.json").read_text())["town"]
     ids = [towns.index(town) if town in towns else 1 for town in rows["town"]]
@@ -99,7 +99,7 @@ def shared_folder(tmp_path_factory):
 
 @pytest.fixture
 def result(run, trained, shared_folder, tmp_path):
-    """The finished run of `animal_job`. Only the first test trains, and each gets its own copy."""
+    """Gives each test its own copy of a run of `animal_job`, which only the first one trains."""
     if not shared_folder.exists():
         shutil.copytree(run(animal_job("train.jsonl")).directory, shared_folder)
     return Output(shutil.copytree(shared_folder, tmp_path / "animals"))
@@ -107,7 +107,7 @@ def result(run, trained, shared_folder, tmp_path):
 
 def test_a_moved_model_predicts_raw_rows_in_order_on_any_mesh(run, trained, tmp_path):
     result = run(animal_job("train.jsonl"))
-    # More than are sorted at once.
+    # These are more rows than `predict` sorts by length at once.
     rows = animals(9000, seed=1)
     rows["town"][3] = "new"
     write_csv(tmp_path / "new.csv", {"Size": rows["size"], "town": rows["town"]})

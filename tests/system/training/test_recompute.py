@@ -1,4 +1,4 @@
-"""Computing activations a second time changes the memory and nothing else."""
+"""Activation checkpointing (`train.recompute`) changes the memory and nothing else."""
 
 import json
 
@@ -19,7 +19,7 @@ def test_case_gives_the_recorded_answers(run, case):
 
 
 def deep_job(folder, depth, length, batch_size):
-    """Has a routed table, dropout, batch statistics, and gathered and tensor-parallel kernels."""
+    """Has a sharded embedding table, dropout, batch norm, and FSDP and tensor-parallel kernels."""
     random = np.random.default_rng(0)
     words = random.integers(30, size=(2 * batch_size + 1, length))
     write_jsonl(folder / "train.jsonl", {"words": words, "y": words[..., None] / 30})

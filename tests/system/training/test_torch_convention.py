@@ -1,4 +1,4 @@
-"""`convention: torch` against PyTorch's own optimizers."""
+"""Compares `convention: torch` with PyTorch's own optimizers."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from jobs import BY_ROWS, ID, NUMBER, layer, line_job, loss, make_job, split
 STEPS = 8
 ROWS = 4
 RATE_FACTOR = 0.8
-# Each has our method and options, and PyTorch's optimizer. Large epsilons show where they go.
+# Each entry has our method and options, then PyTorch's. A large epsilon shows where it is added.
 OPTIMIZERS = {
     "sgd": ("sgd", {}, optim.SGD, {}),
     "adagrad": ("adagrad", {}, optim.Adagrad, {}),

@@ -1,4 +1,4 @@
-"""Situations in which other training systems have given wrong numbers with no warning."""
+"""Tests situations in which other training systems have given wrong numbers with no warning."""
 
 import math
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from . import evidence, host
-from .lane import Lane
 from .ledger import FAILED, NOT_RUN, RUNNING, Check, Entry, Ledger
+from .pytest_process import PytestProcess
 from .report import Report
 from .stages import Stage
 
 # A check runs two or three jobs side by side, each of which keeps a core busy.
-CORES_OF_LANE = 4
+CORES_PER_CHECK = 4
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def run_stage(stage: Stage, limits: Limits, report: Report) -> None:
 class _Execution:
     def __init__(self, stage: Stage, limits: Limits, report: Report, ledger: Ledger) -> None:
         self._stage, self._limits, self._report, self._ledger = stage, limits, report, ledger
-        self._lanes: dict[int, Lane] = {}
+        self._processes: dict[int, PytestProcess] = {}
         self._reported: set[int] = set()
         self._is_planned = False
 
@@ -40,65 +40,67 @@ class _Execution:
         cause = "the runner was stopped"
         self._report.begin(self._stage, keeps_checks=bool(self._limits.only))
         try:
-            for _ in range(min(self._stage.lanes, max(1, host.cores() // CORES_OF_LANE))):
-                self._add_lane()
-            while self._lanes and time.monotonic() < deadline:
+            for _ in range(min(self._stage.concurrency, max(1, host.cores() // CORES_PER_CHECK))):
+                self._add_process()
+            while self._processes and time.monotonic() < deadline:
                 time.sleep(0.1)
                 self._supervise()
             cause = f"the stage reached its limit of {self._limits.stage_seconds:.0f} s"
         finally:
-            was_cut_short = bool(self._lanes)
-            for lane in list(self._lanes.values()):
-                self._close(lane, cause)
+            was_cut_short = bool(self._processes)
+            for process in list(self._processes.values()):
+                self._close(process, cause)
             self._report.end(self._stage, cause if was_cut_short else "")
 
-    def _add_lane(self) -> None:
-        lane = Lane(self._stage, self._ledger, self._limits.check_seconds, self._limits.only)
-        self._lanes[lane.process.pid] = lane
+    def _add_process(self) -> None:
+        process = PytestProcess(
+            self._stage, self._ledger, self._limits.check_seconds, self._limits.only
+        )
+        self._processes[process.child.pid] = process
 
     def _supervise(self) -> None:
         self._report_news()
-        for lane in list(self._lanes.values()):
-            status = lane.process.poll()
-            running = self._running_in(lane)
+        for process in list(self._processes.values()):
+            status = process.child.poll()
+            running = self._running_in(process)
             if status is not None:
-                self._close(lane, f"pytest ended with status {status}")
+                self._close(process, f"pytest ended with status {status}")
             elif running and time.monotonic() - running[1].start > self._limits.check_seconds:
-                self._close(lane, f"the check hung for {self._limits.check_seconds:.0f} s")
+                self._close(process, f"the check hung for {self._limits.check_seconds:.0f} s")
             else:
                 continue
-            # Each new lane follows a check that has been taken, so this cannot go on for ever.
+            # Each new process follows a check that has been taken, so this cannot go on for ever.
             if running:
-                self._add_lane()
+                self._add_process()
             elif status != 0:
-                self._report_broken(lane)
+                self._report_broken(process)
 
-    def _running_in(self, lane: Lane) -> tuple[int, Entry] | None:
+    def _running_in(self, process: PytestProcess) -> tuple[int, Entry] | None:
         for number, entry in self._ledger.entries().items():
-            if entry.pid == lane.process.pid and entry.check.outcome == RUNNING:
+            if entry.pid == process.child.pid and entry.check.outcome == RUNNING:
                 return number, entry
         return None
 
-    def _close(self, lane: Lane, cause: str) -> None:
-        """Ends the lane's processes, and fails the check that it was running."""
-        left = evidence.processes(lane.pids())
-        lane.end()
-        del self._lanes[lane.process.pid]
+    def _close(self, process: PytestProcess, cause: str) -> None:
+        """Ends the process and its descendants, and fails the check that it was running."""
+        left = evidence.processes(process.pids())
+        process.end()
+        del self._processes[process.child.pid]
         self._report_news()
-        if running := self._running_in(lane):
+        if running := self._running_in(process):
             number, entry = running
             entry.check.outcome, entry.check.reason = FAILED, cause
             entry.check.seconds = time.monotonic() - entry.start
             self._ledger.write(number, entry)
-            self._report_entry(number, entry, left + evidence.logs_in(lane.temporary))
+            self._report_entry(number, entry, left + evidence.logs_in(process.temporary))
 
-    def _report_broken(self, lane: Lane) -> None:
+    def _report_broken(self, process: PytestProcess) -> None:
         """Reports a pytest that has failed outside any check, as it does at a bad import."""
-        lines = lane.output.read_text(errors="replace").strip().splitlines()
+        lines = process.output.read_text(errors="replace").strip().splitlines()
         errors = [line for line in lines if line.startswith("E ")] or lines[-3:]
-        reason = "\n".join([f"pytest ended with status {lane.process.returncode}", *errors])
+        reason = "\n".join([f"pytest ended with status {process.child.returncode}", *errors])
         check = Check("the stage's own code", FAILED, reason)
-        self._report.add(self._stage, check, evidence.logs_in(lane.temporary))
+        self._report.add(self._stage, check, evidence.logs_in(process.temporary))
 
     def _report_news(self) -> None:
         entries = self._ledger.entries()

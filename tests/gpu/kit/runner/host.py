@@ -1,4 +1,4 @@
-"""The environment in which the kit's programs run, and what the report says about the host."""
+"""Builds the environment of the kit's programs, and describes the host for the report."""
 
 import os
 import platform
@@ -31,7 +31,7 @@ def environment() -> dict[str, str]:
     return os.environ | {
         "PATH": os.pathsep.join(map(str, path)),
         "PYTHONPATH": str(KIT / "site"),
-        # Optimizing would strip the helpers' assertions.
+        # PYTHONOPTIMIZE would strip the helpers' assertions.
         "PYTHONOPTIMIZE": "",
         "PYTHONUNBUFFERED": "1",
         "GRADMESH": str(KIT / "site/bin/gradmesh"),

@@ -15,7 +15,7 @@ class Check:
     outcome: str = NOT_RUN
     reason: str = ""
     seconds: float = 0
-    # What the check has measured. A figure of several lines is a program's own table.
+    # The figures are what the check has measured. One of several lines is a program's own table.
     figures: list[str] = field(default_factory=list)
 
 

@@ -1,4 +1,4 @@
-"""What is known of a stage that has been started."""
+"""Holds the results of a stage that has been started."""
 
 from collections import Counter
 from dataclasses import dataclass, field

@@ -16,7 +16,7 @@ class Stage:
     # A check that takes longer than this counts as hung, and the stage goes on without it.
     check_seconds: int
     # At most so many checks run side by side.
-    lanes: int
+    concurrency: int
 
     @property
     def file(self) -> Path:
@@ -32,7 +32,7 @@ STAGES = {
         Stage("layers", "attention, dropout, masks and padding, in each precision", 240, 75, 4),
         Stage("models", "exported models and spatial operators against PyTorch", 300, 120, 4),
         Stage("faults", "bad labels and indices, a kill and a resume", 240, 120, 4),
-        # Ranks that share a GPU take turns on it, so each further lane slows their exchanges.
+        # Ranks that share a GPU take turns on it, so each concurrent check slows their exchanges.
         Stage("ranks", "several ranks over NCCL, on one GPU if need be", 420, 120, 2),
         Stage("speed", "kernels and whole steps, timed beside PyTorch", 480, 120, 1),
     ]

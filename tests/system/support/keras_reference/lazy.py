@@ -1,4 +1,4 @@
-"""Lazy updates, which Keras lacks: its optimizers, shown only the rows that a batch touches."""
+"""Emulates lazy updates, which Keras lacks, by showing its optimizers only a batch's rows."""
 
 import keras
 import numpy as np
@@ -9,7 +9,7 @@ from .optimizers import make_optimizer
 
 @torch.no_grad()
 def fit_table(table, batches, spec, penalty, lazy):
-    """Returns the losses and the table after fitting its rows to labels under mse."""
+    """Returns the losses and the embedding table after fitting its rows to labels under mse."""
     wholes = [variable.numpy().copy() for variable in _optimizer(table, spec)[1]]
     table, losses = wholes[0], []
     for step, (ids, labels) in enumerate(batches):
@@ -30,7 +30,7 @@ def fit_table(table, batches, spec, penalty, lazy):
 
 
 def _optimizer(rows, spec):
-    """An optimizer of these rows, and a list of their variable and its slots."""
+    """Returns an optimizer of these rows, and a list of their variable and its optimizer state."""
     variable = keras.Variable(rows.copy())
     optimizer = make_optimizer(spec, {"embeddings": variable})
     return optimizer, [variable, *(v for v in optimizer.variables if v.shape == variable.shape)]

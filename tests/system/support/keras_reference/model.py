@@ -1,4 +1,4 @@
-"""A job's features as arrays, and its layers as a Keras graph."""
+"""Turns a job's features into arrays, and its layers into a Keras graph."""
 
 import re
 
@@ -28,12 +28,12 @@ class Network:
         return keras.Model(self._inputs, {name: self._tensors[name] for name in outputs})
 
     def loose_ends(self):
-        """The shape of one row of each layer that no other reads."""
+        """Returns the shape of one row of each layer that no other reads."""
         names = [name for name in self._layers if name not in self._read]
         return {name: self._tensors[name].shape[1:] for name in names}
 
     def variables(self):
-        """By gradmesh's names, which leave out the cells and the layers inside of wrappers."""
+        """Returns the variables by gradmesh's names, which omit cells and wrapped layers."""
         return {
             re.sub(r"_inner|inner/|(lstm|gru)_cell/", "", variable.path): variable
             for layer in self._layers.values()
@@ -54,7 +54,7 @@ class Network:
         else:
             result = layer(arguments if len(arguments) > 1 else arguments[0], **keywords)
         if not spec.get("trainable", True):
-            # Only now does it reach the layers inside, some of which the first call makes.
+            # `trainable` is set last, to reach the inner layers that the first call creates.
             layer.trainable = False
         self._layers[name] = layer
         self._tensors[name], *states = keras.tree.flatten(result)
@@ -117,7 +117,7 @@ class Attention(keras.layers.MultiHeadAttention):
 
 
 class PositionEmbedding(keras.Layer):
-    """Keras itself has none."""
+    """Keras has no such layer of its own."""
 
     def __init__(self, sequence_length=None, **options):
         super().__init__(**options)

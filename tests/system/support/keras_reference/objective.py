@@ -1,4 +1,4 @@
-"""One item of a job's losses, with its metrics, in Keras."""
+"""Computes one item of a job's losses, with its metrics, in Keras."""
 
 import numpy as np
 from keras import losses, metrics, ops
@@ -51,7 +51,7 @@ class Objective:
         return self._spec.get("weight", 1) * self._loss(label, prediction, weights)
 
     def metrics(self, arrays, prediction):
-        """Over probabilities, for Keras would cut logits at 0.5, and without sample weights."""
+        """Gives Keras probabilities, as it would cut logits at 0.5, and no sample weights."""
         label, mask = self._label(arrays), getattr(prediction, "_keras_mask", None)
         if self._spec.get("from_logits"):
             prediction = (ops.sigmoid if self._kind == BINARY else ops.softmax)(prediction)

@@ -1,4 +1,4 @@
-"""A job's optimizer and its groups as Keras optimizers."""
+"""Turns a job's optimizer and its groups into Keras optimizers."""
 
 import re
 
@@ -16,7 +16,7 @@ DECAYS = {
 
 
 class GroupedOptimizer:
-    """One Keras optimizer for each group. Clipping comes first, because it spans the groups."""
+    """Has a Keras optimizer for each group. Clipping comes first, because it spans the groups."""
 
     def __init__(self, spec, variables):
         self._clip = keras.optimizers.SGD(**{key: spec[key] for key in CLIPPINGS & spec.keys()})
@@ -34,7 +34,7 @@ class GroupedOptimizer:
                 self.trainable |= own
 
     def apply(self, gradients):
-        """Takes them in the order of `trainable`."""
+        """Takes the gradients in the order of `trainable`."""
         clipped = dict(zip(self.trainable, self._clip._clip_gradients(gradients), strict=True))
         for optimizer, variables in self._groups:
             optimizer.apply([clipped[name] for name in variables], variables.values())
@@ -56,7 +56,7 @@ def make_optimizer(spec, variables):
 
 
 class WarmedUp(schedules.LearningRateSchedule):
-    """The warm-up that Keras has for its cosine decay, before any other."""
+    """Puts the warm-up that Keras has only for its cosine decay before any schedule."""
 
     def __init__(self, rate, steps, decay):
         self._rate, self._steps, self._decay = rate, steps, decay

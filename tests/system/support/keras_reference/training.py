@@ -7,7 +7,7 @@ from .model import Network, slice_rows
 from .objective import Objective
 from .optimizers import GroupedOptimizer
 
-# Of the random weights. Embeddings are about as large as the other inputs of a model.
+# The random weights have these bounds. Embeddings are about as large as a model's other inputs.
 BOUNDS = {"moving_variance": (0.5, 1.5), "embeddings": (-1.5, 1.5)}
 
 
@@ -36,7 +36,7 @@ class Reference:
 
     @torch.no_grad()
     def evaluate(self, columns):
-        """In one batch: gradmesh reports the objective of the whole set, not a mean of batches."""
+        """Uses one batch, as gradmesh reports the whole set's objective and no mean of batches."""
         arrays = self._network.arrays(columns)
         outputs, loss = self._forward(arrays, training=False)
         record = {"loss": loss.item()}

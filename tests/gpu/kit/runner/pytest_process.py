@@ -15,7 +15,7 @@ from .ledger import Ledger
 from .stages import KIT, Stage
 
 
-class Lane:
+class PytestProcess:
     def __init__(self, stage: Stage, ledger: Ledger, check_seconds: float, only: str) -> None:
         # The temporary folder's path must stay short, because jobs put their sockets below it.
         self.temporary = Path(mkdtemp(prefix="", dir=ledger.folder))
@@ -26,7 +26,7 @@ class Lane:
         # Python shows where it is waiting just before a hung check is ended.
         command += ["-o", f"faulthandler_timeout={0.95 * check_seconds}"]
         environment = host.environment() | {
-            "GRADMESH_KIT_LANE": self._marker,
+            "GRADMESH_KIT_PROCESS": self._marker,
             "GRADMESH_KIT_LEDGER": str(ledger.folder),
             "GRADMESH_KIT_ONLY": only,
             # The runner's limit comes first, so that it finds a hung job's processes still there.
@@ -34,7 +34,7 @@ class Lane:
             "TMPDIR": str(self.temporary),
         }
         with self.output.open("w") as output:
-            self.process = subprocess.Popen(
+            self.child = subprocess.Popen(
                 command,
                 cwd=KIT,
                 env=environment,
@@ -45,7 +45,7 @@ class Lane:
             )
 
     def pids(self) -> list[int]:
-        """Finds the lane's processes by the marker that they inherit."""
+        """Finds this process and its descendants by the marker that they inherit."""
         found = []
         for path in Path("/proc").glob("[0-9]*/environ"):
             with suppress(OSError):
@@ -54,7 +54,7 @@ class Lane:
         return found
 
     def end(self) -> None:
-        self.process.kill()
+        self.child.kill()
         # A process that is stuck in the GPU's driver may never go.
         deadline = time.monotonic() + 10
         while (pids := self.pids()) and time.monotonic() < deadline:
@@ -63,4 +63,4 @@ class Lane:
                     os.kill(pid, signal.SIGKILL)
             time.sleep(0.05)
         with suppress(subprocess.TimeoutExpired):
-            self.process.wait(1)
+            self.child.wait(1)
