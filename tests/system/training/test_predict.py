@@ -107,7 +107,7 @@ def result(run, trained, shared_folder, tmp_path):
 
 def test_a_moved_model_predicts_raw_rows_in_order_on_any_mesh(run, trained, tmp_path):
     result = run(animal_job("train.jsonl"))
-    # These are more rows than `predict` sorts by length at once.
+    # These are more rows than `predict` groups by length at once.
     rows = animals(9000, seed=1)
     rows["town"][3] = "new"
     write_csv(tmp_path / "new.csv", {"Size": rows["size"], "town": rows["town"]})
