@@ -219,7 +219,8 @@ bool Adapt(const v1::JobSpec& spec, const Hardware& hardware, CostedPlan& costed
 }
 
 absl::StatusOr<CostedPlan> MakePlan(const v1::JobSpec& spec, const v1::DataSummary& data,
-                                    const v1::Program& program, const Hardware& hardware) {
+                                    const v1::Program& program, const Hardware& hardware,
+                                    std::stop_token /*stop*/) {
   GM_RETURN_IF_ERROR(CheckRunnable(spec, program));
   GM_ASSIGN_OR_RETURN(const Layouts stated, ApplyLayoutMap(spec.layout(), program));
   const v1::ResourceSpec& resources = spec.resources();

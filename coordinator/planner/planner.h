@@ -2,6 +2,7 @@
 #define GRADMESH_COORDINATOR_PLANNER_PLANNER_H_
 
 #include <cstdint>
+#include <stop_token>
 
 #include "absl/status/statusor.h"
 #include "gradmesh/v1/data.pb.h"
@@ -29,7 +30,8 @@ struct CostedPlan {
 // that fit in memory, it prefers those that save it in cheaper ways, and then those that send less.
 // If none fits, the error says what would.
 absl::StatusOr<CostedPlan> MakePlan(const v1::JobSpec& spec, const v1::DataSummary& data,
-                                    const v1::Program& program, const Hardware& hardware);
+                                    const v1::Program& program, const Hardware& hardware,
+                                    std::stop_token stop = {});
 
 // Whether a plan fits this hardware too. If so, it changes only what has no effect on the bits.
 bool Adapt(const v1::JobSpec& spec, const Hardware& hardware, CostedPlan& costed);
