@@ -1,16 +1,25 @@
-# The decisions. Nothing here has a clock, a socket or a file.
+# The StateMachine and the planner. Nothing here has a clock, a socket, a file or a thread.
 gradmesh_library(decisions
-  SOURCES attempt_watch.cc fair_shares.cc orders.cc planner/blocks.cc planner/layout_map.cc
-          planner/planner.cc planner/strategy.cc roster.cc scheduler.cc seating.cc state_machine.cc
-          state_machine_attempts.cc state_machine_queue.cc state_machine_start.cc
+  SOURCES effects.cc state_machine.cc
+          jobs/assignments.cc jobs/attempt_launcher.cc jobs/attempt_monitor.cc jobs/attempt_watch.cc
+          jobs/compile_job.cc jobs/job_table.cc jobs/save_tracker.cc jobs/staged_checkpoints.cc
+          scheduling/allocation.cc scheduling/fair_shares.cc scheduling/placement.cc
+          scheduling/plan_cache.cc scheduling/preemption.cc scheduling/scheduler.cc
+          scheduling/slot_ledger.cc scheduling/worker_registry.cc
+          planner/blocks.cc planner/layout_map.cc planner/planner.cc planner/strategy.cc
   DEPENDS gradmesh::compiler absl::flat_hash_set)
 
+# The threads, files and database around the StateMachine, and what the RPC handlers call.
 gradmesh_library(coordinator
-  SOURCES account_book.cc coordinator.cc coordinator_requests.cc coordinator_submit.cc event_log.cc
-          job_folder.cc listings.cc permissions.cc store.cc uploads.cc
+  SOURCES coordinator.cc effect_executor.cc engine.cc task_pool.cc
+          api/job_control.cc api/job_deleter.cc api/job_reader.cc api/job_submitter.cc
+          api/listings.cc api/worker_gateway.cc
+          auth/account_book.cc auth/permissions.cc
+          persistence/job_folder.cc persistence/store.cc persistence/tensorboard_writer.cc
+          persistence/uploads.cc
   DEPENDS gradmesh::checkpoint gradmesh::decisions gradmesh::security SQLite3::SQLite3)
 
 gradmesh_program(gradmesh-coordinator
-  SOURCES exporter.cc main.cc services.cc
+  SOURCES api/services.cc main.cc monitoring/exporter.cc
   DEPENDS gradmesh::coordinator gradmesh::metrics gradmesh::process gradmesh::rpc
           gradmesh_health gRPC::grpc++_reflection)

@@ -5,7 +5,7 @@
 
 namespace gradmesh {
 
-// As std::erase_if, for containers such as those of Protocol Buffers.
+// Does what std::erase_if does, for containers that it does not support, such as repeated fields.
 template <typename Container, typename Predicate>
 void EraseIf(Container& items, Predicate is_unwanted) {
   items.erase(std::remove_if(items.begin(), items.end(), is_unwanted), items.end());

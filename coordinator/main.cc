@@ -1,3 +1,5 @@
+// gradmesh-coordinator: reads its flags, opens the Coordinator, and serves it until a stop signal.
+
 #include <filesystem>
 #include <thread>
 
@@ -11,8 +13,8 @@
 #include "common/system/process/program.h"
 #include "common/system/process/stop_signals.h"
 #include "common/system/rpc/rpc.h"
-#include "coordinator/exporter.h"
-#include "coordinator/services.h"
+#include "coordinator/api/services.h"
+#include "coordinator/monitoring/exporter.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 
 namespace gradmesh::coordinator {
@@ -25,7 +27,7 @@ struct Flags {
   std::string storage;
   std::string database;
   std::string cache;
-  int64_t cache_limit = Coordinator::Options().cache_limit;
+  int64_t cache_limit = Options().cache_limit;
   std::string job_directory;
   std::string listen = kDefaultCoordinator;
   std::string metrics_listen = "127.0.0.1:7471";
@@ -37,8 +39,8 @@ struct Flags {
   bool insecure = false;
   std::vector<std::string> roots;
 
-  int queue_limit = Coordinator::Options().queue_limit;
-  int64_t upload_limit = Coordinator::Options().upload_limit;
+  int queue_limit = Options().queue_limit;
+  int64_t upload_limit = Options().upload_limit;
   double retention_days = 0;
 };
 
@@ -46,19 +48,18 @@ std::string Absolute(const std::string& path, const std::string& fallback = "") 
   return path.empty() ? fallback : std::filesystem::absolute(path).string();
 }
 
-Coordinator::Options OptionsOf(const Flags& flags) {
+Options OptionsOf(const Flags& flags) {
   const std::string storage = Absolute(flags.storage);
-  Coordinator::Options options = {
-      .storage = storage,
-      .database = Absolute(flags.database, JoinPath(storage, "coordinator.db")),
-      .cache = Absolute(flags.cache, JoinPath(storage, "cache")),
-      .cache_limit = flags.cache_limit,
-      .job_directory = Absolute(flags.job_directory),
-      .rules = {.worker_timeout = absl::Seconds(flags.worker_timeout),
-                .has_one_worker = !flags.job_directory.empty()},
-      .files = {.confines = !flags.accounts.empty() || !flags.roots.empty()},
-      .queue_limit = flags.queue_limit,
-      .upload_limit = flags.upload_limit};
+  Options options = {.storage = storage,
+                     .database = Absolute(flags.database, JoinPath(storage, "coordinator.db")),
+                     .cache = Absolute(flags.cache, JoinPath(storage, "cache")),
+                     .cache_limit = flags.cache_limit,
+                     .job_directory = Absolute(flags.job_directory),
+                     .rules = {.worker_timeout = absl::Seconds(flags.worker_timeout),
+                               .has_one_worker = !flags.job_directory.empty()},
+                     .files = {.confines = !flags.accounts.empty() || !flags.roots.empty()},
+                     .queue_limit = flags.queue_limit,
+                     .upload_limit = flags.upload_limit};
   if (flags.retention_days > 0) options.retention = absl::Hours(24 * flags.retention_days);
   options.files.hidden = {storage,       JoinPath(storage, "jobs"), JoinPath(storage, "uploads"),
                           options.cache, options.database,          options.database + "-wal"};
@@ -66,7 +67,7 @@ Coordinator::Options OptionsOf(const Flags& flags) {
     if (!secret->empty()) options.files.hidden.push_back(Absolute(*secret));
   }
   for (const std::string& root : flags.roots) {
-    // Clients name a file with its folder's links followed, or not.
+    // A client may name a file with or without resolving symbolic links, so both forms are allowed.
     std::error_code error;
     const std::set<std::string> forms = {NormalPath(Absolute(root)),
                                          std::filesystem::weakly_canonical(Absolute(root), error)};
@@ -76,7 +77,7 @@ Coordinator::Options OptionsOf(const Flags& flags) {
   return options;
 }
 
-absl::Status CheckFlags(const Flags& flags, const Coordinator::Options& options) {
+absl::Status CheckFlags(const Flags& flags, const Options& options) {
   if (flags.storage.empty()) return BadInput("--storage is required, as a flag or in --config");
   for (const std::string& path : {options.storage, options.job_directory, options.cache}) {
     if (!IsUtf8(path)) {
@@ -100,24 +101,20 @@ absl::Status CheckFlags(const Flags& flags, const Coordinator::Options& options)
 absl::Status Run(const Flags& flags) {
   CatchStopSignals();
   RaiseOpenFileLimit();
-  const Coordinator::Options options = OptionsOf(flags);
+  const Options options = OptionsOf(flags);
   GM_RETURN_IF_ERROR(CheckFlags(flags, options));
   GM_ASSIGN_OR_RETURN(const auto accounts, AccountBook::Open(LocalFileSystem(), flags.accounts));
   GM_ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Open(LocalFileSystem(), options));
   for (const v1::Account& account : accounts->List().value_or(std::vector<v1::Account>())) {
-    coordinator->SetEntitlement(account);
+    coordinator->engine().Update([&](StateMachine& state) { state.SetEntitlement(account); });
   }
 
   const auto collect = [&](Samples& samples) {
-    coordinator->Inspect([&](const StateMachine& state) {
+    coordinator->engine().Read([&](const StateMachine& state) {
       CollectMetrics(state, absl::Now(), absl::Seconds(flags.metrics_linger), samples);
     });
   };
-  const auto targets = [&] {
-    std::string json;
-    coordinator->Inspect([&](const StateMachine& state) { json = ListTargets(state); });
-    return json;
-  };
+  const auto targets = [&] { return coordinator->engine().Read(ListTargets); };
   GM_ASSIGN_OR_RETURN(
       const auto exporter,
       MetricsServer::Start({flags.metrics_listen, flags.tls, flags.insecure, collect, targets}));
@@ -129,10 +126,10 @@ absl::Status Run(const Flags& flags) {
   LOG(INFO) << "listening on " << running.address;
 
   std::jthread ticker([&](const std::stop_token& stop) {
-    // It rests for as long as it has worked, so that requests get the lock half of the time.
+    // This thread rests for as long as it has worked, so that requests get the lock half the time.
     while (!stop.stop_requested()) absl::SleepFor(std::min(coordinator->Tick(kTick), kTick));
   });
-  while (!AwaitStopSignal(kSweepInterval)) coordinator->Sweep();
+  while (!AwaitStopSignal(kSweepInterval)) coordinator->deleter().Sweep();
   ticker.request_stop();
   coordinator->Stop();
   running.server->Shutdown(absl::ToChronoTime(absl::Now()));
@@ -146,35 +143,53 @@ void AddOptions(CLI::App& app, Flags& flags) {
     });
   };
   AddConfigOption(app);
-  add_path("--storage", flags.storage, "The folder for jobs; workers must see it at this path");
-  app.add_option("--listen", flags.listen, "HOST:PORT or unix:PATH for clients and workers");
-  app.add_option("--metrics-listen", flags.metrics_listen, "HOST:PORT for Prometheus, or off");
+  add_path("--storage", flags.storage,
+           "The shared folder for jobs' logs, checkpoints and models. Every worker must see it at "
+           "this same path");
+  app.add_option("--listen", flags.listen,
+                 "The address at which clients and workers connect: HOST:PORT or unix:PATH");
+  app.add_option("--metrics-listen", flags.metrics_listen,
+                 "The address at which Prometheus reads /metrics: HOST:PORT, or off");
   app.add_option("--metrics-linger", flags.metrics_linger,
-                 "Seconds that an ended job's series stay")
+                 "How many seconds a job stays in /metrics after it has ended")
       ->check(CLI::Range(0.0, 1e9));
-  add_path("--database", flags.database, "By default STORAGE/coordinator.db");
-  add_path("--cache", flags.cache, "The folder for prepared data; by default STORAGE/cache");
+  add_path("--database", flags.database,
+           "The SQLite file that holds the queue; by default STORAGE/coordinator.db. Put it on a "
+           "local disk if the storage is NFS");
+  add_path("--cache", flags.cache,
+           "The folder in which prepared data is cached; by default STORAGE/cache");
   app.add_option("--cache-limit", flags.cache_limit,
-                 "The most bytes of one account's prepared data")
+                 "The size of each account's cache of prepared data, such as 50GB. Beyond it, old "
+                 "entries are evicted")
       ->envname("GRADMESH_CACHE_LIMIT")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
-  app.add_option("--worker-timeout", flags.worker_timeout, "Seconds until a silent worker is lost")
+  app.add_option("--worker-timeout", flags.worker_timeout,
+                 "After how many seconds without a heartbeat a worker counts as lost, so that its "
+                 "jobs restart elsewhere")
       ->check(CLI::Range(2.0, 1e9));
   AddTlsOptions(app, flags.tls);
-  add_path("--ca", flags.tls.ca, "The CA of the certificates that may read the metrics");
-  add_path("--accounts", flags.accounts, "The file of accounts; turns tokens on");
-  app.add_flag("--insecure", flags.insecure, "Serve other hosts without TLS and tokens");
+  add_path("--ca", flags.tls.ca,
+           "The CA certificate. Only clients with a certificate signed by it may read /metrics");
+  add_path("--accounts", flags.accounts,
+           "The file of accounts that gradmesh init writes. With it, every call needs a token");
+  app.add_flag("--insecure", flags.insecure,
+               "Allow connections from other hosts without TLS or tokens. Anyone who can connect "
+               "can then run jobs");
   add_path("--allow-root", flags.roots,
-           "A folder in which jobs may read, such as /home/{user}; may be repeated")
+           "A folder that jobs may read, such as /home/{user}, where {user} is the job's owner. "
+           "May be repeated")
       ->default_str("");
-  app.add_option("--queue-limit", flags.queue_limit, "The most unended jobs of one account")
+  app.add_option("--queue-limit", flags.queue_limit,
+                 "How many jobs each account may have queued, running or paused")
       ->check(CLI::PositiveNumber);
-  app.add_option("--upload-limit", flags.upload_limit, "The most bytes of one account's uploads")
+  app.add_option("--upload-limit", flags.upload_limit,
+                 "How much uploaded data each account may keep, such as 100GB")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
-  app.add_option("--retention-days", flags.retention_days,
-                 "Deletes a job so long after its end, with its model; 0 for never")
+  app.add_option(
+         "--retention-days", flags.retention_days,
+         "Delete each job, including its model, this many days after it has ended; 0 means never")
       ->check(CLI::Range(0.0, 1e6));
-  // For the private cluster of `gradmesh run`, which has one job.
+  // This hidden flag is for the private cluster of `gradmesh run`, which has one job.
   app.add_option("--job-directory", flags.job_directory)->group("");
 }
 
@@ -182,7 +197,10 @@ void AddOptions(CLI::App& app, Flags& flags) {
 }  // namespace gradmesh::coordinator
 
 int main(int argc, char** argv) {
-  CLI::App app("Queues, plans and follows the jobs of a gradmesh cluster.", "gradmesh-coordinator");
+  CLI::App app(
+      "The central daemon of a gradmesh cluster. It queues jobs, plans them, places them on "
+      "workers and restarts them after failures.",
+      "gradmesh-coordinator");
   app.footer("Example: gradmesh-coordinator --config /etc/gradmesh/coordinator/coordinator.toml");
   app.option_defaults()->always_capture_default();
   gradmesh::coordinator::Flags flags;
