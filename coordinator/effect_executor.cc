@@ -28,7 +28,7 @@ EffectExecutor::EffectExecutor(FileSystem& files, Store& store, Deliver deliver)
       deliver_(std::move(deliver)),
       log_thread_("log", 1),
       database_thread_("database", 1),
-      folder_threads_("job-folders", kMostFolderThreads),
+      folder_threads_("folder", kMostFolderThreads),
       planning_threads_("planning", std::max<size_t>(kFewestPlanningThreads,
                                                      std::thread::hardware_concurrency())) {}
 

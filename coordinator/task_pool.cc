@@ -4,7 +4,14 @@
 
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+
 namespace gradmesh::coordinator {
+namespace {
+
+constexpr size_t kLongestName = 15;  // Linux allows no more for a thread.
+
+}  // namespace
 
 TaskPool::~TaskPool() {
   const auto is_idle = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return queues_.empty(); };
@@ -26,7 +33,6 @@ void TaskPool::Add(int64_t key, std::function<void()> task) {
 }
 
 void TaskPool::Work() {
-  pthread_setname_np(pthread_self(), name_.c_str());
   const absl::MutexLock lock(mutex_);
   while (true) {
     while (ready_.empty() && !is_closing_) has_work_.Wait(&mutex_);
@@ -37,6 +43,8 @@ void TaskPool::Work() {
     std::function<void()> task = std::move(queue.front());
     ++busy_threads_;
     mutex_.unlock();
+    pthread_setname_np(pthread_self(),
+                       absl::StrCat(name_, "-", key).substr(0, kLongestName).c_str());
     task();
     task = nullptr;  // What the task has captured may be large, so it is freed without the lock.
     mutex_.lock();

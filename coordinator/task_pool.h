@@ -18,7 +18,8 @@ namespace gradmesh::coordinator {
 // its own key and one thread. Threads are started as they are needed. Thread-safe.
 class TaskPool {
  public:
-  // The threads get `name`, of at most 15 bytes, which `top -H` and debuggers show.
+  // A thread is named NAME-KEY after its task, so that `top -H` and debuggers show which job it is
+  // working on or stuck in.
   TaskPool(std::string name, size_t most_threads)
       : name_(std::move(name)), most_threads_(most_threads) {}
   // Waits for all tasks, including those that they add.

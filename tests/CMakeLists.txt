@@ -11,14 +11,15 @@ add_subdirectory(fuzz)
 gradmesh_test_program(unit_tests
   SOURCES unit/checkpoint_test.cc
           unit/cgroup_test.cc
-          unit/coordinator_test.cc
+          unit/coordinator/coordinator_test.cc
+          unit/coordinator/late_answers_test.cc
           unit/job_file_test.cc
-          unit/last_gpus_test.cc
+          unit/coordinator/last_gpus_test.cc
           unit/launch_test.cc
           unit/layout_test.cc
           unit/planner_test.cc
-          unit/scheduler_test.cc
-          unit/state_machine_test.cc
+          unit/coordinator/placement_test.cc
+          unit/coordinator/state_machine_test.cc
           unit/storage_test.cc
   DEPENDS gradmesh::coordinator gradmesh::crashing_file_system gradmesh::daemon GTest::gtest_main)
 include(GoogleTest)

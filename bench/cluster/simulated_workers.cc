@@ -1,5 +1,5 @@
-// Many workers in one process. Each has a connection of its own and says what a real one with eight
-// GPUs would, but starts no process, and its jobs never end.
+// This program simulates many workers. Each has a connection of its own and reports what a real
+// worker with eight GPUs would, but it starts no process, and its jobs never end.
 
 #include <deque>
 
@@ -25,7 +25,7 @@ struct Call {
   Response response;
 };
 
-// What preparing the benchmark's data would give.
+// Returns what preparing the benchmark's data would give.
 v1::Prepared Line() {
   v1::Prepared prepared;
   prepared.mutable_data()->set_train_rows(2);
@@ -47,7 +47,7 @@ class Worker {
     info_.set_host(name);
     info_.set_version(kVersion);
     info_.set_address(name);
-    // The spare one lets queued jobs prepare their data.
+    // The spare slot lets queued jobs prepare their data.
     info_.set_slots(kGpus + 1);
     info_.set_threads_per_slot(1);
     *info_.mutable_storage() = storage;
@@ -59,7 +59,7 @@ class Worker {
     }
   }
 
-  // Unless the last report is still on its way.
+  // Sends a heartbeat, unless the last one is still on its way.
   void Report() {
     const auto call = std::make_shared<Call<v1::WorkerReport, v1::ReportReceipt>>();
     {
@@ -75,7 +75,7 @@ class Worker {
                            [this, call](const grpc::Status& /*status*/) {
                              const absl::MutexLock lock(mutex_);
                              for (const auto& entry : call->response.stored()) {
-                               steps_[{entry.attempt().job(), entry.attempt().number()}] =
+                               steps_[{entry.attempt().job(), entry.attempt().number()}].stored =
                                    entry.records();
                              }
                              is_reporting_ = false;
@@ -99,6 +99,13 @@ class Worker {
   }
 
  private:
+  // An attempt takes one step with each heartbeat, and sends it until the coordinator has stored
+  // it.
+  struct Steps {
+    int64_t taken = 0;
+    int64_t stored = 0;
+  };
+
   void Describe(const v1::Assignment& assignment, v1::AttemptReport& report)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const v1::AttemptId& id = *report.mutable_attempt() = assignment.task().attempt();
@@ -108,7 +115,7 @@ class Worker {
       *report.add_outcomes()->mutable_prepared() = Line();
       return;
     }
-    const int64_t done = steps_[{id.job(), id.number()}];
+    Steps& steps = steps_[{id.job(), id.number()}];
     for (const int rank : assignment.ranks()) {
       v1::RankStatus& status = *report.add_statuses();
       status.set_rank(rank);
@@ -116,10 +123,13 @@ class Worker {
       status.set_step(reports_);
       status.mutable_activity()->set_steps(reports_);
       if (rank > 0) continue;
-      report.set_first_record(done);
-      v1::StepRecord& step = *report.add_records()->mutable_step();
-      step.set_step(done + 1);
-      step.set_seconds(absl::ToDoubleSeconds(kHeartbeat));
+      report.set_first_record(steps.stored);
+      ++steps.taken;
+      for (int64_t number = steps.stored + 1; number <= steps.taken; ++number) {
+        v1::StepRecord& step = *report.add_records()->mutable_step();
+        step.set_step(number);
+        step.set_seconds(absl::ToDoubleSeconds(kHeartbeat));
+      }
     }
   }
 
@@ -127,7 +137,7 @@ class Worker {
   v1::WorkerInfo info_;
   absl::Mutex mutex_;
   v1::Orders orders_ ABSL_GUARDED_BY(mutex_);
-  std::map<std::pair<int64_t, int>, int64_t> steps_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::pair<int64_t, int>, Steps> steps_ ABSL_GUARDED_BY(mutex_);
   int64_t reports_ ABSL_GUARDED_BY(mutex_) = 0;
   bool is_reporting_ ABSL_GUARDED_BY(mutex_) = false;
 };

@@ -62,7 +62,8 @@ Preemption ChoosePreemption(const v1::Job& waiting, const Demand& demand, const 
     return {};
   }
 
-  bool expects_exits = true;
+  // Processes that should have exited long ago may never do so. A job that is saving is only slow.
+  const bool expects_exits = now - freeing_since < kLongestHandOver;
   const auto without = [&](const std::set<int64_t>& victims) {
     return ledger.Capacity([&](int64_t id) {
       if (!running.contains(id)) return !expects_exits;
@@ -72,13 +73,11 @@ Preemption ChoosePreemption(const v1::Job& waiting, const Demand& demand, const 
   const auto are_enough = [&](const std::set<int64_t>& victims) {
     return !PlaceRanks(demand, without(victims)).empty();
   };
-  freeing_since = are_enough({}) ? std::min(freeing_since, now) : absl::InfiniteFuture();
-  if (freeing_since <= now) {
-    if (now - freeing_since < kLongestHandOver) return {.is_under_way = true};
-    // Processes that should have exited may never do so. A job that is still saving is only slow.
-    expects_exits = false;
-    if (are_enough({})) return {};
+  if (are_enough({})) {
+    freeing_since = std::min(freeing_since, now);
+    return {.is_under_way = expects_exits};
   }
+  if (expects_exits) freeing_since = absl::InfiniteFuture();
 
   std::ranges::sort(candidates, {}, [&](int64_t id) {
     const v1::JobRecord& other = *running.at(id);

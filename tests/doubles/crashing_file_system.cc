@@ -44,7 +44,7 @@ class MemoryFile final : public File {
                              std::min<size_t>(offset, node_->bytes.size()));
   }
 
-  // One that fails has written half.
+  // A write that fails has still written half of its bytes.
   absl::Status WriteAt(int64_t offset, std::string_view bytes) override {
     absl::Status status = files_.Count();
     if (!status.ok()) bytes.remove_suffix(bytes.size() / 2);
@@ -132,7 +132,7 @@ absl::Status CrashingFileSystem::Rename(const std::string& from, const std::stri
   return absl::OkStatus();
 }
 
-// Entry by entry, so that it can fail in the middle.
+// The entries are removed one by one, so that the call can fail in the middle.
 absl::Status CrashingFileSystem::RemoveAll(const std::string& path) {
   GM_RETURN_IF_ERROR(Count());
   const std::shared_ptr<Node> node = Find(path);

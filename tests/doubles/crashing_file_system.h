@@ -9,19 +9,21 @@
 
 namespace gradmesh::doubles {
 
-// A double of a disk, in memory. One chosen call fails, and a crash loses what was not synced: the
-// bytes of a file, and the names in a folder. Paths are absolute. For one thread.
+// An in-memory file system for crash tests. One chosen call fails, and a crash loses what was not
+// synced: the bytes of a file, and the names in a folder. Paths must be absolute. It is not
+// thread-safe.
 class CrashingFileSystem final : public FileSystem {
  public:
   struct Node;
 
   CrashingFileSystem();
 
-  // Counts from the next call, which is 0. If `for_good`, all later ones fail too.
+  // Makes the call with this number fail, where the next call is 0. With `for_good`, all later
+  // calls fail too.
   void FailCall(int64_t number, bool for_good);
   bool has_failed() const { return has_failed_; }
-  // Calls work again afterwards. A real disk may have written some names by itself: the bits of
-  // `luck` say for which folders.
+  // Loses what was not synced, and makes calls work again. A real disk may have written some names
+  // by itself, and the bits of `luck` say for which folders it has.
   void Crash(uint64_t luck);
 
   absl::StatusOr<std::unique_ptr<File>> Open(const std::string& path, Mode mode) override;
@@ -33,7 +35,8 @@ class CrashingFileSystem final : public FileSystem {
   absl::Status RemoveAll(const std::string& path) override;
   absl::Status SyncDirectory(const std::string& path) override;
 
-  // Every call that can fail makes this one first.
+  // Counts a call, and returns an error if it is to fail. Every call that can fail begins with
+  // this.
   absl::Status Count();
 
  private:

@@ -1,19 +1,25 @@
-// Preloaded into gradmesh's programs, it strikes inside chosen calls. A file in $FAULT_DIRECTORY
-// that is named after a call arms it. It has three lines: an action, a part of the command line of
-// the processes that it is for, and a part of the path that the call must be about. The actions
-// are:
-//   kill, stop, sleep SECONDS   once, before the call
-//   fail ERRNO, drop            in place of the call, for as long as the file is there
-// Each strike adds a line with the process's id to CALL.fired.
+// This library is preloaded into gradmesh's programs, and injects faults into chosen calls. A file
+// in $FAULT_DIRECTORY that is named after a call arms it. The name "storage" stands for every call
+// that opens, looks for, writes, syncs or renames a file, SQLite's included.
+//
+// The file has three lines: an action, a part of the command line of the processes that it is for,
+// and a part of the path that the call must be about. The actions are:
+//   kill, stop, sleep SECONDS   happen once, before the call
+//   hang                        blocks each call for as long as the file is there
+//   fail ERRNO, drop            replace each call for as long as the file is there
+// Each injected fault adds a line with the process's id to CALL.fired.
 
 #include <dlfcn.h>
 #include <mpi.h>
+#include <pthread.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <csignal>
+#include <cstdarg>
 #include <filesystem>
 #include <fstream>
 #include <string>
@@ -33,13 +39,16 @@ std::string PathOf(int descriptor) {
   return std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(descriptor), error);
 }
 
-// Returns whether to leave out the call.
+// This makes the system call itself, because this library replaces `access`.
+bool IsArmed(const std::string& file) { return syscall(SYS_access, file.c_str(), F_OK) == 0; }
+
+// Injects the fault that is armed for this call, if any. Returns whether to leave out the call.
 template <typename Path>
 bool Strike(const char* call, Path path) {
   static const char* const directory = std::getenv("FAULT_DIRECTORY");
   if (directory == nullptr) return false;
   const std::string name = std::string(directory) + "/" + call;
-  if (access(name.c_str(), F_OK) != 0) return false;
+  if (!IsArmed(name)) return false;
   std::string action;
   std::string process;
   std::string place;
@@ -49,15 +58,18 @@ bool Strike(const char* call, Path path) {
     return false;
   }
 
-  const bool lasts = action == "drop" || action.starts_with("fail ");
-  if (!lasts && unlink(name.c_str()) != 0) return false;
+  const bool replaces = action == "drop" || action.starts_with("fail ");
+  if (!replaces && action != "hang" && unlink(name.c_str()) != 0) return false;
   std::ofstream(name + ".fired", std::ios::app) << getpid() << '\n';
   if (action == "kill" || action == "stop") kill(getpid(), action == "kill" ? SIGKILL : SIGSTOP);
   if (action.starts_with("sleep ")) {
     std::this_thread::sleep_for(std::chrono::duration<double>(std::stod(action.substr(6))));
   }
+  while (action == "hang" && IsArmed(name)) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
   if (action.starts_with("fail ")) errno = std::stoi(action.substr(5));
-  return lasts;
+  return replaces;
 }
 
 template <typename Function>
@@ -67,6 +79,20 @@ Function* Real(const char* name) {
 
 const char* NoPath() { return ""; }
 
+bool StrikeStorage(const char* path) {
+  return Strike("storage", [&] { return path; });
+}
+
+bool StrikeStorage(int descriptor) {
+  return Strike("storage", [&] { return PathOf(descriptor); });
+}
+
+// The mode is passed on even if the caller gave none, since the flags then say to ignore it.
+int OpenWith(int (*real)(const char*, int, ...), const char* path, int flags, va_list rest) {
+  const mode_t mode = va_arg(rest, mode_t);
+  return StrikeStorage(path) ? -1 : real(path, flags, mode);
+}
+
 }  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
@@ -74,19 +100,63 @@ extern "C" {
 
 ssize_t pwrite(int descriptor, const void* bytes, size_t count, off_t offset) {
   static const auto real = Real<decltype(pwrite)>("pwrite");
-  return Strike("pwrite", [&] { return PathOf(descriptor); })
+  return Strike("pwrite", [&] { return PathOf(descriptor); }) || StrikeStorage(descriptor)
              ? -1
              : real(descriptor, bytes, count, offset);
 }
 
 int fsync(int descriptor) {
   static const auto real = Real<decltype(fsync)>("fsync");
-  return Strike("fsync", [&] { return PathOf(descriptor); }) ? -1 : real(descriptor);
+  return Strike("fsync", [&] { return PathOf(descriptor); }) || StrikeStorage(descriptor)
+             ? -1
+             : real(descriptor);
 }
 
 int rename(const char* from, const char* to) noexcept {
   static const auto real = Real<int(const char*, const char*)>("rename");
-  return Strike("rename", [&] { return std::string(to) + "$"; }) ? -1 : real(from, to);
+  return Strike("rename", [&] { return std::string(to) + "$"; }) || StrikeStorage(to)
+             ? -1
+             : real(from, to);
+}
+
+int open(const char* path, int flags, ...) {
+  static const auto real = Real<int(const char*, int, ...)>("open");
+  va_list rest;
+  va_start(rest, flags);
+  const int descriptor = OpenWith(real, path, flags, rest);
+  va_end(rest);
+  return descriptor;
+}
+
+int open64(const char* path, int flags, ...) {
+  static const auto real = Real<int(const char*, int, ...)>("open64");
+  va_list rest;
+  va_start(rest, flags);
+  const int descriptor = OpenWith(real, path, flags, rest);
+  va_end(rest);
+  return descriptor;
+}
+
+int access(const char* path, int mode) noexcept {
+  static const auto real = Real<int(const char*, int)>("access");
+  return StrikeStorage(path) ? -1 : real(path, mode);
+}
+
+ssize_t pwrite64(int descriptor, const void* bytes, size_t count, off64_t offset) {
+  static const auto real = Real<decltype(pwrite64)>("pwrite64");
+  return StrikeStorage(descriptor) ? -1 : real(descriptor, bytes, count, offset);
+}
+
+int fdatasync(int descriptor) {
+  static const auto real = Real<decltype(fdatasync)>("fdatasync");
+  return StrikeStorage(descriptor) ? -1 : real(descriptor);
+}
+
+// The coordinator names a thread at the start of each background task. The name counts as the path.
+int pthread_setname_np(pthread_t thread, const char* name) noexcept {
+  static const auto real = Real<int(pthread_t, const char*)>("pthread_setname_np");
+  Strike("pthread_setname_np", [&] { return std::string(name) + "$"; });
+  return real(thread, name);
 }
 
 int MPI_Isend(const void* data, int count, MPI_Datatype type, int peer, int tag, MPI_Comm comm,
@@ -96,7 +166,7 @@ int MPI_Isend(const void* data, int count, MPI_Datatype type, int peer, int tag,
               request);
 }
 
-// The matrix product of a step.
+// Every training step calls this matrix product.
 void sgemm_(void* a, void* b, void* c, void* d, void* e, void* f, void* g, void* h, void* i,
             void* j, void* k, void* l, void* m) {
   static const auto real = Real<decltype(sgemm_)>("sgemm_");

@@ -1,8 +1,12 @@
-// The rules of the queue, on a cluster with no faults that never runs out of work.
+// These tests check the rules of the queue, on a cluster that has no faults and never runs out of
+// work. Rewinds and plans are answered in a random order, but within the same tick.
+
+#include <functional>
 
 #include "common/job/state.h"
 #include "coordinator/state_machine.h"
 #include "tests/simulation/simulated_worker.h"
+#include "tests/unit/coordinator/instant_answers.h"
 #include "tests/unit/support.h"
 
 namespace gradmesh::simulation {
@@ -14,7 +18,7 @@ constexpr int kWorkers = 4;
 constexpr int kSlots = 2 * kWorkers;
 constexpr int kSeeds = 10;
 
-// It checks at every change what must always hold.
+// A simulated cluster that checks the queue's invariants at every change.
 class BusyCluster {
  public:
   explicit BusyCluster(uint64_t seed) : world_(seed) {
@@ -37,40 +41,45 @@ class BusyCluster {
     static const auto& base = *new v1::JobSpec(SmallJob({{"checkpoint.every_steps", "1000000"}}));
     v1::JobRecord record;
     v1::Job& job = *record.mutable_job();
-    const int64_t id = std::ssize(machine_.jobs()) + 1;
+    const int64_t id = std::ssize(machine_.jobs().records()) + 1;
     job.set_id(id);
     job.set_owner(owner);
     job.set_priority(priority);
     *job.mutable_spec() = base;
     job.mutable_spec()->mutable_resources()->set_ranks(ranks);
     job.mutable_spec()->mutable_train()->set_steps(steps);
-    machine_.Admit(std::move(record), world_.now);
+    job.set_state(v1::Job::QUEUED);
+    machine_.Admit(std::move(record));
     return id;
   }
 
-  // So that the user always has a few jobs that wait.
+  // Submits a job unless the user already has a few that wait.
   void TopUp(const std::string& owner, int most_ranks) {
     const auto waiting = std::ranges::count_if(
-        machine_.queued(), [&](const auto& entry) { return JobOf(entry.first).owner() == owner; });
+        machine_.scheduler().queued(),
+        [&](const auto& entry) { return JobOf(entry.first).owner() == owner; });
     if (waiting < 4) Submit(owner, 1 + world_.Below(most_ranks), 20 + world_.Below(40));
   }
 
   void Tick() {
-    world_.now += kTick;
+    machine_.SetTime(world_.now += kTick);
     for (auto& [key, gang] : world_.gangs) gang.Step();
     for (const auto& worker : workers_) {
       worker->Tick();
       Hear(*worker);
-      if (machine_.OrdersRevision(worker->info().id()) != worker->revision()) {
-        worker->Obey(machine_.OrdersFor(worker->info().id()));
+      const coordinator::Assignments& assignments = machine_.assignments();
+      const std::string& id = worker->info().id();
+      if (assignments.AreStored(id) && assignments.RevisionFor(id) != worker->revision()) {
+        worker->Obey(assignments.OrdersFor(id).Build());
       }
     }
-    for (const auto& [id, running] : machine_.running()) {
-      slot_ticks[JobOf(id).owner()] += machine_.jobs().at(id).attempt().workers_size();
+    while (!unanswered_.empty()) AdvanceWhileDue();
+    for (const auto& [id, running] : machine_.attempts().running()) {
+      slot_ticks[JobOf(id).owner()] += machine_.jobs().records().at(id).attempt().workers_size();
     }
   }
 
-  const v1::Job& JobOf(int64_t id) const { return machine_.jobs().at(id).job(); }
+  const v1::Job& JobOf(int64_t id) const { return machine_.jobs().records().at(id).job(); }
   World& world() { return world_; }
 
   std::map<std::string, int64_t> slot_ticks;
@@ -79,54 +88,69 @@ class BusyCluster {
 
  private:
   void Hear(SimulatedWorker& worker) {
-    const v1::WorkerReport report = worker.Report();
-    v1::ReportReceipt receipt;
-    for (const v1::AttemptReport& attempt : report.attempts()) {
-      if (!machine_.IsCurrent(attempt.attempt())) continue;
-      v1::ReportReceipt::Entry& entry = *receipt.add_stored();
-      *entry.mutable_attempt() = attempt.attempt();
-      entry.set_records(attempt.first_record() + attempt.records_size());
-      entry.set_settled_step(machine_.SettledStep(attempt.attempt().job()));
-      for (const v1::Record& record : attempt.records()) {
-        EXPECT_EQ(record.step().step(), ++steps_[attempt.attempt().job()]) << "a step was repeated";
-      }
-    }
-    worker.Acknowledge(receipt);
-    ASSERT_THAT(machine_.Report(report, world_.now), IsOk());
-    // As the coordinator does, it advances only if that is due, and now and then.
-    if (machine_.is_due() || world_.Chance(0.3)) Settle();
+    const auto receipt = machine_.Report(std::make_shared<const v1::WorkerReport>(worker.Report()));
+    ASSERT_THAT(receipt, IsOk());
+    worker.Acknowledge(*receipt);
+    CarryOut(machine_.TakeEffects());
+    // As in the daemon, the machine advances only if that is due, and now and then.
+    if (machine_.is_due() || world_.Chance(0.3)) AdvanceWhileDue();
   }
 
-  void Settle() {
-    while (true) {
-      machine_.Advance(world_.now);
-      const Effects effects = machine_.TakeEffects();
-      if (effects.empty()) return;
-      Check(effects);
-      for (const Effects::Commit& commit : effects.commits) {
-        v1::Checkpoint checkpoint;
-        checkpoint.set_step(saved_[commit.attempt.job()] =
-                                commit.manifest.state().position().step());
-        machine_.Committed(commit, checkpoint);
+  void AdvanceWhileDue() {
+    do {
+      for (std::function<void()>& answer : std::exchange(unanswered_, {})) {
+        if (world_.Chance(0.5)) {
+          answer();
+        } else {
+          unanswered_.push_back(std::move(answer));
+        }
       }
-      for (const v1::AttemptId& attempt : effects.publications) {
-        machine_.Published(attempt, absl::OkStatus());
-      }
-      for (const int64_t id : effects.rewinds) {
-        coordinator::Rewinding found;
-        found.position.set_step(found.records = saved_[id]);
-        // An attempt that is stopped before its first report has nothing to save.
-        EXPECT_LE(steps_[id] - saved_[id], 1) << "a preemption has lost work";
-        steps_[id] = saved_[id];
-        machine_.Rewound(id, found);
-      }
+      machine_.Advance();
+      CarryOut(machine_.TakeEffects());
+    } while (machine_.is_due());
+  }
+
+  void CarryOut(const Effects& effects) {
+    if (!effects.events.empty()) Check(effects);
+    for (const Effects::Plan& plan : effects.plans) {
+      unanswered_.emplace_back([this, plan, job = machine_.jobs().Snapshot(plan.job)] {
+        machine_.Planned(plan, coordinator::PlanJob(job, plan.target, {}));
+      });
     }
+    for (const Effects::Compile& compile : effects.compiles) coordinator::Answer(machine_, compile);
+    for (const Effects::Append& append : effects.appends) {
+      int64_t& steps = steps_[append.report->attempt().job()];
+      const int64_t known = steps - append.report->first_record();
+      for (int64_t i = known; i < append.report->records_size(); ++i) {
+        EXPECT_EQ(append.report->records(i).step().step(), ++steps) << "a step was repeated";
+      }
+      machine_.Appended(append, static_cast<int>(append.report->records_size() - known));
+    }
+    for (const Effects::Commit& commit : effects.commits) {
+      v1::Checkpoint checkpoint;
+      checkpoint.set_step(saved_[commit.attempt.job()] = commit.step);
+      machine_.Committed(commit, checkpoint);
+    }
+    for (const v1::AttemptId& attempt : effects.publications) {
+      machine_.Published(attempt, absl::OkStatus());
+    }
+    for (const coordinator::JobSnapshot& job : effects.rewinds) {
+      const int64_t id = job.record.job().id();
+      coordinator::RewindResult found;
+      found.position.set_step(found.records = saved_[id]);
+      // An attempt that is stopped before its first report has nothing to save.
+      EXPECT_LE(steps_[id] - saved_[id], 1) << "a preemption has lost work";
+      steps_[id] = saved_[id];
+      unanswered_.emplace_back([this, id, found] { machine_.Rewound(id, found); });
+    }
+    for (const int64_t id : effects.finalizations) machine_.Finalized(id);
+    if (!effects.saves.empty()) machine_.Saved(absl::OkStatus());
   }
 
   void Check(const Effects& effects) {
     std::map<std::string, int> held;
-    for (const auto& [id, running] : machine_.running()) {
-      const v1::JobRecord& record = machine_.jobs().at(id);
+    for (const auto& [id, running] : machine_.attempts().running()) {
+      const v1::JobRecord& record = machine_.jobs().records().at(id);
       const v1::Job& job = record.job();
       EXPECT_EQ(record.attempt().workers_size(),
                 record.has_train() ? job.spec().resources().ranks() : 1);
@@ -154,6 +178,7 @@ class BusyCluster {
   World world_;
   coordinator::StateMachine machine_{{}};
   std::vector<std::unique_ptr<SimulatedWorker>> workers_;
+  std::vector<std::function<void()>> unanswered_;
   std::map<std::string, int> quotas_;
   std::map<int64_t, int64_t> steps_;
   std::map<int64_t, int64_t> saved_;

@@ -116,6 +116,14 @@ v1::WorkerReport SimulatedWorker::Report() {
 void SimulatedWorker::Start(Attempt& attempt) {
   attempt.has_started = true;
   const v1::Task& task = attempt.assignment.task();
+  if (world_.now < broken_until) {
+    world_.gangs[KeyOf(task.attempt())].is_broken = true;
+    const int rank = attempt.assignment.ranks(0);
+    attempt.outcomes[rank].set_rank(rank);
+    attempt.outcomes[rank].set_blame(v1::Outcome::HOST);
+    attempt.outcomes[rank].mutable_failure()->set_message("a broken disk");
+    return;
+  }
   if (task.has_prepare()) {
     *attempt.outcomes[0].mutable_prepared() = SmallData();
     return;

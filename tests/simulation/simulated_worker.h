@@ -9,7 +9,8 @@
 #include "absl/time/time.h"
 #include "worker/daemon/spool.h"
 
-// Stand-ins for workers and their ranks, which keep the real protocol and use the real spool.
+// These classes stand in for workers and their ranks. They keep to the real protocol, and buffer
+// their records and shards as a real worker does.
 namespace gradmesh::simulation {
 
 inline constexpr absl::Duration kTick = absl::Milliseconds(400);
@@ -24,7 +25,7 @@ struct Gang {
 
   v1::Task task;
   int64_t step = 0;
-  // By rank: those that have started, and what their workers have yet to take from them.
+  // Each rank that has started has an entry, with the messages that its worker has yet to take.
   std::map<int, std::vector<v1::RankMessage>> unsent;
   v1::Guidance guidance;
   int64_t requests_seen = 0;
@@ -33,6 +34,7 @@ struct Gang {
   bool has_finished = false;
 };
 
+// What the simulated workers share: the clock, the random numbers and the ranks.
 struct World {
   explicit World(uint64_t seed) : random(seed) {}
 
@@ -42,7 +44,7 @@ struct World {
   std::mt19937_64 random;
   absl::Time now;
   std::map<Key, Gang> gangs;
-  // By job and step. Ranks find out when they load one.
+  // The damaged checkpoints, by job and step. Ranks find out when they load one.
   std::set<std::pair<int64_t, int64_t>> damaged;
   std::set<std::pair<Key, int>> started_ranks;
 };
@@ -50,7 +52,7 @@ struct World {
 class SimulatedWorker {
  public:
   SimulatedWorker(World& world, const std::string& name, int host, int slots);
-  // Its ranks die with it.
+  // The worker's ranks die with it.
   ~SimulatedWorker();
 
   const v1::WorkerInfo& info() const { return info_; }
@@ -65,6 +67,8 @@ class SimulatedWorker {
   bool is_draining = false;
   absl::Time frozen_until = absl::InfinitePast();
   absl::Time cut_until = absl::InfinitePast();
+  // Until this time, every attempt that starts on this worker fails through the host's fault.
+  absl::Time broken_until = absl::InfinitePast();
 
  private:
   struct Attempt {

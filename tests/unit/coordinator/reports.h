@@ -1,11 +1,11 @@
-#ifndef GRADMESH_TESTS_UNIT_REPORTS_H_
-#define GRADMESH_TESTS_UNIT_REPORTS_H_
+#ifndef GRADMESH_TESTS_UNIT_COORDINATOR_REPORTS_H_
+#define GRADMESH_TESTS_UNIT_COORDINATOR_REPORTS_H_
 
 #include "common/base/version.h"
 #include "gradmesh/v1/cluster.pb.h"
 #include "tests/unit/support.h"
 
-// What a worker would say.
+// These functions build the reports that a worker would send.
 namespace gradmesh {
 
 inline v1::WorkerReport Heartbeat(const std::string& name, int slots = 1) {
@@ -32,4 +32,4 @@ inline v1::WorkerReport PreparedBy(v1::WorkerReport report, int64_t job) {
 
 }  // namespace gradmesh
 
-#endif  // GRADMESH_TESTS_UNIT_REPORTS_H_
+#endif  // GRADMESH_TESTS_UNIT_COORDINATOR_REPORTS_H_

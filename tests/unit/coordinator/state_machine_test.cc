@@ -1,12 +1,12 @@
-#include "tests/unit/state_machine_fixture.h"
+#include "tests/unit/coordinator/state_machine_fixture.h"
 
 namespace gradmesh::coordinator {
 namespace {
 
 TEST_F(StateMachineTest, OneWorkerLaunchesAndEachAnswersForItsRanks) {
   StartOnTwoWorkers();
-  const v1::Assignment a = machine_.OrdersFor("a").assignments(0);
-  const v1::Assignment b = machine_.OrdersFor("b").assignments(0);
+  const v1::Assignment a = OrdersFor("a").assignments(0);
+  const v1::Assignment b = OrdersFor("b").assignments(0);
   EXPECT_THAT(a.ranks(), ElementsAre(0));
   EXPECT_THAT(b.ranks(), ElementsAre(1));
   EXPECT_EQ(a.seats_size(), 2);
@@ -18,8 +18,8 @@ TEST_F(StateMachineTest, AJobSucceedsOnlyOnceAllRanksHaveFinishedAndItsModelIsPu
   StartOnTwoWorkers();
   HearTrained("a", 2, 0);
   HearTrained("a", 2, 0);
-  HearTrained("a", 2, 1);  // Not its rank.
-  HearTrained("b", 1, 1);  // Not the current attempt.
+  HearTrained("a", 2, 1);  // Rank 1 does not run on a.
+  HearTrained("b", 1, 1);  // Attempt 1 has ended.
   EXPECT_THAT(effects_.publications, IsEmpty());
   HearTrained("b", 2, 1);
   const std::vector<v1::AttemptId> finished = effects_.publications;
@@ -27,7 +27,7 @@ TEST_F(StateMachineTest, AJobSucceedsOnlyOnceAllRanksHaveFinishedAndItsModelIsPu
   EXPECT_EQ(JobOf(1).state(), v1::Job::RUNNING);
   machine_.Published(finished[0], absl::OkStatus());
   EXPECT_EQ(JobOf(1).state(), v1::Job::SUCCEEDED);
-  EXPECT_THAT(machine_.Cancel(1, now_),
+  EXPECT_THAT(machine_.Cancel(1),
               FailsWith(absl::StatusCode::kFailedPrecondition, "already succeeded"));
 }
 
@@ -40,7 +40,7 @@ TEST_F(StateMachineTest, ASilentWorkerIsNamedAndTheOthersAreToldToStop) {
   Hear(Heartbeat("a"));
   EXPECT_THAT(JobOf(1).warnings(),
               testing::Contains(AllOf(HasSubstr(R"(worker "b")"), HasSubstr("lost"))));
-  EXPECT_THAT(machine_.OrdersFor("a").assignments(), IsEmpty());
+  EXPECT_THAT(OrdersFor("a").assignments(), IsEmpty());
 }
 
 TEST_F(StateMachineTest, SlotsAreFreeOnlyOnceTheirRanksAreGone) {
@@ -49,9 +49,9 @@ TEST_F(StateMachineTest, SlotsAreFreeOnlyOnceTheirRanksAreGone) {
   v1::WorkerReport busy = Heartbeat("a");
   AddAttempt(busy, 1, 1).set_slots(1);
   Hear(busy);
-  ASSERT_THAT(machine_.Cancel(1, now_), IsOk());
+  ASSERT_THAT(machine_.Cancel(1), IsOk());
   Submit(2, 1);
-  EXPECT_THAT(JobOf(2).reason(), HasSubstr("needs 1 slot, and can have only 0"));
+  EXPECT_THAT(JobOf(2).reason(), HasSubstr("needs 1 slot, but none is free"));
   Hear(Heartbeat("a"));
   EXPECT_EQ(JobOf(2).state(), v1::Job::PREPARING);
 }
@@ -62,12 +62,12 @@ TEST_F(StateMachineTest, ASmallJobPassesALargeOneAndThenMakesRoomForIt) {
     Submit(id, ranks);
     Hear(PreparedBy(Heartbeat("a", 2), id));
   }
+  EXPECT_THAT(JobOf(3).reason(), HasSubstr("needs 2 slots, but only 1 is free"));
   Submit(4, 1);
   EXPECT_THAT(JobOf(1).reason(), HasSubstr("the cluster has 2"));
   EXPECT_EQ(JobOf(2).state(), v1::Job::RUNNING);
-  EXPECT_THAT(JobOf(3).reason(), HasSubstr("needs 2 slots, and can have only 1"));
   EXPECT_EQ(JobOf(4).state(), v1::Job::PREPARING);
-  ASSERT_THAT(machine_.Cancel(2, now_), IsOk());
+  ASSERT_THAT(machine_.Cancel(2), IsOk());
   Advance();
   Advance();
   EXPECT_EQ(JobOf(3).state(), v1::Job::RUNNING);
@@ -109,7 +109,7 @@ TEST_F(StateMachineTest, AJobWaitsForABusyGpuThatItFitsAndForItsModel) {
   EXPECT_THAT(JobOf(1).workers(), ElementsAre("large"));
   EXPECT_THAT(JobOf(2).reason(), HasSubstr("1 GPU with more memory than 100"));
   EXPECT_THAT(JobOf(3).reason(), HasSubstr(R"(of the model "A100", and the cluster has 0)"));
-  ASSERT_THAT(machine_.Cancel(1, now_), IsOk());
+  ASSERT_THAT(machine_.Cancel(1), IsOk());
   Hear(large);
   EXPECT_EQ(JobOf(2).state(), v1::Job::RUNNING);
   EXPECT_THAT(JobOf(2).workers(), ElementsAre("large"));
@@ -126,7 +126,7 @@ TEST_F(StateMachineTest, JobsShareAHostOnlyAsFarAsItsMemoryGoes) {
   }
   EXPECT_EQ(JobOf(2).state(), v1::Job::RUNNING);
   EXPECT_THAT(JobOf(3).reason(), HasSubstr("1 slot with 48"));
-  ASSERT_THAT(machine_.Cancel(1, now_), IsOk());
+  ASSERT_THAT(machine_.Cancel(1), IsOk());
   Advance();
   EXPECT_EQ(JobOf(3).state(), v1::Job::RUNNING);
 }
@@ -196,10 +196,12 @@ TEST_F(StateMachineTest, ProcessesThatNeverEndHoldUpTheQueueOnlyForAWhile) {
 TEST_F(StateMachineTest, ARestartGivesTheSameOrdersAndAFullTimeout) {
   StartOnTwoWorkers();
   StateMachine restarted({.worker_timeout = absl::Minutes(5)});
-  restarted.Admit(machine_.jobs().at(1), now_ + absl::Hours(5));
-  restarted.Advance(now_ + absl::Hours(5) + absl::Minutes(5));
-  EXPECT_NE(restarted.OrdersRevision("b"), 0);
-  EXPECT_EQ(restarted.OrdersRevision("b"), machine_.OrdersRevision("b"));
+  restarted.SetTime(now_ + absl::Hours(5));
+  restarted.Admit(machine_.jobs().Snapshot(1).WithProgram());
+  restarted.SetTime(now_ + absl::Hours(5) + absl::Minutes(5));
+  restarted.Advance();
+  EXPECT_NE(restarted.assignments().RevisionFor("b"), 0);
+  EXPECT_EQ(restarted.assignments().RevisionFor("b"), machine_.assignments().RevisionFor("b"));
 }
 
 TEST_F(StateMachineTest, TheJobsOwnErrorIsTheCauseEvenIfItsEchoComesFirst) {
@@ -225,13 +227,11 @@ TEST_F(StateMachineTest, RetriesBackOffUpToALimitThatProgressResets) {
     return seconds;
   };
   for (const int seconds : {0, 1, 2}) EXPECT_EQ(seconds_until_retry(), seconds);
-  v1::Record record;
-  record.mutable_step()->set_step(1);
-  machine_.AddProgress(1, record);
+  HearStep("a", 1);
   for (const int seconds : {0, 1, 2}) EXPECT_EQ(seconds_until_retry(), seconds);
   Effects::Commit commit;
   commit.attempt.set_job(1);
-  commit.attempt.set_number(machine_.jobs().at(1).attempts());
+  commit.attempt.set_number(RecordOf(1).attempts());
   machine_.Committed(commit, v1::Checkpoint());
   for (const int seconds : {0, 1, 2}) EXPECT_EQ(seconds_until_retry(), seconds);
   seconds_until_retry();
@@ -258,9 +258,7 @@ TEST_F(StateMachineTest, GrowingWaitsLongerForAWorkerEachTimeThatItComesBack) {
   std::string id = "b";
   int before = 0;
   for (int visit = 1; visit <= 4; ++visit) {
-    v1::Record progress;
-    progress.mutable_step()->set_step(visit);
-    machine_.AddProgress(1, progress);
+    HearStep("a", visit);
     v1::WorkerReport b = Heartbeat("b");
     b.mutable_worker()->set_id(id);
     b.set_leaving(true);
@@ -307,18 +305,18 @@ TEST_F(StateMachineTest, AJobDoesNotStopToGrowOntoAWorkerThatIsTooSmall) {
     Hear(small);
   }
   EXPECT_EQ(JobOf(1).state(), v1::Job::RUNNING);
-  EXPECT_EQ(machine_.jobs().at(1).attempts(), 2);
+  EXPECT_EQ(RecordOf(1).attempts(), 2);
 }
 
 TEST_F(StateMachineTest, AStandstillOfTheCoordinatorDelaysTimeoutsWithoutResettingThem) {
   Hear(Heartbeat("a"));
   for (int round = 0; round < 4; ++round) {
-    EXPECT_EQ(machine_.Vacancies().size(), 1);
+    EXPECT_EQ(machine_.ledger().Capacity().size(), 1);
     now_ += absl::Hours(5) + absl::Seconds(80);
     machine_.Postpone(absl::Hours(5));
     Advance();
   }
-  EXPECT_THAT(machine_.Vacancies(), IsEmpty());
+  EXPECT_THAT(machine_.ledger().Capacity(), IsEmpty());
 }
 
 TEST_F(StateMachineTest, TheActivityOnAGpuLeavesOutTheStepsThatWarmUp) {

@@ -1,24 +1,24 @@
-#include "coordinator/scheduler.h"
+#include "coordinator/scheduling/placement.h"
 
-#include "tests/unit/reports.h"
+#include "tests/unit/coordinator/reports.h"
 
 namespace gradmesh::coordinator {
 namespace {
 
-TEST(Scheduler, TakesFewHostsAndKeepsGroupsTogether) {
+TEST(Placement, TakesFewHostsAndKeepsGroupsTogether) {
   std::vector<v1::WorkerInfo> workers;
   for (const auto& [name, slots] : {std::pair{"a", 3}, {"b", 5}, {"c", 2}, {"loopback", 4}}) {
     workers.push_back(Heartbeat(name, slots).worker());
     workers.back().set_host(name);
     if (slots != 4) workers.back().set_address(name);
   }
-  std::vector<Vacancy> vacancies;
-  vacancies.reserve(workers.size());
-  for (const v1::WorkerInfo& worker : workers) vacancies.push_back({&worker, worker.slots()});
+  std::vector<FreeCapacity> capacity;
+  capacity.reserve(workers.size());
+  for (const v1::WorkerInfo& worker : workers) capacity.push_back({&worker, worker.slots()});
   const auto hosts = [&](int ranks, int group) {
     std::string letters;
-    for (const Seat& seat : Place({ranks, ranks, group}, vacancies).seats) {
-      letters += seat.worker->host()[0];
+    for (const RankPlacement& rank : Place({ranks, ranks, group}, capacity).ranks) {
+      letters += rank.worker->host()[0];
     }
     return letters;
   };
@@ -26,7 +26,7 @@ TEST(Scheduler, TakesFewHostsAndKeepsGroupsTogether) {
   EXPECT_EQ(hosts(8, 1), "bbbbbaaa");
   EXPECT_EQ(hosts(8, 2), "bbbbaacc");
   EXPECT_EQ(hosts(10, 2), "bbbbbaaacc");
-  EXPECT_THAT(Place({11, 11}, vacancies).reason, HasSubstr(R"("loopback" needs --interface)"));
+  EXPECT_THAT(Place({11, 11}, capacity).reason, HasSubstr(R"("loopback" needs --interface)"));
 }
 
 }  // namespace

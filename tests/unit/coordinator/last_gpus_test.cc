@@ -1,6 +1,6 @@
 // These tests check that a job returns to the GPUs of its latest attempt.
 
-#include "tests/unit/state_machine_fixture.h"
+#include "tests/unit/coordinator/state_machine_fixture.h"
 
 namespace gradmesh::coordinator {
 namespace {
@@ -29,10 +29,10 @@ class LastGpusTest : public StateMachineTest {
     ASSERT_THAT(Gpus(), ElementsAre("b0", "b1"));
   }
 
-  // The processes of the attempt go on holding their GPUs until b reports again.
+  // The processes of the attempt go on held their GPUs until b reports again.
   void FailOnB() {
     v1::WorkerReport report = b_;
-    v1::AttemptReport& attempt = AddAttempt(report, 1, machine_.jobs().at(1).attempts());
+    v1::AttemptReport& attempt = AddAttempt(report, 1, RecordOf(1).attempts());
     attempt.set_slots(2);
     *attempt.mutable_gpus() = Gpus();
     v1::Outcome& outcome = *attempt.add_outcomes();
@@ -42,7 +42,7 @@ class LastGpusTest : public StateMachineTest {
   }
 
   void PauseAndResume(absl::FunctionRef<void()> meanwhile) {
-    ASSERT_THAT(machine_.Pause(1, now_), IsOk());
+    ASSERT_THAT(machine_.Pause(1), IsOk());
     Advance();
     ASSERT_EQ(JobOf(1).state(), v1::Job::PAUSED);
     meanwhile();
@@ -50,9 +50,7 @@ class LastGpusTest : public StateMachineTest {
     Advance();
   }
 
-  google::protobuf::RepeatedPtrField<std::string> Gpus() {
-    return machine_.jobs().at(1).attempt().gpus();
-  }
+  google::protobuf::RepeatedPtrField<std::string> Gpus() { return RecordOf(1).attempt().gpus(); }
 
   int64_t RoundingWarnings() {
     return std::ranges::count_if(JobOf(1).warnings(), [](const std::string& warning) {

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_split.h"
 #include "common/system/process/scratch_directory.h"
-#include "tests/unit/reports.h"
+#include "tests/unit/coordinator/reports.h"
 
 namespace gradmesh::coordinator {
 namespace {
@@ -21,8 +21,8 @@ class CoordinatorTest : public testing::Test {
     v1::WorkerInfo::Storage& storage = *report.mutable_worker()->mutable_storage();
     storage.set_path(scratch_->path());
     storage.set_token(ReadFile(files_, Path("storage.id"), 100).value());
-    CHECK_OK(coordinator.Report(std::move(report)));
-    coordinator.Tick();
+    CHECK_OK(coordinator.gateway().Report(std::move(report)));
+    coordinator.engine().Flush();
   }
 
   std::unique_ptr<Coordinator> OpenWithRunningJob() const {
@@ -30,8 +30,8 @@ class CoordinatorTest : public testing::Test {
     Tell(*coordinator, Heartbeat("a"));
     v1::SubmitJobRequest request;
     *request.mutable_spec() = SmallJob({{"recovery.max_retries", "0"}});
-    CHECK_OK(coordinator->Submit({}, request));
-    coordinator->Tick();
+    CHECK_OK(coordinator->submitter().Submit({}, request));
+    coordinator->engine().Flush();
     Tell(*coordinator, PreparedBy(Heartbeat("a"), 1));
     return coordinator;
   }
@@ -72,7 +72,8 @@ TEST_F(CoordinatorTest, AJobWhoseModelCannotBePublishedHasNotSucceeded) {
   v1::WorkerReport report = Heartbeat("a");
   AddAttempt(report, 1, 2).add_outcomes()->mutable_trained();
   Tell(*coordinator, report);
-  EXPECT_THAT(coordinator->AwaitEnd({}, 1)->failure().message(), HasSubstr("cannot rename"));
+  EXPECT_THAT(coordinator->reader().AwaitEnd({}, 1)->failure().message(),
+              HasSubstr("cannot rename"));
 }
 
 TEST_F(CoordinatorTest, AJobThatResumesAnotherGetsItsGpuAlsoAfterARestart) {
@@ -87,22 +88,22 @@ TEST_F(CoordinatorTest, AJobThatResumesAnotherGetsItsGpuAlsoAfterARestart) {
   *request.mutable_spec() = SmallJob();
   auto coordinator = Open().value();
   Tell(*coordinator, with_gpu("b"));
-  ASSERT_THAT(coordinator->Submit({}, request), IsOk());
-  coordinator->Tick();
+  ASSERT_THAT(coordinator->submitter().Submit({}, request), IsOk());
+  coordinator->engine().Flush();
   Tell(*coordinator, PreparedBy(with_gpu("b"), 1));
-  const auto cancel = [](StateMachine& machine, absl::Time now) { return machine.Cancel(1, now); };
-  ASSERT_THAT(coordinator->Change({}, 1, cancel), IsOk());
-  coordinator->Tick();
+  const auto cancel = [](StateMachine& machine) { return machine.Cancel(1); };
+  ASSERT_THAT(coordinator->control().Change({}, 1, cancel), IsOk());
+  coordinator->engine().Flush();
   coordinator.reset();
 
   coordinator = Open().value();
   // A job with no past takes the first of these.
   for (const char* name : {"a", "b"}) Tell(*coordinator, with_gpu(name));
   request.set_resume_job(1);
-  ASSERT_THAT(coordinator->Submit({}, request), IsOk());
-  coordinator->Tick();
+  ASSERT_THAT(coordinator->submitter().Submit({}, request), IsOk());
+  coordinator->engine().Flush();
   Tell(*coordinator, PreparedBy(with_gpu("a"), 2));
-  const v1::Job job = coordinator->AwaitEnd({}, 2).value();
+  const v1::Job job = coordinator->reader().AwaitEnd({}, 2).value();
   EXPECT_EQ(job.state(), v1::Job::RUNNING);
   EXPECT_THAT(job.workers(), ElementsAre("b"));
 }
