@@ -178,8 +178,9 @@ absl::Status JobFolder::PublishProfile() const {
   for (int attempt = 1, last = LastAttempt(); attempt <= last; ++attempt) {
     const std::string staged =
         JoinPath(job_files::AttemptDirectory(directory_, attempt), job_files::kProfile);
-    if (files_->Exists(staged))
+    if (files_->Exists(staged)) {
       GM_RETURN_IF_ERROR(files_->Rename(staged, Path(job_files::kProfile)));
+    }
   }
   return absl::OkStatus();
 }

@@ -70,7 +70,6 @@ bool Scheduler::Schedule(Actions& actions) {
     snapshot_ = {ledger_.revision(), now_, ledger_.Capacity()};
     snapshot_.has_gpus = AnyHasGpus(snapshot_.capacity);
   }
-  if (starts_.first != now_) starts_ = {now_, 0};
   RequestRewinds(actions);
 
   std::vector<FairShares::Ticket> tickets;
@@ -123,8 +122,8 @@ void Scheduler::Consider(Queued& queued, const FairShares::User& owner, Pass& pa
     return;
   }
   if (StepAsideIfSlow(queued, pass)) return;
-  if (starts_.second + std::ssize(pass.reservations) >= kMostStartsAtOnce) {
-    pass.has_more_to_start = starts_.second > 0;
+  if (pass.starts + std::ssize(pass.reservations) >= kMostStartsAtOnce) {
+    pass.has_more_to_start = pass.starts > 0;
     pass.imminent = id;
     return;
   }
@@ -279,7 +278,7 @@ void Scheduler::Start(const v1::JobRecord& record, Allocation allocation, Pass& 
   // The snapshot's refusals stay true, because the capacity only shrinks.
   Occupy(allocation.ranks, record.has_train() ? &allocation.costed.estimate : nullptr,
          snapshot_.capacity);
-  ++starts_.second;
+  ++pass.starts;
   plans_.DropPlans(record.job().id());
   pass.actions.Start(record.job().id(), std::move(allocation), pass.blocked);
 }

@@ -107,6 +107,7 @@ class Scheduler {
   // What one pass over the queue has seen so far.
   struct Pass {
     Actions& actions;
+    int starts = 0;
     bool has_more_to_start = false;
     // The waiting jobs that a job overtakes if it starts now.
     std::vector<int64_t> blocked;
@@ -170,8 +171,6 @@ class Scheduler {
   std::set<int64_t> to_rewind_;
   std::map<int64_t, Growth> growth_;
   CapacitySnapshot snapshot_;
-  // A time, and the number of attempts that were started at it.
-  std::pair<absl::Time, int> starts_;
   absl::Time last_full_pass_ = absl::InfinitePast();
 };
 

@@ -134,15 +134,17 @@ bool WorkerRegistry::RecordFailure(const std::string& id, int64_t job, absl::Tim
   ++revision_;
   if (worker.failed_jobs.size() >= 2) worker.suspect_until = now + kSetAside;
   // One job that fails again and again may well fail anywhere.
-  if (worker.failed_jobs.size() < 3 || worker.failed_jobs.count(job) == worker.failed_jobs.size())
+  if (worker.failed_jobs.size() < 3 || worker.failed_jobs.count(job) == worker.failed_jobs.size()) {
     return false;
+  }
   worker.set_aside_until = now + kSetAside;
   return true;
 }
 
 void WorkerRegistry::ClearFailures(const std::string& id) {
-  if (const auto found = workers_.find(id); found != workers_.end())
+  if (const auto found = workers_.find(id); found != workers_.end()) {
     found->second.failed_jobs.clear();
+  }
 }
 
 bool WorkerRegistry::HasWorkerNamed(std::string_view name) const {
