@@ -41,7 +41,7 @@ std::string CacheDirectory(const std::string& fallback) {
 absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(int slots,
                                                                   const std::string& job_directory,
                                                                   bool keeps_prepared_data) {
-  // Those are for a shared cluster, and the worker would take them for this one's.
+  // These credentials belong to a shared cluster, and the private worker must not inherit them.
   for (const char* variable : {kTokenVariable, "GRADMESH_CA"}) unsetenv(variable);
   std::unique_ptr<LocalCluster> cluster(new LocalCluster);
   GM_ASSIGN_OR_RETURN(cluster->scratch_, ScratchDirectory::Create());

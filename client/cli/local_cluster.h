@@ -10,12 +10,13 @@
 
 namespace gradmesh::cli {
 
-// A coordinator and a worker for one job. They talk over a socket that only this user can reach,
-// and stop when this object goes, or this process does.
+// A private coordinator and worker, which run one job on this host. They talk over a Unix socket
+// that only this user can reach, and stop when this object is destroyed or this process exits.
 class LocalCluster {
  public:
-  // Returns once the coordinator is listening. With no `job_directory`, the job's files are not
-  // kept. With 0 `slots`, the worker has one for each GPU, or else for each core.
+  // Starts both daemons, and returns once the coordinator is listening. If `job_directory` is
+  // empty, the job's files are deleted with the cluster. If `slots` is 0, the worker has one slot
+  // per GPU, or else one per core.
   static absl::StatusOr<std::unique_ptr<LocalCluster>> Start(int slots,
                                                              const std::string& job_directory,
                                                              bool keeps_prepared_data = true);
@@ -23,8 +24,9 @@ class LocalCluster {
 
   std::string address() const { return "unix:" + Path("coordinator.socket"); }
 
-  // An error if a daemon has ended; and for the second, also if the user has asked to stop.
+  // Fails if a daemon has exited. The error quotes the end of its log.
   absl::Status CheckDaemons() const;
+  // Fails if a daemon has exited, or if the user has sent a stop signal such as Ctrl-C.
   absl::Status Interruption() const;
 
  private:

@@ -4,17 +4,18 @@
 #include <csignal>
 
 #include "absl/log/log.h"
+#include "common/base/text.h"
 #include "common/job/failure.h"
 #include "common/storage/job_files.h"
 
 namespace gradmesh::worker {
 namespace {
 
-// mpirun ends by itself soon after its ranks, and only then removes its shared memory.
+// mpirun exits by itself soon after its ranks, and only then removes its shared memory.
 constexpr absl::Duration kGraceBeforeTerm = absl::Milliseconds(500);
 constexpr absl::Duration kGraceBeforeKill = absl::Seconds(2);
-constexpr absl::Duration kFreshStatus = absl::Seconds(1);
-constexpr absl::Duration kLookInterval = absl::Seconds(1);
+constexpr absl::Duration kMaxStatusAge = absl::Seconds(1);
+constexpr absl::Duration kLauncherCheckInterval = absl::Seconds(1);
 
 }  // namespace
 
@@ -30,7 +31,7 @@ void Attempt::Update(const v1::Assignment& assignment) {
 
 absl::StatusOr<v1::Task> Attempt::Attach(const v1::RankMessage::Hello& hello, absl::Time now) {
   const auto found = ranks_.find(hello.rank());
-  if (is_retired() || found == ranks_.end() || found->second.process != nullptr) {
+  if (is_terminating() || found == ranks_.end() || found->second.process != nullptr) {
     return absl::FailedPreconditionError("the attempt has ended, or does not expect this rank");
   }
   GM_ASSIGN_OR_RETURN(found->second.process, Process::Open(hello.pid()));
@@ -51,13 +52,14 @@ void Attempt::Receive(int rank, const v1::RankMessage& message, absl::Time now) 
 
 void Attempt::Detach(int rank) {
   Fail(rank, v1::Outcome::DEATH,
-       "it died without a word: it crashed, or was killed, as for lack of memory; see " +
+       "the process died without reporting an error. It crashed or was killed, perhaps because the "
+       "host ran out of memory; see " +
            job_files::RankLog(task().directory(), rank));
 }
 
-void Attempt::Retire(absl::Time now) {
-  if (is_retired()) return;
-  retired_at_ = now;
+void Attempt::Terminate(absl::Time now) {
+  if (is_terminating()) return;
+  terminating_since_ = now;
   has_launched_ = true;
   for (const auto& [number, rank] : ranks_) {
     const bool exits_by_itself = rank.outcome && !rank.outcome->has_failure();
@@ -65,31 +67,32 @@ void Attempt::Retire(absl::Time now) {
   }
 }
 
-std::optional<Command> Attempt::TakeDueCommand(const Launcher& launcher, absl::Time now) {
+std::optional<Command> Attempt::TakeLaunchCommand(const Launcher& launcher, absl::Time now) {
   if (has_launched_ || (assignment_.seats().empty() && !assignment_.has_daemon())) {
     return std::nullopt;
   }
   const std::optional<absl::Status> reached =
-      assignment_.has_daemon() ? ReachMpirun(now) : absl::OkStatus();
+      assignment_.has_daemon() ? ProbeMpirunPort(now) : absl::OkStatus();
   if (!reached) return std::nullopt;
   has_launched_ = true;
-  knock_.reset();
+  port_probe_.reset();
   if (const absl::Status ready = reached->ok() ? launcher.CheckBindShim() : *reached; !ready.ok()) {
-    Launched(ready);
+    SetLaunchResult(ready);
     return std::nullopt;
   }
-  LOG(INFO) << "starting attempt " << task().attempt().number() << " of job "
-            << task().attempt().job();
+  LOG(INFO) << "job " << task().attempt().job() << ": starting "
+            << (task().has_prepare() ? "data preparation" : Counted(slots(), "rank"))
+            << ", with logs in " << task().directory();
   return assignment_.has_daemon() ? launcher.DaemonFor(assignment_, interface_.name)
                                   : launcher.CommandFor(assignment_, interface_.name);
 }
 
-void Attempt::Launched(absl::StatusOr<std::unique_ptr<Child>> launcher) {
+void Attempt::SetLaunchResult(absl::StatusOr<std::unique_ptr<Child>> launcher) {
   if (launcher.ok()) {
     launcher_ = *std::move(launcher);
   } else {
     Fail(assignment_.ranks(0), v1::Outcome::HOST,
-         absl::StrCat("it could not start: ", launcher.status().message()));
+         absl::StrCat("the process could not start: ", launcher.status().message()));
   }
 }
 
@@ -100,8 +103,9 @@ bool Attempt::Supervise(absl::Time now) {
   return std::exchange(announced_outcomes_, finishing_order_.size()) < finishing_order_.size();
 }
 
-bool Attempt::IsGone() const {
-  return is_retired() && launcher_ == nullptr && std::ranges::all_of(ranks_, [](const auto& entry) {
+bool Attempt::HasTerminated() const {
+  return is_terminating() && launcher_ == nullptr &&
+         std::ranges::all_of(ranks_, [](const auto& entry) {
            const auto& process = entry.second.process;
            return process == nullptr || process->AwaitEnd(absl::ZeroDuration());
          });
@@ -112,9 +116,9 @@ v1::AttemptReport Attempt::Report(absl::Time now) const {
   *report.mutable_attempt() = task().attempt();
   report.set_slots(slots());
   *report.mutable_gpus() = assignment_.gpus();
-  if (is_retired()) return report;
+  if (is_terminating()) return report;
   for (const auto& [number, rank] : ranks_) {
-    if (rank.status && now - rank.last_heard < kFreshStatus) *report.add_statuses() = *rank.status;
+    if (rank.status && now - rank.last_heard < kMaxStatusAge) *report.add_statuses() = *rank.status;
   }
   report.mutable_daemons()->Assign(daemons_.begin(), daemons_.end());
   if (!spool_.Fill(report)) return report;
@@ -125,18 +129,18 @@ v1::AttemptReport Attempt::Report(absl::Time now) const {
 std::vector<v1::RankStatus> Attempt::Statuses() const {
   std::vector<v1::RankStatus> statuses;
   for (const auto& [number, rank] : ranks_) {
-    if (rank.status && !is_retired()) statuses.push_back(*rank.status);
+    if (rank.status && !is_terminating()) statuses.push_back(*rank.status);
   }
   return statuses;
 }
 
-// Open MPI would try for minutes, and then not say what is wrong.
-std::optional<absl::Status> Attempt::ReachMpirun(absl::Time now) {
-  if (knock_ == nullptr) {
+// Without this probe, Open MPI would retry for minutes and then fail without naming the cause.
+std::optional<absl::Status> Attempt::ProbeMpirunPort(absl::Time now) {
+  if (port_probe_ == nullptr) {
     GM_ASSIGN_OR_RETURN(const Rendezvous rendezvous, CheckDaemon(assignment_.daemon()));
-    knock_ = std::make_unique<Knock>(rendezvous.address, rendezvous.port, now);
+    port_probe_ = std::make_unique<PortProbe>(rendezvous.address, rendezvous.port, now);
   }
-  const std::optional<absl::Status> reached = knock_->Result(now);
+  const std::optional<absl::Status> reached = port_probe_->Result(now);
   if (!reached) return std::nullopt;
   return Annotate(absl::StrCat("its host (", interface_.address, ") cannot reach ",
                                assignment_.launching_host(),
@@ -144,33 +148,36 @@ std::optional<absl::Status> Attempt::ReachMpirun(absl::Time now) {
                   *reached);
 }
 
-// Before a rank has its lease, only this tells a frozen one from one that is slow to start. It
-// waits a little longer than KillFrozenRanks, which knows the rank's number.
+// A rank sends no heartbeats before it has its lease, so only the process state tells a frozen rank
+// from one that is slow to start. This check waits a little longer than KillFrozenRanks, whose
+// message can name the rank.
 void Attempt::WatchForStoppedLauncher(absl::Time now) {
-  if (launcher_ == nullptr || is_retired() || now < next_look_) return;
-  next_look_ = now + kLookInterval;
+  if (launcher_ == nullptr || is_terminating() || now < next_launcher_check_) return;
+  next_launcher_check_ = now + kLauncherCheckInterval;
   if (last_seen_running_ > now || !launcher_->HasStoppedDescendant()) last_seen_running_ = now;
   if (now - last_seen_running_ <=
-      absl::Seconds(task().spec().recovery().hang_timeout()) + 2 * kLookInterval) {
+      absl::Seconds(task().spec().recovery().hang_timeout()) + 2 * kLauncherCheckInterval) {
     return;
   }
   Fail(assignment_.ranks(0), v1::Outcome::DEATH,
-       "its launcher, or a process that it has started, is frozen");
+       "its MPI launcher, or a process that the launcher started, is frozen (stopped by a signal "
+       "or a debugger)");
 }
 
-// A frozen rank cannot notice that its lease is gone, or answer a polite signal.
+// A frozen rank can neither notice that its lease is gone nor handle SIGTERM, so it gets SIGKILL.
 void Attempt::KillFrozenRanks(absl::Time now) {
   const absl::Duration timeout = absl::Seconds(task().spec().recovery().hang_timeout());
   for (const auto& [number, rank] : ranks_) {
     if (rank.process == nullptr || rank.outcome || now - rank.last_heard <= timeout) continue;
     rank.process->Signal(SIGKILL);
     Fail(number, v1::Outcome::HOST,
-         "it is frozen: it was silent for " + absl::FormatDuration(timeout));
+         absl::StrCat("the process is frozen: it sent no heartbeat for ",
+                      absl::FormatDuration(timeout), " (recovery.hang_timeout), and was killed"));
   }
 }
 
 void Attempt::WatchLauncher(absl::Time now) {
-  if (is_retired() && now - *retired_at_ > kGraceBeforeKill) {
+  if (is_terminating() && now - *terminating_since_ > kGraceBeforeKill) {
     launcher_.reset();
     for (const auto& [number, rank] : ranks_) {
       if (rank.process != nullptr) rank.process->Signal(SIGKILL);
@@ -179,18 +186,18 @@ void Attempt::WatchLauncher(absl::Time now) {
   if (launcher_ == nullptr) return;
   const std::optional<std::string> ending = launcher_->Ending();
   if (!ending) {
-    if (is_retired() && now - *retired_at_ > kGraceBeforeTerm &&
-        !std::exchange(asked_to_end_, true)) {
+    if (is_terminating() && now - *terminating_since_ > kGraceBeforeTerm &&
+        !std::exchange(sent_sigterm_, true)) {
       launcher_->process().Signal(SIGTERM);
     }
     return;
   }
   launcher_.reset();
-  // A rank that had its lease has spoken for itself, or its lease has broken.
+  // A rank that opened its lease gets its outcome through that lease. The others never started.
   for (const auto& [number, rank] : ranks_) {
     if (rank.process != nullptr) continue;
     Fail(number, v1::Outcome::DEATH,
-         absl::StrCat("it could not start: its launcher ", *ending, ". ",
+         absl::StrCat("the process could not start: its launcher ", *ending, ". ",
                       LastWords(job_files::LauncherLog(task().directory(), assignment_.ranks(0)))));
   }
 }

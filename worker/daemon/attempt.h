@@ -14,8 +14,11 @@
 
 namespace gradmesh::worker {
 
-// One worker's part of an attempt: its processes, and what they have said. Not thread-safe. Its
-// times are of a clock that stands still while the worker does.
+// One worker's part of an attempt: the launcher process (mpirun, or Open MPI's daemon), the local
+// ranks, and the statuses, records and outcomes that those ranks have sent.
+//
+// The class is not thread-safe. Every `now` must come from the Supervisor's clock, which does not
+// advance while the worker is suspended.
 class Attempt {
  public:
   Attempt(v1::Assignment assignment, Interface interface);
@@ -23,33 +26,37 @@ class Attempt {
   const v1::Task& task() const { return assignment_.task(); }
   const v1::Guidance& guidance() const { return assignment_.guidance(); }
   int slots() const { return assignment_.ranks_size(); }
-  bool is_retired() const { return retired_at_.has_value(); }
+  bool is_terminating() const { return terminating_since_.has_value(); }
   Spool& spool() { return spool_; }
 
-  // Takes what has changed in the orders.
+  // Copies the fields that can change while an attempt runs from a newer assignment.
   void Update(const v1::Assignment& assignment);
-  // For this worker's mpirun.
-  void AskFor(const v1::Daemon& daemon) { daemons_.push_back(daemon); }
+  // Adds to later reports a request of this worker's mpirun for a daemon on another host.
+  void RequestDaemon(const v1::Daemon& daemon) { daemons_.push_back(daemon); }
 
-  // Returns the rank's own task. FAILED_PRECONDITION unless the attempt is waiting for this rank.
+  // Registers a rank that has opened its lease, and returns the task with that rank's GPU and
+  // network interface. Fails with FAILED_PRECONDITION unless the attempt expects this rank.
   absl::StatusOr<v1::Task> Attach(const v1::RankMessage::Hello& hello, absl::Time now);
   void Receive(int rank, const v1::RankMessage& message, absl::Time now);
-  // The rank's lease has ended.
+  // Records that the rank's lease broke. A rank that has sent no outcome counts as crashed.
   void Detach(int rank);
 
-  // The coordinator no longer wants the attempt.
-  void Retire(absl::Time now);
+  // Begins to end the attempt. Ranks that have not succeeded are killed at once, and Supervise ends
+  // the remaining processes after a grace period.
+  void Terminate(absl::Time now);
 
-  // The command that starts ranks, once: when it is time. Launched takes the result.
-  std::optional<Command> TakeDueCommand(const Launcher& launcher, absl::Time now);
-  void Launched(absl::StatusOr<std::unique_ptr<Child>> launcher);
-  // Watches and ends processes. Returns whether there is news for the coordinator.
+  // Returns the command that starts the ranks, at most once, as soon as it can run. The caller
+  // starts it and passes the result to SetLaunchResult.
+  std::optional<Command> TakeLaunchCommand(const Launcher& launcher, absl::Time now);
+  void SetLaunchResult(absl::StatusOr<std::unique_ptr<Child>> launcher);
+  // Detects frozen and exited processes, and kills those that must go. Returns whether a rank has
+  // got an outcome since the last call.
   bool Supervise(absl::Time now);
-  // Whether it is retired and has no process left.
-  bool IsGone() const;
+  // Returns whether Terminate has been called and every process has exited.
+  bool HasTerminated() const;
 
   v1::AttemptReport Report(absl::Time now) const;
-  // The last of each rank, however old; none once it is retired.
+  // Returns the latest status of each rank, however old, or nothing after Terminate.
   std::vector<v1::RankStatus> Statuses() const;
 
  private:
@@ -60,8 +67,8 @@ class Attempt {
     std::optional<v1::Outcome> outcome;
   };
 
-  // Once it is known.
-  std::optional<absl::Status> ReachMpirun(absl::Time now);
+  // Returns whether this host can connect to mpirun, or nullopt while that is still unknown.
+  std::optional<absl::Status> ProbeMpirunPort(absl::Time now);
   void WatchForStoppedLauncher(absl::Time now);
   void KillFrozenRanks(absl::Time now);
   void WatchLauncher(absl::Time now);
@@ -76,14 +83,15 @@ class Attempt {
   Spool spool_;
   std::vector<v1::Daemon> daemons_;
 
-  // mpirun, or its daemon on this host, which first knocks at mpirun's.
+  // The launcher is mpirun on the first host. On any other host it is Open MPI's daemon, which
+  // starts only after the probe has reached mpirun's port.
   bool has_launched_ = false;
-  std::unique_ptr<Knock> knock_;
+  std::unique_ptr<PortProbe> port_probe_;
   std::unique_ptr<Child> launcher_;
-  absl::Time next_look_ = absl::InfinitePast();
+  absl::Time next_launcher_check_ = absl::InfinitePast();
   absl::Time last_seen_running_ = absl::InfiniteFuture();
-  std::optional<absl::Time> retired_at_;
-  bool asked_to_end_ = false;
+  std::optional<absl::Time> terminating_since_;
+  bool sent_sigterm_ = false;
 };
 
 }  // namespace gradmesh::worker

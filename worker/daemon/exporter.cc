@@ -12,15 +12,17 @@ void AddRank(const Labels& labels, const v1::RankActivity& activity, Samples& sa
                                        {"update", activity.update_seconds()},
                                        {"evaluation", activity.evaluation_seconds()},
                                        {"checkpoint", activity.checkpoint_seconds()}}) {
-    samples.Add("rank_seconds_total", "Where a rank's time has gone.", With(labels, "phase", phase),
-                seconds);
+    samples.Add("rank_seconds_total", "Seconds that the rank has spent in each phase.",
+                With(labels, "phase", phase), seconds);
   }
-  samples.Add("rank_steps_total", "The steps that it has taken.", labels, activity.steps());
-  samples.Add("rank_sent_bytes_total", "What it has sent to other ranks in them.", labels,
-              activity.bytes_sent());
-  samples.Add("rank_memory_bytes", "Its resident memory.", labels, activity.memory_bytes());
+  samples.Add("rank_steps_total", "Training steps that the rank has completed.", labels,
+              activity.steps());
+  samples.Add("rank_sent_bytes_total", "Bytes that the rank has sent to others in its steps.",
+              labels, activity.bytes_sent());
+  samples.Add("rank_memory_bytes", "Resident memory of the rank's process.", labels,
+              activity.memory_bytes());
   if (activity.device_memory_bytes() > 0) {
-    samples.Add("rank_device_memory_bytes", "What its tensors hold on its GPU.", labels,
+    samples.Add("rank_device_memory_bytes", "GPU memory that the rank's tensors occupy.", labels,
                 activity.device_memory_bytes());
   }
 }
@@ -42,9 +44,10 @@ void CollectMetrics(Supervisor& supervisor, Samples& samples) {
   const v1::WorkerInfo& info = supervisor.info();
   for (const auto& [state, slots] :
        {std::pair{"busy", busy}, {"free", std::max(0, info.slots() - busy)}}) {
-    samples.Add("worker_slots", "The slots of this worker.", {{"state", state}}, slots);
+    samples.Add("worker_slots", "Busy and free slots of this worker.", {{"state", state}}, slots);
   }
-  samples.Add("worker_memory_bytes", "The memory of its host or cgroup.", {}, info.memory_bytes());
+  samples.Add("worker_memory_bytes", "Memory of the worker's host, or its cgroup's limit if lower.",
+              {}, info.memory_bytes());
 }
 
 }  // namespace gradmesh::worker

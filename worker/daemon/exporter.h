@@ -6,7 +6,7 @@
 
 namespace gradmesh::worker {
 
-// A worker's series for Prometheus; see docs/monitoring.md.
+// Adds the Prometheus samples of this worker and its ranks, which docs/monitoring.md lists.
 void CollectMetrics(Supervisor& supervisor, Samples& samples);
 
 }  // namespace gradmesh::worker

@@ -16,7 +16,7 @@ namespace gradmesh::worker {
 namespace {
 
 constexpr absl::Duration kMeasureInterval = absl::Seconds(1);
-constexpr absl::Duration kLongestProbe = absl::Minutes(2);
+constexpr absl::Duration kProbeTimeout = absl::Minutes(2);
 
 absl::Status Probe(const Launcher& launcher, const v1::Gpu& gpu) {
   if (access(launcher.gpu_rank_program.c_str(), F_OK) != 0) {
@@ -25,14 +25,14 @@ absl::Status Probe(const Launcher& launcher, const v1::Gpu& gpu) {
   }
   const Command command = launcher.ProbeFor(gpu.uuid());
   GM_ASSIGN_OR_RETURN(const auto probe, Child::Start(command));
-  if (!probe->process().AwaitEnd(kLongestProbe)) {
+  if (!probe->process().AwaitEnd(kProbeTimeout)) {
     return absl::DeadlineExceededError("CUDA did not start within " +
-                                       absl::FormatDuration(kLongestProbe));
+                                       absl::FormatDuration(kProbeTimeout));
   }
   if (probe->HasSucceeded()) return absl::OkStatus();
-  const std::string said = LastWords(command.output);
-  return absl::FailedPreconditionError(said.empty() ? "gradmesh-rank-cuda " + *probe->Ending()
-                                                    : said);
+  const std::string output = LastWords(command.output);
+  return absl::FailedPreconditionError(output.empty() ? "gradmesh-rank-cuda " + *probe->Ending()
+                                                      : output);
 }
 
 v1::Gpu ShareOf(v1::Gpu gpu, int share, int shares) {
@@ -48,7 +48,8 @@ std::optional<std::string_view> VisibleDevices() {
   return visible == nullptr ? std::nullopt : std::optional<std::string_view>(visible);
 }
 
-// A container also sees the GPUs that its host drives, or has passed to a virtual machine.
+// Counts the NVIDIA GPUs on the PCI bus that have no NVIDIA driver. A container also sees GPUs that
+// its host drives or has passed to a virtual machine, and those do not count.
 int CountGpusWithoutDriver() {
   int count = 0;
   std::error_code error;
@@ -66,10 +67,10 @@ int CountGpusWithoutDriver() {
 
 absl::StatusOr<std::unique_ptr<Nvml>> LoadDriver() {
   absl::StatusOr<std::unique_ptr<Nvml>> nvml = Nvml::Load();
-  const int stranded = absl::IsNotFound(nvml.status()) ? CountGpusWithoutDriver() : 0;
-  if (stranded == 0) return nvml;
+  const int driverless = absl::IsNotFound(nvml.status()) ? CountGpusWithoutDriver() : 0;
+  if (driverless == 0) return nvml;
   return absl::FailedPreconditionError(
-      absl::StrCat("it has ", Counted(stranded, "GPU"), ", but ", nvml.status().message()));
+      absl::StrCat("it has ", Counted(driverless, "GPU"), ", but ", nvml.status().message()));
 }
 
 }  // namespace
@@ -78,13 +79,13 @@ Gpus::Gpus(const Launcher& launcher, int ranks_per_gpu) : ranks_per_gpu_(ranks_p
   found_ = Find(launcher);
   are_unusable_ = !found_.ok() && !absl::IsNotFound(found_) && VisibleDevices() != "";
   LOG_IF(WARNING, are_unusable_) << Printable(found_.message());
-  if (found_.ok()) thread_ = std::jthread([this] { KeepMeasuring(); });
+  if (found_.ok()) thread_ = std::jthread([this] { MeasureLoop(); });
 }
 
 void Gpus::Describe(v1::WorkerInfo& info) const {
   const absl::MutexLock lock(mutex_);
   info.clear_gpus();
-  // In this order, a job's ranks share a GPU only when each of the others has a rank.
+  // With the shares in this order, two ranks of a job share a GPU only when every GPU has a rank.
   for (int share = 0; share < ranks_per_gpu_; ++share) {
     for (const v1::Gpu& gpu : gpus_) *info.add_gpus() = ShareOf(gpu, share, ranks_per_gpu_);
   }
@@ -96,14 +97,16 @@ absl::Status Gpus::Find(const Launcher& launcher) {
   GM_ASSIGN_OR_RETURN(nvml_, LoadDriver());
   GM_ASSIGN_OR_RETURN(const std::vector<v1::Gpu> gpus, nvml_->Find(VisibleDevices()));
 
-  // Whether CUDA works depends on the build, the driver and the model, so one of each will do.
+  // Whether CUDA works depends on the build, the driver and the model, so one probe per model
+  // is enough.
   absl::Status refusal;
   const absl::MutexLock lock(mutex_);
   for (const v1::Gpu& gpu : gpus) {
     const bool is_proven = std::ranges::count(gpus_, gpu.model(), &v1::Gpu::model) > 0;
     const absl::Status usable = is_proven ? absl::OkStatus() : Probe(launcher, gpu);
     LOG(INFO) << gpu.uuid() << " (" << gpu.model() << ", " << FormatBytes(gpu.memory_bytes())
-              << (usable.ok() ? ") is offered" : ") is left out: ") << Printable(usable.message());
+              << (usable.ok() ? ") is available to jobs" : ") will not be used: ")
+              << Printable(usable.message());
     if (usable.ok()) gpus_.push_back(gpu);
     refusal.Update(usable);
   }
@@ -112,7 +115,7 @@ absl::Status Gpus::Find(const Launcher& launcher) {
                   refusal);
 }
 
-void Gpus::KeepMeasuring() {
+void Gpus::MeasureLoop() {
   while (!stopping_.WaitForNotificationWithTimeout(kMeasureInterval)) {
     std::vector<v1::Gpu> copy;
     {

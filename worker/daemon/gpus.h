@@ -12,20 +12,22 @@
 
 namespace gradmesh::worker {
 
-// The GPUs that a worker offers. It measures them on a thread of its own, because a call to the
-// driver of a failing GPU can take longer than a heartbeat may.
+// The GPUs that a worker offers to the coordinator. A background thread samples their memory and
+// utilization, because a driver call on a failing GPU can block for longer than the heartbeat
+// timeout. The class is thread-safe.
 class Gpus {
  public:
-  // Offers each GPU that the rank program is able to use, `ranks_per_gpu` times.
+  // Finds the visible GPUs, and runs gradmesh-rank-cuda to test them, which can take seconds. Each
+  // usable GPU is offered as `ranks_per_gpu` equal shares.
   Gpus(const Launcher& launcher, int ranks_per_gpu);
   ~Gpus() { stopping_.Notify(); }
 
-  // Sets the fields about GPUs.
+  // Fills in the GPUs of `info`, or the reason why there are none.
   void Describe(v1::WorkerInfo& info) const;
 
  private:
   absl::Status Find(const Launcher& launcher);
-  void KeepMeasuring();
+  void MeasureLoop();
 
   const int ranks_per_gpu_;
   std::unique_ptr<Nvml> nvml_;

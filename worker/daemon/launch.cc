@@ -54,11 +54,11 @@ Command OpenMpiCommand(const Launcher& launcher, const v1::Assignment& assignmen
                           {"TMPDIR", launcher.scratch_directory},
                           // Open MPI does not start without this variable.
                           {"HOME", home == nullptr ? launcher.scratch_directory : home},
-                          // Ranks inherit these two from the launcher on their own host.
+                          // Ranks inherit these two variables from the launcher on their own host.
                           {"LD_PRELOAD", Prepended(shim, "LD_PRELOAD")},
                           {comm::kListenInterface, interface},
-                          // Open MPI links UCX, which we do not use. To set its hooks would take
-                          // as long as all the rest of a rank's start.
+                          // Open MPI links UCX, which gradmesh does not use. Installing its memory
+                          // hooks would double a rank's start-up time.
                           {"UCX_MEM_EVENTS", hooks == nullptr ? "no" : hooks},
                           // Each host runs its own gradmesh-rank, wherever that is installed.
                           {"PATH", Prepended(programs, "PATH")}},
@@ -82,7 +82,7 @@ absl::StatusOr<Launcher> Launcher::Create(std::string mpirun, std::string scratc
     return symlink(target.c_str(), JoinPath(launcher.scratch_directory, name).c_str()) == 0;
   };
   if (!link(SiblingProgram("gradmesh-worker"), kAgent) || !link(launcher.bind_shim, kBindShim)) {
-    return absl::UnavailableError("cannot make a link in " + launcher.scratch_directory);
+    return absl::UnavailableError("cannot create a symbolic link in " + launcher.scratch_directory);
   }
   return launcher;
 }
@@ -117,9 +117,9 @@ Command Launcher::CommandFor(const v1::Assignment& assignment, const std::string
 
   const bool spans_hosts = !own.address().empty();
   Command command = OpenMpiCommand(*this, assignment, mpirun, spans_hosts ? interface : "lo");
-  // Slots are the coordinator's business, and a rank's threads need more than one core.
+  // The coordinator has already assigned the slots, and a rank's threads need more than one core.
   Add(command, {"--map-by", ":OVERSUBSCRIBE", "--bind-to", "none", "--stdin", "none"});
-  // Under a batch system, it would otherwise take the hosts from that one's allocation.
+  // Under a batch system such as Slurm, mpirun would otherwise use the allocation's hosts.
   Add(command, {"--prtemca", "ras", "^slurm,pbs,lsf,gridengine"});
   // Naming the transports saves probing for all the others.
   Add(command, {"--mca", "pml", "ob1", "--mca", "btl", spans_hosts ? "self,sm,tcp" : "self,sm",
@@ -132,7 +132,8 @@ Command Launcher::CommandFor(const v1::Assignment& assignment, const std::string
     Add(command, {"--prtemca", "plm", "ssh", "--prtemca", "plm_ssh_no_tree_spawn", "1"});
     Add(command, {"--prtemca", "plm_ssh_agent",
                   absl::StrCat(JoinPath(scratch_directory, kAgent), " ", kAgent)});
-    // Every daemon then talks to mpirun alone, which is the one way that is tried before a launch.
+    // With this radix every daemon connects only to mpirun, the route that is probed before a
+    // launch.
     Add(command,
         {"--prtemca", "prte_if_include", interface, "--prtemca", "rml_base_radix", "4096"});
   }
@@ -140,7 +141,7 @@ Command Launcher::CommandFor(const v1::Assignment& assignment, const std::string
   for (int rank = 0; rank < assignment.seats_size(); ++rank) {
     if (rank > 0) Add(command, {":"});
     Add(command, {"-n", "1"});
-    // By address, so that no name has to resolve.
+    // Hosts are given by address, so that no host name has to resolve.
     const std::string& address = assignment.seats(rank).address();
     if (spans_hosts) Add(command, {"--host", address, "--wdir", "/"});
     add_rank(command, address == own.address() ? program : program.filename(), rank);
@@ -186,7 +187,7 @@ absl::Status RunAgent(std::span<const std::string> arguments) {
   std::string worker;
   if (arguments.empty() || task == nullptr ||
       !RE2::FullMatch(task, R"((\d+) (\d+) (.+))", &job, &number, &worker)) {
-    return BadInput("only a worker's mpirun runs the launch agent");
+    return BadInput("launch-agent is an internal command, which only a worker's mpirun may run");
   }
   v1::StartDaemonRequest request;
   request.mutable_attempt()->set_job(job);

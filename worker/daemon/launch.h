@@ -7,55 +7,63 @@
 #include "common/system/process/process.h"
 #include "gradmesh/v1/cluster.pb.h"
 
-// The commands that start ranks. One worker of an attempt runs mpirun. To reach another host, that
-// runs our agent in place of ssh, which has the coordinator ask a worker there for Open MPI's
-// daemon.
+// Builds the command lines that start ranks through Open MPI.
+//
+// One worker of an attempt runs mpirun. To reach another host, mpirun runs gradmesh's launch agent
+// in place of ssh. The agent's request travels through the coordinator to a worker on that host,
+// which starts Open MPI's daemon (prted) itself.
 namespace gradmesh::worker {
 
-// The first argument of the worker's program when it is the agent; its name in the scratch folder.
+// gradmesh-worker acts as the launch agent when this is its first argument. The link to it in the
+// scratch folder has the same name.
 inline constexpr char kAgent[] = "launch-agent";
 
+// The paths of the programs that a worker starts, and the commands that start them.
 struct Launcher {
-  // Takes the programs that are installed beside this one, and links the agent and the bind shim
-  // into the scratch folder, whose path has none of the spaces and colons that would split theirs.
+  // Finds the programs that are installed beside this one. The agent and the bind shim are linked
+  // into the scratch folder, because a space or a colon in their own paths would split Open MPI's
+  // parameter or LD_PRELOAD.
   static absl::StatusOr<Launcher> Create(std::string mpirun, std::string scratch_directory);
 
   std::string prepare_program;
   std::string rank_program;
-  // This program exists only in a build with CUDA. It is apart from the other because loading
+  // This program exists only in a build with CUDA. It is separate because loading
   // CUDA's libraries would cost a rank on the CPU much time and memory.
   std::string gpu_rank_program;
   // The library that keeps Open MPI from listening on all interfaces.
   std::string bind_shim;
   std::string mpirun;
-  // For Open MPI's sockets and session files.
+  // The folder for Open MPI's sockets and session files.
   std::string scratch_directory;
 
-  // The path of Open MPI's daemon.
+  // Returns the path of Open MPI's daemon.
   std::string Daemon() const;
   // The loader only warns of a preloaded library that it cannot load, and Open MPI would then
   // listen on all interfaces. So no command below may run unless this succeeds.
   absl::Status CheckBindShim() const;
 
-  // Starts all the ranks of an attempt. `interface` is the one that reaches other hosts.
+  // Returns the command that starts all ranks of an attempt, or its data preparation. `interface`
+  // names the network interface that reaches the other hosts.
   Command CommandFor(const v1::Assignment& assignment, const std::string& interface) const;
-  // Lets mpirun start ranks on this host. The daemon must have been checked.
+  // Returns the command of the daemon through which a remote mpirun starts ranks on this host. The
+  // assignment's daemon must have passed CheckDaemon.
   Command DaemonFor(const v1::Assignment& assignment, const std::string& interface) const;
-  // Succeeds if a rank could use this GPU, and else prints why not.
+  // Returns a command that succeeds if a rank can use this GPU, and otherwise prints the reason.
   Command ProbeFor(const std::string& gpu) const;
 };
 
-// Where mpirun waits for a daemon.
+// The address at which mpirun waits for its daemons to connect.
 struct Rendezvous {
   std::string address;
   int port = 0;
 };
 
-// A daemon comes over the network, so only a few parameters of known forms reach its command.
+// Validates a request for a daemon, and returns mpirun's address. The request arrives over the
+// network, so only a few parameters of known forms may reach a command line.
 absl::StatusOr<Rendezvous> CheckDaemon(const v1::Daemon& daemon);
 
-// Takes what mpirun gives an agent: a host, and the words of a shell command. Returns when the
-// attempt has ended.
+// Runs the launch agent. `arguments` are what mpirun would pass to ssh: a host, and the words of a
+// shell command. Blocks until the attempt ends.
 absl::Status RunAgent(std::span<const std::string> arguments);
 
 }  // namespace gradmesh::worker

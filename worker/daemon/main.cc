@@ -1,6 +1,10 @@
-#include <random>
+// gradmesh-worker: the daemon that offers one host's slots to the coordinator, and starts and
+// supervises the ranks that are assigned to them.
 
 #include <unistd.h>
+
+#include <random>
+
 #include "absl/time/clock.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -12,8 +16,9 @@
 #include "common/system/process/scratch_directory.h"
 #include "common/system/process/stop_signals.h"
 #include "common/system/rpc/rpc.h"
+#include "worker/daemon/coordinator_link.h"
 #include "worker/daemon/exporter.h"
-#include "worker/daemon/links.h"
+#include "worker/daemon/lease_service.h"
 
 namespace gradmesh::worker {
 namespace {
@@ -67,12 +72,13 @@ v1::WorkerInfo InfoOf(const Flags& flags, const Gpus& gpus, const Launcher& laun
   return info;
 }
 
-// Gives the attempts time to save and stop, unless nobody could commit that or the user insists.
+// Gives the running jobs time to save a checkpoint and stop. Returns early at a second stop signal,
+// or if the coordinator, which would have to commit the checkpoint, is unreachable.
 void Drain(Supervisor& supervisor, const CoordinatorLink& link, absl::Duration timeout) {
   supervisor.Drain();
   const absl::Time deadline = absl::Now() + timeout;
-  while (!supervisor.Supervise(link.IsCoordinatorAway()) && absl::Now() < deadline &&
-         !link.IsCoordinatorAway() && StopSignalCount() < 2) {
+  while (!supervisor.Supervise(link.IsDisconnected()) && absl::Now() < deadline &&
+         !link.IsDisconnected() && StopSignalCount() < 2) {
     absl::SleepFor(kSuperviseInterval);
   }
 }
@@ -82,7 +88,7 @@ absl::Status Run(const Flags& flags) {
   CatchStopSignals();
   std::optional<Interface> interface;
   if (!flags.interface.empty()) {
-    GM_ASSIGN_OR_RETURN(interface, StatedInterface(flags.interface));
+    GM_ASSIGN_OR_RETURN(interface, ResolveInterface(flags.interface));
   }
   GM_ASSIGN_OR_RETURN(const auto scratch, ScratchDirectory::Create());
   GM_ASSIGN_OR_RETURN(const Launcher launcher, Launcher::Create(flags.mpirun, scratch->path()));
@@ -99,11 +105,11 @@ absl::Status Run(const Flags& flags) {
   const CoordinatorLink link(coordinator, interface, supervisor);
 
   while (!AwaitStopSignal(kSuperviseInterval) && link.refusal().ok()) {
-    supervisor.Supervise(link.IsCoordinatorAway());
+    supervisor.Supervise(link.IsDisconnected());
   }
   if (link.refusal().ok()) Drain(supervisor, link, absl::Seconds(flags.drain_timeout));
   supervisor.Leave();
-  while (!supervisor.Supervise(link.IsCoordinatorAway())) absl::SleepFor(kSuperviseInterval);
+  while (!supervisor.Supervise(link.IsDisconnected())) absl::SleepFor(kSuperviseInterval);
   running.server->Shutdown(absl::ToChronoTime(absl::Now()));
   return link.refusal();
 }
@@ -112,8 +118,10 @@ absl::Status Run(const Flags& flags) {
 }  // namespace gradmesh::worker
 
 int main(int argc, char** argv) {
-  CLI::App app("Offers this host's slots to a gradmesh coordinator, and runs ranks in them.",
-               "gradmesh-worker");
+  CLI::App app(
+      "Joins this host to a gradmesh cluster, and runs the training processes (ranks) that "
+      "the coordinator assigns to it.",
+      "gradmesh-worker");
   if (argc > 1 && std::string_view(argv[1]) == gradmesh::worker::kAgent) {
     gradmesh::EndProgram(
         app, gradmesh::worker::RunAgent(std::vector<std::string>(argv + 2, argv + argc)));
@@ -122,15 +130,19 @@ int main(int argc, char** argv) {
   app.footer("Example: gradmesh-worker --config /etc/gradmesh/worker/worker.toml --name gpu-7");
   gradmesh::AddConfigOption(app);
   gradmesh::AddEndpointOptions(app, flags.coordinator);
-  app.add_option("--metrics-listen", flags.metrics.address, "HOST:PORT for Prometheus, or off")
+  app.add_option("--metrics-listen", flags.metrics.address,
+                 "HOST:PORT on which to serve Prometheus metrics (port 0 picks a free one), or off")
       ->capture_default_str();
   gradmesh::AddTlsOptions(app, flags.metrics.tls);
   app.add_flag("--insecure", flags.metrics.insecure, "Serve metrics to other hosts without TLS");
-  app.add_option("--name", flags.name, "For listings and messages")->capture_default_str();
+  app.add_option("--name", flags.name, "The name of this worker in listings and messages")
+      ->capture_default_str();
   app.add_option("--slots", flags.slots,
-                 "How many ranks may run at once; by default one a GPU, or else one a core")
+                 "How many ranks may run here at once (default: one per GPU; without GPUs, the "
+                 "number of cores divided by --threads-per-slot)")
       ->check(CLI::Range(1, 4096));
-  app.add_option("--threads-per-slot", flags.threads_per_slot, "By default, the cores of a slot")
+  app.add_option("--threads-per-slot", flags.threads_per_slot,
+                 "CPU threads for each rank (default: the number of cores divided by --slots)")
       ->check(CLI::Range(1, 1024));
   app.add_option("--ranks-per-gpu", flags.ranks_per_gpu,
                  "How many ranks may share one GPU, each with an equal part of its memory")
@@ -138,14 +150,13 @@ int main(int argc, char** argv) {
       ->capture_default_str()
       ->check(CLI::Range(1, 64));
   app.add_option("--interface", flags.interface,
-                 "The network for ranks, by name or IPv4 address; by default the one that reaches "
-                 "the coordinator");
+                 "The network interface, by name or IPv4 address, over which ranks talk to other "
+                 "hosts (default: the one that reaches the coordinator)");
   app.add_option("--drain-timeout", flags.drain_timeout,
                  "Seconds that jobs get to save a checkpoint when the worker is stopped")
       ->capture_default_str()
       ->check(CLI::Range(0.0, 1e9));
-  app.add_option("--mpirun", flags.mpirun, "The path of Open MPI's launcher")
-      ->capture_default_str();
+  app.add_option("--mpirun", flags.mpirun, "The path of Open MPI's mpirun")->capture_default_str();
   gradmesh::StartProgram(app, argc, argv);
   gradmesh::EndProgram(app, gradmesh::worker::Run(flags));
 }

@@ -18,7 +18,7 @@
 namespace gradmesh::worker {
 namespace {
 
-constexpr absl::Duration kLongestKnock = absl::Seconds(5);
+constexpr absl::Duration kConnectTimeout = absl::Seconds(5);
 
 std::string TextOf(const sockaddr* address) {
   std::array<char, INET_ADDRSTRLEN> text = {};
@@ -44,9 +44,9 @@ absl::StatusOr<Interface> FindInterface(const std::string& wanted) {
 
 }  // namespace
 
-absl::StatusOr<Interface> StatedInterface(const std::string& wanted) {
+absl::StatusOr<Interface> ResolveInterface(const std::string& wanted) {
   GM_ASSIGN_OR_RETURN(Interface stated, FindInterface(wanted));
-  // A further address may have a label, such as eth0:1.
+  // A secondary address may have a label, such as eth0:1.
   const std::string name = stated.name.substr(0, stated.name.find(':'));
   const std::string first = FindInterface(name).value_or(stated).address;
   if (first == stated.address) return stated;
@@ -75,7 +75,7 @@ Interface InterfaceTowards(const std::string& target) {
   return is_routed ? FindInterface(TextOf(&own)).value_or(Interface()) : Interface();
 }
 
-Knock::Knock(const std::string& address, int port, absl::Time now)
+PortProbe::PortProbe(const std::string& address, int port, absl::Time now)
     : socket_(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)), started_(now) {
   sockaddr_in to = {.sin_family = AF_INET, .sin_port = htons(port)};
   inet_pton(AF_INET, address.c_str(), &to.sin_addr);
@@ -84,15 +84,15 @@ Knock::Knock(const std::string& address, int port, absl::Time now)
   }
 }
 
-Knock::~Knock() { close(socket_); }
+PortProbe::~PortProbe() { close(socket_); }
 
-std::optional<absl::Status> Knock::Result(absl::Time now) const {
+std::optional<absl::Status> PortProbe::Result(absl::Time now) const {
   int error = error_;
   if (pollfd watched = {.fd = socket_, .events = POLLOUT}; error == 0 && poll(&watched, 1, 0) > 0) {
     socklen_t size = sizeof error;
     getsockopt(socket_, SOL_SOCKET, SO_ERROR, &error, &size);
   } else if (error == 0) {
-    if (now - started_ < kLongestKnock) return std::nullopt;
+    if (now - started_ < kConnectTimeout) return std::nullopt;
     error = ETIMEDOUT;
   }
   return error == 0 ? absl::OkStatus() : absl::UnavailableError(std::strerror(error));

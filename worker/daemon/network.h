@@ -7,30 +7,32 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 
+// Chooses the network interface over which ranks talk to other hosts, and tests routes to them.
 namespace gradmesh::worker {
 
-// Both are empty for loopback, which no other host can reach.
+// A network interface. Both fields are empty for loopback, which no other host can reach.
 struct Interface {
   std::string name;
   std::string address;  // IPv4
 };
 
-// Finds an interface by its name or its address. It refuses any address but an interface's first,
-// since Open MPI would listen on that one instead.
-absl::StatusOr<Interface> StatedInterface(const std::string& wanted);
+// Finds an interface by its name or its address. Fails with INVALID_ARGUMENT if there is none, or
+// if the address is not the interface's first, which is the one that Open MPI would listen on.
+absl::StatusOr<Interface> ResolveInterface(const std::string& wanted);
 
-// That through which this host reaches a gRPC address, if it can tell.
+// Returns the interface through which this host reaches a gRPC address. The result is empty for a
+// Unix socket, and if no route is found.
 Interface InterfaceTowards(const std::string& target);
 
-// Tries whether a TCP port can be reached, without waiting for it.
-class Knock {
+// Tests whether a TCP port accepts connections. No call blocks.
+class PortProbe {
  public:
-  Knock(const std::string& address, int port, absl::Time now);
-  Knock(const Knock&) = delete;
-  Knock& operator=(const Knock&) = delete;
-  ~Knock();
+  PortProbe(const std::string& address, int port, absl::Time now);
+  PortProbe(const PortProbe&) = delete;
+  PortProbe& operator=(const PortProbe&) = delete;
+  ~PortProbe();
 
-  // Once it is known.
+  // Returns nullopt while the connection is pending, which it may be for a few seconds.
   std::optional<absl::Status> Result(absl::Time now) const;
 
  private:

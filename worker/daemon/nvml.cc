@@ -15,7 +15,7 @@
 namespace gradmesh::worker {
 namespace {
 
-// As in nvml.h, which a build for CPUs does not have.
+// These structs mirror those of NVIDIA's nvml.h, which a build for CPUs does not have.
 struct Memory {
   uint64_t total;
   uint64_t free;
@@ -27,7 +27,7 @@ struct Utilization {
   unsigned memory_percent;
 };
 
-constexpr unsigned kLongestText = 96;
+constexpr unsigned kMaxTextLength = 96;
 
 }  // namespace
 
@@ -52,7 +52,7 @@ absl::Status Nvml::Call(const char* function, Arguments... arguments) const {
   const int code = call(arguments...);
   if (code == 0) return absl::OkStatus();
   return absl::UnavailableError(
-      absl::StrCat("the NVIDIA driver answers ", function, " with: ", explain(code)));
+      absl::StrCat("the NVIDIA driver failed in ", function, ": ", explain(code)));
 }
 
 absl::StatusOr<std::vector<v1::Gpu>> Nvml::Find(std::optional<std::string_view> visible) const {
@@ -61,11 +61,11 @@ absl::StatusOr<std::vector<v1::Gpu>> Nvml::Find(std::optional<std::string_view> 
   // A card that cannot be reached keeps its number, and has no GPUs.
   std::vector<Card> cards(count);
   std::vector<v1::Gpu> found;
-  absl::Status trouble;
+  absl::Status first_error;
   for (unsigned i = 0; i < count; ++i) {
     const absl::Status status = ReadCard(i, cards[i]);
-    LOG_IF(WARNING, !status.ok()) << "GPU " << i << " is left out: " << status.message();
-    trouble.Update(status);
+    LOG_IF(WARNING, !status.ok()) << "GPU " << i << " will not be used: " << status.message();
+    first_error.Update(status);
     if (!visible) found.insert(found.end(), cards[i].gpus.begin(), cards[i].gpus.end());
   }
 
@@ -73,14 +73,14 @@ absl::StatusOr<std::vector<v1::Gpu>> Nvml::Find(std::optional<std::string_view> 
     return std::ranges::count(found, gpu.uuid(), &v1::Gpu::uuid) > 0;
   };
   for (const std::string_view entry : absl::StrSplit(visible.value_or(""), ',')) {
-    // As for CUDA itself, the list ends at the first entry that names no further GPU.
+    // As in CUDA, the list ends at the first entry that is invalid or repeats a GPU.
     const auto gpus = Pick(absl::StripAsciiWhitespace(entry), cards);
     if (!gpus || std::ranges::any_of(*gpus, is_found)) break;
     found.insert(found.end(), gpus->begin(), gpus->end());
   }
   if (!found.empty()) return found;
   if (count == 0) return absl::NotFoundError("the NVIDIA driver finds no GPU");
-  GM_RETURN_IF_ERROR(trouble);
+  GM_RETURN_IF_ERROR(first_error);
   return absl::NotFoundError(absl::StrCat("CUDA_VISIBLE_DEVICES=", Quoted(*visible),
                                           " hides the host's ", Counted(count, "GPU")));
 }
@@ -99,17 +99,17 @@ void Nvml::Measure(v1::Gpu& gpu) const {
 }
 
 absl::StatusOr<std::string> Nvml::UuidOf(Handle handle) const {
-  std::array<char, kLongestText + 1> uuid = {};
-  GM_RETURN_IF_ERROR(Call("nvmlDeviceGetUUID", handle, uuid.data(), kLongestText));
+  std::array<char, kMaxTextLength + 1> uuid = {};
+  GM_RETURN_IF_ERROR(Call("nvmlDeviceGetUUID", handle, uuid.data(), kMaxTextLength));
   return Printable(uuid.data());
 }
 
 absl::StatusOr<v1::Gpu> Nvml::Describe(Handle handle) const {
-  std::array<char, kLongestText + 1> name = {};
+  std::array<char, kMaxTextLength + 1> name = {};
   Memory memory = {};
   v1::Gpu gpu;
   GM_ASSIGN_OR_RETURN(*gpu.mutable_uuid(), UuidOf(handle));
-  GM_RETURN_IF_ERROR(Call("nvmlDeviceGetName", handle, name.data(), kLongestText));
+  GM_RETURN_IF_ERROR(Call("nvmlDeviceGetName", handle, name.data(), kMaxTextLength));
   GM_RETURN_IF_ERROR(Call("nvmlDeviceGetMemoryInfo", handle, &memory));
   gpu.set_model(Printable(name.data()));
   gpu.set_memory_bytes(static_cast<int64_t>(memory.total));
@@ -149,7 +149,7 @@ std::optional<std::vector<v1::Gpu>> Nvml::Pick(std::string_view entry,
     return number < cards.size() ? std::optional(cards[number].gpus) : std::nullopt;
   }
   if (!entry.starts_with("GPU-") && !entry.starts_with("MIG-")) return std::nullopt;
-  // The start of a UUID will do if only one card or slice has it.
+  // A prefix of a UUID is accepted if it matches exactly one card or slice.
   std::vector<std::vector<v1::Gpu>> matches;
   for (const Card& card : cards) {
     if (card.uuid.starts_with(entry)) matches.push_back(card.gpus);

@@ -12,18 +12,19 @@
 
 namespace gradmesh::worker {
 
-// NVIDIA's management library. It comes with the driver, so it is loaded only if it is there.
+// Lists and measures GPUs through NVML, NVIDIA's management library. NVML comes with the driver, so
+// it is loaded at run time, and the worker also runs on hosts that lack it.
 class Nvml {
  public:
-  // An error says what is missing.
+  // Fails with NOT_FOUND if no driver is installed, and with another code if the driver is broken.
   static absl::StatusOr<std::unique_ptr<Nvml>> Load();
 
-  // `visible` is the value of CUDA_VISIBLE_DEVICES, if that is set. Its numbers count in the order
-  // of nvidia-smi. A GPU in MIG mode counts as its slices. Returns at least one GPU, or says why
-  // there is none.
+  // Returns at least one GPU, or an error that says why there is none. A GPU in MIG mode counts as
+  // its slices. `visible` is the value of CUDA_VISIBLE_DEVICES, if that is set, and its indices
+  // follow the order of nvidia-smi.
   absl::StatusOr<std::vector<v1::Gpu>> Find(std::optional<std::string_view> visible) const;
 
-  // Refreshes what changes.
+  // Updates the used memory and the utilization. A figure that the driver lacks is cleared.
   void Measure(v1::Gpu& gpu) const;
 
  private:
@@ -31,7 +32,7 @@ class Nvml {
 
   struct Card {
     std::string uuid;
-    // The card itself, or its MIG slices.
+    // The list holds the card itself, or its MIG slices.
     std::vector<v1::Gpu> gpus;
   };
 

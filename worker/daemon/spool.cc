@@ -2,14 +2,14 @@
 
 #include <algorithm>
 #include <map>
-
 #include <set>
+
 #include "common/checkpoint/folder.h"
 
 namespace gradmesh::worker {
 namespace {
 
-constexpr int kMostRecordsInReport = 20'000;
+constexpr int kMaxRecordsPerReport = 20'000;
 constexpr int kShardsKept = 2;
 
 }  // namespace
@@ -22,7 +22,7 @@ void Spool::Add(const v1::RankMessage& message) {
 bool Spool::Fill(v1::AttemptReport& report) const {
   report.set_first_record(first_record_);
   for (const std::string& record : records_) {
-    if (report.records_size() == kMostRecordsInReport) return false;
+    if (report.records_size() == kMaxRecordsPerReport) return false;
     report.add_records()->ParseFromString(record);
   }
   report.mutable_saved()->Assign(shards_.begin(), shards_.end());
@@ -42,7 +42,8 @@ bool Spool::Acknowledge(const v1::ReportReceipt::Entry& receipt) {
 
 std::vector<std::string> Spool::DropOldShards() {
   std::vector<std::string> paths;
-  std::map<std::pair<int, bool>, int> newer;  // By rank, and whether they were saved.
+  // Failed saves are counted apart, so that they do not push out a rank's good shards.
+  std::map<std::pair<int, bool>, int> newer;
   std::set<int> has_best;
   for (size_t i = shards_.size(); i-- > 0;) {
     const v1::SavedShard& shard = shards_[i];
@@ -51,9 +52,9 @@ std::vector<std::string> Spool::DropOldShards() {
     const bool is_best = state.has_score() && state.score() == state.best_score() &&
                          has_best.insert(shard.rank()).second;
     if (is_recent || is_best) continue;
-    const std::string draft = checkpoint::DirectoryOf(directory_, shard.state().position().step());
+    const std::string staged = checkpoint::DirectoryOf(directory_, shard.state().position().step());
     for (const v1::CheckpointFile& file : shard.files()) {
-      paths.push_back(JoinPath(draft, file.name()));
+      paths.push_back(JoinPath(staged, file.name()));
     }
     shards_.erase(shards_.begin() + static_cast<int64_t>(i));
   }

@@ -10,25 +10,29 @@
 
 namespace gradmesh::worker {
 
-// The records and the checkpoint shards of an attempt that the coordinator has not yet taken.
+// Buffers an attempt's metric records and its notices of saved checkpoint shards until the
+// coordinator acknowledges them. Every report repeats what is buffered, so a lost report or a
+// restart of the coordinator loses nothing. The class is not thread-safe.
 class Spool {
  public:
   explicit Spool(const v1::Task& task)
       : directory_(task.directory()), first_record_(task.train().first_record()) {}
 
   void Add(const v1::RankMessage& message);
-  // Returns whether the report has all that there is.
+  // Copies the buffer into `report`. Returns false, and leaves out the shards, if there are more
+  // records than one report may hold.
   bool Fill(v1::AttemptReport& report) const;
-  // Returns whether there is more to send at once.
+  // Drops what the coordinator has stored. Returns whether another report should follow at once.
   bool Acknowledge(const v1::ReportReceipt::Entry& receipt);
 
-  // For when the coordinator is away: forgets all but each rank's two newest shards and its best,
-  // and returns the files of the others.
+  // Forgets all but each rank's two newest shards and its best one, and returns the files of the
+  // others for the caller to delete. This keeps the disk from filling while the coordinator is
+  // down.
   std::vector<std::string> DropOldShards();
 
  private:
   const std::string directory_;
-  // Serialized, since an absence of hours can leave millions.
+  // Records are kept serialized, because an outage of hours can leave millions of them.
   std::deque<std::string> records_;
   int64_t first_record_;
   std::vector<v1::SavedShard> shards_;

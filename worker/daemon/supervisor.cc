@@ -10,25 +10,25 @@
 namespace gradmesh::worker {
 namespace {
 
-constexpr absl::Duration kLongestWaitForOrders = absl::Seconds(20);
-constexpr absl::Duration kLongestTick = absl::Milliseconds(200);
+constexpr absl::Duration kOrdersTimeout = absl::Seconds(20);
+constexpr absl::Duration kMaxClockStep = absl::Milliseconds(200);
 
 }  // namespace
 
-bool Supervisor::Supervise(bool is_coordinator_away) {
+bool Supervisor::Supervise(bool is_disconnected) {
   std::vector<std::string> unwanted;
   absl::ReleasableMutexLock lock(mutex_);
   const absl::Time now = absl::Now();
-  clock_ += std::clamp(now - std::exchange(last_tick_, now), absl::ZeroDuration(), kLongestTick);
+  clock_ += std::clamp(now - std::exchange(last_tick_, now), absl::ZeroDuration(), kMaxClockStep);
   for (auto& [key, attempt] : attempts_) {
     Launch(attempt);
-    has_news_ |= attempt.Supervise(clock_);
-    if (is_coordinator_away) {
+    report_is_due_ |= attempt.Supervise(clock_);
+    if (is_disconnected) {
       std::ranges::move(attempt.spool().DropOldShards(), std::back_inserter(unwanted));
     }
   }
-  has_news_ |=
-      std::erase_if(attempts_, [](const auto& entry) { return entry.second.IsGone(); }) > 0;
+  report_is_due_ |=
+      std::erase_if(attempts_, [](const auto& entry) { return entry.second.HasTerminated(); }) > 0;
   const bool is_idle = attempts_.empty();
   lock.Release();
   for (const std::string& path : unwanted) LocalFileSystem().RemoveAll(path).IgnoreError();
@@ -37,13 +37,13 @@ bool Supervisor::Supervise(bool is_coordinator_away) {
 
 void Supervisor::Drain() {
   const absl::MutexLock lock(mutex_);
-  draining_ = has_news_ = true;
+  draining_ = report_is_due_ = true;
 }
 
 void Supervisor::Leave() {
   const absl::MutexLock lock(mutex_);
-  leaving_ = has_news_ = true;
-  for (auto& [key, attempt] : attempts_) attempt.Retire(clock_);
+  leaving_ = report_is_due_ = true;
+  for (auto& [key, attempt] : attempts_) attempt.Terminate(clock_);
 }
 
 void Supervisor::SetMetricsAddress(const std::string& address) {
@@ -61,7 +61,7 @@ void Supervisor::SetInterface(const Interface& interface) {
   interface_ = interface;
 }
 
-void Supervisor::Obey(const v1::Orders& orders) {
+void Supervisor::ApplyOrders(const v1::Orders& orders) {
   const absl::MutexLock lock(mutex_);
   if (leaving_) return;
   std::set<Key> ordered;
@@ -71,14 +71,14 @@ void Supervisor::Obey(const v1::Orders& orders) {
     attempts_.try_emplace(key, assignment, interface_).first->second.Update(assignment);
   }
   for (auto& [key, attempt] : attempts_) {
-    if (!ordered.contains(key)) attempt.Retire(clock_);
+    if (!ordered.contains(key)) attempt.Terminate(clock_);
   }
 }
 
 v1::WorkerReport Supervisor::AwaitReport(absl::Duration timeout) {
   const absl::MutexLock lock(mutex_);
-  mutex_.AwaitWithTimeout(absl::Condition(&has_news_), timeout);
-  has_news_ = false;
+  mutex_.AwaitWithTimeout(absl::Condition(&report_is_due_), timeout);
+  report_is_due_ = false;
   v1::WorkerReport report;
   *report.mutable_worker() = info_;
   gpus_.Describe(*report.mutable_worker());
@@ -100,8 +100,8 @@ void Supervisor::Acknowledge(const v1::ReportReceipt& receipt) {
   const absl::MutexLock lock(mutex_);
   for (const v1::ReportReceipt::Entry& entry : receipt.stored()) {
     Attempt* attempt = Find(entry.attempt());
-    if (attempt != nullptr && !attempt->is_retired()) {
-      has_news_ |= attempt->spool().Acknowledge(entry);
+    if (attempt != nullptr && !attempt->is_terminating()) {
+      report_is_due_ |= attempt->spool().Acknowledge(entry);
     }
   }
 }
@@ -111,14 +111,16 @@ absl::StatusOr<v1::WorkerMessage> Supervisor::Attach(const v1::RankMessage::Hell
   const auto is_decided = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
     return leaving_ || Find(hello.attempt()) != nullptr;
   };
-  mutex_.AwaitWithTimeout(absl::Condition(&is_decided), kLongestWaitForOrders);
+  mutex_.AwaitWithTimeout(absl::Condition(&is_decided), kOrdersTimeout);
   Attempt* attempt = Find(hello.attempt());
-  if (attempt == nullptr) return absl::NotFoundError("this worker has no orders for that attempt");
+  if (attempt == nullptr)
+    return absl::NotFoundError("the coordinator has not assigned that attempt to this worker");
   v1::WorkerMessage first;
   *first.mutable_guidance() = attempt->guidance();
   v1::Task& task = *first.mutable_task();
   GM_ASSIGN_OR_RETURN(task, attempt->Attach(hello, clock_));
-  // NCCL finds its fastest paths between GPUs that are visible. A part of a GPU has no such paths.
+  // NCCL uses peer-to-peer transfers only between visible GPUs, so a rank also gets to see the
+  // worker's other GPUs. A MIG slice or a share of a GPU has no such transfers.
   if (task.gpus().empty() || !IsWholeGpu(task.gpus(0))) return first;
   for (const v1::Gpu& gpu : info_.gpus()) {
     if (gpu.uuid() != task.gpus(0) && IsWholeGpu(gpu.uuid())) task.add_gpus(gpu.uuid());
@@ -132,41 +134,41 @@ v1::Guidance Supervisor::Receive(const v1::RankMessage::Hello& hello,
   Attempt* attempt = Find(hello.attempt());
   if (attempt == nullptr) return {};
   attempt->Receive(hello.rank(), message, clock_);
-  has_news_ |= !message.records().empty() || !message.saved().empty() || message.has_outcome();
+  report_is_due_ |= !message.records().empty() || !message.saved().empty() || message.has_outcome();
   return attempt->guidance();
 }
 
 void Supervisor::Detach(const v1::RankMessage::Hello& hello) {
   const absl::MutexLock lock(mutex_);
   if (Attempt* attempt = Find(hello.attempt())) attempt->Detach(hello.rank());
-  has_news_ = true;
+  report_is_due_ = true;
 }
 
-void Supervisor::AskFor(const v1::StartDaemonRequest& request) {
+void Supervisor::RequestDaemon(const v1::StartDaemonRequest& request) {
   const absl::MutexLock lock(mutex_);
-  if (Attempt* attempt = Find(request.attempt())) attempt->AskFor(request.daemon());
-  has_news_ = true;
+  if (Attempt* attempt = Find(request.attempt())) attempt->RequestDaemon(request.daemon());
+  report_is_due_ = true;
 }
 
-void Supervisor::AwaitRetired(const v1::AttemptId& id) {
-  const auto is_retired = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+void Supervisor::AwaitTermination(const v1::AttemptId& id) {
+  const auto is_terminating = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
     const Attempt* attempt = Find(id);
-    return attempt == nullptr || attempt->is_retired();
+    return attempt == nullptr || attempt->is_terminating();
   };
-  const absl::MutexLock lock(mutex_, absl::Condition(&is_retired));
+  const absl::MutexLock lock(mutex_, absl::Condition(&is_terminating));
 }
 
-// Without the lock, since a slow storage must not hold up heartbeats. Only this thread removes
-// attempts.
+// Releases the lock while it starts the process, because slow storage must not delay heartbeats.
+// `attempt` stays valid, because only this thread removes attempts.
 void Supervisor::Launch(Attempt& attempt) {
-  const std::optional<Command> command = attempt.TakeDueCommand(launcher_, clock_);
+  const std::optional<Command> command = attempt.TakeLaunchCommand(launcher_, clock_);
   if (!command) return;
   const std::string directory = attempt.task().directory();
   mutex_.unlock();
   const absl::Status made = LocalFileSystem().MakeDirectories(directory);
   absl::StatusOr<std::unique_ptr<Child>> child = made.ok() ? Child::Start(*command) : made;
   mutex_.lock();
-  attempt.Launched(std::move(child));
+  attempt.SetLaunchResult(std::move(child));
 }
 
 Attempt* Supervisor::Find(const v1::AttemptId& attempt) {

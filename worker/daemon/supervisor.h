@@ -12,39 +12,44 @@
 
 namespace gradmesh::worker {
 
-// Keeps this worker's processes in step with the coordinator's orders. Thread-safe.
+// Makes the processes on this worker match the coordinator's orders, and reports on them. Orders
+// list every attempt that should run here, so any other attempt is terminated. The CoordinatorLink
+// and the LeaseService both call into this class, which is thread-safe.
 class Supervisor {
  public:
   Supervisor(v1::WorkerInfo info, const Gpus& gpus, Launcher launcher)
       : info_(std::move(info)), gpus_(gpus), launcher_(std::move(launcher)) {}
 
-  // All that never changes.
+  // Returns the facts about this worker that are fixed at start-up.
   const v1::WorkerInfo& info() const { return info_; }
 
-  // Call it often, always from one thread that outlives the launchers. Returns whether the worker
-  // has no attempt left.
-  bool Supervise(bool is_coordinator_away);
-  // Asks the coordinator to have the attempts save and stop.
+  // Starts, checks and reaps processes, and returns whether no attempt is left. Call it every few
+  // milliseconds, always from one thread, which must outlive the processes that it starts.
+  bool Supervise(bool is_disconnected);
+  // Asks the coordinator to have this worker's attempts save a checkpoint and stop.
   void Drain();
-  // Ends all attempts, and takes no more.
+  // Terminates all attempts, and ignores further orders.
   void Leave();
 
   void SetMetricsAddress(const std::string& address);
+  // Calls `read` under the lock, so `read` must not call a method that takes it.
   void ForEachAttempt(absl::FunctionRef<void(const Attempt&)> read);
 
-  // For the link to the coordinator.
+  // The CoordinatorLink calls the next four methods.
   void SetInterface(const Interface& interface);
-  void Obey(const v1::Orders& orders);
-  // Returns as soon as there is news, and at the latest after the timeout.
+  void ApplyOrders(const v1::Orders& orders);
+  // Returns a report as soon as something has changed, and at the latest after the timeout.
   v1::WorkerReport AwaitReport(absl::Duration timeout);
   void Acknowledge(const v1::ReportReceipt& receipt);
 
-  // For leases. A rank may be ahead of this worker's orders, so Attach waits for those.
+  // The LeaseService calls the remaining methods. A remote mpirun can start a rank before this
+  // worker has its orders, so Attach waits for them.
   absl::StatusOr<v1::WorkerMessage> Attach(const v1::RankMessage::Hello& hello);
   v1::Guidance Receive(const v1::RankMessage::Hello& hello, const v1::RankMessage& message);
   void Detach(const v1::RankMessage::Hello& hello);
-  void AskFor(const v1::StartDaemonRequest& request);
-  void AwaitRetired(const v1::AttemptId& id);
+  void RequestDaemon(const v1::StartDaemonRequest& request);
+  // Blocks until the attempt has begun to terminate.
+  void AwaitTermination(const v1::AttemptId& id);
 
  private:
   using Key = std::pair<int64_t, int>;
@@ -58,15 +63,15 @@ class Supervisor {
   const Launcher launcher_;
 
   absl::Mutex mutex_;
-  // It moves only while Supervise is being called, so that a host that has slept, or a stopped
-  // process tree, finds no rank frozen when it wakes.
+  // This clock advances only while Supervise is being called. A worker that was suspended together
+  // with its ranks therefore does not declare them frozen when it wakes.
   absl::Time clock_ ABSL_GUARDED_BY(mutex_);
   absl::Time last_tick_ ABSL_GUARDED_BY(mutex_) = absl::Now();
   Interface interface_ ABSL_GUARDED_BY(mutex_);
   std::string metrics_address_ ABSL_GUARDED_BY(mutex_);
   std::map<Key, Attempt> attempts_ ABSL_GUARDED_BY(mutex_);
   int64_t reports_ ABSL_GUARDED_BY(mutex_) = 0;
-  bool has_news_ ABSL_GUARDED_BY(mutex_) = true;
+  bool report_is_due_ ABSL_GUARDED_BY(mutex_) = true;
   bool draining_ ABSL_GUARDED_BY(mutex_) = false;
   bool leaving_ ABSL_GUARDED_BY(mutex_) = false;
 };

@@ -1,7 +1,9 @@
-#include "worker/daemon/links.h"
+#include "worker/daemon/coordinator_link.h"
 
 #include <unistd.h>
+
 #include <cstring>
+
 #include "absl/log/log.h"
 #include "absl/time/clock.h"
 #include "common/base/status.h"
@@ -13,11 +15,11 @@
 namespace gradmesh::worker {
 namespace {
 
-constexpr absl::Duration kHeartbeat = absl::Milliseconds(500);
+constexpr absl::Duration kHeartbeatInterval = absl::Milliseconds(500);
 constexpr absl::Duration kCallTimeout = absl::Seconds(10);
 constexpr absl::Duration kRetryPause = absl::Milliseconds(100);
 
-// A request to stop ends the call.
+// Makes one call, which a stop request cancels. Pauses after a failure, so that callers can loop.
 template <typename Call>
 grpc::Status CallUntilStopped(const std::stop_token& stop, Call call) {
   grpc::ClientContext context;
@@ -28,7 +30,7 @@ grpc::Status CallUntilStopped(const std::stop_token& stop, Call call) {
   return status;
 }
 
-v1::WorkerInfo::Storage LookAt(const std::string& storage) {
+v1::WorkerInfo::Storage InspectStorage(const std::string& storage) {
   v1::WorkerInfo::Storage seen;
   seen.set_path(storage);
   seen.set_free_bytes(FreeBytes(storage));
@@ -37,7 +39,7 @@ v1::WorkerInfo::Storage LookAt(const std::string& storage) {
   seen.set_token(Printable(token.value_or("")));
   seen.set_error(Printable(token.status().message()));
   if (token.ok() && access(storage.c_str(), W_OK) != 0) {
-    seen.set_error(absl::StrCat("it cannot write there: ", std::strerror(errno)));
+    seen.set_error(absl::StrCat("the folder is not writable: ", std::strerror(errno)));
   }
   return seen;
 }
@@ -51,8 +53,8 @@ CoordinatorLink::CoordinatorLink(const Endpoint& endpoint, std::optional<Interfa
       supervisor_(supervisor),
       channel_(Connect(endpoint)),
       stub_(v1::Cluster::NewStub(channel_)),
-      reporter_([this](const std::stop_token& stop) { KeepReporting(stop); }),
-      fetcher_([this](const std::stop_token& stop) { KeepFetchingOrders(stop); }) {}
+      reporter_([this](const std::stop_token& stop) { ReportLoop(stop); }),
+      fetcher_([this](const std::stop_token& stop) { OrdersLoop(stop); }) {}
 
 CoordinatorLink::~CoordinatorLink() {
   reporter_ = {};
@@ -70,14 +72,14 @@ v1::WorkerReport CoordinatorLink::NextReport(absl::Duration timeout) {
   return report;
 }
 
-void CoordinatorLink::KeepReporting(const std::stop_token& stop) {
-  std::optional<std::string> trouble;
-  for (absl::Duration wait = kHeartbeat; !stop.stop_requested();) {
-    const v1::WorkerReport report = NextReport(std::exchange(wait, kHeartbeat));
+void CoordinatorLink::ReportLoop(const std::stop_token& stop) {
+  std::optional<std::string> last_error;
+  for (absl::Duration wait = kHeartbeatInterval; !stop.stop_requested();) {
+    const v1::WorkerReport report = NextReport(std::exchange(wait, kHeartbeatInterval));
     if (report.leaving()) return;
     v1::ReportReceipt receipt;
     const absl::Status status = FromGrpc(CallUntilStopped(stop, [&](grpc::ClientContext* context) {
-      // It does not wait for the coordinator to come back, by when the report would be stale.
+      // The call fails at once while disconnected, because a report that waited would be stale.
       return stub_->Report(context, report, &receipt);
     }));
     if (absl::IsFailedPrecondition(status) || absl::IsUnauthenticated(status) ||
@@ -86,9 +88,9 @@ void CoordinatorLink::KeepReporting(const std::stop_token& stop) {
       return is_refused_.Notify();
     }
     if (!receipt.storage().empty()) {
-      // Only now is it sure that the coordinator's name resolves, and that there is a way there.
+      // The coordinator has answered, so its name resolves and there is a route to it.
       supervisor_.SetInterface(interface_ ? *interface_ : InterfaceTowards(address_));
-      storage_ = LookAt(receipt.storage());
+      storage_ = InspectStorage(receipt.storage());
       wait = absl::ZeroDuration();
       continue;
     }
@@ -97,7 +99,7 @@ void CoordinatorLink::KeepReporting(const std::stop_token& stop) {
     } else {
       wait = kRetryPause;
     }
-    if (stop.stop_requested() || std::exchange(trouble, status.message()) == status.message()) {
+    if (stop.stop_requested() || std::exchange(last_error, status.message()) == status.message()) {
       continue;
     }
     if (status.ok()) {
@@ -109,7 +111,7 @@ void CoordinatorLink::KeepReporting(const std::stop_token& stop) {
   }
 }
 
-void CoordinatorLink::KeepFetchingOrders(const std::stop_token& stop) {
+void CoordinatorLink::OrdersLoop(const std::stop_token& stop) {
   v1::AwaitOrdersRequest request;
   request.set_worker_id(supervisor_.info().id());
   while (!stop.stop_requested()) {
@@ -119,40 +121,9 @@ void CoordinatorLink::KeepFetchingOrders(const std::stop_token& stop) {
       return stub_->AwaitOrders(context, request, &orders);
     });
     if (!status.ok() || orders.revision() == request.known_revision()) continue;
-    supervisor_.Obey(orders);
+    supervisor_.ApplyOrders(orders);
     request.set_known_revision(orders.revision());
   }
-}
-
-grpc::Status LeaseService::Hold(
-    grpc::ServerContext* /*context*/,
-    grpc::ServerReaderWriter<v1::WorkerMessage, v1::RankMessage>* stream) {
-  v1::RankMessage message;
-  if (!stream->Read(&message)) return grpc::Status::CANCELLED;
-  const v1::RankMessage::Hello hello = message.hello();
-  absl::StatusOr<v1::WorkerMessage> answer = supervisor_.Attach(hello);
-  if (!answer.ok()) return ToGrpc(answer.status());
-  stream->Write(*answer);
-  answer->clear_task();
-  while (stream->Read(&message)) {
-    const v1::Guidance guidance = supervisor_.Receive(hello, message);
-    if (guidance.SerializeAsString() != answer->guidance().SerializeAsString()) {
-      *answer->mutable_guidance() = guidance;
-      stream->Write(*answer);
-    }
-    if (message.outcome().has_failure()) supervisor_.AwaitRetired(hello.attempt());
-    if (message.has_outcome()) return grpc::Status::OK;
-  }
-  supervisor_.Detach(hello);
-  return grpc::Status::CANCELLED;
-}
-
-grpc::Status LeaseService::StartDaemon(grpc::ServerContext* /*context*/,
-                                       const v1::StartDaemonRequest* request,
-                                       v1::StartDaemonResponse* /*response*/) {
-  supervisor_.AskFor(*request);
-  supervisor_.AwaitRetired(request->attempt());
-  return grpc::Status::OK;
 }
 
 }  // namespace gradmesh::worker

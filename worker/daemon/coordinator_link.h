@@ -1,0 +1,56 @@
+#ifndef GRADMESH_WORKER_DAEMON_COORDINATOR_LINK_H_
+#define GRADMESH_WORKER_DAEMON_COORDINATOR_LINK_H_
+
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <thread>
+
+#include "absl/synchronization/notification.h"
+#include "common/system/rpc/endpoint.h"
+#include "gradmesh/v1/cluster.grpc.pb.h"
+#include "grpcpp/channel.h"
+#include "worker/daemon/supervisor.h"
+
+namespace gradmesh::worker {
+
+// A worker's connection to the coordinator. One thread sends the Supervisor's reports, which are
+// also the heartbeat, and another long-polls for orders. Both retry while the coordinator is
+// unreachable, and the ranks keep training meanwhile. The public methods are thread-safe.
+class CoordinatorLink {
+ public:
+  // Starts both threads. Without an `interface`, ranks use the one that reaches the coordinator.
+  CoordinatorLink(const Endpoint& endpoint, std::optional<Interface> interface,
+                  Supervisor& supervisor);
+  // Stops the threads and sends a last report, for which it waits at most a second.
+  ~CoordinatorLink();
+
+  // Returns whether the connection is down. A coordinator that answers slowly is still connected.
+  bool IsDisconnected() const { return channel_->GetState(false) != GRPC_CHANNEL_READY; }
+
+  // Returns the error with which the coordinator has rejected this worker, or OK. A rejection is
+  // final, and the worker should exit.
+  absl::Status refusal() const {
+    return is_refused_.HasBeenNotified() ? refusal_ : absl::OkStatus();
+  }
+
+ private:
+  v1::WorkerReport NextReport(absl::Duration timeout);
+  void ReportLoop(const std::stop_token& stop);
+  void OrdersLoop(const std::stop_token& stop);
+
+  const std::string address_;
+  const std::optional<Interface> interface_;
+  Supervisor& supervisor_;
+  const std::shared_ptr<grpc::Channel> channel_;
+  const std::unique_ptr<v1::Cluster::Stub> stub_;
+  v1::WorkerInfo::Storage storage_;
+  absl::Status refusal_;
+  absl::Notification is_refused_;
+  std::jthread reporter_;
+  std::jthread fetcher_;
+};
+
+}  // namespace gradmesh::worker
+
+#endif  // GRADMESH_WORKER_DAEMON_COORDINATOR_LINK_H_
