@@ -33,7 +33,7 @@ def encoder(name: str, **changes: Any) -> Any:
     return model(config)
 
 
-def made_up_rows(name: str, count: int, length: int) -> dict[str, Any]:
+def synthetic_rows(name: str, count: int, length: int) -> dict[str, Any]:
     random = np.random.default_rng(0)
     return {
         "input_ids": random.integers(3, SHAPES[name][0], size=(count, length)),

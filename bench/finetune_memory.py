@@ -11,7 +11,7 @@ import torch
 from torch import distributed
 
 import gradmesh
-from bench.encoders import encoder, encoder_job, made_up_rows
+from bench.encoders import encoder, encoder_job, synthetic_rows
 
 MODEL = "XLM-RoBERTa base"
 RANKS = 2
@@ -41,7 +41,7 @@ def peak_of_ddp_rank(rank: int, rows: dict[str, Any], rendezvous: Path) -> int:
 
 
 def main() -> None:
-    rows = made_up_rows(MODEL, STEPS * BATCH_SIZE, LENGTH)
+    rows = synthetic_rows(MODEL, STEPS * BATCH_SIZE, LENGTH)
     with TemporaryDirectory(prefix="gradmesh-bench-") as directory:
         with ProcessPoolExecutor(RANKS, multiprocessing.get_context("spawn")) as pool:
             rendezvous = Path(directory, "rendezvous")

@@ -11,7 +11,7 @@ import numpy as np
 
 import gradmesh
 from bench.compare import with_range
-from bench.encoders import encoder, encoder_job, made_up_rows
+from bench.encoders import encoder, encoder_job, synthetic_rows
 
 PRECISIONS = ["float32", "mixed_bfloat16", "mixed_float16"]
 WARM_UP_STEPS = 2
@@ -53,7 +53,7 @@ def convolutions() -> gradmesh.Job:
 
 
 def transformer() -> gradmesh.Job:
-    return encoder_job(encoder("MiniLM-L6"), made_up_rows("MiniLM-L6", 6 * 16, 32), batch_size=16)
+    return encoder_job(encoder("MiniLM-L6"), synthetic_rows("MiniLM-L6", 6 * 16, 32), batch_size=16)
 
 
 JOBS: dict[str, Callable[[], gradmesh.Job]] = {

@@ -208,7 +208,7 @@ absl::Status SetAside(FileSystem& files, const std::string& directory) {
   return MoveAway(files, directory, directory + ".damaged");
 }
 
-absl::Status RemoveDrafts(FileSystem& files, const std::string& attempt_directory,
+absl::Status RemoveStaged(FileSystem& files, const std::string& attempt_directory,
                           int64_t up_to_step) {
   GM_ASSIGN_OR_RETURN(const std::vector<std::string> paths, PathsIn(files, attempt_directory));
   for (const std::string& path : paths) {

@@ -48,7 +48,7 @@ absl::Status Remove(FileSystem& files, const std::string& directory);
 // Keeps a damaged checkpoint's files under a name that List ignores.
 absl::Status SetAside(FileSystem& files, const std::string& directory);
 // Deletes an attempt's staged checkpoints up to and including a step.
-absl::Status RemoveDrafts(FileSystem& files, const std::string& attempt_directory,
+absl::Status RemoveStaged(FileSystem& files, const std::string& attempt_directory,
                           int64_t up_to_step);
 // Deletes what an error or a crash in Commit or Remove has left behind.
 absl::Status RemoveLeftovers(FileSystem& files, const std::string& job_directory,

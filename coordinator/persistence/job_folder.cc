@@ -159,7 +159,7 @@ absl::StatusOr<v1::Checkpoint> JobFolder::Commit(int attempt,
 
 absl::Status JobFolder::Discard(int attempt, int64_t up_to_step) const {
   GM_RETURN_IF_ERROR(checkpoint::RemoveLeftovers(*files_, directory_, up_to_step));
-  return checkpoint::RemoveDrafts(*files_, job_files::AttemptDirectory(directory_, attempt),
+  return checkpoint::RemoveStaged(*files_, job_files::AttemptDirectory(directory_, attempt),
                                   up_to_step);
 }
 

@@ -4,7 +4,7 @@
 #include "common/checkpoint/folder.h"
 #include "common/checkpoint/reader.h"
 #include "common/job/batch_schedule.h"
-#include "coordinator/job_folder.h"
+#include "coordinator/persistence/job_folder.h"
 #include "tests/doubles/crashing_file_system.h"
 #include "tests/unit/support.h"
 

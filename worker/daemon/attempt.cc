@@ -184,7 +184,7 @@ void Attempt::WatchLauncher(absl::Time now) {
     }
   }
   if (launcher_ == nullptr) return;
-  const std::optional<std::string> ending = launcher_->Ending();
+  const std::optional<std::string> ending = launcher_->ExitDescription();
   if (!ending) {
     if (is_terminating() && now - *terminating_since_ > kGraceBeforeTerm &&
         !std::exchange(sent_sigterm_, true)) {
@@ -198,7 +198,7 @@ void Attempt::WatchLauncher(absl::Time now) {
     if (rank.process != nullptr) continue;
     Fail(number, v1::Outcome::DEATH,
          absl::StrCat("the process could not start: its launcher ", *ending, ". ",
-                      LastWords(job_files::LauncherLog(task().directory(), assignment_.ranks(0)))));
+                      LogTail(job_files::LauncherLog(task().directory(), assignment_.ranks(0)))));
   }
 }
 

@@ -30,9 +30,9 @@ absl::Status Probe(const Launcher& launcher, const v1::Gpu& gpu) {
                                        absl::FormatDuration(kProbeTimeout));
   }
   if (probe->HasSucceeded()) return absl::OkStatus();
-  const std::string output = LastWords(command.output);
-  return absl::FailedPreconditionError(output.empty() ? "gradmesh-rank-cuda " + *probe->Ending()
-                                                      : output);
+  const std::string output = LogTail(command.output);
+  return absl::FailedPreconditionError(
+      output.empty() ? "gradmesh-rank-cuda " + *probe->ExitDescription() : output);
 }
 
 v1::Gpu ShareOf(v1::Gpu gpu, int share, int shares) {

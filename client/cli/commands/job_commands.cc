@@ -19,6 +19,12 @@
 namespace gradmesh::cli {
 namespace {
 
+// Passes on the coordinator's warning that its database has not taken the request yet.
+void WarnIfNotStored(const v1::Job& job) {
+  if (job.warnings().empty() || !job.warnings().rbegin()->starts_with("not stored yet")) return;
+  std::cerr << "warning: " << Printable(*job.warnings().rbegin()) << '\n';
+}
+
 constexpr absl::Duration kLogInterval = absl::Milliseconds(200);
 
 // Polls the job until `is_done` holds for it, and returns it. Prints new warnings meanwhile.
@@ -179,8 +185,9 @@ absl::Status Download(const Arguments& arguments) {
 
 absl::Status Cancel(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
-  GM_RETURN_IF_ERROR(client.CallWithId(&Api::CancelJob, arguments.id).status());
+  GM_ASSIGN_OR_RETURN(const v1::Job job, client.CallWithId(&Api::CancelJob, arguments.id));
   std::cout << "job " << arguments.id << " is cancelled\n";
+  WarnIfNotStored(job);
   return absl::OkStatus();
 }
 
@@ -198,6 +205,7 @@ absl::Status Resume(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
   GM_ASSIGN_OR_RETURN(const v1::Job job, client.CallWithId(&Api::ResumeJob, arguments.id));
   std::cout << "job " << job.id() << " is " << StateName(job.state()) << '\n';
+  WarnIfNotStored(job);
   return absl::OkStatus();
 }
 

@@ -67,8 +67,8 @@ absl::StatusOr<v1::DataSurvey> Survey(const v1::DataSpec& data, const std::strin
   v1::DataSurvey survey;
   const absl::StatusOr<std::string> bytes = ReadFile(files, JoinPath(folder, "survey"), INT32_MAX);
   if (!bytes.ok() || !survey.ParseFromString(*bytes)) {
-    return absl::UnavailableError(
-        absl::StrCat("gradmesh-prepare ", reader->Ending().value_or(""), ": ", LastWords(log)));
+    return absl::UnavailableError(absl::StrCat(
+        "gradmesh-prepare ", reader->ExitDescription().value_or(""), ": ", LogTail(log)));
   }
   if (survey.error().empty()) return survey;
   return BadInput(absl::StrReplaceAll(

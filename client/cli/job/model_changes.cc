@@ -4,6 +4,7 @@
 
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/checkpoint/trained_model.h"
 #include "common/compiler/frontend/build.h"
 #include "common/job/difference.h"
 #include "common/job/features.h"
@@ -115,10 +116,8 @@ absl::Status CheckChangesTakeEffect(const v1::JobSpec& original, const v1::JobSp
 absl::Status RebuildLosses(const v1::ModelManifest& model, const std::string& scratch,
                            v1::JobSpec& job) {
   FileSystem& files = LocalFileSystem();
-  GM_ASSIGN_OR_RETURN(const std::string bytes,
-                      AsBadInput(ReadFile(files, job.model().program(), INT32_MAX)));
-  v1::Program trained;
-  if (!trained.ParseFromString(bytes)) return BadInput(job.model().program(), " is damaged");
+  GM_ASSIGN_OR_RETURN(const v1::Program trained,
+                      checkpoint::ReadProgramFile(files, job.model().program()));
   for (const std::string& name : FeatureNames(job.data())) {
     if (model.data().features().contains(name)) continue;
     return BadInput(job.model().weights(0), " does not describe the feature ", Quoted(name));

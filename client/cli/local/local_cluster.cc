@@ -54,7 +54,7 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(int slots,
            keeps_prepared_data ? CacheDirectory(cluster->Path("cache")) : cluster->Path("cache"),
            "--job-directory", job_directory.empty() ? cluster->Path("job") : job_directory}));
   const absl::Time deadline = absl::Now() + kStartTimeout;
-  while (LastWords(cluster->Path(absl::StrCat(kCoordinator, ".log"))).find("listening on") ==
+  while (LogTail(cluster->Path(absl::StrCat(kCoordinator, ".log"))).find("listening on") ==
          std::string::npos) {
     GM_RETURN_IF_ERROR(cluster->Interruption());
     if (absl::Now() > deadline) return absl::DeadlineExceededError("the coordinator did not start");
@@ -83,9 +83,9 @@ absl::Status LocalCluster::Interruption() const {
 absl::Status LocalCluster::CheckDaemons() const {
   for (const auto& [name, daemon] :
        {std::pair{kCoordinator, coordinator_.get()}, {kWorker, worker_.get()}}) {
-    if (const auto ending = daemon == nullptr ? std::nullopt : daemon->Ending()) {
+    if (const auto ending = daemon == nullptr ? std::nullopt : daemon->ExitDescription()) {
       return absl::UnavailableError(absl::StrCat(
-          name, " ", *ending, "; its log ends: ", LastWords(Path(absl::StrCat(name, ".log")))));
+          name, " ", *ending, "; its log ends: ", LogTail(Path(absl::StrCat(name, ".log")))));
     }
   }
   return absl::OkStatus();

@@ -133,7 +133,7 @@ Child::~Child() {
   TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
 }
 
-std::optional<std::string> Child::Ending() const {
+std::optional<std::string> Child::ExitDescription() const {
   const siginfo_t info = Peek(pid_);
   if (info.si_pid == 0) return std::nullopt;
   if (info.si_code == CLD_EXITED) return absl::StrCat("exited with status ", info.si_status);
@@ -153,7 +153,7 @@ std::string SiblingProgram(std::string_view name) {
   return std::filesystem::read_symlink("/proc/self/exe", error).replace_filename(name);
 }
 
-std::string LastWords(const std::string& log_path) {
+std::string LogTail(const std::string& log_path) {
   constexpr int64_t kBytes = 600;
   const auto file = LocalFileSystem().Open(log_path, FileSystem::Mode::kRead);
   if (!file.ok()) return "";

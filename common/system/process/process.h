@@ -58,7 +58,7 @@ class Child {
 
   // Returns how the child ended, as "exited with status 1" or "was killed by signal 9 (Killed)", or
   // nothing while it runs.
-  std::optional<std::string> Ending() const;
+  std::optional<std::string> ExitDescription() const;
   bool HasSucceeded() const;
   // Returns whether the child or one of its descendants is stopped by a signal.
   bool HasStoppedDescendant() const;
@@ -75,7 +75,7 @@ class Child {
 std::string SiblingProgram(std::string_view name);
 
 // Returns the last lines of a log, joined into one, to explain why its process ended.
-std::string LastWords(const std::string& log_path);
+std::string LogTail(const std::string& log_path);
 
 }  // namespace gradmesh
 

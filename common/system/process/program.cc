@@ -77,7 +77,8 @@ void AddConfigOption(CLI::App& app, const std::string& fallback) {
 }
 
 void AddEndpointOptions(CLI::App& app, EndpointFlags& flags) {
-  app.add_option("--coordinator", flags.address, "HOST:PORT or unix:PATH")
+  app.add_option("--coordinator", flags.address,
+                 "The address of the cluster's coordinator: HOST:PORT or unix:PATH")
       ->envname("GRADMESH_COORDINATOR")
       ->capture_default_str();
   app.add_option("--ca", flags.ca, "The cluster's CA certificate; turns TLS on")

@@ -30,7 +30,7 @@ def judge_kill_and_resume(device, judge, **mesh):
 
     def has_recovered():
         after_the_kill = history(output).partition("has failed")[2]
-        return "committed the checkpoint" in after_the_kill.partition("trains from step")[2]
+        return "committed the checkpoint" in after_the_kill.partition("training restarted")[2]
 
     await_while_training(running, lambda: checkpoint_steps(output), "a checkpoint")
     pids = device.sandbox.rank_pids()

@@ -94,7 +94,7 @@ def test_a_stopped_worker_lets_its_job_save_first(cluster, tmp_path):
 
     wait_for(lambda: leaver not in training.status["workers"], "the job to move")
     assert training.status.get("restarts", 0) == 0
-    assert f"trains from step {checkpoint_steps(training.output)[0]} " in history(training.output)
+    assert f"resumed at step {checkpoint_steps(training.output)[0]} " in history(training.output)
     training.await_ranks(2)
     training.assert_ends_as_if_undisturbed()
 
@@ -220,7 +220,7 @@ def test_a_crash_in_the_middle_of_a_save(cluster, sandbox, tmp_path):
     assert "rank 1" in training.await_restart()
 
     assert injector.struck("fsync")
-    assert "attempt 3 trains from step 200 " in history(training.output)
+    assert "training restarted (restart 1) at step 200 " in history(training.output)
     training.assert_ends_as_if_undisturbed()
 
 
@@ -238,7 +238,7 @@ def test_an_elastic_job_goes_from_four_ranks_to_three_and_back(cluster, tmp_path
     training.await_ranks(4)
 
     assert training.status["restarts"] == 1
-    assert "saving a checkpoint to stop at: growing to 4 ranks" in history(training.output)
+    assert "saving a checkpoint before stopping: growing to 4 ranks" in history(training.output)
     ended = training.finish()
     calm = with_steps(job, len(ended.steps)) | {"resources": {"ranks": 1}}
     straight = cluster.output(cluster.submit(calm, "--wait"))

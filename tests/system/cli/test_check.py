@@ -62,7 +62,8 @@ def test_summary_and_json_describe_the_plan_of_a_run(run, tmp_path):
     for variable in checked["plan"]["variables"]:
         assert variable["reason"]
         assert_mentions(text, variable["name"], variable["reason"])
-    assert_mentions(text.lower(), "[12, 10]", "weights", "gradients", "slots", "activations")
+    parts = ["weights", "gradients", "optimizer state", "activations"]
+    assert_mentions(text.lower(), "[12, 10]", *parts)
 
 
 def test_printed_spec_has_the_defaults_and_is_the_same_job(run):

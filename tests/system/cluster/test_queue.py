@@ -9,7 +9,7 @@ from recovery import Training, history, sturdy_job
 
 
 def assert_no_step_was_repeated(output):
-    events = re.findall(r"checkpoint of step (\d+)|trains from step (\d+)", history(output))
+    events = re.findall(r"checkpoint of step (\d+)| at step (\d+) of ", history(output))
     starts = [int(start) for _, start in events if start]
     for log in output.directory.glob("attempts/*/rank-0.log"):
         assert "finished" in log.read_text(), log
@@ -39,7 +39,7 @@ def test_of_two_large_jobs_one_gets_all_its_slots_and_small_ones_do_not_starve_t
     first = cluster.submit(endless_job(tmp_path), "--ranks", 2)
     cluster.wait_for_step(first)
     second = cluster.submit(line_job(tmp_path, 5), "--ranks", 3)
-    cluster.wait_for_reason(second, "first in line: it needs 3 slots, and can have only 1")
+    cluster.wait_for_reason(second, "first in line: the job needs 3 slots, but only 1 is free")
     wait_for(
         lambda: sum(w.get("free_slots", 0) for w in cluster.listed_workers().values()) == 1,
         "the slot that it cannot use to be free",

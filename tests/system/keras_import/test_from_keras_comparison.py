@@ -102,9 +102,9 @@ def added_loss(x):
 @pytest.mark.parametrize(
     ("function", "shape", "words"),
     [
-        (shifted, FLAT, 'in evaluation, on made-up rows (x [7, 4]), its output "out" differs'),
-        (doubled_in_training, FLAT, "in training, on made-up rows (x [8, 4])"),
-        (doubled_if_long, IDS, "in training, on made-up rows (x [8, 12])"),
+        (shifted, FLAT, 'in evaluation, on synthetic data (x [7, 4]), its output "out" differs'),
+        (doubled_in_training, FLAT, "in training, on synthetic data (x [8, 4])"),
+        (doubled_if_long, IDS, "in training, on synthetic data (x [8, 12])"),
         (other_mask, IDS, 'its output "out" differs'),
         (bias_left_out, FLAT, 'its output "out" differs'),
         (added_loss, FLAT, "its outputs or loss differ"),
@@ -114,7 +114,7 @@ def added_loss(x):
     ids=lambda value: getattr(value, "__name__", ""),
 )
 def test_a_difference_that_no_option_shows_is_refused(function, shape, words):
-    assert_mentions(refusal(model_of(function, shape)), "made-up rows", words)
+    assert_mentions(refusal(model_of(function, shape)), "synthetic data", words)
 
 
 def test_a_metric_that_differs_is_named():

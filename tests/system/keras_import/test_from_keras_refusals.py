@@ -189,7 +189,7 @@ def test_an_argument_of_compile_is_refused(compiling, words):
 
 def test_a_metric_in_which_keras_counts_masked_steps_is_refused():
     model = model_of(masked, metrics=[metrics.RootMeanSquaredError()])
-    assert_mentions(refusal(model), "Keras counts the masked steps", "move it from compile")
+    assert_mentions(refusal(model), "Keras includes masked steps", "move it from compile")
 
 
 def test_one_error_lists_all_refusals():

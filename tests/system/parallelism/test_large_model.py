@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import gradmesh
-from bench.encoders import encoder, encoder_job, made_up_rows
+from bench.encoders import encoder, encoder_job, synthetic_rows
 from harness import GRADMESH
 
 MODEL = "XLM-RoBERTa large"
@@ -32,7 +32,7 @@ def test_xlm_roberta_large_is_planned_onto_eight_devices_of_8_gb(sandbox, tmp_pa
     with torch.device("meta"):
         module = encoder(MODEL)
     weights = write_hollow_weights(tmp_path / "model.safetensors", module.state_dict())
-    rows = made_up_rows(MODEL, count=256, length=512)
+    rows = synthetic_rows(MODEL, count=256, length=512)
     job = encoder_job(module.to_empty(device="cpu"), rows, batch_size=256, weights=weights).replace(
         train={"precision": "mixed_bfloat16"}, resources={"device": "cuda", "device_memory": LIMIT}
     )

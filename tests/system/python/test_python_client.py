@@ -129,7 +129,7 @@ def test_refusals_have_their_own_exceptions_and_never_show_the_token(cluster):
     cluster.secure().start(workers=0, options=["--queue-limit", 1, "--upload-limit", 1_500_000])
     ca = cluster.secrets / "admin/ca.pem"
     for settings, kind, message in [
-        ({}, gradmesh.ClusterError, "if it uses TLS, give its CA"),
+        ({}, gradmesh.ClusterError, "if it uses TLS, pass its ca.pem"),
         ({"ca": ca}, gradmesh.AccessError, "needs a token; .*GRADMESH_TOKEN"),
         ({"ca": ca, "token": "sesame"}, gradmesh.AccessError, "refuses the token"),
     ]:
@@ -478,7 +478,7 @@ def test_a_download_that_breaks_off_leaves_nothing(tmp_path):
 
     with pytest.raises(gradmesh.ClusterError, match="gone"):
         download_folder({"model.safetensors": broken}, tmp_path / "models/a")
-    with pytest.raises(gradmesh.ClusterError, match="no name of a file"):
+    with pytest.raises(gradmesh.ClusterError, match="not a plain file name"):
         download_folder({"../b": broken}, tmp_path / "models/a")
 
     assert list((tmp_path / "models").iterdir()) == []

@@ -79,7 +79,10 @@ def history(output):
 def assert_attempts_start_from_the_newest_commit(output):
     """Returns the steps that they have started from."""
     newest, starts = 0, []
-    events = r"committed the checkpoint of step (\d+)|attempt (\d+) trains from step (\d+)"
+    events = (
+        r"committed the checkpoint of step (\d+)"
+        r"|running: training (?=.*attempts/(\d+)).*? at step (\d+) of "
+    )
     for committed, attempt, start in re.findall(events, history(output)):
         if committed:
             newest = int(committed)

@@ -186,7 +186,9 @@ def test_attachments_hold_no_local_path(tmp_path):
 @pytest.mark.parametrize("part", ["", "encoder.", "word_"], ids=["all", "layers", "table"])
 def test_a_body_with_other_names_is_refused(tmp_path, part):
     path = saved(bert(), tmp_path / "old.safetensors", lambda key: key.replace(part, "my_", 1))
-    with pytest.raises(gradmesh.ExportError, match=r"body of the module.*no variable takes.*my_"):
+    with pytest.raises(
+        gradmesh.ExportError, match=r"backbone of the module.*no variable takes.*my_"
+    ):
         gradmesh.export_torch(bert(), IDS, path)
 
 
