@@ -23,8 +23,9 @@ add_custom_target(build_info
 set_source_files_properties(build_info.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 gradmesh_library(process
-  SOURCES system/process/cgroup.cc system/process/host.cc system/process/process.cc system/process/program.cc
-          system/process/scratch_directory.cc system/process/stop_signals.cc build_info.cc
+  SOURCES system/process/cgroup.cc system/process/host.cc system/process/process.cc
+          system/process/program.cc system/process/scratch_directory.cc
+          system/process/stop_signals.cc build_info.cc
   DEPENDS gradmesh::storage absl::log_globals absl::log_initialize CLI11::CLI11)
 
 gradmesh_library(endpoint SOURCES system/rpc/endpoint.cc DEPENDS gradmesh::storage re2::re2)
@@ -54,47 +55,47 @@ file(CONFIGURE OUTPUT compiler/ops/operators.inc
 gradmesh_library(compiler
   SOURCES compiler/cost/activation_memory.cc
           compiler/cost/estimate.cc
-          compiler/passes/lowering.cc
-          compiler/passes/mixed_precision.cc
-          compiler/passes/rearrange.cc
-          compiler/passes/tensor_parallel.cc
-          compiler/mesh/axes.cc
-          compiler/mesh/layout.cc
-          compiler/optimizer/learning_rate.cc
-          compiler/optimizer/settings.cc
-          compiler/ir/analysis.cc
           compiler/frontend/apply.cc
           compiler/frontend/build.cc
+          compiler/frontend/class_weights.cc
           compiler/frontend/conditions.cc
           compiler/frontend/data_checks.cc
           compiler/frontend/exported.cc
-          compiler/ir/graph_builder.cc
-          compiler/frontend/keyed_axes.cc
-          compiler/layers/layer_list.cc
-          compiler/layers/activations.cc
-          compiler/layers/attention.cc
-          compiler/layers/core.cc
-          compiler/layers/initializers.cc
-          compiler/layers/layer_call.cc
-          compiler/layers/merge.cc
-          compiler/layers/normalization.cc
-          compiler/layers/recurrent.cc
-          compiler/layers/sliding.cc
-          compiler/layers/spatial.cc
-          compiler/frontend/class_weights.cc
           compiler/frontend/ignored_labels.cc
+          compiler/frontend/keyed_axes.cc
           compiler/frontend/logits.cc
           compiler/frontend/loss_metrics.cc
           compiler/frontend/loss_targets.cc
           compiler/frontend/loss_weights.cc
           compiler/frontend/objective.cc
-          compiler/layers/padding.cc
-          compiler/ops/registry.cc
+          compiler/frontend/weight_checks.cc
+          compiler/ir/analysis.cc
+          compiler/ir/graph_builder.cc
           compiler/ir/shape.cc
           compiler/ir/sizes.cc
           compiler/ir/variable_patterns.cc
           compiler/ir/verify.cc
-          compiler/frontend/weight_checks.cc
+          compiler/layers/activations.cc
+          compiler/layers/attention.cc
+          compiler/layers/core.cc
+          compiler/layers/initializers.cc
+          compiler/layers/layer_call.cc
+          compiler/layers/layer_list.cc
+          compiler/layers/merge.cc
+          compiler/layers/normalization.cc
+          compiler/layers/padding.cc
+          compiler/layers/recurrent.cc
+          compiler/layers/sliding.cc
+          compiler/layers/spatial.cc
+          compiler/mesh/axes.cc
+          compiler/mesh/layout.cc
+          compiler/ops/registry.cc
+          compiler/optimizer/learning_rate.cc
+          compiler/optimizer/settings.cc
+          compiler/passes/lowering.cc
+          compiler/passes/mixed_precision.cc
+          compiler/passes/rearrange.cc
+          compiler/passes/tensor_parallel.cc
   DEPENDS gradmesh::job absl::flat_hash_map absl::flat_hash_set)
 target_include_directories(gradmesh_compiler PRIVATE ${PROJECT_BINARY_DIR})
 

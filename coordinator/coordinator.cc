@@ -55,13 +55,13 @@ v1::ClusterInfo Coordinator::InfoFor(const v1::Account& caller) const {
 absl::Duration Coordinator::Tick(absl::Duration timeout) {
   const absl::Duration advancing = engine_.Tick(timeout);
   const absl::Time start = absl::Now();
-  gateway_.SendOrders();
+  gateway_.SendAssignments();
   return advancing + (absl::Now() - start);
 }
 
 void Coordinator::Stop() {
   engine_.Stop();
-  gateway_.SendOrders();
+  gateway_.SendAssignments();
 }
 
 Coordinator::Coordinator(FileSystem& files, Options options, std::string storage_token,

@@ -67,7 +67,7 @@ class Worker {
       if (std::exchange(is_reporting_, true)) return;
       *call->request.mutable_worker() = info_;
       call->request.set_sequence(++reports_);
-      for (const v1::Assignment& assignment : orders_.assignments()) {
+      for (const v1::Assignment& assignment : assigned_.assignments()) {
         Describe(assignment, *call->request.add_attempts());
       }
     }
@@ -82,20 +82,20 @@ class Worker {
                            });
   }
 
-  void AwaitOrders(uint64_t known_revision) {
-    const auto call = std::make_shared<Call<v1::AwaitOrdersRequest, v1::Orders>>();
+  void AwaitAssignments(uint64_t known_revision) {
+    const auto call = std::make_shared<Call<v1::AwaitAssignmentsRequest, v1::AssignmentSet>>();
     call->request.set_worker_id(info_.id());
     call->request.set_known_revision(known_revision);
     call->context.set_wait_for_ready(true);
-    stub_->async()->AwaitOrders(&call->context, &call->request, &call->response,
-                                [this, call, known_revision](const grpc::Status& status) {
-                                  if (!status.ok()) return;
-                                  if (call->response.revision() != known_revision) {
-                                    const absl::MutexLock lock(mutex_);
-                                    orders_ = call->response;
-                                  }
-                                  AwaitOrders(call->response.revision());
-                                });
+    stub_->async()->AwaitAssignments(&call->context, &call->request, &call->response,
+                                     [this, call, known_revision](const grpc::Status& status) {
+                                       if (!status.ok()) return;
+                                       if (call->response.revision() != known_revision) {
+                                         const absl::MutexLock lock(mutex_);
+                                         assigned_ = call->response;
+                                       }
+                                       AwaitAssignments(call->response.revision());
+                                     });
   }
 
  private:
@@ -136,7 +136,7 @@ class Worker {
   const std::unique_ptr<v1::Cluster::Stub> stub_;
   v1::WorkerInfo info_;
   absl::Mutex mutex_;
-  v1::Orders orders_ ABSL_GUARDED_BY(mutex_);
+  v1::AssignmentSet assigned_ ABSL_GUARDED_BY(mutex_);
   std::map<std::pair<int64_t, int>, Steps> steps_ ABSL_GUARDED_BY(mutex_);
   int64_t reports_ ABSL_GUARDED_BY(mutex_) = 0;
   bool is_reporting_ ABSL_GUARDED_BY(mutex_) = false;
@@ -151,7 +151,7 @@ absl::Status Run(const EndpointFlags& flags, const std::string& folder, int coun
                       ReadFile(LocalFileSystem(), JoinPath(folder, job_files::kStorageToken), 100));
   std::deque<Worker> workers;
   for (int number = 0; number < count; ++number) {
-    workers.emplace_back(endpoint, storage, number).AwaitOrders(0);
+    workers.emplace_back(endpoint, storage, number).AwaitAssignments(0);
     absl::SleepFor(absl::Milliseconds(3));
   }
   for (absl::Time due = absl::Now();;) {

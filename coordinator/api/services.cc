@@ -255,9 +255,9 @@ class ClientService final : public v1::Coordinator::Service {
 };
 
 // A worker nearly always has this call open, so its end is the first sign of that worker's death.
-class OrdersCall final : public grpc::ServerUnaryReactor {
+class AssignmentsCall final : public grpc::ServerUnaryReactor {
  public:
-  explicit OrdersCall(std::function<void()> on_hang_up) : on_hang_up_(std::move(on_hang_up)) {}
+  explicit AssignmentsCall(std::function<void()> on_hang_up) : on_hang_up_(std::move(on_hang_up)) {}
 
   void OnCancel() override { on_hang_up_(); }
   void OnDone() override { delete this; }
@@ -290,18 +290,18 @@ class ClusterService final : public v1::Cluster::CallbackService {
     return call;
   }
 
-  grpc::ServerUnaryReactor* AwaitOrders(grpc::CallbackServerContext* context,
-                                        const v1::AwaitOrdersRequest* request,
-                                        v1::Orders* response) override {
+  grpc::ServerUnaryReactor* AwaitAssignments(grpc::CallbackServerContext* context,
+                                             const v1::AwaitAssignmentsRequest* request,
+                                             v1::AssignmentSet* response) override {
     if (const auto caller = CallerOf(*context, accounts_, Role::kWorker); !caller.ok()) {
       return Refuse(*context, caller.status());
     }
-    auto* const call = new OrdersCall([this, id = request->worker_id()] {
+    auto* const call = new AssignmentsCall([this, id = request->worker_id()] {
       calls_.Add(0, [this, id] { gateway_.NoteHangUp(id); });
     });
     calls_.Add(0, [this, call, request = *request, response] {
-      gateway_.AwaitOrders(request, [call, response](v1::Orders orders) {
-        *response = std::move(orders);
+      gateway_.AwaitAssignments(request, [call, response](v1::AssignmentSet assigned) {
+        *response = std::move(assigned);
         call->Finish(grpc::Status::OK);
       });
     });

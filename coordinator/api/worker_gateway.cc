@@ -8,7 +8,7 @@
 namespace gradmesh::coordinator {
 namespace {
 
-constexpr absl::Duration kLongestWaitForOrders = absl::Seconds(5);
+constexpr absl::Duration kLongestWaitForAssignments = absl::Seconds(5);
 
 }  // namespace
 
@@ -32,10 +32,10 @@ void WorkerGateway::NoteHangUp(const std::string& worker_id) {
   engine_.Update([&](StateMachine& machine) { machine.NoteHangUp(worker_id); });
 }
 
-void WorkerGateway::AwaitOrders(const v1::AwaitOrdersRequest& request,
-                                std::function<void(v1::Orders)> answer) {
+void WorkerGateway::AwaitAssignments(const v1::AwaitAssignmentsRequest& request,
+                                     std::function<void(v1::AssignmentSet)> answer) {
   const std::string& id = request.worker_id();
-  Waiter waiter = {request.known_revision(), absl::Now() + kLongestWaitForOrders,
+  Waiter waiter = {request.known_revision(), absl::Now() + kLongestWaitForAssignments,
                    std::move(answer)};
   const absl::MutexLock lock(mutex_);
   auto earlier = waiters_.extract(id);
@@ -47,7 +47,7 @@ void WorkerGateway::AwaitOrders(const v1::AwaitOrdersRequest& request,
   if (!is_answered) waiters_[id] = std::move(waiter);
 }
 
-void WorkerGateway::SendOrders() {
+void WorkerGateway::SendAssignments() {
   const absl::MutexLock lock(mutex_);
   std::map<std::string, Waiter>& waiters = waiters_;
   const absl::Time due = engine_.is_stopping() ? absl::InfiniteFuture() : absl::Now();
@@ -78,12 +78,12 @@ bool WorkerGateway::Answer(const StateMachine& machine, const std::string& worke
   const bool is_new = assignments.AreStored(worker_id) &&
                       assignments.RevisionFor(worker_id) != waiter.known_revision;
   if (!is_new && !must) return false;
-  SharedOrders orders;
-  orders.orders.set_revision(waiter.known_revision);
-  if (is_new) orders = assignments.OrdersFor(worker_id);
+  SharedAssignments shared;
+  shared.assigned.set_revision(waiter.known_revision);
+  if (is_new) shared = assignments.AssignedTo(worker_id);
   senders_.Add(static_cast<int64_t>(absl::HashOf(worker_id)),
-               [answer = std::move(waiter.answer), orders = std::move(orders)]() mutable {
-                 answer(std::move(orders).Build());
+               [answer = std::move(waiter.answer), shared = std::move(shared)]() mutable {
+                 answer(std::move(shared).Build());
                });
   return true;
 }

@@ -27,15 +27,17 @@ class WorkerGateway {
   // Calls `answer` once, from any thread: with assignments of another revision, or after some
   // seconds with only the known revision. No thread waits meanwhile, since there may be thousands
   // of workers.
-  void AwaitOrders(const v1::AwaitOrdersRequest& request, std::function<void(v1::Orders)> answer);
-  // Answers the calls of AwaitOrders that can be answered. Call it after each tick of the Engine.
-  void SendOrders();
+  void AwaitAssignments(const v1::AwaitAssignmentsRequest& request,
+                        std::function<void(v1::AssignmentSet)> answer);
+  // Answers the calls of AwaitAssignments that can be answered. Call it after each tick of the
+  // Engine.
+  void SendAssignments();
 
  private:
   struct Waiter {
     uint64_t known_revision;
     absl::Time deadline;
-    std::function<void(v1::Orders)> answer;
+    std::function<void(v1::AssignmentSet)> answer;
   };
 
   absl::Status CheckWorker(const v1::WorkerInfo& worker) const;

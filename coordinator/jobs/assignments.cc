@@ -37,13 +37,13 @@ v1::AttemptId LatestAttempt(const v1::JobRecord& record) {
   return attempt;
 }
 
-v1::Orders SharedOrders::Build() && {
-  for (int i = 0; i < orders.assignments_size(); ++i) {
-    v1::Task& task = *orders.mutable_assignments(i)->mutable_task();
+v1::AssignmentSet SharedAssignments::Build() && {
+  for (int i = 0; i < assigned.assignments_size(); ++i) {
+    v1::Task& task = *assigned.mutable_assignments(i)->mutable_task();
     task.MergeFrom(*tasks[i].task);
     if (task.has_train()) *task.mutable_train()->mutable_program() = *tasks[i].program;
   }
-  return std::move(orders);
+  return std::move(assigned);
 }
 
 void Assignments::Add(const v1::JobRecord& record, bool adopted) {
@@ -97,12 +97,12 @@ uint64_t Assignments::RevisionFor(const std::string& worker_id) const {
   return revision;
 }
 
-SharedOrders Assignments::OrdersFor(const std::string& worker_id) const {
-  SharedOrders shared;
-  shared.orders.set_revision(RevisionFor(worker_id));
+SharedAssignments Assignments::AssignedTo(const std::string& worker_id) const {
+  SharedAssignments shared;
+  shared.assigned.set_revision(RevisionFor(worker_id));
   for (const int64_t id : JobsOn(worker_id)) {
     const Attempt& attempt = attempts_.at(id);
-    v1::Assignment& assignment = *shared.orders.add_assignments() =
+    v1::Assignment& assignment = *shared.assigned.add_assignments() =
         AssignmentFor(attempt, worker_id);
     if (attempt.task->has_prepare()) {
       ListDataInUse(attempt.record->cache_directory(),
@@ -137,7 +137,7 @@ v1::Assignment Assignments::AssignmentFor(const Attempt& attempt, const std::str
   }
   if (workers[0].id() == worker_id) {
     for (const v1::WorkerInfo& worker : workers) {
-      auto& place = *assignment.add_seats();
+      auto& place = *assignment.add_rank_addresses();
       place.set_lease_address(worker.lease_address());
       if (spans_hosts) place.set_address(first_on[worker.host()]->address());
     }

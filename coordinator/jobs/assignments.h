@@ -14,17 +14,17 @@ namespace gradmesh::coordinator {
 
 v1::AttemptId LatestAttempt(const v1::JobRecord& record);
 
-// A worker's v1::Orders, with the tasks and Programs still shared rather than copied in.
-struct SharedOrders {
+// A worker's v1::AssignmentSet, with the tasks and Programs still shared rather than copied in.
+struct SharedAssignments {
   struct Task {
     std::shared_ptr<const v1::Task> task;
     std::shared_ptr<const v1::Program> program;
   };
 
   // Returns the whole message. This copies the Programs, so hold no lock.
-  v1::Orders Build() &&;
+  v1::AssignmentSet Build() &&;
 
-  v1::Orders orders;
+  v1::AssignmentSet assigned;
   std::vector<Task> tasks;  // One for each assignment.
 };
 
@@ -53,7 +53,7 @@ class Assignments {
   bool AreStored(const std::string& worker_id) const;
   // The revision changes whenever the worker's assignments do, and survives a restart.
   uint64_t RevisionFor(const std::string& worker_id) const;
-  SharedOrders OrdersFor(const std::string& worker_id) const;
+  SharedAssignments AssignedTo(const std::string& worker_id) const;
   // Frees what AreStored no longer needs. Call it after each save.
   void ForgetStoredChanges();
 

@@ -70,7 +70,7 @@ class BusyCluster {
       const coordinator::Assignments& assignments = machine_.assignments();
       const std::string& id = worker->info().id();
       if (assignments.AreStored(id) && assignments.RevisionFor(id) != worker->revision()) {
-        worker->Obey(assignments.OrdersFor(id).Build());
+        worker->Obey(assignments.AssignedTo(id).Build());
       }
     }
     while (!unanswered_.empty()) AdvanceWhileDue();

@@ -48,14 +48,14 @@ SimulatedWorker::~SimulatedWorker() {
   for (const auto& [key, attempt] : attempts_) world_.gangs[key].is_broken |= attempt.has_started;
 }
 
-void SimulatedWorker::Obey(const v1::Orders& orders) {
-  revision_ = orders.revision();
+void SimulatedWorker::Obey(const v1::AssignmentSet& assigned) {
+  revision_ = assigned.revision();
   for (auto& [key, attempt] : attempts_) {
-    attempt.is_retired |= std::ranges::none_of(orders.assignments(), [&](const auto& ordered) {
+    attempt.is_retired |= std::ranges::none_of(assigned.assignments(), [&](const auto& ordered) {
       return KeyOf(ordered.task().attempt()) == key;
     });
   }
-  for (const v1::Assignment& ordered : orders.assignments()) {
+  for (const v1::Assignment& ordered : assigned.assignments()) {
     Attempt& attempt = attempts_
                            .try_emplace(KeyOf(ordered.task().attempt()),
                                         Attempt{ordered, worker::Spool(ordered.task())})

@@ -59,7 +59,7 @@ class SimulatedWorker {
   uint64_t revision() const { return revision_; }
   bool is_idle() const { return attempts_.empty(); }
 
-  void Obey(const v1::Orders& orders);
+  void Obey(const v1::AssignmentSet& assigned);
   void Acknowledge(const v1::ReportReceipt& receipt);
   void Tick();
   v1::WorkerReport Report();

@@ -195,10 +195,10 @@ class Simulation {
     const coordinator::Assignments& assignments = machine_->assignments();
     const std::string& id = worker.info().id();
     if (!assignments.AreStored(id) || assignments.RevisionFor(id) == worker.revision()) return;
-    const v1::Orders orders = assignments.OrdersFor(id).Build();
+    const v1::AssignmentSet assigned = assignments.AssignedTo(id).Build();
     std::map<Key, bool> sent;
     std::map<Key, bool> stored;
-    for (const v1::Assignment& assignment : orders.assignments()) {
+    for (const v1::Assignment& assignment : assigned.assignments()) {
       sent[KeyOf(assignment.task().attempt())] = assignment.guidance().stop();
     }
     for (const auto& [job, record] : database_) {
@@ -206,7 +206,7 @@ class Simulation {
       stored[{job, record.attempts()}] = !record.attempt().stop_reason().empty();
     }
     EXPECT_EQ(sent, stored) << "a worker hears of a change before the database";
-    worker.Obey(orders);
+    worker.Obey(assigned);
   }
 
   void Hear(const v1::WorkerReport& report, const std::weak_ptr<SimulatedWorker>& sender) {

@@ -68,7 +68,7 @@ void Attempt::Terminate(absl::Time now) {
 }
 
 std::optional<Command> Attempt::TakeLaunchCommand(const Launcher& launcher, absl::Time now) {
-  if (has_launched_ || (assignment_.seats().empty() && !assignment_.has_daemon())) {
+  if (has_launched_ || (assignment_.rank_addresses().empty() && !assignment_.has_daemon())) {
     return std::nullopt;
   }
   const std::optional<absl::Status> reached =

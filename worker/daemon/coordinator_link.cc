@@ -54,7 +54,7 @@ CoordinatorLink::CoordinatorLink(const Endpoint& endpoint, std::optional<Interfa
       channel_(Connect(endpoint)),
       stub_(v1::Cluster::NewStub(channel_)),
       reporter_([this](const std::stop_token& stop) { ReportLoop(stop); }),
-      fetcher_([this](const std::stop_token& stop) { OrdersLoop(stop); }) {}
+      fetcher_([this](const std::stop_token& stop) { AssignmentsLoop(stop); }) {}
 
 CoordinatorLink::~CoordinatorLink() {
   reporter_ = {};
@@ -111,18 +111,18 @@ void CoordinatorLink::ReportLoop(const std::stop_token& stop) {
   }
 }
 
-void CoordinatorLink::OrdersLoop(const std::stop_token& stop) {
-  v1::AwaitOrdersRequest request;
+void CoordinatorLink::AssignmentsLoop(const std::stop_token& stop) {
+  v1::AwaitAssignmentsRequest request;
   request.set_worker_id(supervisor_.info().id());
   while (!stop.stop_requested()) {
-    v1::Orders orders;
+    v1::AssignmentSet assigned;
     const grpc::Status status = CallUntilStopped(stop, [&](grpc::ClientContext* context) {
       context->set_wait_for_ready(true);
-      return stub_->AwaitOrders(context, request, &orders);
+      return stub_->AwaitAssignments(context, request, &assigned);
     });
-    if (!status.ok() || orders.revision() == request.known_revision()) continue;
-    supervisor_.ApplyOrders(orders);
-    request.set_known_revision(orders.revision());
+    if (!status.ok() || assigned.revision() == request.known_revision()) continue;
+    supervisor_.ApplyAssignments(assigned);
+    request.set_known_revision(assigned.revision());
   }
 }
 

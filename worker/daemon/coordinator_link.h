@@ -15,7 +15,7 @@
 namespace gradmesh::worker {
 
 // A worker's connection to the coordinator. One thread sends the Supervisor's reports, which are
-// also the heartbeat, and another long-polls for orders. Both retry while the coordinator is
+// also the heartbeat, and another long-polls for assignments. Both retry while the coordinator is
 // unreachable, and the ranks keep training meanwhile. The public methods are thread-safe.
 class CoordinatorLink {
  public:
@@ -37,7 +37,7 @@ class CoordinatorLink {
  private:
   v1::WorkerReport NextReport(absl::Duration timeout);
   void ReportLoop(const std::stop_token& stop);
-  void OrdersLoop(const std::stop_token& stop);
+  void AssignmentsLoop(const std::stop_token& stop);
 
   const std::string address_;
   const std::optional<Interface> interface_;

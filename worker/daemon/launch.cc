@@ -103,10 +103,10 @@ std::string Launcher::Daemon() const {
 
 Command Launcher::CommandFor(const v1::Assignment& assignment, const std::string& interface) const {
   const v1::Task& task = assignment.task();
-  const v1::Assignment::Seat& own = assignment.seats(0);
+  const v1::Assignment::RankAddress& own = assignment.rank_addresses(0);
   const auto add_rank = [&](Command& command, const std::string& program, int rank) {
-    Add(command, {program, "run", "--worker", assignment.seats(rank).lease_address(), "--job",
-                  absl::StrCat(task.attempt().job()), "--attempt",
+    Add(command, {program, "run", "--worker", assignment.rank_addresses(rank).lease_address(),
+                  "--job", absl::StrCat(task.attempt().job()), "--attempt",
                   absl::StrCat(task.attempt().number()), "--rank", absl::StrCat(rank)});
   };
   if (task.has_prepare()) {
@@ -138,11 +138,11 @@ Command Launcher::CommandFor(const v1::Assignment& assignment, const std::string
         {"--prtemca", "prte_if_include", interface, "--prtemca", "rml_base_radix", "4096"});
   }
   const std::filesystem::path program = assignment.gpus().empty() ? rank_program : gpu_rank_program;
-  for (int rank = 0; rank < assignment.seats_size(); ++rank) {
+  for (int rank = 0; rank < assignment.rank_addresses_size(); ++rank) {
     if (rank > 0) Add(command, {":"});
     Add(command, {"-n", "1"});
     // Hosts are given by address, so that no host name has to resolve.
-    const std::string& address = assignment.seats(rank).address();
+    const std::string& address = assignment.rank_addresses(rank).address();
     if (spans_hosts) Add(command, {"--host", address, "--wdir", "/"});
     add_rank(command, address == own.address() ? program : program.filename(), rank);
   }

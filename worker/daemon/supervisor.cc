@@ -10,7 +10,7 @@
 namespace gradmesh::worker {
 namespace {
 
-constexpr absl::Duration kOrdersTimeout = absl::Seconds(20);
+constexpr absl::Duration kAssignmentsTimeout = absl::Seconds(20);
 constexpr absl::Duration kMaxClockStep = absl::Milliseconds(200);
 
 }  // namespace
@@ -61,11 +61,11 @@ void Supervisor::SetInterface(const Interface& interface) {
   interface_ = interface;
 }
 
-void Supervisor::ApplyOrders(const v1::Orders& orders) {
+void Supervisor::ApplyAssignments(const v1::AssignmentSet& assigned) {
   const absl::MutexLock lock(mutex_);
   if (leaving_) return;
   std::set<Key> ordered;
-  for (const v1::Assignment& assignment : orders.assignments()) {
+  for (const v1::Assignment& assignment : assigned.assignments()) {
     const Key key = KeyOf(assignment.task().attempt());
     ordered.insert(key);
     attempts_.try_emplace(key, assignment, interface_).first->second.Update(assignment);
@@ -111,7 +111,7 @@ absl::StatusOr<v1::WorkerMessage> Supervisor::Attach(const v1::RankMessage::Hell
   const auto is_decided = [&]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
     return leaving_ || Find(hello.attempt()) != nullptr;
   };
-  mutex_.AwaitWithTimeout(absl::Condition(&is_decided), kOrdersTimeout);
+  mutex_.AwaitWithTimeout(absl::Condition(&is_decided), kAssignmentsTimeout);
   Attempt* attempt = Find(hello.attempt());
   if (attempt == nullptr)
     return absl::NotFoundError("the coordinator has not assigned that attempt to this worker");

@@ -12,9 +12,9 @@
 
 namespace gradmesh::worker {
 
-// Makes the processes on this worker match the coordinator's orders, and reports on them. Orders
-// list every attempt that should run here, so any other attempt is terminated. The CoordinatorLink
-// and the LeaseService both call into this class, which is thread-safe.
+// Makes the processes on this worker match the coordinator's assignments, and reports on them.
+// AssignmentSet list every attempt that should run here, so any other attempt is terminated. The
+// CoordinatorLink and the LeaseService both call into this class, which is thread-safe.
 class Supervisor {
  public:
   Supervisor(v1::WorkerInfo info, const Gpus& gpus, Launcher launcher)
@@ -28,7 +28,7 @@ class Supervisor {
   bool Supervise(bool is_disconnected);
   // Asks the coordinator to have this worker's attempts save a checkpoint and stop.
   void Drain();
-  // Terminates all attempts, and ignores further orders.
+  // Terminates all attempts, and ignores further assignments.
   void Leave();
 
   void SetMetricsAddress(const std::string& address);
@@ -37,13 +37,13 @@ class Supervisor {
 
   // The CoordinatorLink calls the next four methods.
   void SetInterface(const Interface& interface);
-  void ApplyOrders(const v1::Orders& orders);
+  void ApplyAssignments(const v1::AssignmentSet& assigned);
   // Returns a report as soon as something has changed, and at the latest after the timeout.
   v1::WorkerReport AwaitReport(absl::Duration timeout);
   void Acknowledge(const v1::ReportReceipt& receipt);
 
   // The LeaseService calls the remaining methods. A remote mpirun can start a rank before this
-  // worker has its orders, so Attach waits for them.
+  // worker has its assignments, so Attach waits for them.
   absl::StatusOr<v1::WorkerMessage> Attach(const v1::RankMessage::Hello& hello);
   v1::Guidance Receive(const v1::RankMessage::Hello& hello, const v1::RankMessage& message);
   void Detach(const v1::RankMessage::Hello& hello);

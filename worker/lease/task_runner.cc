@@ -57,8 +57,8 @@ absl::Status RunLeasedTask(const TaskFlags& flags, const TaskHandler& handler) {
   attempt.set_number(flags.attempt);
   GM_ASSIGN_OR_RETURN(lease, Lease::Acquire(flags.worker, attempt, flags.rank));
   SendOutputTo(job_files::RankLog(lease->task().directory(), flags.rank));
-  ABSL_LOG(INFO) << "rank " << flags.rank << " of job " << flags.job << ", attempt "
-                 << flags.attempt << ", is process " << getpid() << " on " << HostName();
+  ABSL_LOG(INFO) << "rank " << flags.rank << " of job " << flags.job << " is process " << getpid()
+                 << " on " << HostName() << ", and logs to attempts/" << flags.attempt;
   outcome.set_rank(flags.rank);
   // After a fault on a GPU, even freeing a tensor throws.
   std::set_terminate([] {

@@ -29,24 +29,24 @@ gradmesh_library(rank
           ops/batch_norm_kernel.cc
           ops/bound_arguments.cc
           ops/deterministic_forms.cc
-          ops/kernel_registry.cc
+          ops/embedding_kernels.cc
           ops/host_lstm.cc
-          ops/utility_kernels.cc
+          ops/kernel_registry.cc
           ops/layer_kernels.cc
           ops/linear_map.cc
           ops/loss_kernels.cc
-          ops/tensor_parallel_kernels.cc
           ops/recurrent_kernel.cc
           ops/spatial_kernels.cc
-          ops/embedding_kernels.cc
+          ops/tensor_parallel_kernels.cc
+          ops/utility_kernels.cc
           ops/widened.cc
+          parameters/box_packer.cc
           parameters/dense_shard.cc
           parameters/embedding_table.cc
           parameters/fsdp_shard.cc
           parameters/gradient_bucket.cc
-          parameters/box_packer.cc
-          parameters/regularization.cc
           parameters/lookup_index.cc
+          parameters/regularization.cc
           parameters/shard.cc
           parameters/zero1_shard.cc
           rank_context.cc

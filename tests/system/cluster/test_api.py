@@ -33,7 +33,7 @@ ROLES = {
             ReadJobFile CancelJob PauseJob ResumeJob CheckpointJob ShareJob DeleteJob
             ListWorkers""",
         ("admin",): "DrainWorker ListAccounts UpdateAccount CreateToken RevokeToken",
-        ("worker",): "Report AwaitOrders",
+        ("worker",): "Report AwaitAssignments",
     }.items()
     for name in names.split()
 }

@@ -82,7 +82,7 @@ def test_a_drained_worker_hands_its_job_on_and_stays_drained(cluster, tmp_path):
     training.await_steps(20)
     (name,) = training.status["workers"]
     logs = cluster.start_cli("logs", training.id, "-f", "--rank", 0)
-    wait_for(lambda: "attempt 2" in logs.stdout, "the log to be followed")
+    wait_for(lambda: "attempts/2" in logs.stdout, "the log to be followed")
 
     assert "runs nothing" in cluster.cli("drain", name).stdout
 

@@ -112,7 +112,7 @@ TEST_F(LateAnswersTest, PausingOrCancellingStopsPlanningAndItsAnswerIsIgnored) {
   ASSERT_THAT(machine_.Remove(1), IsOk());
   machine_.Planned(again[0], CostedPlan());
   Advance();
-  EXPECT_THAT(OrdersFor("a").assignments(), IsEmpty());
+  EXPECT_THAT(AssignedTo("a").assignments(), IsEmpty());
 }
 
 TEST_F(LateAnswersTest, TheCompileOfAnEarlierAttemptIsStoppedAndIgnored) {

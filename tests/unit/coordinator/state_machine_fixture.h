@@ -113,8 +113,8 @@ class StateMachineTest : public testing::Test {
 
   const v1::JobRecord& RecordOf(int64_t id) const { return machine_.jobs().records().at(id); }
   const v1::Job& JobOf(int64_t id) const { return RecordOf(id).job(); }
-  v1::Orders OrdersFor(const std::string& worker) const {
-    return machine_.assignments().OrdersFor(worker).Build();
+  v1::AssignmentSet AssignedTo(const std::string& worker) const {
+    return machine_.assignments().AssignedTo(worker).Build();
   }
 
   absl::Time now_ = absl::FromUnixSeconds(1000);

@@ -5,12 +5,12 @@ namespace {
 
 TEST_F(StateMachineTest, OneWorkerLaunchesAndEachAnswersForItsRanks) {
   StartOnTwoWorkers();
-  const v1::Assignment a = OrdersFor("a").assignments(0);
-  const v1::Assignment b = OrdersFor("b").assignments(0);
+  const v1::Assignment a = AssignedTo("a").assignments(0);
+  const v1::Assignment b = AssignedTo("b").assignments(0);
   EXPECT_THAT(a.ranks(), ElementsAre(0));
   EXPECT_THAT(b.ranks(), ElementsAre(1));
-  EXPECT_EQ(a.seats_size(), 2);
-  EXPECT_THAT(b.seats(), IsEmpty());
+  EXPECT_EQ(a.rank_addresses_size(), 2);
+  EXPECT_THAT(b.rank_addresses(), IsEmpty());
   EXPECT_EQ(JobOf(1).progress().total_steps(), 6);
 }
 
@@ -40,7 +40,7 @@ TEST_F(StateMachineTest, ASilentWorkerIsNamedAndTheOthersAreToldToStop) {
   Hear(Heartbeat("a"));
   EXPECT_THAT(JobOf(1).warnings(),
               testing::Contains(AllOf(HasSubstr(R"(worker "b")"), HasSubstr("lost"))));
-  EXPECT_THAT(OrdersFor("a").assignments(), IsEmpty());
+  EXPECT_THAT(AssignedTo("a").assignments(), IsEmpty());
 }
 
 TEST_F(StateMachineTest, SlotsAreFreeOnlyOnceTheirRanksAreGone) {
@@ -193,7 +193,7 @@ TEST_F(StateMachineTest, ProcessesThatNeverEndHoldUpTheQueueOnlyForAWhile) {
   EXPECT_EQ(JobOf(2).state(), v1::Job::PREPARING);
 }
 
-TEST_F(StateMachineTest, ARestartGivesTheSameOrdersAndAFullTimeout) {
+TEST_F(StateMachineTest, ARestartGivesTheSameAssignmentsAndAFullTimeout) {
   StartOnTwoWorkers();
   StateMachine restarted({.worker_timeout = absl::Minutes(5)});
   restarted.SetTime(now_ + absl::Hours(5));
