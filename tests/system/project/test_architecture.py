@@ -2,6 +2,9 @@
 
 import re
 import subprocess
+from collections import defaultdict
+from graphlib import TopologicalSorter
+from pathlib import PurePath
 
 import pytest
 
@@ -21,6 +24,25 @@ def includes(folder):
 def test_a_folder_includes_only_itself_and_common(folder):
     barred = tuple(f"{other}/" for other in {*FOLDERS, "tests", "bench"} - {folder, "common"})
     assert not [pair for pair in includes(folder) if pair[1].startswith(barred)]
+
+
+@pytest.mark.parametrize(
+    "parent", ["common", "common/compiler", "coordinator", "worker", "worker/rank", "client/cli"]
+)
+def test_the_parts_of_a_folder_include_each_other_in_no_cycle(parent):
+    def part(path):
+        return PurePath(path).relative_to(parent).parts[0].removesuffix(".cc").removesuffix(".h")
+
+    needs = defaultdict(set)
+    for path, name in includes(parent):
+        if name.startswith(f"{parent}/") and part(name) != part(path):
+            needs[part(path)].add(part(name))
+    # The sorter raises an error that lists a cycle.
+    assert len(list(TopologicalSorter(needs).static_order())) > 3
+
+
+def test_inference_needs_no_trainer():
+    assert not [pair for pair in includes("worker/rank/infer") if "rank/train/" in pair[1]]
 
 
 @pytest.mark.parametrize(
