@@ -21,6 +21,6 @@ gradmesh_library(coordinator
   DEPENDS gradmesh::checkpoint gradmesh::decisions gradmesh::security SQLite3::SQLite3)
 
 gradmesh_program(gradmesh-coordinator
-  SOURCES api/services.cc main.cc monitoring/exporter.cc
+  SOURCES grpc_services.cc main.cc monitoring/exporter.cc
   DEPENDS gradmesh::coordinator gradmesh::metrics gradmesh::process gradmesh::rpc
           gradmesh_health gRPC::grpc++_reflection)

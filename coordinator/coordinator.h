@@ -16,7 +16,7 @@ namespace gradmesh::coordinator {
 
 // Builds the parts of the coordinator, loads its jobs from the database, and owns them all.
 //
-//   api/          the RPC handlers, and one class for each kind of request
+//   api/          one class for each kind of request, which grpc_services.cc calls
 //   engine.h      the lock and the clock around the StateMachine, which makes every decision
 //   jobs/         the StateMachine's part for jobs and their attempts
 //   scheduling/   its part for workers, the queue and placement

@@ -13,7 +13,7 @@
 #include "common/system/process/program.h"
 #include "common/system/process/stop_signals.h"
 #include "common/system/rpc/rpc.h"
-#include "coordinator/api/services.h"
+#include "coordinator/grpc_services.h"
 #include "coordinator/monitoring/exporter.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 

@@ -1,5 +1,5 @@
-#ifndef GRADMESH_COORDINATOR_API_SERVICES_H_
-#define GRADMESH_COORDINATOR_API_SERVICES_H_
+#ifndef GRADMESH_COORDINATOR_GRPC_SERVICES_H_
+#define GRADMESH_COORDINATOR_GRPC_SERVICES_H_
 
 #include <memory>
 
@@ -16,4 +16,4 @@ std::unique_ptr<grpc::Service> MakeClusterService(Coordinator& coordinator, Acco
 
 }  // namespace gradmesh::coordinator
 
-#endif  // GRADMESH_COORDINATOR_API_SERVICES_H_
+#endif  // GRADMESH_COORDINATOR_GRPC_SERVICES_H_

@@ -1,4 +1,4 @@
-#include "coordinator/api/services.h"
+#include "coordinator/grpc_services.h"
 
 #include "absl/log/log.h"
 #include "absl/strings/match.h"
