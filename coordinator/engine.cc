@@ -18,7 +18,9 @@ Engine::Engine(const StateMachine::Options& options, FileSystem& files, Store& s
 
 Engine::~Engine() {
   Stop();
-  Flush();
+  // The StateMachine must not advance any more: no heartbeat can arrive, so it would take every
+  // worker for lost, and restart jobs that the next coordinator can adopt.
+  executor_.AwaitIdle();
 }
 
 void Engine::Update(absl::FunctionRef<void(StateMachine&)> event) {

@@ -138,8 +138,9 @@ class ClientService final : public v1::Coordinator::Service {
 
   grpc::Status CancelJob(ServerContext* context, const v1::CancelJobRequest* request,
                          v1::Job* response) override {
-    return Change(*context, request->id(), *response,
-                  [&](StateMachine& state) { return state.Cancel(request->id()); });
+    return Handle<v1::Job>(*context, Role::kUser, *response, [&](const v1::Account& caller) {
+      return coordinator_.control().Cancel(caller, request->id());
+    });
   }
 
   grpc::Status PauseJob(ServerContext* context, const v1::PauseJobRequest* request,

@@ -69,6 +69,8 @@ class StateMachine {
   // Takes a worker's heartbeat. The report is shared, because parts of it are kept or handed on.
   absl::StatusOr<v1::ReportReceipt> Report(const std::shared_ptr<const v1::WorkerReport>& report);
   void NoteHangUp(const std::string& worker_id) { workers_.NoteHangUp(worker_id); }
+  // Adds a line to the coordinator's own log.
+  void Log(std::string text) { jobs_.Log(0, std::move(text)); }
 
   // These take the answers to Effects.
   void Saved(const absl::Status& status);

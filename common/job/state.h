@@ -4,6 +4,7 @@
 #define GRADMESH_COMMON_JOB_STATE_H_
 
 #include <string>
+#include <string_view>
 
 #include "absl/strings/ascii.h"
 #include "gradmesh/v1/coordinator.pb.h"
@@ -19,6 +20,11 @@ inline bool HasEnded(const v1::Job& job) {
 inline std::string StateName(v1::Job::State state) {
   return absl::AsciiStrToLower(v1::Job::State_Name(state));
 }
+
+// A job has this warning while the coordinator's database lacks the latest request about it.
+inline constexpr std::string_view kNotStoredYet =
+    "the request is not stored yet, because the coordinator cannot write to its database. Workers "
+    "act on it only once it is stored, and it is lost if the coordinator restarts before then";
 
 }  // namespace gradmesh
 

@@ -5,12 +5,24 @@
 #include "absl/log/log.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/job/state.h"
 #include "coordinator/auth/permissions.h"
 
 namespace gradmesh::coordinator {
 
 absl::StatusOr<v1::Job> JobControl::Change(const v1::Account& caller, int64_t id,
                                            absl::FunctionRef<absl::Status(StateMachine&)> request) {
+  return ChangeAndStore(caller, id, IfSlow::kKeepWaiting, request);
+}
+
+absl::StatusOr<v1::Job> JobControl::Cancel(const v1::Account& caller, int64_t id) {
+  return ChangeAndStore(caller, id, IfSlow::kAnswerWithWarning,
+                        [&](StateMachine& machine) { return machine.Cancel(id); });
+}
+
+absl::StatusOr<v1::Job> JobControl::ChangeAndStore(
+    const v1::Account& caller, int64_t id, IfSlow if_slow,
+    absl::FunctionRef<absl::Status(StateMachine&)> request) {
   int64_t revision = 0;
   absl::Time waiting_since = absl::Now();
   GM_RETURN_IF_ERROR(engine_.TryUpdate([&](StateMachine& machine) {
@@ -31,11 +43,24 @@ absl::StatusOr<v1::Job> JobControl::Change(const v1::Account& caller, int64_t id
         return is_stored(machine) && !machine.jobs().IsFinalizing(id);
       },
       waiting_since + kStoragePatience);
+  if (if_slow == IfSlow::kKeepWaiting) {
+    constexpr absl::Duration kLongestWait = absl::Seconds(30);
+    engine_.Await(
+        [&](const StateMachine& machine) {
+          return is_stored(machine) || machine.saves().is_failing();
+        },
+        absl::Now() + kLongestWait);
+  }
 
   v1::Job job;
   GM_RETURN_IF_ERROR(engine_.TryUpdate([&](StateMachine& machine) {
     GM_RETURN_IF_ERROR(machine.jobs().Find(id).status());
-    if (!is_stored(machine)) machine.NoteUnstoredRequest(id);
+    if (!is_stored(machine)) {
+      machine.NoteUnstoredRequest(id);
+      if (if_slow == IfSlow::kKeepWaiting || machine.saves().is_failing()) {
+        return absl::UnavailableError(absl::StrCat("job ", id, ": ", kNotStoredYet));
+      }
+    }
     job = machine.Describe(id);
     return absl::OkStatus();
   }));

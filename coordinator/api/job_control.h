@@ -14,15 +14,23 @@ class JobControl {
  public:
   JobControl(Engine& engine, Store& store) : engine_(engine), store_(store) {}
 
-  // Makes one of the StateMachine's requests, such as Cancel, if the caller may change the job.
-  // Returns the job once the change is stored. If the database takes longer than kStoragePatience,
-  // the change holds in memory, and the job that is returned has a warning that says so.
+  // Makes one of the StateMachine's requests, such as Pause, if the caller may change the job.
+  // Returns the job once the change is stored. Returns UNAVAILABLE if the database gives errors or
+  // stays silent for half a minute. The change then holds in memory, and is stored later.
   absl::StatusOr<v1::Job> Change(const v1::Account& caller, int64_t id,
                                  absl::FunctionRef<absl::Status(StateMachine&)> request);
+  // Works like Change, but waits only kStoragePatience for a silent database. The job that it then
+  // returns has the warning kNotStoredYet.
+  absl::StatusOr<v1::Job> Cancel(const v1::Account& caller, int64_t id);
   // Takes effect only once it is stored, so it waits for the database.
   absl::Status Drain(const v1::DrainWorkerRequest& request);
 
  private:
+  enum class IfSlow { kKeepWaiting, kAnswerWithWarning };
+
+  absl::StatusOr<v1::Job> ChangeAndStore(const v1::Account& caller, int64_t id, IfSlow if_slow,
+                                         absl::FunctionRef<absl::Status(StateMachine&)> request);
+
   Engine& engine_;
   Store& store_;
   // Makes the database and the StateMachine see drains in the same order.

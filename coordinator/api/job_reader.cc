@@ -12,7 +12,7 @@ namespace {
 
 // Returns whether the job has ended, and its folder will not change any more.
 bool IsFinal(const JobTable& jobs, const v1::Job& job) {
-  return HasEnded(job) && !jobs.IsFinalizing(job.id());
+  return HasEnded(job) && jobs.ShownState(job) == job.state() && !jobs.IsFinalizing(job.id());
 }
 
 }  // namespace

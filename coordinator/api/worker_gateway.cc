@@ -1,7 +1,7 @@
 #include "coordinator/api/worker_gateway.h"
 
 #include "absl/hash/hash.h"
-#include "absl/log/log.h"
+#include "absl/strings/str_cat.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
 
@@ -19,7 +19,10 @@ absl::StatusOr<v1::ReportReceipt> WorkerGateway::Report(v1::WorkerReport report)
     return receipt;
   }
   if (absl::Status refusal = CheckWorker(report.worker()); !refusal.ok()) {
-    LOG(WARNING) << "refused " << NameOf(report.worker()) << ": " << Printable(refusal.message());
+    // Standard error may hang with the storage, and this thread takes all workers' heartbeats.
+    const std::string line =
+        absl::StrCat("refused ", NameOf(report.worker()), ": ", Printable(refusal.message()));
+    engine_.Update([&](StateMachine& machine) { machine.Log(line); });
     return refusal;
   }
   const auto shared = std::make_shared<const v1::WorkerReport>(std::move(report));

@@ -43,7 +43,7 @@ class Assignments {
   void Update(const v1::JobRecord& record);
   // Call this before the attempt is cleared from the record.
   void Remove(const v1::JobRecord& record);
-  // Takes the Open MPI daemons that the attempt's mpirun wants started on other hosts.
+  // Records the requests of the attempt's mpirun to start Open MPI daemons on other hosts.
   void AddDaemons(const v1::AttemptReport& report);
 
   // Returns the task of a running attempt, without its Program.

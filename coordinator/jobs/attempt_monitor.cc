@@ -346,10 +346,7 @@ void AttemptMonitor::Requeue(v1::JobRecord& record, std::string_view reason,
                              std::string_view cause) {
   v1::Job& job = *record.mutable_job();
   // A job that had overtaken one that still waits goes back to its ordinary place.
-  const bool keeps_place =
-      !cause.empty() && std::ranges::none_of(record.attempt().passed_jobs(), [&](int64_t id) {
-        return scheduler_.queued().contains(id);
-      });
+  const bool keeps_place = !cause.empty() && !scheduler_.HasOvertakenAWaitingJob(record);
   Close(record);
   if (IsOutOfTime(record)) {
     return FailJob(record, absl::DeadlineExceededError(

@@ -118,14 +118,14 @@ void AttemptWatch::Postpone(absl::Duration gap) {
 
 std::optional<AttemptWatch::Diagnosis> AttemptWatch::Diagnose(const WorkerRegistry& workers,
                                                               absl::Time now) const {
-  if (!first_cause_) return FindHang(workers, now);
+  if (!root_cause_) return FindHang(workers, now);
   // Ranks often fail together, and the first may be ahead of rank 0 with its last records.
-  if (first_cause_->blame == v1::Outcome::JOB && !has_all_records_ &&
+  if (root_cause_->blame == v1::Outcome::JOB && !has_all_records_ &&
       now - failing_since_ < kRecordsWait) {
     return std::nullopt;
   }
   // Any worker may know a deeper cause, be one, or have the last shards of a checkpoint.
-  Diagnosis diagnosis = *first_cause_;
+  Diagnosis diagnosis = *root_cause_;
   for (const v1::WorkerInfo& worker : record_->attempt().workers()) {
     if (workers.HasReportedSince(worker.id(), failing_since_)) continue;
     if (!workers.IsSilent(worker.id(), now)) return std::nullopt;
@@ -168,8 +168,8 @@ std::string AttemptWatch::NameOfRank(int rank) const {
 }
 
 void AttemptWatch::Blame(Diagnosis diagnosis, absl::Time now) {
-  if (!first_cause_) failing_since_ = now;
-  if (!first_cause_ || diagnosis.blame > first_cause_->blame) first_cause_ = std::move(diagnosis);
+  if (!root_cause_) failing_since_ = now;
+  if (!root_cause_ || diagnosis.blame > root_cause_->blame) root_cause_ = std::move(diagnosis);
 }
 
 std::optional<AttemptWatch::Diagnosis> AttemptWatch::FindHang(const WorkerRegistry& workers,

@@ -56,7 +56,7 @@ class AttemptWatch {
 
   // Returns whether ending the attempt without a checkpoint could lose steps.
   bool has_trained() const { return has_trained_; }
-  bool is_failing() const { return first_cause_.has_value(); }
+  bool is_failing() const { return root_cause_.has_value(); }
   bool has_succeeded() const { return std::ssize(successes_) == ranks(); }
   // The outcomes of the ranks that have finished without an error, by rank.
   const std::map<int, std::shared_ptr<const v1::Outcome>>& successes() const { return successes_; }
@@ -89,7 +89,7 @@ class AttemptWatch {
   absl::Time started_;
 
   std::map<int, std::shared_ptr<const v1::Outcome>> successes_;
-  std::optional<Diagnosis> first_cause_;
+  std::optional<Diagnosis> root_cause_;
   absl::Time failing_since_;
   bool has_all_records_ = false;
 

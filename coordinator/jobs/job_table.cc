@@ -216,11 +216,7 @@ void JobTable::Finalized(int64_t id) {
 }
 
 void JobTable::MatchStorage(v1::Job& job) const {
-  if (unstored_requests_.contains(job.id())) {
-    job.add_warnings(
-        "not stored yet: the coordinator cannot write to its database. Workers act on the latest "
-        "request only once it is stored, and it is lost if the coordinator restarts before then");
-  }
+  if (unstored_requests_.contains(job.id())) job.add_warnings(kNotStoredYet);
   const auto ending = endings_.find(job.id());
   if (ending == endings_.end() || !ending->second.shown) return;
   const auto& [state, reason] = *ending->second.shown;

@@ -173,7 +173,9 @@ class PlanSearch {
 absl::StatusOr<CostedPlan> FindBestPlan(const SearchInput& input) {
   GM_ASSIGN_OR_RETURN(const Strategy strategy, PlanSearch(input).Run());
   GM_ASSIGN_OR_RETURN(const CostModel model, LowerWith(input, strategy));
-  return CostedPlan{model.plan(), model.EstimateAllRanks()};
+  v1::Estimate estimate = model.EstimateFullestRank();
+  if (estimate.ranks(0).total() <= input.limit) estimate = model.EstimateAllRanks();
+  return CostedPlan{model.plan(), std::move(estimate)};
 }
 
 absl::StatusOr<std::string> AdviceToFit(const SearchInput& input, const CostedPlan& smallest) {

@@ -25,7 +25,8 @@ struct SearchInput {
 };
 
 // Tries the ways to save memory in the order of their cost in time, and returns the first plan that
-// fits. If none fits, returns the plan that needs the least memory.
+// fits. If none fits, returns the plan that needs the least memory, with an estimate of rank 0
+// only.
 absl::StatusOr<CostedPlan> FindBestPlan(const SearchInput& input);
 
 // Tells the user what would make the job fit. `smallest` is the result of FindBestPlan.

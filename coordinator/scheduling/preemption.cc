@@ -12,10 +12,12 @@ namespace {
 // The queue waits at most this long for processes to exit and free the slots of one job.
 constexpr absl::Duration kLongestHandOver = absl::Minutes(1);
 
-bool MustYield(const v1::JobRecord& running, const v1::Job& waiting) {
+bool MustYield(const v1::JobRecord& running, const v1::Job& waiting,
+               const std::set<int64_t>& passed_by) {
+  const bool has_overtaken = passed_by.contains(running.job().id()) ||
+                             std::ranges::count(running.attempt().passed_jobs(), waiting.id()) > 0;
   return running.job().priority() < waiting.priority() ||
-         (running.job().priority() == waiting.priority() &&
-          std::ranges::count(running.attempt().passed_jobs(), waiting.id()) > 0);
+         (running.job().priority() == waiting.priority() && has_overtaken);
 }
 
 // Returns the shortest prefix of `candidates` that is enough, less those that it does not need.
@@ -38,7 +40,8 @@ std::set<int64_t> FewestOf(const std::vector<int64_t>& candidates,
 
 }  // namespace
 
-Preemption ChoosePreemption(const v1::Job& waiting, const Demand& demand, const SlotLedger& ledger,
+Preemption ChoosePreemption(const v1::Job& waiting, const std::set<int64_t>& passed_by,
+                            const Demand& demand, const SlotLedger& ledger,
                             const std::vector<FreeCapacity>& capacity, absl::Time now,
                             absl::Time& freeing_since) {
   const auto& running = ledger.running();
@@ -51,7 +54,7 @@ Preemption ChoosePreemption(const v1::Job& waiting, const Demand& demand, const 
   }
   for (const auto& [id, other] : running) {
     if (!other->attempt().stop_reason().empty()) continue;
-    if (MustYield(*other, waiting)) {
+    if (MustYield(*other, waiting, passed_by)) {
       candidates.push_back(id);
     } else {
       within_reach -= on_gpus ? other->attempt().gpus_size() : other->attempt().workers_size();

@@ -21,13 +21,14 @@ struct Preemption {
 };
 
 // Chooses running jobs to stop for a waiting one, among those that have a lower priority or have
-// overtaken it. It prefers the lowest priority and then the youngest attempt, and spares every job
-// that it can do without.
+// overtaken it, as their attempts or `passed_by` say. It prefers the lowest priority and then the
+// youngest attempt, and spares every job that it can do without.
 //
-// The caller keeps `freeing_since` between calls, starting at InfiniteFuture. It is the time since
-// which the slots have been about to be free. After a minute, processes that should have exited are
-// no longer expected to.
-Preemption ChoosePreemption(const v1::Job& waiting, const Demand& demand, const SlotLedger& ledger,
+// The caller keeps `freeing_since` between calls, starting at InfiniteFuture. It records when the
+// job began to wait for stopping processes to release their slots. After a minute, those that still
+// have not exited are counted as stuck.
+Preemption ChoosePreemption(const v1::Job& waiting, const std::set<int64_t>& passed_by,
+                            const Demand& demand, const SlotLedger& ledger,
                             const std::vector<FreeCapacity>& capacity, absl::Time now,
                             absl::Time& freeing_since);
 

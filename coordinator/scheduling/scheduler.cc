@@ -53,6 +53,15 @@ void Scheduler::MarkReturning(int64_t id) {
   queued_.at(id).ticket.standing = FairShares::Standing::kReturning;
 }
 
+bool Scheduler::HasOvertakenAWaitingJob(const v1::JobRecord& record) const {
+  const auto is_queued = [&](int64_t id) { return queued_.contains(id); };
+  const auto was_passed = [&](const auto& entry) {
+    return entry.second.passed_by.contains(record.job().id());
+  };
+  return std::ranges::any_of(record.attempt().passed_jobs(), is_queued) ||
+         std::ranges::any_of(queued_, was_passed);
+}
+
 void Scheduler::Delay(int64_t id, absl::Duration pause) {
   if (const auto found = queued_.find(id); found != queued_.end()) {
     found->second.not_before = now_ + pause;
@@ -88,7 +97,8 @@ bool Scheduler::Schedule(Actions& actions) {
     ledger_.shares().Take(job->owner(), -slots, now_);
     snapshot_.revision = -1;
   }
-  if (pass.first.empty() && pass.reservations.empty() && pass.imminent == 0) GrowElasticJobs(pass);
+  if (pass.blocked.empty() && pass.reservations.empty() && pass.imminent == 0)
+    GrowElasticJobs(pass);
   return pass.has_more_to_start;
 }
 
@@ -121,7 +131,7 @@ void Scheduler::Consider(Queued& queued, const FairShares::User& owner, Pass& pa
     }
     return;
   }
-  if (StepAsideIfSlow(queued, pass)) return;
+  if (StepAsideIfSlow(queued, owner, pass)) return;
   if (pass.starts + std::ssize(pass.reservations) >= kMostStartsAtOnce) {
     pass.has_more_to_start = pass.starts > 0;
     pass.imminent = id;
@@ -141,7 +151,7 @@ void Scheduler::Consider(Queued& queued, const FairShares::User& owner, Pass& pa
   }
   if (placement.ranks.empty()) {
     // The larger workers that the job had learnt to wait for may be gone.
-    queued.too_small = queued.too_few = 0;
+    queued.too_small = queued.too_few = queued.lent_ranks = 0;
     return Explain(queued, "waiting: " + placement.reason, pass);
   }
   if (!record.has_train()) return Start(record, {placement.ranks}, pass);
@@ -149,22 +159,24 @@ void Scheduler::Consider(Queued& queued, const FairShares::User& owner, Pass& pa
     pass.imminent = id;
     return;
   }
-  if (record.needs_rewind()) return Reserve(record, *demand, pass);
+  if (record.needs_rewind()) return Reserve(queued, *demand, pass);
   if (auto allocation = TryAllocate(queued, *demand, snapshot_.capacity, pass)) {
     return Start(record, *std::move(allocation), pass);
   }
   if (!queued_.contains(id)) return;
   if (DemandWithin(record, demand->ranks) != *demand) return Consider(queued, owner, pass);
-  if (plans_.IsPending(id)) Reserve(record, *demand, pass);
+  if (plans_.IsPending(id)) Reserve(queued, *demand, pass);
 }
 
-bool Scheduler::StepAsideIfSlow(Queued& queued, Pass& pass) {
+bool Scheduler::StepAsideIfSlow(Queued& queued, const FairShares::User& owner, Pass& pass) {
   const int64_t id = queued.ticket.id;
   const bool rewinds = queued.record->needs_rewind();
   if (now_ - (rewinds ? queued.rewind_since : plans_.PendingSince(id)) < kLongestReservation) {
     return false;
   }
   if (pass.blocked.size() < kMostOvertakenJobs) pass.blocked.push_back(id);
+  queued.lent_ranks = queued.reserved_ranks;
+  pass.kept.try_emplace(&owner, DemandWithin(*queued.record, INT_MAX).min_ranks);
   Explain(queued,
           rewinds
               ? "waiting for the storage, which is slow to answer, to find the job's checkpoints"
@@ -185,6 +197,7 @@ std::optional<Demand> Scheduler::DemandWithinQuota(Queued& queued, const FairSha
   const int room = owner.quota == 0 ? INT_MAX : owner.quota - owner.held - kept;
   Demand demand = DemandWithin(*queued.record, room);
   if (demand.min_ranks <= room) return demand;
+  queued.lent_ranks = 0;
   // The owner's later jobs wait too, or else small ones would keep the quota full for ever.
   if (demand.min_ranks <= owner.quota) pass.over_quota[&owner] = queued.ticket.id;
   Explain(queued,
@@ -201,7 +214,8 @@ Demand Scheduler::DemandWithin(const v1::JobRecord& record, int most_ranks) cons
   if (const auto queued = queued_.find(record.job().id()); queued != queued_.end()) {
     demand.too_small = queued->second.too_small;
     demand.rank_bytes = queued->second.rank_bytes;
-    demand.min_ranks = std::max(demand.min_ranks, queued->second.too_few + demand.group);
+    demand.min_ranks = std::max(
+        {demand.min_ranks, queued->second.too_few + demand.group, queued->second.lent_ranks});
   }
   demand.ranks =
       std::max(demand.min_ranks, std::min(demand.ranks, most_ranks / demand.group * demand.group));
@@ -279,11 +293,15 @@ void Scheduler::Start(const v1::JobRecord& record, Allocation allocation, Pass& 
   Occupy(allocation.ranks, record.has_train() ? &allocation.costed.estimate : nullptr,
          snapshot_.capacity);
   ++pass.starts;
+  for (const auto& [reserved, slots] : pass.reservations) {
+    queued_.at(reserved->id()).passed_by.insert(record.job().id());
+  }
   plans_.DropPlans(record.job().id());
   pass.actions.Start(record.job().id(), std::move(allocation), pass.blocked);
 }
 
-void Scheduler::Reserve(const v1::JobRecord& record, const Demand& demand, Pass& pass) {
+void Scheduler::Reserve(Queued& queued, const Demand& demand, Pass& pass) {
+  const v1::JobRecord& record = *queued.record;
   const std::vector<RankPlacement> ranks =
       PlacePreferringLastGpus(record, demand, snapshot_.capacity);
   Occupy(ranks, /*estimate=*/nullptr, snapshot_.capacity);
@@ -291,6 +309,7 @@ void Scheduler::Reserve(const v1::JobRecord& record, const Demand& demand, Pass&
   const int slots = static_cast<int>(ranks.size());
   ledger_.shares().Take(record.job().owner(), slots, now_);
   pass.reservations.emplace_back(&record.job(), slots);
+  queued.reserved_ranks = slots;
 }
 
 void Scheduler::WaitForSlots(Queued& queued, const Demand& demand, std::string_view need,
@@ -302,6 +321,7 @@ void Scheduler::WaitForSlots(Queued& queued, const Demand& demand, std::string_v
       demand.device, pass.reservations.empty() ? id : pass.reservations[0].first->id());
   if (first->second != id) {
     queued.deferred = demand;
+    queued.lent_ranks = 0;
     return Explain(queued, absl::StrCat("waiting behind job ", first->second, ": ", need), pass);
   }
 
@@ -316,7 +336,11 @@ void Scheduler::WaitForSlots(Queued& queued, const Demand& demand, std::string_v
     }
     snapshot_.makes_room[id] = *makes_room;
   }
-  if (snapshot_.makes_room[id]) pass.imminent = id;
+  if (snapshot_.makes_room[id]) {
+    pass.imminent = id;
+  } else {
+    queued.lent_ranks = 0;
+  }
   Explain(queued,
           absl::StrCat(pass.imminent == id
                            ? "waiting for slots that are being freed by stopping processes: "
@@ -328,8 +352,8 @@ void Scheduler::WaitForSlots(Queued& queued, const Demand& demand, std::string_v
 std::optional<bool> Scheduler::MakeRoom(Queued& queued, const Demand& demand, Pass& pass) {
   const v1::JobRecord& record = *queued.record;
   const v1::Job& job = record.job();
-  const Preemption preemption =
-      ChoosePreemption(job, demand, ledger_, snapshot_.capacity, now_, queued.freeing_since);
+  const Preemption preemption = ChoosePreemption(job, queued.passed_by, demand, ledger_,
+                                                 snapshot_.capacity, now_, queued.freeing_since);
   if (preemption.is_under_way) return true;
   // No job is stopped for one that could not train afterwards.
   if (preemption.victims.empty() || job.check_only()) return false;

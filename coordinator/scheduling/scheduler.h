@@ -58,6 +58,14 @@ class Scheduler {
     uint64_t refused_capacity = 0;
     // ChoosePreemption keeps this time.
     absl::Time freeing_since = absl::InfiniteFuture();
+    // These later jobs have started while this one's slots were reserved. They must yield if the
+    // plan turns out to need their workers or their memory.
+    std::set<int64_t> passed_by;
+    // The job's latest reservation had this many ranks.
+    int reserved_ranks = 0;
+    // An elastic job that has lent its reservation to backfill takes this many ranks back, if it
+    // can.
+    int lent_ranks = 0;
     bool has_logged_reason = false;
     // What the job asked for when it was last told to wait behind others.
     std::optional<Demand> deferred;
@@ -81,6 +89,8 @@ class Scheduler {
   void ForgetPlans(int64_t id) { plans_.Forget(id); }
   // Puts a queued job that has lost its slots ahead of the others of its priority.
   void MarkReturning(int64_t id);
+  // Returns whether the record's attempt has started ahead of a job that is still queued.
+  bool HasOvertakenAWaitingJob(const v1::JobRecord& record) const;
   // Keeps a job from starting for a while, if it is queued. Other jobs pass it meanwhile.
   void Delay(int64_t id, absl::Duration pause);
   // Leaves `gap` out of every delay.
@@ -136,7 +146,7 @@ class Scheduler {
   // Starts the job, fails it, or explains why it waits. `queued` may be gone afterwards.
   void Consider(Queued& queued, const FairShares::User& owner, Pass& pass);
   // Returns whether the job's rewind or plan is overdue, and if so lets later jobs overtake it.
-  bool StepAsideIfSlow(Queued& queued, Pass& pass);
+  bool StepAsideIfSlow(Queued& queued, const FairShares::User& owner, Pass& pass);
   // Returns the job's demand within its owner's quota, or nullopt if it must wait for that quota.
   std::optional<Demand> DemandWithinQuota(Queued& queued, const FairShares::User& owner,
                                           Pass& pass);
@@ -152,7 +162,7 @@ class Scheduler {
                                         const std::vector<FreeCapacity>& capacity, Pass& pass);
   void Start(const v1::JobRecord& record, Allocation allocation, Pass& pass);
   // Keeps the slots that the job would get from the later jobs of this pass.
-  void Reserve(const v1::JobRecord& record, const Demand& demand, Pass& pass);
+  void Reserve(Queued& queued, const Demand& demand, Pass& pass);
   void WaitForSlots(Queued& queued, const Demand& demand, std::string_view need, Pass& pass);
   // Preempts jobs if that lets this one start. Returns whether its slots are being freed, or
   // nullopt if that depends on a rewind or a plan that has not been answered yet.

@@ -22,6 +22,8 @@ TEST(Layout, EveryElementIsHeldOnceForEachCopy) {
     for (const int axes : {a, b, c}) layout.add_dims(static_cast<v1::Axes>(axes));
     std::vector<int> holders(Product(shape));
     for (int rank = 0; rank < 6; ++rank) {
+      EXPECT_EQ(ShardSizes(mesh, layout, shape)[rank],
+                ShardOf(mesh, layout, shape, rank).elements());
       const Runs runs(shape, ShardOf(mesh, layout, shape, rank));
       for (int64_t run = 0; run < runs.count(); ++run) {
         for (int64_t i = 0; i < runs.length(); ++i) ++holders.at(runs.Start(run) + i);

@@ -96,6 +96,26 @@ TEST(Planner, NoRankNeedsMoreThanTheFirstByWhichItSearches) {
   EXPECT_LT(all.ranks(5).total(), all.ranks(0).total());
 }
 
+TEST(Planner, AResultThatLacksTheShardedDimensionStartsNoTensorParallelRegion) {
+  Planned job({{"layout.mesh", "{model: 2}"},
+               {"model.layers",
+                "[{inputs: user, embedding: {output_dim: 4}}, {name: wide, dense: {units: 4}},"
+                " {name: out, dense: {units: 1}}]"},
+               {"layout.map", "{match: wide/kernel, dims: [unsharded, model]}"}});
+  v1::Graph& graph = *job.program.mutable_graph();
+  const int result = graph.nodes(1).results(0);
+  graph.mutable_values(result)->clear_shape();
+  graph.mutable_values(result)->clear_row_dimension();
+  v1::Node& size = *graph.add_nodes();
+  size.set_op("aten.sym_size.int");
+  size.add_arguments()->set_value(result);
+  size.add_arguments()->set_integer(0);
+  size.add_results(graph.values_size());
+  graph.add_values()->set_form(v1::Value::SCALAR);
+  EXPECT_EQ(MakePlan(job.spec, SmallData().data(), job.program, {})->plan.variables(1).use(),
+            v1::VariablePlan::GATHER);
+}
+
 TEST(Planner, RefusesMorePatternsThanItCanMatchQuickly) {
   v1::JobSpec spec = SmallJob();
   auto& layers = *spec.mutable_model()->mutable_layers();

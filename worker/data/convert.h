@@ -27,7 +27,8 @@ struct InputFile {
 // Expands a job's paths and glob patterns into files, with the training files first.
 absl::StatusOr<std::vector<InputFile>> ListInputs(FileSystem& files, const v1::DataSpec& spec);
 
-// Returns the decimal marks that the first rows of the files show, for ReadOptions::usual_marks.
+// Returns the decimal marks that the first rows of the files use, one character each, such as ",.".
+// The result is meant for ReadOptions::usual_marks.
 // With only one file, there is nothing to compare and the result is empty.
 std::string ShownMarks(FileSystem& files, const std::vector<InputFile>& inputs,
                        const ReadOptions& options);

@@ -19,12 +19,6 @@
 namespace gradmesh::cli {
 namespace {
 
-// Passes on the coordinator's warning that its database has not taken the request yet.
-void WarnIfNotStored(const v1::Job& job) {
-  if (job.warnings().empty() || !job.warnings().rbegin()->starts_with("not stored yet")) return;
-  std::cerr << "warning: " << Printable(*job.warnings().rbegin()) << '\n';
-}
-
 constexpr absl::Duration kLogInterval = absl::Milliseconds(200);
 
 // Polls the job until `is_done` holds for it, and returns it. Prints new warnings meanwhile.
@@ -186,8 +180,9 @@ absl::Status Download(const Arguments& arguments) {
 absl::Status Cancel(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
   GM_ASSIGN_OR_RETURN(const v1::Job job, client.CallWithId(&Api::CancelJob, arguments.id));
-  std::cout << "job " << arguments.id << " is cancelled\n";
-  WarnIfNotStored(job);
+  const bool is_stored = std::ranges::count(job.warnings(), kNotStoredYet) == 0;
+  std::cout << "job " << arguments.id << (is_stored ? " is cancelled\n" : " is being cancelled\n");
+  if (!is_stored) std::cerr << "warning: " << kNotStoredYet << '\n';
   return absl::OkStatus();
 }
 
@@ -205,7 +200,6 @@ absl::Status Resume(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
   GM_ASSIGN_OR_RETURN(const v1::Job job, client.CallWithId(&Api::ResumeJob, arguments.id));
   std::cout << "job " << job.id() << " is " << StateName(job.state()) << '\n';
-  WarnIfNotStored(job);
   return absl::OkStatus();
 }
 

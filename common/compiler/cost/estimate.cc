@@ -148,9 +148,8 @@ v1::Estimate CostModel::EstimateRanks(int ranks) const {
     if (ranks == 1 || cost.elements_on_first_rank * cost.shards == Product(variable.shape())) {
       hold(common, cost.elements_on_first_rank);
     } else {
-      for (int rank = 0; rank < ranks; ++rank) {
-        hold(own[rank], ShardOf(plan_.mesh(), layout, variable.shape(), rank).elements());
-      }
+      const std::vector<int64_t> sizes = ShardSizes(plan_.mesh(), layout, variable.shape());
+      for (int rank = 0; rank < ranks; ++rank) hold(own[rank], sizes[rank]);
     }
 
     const double shard = static_cast<double>(BytesOf(variable)) / cost.shards;

@@ -26,8 +26,8 @@ struct SizeByRows {
   double per_row = 0;
 };
 
-// Gives the sizes that the values of a specialized graph have on one rank. It assumes the longest
-// rows of the data. The arguments must outlive it.
+// Gives the sizes that a graph's values have on one rank, after Specialize (lowering.h). It assumes
+// the longest rows of the data. The arguments must outlive it.
 class ValueSizes {
  public:
   ValueSizes(const v1::Graph& graph, const v1::DataSummary& data, const v1::Mesh& mesh)

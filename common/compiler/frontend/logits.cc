@@ -33,7 +33,9 @@ bool Normalizes(const v1::Node& node, const std::vector<const v1::Node*>& produc
   const std::vector<int> inputs = InputsOf(node);
   if (!ops::Is(node, {"aten.div"}) || inputs.size() != 2) return false;
   const v1::Node* divisor = producers[inputs[1]];
-  while (divisor != nullptr && !InputsOf(*divisor).empty() &&
+  // A guard is a few nodes long. Without this limit, a long running sum would take quadratic time.
+  int steps_left = 16;
+  while (steps_left-- > 0 && divisor != nullptr && !InputsOf(*divisor).empty() &&
          ops::Is(*divisor, {"aten.add", "aten.clamp", "aten.clamp_min", "aten.expand",
                             "aten.expand_as", "aten.unsqueeze"})) {
     divisor = producers[InputsOf(*divisor)[0]];

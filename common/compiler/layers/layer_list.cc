@@ -139,25 +139,29 @@ absl::StatusOr<std::vector<GraphValue>> Find(
   return terms;
 }
 
-// Returns the layer that defines the kind and variables of layer `index`, following `reuse`.
-absl::StatusOr<const v1::Layer*> OwnerOf(const v1::ModelSpec& model, int index) {
+// Returns the layer that defines the kind and variables of the next layer, following `reuse`.
+// `owners` has that answer for each earlier layer.
+absl::StatusOr<const v1::Layer*> OwnerOfNext(const v1::ModelSpec& model,
+                                             const std::vector<const v1::Layer*>& owners) {
+  const int index = static_cast<int>(owners.size());
   const v1::Layer& layer = model.layers(index);
   if (!layer.has_reuse()) return &layer;
   if (!layer.trainable()) return BadInput("\"trainable\" belongs to the layer that it reuses");
   std::vector<std::string> names;
   for (int i = 0; i < index; ++i) {
-    if (model.layers(i).name() == layer.reuse()) return OwnerOf(model, i);
+    if (model.layers(i).name() == layer.reuse()) return owners[i];
     names.push_back(model.layers(i).name());
   }
   return BadInput("there is no earlier layer ", Quoted(layer.reuse()), " to reuse; ",
                   Suggest(layer.reuse(), names));
 }
 
-absl::Status AddOne(const v1::ModelSpec& model, int index, NamedValues& outputs,
-                    GraphBuilder& graph) {
-  const v1::Layer& layer = model.layers(index);
+absl::Status AddNext(const v1::ModelSpec& model, std::vector<const v1::Layer*>& owners,
+                     NamedValues& outputs, GraphBuilder& graph) {
+  const v1::Layer& layer = model.layers(static_cast<int>(owners.size()));
   graph.SetScope(layer.name());
-  GM_ASSIGN_OR_RETURN(const v1::Layer* owner, OwnerOf(model, index));
+  GM_ASSIGN_OR_RETURN(const v1::Layer* owner, OwnerOfNext(model, owners));
+  owners.push_back(owner);
   GM_ASSIGN_OR_RETURN(std::vector<GraphValue> inputs, Find(layer.inputs(), outputs, graph));
   GM_ASSIGN_OR_RETURN(std::vector<GraphValue> state, Find(layer.initial_state(), outputs, graph));
   if (!state.empty() && !owner->has_lstm() && !owner->has_gru() && !owner->has_bidirectional()) {
@@ -172,10 +176,11 @@ absl::Status AddOne(const v1::ModelSpec& model, int index, NamedValues& outputs,
 
 absl::StatusOr<NamedValues> AddLayers(const v1::ModelSpec& model, GraphBuilder& graph) {
   NamedValues outputs;
+  std::vector<const v1::Layer*> owners;
   for (int i = 0; i < model.layers_size(); ++i) {
-    GM_RETURN_IF_ERROR(AtField(
-        ItemPath("model.layers", i),
-        Annotate("layer " + Quoted(model.layers(i).name()), AddOne(model, i, outputs, graph))));
+    GM_RETURN_IF_ERROR(
+        AtField(ItemPath("model.layers", i), Annotate("layer " + Quoted(model.layers(i).name()),
+                                                      AddNext(model, owners, outputs, graph))));
   }
   return outputs;
 }

@@ -6,8 +6,8 @@
 
 // These functions implement the Keras layers that a job may list. Each one checks the layer's
 // inputs, adds its variables and nodes, and returns its output, or else INVALID_ARGUMENT. A new
-// layer needs a function here and a case in layer_list.cc. If it combines positions, it must also
-// follow padding.h.
+// layer needs its options in layers.proto, a function here and a case in layer_list.cc. If it
+// combines positions, it must also follow padding.h.
 namespace gradmesh::layers {
 
 // The basic layers are in core.cc.

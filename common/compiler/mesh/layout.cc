@@ -44,6 +44,20 @@ Box ShardOf(const v1::Mesh& mesh, const v1::VariablePlan& layout, std::span<cons
   return box;
 }
 
+std::vector<int64_t> ShardSizes(const v1::Mesh& mesh, const v1::VariablePlan& layout,
+                                std::span<const int64_t> shape) {
+  std::vector<int64_t> sizes(RankCount(mesh), 1);
+  for (int d = 0; d < std::ssize(shape); ++d) {
+    const AxisSet axes = AxisSet::FromStored(layout.dims(d));
+    const int parts = GroupSize(mesh, axes);
+    for (int rank = 0; rank < std::ssize(sizes); ++rank) {
+      sizes[rank] *=
+          parts == 1 ? shape[d] : EvenShare(shape[d], parts, IndexInGroup(mesh, axes, rank)).size();
+    }
+  }
+  return sizes;
+}
+
 Range BatchShare(const v1::Plan& plan, int64_t batch_rows, int rank) {
   const auto& full = plan.batch_rows();
   const int64_t before = std::accumulate(full.begin(), full.begin() + rank, int64_t{0});

@@ -31,6 +31,11 @@ inline AxisSet ReplicaAxes(const v1::VariablePlan& layout) {
 Box ShardOf(const v1::Mesh& mesh, const v1::VariablePlan& layout, std::span<const int64_t> shape,
             int rank);
 
+// Returns the number of elements in each rank's shard. This is much faster than calling ShardOf for
+// every rank.
+std::vector<int64_t> ShardSizes(const v1::Mesh& mesh, const v1::VariablePlan& layout,
+                                std::span<const int64_t> shape);
+
 // Returns the rows that `rank` takes of a global batch.
 Range BatchShare(const v1::Plan& plan, int64_t batch_rows, int rank);
 

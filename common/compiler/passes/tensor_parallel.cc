@@ -33,7 +33,14 @@ class TensorParallelPass {
     }
     origin_ = std::max(0, origin_ - 1);
     for (v1::Objective& objective : *graph_.mutable_objectives()) {
+      // The executor reads these values itself, and expects whole tensors with its own rows.
       Reject(objective.losses());
+      if (objective.has_sample_weight()) Reject(objective.sample_weight());
+      if (objective.has_counted()) Reject(objective.counted());
+      if (objective.has_eval_sample_weight()) Reject(objective.eval_sample_weight());
+      if (objective.has_eval_counted()) Reject(objective.eval_counted());
+      if (objective.has_mask()) Reject(objective.mask());
+      if (objective.has_label()) Reject(objective.label());
       if (objective.has_prediction()) objective.set_prediction(Whole(objective.prediction()));
       if (objective.has_logits()) objective.set_logits(Whole(objective.logits()));
     }
@@ -66,6 +73,11 @@ class TensorParallelPass {
     if (split < 0 || !HasRowsFirst(input)) return false;
     v1::Argument& bias = ops::MutableArgument(node, "bias");
     const int result = node.results(0);
+    // A Program states its own shapes, so the result may lack the dimension that would be sharded.
+    if (!HasRowsFirst(result) || projection->activation_dimension < 1 ||
+        projection->activation_dimension >= graph_.values(result).shape_size()) {
+      return false;
+    }
 
     if (split == projection->column_dimension) {
       Reject(input);
@@ -128,6 +140,10 @@ class TensorParallelPass {
       }
     } else if (rule == v1::ShardingRule::ELEMENTWISE) {
       if (graph_.values(node.results(0)).shape_size() != like.shape_size()) return std::nullopt;
+      // A group with no real rows computes on zeros, and an integer division by zero throws.
+      if (ops::Has(node, v1::Trait::DIVIDES) && !IsFloat(graph_.values(node.results(0)).type())) {
+        return std::nullopt;
+      }
     } else {
       const auto fits = [&](int value) { return is_alike(value) || IsScalar(value); };
       if (!std::ranges::all_of(inputs, fits)) return std::nullopt;

@@ -1,5 +1,6 @@
 """Status, the job list, cancel and /metrics answer while planning or the storage hangs."""
 
+import errno
 import json
 import signal
 from contextlib import contextmanager
@@ -118,3 +119,19 @@ def test_a_cancel_that_is_answered_without_a_warning_is_stored(cluster, sandbox,
     assert injector.struck("storage")
     cluster.start_coordinator()
     assert cluster.status(job_id)["state"] == "CANCELLED"
+
+
+def test_a_change_that_the_database_refuses_is_not_confirmed(cluster, sandbox, tmp_path):
+    injector = Injector(sandbox)
+    cluster.start(workers=0)
+    job_id = cluster.submit(line_job(tmp_path, 1))
+    injector.arm("storage", f"fail {errno.ENOSPC}", "gradmesh-coordinator", "coordinator.db")
+
+    for command in (["share", job_id, "ann"], ["pause", job_id], ["cancel", job_id]):
+        refused = cluster.cli(*command, expect=1)
+        assert (refused.stdout, NOT_STORED in refused.stderr) == ("", True)
+
+    assert injector.struck("storage")
+    injector.disarm("storage")
+    wait_for(lambda: NOT_STORED not in json.dumps(cluster.status(job_id)), "the stored changes")
+    assert cluster.cli("cancel", job_id).stdout == f"job {job_id} is cancelled\n"

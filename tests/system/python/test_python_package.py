@@ -64,7 +64,7 @@ def test_it_installs_and_trains_without_its_extras(clone, sandbox, tmp_path):
     source = clone / "client/python"
     wanted = {path.relative_to(source) for path in source.glob("gradmesh/**/*.*")}
     installed = {path.relative_to(site) for path in site.glob("gradmesh/**/*.*")}
-    assert {"py.typed", "aten_operators.txt", "job_pb2.pyi"} <= {path.name for path in wanted}
+    assert {"py.typed", "operators.txtpb", "job_pb2.pyi"} <= {path.name for path in wanted}
     assert wanted <= installed
 
 

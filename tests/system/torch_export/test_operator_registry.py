@@ -53,3 +53,18 @@ def test_elementwise_operators_stay_inside_a_tensor_parallel_region(run, tmp_pat
 
     assert result.uses["up.weight"] == result.uses["down.weight"] == "TENSOR_PARALLEL"
     assert_same_training(result, case.train_eagerly(3, learning_rate=0.01))
+
+
+def test_a_weight_that_decides_the_mask_of_a_loss_is_not_tensor_parallel(run, tmp_path):
+    def forward(self, x):
+        return {"loss": self.layer(x).square(), "loss_mask": self.gate(x) > 0}
+
+    torch.manual_seed(0)
+    module = Call(forward, layer=nn.Linear(3, 4), gate=nn.Linear(3, 4))
+    splits = {"GATHER": {r"gate\.weight": BY_OUTPUTS}}
+    case = Case(module, {"x": torch.randn(ROWS, 3)}, splits).export(tmp_path)
+
+    result = run(case.job(2, is_split=True, learning_rate=0.1), "--mesh", "model=2")
+
+    assert result.uses["gate.weight"] == "GATHER"
+    assert_same_training(result, run(case.job(2, learning_rate=0.1)))

@@ -12,8 +12,9 @@ using testing::SizeIs;
 class LateAnswersTest : public StateMachineTest {
  protected:
   // Returns the job's request for a plan, which stays unanswered.
-  Effects::Plan SubmitAndHoldPlan(int64_t id, int ranks, const v1::WorkerReport& worker) {
-    Submit(id, ranks);
+  Effects::Plan SubmitAndHoldPlan(int64_t id, int ranks, const v1::WorkerReport& worker,
+                                  const Settings& settings = {}) {
+    Submit(id, ranks, settings);
     held_ = {Work::kPlans};
     Hear(PreparedBy(worker, id));
     held_ = {};
@@ -71,6 +72,72 @@ TEST_F(LateAnswersTest, ALongPlanIsOvertakenAndThenTakesItsSlotsBack) {
   Advance();
   EXPECT_EQ(JobOf(1).state(), v1::Job::RUNNING);
   EXPECT_EQ(JobOf(2).restarts_by_cause().at("preempted"), 1);
+}
+
+TEST_F(LateAnswersTest, ALongPlanKeepsItsOwnersQuota) {
+  const v1::WorkerReport worker = Heartbeat("a", 4);
+  Hear(worker);
+  v1::Account owner;
+  owner.set_share(1);
+  owner.set_quota(2);
+  machine_.SetEntitlement(owner);
+  const Effects::Plan plan = SubmitAndHoldPlan(1, 2, worker);
+  now_ += absl::Seconds(3);
+  Hear(worker);
+  Submit(2, 1);
+  EXPECT_THAT(JobOf(2).reason(), HasSubstr("2 kept for an earlier job"));
+  Answer(machine_, plan);
+  Advance();
+  EXPECT_EQ(JobOf(1).state(), v1::Job::RUNNING);
+}
+
+TEST_F(LateAnswersTest, AnElasticJobDoesNotGrowIntoTheSlotsOfALongPlan) {
+  Hear(Heartbeat("a"));
+  Submit(1, 2, {{"resources.min_ranks", "1"}});
+  Hear(PreparedBy(Heartbeat("a"), 1));
+  Hear(Heartbeat("b"));
+  const Effects::Plan plan = SubmitAndHoldPlan(2, 1, Heartbeat("b"));
+  for (int second = 0; second < 6; ++second, now_ += absl::Seconds(1)) {
+    Hear(Heartbeat("a"));
+    Hear(Heartbeat("b"));
+  }
+  Answer(machine_, plan);
+  Advance();
+  EXPECT_THAT(JobOf(1).restarts_by_cause(), IsEmpty());
+  EXPECT_EQ(JobOf(2).state(), v1::Job::RUNNING);
+}
+
+TEST_F(LateAnswersTest, AnElasticJobTakesBackAllThatItLentDuringALongPlan) {
+  const v1::WorkerReport worker = Heartbeat("a", 3);
+  Hear(worker);
+  const Effects::Plan plan = SubmitAndHoldPlan(1, 3, worker, {{"resources.min_ranks", "1"}});
+  now_ += absl::Seconds(3);
+  Hear(worker);
+  Submit(2, 1);
+  Hear(PreparedBy(worker, 2));
+  ASSERT_EQ(JobOf(2).state(), v1::Job::RUNNING);
+  Answer(machine_, plan);
+  Advance();
+  EXPECT_THAT(JobOf(1).workers(), SizeIs(3));
+  EXPECT_EQ(JobOf(2).restarts_by_cause().at("preempted"), 1);
+}
+
+TEST_F(LateAnswersTest, AJobThatPassedAReservationYieldsTheWorkerThatThePlanNeeds) {
+  v1::WorkerReport small = Heartbeat("a");
+  small.mutable_worker()->set_memory_bytes(100);
+  v1::WorkerReport large = Heartbeat("b");
+  large.mutable_worker()->set_memory_bytes(1'000'000'000);
+  Hear(small);
+  const Effects::Plan plan = SubmitAndHoldPlan(1, 1, small);
+  Hear(large);
+  Submit(2, 1);
+  Hear(PreparedBy(large, 2));
+  ASSERT_THAT(JobOf(2).workers(), ElementsAre("b"));
+  ASSERT_EQ(JobOf(2).state(), v1::Job::RUNNING);
+  Answer(machine_, plan);
+  Advance();
+  EXPECT_EQ(JobOf(1).state(), v1::Job::RUNNING);
+  EXPECT_THAT(JobOf(1).workers(), ElementsAre("b"));
 }
 
 TEST_F(LateAnswersTest, AHungRewindLetsOthersPassAndIsNotRepeatedAfterAPause) {

@@ -51,7 +51,8 @@ class Device {
 
   // Returns whether the hardware has instructions for matrix products of this 16-bit type.
   bool Multiplies(at::ScalarType type) const;
-  // Chooses cuDNN's arithmetic for the next pass, forward or backward, of a recurrent layer.
+  // Chooses between TF32 and full float32 in cuDNN, for a recurrent layer's next forward or
+  // backward pass.
   void PrepareRecurrence(at::ScalarType type) const;
   // Chooses whether the next attention may run on cuDNN.
   void PrepareAttention(bool is_masked) const;

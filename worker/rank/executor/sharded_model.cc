@@ -32,7 +32,7 @@ std::unique_ptr<Shard> MakeShard(const v1::Variable& variable, const v1::Variabl
 
 // Returns the values that are combined with other ranks' rows under tensor parallelism, and the
 // values without rows that those are computed from.
-std::set<int> FindSeeingGroupRows(const v1::Graph& graph) {
+std::set<int> FindUsersOfGroupRows(const v1::Graph& graph) {
   std::set<int> found;
   for (const v1::Node& node : graph.nodes() | std::views::reverse) {
     const auto sees = [&](int result) {
@@ -87,7 +87,7 @@ ShardedModel::ShardedModel(const v1::Program& program, const v1::TrainSpec& trai
     by_value_.push_back(variable < 0 ? nullptr : shards_[variable].get());
     dense_.push_back(dynamic_cast<DenseShard*>(by_value_.back()));
   }
-  for (const int value : FindSeeingGroupRows(graph())) see_group_rows_.insert(by_value_[value]);
+  for (const int value : FindUsersOfGroupRows(graph())) uses_group_rows_.insert(by_value_[value]);
 }
 
 absl::StatusOr<std::unique_ptr<ShardedModel>> ShardedModel::Create(const v1::Program& program,
@@ -232,7 +232,7 @@ absl::Status ShardedModel::BackwardBlock(const Block& block, const Block* next,
   // A gradient from a dummy batch alone should be zero, but would be NaN if zero met an infinity on
   // the way. It is therefore discarded.
   const auto has_real_rows = [&](const Shard* shard) {
-    return !batch.is_dummy() || (batch.group.size() > 0 && see_group_rows_.contains(shard));
+    return !batch.is_dummy() || (batch.group.size() > 0 && uses_group_rows_.contains(shard));
   };
   for (const int value : trained) {
     at::Tensor gradient = *each++;

@@ -94,7 +94,7 @@ class ShardedModel {
   std::vector<DenseShard*> dense_;
   std::vector<Shard*> by_value_;
   // Under tensor parallelism, these variables get gradients from other ranks' rows too.
-  std::set<const Shard*> see_group_rows_;
+  std::set<const Shard*> uses_group_rows_;
   std::optional<Interpreter> interpreter_;
 };
 

@@ -12,7 +12,7 @@ class GlobalMean {
  public:
   GlobalMean(const RankContext& context, const Batch& batch, const at::Tensor& x,
              const std::optional<at::Tensor>& mask, int64_t axis)
-      : context_(context), is_filler_(batch.is_dummy()) {
+      : context_(context), is_dummy_(batch.is_dummy()) {
     for (int64_t d = 0; d < x.dim(); ++d) {
       if (d != axis) axes_.push_back(d);
     }
@@ -33,7 +33,7 @@ class GlobalMean {
  private:
   at::Tensor Total(const at::Tensor& x) const {
     const at::Tensor own = x.sum(axes_, /*keepdim=*/true);
-    if (!is_filler_) return SumOver(context_, context_.world(), own);
+    if (!is_dummy_) return SumOver(context_, context_.world(), own);
     // A dummy batch sends zeros both ways. Multiplying by 0 would not stop a NaN.
     const auto zeros = [](const at::Tensor& t) { return t.new_zeros(t.sizes()); };
     const auto copy = [](const at::Tensor& t) { return t.clone(); };
@@ -42,7 +42,7 @@ class GlobalMean {
   }
 
   const RankContext& context_;
-  const bool is_filler_;
+  const bool is_dummy_;
   std::vector<int64_t> axes_;
   at::Tensor weights_;
   at::Tensor count_;

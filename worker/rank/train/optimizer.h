@@ -23,8 +23,8 @@ class Optimizer {
     std::vector<at::Tensor> state;
     size_t group;
     double weight_decay;
-    // State in bfloat16 needs a key for its stochastic rounding, and the shard's Runs on the
-    // device.
+    // State in bfloat16 needs a key for its stochastic rounding, and a copy on the device of
+    // where the shard lies in the whole variable (see Runs in common/base/box.h).
     uint64_t rounding_key;
     at::Tensor runs;
     // This is null unless the shard is an embedding table whose rows may lag behind.
@@ -36,8 +36,8 @@ class Optimizer {
   // Returns each entry's gradient, summed over the ranks. All ranks must call this together.
   absl::StatusOr<std::vector<Gradient>> TakeGradients();
   // Applies the update with this number, counted from 1. All ranks must call this together. Returns
-  // this rank's part of the penalties before the update, without the late ones, as a float64
-  // scalar.
+  // this rank's part of the penalties before the update, as a float64 scalar. Those of deferred
+  // rows come from TakeLatePenalties instead.
   absl::StatusOr<at::Tensor> Apply(const std::vector<Gradient>& gradients, int64_t update);
   // Takes the place of Apply in a step that makes no update, and returns this rank's part of all
   // penalties.
