@@ -1,6 +1,6 @@
 # Finds the CUDA toolkit, NCCL and a CUDA build of LibTorch.
 
-# Machine code for these, and PTX that the driver compiles for later GPUs.
+# The build has machine code for these GPUs, and PTX that the driver compiles for later GPUs.
 set(GRADMESH_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "The GPUs to compile kernels for")
 
 if(GRADMESH_SITE_PACKAGES)

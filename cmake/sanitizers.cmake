@@ -15,7 +15,7 @@ if(GRADMESH_SANITIZERS MATCHES thread)
   target_compile_options(visible_order PRIVATE -fno-inline)  # Each function finds its own name.
   link_libraries($<TARGET_OBJECTS:visible_order> absl::status absl::synchronization -rdynamic)
 else()
-  add_compile_options(-fsanitize=fuzzer-no-link)  # So that the fuzzer can share this build.
+  add_compile_options(-fsanitize=fuzzer-no-link)  # The fuzzer can then share this build.
 endif()
 
 # Generated code is not under test, and compiles much faster this way.

@@ -56,6 +56,6 @@ function(gradmesh_test_program name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEPENDS")
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_DEPENDS} GTest::gmock)
-  target_compile_options(${name} PRIVATE -O0)  # For build time.
+  target_compile_options(${name} PRIVATE -O0)  # This saves build time.
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()

@@ -4,7 +4,7 @@ gradmesh_library(fuzz_targets
           absl::log_globals)
 target_compile_definitions(gradmesh_fuzz_targets PRIVATE
   GRADMESH_CASES="${PROJECT_SOURCE_DIR}/tests/cases")
-target_compile_options(gradmesh_fuzz_targets PRIVATE -O0)  # For build time.
+target_compile_options(gradmesh_fuzz_targets PRIVATE -O0)  # This saves build time.
 
 gradmesh_test_program(parser_tests
   SOURCES damage_test.cc limits_test.cc round_trip_test.cc
@@ -15,6 +15,6 @@ if(GRADMESH_SANITIZERS MATCHES address)
   add_executable(fuzzer fuzzer.cc)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 else()
-  add_library(fuzzer OBJECT EXCLUDE_FROM_ALL fuzzer.cc)  # Only for the linter to find.
+  add_library(fuzzer OBJECT EXCLUDE_FROM_ALL fuzzer.cc)  # This target lets the linter find the file.
 endif()
 target_link_libraries(fuzzer PRIVATE gradmesh::fuzz_targets)

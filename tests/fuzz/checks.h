@@ -16,7 +16,7 @@
 #define GM_PROMISE(condition) \
   if (!(condition)) return absl::InternalError("this does not hold: " #condition)
 
-// What the targets share.
+// Helpers that the fuzz targets share.
 namespace gradmesh::fuzz {
 
 using Seeds = std::vector<std::string>;
@@ -28,7 +28,7 @@ inline Verdict Refused(const absl::Status& error,
   return absl::InternalError("this error is not documented: " + error.ToString());
 }
 
-// Files in the folder "/in".
+// A file system in memory, with a target's input files in the folder "/in".
 class Disk {
  public:
   Disk() { ABSL_CHECK_OK(files_.MakeDirectories("/in")); }
@@ -59,7 +59,7 @@ std::string Packed(Numbers... numbers) {
   return (std::string(reinterpret_cast<const char*>(&numbers), sizeof(numbers)) + ...);
 }
 
-// Each of two valid jobs, and what preparing the data of both would give.
+// Job returns one of two valid jobs, and Data the summary that preparing their data would give.
 v1::JobSpec Job(size_t number);
 v1::DataSummary Data();
 

@@ -1,4 +1,4 @@
-// The readers of data files.
+// Fuzz targets for the readers of data files.
 
 #include <algorithm>
 #include <array>
@@ -48,7 +48,7 @@ data::ReadOptions OptionsFor(std::string_view format, size_t bits) {
   return options;
 }
 
-// It touches all that the cell points to, for the sanitizers to see.
+// Reads all the memory that the cell points to, so that the sanitizers check it.
 absl::Status CheckCell(const data::Cell& cell, const data::NumberMarks& marks, int depth) {
   GM_PROMISE(depth <= data::kDeepestNesting);
   const bool is_object = cell.kind() == data::Cell::Kind::kObject;
@@ -135,13 +135,13 @@ uint32_t Crc32(std::string_view bytes) {
   return ~crc;
 }
 
-// One block that is not compressed.
+// Returns a deflate stream of one uncompressed block.
 std::string Deflated(std::string_view bytes) {
   const auto size = static_cast<uint16_t>(bytes.size());
   return absl::StrCat("\1", Packed(size, static_cast<uint16_t>(~size)), bytes);
 }
 
-// An npz file whose features and label are both this array.
+// Returns an npz file whose features and label are both this array.
 std::string Zipped(std::string_view array, bool deflates) {
   const std::string stored = deflates ? Deflated(array) : std::string(array);
   std::string entries;
@@ -174,7 +174,7 @@ Seeds NpySeeds() {
   return seeds;
 }
 
-// Apart from npz, where a changed array would seldom get past its checksum.
+// Arrays have their own target, because inside an npz file a mutation seldom passes the checksum.
 Verdict CheckNpy(std::string_view bytes) {
   if (const auto array = data::NpyArray::Parse(bytes); array.ok()) {
     GM_PROMISE(array->rows >= 0 && array->row_elements == Product(array->row_shape));
@@ -220,7 +220,7 @@ Verdict CheckDecoder(std::string_view bytes) {
   const size_t bits = TakeByte(bytes);
   const std::string encoding = kEncodings[bits % 8];
   const absl::StatusOr<std::string> whole = Decoded(encoding, bytes, 0);
-  // Not inside a byte order mark.
+  // The cut must not fall inside a byte order mark.
   const size_t cut = std::min(bytes.size(), 4 + bits / 16);
   const absl::StatusOr<std::string> in_two = Decoded(encoding, bytes, cut);
   if (!in_two.ok()) GM_RETURN_IF_ERROR(Refused(in_two.status()).status());

@@ -1,4 +1,4 @@
-// The readers of job files and of Programs.
+// Fuzz targets for the readers of job files and of Programs.
 
 #include <array>
 
@@ -73,7 +73,7 @@ Seeds JobSeeds() {
   return seeds;
 }
 
-// In a binary Program, a number that grows breaks the lengths around it.
+// Programs are also fuzzed as JSON, because in binary a longer number breaks the length prefixes.
 constexpr int kAsJson = 2;
 
 absl::Status CheckAnalyses(const v1::Program& program) {

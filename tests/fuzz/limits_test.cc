@@ -27,7 +27,7 @@ std::string Repeated(std::string_view text, size_t count) {
 
 class LimitDeathTest : public ParserTest {
  protected:
-  // In a child that may take only so much more memory.
+  // Runs `read` in a child process that may allocate only `megabytes` more, and expects an error.
   static void ExpectRefusal(const std::function<absl::Status()>& read, absl::StatusCode code,
                             const std::string& text, int64_t megabytes = 300) {
     const auto run = [&] {
@@ -44,7 +44,7 @@ class LimitDeathTest : public ParserTest {
     EXPECT_EXIT(run(), testing::ExitedWithCode(0), "") << text;
   }
 
-  // Its zeros take no room on the disk.
+  // Calls `read` on a folder with a sparse file of 2 GB, which takes no room on the disk.
   static absl::Status WithHugeFile(const std::string& name, std::string_view start,
                                    absl::FunctionRef<absl::Status(const std::string&)> read) {
     FileSystem& files = LocalFileSystem();
@@ -58,7 +58,7 @@ class LimitDeathTest : public ParserTest {
     return status;
   }
 
-  // The kinds of JSON that take the most memory for their size.
+  // These kinds of JSON take the most memory for their size.
   static constexpr std::array kFillings = {"[", "0,", "{},", "\n"};
   static std::string Filled(std::string_view start, std::string_view filling, size_t bytes) {
     return absl::StrCat(start, Repeated(filling, (bytes - start.size()) / filling.size()));

@@ -12,7 +12,7 @@
 #include "tests/doubles/crashing_file_system.h"
 #include "tests/unit/status_matchers.h"
 
-// For tests of the parsers' properties, from a fixed seed. GRADMESH_SEED picks another.
+// The fixture of the parsers' property tests. They use a fixed seed, unless GRADMESH_SEED is set.
 namespace gradmesh::fuzz {
 
 using Texts = std::vector<std::string>;
@@ -20,7 +20,7 @@ using Texts = std::vector<std::string>;
 inline constexpr auto kBadInput = absl::StatusCode::kInvalidArgument;
 inline constexpr auto kDamaged = absl::StatusCode::kDataLoss;
 
-// It is printed at the start, since a crash leaves no time for that.
+// Returns the seed, and prints it at once, so that it is known even if the test crashes.
 inline uint64_t Seed() {
   const char* const given = std::getenv("GRADMESH_SEED");
   const uint64_t seed = given == nullptr ? 1 : std::stoull(given);
@@ -37,7 +37,7 @@ class ParserTest : public testing::Test {
   double Real() {
     return std::ldexp(Below(1 << 30) - (1 << 29), static_cast<int>(Below(200)) - 100);
   }
-  // Not empty, and with no space at either end.
+  // Returns a random text that is not empty and has no space at either end.
   std::string Text() {
     std::string text = "x";
     for (int64_t left = Below(6); left > 0; --left) {

@@ -1,4 +1,4 @@
-// What is written is read back.
+// Random data is written in each format, and must be read back unchanged.
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -28,7 +28,7 @@ class RoundTrip : public ParserTest {
     return "[" + items + "]";
   }
 
-  // By line.
+  // Rows are keyed by their line number.
   using Rows = std::map<int64_t, Texts>;
 
   absl::StatusOr<Rows> ReadRows(std::string text, const data::ReadOptions& options) {

@@ -1,4 +1,4 @@
-// The readers of weights, checkpoints and models.
+// Fuzz targets for the readers of weights, checkpoints and models.
 
 #include <algorithm>
 
@@ -32,7 +32,7 @@ Verdict CheckSafetensorsFile(std::string_view contents) {
   return true;
 }
 
-// As a whole file, and as a header that is given its right length.
+// Checks the bytes as a whole file, and as a header behind a correct length prefix.
 Verdict CheckSafetensors(std::string_view bytes) {
   GM_ASSIGN_OR_RETURN(const bool as_file, CheckSafetensorsFile(bytes));
   GM_ASSIGN_OR_RETURN(const bool as_header, CheckSafetensorsFile(SafetensorsFile(bytes, 64)));
@@ -61,7 +61,7 @@ Seeds WeightIndexSeeds() {
   return {R"({"metadata": {"total_size": 8}, "weight_map": {"a": "1.safetensors", "b": "2.st"}})"};
 }
 
-// A checkpoint with one tensor in two pieces, all but its manifest.
+// Writes a checkpoint of one tensor in two pieces, and returns its manifest without writing that.
 v1::CheckpointManifest WriteCheckpoint(FileSystem& files) {
   const std::string bytes(24, 'w');
   v1::CheckpointManifest manifest;

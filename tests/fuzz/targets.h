@@ -8,24 +8,24 @@
 
 #include "absl/status/statusor.h"
 
-// What each of our parsers promises for any bytes at all.
+// The fuzz targets. Each runs a parser on arbitrary bytes, and checks the parser's invariants.
 namespace gradmesh::fuzz {
 
-// Whether the parser accepts the bytes. An error names a promise that it has broken.
+// Holds whether the parser accepted the bytes, or an error that names the violated invariant.
 using Verdict = absl::StatusOr<bool>;
 
 struct Target {
   std::string_view name;
   Verdict (*check)(std::string_view bytes);
-  // Inputs that it accepts.
+  // Returns valid inputs, which start the fuzzer's corpus.
   std::vector<std::string> (*seeds)();
 };
 
 std::span<const Target> Targets();
-// Null if there is none.
+// Returns null if no target has that name.
 const Target* FindTarget(std::string_view name);
 
-// Whole files around their inner parts.
+// These functions wrap a header or a manifest in a whole file of its format.
 std::string SafetensorsFile(std::string_view header, int64_t data_bytes);
 std::string CheckpointManifestFile(std::string_view json);
 
