@@ -19,15 +19,22 @@ find_package(yaml-cpp CONFIG REQUIRED)
 find_package(MPI REQUIRED COMPONENTS C)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(SQLite3 REQUIRED)
-# Its own package would ask for OpenCL too.
+# oneDNN's own CMake package would ask for OpenCL too.
 find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.h REQUIRED)
 find_library(DNNL_LIBRARY libdnnl.so.3 REQUIRED)
 if(GRADMESH_CUDA)
   include(${CMAKE_CURRENT_LIST_DIR}/cuda.cmake)
 else()
   find_package(Torch CONFIG REQUIRED)
+  # The loader searches libraries in link order, and half of all the symbols that it looks up for a
+  # rank are LibTorch's own. As a link option, the library comes before the others.
+  target_link_options(torch INTERFACE
+    -Wl,--push-state,--no-as-needed,$<TARGET_FILE:torch_cpu>,--pop-state)
+  # Without this, the run path of a program in the build folder would begin with CMake's padding,
+  # which makes the loader search the working directory first for each of a hundred libraries.
+  list(APPEND CMAKE_BUILD_RPATH $<TARGET_FILE_DIR:protobuf::libprotobuf>)
 endif()
 
-if(NOT TARGET SQLite3::SQLite3)  # Its name before CMake 4.3.
+if(NOT TARGET SQLite3::SQLite3)  # Before CMake 4.3, the target has another name.
   add_library(SQLite3::SQLite3 ALIAS SQLite::SQLite3)
 endif()
