@@ -1,3 +1,6 @@
+"""The fixtures of the system tests. tests/system/support/harness.py defines their classes."""
+
+import gc
 import signal
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,10 +16,21 @@ from network import Network, why_unavailable  # noqa: E402
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection():
+    # Test modules import PyTorch, Keras and Transformers, whose millions of objects never die.
+    gc.disable()
+
+
+def pytest_collection_finish():
+    # Frozen objects are left out of every later pass of the garbage collector.
+    gc.freeze()
+    gc.enable()
+
+
 @pytest.fixture
 def sandbox(tmp_path):
-    """Programs work in `tmp_path`. A test fails if it leaves one of their processes behind."""
-    # `tmp_path` is too long to hold sockets.
+    """Runs programs in `tmp_path`. A test fails if it leaves one of their processes behind."""
+    # The path of a Unix socket is limited to 108 bytes, which `tmp_path` may exceed.
     with TemporaryDirectory() as temporary:
         sandbox = Sandbox(tmp_path, Path(temporary))
         yield sandbox

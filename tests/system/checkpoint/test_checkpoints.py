@@ -128,7 +128,7 @@ def test_another_batch_size_sees_the_same_rows_once_and_in_order(run, tmp_path):
 
 
 def overfitting_job(folder):
-    """Its evaluation gets better at first, and then worse."""
+    """Returns a job whose evaluation improves at first, and then gets worse."""
     job = line_job(folder, 40)
     job["data"]["eval"] = write_jsonl(folder / "other.jsonl", {"x": [1, 2], "y": [1.5, 2.5]})
     job["model"]["layers"][0]["dense"]["kernel_initializer"] = constant(0)

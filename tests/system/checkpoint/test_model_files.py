@@ -18,7 +18,7 @@ SAVED = {
 
 
 def still_job(folder, weights):
-    """Ends with the weights that it has loaded."""
+    """Returns a job that ends with the weights that it has loaded."""
     layers = [layer("dense", "a", "x", units=5), layer("dense", "b", "a", units=1)]
     return line_job(folder, 1) | {
         "model": {"layers": layers, "weights": weights},

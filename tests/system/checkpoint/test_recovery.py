@@ -57,19 +57,23 @@ def test_a_killed_worker(cluster, tmp_path, rank):
 
 
 def test_a_frozen_host_that_wakes_up_is_fenced(cluster, sandbox, tmp_path):
+    injector = Injector(sandbox)
+    # A slow save holds the job in mid-training until the host is frozen.
+    injector.arm("fsync", "sleep 8", "--rank 0", "step-000000200/rank-0")
     cluster.start(workers=0, options=["--worker-timeout", 3]).add_worker("sleeper", slots=2)
-    job = sturdy_job(tmp_path, 2500, checkpoint={"keep": 100})
+    job = sturdy_job(tmp_path, 500, checkpoint={"keep": 100})
     training = Training(cluster, job).await_checkpoint()
+    injector.await_strike("fsync")
     sleepers = sandbox.processes().keys() - {cluster.coordinator.pid}
     for pid in sleepers:
         os.kill(pid, signal.SIGSTOP)
     cluster.add_worker("heir", slots=2)
 
-    assert_mentions(training.await_restart(), "sleeper", "frozen or cut off")
-    cluster.wait_for_state(training.id, "SUCCEEDED")
+    assert_mentions(training.await_warning("has failed"), "sleeper", "frozen or cut off")
+    assert cluster.wait_for_state(training.id, "SUCCEEDED")["restarts"] >= 1
     published = [path for path in training.output.directory.rglob("*") if path.is_file()]
     before = {path: path.read_bytes() for path in published if "attempts" not in path.parts}
-    # Its ranks first, so that they train on to a model of their own before they are ended.
+    # The ranks wake before their worker, so that they write a stale model before it ends them.
     for pid in sleepers - {cluster.workers["sleeper"].pid}:
         os.kill(pid, signal.SIGCONT)
     wait_for((training.output.directory / "attempts/2/model.safetensors").exists, "a stale model")
@@ -195,7 +199,7 @@ def test_training_goes_on_while_the_disk_refuses(
     cluster, sandbox, tmp_path, process, error, warning
 ):
     injector = Injector(sandbox)
-    job = sturdy_job(tmp_path, checkpoint={"keep": 1})
+    job = sturdy_job(tmp_path, checkpoint={"every_steps": 20, "keep": 1})
     training = Training(cluster.start(), job).await_checkpoint()
     ranks = sandbox.rank_pids()
 

@@ -26,7 +26,7 @@ def memory(checked, part="total"):
 
 @pytest.fixture
 def sized_job(tmp_path):
-    """Gives a job under Adam with a table of `rows` by `width`, then `depth` square kernels."""
+    """Makes an Adam job: an embedding table of `rows` by `width`, then `depth` square kernels."""
     write_jsonl(tmp_path / "train.jsonl", {"id": range(64), "y": range(64)})
 
     def sized_job(rows, width, depth=0):
@@ -86,7 +86,7 @@ def test_table_of_100_gb_on_64_ranks(run, sized_job):
 
 
 def test_job_that_cannot_fit_is_refused_with_advice_that_works(run, sized_job):
-    # The table and its slots take 12 GB.
+    # The embedding table and its optimizer state take 12 GB.
     job = sized_job(rows=10_000_000, width=100) | {"resources": {"host_memory": "2GB"}}
 
     message = run.refused(job, "--ranks", 2)

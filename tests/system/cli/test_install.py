@@ -81,7 +81,7 @@ def test_a_batch_system_does_not_choose_the_hosts(run, tmp_path):
 
 
 def faults(doctor):
-    """{subject: what it says, with the remedy}"""
+    """Returns {subject: message and remedy} for each fault that the doctor has found."""
     return dict(re.findall(r"^  BAD  (.+?)  +(.*\n.*)", doctor.stdout, re.MULTILINE))
 
 

@@ -90,7 +90,7 @@ class Caller:
         return pages
 
     def upload(self, content, **fields):
-        """Sends all of it as one piece, unless `fields` say otherwise."""
+        """Uploads the content as one chunk, unless `fields` say otherwise."""
         answer = self("UploadChunk", **whole(content) | fields)
         return answer.received, answer.is_complete
 
@@ -129,7 +129,7 @@ def whole(content):
 
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
-    """It has no workers, so jobs stay queued. Tests keep apart by having their own accounts."""
+    """A shared coordinator with no workers, so jobs stay queued. Each test has its own accounts."""
     with TemporaryDirectory() as temporary:
         cluster = Cluster(Sandbox(tmp_path_factory.mktemp("api"), Path(temporary)))
         try:

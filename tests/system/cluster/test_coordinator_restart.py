@@ -18,17 +18,21 @@ from recovery import (
 
 
 def submit_and_await_a_step(cluster, job):
-    job_id = cluster.submit(job, "--ranks", 2)
+    job_id = cluster.submit(job, "--ranks", 2, "--set", "checkpoint.every_steps=100")
     cluster.wait_for_step(job_id)
     return job_id
 
 
 def test_restarted_coordinator_keeps_its_jobs(cluster, sandbox, tmp_path):
-    steps = 10_000
+    steps = 1000
+    injector = Injector(sandbox)
+    # A slow save holds the job in mid-training until the test has stopped one of its ranks.
+    injector.arm("fsync", "sleep 5", "--rank 0", "step-000000300/rank-0")
     cluster.start(workers=2, slots=1)
     finished = cluster.submit(line_job(tmp_path, 1, "finished"), "--wait")
     before = cluster.status(finished)
     running = submit_and_await_a_step(cluster, line_job(tmp_path, steps, "running"))
+    injector.await_strike("fsync")
     # Holding a rank still keeps the job from ending before the coordinator does.
     ranks = sandbox.rank_pids()
     os.kill(ranks[1], signal.SIGSTOP)

@@ -1,4 +1,4 @@
-"""What is under deploy/, in a real Prometheus, and event files, in TensorBoard's own readers."""
+"""A real Prometheus runs the files of deploy/, and TensorBoard's readers read the event files."""
 
 import json
 import math
@@ -34,7 +34,7 @@ LINGER_SECONDS = 6
 @pytest.mark.parametrize(
     "command",
     [
-        # The certificates that it names exist only in a cluster.
+        # The certificates that the file names exist only in a cluster.
         "check config --syntax-only prometheus.yml",
         "check rules alerts.yml",
         "test rules alerts_test.yml",
@@ -78,7 +78,7 @@ class Prometheus:
         (folder / "prometheus.yml").write_text(config.replace("interval: 15s", "interval: 1s"))
         alerts = (CONFIG / "alerts.yml").read_text()
         (folder / "alerts.yml").write_text(re.sub(r"for: \d+m", "for: 0s", alerts))
-        # It does not log which port it got for port 0.
+        # Prometheus does not log which port it got for port 0.
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.address = f"127.0.0.1:{probe.getsockname()[1]}"
         self.process = cluster.sandbox.start(
@@ -108,7 +108,7 @@ class Prometheus:
         return value
 
     def await_data(self, expressions):
-        """Waits until each of them has returned series, with only finite values."""
+        """Waits until each expression has returned series, with only finite values."""
         missing = set(expressions)
 
         def none_is_missing():
@@ -122,7 +122,7 @@ class Prometheus:
         wait_for(none_is_missing, missing)
 
     def await_alert(self, name):
-        """Returns its summary."""
+        """Waits for the alert to fire, and returns its summary."""
 
         def firing():
             return [a for a in self.api("alerts")["alerts"] if a["labels"]["alertname"] == name]
@@ -142,7 +142,7 @@ def prometheus(cluster, sandbox):
 
 
 def interpolated(expression, job_id):
-    """As Grafana sends it."""
+    """Returns the expression with its variables filled in, as Grafana would send it."""
     for name, value in {"$job": job_id, "$__rate_interval": "5s", "$__range": "1h"}.items():
         expression = expression.replace(name, str(value))
     return expression
@@ -214,7 +214,7 @@ def check_values(prometheus, output):
 
 
 def learning_rate(step):
-    """That of `sturdy_job`."""
+    """Returns the learning rate of `sturdy_job` at a step."""
     return 0.003 * 0.9 ** ((step - 1) / 1000)
 
 
@@ -254,7 +254,7 @@ def read_as_scripts_do(folder):
 
 
 def read_as_the_server_does(folder):
-    """The same through the other reader, which has its own rule for dropping undone steps."""
+    """Returns the same from the server's reader, which has its own rule for undone steps."""
     reader = plugin_event_accumulator.EventAccumulator(str(folder), None, {"scalars": 0}).Reload()
     return {
         tag: [(event.step, event.tensor_proto.float_val[0]) for event in reader.Tensors(tag)]

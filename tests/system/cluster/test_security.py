@@ -19,7 +19,7 @@ SECRET = "x,y\n31337,1\n"
 
 @pytest.fixture
 def team(cluster, tmp_path):
-    """Gives the environments of ada and bob. Each has a home, inside a root that all may read."""
+    """Returns the environments of ada and bob. Each has a home, inside a root that all may read."""
     for name in ("ada", "bob"):
         (tmp_path / "data/home" / name).mkdir(parents=True)
     roots = [f"--allow-root={tmp_path}/data", f"--allow-root={tmp_path}/data/home/{{user}}"]

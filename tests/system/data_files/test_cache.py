@@ -28,7 +28,7 @@ def age(entry, seconds):
 
 @pytest.fixture
 def slow_job(tmp_path):
-    """Its text takes seconds to split."""
+    """Returns a job whose text takes seconds to split."""
     (tmp_path / "slow.csv").write_text("x,text\n" + f"3,{'some words here ' * 20}\n" * 150_000)
     features = {"x": NUMBER, "text": {"text": {"max_length": 1}}}
     job = Probe.job(tmp_path, features, train="slow.csv")

@@ -37,7 +37,7 @@ ROWS = [
 
 
 def table(rows=ROWS, names=NAMES, delimiter=",", **options):
-    """Any delimiter, with the quotes that it needs."""
+    """Returns the rows as text with any delimiter, quoted where needed."""
     lines = []
     for row in [names, *rows] if names else rows:
         cells = []
@@ -63,7 +63,7 @@ def zstd(content):
 
 
 def text_forms(text, suffix):
-    """What may happen to any file of text."""
+    """Returns {name: content} for the text in many encodings, line ends and compressions."""
     lines = text.splitlines(keepends=True)
     forms = {
         "clean": text,
@@ -150,7 +150,7 @@ def assert_all_read_as(probe, names, want):
 
 
 def expected(probe, rows=ROWS):
-    """From the vocabularies alone, so that the clean file is checked as well."""
+    """Computes the rows from the vocabularies alone, so that the clean file is checked too."""
     ids = probe.vocabularies
     return [
         {
@@ -196,7 +196,7 @@ def test_parquet_and_npz_give_the_clean_rows(probe, tmp_path):
 
 
 def test_arrays_keep_their_shape_in_either_order(run, tmp_path):
-    # More than one block.
+    # The array fills more than one block.
     images = np.arange(6 * 12_000, dtype=np.float32).reshape(-1, 2, 3)
     np.savez(tmp_path / "rows.npz", x=images)
     np.savez(tmp_path / "columns.npz", x=np.asfortranarray(images))

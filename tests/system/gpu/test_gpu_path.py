@@ -19,7 +19,7 @@ from jobs import ID, NUMBER, endless_job, layer, line_job, loss, make_job
 
 
 def device_counts(result):
-    """For each rank, what the strict device has counted."""
+    """Returns the counters of each rank's strict device, such as its copies and waits."""
     logs = sorted(result.directory.glob("attempts/2/rank-*.log"))
     lines = [re.search(r"strict device: (.*)", log.read_text())[1] for log in logs]
     return [{name: int(n) for name, n in re.findall(r"(\w+)=(\d+)", line)} for line in lines]
@@ -60,7 +60,7 @@ def test_a_steady_step_copies_only_its_loss_and_never_waits(run, sandbox, case):
 
 
 def masked_job(folder):
-    """Has what the cases lack: dropout, a GRU, masked metrics, Lamb and a lazy table."""
+    """Returns a job with what the cases lack: dropout, a GRU, masks, Lamb and lazy updates."""
     words = [[1 + (row * step) % 9 for step in range(1 + row % 5)] for row in range(23)]
     labels = [[word % 2 for word in row] for row in words]
     write_jsonl(folder / "train.jsonl", {"words": words, "y": labels})
@@ -121,7 +121,7 @@ def test_a_masked_recurrent_layer_sorts_one_key_for_each_step(run, sandbox):
 
 
 def wide_job(folder):
-    """Its one kernel has 64 MB."""
+    """Returns a job whose one kernel takes 64 MB."""
     write_jsonl(folder / "train.jsonl", {"x": [[1.0] * 4000] * 2, "y": [[0.0] * 4000] * 2})
     layers = [layer("dense", "big", "x", units=4000)]
     return make_job({"x": NUMBER, "y": NUMBER}, layers, [loss("mse", "big")])

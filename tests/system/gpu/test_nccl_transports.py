@@ -9,7 +9,7 @@ from jobs import line_job
 
 
 def nccl_line(doctor):
-    """The mark, and what the doctor says of NCCL with any hint."""
+    """Returns the mark of the doctor's line on NCCL, and its text with any hint."""
     return re.search(r"^  (\w+) +NCCL +(.*(?:\n {24}.*)?)", doctor.stdout, re.MULTILINE).groups()
 
 

@@ -33,13 +33,13 @@ def shares(size, parts):
 
 
 def rows_of_an_epoch(batches, ranks):
-    """For each rank. A short batch is cut in the proportions of a full one, rounding up."""
+    """Returns each rank's row count. A short batch is cut like a full one, rounding up."""
     ends = np.cumsum(shares(batches[0], ranks))
     return sum(np.diff(np.ceil(ends * rows / batches[0]), prepend=0) for rows in batches)
 
 
 def shards(shape, dims, data, model):
-    """For each rank, the (offset, shape) of its part."""
+    """Yields the (offset, shape) of each rank's shard."""
     for row, column in np.ndindex(data, model):
         places = {"unsharded": (0, 1), "data": (row, data), "model": (column, model)}
         ranges = []

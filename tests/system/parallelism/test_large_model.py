@@ -15,7 +15,7 @@ LIMIT = 8_000_000_000
 
 
 def write_hollow_weights(path, tensors):
-    """Its data is one hole, which takes no room on the disk."""
+    """Writes a safetensors file whose data is a hole, which takes no room on the disk."""
     header, end = {}, 0
     for name, tensor in tensors.items():
         start, end = end, end + 4 * tensor.numel()

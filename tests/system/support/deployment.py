@@ -1,4 +1,4 @@
-"""The files of deploy/, as their own tools read them."""
+"""Runs deployment tools, such as Helm, on the files of deploy/."""
 
 import os
 import shutil

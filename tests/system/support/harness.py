@@ -1,4 +1,8 @@
-"""Runs the real programs as a user would, and reads back what they wrote."""
+"""Runs the real programs as a user would, and reads back what they wrote.
+
+A Sandbox starts programs and tracks their processes. Runner wraps the commands that work on one
+host, and Cluster wraps a coordinator with its workers. tests/conftest.py offers each as a fixture.
+"""
 
 import json
 import os
@@ -35,21 +39,21 @@ STACK_DUMP = re.compile(r"Traceback|frame #\d|\*\*\* |terminate called|Check fai
 
 
 def bound(source, target):
-    """The words that run a command which finds `source` at the path `target`."""
+    """Returns a command prefix that bind-mounts `source` at `target` for that command only."""
     script = 'mount --bind "$1" "$2" && shift 2 && exec "$@"'
     as_root = ["--map-root-user"] if os.geteuid() else []
     return ["unshare", *as_root, "--mount", "sh", "-c", script, "sh", source, target]
 
 
 def write_csv(path, columns, delimiter=",", header=True):
-    """Writes {name: values} as a table. Cells are never quoted."""
+    """Writes {name: values} as a CSV file. Cells are never quoted."""
     rows = [list(columns)] * header + list(zip(*columns.values(), strict=True))
     path.write_text("".join(delimiter.join(map(str, row)) + "\n" for row in rows))
     return path
 
 
 def write_jsonl(path, columns):
-    """Writes {name: values} as one object a row. Values may be NumPy arrays."""
+    """Writes {name: values} as one JSON object per row. Values may be NumPy arrays."""
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     path.write_text("".join(json.dumps(row, default=lambda a: a.tolist()) + "\n" for row in rows))
     return path
@@ -67,7 +71,7 @@ def recorded_answers(case):
 
 
 def distance(got, want):
-    """The largest difference: absolute below 1, relative above, infinite if not comparable."""
+    """Returns the largest error: absolute below 1, relative above, infinite if not comparable."""
     got, want = np.asarray(got, np.float64), np.asarray(want, np.float64)
     if got.shape != want.shape or not (np.isfinite(got).all() and np.isfinite(want).all()):
         return np.inf
@@ -86,7 +90,7 @@ def assert_close(got, want, tolerance=TOLERANCE, what="value"):
 
 
 def assert_same_training(got, want):
-    """Compares anything that has `losses`, a last `evaluation` and `weights`."""
+    """Compares two objects that have `losses`, a last `evaluation` and `weights`."""
     assert_close(got.losses, want.losses, what="losses")
     assert_close(got.evaluation, want.evaluation, what="evaluation")
     assert_close(got.weights, want.weights, what="weights")
@@ -103,14 +107,14 @@ def wait_for(condition, what, seconds=DEADLINE_SECONDS):
     while not (value := condition()):
         waited = time.monotonic() - start
         assert waited < seconds, f"gave up waiting for {what}"
-        # Asking takes a core from what is awaited.
+        # Polling competes for the cores with the awaited work, so it slows down over time.
         time.sleep(min(0.02 + waited / 10, 0.2))
     return value
 
 
 @dataclass
 class Output:
-    """The folder of a job. Records are read anew each time, so it may still be running."""
+    """A job's output folder. Records are read on each access, so the job may still be running."""
 
     directory: Path
 
@@ -134,7 +138,7 @@ class Output:
 
     @property
     def evaluation(self):
-        """The last evaluation; empty if there was none."""
+        """The metrics of the last evaluation, or an empty dictionary if there was none."""
         return (self.evals or [{}])[-1]
 
     @property
@@ -160,11 +164,11 @@ class Output:
 
     @property
     def uses(self):
-        """For each variable, the plan's REPLICA, ROUTE, GATHER or TENSOR_PARALLEL."""
+        """Maps each variable to its use in the plan: REPLICA, ROUTE, GATHER or TENSOR_PARALLEL."""
         return {variable["name"]: variable["use"] for variable in self.status["plan"]["variables"]}
 
     def shards(self, variable):
-        """For each rank, the (offset, shape) of its part of the variable."""
+        """Returns the (offset, shape) of each rank's shard of the variable."""
         return [
             tuple(tuple(map(int, shard[key])) for key in ("offset", "shape"))
             for rank in self.status["ranks"]
@@ -189,7 +193,7 @@ class Process:
         self._stdout, self._stderr = logs.with_suffix(".out"), logs.with_suffix(".err")
         with self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
             defaults = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
-            # Its own group, as under a shell, so that a test can press Ctrl-C on it.
+            # The program gets its own process group, as under a shell, so tests can send Ctrl-C.
             self._child = subprocess.Popen(command, process_group=0, **defaults | options)
         self.pid = self._child.pid
 
@@ -213,7 +217,7 @@ class Process:
         return self.wait()
 
     def wait_for_log(self, pattern):
-        """Returns the first match in standard error."""
+        """Waits until standard error matches `pattern`, and returns the match."""
 
         def search():
             ended = self.returncode is not None
@@ -224,8 +228,14 @@ class Process:
         return wait_for(search, f"the log line {pattern!r}")
 
 
+def process_identities():
+    """Returns a (pid, inode) for each process. The inode tells apart processes that share a pid."""
+    with os.scandir("/proc") as entries:
+        return {(int(entry.name), entry.inode()) for entry in entries if entry.name.isdigit()}
+
+
 class Sandbox:
-    """A working folder and a data cache. Knows every process that descends from its programs."""
+    """Starts programs in a private folder and environment, and tracks all their descendants."""
 
     def __init__(self, directory, temporary):
         self.directory = directory
@@ -233,6 +243,7 @@ class Sandbox:
         self.programs = GRADMESH.parent
         self._marker = uuid.uuid4().hex
         self._numbers = count(1)
+        self._older_processes = process_identities()
         self.environment = os.environ | {
             "GRADMESH_CACHE": str(directory / "cache"),
             "GRADMESH_TEST_MARKER": self._marker,
@@ -244,7 +255,7 @@ class Sandbox:
             self.environment.pop(f"GRADMESH_{name}", None)
 
     def use_gpu_doubles(self, count, memory=80_000_000_000):
-        """The host seems to have GPUs, and ranks get the strict device and the NCCL double."""
+        """Makes later programs see `count` GPUs, played by the doubles in tests/doubles."""
         self.programs = DOUBLES
         self.environment |= {
             "LD_LIBRARY_PATH": str(DOUBLES),
@@ -256,7 +267,7 @@ class Sandbox:
         return self.directory / f"{stem}-{next(self._numbers)}{suffix}"
 
     def job_file(self, job):
-        """A job is a path, or a dictionary whose relative paths start in this folder."""
+        """Returns the path of a job. A dictionary is first written to a file in this folder."""
         if not isinstance(job, dict):
             return job
         path = self.new_path("job", ".json")
@@ -264,29 +275,29 @@ class Sandbox:
         return path
 
     def start(self, program, *arguments, env=None, shell=(), **options):
-        """`shell` is the words that run the command elsewhere."""
+        """Returns the running Process. `shell` is a command prefix, as for another host."""
         command = [*shell, self.programs / program, *map(str, arguments)]
         environment = self.environment | {key: str(value) for key, value in (env or {}).items()}
         logs = self.new_path(Path(program).name)
         return Process(command, logs, cwd=self.directory, env=environment, **options)
 
     def processes(self):
-        """{pid: environment} of all that still run, found by the marker that they inherit."""
+        """Returns {pid: environment} for the live processes that have inherited the marker."""
         found = {}
-        for path in Path("/proc").glob("[0-9]*/environ"):
+        for pid, _ in process_identities() - self._older_processes:
             with suppress(OSError):
-                if self._marker.encode() in (raw := path.read_bytes()):
+                if self._marker.encode() in (raw := Path(f"/proc/{pid}/environ").read_bytes()):
                     entries = raw.decode(errors="replace").split("\0")
-                    found[int(path.parent.name)] = dict(e.partition("=")[::2] for e in entries)
+                    found[pid] = dict(e.partition("=")[::2] for e in entries)
         return found
 
     def rank_pids(self):
-        """{rank: pid} of the ranks that are training."""
+        """Returns {rank: pid} for the ranks that mpirun has started."""
         key = "OMPI_COMM_WORLD_RANK"
         return {int(env[key]): pid for pid, env in self.processes().items() if key in env}
 
     def assert_no_process_left(self, but=()):
-        """Gives them a moment to notice that their parent has gone, and then ends them."""
+        """Fails if a process outlasts a grace period, except those in `but`, and kills it."""
         deadline = time.monotonic() + 20
         while (left := self.processes().keys() - set(but)) and time.monotonic() < deadline:
             time.sleep(0.02)
@@ -299,7 +310,7 @@ class Sandbox:
 
 
 class Runner:
-    """`gradmesh run`. Each method takes a job (a dictionary or a path) and then CLI options."""
+    """Runs `gradmesh` on this host. A job is a dictionary or a path; CLI options follow it."""
 
     def __init__(self, sandbox):
         self.sandbox = sandbox
@@ -315,7 +326,7 @@ class Runner:
         return result
 
     def refused(self, job, *options, **settings):
-        """Returns the one line with which bad input is refused."""
+        """Asserts that the job is refused as bad input, and returns the one-line message."""
         result = self(job, *options, expect=2, **settings)
         assert result.stdout == ""
         assert len(result.stderr.splitlines()) == 1, result.stderr
@@ -348,7 +359,7 @@ class Runner:
 
 
 class Cluster:
-    """A coordinator on free loopback ports, its workers, and the CLI pointed at it."""
+    """A coordinator on free loopback ports, with its workers and a CLI that calls it."""
 
     def __init__(self, sandbox):
         self.sandbox = sandbox
@@ -356,13 +367,13 @@ class Cluster:
         self.address = "127.0.0.1:0"
         self.workers = {}
         self.coordinator = None
-        # Where the coordinator and the CLI run.
+        # This command prefix puts the coordinator and the CLI on another host.
         self.shell = ()
         # The folder that `gradmesh init` has filled, if the cluster has TLS and tokens.
         self.secrets = None
 
     def secure(self, *options):
-        """Call it before `start`. The CLI then acts as the administrator, unless told otherwise."""
+        """Turns on TLS and tokens, before `start`. By default the CLI is the administrator."""
         self.secrets = self.sandbox.directory / "secrets"
         host = self.address.rpartition(":")[0]
         init = ["init", self.secrets, "--host", host, "--storage", self.storage, *options]
@@ -371,7 +382,7 @@ class Cluster:
         return self
 
     def add_user(self, name, *options):
-        """Returns the environment in which the CLI acts as that account."""
+        """Creates an account, and returns the environment in which the CLI acts as it."""
         self.cli("account", name, *options)
         self.cli("token", name, "--out", self.secrets / name)
         return {"GRADMESH_CONFIG": self.secrets / name / "client.toml"}
@@ -387,7 +398,7 @@ class Cluster:
         return self
 
     def start_coordinator(self, *options):
-        """After the first time, on the address and the storage of the one before."""
+        """Starts the coordinator. A restart keeps the address and the storage."""
         self.coordinator = self.sandbox.start(
             "gradmesh-coordinator",
             *("--storage", self.storage, "--listen", self.address),
@@ -423,7 +434,7 @@ class Cluster:
         return self.sandbox.start("gradmesh", *arguments, env=env, shell=self.shell)
 
     def submit(self, job, *options, **settings):
-        """Returns the job's id."""
+        """Submits a job, and returns its id."""
         process = self.cli("submit", self.sandbox.job_file(job), *options, **settings)
         return int(process.stdout.split()[0])
 
@@ -438,7 +449,7 @@ class Cluster:
         return Output(self.storage / "jobs" / str(job_id))
 
     def wait_for_state(self, job_id, state):
-        """Returns the job's status. Fails at once if it ends in another state."""
+        """Returns the job's status once it has `state`. Fails at once if it ends otherwise."""
 
         def reached():
             job = self.status(job_id)
@@ -451,7 +462,7 @@ class Cluster:
         wait_for(lambda: text in self.status(job_id).get("reason", ""), f"the reason {text!r}")
 
     def wait_for_step(self, job_id):
-        """Fails at once if the job ends instead."""
+        """Waits for the job's first step. Fails at once if the job ends instead."""
 
         def has_stepped():
             return self.wait_for_state(job_id, "RUNNING") and self.output(job_id).steps

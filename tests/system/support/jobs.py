@@ -10,7 +10,7 @@ BY_COLUMNS = ["unsharded", "model"]
 
 
 def make_job(features, layers, losses, *, data=(), model=(), **sections):
-    """Unless told otherwise, one epoch of SGD at 0.1 over train.jsonl in file order."""
+    """Returns a job, by default one epoch of SGD at 0.1 over train.jsonl in file order."""
     return {
         "data": {"train": "train.jsonl", "shuffle": False, "features": features, **dict(data)},
         "model": {"layers": layers, **dict(model)},
@@ -36,12 +36,12 @@ def constant(value):
 
 
 def split(rules):
-    """A layout from {regex: dims}."""
+    """Returns the `layout` section for {regex of variable names: dims}."""
     return {"map": [{"match": match, "dims": dims} for match, dims in rules.items()]}
 
 
 def line_job(folder, steps, name="line"):
-    """Fits a line through a few points, for tests in which the model does not matter."""
+    """Returns a job that fits a line to four points, for tests in which any model will do."""
     points = folder / "line.csv"
     if not points.exists():
         write_csv(points, {"x": [-2, -1, 1, 2], "y": [-3, -1, 3, 5]})

@@ -1,4 +1,4 @@
-"""Hosts as network namespaces, each with a hostname of its own that no other can resolve."""
+"""Simulates hosts with network namespaces. No host can resolve the name of another."""
 
 import shlex
 import shutil
@@ -22,7 +22,10 @@ def why_unavailable():
 
 
 class Network:
-    """Host N has 10.77.0.N on `lan`. Its first interface has an address that all of them have."""
+    """Hosts on one switch. Host N has the address 10.77.0.N on its interface `lan`.
+
+    Each host's first interface is a decoy, like Docker's, with the same address on every host.
+    """
 
     def __init__(self):
         self._prefix = f"gradmesh-{uuid.uuid4().hex[:8]}-"
@@ -46,13 +49,13 @@ class Network:
         return self._addresses[name]
 
     def shell_of(self, name, hostname=None, hidden=None):
-        """The words that run a command on a host, where the folder `hidden` is empty."""
+        """Returns the command prefix for a host, on which the folder `hidden` looks empty."""
         hide = f"mount -t tmpfs -o ro none {shlex.quote(str(hidden))} && " if hidden else ""
         script = f'hostname {hostname or name} && {hide}exec "$@"'
         return [*self._enter(name), tool("unshare"), "--uts", "--mount", "sh", "-c", script, "sh"]
 
     def cut(self, name, other=None):
-        """Drops all packets between a host and another, or all others."""
+        """Drops all packets between a host and `other`, or by default all other hosts."""
         peer = self._addresses[other] if other else "10.77.0.0/24"
         rules = f"""table ip cut {{
             chain in {{ type filter hook input priority 0; iifname lan ip saddr {peer} drop; }}

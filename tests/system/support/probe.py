@@ -1,4 +1,4 @@
-"""A model that gives back its features, by which tests see what was read from a file."""
+"""A model that outputs its input features, so that tests can see how a file was parsed."""
 
 import json
 
@@ -15,7 +15,7 @@ def _is_numeric(feature):
 
 
 class Probe:
-    """Trains on `data`, and changes no weight. `read` gives {feature: value} for each row."""
+    """Trains on `data` at learning rate 0. `read` then returns {feature: value} for each row."""
 
     def __init__(self, run, features, *options, **data):
         self.run = run

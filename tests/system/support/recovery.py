@@ -1,4 +1,4 @@
-"""What the tests of checkpoints and recovery share: a job, a way to judge it, and faults."""
+"""Helpers for the tests of checkpoints and recovery: a job, checks of it, and fault injection."""
 
 import json
 import os
@@ -15,7 +15,11 @@ QUICK_TO_NOTICE = {"hang_timeout": 3}
 
 
 def sturdy_job(folder, steps=ENDLESS, **sections):
-    """A smooth, sharded model with shuffling, dropout, a schedule and a shared table."""
+    """Returns a job with all the state that a resume must restore.
+
+    The job has shuffling, dropout, a learning-rate schedule, Adam and a shared embedding table, and
+    is sharded over two ranks. `sections` are merged into the sections of the same name.
+    """
     path = folder / "pairs.jsonl"
     if not path.exists():
         random = np.random.default_rng(0)
@@ -77,14 +81,14 @@ def history(output):
 
 
 def assert_attempts_start_from_the_newest_commit(output):
-    """Returns the steps that they have started from."""
+    """Checks the job's log, and returns the step from which each attempt started."""
     newest, starts = 0, []
     events = r"committed the checkpoint of step (\d+)|attempt (\d+) trains from step (\d+)"
     for committed, attempt, start in re.findall(events, history(output)):
         if committed:
             newest = int(committed)
             continue
-        # A coordinator may be killed between a commit and its line.
+        # A coordinator may be killed between a commit and its line in the log.
         assert int(start) >= newest
         starts.append(int(start))
         for log in output.directory.glob(f"attempts/{attempt}/rank-*.log"):
@@ -93,7 +97,7 @@ def assert_attempts_start_from_the_newest_commit(output):
 
 
 class Training:
-    """A job on a cluster that trains until it is told to end."""
+    """Submits a job to a cluster, and follows it while a test injects faults."""
 
     def __init__(self, cluster, job):
         self.cluster, self.job = cluster, job
@@ -125,7 +129,7 @@ class Training:
         return wait_for(matching, f"the warning {text!r}")[0]
 
     def await_restart(self, number=1):
-        """Returns its cause, once the job is training again."""
+        """Waits until the job trains again after restart `number`, and returns the cause."""
         wait_for(lambda: self.status.get("restarts", 0) >= number, f"restart {number}")
         self.await_ranks(None)
         return [warning for warning in self.status["warnings"] if "has failed" in warning][-1]
@@ -144,7 +148,7 @@ class Training:
         return pid
 
     def finish(self):
-        """Returns the output of a job that takes this one a few steps further, to an end."""
+        """Stops the job, resumes it as a new job for a few more steps, and returns that output."""
         self.cluster.cli("pause", self.id)
         self.cluster.cli("cancel", self.id)
         steps = f"train.steps={checkpoint_steps(self.output)[-1] + 7}"
@@ -159,7 +163,7 @@ class Training:
 
 
 class Injector:
-    """Strikes inside the calls of programs that start after this; see fault_injector.cc."""
+    """Injects faults into programs that start later; see tests/doubles/fault_injector.cc."""
 
     def __init__(self, sandbox):
         self._directory = sandbox.new_path("faults")
@@ -179,7 +183,7 @@ class Injector:
         (self._directory / call).unlink()
 
     def struck(self, call):
-        """The ids of the processes, once for each strike."""
+        """Returns the pid of the affected process for each time that the fault has fired."""
         path = self._directory / f"{call}.fired"
         return [int(pid) for pid in path.read_text().split()] if path.exists() else []
 

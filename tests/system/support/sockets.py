@@ -10,7 +10,7 @@ OPEN_TO_ANYONE = {"tcp": "0A", "tcp6": "0A", "udp": "07", "udp6": "07"}
 
 
 def listeners(pids):
-    """{(program, address)}"""
+    """Returns a (program, address) for each socket on which one of the processes listens."""
     found = set()
     for folder in (Path(f"/proc/{pid}") for pid in pids):
         program = (folder / "comm").read_text().strip()
