@@ -96,3 +96,6 @@ gradmesh_test_program(property_tests
           ${PROJECT_SOURCE_DIR}/worker/rank/device/no_gpu.cc
   DEPENDS gradmesh::decisions gradmesh::prepare gradmesh::rank)
 gradmesh_mpi_test(AnyLayout.AgreesWithOneRank 6 property_tests)
+
+# CTest starts the longest tests first, also before it has timed them.
+set_tests_properties(AnyLayout.AgreesWithOneRank Simulation PROPERTIES COST 100)

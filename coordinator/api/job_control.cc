@@ -44,7 +44,7 @@ absl::StatusOr<v1::Job> JobControl::ChangeAndStore(
       },
       waiting_since + kStoragePatience);
   if (if_slow == IfSlow::kKeepWaiting) {
-    constexpr absl::Duration kLongestWait = absl::Seconds(30);
+    constexpr absl::Duration kLongestWait = absl::Seconds(20);
     engine_.Await(
         [&](const StateMachine& machine) {
           return is_stored(machine) || machine.saves().is_failing();

@@ -29,7 +29,9 @@ add_library(strict_device OBJECT
   strict_device/determinism.cc strict_device/gpu.cc strict_device/operators.cc
   strict_device/runtime.cc)
 target_link_libraries(strict_device PUBLIC gradmesh::nccl_double torch)
-target_compile_options(strict_device PRIVATE -O0)
+# At -O0, the rank would export unoptimized copies of std::string's members, which LibTorch
+# would then use while it starts.
+target_compile_options(strict_device PRIVATE -O1)
 
 add_library(nvml_double SHARED nvml.cc)
 set_target_properties(nvml_double PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1)
