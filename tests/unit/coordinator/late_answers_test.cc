@@ -95,6 +95,9 @@ TEST_F(LateAnswersTest, AnElasticJobDoesNotGrowIntoTheSlotsOfALongPlan) {
   Hear(Heartbeat("a"));
   Submit(1, 2, {{"resources.min_ranks", "1"}});
   Hear(PreparedBy(Heartbeat("a"), 1));
+  Hear(Heartbeat("a"));
+  ASSERT_THAT(JobOf(1).workers(), ElementsAre("a"));
+  ASSERT_EQ(JobOf(1).state(), v1::Job::RUNNING);
   Hear(Heartbeat("b"));
   const Effects::Plan plan = SubmitAndHoldPlan(2, 1, Heartbeat("b"));
   for (int second = 0; second < 6; ++second, now_ += absl::Seconds(1)) {
