@@ -235,7 +235,7 @@ def test_a_model_that_does_not_fit_one_rank_gets_several(run, tmp_path):
 
     spread = run.cli(*arguments, *small)
 
-    assert_mentions(spread.stderr, "trying 2 ranks")
+    assert_mentions(spread.stderr, "trying again with 2 ranks")
     got, want = (
         [json.loads(line)["out"] for line in p.stdout.splitlines()]
         for p in (spread, run.cli(*arguments))
