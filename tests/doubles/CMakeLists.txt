@@ -14,7 +14,7 @@ gradmesh_library(cuda_double
 target_include_directories(gradmesh_cuda_double PUBLIC cuda/include)
 # A GPU faults on a vector that is not aligned.
 target_compile_options(gradmesh_cuda_double PRIVATE
-  -O1 -ffp-contract=off -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+  -O2 -ffp-contract=off -fsanitize=alignment -fsanitize-undefined-trap-on-error)
 
 # This library is the real NCCL communicator, built on the double of NCCL.
 set(nccl ${PROJECT_SOURCE_DIR}/worker/comm/nccl)

@@ -19,7 +19,11 @@ def nccl_line(doctor):
         ({}, "ok", ["over P2P"]),
         ({"NCCL_DEBUG": "INFO", "NCCL_P2P_DISABLE": 1}, "ok", ["over SHM"]),
         ({"NCCL_P2P_DISABLE": 1, "NCCL_SHM_DISABLE": 1}, "note", ["NET/Socket", "on one host"]),
-        ({"NCCL_DEBUG_FILE": "/dev/null"}, "note", ["cannot tell which transports", "NCCL_DEBUG_FILE"]),
+        (
+            {"NCCL_DEBUG_FILE": "/dev/null"},
+            "note",
+            ["cannot tell which transports", "NCCL_DEBUG_FILE"],
+        ),
     ],
     ids=["default", "users-log", "sockets", "users-file"],
 )

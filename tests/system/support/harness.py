@@ -278,6 +278,9 @@ class Sandbox:
         """Returns the running Process. `shell` is a command prefix, as for another host."""
         command = [*shell, self.programs / program, *map(str, arguments)]
         environment = self.environment | {key: str(value) for key, value in (env or {}).items()}
+        if str(program).startswith("gradmesh"):
+            # The tests start thousands of ranks, and huge pages spare each most of its page faults.
+            environment.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
         logs = self.new_path(Path(program).name)
         return Process(command, logs, cwd=self.directory, env=environment, **options)
 
