@@ -52,13 +52,13 @@ void WorkerGateway::AwaitAssignments(const v1::AwaitAssignmentsRequest& request,
 
 void WorkerGateway::SendAssignments() {
   const absl::MutexLock lock(mutex_);
-  std::map<std::string, Waiter>& waiters = waiters_;
   const absl::Time due = engine_.is_stopping() ? absl::InfiniteFuture() : absl::Now();
   engine_.Read([&](const StateMachine& machine) {
-    for (auto next = waiters.begin(); next != waiters.end();) {
+    mutex_.AssertHeld();
+    for (auto next = waiters_.begin(); next != waiters_.end();) {
       auto& [id, waiter] = *next;
       const bool is_answered = Answer(machine, id, waiter, /*must=*/waiter.deadline <= due);
-      next = is_answered ? waiters.erase(next) : std::next(next);
+      next = is_answered ? waiters_.erase(next) : std::next(next);
     }
   });
 }

@@ -86,9 +86,8 @@ std::vector<std::string> AttemptWatch::Observe(const std::string& worker_id,
   return warnings;
 }
 
-void AttemptWatch::NoteSuccess(std::shared_ptr<const v1::Outcome> outcome) {
-  const int rank = outcome->rank();
-  successes_.try_emplace(rank, std::move(outcome));
+void AttemptWatch::NoteSuccess(const std::shared_ptr<const v1::Outcome>& outcome) {
+  successes_.try_emplace(outcome->rank(), outcome);
 }
 
 void AttemptWatch::NoteFailure(const v1::Outcome& outcome, absl::Time now) {

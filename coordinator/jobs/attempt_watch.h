@@ -40,7 +40,7 @@ class AttemptWatch {
   // Takes the ranks' statuses and failures. Returns the ranks' new warnings.
   std::vector<std::string> Observe(const std::string& worker_id, const v1::AttemptReport& report,
                                    absl::Time now);
-  void NoteSuccess(std::shared_ptr<const v1::Outcome> outcome);
+  void NoteSuccess(const std::shared_ptr<const v1::Outcome>& outcome);
   void NoteFailure(const v1::Outcome& outcome, absl::Time now);
   // Notes that a worker is gone. `what` says how.
   void NoteLoss(const std::string& worker_id, const std::string& what, absl::Time now);

@@ -97,8 +97,9 @@ bool Scheduler::Schedule(Actions& actions) {
     ledger_.shares().Take(job->owner(), -slots, now_);
     snapshot_.revision = -1;
   }
-  if (pass.blocked.empty() && pass.reservations.empty() && pass.imminent == 0)
+  if (pass.blocked.empty() && pass.reservations.empty() && pass.imminent == 0) {
     GrowElasticJobs(pass);
+  }
   return pass.has_more_to_start;
 }
 

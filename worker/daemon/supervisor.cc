@@ -113,8 +113,9 @@ absl::StatusOr<v1::WorkerMessage> Supervisor::Attach(const v1::RankMessage::Hell
   };
   mutex_.AwaitWithTimeout(absl::Condition(&is_decided), kAssignmentsTimeout);
   Attempt* attempt = Find(hello.attempt());
-  if (attempt == nullptr)
+  if (attempt == nullptr) {
     return absl::NotFoundError("the coordinator has not assigned that attempt to this worker");
+  }
   v1::WorkerMessage first;
   *first.mutable_guidance() = attempt->guidance();
   v1::Task& task = *first.mutable_task();

@@ -51,8 +51,9 @@ class ValueTracer {
     while (SizeOf({value, -1}) != 1 && producers_[value] != nullptr) {
       const v1::Node& node = *producers_[value];
       if (InputsOf(node).empty() ||
-          !(Copies(node) || ops::Is(node, {"aten.select", "aten.sigmoid"})))
+          !(Copies(node) || ops::Is(node, {"aten.select", "aten.sigmoid"}))) {
         break;
+      }
       value = InputsOf(node)[0];
     }
     return value;

@@ -91,8 +91,9 @@ absl::Status VerifyNodes(const v1::Graph& graph) {
         graph.values(ops::ArgumentOf(node, "table").value()).shape_size() != 2) {
       return refuse("needs an embedding table of two dimensions");
     }
-    if (node.results().empty() || node.widens())
+    if (node.results().empty() || node.widens()) {
       return refuse("must have a result, and must not set widens");
+    }
     if (ops::Is(node, {"gradmesh.sparse_matmul"})) {
       const v1::Value& input = graph.values(ops::ArgumentOf(node, "ids").value());
       if (!input.has_feature() || input.form() != v1::Value::SPARSE) {
@@ -100,8 +101,9 @@ absl::Status VerifyNodes(const v1::Graph& graph) {
       }
     }
     for (const int id : node.results()) {
-      if (!in_range(id) || is_set[id])
+      if (!in_range(id) || is_set[id]) {
         return refuse("has a result that is outside the graph's values, or is already defined");
+      }
       is_set[id] = true;
     }
   }
@@ -147,8 +149,9 @@ absl::Status VerifyObjectives(const v1::Graph& graph) {
         each.losses(),  each.sample_weight(), each.prediction(),   each.label(),
         each.counted(), each.mask(),          each.eval_counted(), each.eval_sample_weight(),
         each.logits()};
-    if (!std::ranges::all_of(values, exists))
+    if (!std::ranges::all_of(values, exists)) {
       return BadInput("an objective refers to a value that the graph does not have");
+    }
   }
   return absl::OkStatus();
 }

@@ -82,6 +82,7 @@ std::string FormatRanks(const v1::Plan& plan) {
 
 std::string FormatLayout(const v1::VariablePlan& layout) {
   std::vector<std::string> names;
+  names.reserve(layout.dims_size());
   for (int d = 0; d < layout.dims_size(); ++d) {
     names.push_back(AxisSet::FromStored(layout.dims(d)).Name());
   }

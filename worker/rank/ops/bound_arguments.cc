@@ -75,7 +75,7 @@ BoundArguments::Reader BoundArguments::ReaderOf(const v1::Argument& argument, at
     c10::impl::GenericList list(c10::AnyType::get());
     list.reserve(items.size());
     for (const Reader& read : items) list.push_back(read(frame));
-    return c10::IValue(std::move(list));
+    return c10::IValue(list);
   };
 }
 

@@ -28,7 +28,7 @@ struct Unboxed<at::Tensor> {
 template <>
 struct Unboxed<c10::IValue> {
   static constexpr std::string_view kType = "Tensor";
-  static const c10::IValue& From(const c10::IValue& boxed) { return boxed; }
+  static c10::IValue From(const c10::IValue& boxed) { return boxed; }
 };
 template <>
 struct Unboxed<std::optional<at::Tensor>> {

@@ -181,7 +181,7 @@ def _signature(op: OpOverload) -> list[str]:
 
 
 def _is_view(node: fx.Node, op: OpOverload) -> bool:
-    """Asks the traced tensors, since reshape and others return a view or a copy as strides allow."""
+    """Asks the traced tensors, since reshape returns a view or a copy as the strides allow."""
     source = node.args[0] if node.args else None
     if not isinstance(source, fx.Node) or op._schema.arguments[0].alias_info is None:
         return False

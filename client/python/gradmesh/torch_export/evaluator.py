@@ -176,7 +176,7 @@ def _recurrent(
     states: list[Tensor],
     *activations: str,
 ) -> list[Tensor]:
-    """Runs an LSTM or a GRU with Keras's weights, and with the only activations that PyTorch's have."""
+    """Runs an LSTM or a GRU with Keras's weights, and with PyTorch's fixed activations."""
     biases = x.new_zeros(2, 1) if bias is None else bias if bias.ndim == 2 else (bias, 0)
     hidden, memory = states[0], states[-1]
     outputs = []

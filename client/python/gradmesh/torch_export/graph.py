@@ -59,7 +59,7 @@ class Node:
     arguments: Arguments
     scope: str
     results: list[Value] = field(default_factory=list, repr=False)
-    # If set, a Program cannot hold the node for this reason. That matters only if an output needs it.
+    # If set, a Program cannot hold the node for this reason. That matters if an output needs it.
     refusal: str = ""
     mixes_rows: bool = False
     # The module has turned autocast off here.

@@ -15,7 +15,7 @@ DEFINITIONS = {each.name: each for each in text_format.Parse(_TEXT, OperatorRegi
 
 
 def definition_of(op: str) -> Operator:
-    """Takes a node's operator, such as "aten.add.Tensor". An unknown one has an empty definition."""
+    """Takes a node's operator, such as "aten.add.Tensor". An unknown one's result is empty."""
     return DEFINITIONS.get(".".join(op.split(".")[:2])) or Operator()
 
 

@@ -48,8 +48,8 @@ class Use:
         return self.name == next(iter(self.node.arguments))
 
 
-# A rule returns the dimension of the result that has the rows, or Rows if that dimension changes its
-# size. It returns None if the operator mixes rows.
+# A rule returns the dimension of the result that has the rows, or Rows if that dimension changes
+# its size. It returns None if the operator mixes rows.
 type Rule = Callable[[Use], int | Rows | None]
 
 

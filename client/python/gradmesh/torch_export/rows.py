@@ -61,7 +61,7 @@ def _numbers_the_rows(node: Node) -> bool:
 
 
 def _counts_rows(node: Node) -> bool:
-    """Returns whether a node takes B as a number, or a tensor that has no even part for each row."""
+    """Returns whether a node takes B as a number, or a tensor with no even part for each row."""
     arguments = [
         item for name, item in node.arguments.items() if name != node.definition.size_argument
     ]
