@@ -58,7 +58,7 @@ absl::StatusOr<v1::Job> JobControl::ChangeAndStore(
     if (!is_stored(machine)) {
       machine.NoteUnstoredRequest(id);
       if (if_slow == IfSlow::kKeepWaiting || machine.saves().is_failing()) {
-        return absl::UnavailableError(absl::StrCat("job ", id, ": ", kNotStoredYet));
+        return absl::AbortedError(absl::StrCat("job ", id, ": ", kNotStoredYet));
       }
     }
     job = machine.Describe(id);

@@ -15,7 +15,7 @@ class JobControl {
   JobControl(Engine& engine, Store& store) : engine_(engine), store_(store) {}
 
   // Makes one of the StateMachine's requests, such as Pause, if the caller may change the job.
-  // Returns the job once the change is stored. Returns UNAVAILABLE if the database gives errors or
+  // Returns the job once the change is stored. Returns ABORTED if the database gives errors or
   // stays silent for 20 seconds. The change then holds in memory, and is stored later.
   absl::StatusOr<v1::Job> Change(const v1::Account& caller, int64_t id,
                                  absl::FunctionRef<absl::Status(StateMachine&)> request);

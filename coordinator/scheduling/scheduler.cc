@@ -46,6 +46,7 @@ void Scheduler::Enqueue(const v1::JobRecord& record) {
 void Scheduler::Dequeue(int64_t id) {
   queued_.erase(id);
   to_rewind_.erase(id);
+  passed_.erase(id);
   plans_.Cancel(id);
 }
 
@@ -55,11 +56,11 @@ void Scheduler::MarkReturning(int64_t id) {
 
 bool Scheduler::HasOvertakenAWaitingJob(const v1::JobRecord& record) const {
   const auto is_queued = [&](int64_t id) { return queued_.contains(id); };
-  const auto was_passed = [&](const auto& entry) {
-    return entry.second.passed_by.contains(record.job().id());
+  const auto was_passed = [&](int64_t id) {
+    return queued_.at(id).passed_by.contains(record.job().id());
   };
   return std::ranges::any_of(record.attempt().passed_jobs(), is_queued) ||
-         std::ranges::any_of(queued_, was_passed);
+         std::ranges::any_of(passed_, was_passed);
 }
 
 void Scheduler::Delay(int64_t id, absl::Duration pause) {
@@ -97,7 +98,7 @@ bool Scheduler::Schedule(Actions& actions) {
     ledger_.shares().Take(job->owner(), -slots, now_);
     snapshot_.revision = -1;
   }
-  if (pass.blocked.empty() && pass.reservations.empty() && pass.imminent == 0) {
+  if (pass.first.empty() && pass.lent.empty() && pass.reservations.empty() && pass.imminent == 0) {
     GrowElasticJobs(pass);
   }
   return pass.has_more_to_start;
@@ -177,7 +178,7 @@ bool Scheduler::StepAsideIfSlow(Queued& queued, const FairShares::User& owner, P
   }
   if (pass.blocked.size() < kMostOvertakenJobs) pass.blocked.push_back(id);
   queued.lent_ranks = queued.reserved_ranks;
-  pass.kept.try_emplace(&owner, DemandWithin(*queued.record, INT_MAX).min_ranks);
+  if (queued.lent_ranks > 0) pass.lent[&owner] += queued.lent_ranks;
   Explain(queued,
           rewinds
               ? "waiting for the storage, which is slow to answer, to find the job's checkpoints"
@@ -193,8 +194,10 @@ std::optional<Demand> Scheduler::DemandWithinQuota(Queued& queued, const FairSha
             pass);
     return std::nullopt;
   }
-  const auto found = pass.kept.find(&owner);
-  const int kept = found == pass.kept.end() ? 0 : found->second;
+  int kept = 0;
+  for (const auto* by_user : {&pass.kept, &pass.lent}) {
+    if (const auto found = by_user->find(&owner); found != by_user->end()) kept += found->second;
+  }
   const int room = owner.quota == 0 ? INT_MAX : owner.quota - owner.held - kept;
   Demand demand = DemandWithin(*queued.record, room);
   if (demand.min_ranks <= room) return demand;
@@ -266,6 +269,9 @@ std::optional<Allocation> Scheduler::TryAllocate(Queued& queued, Demand demand,
       FindAllocation(record, capacity, plans_, demand);
   if (!found) return std::nullopt;
   if (found->ok()) return **std::move(found);
+  // An elastic job that does not fit on all the ranks that it has lent may still fit on fewer.
+  queued.lent_ranks = 0;
+  if (DemandWithin(record, asked.ranks).min_ranks < asked.min_ranks) return std::nullopt;
 
   const int ranks = static_cast<int>(PlaceRanks(asked, capacity).size());
   const bool is_full_size = ranks == record.job().spec().resources().ranks();
@@ -296,6 +302,7 @@ void Scheduler::Start(const v1::JobRecord& record, Allocation allocation, Pass& 
   ++pass.starts;
   for (const auto& [reserved, slots] : pass.reservations) {
     queued_.at(reserved->id()).passed_by.insert(record.job().id());
+    passed_.insert(reserved->id());
   }
   plans_.DropPlans(record.job().id());
   pass.actions.Start(record.job().id(), std::move(allocation), pass.blocked);

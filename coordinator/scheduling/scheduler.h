@@ -131,6 +131,8 @@ class Scheduler {
     std::map<const FairShares::User*, int64_t> over_quota;
     // For each user, how much of their quota is kept for their first job that waits for slots.
     std::map<const FairShares::User*, int> kept;
+    // For each user, how much more is kept for their jobs that have lent their reservations.
+    std::map<const FairShares::User*, int> lent;
   };
 
   // The state of a running elastic job that could have more ranks.
@@ -179,6 +181,8 @@ class Scheduler {
 
   std::map<int64_t, Queued> queued_;
   std::set<int64_t> to_rewind_;
+  // These queued jobs have a `passed_by` that is not empty.
+  std::set<int64_t> passed_;
   std::map<int64_t, Growth> growth_;
   CapacitySnapshot snapshot_;
   absl::Time last_full_pass_ = absl::InfinitePast();

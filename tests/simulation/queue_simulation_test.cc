@@ -121,6 +121,11 @@ class BusyCluster {
     for (const Effects::Append& append : effects.appends) {
       int64_t& steps = steps_[append.report->attempt().job()];
       const int64_t known = steps - append.report->first_record();
+      // Within an attempt, a worker sends records again until it hears that they are stored.
+      const int attempt = append.report->attempt().number();
+      if (std::exchange(appending_attempt_[append.report->attempt().job()], attempt) != attempt) {
+        EXPECT_EQ(known, 0) << "a step was repeated";
+      }
       for (int64_t i = known; i < append.report->records_size(); ++i) {
         EXPECT_EQ(append.report->records(i).step().step(), ++steps) << "a step was repeated";
       }
@@ -181,6 +186,7 @@ class BusyCluster {
   std::vector<std::function<void()>> unanswered_;
   std::map<std::string, int> quotas_;
   std::map<int64_t, int64_t> steps_;
+  std::map<int64_t, int> appending_attempt_;
   std::map<int64_t, int64_t> saved_;
   std::set<std::pair<int64_t, int64_t>> overtaken_;
 };

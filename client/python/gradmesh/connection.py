@@ -133,6 +133,8 @@ class Connection:
         """Converts a gRPC error to the exception that users see."""
         if kind := _EXCEPTIONS.get(error.code()):
             return kind(error.details())
+        if error.code() == _Code.ABORTED:
+            return ClusterError(error.details())
         coordinator = f"the coordinator at {self._settings.address}"
         if error.code() == _Code.UNAUTHENTICATED:
             if self._settings.token:

@@ -129,7 +129,8 @@ def test_a_change_that_the_database_refuses_is_not_confirmed(cluster, sandbox, t
 
     for command in (["share", job_id, "ann"], ["pause", job_id], ["cancel", job_id]):
         refused = cluster.cli(*command, expect=1)
-        assert (refused.stdout, NOT_STORED in refused.stderr) == ("", True)
+        assert refused.stdout == ""
+        assert refused.stderr.startswith(f"gradmesh: job {job_id}: the request is {NOT_STORED}")
 
     assert injector.struck("storage")
     injector.disarm("storage")

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import subprocess
 import sys
 from dataclasses import replace
 from itertools import product
@@ -124,9 +125,10 @@ def test_finetune_learns_toy_intents_in_gradmesh_and_in_pytorch(tmp_path, monkey
     # The recipe reads that variable when it is imported.
     monkeypatch.delitem(sys.modules, "examples.finetune.recipe", raising=False)
 
-    for program in ("finetune", "train_in_pytorch"):
-        printed = output_of(EXAMPLES / f"finetune/{program}.py", *options)
-        assert "test accuracy: 1.0000" in printed
+    # One program runs as the README says, and the other here, which spares a second set of imports.
+    command = [sys.executable, "-m", "examples.finetune.finetune", *options]
+    assert "test accuracy: 1.0000" in subprocess.check_output(command, cwd=ROOT, text=True)
+    assert "test accuracy: 1.0000" in output_of(EXAMPLES / "finetune/train_in_pytorch.py", *options)
 
     classify = transformers.pipeline("text-classification", str(tmp_path / "out"))
     assert [each["label"] for each in classify(["the fee", "a pin"])] == ["fee", "pin"]

@@ -125,6 +125,29 @@ TEST_F(LateAnswersTest, AnElasticJobTakesBackAllThatItLentDuringALongPlan) {
   EXPECT_EQ(JobOf(2).restarts_by_cause().at("preempted"), 1);
 }
 
+TEST_F(LateAnswersTest, AnElasticJobThatDoesNotFitAllThatItLentStartsOnFewerRanks) {
+  v1::WorkerReport large = Heartbeat("a", 2);
+  large.mutable_worker()->set_memory_bytes(1'000'000'000);
+  v1::WorkerReport small = Heartbeat("b", 2);
+  small.mutable_worker()->set_memory_bytes(100);
+  Hear(large);
+  Submit(1, 4, {{"resources.min_ranks", "2"}});
+  Hear(small);
+  held_ = {Work::kPlans};
+  Hear(PreparedBy(large, 1));
+  const std::vector<Effects::Plan> plans = effects_.plans;
+  ASSERT_THAT(plans, SizeIs(1));
+  held_ = {};
+  now_ += absl::Seconds(3);
+  Hear(large);
+  Hear(small);
+  ASSERT_THAT(JobOf(1).reason(), HasSubstr("planning"));
+  Answer(machine_, plans[0]);
+  Advance();
+  EXPECT_EQ(JobOf(1).state(), v1::Job::RUNNING);
+  EXPECT_THAT(JobOf(1).workers(), ElementsAre("a", "a"));
+}
+
 TEST_F(LateAnswersTest, AJobThatPassedAReservationYieldsTheWorkerThatThePlanNeeds) {
   v1::WorkerReport small = Heartbeat("a");
   small.mutable_worker()->set_memory_bytes(100);

@@ -66,6 +66,7 @@ TEST_F(StateMachineTest, ASmallJobPassesALargeOneAndThenMakesRoomForIt) {
   Submit(4, 1);
   EXPECT_THAT(JobOf(1).reason(), HasSubstr("the cluster has 2"));
   EXPECT_EQ(JobOf(2).state(), v1::Job::RUNNING);
+  EXPECT_THAT(JobOf(3).reason(), HasSubstr("needs 2 slots, but none is free"));
   EXPECT_EQ(JobOf(4).state(), v1::Job::PREPARING);
   ASSERT_THAT(machine_.Cancel(2), IsOk());
   Advance();
