@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 
+#include "absl/log/globals.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/commands/commands.h"
@@ -471,6 +472,10 @@ class CommandLine {
 
 }  // namespace
 
-void RunCommandLine(int argc, char** argv) { CommandLine().Main(argc, argv); }
+void RunCommandLine(int argc, char** argv) {
+  // Without this, gRPC's notes on closed connections would appear among the messages to the user.
+  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kWarning);
+  CommandLine().Main(argc, argv);
+}
 
 }  // namespace gradmesh::cli

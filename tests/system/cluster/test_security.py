@@ -236,7 +236,8 @@ def test_a_client_takes_flags_then_the_environment_then_its_file(cluster, team, 
     (tmp_path / "typo.toml").write_text('cordinator = "a:1"\n')
     assert_mentions(complaint("--config", "typo.toml"), "typo.toml", '"cordinator"')
     assert sandbox.start("gradmesh", "init", "other", "--host=127.0.0.1", "--storage=s").wait() == 0
-    assert "over TLS" in complaint("--ca", "other/admin/ca.pem")
+    (line,) = complaint("--ca", "other/admin/ca.pem").splitlines()
+    assert "over TLS" in line
     assert sandbox.start("gradmesh", "init", "other", "--host=127.0.0.1", "--storage=s").wait() == 2
 
 
