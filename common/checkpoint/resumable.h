@@ -10,7 +10,8 @@
 namespace gradmesh::checkpoint {
 
 // Returns INVALID_ARGUMENT, naming the difference, unless the job continues the one that was saved.
-// Its length, learning rate, schedule, batch size, layout, evaluation and resources may differ.
+// The two jobs may differ in length, learning rate, schedule, batch size, layout, evaluation and
+// resources.
 absl::Status CheckResumable(const v1::CheckpointManifest& saved, const v1::JobRecord& record);
 
 // Returns whether two jobs monitor the same metric in the same direction, so that their scores can

@@ -31,7 +31,7 @@ struct Strategy {
     kDdp,
     // The optimizer state of all but tiny variables is sharded.
     kZero1,
-    // Those variables are sharded too, and all-gathered while they are used.
+    // All but tiny variables are themselves sharded, and all-gathered while they are used.
     kFsdp,
   };
 

@@ -44,8 +44,9 @@ struct Command {
   std::string output;  // Standard output and standard error are appended to this file.
 };
 
-// A child process. It has a POSIX process group of its own, so that Ctrl-C reaches only the parent.
-// It gets SIGTERM when the thread that started it ends, and the destructor kills its whole group.
+// A Child is a process with a POSIX process group of its own, so that Ctrl-C reaches only the
+// parent. The child gets SIGTERM when the thread that started it ends, and the destructor kills the
+// child's whole group.
 class Child {
  public:
   static absl::StatusOr<std::unique_ptr<Child>> Start(const Command& command);

@@ -16,7 +16,7 @@
 namespace gradmesh::rank {
 
 // The data loader: reads this rank's share of any batch of one split, and uploads it to the device.
-// It keeps no position, so a run can resume anywhere. It is thread-safe.
+// A BatchReader is thread-safe, and keeps no position, so a run can resume anywhere.
 class BatchReader {
  public:
   static absl::StatusOr<BatchReader> Open(FileSystem& files, const v1::Task& task,
