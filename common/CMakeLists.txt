@@ -7,9 +7,26 @@ gradmesh_library(base
 target_compile_definitions(gradmesh_base PUBLIC GRADMESH_VERSION="${PROJECT_VERSION}")
 
 gradmesh_library(storage
-  SOURCES storage/file_system.cc storage/local_path.cc storage/safetensors.cc
-          storage/weight_files.cc
-  DEPENDS gradmesh::base nlohmann_json::nlohmann_json)
+  SOURCES storage/any_file_system.cc storage/disk.cc storage/file_system.cc
+          storage/forwarding_file_system.cc storage/local_disk.cc storage/log_spool.cc
+          storage/mount_guard.cc storage/paths.cc
+  DEPENDS gradmesh::base absl::crc32c re2::re2 ${CMAKE_DL_LIBS})
+gradmesh_library(safetensors
+  SOURCES storage/safetensors.cc storage/weight_files.cc
+  DEPENDS gradmesh::storage nlohmann_json::nlohmann_json)
+
+# A program finds this module beside itself, and loads it when it is first given an s3:// URL.
+set_target_properties(gradmesh_base gradmesh_storage PROPERTIES POSITION_INDEPENDENT_CODE ON)
+add_library(gradmesh-s3 MODULE
+  storage/s3/client.cc storage/s3/object_lock.cc storage/s3/object_reader.cc
+  storage/s3/object_writer.cc storage/s3/s3_file_system.cc)
+target_link_libraries(gradmesh-s3 PRIVATE gradmesh::storage aws-cpp-sdk-s3)
+target_compile_options(gradmesh-s3 PRIVATE -O1)  # For build time.
+target_link_options(gradmesh-s3 PRIVATE LINKER:--as-needed)
+set_target_properties(gradmesh-s3 PROPERTIES
+  PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+add_dependencies(programs gradmesh-s3)
+install(TARGETS gradmesh-s3 DESTINATION bin)
 
 set(back_ends "CPU, MPI ${MPI_C_VERSION}, LibTorch ${Torch_VERSION}")
 if(GRADMESH_CUDA)
@@ -41,7 +58,7 @@ gradmesh_library(job
   SOURCES job/class_key.cc job/difference.cc job/features.cc job/former_defaults.cc
           job/job_file.cc job/job_file_system.cc job/limits.cc job/reflection.cc job/resolve.cc
           job/rules.cc job/yaml_reader.cc
-  DEPENDS gradmesh::messages gradmesh::storage re2::re2 yaml-cpp::yaml-cpp)
+  DEPENDS gradmesh::messages gradmesh::safetensors re2::re2 yaml-cpp::yaml-cpp)
 
 gradmesh_library(security
   SOURCES system/security/accounts.cc system/security/digest.cc
@@ -105,6 +122,7 @@ gradmesh_library(checkpoint
           checkpoint/folder.cc
           checkpoint/model_config.cc
           checkpoint/model_files.cc
+          checkpoint/model_weights.cc
           checkpoint/reader.cc
           checkpoint/redaction.cc
           checkpoint/resumable.cc

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "common/storage/log_spool.h"
 #include "coordinator/api/job_control.h"
 #include "coordinator/api/job_deleter.h"
 #include "coordinator/api/job_reader.h"
@@ -28,7 +29,7 @@ namespace gradmesh::coordinator {
 // All parts are thread-safe.
 class Coordinator {
  public:
-  static absl::StatusOr<std::unique_ptr<Coordinator>> Open(FileSystem& files, Options options);
+  static absl::StatusOr<std::unique_ptr<Coordinator>> Open(FileSystem& bare, Options options);
 
   Engine& engine() { return engine_; }
   JobSubmitter& submitter() { return submitter_; }
@@ -47,11 +48,18 @@ class Coordinator {
   void Stop();
 
  private:
-  Coordinator(FileSystem& files, Options options, std::string storage_token,
+  // All parts reach the storage through `files`, which passes their calls on to `guard`.
+  struct Storage {
+    std::unique_ptr<FileSystem> guard;
+    std::unique_ptr<LogSpool> files;
+  };
+
+  Coordinator(Storage storage, Options options, std::string storage_token,
               std::unique_ptr<Store> store, std::unique_ptr<Uploads> uploads, int64_t last_id);
 
   absl::Status Load(FileSystem& files);
 
+  const Storage storage_;
   const Options options_;
   const std::string storage_token_;
   const std::unique_ptr<Store> store_;

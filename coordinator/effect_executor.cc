@@ -16,6 +16,8 @@ constexpr size_t kMostFolderThreads = 64;
 // Even on a small host, a few long plans must not keep a short one waiting.
 constexpr size_t kFewestPlanningThreads = 4;
 
+constexpr absl::Duration kOutageRetry = absl::Seconds(1);
+
 void LogIfFailed(const absl::Status& status) {
   LOG_IF_EVERY_N_SEC(ERROR, !status.ok(), 1) << Printable(status.message());
 }
@@ -41,8 +43,8 @@ void EffectExecutor::Start(Effects effects, const StateMachine& machine, absl::T
   Add(log_thread_, 0, [garbage = std::move(effects.garbage)]() mutable { garbage.clear(); });
 }
 
-void EffectExecutor::StopAllPlanning() {
-  may_plan_ = false;
+void EffectExecutor::Stop() {
+  if (!is_stopping_.HasBeenNotified()) is_stopping_.Notify();
   for (auto& [job, source] : planning_) source.request_stop();
 }
 
@@ -111,8 +113,10 @@ void EffectExecutor::StartFolderWork(Effects& effects, const JobTable& jobs) {
   }
   for (const v1::AttemptId& attempt : effects.publications) {
     const v1::Job& job = job_of(attempt.job());
-    AddToFolder(job, [this, attempt, spec = job.spec()](JobFolder& folder) {
-      const absl::Status status = folder.PublishModel(attempt.number(), spec);
+    AddToFolder(job, [this, attempt, job](JobFolder& folder) {
+      const absl::Status status =
+          OutlastOutage(job.id(), [&] { return folder.PublishModel(attempt.number(), job); });
+      if (IsOutage(status)) return;  // The next coordinator publishes the model.
       deliver_([&](StateMachine& machine) { machine.Published(attempt, status); });
     });
   }
@@ -125,7 +129,7 @@ void EffectExecutor::StartFolderWork(Effects& effects, const JobTable& jobs) {
   }
   for (const int64_t id : effects.finalizations) {
     AddToFolder(job_of(id), [this, job = job_of(id)](JobFolder& folder) {
-      LogIfFailed(folder.Finalize(job));
+      LogIfFailed(OutlastOutage(job.id(), [&] { return folder.Finalize(job); }));
       deliver_([&](StateMachine& machine) { machine.Finalized(job.id()); });
     });
     folders_.erase(id);
@@ -155,6 +159,15 @@ void EffectExecutor::StartPlanning(const Effects& effects, const JobTable& jobs)
   }
 }
 
+absl::Status EffectExecutor::OutlastOutage(int64_t job, absl::FunctionRef<absl::Status()> work) {
+  for (;;) {
+    absl::Status status = work();
+    if (!IsOutage(status)) return status;
+    LogIfFailed(Annotate(absl::StrCat("job ", job, " waits for its storage"), status));
+    if (is_stopping_.WaitForNotificationWithTimeout(kOutageRetry)) return status;
+  }
+}
+
 void EffectExecutor::AddToFolder(const v1::Job& job, std::function<void(JobFolder&)> work) {
   std::shared_ptr<JobFolder>& folder = folders_[job.id()];
   if (folder == nullptr) folder = std::make_shared<JobFolder>(files_, job.directory());
@@ -162,7 +175,7 @@ void EffectExecutor::AddToFolder(const v1::Job& job, std::function<void(JobFolde
 }
 
 void EffectExecutor::AddToPlanner(int64_t job, std::function<void(const std::stop_token&)> work) {
-  if (!may_plan_) return;
+  if (is_stopping_.HasBeenNotified()) return;
   Add(planning_threads_, job, [stop = planning_[job].get_token(), work = std::move(work)] {
     if (!stop.stop_requested()) work(stop);
   });

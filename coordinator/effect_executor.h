@@ -8,6 +8,7 @@
 #include <stop_token>
 
 #include "absl/functional/function_ref.h"
+#include "absl/synchronization/notification.h"
 #include "coordinator/persistence/job_folder.h"
 #include "coordinator/persistence/store.h"
 #include "coordinator/state_machine.h"
@@ -29,8 +30,9 @@ class EffectExecutor {
   // Queues the work, with copies of what it needs from `machine`, and returns at once. The owner
   // must hold its lock for this method and the next.
   void Start(Effects effects, const StateMachine& machine, absl::Time now);
-  // Stops all planning, also any that is asked for later. It is then never answered.
-  void StopAllPlanning();
+  // Stops all planning, also any that is asked for later. It is then never answered, and nor is
+  // the publication of a model that waits for its storage.
+  void Stop();
   // Waits until no work is left. The caller must not hold the owner's lock.
   void AwaitIdle();
 
@@ -39,6 +41,8 @@ class EffectExecutor {
   void StartLogging(std::vector<Effects::Event> events, const JobTable& jobs, absl::Time now);
   void StartFolderWork(Effects& effects, const JobTable& jobs);
   void StartPlanning(const Effects& effects, const JobTable& jobs);
+  // Repeats `work` while it gives an outage, until Stop is called.
+  absl::Status OutlastOutage(int64_t job, absl::FunctionRef<absl::Status()> work);
   void AddToFolder(const v1::Job& job, std::function<void(JobFolder&)> work);
   void AddToPlanner(int64_t job, std::function<void(const std::stop_token&)> work);
   void Add(TaskPool& pool, int64_t key, std::function<void()> task);
@@ -47,10 +51,10 @@ class EffectExecutor {
   Store& store_;
   const Deliver deliver_;
 
-  // The owner's lock guards these three. A JobFolder itself is used only in its job's queue.
+  // The owner's lock guards these two. A JobFolder itself is used only in its job's queue.
   std::map<int64_t, std::shared_ptr<JobFolder>> folders_;
   std::map<int64_t, std::stop_source> planning_;
-  bool may_plan_ = true;
+  absl::Notification is_stopping_;
 
   absl::Mutex mutex_;
   int64_t unfinished_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -121,6 +121,8 @@ struct Effects {
 struct RewindResult {
   // The prepared data has gone from the cache. If this is set, no other field is.
   bool lacks_data = false;
+  // The files that the job will produce, which depend on the size of its model.
+  std::vector<std::string> model_files;
   // The intact checkpoints in the job's own folder, and the damaged ones that were skipped.
   std::vector<v1::Checkpoint> checkpoints;
   std::vector<v1::Checkpoint> damaged;

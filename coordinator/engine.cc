@@ -68,7 +68,7 @@ void Engine::Flush() {
 void Engine::Stop() {
   const absl::MutexLock lock(mutex_);
   is_stopping_ = true;
-  executor_.StopAllPlanning();
+  executor_.Stop();
 }
 
 bool Engine::is_stopping() const {

@@ -7,7 +7,7 @@
 #include "absl/time/clock.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "common/storage/local_path.h"
+#include "common/storage/paths.h"
 #include "common/system/metrics/metrics_server.h"
 #include "common/system/process/host.h"
 #include "common/system/process/program.h"
@@ -45,7 +45,7 @@ struct Flags {
 };
 
 std::string Absolute(const std::string& path, const std::string& fallback = "") {
-  return path.empty() ? fallback : std::filesystem::absolute(path).string();
+  return path.empty() ? fallback : AbsolutePath(path);
 }
 
 Options OptionsOf(const Flags& flags) {
@@ -104,7 +104,7 @@ absl::Status Run(const Flags& flags) {
   const Options options = OptionsOf(flags);
   GM_RETURN_IF_ERROR(CheckFlags(flags, options));
   GM_ASSIGN_OR_RETURN(const auto accounts, AccountBook::Open(LocalFileSystem(), flags.accounts));
-  GM_ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Open(LocalFileSystem(), options));
+  GM_ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Open(AnyFileSystem(), options));
   for (const v1::Account& account : accounts->List().value_or(std::vector<v1::Account>())) {
     coordinator->engine().Update([&](StateMachine& state) { state.SetEntitlement(account); });
   }
@@ -139,7 +139,7 @@ absl::Status Run(const Flags& flags) {
 void AddOptions(CLI::App& app, Flags& flags) {
   const auto add_path = [&](const std::string& name, auto& path, const std::string& help) {
     return app.add_option(name, path, help)->type_name("PATH")->check([](const std::string& given) {
-      return std::string(CheckIsNoUrl(given).message());
+      return std::string(CheckPath(given).message());
     });
   };
   AddConfigOption(app);

@@ -1,4 +1,4 @@
-# The tools that build the packages and check the files of this folder.
+# The tools that build the packages and check the files of this folder, and the tests' S3 server.
 name: gradmesh-deploy
 channels:
   - conda-forge
@@ -10,3 +10,4 @@ dependencies:
   - shellcheck=0
   - kubernetes-server=1
   - etcd=3
+  - minio-server=2025

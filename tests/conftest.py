@@ -1,6 +1,7 @@
 """The fixtures of the system tests. tests/system/support/harness.py defines their classes."""
 
 import gc
+import os
 import signal
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,9 +12,16 @@ pytest.register_assert_rewrite("harness", "recovery")
 
 from harness import Cluster, Runner, Sandbox  # noqa: E402
 from network import Network, why_unavailable  # noqa: E402
+from object_store import ObjectStore, without_any_store  # noqa: E402
 
 # A shell's background job ignores Ctrl-C, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+# No test may use the developer's own AWS account, or ask a cloud's metadata service for one.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ |= without_any_store()
 
 
 def pytest_collection():
@@ -58,3 +66,17 @@ def network():
     network = Network()
     yield network
     network.close()
+
+
+@pytest.fixture(scope="session")
+def object_store(tmp_path_factory):
+    """A real S3 server on loopback, which the tests of one process share."""
+    with ObjectStore(tmp_path_factory.mktemp("object-store")) as store:
+        yield store
+
+
+@pytest.fixture
+def bucket(object_store, sandbox):
+    """An empty Bucket, which the sandbox's programs can use."""
+    sandbox.environment |= object_store.environment
+    return object_store.new_bucket()

@@ -6,6 +6,7 @@ namespace gradmesh {
 namespace {
 
 constexpr std::string_view kFieldPayload = "gradmesh/field";
+constexpr std::string_view kOutagePayload = "gradmesh/outage";
 
 }  // namespace
 
@@ -20,9 +21,24 @@ std::string FieldOf(const absl::Status& status) {
   return std::string(status.GetPayload(kFieldPayload).value_or(absl::Cord()));
 }
 
+absl::Status OutageError(std::string_view message) {
+  absl::Status status = absl::UnavailableError(message);
+  status.SetPayload(kOutagePayload, absl::Cord());
+  return status;
+}
+
+bool IsOutage(const absl::Status& status) { return status.GetPayload(kOutagePayload).has_value(); }
+
+absl::Status WithMessage(const absl::Status& status, std::string_view message) {
+  absl::Status changed(status.code(), message);
+  status.ForEachPayload(
+      [&](std::string_view mark, const absl::Cord& value) { changed.SetPayload(mark, value); });
+  return changed;
+}
+
 absl::Status Annotate(std::string_view context, const absl::Status& status) {
   if (status.ok()) return status;
-  return AtField(FieldOf(status), {status.code(), absl::StrCat(context, ": ", status.message())});
+  return WithMessage(status, absl::StrCat(context, ": ", status.message()));
 }
 
 absl::Status ExplainException() {

@@ -49,15 +49,24 @@ absl::Status BadField(std::string_view field, const Parts&... parts) {
   return AtField(field, BadInput(parts...));
 }
 
-// Turns any error into INVALID_ARGUMENT, as when a file that the user named cannot be opened.
+// Returns an outage: UNAVAILABLE for storage that cannot be reached for now. It says nothing about
+// whether a file exists, and the same call may succeed later.
+absl::Status OutageError(std::string_view message);
+bool IsOutage(const absl::Status& status);
+
+// Turns any error but an outage into INVALID_ARGUMENT, as when a file that the user named cannot be
+// opened.
 template <typename T>
 absl::StatusOr<T> AsBadInput(absl::StatusOr<T> result) {
-  if (result.ok()) return result;
+  if (result.ok() || IsOutage(result.status())) return result;
   return BadInput(result.status().message());
 }
 
 // Returns the field that `status` is marked with, or an empty string.
 std::string FieldOf(const absl::Status& status);
+
+// Gives an error another message, and keeps its code and its marks.
+absl::Status WithMessage(const absl::Status& status, std::string_view message);
 
 // Puts "CONTEXT: " before the message of an error.
 absl::Status Annotate(std::string_view context, const absl::Status& status);

@@ -16,9 +16,9 @@ inline constexpr int kJobVersion = 2;
 inline constexpr int kProgramVersion = 2;
 inline constexpr int kPlanVersion = 1;
 inline constexpr int kModelVersion = 2;
-inline constexpr int kCheckpointVersion = 2;
-inline constexpr int kPreparedDataVersion = 2;
-inline constexpr int kDatabaseVersion = 2;
+inline constexpr int kCheckpointVersion = 3;
+inline constexpr int kPreparedDataVersion = 3;
+inline constexpr int kDatabaseVersion = 3;
 inline constexpr int kAccountsVersion = 1;
 
 // Returns INVALID_ARGUMENT if a stored version is newer than the one that this release knows.

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <numeric>
 
-#include "absl/crc/crc32c.h"
 #include "common/base/status.h"
+#include "common/storage/checksums.h"
 #include "common/storage/safetensors.h"
 
 namespace gradmesh::checkpoint {
@@ -13,42 +13,32 @@ namespace {
 
 class ChecksummingWriter {
  public:
-  static absl::StatusOr<ChecksummingWriter> Create(FileSystem& files, const std::string& directory,
-                                                   std::string_view name) {
+  static absl::StatusOr<ChecksummingWriter> Create(FileSystem& files, const std::string& path,
+                                                   int64_t bytes) {
     ChecksummingWriter writer;
-    writer.description_.set_name(name);
-    GM_RETURN_IF_ERROR(files.MakeDirectories(directory));
-    GM_ASSIGN_OR_RETURN(writer.file_,
-                        files.Open(JoinPath(directory, name), FileSystem::Mode::kWrite));
-    GM_RETURN_IF_ERROR(writer.file_->Resize(0));
+    writer.name_ = FileName(path);
+    GM_ASSIGN_OR_RETURN(writer.file_, files.Create(path, bytes));
     return writer;
   }
 
   absl::Status Append(std::string_view bytes) {
-    GM_RETURN_IF_ERROR(file_->WriteAt(description_.bytes(), bytes));
-    while (!bytes.empty()) {
-      const int64_t filled = description_.bytes() % kBlockBytes;
-      if (filled == 0) description_.add_crc32c(0);
-      const std::string_view part = bytes.substr(0, kBlockBytes - filled);
-      uint32_t& crc = *description_.mutable_crc32c()->rbegin();
-      crc = static_cast<uint32_t>(absl::ExtendCrc32c(absl::crc32c_t{crc}, part));
-      description_.set_bytes(description_.bytes() + std::ssize(part));
-      bytes.remove_prefix(part.size());
-    }
-    return absl::OkStatus();
+    checksums_.Add(bytes);
+    return file_->Append(bytes);
   }
 
-  absl::StatusOr<v1::CheckpointFile> Finish(FileSystem& files, const std::string& directory) {
-    GM_RETURN_IF_ERROR(file_->Sync());
-    GM_RETURN_IF_ERROR(files.SyncDirectory(directory));
-    return description_;
+  // Returns `description` with the file's name, size and checksums added.
+  absl::StatusOr<v1::CheckpointFile> Commit(v1::CheckpointFile description = {}) {
+    GM_RETURN_IF_ERROR(file_->Commit());
+    description.set_name(name_);
+    description.set_bytes(checksums_.bytes());
+    description.mutable_crc32c()->Assign(checksums_.values().begin(), checksums_.values().end());
+    return description;
   }
-
-  v1::CheckpointFile& description() { return description_; }
 
  private:
-  std::unique_ptr<File> file_;
-  v1::CheckpointFile description_;
+  std::string name_;
+  std::unique_ptr<Writer> file_;
+  BlockChecksums checksums_{kBlockBytes};
 };
 
 class CheckedFile final : public File {
@@ -68,27 +58,18 @@ class CheckedFile final : public File {
     return at - offset;
   }
 
-  absl::Status WriteAt(int64_t /*offset*/, std::string_view /*bytes*/) override {
-    return OnlyReads();
-  }
-  absl::Status Resize(int64_t /*size*/) override { return OnlyReads(); }
-  absl::Status Sync() override { return OnlyReads(); }
   absl::StatusOr<std::shared_ptr<const std::string_view>> Map() const override {
-    return OnlyReads();
+    return absl::UnimplementedError(path_ + " is open for checked reads only");
   }
   std::string Location() const override { return file_->Location(); }
 
  private:
-  absl::Status OnlyReads() const {
-    return absl::UnimplementedError(path_ + " is open for checked reads only");
-  }
-
   absl::Status Load(int64_t block) const {
     if (std::exchange(loaded_, -1) != block) {
       block_.resize(std::min(kBlockBytes, description_.bytes() - block * kBlockBytes));
       GM_ASSIGN_OR_RETURN(const int64_t count, file_->ReadAt(block * kBlockBytes, block_));
-      if (count != block_.size() || static_cast<uint32_t>(absl::ComputeCrc32c(block_)) !=
-                                        description_.crc32c(static_cast<int>(block))) {
+      if (count != block_.size() ||
+          ChecksumOf(block_) != description_.crc32c(static_cast<int>(block))) {
         return absl::DataLossError(
             absl::StrCat(path_, " has changed: the checksum of its block ", block, " is wrong"));
       }
@@ -109,20 +90,25 @@ class CheckedFile final : public File {
 absl::StatusOr<v1::CheckpointFile> WriteShard(FileSystem& files, const std::string& directory,
                                               int rank, const std::vector<Piece>& pieces,
                                               PieceBytes read) {
-  GM_ASSIGN_OR_RETURN(ChecksummingWriter writer,
-                      ChecksummingWriter::Create(files, directory, ShardName(rank)));
+  v1::CheckpointFile description;
+  int64_t tensor_bytes = 0;
   safetensors::Index index;
   std::vector<const safetensors::Entry*> entries;
   for (const auto& [tensor, type, tensor_shape, box] : pieces) {
-    v1::CheckpointFile::Piece& piece = *writer.description().add_pieces();
+    v1::CheckpointFile::Piece& piece = *description.add_pieces();
     piece.set_tensor(tensor);
     piece.mutable_tensor_shape()->Assign(tensor_shape.begin(), tensor_shape.end());
     piece.mutable_offset()->Assign(box.offset.begin(), box.offset.end());
     piece.mutable_shape()->Assign(box.shape.begin(), box.shape.end());
     piece.set_key(absl::StrCat(tensor, "@", entries.size()));
     entries.push_back(&(index[piece.key()] = {type, box.shape}));
+    tensor_bytes += safetensors::BytesOf(*entries.back());
   }
-  GM_RETURN_IF_ERROR(writer.Append(safetensors::LayOut(index)));
+  const std::string header = safetensors::LayOut(index);
+  GM_ASSIGN_OR_RETURN(ChecksummingWriter writer,
+                      ChecksummingWriter::Create(files, JoinPath(directory, ShardName(rank)),
+                                                 std::ssize(header) + tensor_bytes));
+  GM_RETURN_IF_ERROR(writer.Append(header));
 
   std::vector<size_t> order(pieces.size());
   std::iota(order.begin(), order.end(), 0);
@@ -135,22 +121,23 @@ absl::StatusOr<v1::CheckpointFile> WriteShard(FileSystem& files, const std::stri
       GM_RETURN_IF_ERROR(writer.Append(bytes));
     }
   }
-  return writer.Finish(files, directory);
+  return writer.Commit(std::move(description));
 }
 
 absl::StatusOr<v1::CheckpointFile> WritePlainFile(FileSystem& files, const std::string& directory,
                                                   std::string_view name,
                                                   std::string_view contents) {
-  GM_ASSIGN_OR_RETURN(ChecksummingWriter writer,
-                      ChecksummingWriter::Create(files, directory, name));
+  GM_ASSIGN_OR_RETURN(
+      ChecksummingWriter writer,
+      ChecksummingWriter::Create(files, JoinPath(directory, name), std::ssize(contents)));
   GM_RETURN_IF_ERROR(writer.Append(contents));
-  return writer.Finish(files, directory);
+  return writer.Commit();
 }
 
 absl::StatusOr<std::unique_ptr<File>> OpenChecked(FileSystem& files, const std::string& directory,
                                                   const v1::CheckpointFile& description) {
   const std::string path = JoinPath(directory, description.name());
-  absl::StatusOr<std::unique_ptr<File>> file = files.Open(path, FileSystem::Mode::kRead);
+  absl::StatusOr<std::unique_ptr<File>> file = files.Open(path);
   if (absl::IsNotFound(file.status())) return absl::DataLossError(path + " is missing");
   GM_RETURN_IF_ERROR(file.status());
   GM_ASSIGN_OR_RETURN(const int64_t size, (*file)->Size());

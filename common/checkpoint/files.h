@@ -41,8 +41,8 @@ struct Piece {
 // call.
 using PieceBytes = absl::FunctionRef<absl::StatusOr<std::string_view>(size_t piece, Range bytes)>;
 
-// WriteShard and WritePlainFile return the file's entry for the manifest. They return only once the
-// file and its folder are synced, and so would survive a power cut.
+// WriteShard and WritePlainFile return the file's entry for the manifest, once the file would
+// survive a power cut. After an error they leave nothing behind.
 absl::StatusOr<v1::CheckpointFile> WriteShard(FileSystem& files, const std::string& directory,
                                               int rank, const std::vector<Piece>& pieces,
                                               PieceBytes read);

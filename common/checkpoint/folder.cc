@@ -1,6 +1,7 @@
 #include "common/checkpoint/folder.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_format.h"
@@ -55,6 +56,19 @@ absl::Status CheckVersion(const std::string& text) {
   return status;
 }
 
+// In an object store, each attempt writes a checkpoint's files in a subfolder of its own.
+std::string SubfolderOf(std::string_view attempt_directory) {
+  return "attempt-" + FileName(attempt_directory);
+}
+
+std::optional<int> AttemptOf(std::string_view subfolder) {
+  static const LazyRE2 form = {R"(attempt-(\d+))"};
+  int number = 0;
+  return RE2::FullMatch(subfolder, *form, &number) ? std::optional(number) : std::nullopt;
+}
+
+bool IsAttemptsSubfolder(std::string_view name) { return AttemptOf(name).has_value(); }
+
 bool IsBox(const v1::CheckpointFile::Piece& piece) {
   const auto is_size = [](int64_t size) { return size >= 0 && size <= INT64_MAX / 2; };
   return piece.offset_size() == piece.shape_size() &&
@@ -64,7 +78,8 @@ bool IsBox(const v1::CheckpointFile::Piece& piece) {
 
 // A manifest is validated despite its checksum, which anyone who edits it can recompute.
 bool IsSound(const v1::CheckpointFile& file) {
-  return file.name() == FileName(file.name()) && file.bytes() >= 0 &&
+  const std::string name = file.name();
+  return (name == FileName(name) || IsAttemptsSubfolder(ParentOf(name))) && file.bytes() >= 0 &&
          file.bytes() <= file.crc32c_size() * kBlockBytes &&
          std::ranges::all_of(file.pieces(), IsBox);
 }
@@ -84,10 +99,8 @@ absl::Status CheckFiles(FileSystem& files, const std::string& directory,
 absl::StatusOr<std::vector<std::string>> PathsIn(FileSystem& files,
                                                  const std::string& job_directory) {
   const std::string directory = JoinPath(job_directory, job_files::kCheckpoints);
-  absl::StatusOr<std::vector<std::string>> names = files.List(directory);
-  if (absl::IsNotFound(names.status())) return std::vector<std::string>();
-  GM_RETURN_IF_ERROR(names.status());
-  for (std::string& name : *names) name = JoinPath(directory, name);
+  GM_ASSIGN_OR_RETURN(std::vector<std::string> names, ListIfExists(files, directory));
+  for (std::string& name : names) name = JoinPath(directory, name);
   return names;
 }
 
@@ -98,16 +111,62 @@ std::optional<int64_t> StepOf(const std::string& path) {
 }
 
 absl::Status MoveAway(FileSystem& files, const std::string& directory, const std::string& target) {
-  if (!files.Exists(directory)) return absl::OkStatus();
+  GM_ASSIGN_OR_RETURN(const bool exists, files.Exists(directory));
+  if (!exists) return absl::OkStatus();
   GM_RETURN_IF_ERROR(files.RemoveAll(target));
-  GM_RETURN_IF_ERROR(files.Rename(directory, target));
+  GM_RETURN_IF_ERROR(files.Move(directory, target));
   return files.SyncDirectory(ParentOf(directory));
+}
+
+// Moves a folder of an object store, file by file.
+absl::Status MoveObjects(FileSystem& files, const std::string& from, const std::string& to) {
+  GM_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListIfExists(files, from));
+  for (const std::string& name : names) {
+    const std::string source = JoinPath(from, name);
+    GM_RETURN_IF_ERROR(IsAttemptsSubfolder(name) ? MoveObjects(files, source, JoinPath(to, name))
+                                                 : files.Move(source, JoinPath(to, name)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WriteManifest(FileSystem& files, const std::string& directory,
+                           const v1::CheckpointManifest& manifest) {
+  GM_RETURN_IF_ERROR(CheckFiles(files, directory, manifest, /*thorough=*/false));
+  const std::string json = ToJson(manifest);
+  return WriteFile(files, JoinPath(directory, job_files::kCheckpointManifest),
+                   absl::StrCat(OpeningFor(json), json, kClosing));
+}
+
+// Removes the attempts' subfolders of a checkpoint's folder, except the one that its manifest
+// names.
+absl::Status RemoveUncommitted(FileSystem& files, const std::string& directory) {
+  GM_ASSIGN_OR_RETURN(std::vector<std::string> names, ListIfExists(files, directory));
+  const bool is_committed = std::ranges::count(names, job_files::kCheckpointManifest) > 0;
+  std::erase_if(names, std::not_fn(IsAttemptsSubfolder));
+  if (is_committed) {
+    if (names.size() < 2) return absl::OkStatus();
+    const absl::StatusOr<v1::CheckpointManifest> manifest = ReadManifest(files, directory);
+    if (absl::IsDataLoss(manifest.status())) return absl::OkStatus();
+    GM_RETURN_IF_ERROR(manifest.status());
+    for (const v1::CheckpointFile& file : manifest->files())
+      std::erase(names, ParentOf(file.name()));
+  }
+  for (const std::string& name : names) {
+    GM_RETURN_IF_ERROR(files.RemoveAll(JoinPath(directory, name)));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
 
-std::string DirectoryOf(std::string_view parent, int64_t step) {
-  return JoinPath(parent, absl::StrFormat("%s/step-%09d", job_files::kCheckpoints, step));
+std::string StagedDirectoryOf(std::string_view attempt_directory, int64_t step) {
+  if (!IsUrl(attempt_directory)) return DirectoryOf(attempt_directory, step);
+  const std::string job_directory = ParentOf(ParentOf(attempt_directory));
+  return JoinPath(DirectoryOf(job_directory, step), SubfolderOf(attempt_directory));
+}
+
+std::string DirectoryOf(std::string_view job_directory, int64_t step) {
+  return JoinPath(job_directory, absl::StrFormat("%s/step-%09d", job_files::kCheckpoints, step));
 }
 
 absl::StatusOr<v1::CheckpointManifest> ReadManifest(FileSystem& files,
@@ -168,7 +227,13 @@ absl::StatusOr<std::vector<v1::Checkpoint>> List(FileSystem& files,
     const absl::StatusOr<v1::CheckpointManifest> manifest = ReadManifest(files, path);
     const absl::Status status =
         manifest.ok() ? CheckFiles(files, path, *manifest, thorough) : manifest.status();
-    if (!files.Exists(path)) continue;  // A running job has just removed it.
+    if (!status.ok()) {
+      // The checkpoint is still staged, or a running job has just removed it.
+      const absl::StatusOr<std::vector<std::string>> names = files.List(path);
+      if (absl::IsNotFound(names.status())) continue;
+      GM_RETURN_IF_ERROR(names.status());
+      if (!names->empty() && std::ranges::all_of(*names, IsAttemptsSubfolder)) continue;
+    }
     if (!absl::IsDataLoss(status)) GM_RETURN_IF_ERROR(status);
     found.push_back(Summarize(path, manifest.value_or(v1::CheckpointManifest())));
     found.back().set_step(*step);
@@ -179,33 +244,53 @@ absl::StatusOr<std::vector<v1::Checkpoint>> List(FileSystem& files,
 }
 
 absl::Status Commit(FileSystem& files, const std::string& attempt_directory,
-                    const std::string& job_directory, const v1::CheckpointManifest& manifest) {
+                    const std::string& job_directory, v1::CheckpointManifest manifest) {
   const int64_t step = manifest.state().position().step();
-  const std::string staged = DirectoryOf(attempt_directory, step);
   const std::string directory = DirectoryOf(job_directory, step);
-  const std::string transit = absl::StrCat(directory, kInTransit);
-  if (!files.Exists(directory)) {
+  GM_ASSIGN_OR_RETURN(const bool is_committed,
+                      files.Exists(JoinPath(directory, job_files::kCheckpointManifest)));
+  if (IsUrl(directory)) {
+    for (v1::CheckpointFile& file : *manifest.mutable_files()) {
+      file.set_name(JoinPath(SubfolderOf(attempt_directory), file.name()));
+    }
+    return is_committed ? absl::OkStatus() : WriteManifest(files, directory, manifest);
+  }
+  if (!is_committed) {
+    // The files first leave the attempt's folder, in which its processes may still remove them.
+    const std::string transit = absl::StrCat(directory, kInTransit);
     GM_RETURN_IF_ERROR(files.MakeDirectories(ParentOf(directory)));
     GM_RETURN_IF_ERROR(files.SyncDirectory(job_directory));
-    GM_RETURN_IF_ERROR(MoveAway(files, staged, transit));
-    GM_RETURN_IF_ERROR(CheckFiles(files, transit, manifest, /*thorough=*/false));
-    const std::string json = ToJson(manifest);
-    GM_RETURN_IF_ERROR(WriteFile(files, JoinPath(transit, job_files::kCheckpointManifest),
-                                 absl::StrCat(OpeningFor(json), json, kClosing)));
-    GM_RETURN_IF_ERROR(files.SyncDirectory(transit));
-    GM_RETURN_IF_ERROR(files.Rename(transit, directory));
+    GM_RETURN_IF_ERROR(MoveAway(files, StagedDirectoryOf(attempt_directory, step), transit));
+    GM_RETURN_IF_ERROR(files.RemoveDrafts({transit}));
+    GM_RETURN_IF_ERROR(WriteManifest(files, transit, manifest));
+    GM_RETURN_IF_ERROR(files.Move(transit, directory));
   }
   return files.SyncDirectory(ParentOf(directory));
 }
 
 absl::Status Remove(FileSystem& files, const std::string& directory) {
+  if (IsUrl(directory)) {
+    GM_RETURN_IF_ERROR(files.RemoveAll(JoinPath(directory, job_files::kCheckpointManifest)));
+    return files.RemoveAll(directory);
+  }
   const std::string transit = absl::StrCat(directory, kInTransit);
   GM_RETURN_IF_ERROR(MoveAway(files, directory, transit));
   return files.RemoveAll(transit);
 }
 
 absl::Status SetAside(FileSystem& files, const std::string& directory) {
-  return MoveAway(files, directory, directory + ".damaged");
+  return (IsUrl(directory) ? MoveObjects : MoveAway)(files, directory, directory + ".damaged");
+}
+
+absl::StatusOr<int> LastWriter(FileSystem& files, const std::string& job_directory) {
+  int last = 0;
+  if (!IsUrl(job_directory)) return last;
+  GM_ASSIGN_OR_RETURN(const std::vector<std::string> paths, PathsIn(files, job_directory));
+  for (const std::string& path : paths) {
+    GM_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListIfExists(files, path));
+    for (const std::string& name : names) last = std::max(last, AttemptOf(name).value_or(0));
+  }
+  return last;
 }
 
 absl::Status RemoveStaged(FileSystem& files, const std::string& attempt_directory,
@@ -221,6 +306,9 @@ absl::Status RemoveLeftovers(FileSystem& files, const std::string& job_directory
                              int64_t up_to_step) {
   GM_ASSIGN_OR_RETURN(const std::vector<std::string> paths, PathsIn(files, job_directory));
   for (const std::string& path : paths) {
+    if (const std::optional<int64_t> step = StepOf(path); IsUrl(path) && step) {
+      if (*step <= up_to_step) GM_RETURN_IF_ERROR(RemoveUncommitted(files, path));
+    }
     if (!path.ends_with(kInTransit)) continue;
     const std::optional<int64_t> step = StepOf(path.substr(0, path.size() - kInTransit.size()));
     if (step && *step <= up_to_step) GM_RETURN_IF_ERROR(files.RemoveAll(path));

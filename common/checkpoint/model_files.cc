@@ -1,7 +1,6 @@
 #include "common/checkpoint/model_files.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <span>
 #include "absl/cleanup/cleanup.h"
@@ -11,11 +10,8 @@
 #include "common/checkpoint/model_config.h"
 #include "common/checkpoint/reader.h"
 #include "common/checkpoint/redaction.h"
-#include "common/compiler/ir/analysis.h"
-#include "common/compiler/ir/variable_names.h"
 #include "common/job/reflection.h"
 #include "common/storage/job_files.h"
-#include "common/storage/weight_files.h"
 #include "gradmesh/v1/model.pb.h"
 
 namespace gradmesh::checkpoint {
@@ -36,61 +32,31 @@ void ToFloat32(v1::DataType type, std::string& bytes) {
   }
 }
 
-absl::Status ExportWeights(Reader& reader, const v1::Program& program, bool best, File& file) {
-  safetensors::Index index = ModelTensors(program);
-  GM_RETURN_IF_ERROR(file.Resize(0));
-  GM_RETURN_IF_ERROR(
-      file.WriteAt(0, safetensors::LayOut(index, ModelMetadata(reader.manifest().data()))));
+absl::Status ExportWeights(Reader& reader, const v1::Program& program, bool best,
+                           const WeightsFile& file, safetensors::FileWriter& writer) {
   std::string bytes;
-  for (const v1::Variable& variable : program.variables()) {
+  for (const auto& [position, box] : file.Slabs(program)) {
+    const v1::Variable& variable = program.variables(position);
     const std::string type = TypeName(variable.type());
-    const std::string tensor = (best ? BestOf : WeightsOf)(variable.name());
-    for (const Box& slab : Slabs(Box::Whole(variable.shape()))) {
-      bytes.resize(slab.elements() * safetensors::ElementBytes(type));
-      GM_RETURN_IF_ERROR(reader.Read(tensor, type, slab, bytes.data()));
-      ToFloat32(variable.type(), bytes);
-      for (const std::string& name : StoredNamesOf(variable)) {
-        GM_RETURN_IF_ERROR(safetensors::WriteSlice(file, index.at(name), slab, bytes.data()));
-      }
-    }
+    bytes.resize(box.elements() * safetensors::ElementBytes(type));
+    GM_RETURN_IF_ERROR(
+        reader.Read((best ? BestOf : WeightsOf)(variable.name()), type, box, bytes.data()));
+    ToFloat32(variable.type(), bytes);
+    GM_RETURN_IF_ERROR(writer.Append(bytes));
   }
-  return file.Sync();
+  return writer.Commit();
 }
 
 }  // namespace
 
-std::string TypeName(v1::DataType type) {
-  static constexpr std::array kNames = {"F32", "F32", "F64", "F16", "BF16", "I64", "I32", "BOOL"};
-  static_assert(kNames.size() == v1::DataType_ARRAYSIZE);
-  return kNames.at(type);
-}
-
-std::vector<std::string> ModelFiles(const v1::JobSpec& spec) {
+std::vector<std::string> ModelFiles(const v1::JobSpec& spec, const v1::Program& program) {
   std::vector<std::string> names;
   if (spec.apply().task() == "predict") names.emplace_back(job_files::kPredictions);
   if (spec.has_apply()) return names;
   for (const std::string& path : spec.model().attachments()) names.push_back(FileName(path));
-  names.insert(names.end(), job_files::kModel.begin(), job_files::kModel.end());
+  names.insert(names.end(), job_files::kModel.begin(), job_files::kModel.end() - 1);
+  std::ranges::copy(NamesOf(PlanWeightsFiles(spec, program)), std::back_inserter(names));
   return names;
-}
-
-safetensors::Index ModelTensors(const v1::Program& program) {
-  safetensors::Index index;
-  for (const v1::Variable& variable : program.variables()) {
-    for (const std::string& name : StoredNamesOf(variable)) {
-      index[name] = {TypeName(ElementBytes(variable.type()) == 2 ? v1::FLOAT32 : variable.type()),
-                     {variable.shape().begin(), variable.shape().end()}};
-    }
-  }
-  return index;
-}
-
-safetensors::Metadata ModelMetadata(const v1::DataSummary& data) {
-  const bool has_vocabulary = std::ranges::any_of(
-      data.features(), [](const auto& each) { return !each.second.vocabulary_owner().empty(); });
-  if (!has_vocabulary) return {};
-  // Older versions of transformers refuse metadata that names no format.
-  return {{"format", "pt"}, {kEncodingDigestKey, data.encoding_digest()}};
 }
 
 absl::StatusOr<Description> ReadAttachments(FileSystem& files, const v1::ModelSpec& model) {
@@ -124,8 +90,8 @@ absl::StatusOr<Description> DescribeModel(FileSystem& files, const v1::JobSpec& 
   return description;
 }
 
-absl::Status ExportModel(FileSystem& files, const std::string& checkpoint,
-                         const std::string& directory, bool best) {
+absl::StatusOr<std::string> ExportModel(FileSystem& files, const std::string& checkpoint,
+                                        const std::string& directory, bool best) {
   GM_ASSIGN_OR_RETURN(Reader reader, Reader::Open(files, checkpoint));
   Description description;
   for (const std::string& name : ModelFiles(reader.manifest().job())) {
@@ -142,17 +108,26 @@ absl::Status ExportModel(FileSystem& files, const std::string& checkpoint,
   if (!program.ParseFromString(description[std::string(job_files::kProgram)])) {
     return absl::DataLossError(checkpoint + " has no Program");
   }
-  GM_RETURN_IF_ERROR(files.MakeDirectories(directory));
-  const std::string weights = JoinPath(directory, job_files::kWeights);
-  const std::string draft = weights + ".draft";
-  const absl::Cleanup remove_draft = [&] { files.RemoveAll(draft).IgnoreError(); };
-  GM_ASSIGN_OR_RETURN(const auto file, files.Open(draft, FileSystem::Mode::kWrite));
-  GM_RETURN_IF_ERROR(ExportWeights(reader, program, best, *file));
+  const v1::JobSpec& job = reader.manifest().job();
+  const std::vector<std::string> names = ModelFiles(job, program);
+  for (const std::string& name : names) {
+    GM_ASSIGN_OR_RETURN(const bool is_taken, files.Exists(JoinPath(directory, name)));
+    if (is_taken) return BadInput(directory, " already has ", name, "; choose another --out");
+  }
+  absl::Cleanup remove_all = [&] {
+    for (const std::string& name : names) files.RemoveAll(JoinPath(directory, name)).IgnoreError();
+  };
   for (const auto& [name, contents] : description) {
     GM_RETURN_IF_ERROR(WriteFile(files, JoinPath(directory, name), contents));
   }
-  GM_RETURN_IF_ERROR(files.Rename(draft, weights));
-  return files.SyncDirectory(directory);
+  const std::vector<WeightsFile> weights = PlanWeightsFiles(job, program);
+  for (const WeightsFile& file : weights) {
+    GM_ASSIGN_OR_RETURN(auto writer, file.Create(files, directory, reader.manifest().data()));
+    GM_RETURN_IF_ERROR(ExportWeights(reader, program, best, file, writer));
+  }
+  GM_RETURN_IF_ERROR(WriteWeightsIndex(files, directory, weights));
+  std::move(remove_all).Cancel();
+  return JoinPath(directory, names.back());
 }
 
 }  // namespace gradmesh::checkpoint

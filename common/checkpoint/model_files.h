@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "common/checkpoint/model_weights.h"
 #include "common/storage/file_system.h"
 #include "common/storage/safetensors.h"
 #include "gradmesh/v1/data.pb.h"
@@ -16,22 +17,12 @@
 
 namespace gradmesh::checkpoint {
 
-// Returns the safetensors dtype of a type, such as "F32".
-std::string TypeName(v1::DataType type);
-
 // This limits all the attachments of a job together.
 inline constexpr int64_t kMostAttachedBytes = 100'000'000;
 
-// Returns the names of the files that a job produces: those of its model, with the weights last, or
-// those of its inference.
-std::vector<std::string> ModelFiles(const v1::JobSpec& spec);
-
-// Returns the tensors of a model's weights file. Their offsets are not yet assigned.
-safetensors::Index ModelTensors(const v1::Program& program);
-
-// Returns the metadata for that file's header. It identifies the vocabularies, so that the weights
-// are not mistaken for those of other ones.
-safetensors::Metadata ModelMetadata(const v1::DataSummary& data);
+// Returns the names of the files that a job produces: those of its model, with the weights or their
+// index last, or those of its inference. Without a Program, the weights count as one file.
+std::vector<std::string> ModelFiles(const v1::JobSpec& spec, const v1::Program& program = {});
 
 // The contents of all the files of a model but its weights, by file name. Every checkpoint holds
 // these files too.
@@ -40,10 +31,12 @@ absl::StatusOr<Description> ReadAttachments(FileSystem& files, const v1::ModelSp
 absl::StatusOr<Description> DescribeModel(FileSystem& files, const v1::JobSpec& spec,
                                           const v1::DataSummary& data, const v1::Program& program);
 
-// Writes a checkpoint's model into a folder, without holding a whole tensor in memory. The weights
-// file appears last. With `best`, it has the weights that the checkpoint keeps for `restore_best`.
-absl::Status ExportModel(FileSystem& files, const std::string& checkpoint,
-                         const std::string& directory, bool best = false);
+// Writes a checkpoint's model into a folder, without holding a whole tensor in memory, and returns
+// the path of the weights or their index, which appears last. It replaces no file, and after an
+// error leaves none. With `best`, the weights are those that the checkpoint keeps for
+// `restore_best`.
+absl::StatusOr<std::string> ExportModel(FileSystem& files, const std::string& checkpoint,
+                                        const std::string& directory, bool best = false);
 
 }  // namespace gradmesh::checkpoint
 

@@ -55,7 +55,7 @@ absl::Status Reader::Read(const std::string& tensor, std::string_view type, cons
 
 absl::StatusOr<std::string> Reader::ReadPlainFile(std::string_view name) const {
   for (const v1::CheckpointFile& description : manifest_->files()) {
-    if (description.name() != name) continue;
+    if (FileName(description.name()) != name) continue;
     GM_ASSIGN_OR_RETURN(const auto file, OpenChecked(*files_, directory_, description));
     std::string contents(description.bytes(), '\0');
     GM_RETURN_IF_ERROR(file->ReadAt(0, contents).status());

@@ -14,7 +14,7 @@
 #include "common/job/difference.h"
 #include "common/job/reflection.h"
 #include "common/job/resolve.h"
-#include "common/storage/job_files.h"
+#include "common/storage/weight_files.h"
 
 namespace gradmesh::checkpoint {
 namespace {
@@ -73,8 +73,9 @@ absl::Status CheckSameFiles(std::string_view field, const Sources& before, const
 // the initial weights are gone.
 absl::Status CheckSameWeights(const v1::CheckpointManifest& saved, const v1::JobRecord& record) {
   const auto is_of_this_run = [&](const std::string& path) {
-    const std::string folder = FileName(path) == job_files::kWeights ? ParentOf(path) : path;
+    const std::string folder = ModelFolderOf(path);
     const auto is_same = [&](const std::string& directory) {
+      if (IsUrl(folder)) return JoinPath(folder, "") == JoinPath(directory, "");
       std::error_code error;
       return std::filesystem::equivalent(folder, directory, error);
     };

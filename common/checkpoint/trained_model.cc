@@ -24,7 +24,8 @@ constexpr int64_t kMostObjects = 500'000;
 
 absl::StatusOr<std::string> ReadManifestText(FileSystem& files, const std::string& folder) {
   const std::string path = JoinPath(folder, job_files::kModelManifest);
-  if (files.Exists(path)) return AsBadInput(ReadFile(files, path, kLargestModelManifest));
+  GM_ASSIGN_OR_RETURN(const bool exists, AsBadInput(files.Exists(path)));
+  if (exists) return AsBadInput(ReadFile(files, path, kLargestModelManifest));
   return BadInput(folder, " holds no trained model: it has no ", job_files::kModelManifest,
                   "; gradmesh export makes one from a checkpoint");
 }

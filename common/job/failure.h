@@ -27,6 +27,15 @@ inline bool IsDamagedCheckpoint(const absl::Status& status) {
   return absl::IsDataLoss(status) && FieldOf(status) == "checkpoint";
 }
 
+// Marks DATA_LOSS as damage to the prepared data, so that it is prepared again.
+inline absl::Status BlamePreparedData(const absl::Status& status) {
+  return absl::IsDataLoss(status) ? AtField("data", status) : status;
+}
+
+inline bool IsDamagedPreparedData(const absl::Status& status) {
+  return absl::IsDataLoss(status) && FieldOf(status) == "data";
+}
+
 inline v1::Failure ToFailure(const absl::Status& status) {
   v1::Failure failure;
   failure.set_message(Printable(status.message()));

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "common/base/status.h"
+#include "common/storage/forwarding_file_system.h"
 
 namespace gradmesh {
 namespace {
@@ -24,19 +25,22 @@ int64_t Innermost(const Folders& folders, std::string_view path) {
 
 // Returns the path with its links followed, or an empty string if they cannot be.
 std::string Resolved(const std::string& path) {
+  if (IsUrl(path)) return NormalPath(path);
   std::error_code error;
   return std::filesystem::weakly_canonical(path, error);
 }
 
 std::string WithStartResolved(const std::string& path, size_t length) {
+  if (IsUrl(path)) return NormalPath(path);
   const std::string start = Resolved(path.substr(0, length));
   if (start.empty()) return path;
   return length >= path.size() ? start : JoinPath(start, path.substr(length));
 }
 
-class View final : public FileSystem {
+class View final : public ForwardingFileSystem {
  public:
-  View(FileSystem& files, v1::FileAccess access) : files_(files), access_(std::move(access)) {
+  View(FileSystem& files, v1::FileAccess access)
+      : files_(GuardMounts(files, MarkersOf(access))), access_(std::move(access)) {
     for (std::string& folder : *access_.mutable_readable()) {
       // Links are followed only up to the enclosing hidden folder. Below it, as in a folder of
       // homes, a user could have replaced their own folder with a link.
@@ -48,32 +52,30 @@ class View final : public FileSystem {
     }
   }
 
-  absl::StatusOr<std::unique_ptr<File>> Open(const std::string& path, Mode mode) override {
+  absl::StatusOr<std::unique_ptr<File>> Open(const std::string& path) override {
     const auto upload = access_.uploads().find(NormalPath(path));
-    if (mode == Mode::kRead && upload != access_.uploads().end()) {
-      return files_.Open(upload->second, mode);
-    }
-    GM_RETURN_IF_ERROR(Check(path, mode));
-    GM_ASSIGN_OR_RETURN(std::unique_ptr<File> file, files_.Open(path, mode));
-    // A link may have changed since the check.
-    if (access_.is_confined() && !Allows(file->Location(), mode)) return Refusal(path, mode);
-    return file;
+    if (upload != access_.uploads().end()) return files_->Open(upload->second);
+    return Rechecked(ForwardingFileSystem::Open(path), path, Access::kRead);
   }
 
-  bool Exists(const std::string& path) override {
-    return access_.uploads().contains(NormalPath(path)) || !UploadsIn(path).empty() ||
-           (Check(path, Mode::kRead).ok() && files_.Exists(path));
+  absl::StatusOr<std::unique_ptr<MutableFile>> Edit(const std::string& path) override {
+    return Rechecked(ForwardingFileSystem::Edit(path), path, Access::kWrite);
+  }
+
+  absl::StatusOr<bool> Exists(const std::string& path) override {
+    if (access_.uploads().contains(NormalPath(path)) || !UploadsIn(path).empty()) return true;
+    if (!Check(path, Access::kRead).ok()) return false;
+    return files_->Exists(path);
   }
 
   absl::StatusOr<std::vector<std::string>> List(const std::string& directory) override {
     if (const std::set<std::string> names = UploadsIn(directory); !names.empty()) {
       return std::vector(names.begin(), names.end());
     }
-    GM_RETURN_IF_ERROR(Check(directory, Mode::kRead));
-    return files_.List(directory);
+    return ForwardingFileSystem::List(directory);
   }
 
-  std::vector<std::string> Glob(const std::string& pattern) override {
+  absl::StatusOr<std::vector<std::string>> Glob(const std::string& pattern) override {
     const std::string normal = NormalPath(pattern);
     std::vector<std::string> paths;
     for (const auto& [path, kept_at] : access_.uploads()) {
@@ -83,50 +85,44 @@ class View final : public FileSystem {
     }
     std::ranges::sort(paths);
     if (!paths.empty()) return paths;
-    paths = files_.Glob(pattern);
+    // An object store's errors would tell which buckets there are.
+    if (IsUrl(pattern)) GM_RETURN_IF_ERROR(Check(pattern, Access::kRead));
+    GM_ASSIGN_OR_RETURN(paths, files_->Glob(pattern));
     // A match with ".." in it is dropped too, since it would reveal the folders on its way.
     std::erase_if(paths, [&](const std::string& path) {
-      return !Check(path, Mode::kRead).ok() || (access_.is_confined() && path != NormalPath(path));
+      return !Check(path, Access::kRead).ok() ||
+             (access_.is_confined() && path != NormalPath(path));
     });
     return paths;
   }
 
-  absl::Status MakeDirectories(const std::string& path) override {
-    GM_RETURN_IF_ERROR(Check(path, Mode::kWrite));
-    return files_.MakeDirectories(path);
-  }
-
-  absl::Status Rename(const std::string& from, const std::string& to) override {
-    GM_RETURN_IF_ERROR(Check(from, Mode::kWrite));
-    GM_RETURN_IF_ERROR(Check(to, Mode::kWrite));
-    return files_.Rename(from, to);
-  }
-
-  absl::Status RemoveAll(const std::string& path) override {
-    GM_RETURN_IF_ERROR(Check(path, Mode::kWrite));
-    return files_.RemoveAll(path);
-  }
-
-  absl::Status SyncDirectory(const std::string& path) override {
-    GM_RETURN_IF_ERROR(Check(path, Mode::kWrite));
-    return files_.SyncDirectory(path);
-  }
-
  private:
-  bool Allows(std::string_view real_path, Mode mode) const {
-    return !real_path.empty() && (Innermost(access_.writable(), real_path) >= 0 ||
-                                  (mode == Mode::kRead && MayRead(access_, real_path)));
+  absl::Status Forward(std::span<const std::string> paths, Access access, Call call) override {
+    for (const std::string& path : paths) GM_RETURN_IF_ERROR(Check(path, access));
+    return call(*files_);
   }
 
-  absl::Status Check(const std::string& path, Mode mode) const {
+  // Checks where an open file really is, since a link may have changed after the first check.
+  template <typename Opened>
+  Opened Rechecked(Opened file, const std::string& path, Access mode) const {
+    if (!file.ok() || !access_.is_confined() || Allows((*file)->Location(), mode)) return file;
+    return Refusal(path, mode);
+  }
+
+  bool Allows(std::string_view real_path, Access mode) const {
+    return !real_path.empty() && (Innermost(access_.writable(), real_path) >= 0 ||
+                                  (mode == Access::kRead && MayRead(access_, real_path)));
+  }
+
+  absl::Status Check(const std::string& path, Access mode) const {
     return !access_.is_confined() || Allows(Resolved(path), mode) ? absl::OkStatus()
                                                                   : Refusal(path, mode);
   }
 
-  static absl::Status Refusal(std::string_view path, Mode mode) {
+  static absl::Status Refusal(std::string_view path, Access mode) {
     return absl::PermissionDeniedError(absl::StrCat(path,
                                                     " leads outside the folders that this job may ",
-                                                    mode == Mode::kRead ? "read" : "write in"));
+                                                    mode == Access::kRead ? "read" : "write in"));
   }
 
   std::set<std::string> UploadsIn(const std::string& directory) const {
@@ -139,7 +135,7 @@ class View final : public FileSystem {
     return names;
   }
 
-  FileSystem& files_;
+  const std::unique_ptr<FileSystem> files_;
   v1::FileAccess access_;
 };
 
@@ -148,6 +144,10 @@ class View final : public FileSystem {
 bool MayRead(const v1::FileAccess& access, std::string_view path) {
   return !access.is_confined() ||
          Innermost(access.readable(), path) > Innermost(access.hidden(), path);
+}
+
+Markers MarkersOf(const v1::FileAccess& access) {
+  return {access.markers().begin(), access.markers().end()};
 }
 
 std::unique_ptr<FileSystem> JobFileSystem(FileSystem& files, v1::FileAccess access) {

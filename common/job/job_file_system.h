@@ -6,12 +6,15 @@
 #include <memory>
 
 #include "common/storage/file_system.h"
+#include "common/storage/mount_guard.h"
 #include "gradmesh/v1/task.pb.h"
 
 namespace gradmesh {
 
 // Returns whether a job may read a path, which must have no link, "." or ".." in it.
 bool MayRead(const v1::FileAccess& access, std::string_view path);
+
+Markers MarkersOf(const v1::FileAccess& access);
 
 // Returns the file system as one job sees it, with its uploads at the paths that they came from. A
 // path that leads outside the allowed folders, also through a link or "..", gives PERMISSION_DENIED

@@ -8,7 +8,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/job/reflection.h"
-#include "common/storage/local_path.h"
+#include "common/storage/paths.h"
 #include "re2/re2.h"
 #include "yaml-cpp/eventhandler.h"
 
@@ -202,8 +202,8 @@ absl::StatusOr<std::string> YamlReader::EnterKey(const YAML::Node& key, const st
 absl::StatusOr<std::string> YamlReader::ResolvePath(const std::string& written) const {
   static const LazyRE2 variable = {R"(\$\{(\w+)(:-([^}]*))?\}(.*))"};
   if (written.empty()) return BadInput("expected a path, but found \"\"");
-  GM_RETURN_IF_ERROR(CheckIsNoUrl(written));
-  std::filesystem::path path = source_.directory / written;
+  GM_RETURN_IF_ERROR(CheckPath(written));
+  std::filesystem::path path = IsUrl(written) ? written : (source_.directory / written).string();
   if (std::string name, has_fallback, fallback, rest;
       RE2::FullMatch(written, *variable, &name, &has_fallback, &fallback, &rest)) {
     const char* value = nullptr;
@@ -212,22 +212,23 @@ absl::StatusOr<std::string> YamlReader::ResolvePath(const std::string& written) 
     } else if (const auto given = source_.variables->find(name);
                given != source_.variables->end()) {
       value = given->second.c_str();
-      GM_RETURN_IF_ERROR(CheckIsNoUrl(value));
-      if (*value != '\0' && *value != '/') {
+      GM_RETURN_IF_ERROR(CheckPath(value));
+      if (*value != '\0' && !IsAbsolute(value)) {
         return BadInput("the variable ", name, " must be an absolute path");
       }
     }
     if (value != nullptr && *value != '\0') {
-      GM_RETURN_IF_ERROR(CheckIsNoUrl(value + rest));
+      GM_RETURN_IF_ERROR(CheckPath(value + rest));
       path = value + rest;
     } else if (!has_fallback.empty()) {
-      GM_RETURN_IF_ERROR(CheckIsNoUrl(fallback + rest));
-      path = source_.directory / (fallback + rest);
+      GM_RETURN_IF_ERROR(CheckPath(fallback + rest));
+      path = IsUrl(fallback) ? fallback + rest : (source_.directory / (fallback + rest)).string();
     } else {
       return BadInput("the environment variable ", name, " is not set; set it, or write ${", name,
                       ":-FOLDER}");
     }
   }
+  if (IsUrl(path.string())) return NormalPath(path.string());
   // With variables given, the text is from another host, so this host's links do not apply.
   if (source_.variables) return path;
   // Links are followed before ".." is dropped, as the operating system would do.

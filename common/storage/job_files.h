@@ -9,13 +9,17 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
-#include "common/storage/file_system.h"
+#include "common/storage/disk.h"
 
 namespace gradmesh::job_files {
 
 // This file is in the storage root. A worker checks its contents to be sure that it sees the same
 // storage as the coordinator.
 inline constexpr std::string_view kStorageToken = "storage.id";
+
+// `gradmesh run` locks this file in the job's folder while it runs. Its contents mark the folder,
+// as storage.id does the storage.
+inline constexpr std::string_view kRunLock = ".gradmesh-lock";
 
 // The coordinator writes these.
 inline constexpr std::string_view kMetrics = "metrics.jsonl";
@@ -32,6 +36,9 @@ inline constexpr std::string_view kVocabularies = "vocabularies.json";
 inline constexpr std::string_view kProgram = "program.gmp";
 inline constexpr std::string_view kModelManifest = "model.json";
 inline constexpr std::string_view kWeights = "model.safetensors";
+// A large model has this file in place of kWeights, which is published after the files that it
+// names; see common/checkpoint/model_weights.h.
+inline constexpr std::string_view kWeightsIndex = "model.safetensors.index.json";
 inline constexpr std::array kModel = {kVocabularies, kProgram, kModelManifest, kWeights};
 
 // An inference job publishes its predictions in the same way.
@@ -45,7 +52,8 @@ inline bool IsFreeName(std::string_view name) {
   constexpr std::array kOthers = {
       kMetrics, kStatus, kTensorBoard, kAttempts, kCheckpoints, kCheckpointManifest, kProfile};
   return !name.empty() && !name.starts_with('.') && !name.ends_with(".safetensors") &&
-         !name.ends_with(".log") && !name.ends_with(".draft") &&
+         !name.ends_with(".log") && !name.ends_with(".draft") && !IsDraftName(name) &&
+         name != kWeightsIndex &&
          std::ranges::count(kModel, name) + std::ranges::count(kOthers, name) == 0;
 }
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "absl/strings/str_format.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "nlohmann/json.hpp"
@@ -56,7 +57,14 @@ absl::StatusOr<Entry> ParseEntry(const json& fields, int64_t data_start, int64_t
   return entry;
 }
 
+std::string HeaderWith(absl::crc32c_t checksum, Index index, Metadata metadata) {
+  metadata[kChecksumKey] = absl::StrFormat("%08x", static_cast<uint32_t>(checksum));
+  return LayOut(index, metadata);
+}
+
 }  // namespace
+
+int64_t BytesOf(const Entry& entry) { return ElementBytes(entry.type) * Product(entry.shape); }
 
 int64_t ElementBytes(std::string_view type) {
   if (type == "F64" || type == "I64" || type == "U64" || type == "C64") return 8;
@@ -144,14 +152,55 @@ absl::Status ReadSlice(const File& file, const Entry& entry, const Box& box, cha
   return absl::OkStatus();
 }
 
-absl::Status WriteSlice(File& file, const Entry& entry, const Box& box, const char* bytes) {
-  const int64_t unit = ElementBytes(entry.type);
-  const Runs runs(entry.shape, box);
-  const size_t length = runs.length() * unit;
-  for (int64_t i = 0; i < runs.count(); ++i, bytes += length) {
-    GM_RETURN_IF_ERROR(file.WriteAt(entry.offset + runs.Start(i) * unit, {bytes, length}));
-  }
-  return absl::OkStatus();
+std::vector<std::string> InFileOrder(const Index& index) {
+  std::vector<std::string> names;
+  for (const auto& [name, entry] : index) names.push_back(name);
+  std::ranges::stable_sort(names, {}, [&](const auto& name) { return index.at(name).offset; });
+  return names;
+}
+
+absl::StatusOr<FileWriter> FileWriter::Create(FileSystem& files, const std::string& path,
+                                              Index index, Metadata metadata) {
+  const std::string header = HeaderWith(absl::crc32c_t{0}, index, metadata);
+  int64_t bytes = std::ssize(header);
+  for (const auto& [name, entry] : index) bytes += BytesOf(entry);
+  FileWriter self;
+  GM_ASSIGN_OR_RETURN(self.writer_, files.Create(path, bytes));
+  self.index_ = std::move(index);
+  self.metadata_ = std::move(metadata);
+  GM_RETURN_IF_ERROR(self.Append(header));
+  return self;
+}
+
+absl::Status FileWriter::Append(std::string_view bytes) {
+  checksum_ = absl::ExtendCrc32c(checksum_, bytes);
+  return writer_->Append(bytes);
+}
+
+absl::Status FileWriter::Commit() {
+  GM_RETURN_IF_ERROR(writer_->RewriteStart(HeaderWith(checksum_, index_, metadata_)));
+  return writer_->Commit();
+}
+
+absl::Status VerifyChecksum(const File& file) {
+  Metadata metadata;
+  GM_ASSIGN_OR_RETURN(Index index, ReadIndex(file, &metadata));
+  if (!metadata.contains(kChecksumKey)) return absl::OkStatus();
+  // Other programs order the header's keys otherwise, so its bytes tell who has written it.
+  const std::string header = LayOut(index, metadata);
+  std::string found(header.size(), '\0');
+  GM_RETURN_IF_ERROR(file.ReadAt(0, found).status());
+  if (found != header) return absl::OkStatus();
+
+  absl::crc32c_t checksum = absl::ComputeCrc32c(HeaderWith(absl::crc32c_t{0}, index, metadata));
+  size_t header_left = header.size();
+  GM_RETURN_IF_ERROR(ForEachPiece(file, [&](std::string_view piece) {
+    const size_t skipped = std::min(header_left, piece.size());
+    header_left -= skipped;
+    checksum = absl::ExtendCrc32c(checksum, piece.substr(skipped));
+  }));
+  if (HeaderWith(checksum, index, metadata) == header) return absl::OkStatus();
+  return absl::DataLossError("the file is damaged: its checksum is wrong");
 }
 
 }  // namespace gradmesh::safetensors

@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "common/storage/job_files.h"
 #include "nlohmann/json.hpp"
+#include "re2/re2.h"
 
 namespace gradmesh {
 namespace {
@@ -57,19 +58,38 @@ SavedTensors UnderOwnNames(const SavedTensors& tensors, const OtherNames& other_
 
 absl::StatusOr<WeightFiles> FindWeightFiles(FileSystem& files, const std::string& path) {
   if (path.ends_with(".json")) return FilesOfIndex(files, path);
-  if (!files.List(path).ok()) return WeightFiles{.parts = {path}};
-  const std::string whole = JoinPath(path, "model.safetensors");
-  if (files.Exists(whole)) return WeightFiles{.parts = {whole}};
-  if (files.Exists(whole + ".index.json")) return FilesOfIndex(files, whole + ".index.json");
+  const absl::StatusOr<std::vector<std::string>> names = files.List(path);
+  if (IsOutage(names.status())) return names.status();
+  if (!names.ok()) return WeightFiles{.parts = {path}};
+  if (std::ranges::count(*names, job_files::kWeights) > 0) {
+    return WeightFiles{.parts = {JoinPath(path, job_files::kWeights)}};
+  }
+  if (std::ranges::count(*names, job_files::kWeightsIndex) > 0) {
+    return FilesOfIndex(files, JoinPath(path, job_files::kWeightsIndex));
+  }
   return BadInput(path, " has neither model.safetensors nor model.safetensors.index.json; ",
                   "pickled weights are never read, so save them as safetensors");
 }
 
-std::string TrainedFolderOf(FileSystem& files, const std::string& path) {
-  const std::string folder = FileName(path) == job_files::kWeights ? ParentOf(path) : path;
-  const bool is_trained = files.Exists(JoinPath(folder, job_files::kModelManifest)) &&
-                          files.Exists(JoinPath(folder, job_files::kVocabularies));
-  return is_trained ? folder : "";
+bool IsWeightsName(std::string_view name) {
+  static const LazyRE2 shard = {R"(model-\d{5,}-of-\d{5,}\.safetensors)"};
+  return name == job_files::kWeights || name == job_files::kWeightsIndex ||
+         RE2::FullMatch(name, *shard);
+}
+
+std::string ModelFolderOf(const std::string& path) {
+  return IsWeightsName(FileName(path)) ? ParentOf(path) : path;
+}
+
+absl::StatusOr<std::string> TrainedFolderOf(FileSystem& files, const std::string& path) {
+  const std::string folder = ModelFolderOf(path);
+  for (const std::string_view name : {job_files::kModelManifest, job_files::kVocabularies}) {
+    const absl::StatusOr<bool> exists = files.Exists(JoinPath(folder, name));
+    // A job may be allowed to read a file of weights, but nothing beside it.
+    if (IsOutage(exists.status())) return exists.status();
+    if (!exists.value_or(false)) return "";
+  }
+  return folder;
 }
 
 absl::StatusOr<SavedTensors> ListSavedTensors(FileSystem& files,
@@ -80,7 +100,7 @@ absl::StatusOr<SavedTensors> ListSavedTensors(FileSystem& files,
     GM_ASSIGN_OR_RETURN(const WeightFiles found, FindWeightFiles(files, given));
     SavedTensors tensors;
     for (const std::string& path : found.parts) {
-      GM_ASSIGN_OR_RETURN(const auto file, AsBadInput(files.Open(path, FileSystem::Mode::kRead)));
+      GM_ASSIGN_OR_RETURN(const auto file, AsBadInput(files.Open(path)));
       safetensors::Metadata metadata;
       const absl::StatusOr<safetensors::Index> index = safetensors::ReadIndex(*file, &metadata);
       GM_RETURN_IF_ERROR(Annotate(path, index.status()));

@@ -20,9 +20,14 @@ struct WeightFiles {
 };
 absl::StatusOr<WeightFiles> FindWeightFiles(FileSystem& files, const std::string& path);
 
-// Returns the folder of such an entry if gradmesh trained the model in it, and otherwise an empty
-// string.
-std::string TrainedFolderOf(FileSystem& files, const std::string& path);
+// Returns whether a name is that of a model's weights, of one of their shards, or of their index.
+bool IsWeightsName(std::string_view name);
+
+// Returns the folder of a file with such a name, and any other path as it is.
+std::string ModelFolderOf(const std::string& path);
+
+// Returns that folder if gradmesh trained the model in it, and otherwise an empty string.
+absl::StatusOr<std::string> TrainedFolderOf(FileSystem& files, const std::string& path);
 
 // A model with vocabularies stores its DataSummary's `encoding_digest` under this key in the
 // metadata of its weights.

@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/checkpoint/folder.h"
 #include "common/checkpoint/model_files.h"
 #include "common/job/difference.h"
 #include "common/job/former_defaults.h"
@@ -234,17 +235,24 @@ absl::Status JobSubmitter::GrantPath(const JobTable& jobs, const v1::Account& ca
 
 absl::Status JobSubmitter::Persist(v1::JobRecord& record) {
   GM_RETURN_IF_ERROR(uploads_.CheckComplete(record.access()));
-  int64_t id = ++last_id_;
+  int64_t id = 0;
   // Folders can outlive a database, and are never taken over.
-  while (files_.Exists(DirectoryOf(id))) id = ++last_id_;
+  for (bool is_taken = true; is_taken;) {
+    id = ++last_id_;
+    GM_ASSIGN_OR_RETURN(is_taken, files_.Exists(DirectoryOf(id)));
+  }
   v1::Job& job = *record.mutable_job();
   job.set_id(id);
   job.set_directory(options_.job_directory.empty() ? DirectoryOf(id) : options_.job_directory);
   const JobFolder folder(files_, job.directory());
-  record.set_attempts(folder.LastAttempt());
-  if (const std::optional<v1::CheckpointManifest> saved = folder.NewestCheckpoint(record)) {
-    record.set_furthest_step(saved->state().position().step());
-    KeepFormerDefaults(saved->job(), *job.mutable_spec());
+  GM_ASSIGN_OR_RETURN(const int last_attempt, folder.LastAttempt());
+  record.set_attempts(last_attempt);
+  GM_ASSIGN_OR_RETURN(*record.mutable_first_checkpoint(), folder.NewestCheckpoint(record));
+  if (!record.first_checkpoint().empty()) {
+    GM_ASSIGN_OR_RETURN(const v1::CheckpointManifest saved,
+                        checkpoint::ReadManifest(files_, record.first_checkpoint()));
+    record.set_furthest_step(saved.state().position().step());
+    KeepFormerDefaults(saved.job(), *job.mutable_spec());
   }
   GM_RETURN_IF_ERROR(files_.MakeDirectories(job.directory()));
   GM_RETURN_IF_ERROR(store_.Save({JobSnapshot{record}}));

@@ -149,7 +149,7 @@ absl::Status AccountBook::Change(absl::FunctionRef<absl::Status(ByName&)> change
     return absl::FailedPreconditionError(
         "that would leave no administrator with a token; make another first");
   }
-  GM_RETURN_IF_ERROR(ReplaceFile(files_, path_, ToJson(file)));
+  GM_RETURN_IF_ERROR(WriteFile(files_, path_, ToJson(file)));
   const absl::MutexLock lock(mutex_);
   Take(std::move(changed));
   return absl::OkStatus();

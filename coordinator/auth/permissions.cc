@@ -89,6 +89,7 @@ v1::Job AsSeenBy(const v1::Account& caller, v1::Job job) {
 
 v1::FileAccess AccessOf(const FileRules& rules, const std::string& owner) {
   v1::FileAccess access;
+  access.mutable_markers()->insert(rules.markers.begin(), rules.markers.end());
   if (!rules.confines) return access;
   access.set_is_confined(true);
   access.mutable_hidden()->Assign(rules.hidden.begin(), rules.hidden.end());

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "common/storage/mount_guard.h"
 #include "gradmesh/v1/cluster.pb.h"
 
 // These pure functions decide what an account may do to jobs, and which files its jobs may read.
@@ -30,6 +31,8 @@ struct FileRules {
   std::vector<std::string> roots;
   // The cluster's own files stay hidden, even if they lie in a root.
   std::vector<std::string> hidden;
+  // These files show that the storage is mounted.
+  Markers markers;
 };
 
 // Returns what every job of this owner may read.

@@ -19,11 +19,20 @@ v1::Task MakeTask(const v1::JobRecord& record) {
   if (record.has_train()) {
     *task.mutable_train() = record.train();
     access.add_readable(record.train().data().directory());
+    // In an object store, checkpoints are staged where they will stay.
+    if (IsUrl(task.directory())) {
+      access.add_writable(JoinPath(record.job().directory(), job_files::kCheckpoints));
+    }
     if (!record.train().checkpoint().empty()) access.add_readable(record.train().checkpoint());
   } else {
     task.mutable_prepare()->set_cache_directory(record.cache_directory());
     task.mutable_prepare()->set_cache_limit(record.cache_limit());
     access.add_writable(record.cache_directory());
+    task.mutable_prepare()->set_checkpoint(record.first_checkpoint());
+    if (!record.job().checkpoints().empty()) {
+      task.mutable_prepare()->set_checkpoint(record.job().checkpoints().rbegin()->directory());
+    }
+    if (!task.prepare().checkpoint().empty()) access.add_readable(task.prepare().checkpoint());
   }
   return task;
 }

@@ -137,6 +137,7 @@ void AttemptLauncher::Rewound(int64_t id, const absl::StatusOr<RewindResult>& re
   EraseIf(*record.mutable_damaged(), [&](const v1::Checkpoint& damaged) {
     return damaged.directory().starts_with(JoinPath(job.directory(), ""));
   });
+  job.mutable_model_files()->Assign(result->model_files.begin(), result->model_files.end());
   record.mutable_train()->set_checkpoint(result->directory);
   record.mutable_train()->set_first_record(result->records);
   if (!result->weights_digest.empty()) {

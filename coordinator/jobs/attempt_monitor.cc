@@ -16,6 +16,7 @@ constexpr absl::Duration kBetweenTimeoutChecks = absl::Milliseconds(200);
 constexpr int kCommitsBeforeModel = 10;
 // A failed attempt keeps its slots at most this long for a folder that does not answer.
 constexpr absl::Duration kLongestFolderWait = absl::Seconds(30);
+constexpr absl::Duration kOutagePause = absl::Seconds(2);
 constexpr absl::Duration kLongestBackOff = absl::Minutes(1);
 
 // There is no pause after the first failure, which is most often the only one.
@@ -34,6 +35,12 @@ bool IsOutOfTime(const v1::JobRecord& record, absl::Duration in_this_attempt = {
 // Returns how many records the job has up to the end of this report.
 int64_t RecordsUpTo(const v1::AttemptReport& report) {
   return report.first_record() + report.records_size();
+}
+
+// Returns the name of the file by which the job's weights are loaded.
+std::string_view WeightsNameOf(const v1::Job& job) {
+  const bool has_index = std::ranges::count(job.model_files(), job_files::kWeightsIndex) > 0;
+  return has_index ? job_files::kWeightsIndex : job_files::kWeights;
 }
 
 std::string_view WorkOf(const v1::JobRecord& record) {
@@ -236,7 +243,7 @@ void AttemptMonitor::Published(const v1::AttemptId& attempt, const absl::Status&
   EndJob(record, v1::Job::SUCCEEDED,
          record.job().spec().has_apply()
              ? "the model has been applied to all rows"
-             : "the model is " + JoinPath(record.job().directory(), job_files::kWeights));
+             : "the model is " + JoinPath(record.job().directory(), WeightsNameOf(record.job())));
 }
 
 bool AttemptMonitor::IsCurrent(const v1::AttemptId& attempt) const {
@@ -320,7 +327,15 @@ void AttemptMonitor::Recover(v1::JobRecord& record, const AttemptWatch::Diagnosi
     return Requeue(record, "its checkpoint is damaged", cause::kDamagedCheckpoint);
   }
 
-  if (!has_one_worker_ && workers_.RecordFailure(diagnosis.worker_id, job.id(), now_)) {
+  // An outage says nothing about the job or its workers, so it uses up none of the retries.
+  if (diagnosis.blame == v1::Outcome::STORAGE) {
+    jobs_.Warn(job.id(), absl::StrCat(WorkOf(record), " waits for the storage: ", what));
+    Requeue(record, "waiting for the storage", cause::kStorageOutage);
+    return scheduler_.Delay(job.id(), kOutagePause);
+  }
+  const bool lacks_data = diagnosis.blame == v1::Outcome::PREPARED_DATA;
+  if (!has_one_worker_ && !lacks_data &&
+      workers_.RecordFailure(diagnosis.worker_id, job.id(), now_)) {
     const auto worker =
         std::ranges::find(record.attempt().workers(), diagnosis.worker_id, &v1::WorkerInfo::id);
     jobs_.Log(0, NameOf(*worker) + " is set aside, because jobs keep failing there");
@@ -338,7 +353,11 @@ void AttemptMonitor::Recover(v1::JobRecord& record, const AttemptWatch::Diagnosi
   job.set_restarts(job.restarts() + 1);
   jobs_.Warn(job.id(), absl::StrCat(WorkOf(record), " has failed, and will be restarted (restart ",
                                     job.restarts(), "): ", what));
-  Requeue(record, "waiting to try again", diagnosis.cause);
+  Requeue(record, "waiting to try again", lacks_data ? cause::kDamagedData : diagnosis.cause);
+  if (lacks_data) {
+    record.set_needs_rewind(false);
+    jobs_.ClearTraining(record);
+  }
   scheduler_.Delay(job.id(), BackOff(record.failures()));
 }
 

@@ -13,12 +13,15 @@ inline constexpr std::string_view kRankDied = "rank_died";
 inline constexpr std::string_view kRankError = "rank_error";
 inline constexpr std::string_view kHang = "hang";
 inline constexpr std::string_view kDamagedCheckpoint = "damaged_checkpoint";
+inline constexpr std::string_view kDamagedData = "damaged_data";
+inline constexpr std::string_view kStorageOutage = "storage_outage";
 inline constexpr std::string_view kPreempted = "preempted";
 inline constexpr std::string_view kDrained = "drained";
 inline constexpr std::string_view kResized = "resized";
 
-inline constexpr std::array kAll = {kWorkerLost,        kRankDied,  kRankError, kHang,
-                                    kDamagedCheckpoint, kPreempted, kDrained,   kResized};
+inline constexpr std::array kAll = {kWorkerLost,        kRankDied,    kRankError,     kHang,
+                                    kDamagedCheckpoint, kDamagedData, kStorageOutage, kPreempted,
+                                    kDrained,           kResized};
 
 }  // namespace gradmesh::coordinator::cause
 

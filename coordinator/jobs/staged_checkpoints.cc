@@ -76,7 +76,7 @@ void StagedCheckpoints::Committed(int64_t step, const absl::Status& status, Effe
                                   absl::Time now) {
   is_committing_ = false;
   if (!status.ok() && !absl::IsDataLoss(status)) {
-    ++failures_;
+    if (!IsOutage(status)) ++failures_;
     next_commit_ = now + kCommitRetry;
     return;
   }

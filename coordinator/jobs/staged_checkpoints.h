@@ -34,7 +34,7 @@ class StagedCheckpoints {
   bool HasComplete() const;
   // All checkpoints up to this step are resolved.
   int64_t resolved_step() const { return resolved_step_; }
-  // The number of commits that have failed in a row.
+  // The number of commits that have failed in a row, other than in an outage.
   int failures() const { return failures_; }
   // The time of the latest commit, or else of the attempt's start.
   absl::Time last_commit() const { return last_commit_; }

@@ -14,6 +14,7 @@
 #include "common/checkpoint/trained_model.h"
 #include "common/job/batch_schedule.h"
 #include "common/job/reflection.h"
+#include "common/storage/weight_files.h"
 #include "nlohmann/json.hpp"
 
 namespace gradmesh::coordinator {
@@ -58,28 +59,29 @@ absl::StatusOr<std::vector<v1::Checkpoint>> ListIntact(FileSystem& files,
 
 }  // namespace
 
-std::optional<v1::CheckpointManifest> JobFolder::NewestCheckpoint(
-    const v1::JobRecord& record) const {
+absl::StatusOr<std::string> JobFolder::NewestCheckpoint(const v1::JobRecord& record) const {
   std::vector<std::string> directories = {directory_};
   directories.insert(directories.end(), record.earlier_directories().begin(),
                      record.earlier_directories().end());
   for (const std::string& directory : directories) {
     std::vector<v1::Checkpoint> damaged;
     const auto intact = ListIntact(*files_, directory, record, damaged);
-    if (!intact.ok() || intact->empty()) continue;
-    auto manifest = checkpoint::ReadManifest(*files_, intact->back().directory());
-    if (manifest.ok()) return *std::move(manifest);
+    // The rewind reports any other error, as a failure of the job.
+    if (IsOutage(intact.status())) return intact.status();
+    if (intact.ok() && !intact->empty()) return intact->back().directory();
   }
-  return std::nullopt;
+  return "";
 }
 
-int JobFolder::LastAttempt() const {
+absl::StatusOr<int> JobFolder::LastAttempt() const {
+  GM_ASSIGN_OR_RETURN(const auto names, ListIfExists(*files_, Path(job_files::kAttempts)));
   int last = 0;
-  for (const std::string& name :
-       files_->List(Path(job_files::kAttempts)).value_or(std::vector<std::string>())) {
+  for (const std::string& name : names) {
     if (int number = 0; absl::SimpleAtoi(name, &number)) last = std::max(last, number);
   }
-  return last;
+  // In an object store, an attempt may have saved a checkpoint before its log was uploaded.
+  GM_ASSIGN_OR_RETURN(const int last_writer, checkpoint::LastWriter(*files_, directory_));
+  return std::max(last, last_writer);
 }
 
 absl::StatusOr<int> JobFolder::AddRecords(const v1::AttemptReport& report) {
@@ -114,11 +116,11 @@ absl::Status JobFolder::AddEvents(const v1::AttemptReport& report, int count) {
 
 bool JobFolder::IsRefusedResume(const v1::Job& job) const {
   return job.failure().bad_input() && !job.has_plan() && job.resumed_job() == 0 &&
-         (files_->Exists(Path(job_files::kMetrics)) || files_->Exists(Path(job_files::kStatus)));
+         (files_->Exists(Path(job_files::kMetrics)).value_or(true) ||
+          files_->Exists(Path(job_files::kStatus)).value_or(true));
 }
 
-absl::Status JobFolder::AddHistory(const v1::Job& job, absl::Time time,
-                                   std::string_view text) const {
+absl::Status JobFolder::AddHistory(const v1::Job& job, absl::Time time, std::string_view text) {
   // The refusal may quote the data, and the folder holds an earlier run's model, which people
   // share.
   if (IsRefusedResume(job)) {
@@ -126,24 +128,48 @@ absl::Status JobFolder::AddHistory(const v1::Job& job, absl::Time time,
     text = "failed: this job cannot resume the run";
   }
   const std::string stamp = absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", time, absl::UTCTimeZone());
-  return AppendToFile(*files_, Path(job_files::kHistory),
-                      absl::StrCat(stamp, " ", checkpoint::RedactedEvent(job, text), "\n"));
+  if (std::ssize(unwritten_history_) < kPartBytes) {
+    absl::StrAppend(&unwritten_history_, stamp, " ", checkpoint::RedactedEvent(job, text), "\n");
+  }
+  return WriteHistory();
 }
 
-absl::Status JobFolder::Finalize(const v1::Job& job) const {
-  absl::Status status = PublishProfile();
-  status.Update(DiscardStaged());
-  status.Update(WriteStatus(job));
-  return status;
+absl::Status JobFolder::WriteHistory() {
+  if (unwritten_history_.empty()) return absl::OkStatus();
+  GM_ASSIGN_OR_RETURN(const auto file, files_->Edit(Path(job_files::kHistory)));
+  GM_ASSIGN_OR_RETURN(const int64_t size, file->Size());
+  if (absl::Status status = file->WriteAt(size, unwritten_history_); !status.ok()) {
+    file->Resize(size).IgnoreError();  // A full disk may have taken half a line.
+    return status;
+  }
+  unwritten_history_.clear();
+  return absl::OkStatus();
+}
+
+absl::Status JobFolder::Finalize(const v1::Job& job) {
+  absl::Status first_error;
+  const auto go_on_after = [&](const absl::Status& status) {
+    first_error.Update(status);
+    return IsOutage(status) ? status : absl::OkStatus();
+  };
+  if (job.spec().has_profile()) GM_RETURN_IF_ERROR(go_on_after(PublishProfile()));
+  first_unswept_attempt_ = 1;
+  GM_RETURN_IF_ERROR(go_on_after(DiscardStaged()));
+  GM_RETURN_IF_ERROR(go_on_after(WriteHistory()));
+  // In an object store, this uploads the logs.
+  GM_RETURN_IF_ERROR(go_on_after(files_->SyncDirectory(directory_)));
+  GM_RETURN_IF_ERROR(go_on_after(WriteStatus(job)));
+  return first_error;
 }
 
 absl::Status JobFolder::WriteStatus(const v1::Job& job) const {
   if (!IsRefusedResume(job)) {
-    return ReplaceFile(*files_, Path(job_files::kStatus), ToJson(checkpoint::Redacted(job)));
+    return WriteFile(*files_, Path(job_files::kStatus), ToJson(checkpoint::Redacted(job)));
   }
   // The earlier run stays as it was, so the folder of the attempt that prepared the data goes.
   if (job.workers().empty()) return absl::OkStatus();
-  return files_->RemoveAll(job_files::AttemptDirectory(directory_, LastAttempt()));
+  GM_ASSIGN_OR_RETURN(const int last, LastAttempt());
+  return files_->RemoveAll(job_files::AttemptDirectory(directory_, last));
 }
 
 absl::StatusOr<v1::Checkpoint> JobFolder::Commit(int attempt,
@@ -163,33 +189,46 @@ absl::Status JobFolder::Discard(int attempt, int64_t up_to_step) const {
                                   up_to_step);
 }
 
-absl::Status JobFolder::DiscardStaged() const {
+absl::Status JobFolder::DiscardStaged() {
+  GM_ASSIGN_OR_RETURN(const int last, LastAttempt());
   absl::Status status = checkpoint::RemoveLeftovers(*files_, directory_);
-  for (int attempt = LastAttempt(); attempt > 0; --attempt) {
-    for (const std::string_view name : {job_files::kCheckpoints, job_files::kWeights}) {
-      status.Update(
-          files_->RemoveAll(JoinPath(job_files::AttemptDirectory(directory_, attempt), name)));
+  std::vector<std::string> drafted = {Path(job_files::kStatus), Path(job_files::kProfile)};
+  if (IsUrl(directory_)) drafted.push_back(Path(job_files::kCheckpoints));
+  for (int attempt = first_unswept_attempt_; attempt <= last && !IsOutage(status); ++attempt) {
+    const std::string folder = job_files::AttemptDirectory(directory_, attempt);
+    GM_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListIfExists(*files_, folder));
+    for (const std::string& name : names) {
+      if (name == job_files::kCheckpoints || IsWeightsName(name)) {
+        status.Update(files_->RemoveAll(JoinPath(folder, name)));
+      }
     }
+    drafted.push_back(folder);
   }
+  status.Update(files_->RemoveDrafts(drafted));
+  // A process of the last attempt may still be writing.
+  if (status.ok()) first_unswept_attempt_ = std::max(last, 1);
   return status;
 }
 
 absl::Status JobFolder::PublishProfile() const {
-  for (int attempt = 1, last = LastAttempt(); attempt <= last; ++attempt) {
-    const std::string staged =
-        JoinPath(job_files::AttemptDirectory(directory_, attempt), job_files::kProfile);
-    if (files_->Exists(staged)) {
-      GM_RETURN_IF_ERROR(files_->Rename(staged, Path(job_files::kProfile)));
-    }
+  GM_ASSIGN_OR_RETURN(const int last, LastAttempt());
+  for (int attempt = 1; attempt <= last; ++attempt) {
+    const absl::Status moved = files_->Move(
+        JoinPath(job_files::AttemptDirectory(directory_, attempt), job_files::kProfile),
+        Path(job_files::kProfile));
+    if (!absl::IsNotFound(moved)) GM_RETURN_IF_ERROR(moved);
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<RewindResult> JobFolder::Rewind(const v1::JobRecord& record) {
-  if (record.job().has_plan() && !files_->Exists(record.train().data().directory())) {
-    return RewindResult{.lacks_data = true};
+  GM_ASSIGN_OR_RETURN(const bool has_model, checkpoint::HasWeights(*files_, directory_));
+  if (record.job().has_plan()) {
+    GM_ASSIGN_OR_RETURN(const bool has_data, files_->Exists(record.train().data().directory()));
+    if (!has_data) return RewindResult{.lacks_data = true};
   }
-  RewindResult found;
+  RewindResult found = {.model_files =
+                            checkpoint::ModelFiles(record.job().spec(), record.train().program())};
   std::string source = directory_;
   GM_ASSIGN_OR_RETURN(found.checkpoints, ListIntact(*files_, directory_, record, found.damaged));
   const std::vector<v1::Checkpoint> own_damaged = found.damaged;
@@ -211,11 +250,11 @@ absl::StatusOr<RewindResult> JobFolder::Rewind(const v1::JobRecord& record) {
     if (!checkpoint::MonitorTheSame(manifest.job(), record.job().spec())) {
       for (v1::Checkpoint& checkpoint : found.checkpoints) checkpoint.clear_score();
     }
-  } else if (!record.job().has_plan() && files_->Exists(Path(job_files::kWeights))) {
+  } else if (!record.job().has_plan() && has_model) {
     return BadInput("cannot resume: ", directory_,
                     " has a model, but no whole checkpoint to go on from");
   }
-  GM_RETURN_IF_ERROR(CheckGetsAsFarAsModel(record, found.position));
+  if (has_model) GM_RETURN_IF_ERROR(CheckGetsAsFarAsModel(record, found.position));
 
   for (const v1::Checkpoint& damaged : own_damaged) {
     GM_RETURN_IF_ERROR(checkpoint::SetAside(*files_, damaged.directory()));
@@ -226,7 +265,8 @@ absl::StatusOr<RewindResult> JobFolder::Rewind(const v1::JobRecord& record) {
   records_.reset();
   events_.Rewind();
   if (source != directory_) GM_RETURN_IF_ERROR(CopyMetricsFrom(source));
-  if (!files_->Exists(Path(job_files::kMetrics))) return found;
+  GM_ASSIGN_OR_RETURN(const bool has_metrics, files_->Exists(Path(job_files::kMetrics)));
+  if (!has_metrics) return found;
   GM_ASSIGN_OR_RETURN(found.records, CutMetrics(lines));
   GM_RETURN_IF_ERROR(SyncMetrics());
   return found;
@@ -234,7 +274,6 @@ absl::StatusOr<RewindResult> JobFolder::Rewind(const v1::JobRecord& record) {
 
 absl::Status JobFolder::CheckGetsAsFarAsModel(const v1::JobRecord& record,
                                               const v1::Position& start) const {
-  if (!files_->Exists(Path(job_files::kWeights))) return absl::OkStatus();
   const v1::JobSpec& spec = record.job().spec();
   int64_t steps = BatchSchedule(spec, record.train().data(), start).last_step();
   int64_t trained = 0;
@@ -254,15 +293,33 @@ absl::Status JobFolder::CheckGetsAsFarAsModel(const v1::JobRecord& record,
                   FormatCount(steps), "; ask for more steps or epochs, or move the model away");
 }
 
-absl::Status JobFolder::PublishModel(int attempt, const v1::JobSpec& spec) const {
+absl::Status JobFolder::PublishModel(int attempt, const v1::Job& job) const {
   GM_RETURN_IF_ERROR(SyncMetrics());
-  for (const std::string& name : checkpoint::ModelFiles(spec)) {
-    const std::string staged = JoinPath(job_files::AttemptDirectory(directory_, attempt), name);
-    if (!files_->Exists(staged) && files_->Exists(Path(name))) continue;
-    GM_RETURN_IF_ERROR(files_->Rename(staged, Path(name)));
+  const std::string folder = job_files::AttemptDirectory(directory_, attempt);
+  GM_ASSIGN_OR_RETURN(const std::vector<std::string> staged, ListIfExists(*files_, folder));
+  GM_ASSIGN_OR_RETURN(const std::vector<std::string> present, ListIfExists(*files_, directory_));
+  const auto has = [](const auto& names, std::string_view name) {
+    return std::ranges::count(names, name) > 0;
+  };
+  // An earlier model's index must never name a mixture of its files and this model's.
+  if (has(staged, job_files::kWeightsIndex) && has(present, job_files::kWeightsIndex)) {
+    GM_RETURN_IF_ERROR(files_->RemoveAll(Path(job_files::kWeightsIndex)));
+  }
+  std::vector<std::string> paths;
+  for (const std::string& name : job.model_files()) {
+    paths.push_back(Path(name));
+    // A call that was cut short has moved the file already.
+    if (!has(staged, name) && has(present, name)) continue;
+    GM_RETURN_IF_ERROR(files_->Move(JoinPath(folder, name), Path(name)));
     GM_RETURN_IF_ERROR(files_->SyncDirectory(directory_));
   }
-  return absl::OkStatus();
+  files_->RemoveDrafts(paths).IgnoreError();
+  // An earlier model in other files would hide this one, or take space.
+  for (const std::string& name : present) {
+    if (job.spec().has_apply() || !IsWeightsName(name)) continue;
+    if (!has(job.model_files(), name)) GM_RETURN_IF_ERROR(files_->RemoveAll(Path(name)));
+  }
+  return files_->SyncDirectory(directory_);
 }
 
 absl::StatusOr<std::string> JobFolder::ReadLog(const v1::ReadLogRequest& request,
@@ -271,19 +328,20 @@ absl::StatusOr<std::string> JobFolder::ReadLog(const v1::ReadLogRequest& request
       request.has_rank()
           ? job_files::RankLog(job_files::AttemptDirectory(directory_, attempt), request.rank())
           : Path(job_files::kHistory);
-  if (!files_->Exists(path)) return "";
-  GM_ASSIGN_OR_RETURN(v1::ReadJobFileResponse part, ReadPart(path, request.offset()));
-  return std::move(*part.mutable_data());
+  const absl::StatusOr<v1::ReadJobFileResponse> part = ReadPart(path, request.offset());
+  if (absl::IsNotFound(part.status())) return "";
+  GM_RETURN_IF_ERROR(part.status());
+  return part->data();
 }
 
 absl::StatusOr<v1::ReadJobFileResponse> JobFolder::Read(
     const v1::ReadJobFileRequest& request) const {
   const std::string path = Path(request.name());
-  if (request.name() == job_files::kMetrics && !files_->Exists(path)) {
-    return v1::ReadJobFileResponse();
-  }
   if (request.name() != job_files::kModelManifest || request.offset() < 0) {
-    return ReadPart(path, request.offset());
+    absl::StatusOr<v1::ReadJobFileResponse> part = ReadPart(path, request.offset());
+    const bool has_no_steps =
+        request.name() == job_files::kMetrics && absl::IsNotFound(part.status());
+    return has_no_steps ? v1::ReadJobFileResponse() : std::move(part);
   }
   GM_ASSIGN_OR_RETURN(std::string text, ReadFile(*files_, path, kLargestDescription));
   text = checkpoint::RedactedModelManifest(std::move(text));
@@ -296,7 +354,7 @@ absl::StatusOr<v1::ReadJobFileResponse> JobFolder::Read(
 absl::StatusOr<v1::ReadJobFileResponse> JobFolder::ReadPart(const std::string& path,
                                                             int64_t offset) const {
   if (offset < 0) return BadInput("found the offset ", offset, ", but it must be at least 0");
-  GM_ASSIGN_OR_RETURN(const auto file, files_->Open(path, FileSystem::Mode::kRead));
+  GM_ASSIGN_OR_RETURN(const auto file, files_->Open(path));
   GM_ASSIGN_OR_RETURN(const int64_t size, file->Size());
   v1::ReadJobFileResponse part;
   part.set_size(size);
@@ -308,14 +366,12 @@ absl::StatusOr<v1::ReadJobFileResponse> JobFolder::ReadPart(const std::string& p
 }
 
 absl::Status JobFolder::SyncMetrics() const {
-  GM_ASSIGN_OR_RETURN(const auto metrics,
-                      files_->Open(Path(job_files::kMetrics), FileSystem::Mode::kWrite));
+  GM_ASSIGN_OR_RETURN(const auto metrics, files_->Edit(Path(job_files::kMetrics)));
   return metrics->Sync();
 }
 
 absl::StatusOr<int64_t> JobFolder::CutMetrics(int64_t lines) const {
-  GM_ASSIGN_OR_RETURN(const auto file,
-                      files_->Open(Path(job_files::kMetrics), FileSystem::Mode::kWrite));
+  GM_ASSIGN_OR_RETURN(const auto file, files_->Edit(Path(job_files::kMetrics)));
   GM_ASSIGN_OR_RETURN(const auto text, file->Map());
   int64_t kept = 0;
   size_t end = 0;
@@ -327,11 +383,12 @@ absl::StatusOr<int64_t> JobFolder::CutMetrics(int64_t lines) const {
 }
 
 absl::Status JobFolder::CopyMetricsFrom(const std::string& job_directory) const {
-  const std::string path = JoinPath(job_directory, job_files::kMetrics);
-  if (!files_->Exists(path)) return absl::OkStatus();
-  GM_ASSIGN_OR_RETURN(const auto file, files_->Open(path, FileSystem::Mode::kRead));
-  GM_ASSIGN_OR_RETURN(const auto text, file->Map());
-  return WriteFile(*files_, Path(job_files::kMetrics), *text);
+  const auto earlier = files_->Open(JoinPath(job_directory, job_files::kMetrics));
+  if (absl::IsNotFound(earlier.status())) return absl::OkStatus();
+  GM_RETURN_IF_ERROR(earlier.status());
+  GM_ASSIGN_OR_RETURN(const auto text, (*earlier)->Map());
+  GM_RETURN_IF_ERROR(CutMetrics(0).status());
+  return AppendToFile(*files_, Path(job_files::kMetrics), *text);
 }
 
 }  // namespace gradmesh::coordinator

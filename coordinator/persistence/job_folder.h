@@ -26,21 +26,21 @@ class JobFolder {
         directory_(std::move(directory)),
         events_(files, Path(job_files::kTensorBoard)) {}
 
-  // Returns the manifest of the checkpoint from which the job would resume, if there is one.
-  std::optional<v1::CheckpointManifest> NewestCheckpoint(const v1::JobRecord& record) const;
-
+  // Returns the folder of the checkpoint from which the job would resume, or an empty string.
+  absl::StatusOr<std::string> NewestCheckpoint(const v1::JobRecord& record) const;
   // Returns the highest number of an attempt's folder, including those of an earlier coordinator.
-  int LastAttempt() const;
+  absl::StatusOr<int> LastAttempt() const;
 
   // Appends the records that metrics.jsonl does not have yet, which are the last ones of the
   // report, and returns their number. Returns DATA_LOSS if the file has lost earlier records.
   absl::StatusOr<int> AddRecords(const v1::AttemptReport& report);
   // Writes the report's last `count` records for TensorBoard. A failed write is not repeated.
   absl::Status AddEvents(const v1::AttemptReport& report, int count);
-  // Appends a line to job.log, without the job's data or the folders of its paths.
-  absl::Status AddHistory(const v1::Job& job, absl::Time time, std::string_view text) const;
+  // Appends a line to job.log, without the job's data or the folders of its paths. After an error,
+  // the line is written with the next one.
+  absl::Status AddHistory(const v1::Job& job, absl::Time time, std::string_view text);
 
-  // Syncs metrics.jsonl, and then moves a staged checkpoint into the job's folder.
+  // Syncs metrics.jsonl, and then commits a staged checkpoint.
   absl::StatusOr<v1::Checkpoint> Commit(int attempt, v1::CheckpointManifest manifest) const;
   // Removes the attempt's staged checkpoints up to a step.
   absl::Status Discard(int attempt, int64_t up_to_step) const;
@@ -51,10 +51,10 @@ class JobFolder {
   absl::StatusOr<RewindResult> Rewind(const v1::JobRecord& record);
 
   // Moves an attempt's model into the job's folder.
-  absl::Status PublishModel(int attempt, const v1::JobSpec& spec) const;
+  absl::Status PublishModel(int attempt, const v1::Job& job) const;
   // Publishes an ended job's profile, removes what its attempts have staged, and writes
-  // status.json. It tries all three, and returns the first error.
-  absl::Status Finalize(const v1::Job& job) const;
+  // status.json. It tries all three and returns the first error, but stops at an outage.
+  absl::Status Finalize(const v1::Job& job);
 
   // A log that does not exist yet reads as empty.
   absl::StatusOr<std::string> ReadLog(const v1::ReadLogRequest& request, int attempt) const;
@@ -67,7 +67,8 @@ class JobFolder {
   bool IsRefusedResume(const v1::Job& job) const;
   absl::Status WriteStatus(const v1::Job& job) const;
   // Removes the staged checkpoints and models of all attempts.
-  absl::Status DiscardStaged() const;
+  absl::Status DiscardStaged();
+  absl::Status WriteHistory();
   absl::Status PublishProfile() const;
   // Refuses a job that would replace the folder's model with one of fewer steps. The model may be
   // ahead of all checkpoints, if those were turned off, removed or damaged.
@@ -82,6 +83,9 @@ class JobFolder {
   std::string directory_;
   std::optional<int64_t> records_;  // The lines of metrics.jsonl, if they have been counted.
   TensorBoardWriter events_;
+  std::string unwritten_history_;
+  // DiscardStaged has cleaned the folders of the attempts before this one.
+  int first_unswept_attempt_ = 1;
 };
 
 }  // namespace gradmesh::coordinator

@@ -22,9 +22,8 @@ std::string PartialFileOf(const std::string& path) { return path + ".draft"; }
 absl::StatusOr<std::unique_ptr<Uploads>> Uploads::Open(FileSystem& files, std::string directory,
                                                        int64_t limit) {
   std::unique_ptr<Uploads> self(new Uploads(files, std::move(directory), limit));
-  if (!files.Exists(self->directory_)) return self;
   const absl::MutexLock lock(self->mutex_);
-  GM_ASSIGN_OR_RETURN(const std::vector<std::string> owners, files.List(self->directory_));
+  GM_ASSIGN_OR_RETURN(const std::vector<std::string> owners, ListIfExists(files, self->directory_));
   for (const std::string& owner : owners) {
     const std::string folder = JoinPath(self->directory_, owner);
     for (const std::string& name : files.List(folder).value_or(std::vector<std::string>())) {
@@ -33,7 +32,7 @@ absl::StatusOr<std::unique_ptr<Uploads>> Uploads::Open(FileSystem& files, std::s
         GM_RETURN_IF_ERROR(files.RemoveAll(path));
         continue;
       }
-      GM_ASSIGN_OR_RETURN(const auto file, files.Open(path, FileSystem::Mode::kRead));
+      GM_ASSIGN_OR_RETURN(const auto file, files.Open(path));
       GM_ASSIGN_OR_RETURN(const int64_t size, file->Size());
       self->entries_[path] = {owner, size, absl::Now()};
       self->used_[owner] += CostOf(size);
@@ -62,8 +61,7 @@ absl::StatusOr<v1::UploadChunkResponse> Uploads::Add(const std::string& owner,
   if (!transfer->result && request.offset() == transfer->received &&
       (bytes > 0 || request.size() == 0)) {
     GM_RETURN_IF_ERROR(files_.MakeDirectories(ParentOf(path)));
-    GM_ASSIGN_OR_RETURN(const auto file,
-                        files_.Open(PartialFileOf(path), FileSystem::Mode::kWrite));
+    GM_ASSIGN_OR_RETURN(const auto file, files_.Edit(PartialFileOf(path)));
     GM_RETURN_IF_ERROR(file->WriteAt(request.offset(), request.data()));
     // The file is synced now and then, so that no single call waits for all of a large one.
     constexpr int64_t kSyncedBytes = 256 << 20;
@@ -160,7 +158,7 @@ absl::StatusOr<std::shared_ptr<Uploads::Transfer>> Uploads::Offer(const std::str
 absl::Status Uploads::Publish(const std::string& path, const std::string& sha256) {
   absl::Status status =
       sha256 == FileName(path)
-          ? files_.Rename(PartialFileOf(path), path)
+          ? files_.Move(PartialFileOf(path), path)
           : absl::DataLossError(
                 "what has arrived does not have that SHA-256; the file may have changed meanwhile");
   if (status.ok()) status = files_.SyncDirectory(ParentOf(path));

@@ -45,5 +45,5 @@ add_custom_target(doubles ALL
   COMMAND ${CMAKE_COMMAND} -E copy_if_different $<TARGET_FILE:gradmesh>
           $<TARGET_FILE:gradmesh-coordinator> $<TARGET_FILE:gradmesh-prepare>
           $<TARGET_FILE:gradmesh-rank> $<TARGET_FILE:gradmesh-worker>
-          $<TARGET_FILE:gradmesh-bind> .
+          $<TARGET_FILE:gradmesh-bind> $<TARGET_FILE:gradmesh-s3> .
   DEPENDS programs fault_injector nvml_double rank_double)

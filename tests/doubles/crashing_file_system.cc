@@ -26,7 +26,7 @@ void Forget(Node& node, uint64_t luck) {
   }
 }
 
-class MemoryFile final : public File {
+class MemoryFile final : public MutableFile {
  public:
   std::string Location() const override { return ""; }
 
@@ -97,18 +97,27 @@ absl::Status CrashingFileSystem::Count() {
   return absl::UnavailableError("an injected fault");
 }
 
-absl::StatusOr<std::unique_ptr<File>> CrashingFileSystem::Open(const std::string& path, Mode mode) {
+absl::StatusOr<std::unique_ptr<File>> CrashingFileSystem::Open(const std::string& path) {
   GM_RETURN_IF_ERROR(Count());
-  if (mode == Mode::kWrite && Exists(ParentOf(path))) {
-    Find(ParentOf(path))->names.try_emplace(FileName(path), std::make_shared<Node>());
-  }
-  if (!Exists(path)) return absl::NotFoundError(path);
+  if (!Has(path)) return absl::NotFoundError(path);
   return std::make_unique<MemoryFile>(*this, Find(path));
+}
+
+absl::StatusOr<std::unique_ptr<MutableFile>> CrashingFileSystem::Edit(const std::string& path) {
+  GM_RETURN_IF_ERROR(Count());
+  if (!Has(ParentOf(path))) return absl::NotFoundError(path);
+  Find(ParentOf(path))->names.try_emplace(FileName(path), std::make_shared<Node>());
+  return std::make_unique<MemoryFile>(*this, Find(path));
+}
+
+absl::StatusOr<bool> CrashingFileSystem::Exists(const std::string& path) {
+  GM_RETURN_IF_ERROR(Count());
+  return Has(path);
 }
 
 absl::StatusOr<std::vector<std::string>> CrashingFileSystem::List(const std::string& directory) {
   GM_RETURN_IF_ERROR(Count());
-  if (!Exists(directory)) return absl::NotFoundError(directory);
+  if (!Has(directory)) return absl::NotFoundError(directory);
   std::vector<std::string> names;
   for (const auto& [name, node] : Find(directory)->names) names.push_back(name);
   return names;
@@ -123,10 +132,10 @@ absl::Status CrashingFileSystem::MakeDirectories(const std::string& path) {
   return absl::OkStatus();
 }
 
-absl::Status CrashingFileSystem::Rename(const std::string& from, const std::string& to) {
+absl::Status CrashingFileSystem::Move(const std::string& from, const std::string& to) {
   GM_RETURN_IF_ERROR(Count());
-  if (!Exists(from) || !Exists(ParentOf(to))) return absl::NotFoundError(from);
-  if (Exists(to) && !Find(to)->names.empty()) return absl::UnavailableError(to + " is not empty");
+  if (!Has(from) || !Has(ParentOf(to))) return absl::NotFoundError(from);
+  if (Has(to) && !Find(to)->names.empty()) return absl::UnavailableError(to + " is not empty");
   Find(ParentOf(to))->names[FileName(to)] = Find(from);
   Find(ParentOf(from))->names.erase(FileName(from));
   return absl::OkStatus();

@@ -5,14 +5,14 @@
 #include <memory>
 #include <string>
 
-#include "common/storage/file_system.h"
+#include "common/storage/disk.h"
 
 namespace gradmesh::doubles {
 
 // An in-memory file system for crash tests. One chosen call fails, and a crash loses what was not
 // synced: the bytes of a file, and the names in a folder. Paths must be absolute. It is not
 // thread-safe.
-class CrashingFileSystem final : public FileSystem {
+class CrashingFileSystem final : public Disk {
  public:
   struct Node;
 
@@ -26,12 +26,22 @@ class CrashingFileSystem final : public FileSystem {
   // by itself, and the bits of `luck` say for which folders it has.
   void Crash(uint64_t luck);
 
-  absl::StatusOr<std::unique_ptr<File>> Open(const std::string& path, Mode mode) override;
-  bool Exists(const std::string& path) override { return Find(path) != nullptr; }
+  absl::StatusOr<std::unique_ptr<File>> Open(const std::string& path) override;
+  absl::StatusOr<std::unique_ptr<MutableFile>> Edit(const std::string& path) override;
+  absl::StatusOr<bool> Exists(const std::string& path) override;
   absl::StatusOr<std::vector<std::string>> List(const std::string& directory) override;
-  std::vector<std::string> Glob(const std::string& /*pattern*/) override { return {}; }
+  absl::StatusOr<std::vector<std::string>> Glob(const std::string& /*pattern*/) override {
+    return std::vector<std::string>();
+  }
+  absl::StatusOr<std::unique_ptr<FileLock>> Lock(const std::string& path,
+                                                 const std::string& /*owner*/) override {
+    return absl::UnimplementedError(path + " is on a disk with no locks");
+  }
+  absl::Status CheckRoom(const std::string& /*directory*/, int64_t /*bytes*/) override {
+    return Count();
+  }
   absl::Status MakeDirectories(const std::string& path) override;
-  absl::Status Rename(const std::string& from, const std::string& to) override;
+  absl::Status Move(const std::string& from, const std::string& to) override;
   absl::Status RemoveAll(const std::string& path) override;
   absl::Status SyncDirectory(const std::string& path) override;
 
@@ -40,6 +50,7 @@ class CrashingFileSystem final : public FileSystem {
   absl::Status Count();
 
  private:
+  bool Has(std::string_view path) const { return Find(path) != nullptr; }
   std::shared_ptr<Node> Find(std::string_view path) const;
 
   std::shared_ptr<Node> root_;

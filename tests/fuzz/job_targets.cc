@@ -67,7 +67,8 @@ Verdict CheckJob(std::string_view bytes) {
 
 Seeds JobSeeds() {
   Seeds seeds = {kJobs[0], kJobs[1], ToJson(Job(1), /*on_one_line=*/true)};
-  for (const std::string& path : LocalFileSystem().Glob(GRADMESH_CASES "/*/job.yaml")) {
+  const auto paths = LocalFileSystem().Glob(GRADMESH_CASES "/*/job.yaml").value();
+  for (const std::string& path : paths) {
     seeds.push_back(ReadFile(LocalFileSystem(), path, INT64_MAX).value());
   }
   return seeds;

@@ -50,7 +50,7 @@ class LimitDeathTest : public ParserTest {
     FileSystem& files = LocalFileSystem();
     std::string folder = testing::TempDir() + "parsers-XXXXXX";
     ABSL_CHECK(mkdtemp(folder.data()) != nullptr);
-    const auto file = files.Open(JoinPath(folder, name), FileSystem::Mode::kWrite).value();
+    const auto file = files.Edit(JoinPath(folder, name)).value();
     ABSL_CHECK_OK(file->WriteAt(0, start));
     ABSL_CHECK_OK(file->Resize(2'000'000'000));
     absl::Status status = read(folder);
@@ -66,9 +66,7 @@ class LimitDeathTest : public ParserTest {
 };
 
 TEST_F(LimitDeathTest, SafetensorsHeader) {
-  const auto read = [&] {
-    return safetensors::ReadIndex(**files_.Open("/in/w", FileSystem::Mode::kRead)).status();
-  };
+  const auto read = [&] { return safetensors::ReadIndex(**files_.Open("/in/w")).status(); };
   for (const char* filling : kFillings) {
     Write("w", SafetensorsFile(Filled(R"({"a":[)", filling, 20'000'000), 0));
     ExpectRefusal(read, kBadInput, "the limit is");

@@ -48,7 +48,7 @@ class ParserTest : public testing::Test {
   }
 
   void Write(const std::string& name, std::string_view contents) {
-    const auto file = files_.Open("/in/" + name, FileSystem::Mode::kWrite).value();
+    const auto file = files_.Edit("/in/" + name).value();
     ABSL_CHECK_OK(file->Resize(0));
     ABSL_CHECK_OK(file->WriteAt(0, contents));
   }

@@ -155,7 +155,7 @@ TEST_F(RoundTrip, SafetensorsIndex) {
     }
     const std::string whole = safetensors::LayOut(index) + std::string(bytes, 'w');
     Write("w", whole);
-    const auto opened = files_.Open("/in/w", FileSystem::Mode::kRead).value();
+    const auto opened = files_.Open("/in/w").value();
     const absl::StatusOr<safetensors::Index> found = safetensors::ReadIndex(*opened);
     ASSERT_THAT(found, IsOk());
     ASSERT_EQ(found->size(), index.size());

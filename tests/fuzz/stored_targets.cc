@@ -17,7 +17,7 @@ namespace {
 
 Verdict CheckSafetensorsFile(std::string_view contents) {
   Disk disk;
-  const auto file = disk.With("w", contents).Open("/in/w", FileSystem::Mode::kRead).value();
+  const auto file = disk.With("w", contents).Open("/in/w").value();
   const absl::StatusOr<safetensors::Index> index = safetensors::ReadIndex(*file);
   if (!index.ok()) return Refused(index.status());
   for (const auto& [name, entry] : *index) {

@@ -92,8 +92,7 @@ class Saving {
   }
 
   void FlipBit(const std::string& name, int64_t offset, int bit = 0) {
-    const auto file =
-        files.Open(JoinPath(DirectoryOf("/job", 1), name), FileSystem::Mode::kWrite).value();
+    const auto file = files.Edit(JoinPath(DirectoryOf("/job", 1), name)).value();
     char byte = 0;
     CHECK_OK(file->ReadAt(offset, {&byte, 1}));
     CHECK_OK(file->WriteAt(offset, std::string(1, static_cast<char>(byte ^ (1 << bit)))));

@@ -20,15 +20,13 @@ class Safetensors : public testing::Test {
   }
 
   const std::unique_ptr<ScratchDirectory> scratch_ = ScratchDirectory::Create().value();
-  const std::unique_ptr<File> file_ =
-      LocalFileSystem().Open(JoinPath(scratch_->path(), "w"), FileSystem::Mode::kWrite).value();
+  const std::unique_ptr<MutableFile> file_ =
+      LocalFileSystem().Edit(JoinPath(scratch_->path(), "w")).value();
 };
 
-TEST_F(Safetensors, SlicesWrittenByColumnsReadBackByRows) {
+TEST_F(Safetensors, ASliceReadsBack) {
   safetensors::Index index = {{"w", {"U8", {2, 3}}}};
-  ASSERT_THAT(file_->WriteAt(0, safetensors::LayOut(index)), IsOk());
-  ASSERT_THAT(WriteSlice(*file_, index["w"], {{0, 2}, {2, 1}}, "cf"), IsOk());
-  ASSERT_THAT(WriteSlice(*file_, index["w"], {{0, 0}, {2, 2}}, "abde"), IsOk());
+  ASSERT_THAT(file_->WriteAt(0, safetensors::LayOut(index) + "abcdef"), IsOk());
   std::string row(3, ' ');
   ASSERT_THAT(
       ReadSlice(*file_, safetensors::ReadIndex(*file_)->at("w"), {{1, 0}, {1, 3}}, row.data()),
@@ -77,14 +75,15 @@ TEST(JobFileSystem, NoLinkOrDotLeadsOutOfAJobsFolders) {
     EXPECT_THAT(ReadFile(*files, at(name), 100).status(), is_refused) << name;
     EXPECT_THAT(WriteFile(*files, at(name), ""), is_refused) << name;
     EXPECT_THAT(files->RemoveAll(at(name)), is_refused) << name;
-    EXPECT_THAT(files->Rename(at("root/storage/own/file"), at(name)), is_refused) << name;
-    EXPECT_FALSE(files->Exists(at(name))) << name;
+    EXPECT_THAT(files->Move(at("root/storage/own/file"), at(name)), is_refused) << name;
+    EXPECT_FALSE(files->Exists(at(name)).value()) << name;
   }
   EXPECT_THAT(WriteFile(*files, at("root/new"), ""), is_refused);
   EXPECT_THAT(WriteFile(*files, at("root/storage/own/new"), ""), IsOk());
-  EXPECT_THAT(files->Glob(at("root/storage/*/file")), ElementsAre(at("root/storage/own/file")));
-  EXPECT_THAT(files->Glob(at("root/storage/*/../own/file")), IsEmpty());
-  EXPECT_THAT(files->Glob("/laptop/*.csv"), ElementsAre("/laptop/a.csv"));
+  EXPECT_THAT(files->Glob(at("root/storage/*/file")).value(),
+              ElementsAre(at("root/storage/own/file")));
+  EXPECT_THAT(files->Glob(at("root/storage/*/../own/file")).value(), IsEmpty());
+  EXPECT_THAT(files->Glob("/laptop/*.csv").value(), ElementsAre("/laptop/a.csv"));
   EXPECT_EQ(ReadFile(*files, "/laptop/b/../a.csv", 100).value(), "root-2");
 }
 

@@ -197,8 +197,9 @@ void Attempt::WatchLauncher(absl::Time now) {
   for (const auto& [number, rank] : ranks_) {
     if (rank.process != nullptr) continue;
     Fail(number, v1::Outcome::DEATH,
-         absl::StrCat("the process could not start: its launcher ", *ending, ". ",
-                      LogTail(job_files::LauncherLog(task().directory(), assignment_.ranks(0)))));
+         absl::StrCat(
+             "the process could not start: its launcher ", *ending, ". ",
+             LogTail(job_files::LauncherLog(task().log_directory(), assignment_.ranks(0)))));
   }
 }
 

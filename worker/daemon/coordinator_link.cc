@@ -35,10 +35,10 @@ v1::WorkerInfo::Storage InspectStorage(const std::string& storage) {
   seen.set_path(storage);
   seen.set_free_bytes(FreeBytes(storage));
   const absl::StatusOr<std::string> token =
-      ReadFile(LocalFileSystem(), JoinPath(storage, job_files::kStorageToken), /*limit=*/100);
+      ReadFile(AnyFileSystem(), JoinPath(storage, job_files::kStorageToken), /*limit=*/100);
   seen.set_token(Printable(token.value_or("")));
   seen.set_error(Printable(token.status().message()));
-  if (token.ok() && access(storage.c_str(), W_OK) != 0) {
+  if (token.ok() && !IsUrl(storage) && access(storage.c_str(), W_OK) != 0) {
     seen.set_error(absl::StrCat("the folder is not writable: ", std::strerror(errno)));
   }
   return seen;

@@ -62,7 +62,7 @@ Command OpenMpiCommand(const Launcher& launcher, const v1::Assignment& assignmen
                           {"UCX_MEM_EVENTS", hooks == nullptr ? "no" : hooks},
                           // Each host runs its own gradmesh-rank, wherever that is installed.
                           {"PATH", Prepended(programs, "PATH")}},
-          .output = job_files::LauncherLog(assignment.task().directory(), assignment.ranks(0))};
+          .output = job_files::LauncherLog(assignment.task().log_directory(), assignment.ranks(0))};
 }
 
 void Add(Command& command, std::initializer_list<std::string> words) {
@@ -110,7 +110,7 @@ Command Launcher::CommandFor(const v1::Assignment& assignment, const std::string
                   absl::StrCat(task.attempt().number()), "--rank", absl::StrCat(rank)});
   };
   if (task.has_prepare()) {
-    Command command = {.output = job_files::LauncherLog(task.directory(), 0)};
+    Command command = {.output = job_files::LauncherLog(task.log_directory(), 0)};
     add_rank(command, prepare_program, 0);
     return command;
   }

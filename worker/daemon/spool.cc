@@ -52,9 +52,11 @@ std::vector<std::string> Spool::DropOldShards() {
     const bool is_best = state.has_score() && state.score() == state.best_score() &&
                          has_best.insert(shard.rank()).second;
     if (is_recent || is_best) continue;
-    const std::string staged = checkpoint::DirectoryOf(directory_, shard.state().position().step());
+    const std::string staged =
+        checkpoint::StagedDirectoryOf(directory_, shard.state().position().step());
     for (const v1::CheckpointFile& file : shard.files()) {
-      paths.push_back(JoinPath(staged, file.name()));
+      // In an object store, the coordinator may already have committed the file where it is.
+      if (!IsUrl(staged)) paths.push_back(JoinPath(staged, file.name()));
     }
     shards_.erase(shards_.begin() + static_cast<int64_t>(i));
   }

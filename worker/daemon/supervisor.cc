@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include "common/job/job_file_system.h"
 
 #include "common/base/gpu_id.h"
 #include "common/base/status.h"
@@ -68,7 +69,11 @@ void Supervisor::ApplyAssignments(const v1::AssignmentSet& assigned) {
   for (const v1::Assignment& assignment : assigned.assignments()) {
     const Key key = KeyOf(assignment.task().attempt());
     ordered.insert(key);
-    attempts_.try_emplace(key, assignment, interface_).first->second.Update(assignment);
+    v1::Assignment own = assignment;
+    own.mutable_task()->set_log_directory(logs_.LocalPathOf(own.task().directory()));
+    own.mutable_task()->set_local_cache(JoinPath(launcher_.scratch_directory, "cache"));
+    own.mutable_task()->set_local_cache_limit(50'000'000'000);
+    attempts_.try_emplace(key, std::move(own), interface_).first->second.Update(assignment);
   }
   for (auto& [key, attempt] : attempts_) {
     if (!ordered.contains(key)) attempt.Terminate(clock_);
@@ -164,9 +169,10 @@ void Supervisor::AwaitTermination(const v1::AttemptId& id) {
 void Supervisor::Launch(Attempt& attempt) {
   const std::optional<Command> command = attempt.TakeLaunchCommand(launcher_, clock_);
   if (!command) return;
-  const std::string directory = attempt.task().directory();
+  const std::string directory = attempt.task().log_directory();
+  const auto files = GuardMounts(AnyFileSystem(), MarkersOf(attempt.task().access()));
   mutex_.unlock();
-  const absl::Status made = LocalFileSystem().MakeDirectories(directory);
+  const absl::Status made = files->MakeDirectories(directory);
   absl::StatusOr<std::unique_ptr<Child>> child = made.ok() ? Child::Start(*command) : made;
   mutex_.lock();
   attempt.SetLaunchResult(std::move(child));

@@ -7,6 +7,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
+#include "common/storage/log_spool.h"
 #include "worker/daemon/attempt.h"
 #include "worker/daemon/gpus.h"
 
@@ -61,6 +62,8 @@ class Supervisor {
   const v1::WorkerInfo info_;
   const Gpus& gpus_;
   const Launcher launcher_;
+  LogSpool logs_{AnyFileSystem(), JoinPath(launcher_.scratch_directory, "logs"),
+                 absl::InfiniteDuration()};
 
   absl::Mutex mutex_;
   // This clock advances only while Supervise is being called. A worker that was suspended together

@@ -42,9 +42,9 @@ absl::Status Cache::Fill(const std::string& key,
     MarkUsed(draft);
     GM_RETURN_IF_ERROR(fill(draft));
     GM_RETURN_IF_ERROR(files_.SyncDirectory(draft));
-    return files_.Rename(draft, folder);
+    return files_.Move(draft, folder);
   }();
-  if (!files_.Exists(folder)) return status;
+  if (!files_.Exists(folder).value_or(false)) return status;
   // Any other draft of this key is from a killed job, or from one that no longer needs it.
   for (const std::string& name : NamesIn(files_, options_.cache_directory())) {
     if (name.starts_with(absl::StrCat(key, kDraft))) Remove(FolderOf(name));
@@ -54,7 +54,7 @@ absl::Status Cache::Fill(const std::string& key,
 
 void Cache::MarkUsed(const std::string& folder) const {
   // The time is overwritten in place at a fixed length, so that a reader never finds it empty.
-  const auto file = files_.Open(JoinPath(folder, kUsed), FileSystem::Mode::kWrite);
+  const auto file = files_.Edit(JoinPath(folder, kUsed));
   if (!file.ok()) return;
   (*file)->WriteAt(0, absl::StrFormat("%020d", absl::ToUnixSeconds(absl::Now()))).IgnoreError();
 }
@@ -62,7 +62,7 @@ void Cache::MarkUsed(const std::string& folder) const {
 void Cache::Remove(const std::string& folder) const {
   const std::string doomed =
       DraftOf(FolderOf(FileName(folder).substr(0, FileName(folder).find('.'))));
-  if (files_.Rename(folder, doomed).ok()) files_.RemoveAll(doomed).IgnoreError();
+  if (files_.Move(folder, doomed).ok()) files_.RemoveAll(doomed).IgnoreError();
 }
 
 void Cache::Evict() const {
@@ -99,7 +99,7 @@ absl::Time Cache::LastUse(const std::string& folder) const {
 int64_t Cache::BytesIn(const std::string& folder) const {
   int64_t bytes = 0;
   for (const std::string& name : NamesIn(files_, folder)) {
-    const auto file = files_.Open(JoinPath(folder, name), FileSystem::Mode::kRead);
+    const auto file = files_.Open(JoinPath(folder, name));
     if (file.ok()) bytes += (*file)->Size().value_or(0);
   }
   return bytes;

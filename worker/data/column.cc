@@ -22,7 +22,7 @@ absl::StatusOr<Column> Column::Open(FileSystem& files, const v1::DataSpec& spec,
   };
   if (!data.features().contains(name) || !data.features().contains(own.name)) return damage();
   const auto map = [&](std::string_view part, int64_t bytes) -> absl::StatusOr<Mapping> {
-    const auto file = files.Open(own.Path(split, part), FileSystem::Mode::kRead);
+    const auto file = files.Open(own.Path(split, part));
     if (file.ok() && (*file)->Size().value_or(-1) == bytes) return (*file)->Map();
     return damage();
   };

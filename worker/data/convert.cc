@@ -176,14 +176,20 @@ absl::StatusOr<std::vector<InputFile>> ListInputs(FileSystem& files, const v1::D
     for (int i = 0; i < patterns.size(); ++i) {
       const std::string field = ItemPath(split == kTrain ? "data.train" : "data.eval", i);
       const std::string& pattern = patterns[i];
-      const bool is_glob =
-          pattern.find_first_of("*?[") != std::string::npos && !files.Exists(pattern);
-      const std::vector<std::string> paths = is_glob ? files.Glob(pattern) : std::vector{pattern};
+      bool is_glob = false;
+      std::vector<std::string> paths = {pattern};
+      if (pattern.find_first_of("*?[") != std::string::npos) {
+        GM_ASSIGN_OR_RETURN(const bool exists, AsBadInput(files.Exists(pattern)));
+        is_glob = !exists;
+      }
+      if (is_glob) {
+        GM_ASSIGN_OR_RETURN(paths, AsBadInput(files.Glob(pattern)));
+      }
       if (paths.empty()) return BadField(field, "no file matches ", pattern);
       if (is_glob && split == kTrain && !spec.globs_include_eval()) training_globs.insert(i);
       if (split == kEval) held_out.insert(paths.begin(), paths.end());
       for (const std::string& path : paths) {
-        const auto file = AsBadInput(files.Open(path, FileSystem::Mode::kRead));
+        const auto file = AsBadInput(files.Open(path));
         GM_RETURN_IF_ERROR(AtField(field, file.status()));
         inputs.push_back({path, split, i, (*file)->Size().value_or(0)});
       }

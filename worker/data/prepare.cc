@@ -19,7 +19,7 @@ namespace {
 constexpr int64_t kLargestSummary = 64 << 20;
 
 absl::StatusOr<std::string> DigestOfFile(FileSystem& files, const std::string& path) {
-  GM_ASSIGN_OR_RETURN(const auto file, AsBadInput(files.Open(path, FileSystem::Mode::kRead)));
+  GM_ASSIGN_OR_RETURN(const auto file, AsBadInput(files.Open(path)));
   Fingerprint fingerprint;
   GM_RETURN_IF_ERROR(ForEachPiece(*file, [&](std::string_view piece) { fingerprint.Add(piece); }));
   return fingerprint.Finish();
@@ -67,7 +67,7 @@ absl::StatusOr<v1::DataSummary> ReadWhole(FileSystem& files, const Request& requ
   v1::DataSummary summary;
   if (!summary.ParseFromString(bytes) || summary.version() != kPreparedDataVersion ||
       summary.features_size() != std::ssize(request.features) ||
-      !files.Exists(JoinPath(folder, job_files::kVocabularies))) {
+      !files.Exists(JoinPath(folder, job_files::kVocabularies)).value_or(false)) {
     return absl::DataLossError(absl::StrCat("the prepared data in ", folder, " is damaged"));
   }
   summary.set_directory(folder);
@@ -112,7 +112,7 @@ absl::StatusOr<v1::DataSummary> Prepare(FileSystem& files, Request request,
   cache.MarkUsed(folder);
   // Evicting first makes room for the new data.
   cache.Evict();
-  const bool was_there = files.Exists(folder);
+  GM_ASSIGN_OR_RETURN(const bool was_there, files.Exists(folder));
   absl::StatusOr<v1::DataSummary> summary = ReadWhole(files, request, folder);
   if (!summary.ok()) {
     if (was_there) cache.Remove(folder);

@@ -173,7 +173,7 @@ class Rekeyer {
 
   absl::Status AddAxis(const v1::Variable& variable, int axis, const KeyedAxis& key,
                        const SavedTensor& saved, Rekeying& rekeying) {
-    const std::string folder = TrainedFolderOf(files_, saved.path);
+    GM_ASSIGN_OR_RETURN(const std::string folder, TrainedFolderOf(files_, saved.path));
     if (folder.empty()) return CheckNeedsNoWords(variable, key, saved);
     GM_RETURN_IF_ERROR(Read(folder));
     FormerModel& model = models_.at(folder);

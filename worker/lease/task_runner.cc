@@ -23,15 +23,20 @@ void SendOutputTo(const std::string& path) {
   close(log);
 }
 
-v1::Outcome::Blame BlameFor(const absl::Status& status) {
+v1::Outcome::Blame BlameFor(const absl::Status& status, const v1::Task& task) {
   if (IsJobsOwnFault(status)) return v1::Outcome::JOB;
+  // A lasting outage of other storage, such as that of the job's data, ends the job in the end.
+  if (IsOutage(status) && !CheckMarkers(AnyFileSystem(), MarkersOf(task.access())).ok()) {
+    return v1::Outcome::STORAGE;
+  }
+  if (IsDamagedPreparedData(status)) return v1::Outcome::PREPARED_DATA;
   if (IsDamagedCheckpoint(status)) return v1::Outcome::CHECKPOINT;
   return absl::IsAborted(status) ? v1::Outcome::EXCHANGE : v1::Outcome::HOST;
 }
 
 [[noreturn]] void Fail(Lease& lease, v1::Outcome& outcome, const absl::Status& status) {
   *outcome.mutable_failure() = ToFailure(status);
-  outcome.set_blame(BlameFor(status));
+  outcome.set_blame(BlameFor(status, lease.task()));
   ABSL_LOG(INFO) << "failed: " << Describe(outcome.failure());
   lease.Finish(outcome);
   _exit(EXIT_FAILURE);
@@ -56,7 +61,7 @@ absl::Status RunLeasedTask(const TaskFlags& flags, const TaskHandler& handler) {
   attempt.set_job(flags.job);
   attempt.set_number(flags.attempt);
   GM_ASSIGN_OR_RETURN(lease, Lease::Acquire(flags.worker, attempt, flags.rank));
-  SendOutputTo(job_files::RankLog(lease->task().directory(), flags.rank));
+  SendOutputTo(job_files::RankLog(lease->task().log_directory(), flags.rank));
   ABSL_LOG(INFO) << "rank " << flags.rank << " of job " << flags.job << " is process " << getpid()
                  << " on " << HostName() << ", and logs to attempts/" << flags.attempt;
   outcome.set_rank(flags.rank);
@@ -69,7 +74,7 @@ absl::Status RunLeasedTask(const TaskFlags& flags, const TaskHandler& handler) {
   absl::Status status;
   try {
     const std::unique_ptr<FileSystem> files =
-        JobFileSystem(LocalFileSystem(), lease->task().access());
+        JobFileSystem(AnyFileSystem(), lease->task().access());
     status = handler.work(*lease, *files, outcome);
   } catch (const std::exception&) {
     status = explain();

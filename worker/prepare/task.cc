@@ -32,7 +32,8 @@ absl::Status ReadProgram(FileSystem& files, const std::string& path, v1::Prepare
 // Reads the vocabularies and statistics of the first trained model among the weights.
 absl::Status ReadEarlierModel(FileSystem& files, const v1::JobSpec& spec, data::Request& request) {
   for (const std::string& path : spec.model().weights()) {
-    const std::string folder = spec.has_apply() ? path : TrainedFolderOf(files, path);
+    GM_ASSIGN_OR_RETURN(const std::string folder,
+                        spec.has_apply() ? path : TrainedFolderOf(files, path));
     if (folder.empty()) continue;
     GM_ASSIGN_OR_RETURN(request.model, checkpoint::ReadEncoding(files, folder));
     break;

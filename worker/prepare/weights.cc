@@ -37,7 +37,7 @@ absl::StatusOr<std::string> DigestOf(FileSystem& files, SavedTensors tensors) {
   std::string block;
   for (const auto& [name, saved] : tensors) {
     fingerprint.AddPart(absl::StrCat(name, " ", saved.entry.type, FormatShape(saved.entry.shape)));
-    GM_ASSIGN_OR_RETURN(const auto file, files.Open(saved.path, FileSystem::Mode::kRead));
+    GM_ASSIGN_OR_RETURN(const auto file, files.Open(saved.path));
     for (int64_t at = 0, size = SavedBytes(saved.entry); at < size; at += kDigestBlockBytes) {
       block.resize(std::min(kDigestBlockBytes, size - at));
       GM_RETURN_IF_ERROR(file->ReadAt(saved.entry.offset + at, block).status());

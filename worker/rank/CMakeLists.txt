@@ -9,6 +9,7 @@ install(TARGETS gradmesh_blas)
 
 gradmesh_library(rank
   SOURCES checkpoint/checkpointer.cc
+          checkpoint/model_writer.cc
           checkpoint/state_part.cc
           checkpoint/weights_file.cc
           device/device.cc

@@ -22,7 +22,8 @@ namespace {
 
 absl::StatusOr<std::string> FolderOf(const Arguments& arguments) {
   std::string folder = arguments.source;
-  if (int64_t id = 0; !LocalFileSystem().Exists(folder) && absl::SimpleAtoi(folder, &id)) {
+  if (int64_t id = 0;
+      !LocalFileSystem().Exists(folder).value_or(false) && absl::SimpleAtoi(folder, &id)) {
     GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
     GM_ASSIGN_OR_RETURN(const v1::Job job, client.CallWithId(&Api::GetJob, id));
     if (job.directory().empty()) {
@@ -30,7 +31,7 @@ absl::StatusOr<std::string> FolderOf(const Arguments& arguments) {
     }
     folder = job.directory();
   }
-  if (LocalFileSystem().Exists(folder)) return folder;
+  if (LocalFileSystem().Exists(folder).value_or(false)) return folder;
   return BadInput("there is no folder ", folder, " on this host");
 }
 
@@ -92,7 +93,8 @@ absl::Status AddCheckpointsOfResumedJobs(const std::string& folder,
 absl::StatusOr<ChosenCheckpoint> ChooseCheckpoint(const std::string& folder,
                                                   const std::string& which) {
   FileSystem& files = LocalFileSystem();
-  if (which.empty() && files.Exists(JoinPath(folder, job_files::kCheckpointManifest))) {
+  if (which.empty() &&
+      files.Exists(JoinPath(folder, job_files::kCheckpointManifest)).value_or(false)) {
     return ChosenCheckpoint{folder};
   }
   GM_ASSIGN_OR_RETURN(std::vector<v1::Checkpoint> all, checkpoint::List(files, folder));
@@ -125,17 +127,12 @@ absl::Status Checkpoints(const Arguments& arguments) {
 absl::Status Export(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const std::string folder, FolderOf(arguments));
   GM_ASSIGN_OR_RETURN(const ChosenCheckpoint chosen, ChooseCheckpoint(folder, arguments.step));
-  GM_ASSIGN_OR_RETURN(const checkpoint::Reader reader,
-                      checkpoint::Reader::Open(LocalFileSystem(), chosen.checkpoint));
-  for (const std::string& name : checkpoint::ModelFiles(reader.manifest().job())) {
-    if (!LocalFileSystem().Exists(JoinPath(arguments.out, name))) continue;
-    return BadInput(arguments.out, " already has ", name, "; choose another --out");
-  }
-  GM_RETURN_IF_ERROR(checkpoint::ExportModel(LocalFileSystem(), chosen.checkpoint, arguments.out,
-                                             chosen.kept_best));
+  GM_ASSIGN_OR_RETURN(
+      const std::string weights,
+      checkpoint::ExportModel(AnyFileSystem(), chosen.checkpoint, arguments.out, chosen.kept_best));
   std::cout << "from: " << Printable(chosen.checkpoint)
-            << (chosen.kept_best ? ", its best weights" : "")
-            << "\nmodel: " << Printable(JoinPath(arguments.out, job_files::kWeights)) << '\n';
+            << (chosen.kept_best ? ", its best weights" : "") << "\nmodel: " << Printable(weights)
+            << '\n';
   return absl::OkStatus();
 }
 

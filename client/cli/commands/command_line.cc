@@ -11,7 +11,7 @@
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/help.h"
 #include "common/base/status.h"
-#include "common/storage/local_path.h"
+#include "common/storage/paths.h"
 #include "common/system/process/program.h"
 
 namespace gradmesh::cli {
@@ -53,7 +53,7 @@ absl::Status CheckPaths(const Arguments& arguments) {
   const std::vector single = {arguments.out, arguments.source, arguments.job.path,
                               arguments.storage};
   for (const auto* paths : {&single, &arguments.data, &arguments.roots}) {
-    for (const std::string& path : *paths) GM_RETURN_IF_ERROR(CheckIsNoUrl(path));
+    for (const std::string& path : *paths) GM_RETURN_IF_ERROR(CheckPath(path));
   }
   return absl::OkStatus();
 }

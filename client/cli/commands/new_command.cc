@@ -101,7 +101,7 @@ void MakeRelative(const fs::path& folder, google::protobuf::RepeatedPtrField<std
 
 absl::Status New(const Arguments& arguments) {
   const std::string out = arguments.out.empty() ? "job.yaml" : arguments.out;
-  if (out != "-" && LocalFileSystem().Exists(out)) {
+  if (out != "-" && LocalFileSystem().Exists(out).value_or(false)) {
     return BadInput(out, " is already there; choose another --out");
   }
   GM_ASSIGN_OR_RETURN(v1::DataSpec data, DataOf(arguments));

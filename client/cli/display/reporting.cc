@@ -22,7 +22,8 @@ absl::StatusOr<v1::Job> Follow(const Client& client, int64_t id,
 
 absl::Status PrintEnding(const v1::Job& job, std::string_view directory) {
   const std::string profile = JoinPath(directory, job_files::kProfile);
-  if (job.spec().has_profile() && !directory.empty() && LocalFileSystem().Exists(profile)) {
+  if (job.spec().has_profile() && !directory.empty() &&
+      LocalFileSystem().Exists(profile).value_or(false)) {
     std::cout << "profile: " << Printable(profile) << ", which ui.perfetto.dev opens\n";
   }
   if (job.has_failure()) return FromFailure(job.failure());
@@ -36,7 +37,7 @@ absl::Status PrintEnding(const v1::Job& job, std::string_view directory) {
   if (directory.empty() || job.check_only() || job.spec().has_apply()) return absl::OkStatus();
   const std::string weights = JoinPath(directory, job_files::kWeights);
   std::cout << "model: "
-            << (LocalFileSystem().Exists(weights)
+            << (LocalFileSystem().Exists(weights).value_or(false)
                     ? Printable(weights)
                     : absl::StrCat("to fetch it, run: gradmesh download ", job.id()))
             << '\n';

@@ -9,7 +9,8 @@ namespace gradmesh::cli {
 
 absl::Status CheckIsNewOrEmpty(const std::string& directory) {
   FileSystem& files = LocalFileSystem();
-  if (!files.Exists(directory)) return absl::OkStatus();
+  GM_ASSIGN_OR_RETURN(const bool exists, AsBadInput(files.Exists(directory)));
+  if (!exists) return absl::OkStatus();
   const absl::StatusOr<std::vector<std::string>> names = files.List(directory);
   if (names.ok() && names->empty()) return absl::OkStatus();
   return BadInput(directory, " exists and is not an empty folder; choose another");

@@ -40,7 +40,7 @@ bool HoldsRun(FileSystem& files, const std::string& path) {
   static const LazyRE2 first_event = {
       R"(^\d{4}-\d\d-\d\dT[\d:.]{12}Z (queued|preparing|paused|failed|cancelled): )"};
   std::string start(64, '\0');
-  const auto log = files.Open(JoinPath(path, job_files::kHistory), FileSystem::Mode::kRead);
+  const auto log = files.Open(JoinPath(path, job_files::kHistory));
   if (log.ok() && (*log)->ReadAt(0, start).ok() && RE2::PartialMatch(start, *first_event)) {
     return true;
   }
@@ -93,7 +93,7 @@ absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::Claim(const std::str
                         number == 1 ? "" : absl::StrCat("-", number));
   };
   for (int number = 1;; ++number) {
-    if (resume && LocalFileSystem().Exists(numbered(number + 1))) continue;
+    if (resume && LocalFileSystem().Exists(numbered(number + 1)).value_or(false)) continue;
     auto claimed = TryToClaim(numbered(number), job, resume);
     if (resume || !absl::IsAlreadyExists(claimed.status())) return claimed;
   }
@@ -103,7 +103,7 @@ absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::TryToClaim(const std
                                                                        const v1::JobSpec& job,
                                                                        bool resume) {
   FileSystem& files = LocalFileSystem();
-  const bool is_new = !files.Exists(path);
+  const bool is_new = !files.Exists(path).value_or(true);
   GM_RETURN_IF_ERROR(files.MakeDirectories(path));
   // The daemons inherit this descriptor, so the lock lasts until they have exited too, even if this
   // process is killed.
@@ -123,8 +123,9 @@ absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::TryToClaim(const std
   std::vector<std::string> names = checkpoint::ModelFiles(job);
   names.insert(names.end(), kLogs.begin(), kLogs.end());
   if (job.has_profile()) names.emplace_back(job_files::kProfile);
-  std::erase_if(names,
-                [&](const std::string& name) { return !files.Exists(JoinPath(path, name)); });
+  std::erase_if(names, [&](const std::string& name) {
+    return !files.Exists(JoinPath(path, name)).value_or(true);
+  });
   if (!names.empty() && !resume) {
     return absl::AlreadyExistsError(
         absl::StrCat(path, " already has ", names[0],
@@ -141,7 +142,7 @@ absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::TryToClaim(const std
 
 RunDirectory::~RunDirectory() {
   FileSystem& files = LocalFileSystem();
-  if (!keep_ && !files.Exists(JoinPath(path_, job_files::kMetrics))) {
+  if (!keep_ && !files.Exists(JoinPath(path_, job_files::kMetrics)).value_or(true)) {
     for (const std::string_view name : kLogs) files.RemoveAll(JoinPath(path_, name)).IgnoreError();
     if (is_new_) rmdir(path_.c_str());
   }

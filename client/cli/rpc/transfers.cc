@@ -23,14 +23,16 @@ constexpr int64_t kChunkBytes = 1 << 20;
 // none here; the cluster then finds them or reports that they are missing.
 absl::StatusOr<std::vector<std::string>> LocalFilesOf(const NamedPath& named) {
   FileSystem& files = LocalFileSystem();
-  if (!files.Exists(named.path)) {
-    return named.field.starts_with("data.") ? files.Glob(named.path) : std::vector<std::string>();
+  if (!files.Exists(named.path).value_or(false)) {
+    return named.field.starts_with("data.")
+               ? files.Glob(named.path).value_or(std::vector<std::string>())
+               : std::vector<std::string>();
   }
   if (!named.field.starts_with("model.weights")) return std::vector{named.path};
   GM_ASSIGN_OR_RETURN(const WeightFiles found, FindWeightFiles(files, named.path));
   std::vector paths(found.parts.begin(), found.parts.end());
   if (!found.index.empty()) paths.push_back(found.index);
-  if (const std::string folder = TrainedFolderOf(files, named.path); !folder.empty()) {
+  if (const std::string folder = TrainedFolderOf(files, named.path).value_or(""); !folder.empty()) {
     paths.push_back(JoinPath(folder, job_files::kModelManifest));
     paths.push_back(JoinPath(folder, job_files::kVocabularies));
     paths.push_back(JoinPath(folder, job_files::kProgram));
@@ -50,8 +52,7 @@ bool CanRead(const v1::ClusterInfo& cluster, const std::string& path) {
 
 // Uploads what the cluster lacks of a file, and returns the file's SHA-256.
 absl::StatusOr<std::string> Upload(const Client& client, const std::string& path) {
-  GM_ASSIGN_OR_RETURN(const auto file,
-                      AsBadInput(LocalFileSystem().Open(path, FileSystem::Mode::kRead)));
+  GM_ASSIGN_OR_RETURN(const auto file, AsBadInput(LocalFileSystem().Open(path)));
   Digest digest;
   v1::UploadChunkRequest request;
   GM_RETURN_IF_ERROR(ForEachPiece(*file, [&](std::string_view piece) {
@@ -114,8 +115,7 @@ absl::Status DownloadModel(const Client& client, const v1::Job& job, const std::
       return absl::DataLossError(absl::StrCat("cannot download the model: the coordinator lists ",
                                               Quoted(name), ", which is not a plain file name"));
     }
-    GM_ASSIGN_OR_RETURN(const auto file,
-                        files.Open(JoinPath(draft, name), FileSystem::Mode::kWrite));
+    GM_ASSIGN_OR_RETURN(const auto file, files.Edit(JoinPath(draft, name)));
     int64_t end = 0;
     const auto append = [&](std::string_view part) {
       if (StopSignalCount() > 0) return absl::CancelledError("interrupted");
@@ -124,7 +124,7 @@ absl::Status DownloadModel(const Client& client, const v1::Job& job, const std::
     GM_RETURN_IF_ERROR(client.ReadFile(job.id(), name, 0, append).status());
     GM_RETURN_IF_ERROR(file->Sync());
   }
-  return files.Rename(draft, target);
+  return files.Move(draft, target);
 }
 
 }  // namespace gradmesh::cli

@@ -155,7 +155,7 @@ std::string SiblingProgram(std::string_view name) {
 
 std::string LogTail(const std::string& log_path) {
   constexpr int64_t kBytes = 600;
-  const auto file = LocalFileSystem().Open(log_path, FileSystem::Mode::kRead);
+  const auto file = LocalFileSystem().Open(log_path);
   if (!file.ok()) return "";
   std::string tail(kBytes, '\0');
   const int64_t start = std::max<int64_t>(0, (*file)->Size().value_or(0) - kBytes);

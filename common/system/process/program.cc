@@ -49,7 +49,8 @@ absl::Status ReadConfig(CLI::App& app) {
   if (option == nullptr) return absl::OkStatus();
   const std::string path =
       option->count() > 0 ? option->as<std::string>() : option->get_default_str();
-  if (option->count() == 0 && !LocalFileSystem().Exists(path)) return absl::OkStatus();
+  if (option->count() == 0 && !LocalFileSystem().Exists(path).value_or(false))
+    return absl::OkStatus();
   GM_ASSIGN_OR_RETURN(const std::string text,
                       AsBadInput(ReadFile(LocalFileSystem(), path, 1'000'000)));
   std::istringstream stream(text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0));

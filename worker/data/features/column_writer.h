@@ -68,7 +68,7 @@ class ColumnWriter {
   static constexpr int64_t kBufferItems = 1 << 14;
 
   struct Output {
-    std::unique_ptr<File> file;
+    std::unique_ptr<MutableFile> file;
     std::vector<T> buffer;
     int64_t written = 0;
   };
@@ -86,7 +86,7 @@ class ColumnWriter {
   void Flush(Split split) {
     Output& out = splits_[split];
     if (out.file == nullptr) {
-      auto file = files_.files.Open(files_.Path(split, part_), FileSystem::Mode::kWrite);
+      auto file = files_.files.Edit(files_.Path(split, part_));
       status_.Update(file.status());
       if (file.ok()) out.file = *std::move(file);
     }

@@ -244,8 +244,7 @@ class ScalingEncoder final : public NumberEncoder {
     for (const Split split : {kTrain, kEval}) {
       if (!restarts) break;
       const FeatureFiles& own = setup_.files;
-      GM_ASSIGN_OR_RETURN(const auto file,
-                          own.files.Open(own.Path(split, kOffsets), FileSystem::Mode::kRead));
+      GM_ASSIGN_OR_RETURN(const auto file, own.files.Open(own.Path(split, kOffsets)));
       GM_ASSIGN_OR_RETURN(offsets[split], file->Map());
     }
     // Items beyond the length of training have the statistics of its last position.

@@ -25,7 +25,7 @@ std::string Choices(std::string_view word, const std::vector<std::string>& class
 
 absl::Status Vocabulary::ReadFile(FileSystem& files, const std::string& path,
                                   const std::string& encoding) {
-  GM_ASSIGN_OR_RETURN(auto file, AsBadInput(files.Open(path, FileSystem::Mode::kRead)));
+  GM_ASSIGN_OR_RETURN(auto file, AsBadInput(files.Open(path)));
   GM_ASSIGN_OR_RETURN(TextStream text,
                       TextStream::Open(std::move(file), path, encoding, /*prefers_utf8=*/true));
   const FileFacts facts = {path};

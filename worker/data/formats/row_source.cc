@@ -36,7 +36,7 @@ absl::StatusOr<std::string> TextFormatOf(TextStream& text) {
 }
 
 OpenedSource OpenAsStated(FileSystem& files, const std::string& path, const ReadOptions& options) {
-  GM_ASSIGN_OR_RETURN(auto file, AsBadInput(files.Open(path, FileSystem::Mode::kRead)));
+  GM_ASSIGN_OR_RETURN(auto file, AsBadInput(files.Open(path)));
   GM_ASSIGN_OR_RETURN(std::string format, BinaryFormatOf(*file, path));
   // A stated format is that of the user's files, beside which a job may have staged rows.
   if (format == "staged") return OpenStagedRows(std::move(file), path, options);

@@ -72,15 +72,14 @@ absl::Status Checkpointer::Write(const v1::TrainingState& state,
   v1::SavedShard shard;
   shard.set_rank(context_.rank());
   *shard.mutable_state() = state;
-  const std::string directory = checkpoint::DirectoryOf(task_.directory(), state.position().step());
+  const std::string directory =
+      checkpoint::StagedDirectoryOf(task_.directory(), state.position().step());
   absl::Status status = Guarded([&] { return WriteFiles(directory, parts, shard); });
   if (!status.ok()) {
-    // The partial files are removed at once, because on a full disk they may keep the coordinator
-    // from writing anything.
+    // The files that were finished are removed at once, since the disk may be full.
     shard.set_error(Printable(status.message()));
-    files_.RemoveAll(JoinPath(directory, checkpoint::ShardName(context_.rank()))).IgnoreError();
-    for (const auto& [name, contents] : description_) {
-      files_.RemoveAll(JoinPath(directory, name)).IgnoreError();
+    for (const v1::CheckpointFile& file : shard.files()) {
+      if (!file.name().empty()) files_.RemoveAll(JoinPath(directory, file.name())).IgnoreError();
     }
   }
   if (!IsJobsOwnFault(status)) reporter_.Report(shard);

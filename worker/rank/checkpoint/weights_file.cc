@@ -8,7 +8,6 @@
 #include "common/base/random.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "common/checkpoint/model_files.h"
 #include "common/compiler/ir/variable_names.h"
 #include "common/storage/safetensors.h"
 #include "common/storage/weight_files.h"
@@ -55,7 +54,7 @@ absl::Status ChangedSincePrepared(const v1::Variable& variable) {
 class TensorReader {
  public:
   static absl::StatusOr<TensorReader> Open(FileSystem& files, const SavedTensor& saved) {
-    GM_ASSIGN_OR_RETURN(auto file, files.Open(saved.path, FileSystem::Mode::kRead));
+    GM_ASSIGN_OR_RETURN(auto file, files.Open(saved.path));
     const auto* const known = std::ranges::find(kTypeNames, saved.entry.type, &TypeName::name);
     if (known == kTypeNames.end()) {
       return BadInput("the type ", Quoted(saved.entry.type), " is not supported");
@@ -180,35 +179,6 @@ void LoadConstant(const Shard& shard) {
   shard.values().copy_(InArray(whole, shard.box()));
 }
 
-at::ScalarType SavedType(const Shard& shard) {
-  const at::ScalarType type = shard.values().scalar_type();
-  return Has16Bits(type) ? at::kFloat : type;
-}
-
-absl::Status CheckFinite(const RankContext& context, const Shard& shard) {
-  const Device& device = context.device();
-  const at::Tensor count = device.Zeros({}, at::kDouble);
-  device.kernels().CountNonFinite(device.stream(), DataOf<float>(shard.values()),
-                                  shard.values().numel(), DataOf<double>(count));
-  GM_ASSIGN_OR_RETURN(const at::Tensor found, context.ToHost(count));
-  if (found.item<double>() == 0) return absl::OkStatus();
-  return absl::OutOfRangeError(absl::StrCat("training has left ", Quoted(shard.variable().name()),
-                                            " not finite; lower the learning rate"));
-}
-
-absl::Status Save(File& file, const safetensors::Index& index, const RankContext& context,
-                  const Shard& shard) {
-  if (shard.variable().trainable()) GM_RETURN_IF_ERROR(CheckFinite(context, shard));
-  return ForEachSlab(shard, [&](const Box& box, const at::Tensor& values) {
-    GM_ASSIGN_OR_RETURN(const at::Tensor host, context.ToHost(values.to(SavedType(shard))));
-    for (const std::string& name : StoredNamesOf(shard.variable())) {
-      GM_RETURN_IF_ERROR(safetensors::WriteSlice(file, index.at(name), box,
-                                                 static_cast<const char*>(host.data_ptr())));
-    }
-    return absl::OkStatus();
-  });
-}
-
 absl::Status LoadOrInitialize(FileSystem& files, const v1::Task& task, const RankContext& context,
                               const Shards& shards) {
   const v1::ModelSpec& model = task.spec().model();
@@ -262,19 +232,6 @@ absl::StatusOr<std::unique_ptr<ShardedModel>> LoadModel(FileSystem& files, const
     GM_RETURN_IF_ERROR(LoadOrInitialize(files, task, context, model->shards()));
   }
   return model;
-}
-
-absl::Status SaveWeights(FileSystem& files, const std::string& path, const RankContext& context,
-                         const v1::Task& task, const Shards& shards) {
-  safetensors::Index index = checkpoint::ModelTensors(task.train().program());
-  const std::string header =
-      safetensors::LayOut(index, checkpoint::ModelMetadata(task.train().data()));
-  GM_ASSIGN_OR_RETURN(const auto file, files.Open(path, FileSystem::Mode::kWrite));
-  if (context.rank() == 0) GM_RETURN_IF_ERROR(file->WriteAt(0, header));
-  for (const auto& shard : shards) {
-    if (shard->is_first_replica()) GM_RETURN_IF_ERROR(Save(*file, index, context, *shard));
-  }
-  return file->Sync();
 }
 
 }  // namespace gradmesh::rank

@@ -7,8 +7,8 @@
 #include "gradmesh/v1/task.pb.h"
 #include "worker/rank/executor/sharded_model.h"
 
-// Loads and saves a model's weights in safetensors files of whole variables. Each rank reads or
-// writes only its own slices.
+// Loads a model's weights from safetensors files of whole variables. Each rank reads only its own
+// slices.
 namespace gradmesh::rank {
 
 // Builds the task's model, loads the variables that `model.weights` has, converting their types,
@@ -17,11 +17,6 @@ namespace gradmesh::rank {
 // restored.
 absl::StatusOr<std::unique_ptr<ShardedModel>> LoadModel(FileSystem& files, const v1::Task& task,
                                                         const RankContext& context);
-
-// Writes this rank's slices into the file at `path`, which is complete once all ranks have
-// returned. Returns OUT_OF_RANGE if a trainable variable is not finite.
-absl::Status SaveWeights(FileSystem& files, const std::string& path, const RankContext& context,
-                         const v1::Task& task, const Shards& shards);
 
 }  // namespace gradmesh::rank
 

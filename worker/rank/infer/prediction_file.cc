@@ -13,13 +13,13 @@ absl::StatusOr<PredictionFile> PredictionFile::Open(FileSystem& files, const v1:
                                                     comm::Communicator& hosts) {
   PredictionFile self(hosts);
   if (hosts.rank() != 0) return self;
-  GM_ASSIGN_OR_RETURN(self.file_, files.Open(JoinPath(task.directory(), job_files::kPredictions),
-                                             FileSystem::Mode::kWrite));
+  const std::string output = JoinPath(task.directory(), job_files::kPredictions);
+  GM_ASSIGN_OR_RETURN(self.file_, files.Create(output, /*expected_bytes=*/0));
   const v1::DataSummary& data = task.train().data();
   if (data.bad_rows() == 0) return self;
   const std::string path =
       data::FeatureFiles{files, data.directory()}.Path(data::kTrain, data::kGaps);
-  GM_ASSIGN_OR_RETURN(const auto gaps, files.Open(path, FileSystem::Mode::kRead));
+  GM_ASSIGN_OR_RETURN(const auto gaps, files.Open(path));
   GM_ASSIGN_OR_RETURN(self.mapped_gaps_, gaps->Map());
   self.gaps_ = {reinterpret_cast<const int64_t*>(self.mapped_gaps_->data()),
                 self.mapped_gaps_->size() / sizeof(int64_t)};
@@ -44,15 +44,15 @@ absl::Status PredictionFile::Flush(Range rows) {
     AddGapsBefore(row, text);
     absl::StrAppend(&text, lines[row - rows.begin], "\n");
   }
-  return Write(text);
+  return file_->Append(text);
 }
 
 absl::Status PredictionFile::Finish() {
   if (file_ == nullptr) return absl::OkStatus();
   std::string text;
   AddGapsBefore(INT64_MAX, text);
-  GM_RETURN_IF_ERROR(Write(text));
-  return file_->Sync();
+  GM_RETURN_IF_ERROR(file_->Append(text));
+  return file_->Commit();
 }
 
 absl::StatusOr<std::string> PredictionFile::Gather() {
@@ -76,10 +76,6 @@ absl::StatusOr<std::string> PredictionFile::Gather() {
 
 void PredictionFile::AddGapsBefore(int64_t row, std::string& text) {
   for (; !gaps_.empty() && gaps_[0] <= row; gaps_ = gaps_.subspan(1)) text += "null\n";
-}
-
-absl::Status PredictionFile::Write(std::string_view text) {
-  return file_->WriteAt(std::exchange(written_, written_ + std::ssize(text)), text);
 }
 
 }  // namespace gradmesh::rank

@@ -30,14 +30,12 @@ class PredictionFile {
 
   absl::StatusOr<std::string> Gather();
   void AddGapsBefore(int64_t row, std::string& text);
-  absl::Status Write(std::string_view text);
 
   comm::Communicator* hosts_;
   std::string pending_;  // Holds "ROW LINE\n" for each added line.
 
   // Only rank 0 uses the members below. The gaps are the places of the skipped rows.
-  std::unique_ptr<File> file_;
-  int64_t written_ = 0;
+  std::unique_ptr<Writer> file_;
   std::shared_ptr<const std::string_view> mapped_gaps_;
   std::span<const int64_t> gaps_;
 };

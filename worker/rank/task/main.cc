@@ -55,8 +55,8 @@ void ChooseNetwork(const v1::Task& task) {
 
 void FollowNcclLog(const v1::Task& task, int rank) {
   if (task.gpus().empty()) return;
-  comm::NcclLog::Get().Start(job_files::NcclLog(task.directory(), rank),
-                             job_files::RankLog(task.directory(), rank), std::cerr);
+  comm::NcclLog::Get().Start(job_files::NcclLog(task.log_directory(), rank),
+                             job_files::RankLog(task.log_directory(), rank), std::cerr);
 }
 
 absl::Status HandleTask(Lease& lease, FileSystem& files, v1::Outcome& outcome) {

@@ -124,12 +124,13 @@ absl::Status Profiler::Finish() {
   if (context_.rank() == 0) text.replace(0, 1, R"({"traceEvents":[)");
   if (context_.rank() == context_.world().size() - 1) text += "\n]}\n";
   const std::string path = JoinPath(task_.directory(), job_files::kProfile);
-  const std::string draft = path + ".draft";
-  absl::Status written;
+  absl::StatusOr<std::unique_ptr<Writer>> file = nullptr;
+  if (context_.rank() == 0) file = files_.Create(path, /*expected_bytes=*/0);
+  absl::Status written = file.status();
   GM_RETURN_IF_ERROR(Collect(context_.host_world(), text, [&](std::string_view part) {
-    written.Update(AppendToFile(files_, draft, part));
+    if (written.ok()) written = (*file)->Append(part);
   }));
-  if (context_.rank() == 0 && written.ok()) written = files_.Rename(draft, path);
+  if (context_.rank() == 0 && written.ok()) written = (*file)->Commit();
   if (!written.ok()) reporter_.Warn(absl::StrCat("cannot save the profile: ", written.message()));
   return absl::OkStatus();
 }

@@ -1,40 +1,10 @@
 #include "worker/rank/train/training.h"
 
-#include <algorithm>
-
-#include "absl/time/clock.h"
 #include "common/base/status.h"
-#include "common/storage/job_files.h"
-#include "worker/rank/checkpoint/weights_file.h"
-#include "worker/rank/exceptions.h"
+#include "worker/rank/checkpoint/model_writer.h"
 #include "worker/rank/train/training_loop.h"
 
 namespace gradmesh::rank {
-namespace {
-
-// A full disk must not cost the whole training, so it keeps trying for a while.
-absl::Status SaveModel(FileSystem& files, const v1::Task& task, const RankContext& context,
-                       const Shards& shards, const checkpoint::Description& description,
-                       RankReporter& reporter) {
-  const auto save = [&] {
-    for (const auto& [name, contents] : description) {
-      GM_RETURN_IF_ERROR(WriteFile(files, JoinPath(task.directory(), name), contents));
-    }
-    return SaveWeights(files, JoinPath(task.directory(), job_files::kWeights), context, task,
-                       shards);
-  };
-  const absl::Time deadline = absl::Now() + absl::Seconds(task.spec().recovery().save_timeout());
-  for (absl::Duration pause = absl::Seconds(1);; pause = std::min(2 * pause, absl::Seconds(30))) {
-    const absl::Status status = save();
-    if (!absl::IsUnavailable(status) || IsDeviceAssert(status) || absl::Now() >= deadline) {
-      return Annotate("the model is not saved", status);
-    }
-    reporter.Warn(absl::StrCat("cannot save the model, and will keep trying: ", status.message()));
-    absl::SleepFor(std::min(pause, deadline - absl::Now()));
-  }
-}
-
-}  // namespace
 
 absl::Status RunTraining(FileSystem& files, const v1::Task& task, const RankContext& context,
                          ShardedModel& model, RankReporter& reporter, v1::RankSummary& summary) {

@@ -1,0 +1,73 @@
+#include "common/storage/mount_guard.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "absl/time/clock.h"
+#include "common/base/status.h"
+#include "common/storage/forwarding_file_system.h"
+
+namespace gradmesh {
+namespace {
+
+constexpr int64_t kLargestMarker = 1000;
+// A bucket is never unmounted, and each check of it takes two requests. Its marker changes only if
+// a lock is taken over, which takes longer than this.
+constexpr absl::Duration kTrustInUrls = absl::Seconds(2);
+
+absl::Status CheckMarker(FileSystem& files, const std::string& path, const std::string& contents) {
+  const absl::StatusOr<std::string> found = ReadFile(files, path, kLargestMarker);
+  if (found.ok() && *found == contents) return absl::OkStatus();
+  const bool is_other = found.ok() || absl::IsNotFound(found.status());
+  return OutageError(absl::StrCat(
+      "the storage at ", ParentOf(path), " is not available: ",
+      is_other ? absl::StrCat("its file ", FileName(path), found.ok() ? " has changed" : " is gone",
+                              IsUrl(path) ? "" : ", so it may not be mounted")
+               : found.status().message()));
+}
+
+class MountGuard final : public ForwardingFileSystem {
+ public:
+  MountGuard(FileSystem& files, Markers markers) : files_(files), markers_(std::move(markers)) {}
+
+ private:
+  absl::Status Forward(std::span<const std::string> paths, Access access, Call call) override {
+    if (access == Access::kWrite) GM_RETURN_IF_ERROR(Check(paths));
+    absl::Status status = call(files_);
+    // The mount may have gone during the call, whose answer is then the mount point's.
+    if (!IsOutage(status)) GM_RETURN_IF_ERROR(Check(paths));
+    return status;
+  }
+
+  absl::Status Check(std::span<const std::string> paths) {
+    for (const auto& [marker, contents] : markers_) {
+      const std::string folder = NormalPath(ParentOf(marker));
+      const auto is_inside = [&](const auto& path) { return IsInside(NormalPath(path), folder); };
+      if (std::ranges::none_of(paths, is_inside)) continue;
+      const int64_t now = absl::GetCurrentTimeNanos();
+      if (IsUrl(marker) && absl::Nanoseconds(std::abs(now - url_checked_)) < kTrustInUrls) continue;
+      GM_RETURN_IF_ERROR(CheckMarker(files_, marker, contents));
+      if (IsUrl(marker)) url_checked_ = now;
+    }
+    return absl::OkStatus();
+  }
+
+  FileSystem& files_;
+  const Markers markers_;
+  std::atomic<int64_t> url_checked_ = 0;  // In nanoseconds since 1970.
+};
+
+}  // namespace
+
+absl::Status CheckMarkers(FileSystem& files, const Markers& markers) {
+  for (const auto& [path, contents] : markers) {
+    GM_RETURN_IF_ERROR(CheckMarker(files, path, contents));
+  }
+  return absl::OkStatus();
+}
+
+std::unique_ptr<FileSystem> GuardMounts(FileSystem& files, Markers markers) {
+  return std::make_unique<MountGuard>(files, std::move(markers));
+}
+
+}  // namespace gradmesh
