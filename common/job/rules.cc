@@ -9,6 +9,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/job/reflection.h"
+#include "common/storage/paths.h"
 #include "google/protobuf/text_format.h"
 #include "re2/re2.h"
 
@@ -39,7 +40,8 @@ absl::Status CheckText(const v1::Rule& rule, const std::string& value) {
       return BadInput("unknown value ", Quoted(value), "; ", Suggest(value, choices));
     }
   }
-  if (rule.path() && !value.starts_with('/')) {
+  if (rule.path()) GM_RETURN_IF_ERROR(CheckPath(value));
+  if (rule.path() && !IsAbsolute(value)) {
     return BadInput("found ", Quoted(value), ", but it must be an absolute path");
   }
   if (rule.path() && value.find('\0') != std::string::npos) {
