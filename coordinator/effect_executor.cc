@@ -114,10 +114,11 @@ void EffectExecutor::StartFolderWork(Effects& effects, const JobTable& jobs) {
   for (const v1::AttemptId& attempt : effects.publications) {
     const v1::Job& job = job_of(attempt.job());
     AddToFolder(job, [this, attempt, job](JobFolder& folder) {
-      const absl::Status status =
-          OutlastOutage(job.id(), [&] { return folder.PublishModel(attempt.number(), job); });
-      if (IsOutage(status)) return;  // The next coordinator publishes the model.
-      deliver_([&](StateMachine& machine) { machine.Published(attempt, status); });
+      OutlastOutage(job.id(), [&] {
+        absl::Status status = folder.PublishModel(attempt.number(), job);
+        deliver_([&](StateMachine& machine) { machine.Published(attempt, status); });
+        return status;
+      }).IgnoreError();
     });
   }
   for (JobSnapshot& rewind : effects.rewinds) {

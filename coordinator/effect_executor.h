@@ -30,8 +30,8 @@ class EffectExecutor {
   // Queues the work, with copies of what it needs from `machine`, and returns at once. The owner
   // must hold its lock for this method and the next.
   void Start(Effects effects, const StateMachine& machine, absl::Time now);
-  // Stops all planning, also any that is asked for later. It is then never answered, and nor is
-  // the publication of a model that waits for its storage.
+  // Stops all planning, also any that is asked for later. It is then never answered. Work that
+  // waits for its storage is left to the next coordinator.
   void Stop();
   // Waits until no work is left. The caller must not hold the owner's lock.
   void AwaitIdle();

@@ -102,6 +102,7 @@ struct Effects {
   std::vector<Discard> discards;
   std::vector<Removal> removals;
   // The attempts whose model must be moved into the job's folder. The result goes to Published.
+  // After an outage the owner tries again, and passes on each result.
   std::vector<v1::AttemptId> publications;
   // The jobs whose folder must go back to its newest intact checkpoint. The result goes to Rewound.
   std::vector<JobSnapshot> rewinds;

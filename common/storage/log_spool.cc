@@ -221,12 +221,13 @@ std::vector<std::string> LogSpool::CopiedUrls(const std::string& url) const {
 void LogSpool::KeepUploading(const std::stop_token& stop) {
   absl::Notification is_stopped;
   const std::stop_callback notify(stop, [&] { is_stopped.Notify(); });
-  while (!is_stopped.WaitForNotificationWithTimeout(kBetweenUploads)) {
+  for (bool is_last = false; !is_last;) {
+    is_last = is_stopped.WaitForNotificationWithTimeout(kBetweenUploads);
     for (const std::string& url : CopiedUrls(std::string(kS3Scheme))) {
-      const absl::Status status = LogOf(url)->Upload(/*only_if_due=*/true);
+      const absl::Status status = LogOf(url)->Upload(/*only_if_due=*/!is_last);
       LOG_IF_EVERY_N_SEC(WARNING, !status.ok(), 60)
           << "will try again to upload a log: " << Printable(status.message());
-      if (IsOutage(status) || stop.stop_requested()) break;
+      if (IsOutage(status)) break;
       const absl::MutexLock lock(mutex_);
       const auto log = logs_.find(url);
       if (status.ok() && log != logs_.end() && log->second.use_count() == 1 &&

@@ -15,7 +15,8 @@ namespace gradmesh {
 // disk, which readers of this file system see too. The copy replaces the object when it or its
 // folder is synced, and else within seconds. Paths on a disk are passed on unchanged.
 //
-// Each log must have only one writer. Copies that an earlier process has left are uploaded too.
+// Each log must have only one writer. Copies that an earlier process has left are uploaded too, and
+// the destructor tries one last upload.
 class LogSpool final : public ForwardingFileSystem {
  public:
   // `folder` takes the copies, and is made when there is one. A copy is removed once it has been

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "nlohmann/json.hpp"
@@ -184,22 +185,27 @@ absl::Status FileWriter::Commit() {
 
 absl::Status VerifyChecksum(const File& file) {
   Metadata metadata;
-  GM_ASSIGN_OR_RETURN(Index index, ReadIndex(file, &metadata));
+  GM_RETURN_IF_ERROR(ReadIndex(file, &metadata).status());
   if (!metadata.contains(kChecksumKey)) return absl::OkStatus();
-  // Other programs order the header's keys otherwise, so its bytes tell who has written it.
-  const std::string header = LayOut(index, metadata);
-  std::string found(header.size(), '\0');
-  GM_RETURN_IF_ERROR(file.ReadAt(0, found).status());
-  if (found != header) return absl::OkStatus();
+  uint64_t length = 0;
+  GM_RETURN_IF_ERROR(file.ReadAt(0, {reinterpret_cast<char*>(&length), kLengthBytes}).status());
+  std::string header(kLengthBytes + std::min(length, kLargestHeader), '\0');
+  GM_RETURN_IF_ERROR(file.ReadAt(0, header).status());
+  // The safetensors library begins a tensor's entry with another key.
+  if (header.find(R"({"data_offsets":[)") == std::string::npos) return absl::OkStatus();
 
-  absl::crc32c_t checksum = absl::ComputeCrc32c(HeaderWith(absl::crc32c_t{0}, index, metadata));
+  const auto field = [](uint32_t value) {
+    return absl::StrFormat(R"("%s":"%08x")", kChecksumKey, value);
+  };
+  const std::string stated = absl::StrFormat(R"("%s":"%s")", kChecksumKey, metadata[kChecksumKey]);
+  absl::crc32c_t checksum = absl::ComputeCrc32c(absl::StrReplaceAll(header, {{stated, field(0)}}));
   size_t header_left = header.size();
   GM_RETURN_IF_ERROR(ForEachPiece(file, [&](std::string_view piece) {
     const size_t skipped = std::min(header_left, piece.size());
     header_left -= skipped;
     checksum = absl::ExtendCrc32c(checksum, piece.substr(skipped));
   }));
-  if (HeaderWith(checksum, index, metadata) == header) return absl::OkStatus();
+  if (field(static_cast<uint32_t>(checksum)) == stated) return absl::OkStatus();
   return absl::DataLossError("the file is damaged: its checksum is wrong");
 }
 

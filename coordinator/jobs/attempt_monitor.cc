@@ -235,6 +235,9 @@ void AttemptMonitor::Compiled(const Effects::Compile& compile, absl::StatusOr<Co
 void AttemptMonitor::Published(const v1::AttemptId& attempt, const absl::Status& status) {
   if (!IsCurrent(attempt)) return;
   v1::JobRecord& record = jobs_.at(attempt.job());
+  if (IsOutage(status)) {
+    return jobs_.Warn(attempt.job(), absl::StrCat("the model has to wait: ", status.message()));
+  }
   if (!status.ok()) return Recover(record, {ToFailure(Annotate("the model is not saved", status))});
   for (const auto& [rank, outcome] : running_.at(attempt.job()).watch.successes()) {
     *record.mutable_job()->add_ranks() = outcome->trained();

@@ -281,7 +281,9 @@ absl::Status JobFolder::CheckGetsAsFarAsModel(const v1::JobRecord& record,
   if (ended.state() == v1::Job::SUCCEEDED) {
     trained = ended.progress().last_step().step();
   } else if (const auto model = checkpoint::ReadModelManifest(*files_, directory_);
-             model.ok() && model->data().train_rows() > 0 &&
+             IsOutage(model.status())) {
+    return model.status();
+  } else if (model.ok() && model->data().train_rows() > 0 &&
              model->job().train().batch_size() > 0) {
     // Only the length that the model's job asked for is known, so both count from the beginning.
     trained = BatchSchedule(model->job(), model->data()).last_step();
@@ -308,9 +310,10 @@ absl::Status JobFolder::PublishModel(int attempt, const v1::Job& job) const {
   std::vector<std::string> paths;
   for (const std::string& name : job.model_files()) {
     paths.push_back(Path(name));
+    const absl::Status moved = files_->Move(JoinPath(folder, name), Path(name));
     // A call that was cut short has moved the file already.
-    if (!has(staged, name) && has(present, name)) continue;
-    GM_RETURN_IF_ERROR(files_->Move(JoinPath(folder, name), Path(name)));
+    if (absl::IsNotFound(moved) && has(present, name)) continue;
+    GM_RETURN_IF_ERROR(moved);
     GM_RETURN_IF_ERROR(files_->SyncDirectory(directory_));
   }
   files_->RemoveDrafts(paths).IgnoreError();

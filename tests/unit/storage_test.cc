@@ -34,6 +34,27 @@ TEST_F(Safetensors, ASliceReadsBack) {
   EXPECT_EQ(row, "def");
 }
 
+TEST_F(Safetensors, EveryChangedBitOfAWrittenFileIsFound) {
+  const std::string path = JoinPath(scratch_->path(), "model");
+  auto writer =
+      safetensors::FileWriter::Create(LocalFileSystem(), path, {{"w", {"U8", {2, 3}}}}, {}).value();
+  ASSERT_THAT(writer.Append("abcdef"), IsOk());
+  ASSERT_THAT(writer.Commit(), IsOk());
+  const std::string whole = ReadFile(LocalFileSystem(), path, 1000).value();
+  ASSERT_THAT(file_->WriteAt(0, whole), IsOk());
+  ASSERT_THAT(safetensors::VerifyChecksum(*file_), IsOk());
+
+  for (size_t bit = 0; bit < 8 * whole.size(); ++bit) {
+    std::string changed = whole;
+    changed[bit / 8] ^= static_cast<char>(1 << bit % 8);
+    ASSERT_THAT(file_->WriteAt(0, changed), IsOk());
+    if (!safetensors::VerifyChecksum(*file_).ok()) continue;
+    // A change may pass only if it leaves the tensor as it was, as one in the checksum's key does.
+    const safetensors::Entry entry = safetensors::ReadIndex(*file_).value().at("w");
+    EXPECT_EQ(entry.type + changed.substr(entry.offset, 6), "U8abcdef") << bit;
+  }
+}
+
 TEST_F(Safetensors, RefusesHeadersThatDoNotFitTheFile) {
   constexpr std::string_view kGood =
       R"({"w": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}})";

@@ -214,7 +214,7 @@ def test_a_model_without_a_checkpoint_is_not_overwritten(run, tmp_path):
 def test_a_later_version_is_refused_by_name(run, sandbox, tmp_path):
     first = run(line_job(tmp_path, 3))
     path = checkpoint_folder(first, 3) / "manifest.json"
-    path.write_text(path.read_text().replace('\n  "version": 2', '\n  "version": 7'))
+    path.write_text(path.read_text().replace('\n  "version": 3', '\n  "version": 7'))
 
     refusal = run.refused(line_job(tmp_path, 9), "--resume", out=first.directory)
 
