@@ -12,10 +12,12 @@ gradmesh_library(decisions
 
 # The threads, files and database around the StateMachine, and what the RPC handlers call.
 gradmesh_library(coordinator
-  SOURCES coordinator.cc effect_executor.cc engine.cc task_pool.cc
+  SOURCES coordinator.cc effect_executor.cc engine.cc startup.cc task_pool.cc
           api/job_control.cc api/job_deleter.cc api/job_reader.cc api/job_submitter.cc
           api/listings.cc api/worker_gateway.cc
           auth/account_book.cc auth/permissions.cc
+          persistence/disk_reserve.cc persistence/rebuild.cc persistence/record_copier.cc
+          persistence/record_folder.cc persistence/relocation.cc persistence/storage_identity.cc
           persistence/job_folder.cc persistence/store.cc persistence/tensorboard_writer.cc
           persistence/uploads.cc
   DEPENDS gradmesh::checkpoint gradmesh::decisions gradmesh::security SQLite3::SQLite3)

@@ -4,7 +4,6 @@
 #include <memory>
 #include <string>
 
-#include "common/storage/log_spool.h"
 #include "coordinator/api/job_control.h"
 #include "coordinator/api/job_deleter.h"
 #include "coordinator/api/job_reader.h"
@@ -12,6 +11,7 @@
 #include "coordinator/api/worker_gateway.h"
 #include "coordinator/engine.h"
 #include "coordinator/options.h"
+#include "coordinator/startup.h"
 
 namespace gradmesh::coordinator {
 
@@ -19,6 +19,7 @@ namespace gradmesh::coordinator {
 //
 //   api/          one class for each kind of request, which grpc_services.cc calls
 //   engine.h      the lock and the clock around the StateMachine, which makes every decision
+//   startup.h     checks the database against the storage, and opens both
 //   jobs/         the StateMachine's part for jobs and their attempts
 //   scheduling/   its part for workers, the queue and placement
 //   planner/      chooses how a model is spread over ranks
@@ -37,7 +38,8 @@ class Coordinator {
   const JobReader& reader() const { return reader_; }
   JobDeleter& deleter() { return deleter_; }
   WorkerGateway& gateway() { return gateway_; }
-  Uploads& uploads() { return *uploads_; }
+  Uploads& uploads() { return *stored_.uploads; }
+  Store& store() { return *stored_.store; }
 
   v1::ClusterInfo InfoFor(const v1::Account& caller) const;
   // Ticks the Engine, and then sends workers their new assignments. One thread calls this in a
@@ -48,22 +50,12 @@ class Coordinator {
   void Stop();
 
  private:
-  // All parts reach the storage through `files`, which passes their calls on to `guard`.
-  struct Storage {
-    std::unique_ptr<FileSystem> guard;
-    std::unique_ptr<LogSpool> files;
-  };
+  Coordinator(Persistence stored, Options options, int64_t last_id);
 
-  Coordinator(Storage storage, Options options, std::string storage_token,
-              std::unique_ptr<Store> store, std::unique_ptr<Uploads> uploads, int64_t last_id);
+  void Load(Store::Contents contents);
 
-  absl::Status Load(FileSystem& files);
-
-  const Storage storage_;
+  const Persistence stored_;
   const Options options_;
-  const std::string storage_token_;
-  const std::unique_ptr<Store> store_;
-  const std::unique_ptr<Uploads> uploads_;
   Engine engine_;
   JobSubmitter submitter_;
   JobControl control_;

@@ -163,9 +163,8 @@ class ClientService final : public v1::Coordinator::Service {
 
   grpc::Status ShareJob(ServerContext* context, const v1::ShareJobRequest* request,
                         v1::Job* response) override {
-    return Change(*context, request->id(), *response, [&](StateMachine& state) {
-      GM_RETURN_IF_ERROR(CheckSharedWith(request->shared_with()));
-      return state.Share(request->id(), request->shared_with());
+    return Handle<v1::Job>(*context, Role::kUser, *response, [&](const v1::Account& caller) {
+      return coordinator_.control().Share(caller, *request);
     });
   }
 
@@ -193,6 +192,22 @@ class ClientService final : public v1::Coordinator::Service {
         *context, Role::kAdmin, *response, [&](const v1::Account& /*caller*/) {
           return Nothing<v1::DrainWorkerResponse>(coordinator_.control().Drain(*request));
         });
+  }
+
+  grpc::Status BackUpDatabase(ServerContext* context, const v1::BackUpDatabaseRequest* /*request*/,
+                              grpc::ServerWriter<v1::BackUpDatabaseResponse>* writer) override {
+    constexpr size_t kPieceBytes = 1 << 20;
+    const absl::StatusOr<v1::Account> caller = CallerOf(*context, accounts_, Role::kAdmin);
+    if (!caller.ok()) return ToGrpc(caller.status());
+    const auto bytes = coordinator_.store().Serialize();
+    if (!bytes.ok()) return ToGrpc(bytes.status());
+    v1::BackUpDatabaseResponse piece;
+    for (size_t offset = 0; offset < (*bytes)->size(); offset += kPieceBytes) {
+      piece.set_data((*bytes)->substr(offset, kPieceBytes));
+      if (!writer->Write(piece)) return grpc::Status::CANCELLED;
+    }
+    LOG(INFO) << caller->name() << " has backed up the database";
+    return grpc::Status::OK;
   }
 
   grpc::Status ListAccounts(ServerContext* context, const v1::ListAccountsRequest* request,

@@ -15,6 +15,7 @@
 #include "common/system/rpc/rpc.h"
 #include "coordinator/grpc_services.h"
 #include "coordinator/monitoring/exporter.h"
+#include "coordinator/persistence/storage_identity.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 
 namespace gradmesh::coordinator {
@@ -26,6 +27,7 @@ constexpr absl::Duration kSweepInterval = absl::Seconds(1);
 struct Flags {
   std::string storage;
   std::string database;
+  bool rebuild_database = false;
   std::string cache;
   int64_t cache_limit = Options().cache_limit;
   std::string job_directory;
@@ -52,6 +54,7 @@ Options OptionsOf(const Flags& flags) {
   const std::string storage = Absolute(flags.storage);
   Options options = {.storage = storage,
                      .database = Absolute(flags.database, JoinPath(storage, "coordinator.db")),
+                     .rebuilds_database = flags.rebuild_database,
                      .cache = Absolute(flags.cache, JoinPath(storage, "cache")),
                      .cache_limit = flags.cache_limit,
                      .job_directory = Absolute(flags.job_directory),
@@ -61,12 +64,18 @@ Options OptionsOf(const Flags& flags) {
                      .queue_limit = flags.queue_limit,
                      .upload_limit = flags.upload_limit};
   if (flags.retention_days > 0) options.retention = absl::Hours(24 * flags.retention_days);
-  options.files.hidden = {storage,       JoinPath(storage, "jobs"), JoinPath(storage, "uploads"),
-                          options.cache, options.database,          options.database + "-wal"};
+  if (flags.job_directory.empty()) {
+    options.storage_memo = StorageMemoPath(storage, Absolute(flags.accounts));
+  }
+  options.files.hidden = PrivatePathsOf(options);
   for (const std::string* secret : {&flags.accounts, &flags.tls.key}) {
     if (!secret->empty()) options.files.hidden.push_back(Absolute(*secret));
   }
   for (const std::string& root : flags.roots) {
+    if (IsUrl(root)) {
+      options.files.roots.push_back(NormalPath(root));
+      continue;
+    }
     // A client may name a file with or without resolving symbolic links, so both forms are allowed.
     std::error_code error;
     const std::set<std::string> forms = {NormalPath(Absolute(root)),
@@ -83,6 +92,11 @@ absl::Status CheckFlags(const Flags& flags, const Options& options) {
     if (!IsUtf8(path)) {
       return BadInput("the path ", Quoted(path), " is not UTF-8; choose another folder");
     }
+  }
+  if (IsUrl(options.database)) {
+    return BadInput(
+        "the database cannot be in an object store; give --database a path on a local "
+        "disk, such as /var/lib/gradmesh/coordinator.db");
   }
   if (flags.tls.certificate.empty() != flags.tls.key.empty()) {
     return BadInput("--certificate and --key go together");
@@ -144,8 +158,8 @@ void AddOptions(CLI::App& app, Flags& flags) {
   };
   AddConfigOption(app);
   add_path("--storage", flags.storage,
-           "The shared folder for jobs' logs, checkpoints and models. Every worker must see it at "
-           "this same path");
+           "The shared folder or s3:// URL for jobs' logs, checkpoints and models. Every worker "
+           "must see it at this same path");
   app.add_option("--listen", flags.listen,
                  "The address at which clients and workers connect: HOST:PORT or unix:PATH");
   app.add_option("--metrics-listen", flags.metrics_listen,
@@ -155,7 +169,10 @@ void AddOptions(CLI::App& app, Flags& flags) {
       ->check(CLI::Range(0.0, 1e9));
   add_path("--database", flags.database,
            "The SQLite file that holds the queue; by default STORAGE/coordinator.db. Put it on a "
-           "local disk if the storage is NFS");
+           "local disk if the storage is NFS or S3");
+  app.add_flag("--rebuild-database", flags.rebuild_database,
+               "If the database is lost, damaged or older than the storage, make it again from the "
+               "storage before serving");
   add_path("--cache", flags.cache,
            "The folder in which prepared data is cached; by default STORAGE/cache");
   app.add_option("--cache-limit", flags.cache_limit,
@@ -176,8 +193,8 @@ void AddOptions(CLI::App& app, Flags& flags) {
                "Allow connections from other hosts without TLS or tokens. Anyone who can connect "
                "can then run jobs");
   add_path("--allow-root", flags.roots,
-           "A folder that jobs may read, such as /home/{user}, where {user} is the job's owner. "
-           "May be repeated")
+           "A folder or s3:// URL that jobs may read, such as /home/{user}, where {user} is the "
+           "job's owner. May be repeated")
       ->default_str("");
   app.add_option("--queue-limit", flags.queue_limit,
                  "How many jobs each account may have queued, running or paused")

@@ -14,6 +14,10 @@ namespace gradmesh::coordinator {
 struct Options {
   std::string storage;
   std::string database;
+  // If this is set, a database that is lost, damaged or outdated is made again from the storage.
+  bool rebuilds_database = false;
+  // The file on this host that remembers the storage's id; see persistence/storage_identity.h.
+  std::string storage_memo;
   std::string cache;
   int64_t cache_limit = 50'000'000'000;
   // If this is set, it is the folder of every job, in place of STORAGE/jobs/ID.

@@ -78,14 +78,6 @@ absl::Status StateMachine::RequestCheckpoint(int64_t id) {
   return absl::OkStatus();
 }
 
-absl::Status StateMachine::Share(int64_t id,
-                                 const google::protobuf::RepeatedPtrField<std::string>& accounts) {
-  GM_RETURN_IF_ERROR(jobs_.Find(id).status());
-  *jobs_.at(id).mutable_job()->mutable_shared_with() = accounts;
-  jobs_.MarkChanged(id);
-  return absl::OkStatus();
-}
-
 void StateMachine::SetEntitlement(const v1::Account& account) {
   FairShares::User& user = ledger_.shares().Of(account.name());
   user.share = account.share();

@@ -58,8 +58,11 @@ class StateMachine {
   absl::Status Pause(int64_t id);
   absl::Status Resume(int64_t id);
   absl::Status RequestCheckpoint(int64_t id);
-  absl::Status Share(int64_t id, const google::protobuf::RepeatedPtrField<std::string>& accounts);
-  // See JobTable for these two.
+  // See JobTable for these four.
+  absl::Status Share(int64_t id, const JobTable::Accounts& accounts) {
+    return jobs_.Share(id, accounts);
+  }
+  void WithdrawShare(int64_t id) { jobs_.WithdrawShare(id); }
   absl::StatusOr<v1::JobRecord> Remove(int64_t id) { return jobs_.Remove(id); }
   void NoteUnstoredRequest(int64_t id) { jobs_.NoteUnstoredRequest(id); }
   // Takes an account's share and quota.

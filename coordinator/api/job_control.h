@@ -15,21 +15,24 @@ class JobControl {
   JobControl(Engine& engine, Store& store) : engine_(engine), store_(store) {}
 
   // Makes one of the StateMachine's requests, such as Pause, if the caller may change the job.
-  // Returns the job once the change is stored. Returns ABORTED if the database gives errors or
+  // Returns the job once the change is stored. Returns ABORTED if the database gives an error or
   // stays silent for 20 seconds. The change then holds in memory, and is stored later.
   absl::StatusOr<v1::Job> Change(const v1::Account& caller, int64_t id,
                                  absl::FunctionRef<absl::Status(StateMachine&)> request);
-  // Works like Change, but waits only kStoragePatience for a silent database. The job that it then
-  // returns has the warning kNotStoredYet.
+  // Works like Change, but waits only kStoragePatience for a silent database.
   absl::StatusOr<v1::Job> Cancel(const v1::Account& caller, int64_t id);
+  // Works like Change, but a request that is not stored grants no access. Success also needs the
+  // record's copy in the storage, so that no rebuild brings a revoked access back.
+  absl::StatusOr<v1::Job> Share(const v1::Account& caller, const v1::ShareJobRequest& request);
   // Takes effect only once it is stored, so it waits for the database.
   absl::Status Drain(const v1::DrainWorkerRequest& request);
 
  private:
-  enum class IfSlow { kKeepWaiting, kAnswerWithWarning };
-
-  absl::StatusOr<v1::Job> ChangeAndStore(const v1::Account& caller, int64_t id, IfSlow if_slow,
-                                         absl::FunctionRef<absl::Status(StateMachine&)> request);
+  // If the change is not stored within `patience`, `give_up` is called, and says what holds.
+  absl::StatusOr<v1::Job> ChangeAndStore(
+      const v1::Account& caller, int64_t id, absl::Duration patience,
+      absl::FunctionRef<absl::Status(StateMachine&)> request,
+      absl::FunctionRef<std::string_view(StateMachine&)> give_up);
 
   Engine& engine_;
   Store& store_;

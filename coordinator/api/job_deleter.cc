@@ -30,12 +30,16 @@ absl::Status JobDeleter::Delete(const v1::Account& caller, int64_t id) {
                         GM_RETURN_IF_ERROR(CheckMayChange(caller, record->job()));
                         return HasEnded(record->job());
                       }));
-  engine_.Await(
-      [&](const StateMachine& machine) {
-        return !has_ended || (machine.saves().IsStored(id) && !machine.jobs().IsFinalizing(id));
-      },
-      absl::Now() + kLongestWaitToDelete);
-  GM_RETURN_IF_ERROR(MarkDeleted(id));
+  GM_RETURN_IF_ERROR(store_.WhileFreeingSpace([&] {
+    engine_.Await(
+        [&](const StateMachine& machine) {
+          return !has_ended || (machine.saves().IsStored(id) && !machine.jobs().HasLastWrites(id));
+        },
+        absl::Now() + kLongestWaitToDelete);
+    return MarkDeleted(id);
+  }));
+  // A full disk refuses the copy, and only removing the files can mend that.
+  store_.AwaitCopy(absl::Now() + kStoragePatience).IgnoreError();
   uploads_.Sweep();
   // If this fails, a sweep does it later.
   RemoveFiles(id).IgnoreError();
@@ -56,7 +60,8 @@ void JobDeleter::Sweep() {
   });
   int deletions = 0;
   for (const int64_t id : expired) {
-    if (MarkDeleted(id).ok() && ++deletions == kMostDeletionsInSweep) break;
+    const absl::Status status = store_.WhileFreeingSpace([&] { return MarkDeleted(id); });
+    if (status.ok() && ++deletions == kMostDeletionsInSweep) break;
   }
   uploads_.Sweep();
 
@@ -68,6 +73,7 @@ void JobDeleter::Sweep() {
     LOG_IF_EVERY_N_SEC(ERROR, !status.ok(), 60)
         << "will try again: " << Printable(status.message());
   }
+  store_.RefillReserve();
 }
 
 absl::Status JobDeleter::MarkDeleted(int64_t id) {
@@ -102,6 +108,8 @@ absl::Status JobDeleter::RemoveFiles(int64_t id) {
     return machine.workers().HasProcessesOf(id, absl::Now());
   });
   GM_RETURN_IF_ERROR(files_.RemoveAll(directory));
+  // In an object store, unfinished uploads take space although no listing shows them.
+  GM_RETURN_IF_ERROR(files_.RemoveDrafts({directory}));
   if (may_come_back) return absl::OkStatus();
   GM_RETURN_IF_ERROR(store_.Remove(id));
   const absl::MutexLock again(mutex_);

@@ -23,7 +23,8 @@ class JobDeleter {
   // Takes a job that the database has marked as deleted, whose files may be left.
   void AddDeleted(const v1::Job& job);
   absl::Status Delete(const v1::Account& caller, int64_t id);
-  // Deletes the jobs and the uploads whose time is over, and retries removals that have failed.
+  // Deletes the jobs and the uploads whose time is over, retries removals that have failed, and
+  // refills the database's reserve of space.
   void Sweep();
 
  private:

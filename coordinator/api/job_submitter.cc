@@ -145,6 +145,8 @@ absl::StatusOr<v1::Job> JobSubmitter::Submit(const v1::Account& caller,
     if (persisted.ok()) machine.Admit(std::move(record));
   });
   GM_RETURN_IF_ERROR(persisted);
+  // The job is durable, so slow storage does not fail the call.
+  store_.AwaitCopy(absl::Now() + kStoragePatience).IgnoreError();
   return job;
 }
 
@@ -236,7 +238,7 @@ absl::Status JobSubmitter::GrantPath(const JobTable& jobs, const v1::Account& ca
 absl::Status JobSubmitter::Persist(v1::JobRecord& record) {
   GM_RETURN_IF_ERROR(uploads_.CheckComplete(record.access()));
   int64_t id = 0;
-  // Folders can outlive a database, and are never taken over.
+  // A submission that the database has refused may have left a folder, which is not taken over.
   for (bool is_taken = true; is_taken;) {
     id = ++last_id_;
     GM_ASSIGN_OR_RETURN(is_taken, files_.Exists(DirectoryOf(id)));

@@ -52,6 +52,18 @@ bool StartsFrom(const std::string& owner, const std::vector<std::string>& inputs
          });
 }
 
+// Returns the accounts that both lists let in. "*" stands for everyone.
+JobTable::Accounts CommonAccounts(const JobTable::Accounts& first,
+                                  const JobTable::Accounts& second) {
+  if (std::ranges::count(first, "*") > 0) return second;
+  if (std::ranges::count(second, "*") > 0) return first;
+  JobTable::Accounts common;
+  for (const std::string& name : first) {
+    if (std::ranges::count(second, name) > 0) *common.Add() = name;
+  }
+  return common;
+}
+
 }  // namespace
 
 JobTable::SubmissionHandle JobTable::BeginSubmission(const v1::JobRecord& record) {
@@ -139,6 +151,31 @@ std::shared_ptr<const v1::Program> JobTable::ProgramOf(int64_t id) const {
   return found == programs_.end() ? nullptr : found->second;
 }
 
+JobSnapshot JobTable::Snapshot(int64_t id) const {
+  JobSnapshot snapshot = {records_.at(id), ProgramOf(id)};
+  if (const auto share = unstored_shares_.find(id); share != unstored_shares_.end()) {
+    *snapshot.record.mutable_job()->mutable_shared_with() = share->second.accounts;
+  }
+  return snapshot;
+}
+
+absl::Status JobTable::Share(int64_t id, const Accounts& accounts) {
+  GM_RETURN_IF_ERROR(Find(id).status());
+  if (IsBeingShared(id)) {
+    return absl::UnavailableError(absl::StrCat("an earlier change to the sharing of job ", id,
+                                               " is waiting for the database; try again"));
+  }
+  v1::Job& job = *records_.at(id).mutable_job();
+  *job.mutable_shared_with() = CommonAccounts(job.shared_with(), accounts);
+  unstored_shares_[id] = {accounts, MarkChanged(id)};
+  return absl::OkStatus();
+}
+
+void JobTable::WithdrawShare(int64_t id) {
+  // A save that is under way may have the share, so another one must follow.
+  if (unstored_shares_.erase(id) > 0) MarkChanged(id);
+}
+
 void JobTable::SetState(v1::JobRecord& record, v1::Job::State state, std::string_view reason,
                         std::string_view detail) {
   v1::Job& job = *record.mutable_job();
@@ -199,6 +236,11 @@ void JobTable::AddProgress(int64_t id, const v1::Record& record) {
 
 void JobTable::Saved(bool succeeded) {
   for (const int64_t id : saves_.FinishBatch(succeeded)) {
+    const auto share = unstored_shares_.find(id);
+    if (share != unstored_shares_.end() && saves_.HasStored(share->second.revision)) {
+      *records_.at(id).mutable_job()->mutable_shared_with() = std::move(share->second.accounts);
+      unstored_shares_.erase(share);
+    }
     // A job that has changed again is finalized after its next save.
     if (!HasEnded(records_.at(id).job()) || !saves_.IsStored(id)) continue;
     ++endings_[id].open_finalizations;

@@ -32,6 +32,7 @@ class JobTable {
     std::vector<std::string> inputs;  // See InputsOf.
   };
   using SubmissionHandle = std::list<Submission>::const_iterator;
+  using Accounts = google::protobuf::RepeatedPtrField<std::string>;
 
   JobTable(SaveTracker& saves, Scheduler& scheduler, Effects& effects, const absl::Time& now)
       : saves_(saves), scheduler_(scheduler), effects_(effects), now_(now) {}
@@ -58,7 +59,16 @@ class JobTable {
   bool IsBeingSubmitted(const std::string& owner, const std::string& request_id) const;
   int64_t CountUnended(const std::string& owner) const;
   std::shared_ptr<const v1::Program> ProgramOf(int64_t id) const;
-  JobSnapshot Snapshot(int64_t id) const { return {records_.at(id), ProgramOf(id)}; }
+  // Returns the job as it is to be stored.
+  JobSnapshot Snapshot(int64_t id) const;
+
+  // Sets who else may read a job. An account loses its access at once, but gains it only once that
+  // is stored. Returns UNAVAILABLE while an earlier call for the job is neither stored nor
+  // withdrawn.
+  absl::Status Share(int64_t id, const Accounts& accounts);
+  bool IsBeingShared(int64_t id) const { return unstored_shares_.contains(id); }
+  // Gives up the access that an unstored Share was to grant. What it has revoked stays revoked.
+  void WithdrawShare(int64_t id);
 
   // Whoever changes a record directly calls this, so that it is saved. Returns the revision.
   int64_t MarkChanged(int64_t id) { return saves_.MarkChanged(id); }
@@ -83,6 +93,8 @@ class JobTable {
   // Returns whether an ended job still waits for the database or for its last files. A database
   // that gives errors is not waited for.
   bool IsFinalizing(int64_t id) const { return endings_.contains(id) && !saves_.is_failing(); }
+  // Returns the same, but also while the database gives errors.
+  bool HasLastWrites(int64_t id) const { return endings_.contains(id); }
   // Notes that a client has been answered although its request is not stored yet.
   void NoteUnstoredRequest(int64_t id) { unstored_requests_[id] = saves_.revision(); }
 
@@ -100,6 +112,11 @@ class JobTable {
     int open_finalizations = 0;
   };
 
+  struct UnstoredShare {
+    Accounts accounts;
+    int64_t revision;
+  };
+
   SaveTracker& saves_;
   Scheduler& scheduler_;
   Effects& effects_;
@@ -111,6 +128,7 @@ class JobTable {
   std::map<std::string, int64_t> unended_;                            // By owner.
   std::map<std::pair<std::string, std::string>, int64_t> requested_;  // By owner and request id.
   std::map<int64_t, Ending> endings_;
+  std::map<int64_t, UnstoredShare> unstored_shares_;
   std::map<int64_t, int64_t> unstored_requests_;  // The revision that each job waits for.
 };
 

@@ -1,7 +1,6 @@
 #ifndef GRADMESH_COORDINATOR_JOBS_SAVE_TRACKER_H_
 #define GRADMESH_COORDINATOR_JOBS_SAVE_TRACKER_H_
 
-#include <algorithm>
 #include <cstdint>
 #include <set>
 
@@ -29,8 +28,8 @@ class SaveTracker {
   bool HasStored(int64_t revision) const { return revision <= stored_revision_; }
   // Returns whether the database has all of the job's changes.
   bool IsStored(int64_t job) const { return !changed_.contains(job) && !saving_.contains(job); }
-  // Returns when the oldest change that is not stored was made; InfiniteFuture if there is none.
-  absl::Time oldest_change() const { return std::min(changed_since_, saving_since_); }
+  // Returns whether a batch with this change has failed.
+  bool HasRefused(int64_t revision) const { return revision <= refused_revision_; }
   // Returns whether the latest batch has failed.
   bool is_failing() const { return retry_at_ != absl::InfinitePast(); }
 
@@ -38,12 +37,11 @@ class SaveTracker {
   const absl::Time& now_;
   std::set<int64_t> changed_;
   std::set<int64_t> saving_;
-  absl::Time changed_since_ = absl::InfiniteFuture();
-  absl::Time saving_since_ = absl::InfiniteFuture();
   absl::Time retry_at_ = absl::InfinitePast();
   int64_t revision_ = 0;
   int64_t saving_revision_ = 0;
   int64_t stored_revision_ = 0;
+  int64_t refused_revision_ = -1;
 };
 
 }  // namespace gradmesh::coordinator

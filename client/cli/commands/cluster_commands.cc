@@ -1,5 +1,7 @@
 // The commands that set up a cluster, and manage its workers, accounts and tokens.
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <iostream>
 
@@ -11,6 +13,7 @@
 #include "client/cli/scaffold/secrets.h"
 #include "common/base/text.h"
 #include "common/storage/file_system.h"
+#include "common/system/rpc/rpc.h"
 
 namespace gradmesh::cli {
 
@@ -50,6 +53,34 @@ absl::Status Drain(const Arguments& arguments) {
   }
   std::cout << "worker " << Quoted(request.name())
             << (arguments.undo ? " takes jobs again\n" : " is drained, and runs nothing\n");
+  return absl::OkStatus();
+}
+
+absl::Status Backup(const Arguments& arguments) {
+  GM_RETURN_IF_ERROR(CheckPath(arguments.out));
+  GM_ASSIGN_OR_RETURN(const Endpoint endpoint, ReadEndpoint(arguments.coordinator));
+  // This call explains a wrong address before any file is begun.
+  GM_RETURN_IF_ERROR(Client(endpoint).Call(&Api::GetCluster).status());
+  umask(S_IRWXG | S_IRWXO);
+  GM_ASSIGN_OR_RETURN(const auto file,
+                      AnyFileSystem().Create(AbsolutePath(arguments.out), /*expected_bytes=*/0));
+
+  const std::unique_ptr<Api> stub = v1::Coordinator::NewStub(Connect(endpoint));
+  grpc::ClientContext context;
+  SetTimeout(context, absl::Hours(1));
+  const auto reader = stub->BackUpDatabase(&context, {});
+  absl::Status written;
+  int64_t bytes = 0;
+  for (v1::BackUpDatabaseResponse piece; written.ok() && reader->Read(&piece);) {
+    written = file->Append(piece.data());
+    bytes += std::ssize(piece.data());
+  }
+  if (!written.ok()) context.TryCancel();
+  written.Update(FromGrpc(reader->Finish()));
+  GM_RETURN_IF_ERROR(written);
+  GM_RETURN_IF_ERROR(file->Commit());
+  std::cout << "the backup, of " << FormatBytes(bytes) << ", is " << Printable(arguments.out)
+            << '\n';
   return absl::OkStatus();
 }
 

@@ -179,10 +179,8 @@ absl::Status Download(const Arguments& arguments) {
 
 absl::Status Cancel(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
-  GM_ASSIGN_OR_RETURN(const v1::Job job, client.CallWithId(&Api::CancelJob, arguments.id));
-  const bool is_stored = std::ranges::count(job.warnings(), kNotStoredYet) == 0;
-  std::cout << "job " << arguments.id << (is_stored ? " is cancelled\n" : " is being cancelled\n");
-  if (!is_stored) std::cerr << "warning: " << kNotStoredYet << '\n';
+  GM_RETURN_IF_ERROR(client.CallWithId(&Api::CancelJob, arguments.id).status());
+  std::cout << "job " << arguments.id << " is cancelled\n";
   return absl::OkStatus();
 }
 

@@ -76,8 +76,9 @@ def test_frozen_storage(cluster, sandbox, tmp_path):
         submitting = cluster.start_cli("submit", sandbox.job_file(line_job(tmp_path, 1)))
         assert assert_answers(cluster, running)["state"] == "RUNNING"
 
-        cancel = cluster.cli("cancel", running)
+        cancel = cluster.cli("cancel", running, expect=1)
 
+        assert cancel.stdout == ""
         assert NOT_STORED in cancel.stderr
         status = assert_answers(cluster, running)
         assert status["state"] == "CANCELLED"
@@ -106,14 +107,14 @@ def test_a_hung_folder_holds_up_only_its_own_job(cluster, sandbox, tmp_path):
     wait_for(lambda: "cancelled on request" in history(cluster.output(stuck)), "the job's log")
 
 
-def test_a_cancel_that_is_answered_without_a_warning_is_stored(cluster, sandbox, tmp_path):
+def test_a_cancel_that_succeeds_is_stored(cluster, sandbox, tmp_path):
     injector = Injector(sandbox)
     cluster.start(workers=0)
     job_id = cluster.submit(line_job(tmp_path, 1))
     injector.arm("storage", "sleep 0.5", "gradmesh-coordinator", "coordinator.db")
 
-    # A disk that is slower still gets the warning, and repeating the cancel is harmless.
-    wait_for(lambda: NOT_STORED not in cluster.cli("cancel", job_id).stderr, "a stored cancel")
+    # A disk that is slower still fails the call, and repeating the cancel is harmless.
+    wait_for(lambda: cluster.start_cli("cancel", job_id).wait() == 0, "a stored cancel")
     cluster.coordinator.stop(signal.SIGKILL)
 
     assert injector.struck("storage")
@@ -130,9 +131,11 @@ def test_a_change_that_the_database_refuses_is_not_confirmed(cluster, sandbox, t
     for command in (["share", job_id, "ann"], ["pause", job_id], ["cancel", job_id]):
         refused = cluster.cli(*command, expect=1)
         assert refused.stdout == ""
-        assert refused.stderr.startswith(f"gradmesh: job {job_id}: the request is {NOT_STORED}")
+        assert refused.stderr.startswith(f"gradmesh: job {job_id}: the ")
+        assert "is not stored" in refused.stderr
 
     assert injector.struck("storage")
     injector.disarm("storage")
     wait_for(lambda: NOT_STORED not in json.dumps(cluster.status(job_id)), "the stored changes")
     assert cluster.cli("cancel", job_id).stdout == f"job {job_id} is cancelled\n"
+    assert not cluster.status(job_id).get("shared_with")

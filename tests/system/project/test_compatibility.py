@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from freeze import FINISHED, FROZEN, MOUNT, PAUSED, open_cluster
 from harness import Output, assert_close, assert_same_training, bound
 from interface import current_facts, recorded_facts
+from recovery import Injector
 
 
 @pytest.fixture(params=sorted(path.name for path in FROZEN.iterdir() if path.is_dir()))
@@ -58,6 +60,62 @@ def test_a_cluster_keeps_its_jobs_accounts_and_uploads(stored, sandbox):
         assert cluster.submit(job) == PAUSED + 1
     finally:
         cluster.stop()
+
+
+def assert_takes_over(cluster, stored, sandbox):
+    """The finished job is still there, and the paused one ends with the same model."""
+    cluster.add_worker("worker", slots=2)
+    finished = cluster.status(FINISHED)
+    assert (finished["state"], finished["owner"]) == ("SUCCEEDED", "admin")
+    assert finished["directory"] == f"{cluster.storage}/jobs/{FINISHED}"
+    cluster.cli("resume", PAUSED)
+    cluster.cli("wait", PAUSED)
+    for job_id in (FINISHED, PAUSED):
+        cluster.cli("download", job_id, "--out", f"job-{job_id}")
+    assert_same_training(*(Output(sandbox.directory / f"job-{n}") for n in (PAUSED, FINISHED)))
+
+
+def test_a_moved_storage_is_taken_over_despite_interruptions(stored, cluster, sandbox):
+    cluster.storage = stored / "storage"
+    injector = Injector(sandbox)
+    for call, place in [("storage", "coordinator.db-wal"), ("rename", f"records/{PAUSED}$")]:
+        injector.arm(call, "kill", "gradmesh-coordinator", place)
+        flags = ["--storage", cluster.storage, "--listen=127.0.0.1:0", "--metrics-listen=off"]
+        assert sandbox.start("gradmesh-coordinator", *flags).wait() == -signal.SIGKILL
+    cluster.start_coordinator()
+    cluster.stop()
+
+    # The upgrade has left all that a rebuild needs.
+    (cluster.storage / "coordinator.db").unlink()
+    cluster.start_coordinator("--rebuild-database")
+    assert_takes_over(cluster, stored, sandbox)
+
+
+def test_a_storage_that_is_copied_into_a_bucket_is_taken_over(stored, bucket, cluster, sandbox):
+    database = (stored / "storage/coordinator.db").rename(sandbox.directory / "coordinator.db")
+    for path in (stored / "storage").rglob("*"):
+        if path.is_file():
+            bucket.write(str(path.relative_to(stored)), path)
+    cluster.storage = bucket / "storage"
+    cluster.start_coordinator("--database", database, "--cache", sandbox.directory / "cache")
+    assert_takes_over(cluster, stored, sandbox)
+
+
+def test_jobs_are_rebuilt_from_their_folders_alone(stored, cluster):
+    cluster.storage = stored / "storage"
+    (cluster.storage / "coordinator.db").unlink()
+    shutil.rmtree(cluster.storage / "records", ignore_errors=True)
+    cluster.start(workers=1, slots=2, options=["--rebuild-database"])
+
+    finished, lost = cluster.status(FINISHED), cluster.status(PAUSED)
+    assert (finished["state"], finished["owner"]) == ("SUCCEEDED", "admin")
+    assert finished["labels"] == {"kind": "frozen"}
+    assert lost["state"] == "FAILED"
+    assert f"--resume {PAUSED}" in lost["reason"]
+    resumed = cluster.submit(stored / "job.json", "--resume", PAUSED, "--wait")
+    assert resumed == PAUSED + 1
+    assert sum(cluster.output(resumed).rows_by_rank) < 8 * 16
+    assert_same_training(cluster.output(resumed), job_folder(stored, FINISHED))
 
 
 def test_the_interface_only_grows():

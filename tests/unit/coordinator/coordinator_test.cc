@@ -108,6 +108,34 @@ TEST_F(CoordinatorTest, AJobThatResumesAnotherGetsItsGpuAlsoAfterARestart) {
   EXPECT_THAT(job.workers(), ElementsAre("b"));
 }
 
+TEST(SharingTest, AccessIsLostAtOnceAndGainedOnlyOnceItIsStored) {
+  StateMachine machine({});
+  v1::JobRecord record;
+  record.mutable_job()->set_id(1);
+  record.mutable_job()->set_state(v1::Job::PAUSED);
+  for (const char* name : {"ann", "bob"}) record.mutable_job()->add_shared_with(name);
+  machine.Admit(record);
+  JobTable::Accounts accounts;
+  for (const char* name : {"bob", "eve"}) *accounts.Add() = name;
+
+  ASSERT_THAT(machine.Share(1, accounts), IsOk());
+  EXPECT_THAT(machine.TakeEffects().saves, ElementsAre(1));
+  EXPECT_THAT(machine.Describe(1).shared_with(), ElementsAre("bob"));
+  // The caller gives up while the write hangs, and the write succeeds later.
+  machine.WithdrawShare(1);
+  machine.Saved(absl::OkStatus());
+  EXPECT_THAT(machine.Describe(1).shared_with(), ElementsAre("bob"));
+  EXPECT_THAT(machine.TakeEffects().saves, ElementsAre(1));
+  EXPECT_THAT(machine.jobs().Snapshot(1).record.job().shared_with(), ElementsAre("bob"));
+
+  ASSERT_THAT(machine.Share(1, accounts), IsOk());
+  machine.Saved(absl::OkStatus());
+  EXPECT_THAT(machine.Describe(1).shared_with(), ElementsAre("bob"));
+  EXPECT_THAT(machine.TakeEffects().saves, ElementsAre(1));
+  machine.Saved(absl::OkStatus());
+  EXPECT_THAT(machine.Describe(1).shared_with(), ElementsAre("bob", "eve"));
+}
+
 TEST_F(CoordinatorTest, TwoCoordinatorsCannotShareADatabase) {
   const auto first = Open();
   ASSERT_THAT(first, IsOk());

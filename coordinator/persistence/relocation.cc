@@ -1,0 +1,89 @@
+#include "coordinator/persistence/relocation.h"
+
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "common/job/reflection.h"
+#include "common/job/state.h"
+#include "common/storage/paths.h"
+
+namespace gradmesh::coordinator {
+namespace {
+
+// Calls `change` for each field of a job's spec that is declared as a path.
+void ChangeSpecPaths(google::protobuf::Message& message,
+                     absl::FunctionRef<std::string(const std::string&)> change) {
+  const google::protobuf::Reflection& access = *message.GetReflection();
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  access.ListFields(message, &fields);
+  for (const google::protobuf::FieldDescriptor* field : fields) {
+    const bool is_path = RuleOf(*field).path();
+    if (!is_path && field->message_type() == nullptr) continue;
+    if (field->is_repeated()) {
+      for (int i = 0; i < access.FieldSize(message, field); ++i) {
+        if (is_path) {
+          access.SetRepeatedString(&message, field, i,
+                                   change(access.GetRepeatedString(message, field, i)));
+        } else {
+          ChangeSpecPaths(*access.MutableRepeatedMessage(&message, field, i), change);
+        }
+      }
+    } else if (is_path) {
+      access.SetString(&message, field, change(access.GetString(message, field)));
+    } else {
+      ChangeSpecPaths(*access.MutableMessage(&message, field), change);
+    }
+  }
+}
+
+}  // namespace
+
+bool Relocate(const Options& options, v1::JobRecord& record) {
+  v1::Job& job = *record.mutable_job();
+  const std::string former_directory = job.directory();
+  const std::string directory = JoinPath(options.storage, absl::StrCat("jobs/", job.id()));
+  if (former_directory == directory) return false;
+  const std::string former = JoinPath(ParentOf(ParentOf(NormalPath(former_directory))), "");
+  const auto moved = [&](const std::string& path) {
+    const std::string normal = NormalPath(path);
+    if (JoinPath(normal, "") == former) return options.storage;
+    if (!normal.starts_with(former)) return path;
+    return JoinPath(options.storage, normal.substr(former.size()));
+  };
+
+  job.set_directory(directory);
+  job.set_reason(absl::StrReplaceAll(job.reason(), {{former_directory, directory}}));
+  ChangeSpecPaths(*job.mutable_spec(), moved);
+  for (auto* checkpoints : {job.mutable_checkpoints(), record.mutable_damaged()}) {
+    for (v1::Checkpoint& each : *checkpoints) each.set_directory(moved(each.directory()));
+  }
+  record.set_first_checkpoint(moved(record.first_checkpoint()));
+  v1::FileAccess& access = *record.mutable_access();
+  for (auto* paths : {record.mutable_earlier_directories(), access.mutable_readable()}) {
+    for (std::string& path : *paths) path = moved(path);
+  }
+  // The former storage may still exist, so it stays hidden too.
+  const std::vector<std::string> hidden(access.hidden().begin(), access.hidden().end());
+  for (const std::string& path : hidden) {
+    if (moved(path) != path) access.add_hidden(moved(path));
+  }
+  for (auto& [name, path] : *access.mutable_uploads()) path = moved(path);
+  record.set_cache_directory(access.is_confined() ? JoinPath(options.cache, job.owner())
+                                                  : options.cache);
+  const bool is_same_place = NormalPath(former_directory) == NormalPath(directory);
+  if (!HasEnded(job) && !is_same_place) PrepareAgain(record, "the storage has moved");
+  return true;
+}
+
+void PrepareAgain(v1::JobRecord& record, std::string_view reason) {
+  record.clear_attempt();
+  record.clear_train();
+  record.set_needs_rewind(false);
+  record.mutable_job()->set_state(record.wants_pause() ? v1::Job::PAUSED : v1::Job::QUEUED);
+  record.mutable_job()->set_reason(reason);
+}
+
+}  // namespace gradmesh::coordinator
