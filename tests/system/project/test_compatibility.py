@@ -1,6 +1,7 @@
 """What earlier versions stored still opens, and what programs rely on is still there."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -78,10 +79,18 @@ def assert_takes_over(cluster, stored, sandbox):
 def test_a_moved_storage_is_taken_over_despite_interruptions(stored, cluster, sandbox):
     cluster.storage = stored / "storage"
     injector = Injector(sandbox)
-    for call, place in [("storage", "coordinator.db-wal"), ("rename", f"records/{PAUSED}$")]:
+
+    def start_and_kill_at(call, place):
         injector.arm(call, "kill", "gradmesh-coordinator", place)
         flags = ["--storage", cluster.storage, "--listen=127.0.0.1:0", "--metrics-listen=off"]
         assert sandbox.start("gradmesh-coordinator", *flags).wait() == -signal.SIGKILL
+
+    # Half a write-ahead log and no copies are what a crash within the upgrade's commit leaves.
+    start_and_kill_at("pwrite", "/records/")
+    log = cluster.storage / "coordinator.db-wal"
+    assert log.stat().st_size > 0
+    os.truncate(log, log.stat().st_size // 2)
+    start_and_kill_at("rename", f"records/{PAUSED}$")
     cluster.start_coordinator()
     cluster.stop()
 
