@@ -60,6 +60,10 @@ gradmesh_library(job
           job/rules.cc job/yaml_reader.cc
   DEPENDS gradmesh::messages gradmesh::safetensors re2::re2 yaml-cpp::yaml-cpp)
 
+gradmesh_library(prepared
+  SOURCES job/data_folders.cc job/long_rows.cc job/prepared_manifest.cc
+  DEPENDS gradmesh::job)
+
 gradmesh_library(security
   SOURCES system/security/accounts.cc system/security/digest.cc
   DEPENDS gradmesh::job OpenSSL::Crypto)
@@ -127,4 +131,4 @@ gradmesh_library(checkpoint
           checkpoint/redaction.cc
           checkpoint/resumable.cc
           checkpoint/trained_model.cc
-  DEPENDS gradmesh::compiler gradmesh::security absl::crc32c)
+  DEPENDS gradmesh::compiler gradmesh::prepared gradmesh::security absl::crc32c)

@@ -8,7 +8,7 @@ gradmesh_library(decisions
           scheduling/slot_ledger.cc scheduling/worker_registry.cc
           planner/blocks.cc planner/layout_map.cc planner/planner.cc planner/search.cc
           planner/strategy.cc
-  DEPENDS gradmesh::compiler absl::flat_hash_set)
+  DEPENDS gradmesh::compiler gradmesh::prepared absl::flat_hash_set)
 
 # The threads, files and database around the StateMachine, and what the RPC handlers call.
 gradmesh_library(coordinator

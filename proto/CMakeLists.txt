@@ -1,6 +1,6 @@
 set(messages
   rules layers optimizer job data program operators model plan metrics checkpoint task accounts
-  coordinator cluster tensorboard)
+  coordinator cluster tensorboard prepared_data)
 set(services coordinator cluster)
 
 set(protos ${messages})

@@ -10,6 +10,7 @@
 #include "common/checkpoint/model_config.h"
 #include "common/checkpoint/reader.h"
 #include "common/checkpoint/redaction.h"
+#include "common/job/prepared_manifest.h"
 #include "common/job/reflection.h"
 #include "common/storage/job_files.h"
 #include "gradmesh/v1/model.pb.h"
@@ -84,9 +85,8 @@ absl::StatusOr<Description> DescribeModel(FileSystem& files, const v1::JobSpec& 
   NameClassesInConfig(spec, data, program, description);
   description.emplace(job_files::kModelManifest, ToJson(Redacted(std::move(manifest))));
   description.emplace(job_files::kProgram, program.SerializeAsString());
-  GM_ASSIGN_OR_RETURN(
-      description[std::string(job_files::kVocabularies)],
-      ReadFile(files, JoinPath(data.directory(), job_files::kVocabularies), INT64_MAX));
+  GM_ASSIGN_OR_RETURN(description[std::string(job_files::kVocabularies)],
+                      ReadPreparedFile(files, data.directory(), job_files::kVocabularies));
   return description;
 }
 

@@ -11,6 +11,7 @@
 #include "common/compiler/ir/analysis.h"
 #include "common/compiler/mesh/layout.h"
 #include "common/compiler/optimizer/settings.h"
+#include "common/job/long_rows.h"
 #include "common/job/resolve.h"
 
 namespace gradmesh::coordinator {
@@ -206,8 +207,12 @@ absl::StatusOr<std::string> AdviceToFit(const SearchInput& input, const CostedPl
   if (!HasBFloat16State(spec.optimizer()) && needed.total() - needed.slots() / 2 <= limit) {
     advice += ", or with optimizer.slot_type: bfloat16";
   }
-  if (needed.total() - needed.activations() < limit) advice += ", or with a smaller batch";
-  return advice;
+  if (needed.total() - needed.activations() >= limit) return advice;
+  const int64_t rows_at_once = smallest.plan.micro_batch_rows() > 0
+                                   ? smallest.plan.micro_batch_rows()
+                                   : std::ranges::max(smallest.plan.batch_rows());
+  if (rows_at_once > 1) advice += ", or with a smaller batch";
+  return advice + LongRowAdvice(spec, input.data, rows_at_once);
 }
 
 }  // namespace gradmesh::coordinator

@@ -19,7 +19,14 @@ gradmesh_library(formats
   DEPENDS gradmesh::job absl::flat_hash_map ICU::uc Parquet::parquet_shared PkgConfig::libzip)
 
 # Prepared data, as ranks read it.
-gradmesh_library(columns SOURCES column.cc prepared_files.cc DEPENDS gradmesh::job PkgConfig::xxhash)
+gradmesh_library(columns
+  SOURCES checked_file.cc
+          column.cc
+          guarded_mapping.cc
+          local_chunks.cc
+          prepared_files.cc
+          prepared_folder.cc
+  DEPENDS gradmesh::prepared PkgConfig::xxhash)
 
 gradmesh_library(rekeying SOURCES rekeying.cc DEPENDS gradmesh::checkpoint gradmesh::columns)
 
@@ -40,7 +47,9 @@ gradmesh_library(data
           features/tokenizer.cc
           features/vocabulary.cc
           features/words.cc
+          input_files.cc
           pipeline.cc
           prepare.cc
+          scratch_folder.cc
           survey.cc
   DEPENDS gradmesh::checkpoint gradmesh::columns gradmesh::formats)

@@ -1,4 +1,4 @@
-// Reads prepared data: ranks gather the rows of each batch from these memory-mapped columns.
+// Reads prepared data: ranks gather the rows of each batch from these columns.
 
 #ifndef GRADMESH_WORKER_DATA_COLUMN_H_
 #define GRADMESH_WORKER_DATA_COLUMN_H_
@@ -9,11 +9,15 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/base/box.h"
 #include "gradmesh/v1/data.pb.h"
 #include "gradmesh/v1/job.pb.h"
 #include "worker/data/prepared_files.h"
 
 namespace gradmesh::data {
+
+class CheckedFile;
+class PreparedFolder;
 
 // Some rows of a sparse feature, in CSR form.
 struct SparseRows {
@@ -23,12 +27,11 @@ struct SparseRows {
 };
 
 // One prepared feature of the training or the evaluation split. Its const methods are thread-safe,
-// and do not check row numbers.
+// and do not check row numbers. Errors are as in common/job/prepared_manifest.h.
 class Column {
  public:
-  // Returns DATA_LOSS if a file is missing or has the wrong size. A mask or a shifted feature has
-  // no files of its own, and reads those of its source.
-  static absl::StatusOr<Column> Open(FileSystem& files, const v1::DataSpec& spec,
+  // A mask or a shifted feature has no files of its own, and reads those of its source.
+  static absl::StatusOr<Column> Open(PreparedFolder& folder, const v1::DataSpec& spec,
                                      const v1::DataSummary& data, const std::string& name,
                                      Split split);
 
@@ -36,37 +39,37 @@ class Column {
 
   // Returns whether rows differ in length, so that RowShape depends on the batch.
   bool is_ragged() const { return summary_.lengths_key() != 0; }
-  // Returns the length of a row's outermost list, without padding.
-  int64_t Length(int64_t row) const;
+  // Returns the length of each row's outermost list, without padding.
+  absl::StatusOr<std::vector<int64_t>> Lengths(std::span<const int64_t> rows) const;
+  absl::StatusOr<int64_t> Length(int64_t row) const;
   // Returns the shape that each row is padded to in a batch of these rows.
-  std::vector<int64_t> RowShape(std::span<const int64_t> batch) const;
+  absl::StatusOr<std::vector<int64_t>> RowShape(std::span<const int64_t> batch) const;
 
   // Writes `row_elements` values for each row, padded at the end: numbers in the type that the
   // summary names, or int64 ids. `row_elements` must be enough for the longest of the rows.
-  void ReadDense(std::span<const int64_t> rows, int64_t row_elements, void* out) const;
-  SparseRows ReadSparse(std::span<const int64_t> rows) const;
+  absl::Status ReadDense(std::span<const int64_t> rows, int64_t row_elements, void* out) const;
+  absl::StatusOr<SparseRows> ReadSparse(std::span<const int64_t> rows) const;
 
  private:
-  using Mapping = std::shared_ptr<const std::string_view>;
+  // Returns where each row lies among the values. No row may have more than `most_values`.
+  absl::StatusOr<std::vector<Range>> RangesOf(std::span<const int64_t> rows,
+                                              int64_t most_values) const;
 
   template <typename T>
-  static const T* Items(const Mapping& mapping) {
-    return reinterpret_cast<const T*>(mapping->data());
-  }
+  absl::Status Read(std::span<const int64_t> rows, int64_t row_elements, T* out) const;
 
-  template <typename T>
-  void Read(std::span<const int64_t> rows, int64_t row_elements, T* out) const;
-
-  void Derive(std::span<const int64_t> rows, int64_t row_elements, int64_t* out) const;
+  absl::Status Derive(std::span<const int64_t> rows, int64_t row_elements, int64_t* out) const;
 
   v1::Feature feature_;
   v1::FeatureSummary summary_;
   // A mask keeps its source's pad value here, to recognise the padding.
   int64_t pad_value_ = 0;
   int64_t item_elements_ = 1;
-  Mapping values_;
-  Mapping offsets_;  // This is null unless rows are lists or sparse vectors.
-  Mapping weights_;
+  int64_t value_count_ = 0;
+  std::shared_ptr<const CheckedFile> values_;
+  // The offsets are null unless rows are lists or sparse vectors.
+  std::shared_ptr<const CheckedFile> offsets_;
+  std::shared_ptr<const CheckedFile> weights_;
 };
 
 }  // namespace gradmesh::data

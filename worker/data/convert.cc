@@ -7,6 +7,7 @@
 #include "common/base/random.h"
 #include "common/base/status.h"
 #include "common/base/version.h"
+#include "common/job/data_folders.h"
 #include "common/job/reflection.h"
 #include "worker/data/features/column_writer.h"
 #include "worker/data/features/feature_set.h"
@@ -186,16 +187,22 @@ absl::StatusOr<std::vector<InputFile>> ListInputs(FileSystem& files, const v1::D
         GM_ASSIGN_OR_RETURN(paths, AsBadInput(files.Glob(pattern)));
       }
       if (paths.empty()) return BadField(field, "no file matches ", pattern);
-      if (is_glob && split == kTrain && !spec.globs_include_eval()) training_globs.insert(i);
-      if (split == kEval) held_out.insert(paths.begin(), paths.end());
       for (const std::string& path : paths) {
-        const auto file = AsBadInput(files.Open(path));
-        GM_RETURN_IF_ERROR(AtField(field, file.status()));
-        inputs.push_back({path, split, i, (*file)->Size().value_or(0)});
+        const absl::StatusOr<std::vector<DataFile>> found = DataFilesAt(files, path);
+        GM_RETURN_IF_ERROR(AtField(field, found.status()));
+        for (const DataFile& file : *found) {
+          inputs.push_back({file.path, split, i, file.bytes});
+          if (split == kEval) {
+            held_out.insert(file.path);
+          } else if (file.path != pattern && !spec.globs_include_eval()) {
+            training_globs.insert(i);
+          }
+        }
       }
     }
   }
-  // A glob such as *.csv is not meant to match the files for evaluation, unless those are all.
+  // A folder, or a glob such as *.csv, is not meant to include the files for evaluation, unless
+  // those are all.
   const auto is_held_out = [&](const InputFile& input) {
     return input.split == kTrain && training_globs.contains(input.pattern) &&
            held_out.contains(input.path);

@@ -24,7 +24,7 @@ struct InputFile {
   int64_t bytes;
 };
 
-// Expands a job's paths and glob patterns into files, with the training files first.
+// Expands a job's paths, folders and glob patterns into files, with the training files first.
 absl::StatusOr<std::vector<InputFile>> ListInputs(FileSystem& files, const v1::DataSpec& spec);
 
 // Returns the decimal marks that the first rows of the files use, one character each, such as ",.".

@@ -11,6 +11,7 @@
 #include "worker/data/features/feature_set.h"
 #include "worker/data/features/missing_values.h"
 #include "worker/data/formats/staged_rows.h"
+#include "worker/data/input_files.h"
 #include "worker/data/pipeline.h"
 
 namespace gradmesh::data {
@@ -26,9 +27,8 @@ absl::StatusOr<v1::DataSpec> ResolvedData(v1::DataSpec data) {
   return data;
 }
 
-absl::Status ExtractFiles(const v1::DataSpec& data, const std::string& folder,
+absl::Status ExtractFiles(FileSystem& files, const v1::DataSpec& data, const std::string& folder,
                           std::ostream& listing) {
-  FileSystem& files = LocalFileSystem();
   GM_ASSIGN_OR_RETURN(const v1::DataSpec spec, ResolvedData(data));
   GM_ASSIGN_OR_RETURN(const std::vector<InputFile> inputs, ListInputs(files, spec));
   ReadOptions options = {.spec = spec};
@@ -64,8 +64,9 @@ absl::Status ExtractFiles(const v1::DataSpec& data, const std::string& folder,
 
 absl::Status Extract(const std::string& job_path, std::ostream& listing) {
   GM_ASSIGN_OR_RETURN(const JobFile job, JobFile::Load(job_path));
-  const absl::Status status =
-      ExtractFiles(job.spec().data(), std::filesystem::path(job_path).parent_path(), listing);
+  InputFiles files(AnyFileSystem());
+  const absl::Status status = files.Explain(ExtractFiles(
+      files, job.spec().data(), std::filesystem::path(job_path).parent_path(), listing));
   return status.ok() ? status : job.Locate(status);
 }
 

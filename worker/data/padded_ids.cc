@@ -12,17 +12,18 @@
 namespace gradmesh::data {
 namespace {
 
-bool ComesPadded(const Column& ids, int64_t rows) {
+absl::StatusOr<bool> ComesPadded(const Column& ids, int64_t rows) {
   const int64_t pad_value = ids.summary().pad_value();
   const auto is_real = [&](int64_t id) { return id != pad_value; };
   std::vector<int64_t> values(ids.summary().shape(0));
   bool has_padding = false;
+  GM_ASSIGN_OR_RETURN(const int64_t first_length, ids.Length(0));
   for (int64_t row = 0; row < rows; ++row) {
-    ids.ReadDense({&row, 1}, std::ssize(values), values.data());
-    const auto own = std::span(values).first(ids.Length(row));
-    if (ids.Length(row) != ids.Length(0) || !std::ranges::is_partitioned(own, is_real)) {
-      return false;
-    }
+    GM_RETURN_IF_ERROR(ids.ReadDense({&row, 1}, std::ssize(values), values.data()));
+    GM_ASSIGN_OR_RETURN(const int64_t length, ids.Length(row));
+    if (length != first_length) return false;
+    const auto own = std::span(values).first(length);
+    if (!std::ranges::is_partitioned(own, is_real)) return false;
     has_padding |= !own.empty() && !is_real(own.back());
   }
   return has_padding;
@@ -30,7 +31,7 @@ bool ComesPadded(const Column& ids, int64_t rows) {
 
 }  // namespace
 
-absl::Status CheckMasksOfPaddedIds(FileSystem& files, const v1::DataSpec& spec,
+absl::Status CheckMasksOfPaddedIds(PreparedFolder& folder, const v1::DataSpec& spec,
                                    const v1::DataSummary& data) {
   for (const std::string& name : FeatureNames(spec)) {
     const v1::Feature& feature = spec.features().at(name);
@@ -39,8 +40,9 @@ absl::Status CheckMasksOfPaddedIds(FileSystem& files, const v1::DataSpec& spec,
     if (!spec.features().at(source).has_id() || data.features().at(source).shape_size() != 1) {
       continue;
     }
-    GM_ASSIGN_OR_RETURN(const Column ids, Column::Open(files, spec, data, source, kTrain));
-    if (!ComesPadded(ids, data.train_rows())) continue;
+    GM_ASSIGN_OR_RETURN(const Column ids, Column::Open(folder, spec, data, source, kTrain));
+    GM_ASSIGN_OR_RETURN(const bool comes_padded, ComesPadded(ids, data.train_rows()));
+    if (!comes_padded) continue;
     return BadField(ChildPath("data.features", name), "all rows of ", Quoted(source),
                     " are equally long, and some end in ", ids.summary().pad_value(),
                     "; set by_value to true if that is padding, and to false if it is a token");

@@ -1,29 +1,23 @@
 #include "worker/data/prepare.h"
 
-#include "absl/time/clock.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/job/features.h"
+#include "common/job/prepared_manifest.h"
 #include "common/job/reflection.h"
+#include "common/storage/checksums.h"
 #include "common/storage/job_files.h"
 #include "worker/data/cache.h"
 #include "worker/data/column.h"
 #include "worker/data/convert.h"
 #include "worker/data/hash.h"
+#include "worker/data/input_files.h"
 #include "worker/data/padded_ids.h"
+#include "worker/data/prepared_folder.h"
 
 namespace gradmesh::data {
 namespace {
-
-constexpr int64_t kLargestSummary = 64 << 20;
-
-absl::StatusOr<std::string> DigestOfFile(FileSystem& files, const std::string& path) {
-  GM_ASSIGN_OR_RETURN(const auto file, AsBadInput(files.Open(path)));
-  Fingerprint fingerprint;
-  GM_RETURN_IF_ERROR(ForEachPiece(*file, [&](std::string_view piece) { fingerprint.Add(piece); }));
-  return fingerprint.Finish();
-}
 
 struct Identity {
   std::string key;
@@ -31,14 +25,14 @@ struct Identity {
 };
 
 // Computes the cache key. Paths are part of it, because a summary names the places of cells.
-absl::StatusOr<Identity> Identify(FileSystem& files, const Request& request,
+absl::StatusOr<Identity> Identify(InputFiles& files, const Request& request,
                                   const std::vector<InputFile>& inputs) {
   v1::DataSummary sources;
   for (const InputFile& input : inputs) {
     auto& source =
         input.split == kTrain ? *sources.add_train_sources() : *sources.add_eval_sources();
     source.set_path(Printable(input.path));
-    GM_ASSIGN_OR_RETURN(*source.mutable_digest(), DigestOfFile(files, input.path));
+    GM_ASSIGN_OR_RETURN(*source.mutable_digest(), files.Digest(input.path));
   }
   Fingerprint key;
   key.AddPart(absl::StrCat(kVersion, " ", kPreparedDataVersion, " ", request.is_inference, " ",
@@ -53,75 +47,93 @@ absl::StatusOr<Identity> Identify(FileSystem& files, const Request& request,
     key.AddPart(request.UseOf(name).ToString());
     const v1::Feature::Text options = WordOptions(spec.features().at(name));
     if (!options.has_vocabulary()) continue;
-    const absl::StatusOr<std::string> digest = DigestOfFile(files, options.vocabulary());
+    const absl::StatusOr<std::string> digest = files.Digest(options.vocabulary());
     GM_RETURN_IF_ERROR(AtField(ChildPath("data.features", name), digest.status()));
     key.AddPart(*digest);
   }
   return Identity{key.Finish(), std::move(sources)};
 }
 
-absl::StatusOr<v1::DataSummary> ReadWhole(FileSystem& files, const Request& request,
-                                          const std::string& folder) {
-  GM_ASSIGN_OR_RETURN(const std::string bytes,
-                      ReadFile(files, JoinPath(folder, kSummaryFile), kLargestSummary));
-  v1::DataSummary summary;
-  if (!summary.ParseFromString(bytes) || summary.version() != kPreparedDataVersion ||
-      summary.features_size() != std::ssize(request.features) ||
-      !files.Exists(JoinPath(folder, job_files::kVocabularies)).value_or(false)) {
-    return absl::DataLossError(absl::StrCat("the prepared data in ", folder, " is damaged"));
+// Computes the checksums of the files that Convert has written.
+absl::StatusOr<v1::PreparedManifest> ManifestOf(FileSystem& files, const std::string& folder,
+                                                v1::DataSummary summary) {
+  v1::PreparedManifest manifest;
+  *manifest.mutable_summary() = std::move(summary);
+  GM_ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(folder));
+  for (const std::string& name : names) {
+    const bool is_column = name.starts_with("train-") || name.starts_with("eval-");
+    if (!is_column && name != job_files::kVocabularies) continue;
+    GM_ASSIGN_OR_RETURN(const auto file, files.Open(JoinPath(folder, name)));
+    BlockChecksums checksums(kPreparedBlockBytes);
+    GM_RETURN_IF_ERROR(ForEachPiece(*file, [&](std::string_view piece) { checksums.Add(piece); }));
+    v1::PreparedManifest::File& listed = (*manifest.mutable_files())[name];
+    listed.set_bytes(checksums.bytes());
+    listed.mutable_checksums()->Assign(checksums.values().begin(), checksums.values().end());
   }
-  summary.set_directory(folder);
-  for (const std::string& name : request.features) {
-    for (const Split split : {kTrain, kEval}) {
-      GM_RETURN_IF_ERROR(Column::Open(files, request.spec, summary, name, split).status());
+  return manifest;
+}
+
+// Checks that no file was removed from the folder while it was being filled, and then those rules
+// for the data that need its columns.
+absl::Status CheckConverted(FileSystem& files, const Request& request, const std::string& directory,
+                            const v1::PreparedManifest& manifest) {
+  const v1::DataSummary& summary = manifest.summary();
+  PreparedFolder folder(files, directory, manifest);
+  GM_RETURN_IF_ERROR(folder.OpenFile(std::string(job_files::kVocabularies)).status());
+  for (const Split split : {kTrain, kEval}) {
+    if (summary.bad_rows() > 0) {
+      GM_RETURN_IF_ERROR(folder.OpenFile(FeatureFileName("", split, kGaps)).status());
+    }
+    for (const std::string& name : request.features) {
+      GM_RETURN_IF_ERROR(Column::Open(folder, request.spec, summary, name, split).status());
     }
   }
-  return summary;
+  return request.is_inference ? absl::OkStatus()
+                              : CheckMasksOfPaddedIds(folder, request.spec, summary);
+}
+
+absl::StatusOr<v1::PreparedManifest> FillEntry(InputFiles& files, const Request& request,
+                                               const std::vector<InputFile>& inputs,
+                                               const std::string& key, const std::string& folder) {
+  // Columns are changed in place while they are made, which an object cannot be.
+  std::string directory = folder;
+  if (IsUrl(folder)) {
+    GM_ASSIGN_OR_RETURN(directory, files.Scratch());
+  }
+  absl::StatusOr<v1::DataSummary> summary = Convert(files, request, inputs, directory);
+  GM_RETURN_IF_ERROR(files.Explain(summary.status()));
+  GM_ASSIGN_OR_RETURN(v1::PreparedManifest manifest,
+                      ManifestOf(files, directory, *std::move(summary)));
+  GM_RETURN_IF_ERROR(CheckConverted(files, request, directory, manifest));
+  // If a file has changed meanwhile, its rows must not be cached under the old contents' key.
+  const absl::StatusOr<Identity> after = Identify(files, request, inputs);
+  GM_RETURN_IF_ERROR(files.Explain(after.status()));
+  if (after->key != key) {
+    return BadField("data", "a file changed while it was being read; wait until it is complete");
+  }
+  if (directory == folder) return manifest;
+  for (const auto& [name, listed] : manifest.files()) {
+    GM_ASSIGN_OR_RETURN(const auto file, files.Open(JoinPath(directory, name)));
+    GM_ASSIGN_OR_RETURN(const auto upload, files.Create(JoinPath(folder, name), listed.bytes()));
+    GM_RETURN_IF_ERROR(upload->AppendFile(*file, listed.bytes()));
+    GM_RETURN_IF_ERROR(upload->Commit());
+  }
+  return manifest;
 }
 
 }  // namespace
 
-absl::StatusOr<v1::DataSummary> Prepare(FileSystem& files, Request request,
+absl::StatusOr<v1::DataSummary> Prepare(FileSystem& files, const Request& request,
                                         const v1::Task::Prepare& options) {
   GM_ASSIGN_OR_RETURN(const std::vector<InputFile> inputs, ListInputs(files, request.spec));
-  GM_ASSIGN_OR_RETURN(const Identity identity, Identify(files, request, inputs));
-  const Cache cache(files, options);
-  const std::string folder = cache.FolderOf(identity.key);
-  const auto fill = [&](const std::string& draft) -> absl::Status {
-    request.report = [&, report = request.report,
-                      marked = absl::Now()](const v1::ReadProgress& progress) mutable {
-      report(progress);
-      if (absl::Now() - marked < absl::Minutes(1)) return;
-      marked = absl::Now();
-      cache.MarkUsed(draft);
-    };
-    GM_ASSIGN_OR_RETURN(v1::DataSummary summary, Convert(files, request, inputs, draft));
-    summary.set_directory(draft);
-    if (!request.is_inference) {
-      GM_RETURN_IF_ERROR(CheckMasksOfPaddedIds(files, request.spec, summary));
-    }
-    summary.clear_directory();
-    // If a file has changed meanwhile, its rows must not be cached under the old contents' key.
-    GM_ASSIGN_OR_RETURN(const Identity after, Identify(files, request, inputs));
-    if (after.key != identity.key) {
-      return BadField("data", "a file changed while it was being read; wait until it is complete");
-    }
-    return WriteFile(files, JoinPath(draft, kSummaryFile), summary.SerializeAsString());
+  InputFiles input_files(files, request.scratch);
+  const absl::StatusOr<Identity> identity = Identify(input_files, request, inputs);
+  GM_RETURN_IF_ERROR(input_files.Explain(identity.status()));
+  const auto fill = [&](const std::string& folder) {
+    return FillEntry(input_files, request, inputs, identity->key, folder);
   };
-
-  cache.MarkUsed(folder);
-  // Evicting first makes room for the new data.
-  cache.Evict();
-  GM_ASSIGN_OR_RETURN(const bool was_there, files.Exists(folder));
-  absl::StatusOr<v1::DataSummary> summary = ReadWhole(files, request, folder);
-  if (!summary.ok()) {
-    if (was_there) cache.Remove(folder);
-    GM_RETURN_IF_ERROR(cache.Fill(identity.key, fill));
-    cache.MarkUsed(folder);
-    cache.Evict();
-    summary = ReadWhole(files, request, folder);
-  }
-  if (summary.ok()) summary->MergeFrom(identity.sources);
+  GM_ASSIGN_OR_RETURN(v1::DataSummary summary, Cache(files, options).Get(identity->key, fill));
+  summary.MergeFrom(identity->sources);
   return summary;
 }
 

@@ -1,5 +1,5 @@
 // The entry point of data preparation. Files are parsed into cells (formats/), encoded as features
-// (features/), and stored as columns that ranks map into memory (column.h).
+// (features/), and stored as columns that ranks read (column.h).
 
 #ifndef GRADMESH_WORKER_DATA_PREPARE_H_
 #define GRADMESH_WORKER_DATA_PREPARE_H_
@@ -12,10 +12,10 @@
 
 namespace gradmesh::data {
 
-// Prepares a job's data in a folder of the cache, whose name is a hash of all that the result
-// depends on. If that folder already exists and is whole, it is reused. Faults in the data give
+// Prepares a job's data in an entry of the cache, whose key is a hash of all that the result
+// depends on. If that entry already exists and is undamaged, it is reused. Faults in the data give
 // INVALID_ARGUMENT.
-absl::StatusOr<v1::DataSummary> Prepare(FileSystem& files, Request request,
+absl::StatusOr<v1::DataSummary> Prepare(FileSystem& files, const Request& request,
                                         const v1::Task::Prepare& options);
 
 }  // namespace gradmesh::data

@@ -25,8 +25,6 @@ inline constexpr std::string_view kWeights = "weights";
 // rows before it, as an int64.
 inline constexpr std::string_view kGaps = "gaps";
 
-inline constexpr std::string_view kSummaryFile = "summary.pb";
-
 // These ids are reserved in a vocabulary. kStartId and kEndId are reserved only if one of its
 // features needs start or end tokens.
 inline constexpr int64_t kPaddingId = 0;
@@ -34,7 +32,10 @@ inline constexpr int64_t kUnseenId = 1;
 inline constexpr int64_t kStartId = 2;
 inline constexpr int64_t kEndId = 3;
 
-// Locates the files of one feature.
+// Returns the name of one of a feature's files.
+std::string FeatureFileName(std::string_view feature, Split split, std::string_view part);
+
+// Locates the files of one feature while they are being written.
 struct FeatureFiles {
   std::string Path(Split split, std::string_view part) const;
 

@@ -36,6 +36,9 @@ struct Request {
   // If true, every row gets a line of predictions, so even empty rows are kept.
   bool predicts = false;
   int threads = 1;
+  // This folder of the host takes what is on its way from or to an object store. If it is empty,
+  // the folder for temporary files does.
+  std::string scratch;
   // Progress is reported from any thread, one call at a time.
   std::function<void(const v1::ReadProgress&)> report = [](const v1::ReadProgress&) {};
 };

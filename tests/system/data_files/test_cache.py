@@ -36,7 +36,7 @@ def slow_job(tmp_path):
 
 
 def await_draft(folder):
-    return wait_for(lambda: list(folder.glob("cache/*.draft-*/*.offsets")), "a draft")[0].parent
+    return wait_for(lambda: list(folder.glob("cache/*/*.offsets")), "a draft")[0].parent
 
 
 def test_jobs_that_prepare_at_once_leave_one_whole_entry(run, slow_job, tmp_path):
@@ -62,8 +62,10 @@ def test_a_crash_in_the_middle_leaves_nothing_that_is_read(run, sandbox, slow_jo
     process.wait()
 
     assert entries(tmp_path) == [draft]
+    assert not (draft / "manifest.pb").exists()
     assert run(slow_job).losses == [3]
-    assert [entry.name for entry in entries(tmp_path)] == [draft.name.split(".")[0]]
+    (entry,) = entries(tmp_path)
+    assert entry != draft
 
 
 def test_a_file_that_changes_while_it_is_read_is_not_kept(run, slow_job, tmp_path):
@@ -104,7 +106,7 @@ def test_old_entries_are_evicted_and_then_the_least_recently_used(run, tmp_path)
     for name in ("ancient", "older", "old", "reused", "fresh"):
         run.check(job_of(tmp_path, range(100_000), f"{name}.csv"))
         (made[name],) = set(entries(tmp_path)) - set(made.values())
-    made["dead"] = tmp_path / "cache" / f"{'0' * 32}.draft-1"
+    made["dead"] = tmp_path / "cache" / f"{'0' * 32}-{'1' * 16}"
     made["foreign"] = tmp_path / "cache/notes"
     for name in ("dead", "foreign"):
         made[name].mkdir()

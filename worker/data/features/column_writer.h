@@ -90,6 +90,9 @@ class ColumnWriter {
       status_.Update(file.status());
       if (file.ok()) out.file = *std::move(file);
     }
+    if (status_.ok()) {
+      status_ = files_.files.CheckRoom(files_.directory, std::ssize(BytesOf(out.buffer)));
+    }
     Write(out, out.written, out.buffer);
     out.written += std::ssize(out.buffer);
     out.buffer.clear();

@@ -11,6 +11,7 @@
 #include "common/compiler/mesh/layout.h"
 #include "common/compiler/ops/registry.h"
 #include "worker/data/permutation.h"
+#include "worker/data/prepared_folder.h"
 
 namespace gradmesh::rank {
 namespace {
@@ -42,6 +43,18 @@ v1::Plan PlanOfRanks(const v1::Plan& plan, int first, int size) {
 
 }  // namespace
 
+std::map<std::vector<int64_t>, std::vector<int64_t>> GroupByLengths(
+    std::span<const data::Column* const> columns, std::span<const int64_t> rows) {
+  std::vector<std::vector<int64_t>> lengths(rows.size());
+  for (const data::Column* column : columns) {
+    const std::vector<int64_t> own = ValueOrThrow(column->Lengths(rows));
+    for (size_t i = 0; i < rows.size(); ++i) lengths[i].push_back(own[i]);
+  }
+  std::map<std::vector<int64_t>, std::vector<int64_t>> groups;
+  for (size_t i = 0; i < rows.size(); ++i) groups[lengths[i]].push_back(rows[i]);
+  return groups;
+}
+
 absl::StatusOr<BatchReader> BatchReader::Open(FileSystem& files, const v1::Task& task,
                                               data::Split split, const RankContext& context) {
   const v1::JobSpec& spec = task.spec();
@@ -49,6 +62,9 @@ absl::StatusOr<BatchReader> BatchReader::Open(FileSystem& files, const v1::Task&
   const v1::Graph& graph = task.train().program().graph();
   const bool training = split == data::kTrain;
 
+  GM_ASSIGN_OR_RETURN(data::PreparedFolder folder,
+                      data::PreparedFolder::Open(files, summary.directory(),
+                                                 {task.local_cache(), task.local_cache_limit()}));
   BatchReader reader(context);
   reader.data_ = &summary;
   reader.needs_equal_lengths_ = graph.has_ignores_padding() && !graph.ignores_padding();
@@ -69,7 +85,7 @@ absl::StatusOr<BatchReader> BatchReader::Open(FileSystem& files, const v1::Task&
               IsArgument(graph, id, "gradmesh.real_positions", "feature")});
     if (!summary.features().contains(value.feature())) continue;
     GM_ASSIGN_OR_RETURN(input.column,
-                        data::Column::Open(files, spec.data(), summary, value.feature(), split));
+                        data::Column::Open(folder, spec.data(), summary, value.feature(), split));
     reader.is_ragged_ |= input.column->is_ragged();
   }
   return reader;
@@ -105,8 +121,11 @@ std::vector<Batch> BatchReader::ReadPadded(int64_t count, RowFinder rows_at) con
 // where the lengths change.
 std::vector<Batch> BatchReader::ReadByLengths(std::vector<int64_t> rows) const {
   const Trace::Span span("data", "read a batch");
-  std::map<std::vector<int64_t>, std::vector<int64_t>> by_lengths;
-  for (const int64_t row : rows) by_lengths[LengthsOf(row)].push_back(row);
+  std::vector<const data::Column*> ragged;
+  for (const Input& input : inputs_) {
+    if (input.column && input.column->is_ragged()) ragged.push_back(&*input.column);
+  }
+  const auto by_lengths = GroupByLengths(ragged, rows);
   rows.clear();
   std::vector<Range> runs;
   for (const auto& [lengths, alike] : by_lengths) {
@@ -141,14 +160,6 @@ std::vector<Batch> BatchReader::ReadByLengths(std::vector<int64_t> rows) const {
   // micro-batches adds dummy ones.
   while (batches.size() < most_micro_batches) add(context_->plan(), context_->rank(), {});
   return batches;
-}
-
-std::vector<int64_t> BatchReader::LengthsOf(int64_t row) const {
-  std::vector<int64_t> lengths;
-  for (const Input& input : inputs_) {
-    if (input.column && input.column->is_ragged()) lengths.push_back(input.column->Length(row));
-  }
-  return lengths;
 }
 
 std::vector<Range> BatchReader::MicroBatchesOf(const v1::Plan& plan, Range rows) const {
@@ -215,22 +226,22 @@ Feed BatchReader::ReadFeed(const Input& input, std::span<const int64_t> rows,
   const v1::FeatureSummary::Form form = input.column->summary().form();
   if (form == v1::FeatureSummary::SPARSE) {
     return {.lookup_index = std::make_shared<LookupIndex>(
-                LookupIndex::Product(device, input.column->ReadSparse(rows)))};
+                LookupIndex::Product(device, ValueOrThrow(input.column->ReadSparse(rows))))};
   }
-  std::vector<int64_t> shape = input.column->RowShape(global_rows);
+  std::vector<int64_t> shape = ValueOrThrow(input.column->RowShape(global_rows));
   const int64_t row_elements = Product(shape);
   shape.insert(shape.begin(), std::ssize(rows));
   shape.resize(input.dimensions, 1);
   const at::ScalarType numbers = input.column->summary().is_float64() ? at::kDouble : at::kFloat;
   const at::Tensor host =
       device.HostBuffer(shape, form == v1::FeatureSummary::IDS ? at::kLong : numbers);
-  input.column->ReadDense(rows, row_elements, host.data_ptr());
+  ThrowIfError(input.column->ReadDense(rows, row_elements, host.data_ptr()));
   Feed feed = Upload(input, host);
   if (!input.needs_real_positions || shape.size() < 2) return feed;
   const at::Tensor real = device.HostBuffer({shape[0], shape[1]}, at::kBool);
   bool* position = DataOf<bool>(real);
-  for (const int64_t row : rows) {
-    const int64_t length = input.column->Length(row);
+  for (const int64_t stored : ValueOrThrow(input.column->Lengths(rows))) {
+    const int64_t length = std::min(stored, shape[1]);
     position = std::fill_n(std::fill_n(position, length, true), shape[1] - length, false);
   }
   feed.real_positions = device.Upload(real);

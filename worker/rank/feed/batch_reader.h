@@ -10,13 +10,25 @@
 #include "common/storage/file_system.h"
 #include "gradmesh/v1/task.pb.h"
 #include "worker/data/column.h"
+#include "worker/rank/exceptions.h"
 #include "worker/rank/feed/batch.h"
 #include "worker/rank/rank_context.h"
 
 namespace gradmesh::rank {
 
+template <typename T>
+T ValueOrThrow(absl::StatusOr<T> result) {
+  ThrowIfError(result.status());
+  return *std::move(result);
+}
+
+// Groups rows by their lengths in these columns. The rows of a group keep their order.
+std::map<std::vector<int64_t>, std::vector<int64_t>> GroupByLengths(
+    std::span<const data::Column* const> columns, std::span<const int64_t> rows);
+
 // The data loader: reads this rank's share of any batch of one split, and uploads it to the device.
-// A BatchReader is thread-safe, and keeps no position, so a run can resume anywhere.
+// A BatchReader is thread-safe, and keeps no position, so a run can resume anywhere. If the data is
+// damaged or cannot be fetched, Read throws a StatusError, which a Prefetcher passes on.
 class BatchReader {
  public:
   static absl::StatusOr<BatchReader> Open(FileSystem& files, const v1::Task& task,
@@ -58,7 +70,6 @@ class BatchReader {
   // Returns the micro-batches of a batch of `count` rows, padded to its longest row.
   std::vector<Batch> ReadPadded(int64_t count, RowFinder rows_at) const;
   std::vector<Batch> ReadByLengths(std::vector<int64_t> rows) const;
-  std::vector<int64_t> LengthsOf(int64_t row) const;
   std::vector<Range> MicroBatchesOf(const v1::Plan& plan, Range rows) const;
   // Reads `rows` into `batch`, which belongs to a step of `count` rows, and sends them to the
   // device.

@@ -1,6 +1,7 @@
 #include "worker/rank/infer/inference.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -61,17 +62,15 @@ class InferenceRunner {
   absl::Status ForEachBatch(Work work, absl::FunctionRef<absl::Status(Range)> after_window) const {
     const size_t batch_size = FindRowMixing(graph_) == nullptr ? reader_.batch_size() : 1;
     const int64_t window_rows = CeilDiv(kWindowRows, batch_size) * batch_size;
+    std::vector<const data::Column*> ragged;
+    ragged.reserve(ragged_.size());
+    for (const auto& [name, column] : ragged_) ragged.push_back(column);
     int64_t done = 0;
     for (int64_t first = 0; first < reader_.rows(); first += window_rows) {
       const Range window = {first, std::min(first + window_rows, reader_.rows())};
-      std::map<std::vector<int64_t>, std::vector<int64_t>> by_lengths;
-      for (int64_t row = window.begin; row < window.end; ++row) {
-        std::vector<int64_t> lengths;
-        lengths.reserve(ragged_.size());
-        for (const auto& [name, column] : ragged_) lengths.push_back(column->Length(row));
-        by_lengths[lengths].push_back(row);
-      }
-      for (const auto& [lengths, alike] : by_lengths) {
+      std::vector<int64_t> in_window(window.size());
+      std::iota(in_window.begin(), in_window.end(), window.begin);
+      for (const auto& [lengths, alike] : GroupByLengths(ragged, in_window)) {
         for (size_t start = 0; start < alike.size(); start += batch_size) {
           const auto rows =
               std::span(alike).subspan(start, std::min(batch_size, alike.size() - start));
@@ -93,8 +92,9 @@ class InferenceRunner {
     if (!absl::IsInternal(status) && !absl::IsInvalidArgument(status)) return status;
     for (const auto& [name, column] : ragged_) {
       const int64_t longest = encoding_.manifest.data().features().at(name).shape(0);
-      if (column->Length(row) <= longest) continue;
-      return BadInput("row ", row + 1, " has ", column->Length(row), " items of ", Quoted(name),
+      GM_ASSIGN_OR_RETURN(const int64_t length, column->Length(row));
+      if (length <= longest) continue;
+      return BadInput("row ", row + 1, " has ", length, " items of ", Quoted(name),
                       ", but the training rows had at most ", longest,
                       ", and the model cannot take it: ", status.message());
     }
@@ -140,7 +140,7 @@ class InferenceRunner {
     return std::ranges::any_of(graph_.values(), [&](const v1::Value& value) {
       const auto column = ragged_.find(value.feature());
       return column != ragged_.end() && value.shape_size() > 1 && ShapeOf(value)[1] == output[1] &&
-             column->second->Length(row) == 0;
+             ValueOrThrow(column->second->Length(row)) == 0;
     });
   }
 
@@ -208,8 +208,9 @@ class InferenceRunner {
     const auto compare = [&](Batch& batch, std::span<const int64_t> rows) -> absl::Status {
       GM_ASSIGN_OR_RETURN(const auto texts, generator_->Generate(batch));
       for (size_t i = 0; i < rows.size(); ++i) {
-        std::vector<int64_t> label(labels.Length(rows[i]));
-        labels.ReadDense(rows.subspan(i, 1), std::ssize(label), label.data());
+        GM_ASSIGN_OR_RETURN(const int64_t length, labels.Length(rows[i]));
+        std::vector<int64_t> label(length);
+        GM_RETURN_IF_ERROR(labels.ReadDense(rows.subspan(i, 1), length, label.data()));
         matches += texts[i] == label && std::ranges::count(label, data::kUnseenId) == 0 ? 1 : 0;
       }
       return absl::OkStatus();

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_split.h"
 #include "common/base/status.h"
+#include "common/job/prepared_manifest.h"
 #include "common/storage/job_files.h"
 #include "worker/data/prepared_files.h"
 
@@ -17,12 +18,11 @@ absl::StatusOr<PredictionFile> PredictionFile::Open(FileSystem& files, const v1:
   GM_ASSIGN_OR_RETURN(self.file_, files.Create(output, /*expected_bytes=*/0));
   const v1::DataSummary& data = task.train().data();
   if (data.bad_rows() == 0) return self;
-  const std::string path =
-      data::FeatureFiles{files, data.directory()}.Path(data::kTrain, data::kGaps);
-  GM_ASSIGN_OR_RETURN(const auto gaps, files.Open(path));
-  GM_ASSIGN_OR_RETURN(self.mapped_gaps_, gaps->Map());
-  self.gaps_ = {reinterpret_cast<const int64_t*>(self.mapped_gaps_->data()),
-                self.mapped_gaps_->size() / sizeof(int64_t)};
+  GM_ASSIGN_OR_RETURN(const std::string gaps,
+                      ReadPreparedFile(files, data.directory(),
+                                       data::FeatureFileName("", data::kTrain, data::kGaps)));
+  self.gaps_.resize(gaps.size() / sizeof(int64_t));
+  gaps.copy(reinterpret_cast<char*>(self.gaps_.data()), self.gaps_.size() * sizeof(int64_t));
   return self;
 }
 
@@ -75,7 +75,7 @@ absl::StatusOr<std::string> PredictionFile::Gather() {
 }
 
 void PredictionFile::AddGapsBefore(int64_t row, std::string& text) {
-  for (; !gaps_.empty() && gaps_[0] <= row; gaps_ = gaps_.subspan(1)) text += "null\n";
+  for (; next_gap_ < gaps_.size() && gaps_[next_gap_] <= row; ++next_gap_) text += "null\n";
 }
 
 }  // namespace gradmesh::rank

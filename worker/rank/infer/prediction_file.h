@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "common/storage/file_system.h"
 #include "gradmesh/v1/task.pb.h"
@@ -36,8 +37,8 @@ class PredictionFile {
 
   // Only rank 0 uses the members below. The gaps are the places of the skipped rows.
   std::unique_ptr<Writer> file_;
-  std::shared_ptr<const std::string_view> mapped_gaps_;
-  std::span<const int64_t> gaps_;
+  std::vector<int64_t> gaps_;
+  size_t next_gap_ = 0;
 };
 
 }  // namespace gradmesh::rank

@@ -5,6 +5,7 @@
 #include "absl/log/absl_log.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/job/long_rows.h"
 #include "re2/re2.h"
 #include "worker/rank/checkpoint/weights_file.h"
 #include "worker/rank/exceptions.h"
@@ -43,21 +44,43 @@ absl::StatusOr<v1::RankSummary> RunOnMesh(const RankContext& context, FileSystem
   return summary;
 }
 
+// Returns the ways to need less memory. Fewer rows at a time is one only if there are several.
+std::string MemoryAdvice(const v1::Task& task, int rank) {
+  const v1::Plan& plan = task.train().plan();
+  const int64_t rows =
+      plan.micro_batch_rows() > 0 ? plan.micro_batch_rows() : plan.batch_rows(rank);
+  return absl::StrCat(rows > 1 ? absl::StrCat("Lower train.micro_batch_size (it ran ",
+                                              Counted(rows, "row"), " at once), use more ranks,")
+                               : "It ran only one row at a time. Use more ranks,",
+                      " or state a smaller resources.device_memory so that the planner splits more",
+                      LongRowAdvice(task.spec(), task.train().data(), rows));
+}
+
+// Recognizes std::bad_alloc, and the message of LibTorch's allocator for the CPU.
+bool IsOutOfHostMemory(const absl::Status& status) {
+  return absl::StrContains(status.message(), "out of host memory") ||
+         absl::StrContains(status.message(), "DefaultCPUAllocator: can't allocate memory");
+}
+
+absl::Status ExplainOutOfHostMemory(const absl::Status& status, const v1::Task& task, int rank) {
+  static const LazyRE2 request = {R"(tried to allocate (\d+) bytes)"};
+  int64_t bytes = 0;
+  RE2::PartialMatch(status.message(), *request, &bytes);
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "rank ", rank, " ran out of host memory",
+      bytes > 0 ? " when it asked for " + FormatBytes(bytes) : "", ". ", MemoryAdvice(task, rank)));
+}
+
 absl::Status ExplainOutOfMemory(const absl::Status& status, const v1::Task& task, int rank,
                                 const Gpu::Memory& memory) {
   static const LazyRE2 request = {R"(Tried to allocate ([\d.]+ \w+))"};
   std::string asked = "more";
   RE2::PartialMatch(status.message(), *request, &asked);
-  return absl::ResourceExhaustedError(absl::StrCat(
-      "rank ", rank, " ran out of memory on ", task.gpus(0), ": it asked for ", asked,
-      " when its tensors had reached ", FormatBytes(memory.peak_tensors), " of the GPU's ",
-      FormatBytes(memory.total), ", of which ", FormatBytes(memory.free),
-      " is free. Lower train.micro_batch_size (it ran ",
-      Counted(task.train().plan().micro_batch_rows() > 0 ? task.train().plan().micro_batch_rows()
-                                                         : task.train().plan().batch_rows(rank),
-              "row"),
-      " at once), use more ranks, or state a smaller resources.device_memory so that the planner "
-      "splits more"));
+  return absl::ResourceExhaustedError(
+      absl::StrCat("rank ", rank, " ran out of memory on ", task.gpus(0), ": it asked for ", asked,
+                   " when its tensors had reached ", FormatBytes(memory.peak_tensors),
+                   " of the GPU's ", FormatBytes(memory.total), ", of which ",
+                   FormatBytes(memory.free), " is free. ", MemoryAdvice(task, rank)));
 }
 
 Device DeviceFor(const v1::Task& task, const Gpu* gpu) {
@@ -98,6 +121,9 @@ absl::StatusOr<v1::RankSummary> RunRankTask(FileSystem& files, const v1::Task& t
       Guarded([&] { return RunOnMesh(context, files, task, reporter); });
   if (gpu && IsOutOfDeviceMemory(summary.status())) {
     return ExplainOutOfMemory(summary.status(), task, context.rank(), gpu->memory());
+  }
+  if (IsOutOfHostMemory(summary.status())) {
+    return ExplainOutOfHostMemory(summary.status(), task, context.rank());
   }
   GM_RETURN_IF_ERROR(BlameAssertOnJob(device, summary.status()));
   if (gpu) {
