@@ -195,7 +195,7 @@ def test_cache_is_reused_until_the_contents_change(readout, tmp_path):
     path = write_csv(tmp_path / "train.csv", {"x": [1, 2, 3]})
 
     def cached_files():
-        files = (file for file in (tmp_path / "cache").rglob("*") if file.name != "used")
+        files = (file for file in tmp_path.glob("cache/*/*") if file.name != "used")
         return {file: file.stat().st_mtime_ns for file in files}
 
     assert readout(NUMBER, train=path).losses == [1, 2, 3]
