@@ -46,11 +46,14 @@ gradmesh_library(process
   DEPENDS gradmesh::storage absl::log_globals absl::log_initialize CLI11::CLI11)
 
 gradmesh_library(endpoint SOURCES system/rpc/endpoint.cc DEPENDS gradmesh::storage re2::re2)
+gradmesh_library(unix_users
+  SOURCES system/security/private_files.cc system/security/socket_owner.cc
+  DEPENDS gradmesh::endpoint)
 gradmesh_library(rpc SOURCES system/rpc/rpc.cc DEPENDS gradmesh::endpoint gradmesh::services)
 
 gradmesh_library(metrics
   SOURCES system/metrics/metrics_server.cc system/metrics/samples.cc
-  DEPENDS gradmesh::endpoint prometheus-cpp::core)
+  DEPENDS gradmesh::unix_users prometheus-cpp::core)
 target_link_libraries(gradmesh_metrics PRIVATE httplib::httplib)
 target_compile_options(gradmesh_metrics PRIVATE -O1)  # For build time.
 

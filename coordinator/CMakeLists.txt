@@ -10,6 +10,11 @@ gradmesh_library(decisions
           planner/strategy.cc
   DEPENDS gradmesh::compiler absl::flat_hash_set)
 
+# What the other Unix users of the coordinator's host may do.
+gradmesh_library(unix_access
+  SOURCES auth/cluster_files.cc auth/unix_user_gate.cc
+  DEPENDS gradmesh::unix_users)
+
 # The threads, files and database around the StateMachine, and what the RPC handlers call.
 gradmesh_library(coordinator
   SOURCES coordinator.cc effect_executor.cc engine.cc task_pool.cc
@@ -18,7 +23,8 @@ gradmesh_library(coordinator
           auth/account_book.cc auth/permissions.cc
           persistence/job_folder.cc persistence/store.cc persistence/tensorboard_writer.cc
           persistence/uploads.cc
-  DEPENDS gradmesh::checkpoint gradmesh::decisions gradmesh::security SQLite3::SQLite3)
+  DEPENDS gradmesh::checkpoint gradmesh::decisions gradmesh::security gradmesh::unix_access
+          SQLite3::SQLite3)
 
 gradmesh_program(gradmesh-coordinator
   SOURCES grpc_services.cc main.cc monitoring/exporter.cc

@@ -20,6 +20,7 @@ gradmesh_test_program(unit_tests
           unit/operator_registry_test.cc
           unit/planner_test.cc
           unit/coordinator/placement_test.cc
+          unit/socket_owner_test.cc
           unit/coordinator/state_machine_test.cc
           unit/coordinator/task_pool_test.cc
           unit/storage_test.cc

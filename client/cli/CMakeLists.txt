@@ -24,12 +24,14 @@ gradmesh_program(gradmesh
           local/local_cluster.cc
           local/run_directory.cc
           rpc/client.cc
+          rpc/job_folders.cc
           rpc/transfers.cc
           scaffold/certificates.cc
           scaffold/column_roles.cc
           scaffold/job_draft.cc
           scaffold/secrets.cc
           main.cc
-  DEPENDS gradmesh::checkpoint gradmesh::process gradmesh::compiler gradmesh::rpc gradmesh::security)
+  DEPENDS gradmesh::checkpoint gradmesh::process gradmesh::compiler gradmesh::rpc gradmesh::security
+          gradmesh::unix_users)
 # No code here is performance-critical, and -O1 compiles much faster.
 target_compile_options(gradmesh PRIVATE -O1)

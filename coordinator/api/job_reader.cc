@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/job/state.h"
@@ -13,6 +14,25 @@ namespace {
 // Returns whether the job has ended, and its folder will not change any more.
 bool IsFinal(const JobTable& jobs, const v1::Job& job) {
   return HasEnded(job) && jobs.ShownState(job) == job.state() && !jobs.IsFinalizing(job.id());
+}
+
+// Returns whether a name from a client leads to the job's checkpoints, and nowhere else.
+bool IsInCheckpoints(const std::string& name) {
+  return name.starts_with(JoinPath(job_files::kCheckpoints, "")) && name == NormalPath(name) &&
+         name.find('\0') == std::string::npos;
+}
+
+// Returns the names in a folder as if they were the lines of a file.
+absl::StatusOr<v1::ReadJobFileResponse> ReadListing(FileSystem& files, const std::string& folder,
+                                                    int64_t offset) {
+  constexpr size_t kLargestPart = 1 << 20;
+  if (offset < 0) return BadInput("found the offset ", offset, ", but it must be at least 0");
+  GM_ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(folder));
+  const std::string lines = absl::StrJoin(names, "\n");
+  v1::ReadJobFileResponse part;
+  part.set_size(std::ssize(lines));
+  part.set_data(lines.substr(std::min(offset, part.size()), kLargestPart));
+  return part;
 }
 
 }  // namespace
@@ -74,7 +94,10 @@ absl::StatusOr<v1::ReadJobFileResponse> JobReader::ReadJobFile(
     GM_ASSIGN_OR_RETURN(const v1::JobRecord* record,
                         FindReadable(machine.jobs(), caller, request.id()));
     const v1::Job& job = record->job();
-    if (request.name() == job_files::kMetrics) return job.directory();
+    if (request.name() == job_files::kMetrics || request.name() == job_files::kStatus ||
+        IsInCheckpoints(request.name())) {
+      return job.directory();
+    }
     if (std::ranges::count(job.model_files(), request.name()) == 0) {
       return BadInput("job ", job.id(), " has no file ", Quoted(request.name()));
     }
@@ -85,6 +108,9 @@ absl::StatusOr<v1::ReadJobFileResponse> JobReader::ReadJobFile(
     return job.directory();
   };
   GM_ASSIGN_OR_RETURN(const std::string directory, engine_.Read(find_folder));
+  if (request.name().ends_with('/')) {
+    return ReadListing(files_, JoinPath(directory, ParentOf(request.name())), request.offset());
+  }
   return JobFolder(files_, directory).Read(request);
 }
 

@@ -33,14 +33,18 @@ absl::StatusOr<Page> PageOf(const Request& request) {
   return page;
 }
 
-bool Matches(const v1::Job& job, v1::Job::State state, const v1::ListJobsRequest& request) {
+// Labels match only for a caller who may read the job, or else a filter could guess them.
+bool Matches(const v1::Job& job, v1::Job::State state, const v1::Account& caller,
+             const v1::ListJobsRequest& request) {
   return (request.owner().empty() || request.owner() == job.owner()) &&
          (request.states().empty() || std::ranges::count(request.states(), state) > 0) &&
-         std::ranges::all_of(request.labels(), [&](const auto& wanted) {
-           const auto found = job.labels().find(wanted.first);
-           return found != job.labels().end() &&
-                  (wanted.second.empty() || wanted.second == found->second);
-         });
+         std::ranges::all_of(request.labels(),
+                             [&](const auto& wanted) {
+                               const auto found = job.labels().find(wanted.first);
+                               return found != job.labels().end() &&
+                                      (wanted.second.empty() || wanted.second == found->second);
+                             }) &&
+         (request.labels().empty() || CheckMayRead(caller, job).ok());
 }
 
 // Copies a job without its spec, plan, estimate, layers and rank summaries. Those can take
@@ -107,7 +111,7 @@ absl::StatusOr<v1::ListJobsResponse> PageOfJobs(const StateMachine& state,
   for (auto next = std::make_reverse_iterator(jobs.records().upper_bound(newest));
        next != jobs.records().rend(); ++next) {
     const v1::Job& job = next->second.job();
-    if (!Matches(job, jobs.ShownState(job), request)) continue;
+    if (!Matches(job, jobs.ShownState(job), caller, request)) continue;
     if (response.jobs_size() == page.size) {
       response.set_next_page_token(absl::StrCat(kTokenStart, next->first));
       break;

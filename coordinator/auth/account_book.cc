@@ -58,9 +58,11 @@ absl::StatusOr<std::unique_ptr<AccountBook>> AccountBook::Open(FileSystem& files
   return book;
 }
 
-absl::StatusOr<v1::Account> AccountBook::Authenticate(std::string_view token) const {
+absl::StatusOr<v1::Account> AccountBook::Authenticate(std::string_view token,
+                                                      std::string_view peer) const {
   v1::Account account;
   if (is_open_to_all()) {
+    GM_RETURN_IF_ERROR(gate_.Check(peer));
     account.set_name("anonymous");
     account.set_role("admin");
     return account;

@@ -8,6 +8,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
 #include "common/storage/file_system.h"
+#include "coordinator/auth/unix_user_gate.h"
 #include "gradmesh/v1/coordinator.pb.h"
 
 namespace gradmesh::coordinator {
@@ -16,12 +17,14 @@ namespace gradmesh::coordinator {
 // token. Thread-safe. Authenticate and List never wait for the disk.
 class AccountBook {
  public:
-  // With no `path`, there are no accounts and anyone may do anything.
+  // With no `path`, there are no accounts, and whoever passes `gate` may do anything.
   static absl::StatusOr<std::unique_ptr<AccountBook>> Open(FileSystem& files, std::string path);
 
   bool is_open_to_all() const { return path_.empty(); }
-  // Returns the token's account without its tokens, or UNAUTHENTICATED.
-  absl::StatusOr<v1::Account> Authenticate(std::string_view token) const;
+  UnixUserGate& gate() { return gate_; }
+  // Returns the token's account without its tokens, or UNAUTHENTICATED. Without accounts, the gate
+  // checks `peer`, the caller's address, instead.
+  absl::StatusOr<v1::Account> Authenticate(std::string_view token, std::string_view peer) const;
 
   // These four return FAILED_PRECONDITION on a cluster without accounts. List sorts by name.
   absl::StatusOr<std::vector<v1::Account>> List() const;
@@ -41,6 +44,7 @@ class AccountBook {
 
   FileSystem& files_;
   const std::string path_;
+  UnixUserGate gate_;
   // A change holds this while it writes the file. It takes `mutex_` only to read and to swap.
   absl::Mutex change_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);
   mutable absl::Mutex mutex_;

@@ -6,12 +6,12 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/system/security/accounts.h"
+#include "common/system/security/roots.h"
 
 namespace gradmesh::coordinator {
 namespace {
 
 constexpr std::string_view kEveryone = "*";
-constexpr std::string_view kUser = "{user}";
 constexpr int kMostSharers = 1000;
 
 bool MayChange(const v1::Account& caller, const v1::Job& job) {
@@ -68,14 +68,12 @@ v1::Job AsSeenBy(const v1::Account& caller, v1::Job job) {
   if (MayRead(caller, job)) return job;
   v1::Job shown;
   shown.set_id(job.id());
-  shown.set_name(job.name());
   shown.set_owner(job.owner());
   shown.set_priority(job.priority());
   shown.set_state(job.state());
   // Reasons and warnings may quote the job's data.
   shown.set_reason(absl::StrCat("details are hidden, because this job belongs to ", job.owner(),
                                 " and is not shared with you"));
-  *shown.mutable_labels() = job.labels();
   *shown.mutable_workers() = job.workers();
   *shown.mutable_submit_time() = job.submit_time();
   if (job.has_start_time()) *shown.mutable_start_time() = job.start_time();
@@ -94,9 +92,9 @@ v1::FileAccess AccessOf(const FileRules& rules, const std::string& owner) {
   access.set_is_confined(true);
   access.mutable_hidden()->Assign(rules.hidden.begin(), rules.hidden.end());
   for (const std::string& root : rules.roots) {
-    access.add_readable(absl::StrReplaceAll(root, {{kUser, owner}}));
-    // Other users' folders lie beside this one, and perhaps inside a wider root.
-    if (const size_t place = root.find(kUser); place != std::string::npos) {
+    access.add_readable(absl::StrReplaceAll(root, {{kOwnerInRoot, owner}}));
+    // Other users' folders or buckets lie beside this one, and perhaps inside a wider root.
+    if (const size_t place = root.find(kOwnerInRoot); place != std::string::npos) {
       access.add_hidden(root.substr(0, root.rfind('/', place) + 1));
     }
   }

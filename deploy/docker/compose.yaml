@@ -7,6 +7,9 @@ x-daemon: &daemon
   restart: unless-stopped
   depends_on:
     init: {condition: service_completed_successfully}
+# This optional file has the AWS_* settings for s3:// URLs.
+x-aws: &aws
+  env_file: [{path: aws.env, required: false}]
 
 services:
   init:
@@ -17,12 +20,13 @@ services:
       # prometheus.yml scrapes coordinator.example, so the certificate includes that name.
       - >-
         test -e /secrets/ca.key ||
-        gradmesh init /secrets --host coordinator.example --host localhost --storage /storage
+        gradmesh init /secrets --host coordinator.example --host localhost
+        --storage ${GRADMESH_STORAGE:-/storage}
     # Only this service sees the CA's key and the administrator's token.
     volumes: ["secrets:/secrets", "storage:/storage"]
 
   coordinator:
-    <<: [*gradmesh, *daemon]
+    <<: [*gradmesh, *daemon, *aws]
     command: [gradmesh-coordinator, --config=/secrets/coordinator/coordinator.toml]
     volumes:
       # This volume is writable, because the coordinator rewrites accounts.json.
@@ -36,7 +40,7 @@ services:
       default: {aliases: [coordinator.example]}
 
   worker:
-    <<: [*gradmesh, *daemon]
+    <<: [*gradmesh, *daemon, *aws]
     command: [gradmesh-worker, --config=/secrets/worker/worker.toml]
     volumes:
       - type: volume

@@ -38,8 +38,8 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: >-
-            Job {{ $labels.job_id }} ({{ $labels.job_name }}) has made no step for
-            {{ $value | humanizeDuration }}
+            Job {{ $labels.job_id }}{{ with $labels.job_name }} ({{ . }}){{ end }} has made no step
+            for {{ $value | humanizeDuration }}
           description: >-
             The job may be hung, and still holds its CPUs or GPUs. A long evaluation or checkpoint
             also causes this alert. See `gradmesh logs {{ $labels.job_id }}`.
@@ -53,7 +53,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            In job {{ $labels.job_id }} ({{ $labels.job_name }}), rank
+            In job {{ $labels.job_id }}{{ with $labels.job_name }} ({{ . }}){{ end }}, rank
             {{ range printf "gradmesh_job_slowest_rank{job_id=%q}" $labels.job_id | query -}}
             {{ .Value }}{{ end }} takes {{ printf "%.1f" $value }} times as long as the others
           description: >-
@@ -66,8 +66,8 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: >-
-            Job {{ $labels.job_id }} ({{ $labels.job_name }}) has saved no checkpoint for
-            {{ $value | humanizeDuration }}
+            Job {{ $labels.job_id }}{{ with $labels.job_name }} ({{ . }}){{ end }} has saved no
+            checkpoint for {{ $value | humanizeDuration }}
           description: >-
             A failure would lose that much training. `gradmesh status {{ $labels.job_id }}` warns of
             a full disk, and `gradmesh checkpoint {{ $labels.job_id }}` saves one now.
@@ -81,7 +81,9 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: The loss of job {{ $labels.job_id }} ({{ $labels.job_name }}) is not finite
+          summary: >-
+            The loss of job {{ $labels.job_id }}{{ with $labels.job_name }} ({{ . }}){{ end }} is not
+            finite
           description: >-
             The job has failed, or skips every step. Try a lower learning rate or gradient
             clipping. See `gradmesh logs {{ $labels.job_id }}`.

@@ -136,6 +136,22 @@ tests:
                 clipping. See `gradmesh logs 1`.
       - {alertname: GradmeshLossNotFinite, eval_time: 6m}
 
+  - name: a job has no name, as for another Unix user's Prometheus on loopback
+    interval: 1m
+    input_series:
+      - {series: 'gradmesh_job_loss_not_finite{job_id="1"}', values: 1x4}
+      - {series: 'gradmesh_job_info{job_id="1", state="failed"}', values: 1x4}
+    alert_rule_test:
+      - alertname: GradmeshLossNotFinite
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, job_id: "1"}
+            exp_annotations:
+              summary: The loss of job 1 is not finite
+              description: >-
+                The job has failed, or skips every step. Try a lower learning rate or gradient
+                clipping. See `gradmesh logs 1`.
+
   - name: one job skips every step, two skip a single one, and one fails for another cause
     interval: 15s
     input_series:

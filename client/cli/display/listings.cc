@@ -116,7 +116,7 @@ std::string FormatTable(const Rows& rows) {
 }
 
 std::string FormatJob(const v1::Job& job) {
-  Rows rows = {{"job", absl::StrCat(job.id(), " (", job.name(), ")")},
+  Rows rows = {{"job", absl::StrCat(job.id(), job.name().empty() ? "" : " (" + job.name() + ")")},
                {"state", absl::StrCat(StateName(job.state()), ": ", FormatReason(job))},
                {"submitted", absl::StrCat(FormatTime(job.submit_time()), " by ", job.owner())}};
   if (job.priority() != 0) rows.push_back({"priority", absl::StrCat(job.priority())});
@@ -194,8 +194,8 @@ std::string FormatJobs(const v1::ListJobsResponse& list) {
   Rows rows = {{"ID", "NAME", "OWNER", "PRIORITY", "STATE", "STEP", "SUBMITTED", "LABELS"}};
   for (const v1::Job& job : list.jobs()) {
     const v1::Progress& progress = job.progress();
-    rows.push_back({absl::StrCat(job.id()), job.name(), job.owner(), absl::StrCat(job.priority()),
-                    StateName(job.state()),
+    rows.push_back({absl::StrCat(job.id()), job.name().empty() ? "-" : job.name(), job.owner(),
+                    absl::StrCat(job.priority()), StateName(job.state()),
                     progress.total_steps() == 0
                         ? "-"
                         : absl::StrCat(progress.last_step().step(), "/", progress.total_steps()),

@@ -5,6 +5,7 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "common/system/rpc/rpc.h"
+#include "common/system/security/socket_owner.h"
 
 namespace gradmesh::cli {
 namespace {
@@ -20,9 +21,7 @@ bool IsOutage(const absl::Status& status) {
 }  // namespace
 
 Client::Client(const Endpoint& endpoint)
-    : address_(endpoint.address),
-      has_tls_(!endpoint.ca.empty()),
-      stub_(v1::Coordinator::NewStub(Connect(endpoint))) {}
+    : endpoint_(endpoint), stub_(v1::Coordinator::NewStub(Connect(endpoint))) {}
 
 absl::StatusOr<Client> Client::For(const EndpointFlags& flags) {
   GM_ASSIGN_OR_RETURN(const Endpoint endpoint, ReadEndpoint(flags));
@@ -61,9 +60,12 @@ absl::StatusOr<v1::Job> Client::Watch(int64_t id, absl::FunctionRef<void(const v
       if (!interrupted.ok()) context.TryCancel();
     });
     v1::Job job;
-    const auto reader = stub_->WatchJob(&context, request);
-    while (reader->Read(&job)) show(job);
-    absl::Status status = Explain(reader->Finish());
+    absl::Status status = Explain(ToGrpc(CheckCoordinatorUser(endpoint_)));
+    if (status.ok()) {
+      const auto reader = stub_->WatchJob(&context, request);
+      while (reader->Read(&job)) show(job);
+      status = Explain(reader->Finish());
+    }
     done.Notify();
     poller.join();
     if (status.ok()) return job;
@@ -75,6 +77,7 @@ absl::StatusOr<v1::Job> Client::Watch(int64_t id, absl::FunctionRef<void(const v
 }
 
 absl::Status Client::Send(absl::FunctionRef<grpc::Status(grpc::ClientContext&)> call) const {
+  GM_RETURN_IF_ERROR(Explain(ToGrpc(CheckCoordinatorUser(endpoint_))));
   grpc::ClientContext context;
   SetTimeout(context, kCallTimeout);
   return Explain(call(context));
@@ -88,10 +91,11 @@ void Client::Retry(absl::FunctionRef<absl::Status()> call) {
 absl::Status Client::Explain(const grpc::Status& status) const {
   absl::Status converted = FromGrpc(status);
   if (!IsOutage(converted)) return converted;
-  return Annotate(absl::StrCat("the coordinator is unavailable at ", address_,
-                               has_tls_ ? " over TLS (check --coordinator and --ca)"
-                                        : " (check --coordinator, and --ca if it has TLS)"),
-                  converted);
+  return Annotate(
+      absl::StrCat("the coordinator is unavailable at ", endpoint_.address,
+                   !endpoint_.ca.empty() ? " over TLS (check --coordinator and --ca)"
+                                         : " (check --coordinator, and --ca if it has TLS)"),
+      converted);
 }
 
 }  // namespace gradmesh::cli

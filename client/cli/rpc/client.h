@@ -16,7 +16,8 @@ namespace gradmesh::cli {
 using Api = v1::Coordinator::Stub;
 
 // A blocking gRPC client of a coordinator, which any thread may use. Every call but Watch has a
-// deadline, and a network error names the coordinator's address.
+// deadline, and a network error names the coordinator's address. Without TLS, nothing is sent to
+// a program of another Unix user on this host.
 class Client {
  public:
   template <typename Request, typename Response>
@@ -84,8 +85,7 @@ class Client {
   // Converts `status`. If the coordinator was unreachable, adds its address and the flags to check.
   absl::Status Explain(const grpc::Status& status) const;
 
-  std::string address_;
-  bool has_tls_;
+  Endpoint endpoint_;
   std::unique_ptr<Api> stub_;
 };
 

@@ -2,8 +2,6 @@
 
 #include <sys/stat.h>
 
-#include <filesystem>
-
 #include "client/cli/local/empty_folder.h"
 #include "client/cli/scaffold/certificates.h"
 #include "common/base/text.h"
@@ -11,6 +9,7 @@
 #include "common/job/reflection.h"
 #include "common/storage/file_system.h"
 #include "common/system/security/accounts.h"
+#include "common/system/security/roots.h"
 #include "nlohmann/json.hpp"
 
 namespace gradmesh::cli {
@@ -36,7 +35,7 @@ absl::StatusOr<std::string> Absolute(const std::string& path) {
   if (path.empty() || !IsUtf8(path)) {
     return BadInput("found the path ", Quoted(path), ", but it must be UTF-8 and not empty");
   }
-  return std::filesystem::absolute(path).string();
+  return AbsolutePath(path);
 }
 
 }  // namespace
@@ -73,13 +72,17 @@ absl::StatusOr<Secrets> NewClusterSecrets(const std::vector<std::string>& hosts,
       of_worker.at("client.toml"), Setting("metrics-listen", "0.0.0.0:7472"), kServerKeys);
 
   std::string& config = secrets["coordinator/coordinator.toml"];
+  GM_RETURN_IF_ERROR(Annotate("--storage", CheckPath(storage)));
   GM_ASSIGN_OR_RETURN(const std::string storage_path, Absolute(storage));
   const std::string everywhere = is_ipv6 ? "[::]" : "0.0.0.0";
   config = absl::StrCat(Setting("storage", storage_path), Setting("listen", everywhere + ":7470"),
                         Setting("metrics-listen", everywhere + ":7471"),
                         Setting("accounts", "accounts.json"), Setting("ca", "ca.pem"), kServerKeys);
+  // A bucket cannot hold the database, so it goes beside this file.
+  if (IsUrl(storage_path)) config += Setting("database", "coordinator.db");
   std::vector<std::string> root_paths;
   for (const std::string& root : roots) {
+    GM_RETURN_IF_ERROR(Annotate("--allow-root", CheckRoot(root)));
     GM_ASSIGN_OR_RETURN(root_paths.emplace_back(), Absolute(root));
   }
   if (!roots.empty()) config += Setting("allow-root", root_paths);

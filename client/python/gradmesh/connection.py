@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 
 from gradmesh.errors import AccessError, BadInputError, ClusterError, GradmeshError, LimitError
 from gradmesh.settings import Settings
+from gradmesh.socket_owner import may_call
 from gradmesh.v1 import coordinator_pb2
 
 _CALL_SECONDS = 30.0
@@ -71,6 +72,7 @@ class Connection:
         )
         start = time.monotonic()
         while True:
+            self._await_own_coordinator(start)
             try:
                 response: M = send(
                     request,
@@ -108,6 +110,8 @@ class Connection:
         deadline = None if seconds is None else time.monotonic() + seconds
         outage_start = None
         while deadline is None or time.monotonic() < deadline:
+            if not self._await_own_coordinator(outage_start or time.monotonic(), deadline):
+                return
             left = deadline and deadline - time.monotonic()
             stream = open_stream(request, timeout=left, metadata=self._metadata)
             try:
@@ -125,9 +129,24 @@ class Connection:
             finally:
                 stream.cancel()
 
+    def _await_own_coordinator(self, since: float, deadline: float | None = None) -> bool:
+        """Waits until no other Unix user could get a call. Returns False at the deadline."""
+        while not may_call(self._settings):
+            if not self._is_worth_waiting(since):
+                raise ClusterError(
+                    f"the coordinator at {self._settings.address} is unavailable: no program that "
+                    "you can reach listens there"
+                )
+            if deadline is not None and time.monotonic() >= deadline:
+                return False
+            time.sleep(_RETRY_SECONDS)
+        return True
+
     def _may_be_restarting(self, error: grpc.RpcError, since: float) -> bool:
-        is_recent = time.monotonic() - since < _LONGEST_RESTART_SECONDS
-        return self._has_answered and is_recent and error.code() in _OUTAGES
+        return error.code() in _OUTAGES and self._is_worth_waiting(since)
+
+    def _is_worth_waiting(self, since: float) -> bool:
+        return self._has_answered and time.monotonic() - since < _LONGEST_RESTART_SECONDS
 
     def _as_exception(self, error: grpc.RpcError) -> GradmeshError:
         """Converts a gRPC error to the exception that users see."""

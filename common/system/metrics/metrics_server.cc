@@ -2,6 +2,7 @@
 
 #include "absl/log/log.h"
 #include "common/base/status.h"
+#include "common/system/security/socket_owner.h"
 #include "httplib.h"
 #include "re2/re2.h"
 
@@ -30,6 +31,13 @@ absl::StatusOr<std::unique_ptr<httplib::Server>> MakeServer(const MetricsServer:
   return server;
 }
 
+bool IsFromOwnUserOrRoot(const httplib::Request& request) {
+  const absl::StatusOr<uid_t> user =
+      OwnerOfClient(absl::StrCat(request.remote_addr, ":", request.remote_port),
+                    absl::StrCat(request.local_addr, ":", request.local_port));
+  return user.ok() && IsOwnUserOrRoot(*user);
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const Options& options) {
@@ -52,10 +60,13 @@ absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const Option
   });
   server->set_keep_alive_max_count(1);
   server->set_payload_max_length(0);
-  server->Get("/metrics", [collect = options.collect](const httplib::Request&,
-                                                      httplib::Response& response) {
+  // Prometheus usually has a Unix user of its own, so other users are not refused altogether.
+  const bool hides_names = options.tls.empty() && !options.insecure;
+  server->Get("/metrics", [collect = options.collect, hides_names](const httplib::Request& request,
+                                                                   httplib::Response& response) {
     Samples samples;
     collect(samples);
+    if (hides_names && !IsFromOwnUserOrRoot(request)) samples.RemoveLabel("job_name");
     response.set_content(std::move(samples).Format(), "text/plain; version=0.0.4; charset=utf-8");
   });
   if (options.targets) {

@@ -27,7 +27,8 @@ class MetricsServer {
     // With TLS files the server uses HTTPS, and accepts only clients whose certificate the CA has
     // signed.
     TlsFiles tls;
-    // If true, plain HTTP is allowed on addresses other than loopback.
+    // If true, plain HTTP is allowed on addresses other than loopback. If false, plain HTTP gives
+    // the names of jobs only to this process's Unix user and to root.
     bool insecure = false;
     std::function<void(Samples&)> collect;
     // If set, this returns the JSON for Prometheus's HTTP service discovery at /targets.

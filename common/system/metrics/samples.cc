@@ -20,6 +20,14 @@ void Samples::Add(std::string_view name, std::string_view help, Labels labels, d
   metric.gauge.value = metric.counter.value = value;
 }
 
+void Samples::RemoveLabel(std::string_view name) {
+  for (auto& [family_name, family] : families_) {
+    for (prometheus::ClientMetric& metric : family.metric) {
+      std::erase_if(metric.label, [&](const auto& label) { return label.name == name; });
+    }
+  }
+}
+
 std::string Samples::Format() && {
   std::vector<prometheus::MetricFamily> families;
   families.reserve(families_.size());

@@ -28,6 +28,9 @@ class Samples {
   // any other is a gauge.
   void Add(std::string_view name, std::string_view help, Labels labels, double value);
 
+  // Takes a label from all samples. Their other labels must tell them apart.
+  void RemoveLabel(std::string_view name);
+
   // Returns the samples in Prometheus's text format.
   std::string Format() &&;
 

@@ -35,16 +35,32 @@ def test_a_user_changes_only_their_own_jobs_and_reads_those_that_are_shared(
     cluster, team, tmp_path
 ):
     ada, bob = team
-    job_id = cluster.submit(line_job(tmp_path, 200), "--wait", env=ada)
+    job = line_job(tmp_path, 200, name="merger") | {"labels": {"target": "acme"}}
+    job_id = cluster.submit(job, "--wait", env=ada)
     readings = [["logs"], ["logs", "--rank", 0], ["download"], ["watch"], ["submit", "--resume"]]
+    readings.append(["checkpoints"])
     changes = ["cancel", "pause", "resume", "checkpoint", "share", "delete"]
 
     for command in readings:
-        assert "not shared with" in cluster.cli(*command, job_id, env=bob, expect=1).stderr
+        refusal = cluster.cli(*command, job_id, env=bob, expect=1).stderr
+        assert "not shared with" in refusal
+        assert "merger" not in refusal
     seen = cluster.cli("status", job_id, "--json", env=bob).stdout
     assert json.loads(seen)["owner"] == "ada"
-    for shown in (seen, cluster.cli("jobs", "--json", env=bob).stdout):
-        assert not any(word in shown for word in ("line.csv", "mse", str(cluster.storage)))
+    waited = cluster.cli("wait", job_id, env=bob)
+    for shown in (
+        seen,
+        cluster.cli("jobs", "--json", env=bob).stdout,
+        waited.stdout + waited.stderr,
+    ):
+        for word in ("merger", "target", "acme", "line.csv", "mse", str(cluster.storage)):
+            assert word not in shown
+
+    def found_by_label(user):
+        listing = json.loads(cluster.cli("jobs", "--json", "--label=target", env=user).stdout)
+        return [job["name"] for job in listing.get("jobs", [])]
+
+    assert (found_by_label(ada), found_by_label(bob)) == (["merger"], [])
     warm = line_job(tmp_path, 1) | {"optimizer": {"sgd": {"learning_rate": 0}}}
     warm["model"]["weights"] = cluster.output(job_id).model_path
     warm = cluster.sandbox.job_file(warm)
@@ -52,6 +68,7 @@ def test_a_user_changes_only_their_own_jobs_and_reads_those_that_are_shared(
 
     cluster.cli("share", job_id, "bob", env=ada)
 
+    assert found_by_label(bob) == ["merger"]
     resume = ["submit", "--resume", job_id]
     assert "a job file of your own" in cluster.cli(*resume, env=bob, expect=2).stderr
     cluster.cli(*resume, cluster.sandbox.job_file(line_job(tmp_path, 201)), "--wait", env=bob)
