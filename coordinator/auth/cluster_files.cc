@@ -68,7 +68,9 @@ absl::Status CloseToOtherUsers(const ClusterFiles& files, mode_t mask) {
     if (IsUrl(path) || path == files.storage || (path == files.cache && !has_own_cache)) continue;
     // A default ACL overrides the umask, so the storage's folders are made here and then closed. A
     // full disk must not keep the coordinator from starting.
-    if (path == JoinPath(files.storage, FileName(path)) && !path.starts_with(files.database)) {
+    const bool is_folder =
+        !path.starts_with(files.database) && FileName(path).find('.') == std::string::npos;
+    if (is_folder && path == JoinPath(files.storage, FileName(path))) {
       LocalFileSystem().MakeDirectories(path).IgnoreError();
     }
     GM_RETURN_IF_ERROR(Withhold(mask, path));
