@@ -1,4 +1,4 @@
-# commands/ may include all the other folders. display/ may include rpc/, and both rpc/ and
+# commands/ may include all the other folders. display/ may include rpc/, and job/, rpc/ and
 # scaffold/ may include local/.
 gradmesh_program(gradmesh
   SOURCES commands/checkpoint_commands.cc
@@ -18,8 +18,10 @@ gradmesh_program(gradmesh
           display/listings.cc
           display/progress.cc
           display/reporting.cc
+          display/streams.cc
           job/job_options.cc
           job/model_changes.cc
+          local/buckets.cc
           local/empty_folder.cc
           local/local_cluster.cc
           local/run_directory.cc

@@ -85,7 +85,7 @@ std::string WithPlainLineEnds(std::string text) {
 
 absl::StatusOr<JobFile> JobFile::Load(const std::string& path) {
   GM_ASSIGN_OR_RETURN(const std::string text,
-                      AsBadInput(ReadFile(LocalFileSystem(), path, kLargestFile)));
+                      AsBadInput(ReadFile(AnyFileSystem(), path, kLargestFile)));
   return Parse(text, path);
 }
 

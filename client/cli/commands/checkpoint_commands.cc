@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/display/listings.h"
+#include "client/cli/local/buckets.h"
 #include "client/cli/rpc/client.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -16,6 +17,7 @@
 #include "common/checkpoint/resumable.h"
 #include "common/job/reflection.h"
 #include "common/storage/job_files.h"
+#include "common/storage/weight_files.h"
 
 namespace gradmesh::cli {
 namespace {
@@ -31,8 +33,10 @@ absl::StatusOr<std::string> FolderOf(const Arguments& arguments) {
     }
     folder = job.directory();
   }
-  if (LocalFileSystem().Exists(folder).value_or(false)) return folder;
-  return BadInput("there is no folder ", folder, " on this host");
+  GM_ASSIGN_OR_RETURN(const bool exists, AsBadInput(AnyFileSystem().Exists(folder)));
+  if (exists) return folder;
+  GM_RETURN_IF_ERROR(CheckBucket(folder));
+  return BadInput("there is no folder ", folder, IsUrl(folder) ? "" : " on this host");
 }
 
 struct ChosenCheckpoint {
@@ -47,7 +51,7 @@ struct ChosenCheckpoint {
 absl::StatusOr<ChosenCheckpoint> ChooseBest(const std::string& folder,
                                             const std::vector<v1::Checkpoint>& intact) {
   if (intact.empty()) return BadInput(folder, " has no complete, undamaged checkpoint");
-  FileSystem& files = LocalFileSystem();
+  FileSystem& files = AnyFileSystem();
   GM_ASSIGN_OR_RETURN(const v1::CheckpointManifest newest,
                       checkpoint::ReadManifest(files, intact.back().directory()));
   const v1::Checkpoint* best = nullptr;
@@ -77,7 +81,7 @@ absl::StatusOr<ChosenCheckpoint> ChooseBest(const std::string& folder,
 // On a cluster, the checkpoints from before a resume stay in the earlier job's folder.
 absl::Status AddCheckpointsOfResumedJobs(const std::string& folder,
                                          std::vector<v1::Checkpoint>& all) {
-  FileSystem& files = LocalFileSystem();
+  FileSystem& files = AnyFileSystem();
   for (v1::Job job = checkpoint::ReadStatus(files, folder);
        job.resumed_job() > 0 && job.resumed_job() < job.id();) {
     const std::string earlier = JoinPath(folder, absl::StrCat("../", job.resumed_job()));
@@ -92,11 +96,10 @@ absl::Status AddCheckpointsOfResumedJobs(const std::string& folder,
 
 absl::StatusOr<ChosenCheckpoint> ChooseCheckpoint(const std::string& folder,
                                                   const std::string& which) {
-  FileSystem& files = LocalFileSystem();
-  if (which.empty() &&
-      files.Exists(JoinPath(folder, job_files::kCheckpointManifest)).value_or(false)) {
-    return ChosenCheckpoint{folder};
-  }
+  FileSystem& files = AnyFileSystem();
+  GM_ASSIGN_OR_RETURN(const bool is_checkpoint,
+                      files.Exists(JoinPath(folder, job_files::kCheckpointManifest)));
+  if (which.empty() && is_checkpoint) return ChosenCheckpoint{folder};
   GM_ASSIGN_OR_RETURN(std::vector<v1::Checkpoint> all, checkpoint::List(files, folder));
   for (const v1::Checkpoint& each : all) {
     if (which == absl::StrCat(each.step())) return ChosenCheckpoint{each.directory()};
@@ -115,7 +118,7 @@ absl::StatusOr<ChosenCheckpoint> ChooseCheckpoint(const std::string& folder,
 absl::Status Checkpoints(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const std::string folder, FolderOf(arguments));
   GM_ASSIGN_OR_RETURN(const std::vector<v1::Checkpoint> all,
-                      checkpoint::List(LocalFileSystem(), folder, /*thorough=*/!arguments.quick));
+                      checkpoint::List(AnyFileSystem(), folder, /*thorough=*/!arguments.quick));
   v1::CheckpointList list;
   list.mutable_checkpoints()->Assign(all.begin(), all.end());
   std::cout << (arguments.json ? ToJson(list) : FormatCheckpoints(list, !arguments.quick));
@@ -126,7 +129,13 @@ absl::Status Checkpoints(const Arguments& arguments) {
 
 absl::Status Export(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const std::string folder, FolderOf(arguments));
+  GM_RETURN_IF_ERROR(CheckBucket(arguments.out));
   GM_ASSIGN_OR_RETURN(const ChosenCheckpoint chosen, ChooseCheckpoint(folder, arguments.step));
+  // Any other weights in the folder could hide the exported ones.
+  GM_ASSIGN_OR_RETURN(const auto present, AsBadInput(ListIfExists(AnyFileSystem(), arguments.out)));
+  if (const auto other = std::ranges::find_if(present, IsWeightsName); other != present.end()) {
+    return BadInput(arguments.out, " already has ", *other, "; choose another --out");
+  }
   GM_ASSIGN_OR_RETURN(
       const std::string weights,
       checkpoint::ExportModel(AnyFileSystem(), chosen.checkpoint, arguments.out, chosen.kept_best));

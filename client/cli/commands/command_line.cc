@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/help.h"
+#include "client/cli/display/streams.h"
 #include "common/base/status.h"
 #include "common/storage/paths.h"
 #include "common/system/process/program.h"
@@ -49,13 +50,16 @@ std::string DefaultConfig() {
                       "/gradmesh/client.toml");
 }
 
-absl::Status CheckPaths(const Arguments& arguments) {
-  const std::vector single = {arguments.out, arguments.source, arguments.job.path,
-                              arguments.storage};
-  for (const auto* paths : {&single, &arguments.data, &arguments.roots}) {
-    for (const std::string& path : *paths) GM_RETURN_IF_ERROR(CheckPath(path));
+// The errors do not quote a URL, so they say which argument is meant.
+absl::Status CheckPaths(const Arguments& arguments, bool writes_secrets) {
+  using Paths = std::pair<std::string, std::vector<std::string>>;
+  for (const auto& [name, paths] :
+       {Paths("the output", {arguments.out}), Paths("the folder to read", {arguments.source}),
+        Paths("the job file", {arguments.job.path}), Paths("the data", arguments.data),
+        Paths("--storage", {arguments.storage}), Paths("--allow-root", arguments.roots)}) {
+    for (const std::string& path : paths) GM_RETURN_IF_ERROR(Annotate(name, CheckPath(path)));
   }
-  return absl::OkStatus();
+  return writes_secrets ? CheckIsNoUrl(arguments.out) : absl::OkStatus();
 }
 
 // Adds a flag that takes a value. `usage` is the flag as the help shows it, such as "--out DIR".
@@ -109,8 +113,10 @@ class CommandLine {
       return ExplainParseError(*app, first_word, error);
     });
     StartProgram(app_, argc, argv);
-    const absl::Status paths = CheckPaths(arguments_);
-    EndProgram(app_, paths.ok() ? chosen_(arguments_) : paths);
+    absl::Status status = CheckPaths(arguments_, chosen_ == Init || chosen_ == Token);
+    if (status.ok()) status = chosen_(arguments_);
+    EndIfOutputIsUnread();
+    EndProgram(app_, status);
   }
 
  private:
@@ -162,8 +168,8 @@ class CommandLine {
                   "This starts the training processes itself, as torchrun does, and needs no "
                   "cluster. Ctrl-C saves a checkpoint and stops; a second Ctrl-C stops at once."}));
     AddValue(run, "--out DIR", arguments_.out,
-             "The folder for the model, checkpoints, metrics and logs; by default runs/NAME, with "
-             "the job's name");
+             "The folder or s3:// URL for the model, checkpoints, metrics and logs; by default "
+             "runs/NAME, with the job's name");
     run.add_flag("--resume", arguments_.resume,
                  "Continue from the newest checkpoint in the run's folder, if there is one. The "
                  "ranks and the mesh may differ from before");
@@ -192,6 +198,9 @@ class CommandLine {
         .excludes("--data");
     AddValue(predict, "--top N", arguments_.top,
              "How many of the likeliest classes to list, or 0 for all; by default 5");
+    AddValue(predict, "--out FILE", arguments_.out,
+             "A new file or s3:// URL for the lines, instead of standard output. It appears only "
+             "once it is complete");
 
     CLI::App& evaluate = WithJson(WithModel(AddRemote(
         Evaluate,
@@ -209,7 +218,7 @@ class CommandLine {
 
     CLI::App& exporter = WithSource(AddRemote(
         Export, {"export runs/films --step best --out best", "Turn a checkpoint into a model",
-                 "This joins the checkpoint's shards into model.safetensors, without the optimizer "
+                 "This writes the checkpoint's weights as safetensors, without the optimizer "
                  "state, in a folder that predict and eval can use."}));
     AddValue(exporter, "--step N|best", arguments_.step,
              "The step of the checkpoint to export, or best for the best evaluation; by default "
@@ -453,8 +462,8 @@ class CommandLine {
 
   CLI::App& WithSource(CLI::App& app) {
     app.add_option("source", arguments_.source,
-                   "A job's folder, such as runs/films, or the id of a job on a cluster whose "
-                   "storage this host mounts")
+                   "A job's folder, such as runs/films or s3://bucket/films, or the id of a job on "
+                   "a cluster whose storage this host can read")
         ->required();
     return app;
   }
@@ -473,6 +482,7 @@ class CommandLine {
 }  // namespace
 
 void RunCommandLine(int argc, char** argv) {
+  OpenMissingStreams();
   // Without this, gRPC's notes on closed connections would appear among the messages to the user.
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kWarning);
   CommandLine().Main(argc, argv);

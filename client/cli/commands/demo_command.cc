@@ -70,9 +70,8 @@ absl::Status Demo(const Arguments& arguments) {
   Arguments training = {.out = JoinPath(folder, "model"),
                         .job = {.path = JoinPath(folder, "job.yaml"), .ranks = 2}};
   const std::string ratings = JoinPath(folder, "ratings.csv");
-  GM_RETURN_IF_ERROR(LocalFileSystem().MakeDirectories(folder));
-  GM_RETURN_IF_ERROR(WriteFile(LocalFileSystem(), ratings, MadeUpRatings()));
-  GM_RETURN_IF_ERROR(WriteFile(LocalFileSystem(), training.job.path, kDemoJob));
+  GM_RETURN_IF_ERROR(WriteFile(AnyFileSystem(), ratings, MadeUpRatings()));
+  GM_RETURN_IF_ERROR(WriteFile(AnyFileSystem(), training.job.path, kDemoJob));
   std::cout << "Wrote made-up film ratings to " << Printable(ratings) << ".\n";
 
   Announce(absl::StrCat("run ", training.job.path, " --ranks 2 --out ", training.out));

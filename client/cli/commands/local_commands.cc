@@ -3,9 +3,12 @@
 
 #include <iostream>
 
+#include "absl/time/clock.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/display/listings.h"
 #include "client/cli/display/reporting.h"
+#include "client/cli/display/streams.h"
+#include "client/cli/local/buckets.h"
 #include "client/cli/local/local_cluster.h"
 #include "client/cli/local/run_directory.h"
 #include "common/job/failure.h"
@@ -14,23 +17,55 @@
 namespace gradmesh::cli {
 namespace {
 
-// Returns an error once `run` should stop waiting for its job. The first Ctrl-C pauses the job,
-// which saves a checkpoint, and the second does not wait for that.
-absl::Status InterruptionOfRun(const LocalCluster& cluster, const Client& client, int64_t id,
-                               bool& is_stopping) {
-  GM_RETURN_IF_ERROR(cluster.CheckDaemons());
-  if (StopSignalCount() == 0) return absl::OkStatus();
-  const absl::StatusOr<v1::Job> job = std::exchange(is_stopping, true)
-                                          ? client.CallWithId(&Api::GetJob, id)
-                                          : client.CallWithId(&Api::PauseJob, id);
-  if (!job.ok() || (job->state() != v1::Job::PAUSED && StopSignalCount() < 2)) {
-    return absl::OkStatus();
+// How long an interrupted run waits for storage that is away, in the hope of saving there.
+constexpr absl::Duration kLongestWaitToSave = absl::Seconds(5);
+
+// Decides when `run` stops waiting for its job, and tells the user while the folder is away.
+class RunWatch {
+ public:
+  RunWatch(const LocalCluster& cluster, const RunDirectory& directory, const Client& client,
+           int64_t id, bool as_json)
+      : cluster_(cluster), directory_(directory), client_(client), id_(id), as_json_(as_json) {}
+
+  // Returns an error once the run should stop. The first Ctrl-C pauses the job, which saves a
+  // checkpoint, and the second does not wait for that.
+  absl::Status Interruption() {
+    GM_RETURN_IF_ERROR(cluster_.CheckDaemons());
+    const absl::Status health = directory_.Health();
+    if (absl::IsAborted(health)) return health;
+    if (was_away_ != !health.ok()) Announce(health);
+    if (StopSignalCount() == 0) return absl::OkStatus();
+    if (health.ok() || !is_stopping_) give_up_time_ = absl::Now() + kLongestWaitToSave;
+    const absl::StatusOr<v1::Job> job = std::exchange(is_stopping_, true)
+                                            ? client_.CallWithId(&Api::GetJob, id_)
+                                            : client_.CallWithId(&Api::PauseJob, id_);
+    const bool waits = StopSignalCount() < 2 && absl::Now() < give_up_time_;
+    if (!job.ok() || (job->state() != v1::Job::PAUSED && waits)) return absl::OkStatus();
+    if (job->checkpoints().empty()) return absl::CancelledError("interrupted");
+    return absl::CancelledError(
+        absl::StrCat("interrupted; with --resume, the same command goes on from step ",
+                     job->checkpoints().rbegin()->step()));
   }
-  if (job->checkpoints().empty()) return absl::CancelledError("interrupted");
-  return absl::CancelledError(
-      absl::StrCat("interrupted; with --resume, the same command goes on from step ",
-                   job->checkpoints().rbegin()->step()));
-}
+
+ private:
+  void Announce(const absl::Status& health) {
+    was_away_ = !health.ok();
+    Warn(client_, id_,
+         was_away_ ? absl::StrCat(health.message(), "; the run waits for it. If you interrupt ",
+                                  "the run, --resume goes on from its last checkpoint")
+                   : absl::StrCat("the storage at ", directory_.path(), " is available again"),
+         as_json_);
+  }
+
+  const LocalCluster& cluster_;
+  const RunDirectory& directory_;
+  const Client& client_;
+  const int64_t id_;
+  const bool as_json_;
+  bool was_away_ = false;
+  bool is_stopping_ = false;
+  absl::Time give_up_time_;
+};
 
 absl::StatusOr<v1::Job> SubmitHere(const Client& client, const LoadedJob& loaded, bool check_only) {
   v1::SubmitJobRequest request;
@@ -42,7 +77,12 @@ absl::StatusOr<v1::Job> SubmitHere(const Client& client, const LoadedJob& loaded
 }  // namespace
 
 absl::Status Run(const Arguments& arguments) {
+  SurviveClosedPipes();
   GM_ASSIGN_OR_RETURN(const LoadedJob loaded, LoadJob(arguments.job));
+  v1::JobSpec needed = loaded.resolved;
+  // A checkpoint takes the place of the initial weights.
+  if (arguments.resume) needed.mutable_model()->clear_weights();
+  GM_RETURN_IF_ERROR(loaded.file.Locate(CheckBucketsOf(needed)));
   CatchStopSignals();
   GM_ASSIGN_OR_RETURN(const auto directory,
                       RunDirectory::Claim(arguments.out, loaded.resolved, arguments.resume));
@@ -50,18 +90,25 @@ absl::Status Run(const Arguments& arguments) {
                       LocalCluster::Start(loaded.resolved.resources().ranks(), directory->path()));
   const Client client(Endpoint{cluster->address()});
   GM_ASSIGN_OR_RETURN(const v1::Job submitted, SubmitHere(client, loaded, /*check_only=*/false));
-  bool is_stopping = false;
-  const absl::StatusOr<v1::Job> job = Follow(
-      client, submitted.id(),
-      [&] { return InterruptionOfRun(*cluster, client, submitted.id(), is_stopping); },
-      arguments.json);
-  if (!job.ok()) {
+  RunWatch watch(*cluster, *directory, client, submitted.id(), arguments.json);
+  const absl::StatusOr<v1::Job> job =
+      Follow(client, submitted.id(), [&] { return watch.Interruption(); }, arguments.json);
+  absl::Status ending = job.status();
+  if (job.ok()) {
+    if (!job->failure().bad_input()) directory->Keep();
+    if (!arguments.json || job->state() != v1::Job::SUCCEEDED) {
+      ending = loaded.file.Locate(PrintEnding(*job, directory->path()));
+    }
+  } else {
     client.CallWithId(&Api::CancelJob, submitted.id()).IgnoreError();
-    return job.status();
+    cluster->Stop();
+    if (const absl::Status status = directory->UploadLogs(cluster->log_spool()); !status.ok()) {
+      std::cerr << "warning: the logs lack their last lines: " << Printable(status.message())
+                << '\n';
+    }
   }
-  if (!job->failure().bad_input()) directory->Keep();
-  if (arguments.json && job->state() == v1::Job::SUCCEEDED) return absl::OkStatus();
-  return loaded.file.Locate(PrintEnding(*job, directory->path()));
+  DiscardUnreadOutput();
+  return ending;
 }
 
 absl::Status Check(const Arguments& arguments) {
@@ -70,6 +117,8 @@ absl::Status Check(const Arguments& arguments) {
     std::cout << ToJson(loaded.resolved);
     return absl::OkStatus();
   }
+  GM_RETURN_IF_ERROR(loaded.file.Locate(CheckBucketsOf(loaded.resolved)));
+  SurviveClosedPipes();
   CatchStopSignals();
   GM_ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(/*slots=*/1, /*job_directory=*/""));
   const Client client(Endpoint{cluster->address()});

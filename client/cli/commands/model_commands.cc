@@ -9,7 +9,10 @@
 #include "absl/strings/str_split.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/display/reporting.h"
+#include "client/cli/display/streams.h"
 #include "client/cli/job/model_changes.h"
+#include "client/cli/local/buckets.h"
+#include "client/cli/local/empty_folder.h"
 #include "client/cli/local/local_cluster.h"
 #include "client/cli/rpc/transfers.h"
 #include "common/base/text.h"
@@ -25,6 +28,7 @@ namespace {
 constexpr int kMostRanksTried = 16;
 
 std::string Canonical(const std::string& path) {
+  if (IsUrl(path)) return NormalPath(path);
   std::error_code error;
   return std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
 }
@@ -88,6 +92,26 @@ absl::StatusOr<bool> AddRows(const Arguments& arguments, const std::string& scra
   return has_copies;
 }
 
+// Begins the file of --out, so that one which cannot be written is refused before the job runs.
+// Without that flag, the result is null.
+absl::StatusOr<std::unique_ptr<Writer>> BeginOutput(const std::string& path) {
+  if (path.empty()) return nullptr;
+  if (path.ends_with('/')) return BadInput("--out names the folder ", path, "; give it a file");
+  GM_RETURN_IF_ERROR(CheckIsNewFile(path));
+  return AsBadInput(AnyFileSystem().Create(path, /*expected_bytes=*/0));
+}
+
+absl::Status SavePredictions(const Client& client, int64_t id, const std::string& path,
+                             Writer& out) {
+  const auto append = [&](std::string_view lines) {
+    GM_RETURN_IF_ERROR(InterruptionBySignal());
+    return out.Append(lines);
+  };
+  GM_RETURN_IF_ERROR(client.ReadFile(id, std::string(job_files::kPredictions), 0, append).status());
+  GM_RETURN_IF_ERROR(CheckIsNewFile(path));
+  return out.Commit();
+}
+
 absl::Status PrintResult(const Client& client, const v1::Job& job, bool as_json) {
   if (job.state() != v1::Job::SUCCEEDED) return PrintEnding(job, "");
   if (job.spec().apply().task() == "predict") {
@@ -108,35 +132,41 @@ absl::Status PrintResult(const Client& client, const v1::Job& job, bool as_json)
   return absl::OkStatus();
 }
 
-absl::Status RunJob(const Client& client, const v1::SubmitJobRequest& request, bool as_json,
+absl::Status RunJob(const Arguments& arguments, const Client& client,
+                    const v1::SubmitJobRequest& request, Writer* out,
                     absl::FunctionRef<absl::Status()> interruption) {
   GM_ASSIGN_OR_RETURN(const v1::Job submitted, client.Call(&Api::SubmitJob, request));
   const absl::StatusOr<v1::Job> job = Follow(client, submitted.id(), interruption);
-  if (job.ok()) return PrintResult(client, *job, as_json);
+  if (job.ok() && job->state() == v1::Job::SUCCEEDED && out != nullptr) {
+    return SavePredictions(client, job->id(), arguments.out, *out);
+  }
+  if (job.ok()) return PrintResult(client, *job, arguments.json);
   client.CallWithId(&Api::CancelJob, submitted.id()).IgnoreError();
   return job.status();
 }
 
-absl::Status RunOnCluster(const Arguments& arguments, v1::SubmitJobRequest request) {
+absl::Status RunOnCluster(const Arguments& arguments, v1::SubmitJobRequest request, Writer* out) {
   GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
   GM_RETURN_IF_ERROR(UploadFiles(client, /*all=*/false, request));
-  return RunJob(client, request, arguments.json, InterruptionBySignal);
+  return RunJob(arguments, client, request, out, InterruptionBySignal);
 }
 
-absl::Status RunHere(const Arguments& arguments, const v1::SubmitJobRequest& request,
+absl::Status RunHere(const Arguments& arguments, const v1::SubmitJobRequest& request, Writer* out,
                      bool has_temporary_rows) {
+  GM_RETURN_IF_ERROR(CheckBucketsOf(request.spec()));
   GM_ASSIGN_OR_RETURN(const auto cluster,
                       LocalCluster::Start(request.spec().resources().ranks(), "",
                                           /*keeps_prepared_data=*/!has_temporary_rows));
-  return RunJob(Client(Endpoint{cluster->address()}), request, arguments.json,
+  return RunJob(arguments, Client(Endpoint{cluster->address()}), request, out,
                 [&] { return cluster->Interruption(); });
 }
 
 absl::Status RunInference(const Arguments& arguments, const std::string& task) {
   const std::string folder = Canonical(arguments.source);
   if (!IsUtf8(folder)) return BadInput("the path ", Quoted(folder), " is not UTF-8");
+  GM_RETURN_IF_ERROR(CheckBucket(folder));
   GM_ASSIGN_OR_RETURN(const v1::ModelManifest manifest,
-                      checkpoint::ReadModelManifest(LocalFileSystem(), folder));
+                      checkpoint::ReadModelManifest(AnyFileSystem(), folder));
   v1::JobSpec spec = checkpoint::JobToApply(manifest, folder);
   v1::ApplySpec& apply = *spec.mutable_apply();
   apply.set_task(task);
@@ -151,7 +181,9 @@ absl::Status RunInference(const Arguments& arguments, const std::string& task) {
   GM_ASSIGN_OR_RETURN(const LoadedJob loaded, ChangeJob(std::move(file), arguments.job));
   GM_RETURN_IF_ERROR(
       loaded.file.Locate(CheckChangesTakeEffect(original.file.spec(), loaded.file.spec())));
+  SurviveClosedPipes();
   CatchStopSignals();
+  GM_ASSIGN_OR_RETURN(const std::unique_ptr<Writer> out, BeginOutput(arguments.out));
 
   v1::SubmitJobRequest request;
   *request.mutable_spec() = loaded.resolved;
@@ -162,8 +194,8 @@ absl::Status RunInference(const Arguments& arguments, const std::string& task) {
         loaded.file.Locate(RebuildLosses(manifest, scratch->path(), *request.mutable_spec())));
   }
   const auto run = [&] {
-    return arguments.on_cluster ? RunOnCluster(arguments, request)
-                                : RunHere(arguments, request, has_temporary_rows);
+    return arguments.on_cluster ? RunOnCluster(arguments, request, out.get())
+                                : RunHere(arguments, request, out.get(), has_temporary_rows);
   };
   const auto is_too_large = [](const absl::Status& status) {
     return FieldOf(status) == "resources";

@@ -5,6 +5,8 @@
 
 #include "absl/strings/str_replace.h"
 #include "client/cli/commands/commands.h"
+#include "client/cli/local/buckets.h"
+#include "client/cli/local/empty_folder.h"
 #include "client/cli/scaffold/column_roles.h"
 #include "client/cli/scaffold/job_draft.h"
 #include "common/base/status.h"
@@ -89,9 +91,10 @@ absl::StatusOr<v1::DataSurvey> SurveyUntilSettled(const Arguments& arguments, v1
 }
 
 // Makes `paths` relative to the job file's `folder`. A path that would need more than one ".."
-// stays absolute.
+// stays absolute, and so does a URL.
 void MakeRelative(const fs::path& folder, google::protobuf::RepeatedPtrField<std::string>& paths) {
   for (std::string& path : paths) {
+    if (IsUrl(path)) continue;
     const std::string relative = fs::path(path).lexically_relative(folder);
     if (!relative.empty() && !relative.starts_with("../../")) path = relative;
   }
@@ -101,10 +104,11 @@ void MakeRelative(const fs::path& folder, google::protobuf::RepeatedPtrField<std
 
 absl::Status New(const Arguments& arguments) {
   const std::string out = arguments.out.empty() ? "job.yaml" : arguments.out;
-  if (out != "-" && LocalFileSystem().Exists(out).value_or(false)) {
-    return BadInput(out, " is already there; choose another --out");
-  }
+  if (out != "-") GM_RETURN_IF_ERROR(CheckIsNewFile(out));
   GM_ASSIGN_OR_RETURN(v1::DataSpec data, DataOf(arguments));
+  v1::JobSpec reading;
+  *reading.mutable_data() = data;
+  GM_RETURN_IF_ERROR(CheckBucketsOf(reading));
   CatchStopSignals();
   GM_ASSIGN_OR_RETURN(const v1::DataSurvey survey, SurveyUntilSettled(arguments, data));
   v1::DataSurvey training = survey;
@@ -113,10 +117,12 @@ absl::Status New(const Arguments& arguments) {
   }
   const std::string file = FileName(data.train(0));
   const std::string stem = file.substr(0, std::min<size_t>(file.find_first_of(".*?["), 100));
-  std::error_code error;
-  const fs::path folder = fs::weakly_canonical(fs::absolute(out, error).parent_path(), error);
-  MakeRelative(folder, *data.mutable_train());
-  MakeRelative(folder, *data.mutable_eval());
+  if (!IsUrl(out)) {
+    std::error_code error;
+    const fs::path folder = fs::weakly_canonical(fs::absolute(out, error).parent_path(), error);
+    MakeRelative(folder, *data.mutable_train());
+    MakeRelative(folder, *data.mutable_eval());
+  }
   GM_ASSIGN_OR_RETURN(const std::string text,
                       DraftJob(stem.empty() || !IsUtf8(stem) ? "job" : stem, std::move(data),
                                training, survey, arguments.task));
@@ -124,7 +130,7 @@ absl::Status New(const Arguments& arguments) {
     std::cout << text;
     return absl::OkStatus();
   }
-  GM_RETURN_IF_ERROR(WriteFile(LocalFileSystem(), out, text));
+  GM_RETURN_IF_ERROR(WriteFile(AnyFileSystem(), out, text));
   std::cout << "wrote " << Printable(out) << "; to train it, run: gradmesh run " << Printable(out)
             << '\n';
   return absl::OkStatus();

@@ -14,6 +14,7 @@
 #include "common/base/text.h"
 #include "common/compiler/mesh/layout.h"
 #include "common/job/state.h"
+#include "re2/re2.h"
 
 namespace gradmesh::cli {
 namespace {
@@ -62,6 +63,11 @@ void ProgressDisplay::Show(const v1::Job& job) {
   const std::string heading =
       absl::StrCat("training ", Quoted(job.name()), " on ", FormatRanks(job.plan()));
   if (job.has_plan() && heading != std::exchange(last_heading_, heading)) PrintLine(heading);
+  static const LazyRE2 resumed = {R"(^training resumed at step (\d+))"};
+  if (int64_t step = 0; RE2::PartialMatch(job.reason(), *resumed, &step) &&
+                        step != std::exchange(resumed_step_shown_, step)) {
+    PrintLine("going on from the checkpoint of step " + FormatCount(step));
+  }
   if (job.state() != v1::Job::RUNNING && !HasEnded(job)) return ShowWaiting(job, now);
   for (const v1::EvalRecord& evaluation : progress.evaluations()) {
     if (evaluation.step() <= last_evaluation_shown_) continue;
@@ -103,6 +109,10 @@ void ProgressDisplay::SetLiveLine(const std::string& line) {
   if (!on_terminal_ || (line.empty() && !has_live_line_)) return;
   std::cerr << absl::StrCat("\r", line.substr(0, TerminalColumns()), "\x1b[K");
   has_live_line_ = !line.empty();
+}
+
+void PrintAboveProgress(const std::string& line) {
+  std::cerr << absl::StrCat(HasTerminal() ? "\r\x1b[K" : "", line, "\n");
 }
 
 int CountRestarts(const v1::Job& job) {

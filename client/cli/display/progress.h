@@ -32,11 +32,15 @@ class ProgressDisplay {
   const bool on_terminal_;
   bool has_live_line_ = false;
   std::string last_heading_;
+  int64_t resumed_step_shown_ = 0;
   std::set<std::string> shown_warnings_;
   int64_t last_evaluation_shown_ = 0;
   std::string last_reason_;
   absl::Time last_line_time_;
 };
+
+// Prints a line on standard error from any thread. It replaces a bar, which is then drawn again.
+void PrintAboveProgress(const std::string& line);
 
 // Returns how often the job has had to start again, for any cause. `job.restarts()` counts only the
 // failures among those, and not preemptions, drains or resizes.

@@ -1,5 +1,7 @@
 #include "client/cli/display/reporting.h"
 
+#include <algorithm>
+
 #include "client/cli/display/progress.h"
 #include "common/job/failure.h"
 #include "common/job/state.h"
@@ -20,10 +22,18 @@ absl::StatusOr<v1::Job> Follow(const Client& client, int64_t id,
   return client.Watch(id, show, interruption);
 }
 
+void Warn(const Client& client, int64_t id, const std::string& warning, bool as_json) {
+  if (!as_json) return PrintAboveProgress("warning: " + Printable(warning));
+  absl::StatusOr<v1::Job> job = client.CallWithId(&Api::GetJob, id);
+  if (!job.ok()) return;
+  job->add_warnings(Printable(warning));
+  std::cout << ToJson(*job, /*on_one_line=*/true) << std::flush;
+}
+
 absl::Status PrintEnding(const v1::Job& job, std::string_view directory) {
   const std::string profile = JoinPath(directory, job_files::kProfile);
   if (job.spec().has_profile() && !directory.empty() &&
-      LocalFileSystem().Exists(profile).value_or(false)) {
+      AnyFileSystem().Exists(profile).value_or(false)) {
     std::cout << "profile: " << Printable(profile) << ", which ui.perfetto.dev opens\n";
   }
   if (job.has_failure()) return FromFailure(job.failure());
@@ -35,11 +45,15 @@ absl::Status PrintEnding(const v1::Job& job, std::string_view directory) {
     std::cout << "evaluation: " << FormatEvaluation(*job.progress().evaluations().rbegin()) << '\n';
   }
   if (directory.empty() || job.check_only() || job.spec().has_apply()) return absl::OkStatus();
-  const std::string weights = JoinPath(directory, job_files::kWeights);
+  const std::string weights =
+      JoinPath(directory, std::ranges::count(job.model_files(), job_files::kWeightsIndex) > 0
+                              ? job_files::kWeightsIndex
+                              : job_files::kWeights);
+  // A client may have no credentials for a cluster's bucket, so a URL is shown unchecked.
+  const bool is_at_hand = IsUrl(weights) || LocalFileSystem().Exists(weights).value_or(false);
   std::cout << "model: "
-            << (LocalFileSystem().Exists(weights).value_or(false)
-                    ? Printable(weights)
-                    : absl::StrCat("to fetch it, run: gradmesh download ", job.id()))
+            << (is_at_hand ? Printable(weights)
+                           : absl::StrCat("to fetch it, run: gradmesh download ", job.id()))
             << '\n';
   return absl::OkStatus();
 }

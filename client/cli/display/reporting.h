@@ -16,6 +16,9 @@ absl::StatusOr<v1::Job> Follow(const Client& client, int64_t id,
                                absl::FunctionRef<absl::Status()> interruption,
                                bool as_json = false);
 
+// Shows a warning of this command's own about a job that another thread follows.
+void Warn(const Client& client, int64_t id, const std::string& warning, bool as_json);
+
 // Prints an ended job's last evaluation and the path of its model in `directory`, which may be
 // empty. If the job did not succeed, returns the reason as an error.
 absl::Status PrintEnding(const v1::Job& job, std::string_view directory);

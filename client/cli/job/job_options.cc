@@ -1,6 +1,7 @@
 #include "client/cli/job/job_options.h"
 
 #include "absl/strings/str_replace.h"
+#include "client/cli/local/buckets.h"
 #include "common/base/status.h"
 #include "common/job/resolve.h"
 #include "re2/re2.h"
@@ -21,13 +22,17 @@ absl::Status SetMesh(const std::string& mesh, JobFile& file) {
 }  // namespace
 
 absl::StatusOr<LoadedJob> LoadJob(const JobOptions& options) {
+  GM_RETURN_IF_ERROR(CheckBucket(options.path));
   GM_ASSIGN_OR_RETURN(JobFile file, JobFile::Load(options.path));
   return ChangeJob(std::move(file), options);
 }
 
 absl::Status ApplySettings(const std::vector<std::string>& settings, JobFile& file) {
   for (const std::string& setting : settings) {
-    const std::string origin = "--set " + setting;
+    // Messages quote no URL from here, because a wrong one may have a password in it.
+    const size_t url = setting.find(":/");
+    const std::string origin =
+        absl::StrCat("--set ", setting.substr(0, url), url == std::string::npos ? "" : ":...");
     const size_t equals = setting.find('=');
     if (equals == std::string::npos) {
       return BadInput(origin, ": expected PATH=VALUE, such as train.epochs=1");

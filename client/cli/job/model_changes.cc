@@ -115,7 +115,7 @@ absl::Status CheckChangesTakeEffect(const v1::JobSpec& original, const v1::JobSp
 
 absl::Status RebuildLosses(const v1::ModelManifest& model, const std::string& scratch,
                            v1::JobSpec& job) {
-  FileSystem& files = LocalFileSystem();
+  FileSystem& files = AnyFileSystem();
   GM_ASSIGN_OR_RETURN(const v1::Program trained,
                       checkpoint::ReadProgramFile(files, job.model().program()));
   for (const std::string& name : FeatureNames(job.data())) {

@@ -11,6 +11,9 @@ namespace gradmesh::cli {
 // folder call this first, so that they never overwrite a user's files.
 absl::Status CheckIsNewOrEmpty(const std::string& directory);
 
+// Returns INVALID_ARGUMENT if anything is at `path`, which the flag --out has named.
+absl::Status CheckIsNewFile(const std::string& path);
+
 }  // namespace gradmesh::cli
 
 #endif  // GRADMESH_CLIENT_CLI_LOCAL_EMPTY_FOLDER_H_

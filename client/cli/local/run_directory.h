@@ -3,19 +3,24 @@
 
 #include <memory>
 #include <string>
+#include <thread>
 
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
+#include "common/storage/file_system.h"
 #include "gradmesh/v1/job.pb.h"
 
 namespace gradmesh::cli {
 
-// The output folder of one `gradmesh run`, locked against other runs while this object lives.
+// The output folder of one `gradmesh run`, on a disk or in a bucket. It is locked against the runs
+// of all hosts while this object lives.
 class RunDirectory {
  public:
   // Creates and locks the folder `path`, or if that is empty, a new one under runs/. A folder that
   // holds an earlier run is refused unless `resume` is set, which makes the job's last folder under
-  // runs/ the default. A folder in which the job would overwrite another program's files is always
-  // refused.
+  // runs/ the default. A folder in which the job would overwrite or remove another program's files
+  // is always refused.
   static absl::StatusOr<std::unique_ptr<RunDirectory>> Claim(const std::string& path,
                                                              const v1::JobSpec& job, bool resume);
 
@@ -29,18 +34,33 @@ class RunDirectory {
   // Keeps the logs even if no step was taken, as when an error message refers to them.
   void Keep() { keep_ = true; }
 
+  // Returns the result of the latest look at the lock's file, without waiting for the storage: an
+  // outage while the folder is away, and ABORTED once another run has taken it over. Any thread may
+  // call this.
+  absl::Status Health() const;
+  // Uploads the logs that a stopped coordinator has left in its spool, if the folder is a URL.
+  absl::Status UploadLogs(const std::string& spool) const;
+
  private:
-  RunDirectory(std::string path, int lock, bool is_new)
-      : path_(std::move(path)), lock_(lock), is_new_(is_new) {}
+  RunDirectory(std::string path, std::unique_ptr<FileLock> lock, std::string owner, bool is_new);
 
   static absl::StatusOr<std::unique_ptr<RunDirectory>> TryToClaim(const std::string& path,
                                                                   const v1::JobSpec& job,
                                                                   bool resume);
+  std::string PathOf(std::string_view name) const;
+  void WatchLock();
 
   const std::string path_;
-  const int lock_;
+  std::unique_ptr<FileLock> lock_;
+  const std::string owner_;
   const bool is_new_;
+  // This reaches the folder only while its lock's file names `owner_`.
+  const std::unique_ptr<FileSystem> files_;
   bool keep_ = false;
+  mutable absl::Mutex mutex_;
+  absl::Status health_ ABSL_GUARDED_BY(mutex_);
+  absl::Notification is_closing_;
+  std::thread watcher_;
 };
 
 }  // namespace gradmesh::cli
