@@ -76,7 +76,9 @@ def write_problem(workload: Workload, size: Size, directory: Path) -> Problem:
 def write_initial_weights(directory: Path) -> None:
     """Writes gradmesh's initial weights for the peers, by training one step at a rate of 0."""
     still = ["--set=optimizer={sgd: {learning_rate: 0}}", "--set=train.steps=1"]
-    with trained(directory / "job.json", *still) as out:
+    # The peers read one file, however large the model is.
+    unsharded = f"--set=checkpoint.model_shard_bytes={2**62}"
+    with trained(directory / "job.json", *still, unsharded) as out:
         (out / "model.safetensors").rename(directory / "start.safetensors")
 
 

@@ -93,20 +93,15 @@ absl::Status Run(const Arguments& arguments) {
   RunWatch watch(*cluster, *directory, client, submitted.id(), arguments.json);
   const absl::StatusOr<v1::Job> job =
       Follow(client, submitted.id(), [&] { return watch.Interruption(); }, arguments.json);
-  absl::Status ending = job.status();
-  if (job.ok()) {
-    if (!job->failure().bad_input()) directory->Keep();
-    if (!arguments.json || job->state() != v1::Job::SUCCEEDED) {
-      ending = loaded.file.Locate(PrintEnding(*job, directory->path()));
-    }
-  } else {
+  if (!job.ok()) {
     client.CallWithId(&Api::CancelJob, submitted.id()).IgnoreError();
-    cluster->Stop();
-    if (const absl::Status status = directory->UploadLogs(cluster->log_spool()); !status.ok()) {
-      std::cerr << "warning: the logs lack their last lines: " << Printable(status.message())
-                << '\n';
-    }
+    if (!absl::IsCancelled(job.status())) directory->Keep();
+    return job.status();
   }
+  if (!job->failure().bad_input()) directory->Keep();
+  const bool is_reported = arguments.json && job->state() == v1::Job::SUCCEEDED;
+  absl::Status ending =
+      is_reported ? absl::OkStatus() : loaded.file.Locate(PrintEnding(*job, directory->path()));
   DiscardUnreadOutput();
   return ending;
 }

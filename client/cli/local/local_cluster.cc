@@ -67,7 +67,7 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(int slots,
   return cluster;
 }
 
-void LocalCluster::Stop() const {
+LocalCluster::~LocalCluster() {
   for (const Child* daemon : {worker_.get(), coordinator_.get()}) {
     if (daemon == nullptr) continue;
     daemon->process().Signal(SIGTERM);

@@ -20,14 +20,9 @@ class LocalCluster {
   static absl::StatusOr<std::unique_ptr<LocalCluster>> Start(int slots,
                                                              const std::string& job_directory,
                                                              bool keeps_prepared_data = true);
-  ~LocalCluster() { Stop(); }
-
-  // Asks both daemons to exit, and waits for that.
-  void Stop() const;
+  ~LocalCluster();
 
   std::string address() const { return "unix:" + Path("coordinator.socket"); }
-  // Returns the folder with the coordinator's copies of logs that belong in a bucket.
-  std::string log_spool() const { return Path("coordinator.db-logs"); }
 
   // Fails if a daemon has exited. The error quotes the end of its log.
   absl::Status CheckDaemons() const;

@@ -15,7 +15,6 @@
 #include "common/checkpoint/model_files.h"
 #include "common/checkpoint/trained_model.h"
 #include "common/storage/job_files.h"
-#include "common/storage/log_spool.h"
 #include "common/storage/mount_guard.h"
 #include "common/storage/weight_files.h"
 #include "common/system/process/stop_signals.h"
@@ -205,12 +204,6 @@ RunDirectory::~RunDirectory() {
 absl::Status RunDirectory::Health() const {
   const absl::MutexLock lock(mutex_);
   return health_;
-}
-
-absl::Status RunDirectory::UploadLogs(const std::string& spool) const {
-  if (!IsUrl(path_)) return absl::OkStatus();
-  GM_RETURN_IF_ERROR(Health());
-  return LogSpool(*files_, spool, absl::InfiniteDuration()).SyncDirectory(AbsolutePath(path_));
 }
 
 std::string RunDirectory::PathOf(std::string_view name) const {

@@ -38,8 +38,6 @@ class RunDirectory {
   // outage while the folder is away, and ABORTED once another run has taken it over. Any thread may
   // call this.
   absl::Status Health() const;
-  // Uploads the logs that a stopped coordinator has left in its spool, if the folder is a URL.
-  absl::Status UploadLogs(const std::string& spool) const;
 
  private:
   RunDirectory(std::string path, std::unique_ptr<FileLock> lock, std::string owner, bool is_new);

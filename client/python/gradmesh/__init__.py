@@ -12,7 +12,7 @@ there, so a PyTorch module is exported as a graph first:
         train={"batch_size": 32, "epochs": 3},
     )
     result = gradmesh.run(job, ranks=2)
-    module.load_state_dict(safetensors.torch.load_file(result.weights_path))
+    module.load_state_dict(result.state_dict())
 
 `run` trains on this host, `check` only plans, and `Client` submits jobs to a cluster. `Tokens`
 feeds text through a Hugging Face tokenizer, and `from_keras` makes a job of a Keras model. The
@@ -21,6 +21,7 @@ manual starts at docs/python.md.
 The modules, by their part in this:
 
     Describing a job: job, job_file, tokens, paths.
+    Reading files: s3, weights.
     Converting a model: torch_export, keras_import.
     Writing in-memory data and models to files for the engine: staging.
     Running on this host: local, which starts the `gradmesh` program through executable and
@@ -44,6 +45,7 @@ from gradmesh.errors import (
     LimitError,
 )
 from gradmesh.job import Job, Model
+from gradmesh.s3 import S3Path
 from gradmesh.tokens import Tokens
 
 __all__ = [
@@ -59,6 +61,7 @@ __all__ = [
     "LimitError",
     "Model",
     "Result",
+    "S3Path",
     "Status",
     "Tokens",
     "check",

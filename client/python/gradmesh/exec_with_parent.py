@@ -20,8 +20,6 @@ if __name__ == "__main__":
     # repeated SIGHUPs as one, whereas a second SIGINT would stop it without a checkpoint.
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGHUP))
-    # With SIGPIPE blocked, a job can still save a checkpoint after its output pipe has closed.
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
     if os.getppid() == int(parent):
         try:
             os.execv(command[0], command)

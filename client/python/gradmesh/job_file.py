@@ -15,7 +15,7 @@ from typing import Any, TypeGuard
 import yaml
 
 from gradmesh.errors import BadInputError
-from gradmesh.paths import is_url, local_path
+from gradmesh.paths import AnyPath, any_path, is_url
 
 _PATH_KEYS = {"data": ("train", "eval"), "model": ("program", "weights", "attachments")}
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
@@ -27,15 +27,17 @@ _MOST_VALUES = 200_000
 class JobFile:
     """The text of a job, with the absolute path that errors and relative paths refer to."""
 
-    path: Path
+    path: AnyPath
     text: str
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "JobFile":
+        found = any_path(path)
         try:
-            return cls(local_path(path), Path(path).read_text(encoding="utf-8"))
+            return cls(found, found.read_text(encoding="utf-8"))
         except OSError as error:
-            raise BadInputError(f"cannot read {path}: {error.strerror}") from None
+            cause = os.strerror(error.errno) if error.errno else error
+            raise BadInputError(f"cannot read {path}: {cause}") from None
         except UnicodeDecodeError as error:
             line = error.object.count(b"\n", 0, error.start) + 1
             raise BadInputError(f"{path}:{line}: this is not UTF-8 text") from None
@@ -58,7 +60,7 @@ class JobFile:
             raise BadInputError(f"{self.path}: the job is nested too deeply") from None
 
 
-def with_absolute_paths(sections: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+def with_absolute_paths(sections: Mapping[str, Any], folder: AnyPath) -> dict[str, Any]:
     """Returns a copy of `sections` in which relative paths are resolved against `folder`."""
 
     def absolute(value: object) -> object:
@@ -126,7 +128,7 @@ def _without_json_tabs(text: str) -> str:
     return text
 
 
-def _resolved(written: str, folder: Path) -> str:
+def _resolved(written: str, folder: AnyPath) -> str:
     """Expands a leading ${VARIABLE}, and makes the path absolute.
 
     An empty path, or one whose variable is not set, is left for the engine to report.
@@ -140,8 +142,8 @@ def _resolved(written: str, folder: Path) -> str:
     return written if variable[2] is None else _joined(folder, variable[2] + rest)
 
 
-def _joined(folder: Path, path: str) -> str:
-    """Resolves `path` against `folder`. A URL is left for the engine to report."""
+def _joined(folder: AnyPath, path: str) -> str:
+    """Resolves `path` against `folder`. A URL is left for the engine to check."""
     # A Path would drop the slash at the end of a variable's value.
     return path if is_url(path) else os.path.join(folder, path)  # noqa: PTH118
 
@@ -152,7 +154,7 @@ class _Reader:
     PyYAML's own rules would turn a column named `no` into False, and `007` into 7.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: AnyPath) -> None:
         self._path = path
         self._values = 0
 

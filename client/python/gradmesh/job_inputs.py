@@ -3,20 +3,26 @@
 import glob
 import json
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from gradmesh.errors import BadInputError
 from gradmesh.job_file import paths_in
+from gradmesh.paths import is_url
 from gradmesh.v1.coordinator_pb2 import ClusterInfo
+from gradmesh.weights import INDEX, WHOLE
+
+# The engine looks for a trained model's other files beside a file with one of these names.
+_MODELS_WEIGHTS = re.compile(r"model(-\d{5,}-of-\d{5,})?\.safetensors|" + re.escape(INDEX))
 
 
 def readable_folders(cluster: ClusterInfo) -> list[Path]:
     """Returns the folders that the cluster can read at the same paths as this host."""
     if cluster.reads_anywhere and _sees_storage(cluster):
         return [Path("/")]
-    return [Path(folder) for folder in (*cluster.roots, cluster.storage) if folder]
+    return [Path(folder) for folder in (*cluster.roots, cluster.storage) if folder.startswith("/")]
 
 
 def local_inputs(sections: Mapping[str, Any], is_wanted: Callable[[Path], bool]) -> dict[str, Path]:
@@ -37,6 +43,8 @@ def local_inputs(sections: Mapping[str, Any], is_wanted: Callable[[Path], bool])
 
 def _sees_storage(cluster: ClusterInfo) -> bool:
     """Returns whether this host mounts the cluster's storage at the same path."""
+    if is_url(cluster.storage):
+        return False
     try:
         return Path(cluster.storage, "storage.id").read_text().strip() == cluster.storage_id
     except (OSError, UnicodeDecodeError):
@@ -47,8 +55,9 @@ def _files_of(field: str, path: Path) -> list[Path]:
     """Lists the files for one path, with a pattern's matches and a checkpoint's shards."""
     if field == "model.weights" and os.path.isdir(path):  # noqa: PTH112
         return _weights_in(path) + _encoding_in(path)
-    if field == "model.weights" and path.name == "model.safetensors" and _is_file(path):
-        return [path, *_encoding_in(path.parent)]
+    if field == "model.weights" and _MODELS_WEIGHTS.fullmatch(path.name) and _is_file(path):
+        shards = _shards(path) if path.name == INDEX else ()
+        return [path, *shards, *_encoding_in(path.parent)]
     if _is_file(path):
         is_index = field == "model.weights" and path.name.endswith(".json")
         return [path, *_shards(path)] if is_index else [path]
@@ -64,9 +73,9 @@ def _is_file(path: str | Path) -> bool:
 
 
 def _weights_in(folder: Path) -> list[Path]:
-    if _is_file(whole := folder / "model.safetensors"):
+    if _is_file(whole := folder / WHOLE):
         return [whole]
-    if _is_file(index := folder / "model.safetensors.index.json"):
+    if _is_file(index := folder / INDEX):
         return [index, *_shards(index)]
     raise BadInputError(
         f"model.weights: {folder} has neither {whole.name} nor {index.name}; pickled weights are "

@@ -17,7 +17,7 @@ from google.protobuf import json_format
 from gradmesh.errors import BadInputError, ClusterError, JobFailedError
 from gradmesh.executable import find_program, run_program
 from gradmesh.job import JobLike, as_job, file_of
-from gradmesh.paths import local_path
+from gradmesh.paths import any_path
 from gradmesh.progress import ProgressDisplay
 from gradmesh.staging import StagedJob, stage
 from gradmesh.staging.folder import StagingFolder
@@ -51,9 +51,9 @@ def run(
         mesh: The device mesh, as {"data": 2, "model": 2} or "data=2,model=2". The sizes multiply to
             the number of ranks. Batches are divided among all ranks, and the job's `layout` shards
             parameters over the axes. Overrides the job's mesh and ranks.
-        out: The folder for the model, its checkpoints and its metrics. Defaults to runs/NAME, then
-            runs/NAME-2 and so on, where NAME is the job's name. An earlier run is never
-            overwritten.
+        out: The folder or s3:// URL for the model, its checkpoints and its metrics. Defaults to
+            runs/NAME, then runs/NAME-2 and so on, where NAME is the job's name. An earlier run is
+            never overwritten.
         resume: Whether to continue from the newest checkpoint in that folder.
         progress: Whether to show a bar, warnings and evaluations on standard error.
         program: The path of the `gradmesh` executable. Defaults to $GRADMESH, then to the one that
@@ -72,7 +72,7 @@ def run(
     """
     options = _layout_options(ranks, mesh) + ["--resume"] * resume
     if out is not None:
-        options.append(f"--out={local_path(out)}")
+        options.append(f"--out={any_path(out)}")
     latest: dict[str, Any] = {}
     with ProgressDisplay(progress) as display:
 
@@ -88,7 +88,7 @@ def run(
 
         staged = _execute(program, ["run", *options], job, show, display)
     status = _status(latest, staged)
-    return Result(Path(status.details.directory).absolute(), status)
+    return Result(any_path(status.details.directory), status)
 
 
 def check(
@@ -138,9 +138,10 @@ def _execute(
     command = [*find_program(program), *arguments]
     job = as_job(job)
     with StagingFolder.private() as folder, tempfile.TemporaryDirectory() as scratch:
-        staged = stage(job, folder, Path(scratch, "job.json"), program)
+        generated = Path(scratch, "job.json")
+        staged = stage(job, folder, generated, program)
         if file_of(job) is None:
-            staged.file.path.write_text(staged.file.text, encoding="utf-8")
+            generated.write_text(staged.file.text, encoding="utf-8")
         finished = run_program(
             [*command, "--json", str(staged.file.path)], partial(take_line, staged), display
         )

@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 from gradmesh.status import Status
@@ -15,6 +15,29 @@ with warnings.catch_warnings():
 
 # Bars are redrawn rarely when standard error is a file, so that they do not fill a log.
 _SECONDS_BETWEEN_LOGGED_BARS = 5.0
+
+
+class _StandardError:
+    """Writes to sys.stderr, and ignores its errors, so that a closed pipe never stops a job."""
+
+    def write(self, text: str) -> None:
+        with suppress(OSError, ValueError, AttributeError):
+            sys.stderr.write(text)
+
+    def flush(self) -> None:
+        with suppress(OSError, ValueError, AttributeError):
+            sys.stderr.flush()
+
+    def isatty(self) -> bool:
+        with suppress(ValueError, AttributeError):
+            return sys.stderr.isatty()
+        return False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+
+_STANDARD_ERROR = _StandardError()
 
 
 def printable(text: str) -> str:
@@ -34,14 +57,18 @@ def byte_counter(
         unit_scale=True,
         disable=not enabled,
         delay=delay,
-        mininterval=_seconds_between_bars(),
+        **_bar_options(),
     ) as bar:
         yield bar.update
 
 
-def _seconds_between_bars() -> float:
-    is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return 0.1 if is_watched else _SECONDS_BETWEEN_LOGGED_BARS
+def _bar_options() -> dict[str, Any]:
+    is_watched = _STANDARD_ERROR.isatty() or "ipykernel" in sys.modules
+    return {
+        "file": _STANDARD_ERROR,
+        "dynamic_ncols": _STANDARD_ERROR.isatty(),
+        "mininterval": 0.1 if is_watched else _SECONDS_BETWEEN_LOGGED_BARS,
+    }
 
 
 class ProgressDisplay:
@@ -74,7 +101,7 @@ class ProgressDisplay:
         """Prints a line above the bar. Repeats are dropped, since each status repeats old ones."""
         if self._enabled and line not in self._printed:
             self._printed.add(line)
-            tqdm.write(printable(line), file=sys.stderr)
+            tqdm.write(printable(line), file=_STANDARD_ERROR)
 
     def _draw(self, status: Status) -> None:
         if self._bar is None:
@@ -84,7 +111,7 @@ class ProgressDisplay:
                 initial=status.step,
                 total=status.total_steps or None,
                 miniters=0,
-                mininterval=_seconds_between_bars(),
+                **_bar_options(),
             )
         bar = self._bar
         # The bar is reset once the job knows its length, and when the job restarts from a

@@ -3,11 +3,12 @@
 import json
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from gradmesh.errors import BadInputError
+from gradmesh.paths import AnyPath
 from gradmesh.v1 import coordinator_pb2
+from gradmesh.weights import INDEX, WHOLE, SavedWeights
 
 METRICS_FILE = "metrics.jsonl"
 _State = coordinator_pb2.Job.State
@@ -87,24 +88,28 @@ class Result:
     """The output of a job that has succeeded: its trained weights and its metrics.
 
     Attributes:
-        directory: The folder on this host with the output. If the model came from Hugging Face
-            Transformers, `from_pretrained` can load this folder.
+        directory: The folder with the output: a `Path`, or an `S3Path` if it is in a bucket. If the
+            model came from Hugging Face Transformers, `from_pretrained` can load such a `Path`.
         status: The job's final status.
     """
 
-    directory: Path
+    directory: AnyPath
     status: Status
 
     @property
-    def weights_path(self) -> Path:
-        """The safetensors file with the trained weights, for `load_state_dict`."""
-        return self.directory / "model.safetensors"
+    def weights_path(self) -> AnyPath:
+        """The safetensors file with the trained weights, or the index of a sharded model."""
+        return self.directory / (INDEX if INDEX in self.status.details.model_files else WHOLE)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Reads the trained weights as PyTorch tensors, for a module's `load_state_dict`."""
+        return SavedWeights(self.weights_path).read_all("torch")
 
     @cached_property
     def metrics(self) -> list[dict[str, Any]]:
         """The records of metrics.jsonl: a dict for each step and for each evaluation."""
-        with (self.directory / METRICS_FILE).open("rb") as lines:
-            return [json.loads(line) for line in lines]
+        lines = (self.directory / METRICS_FILE).read_bytes().splitlines()
+        return [json.loads(line) for line in lines]
 
     @property
     def evaluation(self) -> dict[str, float]:

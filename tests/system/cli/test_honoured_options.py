@@ -177,8 +177,8 @@ def test_a_resume_leaves_the_files_of_others_alone(run, tmp_path):
     assert "notes.txt" in run.refused(job, "--resume", out=out)
 
 
-def test_a_url_is_no_path(run, tmp_path, monkeypatch):
-    job, url = line_job(tmp_path, 1), "s3://bucket/run"
+def test_a_url_of_another_store_is_no_path(run, tmp_path, monkeypatch):
+    job, url = line_job(tmp_path, 1), "gs://bucket/run"
     model, file = run(job).directory, run.sandbox.job_file(job)
     for arguments in [
         ("run", file, "--out", url),
@@ -187,7 +187,9 @@ def test_a_url_is_no_path(run, tmp_path, monkeypatch):
         ("predict", model, "--data", url),
         ("init", "secrets", "--host", "localhost", "--storage", url),
     ]:
-        assert_mentions(run.cli(*arguments, expect=2).stderr, url, "is a URL")
+        assert_mentions(run.cli(*arguments, expect=2).stderr, '"gs"', "is a URL")
+    init = ("init", "s3://bucket/secrets", "--host", "localhost", "--storage", tmp_path)
+    assert_mentions(run.cli(*init, expect=2).stderr, "s3://bucket/secrets", "is a URL")
 
     monkeypatch.chdir(tmp_path)
     program = run.sandbox.programs / "gradmesh"
@@ -197,7 +199,7 @@ def test_a_url_is_no_path(run, tmp_path, monkeypatch):
         gradmesh.check(
             gradmesh.Job.from_file(file).replace(model={"weights": url}), program=program
         )
-    assert not (tmp_path / "s3:").exists()
+    assert not list(tmp_path.glob("*:"))
 
 
 def assert_holds_none(folder, *secrets):

@@ -7,14 +7,14 @@ from typing import Any, Protocol
 import keras
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import save_file
 
 from gradmesh.errors import ExportError
 from gradmesh.keras_import.network import Network
 from gradmesh.keras_import.options import Options
 from gradmesh.keras_import.review import Review
-from gradmesh.paths import local_path
+from gradmesh.paths import any_path, local_path
+from gradmesh.weights import SavedWeights
 
 
 class HasDirectory(Protocol):
@@ -53,7 +53,8 @@ def load_keras_weights(model: keras.Model, source: str | os.PathLike[str] | HasD
 
     Args:
         model: The model whose weights are replaced.
-        source: The job's `Result`, its output folder, or a safetensors file.
+        source: The job's `Result`, its output folder, a safetensors file, or the index of a sharded
+            one. A path may be an s3:// URL.
 
     Raises:
         ValueError: The file is not safetensors, or variables are missing from it or have other
@@ -67,13 +68,9 @@ def load_keras_weights(model: keras.Model, source: str | os.PathLike[str] | HasD
             f"cannot load the variables {', '.join(network.unowned_variables)}, since they do not "
             "belong to a layer that gradmesh supports"
         )
-    path = local_path(source if isinstance(source, str | os.PathLike) else source.directory)
-    if path.is_dir():
-        path /= "model.safetensors"
-    try:
-        saved = load_file(path)
-    except SafetensorError as error:
-        raise ValueError(f"{path} is not a safetensors file: {error}") from error
+    path = any_path(source if isinstance(source, str | os.PathLike) else source.directory)
+    weights = SavedWeights(path)
+    path, saved = weights.file, weights.read_all("numpy")
 
     faults = [
         f'"{name}" has the shape {saved[name].shape}, but the model needs {tuple(variable.shape)}'

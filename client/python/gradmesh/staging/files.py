@@ -26,7 +26,7 @@ class ExtractedFile(Source):
     def __init__(self, path: str, rows_file: Path) -> None:
         self.name = path
         # The staged file keeps the original's name, so that the engine's warnings identify it.
-        self.staged_name = f"{Path(path).name[-50:]}.arrow"
+        self.staged_name = f"{path.rpartition('/')[2][-50:]}.arrow"
         self._rows_file = rows_file
 
     def blocks(self, wanted: Collection[str]) -> Iterator[Block]:

@@ -1,9 +1,13 @@
 """The content-addressed folder that holds staged files.
 
 Each entry is a subfolder that is named by the hash of its contents. The same table therefore gets
-the same path in every run, and hits the engine's cache of prepared data. Several processes may
-share the folder: each holds a shared lock on the entries that it uses, and deletes unlocked entries
-when it finishes.
+the same path in every run, and hits the engine's cache of prepared data. Processes on several
+hosts may share the folder: each holds a shared lock on the entries that it uses, and deletes
+unlocked entries when it finishes.
+
+NFS passes a lock on to its server only if it is on a regular file, which must be open for writing
+if the lock is exclusive. So each entry has a lock file of its name, in a folder beside this one.
+Those files are opened and removed only under one further lock, that of the whole folder.
 """
 
 import fcntl
@@ -18,6 +22,10 @@ from pathlib import Path
 # Entries of this kind are never deleted. They are small, and exporting a model from a checkpoint
 # needs them after the run.
 ATTACHMENTS = "attachments"
+# A process whose file system has no locks cannot show that it is alive. It keeps its files in
+# entries of this kind, which it shares with no other process and deletes itself.
+_UNLOCKED = "unlocked"
+_WHOLE_FOLDER = "folder"
 
 
 class StagingFolder:
@@ -48,30 +56,40 @@ class StagingFolder:
 
         Returns the temporary path, the final path, and the result of `write`.
         """
-        self._root.mkdir(parents=True, exist_ok=True)
-        # The entries are copies of tables and weights that may be private.
-        self._root.chmod(0o700)
-        draft = _new_draft(self._root)
-        try:
-            with _locked(self._root, fcntl.LOCK_EX):
-                draft.mkdir()
-                self._held.enter_context(_locked(draft, fcntl.LOCK_SH))
-            result = write(draft)
-            entry = self._root / f"{kind}-{_sync_and_hash(draft)}"
-            with _locked(self._root, fcntl.LOCK_EX):
-                try:
-                    draft.rename(entry)
-                except OSError:
-                    if not entry.is_dir():
-                        raise
-                self._held.enter_context(_locked(entry, fcntl.LOCK_SH))
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+        for folder in (self._root, _locks_of(self._root)):
+            folder.mkdir(parents=True, exist_ok=True)
+            # The entries are copies of tables and weights that may be private.
+            folder.chmod(0o700)
+        with _locked(self._root, _WHOLE_FOLDER, fcntl.LOCK_EX) as has_locks:
+            draft = _new_entry(self._root, "draft")
+            if not (has_locks and self._hold(draft)):
+                draft, has_locks = _new_entry(self._root, _UNLOCKED), False
+            draft.mkdir()
+        self._held.callback(shutil.rmtree, draft, ignore_errors=True)
+        result = write(draft)
+        entry = self._root / f"{kind}-{_sync_and_hash(draft)}"
+        with _locked(self._root, _WHOLE_FOLDER, fcntl.LOCK_EX) as is_alone:
+            if kind != ATTACHMENTS and not (has_locks and is_alone and self._hold(entry)):
+                return draft, draft, result
+            try:
+                draft.rename(entry)
+            except OSError:
+                if not entry.is_dir():
+                    raise
+        shutil.rmtree(draft, ignore_errors=True)
         return draft, entry, result
 
+    def _hold(self, entry: Path) -> bool:
+        """Locks an entry against deletion, and returns whether the file system could do that."""
+        return self._held.enter_context(_locked(self._root, entry.name, fcntl.LOCK_SH))
 
-def _new_draft(root: Path) -> Path:
-    return root / f"draft-{uuid.uuid4().hex}"
+
+def _new_entry(root: Path, kind: str) -> Path:
+    return root / f"{kind}-{uuid.uuid4().hex}"
+
+
+def _locks_of(root: Path) -> Path:
+    return root.with_name(f"{root.name}-locks")
 
 
 def _sync_and_hash(draft: Path) -> str:
@@ -87,21 +105,34 @@ def _sync_and_hash(draft: Path) -> str:
 
 def _delete_unused(root: Path) -> None:
     """Deletes the entries that no process has locked, except for attachments."""
-    with _locked(root, fcntl.LOCK_EX):
-        for entry in list(root.iterdir()):
-            if not entry.name.startswith(ATTACHMENTS):
-                with suppress(OSError), _locked(entry, fcntl.LOCK_EX | fcntl.LOCK_NB):
-                    # The rename keeps a half-deleted entry from being taken for a complete one.
-                    shutil.rmtree(entry.rename(_new_draft(root)))
+    with _locked(root, _WHOLE_FOLDER, fcntl.LOCK_EX) as is_alone:
+        names = {path.name for folder in (root, _locks_of(root)) for path in folder.iterdir()}
+        for name in names - {_WHOLE_FOLDER} if is_alone else ():
+            if not name.startswith((ATTACHMENTS, _UNLOCKED, ".")):
+                with suppress(OSError):
+                    _delete_if_unused(root, name)
+
+
+def _delete_if_unused(root: Path, name: str) -> None:
+    with _locked(root, name, fcntl.LOCK_EX | fcntl.LOCK_NB) as is_unused:
+        if not is_unused:
+            return
+    (_locks_of(root) / name).unlink()
+    # The rename keeps a half-deleted entry from being taken for a complete one.
+    shutil.rmtree((root / name).rename(_new_entry(root, "draft")))
 
 
 @contextmanager
-def _locked(directory: Path, how: int) -> Iterator[None]:
-    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(descriptor, how)
-        yield
-    finally:
-        # A forked child would otherwise keep the lock.
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)
+def _locked(root: Path, name: str, how: int) -> Iterator[bool]:
+    """Yields whether the lock was taken. It is not if it is busy, or if locks are unsupported."""
+    with ExitStack() as undo:
+        file = undo.enter_context((_locks_of(root) / name).open("a+b"))
+        try:
+            fcntl.flock(file, how)
+        except OSError:
+            is_held = False
+        else:
+            is_held = True
+            # A forked child would otherwise keep the lock.
+            undo.callback(fcntl.flock, file, fcntl.LOCK_UN)
+        yield is_held

@@ -4,13 +4,13 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gradmesh.errors import BadInputError
 from gradmesh.job_file import is_path
+from gradmesh.paths import AnyPath
 
 
 def job_text(sections: Mapping[str, Any]) -> str:
@@ -19,7 +19,7 @@ def job_text(sections: Mapping[str, Any]) -> str:
     return json.dumps({k: _plain(v, k) for k, v in sections.items()}, ensure_ascii=False)
 
 
-def without_job_file(message: str, path: Path) -> str:
+def without_job_file(message: str, path: AnyPath) -> str:
     """Removes the "PATH:LINE: " prefixes that refer to the generated job file."""
     return re.sub(re.escape(str(path)) + r"(:\d+)?: ", "", message)
 

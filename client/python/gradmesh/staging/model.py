@@ -13,6 +13,7 @@ from typing import Any
 from gradmesh.errors import BadInputError
 from gradmesh.job import Model
 from gradmesh.job_file import as_list, with_absolute_paths
+from gradmesh.paths import is_url
 from gradmesh.staging.folder import ATTACHMENTS, StagingFolder
 from gradmesh.v1.program_pb2 import Program, Value
 
@@ -32,7 +33,10 @@ def stage_model(model: object, tokenizers: Sequence[Any], folder: StagingFolder)
     # A Keras model also has a `save` method, but is not a `Model`.
     elif isinstance(model, Model) and not hasattr(model, "save_weights"):
         section = _save(model, folder)
-        own = [Path(path) for path in as_list(section.pop("attachments", None))]
+        attached = as_list(section.pop("attachments", None))
+        own = [Path(path) for path in attached if not is_url(path)]
+        if urls := list(filter(is_url, attached)):
+            section["attachments"] = urls
     else:
         raise BadInputError(
             f"model: expected a mapping as in a job file, but found {type(model).__name__}; use "
@@ -77,7 +81,9 @@ def _save_marked(model: Model, draft: Path) -> dict[str, Any]:
         return str(path.rename(path.with_suffix(suffix)) if is_own else path)
 
     if "weights" in section:
-        section["weights"] = [marked(Path(path)) for path in as_list(section["weights"])]
+        section["weights"] = [
+            path if is_url(path) else marked(Path(path)) for path in as_list(section["weights"])
+        ]
     return section
 
 

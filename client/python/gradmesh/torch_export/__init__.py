@@ -42,7 +42,7 @@ from typing import Any
 import torch
 
 from gradmesh.errors import ExportError
-from gradmesh.paths import local_path
+from gradmesh.paths import AnyPath, any_path, local_path
 from gradmesh.torch_export.assemble import assemble
 from gradmesh.torch_export.hugging_face import class_names, loaded_files
 from gradmesh.torch_export.variables import Variables
@@ -71,7 +71,7 @@ class ExportedModel:
 
     program: Program = field(repr=False)
     weights: dict[str, torch.Tensor] = field(repr=False)
-    pretrained: Path | None
+    pretrained: AnyPath | None
     attachments: dict[str, str] = field(repr=False)
     loaded_files: Sequence[Path] = field(default=(), repr=False)
 
@@ -89,7 +89,8 @@ class ExportedModel:
         folder = local_path(directory)
         folder.mkdir(parents=True, exist_ok=True)
         program, weights = folder / "model.gmp", folder / "weights.safetensors"
-        if self.weights and self.pretrained and weights.resolve() == self.pretrained.resolve():
+        source = self.pretrained.resolve() if isinstance(self.pretrained, Path) else None
+        if self.weights and weights.resolve() == source:
             raise ExportError(f"saving would overwrite the pretrained weights in {weights}")
         program.write_bytes(self.program.SerializeToString(deterministic=True))
         if self.weights:
@@ -131,9 +132,9 @@ def export_torch(
         example_inputs: One batch, as a dict of tensors by parameter name, a sequence of tensors in
             the order of `forward`, or a single tensor. Its values are used only for the comparison.
         weights: A pretrained checkpoint: a safetensors file, the index of a sharded one, or a
-            folder with either. The training processes read it directly, so the module may be on the
-            meta device. Names are matched as by `from_pretrained`. By default, training starts from
-            the module's own values.
+            folder with either, on a disk or at an s3:// URL. The training processes read it
+            directly, so the module may be on the meta device. Names are matched as by
+            `from_pretrained`. By default, training starts from the module's own values.
 
     Returns:
         An `ExportedModel`.
@@ -144,7 +145,7 @@ def export_torch(
             its graph; or `weights` does not fit the module.
     """
     example = _by_name(module, example_inputs)
-    pretrained = None if weights is None else local_path(weights)
+    pretrained = None if weights is None else any_path(weights)
     variables = Variables(module)
     program, attachments = assemble(module, example, variables)
     program.class_names.extend(class_names(module))

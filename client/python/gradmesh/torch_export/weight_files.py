@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
 
 from gradmesh.errors import ExportError
+from gradmesh.paths import AnyPath
 from gradmesh.torch_export.variables import elements
+from gradmesh.weights import INDEX, WHOLE, SavedWeights
 
-_IN_A_FOLDER = ("model.safetensors", "model.safetensors.index.json")
 _TYPE_NAMES = {
     torch.float64: "F64",
     torch.float32: "F32",
@@ -28,38 +28,24 @@ class WeightFiles:
     The constructor reads only the headers, and raises ExportError if it cannot.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: AnyPath) -> None:
         self.path = path
-        self.shapes: dict[str, tuple[int, ...]] = {}
-        self._files: dict[str, Path] = {}
-        if path.is_dir():
-            found = [path / name for name in _IN_A_FOLDER if (path / name).exists()]
-            if not found:
-                raise ExportError(f"{path} has neither {' nor '.join(_IN_A_FOLDER)}")
-            path = found[0]
-        # These two files mark a model that gradmesh has trained, whose vocabularies the engine
-        # knows.
-        self.is_trained_model = path.name == "model.safetensors" and all(
-            path.with_name(name).exists() for name in ("model.json", "vocabularies.json")
-        )
-        self.is_transformers_model = path.with_name("config.json").exists()
         try:
-            files = [path]
-            if path.name.endswith(".index.json"):
-                names = set(json.loads(path.read_text())["weight_map"].values())
-                files = [path.parent / name for name in sorted(names)]
-            for file in files:
-                with safe_open(file, "pt") as opened:
-                    for key in opened.keys():  # noqa: SIM118
-                        self.shapes[key] = tuple(opened.get_slice(key).get_shape())
-                        self._files[key] = file
-        except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+            self._saved = SavedWeights(path)
+            folder = self._saved.file.parent
+            # These two files mark a model that gradmesh has trained, whose vocabularies the engine
+            # knows.
+            self.is_trained_model = self._saved.file.name in (WHOLE, INDEX) and all(
+                (folder / name).exists() for name in ("model.json", "vocabularies.json")
+            )
+            self.is_transformers_model = (folder / "config.json").exists()
+        except (OSError, ValueError) as error:
             raise ExportError(f"{path} cannot be read as safetensors weights: {error}") from error
+        self.shapes = self._saved.shapes
 
     def read(self, key: str) -> torch.Tensor:
-        with safe_open(self._files[key], "pt") as opened:
-            tensor: torch.Tensor = opened.get_tensor(key)
-            return tensor
+        tensor: torch.Tensor = self._saved.read(key, "torch")
+        return tensor
 
 
 def write_safetensors(path: Path, tensors: Mapping[str, torch.Tensor]) -> None:

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from gradmesh.errors import ExportError
+from gradmesh.paths import AnyPath
 from gradmesh.torch_export.backbone_check import Shapes, check_backbone_is_loaded, variables_before
 from gradmesh.torch_export.variables import Variable
 from gradmesh.torch_export.weight_files import WeightFiles
@@ -20,7 +21,7 @@ from gradmesh.v1.program_pb2 import Program
 
 
 def match_weights(
-    module: nn.Module, variables: Sequence[Variable], program: Program, pretrained: Path | None
+    module: nn.Module, variables: Sequence[Variable], program: Program, pretrained: AnyPath | None
 ) -> dict[str, torch.Tensor]:
     """Sets each variable's `load_names`, and returns the tensors that the checkpoint lacks.
 
@@ -50,10 +51,11 @@ def match_weights(
 
 
 def _models_to_load(
-    offers: Mapping[TransformersModel, set[str]], path: Path | None
+    offers: Mapping[TransformersModel, set[str]], path: AnyPath | None
 ) -> list[TransformersModel]:
     """Returns the models that match some keys and share none with a model of higher priority."""
-    priorities = {model: model.load_priority(path) for model in offers}
+    local = path if isinstance(path, Path) else None
+    priorities = {model: model.load_priority(local) for model in offers}
     return [
         model
         for model, keys in offers.items()
