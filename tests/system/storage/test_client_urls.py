@@ -28,7 +28,7 @@ def test_every_command_reads_and_writes_a_bucket(run, bucket, tmp_path):
     run.cli("run", file, "--out", model, SHARDED, env={"DATA": bucket / "data"})
 
     listed = json.loads(run.cli("checkpoints", model, "--json").stdout)
-    assert [each["step"] for each in listed["checkpoints"]] == ["20"]
+    assert [each["step"] for each in listed["checkpoints"]] == [20]
     assert "index.json" in run.cli("export", model, "--out", exported).stdout
     printed = run.cli("predict", model, "--data", rows).stdout
     assert len(printed.splitlines()) == 4
@@ -136,4 +136,4 @@ def test_a_cluster_in_a_bucket_takes_a_job_file_from_there(bucket, cluster, home
         assert client.wait(job_id).details.spec.data.train == [bucket / "jobs/line.csv"]
 
     listed = json.loads(cluster.cli("checkpoints", job_id, "--json").stdout)
-    assert [each["step"] for each in listed["checkpoints"]] == ["3"]
+    assert [each["step"] for each in listed["checkpoints"]] == [3]
