@@ -1,5 +1,6 @@
 """`S3Path`, through which the client reads objects. It uses Arrow's S3 file system."""
 
+import importlib
 import os
 import posixpath
 from typing import Any, Literal, Self
@@ -56,8 +57,7 @@ class S3Path(str):
 
 def _store() -> Any:
     # This module is slow to load, and most scripts name no URL.
-    from pyarrow import fs
-
+    fs = importlib.import_module("pyarrow.fs")
     options = {
         "endpoint_override": os.getenv("AWS_ENDPOINT_URL_S3") or os.getenv("AWS_ENDPOINT_URL"),
         "tls_ca_file_path": os.getenv("AWS_CA_BUNDLE"),
