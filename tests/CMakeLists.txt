@@ -27,6 +27,15 @@ gradmesh_test_program(unit_tests
 include(GoogleTest)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
 
+# CTest runs this suite on disks, and pytest on S3. It is built beside the doubles' gradmesh-s3.so.
+gradmesh_test_program(storage_tests
+  SOURCES conformance/checkpoint_suite.cc conformance/file_system_suite.cc conformance/store_test.cc
+  DEPENDS gradmesh::checkpoint gradmesh::nfs_client GTest::gtest_main)
+set_target_properties(storage_tests PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/doubles)
+add_dependencies(doubles storage_tests)
+add_test(NAME Storage.OnDiskAndNfs COMMAND storage_tests)
+
 gradmesh_test_program(nccl_log_tests
   SOURCES unit/nccl_log_test.cc
   DEPENDS gradmesh::nccl_log gradmesh::process GTest::gtest_main)

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "recovery")
+pytest.register_assert_rewrite("harness", "recovery", "saboteur", "soak_storage")
 
 from harness import Cluster, Runner, Sandbox  # noqa: E402
 from network import Network, why_unavailable  # noqa: E402

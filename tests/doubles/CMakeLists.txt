@@ -1,10 +1,12 @@
-# Doubles of a disk that fails, and of a GPU and its libraries.
+# Doubles of a disk that fails, of NFS, and of a GPU and its libraries.
 
 gradmesh_library(crashing_file_system SOURCES crashing_file_system.cc DEPENDS gradmesh::storage)
+gradmesh_library(nfs_client SOURCES nfs_client.cc DEPENDS gradmesh::storage)
 
 # The injector takes only MPI's declarations, since it is preloaded into programs without MPI too.
 add_library(fault_injector SHARED fault_injector.cc)
 target_include_directories(fault_injector SYSTEM PRIVATE ${MPI_C_INCLUDE_DIRS})
+target_include_directories(fault_injector PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(fault_injector PRIVATE OMPI_SKIP_MPICXX)
 target_link_libraries(fault_injector PRIVATE ${CMAKE_DL_LIBS})
 

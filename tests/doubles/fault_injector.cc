@@ -7,11 +7,19 @@
 //   kill, stop, sleep SECONDS   happen once, before the call
 //   hang                        blocks each call for as long as the file is there
 //   fail ERRNO, drop            replace each call for as long as the file is there
-// Each injected fault adds a line with the process's id to CALL.fired.
+//   slow SECONDS                delays each call for as long as the file is there
+//   watch                       changes nothing, and so only shows that the call is made
+// Each action but `slow` adds a line with the process's id to CALL.fired.
+//
+// If $NFS_DIRECTORY is set, each process is a host of its own that has this folder from NFS: its
+// writes are extended to whole pages, and no other process sees its locks on directories. For each
+// write there, $FAULT_DIRECTORY/writers gets a line with the process's id and the path.
 
 #include <dlfcn.h>
 #include <mpi.h>
 #include <pthread.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -22,8 +30,12 @@
 #include <cstdarg>
 #include <filesystem>
 #include <fstream>
+#include <map>
+#include <mutex>
 #include <string>
 #include <thread>
+
+#include "tests/doubles/nfs_pages.h"
 
 namespace {
 
@@ -42,6 +54,11 @@ std::string PathOf(int descriptor) {
 // This makes the system call itself, because this library replaces `access`.
 bool IsArmed(const std::string& file) { return syscall(SYS_access, file.c_str(), F_OK) == 0; }
 
+void SleepAsIn(const std::string& action) {
+  const double seconds = std::stod(action.substr(action.find(' ')));
+  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+}
+
 // Injects the fault that is armed for this call, if any. Returns whether to leave out the call.
 template <typename Path>
 bool Strike(const char* call, Path path) {
@@ -58,13 +75,16 @@ bool Strike(const char* call, Path path) {
     return false;
   }
 
+  if (action.starts_with("slow ")) {
+    SleepAsIn(action);
+    return false;
+  }
   const bool replaces = action == "drop" || action.starts_with("fail ");
-  if (!replaces && action != "hang" && unlink(name.c_str()) != 0) return false;
+  const bool lasts = replaces || action == "hang" || action == "watch";
+  if (!lasts && unlink(name.c_str()) != 0) return false;
   std::ofstream(name + ".fired", std::ios::app) << getpid() << '\n';
   if (action == "kill" || action == "stop") kill(getpid(), action == "kill" ? SIGKILL : SIGSTOP);
-  if (action.starts_with("sleep ")) {
-    std::this_thread::sleep_for(std::chrono::duration<double>(std::stod(action.substr(6))));
-  }
+  if (action.starts_with("sleep ")) SleepAsIn(action);
   while (action == "hang" && IsArmed(name)) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
@@ -87,10 +107,61 @@ bool StrikeStorage(int descriptor) {
   return Strike("storage", [&] { return PathOf(descriptor); });
 }
 
+// This process as a client of the NFS server that has $NFS_DIRECTORY.
+class NfsHost {
+ public:
+  // Returns null unless the file is on that server.
+  static NfsHost* Of(int descriptor) {
+    static const char* const directory = std::getenv("NFS_DIRECTORY");
+    static auto* const host = new NfsHost;
+    return directory != nullptr && PathOf(descriptor).starts_with(directory) ? host : nullptr;
+  }
+
+  static struct stat InfoOf(int descriptor) {
+    struct stat info = {};
+    fstat(descriptor, &info);
+    return info;
+  }
+
+  void Refresh(int descriptor) {
+    const std::scoped_lock lock(mutex_);
+    const struct stat info = InfoOf(descriptor);
+    std::string copy(info.st_size, '\0');
+    if (pread(descriptor, copy.data(), copy.size(), 0) < 0) return;
+    files_[info.st_ino] = gradmesh::doubles::NfsPages(std::move(copy));
+  }
+
+  bool Write(int descriptor, std::string_view bytes, off_t offset) {
+    const std::scoped_lock lock(mutex_);
+    std::ofstream(std::string(std::getenv("FAULT_DIRECTORY")) + "/writers", std::ios::app)
+        << getpid() << ' ' << PathOf(descriptor) << '\n';
+    const struct stat info = InfoOf(descriptor);
+    const auto sent = files_[info.st_ino].Extend({offset, bytes}, info.st_size);
+    return syscall(SYS_pwrite64, descriptor, sent.bytes.data(), sent.bytes.size(), sent.offset) ==
+           std::ssize(sent.bytes);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<ino_t, gradmesh::doubles::NfsPages> files_;
+};
+
+ssize_t WriteWith(decltype(pwrite)* real, int descriptor, const void* bytes, size_t count,
+                  off_t offset) {
+  if (StrikeStorage(descriptor)) return -1;
+  NfsHost* const host = NfsHost::Of(descriptor);
+  if (host == nullptr) return real(descriptor, bytes, count, offset);
+  const std::string_view text(static_cast<const char*>(bytes), count);
+  return host->Write(descriptor, text, offset) ? std::ssize(text) : -1;
+}
+
 // The mode is passed on even if the caller gave none, since the flags then say to ignore it.
 int OpenWith(int (*real)(const char*, int, ...), const char* path, int flags, va_list rest) {
   const mode_t mode = va_arg(rest, mode_t);
-  return StrikeStorage(path) ? -1 : real(path, flags, mode);
+  const int descriptor = StrikeStorage(path) ? -1 : real(path, flags, mode);
+  if (descriptor < 0) return descriptor;
+  if (NfsHost* const host = NfsHost::Of(descriptor)) host->Refresh(descriptor);
+  return descriptor;
 }
 
 }  // namespace
@@ -100,9 +171,9 @@ extern "C" {
 
 ssize_t pwrite(int descriptor, const void* bytes, size_t count, off_t offset) {
   static const auto real = Real<decltype(pwrite)>("pwrite");
-  return Strike("pwrite", [&] { return PathOf(descriptor); }) || StrikeStorage(descriptor)
+  return Strike("pwrite", [&] { return PathOf(descriptor); })
              ? -1
-             : real(descriptor, bytes, count, offset);
+             : WriteWith(real, descriptor, bytes, count, offset);
 }
 
 int fsync(int descriptor) {
@@ -144,7 +215,14 @@ int access(const char* path, int mode) noexcept {
 
 ssize_t pwrite64(int descriptor, const void* bytes, size_t count, off64_t offset) {
   static const auto real = Real<decltype(pwrite64)>("pwrite64");
-  return StrikeStorage(descriptor) ? -1 : real(descriptor, bytes, count, offset);
+  return WriteWith(real, descriptor, bytes, count, offset);
+}
+
+int flock(int descriptor, int operation) noexcept {
+  static const auto real = Real<int(int, int)>("flock");
+  const bool stays_on_host =
+      NfsHost::Of(descriptor) != nullptr && S_ISDIR(NfsHost::InfoOf(descriptor).st_mode);
+  return stays_on_host ? 0 : real(descriptor, operation);
 }
 
 int fdatasync(int descriptor) {

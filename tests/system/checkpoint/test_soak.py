@@ -1,94 +1,116 @@
-"""A job is hit by one fault after another, at seeded times, and ends with the same bits.
+"""Jobs are hit by one fault after another, and each ends with the bits of an undisturbed run.
 
-GRADMESH_FAULTS says how many, and GRADMESH_SEED which.
+GRADMESH_FAULTS says how many faults there are in all, by default one of each kind. They are dealt
+to GRADMESH_CLUSTERS clusters, half of them on a disk and half on S3. GRADMESH_SEED says which
+faults, and GRADMESH_FAULT_KINDS, with commas, limits them to some methods of Saboteur.
 """
 
 import os
 import random
-import signal
 import time
 from collections import Counter
+from contextlib import ExitStack, suppress
 
+import pytest
+
+from faulty_proxy import FaultyProxy
 from harness import wait_for
-from recovery import (
-    QUICK_TO_NOTICE,
-    Injector,
-    Training,
-    sturdy_job,
-)
+from recovery import Injector, Training, sturdy_job
+from saboteur import Saboteur, SoakCluster
+from soak_storage import DiskStorage, S3Storage, can_mount
 
-FAULTS = int(os.environ.get("GRADMESH_FAULTS", "8"))
+ALL_KINDS = [name for name in vars(Saboteur) if not name.startswith("_")]
+KINDS = os.environ.get("GRADMESH_FAULT_KINDS", ",".join(ALL_KINDS)).split(",")
+FAULTS = int(os.environ.get("GRADMESH_FAULTS", len(KINDS)))
 SEED = int(os.environ.get("GRADMESH_SEED", "1"))
-OPTIONS = ["--worker-timeout", 3]
+CLUSTERS = [
+    f"{['disk', 's3'][number % 2]}-{number}"
+    for number in range(int(os.environ.get("GRADMESH_CLUSTERS", "2")))
+]
+ONLY_ON = {
+    "fill_the_disk": "disk",
+    "lose_the_mount": "disk",
+    "fail_s3_requests": "s3",
+    "lose_the_s3_store": "s3",
+}
 
 
-class Saboteur:
-    """Each method returns once its fault has fired and has been noticed."""
-
-    def __init__(self, training, injector, dice):
-        self.training, self.cluster = training, training.cluster
-        self.injector, self.dice = injector, dice
-
-    def kill_a_rank(self):
-        self._await_restart(lambda: self.training.signal_rank(self.dice.randrange(2)))
-
-    def freeze_a_rank(self):
-        rank = self.dice.randrange(2)
-        self._await_restart(lambda: self.training.signal_rank(rank, signal.SIGSTOP))
-
-    def kill_a_worker(self):
-        name = self.dice.choice(self.training.status["workers"])
-        self._await_restart(lambda: self.cluster.workers[name].stop(signal.SIGKILL))
-        wait_for(lambda: name not in self.cluster.listed_workers(), "the worker to be dropped")
-        self.cluster.add_worker(name)
-
-    def freeze_a_worker(self):
-        pid = self.cluster.workers[self.dice.choice(self.training.status["workers"])].pid
-        self._await_restart(lambda: os.kill(pid, signal.SIGSTOP))
-        os.kill(pid, signal.SIGCONT)
-
-    def kill_the_coordinator(self):
-        self.cluster.coordinator.stop(signal.SIGKILL)
-        self.cluster.start_coordinator(*OPTIONS)
-
-    def kill_a_rank_in_a_save(self):
-        call = self.dice.choice(["pwrite", "fsync"])
-        process = f"--rank {self.dice.randrange(2)}"
-        self._await_restart(lambda: self.injector.arm(call, "kill", process, "/checkpoints/"))
-        assert self.injector.struck(call)
-
-    def freeze_a_rank_in_a_save(self):
-        self._await_restart(lambda: self.injector.arm("fsync", "stop", "--rank", "/checkpoints/"))
-        assert self.injector.struck("fsync")
-
-    def kill_the_coordinator_in_a_commit(self):
-        call = self.dice.choice(["pwrite", "fsync", "rename"])
-        self.injector.arm(call, "kill", "gradmesh-coordinator", "/checkpoints")
-        assert self.cluster.coordinator.wait() == -signal.SIGKILL
-        self.cluster.start_coordinator(*OPTIONS)
-
-    def _await_restart(self, strike):
-        before = self.training.status.get("restarts", 0)
-        strike()
-        wait_for(lambda: self.training.status.get("restarts", 0) > before, "a restart")
-
-
-def test_a_job_hit_by_many_faults_ends_with_the_same_bits(cluster, sandbox, tmp_path):
+def deal_faults():
+    """Returns each cluster's faults. Every kind comes once before any comes again."""
+    assert set(KINDS) <= set(ALL_KINDS), f"the kinds of fault are {ALL_KINDS}"
     dice = random.Random(SEED)
+    takers = {
+        kind: [name for name in CLUSTERS if name.startswith(ONLY_ON.get(kind, ""))]
+        for kind in KINDS
+        if can_mount() or ONLY_ON.get(kind) != "disk"
+    }
+    kinds = [kind for kind in takers if takers[kind]]
+    deck = [kind for _ in range(FAULTS) for kind in dice.sample(kinds, len(kinds))]
+    hands = {name: [] for name in CLUSTERS}
+    for kind in deck[:FAULTS]:
+        min((hands[name] for name in takers[kind]), key=len).append(kind)
+    return hands
+
+
+def await_progress(training, beyond):
+    """Returns the step of a job that trains again. A failure before that would cause a back-off."""
+
+    def step():
+        status = training.status
+        reached = int(status.get("progress", {}).get("last_step", {}).get("step", 0))
+        return status["state"] == "RUNNING" and reached > beyond and reached
+
+    return wait_for(step, f"a step after {beyond}")
+
+
+@pytest.mark.parametrize("name", CLUSTERS)
+def test_a_job_hit_by_many_faults_ends_with_the_same_bits(name, sandbox, request):
+    if not (faults := deal_faults()[name]):
+        pytest.skip("none of the chosen faults is for this cluster")
+    dice = random.Random(f"{SEED} {name}")
     injector = Injector(sandbox)
-    job = sturdy_job(tmp_path, recovery=QUICK_TO_NOTICE)
-    training = Training(cluster.start(workers=3, options=OPTIONS), job)
-    saboteur = Saboteur(training, injector, dice)
-    kinds = [name for name in vars(Saboteur) if not name.startswith("_")]
-    faults = dice.sample(kinds * -(-FAULTS // len(kinds)), FAULTS)
+    # Ranks sleep through most of each step and each wait, and so leave the cores to the restarts.
+    injector.arm("sgemm", "slow 0.01", "--rank")
+    sandbox.environment["OMPI_MCA_threads_pthreads_nanosleep_time"] = "2000000"
+    job = sturdy_job(
+        sandbox.directory,
+        checkpoint={"every_steps": 10},
+        recovery={"hang_timeout": 2, "max_retries": 100},
+    )
 
-    for kind in faults:
-        training.await_ranks(2)
-        training.await_steps(dice.randrange(300))
-        time.sleep(dice.uniform(0, 0.05))
-        getattr(saboteur, kind)()
+    with ExitStack() as stack:
+        if name.startswith("disk"):
+            storage = stack.enter_context(DiskStorage(sandbox, injector, dice))
+        else:
+            server = request.getfixturevalue("object_store")
+            proxy = stack.enter_context(FaultyProxy(server.address))
+            storage = S3Storage(sandbox, request.getfixturevalue("bucket"), proxy, dice)
+        cluster = SoakCluster(sandbox, storage)
+        stack.callback(cluster.stop)
+        training = Training(cluster.start(workers=3), job)
+        saboteur = Saboteur(training, storage, dice)
+        place, seconds = "before the first fault", Counter()
+        try:
+            step = await_progress(training, beyond=10)
+            for number, kind in enumerate(faults, 1):
+                place, start = f"in or after fault {number} of {len(faults)}, {kind}", time.time()
+                with (sandbox.directory / "faults.log").open("a") as log:
+                    print(time.strftime("%FT%TZ", time.gmtime()), number, kind, step, file=log)
+                time.sleep(dice.uniform(0, 0.05))
+                getattr(saboteur, kind)()
+                step = await_progress(training, max(step, training.step) + dice.randrange(3))
+                seconds[kind] += time.time() - start
+            place = "after the last fault"
+            causes = training.status.get("restarts_by_cause", {})
+            injector.disarm("sgemm")
+            steps = len(training.assert_ends_as_if_undisturbed().steps)
+        except Exception as error:
+            error.add_note(f"Seed {SEED}, cluster {name}, {place}. Logs: {sandbox.directory}")
+            with suppress(OSError):
+                log = (training.output.directory / "job.log").read_text()
+                error.add_note("".join(log.splitlines(keepends=True)[-15:]))
+            raise
 
-    training.await_ranks(2)
-    restarts = training.status["restarts"]
-    training.assert_ends_as_if_undisturbed()
-    print(f"{len(training.output.steps)} steps, {restarts} restarts, after {dict(Counter(faults))}")
+    print(f"{len(faults)} faults in {steps} steps; restarts: {causes}")
+    for kind, count in sorted(Counter(faults).items()):
+        print(f"{count:5} {kind}, {seconds[kind] / count:.1f} s each")

@@ -54,6 +54,19 @@ class Network:
         script = f'hostname {hostname or name} && {hide}exec "$@"'
         return [*self._enter(name), tool("unshare"), "--uts", "--mount", "sh", "-c", script, "sh"]
 
+    def isolated_shell_of(self, name, disk, folders):
+        """Returns the command prefix for a host that has its own of each of the `folders`.
+
+        What it keeps in a folder is at that folder's path below `disk`. Only the last folder may
+        have `disk` in it, and the command starts there.
+        """
+        steps = ["mount -t tmpfs none /dev/shm"]
+        for folder in folders:
+            (own := disk / folder.relative_to("/")).mkdir(parents=True, exist_ok=True)
+            steps.append(shlex.join(["mount", "--bind", str(own), str(folder)]))
+        script = " && ".join([*steps, shlex.join(["cd", str(folders[-1])]), 'exec "$@"'])
+        return [*self.shell_of(name), "sh", "-c", script, "sh"]
+
     def cut(self, name, other=None):
         """Drops all packets between a host and `other`, or by default all other hosts."""
         peer = self._addresses[other] if other else "10.77.0.0/24"

@@ -4,10 +4,10 @@ import os
 import signal
 import socket
 import subprocess
+from functools import cached_property
 from itertools import count
 from pathlib import Path
-
-from pyarrow import fs
+from urllib.parse import urlsplit
 
 from harness import wait_for
 
@@ -20,7 +20,9 @@ CLOSED_PORT.bind(("127.0.0.1", 0))
 
 def settings_for(endpoint):
     """Returns the variables with which the AWS SDK calls this endpoint and nothing else."""
+    unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     return {
+        "no_proxy": ",".join(filter(None, [unproxied, urlsplit(endpoint).hostname])),
         "AWS_ENDPOINT_URL": endpoint,
         "AWS_REGION": "us-east-1",
         "AWS_ACCESS_KEY_ID": ACCESS_KEY,
@@ -41,41 +43,79 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def arrow_files():
+    # Only tests with a bucket should pay for this import, and the GPU kit's host may lack it.
+    from pyarrow import fs
+
+    return fs
+
+
 class ObjectStore:
     """Runs MinIO on loopback. A restart keeps the address and the objects."""
 
     def __init__(self, directory):
         self.directory = directory
+        self.unfinished_uploads = directory / "objects/.minio.sys/multipart"
         self.address = f"127.0.0.1:{free_port()}"
         self.environment = settings_for(f"http://{self.address}")
         self._numbers = count(1)
+        self._shell = ()
         self._server = None
 
     def __enter__(self):
         self.start()
-        self.files = fs.S3FileSystem(
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    @cached_property
+    def files(self):
+        return arrow_files().S3FileSystem(
             access_key=ACCESS_KEY,
             secret_key=SECRET_KEY,
             region="us-east-1",
             endpoint_override=self.environment["AWS_ENDPOINT_URL"],
             allow_bucket_creation=True,
         )
-        return self
 
-    def __exit__(self, *_):
+    def move_to_host(self, shell, host):
+        """Restarts the server on a host of a Network, under TLS, and returns its certificate.
+
+        The test's own process can then no longer reach it.
+        """
         self.stop()
+        (folder := self.directory / ".minio/certs").mkdir(parents=True, exist_ok=True)
+        subprocess.run(
+            [
+                *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=store"),
+                *("-addext", f"subjectAltName=IP:{host}"),
+                *("-keyout", folder / "private.key", "-out", folder / "public.crt"),
+            ],
+            check=True,
+            capture_output=True,
+        )
+        self._shell, self.address = shell, f"{host}:9000"
+        self.environment = settings_for(f"https://{self.address}")
+        self.start()
+        return folder / "public.crt"
 
     def start(self):
         program = Path(os.environ["GRADMESH_DEPLOY_TOOLS"]) / "minio"
         log = self.directory / "server.log"
         with log.open("w") as output:
             self._server = subprocess.Popen(
-                [program, "server", self.directory / "objects", "--address", self.address],
+                [*self._shell, program, "server", "objects", "--address", self.address],
+                cwd=self.directory,
                 env={
+                    "PATH": os.defpath,
                     "HOME": str(self.directory),
                     "MINIO_ROOT_USER": ACCESS_KEY,
                     "MINIO_ROOT_PASSWORD": SECRET_KEY,
                     "MINIO_BROWSER": "off",
+                    # These two save processor time.
+                    "MINIO_SCANNER_SPEED": "slowest",
+                    "GOGC": "400",
                     # The server would otherwise ask its makers for a newer release.
                     "MINIO_UPDATE": "off",
                     # This lets it use a folder on the disk of the operating system.
@@ -125,7 +165,8 @@ class Bucket:
 
     def keys(self, folder=""):
         """Returns the keys of all objects in a folder, sorted."""
-        selector = fs.FileSelector(f"{self.name}/{folder}", allow_not_found=True, recursive=True)
+        path = f"{self.name}/{folder}"
+        selector = arrow_files().FileSelector(path, allow_not_found=True, recursive=True)
         found = [info for info in self.files.get_file_info(selector) if info.is_file]
         return sorted(info.path.removeprefix(f"{self.name}/") for info in found)
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+from pathlib import Path
 
 import numpy as np
 
@@ -84,7 +85,7 @@ def assert_attempts_start_from_the_newest_commit(output):
     """Checks the job's log, and returns the step from which each attempt started."""
     newest, starts = 0, []
     events = (
-        r"committed the checkpoint of step (\d+)"
+        r"(?:committed the checkpoint of|is damaged, so the job goes on from) step (\d+)"
         r"|running: training (?=.*attempts/(\d+)).*? at step (\d+) of "
     )
     for committed, attempt, start in re.findall(events, history(output)):
@@ -105,7 +106,10 @@ class Training:
     def __init__(self, cluster, job):
         self.cluster, self.job = cluster, job
         self.id = cluster.submit(job)
-        self.output = cluster.output(self.id)
+
+    @property
+    def output(self):
+        return self.cluster.output(self.id)
 
     @property
     def status(self):
@@ -150,31 +154,40 @@ class Training:
         os.kill(pid, signal_number)
         return pid
 
-    def finish(self):
-        """Stops the job, resumes it as a new job for a few more steps, and returns that output."""
+    def resume_briefly(self):
+        """Stops the job, resumes it as a new job for a few more steps, and returns that job's id."""
         self.cluster.cli("pause", self.id)
         self.cluster.cli("cancel", self.id)
-        steps = f"train.steps={checkpoint_steps(self.output)[-1] + 7}"
+        last = int(self.cluster.status(self.id)["checkpoints"][-1]["step"])
+        steps = f"train.steps={last + 7}"
         resumed = self.cluster.cli("submit", "--resume", self.id, "--set", steps, "--wait")
-        return self.cluster.output(int(resumed.stdout.split()[0]))
+        return int(resumed.stdout.split()[0])
+
+    def finish(self):
+        return self.cluster.output(self.resume_briefly())
 
     def assert_ends_as_if_undisturbed(self):
         ended = self.finish()
         assert_attempts_start_from_the_newest_commit(self.output)
-        calm = with_steps(self.job, len(ended.steps)) | {"recovery": {}}
+        calm = with_steps(self.job, len(ended.steps))
+        calm |= {"recovery": {}, "checkpoint": {"enabled": False}}
         assert_same_bits(ended, self.cluster.output(self.cluster.submit(calm, "--wait")))
+        return ended
 
 
 class Injector:
     """Injects faults into programs that start later; see tests/doubles/fault_injector.cc."""
 
-    def __init__(self, sandbox):
+    def __init__(self, sandbox, nfs=None):
+        """With `nfs`, each process acts as a host of its own that has this folder from NFS."""
         self._directory = sandbox.new_path("faults")
         self._directory.mkdir()
         sandbox.environment |= {
             "LD_PRELOAD": str(DOUBLES / "libfault_injector.so"),
             "FAULT_DIRECTORY": str(self._directory),
         }
+        if nfs:
+            sandbox.environment["NFS_DIRECTORY"] = str(nfs)
 
     def arm(self, call, action, process, place=""):
         (self._directory / f"{call}.fired").unlink(missing_ok=True)
@@ -189,6 +202,11 @@ class Injector:
         """Returns the pid of the affected process for each time that the fault has fired."""
         path = self._directory / f"{call}.fired"
         return [int(pid) for pid in path.read_text().split()] if path.exists() else []
+
+    def nfs_writes(self):
+        """Returns the pid and the path of each write to the folder `nfs`."""
+        lines = (self._directory / "writers").read_text().splitlines()
+        return [(int(pid), Path(path)) for pid, path in (line.split(" ", 1) for line in lines)]
 
     def await_strike(self, call):
         return wait_for(lambda: self.struck(call), f"a strike in {call}")[0]
