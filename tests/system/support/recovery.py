@@ -155,7 +155,7 @@ class Training:
         return pid
 
     def resume_briefly(self):
-        """Stops the job, resumes it as a new job for a few more steps, and returns that job's id."""
+        """Stops the job, resumes it as a new job for a few more steps, and returns the new id."""
         self.cluster.cli("pause", self.id)
         self.cluster.cli("cancel", self.id)
         last = int(self.cluster.status(self.id)["checkpoints"][-1]["step"])

@@ -101,7 +101,8 @@ class DiskStorage:
                     while True:
                         ballast.write(bytes(1 << 20))
                 except OSError as error:
-                    assert error.errno == errno.ENOSPC
+                    if error.errno != errno.ENOSPC:
+                        raise
 
             def has_struck():
                 # The coordinator frees space as it removes old checkpoints.
