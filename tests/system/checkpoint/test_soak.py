@@ -34,9 +34,12 @@ ONLY_ON = {
     "lose_the_s3_store": "s3",
 }
 
+# These faults seldom restart the ranks, which is most of the cost of the others.
+CHEAP = {*ONLY_ON, "kill_the_coordinator", "kill_the_coordinator_in_a_commit"}
+
 
 def deal_faults():
-    """Returns each cluster's faults. Every kind comes once before any comes again."""
+    """Returns each cluster's faults. Each kind comes once, and then cheap ones thrice as often."""
     assert set(KINDS) <= set(ALL_KINDS), f"the kinds of fault are {ALL_KINDS}"
     dice = random.Random(SEED)
     takers = {
@@ -45,7 +48,10 @@ def deal_faults():
         if can_mount() or ONLY_ON.get(kind) != "disk"
     }
     kinds = [kind for kind in takers if takers[kind]]
-    deck = [kind for _ in range(FAULTS) for kind in dice.sample(kinds, len(kinds))]
+    weighted = kinds + 2 * [kind for kind in kinds if kind in CHEAP]
+    deck = dice.sample(kinds, len(kinds))
+    while kinds and len(deck) < FAULTS:
+        deck += dice.sample(weighted, len(weighted))
     hands = {name: [] for name in CLUSTERS}
     for kind in deck[:FAULTS]:
         min((hands[name] for name in takers[kind]), key=len).append(kind)

@@ -9,7 +9,7 @@ import pytest
 
 from harness import Cluster, Output, wait_for
 from object_store import SECRET_KEY, ObjectStore
-from recovery import Training, assert_same_bits, sturdy_job, with_steps
+from recovery import Injector, Training, assert_same_bits, sturdy_job, with_steps
 
 HOSTS = ["alpha", "beta", "gamma"]
 
@@ -24,6 +24,9 @@ class CloudCluster(Cluster):
         self._disks = {}
         sandbox.environment["HOME"] = str(sandbox.directory)
         sandbox.environment.pop("XDG_CACHE_HOME", None)
+        # Ranks sleep through most of each step, so that they cost little while the test waits.
+        self.injector = Injector(sandbox)
+        self.injector.arm("sgemm", "slow 0.005", "--rank")
 
     def on_disk_of(self, host, path):
         return self._disks[host] / path.relative_to("/")
@@ -31,8 +34,8 @@ class CloudCluster(Cluster):
     def install(self, host, *secrets):
         """Gives a host an empty disk with these of the secrets, and returns its command prefix."""
         self._disks[host] = self.sandbox.new_path("disk-of-" + host)
-        for name in ["store", *secrets]:
-            shutil.copytree(self.secrets / name, self.on_disk_of(host, self.secrets / name))
+        for folder in [self.injector.directory, *(self.secrets / name for name in secrets)]:
+            shutil.copytree(folder, self.on_disk_of(host, folder))
         folders = [Path("/var/tmp"), self.sandbox.temporary, self.sandbox.directory]
         return self.network.isolated_shell_of(host, self._disks[host], folders)
 
@@ -71,7 +74,7 @@ def await_commit(training):
 
 
 def test_three_hosts_lose_a_host_the_coordinator_and_the_store(cloud, store, network, run, sandbox):
-    job = sturdy_job(sandbox.directory, resources={"ranks": 3}, checkpoint={"every_steps": 50})
+    job = sturdy_job(sandbox.directory, resources={"ranks": 3}, checkpoint={"every_steps": 20})
     bucket = store.new_bucket()
     url = bucket.write("data/pairs.jsonl", job["data"]["train"])
     address = network.add_host("store")
@@ -82,13 +85,14 @@ def test_three_hosts_lose_a_host_the_coordinator_and_the_store(cloud, store, net
     trusted = shutil.copy(certificate, cloud.secrets / "store")
     sandbox.environment |= store.environment | {"AWS_CA_BUNDLE": trusted}
     options = ["--database", sandbox.directory / "coordinator.db"]
-    cloud.shell = cloud.install("head", "coordinator", "admin")
+    cloud.shell = cloud.install("head", "store", "coordinator", "admin")
     cloud.start_coordinator(*options)
     for name in HOSTS:
         network.add_host(name)
-        shell = cloud.install(name, "worker")
+        shell = cloud.install(name, "store", "worker")
         seen = subprocess.check_output([*shell, "ls", sandbox.directory, cloud.secrets], text=True)
-        assert [word for word in seen.split() if "/" not in word] == ["secrets", "store", "worker"]
+        names = {word for word in seen.split() if "/" not in word}
+        assert names == {cloud.injector.directory.name, "secrets", "store", "worker"}
         cloud.add_worker(name, shell=shell)
     training = Training(cloud, job | {"data": job["data"] | {"train": url, "eval": url}})
     await_commit(training)
@@ -99,7 +103,7 @@ def test_three_hosts_lose_a_host_the_coordinator_and_the_store(cloud, store, net
     cloud.workers["gamma"].stop(signal.SIGKILL)
     assert "gamma" in training.await_warning("has failed")
     network.add_host("delta")
-    cloud.add_worker("delta", shell=cloud.install("delta", "worker"))
+    cloud.add_worker("delta", shell=cloud.install("delta", "store", "worker"))
     await_commit(training)
     assert training.status["workers"] == ["alpha", "beta", "delta"]
 
@@ -114,6 +118,7 @@ def test_three_hosts_lose_a_host_the_coordinator_and_the_store(cloud, store, net
 
     ended = cloud.download(training.resume_briefly())
     cloud.stop()
+    cloud.injector.disarm("sgemm")
     calm = with_steps(job, len(ended.steps)) | {"checkpoint": {"enabled": False}}
     assert_same_bits(ended, run(calm))
     for log in [*sandbox.directory.glob("*.err"), *sandbox.directory.glob("disk-of-*/**/*.log")]:

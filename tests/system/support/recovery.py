@@ -180,32 +180,32 @@ class Injector:
 
     def __init__(self, sandbox, nfs=None):
         """With `nfs`, each process acts as a host of its own that has this folder from NFS."""
-        self._directory = sandbox.new_path("faults")
-        self._directory.mkdir()
+        self.directory = sandbox.new_path("faults")
+        self.directory.mkdir()
         sandbox.environment |= {
             "LD_PRELOAD": str(DOUBLES / "libfault_injector.so"),
-            "FAULT_DIRECTORY": str(self._directory),
+            "FAULT_DIRECTORY": str(self.directory),
         }
         if nfs:
             sandbox.environment["NFS_DIRECTORY"] = str(nfs)
 
     def arm(self, call, action, process, place=""):
-        (self._directory / f"{call}.fired").unlink(missing_ok=True)
-        draft = self._directory / "draft"
+        (self.directory / f"{call}.fired").unlink(missing_ok=True)
+        draft = self.directory / "draft"
         draft.write_text(f"{action}\n{process}\n{place}\n")
-        draft.rename(self._directory / call)
+        draft.rename(self.directory / call)
 
     def disarm(self, call):
-        (self._directory / call).unlink()
+        (self.directory / call).unlink()
 
     def struck(self, call):
         """Returns the pid of the affected process for each time that the fault has fired."""
-        path = self._directory / f"{call}.fired"
+        path = self.directory / f"{call}.fired"
         return [int(pid) for pid in path.read_text().split()] if path.exists() else []
 
     def nfs_writes(self):
         """Returns the pid and the path of each write to the folder `nfs`."""
-        lines = (self._directory / "writers").read_text().splitlines()
+        lines = (self.directory / "writers").read_text().splitlines()
         return [(int(pid), Path(path)) for pid, path in (line.split(" ", 1) for line in lines)]
 
     def await_strike(self, call):
