@@ -1,6 +1,7 @@
 // This library is preloaded into gradmesh's programs, and injects faults into chosen calls. A file
 // in $FAULT_DIRECTORY that is named after a call arms it. The name "storage" stands for every call
-// that opens, looks for, writes, syncs or renames a file, SQLite's included.
+// that opens, looks for, writes, syncs or renames a file, SQLite's included. The name
+// "no_space" stands for a write that a full disk has refused, and is for the action `watch`.
 //
 // The file has three lines: an action, a part of the command line of the processes that it is for,
 // and a part of the path that the call must be about. The actions are:
@@ -150,7 +151,14 @@ ssize_t WriteWith(decltype(pwrite)* real, int descriptor, const void* bytes, siz
                   off_t offset) {
   if (StrikeStorage(descriptor)) return -1;
   NfsHost* const host = NfsHost::Of(descriptor);
-  if (host == nullptr) return real(descriptor, bytes, count, offset);
+  if (host == nullptr) {
+    const ssize_t written = real(descriptor, bytes, count, offset);
+    if (written < 0 && errno == ENOSPC) {
+      Strike("no_space", [&] { return PathOf(descriptor); });
+      errno = ENOSPC;
+    }
+    return written;
+  }
   const std::string_view text(static_cast<const char*>(bytes), count);
   return host->Write(descriptor, text, offset) ? std::ssize(text) : -1;
 }

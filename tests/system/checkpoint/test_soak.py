@@ -104,7 +104,9 @@ def test_a_job_hit_by_many_faults_ends_with_the_same_bits(name, sandbox, request
                     print(time.strftime("%FT%TZ", time.gmtime()), number, kind, step, file=log)
                 time.sleep(dice.uniform(0, 0.05))
                 getattr(saboteur, kind)()
-                step = await_progress(training, max(step, training.step) + dice.randrange(3))
+                # The first new steps may be the late report of an attempt that has since failed.
+                step = await_progress(training, max(step, training.step))
+                step = await_progress(training, step + dice.randrange(3))
                 seconds[kind] += time.time() - start
             place = "after the last fault"
             causes = training.status.get("restarts_by_cause", {})

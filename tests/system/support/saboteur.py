@@ -12,6 +12,7 @@ from gradmesh.connection import Connection
 from gradmesh.settings import Settings
 from gradmesh.v1 import coordinator_pb2 as api
 from harness import Cluster, Output, wait_for
+from soak_storage import try_to_signal
 
 COLUMN = r"/train-\w+\.values$"
 
@@ -66,10 +67,10 @@ class Saboteur:
         self.storage, self.files, self.dice = storage, storage.files, dice
 
     def kill_a_rank(self):
-        self._await_restart(lambda: os.kill(self._any_rank()[1], signal.SIGKILL))
+        self._await_restart(lambda: self._signal_a_rank(signal.SIGKILL))
 
     def freeze_a_rank(self):
-        self._await_restart(lambda: os.kill(self._any_rank()[1], signal.SIGSTOP))
+        self._await_restart(lambda: self._signal_a_rank(signal.SIGSTOP))
 
     def kill_a_worker(self):
         name = self._any_worker()
@@ -87,14 +88,12 @@ class Saboteur:
         self.cluster.start_coordinator()
 
     def kill_a_rank_in_a_save(self):
-        self._await_restart(
-            lambda: self.storage.signal_in_a_save(*self._any_rank(), signal.SIGKILL)
-        )
+        rank = self.dice.randrange(2)
+        self._await_restart(lambda: self.storage.signal_in_a_save(rank, signal.SIGKILL))
 
     def freeze_a_rank_in_a_save(self):
-        self._await_restart(
-            lambda: self.storage.signal_in_a_save(*self._any_rank(), signal.SIGSTOP)
-        )
+        rank = self.dice.randrange(2)
+        self._await_restart(lambda: self.storage.signal_in_a_save(rank, signal.SIGSTOP))
 
     def kill_the_coordinator_in_a_commit(self):
         self.storage.kill_in_a_commit(self.cluster.coordinator.pid)
@@ -140,9 +139,10 @@ class Saboteur:
     def clear_a_part_of_the_cache(self):
         self._spoil_a_column(self.files.remove)
 
-    def _any_rank(self):
+    def _signal_a_rank(self, signal_number):
         rank = self.dice.randrange(2)
-        return rank, wait_for(lambda: self.cluster.sandbox.rank_pids().get(rank), f"rank {rank}")
+        pids = self.cluster.sandbox.rank_pids
+        wait_for(lambda: try_to_signal(pids().get(rank), signal_number), f"rank {rank}")
 
     def _any_worker(self):
         return self.dice.choice(self.training.status["workers"])
@@ -153,22 +153,23 @@ class Saboteur:
             int(step) for step in re.findall(r"running: training .*? at step (\d+) of", history)
         ]
 
-    def _await_restart(self, strike):
-        def restarts():
-            return sum(self.training.status.get("restarts_by_cause", {}).values())
+    def _restarts(self):
+        return sum(self.training.status.get("restarts_by_cause", {}).values())
 
-        before = restarts()
+    def _await_restart(self, strike):
+        before = self._restarts()
         strike()
-        wait_for(lambda: restarts() > before, "a restart")
+        wait_for(lambda: self._restarts() > before, "a restart")
 
     def _endure(self, fault):
         """Keeps a fault of the storage for a while. Sometimes the job must also restart in it."""
-        _, pid = self._any_rank()
-        kills, seconds = self.dice.random() < 0.25, self.dice.choice([0, 0.3, 1, 4])
+        before = self._restarts()
+        pid = self.cluster.sandbox.rank_pids().get(self.dice.randrange(2))
+        kills, seconds = self.dice.random() < 0.2, self.dice.choice([0, 0.3, 1, 4])
         with fault:
-            if kills and pid in self.cluster.sandbox.rank_pids().values():
-                os.kill(pid, signal.SIGKILL)
+            has_killed = kills and try_to_signal(pid, signal.SIGKILL)
             time.sleep(seconds)
+        wait_for(lambda: not has_killed or self._restarts() > before, "a restart")
 
     def _damage_the_newest_checkpoint(self, ending, ways):
         # A running job could commit a newer checkpoint before it has to load this one.
@@ -193,7 +194,11 @@ class Saboteur:
 
         before = times_prepared()
         columns = [key for key in self.files.keys("cache") if re.search(COLUMN, key)]
-        spoil(self.dice.choice(columns))
+        # The cache may have several entries for the data, of which the job reads one.
+        name = self.dice.choice(columns).rpartition("/")[2]
+        for key in columns:
+            if key.endswith(name):
+                spoil(key)
         # Workers and ranks may have intact copies, so those go too.
         for path in self.cluster.worker_cache.glob("*"):
             path.unlink()

@@ -10,7 +10,7 @@ import shlex
 import shutil
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -23,6 +23,15 @@ ACTIONS = {signal.SIGKILL: "kill", signal.SIGSTOP: "stop"}
 @cache
 def can_mount():
     return subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode == 0
+
+
+def try_to_signal(pid, signal_number):
+    """Returns False if there is no such process, since a job may restart at any time."""
+    with suppress(ProcessLookupError):
+        if pid:
+            os.kill(pid, signal_number)
+            return True
+    return False
 
 
 class Folder:
@@ -82,7 +91,7 @@ class DiskStorage:
         if self._namespace:
             self._namespace.communicate()
 
-    def signal_in_a_save(self, rank, pid, signal_number):
+    def signal_in_a_save(self, rank, signal_number):
         call = self.dice.choice(["pwrite", "fsync"])
         self.injector.arm(call, ACTIONS[signal_number], f"--rank {rank}", "/checkpoints/")
         self.injector.await_strike(call)
@@ -107,12 +116,12 @@ class DiskStorage:
             def has_struck():
                 # The coordinator frees space as it removes old checkpoints.
                 fill()
-                return self.injector.struck("pwrite")
+                return self.injector.struck("no_space")
 
             fill()
-            self.injector.arm("pwrite", "watch", "--rank", "/checkpoints/")
-            wait_for(has_struck, "a rank to write a checkpoint to the full disk")
-            self.injector.disarm("pwrite")
+            self.injector.arm("no_space", "watch", "gradmesh")
+            wait_for(has_struck, "the full disk to refuse a write")
+            self.injector.disarm("no_space")
             yield
         self.files.remove("ballast")
 
@@ -137,16 +146,18 @@ class S3Storage:
     """A bucket of a real server, which the cluster reaches through a FaultyProxy."""
 
     def __init__(self, sandbox, bucket, proxy, dice):
-        self.files, self.proxy, self.dice = bucket, proxy, dice
+        self.sandbox, self.files, self.proxy, self.dice = sandbox, bucket, proxy, dice
         self.path, self.shell = f"s3://{bucket.name}", ()
         self.options = ["--database", sandbox.directory / "database/coordinator.db"]
         sandbox.environment["AWS_ENDPOINT_URL"] = proxy.endpoint
 
-    def signal_in_a_save(self, rank, pid, signal_number):
-        self._signal_at_upload(f"/rank-{rank}.safetensors", pid, signal_number)
+    def signal_in_a_save(self, rank, signal_number):
+        self._at_upload(
+            f"/rank-{rank}.safetensors", lambda: self.sandbox.rank_pids().get(rank), signal_number
+        )
 
     def kill_in_a_commit(self, pid):
-        self._signal_at_upload("/manifest.json", pid, signal.SIGKILL)
+        self._at_upload("/manifest.json", lambda: pid, signal.SIGKILL)
 
     @contextmanager
     def flaky(self):
@@ -168,14 +179,15 @@ class S3Storage:
         yield
         self.proxy.mend()
 
-    def _signal_at_upload(self, ending, pid, signal_number):
-        """The upload that the signal interrupts may or may not still take effect."""
+    def _at_upload(self, ending, find_pid, signal_number):
+        """Signals a process in an upload, which may or may not still take effect."""
 
         def choose(request):
             if request.operation != "PUT" or not request.target.endswith(ending):
                 return None
+            if not try_to_signal(find_pid(), signal_number):
+                return None
             self.proxy.mend()
-            os.kill(pid, signal_number)
             return self.dice.choice(["reset", "lost_answer"])
 
         before = self.proxy.strikes()
