@@ -148,7 +148,7 @@ class S3Storage:
     def __init__(self, sandbox, bucket, proxy, dice):
         self.sandbox, self.files, self.proxy, self.dice = sandbox, bucket, proxy, dice
         self.path, self.shell = f"s3://{bucket.name}", ()
-        self.options = ["--database", sandbox.directory / "database/coordinator.db"]
+        self.options = ["--database", sandbox.directory / "coordinator.db"]
         sandbox.environment["AWS_ENDPOINT_URL"] = proxy.endpoint
 
     def signal_in_a_save(self, rank, signal_number):
