@@ -1,7 +1,7 @@
 """Jobs are hit by one fault after another, and each ends with the bits of an undisturbed run.
 
-GRADMESH_FAULTS says how many faults there are in all, by default one of each kind. They are dealt
-to GRADMESH_CLUSTERS clusters, half of them on a disk and half on S3. GRADMESH_SEED says which
+GRADMESH_FAULTS says how many faults there are in all, by default those of SHORT_RUN. They are
+dealt to GRADMESH_CLUSTERS clusters, half of them on a disk and half on S3. GRADMESH_SEED says which
 faults, and GRADMESH_FAULT_KINDS, with commas, limits them to some methods of Saboteur.
 """
 
@@ -20,8 +20,6 @@ from saboteur import Saboteur, SoakCluster
 from soak_storage import DiskStorage, S3Storage, can_mount
 
 ALL_KINDS = [name for name in vars(Saboteur) if not name.startswith("_")]
-KINDS = os.environ.get("GRADMESH_FAULT_KINDS", ",".join(ALL_KINDS)).split(",")
-FAULTS = int(os.environ.get("GRADMESH_FAULTS", len(KINDS)))
 SEED = int(os.environ.get("GRADMESH_SEED", "1"))
 CLUSTERS = [
     f"{['disk', 's3'][number % 2]}-{number}"
@@ -36,6 +34,10 @@ ONLY_ON = {
 
 # These faults seldom restart the ranks, which is most of the cost of the others.
 CHEAP = {*ONLY_ON, "kill_the_coordinator", "kill_the_coordinator_in_a_commit"}
+SHORT_RUN = [*sorted(CHEAP), "kill_a_rank_in_a_save", "damage_a_manifest"]
+DEFAULT_KINDS = ALL_KINDS if "GRADMESH_FAULTS" in os.environ else SHORT_RUN
+KINDS = os.environ.get("GRADMESH_FAULT_KINDS", ",".join(DEFAULT_KINDS)).split(",")
+FAULTS = int(os.environ.get("GRADMESH_FAULTS", len(KINDS)))
 
 
 def deal_faults():
