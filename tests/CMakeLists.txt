@@ -32,6 +32,11 @@ gradmesh_test_program(nccl_log_tests
   DEPENDS gradmesh::nccl_log gradmesh::process GTest::gtest_main)
 gtest_discover_tests(nccl_log_tests DISCOVERY_MODE PRE_TEST)
 
+gradmesh_test_program(upload_tests
+  SOURCES unit/coordinator/uploads_test.cc unit/job_file_system_test.cc
+  DEPENDS gradmesh::coordinator GTest::gtest_main)
+gtest_discover_tests(upload_tests DISCOVERY_MODE PRE_TEST)
+
 gradmesh_test_program(kernel_tests
   SOURCES unit/deferred_steps_test.cc unit/kernels_test.cc unit/lstm_test.cc
   DEPENDS gradmesh::kernels GTest::gtest_main)

@@ -3,9 +3,12 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <array>
+#include <cerrno>
 #include <filesystem>
 #include <set>
 
+#include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "common/storage/forwarding_file_system.h"
 
@@ -24,15 +27,20 @@ int64_t Innermost(const Folders& folders, std::string_view path) {
 }
 
 // Returns the path with its links followed, or an empty string if they cannot be.
-std::string Resolved(const std::string& path) {
+std::string Resolved(const std::string& path, std::error_code& error) {
   if (IsUrl(path)) return NormalPath(path);
-  std::error_code error;
   return std::filesystem::weakly_canonical(path, error);
+}
+
+bool IsLostMount(const std::error_code& error) {
+  constexpr std::array kErrors = {ESTALE, ENOTCONN, ETIMEDOUT, EHOSTDOWN, EHOSTUNREACH};
+  return std::ranges::count(kErrors, error.value()) > 0;
 }
 
 std::string WithStartResolved(const std::string& path, size_t length) {
   if (IsUrl(path)) return NormalPath(path);
-  const std::string start = Resolved(path.substr(0, length));
+  std::error_code error;
+  const std::string start = Resolved(path.substr(0, length), error);
   if (start.empty()) return path;
   return length >= path.size() ? start : JoinPath(start, path.substr(length));
 }
@@ -64,7 +72,9 @@ class View final : public ForwardingFileSystem {
 
   absl::StatusOr<bool> Exists(const std::string& path) override {
     if (access_.uploads().contains(NormalPath(path)) || !UploadsIn(path).empty()) return true;
-    if (!Check(path, Access::kRead).ok()) return false;
+    const absl::Status allowed = Check(path, Access::kRead);
+    if (IsOutage(allowed)) return allowed;
+    if (!allowed.ok()) return false;
     return files_->Exists(path);
   }
 
@@ -72,27 +82,26 @@ class View final : public ForwardingFileSystem {
     if (const std::set<std::string> names = UploadsIn(directory); !names.empty()) {
       return std::vector(names.begin(), names.end());
     }
+    if (access_.uploads().contains(NormalPath(directory))) {
+      return absl::NotFoundError("cannot list " + directory + ": it is a file");
+    }
     return ForwardingFileSystem::List(directory);
   }
 
   absl::StatusOr<std::vector<std::string>> Glob(const std::string& pattern) override {
-    const std::string normal = NormalPath(pattern);
-    std::vector<std::string> paths;
-    for (const auto& [path, kept_at] : access_.uploads()) {
-      if (fnmatch(normal.c_str(), path.c_str(), FNM_PATHNAME | FNM_PERIOD) == 0) {
-        paths.push_back(path);
-      }
-    }
-    std::ranges::sort(paths);
+    std::vector<std::string> paths = UploadsMatching(pattern);
     if (!paths.empty()) return paths;
     // An object store's errors would tell which buckets there are.
     if (IsUrl(pattern)) GM_RETURN_IF_ERROR(Check(pattern, Access::kRead));
     GM_ASSIGN_OR_RETURN(paths, files_->Glob(pattern));
     // A match with ".." in it is dropped too, since it would reveal the folders on its way.
+    absl::Status outage;
     std::erase_if(paths, [&](const std::string& path) {
-      return !Check(path, Access::kRead).ok() ||
-             (access_.is_confined() && path != NormalPath(path));
+      const absl::Status allowed = Check(path, Access::kRead);
+      if (IsOutage(allowed)) outage = allowed;
+      return !allowed.ok() || (access_.is_confined() && path != NormalPath(path));
     });
+    GM_RETURN_IF_ERROR(outage);
     return paths;
   }
 
@@ -115,14 +124,34 @@ class View final : public ForwardingFileSystem {
   }
 
   absl::Status Check(const std::string& path, Access mode) const {
-    return !access_.is_confined() || Allows(Resolved(path), mode) ? absl::OkStatus()
-                                                                  : Refusal(path, mode);
+    if (!access_.is_confined()) return absl::OkStatus();
+    std::error_code error;
+    if (Allows(Resolved(path, error), mode)) return absl::OkStatus();
+    if (IsLostMount(error) && Allows(NormalPath(path), mode)) {
+      return OutageError(absl::StrCat("cannot reach ", path, ": ", error.message()));
+    }
+    return Refusal(path, mode);
   }
 
   static absl::Status Refusal(std::string_view path, Access mode) {
     return absl::PermissionDeniedError(absl::StrCat(path,
                                                     " leads outside the folders that this job may ",
                                                     mode == Access::kRead ? "read" : "write in"));
+  }
+
+  // Returns the uploads that match a pattern, and the folders of uploads that do.
+  std::vector<std::string> UploadsMatching(const std::string& pattern) const {
+    const std::string normal(absl::StripSuffix(NormalPath(pattern), "/"));
+    std::set<std::string> paths;
+    for (const auto& [upload, kept_at] : access_.uploads()) {
+      std::string path = upload;
+      for (auto deeper = std::ranges::count(path, '/') - std::ranges::count(normal, '/');
+           deeper > 0; --deeper) {
+        path = ParentOf(path);
+      }
+      if (fnmatch(normal.c_str(), path.c_str(), FNM_PATHNAME | FNM_PERIOD) == 0) paths.insert(path);
+    }
+    return {paths.begin(), paths.end()};
   }
 
   std::set<std::string> UploadsIn(const std::string& directory) const {
