@@ -126,5 +126,7 @@ gradmesh_library(checkpoint
           checkpoint/reader.cc
           checkpoint/redaction.cc
           checkpoint/resumable.cc
+          checkpoint/saved_inputs.cc
           checkpoint/trained_model.cc
+          checkpoint/verified_uploads.cc
   DEPENDS gradmesh::compiler gradmesh::security absl::crc32c)

@@ -173,7 +173,10 @@ class Rekeyer {
 
   absl::Status AddAxis(const v1::Variable& variable, int axis, const KeyedAxis& key,
                        const SavedTensor& saved, Rekeying& rekeying) {
-    GM_ASSIGN_OR_RETURN(const std::string folder, TrainedFolderOf(files_, saved.path));
+    if (!trained_folders_.contains(saved.path)) {
+      GM_ASSIGN_OR_RETURN(trained_folders_[saved.path], TrainedFolderOf(files_, saved.path));
+    }
+    const std::string& folder = trained_folders_.at(saved.path);
     if (folder.empty()) return CheckNeedsNoWords(variable, key, saved);
     GM_RETURN_IF_ERROR(Read(folder));
     FormerModel& model = models_.at(folder);
@@ -239,7 +242,8 @@ class Rekeyer {
   const v1::DataSummary& data_;
   // The vocabularies and the models are read when a variable first needs them.
   std::optional<checkpoint::Vocabularies> vocabularies_;
-  std::map<std::string, FormerModel> models_;  // The key is the folder.
+  std::map<std::string, FormerModel> models_;           // The key is the folder.
+  std::map<std::string, std::string> trained_folders_;  // The key is a file of weights.
 };
 
 }  // namespace

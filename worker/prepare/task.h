@@ -12,10 +12,10 @@
 namespace gradmesh::prepare {
 
 // Reads the job's Program, weights, attachments and data, fills the cache with the prepared
-// columns, and returns what the coordinator needs for planning. `report` is called from any thread,
-// one call at a time.
+// columns, and returns what the coordinator needs for planning. `view` is the job's file system.
+// `report` is called from any thread, one call at a time.
 absl::StatusOr<v1::Prepared> Prepare(
-    FileSystem& files, const v1::Task& task,
+    FileSystem& view, const v1::Task& task,
     std::function<void(const v1::ReadProgress&)> report = [](const v1::ReadProgress&) {});
 
 }  // namespace gradmesh::prepare

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <tuple>
 
 #include "ATen/ops/empty.h"
 #include "common/base/random.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/checkpoint/verified_uploads.h"
 #include "common/compiler/ir/variable_names.h"
 #include "common/storage/safetensors.h"
 #include "common/storage/weight_files.h"
@@ -50,16 +52,36 @@ absl::Status ChangedSincePrepared(const v1::Variable& variable) {
                   " have changed since the job was prepared");
 }
 
+// Keeps a file open from one tensor to the next, so that an object store is read in long runs.
+class LastOpenFile {
+ public:
+  explicit LastOpenFile(FileSystem& files) : files_(files) {}
+
+  // The result is valid until the next call.
+  absl::StatusOr<const File*> Open(const std::string& path) {
+    if (path != path_) {
+      GM_ASSIGN_OR_RETURN(file_, files_.Open(path));
+      path_ = path;
+    }
+    return file_.get();
+  }
+
+ private:
+  FileSystem& files_;
+  std::string path_;
+  std::unique_ptr<File> file_;
+};
+
 // Reads boxes of one saved tensor to the host.
 class TensorReader {
  public:
-  static absl::StatusOr<TensorReader> Open(FileSystem& files, const SavedTensor& saved) {
-    GM_ASSIGN_OR_RETURN(auto file, files.Open(saved.path));
+  static absl::StatusOr<TensorReader> Open(LastOpenFile& files, const SavedTensor& saved) {
+    GM_ASSIGN_OR_RETURN(const File* const file, files.Open(saved.path));
     const auto* const known = std::ranges::find(kTypeNames, saved.entry.type, &TypeName::name);
     if (known == kTypeNames.end()) {
       return BadInput("the type ", Quoted(saved.entry.type), " is not supported");
     }
-    return TensorReader(std::move(file), saved.entry, known->type);
+    return TensorReader(file, saved.entry, known->type);
   }
 
   const std::vector<int64_t>& shape() const { return entry_.shape; }
@@ -86,15 +108,15 @@ class TensorReader {
   }
 
  private:
-  TensorReader(std::unique_ptr<File> file, safetensors::Entry entry, at::ScalarType type)
-      : file_(std::move(file)), entry_(std::move(entry)), type_(type) {}
+  TensorReader(const File* file, safetensors::Entry entry, at::ScalarType type)
+      : file_(file), entry_(std::move(entry)), type_(type) {}
 
-  std::unique_ptr<File> file_;
+  const File* file_;
   safetensors::Entry entry_;
   at::ScalarType type_;
 };
 
-absl::Status Load(FileSystem& files, const SavedTensor& saved, const Shard& shard) {
+absl::Status Load(LastOpenFile& files, const SavedTensor& saved, const Shard& shard) {
   GM_ASSIGN_OR_RETURN(const TensorReader reader, TensorReader::Open(files, saved));
   return ForEachSlab(shard, [&](const Box& box, const at::Tensor& values) {
     GM_ASSIGN_OR_RETURN(const at::Tensor host, reader.Read(box));
@@ -104,30 +126,58 @@ absl::Status Load(FileSystem& files, const SavedTensor& saved, const Shard& shar
 }
 
 // Copies the saved values of a box into `values`. Positions whose word or class is new keep their
-// values.
+// values. If `rows` has any, they are the saved positions along the first axis, in place of the
+// box's.
 absl::Status ReadByKey(const TensorReader& reader, const data::Rekeying& rekeying, const Box& box,
-                       at::Tensor& values) {
+                       std::span<const int64_t> rows, at::Tensor& values) {
   Box source = box;
   std::map<int, at::Tensor> positions;
   for (const auto& [axis, keys] : rekeying.axes) {
+    if (axis == 0) continue;
     source.offset[axis] = 0;
     source.shape[axis] = reader.shape()[axis];
     int64_t* former = DataOf<int64_t>(positions[axis] = at::empty({box.shape[axis]}, at::kLong));
     for (int64_t i = 0; i < box.shape[axis]; ++i) former[i] = keys.FormerOf(box.offset[axis] + i);
   }
-  const at::Tensor rows = positions.contains(0) ? positions[0].clamp_min(0) : at::Tensor();
   GM_ASSIGN_OR_RETURN(at::Tensor saved,
-                      rows.defined() ? reader.ReadRows(source, {DataOf<int64_t>(rows),
-                                                                static_cast<size_t>(rows.numel())})
-                                     : reader.Read(source));
+                      rows.empty() ? reader.Read(source) : reader.ReadRows(source, rows));
   at::Tensor is_known = at::empty({}, at::kBool).fill_(true);
   for (const auto& [axis, former] : positions) {
-    if (axis > 0) saved = saved.index_select(axis, former.clamp_min(0));
+    saved = saved.index_select(axis, former.clamp_min(0));
     std::vector<int64_t> along(box.shape.size(), 1);
     along[axis] = -1;
     is_known = is_known.logical_and(former.ge(0).view(along));
   }
   values = saved.to(at::kFloat).mul(rekeying.negates ? -1 : 1).where(is_known, values);
+  return absl::OkStatus();
+}
+
+// Loads the saved rows of a shard whose first axis is remapped. They are read in the order of the
+// file, since each step back would be a request to an object store.
+absl::Status LoadRowsByKey(const TensorReader& reader, const data::Rekeying& rekeying,
+                           const RankContext& context, const Shard& shard) {
+  constexpr int64_t kElementsAtOnce = 1 << 20;
+  const Box& box = shard.box();
+  if (box.elements() == 0) return absl::OkStatus();
+  std::vector<std::pair<int64_t, int64_t>> moves;  // Each is a saved row and a row of the shard.
+  for (int64_t row = 0; row < box.shape[0]; ++row) {
+    const int64_t former = rekeying.axes.at(0).FormerOf(box.offset[0] + row);
+    if (former != data::AxisSource::kNew) moves.emplace_back(former, row);
+  }
+  std::ranges::sort(moves);
+  const at::Tensor table = shard.values().view(box.shape);
+  const int64_t step = CeilDiv(kElementsAtOnce, box.elements() / box.shape[0]);
+  for (int64_t first = 0; first < std::ssize(moves); first += step) {
+    std::vector<int64_t> saved_rows(std::min(step, std::ssize(moves) - first));
+    at::Tensor rows = at::empty({std::ssize(saved_rows)}, at::kLong);
+    for (int64_t i = 0; i < std::ssize(saved_rows); ++i) {
+      std::tie(saved_rows[i], DataOf<int64_t>(rows)[i]) = moves[first + i];
+    }
+    rows = rows.to(table.device());
+    GM_ASSIGN_OR_RETURN(at::Tensor host, context.ToHost(table.index_select(0, rows)));
+    GM_RETURN_IF_ERROR(ReadByKey(reader, rekeying, box, saved_rows, host));
+    table.index_copy_(0, rows, host.to(table.options()));
+  }
   return absl::OkStatus();
 }
 
@@ -141,8 +191,9 @@ absl::StatusOr<kernels::Distribution> DistributionLike(const TensorReader& reade
                                deviation};
 }
 
-absl::Status LoadByKey(FileSystem& files, const SavedTensor& saved, const data::Rekeying& rekeying,
-                       int64_t seed, const RankContext& context, Shard& shard) {
+absl::Status LoadByKey(LastOpenFile& files, const SavedTensor& saved,
+                       const data::Rekeying& rekeying, int64_t seed, const RankContext& context,
+                       Shard& shard) {
   const v1::Variable& variable = shard.variable();
   std::vector<int64_t> shape = saved.entry.shape;
   for (const auto& [axis, keys] : rekeying.axes) shape[axis] = variable.shape(axis);
@@ -150,22 +201,22 @@ absl::Status LoadByKey(FileSystem& files, const SavedTensor& saved, const data::
     return ChangedSincePrepared(variable);
   }
   GM_ASSIGN_OR_RETURN(const TensorReader reader, TensorReader::Open(files, saved));
-  kernels::Distribution like_saved;
   if (variable.has_fill()) {
     shard.Initialize(seed);
   } else {
-    GM_ASSIGN_OR_RETURN(like_saved, DistributionLike(reader));
-  }
-  const uint64_t key = DeriveKey(DeriveKey(seed, "new keys"), variable.name());
-  return ForEachSlab(shard, [&](const Box& box, const at::Tensor& values) -> absl::Status {
-    at::Tensor host;
-    if (variable.has_fill()) {
-      GM_ASSIGN_OR_RETURN(host, context.ToHost(values));
-    } else {
-      host = at::empty(box.shape, at::kFloat);
+    GM_ASSIGN_OR_RETURN(const kernels::Distribution like_saved, DistributionLike(reader));
+    const uint64_t key = DeriveKey(DeriveKey(seed, "new keys"), variable.name());
+    GM_RETURN_IF_ERROR(ForEachSlab(shard, [&](const Box& box, const at::Tensor& values) {
+      const at::Tensor host = at::empty(box.shape, at::kFloat);
       kernels::CpuKernels().Fill({}, like_saved, key, Runs(shape, box), DataOf<float>(host));
-    }
-    GM_RETURN_IF_ERROR(ReadByKey(reader, rekeying, box, host));
+      values.copy_(host);
+      return absl::OkStatus();
+    }));
+  }
+  if (rekeying.axes.contains(0)) return LoadRowsByKey(reader, rekeying, context, shard);
+  return ForEachSlab(shard, [&](const Box& box, const at::Tensor& values) -> absl::Status {
+    GM_ASSIGN_OR_RETURN(at::Tensor host, context.ToHost(values));
+    GM_RETURN_IF_ERROR(ReadByKey(reader, rekeying, box, /*rows=*/{}, host));
     values.copy_(host);
     return absl::OkStatus();
   });
@@ -199,20 +250,29 @@ absl::Status LoadOrInitialize(FileSystem& files, const v1::Task& task, const Ran
     GM_ASSIGN_OR_RETURN(
         rekeyings, data::FindRekeyings(files, task.spec(), data, task.train().program(), saved));
   }
+  std::vector<std::pair<Shard*, const SavedTensor*>> loads;
   for (const auto& shard : shards) {
-    const v1::Variable& variable = shard->variable();
-    const std::vector<std::string> names = StoredNamesOf(variable);
+    const std::vector<std::string> names = StoredNamesOf(shard->variable());
     const auto name =
         std::ranges::find_if(names, [&](const std::string& each) { return saved.contains(each); });
-    const SavedTensor* found = name == names.end() ? nullptr : &saved.at(*name);
-    if (names.empty()) {
+    loads.emplace_back(shard.get(), name == names.end() ? nullptr : &saved.at(*name));
+  }
+  // Each file is read from its start to its end.
+  std::ranges::stable_sort(loads, {}, [](const auto& load) {
+    using Place = std::pair<std::string_view, int64_t>;
+    return load.second != nullptr ? Place(load.second->path, load.second->entry.offset) : Place();
+  });
+  LastOpenFile open(files);
+  for (const auto& [shard, found] : loads) {
+    const v1::Variable& variable = shard->variable();
+    if (StoredNamesOf(variable).empty()) {
       LoadConstant(*shard);
     } else if (const auto rekeying = rekeyings.find(variable.name()); rekeying != rekeyings.end()) {
       const SavedTensor& tensor = saved.at(rekeying->second.tensor);
       GM_RETURN_IF_ERROR(
-          Annotate(tensor.path, LoadByKey(files, tensor, rekeying->second, seed, context, *shard)));
+          Annotate(tensor.path, LoadByKey(open, tensor, rekeying->second, seed, context, *shard)));
     } else if (found != nullptr && std::ranges::equal(found->entry.shape, variable.shape())) {
-      GM_RETURN_IF_ERROR(Annotate(found->path, Load(files, *found, *shard)));
+      GM_RETURN_IF_ERROR(Annotate(found->path, Load(open, *found, *shard)));
     } else if (found == nullptr && variable.has_fill()) {
       shard->Initialize(seed);
     } else {
@@ -229,7 +289,10 @@ absl::StatusOr<std::unique_ptr<ShardedModel>> LoadModel(FileSystem& files, const
   GM_ASSIGN_OR_RETURN(auto model,
                       ShardedModel::Create(task.train().program(), task.spec().train(), context));
   if (task.train().checkpoint().empty()) {
-    GM_RETURN_IF_ERROR(LoadOrInitialize(files, task, context, model->shards()));
+    // The job may have waited long since it was prepared, so one rank verifies uploaded weights.
+    const auto verified = checkpoint::VerifyingUploads(files, task.access());
+    GM_RETURN_IF_ERROR(
+        LoadOrInitialize(context.rank() == 0 ? *verified : files, task, context, model->shards()));
   }
   return model;
 }
