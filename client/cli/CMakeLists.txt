@@ -24,6 +24,7 @@ gradmesh_program(gradmesh
           local/local_cluster.cc
           local/run_directory.cc
           rpc/client.cc
+          rpc/download.cc
           rpc/transfers.cc
           scaffold/certificates.cc
           scaffold/column_roles.cc

@@ -1,51 +1,86 @@
 #include "client/cli/rpc/transfers.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <iostream>
 
-#include "absl/cleanup/cleanup.h"
-#include "client/cli/local/empty_folder.h"
 #include "common/base/text.h"
 #include "common/job/resolve.h"
-#include "common/job/state.h"
 #include "common/storage/job_files.h"
 #include "common/storage/weight_files.h"
-#include "common/system/process/stop_signals.h"
 #include "common/system/security/digest.h"
 
 namespace gradmesh::cli {
 namespace {
 
 constexpr int64_t kChunkBytes = 1 << 20;
+// An upload starts again when the coordinator restarts or its storage has been away.
+constexpr int kMostUploadRestarts = 5;
 
-// Returns the files on this host that a path of a job stands for. The list is empty if there are
-// none here; the cluster then finds them or reports that they are missing.
-absl::StatusOr<std::vector<std::string>> LocalFilesOf(const NamedPath& named) {
-  FileSystem& files = LocalFileSystem();
-  if (!files.Exists(named.path).value_or(false)) {
-    return named.field.starts_with("data.")
-               ? files.Glob(named.path).value_or(std::vector<std::string>())
-               : std::vector<std::string>();
+// Adds a file, or the data files in a folder and its subfolders. Names that begin with "." or "_"
+// are not data, as with Spark's _SUCCESS.
+absl::Status AddDataFiles(const std::string& path, std::vector<std::string>& paths) {
+  const absl::StatusOr<std::vector<std::string>> names = LocalFileSystem().List(path);
+  if (absl::IsNotFound(names.status())) {
+    paths.push_back(path);
+    return absl::OkStatus();
   }
-  if (!named.field.starts_with("model.weights")) return std::vector{named.path};
-  GM_ASSIGN_OR_RETURN(const WeightFiles found, FindWeightFiles(files, named.path));
+  GM_RETURN_IF_ERROR(AsBadInput(names).status());
+  for (const std::string& name : *names) {
+    if (name.starts_with('.') || name.starts_with('_')) continue;
+    GM_RETURN_IF_ERROR(AddDataFiles(JoinPath(path, name), paths));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<std::string>> FilesOfWeights(const std::string& path) {
+  FileSystem& files = LocalFileSystem();
+  GM_ASSIGN_OR_RETURN(const WeightFiles found, FindWeightFiles(files, path));
   std::vector paths(found.parts.begin(), found.parts.end());
   if (!found.index.empty()) paths.push_back(found.index);
-  if (const std::string folder = TrainedFolderOf(files, named.path).value_or(""); !folder.empty()) {
+  GM_ASSIGN_OR_RETURN(const std::string folder, TrainedFolderOf(files, path));
+  if (!folder.empty()) {
     paths.push_back(JoinPath(folder, job_files::kModelManifest));
     paths.push_back(JoinPath(folder, job_files::kVocabularies));
     paths.push_back(JoinPath(folder, job_files::kProgram));
+  }
+  for (const std::string& each : paths) GM_RETURN_IF_ERROR(AsBadInput(files.Open(each)).status());
+  return paths;
+}
+
+// Returns the files on this host that a path of a job stands for. The list is empty if there are
+// none here; the cluster then finds them or reports that they are missing.
+absl::StatusOr<std::vector<std::string>> LocalFilesOf(const NamedPath& named, bool resumes) {
+  FileSystem& files = LocalFileSystem();
+  const absl::StatusOr<bool> found = files.Exists(named.path);
+  if (gradmesh::IsOutage(found.status())) return found.status();
+  // The path may be in a folder that only the cluster's user may enter.
+  const bool exists = found.value_or(false);
+  std::vector<std::string> paths;
+  if (named.field.starts_with("data.train") || named.field.starts_with("data.eval")) {
+    std::vector<std::string> matches = {named.path};
+    if (!exists) {
+      const absl::StatusOr<std::vector<std::string>> globbed = files.Glob(named.path);
+      if (gradmesh::IsOutage(globbed.status())) return globbed.status();
+      matches = globbed.value_or(paths);
+    }
+    for (const std::string& match : matches) GM_RETURN_IF_ERROR(AddDataFiles(match, paths));
+  } else if (exists && named.field.starts_with("model.weights")) {
+    absl::StatusOr<std::vector<std::string>> weights = FilesOfWeights(named.path);
+    // A job that resumes can do without a base model of which files have been deleted.
+    if (!resumes || !absl::IsInvalidArgument(weights.status())) return weights;
+  } else if (exists) {
+    paths.push_back(named.path);
   }
   return paths;
 }
 
 // Returns whether the cluster can read `path` with no upload. If the cluster may read anywhere, a
-// host that mounts its storage folder is taken to share its other files too.
+// host that mounts its storage folder is taken to share its other files too. A bucket says
+// nothing about that.
 bool CanRead(const v1::ClusterInfo& cluster, const std::string& path) {
   const auto holds = [&](const std::string& folder) { return IsInside(NormalPath(path), folder); };
   if (holds(cluster.storage()) || std::ranges::any_of(cluster.roots(), holds)) return true;
-  return cluster.reads_anywhere() &&
+  return cluster.reads_anywhere() && !IsUrl(cluster.storage()) &&
          ReadFile(LocalFileSystem(), JoinPath(cluster.storage(), job_files::kStorageToken), 100)
                  .value_or("") == cluster.storage_id();
 }
@@ -60,6 +95,7 @@ absl::StatusOr<std::string> Upload(const Client& client, const std::string& path
     request.set_size(request.size() + std::ssize(piece));
   }));
   request.set_sha256(digest.Finish());
+  int restarts = 0;
   for (bool is_first = true;; is_first = false) {
     const absl::StatusOr<v1::UploadChunkResponse> answer =
         client.CallWithRetries(&Api::UploadChunk, request);
@@ -68,6 +104,11 @@ absl::StatusOr<std::string> Upload(const Client& client, const std::string& path
     if (is_first) {
       std::cerr << "uploading " << Printable(path) << " ("
                 << FormatBytes(request.size() - answer->received()) << ")\n";
+    }
+    if (answer->received() < request.offset() && ++restarts > kMostUploadRestarts) {
+      return absl::UnavailableError(absl::StrCat("cannot upload ", path,
+                                                 ": the coordinator has lost it ", restarts,
+                                                 " times; check the cluster's storage"));
     }
     request.set_offset(answer->received());
     std::string& data = *request.mutable_data();
@@ -82,8 +123,9 @@ absl::StatusOr<std::string> Upload(const Client& client, const std::string& path
 absl::Status UploadFiles(const Client& client, bool all, v1::SubmitJobRequest& request) {
   GM_ASSIGN_OR_RETURN(const v1::ClusterInfo cluster, client.Call(&Api::GetCluster));
   for (const NamedPath& named : PathsOf(request.spec())) {
-    if (!all && CanRead(cluster, named.path)) continue;
-    const absl::StatusOr<std::vector<std::string>> paths = LocalFilesOf(named);
+    if (IsUrl(named.path) || (!all && CanRead(cluster, named.path))) continue;
+    const absl::StatusOr<std::vector<std::string>> paths =
+        LocalFilesOf(named, request.resume_job() != 0);
     GM_RETURN_IF_ERROR(AtField(named.field, paths.status()));
     for (const std::string& path : *paths) {
       if (!IsUtf8(path)) return BadField(named.field, "the path ", Quoted(path), " is not UTF-8");
@@ -94,37 +136,6 @@ absl::Status UploadFiles(const Client& client, bool all, v1::SubmitJobRequest& r
     }
   }
   return absl::OkStatus();
-}
-
-absl::Status DownloadModel(const Client& client, const v1::Job& job, const std::string& directory) {
-  FileSystem& files = LocalFileSystem();
-  if (job.state() != v1::Job::SUCCEEDED) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("job ", job.id(), " has no model; it is ", StateName(job.state())));
-  }
-  GM_RETURN_IF_ERROR(CheckIsNewOrEmpty(directory));
-  std::string target = NormalPath(std::filesystem::absolute(directory).string());
-  if (target.ends_with('/')) target.pop_back();
-  const std::string draft = absl::StrCat(target, ".download-", RandomHex(4));
-  GM_RETURN_IF_ERROR(files.MakeDirectories(draft));
-  const absl::Cleanup remove_draft = [&] { files.RemoveAll(draft).IgnoreError(); };
-  std::vector names = {std::string(job_files::kMetrics)};
-  names.insert(names.end(), job.model_files().begin(), job.model_files().end());
-  for (const std::string& name : names) {
-    if (name != FileName(name)) {
-      return absl::DataLossError(absl::StrCat("cannot download the model: the coordinator lists ",
-                                              Quoted(name), ", which is not a plain file name"));
-    }
-    GM_ASSIGN_OR_RETURN(const auto file, files.Edit(JoinPath(draft, name)));
-    int64_t end = 0;
-    const auto append = [&](std::string_view part) {
-      if (StopSignalCount() > 0) return absl::CancelledError("interrupted");
-      return file->WriteAt(std::exchange(end, end + std::ssize(part)), part);
-    };
-    GM_RETURN_IF_ERROR(client.ReadFile(job.id(), name, 0, append).status());
-    GM_RETURN_IF_ERROR(file->Sync());
-  }
-  return files.Move(draft, target);
 }
 
 }  // namespace gradmesh::cli

@@ -13,8 +13,9 @@ namespace gradmesh::cli {
 // not sent again.
 absl::Status UploadFiles(const Client& client, bool all, v1::SubmitJobRequest& request);
 
-// Downloads a succeeded job's model and metrics into `directory`, which must be new or empty. The
-// files appear there all at once, so an interrupted download leaves no partial model.
+// Downloads a succeeded job's model and metrics into `directory`, which must be new or empty, and
+// verifies the weights. On a disk the files appear all at once, and in an object store the weights
+// or their index appear last. After an error nothing is left.
 absl::Status DownloadModel(const Client& client, const v1::Job& job, const std::string& directory);
 
 }  // namespace gradmesh::cli

@@ -1,10 +1,12 @@
 """Follows and downloads the files of a job, which the coordinator serves in chunks."""
 
+import json
 import os
 import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from gradmesh.errors import ClusterError
@@ -14,6 +16,7 @@ type ReadAt = Callable[[int], bytes]
 
 POLL_SECONDS = 0.2
 _OVERLAP_BYTES = 256
+_LARGEST_HEADER = 100_000_000
 
 
 def numbered_lines(read_at: ReadAt, is_final: Callable[[], bool]) -> Iterator[tuple[int, bytes]]:
@@ -61,7 +64,42 @@ def download_folder(files: Mapping[str, ReadAt], directory: Path) -> None:
                     file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
+            if name.endswith(".safetensors") and not _has_stated_size(draft / name):
+                raise ClusterError(
+                    f"cannot download the model: {name} is cut short or damaged on the cluster; "
+                    "`gradmesh export` writes the model again from a checkpoint"
+                )
+        _sync_folder(draft)
         # The rename fails if the folder has gained files in the meantime.
         draft.rename(directory)
+        _sync_folder(directory.parent)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _has_stated_size(weights: Path) -> bool:
+    """Returns whether a safetensors file ends where its header says.
+
+    The file's checksum is a CRC-32C, which the standard library cannot compute. Every job that
+    reads the file verifies it.
+    """
+    size = weights.stat().st_size
+    with weights.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        try:
+            header = json.loads(file.read(min(length, size, _LARGEST_HEADER)))
+            header.pop("__metadata__", None)
+            end: int = max((entry["data_offsets"][1] for entry in header.values()), default=0)
+            return size == 8 + length + end
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return False
+
+
+def _sync_folder(folder: Path) -> None:
+    # Some file systems cannot sync a folder, and the download is no worse for that.
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,7 +1,7 @@
 """Uploads a job's files for `Client.submit`.
 
 The coordinator stores each account's files by their SHA-256, so a file is sent only once, and an
-interrupted upload resumes where it stopped.
+interrupted upload resumes where it stopped. It asks for a stored file again if that is damaged.
 """
 
 import hashlib
@@ -18,6 +18,8 @@ from gradmesh.v1.coordinator_pb2 import UploadChunkRequest, UploadChunkResponse
 
 _CHUNK_BYTES = 2 << 20
 _MOST_FILES = 10_000
+# An upload starts again when the coordinator restarts or its storage has been away.
+_MOST_RESTARTS = 5
 
 
 def upload_files(
@@ -63,6 +65,7 @@ class _Upload:
 
     def finish(self, count: Callable[[int], object]) -> None:
         """Sends the rest of the file, and reports each chunk's size to `count`."""
+        restarts = 0
         with _opened(self._path) as file:
             while not self.is_complete:
                 # The coordinator names the next offset, so a lost or repeated chunk is harmless.
@@ -76,6 +79,12 @@ class _Upload:
                 if self.received == start and not self.is_complete:
                     raise ClusterError(
                         f"cannot upload {self._path}: the coordinator accepts no more of the file"
+                    )
+                restarts += self.received < start
+                if restarts > _MOST_RESTARTS:
+                    raise ClusterError(
+                        f"cannot upload {self._path}: the coordinator has lost it {restarts} "
+                        "times; check the cluster's storage"
                     )
                 count(self.received - start)
 
