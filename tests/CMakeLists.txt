@@ -34,7 +34,7 @@ gtest_discover_tests(nccl_log_tests DISCOVERY_MODE PRE_TEST)
 
 gradmesh_test_program(upload_tests
   SOURCES unit/coordinator/uploads_test.cc unit/job_file_system_test.cc
-  DEPENDS gradmesh::coordinator GTest::gtest_main)
+  DEPENDS gradmesh::coordinator gradmesh::process GTest::gtest_main)
 gtest_discover_tests(upload_tests DISCOVERY_MODE PRE_TEST)
 
 gradmesh_test_program(kernel_tests
