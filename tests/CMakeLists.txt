@@ -46,6 +46,10 @@ gradmesh_test_program(prepared_data_tests
   SOURCES unit/prepared_data_test.cc
   DEPENDS gradmesh::columns GTest::gtest_main)
 gtest_discover_tests(prepared_data_tests DISCOVERY_MODE PRE_TEST)
+gradmesh_test_program(upload_tests
+  SOURCES unit/coordinator/uploads_test.cc unit/job_file_system_test.cc
+  DEPENDS gradmesh::coordinator gradmesh::process GTest::gtest_main)
+gtest_discover_tests(upload_tests DISCOVERY_MODE PRE_TEST)
 
 gradmesh_test_program(kernel_tests
   SOURCES unit/deferred_steps_test.cc unit/kernels_test.cc unit/lstm_test.cc

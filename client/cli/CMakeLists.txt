@@ -27,6 +27,7 @@ gradmesh_program(gradmesh
           local/run_directory.cc
           rpc/client.cc
           rpc/job_folders.cc
+          rpc/download.cc
           rpc/transfers.cc
           scaffold/certificates.cc
           scaffold/column_roles.cc
