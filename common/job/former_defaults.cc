@@ -75,4 +75,11 @@ void KeepFormerDefaults(const v1::JobSpec& saved, v1::JobSpec& job) {
   }
 }
 
+v1::JobSpec WithFormerInterval(v1::JobSpec job) {
+  if (!job.checkpoint().has_every_steps() && !job.checkpoint().has_every_seconds()) {
+    job.mutable_checkpoint()->set_every_seconds(300);
+  }
+  return job;
+}
+
 }  // namespace gradmesh

@@ -280,9 +280,6 @@ absl::StatusOr<v1::JobSpec> ResolveJob(v1::JobSpec spec) {
   GM_RETURN_IF_ERROR(ResolveRanks(spec));
   GM_RETURN_IF_ERROR(CheckMinRanks(spec));
   GM_RETURN_IF_ERROR(CheckApply(spec));
-  if (!spec.checkpoint().has_every_steps() && !spec.checkpoint().has_every_seconds()) {
-    spec.mutable_checkpoint()->set_every_seconds(300);
-  }
   return spec;
 }
 

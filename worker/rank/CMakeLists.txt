@@ -7,6 +7,11 @@ target_include_directories(gradmesh_blas SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_link_libraries(gradmesh_blas PRIVATE absl::absl_check gradmesh_settings ${CMAKE_DL_LIBS})
 install(TARGETS gradmesh_blas)
 
+# This library is separate so that its tests need no LibTorch.
+gradmesh_library(checkpoint_schedule
+  SOURCES checkpoint/checkpoint_schedule.cc
+  DEPENDS gradmesh::job)
+
 gradmesh_library(rank
   SOURCES checkpoint/checkpointer.cc
           checkpoint/model_writer.cc
@@ -62,7 +67,8 @@ gradmesh_library(rank
           train/training_state.cc
           train/update_settings.cc
   DEPENDS gradmesh::checkpoint gradmesh::columns gradmesh::comm gradmesh::kernels gradmesh::process
-          gradmesh::compiler gradmesh::nccl_log gradmesh::rekeying gradmesh_blas torch)
+          gradmesh::compiler gradmesh::nccl_log gradmesh::rekeying gradmesh_blas torch
+          gradmesh::checkpoint_schedule)
 # Only LibTorch calls this library, so the linker would leave it out. As an option it also precedes
 # LibTorch, whose build on PyPI exports the same routine.
 target_link_options(gradmesh_rank INTERFACE

@@ -45,6 +45,7 @@ absl::Status TrainingLoop::Train(FileSystem& files, const BatchSchedule& schedul
         return deps_.train.Read(position.epochs(), position.rows());
       });
   const auto is_over = [&] { return step() >= schedule.last_step() || stopping_.ShouldStop(); };
+  GM_RETURN_IF_ERROR(deps_.checkpointer.Begin(StateOf(deps_.trainer, stopping_)));
   deps_.reporter.SetPhase(v1::RankStatus::TRAINING, step());
   Profiler profiler(files, deps_.task, deps_.context, deps_.reporter,
                     {step(), schedule.last_step()});
@@ -53,8 +54,9 @@ absl::Status TrainingLoop::Train(FileSystem& files, const BatchSchedule& schedul
   while (!is_over() && !deps_.summary.was_stopped()) {
     timer_.Begin(StepTimer::kData);
     GM_RETURN_IF_ERROR(profiler.BeforeStep(step() + 1));
-    GM_RETURN_IF_ERROR(deps_.checkpointer.Collect(/*wait=*/false));
     GM_RETURN_IF_ERROR(Step(batches.Next(), schedule.After(step() + 1)));
+    GM_ASSIGN_OR_RETURN(const bool has_postponed_save, deps_.checkpointer.Poll());
+    agreed_.save |= has_postponed_save;
     agreed_.save |= checkpoints.enabled() && checkpoints.has_every_steps() &&
                     step() % checkpoints.every_steps() == 0;
     GM_RETURN_IF_ERROR(ReadSteps(deps_.context.device().gpu() ? kStepsAheadOfGpu : 0));
@@ -116,18 +118,14 @@ absl::Status TrainingLoop::Step(const std::vector<Batch>& batches, const v1::Pos
 
 ControlFlags TrainingLoop::OwnControlFlags() {
   if (has_sent_flags_) return {};
-  const Checkpointer& checkpointer = deps_.checkpointer;
   const v1::Guidance guidance = deps_.reporter.guidance();
-  ControlFlags control = {.save = checkpointer.wants_retry(),
-                          .stop = guidance.stop() && !stop_awaits_checkpoint_};
+  ControlFlags control = {.stop = guidance.stop() && !stop_awaits_checkpoint_};
   // Only rank 0 acts on requests and on the timer. Other ranks would do so at slightly different
   // steps, and cause a second checkpoint.
   if (deps_.context.rank() == 0) {
-    const v1::CheckpointSpec& checkpoints = spec_.checkpoint();
     control.save |= std::exchange(requests_seen_, guidance.checkpoint_requests()) !=
                     guidance.checkpoint_requests();
-    control.save |= checkpoints.enabled() && checkpoints.has_every_seconds() &&
-                    checkpointer.idle_time() >= absl::Seconds(checkpoints.every_seconds());
+    control.save |= deps_.checkpointer.IsDue();
   }
   has_sent_flags_ = control.save || control.stop;
   return control;
@@ -210,11 +208,8 @@ bool TrainingLoop::RecordEvaluation(const v1::EvalRecord& evaluation) {
 absl::Status TrainingLoop::TryToStop() {
   GM_ASSIGN_OR_RETURN(const bool is_saved,
                       deps_.checkpointer.SaveNow(state_, StateOf(deps_.trainer, stopping_)));
-  int64_t unsaved = is_saved ? 0 : 1;
-  GM_RETURN_IF_ERROR(deps_.context.host_world().AllReduce({}, &unsaved, 1, comm::Type::kInt64,
-                                                          comm::Reduction::kSum));
-  deps_.summary.set_was_stopped(unsaved == 0);
-  stop_awaits_checkpoint_ = unsaved > 0;
+  deps_.summary.set_was_stopped(is_saved);
+  stop_awaits_checkpoint_ = !is_saved;
   return absl::OkStatus();
 }
 
@@ -231,7 +226,7 @@ absl::Status TrainingLoop::Finish(bool has_trained) {
     GM_ASSIGN_OR_RETURN(closing, Evaluate());
   }
   deps_.reporter.SetPhase(v1::RankStatus::SAVING, step());
-  GM_RETURN_IF_ERROR(deps_.checkpointer.Collect(/*wait=*/true));
+  GM_RETURN_IF_ERROR(deps_.checkpointer.Flush());
   if (has_trained && spec_.checkpoint().enabled()) {
     GM_RETURN_IF_ERROR(
         deps_.checkpointer.SaveNow(state_, StateOf(deps_.trainer, stopping_)).status());
