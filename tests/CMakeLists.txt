@@ -32,6 +32,13 @@ gradmesh_test_program(nccl_log_tests
   DEPENDS gradmesh::nccl_log gradmesh::process GTest::gtest_main)
 gtest_discover_tests(nccl_log_tests DISCOVERY_MODE PRE_TEST)
 
+gradmesh_test_program(timing_tests
+  SOURCES unit/checkpoint_schedule_test.cc unit/coordinator/lost_workers_test.cc
+          unit/freeze_detector_test.cc
+  DEPENDS gradmesh::checkpoint_schedule gradmesh::decisions gradmesh::freeze_detector
+          GTest::gtest_main)
+gtest_discover_tests(timing_tests DISCOVERY_MODE PRE_TEST)
+
 gradmesh_test_program(kernel_tests
   SOURCES unit/deferred_steps_test.cc unit/kernels_test.cc unit/lstm_test.cc
   DEPENDS gradmesh::kernels GTest::gtest_main)

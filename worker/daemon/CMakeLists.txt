@@ -1,7 +1,10 @@
+gradmesh_library(freeze_detector SOURCES freeze_detector.cc DEPENDS gradmesh::process)
+
 gradmesh_library(daemon
   SOURCES attempt.cc coordinator_link.cc gpus.cc launch.cc lease_service.cc network.cc nvml.cc
           spool.cc supervisor.cc
-  DEPENDS gradmesh::checkpoint gradmesh::process gradmesh::rpc ${CMAKE_DL_LIBS})
+  DEPENDS gradmesh::checkpoint gradmesh::process gradmesh::rpc ${CMAKE_DL_LIBS}
+          gradmesh::freeze_detector)
 
 gradmesh_program(gradmesh-worker SOURCES exporter.cc main.cc DEPENDS gradmesh::daemon gradmesh::metrics)
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <thread>
 
 #include "absl/log/log.h"
 #include "common/base/text.h"
@@ -15,7 +16,16 @@ namespace {
 constexpr absl::Duration kGraceBeforeTerm = absl::Milliseconds(500);
 constexpr absl::Duration kGraceBeforeKill = absl::Seconds(2);
 constexpr absl::Duration kMaxStatusAge = absl::Seconds(1);
-constexpr absl::Duration kLauncherCheckInterval = absl::Seconds(1);
+constexpr absl::Duration kLauncherCheckInterval = absl::Milliseconds(500);
+constexpr absl::Duration kLongestLogWait = absl::Seconds(5);
+
+// The thread is detached, because storage that hangs may never let it end.
+std::future<std::string> ReadLogTailInBackground(std::string path) {
+  std::packaged_task<std::string()> read([path = std::move(path)] { return LogTail(path); });
+  std::future<std::string> tail = read.get_future();
+  std::thread(std::move(read)).detach();
+  return tail;
+}
 
 }  // namespace
 
@@ -35,6 +45,8 @@ absl::StatusOr<v1::Task> Attempt::Attach(const v1::RankMessage::Hello& hello, ab
     return absl::FailedPreconditionError("the attempt has ended, or does not expect this rank");
   }
   GM_ASSIGN_OR_RETURN(found->second.process, Process::Open(hello.pid()));
+  found->second.pid = hello.pid();
+  found->second.freeze_detector.emplace(hang_timeout(), !assignment_.gpus().empty());
   found->second.last_heard = now;
   v1::Task own = task();
   const auto position = static_cast<int>(std::distance(ranks_.begin(), found));
@@ -100,6 +112,7 @@ bool Attempt::Supervise(absl::Time now) {
   KillFrozenRanks(now);
   WatchForStoppedLauncher(now);
   WatchLauncher(now);
+  FailUnstartedRanks(now);
   return std::exchange(announced_outcomes_, finishing_order_.size()) < finishing_order_.size();
 }
 
@@ -155,8 +168,7 @@ void Attempt::WatchForStoppedLauncher(absl::Time now) {
   if (launcher_ == nullptr || is_terminating() || now < next_launcher_check_) return;
   next_launcher_check_ = now + kLauncherCheckInterval;
   if (last_seen_running_ > now || !launcher_->HasStoppedDescendant()) last_seen_running_ = now;
-  if (now - last_seen_running_ <=
-      absl::Seconds(task().spec().recovery().hang_timeout()) + 2 * kLauncherCheckInterval) {
+  if (now - last_seen_running_ <= FreezeTimeout(hang_timeout()) + 2 * kLauncherCheckInterval) {
     return;
   }
   Fail(assignment_.ranks(0), v1::Outcome::DEATH,
@@ -166,19 +178,22 @@ void Attempt::WatchForStoppedLauncher(absl::Time now) {
 
 // A frozen rank can neither notice that its lease is gone nor handle SIGTERM, so it gets SIGKILL.
 void Attempt::KillFrozenRanks(absl::Time now) {
-  const absl::Duration timeout = absl::Seconds(task().spec().recovery().hang_timeout());
-  for (const auto& [number, rank] : ranks_) {
-    if (rank.process == nullptr || rank.outcome || now - rank.last_heard <= timeout) continue;
+  for (auto& [number, rank] : ranks_) {
+    if (rank.process == nullptr || rank.outcome) continue;
+    const std::optional<std::string> evidence = rank.freeze_detector->Check(
+        rank.last_heard, now, [pid = rank.pid] { return SampleProcess(pid); });
+    if (!evidence) continue;
     rank.process->Signal(SIGKILL);
     Fail(number, v1::Outcome::HOST,
-         absl::StrCat("the process is frozen: it sent no heartbeat for ",
-                      absl::FormatDuration(timeout), " (recovery.hang_timeout), and was killed"));
+         absl::StrCat("the process is frozen, and was killed: ", *evidence,
+                      "; a larger recovery.hang_timeout allows it more time"));
   }
 }
 
 void Attempt::WatchLauncher(absl::Time now) {
   if (is_terminating() && now - *terminating_since_ > kGraceBeforeKill) {
-    launcher_.reset();
+    // The launcher is reaped only once it has ended, since it may be stuck in the kernel.
+    if (launcher_ != nullptr) launcher_->process().Signal(SIGKILL);
     for (const auto& [number, rank] : ranks_) {
       if (rank.process != nullptr) rank.process->Signal(SIGKILL);
     }
@@ -193,14 +208,29 @@ void Attempt::WatchLauncher(absl::Time now) {
     return;
   }
   launcher_.reset();
+  if (is_terminating()) return;
+  launcher_exit_ = LauncherExit{*ending, now,
+                                ReadLogTailInBackground(job_files::LauncherLog(
+                                    task().log_directory(), assignment_.ranks(0)))};
+}
+
+void Attempt::FailUnstartedRanks(absl::Time now) {
+  if (!launcher_exit_) return;
+  std::future<std::string>& tail = launcher_exit_->log_tail;
+  const bool has_tail = tail.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  if (!has_tail && now - launcher_exit_->when < kLongestLogWait) return;
+  const std::string message =
+      absl::StrCat("the process could not start: its launcher ", launcher_exit_->description, ". ",
+                   has_tail ? tail.get() : "");
+  launcher_exit_.reset();
   // A rank that opened its lease gets its outcome through that lease. The others never started.
   for (const auto& [number, rank] : ranks_) {
-    if (rank.process != nullptr) continue;
-    Fail(number, v1::Outcome::DEATH,
-         absl::StrCat(
-             "the process could not start: its launcher ", *ending, ". ",
-             LogTail(job_files::LauncherLog(task().log_directory(), assignment_.ranks(0)))));
+    if (rank.process == nullptr) Fail(number, v1::Outcome::DEATH, message);
   }
+}
+
+absl::Duration Attempt::hang_timeout() const {
+  return absl::Seconds(task().spec().recovery().hang_timeout());
 }
 
 void Attempt::Fail(int rank, v1::Outcome::Blame blame, std::string_view message) {

@@ -2,12 +2,14 @@
 #define GRADMESH_WORKER_DAEMON_ATTEMPT_H_
 
 #include <cstdint>
+#include <future>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "absl/time/time.h"
+#include "worker/daemon/freeze_detector.h"
 #include "worker/daemon/launch.h"
 #include "worker/daemon/network.h"
 #include "worker/daemon/spool.h"
@@ -18,7 +20,8 @@ namespace gradmesh::worker {
 // ranks, and the statuses, records and outcomes that those ranks have sent.
 //
 // The class is not thread-safe. Every `now` must come from the Supervisor's clock, which does not
-// advance while the worker is suspended.
+// advance while the worker is suspended. The methods run under the lock that the worker's heartbeat
+// needs, so none may wait for a process or for the storage.
 class Attempt {
  public:
   Attempt(v1::Assignment assignment, Interface interface);
@@ -61,10 +64,20 @@ class Attempt {
 
  private:
   struct Rank {
+    // These three are set once the rank has opened its lease.
     std::unique_ptr<Process> process;
+    pid_t pid = 0;
+    std::optional<FreezeDetector> freeze_detector;
     std::optional<v1::RankStatus> status;
     absl::Time last_heard;
     std::optional<v1::Outcome> outcome;
+  };
+
+  // How the launcher has ended, and the end of its log, which another thread reads.
+  struct LauncherExit {
+    std::string description;
+    absl::Time when;
+    std::future<std::string> log_tail;
   };
 
   // Returns whether this host can connect to mpirun, or nullopt while that is still unknown.
@@ -72,6 +85,8 @@ class Attempt {
   void WatchForStoppedLauncher(absl::Time now);
   void KillFrozenRanks(absl::Time now);
   void WatchLauncher(absl::Time now);
+  void FailUnstartedRanks(absl::Time now);
+  absl::Duration hang_timeout() const;
   void Fail(int rank, v1::Outcome::Blame blame, std::string_view message);
   void Finish(const v1::Outcome& outcome);
 
@@ -88,6 +103,7 @@ class Attempt {
   bool has_launched_ = false;
   std::unique_ptr<PortProbe> port_probe_;
   std::unique_ptr<Child> launcher_;
+  std::optional<LauncherExit> launcher_exit_;
   absl::Time next_launcher_check_ = absl::InfinitePast();
   absl::Time last_seen_running_ = absl::InfiniteFuture();
   std::optional<absl::Time> terminating_since_;

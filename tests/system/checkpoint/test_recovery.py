@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -151,6 +152,39 @@ def test_a_very_slow_step_or_disk_is_no_hang(cluster, sandbox, tmp_path, call, p
     assert_mentions(training.await_warning("may only be slow"), "rank 1", phase)
     training.await_steps()
     assert training.status.get("restarts", 0) == 0
+
+
+def test_training_leaves_a_stalled_write_behind(cluster, sandbox, tmp_path):
+    injector = Injector(sandbox)
+    injector.arm("fsync", "hang", "--rank 1", "step-000000200/rank-1")
+    training = Training(cluster.start(), sturdy_job(tmp_path, checkpoint={"keep": 100}))
+
+    assert_mentions(training.await_warning("postponed"), "rank 1", "does not respond")
+    wait_for(lambda: training.step > 500, "training to pass two more saves")
+    assert checkpoint_steps(training.output) == [100]
+    injector.disarm("fsync")
+
+    wait_for(lambda: checkpoint_steps(training.output)[-1] > 500, "the postponed checkpoint")
+    assert checkpoint_steps(training.output)[:2] == [100, 200]
+    assert training.status.get("restarts", 0) == 0
+    training.assert_ends_as_if_undisturbed()
+
+
+def test_the_default_interval_follows_the_slowest_ranks_write(cluster, sandbox, tmp_path):
+    injector = Injector(sandbox)
+    injector.arm("fsync", "sleep 1", "--rank 1", "/checkpoints/")
+    job = sturdy_job(tmp_path) | {"checkpoint": {"on_best": False}}
+    training = Training(cluster.start(), job)
+    training.await_ranks(2)
+
+    cluster.cli("checkpoint", training.id)
+
+    assert injector.struck("fsync")
+    log = training.output.directory / "attempts/2/rank-0.log"
+    chosen = wait_for(lambda: re.search(r"next is due in (\d+) s", log.read_text()), "an interval")
+    assert "the first checkpoint is due in 30 s" in log.read_text()
+    assert 99 <= int(chosen[1]) <= 120
+    cluster.cli("cancel", training.id)
 
 
 def test_a_step_fails_at_the_jobs_own_timeout(cluster, sandbox, tmp_path):
