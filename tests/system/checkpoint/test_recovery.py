@@ -149,7 +149,8 @@ def test_a_very_slow_step_or_disk_is_no_hang(cluster, sandbox, tmp_path, call, p
     injector.arm(call, "sleep 11", "--rank 1")
 
     injector.await_strike(call)
-    assert_mentions(training.await_warning("may only be slow"), "rank 1", phase)
+    # A slow start on a busy machine may have had a warning of its own.
+    assert_mentions(training.await_warning(f"is {phase} after"), "may only be slow", "rank 1")
     training.await_steps()
     assert training.status.get("restarts", 0) == 0
 
