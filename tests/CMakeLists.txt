@@ -50,6 +50,12 @@ gradmesh_test_program(upload_tests
   SOURCES unit/coordinator/uploads_test.cc unit/job_file_system_test.cc
   DEPENDS gradmesh::coordinator gradmesh::process GTest::gtest_main)
 gtest_discover_tests(upload_tests DISCOVERY_MODE PRE_TEST)
+gradmesh_test_program(timing_tests
+  SOURCES unit/checkpoint_schedule_test.cc unit/coordinator/lost_workers_test.cc
+          unit/freeze_detector_test.cc
+  DEPENDS gradmesh::checkpoint_schedule gradmesh::decisions gradmesh::freeze_detector
+          GTest::gtest_main)
+gtest_discover_tests(timing_tests DISCOVERY_MODE PRE_TEST)
 
 gradmesh_test_program(kernel_tests
   SOURCES unit/deferred_steps_test.cc unit/kernels_test.cc unit/lstm_test.cc
