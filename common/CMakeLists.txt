@@ -42,7 +42,7 @@ set_source_files_properties(build_info.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION 
 gradmesh_library(process
   SOURCES system/process/cgroup.cc system/process/host.cc system/process/process.cc
           system/process/program.cc system/process/scratch_directory.cc
-          system/process/stop_signals.cc build_info.cc
+          system/process/stop_signals.cc system/process/local_folders.cc build_info.cc
   DEPENDS gradmesh::storage absl::log_globals absl::log_initialize CLI11::CLI11)
 
 gradmesh_library(endpoint SOURCES system/rpc/endpoint.cc DEPENDS gradmesh::storage re2::re2)
@@ -120,6 +120,7 @@ gradmesh_library(checkpoint
   SOURCES checkpoint/files.cc
           checkpoint/first_version.cc
           checkpoint/folder.cc
+          checkpoint/handover.cc
           checkpoint/model_config.cc
           checkpoint/model_files.cc
           checkpoint/model_weights.cc

@@ -16,6 +16,7 @@ gradmesh_library(coordinator
           api/job_control.cc api/job_deleter.cc api/job_reader.cc api/job_submitter.cc
           api/listings.cc api/worker_gateway.cc
           auth/account_book.cc auth/permissions.cc
+          persistence/handed_over.cc
           persistence/job_folder.cc persistence/store.cc persistence/tensorboard_writer.cc
           persistence/uploads.cc
   DEPENDS gradmesh::checkpoint gradmesh::decisions gradmesh::security SQLite3::SQLite3)

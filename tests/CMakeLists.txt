@@ -19,6 +19,7 @@ gradmesh_test_program(unit_tests
           unit/layout_test.cc
           unit/operator_registry_test.cc
           unit/planner_test.cc
+          unit/report_budget_test.cc
           unit/coordinator/placement_test.cc
           unit/coordinator/state_machine_test.cc
           unit/coordinator/task_pool_test.cc

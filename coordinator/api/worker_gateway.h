@@ -15,7 +15,8 @@ namespace gradmesh::coordinator {
 // its assignments whenever they have changed and are stored. No method touches a file. Thread-safe.
 class WorkerGateway {
  public:
-  // A worker proves that it sees the folder `storage` by reading `storage_token` there.
+  // A worker proves that it sees the folder `storage` by reading `storage_token` there. Until then
+  // it is listed with the reason, but gets no assignments, and its attempts are ignored.
   WorkerGateway(Engine& engine, std::string storage, std::string storage_token)
       : engine_(engine), storage_(std::move(storage)), storage_token_(std::move(storage_token)) {}
 
@@ -29,6 +30,8 @@ class WorkerGateway {
   // of workers.
   void AwaitAssignments(const v1::AwaitAssignmentsRequest& request,
                         std::function<void(v1::AssignmentSet)> answer);
+  // Calls `answer` once, from another thread, with what Assignments::FindTask finds.
+  void GetTask(const v1::AttemptId& attempt, std::function<void(absl::StatusOr<v1::Task>)> answer);
   // Answers the calls of AwaitAssignments that can be answered. Call it after each tick of the
   // Engine.
   void SendAssignments();
@@ -40,7 +43,6 @@ class WorkerGateway {
     std::function<void(v1::AssignmentSet)> answer;
   };
 
-  absl::Status CheckWorker(const v1::WorkerInfo& worker) const;
   // Answers the waiter if its assignments have changed or `must` is set. Returns whether it has.
   bool Answer(const StateMachine& machine, const std::string& worker_id, Waiter& waiter, bool must);
 
@@ -50,8 +52,9 @@ class WorkerGateway {
   // This lock is taken before the Engine's.
   absl::Mutex mutex_;
   std::map<std::string, Waiter> waiters_ ABSL_GUARDED_BY(mutex_);
-  // Assignments may hold large Programs, which these threads copy and send.
-  TaskPool senders_{"assignments", 4};
+  TaskPool senders_{"assignments", 1};
+  // Tasks may hold large Programs, which these threads copy and send.
+  TaskPool task_senders_{"tasks", 4};
 };
 
 }  // namespace gradmesh::coordinator

@@ -46,13 +46,11 @@ v1::AttemptId LatestAttempt(const v1::JobRecord& record) {
   return attempt;
 }
 
-v1::AssignmentSet SharedAssignments::Build() && {
-  for (int i = 0; i < assigned.assignments_size(); ++i) {
-    v1::Task& task = *assigned.mutable_assignments(i)->mutable_task();
-    task.MergeFrom(*tasks[i].task);
-    if (task.has_train()) *task.mutable_train()->mutable_program() = *tasks[i].program;
-  }
-  return std::move(assigned);
+v1::Task SharedTask::Build() const {
+  v1::Task whole = *task;
+  if (whole.has_train()) *whole.mutable_train()->mutable_program() = *program;
+  for (const std::string& folder : data_in_use) whole.mutable_prepare()->add_in_use(folder);
+  return whole;
 }
 
 void Assignments::Add(const v1::JobRecord& record, bool adopted) {
@@ -106,19 +104,28 @@ uint64_t Assignments::RevisionFor(const std::string& worker_id) const {
   return revision;
 }
 
-SharedAssignments Assignments::AssignedTo(const std::string& worker_id) const {
-  SharedAssignments shared;
-  shared.assigned.set_revision(RevisionFor(worker_id));
+v1::AssignmentSet Assignments::AssignedTo(const std::string& worker_id) const {
+  v1::AssignmentSet assigned;
+  assigned.set_revision(RevisionFor(worker_id));
   for (const int64_t id : JobsOn(worker_id)) {
     const Attempt& attempt = attempts_.at(id);
-    v1::Assignment& assignment = *shared.assigned.add_assignments() =
-        AssignmentFor(attempt, worker_id);
-    if (attempt.task->has_prepare()) {
-      ListDataInUse(attempt.record->cache_directory(),
-                    *assignment.mutable_task()->mutable_prepare());
-    }
-    shared.tasks.push_back({attempt.task, jobs_.ProgramOf(id)});
+    v1::Assignment& assignment = *assigned.add_assignments() = AssignmentFor(attempt, worker_id);
+    *assignment.mutable_task()->mutable_attempt() = attempt.task->attempt();
+    if (attempt.task->has_prepare()) assignment.mutable_task()->mutable_prepare();
   }
+  return assigned;
+}
+
+absl::StatusOr<SharedTask> Assignments::FindTask(const v1::AttemptId& id) const {
+  const auto found = attempts_.find(id.job());
+  if (found == attempts_.end() || found->second.task->attempt().number() != id.number()) {
+    return absl::NotFoundError(
+        absl::StrCat("attempt ", id.number(), " of job ", id.job(), " is not running"));
+  }
+  const Attempt& attempt = found->second;
+  SharedTask shared = {attempt.task, jobs_.ProgramOf(id.job())};
+  if (attempt.task->has_prepare())
+    shared.data_in_use = DataInUse(attempt.record->cache_directory());
   return shared;
 }
 
@@ -159,14 +166,14 @@ v1::Assignment Assignments::AssignmentFor(const Attempt& attempt, const std::str
   return assignment;
 }
 
-void Assignments::ListDataInUse(const std::string& cache_directory, v1::Task::Prepare& task) const {
+std::vector<std::string> Assignments::DataInUse(const std::string& cache_directory) const {
   std::set<std::string_view> folders;
   for (const auto& [id, attempt] : attempts_) {
     if (attempt.record->has_train() && attempt.record->cache_directory() == cache_directory) {
       folders.insert(attempt.record->train().data().directory());
     }
   }
-  for (const std::string_view folder : folders) task.add_in_use(folder);
+  return {folders.begin(), folders.end()};
 }
 
 }  // namespace gradmesh::coordinator

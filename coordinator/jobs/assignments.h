@@ -14,18 +14,14 @@ namespace gradmesh::coordinator {
 
 v1::AttemptId LatestAttempt(const v1::JobRecord& record);
 
-// A worker's v1::AssignmentSet, with the tasks and Programs still shared rather than copied in.
-struct SharedAssignments {
-  struct Task {
-    std::shared_ptr<const v1::Task> task;
-    std::shared_ptr<const v1::Program> program;
-  };
+// A v1::Task, with its large parts still shared rather than copied in.
+struct SharedTask {
+  // Returns the whole message. This copies the Program, so hold no lock.
+  v1::Task Build() const;
 
-  // Returns the whole message. This copies the Programs, so hold no lock.
-  v1::AssignmentSet Build() &&;
-
-  v1::AssignmentSet assigned;
-  std::vector<Task> tasks;  // One for each assignment.
+  std::shared_ptr<const v1::Task> task;
+  std::shared_ptr<const v1::Program> program;
+  std::vector<std::string> data_in_use;
 };
 
 // Knows what each worker should be running. A worker is always sent all of its assignments, never
@@ -53,7 +49,10 @@ class Assignments {
   bool AreStored(const std::string& worker_id) const;
   // The revision changes whenever the worker's assignments do, and survives a restart.
   uint64_t RevisionFor(const std::string& worker_id) const;
-  SharedAssignments AssignedTo(const std::string& worker_id) const;
+  // Each assignment has only the id and the kind of its task, so the message stays small.
+  v1::AssignmentSet AssignedTo(const std::string& worker_id) const;
+  // Returns the whole task of an attempt, or NOT_FOUND if the attempt is not running.
+  absl::StatusOr<SharedTask> FindTask(const v1::AttemptId& id) const;
   // Frees what AreStored no longer needs. Call it after each save.
   void ForgetStoredChanges();
 
@@ -65,8 +64,8 @@ class Assignments {
   };
 
   static v1::Assignment AssignmentFor(const Attempt& attempt, const std::string& worker_id);
-  // Lists the prepared data that running jobs read, which the task must not evict from its cache.
-  void ListDataInUse(const std::string& cache_directory, v1::Task::Prepare& task) const;
+  // Lists the prepared data that running jobs read, which must not be evicted from this cache.
+  std::vector<std::string> DataInUse(const std::string& cache_directory) const;
 
   JobTable& jobs_;
   const SaveTracker& saves_;

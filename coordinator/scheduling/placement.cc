@@ -125,7 +125,10 @@ std::string Obstacle(const std::vector<FreeCapacity>& capacity) {
     if (available.why_unavailable.empty() && !is_cut_off) continue;
     return absl::StrCat(
         "; worker ", Quoted(worker.name()), " ",
-        is_cut_off ? "needs --interface to work with other hosts" : available.why_unavailable);
+        available.why_unavailable.empty()
+            ? "needs --interface to work with other hosts, since its ranks have only loopback, "
+              "over which it reaches the coordinator"
+            : available.why_unavailable);
   }
   return "";
 }

@@ -227,9 +227,15 @@ Demand Scheduler::DemandWithin(const v1::JobRecord& record, int most_ranks) cons
 }
 
 absl::Status Scheduler::CheckCanEverRun(const v1::JobRecord& record) const {
-  if (!has_one_worker_ || workers_.empty() || record.job().check_only()) return absl::OkStatus();
+  if (!has_one_worker_ || workers_.empty()) return absl::OkStatus();
   std::vector<FreeCapacity> capacity = ledger_.Capacity();
-  for (FreeCapacity& each : capacity) each.why_unavailable.clear();
+  for (FreeCapacity& each : capacity) {
+    if (const std::string fault = FaultOf(*each.worker); !fault.empty()) {
+      return absl::UnavailableError("this host " + fault);
+    }
+    each.why_unavailable.clear();
+  }
+  if (record.job().check_only()) return absl::OkStatus();
   const Placement placement = Place(DemandOf(record, AnyHasGpus(capacity)), capacity);
   if (!placement.ranks.empty() || placement.fits_later) return absl::OkStatus();
   return BadField("resources.device", "the job cannot run here: ", placement.reason,

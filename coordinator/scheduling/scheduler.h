@@ -71,8 +71,8 @@ class Scheduler {
     std::optional<Demand> deferred;
   };
 
-  // If `has_one_worker`, no second worker will ever join, so a job that does not fit the first
-  // fails.
+  // If `has_one_worker`, no second worker will ever join, so a job fails if it does not fit the
+  // first, or if that worker reports a fault.
   Scheduler(const WorkerRegistry& workers, SlotLedger& ledger, PlanCache& plans,
             const absl::Time& now, bool has_one_worker)
       : workers_(workers),

@@ -22,13 +22,20 @@ constexpr absl::Duration kSetAside = absl::Minutes(10);
 
 auto ResourcesOf(const v1::WorkerInfo& info) {
   return std::tuple(info.slots(), info.memory_bytes(), info.gpus_size(), info.address(),
-                    info.metrics_address());
+                    info.metrics_address(), info.storage().token(), FaultOf(info));
 }
 
 }  // namespace
 
 std::string NameOf(const v1::WorkerInfo& worker) {
   return absl::StrCat("worker ", Quoted(worker.name()), " on ", Printable(worker.host()));
+}
+
+std::string FaultOf(const v1::WorkerInfo& worker) {
+  if (!worker.problem().empty()) return "cannot start processes: " + Printable(worker.problem());
+  if (worker.storage().error().empty()) return "";
+  return Printable(absl::StrCat("cannot use the storage at ", worker.storage().path(), ": ",
+                                worker.storage().error()));
 }
 
 void WorkerRegistry::Expect(const v1::WorkerInfo& info, absl::Time now) {
@@ -49,6 +56,7 @@ absl::Status WorkerRegistry::CheckNewcomer(const v1::WorkerInfo& info) const {
 WorkerRegistry::Heartbeat WorkerRegistry::Update(const v1::WorkerReport& report, absl::Time now) {
   const v1::WorkerInfo& info = report.worker();
   if (departed_.contains(info.id())) return Heartbeat::kStale;
+  if (!workers_.contains(info.id())) SuspectRestartOf(info, now);
   Worker& worker = workers_[info.id()];
   if (report.sequence() < worker.sequence) return Heartbeat::kStale;
   const bool has_joined = !std::exchange(worker.has_reported, true);
@@ -71,6 +79,7 @@ WorkerRegistry::Heartbeat WorkerRegistry::Update(const v1::WorkerReport& report,
   if (is_as_before) {
     // The GPUs are updated in place, because each FreeCapacity points at them.
     std::ranges::copy(info.gpus(), worker.info.mutable_gpus()->begin());
+    worker.info.mutable_storage()->set_free_bytes(info.storage().free_bytes());
     return Heartbeat::kKnown;
   }
   ++revision_;
@@ -145,6 +154,11 @@ void WorkerRegistry::ClearFailures(const std::string& id) {
   if (const auto found = workers_.find(id); found != workers_.end()) {
     found->second.failed_jobs.clear();
   }
+}
+
+const v1::WorkerInfo* WorkerRegistry::FindReported(const std::string& id) const {
+  const auto found = workers_.find(id);
+  return found != workers_.end() && found->second.has_reported ? &found->second.info : nullptr;
 }
 
 bool WorkerRegistry::HasWorkerNamed(std::string_view name) const {
@@ -231,10 +245,19 @@ std::vector<FreeCapacity> WorkerRegistry::Capacity(const std::vector<const v1::J
   return capacity;
 }
 
+void WorkerRegistry::SuspectRestartOf(const v1::WorkerInfo& newcomer, absl::Time now) {
+  for (auto& [id, worker] : workers_) {
+    if (worker.has_reported || worker.info.name() != newcomer.name()) continue;
+    // Two live workers may share a name, so this one still gets the time to reconnect.
+    if (!std::exchange(worker.has_hung_up, true)) worker.last_seen = now + kSilence;
+  }
+}
+
 std::string WorkerRegistry::WhyUnavailable(const Worker& worker, absl::Time now) const {
   if (worker.is_draining || worker.has_left) return "is stopping";
   if (drained_.contains(worker.info.name())) return "is drained";
   if (worker.has_hung_up || now - worker.last_seen > kSilence) return "does not answer";
+  if (std::string fault = FaultOf(worker.info); !fault.empty()) return fault;
   return now < worker.set_aside_until ? "is set aside, because jobs keep failing there" : "";
 }
 

@@ -17,6 +17,10 @@ namespace gradmesh::coordinator {
 // Returns `worker "NAME" on HOST`, for messages.
 std::string NameOf(const v1::WorkerInfo& worker);
 
+// Returns what the worker itself reports to keep it from working, as words that follow its name, or
+// an empty string.
+std::string FaultOf(const v1::WorkerInfo& worker);
+
 // Knows which workers are alive, which slots and GPUs their processes hold, and which of them have
 // been unreliable. A worker's id is new with each start of its process, while its name outlasts a
 // restart. This class is part of the StateMachine, so it does no I/O and has no lock.
@@ -53,6 +57,8 @@ class WorkerRegistry {
   bool empty() const { return workers_.empty(); }
   // The revision rises whenever a call changes what Capacity returns. Time alone does not raise it.
   int64_t revision() const { return revision_; }
+  // Returns null unless the worker is alive and has reported to this coordinator.
+  const v1::WorkerInfo* FindReported(const std::string& id) const;
   bool HasWorkerNamed(std::string_view name) const;
   // Returns the names of the workers that were lost in the last hour and have not come back.
   std::vector<std::string> Lost() const;
@@ -102,6 +108,9 @@ class WorkerRegistry {
     bool is_lost = false;
   };
 
+  // Shortens the wait for an expected worker whose name has come back with another id, as it does
+  // when all daemons are restarted.
+  void SuspectRestartOf(const v1::WorkerInfo& newcomer, absl::Time now);
   std::string WhyUnavailable(const Worker& worker, absl::Time now) const;
 
   const absl::Duration timeout_;

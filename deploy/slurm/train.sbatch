@@ -48,9 +48,20 @@ if ! id=$(submit "$@" 2>"$state/submit.log"); then
 fi
 gradmesh resume "$id" >/dev/null 2>&1 || true # The job is paused only after a time limit.
 
+# A node often resolves its own name to loopback. The worker here would then offer its ranks only to
+# itself, so another node is asked for the address at which it finds this one.
+interface=${GRADMESH_INTERFACE:-}
+own_interface=$interface
+if [[ -z $interface && $SLURM_JOB_NUM_NODES -gt 1 && $(getent ahostsv4 "$host") == 127.* ]]; then
+  own_interface=$(srun --mpi=none --nodes 1 --ntasks 1 --exclude "$host" getent ahostsv4 "$host" |
+    awk 'NR == 1 { print $1 }')
+fi
+# shellcheck disable=SC2016 # Each node expands these words for itself.
+choose_interface='[[ $SLURMD_NODENAME == "$1" ]] && name=$2 || name=$3
+exec "${@:4}" ${name:+--interface "$name"}'
 srun --mpi=none --kill-on-bad-exit --cpus-per-task "${SLURM_CPUS_PER_TASK:-1}" \
-  gradmesh-worker --config "$state/secrets/worker/worker.toml" --metrics-listen off \
-  ${GRADMESH_INTERFACE:+--interface "$GRADMESH_INTERFACE"} &
+  bash -c "$choose_interface" bash "$host" "$own_interface" "$interface" \
+  gradmesh-worker --config "$state/secrets/worker/worker.toml" --metrics-listen off &
 workers=$!
 gradmesh wait "$id" &
 follower=$!

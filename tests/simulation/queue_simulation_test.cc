@@ -6,6 +6,7 @@
 #include "common/job/state.h"
 #include "coordinator/state_machine.h"
 #include "tests/simulation/simulated_worker.h"
+#include "tests/unit/coordinator/fetched_tasks.h"
 #include "tests/unit/coordinator/instant_answers.h"
 #include "tests/unit/support.h"
 
@@ -70,7 +71,7 @@ class BusyCluster {
       const coordinator::Assignments& assignments = machine_.assignments();
       const std::string& id = worker->info().id();
       if (assignments.AreStored(id) && assignments.RevisionFor(id) != worker->revision()) {
-        worker->Obey(assignments.AssignedTo(id).Build());
+        worker->Obey(coordinator::WithTasks(assignments, id));
       }
     }
     while (!unanswered_.empty()) AdvanceWhileDue();

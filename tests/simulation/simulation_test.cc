@@ -9,6 +9,7 @@
 #include "common/job/state.h"
 #include "coordinator/state_machine.h"
 #include "tests/simulation/simulated_worker.h"
+#include "tests/unit/coordinator/fetched_tasks.h"
 #include "tests/unit/support.h"
 
 namespace gradmesh::simulation {
@@ -195,7 +196,7 @@ class Simulation {
     const coordinator::Assignments& assignments = machine_->assignments();
     const std::string& id = worker.info().id();
     if (!assignments.AreStored(id) || assignments.RevisionFor(id) == worker.revision()) return;
-    const v1::AssignmentSet assigned = assignments.AssignedTo(id).Build();
+    const v1::AssignmentSet assigned = coordinator::WithTasks(assignments, id);
     std::map<Key, bool> sent;
     std::map<Key, bool> stored;
     for (const v1::Assignment& assignment : assigned.assignments()) {

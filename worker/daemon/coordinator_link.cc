@@ -1,15 +1,9 @@
 #include "worker/daemon/coordinator_link.h"
 
-#include <unistd.h>
-
-#include <cstring>
-
 #include "absl/log/log.h"
 #include "absl/time/clock.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "common/storage/job_files.h"
-#include "common/system/process/host.h"
 #include "common/system/rpc/rpc.h"
 
 namespace gradmesh::worker {
@@ -17,38 +11,19 @@ namespace {
 
 constexpr absl::Duration kHeartbeatInterval = absl::Milliseconds(500);
 constexpr absl::Duration kCallTimeout = absl::Seconds(10);
+// A task holds a Program, which may take a while on a slow network.
+constexpr absl::Duration kTaskTimeout = absl::Minutes(1);
 constexpr absl::Duration kRetryPause = absl::Milliseconds(100);
 
-// Makes one call, which a stop request cancels. Pauses after a failure, so that callers can loop.
-template <typename Call>
-grpc::Status CallUntilStopped(const std::stop_token& stop, Call call) {
-  grpc::ClientContext context;
-  SetTimeout(context, kCallTimeout);
-  const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
-  grpc::Status status = call(&context);
-  if (!status.ok() && !stop.stop_requested()) absl::SleepFor(kRetryPause);
-  return status;
-}
-
-v1::WorkerInfo::Storage InspectStorage(const std::string& storage) {
-  v1::WorkerInfo::Storage seen;
-  seen.set_path(storage);
-  seen.set_free_bytes(FreeBytes(storage));
-  const absl::StatusOr<std::string> token =
-      ReadFile(AnyFileSystem(), JoinPath(storage, job_files::kStorageToken), /*limit=*/100);
-  seen.set_token(Printable(token.value_or("")));
-  seen.set_error(Printable(token.status().message()));
-  if (token.ok() && !IsUrl(storage) && access(storage.c_str(), W_OK) != 0) {
-    seen.set_error(absl::StrCat("the folder is not writable: ", std::strerror(errno)));
-  }
-  return seen;
-}
+constexpr std::string_view kOtherStorage =
+    "the worker still runs jobs on a storage with another storage.id. Start the coordinator on "
+    "that storage, or restart the worker to stop those jobs";
 
 }  // namespace
 
 CoordinatorLink::CoordinatorLink(const Endpoint& endpoint, std::optional<Interface> interface,
                                  Supervisor& supervisor)
-    : address_(endpoint.address),
+    : endpoint_(endpoint),
       interface_(std::move(interface)),
       supervisor_(supervisor),
       channel_(Connect(endpoint)),
@@ -66,9 +41,23 @@ CoordinatorLink::~CoordinatorLink() {
   }
 }
 
+absl::Status CoordinatorLink::Call(const std::stop_token& stop, absl::Duration timeout,
+                                   absl::FunctionRef<grpc::Status(grpc::ClientContext*)> call) {
+  grpc::ClientContext context;
+  SetTimeout(context, timeout);
+  const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
+  absl::Status status = FromGrpc(call(&context));
+  if (!status.ok() && !stop.stop_requested()) absl::SleepFor(kRetryPause);
+  return status;
+}
+
 v1::WorkerReport CoordinatorLink::NextReport(absl::Duration timeout) {
   v1::WorkerReport report = supervisor_.AwaitReport(timeout);
-  *report.mutable_worker()->mutable_storage() = storage_;
+  v1::WorkerInfo::Storage& storage = *report.mutable_worker()->mutable_storage() = storage_.Seen();
+  if (has_other_storage_) {
+    storage.set_path(storage_path_);
+    storage.set_error(kOtherStorage);
+  }
   return report;
 }
 
@@ -78,19 +67,17 @@ void CoordinatorLink::ReportLoop(const std::stop_token& stop) {
     const v1::WorkerReport report = NextReport(std::exchange(wait, kHeartbeatInterval));
     if (report.leaving()) return;
     v1::ReportReceipt receipt;
-    const absl::Status status = FromGrpc(CallUntilStopped(stop, [&](grpc::ClientContext* context) {
+    const absl::Status status = Call(stop, kCallTimeout, [&](grpc::ClientContext* context) {
       // The call fails at once while disconnected, because a report that waited would be stale.
       return stub_->Report(context, report, &receipt);
-    }));
+    });
     if (absl::IsFailedPrecondition(status) || absl::IsUnauthenticated(status) ||
         absl::IsPermissionDenied(status)) {
-      refusal_ = Annotate("the coordinator at " + address_ + " refuses this worker", status);
+      refusal_ =
+          Annotate("the coordinator at " + endpoint_.address + " refuses this worker", status);
       return is_refused_.Notify();
     }
-    if (!receipt.storage().empty()) {
-      // The coordinator has answered, so its name resolves and there is a route to it.
-      supervisor_.SetInterface(interface_ ? *interface_ : InterfaceTowards(address_));
-      storage_ = InspectStorage(receipt.storage());
+    if (status.ok() && FollowStorage(receipt)) {
       wait = absl::ZeroDuration();
       continue;
     }
@@ -103,27 +90,69 @@ void CoordinatorLink::ReportLoop(const std::stop_token& stop) {
       continue;
     }
     if (status.ok()) {
-      LOG(INFO) << "joined the coordinator at " << address_;
+      LOG(INFO) << "joined the coordinator at " << endpoint_.address;
     } else {
-      LOG(WARNING) << "cannot join the coordinator at " << address_
+      LOG(WARNING) << "cannot join the coordinator at " << endpoint_.address
                    << ", and will keep trying: " << Printable(status.message());
     }
   }
 }
 
+bool CoordinatorLink::FollowStorage(const v1::ReportReceipt& receipt) {
+  const bool must_look = !receipt.storage().empty();
+  if (must_look) {
+    storage_path_ = receipt.storage();
+    // The coordinator has answered, so its name resolves and there is a route to it.
+    supervisor_.SetInterface(interface_ ? *interface_ : InterfaceTowards(endpoint_.address));
+  }
+  // A coordinator that has started on a bare mount point knows no job. It sends no assignments to a
+  // worker that reports another id, so keeping the old id keeps the ranks training.
+  const std::string joined = storage_.Seen().token();
+  const bool is_other =
+      !joined.empty() && joined != receipt.storage_id() && supervisor_.HasAttempts();
+  if (has_other_storage_.exchange(is_other) != is_other && is_other) {
+    LOG(WARNING) << "not obeying the coordinator at " << endpoint_.address << ": " << kOtherStorage;
+  }
+  if (!is_other) storage_.Watch(storage_path_, receipt.storage_id(), kHeartbeatInterval);
+  return must_look;
+}
+
 void CoordinatorLink::AssignmentsLoop(const std::stop_token& stop) {
   v1::AwaitAssignmentsRequest request;
   request.set_worker_id(supervisor_.info().id());
+  std::string last_error;
   while (!stop.stop_requested()) {
     v1::AssignmentSet assigned;
-    const grpc::Status status = CallUntilStopped(stop, [&](grpc::ClientContext* context) {
+    absl::Status status = Call(stop, kCallTimeout, [&](grpc::ClientContext* context) {
       context->set_wait_for_ready(true);
       return stub_->AwaitAssignments(context, request, &assigned);
     });
-    if (!status.ok() || assigned.revision() == request.known_revision()) continue;
-    supervisor_.ApplyAssignments(assigned);
-    request.set_known_revision(assigned.revision());
+    if (status.ok() && assigned.revision() != request.known_revision()) {
+      status = Apply(assigned, stop);
+      // After an error the worker runs what no revision describes, so it asks for any.
+      request.set_known_revision(status.ok() ? assigned.revision() : ~assigned.revision());
+    }
+    // ReportLoop tells of a coordinator that is away, and NOT_FOUND only means an attempt's end.
+    const bool is_news = std::exchange(last_error, status.message()) != status.message();
+    LOG_IF(WARNING, is_news && !status.ok() && !absl::IsNotFound(status) && !IsDisconnected() &&
+                        !stop.stop_requested())
+        << "cannot get this worker's assignments from " << endpoint_.address
+        << ", and will keep trying: " << Printable(status.message());
   }
+}
+
+absl::Status CoordinatorLink::Apply(const v1::AssignmentSet& assigned,
+                                    const std::stop_token& stop) {
+  absl::Status first_error;
+  for (v1::Assignment& assignment : supervisor_.ApplyAssignments(assigned)) {
+    const v1::AttemptId attempt = assignment.task().attempt();
+    const absl::Status status = Call(stop, kTaskTimeout, [&](grpc::ClientContext* context) {
+      return stub_->GetTask(context, attempt, assignment.mutable_task());
+    });
+    if (status.ok()) supervisor_.Start(std::move(assignment));
+    first_error.Update(Annotate(absl::StrCat("the task of job ", attempt.job()), status));
+  }
+  return first_error;
 }
 
 }  // namespace gradmesh::worker

@@ -1,6 +1,7 @@
 #ifndef GRADMESH_WORKER_DAEMON_COORDINATOR_LINK_H_
 #define GRADMESH_WORKER_DAEMON_COORDINATOR_LINK_H_
 
+#include <atomic>
 #include <memory>
 #include <stop_token>
 #include <string>
@@ -10,6 +11,7 @@
 #include "common/system/rpc/endpoint.h"
 #include "gradmesh/v1/cluster.grpc.pb.h"
 #include "grpcpp/channel.h"
+#include "worker/daemon/storage_watch.h"
 #include "worker/daemon/supervisor.h"
 
 namespace gradmesh::worker {
@@ -25,8 +27,11 @@ class CoordinatorLink {
   // Stops the threads and sends a last report, for which it waits at most a second.
   ~CoordinatorLink();
 
-  // Returns whether the connection is down. A coordinator that answers slowly is still connected.
-  bool IsDisconnected() const { return channel_->GetState(false) != GRPC_CHANNEL_READY; }
+  // Returns whether the coordinator of this worker's attempts is out of reach. One that answers
+  // slowly is still connected.
+  bool IsDisconnected() const {
+    return has_other_storage_ || channel_->GetState(false) != GRPC_CHANNEL_READY;
+  }
 
   // Returns the error with which the coordinator has rejected this worker, or OK. A rejection is
   // final, and the worker should exit.
@@ -35,16 +40,27 @@ class CoordinatorLink {
   }
 
  private:
+  // Makes one call, which a stop request cancels. Pauses after a failure, so that callers can loop.
+  absl::Status Call(const std::stop_token& stop, absl::Duration timeout,
+                    absl::FunctionRef<grpc::Status(grpc::ClientContext*)> call);
   v1::WorkerReport NextReport(absl::Duration timeout);
   void ReportLoop(const std::stop_token& stop);
+  // Has the storage that a receipt names watched. Returns whether to report again at once.
+  bool FollowStorage(const v1::ReportReceipt& receipt);
   void AssignmentsLoop(const std::stop_token& stop);
+  // Fetches the task of each new assignment, and starts it. Returns the first error.
+  absl::Status Apply(const v1::AssignmentSet& assigned, const std::stop_token& stop);
 
-  const std::string address_;
+  const Endpoint endpoint_;
   const std::optional<Interface> interface_;
   Supervisor& supervisor_;
   const std::shared_ptr<grpc::Channel> channel_;
   const std::unique_ptr<v1::Cluster::Stub> stub_;
-  v1::WorkerInfo::Storage storage_;
+  StorageWatch storage_;
+  // The storage that the coordinator has named last. Only the reporting thread uses this.
+  std::string storage_path_;
+  // The coordinator has another storage than the one on which this worker's attempts run.
+  std::atomic<bool> has_other_storage_ = false;
   absl::Status refusal_;
   absl::Notification is_refused_;
   std::jthread reporter_;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <filesystem>
 
 #include "absl/strings/numbers.h"
@@ -78,14 +79,29 @@ absl::StatusOr<Launcher> Launcher::Create(std::string mpirun, std::string scratc
                        .bind_shim = SiblingProgram(kBindShim),
                        .mpirun = std::move(mpirun),
                        .scratch_directory = std::move(scratch_directory)};
-  const auto link = [&](const std::string& target, std::string_view name) {
-    return symlink(target.c_str(), JoinPath(launcher.scratch_directory, name).c_str()) == 0;
-  };
-  if (!link(SiblingProgram("gradmesh-worker"), kAgent) || !link(launcher.bind_shim, kBindShim)) {
-    return absl::UnavailableError("cannot create a symbolic link in " + launcher.scratch_directory);
-  }
+  GM_RETURN_IF_ERROR(launcher.MakeLinks());
   return launcher;
 }
+
+bool Launcher::HasLinks() const {
+  std::error_code error;
+  return std::filesystem::is_symlink(JoinPath(scratch_directory, kAgent), error) &&
+         std::filesystem::is_symlink(JoinPath(scratch_directory, kBindShim), error);
+}
+
+absl::Status Launcher::MakeLinks() const {
+  const auto link = [&](const std::string& target, std::string_view name) {
+    return symlink(target.c_str(), JoinPath(scratch_directory, name).c_str()) == 0 ||
+           errno == EEXIST;
+  };
+  if (link(SiblingProgram("gradmesh-worker"), kAgent) && link(bind_shim, kBindShim)) {
+    return absl::OkStatus();
+  }
+  return absl::UnavailableError(absl::StrCat("cannot create a symbolic link in ", scratch_directory,
+                                             ": ", std::strerror(errno)));
+}
+
+std::string Launcher::LeaseSocket() const { return JoinPath(scratch_directory, "lease"); }
 
 absl::Status Launcher::CheckBindShim() const {
   if (void* shim = dlopen(JoinPath(scratch_directory, kBindShim).c_str(), RTLD_NOW | RTLD_LOCAL)) {

@@ -36,6 +36,11 @@ struct Launcher {
   // The folder for Open MPI's sockets and session files.
   std::string scratch_directory;
 
+  bool HasLinks() const;
+  // Makes those links in the scratch folder that are missing.
+  absl::Status MakeLinks() const;
+  // Returns the path of the Unix socket on which processes take their leases.
+  std::string LeaseSocket() const;
   // Returns the path of Open MPI's daemon.
   std::string Daemon() const;
   // The loader only warns of a preloaded library that it cannot load, and Open MPI would then

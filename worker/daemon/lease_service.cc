@@ -1,7 +1,5 @@
 #include "worker/daemon/lease_service.h"
 
-#include "common/system/rpc/rpc.h"
-
 namespace gradmesh::worker {
 
 grpc::Status LeaseService::Hold(
@@ -35,6 +33,21 @@ grpc::Status LeaseService::StartDaemon(grpc::ServerContext* /*context*/,
   supervisor_.RequestDaemon(*request);
   supervisor_.AwaitTermination(request->attempt());
   return grpc::Status::OK;
+}
+
+LeaseServer::~LeaseServer() {
+  for (const RunningServer& each : servers_) each.server->Shutdown(absl::ToChronoTime(absl::Now()));
+}
+
+absl::Status LeaseServer::Listen() {
+  absl::StatusOr<RunningServer> running =
+      Serve(supervisor_.info().lease_address(), {&services_.emplace_back(supervisor_)});
+  if (running.ok()) {
+    servers_.push_back(*std::move(running));
+  } else {
+    services_.pop_back();
+  }
+  return running.status();
 }
 
 }  // namespace gradmesh::worker

@@ -1,6 +1,10 @@
 #ifndef GRADMESH_WORKER_DAEMON_LEASE_SERVICE_H_
 #define GRADMESH_WORKER_DAEMON_LEASE_SERVICE_H_
 
+#include <list>
+#include <vector>
+
+#include "common/system/rpc/rpc.h"
 #include "gradmesh/v1/cluster.grpc.pb.h"
 #include "worker/daemon/supervisor.h"
 
@@ -22,6 +26,24 @@ class LeaseService final : public v1::Lease::Service {
 
  private:
   Supervisor& supervisor_;
+};
+
+// Serves leases at the worker's lease address until it is destroyed.
+class LeaseServer {
+ public:
+  explicit LeaseServer(Supervisor& supervisor) : supervisor_(supervisor) {}
+  LeaseServer(const LeaseServer&) = delete;
+  LeaseServer& operator=(const LeaseServer&) = delete;
+  ~LeaseServer();
+
+  // Makes the socket. If that has been removed, a second call makes it again, and the leases that
+  // are open stay so.
+  absl::Status Listen();
+
+ private:
+  Supervisor& supervisor_;
+  std::list<LeaseService> services_;
+  std::vector<RunningServer> servers_;
 };
 
 }  // namespace gradmesh::worker

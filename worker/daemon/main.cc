@@ -24,6 +24,8 @@ namespace gradmesh::worker {
 namespace {
 
 constexpr absl::Duration kSuperviseInterval = absl::Milliseconds(10);
+// An exiting worker waits this long for its handovers and logs to reach the storage.
+constexpr absl::Duration kLastWrites = absl::Seconds(8);
 
 struct Flags {
   EndpointFlags coordinator;
@@ -35,6 +37,7 @@ struct Flags {
   std::string mpirun = SiblingProgram(GRADMESH_MPIRUN);
   std::string interface;
   double drain_timeout = 60;
+  LocalCache cache;
 };
 
 v1::HostFacts FactsOf(const Launcher& launcher) {
@@ -47,6 +50,9 @@ v1::HostFacts FactsOf(const Launcher& launcher) {
     if (access(path.c_str(), X_OK) != 0) facts.add_missing_programs(Printable(path));
   }
   if (!launcher.CheckBindShim().ok()) facts.add_missing_programs(Printable(launcher.bind_shim));
+  if (const std::string s3 = SiblingProgram("gradmesh-s3.so"); access(s3.c_str(), R_OK) != 0) {
+    facts.add_missing_programs(Printable(s3));
+  }
   return facts;
 }
 
@@ -67,18 +73,19 @@ v1::WorkerInfo InfoOf(const Flags& flags, const Gpus& gpus, const Launcher& laun
   info.set_threads_per_slot(flags.threads_per_slot > 0 ? flags.threads_per_slot
                                                        : std::max(1, cores / info.slots()));
   info.set_memory_bytes(UsableMemory());
-  info.set_lease_address(absl::StrCat("unix:", launcher.scratch_directory, "/lease"));
+  info.set_lease_address("unix:" + launcher.LeaseSocket());
   *info.mutable_facts() = FactsOf(launcher);
   return info;
 }
 
-// Gives the running jobs time to save a checkpoint and stop. Returns early at a second stop signal,
-// or if the coordinator, which would have to commit the checkpoint, is unreachable.
+// Gives the running jobs time to save a checkpoint and stop. The coordinator commits it, and ends
+// the attempts. If the coordinator is away, it finds their handovers later. A second stop signal
+// ends the wait.
 void Drain(Supervisor& supervisor, const CoordinatorLink& link, absl::Duration timeout) {
   supervisor.Drain();
   const absl::Time deadline = absl::Now() + timeout;
   while (!supervisor.Supervise(link.IsDisconnected()) && absl::Now() < deadline &&
-         !link.IsDisconnected() && StopSignalCount() < 2) {
+         (!link.IsDisconnected() || supervisor.HasUnsavedWork()) && StopSignalCount() < 2) {
     absl::SleepFor(kSuperviseInterval);
   }
 }
@@ -86,6 +93,7 @@ void Drain(Supervisor& supervisor, const CoordinatorLink& link, absl::Duration t
 absl::Status Run(const Flags& flags) {
   GM_ASSIGN_OR_RETURN(const Endpoint coordinator, ReadEndpoint(flags.coordinator));
   CatchStopSignals();
+  RaiseOpenFileLimit();
   std::optional<Interface> interface;
   if (!flags.interface.empty()) {
     GM_ASSIGN_OR_RETURN(interface, ResolveInterface(flags.interface));
@@ -93,15 +101,16 @@ absl::Status Run(const Flags& flags) {
   GM_ASSIGN_OR_RETURN(const auto scratch, ScratchDirectory::Create());
   GM_ASSIGN_OR_RETURN(const Launcher launcher, Launcher::Create(flags.mpirun, scratch->path()));
   const Gpus gpus(launcher, flags.ranks_per_gpu);
-  Supervisor supervisor(InfoOf(flags, gpus, launcher), gpus, launcher);
-  LeaseService leases(supervisor);
-  GM_ASSIGN_OR_RETURN(const RunningServer running,
-                      Serve(supervisor.info().lease_address(), {&leases}));
+  Supervisor supervisor(InfoOf(flags, gpus, launcher), gpus, launcher,
+                        {AbsolutePath(flags.cache.folder), flags.cache.limit});
+  LeaseServer leases(supervisor);
+  GM_RETURN_IF_ERROR(supervisor.health().KeepListening([&] { return leases.Listen(); }));
   MetricsServer::Options metrics = flags.metrics;
   metrics.tls.ca = flags.coordinator.ca;
   metrics.collect = [&](Samples& samples) { CollectMetrics(supervisor, samples); };
   GM_ASSIGN_OR_RETURN(const auto exporter, MetricsServer::Start(metrics));
   if (exporter != nullptr) supervisor.SetMetricsAddress(exporter->address());
+  supervisor.health().Check();
   const CoordinatorLink link(coordinator, interface, supervisor);
 
   while (!AwaitStopSignal(kSuperviseInterval) && link.refusal().ok()) {
@@ -110,7 +119,8 @@ absl::Status Run(const Flags& flags) {
   if (link.refusal().ok()) Drain(supervisor, link, absl::Seconds(flags.drain_timeout));
   supervisor.Leave();
   while (!supervisor.Supervise(link.IsDisconnected())) absl::SleepFor(kSuperviseInterval);
-  running.server->Shutdown(absl::ToChronoTime(absl::Now()));
+  const absl::Time deadline = absl::Now() + kLastWrites;
+  while (supervisor.IsWriting() && absl::Now() < deadline) absl::SleepFor(kSuperviseInterval);
   return link.refusal();
 }
 
@@ -156,6 +166,17 @@ int main(int argc, char** argv) {
                  "Seconds that jobs get to save a checkpoint when the worker is stopped")
       ->capture_default_str()
       ->check(CLI::Range(0.0, 1e9));
+  app.add_option("--cache", flags.cache.folder,
+                 "The folder on this host's disk for prepared data from an object store (default: "
+                 "~/.cache/gradmesh/worker)")
+      ->envname("GRADMESH_WORKER_CACHE")
+      ->type_name("PATH")
+      ->check([](const std::string& given) {
+        return std::string(gradmesh::CheckIsNoUrl(given).message());
+      });
+  app.add_option("--cache-limit", flags.cache.limit,
+                 "The size of that cache, beyond which old entries are evicted (default: 50GB)")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
   app.add_option("--mpirun", flags.mpirun, "The path of Open MPI's mpirun")->capture_default_str();
   gradmesh::StartProgram(app, argc, argv);
   gradmesh::EndProgram(app, gradmesh::worker::Run(flags));

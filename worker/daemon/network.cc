@@ -14,6 +14,8 @@
 #include "absl/cleanup/cleanup.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/system/rpc/endpoint.h"
+#include "re2/re2.h"
 
 namespace gradmesh::worker {
 namespace {
@@ -42,6 +44,24 @@ absl::StatusOr<Interface> FindInterface(const std::string& wanted) {
   return BadInput("this host has no IPv4 interface ", Quoted(wanted), "; ", Suggest(wanted, names));
 }
 
+// Returns the one interface by which other hosts can reach this one, or else nothing. With several,
+// a guess could open the ranks to a public network.
+Interface OnlyInterface() {
+  static const LazyRE2 for_guests = {"(docker|br-|virbr|lxcbr|lxdbr|podman|cni).*"};
+  ifaddrs* all = nullptr;
+  getifaddrs(&all);
+  const absl::Cleanup free_all = [all] { freeifaddrs(all); };
+  std::vector<Interface> found;
+  for (const ifaddrs* entry = all; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr != nullptr && entry->ifa_addr->sa_family == AF_INET &&
+        (entry->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP &&
+        !RE2::FullMatch(entry->ifa_name, *for_guests)) {
+      found.push_back({entry->ifa_name, TextOf(entry->ifa_addr)});
+    }
+  }
+  return found.size() == 1 ? found[0] : Interface();
+}
+
 }  // namespace
 
 absl::StatusOr<Interface> ResolveInterface(const std::string& wanted) {
@@ -56,7 +76,7 @@ absl::StatusOr<Interface> ResolveInterface(const std::string& wanted) {
 }
 
 Interface InterfaceTowards(const std::string& target) {
-  if (target.starts_with("unix:")) return {};
+  if (IsLocalAddress(target)) return {};
   const addrinfo hints = {.ai_family = AF_INET, .ai_socktype = SOCK_DGRAM};
   addrinfo* found = nullptr;
   const size_t colon = target.rfind(':');
@@ -72,7 +92,10 @@ Interface InterfaceTowards(const std::string& target) {
                          getsockname(probe, &own, &size) == 0;
   close(probe);
   freeaddrinfo(found);
-  return is_routed ? FindInterface(TextOf(&own)).value_or(Interface()) : Interface();
+  if (!is_routed) return {};
+  const std::string address = TextOf(&own);
+  return address.starts_with("127.") ? OnlyInterface()
+                                     : FindInterface(address).value_or(Interface());
 }
 
 PortProbe::PortProbe(const std::string& address, int port, absl::Time now)

@@ -9,7 +9,6 @@
 namespace gradmesh::worker {
 namespace {
 
-constexpr int kMaxRecordsPerReport = 20'000;
 constexpr int kShardsKept = 2;
 
 }  // namespace
@@ -19,10 +18,10 @@ void Spool::Add(const v1::RankMessage& message) {
   shards_.insert(shards_.end(), message.saved().begin(), message.saved().end());
 }
 
-bool Spool::Fill(v1::AttemptReport& report) const {
+bool Spool::Fill(v1::AttemptReport& report, int most_records) const {
   report.set_first_record(first_record_);
   for (const std::string& record : records_) {
-    if (report.records_size() == kMaxRecordsPerReport) return false;
+    if (report.records_size() == most_records) return false;
     report.add_records()->ParseFromString(record);
   }
   report.mutable_saved()->Assign(shards_.begin(), shards_.end());

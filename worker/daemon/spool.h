@@ -15,13 +15,15 @@ namespace gradmesh::worker {
 // restart of the coordinator loses nothing. The class is not thread-safe.
 class Spool {
  public:
+  static constexpr int kMaxRecordsPerReport = 20'000;
+
   explicit Spool(const v1::Task& task)
       : directory_(task.directory()), first_record_(task.train().first_record()) {}
 
   void Add(const v1::RankMessage& message);
   // Copies the buffer into `report`. Returns false, and leaves out the shards, if there are more
-  // records than one report may hold.
-  bool Fill(v1::AttemptReport& report) const;
+  // than `most_records` records.
+  bool Fill(v1::AttemptReport& report, int most_records = kMaxRecordsPerReport) const;
   // Drops what the coordinator has stored. Returns whether another report should follow at once.
   bool Acknowledge(const v1::ReportReceipt::Entry& receipt);
 

@@ -1,5 +1,6 @@
 #include "common/system/process/program.h"
 
+#include <poll.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -68,6 +69,11 @@ absl::Status ReadConfig(CLI::App& app) {
   return absl::OkStatus();
 }
 
+bool HasOutputLostItsReader() {
+  pollfd output = {.fd = STDOUT_FILENO};
+  return poll(&output, 1, 0) > 0 && (output.revents & (POLLERR | POLLHUP)) != 0;
+}
+
 }  // namespace
 
 void AddConfigOption(CLI::App& app, const std::string& fallback) {
@@ -107,6 +113,12 @@ void StartProgram(CLI::App& app, int argc, char** argv) {
   std::signal(SIGCHLD, SIG_DFL);
   // Exceeding a limit on file sizes should fail like a full disk, and not kill the process.
   std::signal(SIGXFSZ, SIG_IGN);
+  // A write to a closed pipe should fail too, so that a job can still save its checkpoint. Unlike
+  // SIG_IGN, a handler does not pass on to the programs that this one starts.
+  struct sigaction on_closed_pipe = {};
+  on_closed_pipe.sa_handler = [](int /*signal*/) {};
+  on_closed_pipe.sa_flags = SA_RESTART;
+  sigaction(SIGPIPE, &on_closed_pipe, nullptr);
   app.set_version_flag("--version", absl::StrCat(app.get_name(), " ", kVersion, "\ncommit: ",
                                                  BuildCommit(), "\nback ends: ", BuildBackEnds()));
   try {
@@ -120,6 +132,8 @@ void StartProgram(CLI::App& app, int argc, char** argv) {
 
 void EndProgram(const CLI::App& app, const absl::Status& status) {
   if (status.ok() && std::cout.flush()) Exit(EXIT_SUCCESS);
+  // A reader such as `head` has all that it wants. Shells give SIGPIPE this same status.
+  if (status.ok() && HasOutputLostItsReader()) Exit(128 + SIGPIPE);
   std::cerr << app.get_name() << ": "
             << (status.ok() ? "cannot write to standard output" : Printable(status.message()))
             << '\n';

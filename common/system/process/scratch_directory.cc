@@ -5,8 +5,10 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/storage/file_system.h"
+#include "common/system/process/local_folders.h"
 
 namespace gradmesh {
 
@@ -19,6 +21,7 @@ absl::StatusOr<std::unique_ptr<ScratchDirectory>> ScratchDirectory::Create() {
       !IsUtf8(parent) || std::strpbrk(parent, " :,") != nullptr) {
     parent = "/tmp";
   }
+  GM_RETURN_IF_ERROR(CheckTemporarySpace(parent));
   std::string path = JoinPath(parent, "gradmesh-XXXXXX");
   if (mkdtemp(path.data()) == nullptr) {
     return absl::UnavailableError(

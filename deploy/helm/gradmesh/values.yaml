@@ -3,10 +3,24 @@ image: gradmesh:0.2.0
 imagePullSecrets: []
 
 # Every pod mounts these two PersistentVolumeClaims, so both must be ReadWriteMany. The first holds
-# the jobs' checkpoints and models.
+# the jobs' checkpoints and models, unless s3.url is set.
 storageClaim: gradmesh-storage
 # This optional claim is mounted read-only at /data, from which jobs may read.
 dataClaim: ""
+
+# With a URL such as s3://bucket/gradmesh, the storage is an object store, and pods share no volume.
+s3:
+  url: ""
+  # Every pod gets this Secret's keys as variables: AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY,
+  # AWS_REGION and, for a store other than Amazon's, AWS_ENDPOINT_URL.
+  secret: ""
+  # Jobs may read under these URLs, such as [s3://bucket/data].
+  dataUrls: []
+  # Each worker keeps this many gigabytes of prepared data on its node's disk.
+  cacheGigabytes: 50
+
+# The pods run as this service account, for example to get credentials for S3 from a cloud role.
+serviceAccountName: ""
 
 # Each of these Secrets holds the folder of the same name that `gradmesh init` writes.
 secrets:
@@ -15,7 +29,8 @@ secrets:
   prometheus: gradmesh-prometheus
 
 coordinator:
-  # This volume holds the coordinator's database and the accounts.
+  # This volume holds the coordinator's database and the accounts. With S3, it also has the logs
+  # that are still growing.
   volume: {size: 10Gi, storageClass: ""}
   serviceType: ClusterIP
   resources:

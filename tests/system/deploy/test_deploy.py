@@ -188,6 +188,22 @@ def test_the_pods_of_the_chart_train_drain_and_restart(stopped_first, network, t
     assert int(status["checkpoints"][-1]["step"]) == len(cluster.output(job_id).steps)
 
 
+def test_the_pods_of_the_chart_share_no_volume_on_s3():
+    s3 = {"url": "s3://lab/runs", "secret": "keys", "dataUrls": ["s3://lab/data"]}
+    chart = rendered(values={"s3": s3})
+    arguments = {}
+    for role in ("coordinator", "worker"):
+        pod = pod_of(chart, role)["spec"]
+        (container,) = pod["containers"]
+        assert not [volume for volume in pod["volumes"] if "persistentVolumeClaim" in volume]
+        volumes = {volume["name"] for volume in pod["volumes"]} | {"state"}
+        assert {mount["name"] for mount in container["volumeMounts"]} <= volumes
+        assert container["envFrom"] == [{"secretRef": {"name": "keys"}}]
+        arguments[role] = set(container["args"])
+    assert {"--storage=s3://lab/runs", "--allow-root=s3://lab/data"} <= arguments["coordinator"]
+    assert {"--cache=/var/cache/gradmesh/worker", "--cache-limit=50GB"} <= arguments["worker"]
+
+
 def test_each_pod_has_only_its_own_secret():
     chart = rendered(EVERYTHING)
     for role in ("coordinator", "worker"):

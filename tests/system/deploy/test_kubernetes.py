@@ -48,6 +48,8 @@ ALL_OPTIONS = {
 # The host's network excludes the network policy, so no one release has both.
 ON_HOST_NETWORK = ALL_OPTIONS | {
     "networkPolicy": False,
+    "s3": {"url": "s3://lab/runs", "secret": "keys", "dataUrls": ["s3://lab/data"]},
+    "serviceAccountName": "default",
     "workers": ALL_OPTIONS["workers"] | {"hostNetwork": True},
 }
 

@@ -44,15 +44,19 @@ spec:
           args:
             - gradmesh-coordinator
             - --config=/etc/gradmesh/coordinator.toml
-            - --storage=/storage
+            - {{ print "--storage=" (include "gradmesh.url" .Values | default "/storage") | quote }}
             - --database=/var/lib/gradmesh/coordinator.db
             - --accounts=/var/lib/gradmesh/accounts.json
             {{- if .Values.dataClaim }}
             - --allow-root=/data
             {{- end }}
+            {{- range (.Values.s3).dataUrls }}
+            - {{ print "--allow-root=" . | quote }}
+            {{- end }}
             {{- range .Values.coordinator.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          {{- include "gradmesh.envFrom" .Values | nindent 10 }}
           ports:
             - {name: api, containerPort: 7470}
             - {name: metrics, containerPort: 7471}

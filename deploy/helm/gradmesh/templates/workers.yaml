@@ -4,6 +4,7 @@
 {{- /* `helm upgrade --reuse-values` leaves out the defaults that an older chart did not have. */}}
 {{- $metricsPort := $workers.metricsPort | default 7472 | int }}
 {{- $env := $workers.env | default dict }}
+{{- $isOnS3 := include "gradmesh.url" .Values }}
 {{- $limits := dict "cpu" $workers.cpus "memory" $workers.memory }}
 {{- if int $workers.gpus }}
 {{- $_ := set $limits "nvidia.com/gpu" $workers.gpus }}
@@ -46,6 +47,7 @@ spec:
       # The node's own resolver does not know the coordinator's service.
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
+      # After its drain, a worker needs up to 11 seconds to end its ranks and finish its last writes.
       terminationGracePeriodSeconds: {{ add $workers.drainSeconds 30 }}
       nodeSelector: {{ toJson $workers.nodeSelector }}
       tolerations: {{ toJson $workers.tolerations }}
@@ -74,6 +76,10 @@ spec:
             - --config=/etc/gradmesh/worker.toml
             - --coordinator={{ .Release.Name }}:7470
             - --drain-timeout={{ $workers.drainSeconds }}
+            {{- if $isOnS3 }}
+            - --cache=/var/cache/gradmesh/worker
+            - --cache-limit={{ .Values.s3.cacheGigabytes | default 50 | int }}GB
+            {{- end }}
             {{- if ne $metricsPort 7472 }}
             - --metrics-listen=0.0.0.0:{{ $metricsPort }}
             {{- end }}
@@ -90,6 +96,7 @@ spec:
             {{- range $workers.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          {{- include "gradmesh.envFrom" .Values | nindent 10 }}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
@@ -111,7 +118,13 @@ spec:
           volumeMounts:
             {{- include "gradmesh.mounts" . | nindent 12 }}
             - {name: shared-memory, mountPath: /dev/shm}
+            {{- if $isOnS3 }}
+            - {name: cache, mountPath: /var/cache/gradmesh}
+            {{- end }}
       volumes:
         {{- include "gradmesh.volumes" (list .Values .Values.secrets.worker) | nindent 8 }}
         - name: shared-memory
           emptyDir: {medium: Memory, sizeLimit: {{ $workers.sharedMemory }}}
+        {{- if $isOnS3 }}
+        - {name: cache, emptyDir: {}}
+        {{- end }}
