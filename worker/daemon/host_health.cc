@@ -62,7 +62,7 @@ void HostHealth::Check() {
 std::string HostHealth::ExplainFailure(std::string_view message) {
   // These are the words of the C library and of Open MPI.
   static const LazyRE2 out_of_files = {
-      "Too many open files|limit (on|for) (the )?number of (pipes|files|network connections)"};
+      "Too many open files|SYS_LIMITS_(PIPES|SOCKETS|FILES)|limit on number of (pipes|files)"};
   if (RE2::PartialMatch(message, *out_of_files)) {
     const absl::MutexLock lock(check_mutex_);
     ran_out_of_files_ = absl::Now();

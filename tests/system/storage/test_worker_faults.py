@@ -126,16 +126,19 @@ def test_run_names_a_full_folder_at_once(run, sandbox, tmp_path, cause):
 def test_run_names_a_limit_on_open_files_unless_it_can_raise_it(run, sandbox, tmp_path):
     job = sandbox.job_file(line_job(tmp_path, 3))
 
-    def run_within(soft, hard, **settings):
+    def run_within(soft, hard, ranks, **settings):
         def limit():
             resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
-        return run.cli("run", job, f"--out=out-{hard}", "--ranks=2", preexec_fn=limit, **settings)
+        options = [f"--out=out-{hard}", f"--ranks={ranks}"]
+        return run.cli("run", job, *options, preexec_fn=limit, **settings).stderr
 
-    message = run_within(32, 32, expect=1).stderr
-    assert_mentions(message, "open files have run out", "limit of 32", "ulimit -n")
-    assert "restart 2" not in message
-    run_within(32, 1024)
+    # The worker sees that 24 are too few, and learns it of 32 from mpirun.
+    for limit, ranks in [(24, 1), (32, 5)]:
+        message = run_within(limit, limit, ranks, expect=1)
+        assert_mentions(message.splitlines()[-1], "open files have run out", f"limit of {limit}")
+        assert "restart 2" not in message
+    run_within(24, 1024, ranks=1)
 
 
 def test_a_worker_beside_the_coordinator_offers_its_network(network, cluster, sandbox):
