@@ -23,6 +23,7 @@ gradmesh_library(coordinator
           auth/account_book.cc auth/permissions.cc
           persistence/disk_reserve.cc persistence/rebuild.cc persistence/record_copier.cc
           persistence/record_folder.cc persistence/relocation.cc persistence/storage_identity.cc
+          persistence/handed_over.cc
           persistence/job_folder.cc persistence/store.cc persistence/tensorboard_writer.cc
           persistence/uploads.cc
   DEPENDS gradmesh::checkpoint gradmesh::decisions gradmesh::security gradmesh::unix_access
