@@ -130,7 +130,9 @@ void EffectExecutor::StartFolderWork(Effects& effects, const JobTable& jobs) {
   }
   for (const int64_t id : effects.finalizations) {
     AddToFolder(job_of(id), [this, job = job_of(id)](JobFolder& folder) {
-      LogIfFailed(OutlastOutage(job.id(), [&] { return folder.Finalize(job); }));
+      const absl::Status status = OutlastOutage(job.id(), [&] { return folder.Finalize(job); });
+      LogIfFailed(status);
+      if (status.ok()) store_.NoteFinalized(job.id());
       deliver_([&](StateMachine& machine) { machine.Finalized(job.id()); });
     });
     folders_.erase(id);

@@ -30,10 +30,11 @@ absl::StatusOr<v1::Account> CallerOf(const grpc::ServerContextBase& context,
       found != context.client_metadata().end()) {
     header = {found->second.data(), found->second.size()};
   }
-  GM_ASSIGN_OR_RETURN(v1::Account caller,
-                      accounts.Authenticate(absl::StartsWithIgnoreCase(header, kScheme)
-                                                ? header.substr(kScheme.size())
-                                                : ""));
+  GM_ASSIGN_OR_RETURN(
+      v1::Account caller,
+      accounts.Authenticate(
+          absl::StartsWithIgnoreCase(header, kScheme) ? header.substr(kScheme.size()) : "",
+          context.peer()));
   const bool has_role =
       role == Role::kAdmin ? IsAdmin(caller) : IsWorker(caller) == (role == Role::kWorker);
   if (has_role || accounts.is_open_to_all()) return caller;
@@ -319,6 +320,20 @@ class ClusterService final : public v1::Cluster::CallbackService {
       gateway_.AwaitAssignments(request, [call, response](v1::AssignmentSet assigned) {
         *response = std::move(assigned);
         call->Finish(grpc::Status::OK);
+      });
+    });
+    return call;
+  }
+
+  grpc::ServerUnaryReactor* GetTask(grpc::CallbackServerContext* context,
+                                    const v1::AttemptId* request, v1::Task* response) override {
+    if (const auto caller = CallerOf(*context, accounts_, Role::kWorker); !caller.ok()) {
+      return Refuse(*context, caller.status());
+    }
+    grpc::ServerUnaryReactor* const call = context->DefaultReactor();
+    calls_.Add(0, [this, call, request, response] {
+      gateway_.GetTask(*request, [call, response](absl::StatusOr<v1::Task> task) {
+        call->Finish(Answer(std::move(task), *response));
       });
     });
     return call;

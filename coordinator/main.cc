@@ -1,6 +1,5 @@
 // gradmesh-coordinator: reads its flags, opens the Coordinator, and serves it until a stop signal.
 
-#include <filesystem>
 #include <thread>
 
 #include "absl/log/log.h"
@@ -13,6 +12,9 @@
 #include "common/system/process/program.h"
 #include "common/system/process/stop_signals.h"
 #include "common/system/rpc/rpc.h"
+#include "common/system/security/private_files.h"
+#include "common/system/security/roots.h"
+#include "coordinator/auth/cluster_files.h"
 #include "coordinator/grpc_services.h"
 #include "coordinator/monitoring/exporter.h"
 #include "coordinator/persistence/storage_identity.h"
@@ -39,6 +41,7 @@ struct Flags {
   TlsFiles tls;
   std::string accounts;
   bool insecure = false;
+  std::string umask = kPrivateUmask;
   std::vector<std::string> roots;
 
   int queue_limit = Options().queue_limit;
@@ -71,18 +74,8 @@ Options OptionsOf(const Flags& flags) {
   for (const std::string* secret : {&flags.accounts, &flags.tls.key}) {
     if (!secret->empty()) options.files.hidden.push_back(Absolute(*secret));
   }
-  for (const std::string& root : flags.roots) {
-    if (IsUrl(root)) {
-      options.files.roots.push_back(NormalPath(root));
-      continue;
-    }
-    // A client may name a file with or without resolving symbolic links, so both forms are allowed.
-    std::error_code error;
-    const std::set<std::string> forms = {NormalPath(Absolute(root)),
-                                         std::filesystem::weakly_canonical(Absolute(root), error)};
-    std::ranges::copy_if(forms, std::back_inserter(options.files.roots),
-                         [](const std::string& form) { return !form.empty(); });
-  }
+  std::ranges::copy(PathsOfCredentials(), std::back_inserter(options.files.hidden));
+  options.files.roots = FormsOfRoots(flags.roots);
   return options;
 }
 
@@ -113,12 +106,19 @@ absl::Status CheckFlags(const Flags& flags, const Options& options) {
 }
 
 absl::Status Run(const Flags& flags) {
+  GM_ASSIGN_OR_RETURN(const mode_t mask, SetUmask(flags.umask));
   CatchStopSignals();
   RaiseOpenFileLimit();
   const Options options = OptionsOf(flags);
   GM_RETURN_IF_ERROR(CheckFlags(flags, options));
   GM_ASSIGN_OR_RETURN(const auto accounts, AccountBook::Open(LocalFileSystem(), flags.accounts));
   GM_ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Open(AnyFileSystem(), options));
+  // `gradmesh run` keeps its storage and its cache private by itself.
+  if (options.job_directory.empty()) {
+    GM_RETURN_IF_ERROR(CloseToOtherUsers(
+        {options.storage, options.database, options.cache, PrivatePathsOf(options), flags.accounts},
+        mask));
+  }
   for (const v1::Account& account : accounts->List().value_or(std::vector<v1::Account>())) {
     coordinator->engine().Update([&](StateMachine& state) { state.SetEntitlement(account); });
   }
@@ -137,6 +137,7 @@ absl::Status Run(const Flags& flags) {
   const auto for_workers = MakeClusterService(*coordinator, *accounts);
   GM_ASSIGN_OR_RETURN(const RunningServer running,
                       Serve(flags.listen, {for_clients.get(), for_workers.get()}, flags.tls));
+  accounts->gate().Open(running.address, flags.insecure);
   LOG(INFO) << "listening on " << running.address;
 
   std::jthread ticker([&](const std::stop_token& stop) {
@@ -190,11 +191,15 @@ void AddOptions(CLI::App& app, Flags& flags) {
   add_path("--accounts", flags.accounts,
            "The file of accounts that gradmesh init writes. With it, every call needs a token");
   app.add_flag("--insecure", flags.insecure,
-               "Allow connections from other hosts without TLS or tokens. Anyone who can connect "
-               "can then run jobs");
-  add_path("--allow-root", flags.roots,
-           "A folder or s3:// URL that jobs may read, such as /home/{user}, where {user} is the "
-           "job's owner. May be repeated")
+               "Serve other hosts and other Unix users without TLS or tokens. Anyone who can "
+               "connect can then run jobs");
+  app.add_option("--umask", flags.umask, kUmaskHelp);
+  app.add_option(
+         "--allow-root", flags.roots,
+         "A folder that jobs may read, such as /home/{user} or s3://bucket/{user}, where {user} "
+         "is the job's owner. May be repeated")
+      ->type_name("PATH")
+      ->check([](const std::string& given) { return std::string(CheckRoot(given).message()); })
       ->default_str("");
   app.add_option("--queue-limit", flags.queue_limit,
                  "How many jobs each account may have queued, running or paused")

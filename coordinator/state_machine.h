@@ -31,7 +31,7 @@ namespace gradmesh::coordinator {
 class StateMachine {
  public:
   struct Options {
-    absl::Duration worker_timeout = absl::Seconds(15);
+    absl::Duration worker_timeout = absl::Seconds(5);
     // The first worker to join is all there will be, so a job that does not fit it fails.
     bool has_one_worker = false;
   };

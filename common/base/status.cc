@@ -45,7 +45,7 @@ absl::Status ExplainException() {
   try {
     throw;
   } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError("out of host memory; use a smaller batch or more hosts");
+    return absl::ResourceExhaustedError("out of host memory");
   } catch (const std::exception& error) {
     const std::string_view text = error.what();
     return absl::InternalError(text.substr(0, text.find('\n')));

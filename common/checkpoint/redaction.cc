@@ -100,6 +100,7 @@ v1::DataSummary Redacted(v1::DataSummary data) {
   for (auto& [name, summary] : *data.mutable_features()) {
     summary.clear_smallest();
     summary.clear_fraction();
+    summary.clear_longest_place();
     summary.clear_not_a_sign();
     if (summary.form() == v1::FeatureSummary::NUMBERS) {
       summary.clear_largest();

@@ -8,6 +8,7 @@
 #include "common/compiler/ir/verify.h"
 #include "common/job/features.h"
 #include "common/job/former_defaults.h"
+#include "common/job/prepared_manifest.h"
 #include "common/storage/job_files.h"
 #include "common/system/security/digest.h"
 #include "google/protobuf/json/json.h"
@@ -150,9 +151,8 @@ absl::StatusOr<v1::Program> ReadProgramFile(FileSystem& files, const std::string
 }
 
 absl::StatusOr<Vocabularies> ReadVocabularies(FileSystem& files, const v1::DataSummary& data) {
-  GM_ASSIGN_OR_RETURN(
-      const std::string text,
-      ReadFile(files, JoinPath(data.directory(), job_files::kVocabularies), INT64_MAX));
+  GM_ASSIGN_OR_RETURN(const std::string text,
+                      ReadPreparedFile(files, data.directory(), job_files::kVocabularies));
   return ParseVocabularies(data.directory(), text, data, std::nullopt);
 }
 

@@ -41,9 +41,11 @@ std::string LongRowAdvice(const v1::JobSpec& spec, const v1::DataSummary& data,
         summary.train_values() / item_values / std::max<int64_t>(1, data.train_rows());
     if (rows_at_once > 1 && length < kOutlierFactor * std::max<int64_t>(1, average)) continue;
     longest = length;
+    const std::string& place = summary.longest_place();
     advice = absl::StrCat(". The longest row of ", Quoted(name), " has ",
                           Counted(length, feature.has_text() ? "token" : "item"),
-                          ", and the average row ", average, "; ", WayToShorten(name, feature));
+                          place.empty() ? "" : " (" + place + ")", ", and the average row ",
+                          average, "; ", WayToShorten(name, feature));
   }
   return advice;
 }

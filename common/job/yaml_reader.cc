@@ -206,6 +206,12 @@ absl::StatusOr<std::string> YamlReader::ResolvePath(const std::string& written) 
   std::filesystem::path path = IsUrl(written) ? written : (source_.directory / written).string();
   if (std::string name, has_fallback, fallback, rest;
       RE2::FullMatch(written, *variable, &name, &has_fallback, &fallback, &rest)) {
+    if (RE2::FullMatch(name,
+                       "AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN)|GRADMESH_TOKEN")) {
+      return BadInput(
+          "the variable ", name,
+          " holds a credential, which a path would show in logs and models; use another variable");
+    }
     const char* value = nullptr;
     if (!source_.variables) {
       value = std::getenv(name.c_str());

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
+#include <optional>
 
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -129,7 +130,7 @@ class PosixLock final : public FileLock {
         return absl::AlreadyExistsError(path + " is locked by another process");
       }
       if (!lock->IsAtPath()) continue;  // The earlier holder has removed the file meanwhile.
-      lock->is_held_ = true;
+      lock->owner_ = owner;
       GM_RETURN_IF_ERROR(lock->file_.WriteAt(0, owner));
       GM_RETURN_IF_ERROR(lock->file_.Resize(std::ssize(owner)));
       GM_RETURN_IF_ERROR(lock->file_.Sync());
@@ -142,7 +143,7 @@ class PosixLock final : public FileLock {
   PosixLock(const PosixLock&) = delete;
   PosixLock& operator=(const PosixLock&) = delete;
   ~PosixLock() override {
-    if (is_held_ && IsAtPath()) unlink(path_.c_str());
+    if (IsAtPath() && IsStillOwn()) unlink(path_.c_str());
   }
 
  private:
@@ -153,10 +154,18 @@ class PosixLock final : public FileLock {
            own.st_ino == named.st_ino;
   }
 
+  // Where there are no locks, another process may have written itself into the file. The path is
+  // opened anew, because only then does NFS drop its cached copy.
+  bool IsStillOwn() const {
+    if (!owner_) return false;
+    const absl::StatusOr<std::string> found = ReadFile(LocalFileSystem(), path_, /*limit=*/1000);
+    return found.ok() && (found->empty() || *found == *owner_);
+  }
+
   const int descriptor_;
   const std::string path_;
   PosixFile file_;
-  bool is_held_ = false;
+  std::optional<std::string> owner_;  // This is set once the lock is held.
 };
 
 absl::StatusOr<std::unique_ptr<PosixFile>> OpenWithFlags(const std::string& path, int flags) {
@@ -198,9 +207,18 @@ class PosixDisk final : public Disk {
 
   absl::StatusOr<std::vector<std::string>> Glob(const std::string& pattern) override {
     glob_t found = {};
-    glob(pattern.c_str(), GLOB_NOSORT, nullptr, &found);
+    // A folder that is closed to this user has no matches, as in a shell. Any other failure to list
+    // one would silently leave files out.
+    thread_local int failure = 0;
+    const auto is_failure = [](const char* /*folder*/, int error) {
+      failure = error;
+      return static_cast<int>(error != ENOENT && error != ENOTDIR && error != EACCES &&
+                              error != ELOOP && error != ENAMETOOLONG);
+    };
+    const bool has_failed = glob(pattern.c_str(), GLOB_NOSORT, is_failure, &found) == GLOB_ABORTED;
     std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
     globfree(&found);
+    if (has_failed) return PathError(failure, "list", pattern);
     std::ranges::sort(paths);
     return paths;
   }
@@ -220,7 +238,7 @@ class PosixDisk final : public Disk {
   absl::Status RemoveAll(const std::string& path) override {
     std::error_code error;
     std::filesystem::remove_all(path, error);
-    return Check(error, "remove", path);
+    return error == std::errc::not_a_directory ? absl::OkStatus() : Check(error, "remove", path);
   }
 
   absl::Status SyncDirectory(const std::string& path) override {

@@ -28,7 +28,9 @@ absl::Status CheckMarker(FileSystem& files, const std::string& path, const std::
 
 class MountGuard final : public ForwardingFileSystem {
  public:
-  MountGuard(FileSystem& files, Markers markers) : files_(files), markers_(std::move(markers)) {}
+  MountGuard(FileSystem& files, Markers markers) : files_(files), markers_(std::move(markers)) {
+    for (const auto& [marker, contents] : markers_) last_checks_[marker] = 0;
+  }
 
  private:
   absl::Status Forward(std::span<const std::string> paths, Access access, Call call) override {
@@ -45,16 +47,18 @@ class MountGuard final : public ForwardingFileSystem {
       const auto is_inside = [&](const auto& path) { return IsInside(NormalPath(path), folder); };
       if (std::ranges::none_of(paths, is_inside)) continue;
       const int64_t now = absl::GetCurrentTimeNanos();
-      if (IsUrl(marker) && absl::Nanoseconds(std::abs(now - url_checked_)) < kTrustInUrls) continue;
+      std::atomic<int64_t>& last_check = last_checks_.at(marker);
+      if (IsUrl(marker) && absl::Nanoseconds(std::abs(now - last_check)) < kTrustInUrls) continue;
       GM_RETURN_IF_ERROR(CheckMarker(files_, marker, contents));
-      if (IsUrl(marker)) url_checked_ = now;
+      last_check = now;
     }
     return absl::OkStatus();
   }
 
   FileSystem& files_;
   const Markers markers_;
-  std::atomic<int64_t> url_checked_ = 0;  // In nanoseconds since 1970.
+  // Each marker was last found intact at this time, in nanoseconds since 1970.
+  std::map<std::string, std::atomic<int64_t>> last_checks_;
 };
 
 }  // namespace

@@ -30,7 +30,7 @@ constexpr size_t kLongestPath = 4096;
 constexpr absl::Duration kLongestWaitToSubmit = absl::Seconds(30);
 
 absl::StatusOr<v1::JobSpec> ReadJob(const v1::JobText& text) {
-  if (!text.path().starts_with('/')) return BadInput("the path of a job file must be absolute");
+  if (!IsAbsolute(text.path())) return BadInput("the path of a job file must be absolute");
   GM_ASSIGN_OR_RETURN(const JobFile file,
                       JobFile::Parse(text.text(), text.path(),
                                      std::map<std::string, std::string>(text.variables().begin(),
@@ -43,7 +43,7 @@ absl::StatusOr<v1::JobSpec> ReadJob(const v1::JobText& text) {
 // The digest covers the resolved job and not its text, so that a comment or another order of keys
 // is no change.
 std::string DigestOfRequest(v1::SubmitJobRequest request, const v1::JobSpec& resolved) {
-  *request.mutable_spec() = resolved;
+  *request.mutable_spec() = WithFormerInterval(resolved);
   return Digest().Add(ToJson(request, /*on_one_line=*/true)).Finish();
 }
 
@@ -56,8 +56,9 @@ bool HasChangedDefault(const google::protobuf::FieldDescriptor& field) {
 absl::Status CheckIsRepeated(const v1::JobRecord& earlier, const v1::JobRecord& record) {
   if (earlier.request_digest() == record.request_digest()) return absl::OkStatus();
   const v1::Job& job = earlier.job();
-  const std::string difference = FirstDifference(ResolveJob(job.spec()).value_or(job.spec()),
-                                                 record.job().spec(), HasChangedDefault);
+  const std::string difference =
+      FirstDifference(WithFormerInterval(ResolveJob(job.spec()).value_or(job.spec())),
+                      WithFormerInterval(record.job().spec()), HasChangedDefault);
   const auto is_as_before = [&](const auto& upload) {
     const auto before = earlier.access().uploads().find(upload.first);
     return before != earlier.access().uploads().end() &&
@@ -211,7 +212,10 @@ absl::Status JobSubmitter::CheckAgainstJobs(const JobTable& jobs, const v1::Acco
     const std::string stem = path.substr(0, path.find_first_of("*?["));
     const auto next = uploaded.lower_bound(stem);
     if (MayRead(access, path) || (next != uploaded.end() && next->starts_with(stem))) continue;
-    GM_RETURN_IF_ERROR(AtField(field, GrantPath(jobs, caller, given, access)));
+    const absl::Status granted = GrantPath(jobs, caller, given, access);
+    // A job that resumes needs only its data, since its checkpoint stands in for a deleted base.
+    const bool is_data = field.starts_with("data.train") || field.starts_with("data.eval");
+    if (is_data || record.job().resumed_job() == 0) GM_RETURN_IF_ERROR(AtField(field, granted));
   }
   return absl::OkStatus();
 }

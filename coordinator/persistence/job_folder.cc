@@ -8,13 +8,16 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/checkpoint/folder.h"
+#include "common/checkpoint/handover.h"
 #include "common/checkpoint/model_files.h"
 #include "common/checkpoint/redaction.h"
 #include "common/checkpoint/resumable.h"
 #include "common/checkpoint/trained_model.h"
 #include "common/job/batch_schedule.h"
+#include "common/job/prepared_manifest.h"
 #include "common/job/reflection.h"
 #include "common/storage/weight_files.h"
+#include "coordinator/persistence/handed_over.h"
 #include "nlohmann/json.hpp"
 
 namespace gradmesh::coordinator {
@@ -198,7 +201,8 @@ absl::Status JobFolder::DiscardStaged() {
     const std::string folder = job_files::AttemptDirectory(directory_, attempt);
     GM_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListIfExists(*files_, folder));
     for (const std::string& name : names) {
-      if (name == job_files::kCheckpoints || IsWeightsName(name)) {
+      if (name == job_files::kCheckpoints || IsWeightsName(name) ||
+          checkpoint::IsHandoverName(name)) {
         status.Update(files_->RemoveAll(JoinPath(folder, name)));
       }
     }
@@ -222,9 +226,12 @@ absl::Status JobFolder::PublishProfile() const {
 }
 
 absl::StatusOr<RewindResult> JobFolder::Rewind(const v1::JobRecord& record) {
+  GM_RETURN_IF_ERROR(CommitHandedOver(*files_, *this, record));
   GM_ASSIGN_OR_RETURN(const bool has_model, checkpoint::HasWeights(*files_, directory_));
   if (record.job().has_plan()) {
-    GM_ASSIGN_OR_RETURN(const bool has_data, files_->Exists(record.train().data().directory()));
+    GM_ASSIGN_OR_RETURN(
+        const bool has_data,
+        files_->Exists(JoinPath(record.train().data().directory(), kPreparedManifest)));
     if (!has_data) return RewindResult{.lacks_data = true};
   }
   RewindResult found = {.model_files =

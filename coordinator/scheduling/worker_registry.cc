@@ -13,6 +13,7 @@ namespace {
 // Workers report twice a second.
 constexpr absl::Duration kSilence = absl::Seconds(2);
 constexpr absl::Duration kAfterHangUp = absl::Seconds(1);
+constexpr absl::Duration kTimeToReconnect = absl::Seconds(15);
 
 // A worker that comes back is suspect for kFirstProbation, doubled for each earlier absence within
 // kAbsenceHistory.
@@ -109,18 +110,22 @@ void WorkerRegistry::Postpone(absl::Duration gap) {
 }
 
 std::map<std::string, std::string> WorkerRegistry::TakeGone(absl::Time now) {
+  const auto is_heard = [&](const auto& entry) { return now - entry.second.last_seen <= kSilence; };
+  if (std::ranges::none_of(workers_, is_heard)) last_heard_none_ = now;
   std::map<std::string, std::string> gone;
   for (const auto& [id, worker] : workers_) {
     const absl::Duration silence = now - worker.last_seen;
+    const bool is_silent_alone =
+        worker.has_reported && std::min(silence, now - last_heard_none_) > timeout_;
     if (worker.has_left) {
       gone[id] = NameOf(worker.info) + " was stopped";
       departed_[id] = now;
     } else if (worker.has_hung_up && silence > kAfterHangUp) {
       gone[id] = NameOf(worker.info) + " is lost: its connection has closed, as when it is killed";
-    } else if (silence > timeout_) {
+    } else if (is_silent_alone || silence > std::max(timeout_, kTimeToReconnect)) {
       gone[id] = absl::StrCat(NameOf(worker.info),
                               " is lost: it is frozen or cut off, and was silent for ",
-                              absl::FormatDuration(timeout_));
+                              absl::FormatDuration(absl::Trunc(silence, absl::Seconds(1))));
     } else {
       continue;
     }

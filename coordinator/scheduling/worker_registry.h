@@ -32,7 +32,9 @@ class WorkerRegistry {
     kJoined,
   };
 
-  // A worker is lost once it has been silent for `timeout`.
+  // A worker is lost once it has been silent for `timeout` while another was heard. If none is, the
+  // coordinator's own network is the likelier cause, and a job would have nowhere to go. Workers
+  // then get at least 15 seconds, as they do to reconnect after the coordinator's restart.
   explicit WorkerRegistry(absl::Duration timeout) : timeout_(timeout) {}
 
   // Registers a worker that ran an attempt before the coordinator restarted. The worker gets a full
@@ -114,6 +116,7 @@ class WorkerRegistry {
   std::string WhyUnavailable(const Worker& worker, absl::Time now) const;
 
   const absl::Duration timeout_;
+  absl::Time last_heard_none_ = absl::InfinitePast();
   int64_t revision_ = 0;
   std::map<std::string, Worker> workers_;  // By id.
   std::set<std::string> drained_;          // By name.

@@ -6,7 +6,6 @@ PyTorch may be in another folder of packages, as in an environment that also see
 
 import importlib.util
 import os
-import signal
 import sys
 from pathlib import Path
 from typing import NoReturn
@@ -38,8 +37,6 @@ def start(name: str) -> NoReturn:
     os.environ.pop("OMPI_PRTERUN", None)
     # The wheel has no plug-ins for PMIx, which would say so in the log of every job.
     os.environ["PMIX_MCA_pcompress_base_silence_warning"] = "1"  # noqa: SIM112
-    # Python ignores this signal, and a program would then go on writing to a closed pipe.
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     program = str(_HERE / "bin" / name)
     os.execv(program, [program, *sys.argv[1:]])
 

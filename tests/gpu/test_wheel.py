@@ -161,4 +161,4 @@ def test_a_closed_pipe_ends_a_command_as_in_any_other_build(run, sandbox, tmp_pa
     )
 
     os.close(writer)
-    assert check.wait() == -signal.SIGPIPE
+    assert check.wait() == 128 + signal.SIGPIPE

@@ -4,8 +4,8 @@ gradmesh_library(daemon
   SOURCES attempt.cc attempt_files.cc coordinator_link.cc gpus.cc host_health.cc launch.cc
           lease_service.cc network.cc nvml.cc report_budget.cc spool.cc storage_watch.cc
           supervisor.cc
-  DEPENDS gradmesh::checkpoint gradmesh::process gradmesh::rpc absl::leak_check ${CMAKE_DL_LIBS}
-          gradmesh::freeze_detector)
+  DEPENDS gradmesh::checkpoint gradmesh::process gradmesh::rpc gradmesh::unix_users
+          absl::leak_check ${CMAKE_DL_LIBS} gradmesh::freeze_detector)
 
 gradmesh_program(gradmesh-worker SOURCES exporter.cc main.cc DEPENDS gradmesh::daemon gradmesh::metrics)
 

@@ -5,6 +5,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/system/rpc/rpc.h"
+#include "common/system/security/socket_owner.h"
 
 namespace gradmesh::worker {
 namespace {
@@ -36,7 +37,7 @@ CoordinatorLink::~CoordinatorLink() {
   grpc::ClientContext context;
   SetTimeout(context, absl::Seconds(1));
   v1::ReportReceipt receipt;
-  if (refusal().ok()) {
+  if (refusal().ok() && CheckCoordinatorUser(endpoint_).ok()) {
     static_cast<void>(stub_->Report(&context, NextReport(absl::ZeroDuration()), &receipt));
   }
 }
@@ -46,7 +47,15 @@ absl::Status CoordinatorLink::Call(const std::stop_token& stop, absl::Duration t
   grpc::ClientContext context;
   SetTimeout(context, timeout);
   const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
-  absl::Status status = FromGrpc(call(&context));
+  // The second check covers a call that has waited while the address changed hands. Neither is a
+  // refusal, since the worker must still be there when its own coordinator is back.
+  const auto check_user = [&] {
+    const absl::Status user = CheckCoordinatorUser(endpoint_);
+    return user.ok() ? user : absl::UnavailableError(user.message());
+  };
+  absl::Status status = check_user();
+  if (status.ok()) status = FromGrpc(call(&context));
+  if (status.ok()) status = check_user();
   if (!status.ok() && !stop.stop_requested()) absl::SleepFor(kRetryPause);
   return status;
 }

@@ -16,6 +16,7 @@
 #include "common/system/process/scratch_directory.h"
 #include "common/system/process/stop_signals.h"
 #include "common/system/rpc/rpc.h"
+#include "common/system/security/private_files.h"
 #include "worker/daemon/coordinator_link.h"
 #include "worker/daemon/exporter.h"
 #include "worker/daemon/lease_service.h"
@@ -38,6 +39,7 @@ struct Flags {
   std::string interface;
   double drain_timeout = 60;
   LocalCache cache;
+  std::string umask = kPrivateUmask;
 };
 
 v1::HostFacts FactsOf(const Launcher& launcher) {
@@ -92,6 +94,7 @@ void Drain(Supervisor& supervisor, const CoordinatorLink& link, absl::Duration t
 
 absl::Status Run(const Flags& flags) {
   GM_ASSIGN_OR_RETURN(const Endpoint coordinator, ReadEndpoint(flags.coordinator));
+  GM_RETURN_IF_ERROR(SetUmask(flags.umask).status());
   CatchStopSignals();
   RaiseOpenFileLimit();
   std::optional<Interface> interface;
@@ -145,6 +148,7 @@ int main(int argc, char** argv) {
       ->capture_default_str();
   gradmesh::AddTlsOptions(app, flags.metrics.tls);
   app.add_flag("--insecure", flags.metrics.insecure, "Serve metrics to other hosts without TLS");
+  app.add_option("--umask", flags.umask, gradmesh::kUmaskHelp)->capture_default_str();
   app.add_option("--name", flags.name, "The name of this worker in listings and messages")
       ->capture_default_str();
   app.add_option("--slots", flags.slots,

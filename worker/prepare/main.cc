@@ -27,7 +27,8 @@ absl::Status SurveyData(const std::string& folder, const std::string& label, boo
                       ReadFile(files, JoinPath(folder, "data"), INT32_MAX));
   v1::DataSpec spec;
   if (!spec.ParseFromString(bytes)) return BadInput(folder, " holds no DataSpec");
-  const absl::StatusOr<v1::DataSurvey> found = data::Survey(files, spec, label, is_of_training);
+  const absl::StatusOr<v1::DataSurvey> found =
+      data::Survey(AnyFileSystem(), spec, label, is_of_training);
   v1::DataSurvey survey = found.value_or(v1::DataSurvey());
   survey.set_error(Printable(found.status().message()));
   return WriteFile(files, JoinPath(folder, "survey"), survey.SerializeAsString());

@@ -76,6 +76,7 @@ absl::StatusOr<v1::Prepared> Prepare(FileSystem& view, const v1::Task& task,
       .threads =
           std::min(spec.resources().has_threads() ? spec.resources().threads() : UsableCores(),
                    kMostThreads),
+      .scratch = task.local_cache(),
       .report = std::move(report)};
   GM_RETURN_IF_ERROR(lost ? lost->RestoreEncoding(request)
                           : AtField("model.weights", ReadEarlierModel(files, spec, request)));
@@ -92,8 +93,7 @@ absl::StatusOr<v1::Prepared> Prepare(FileSystem& view, const v1::Task& task,
       request.uses,
       data::FindFeatureUses(spec, is_applied ? request.model->manifest.job().model() : model,
                             prepared, checkpoint::ClassNamesInConfig(*attachments)));
-  GM_ASSIGN_OR_RETURN(*prepared.mutable_data(),
-                      data::Prepare(files, std::move(request), task.prepare()));
+  GM_ASSIGN_OR_RETURN(*prepared.mutable_data(), data::Prepare(files, request, task.prepare()));
   if (lacks_weights) {
     lost->RestoreSummary(*prepared.mutable_data());
   } else if (!model.weights().empty() && !spec.has_apply()) {

@@ -1,5 +1,5 @@
-// `gradmesh checkpoints` and `gradmesh export`. Both read a job's folder directly, and call the
-// coordinator only to find the folder of a job that is given by its id.
+// `gradmesh checkpoints` and `gradmesh export`. Both read a job's folder. For a job that is given
+// by its id, the coordinator finds that folder, and reads it if this user cannot.
 
 #include <algorithm>
 #include <iostream>
@@ -8,7 +8,7 @@
 #include "client/cli/commands/commands.h"
 #include "client/cli/display/listings.h"
 #include "client/cli/local/buckets.h"
-#include "client/cli/rpc/client.h"
+#include "client/cli/rpc/job_folders.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/checkpoint/folder.h"
@@ -22,19 +22,26 @@
 namespace gradmesh::cli {
 namespace {
 
-absl::StatusOr<std::string> FolderOf(const Arguments& arguments) {
-  std::string folder = arguments.source;
+struct CheckpointSource {
+  FileSystem& files() const { return on_cluster ? *on_cluster : AnyFileSystem(); }
+
+  std::string folder;
+  std::unique_ptr<FileSystem> on_cluster;
+};
+
+absl::StatusOr<CheckpointSource> SourceOf(const Arguments& arguments) {
+  const std::string& folder = arguments.source;
   if (int64_t id = 0;
       !LocalFileSystem().Exists(folder).value_or(false) && absl::SimpleAtoi(folder, &id)) {
-    GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
+    GM_ASSIGN_OR_RETURN(Client client, Client::For(arguments.coordinator));
     GM_ASSIGN_OR_RETURN(const v1::Job job, client.CallWithId(&Api::GetJob, id));
     if (job.directory().empty()) {
       return absl::PermissionDeniedError(absl::StrCat("job ", id, " is not shared with you"));
     }
-    folder = job.directory();
+    return CheckpointSource{job.directory(), WithJobFolders(std::move(client), job.directory())};
   }
   GM_ASSIGN_OR_RETURN(const bool exists, AsBadInput(AnyFileSystem().Exists(folder)));
-  if (exists) return folder;
+  if (exists) return CheckpointSource{folder};
   GM_RETURN_IF_ERROR(CheckBucket(folder));
   return BadInput("there is no folder ", folder, IsUrl(folder) ? "" : " on this host");
 }
@@ -48,10 +55,9 @@ struct ChosenCheckpoint {
 
 // Chooses the best of the undamaged checkpoints `intact`, which are oldest first. The newest one
 // records the best score so far, and so reveals when the best step has no checkpoint.
-absl::StatusOr<ChosenCheckpoint> ChooseBest(const std::string& folder,
+absl::StatusOr<ChosenCheckpoint> ChooseBest(FileSystem& files, const std::string& folder,
                                             const std::vector<v1::Checkpoint>& intact) {
   if (intact.empty()) return BadInput(folder, " has no complete, undamaged checkpoint");
-  FileSystem& files = AnyFileSystem();
   GM_ASSIGN_OR_RETURN(const v1::CheckpointManifest newest,
                       checkpoint::ReadManifest(files, intact.back().directory()));
   const v1::Checkpoint* best = nullptr;
@@ -79,9 +85,8 @@ absl::StatusOr<ChosenCheckpoint> ChooseBest(const std::string& folder,
 }
 
 // On a cluster, the checkpoints from before a resume stay in the earlier job's folder.
-absl::Status AddCheckpointsOfResumedJobs(const std::string& folder,
+absl::Status AddCheckpointsOfResumedJobs(FileSystem& files, const std::string& folder,
                                          std::vector<v1::Checkpoint>& all) {
-  FileSystem& files = AnyFileSystem();
   for (v1::Job job = checkpoint::ReadStatus(files, folder);
        job.resumed_job() > 0 && job.resumed_job() < job.id();) {
     const std::string earlier = JoinPath(folder, absl::StrCat("../", job.resumed_job()));
@@ -94,9 +99,8 @@ absl::Status AddCheckpointsOfResumedJobs(const std::string& folder,
   return absl::OkStatus();
 }
 
-absl::StatusOr<ChosenCheckpoint> ChooseCheckpoint(const std::string& folder,
+absl::StatusOr<ChosenCheckpoint> ChooseCheckpoint(FileSystem& files, const std::string& folder,
                                                   const std::string& which) {
-  FileSystem& files = AnyFileSystem();
   GM_ASSIGN_OR_RETURN(const bool is_checkpoint,
                       files.Exists(JoinPath(folder, job_files::kCheckpointManifest)));
   if (which.empty() && is_checkpoint) return ChosenCheckpoint{folder};
@@ -104,9 +108,9 @@ absl::StatusOr<ChosenCheckpoint> ChooseCheckpoint(const std::string& folder,
   for (const v1::Checkpoint& each : all) {
     if (which == absl::StrCat(each.step())) return ChosenCheckpoint{each.directory()};
   }
-  if (which == "best") GM_RETURN_IF_ERROR(AddCheckpointsOfResumedJobs(folder, all));
+  if (which == "best") GM_RETURN_IF_ERROR(AddCheckpointsOfResumedJobs(files, folder, all));
   std::erase_if(all, [](const v1::Checkpoint& each) { return !each.damage().empty(); });
-  if (which == "best") return ChooseBest(folder, all);
+  if (which == "best") return ChooseBest(files, folder, all);
   if (which.empty() && !all.empty()) return ChosenCheckpoint{all.back().directory()};
   return BadInput(
       folder, " has no ",
@@ -116,9 +120,10 @@ absl::StatusOr<ChosenCheckpoint> ChooseCheckpoint(const std::string& folder,
 }  // namespace
 
 absl::Status Checkpoints(const Arguments& arguments) {
-  GM_ASSIGN_OR_RETURN(const std::string folder, FolderOf(arguments));
-  GM_ASSIGN_OR_RETURN(const std::vector<v1::Checkpoint> all,
-                      checkpoint::List(AnyFileSystem(), folder, /*thorough=*/!arguments.quick));
+  GM_ASSIGN_OR_RETURN(const CheckpointSource source, SourceOf(arguments));
+  GM_ASSIGN_OR_RETURN(
+      const std::vector<v1::Checkpoint> all,
+      checkpoint::List(source.files(), source.folder, /*thorough=*/!arguments.quick));
   v1::CheckpointList list;
   list.mutable_checkpoints()->Assign(all.begin(), all.end());
   std::cout << (arguments.json ? ToJson(list) : FormatCheckpoints(list, !arguments.quick));
@@ -128,9 +133,10 @@ absl::Status Checkpoints(const Arguments& arguments) {
 }
 
 absl::Status Export(const Arguments& arguments) {
-  GM_ASSIGN_OR_RETURN(const std::string folder, FolderOf(arguments));
+  GM_ASSIGN_OR_RETURN(const CheckpointSource source, SourceOf(arguments));
   GM_RETURN_IF_ERROR(CheckBucket(arguments.out));
-  GM_ASSIGN_OR_RETURN(const ChosenCheckpoint chosen, ChooseCheckpoint(folder, arguments.step));
+  GM_ASSIGN_OR_RETURN(const ChosenCheckpoint chosen,
+                      ChooseCheckpoint(source.files(), source.folder, arguments.step));
   // Any other weights in the folder could hide the exported ones.
   GM_ASSIGN_OR_RETURN(const auto present, AsBadInput(ListIfExists(AnyFileSystem(), arguments.out)));
   if (const auto other = std::ranges::find_if(present, IsWeightsName); other != present.end()) {
@@ -138,7 +144,7 @@ absl::Status Export(const Arguments& arguments) {
   }
   GM_ASSIGN_OR_RETURN(
       const std::string weights,
-      checkpoint::ExportModel(AnyFileSystem(), chosen.checkpoint, arguments.out, chosen.kept_best));
+      checkpoint::ExportModel(source.files(), chosen.checkpoint, arguments.out, chosen.kept_best));
   std::cout << "from: " << Printable(chosen.checkpoint)
             << (chosen.kept_best ? ", its best weights" : "") << "\nmodel: " << Printable(weights)
             << '\n';

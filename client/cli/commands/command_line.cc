@@ -56,7 +56,7 @@ absl::Status CheckPaths(const Arguments& arguments, bool writes_secrets) {
   for (const auto& [name, paths] :
        {Paths("the output", {arguments.out}), Paths("the folder to read", {arguments.source}),
         Paths("the job file", {arguments.job.path}), Paths("the data", arguments.data),
-        Paths("--storage", {arguments.storage}), Paths("--allow-root", arguments.roots)}) {
+        Paths("--storage", {arguments.storage})}) {
     for (const std::string& path : paths) GM_RETURN_IF_ERROR(Annotate(name, CheckPath(path)));
   }
   return writes_secrets ? CheckIsNoUrl(arguments.out) : absl::OkStatus();
@@ -320,10 +320,10 @@ class CommandLine {
                         "A DNS name or IP address of the coordinator, for its certificate. Clients "
                         "and workers connect to the first"));
     Require(AddValue(init, "--storage DIR", arguments_.storage,
-                     "The folder for jobs' models and checkpoints, which every host must mount at "
-                     "this path"));
+                     "The place for jobs' models and checkpoints: a folder that every host mounts "
+                     "at this path, or s3://BUCKET/FOLDER"));
     AddRepeated(init, "--allow-root DIR", arguments_.roots,
-                "A folder on the cluster whose files jobs may read in place, with no upload");
+                "A folder on the cluster, or an s3:// URL, whose files jobs may read in place");
 
     WithJson(AddRemote(Workers, {"workers", "List the cluster's workers, with their slots and GPUs",
                                  "A slot is room for one rank: a GPU, or some CPU cores."}));
@@ -335,6 +335,13 @@ class CommandLine {
     drain.add_option("name", arguments_.name, "The worker's name, as gradmesh workers lists it")
         ->required();
     drain.add_flag("--undo", arguments_.undo, "Let a drained worker take jobs again");
+
+    CLI::App& backup = AddRemote(
+        Backup, {"backup --out coordinator-backup.db", "Copy the coordinator's database",
+                 "Jobs keep running. The copy has the jobs' records, but not their files or the "
+                 "accounts. Only administrators may make one."});
+    Require(AddValue(backup, "--out FILE", arguments_.out,
+                     "The file to write, which only you can read"));
   }
 
   void AddAccountCommands() {

@@ -54,6 +54,7 @@ absl::Status Export(const Arguments& arguments);
 absl::Status Init(const Arguments& arguments);
 absl::Status Workers(const Arguments& arguments);
 absl::Status Drain(const Arguments& arguments);
+absl::Status Backup(const Arguments& arguments);
 absl::Status Accounts(const Arguments& arguments);
 absl::Status Account(const Arguments& arguments);
 absl::Status Token(const Arguments& arguments);

@@ -25,6 +25,12 @@ Finding CheckFreeSpace(std::string subject, int64_t free, int64_t needed, std::s
                                         " must be free; ", how)};
 }
 
+Finding CheckStorage(int64_t free) {
+  if (free == INT64_MAX) return {"storage", "an object store"};
+  return CheckFreeSpace("storage", free, kLeastStorageBytes,
+                        "free some space, for example by removing old jobs with gradmesh delete");
+}
+
 Finding CheckGpus(const v1::Worker& worker) {
   if (!worker.gpus().empty()) {
     const v1::Gpu& gpu = worker.gpus(0);
@@ -61,8 +67,7 @@ std::vector<Finding> Diagnose(const v1::Worker& worker, const v1::ListWorkersRes
   std::vector<Finding> findings = {
       CheckGpus(worker),
       CheckPrograms(facts),
-      CheckFreeSpace("storage", worker.free_storage_bytes(), kLeastStorageBytes,
-                     "free some space, for example by removing old jobs with gradmesh delete"),
+      CheckStorage(worker.free_storage_bytes()),
       CheckFreeSpace("temporary files", facts.free_temporary_bytes(), kLeastTemporaryBytes,
                      "free some space, or point TMPDIR at another disk"),
       CheckFreeSpace("shared memory", facts.free_shared_memory_bytes(),

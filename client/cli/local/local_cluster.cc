@@ -9,6 +9,7 @@
 #include "common/storage/file_system.h"
 #include "common/system/process/stop_signals.h"
 #include "common/system/rpc/endpoint.h"
+#include "common/system/security/private_files.h"
 
 namespace gradmesh::cli {
 namespace {
@@ -98,6 +99,8 @@ std::string LocalCluster::Path(std::string_view name) const {
 absl::StatusOr<std::unique_ptr<Child>> LocalCluster::StartDaemon(
     std::string_view program, std::vector<std::string> arguments) const {
   arguments.insert(arguments.begin(), SiblingProgram(program));
+  // The output is the user's own, so it gets the permissions of their other files.
+  arguments.push_back("--umask=" + CurrentUmask());
   return Child::Start(
       {.arguments = std::move(arguments), .output = Path(absl::StrCat(program, ".log"))});
 }

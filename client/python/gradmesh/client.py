@@ -126,7 +126,7 @@ class Client:
                 return folder.holds(path) or not any(map(path.is_relative_to, readable))
 
             staged = stage(job, folder, Path.cwd() / "<job>")
-            files = local_inputs(staged.sections(), needs_upload)
+            files = local_inputs(staged.sections(), needs_upload, resumes=resume is not None)
             uploads = upload_files(self._connection, files, progress)
         file = staged.file
         request = api.SubmitJobRequest(

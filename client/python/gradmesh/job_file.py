@@ -44,7 +44,15 @@ class JobFile:
 
     def variables(self) -> dict[str, str]:
         """Returns the environment variables that the text uses, with their paths made absolute."""
-        values = {name: os.environ.get(name) for name, _ in _VARIABLE.findall(self.text)}
+        # The coordinator refuses these names, and must not be sent their values.
+        secret = {
+            "AWS_ACCESS_KEY_ID",
+            "AWS_SECRET_ACCESS_KEY",
+            "AWS_SESSION_TOKEN",
+            "GRADMESH_TOKEN",
+        }
+        names = [name for name, _ in _VARIABLE.findall(self.text) if name not in secret]
+        values = {name: os.environ.get(name) for name in names}
         return {name: _joined(Path.cwd(), value) for name, value in values.items() if value}
 
     def sections(self) -> dict[str, Any]:

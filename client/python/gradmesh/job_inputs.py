@@ -25,11 +25,14 @@ def readable_folders(cluster: ClusterInfo) -> list[Path]:
     return [Path(folder) for folder in (*cluster.roots, cluster.storage) if folder.startswith("/")]
 
 
-def local_inputs(sections: Mapping[str, Any], is_wanted: Callable[[Path], bool]) -> dict[str, Path]:
+def local_inputs(
+    sections: Mapping[str, Any], is_wanted: Callable[[Path], bool], resumes: bool = False
+) -> dict[str, Path]:
     """Expands the job's paths that `is_wanted` accepts into the local files that they stand for.
 
     The result maps the path at which the job will look for each file to the file on this host.
-    Paths that do not exist here are omitted, since they may exist on the cluster.
+    Paths that do not exist here are omitted, since they may exist on the cluster. So is an
+    incomplete base model of a job that resumes, for which the checkpoint stands in.
     """
     # The cluster cannot see this host's symbolic links, so it resolves ".." lexically. The keys do
     # the same, while the values are read through the links.
@@ -37,6 +40,7 @@ def local_inputs(sections: Mapping[str, Any], is_wanted: Callable[[Path], bool])
         os.path.normpath(file): file
         for field, path in paths_in(sections)
         if is_wanted(Path(os.path.normpath(path)))
+        and not (resumes and _is_lost_base(field, Path(path)))
         for file in _files_of(field, Path(path))
     }
 
@@ -62,9 +66,31 @@ def _files_of(field: str, path: Path) -> list[Path]:
         is_index = field == "model.weights" and path.name.endswith(".json")
         return [path, *_shards(path)] if is_index else [path]
     if field.startswith("data."):
-        matches = sorted(glob.glob(str(path)))  # noqa: PTH207
-        return [Path(match) for match in matches if _is_file(match)]
+        matches = glob.glob(glob.escape(str(path))) or sorted(glob.glob(str(path)))  # noqa: PTH207
+        return [file for match in matches for file in _data_files(Path(match))]
     return []
+
+
+def _data_files(path: Path) -> Iterator[Path]:
+    """Yields a file, or those in a folder and its subfolders, except for names like _SUCCESS."""
+    if _is_file(path):
+        yield path
+    elif os.path.isdir(path):  # noqa: PTH112
+        try:
+            entries = sorted(path.iterdir())
+        except OSError as error:
+            raise BadInputError(f"cannot list {path}: {error.strerror}") from None
+        for entry in entries:
+            if not entry.name.startswith((".", "_")):
+                yield from _data_files(entry)
+
+
+def _is_lost_base(field: str, path: Path) -> bool:
+    """Returns whether a path is that of weights of which some files have been deleted."""
+    try:
+        return field == "model.weights" and not all(map(_is_file, _files_of(field, path)))
+    except BadInputError:
+        return True
 
 
 def _is_file(path: str | Path) -> bool:

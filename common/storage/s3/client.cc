@@ -34,6 +34,13 @@ class Retries final : public Aws::Client::StandardRetryStrategy {
  public:
   using StandardRetryStrategy::StandardRetryStrategy;
 
+  // The SDK also keeps a budget of retries. An outage would use that up, and for long afterwards
+  // one throttled request would then count as the next outage.
+  bool ShouldRetry(const Aws::Client::AWSError<Aws::Client::CoreErrors>& error,
+                   long retries) const override {  // NOLINT(google-runtime-int)
+    return error.ShouldRetry() && retries + 1 < GetMaxAttempts();
+  }
+
   // NOLINTNEXTLINE(google-runtime-int): the SDK sets the types.
   long CalculateDelayBeforeNextRetry(
       const Aws::Client::AWSError<Aws::Client::CoreErrors>& /*error*/,

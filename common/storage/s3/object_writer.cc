@@ -1,8 +1,10 @@
 #include "common/storage/s3/object_writer.h"
 
+#include <aws/core/utils/UUID.h>
 #include <aws/s3/model/AbortMultipartUploadRequest.h>
 #include <aws/s3/model/CompleteMultipartUploadRequest.h>
 #include <aws/s3/model/CreateMultipartUploadRequest.h>
+#include <aws/s3/model/HeadObjectRequest.h>
 #include <aws/s3/model/PutObjectRequest.h>
 #include <aws/s3/model/UploadPartCopyRequest.h>
 #include <aws/s3/model/UploadPartRequest.h>
@@ -26,6 +28,8 @@ namespace model = Aws::S3::Model;
 
 constexpr size_t kPartsInFlight = 4;
 constexpr int64_t kLargestCopiedPart = int64_t{1} << 30;
+// This metadata of an object tells which multipart upload has made it.
+constexpr char kWriterField[] = "gradmesh-writer";
 
 class ObjectWriter final : public Writer {
  public:
@@ -61,7 +65,8 @@ class ObjectWriter final : public Writer {
 
   absl::Status AppendFile(const File& file, int64_t bytes) override {
     const auto* const source = dynamic_cast<const ObjectReader*>(&file);
-    if (source == nullptr || !part_.empty() || bytes < kSmallestPart) {
+    if (source == nullptr || !part_.empty() || bytes < kSmallestPart ||
+        bytes > source->Size().value()) {
       return Writer::AppendFile(file, bytes);
     }
     for (const Range range :
@@ -105,7 +110,11 @@ class ObjectWriter final : public Writer {
     }
     auto request = InUpload<model::CompleteMultipartUploadRequest>();
     request.SetMultipartUpload(std::move(upload));
-    GM_RETURN_IF_ERROR(object_.Check("write", Client().CompleteMultipartUpload(request)));
+    const auto answer = Client().CompleteMultipartUpload(request);
+    // If the answer to the first try is lost, the retry finds that the upload is gone.
+    if (!answer.IsSuccess() && (answer.GetError().ShouldRetry() || !IsInPlace())) {
+      return object_.Error("write", answer.GetError());
+    }
     upload_id_.clear();
     return absl::OkStatus();
   }
@@ -118,11 +127,19 @@ class ObjectWriter final : public Writer {
     return request;
   }
 
+  bool IsInPlace() const {
+    const auto head = Client().HeadObject(object_.Make<model::HeadObjectRequest>());
+    if (!head.IsSuccess()) return false;
+    const auto& fields = head.GetResult().GetMetadata();
+    return fields.contains(kWriterField) && fields.at(kWriterField) == writer_id_;
+  }
+
   absl::Status BeginUpload() {
     if (!upload_id_.empty()) return absl::OkStatus();
-    const auto answer = Client().CreateMultipartUpload(
-        object_.Make<model::CreateMultipartUploadRequest>().WithContentType(
-            "application/octet-stream"));
+    const auto answer =
+        Client().CreateMultipartUpload(object_.Make<model::CreateMultipartUploadRequest>()
+                                           .WithContentType("application/octet-stream")
+                                           .AddMetadata(kWriterField, writer_id_));
     GM_RETURN_IF_ERROR(object_.Check("write", answer));
     upload_id_ = answer.GetResult().GetUploadId();
     return absl::OkStatus();
@@ -166,6 +183,7 @@ class ObjectWriter final : public Writer {
 
   const Object object_;
   const int64_t expected_bytes_;
+  const std::string writer_id_ = Aws::Utils::UUID::RandomUUID();
   std::string upload_id_;
   int parts_ = 0;  // The parts before the one in `part_`, which is being filled.
   std::string part_;

@@ -206,4 +206,8 @@ class S3FileSystem final : public FileSystem {
 }  // namespace gradmesh::s3
 
 // AnyFileSystem looks this function up by name.
-extern "C" gradmesh::FileSystem* GradmeshS3FileSystem() { return new gradmesh::s3::S3FileSystem; }
+extern "C" gradmesh::FileSystem* GradmeshS3FileSystem() {
+  // The first client starts the SDK, without which even the digest of a request would crash.
+  gradmesh::s3::Client();
+  return new gradmesh::s3::S3FileSystem;
+}

@@ -35,7 +35,8 @@ absl::Status TakeSetting(CLI::App& app, const CLI::ConfigItem& item,
   const bool is_path = option->get_type_name().starts_with("PATH");
   try {
     for (const std::string& value : item.inputs) {
-      option->add_result(is_path ? (folder / value).string() : value);
+      const bool is_on_disk = is_path && CheckIsNoUrl(value).ok();
+      option->add_result(is_on_disk ? (folder / value).string() : value);
     }
     option->run_callback();
   } catch (const CLI::Error& error) {

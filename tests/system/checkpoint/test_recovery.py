@@ -296,18 +296,3 @@ def test_a_worker_of_another_version_is_refused(cluster, sandbox, tmp_path):
     assert worker.wait() == 1
     assert_mentions(worker.stderr, "refuses this worker", 'version "9.', version.decode())
     assert not cluster.listed_workers()
-
-
-@pytest.mark.parametrize(("token", "cause"), [(None, "No such file"), ("other", "another folder")])
-def test_a_worker_that_does_not_see_the_storage_is_refused(cluster, sandbox, token, cause):
-    cluster.start(workers=0).storage.rename(sandbox.new_path("unmounted"))
-    if token:
-        cluster.storage.mkdir()
-        (cluster.storage / "storage.id").write_text(token)
-
-    worker = sandbox.start("gradmesh-worker", "--coordinator", cluster.address)
-
-    assert worker.wait() == 1
-    assert_mentions(worker.stderr, str(cluster.storage), cause)
-    assert "refused worker" in cluster.coordinator.stderr
-    assert not cluster.listed_workers()

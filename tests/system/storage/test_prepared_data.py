@@ -140,5 +140,6 @@ def test_one_very_long_row_is_named_as_the_reason_that_a_job_does_not_fit(run, t
     message = run.refused(job)
 
     assert_mentions(message, 'row of "text" has 200', "data.features.text.text.max_length")
+    assert_mentions(message, "a.csv:52")
     assert "smaller batch" not in message
     run.check(job, "--set", "data.features.text.text.max_length=100")

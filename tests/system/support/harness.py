@@ -246,10 +246,12 @@ class Sandbox:
         self._older_processes = process_identities()
         self.environment = os.environ | {
             "GRADMESH_CACHE": str(directory / "cache"),
+            "GRADMESH_WORKER_CACHE": str(directory / "worker-cache"),
             "GRADMESH_TEST_MARKER": self._marker,
             "TMPDIR": str(temporary),
             "CUDA_VISIBLE_DEVICES": "",
             "XDG_CONFIG_HOME": str(directory / "config"),
+            "XDG_STATE_HOME": str(directory / "state"),
         }
         for name in ("COORDINATOR", "CONFIG", "CA", "TOKEN"):
             self.environment.pop(f"GRADMESH_{name}", None)

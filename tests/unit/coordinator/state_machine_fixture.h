@@ -2,6 +2,7 @@
 #define GRADMESH_TESTS_UNIT_COORDINATOR_STATE_MACHINE_FIXTURE_H_
 
 #include "coordinator/state_machine.h"
+#include "tests/unit/coordinator/fetched_tasks.h"
 #include "tests/unit/coordinator/instant_answers.h"
 #include "tests/unit/coordinator/reports.h"
 
@@ -114,7 +115,7 @@ class StateMachineTest : public testing::Test {
   const v1::JobRecord& RecordOf(int64_t id) const { return machine_.jobs().records().at(id); }
   const v1::Job& JobOf(int64_t id) const { return RecordOf(id).job(); }
   v1::AssignmentSet AssignedTo(const std::string& worker) const {
-    return machine_.assignments().AssignedTo(worker).Build();
+    return WithTasks(machine_.assignments(), worker);
   }
 
   absl::Time now_ = absl::FromUnixSeconds(1000);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/random.h"
+#include "common/base/text.h"
 #include "common/compiler/ir/known_sizes.h"
 
 namespace gradmesh::data {
@@ -27,7 +28,12 @@ void RowShapes::Check(RowBlock& block, const FeatureChunk& chunk) {
   for (int64_t row = 0; row < block.rows(); ++row) {
     if (block.faults().contains(row)) continue;
     const absl::Status status = CheckRow(chunk, row);
-    if (!status.ok()) block.Reject(row, setup_.columns[0], status);
+    if (!status.ok()) {
+      block.Reject(row, setup_.columns[0], status);
+    } else if (chunk.ValuesOf(row).size() > most_values_) {
+      most_values_ = chunk.ValuesOf(row).size();
+      place_of_most_ = block.Place(row, setup_.columns[0]);
+    }
   }
 }
 
@@ -113,6 +119,9 @@ absl::Status RowShapes::Finish(v1::FeatureSummary& summary, std::vector<std::str
   summary.mutable_shape()->Add(item_shape_->begin(), item_shape_->end());
   if (varies) {
     summary.set_lengths_key(lengths_key_ | 1);
+    if (most_values_ == Product(summary.shape())) {
+      summary.set_longest_place(Printable(place_of_most_));
+    }
     int64_t longest_known = has_earlier ? LongestKnownRow(*setup_.earlier) : 1;
     if (!has_earlier && setup_.use.saved_positions <= longest_) {
       longest_known = std::max(longest_known, setup_.use.saved_positions);

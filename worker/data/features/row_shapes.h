@@ -81,6 +81,9 @@ class RowShapes {
 
   int64_t shortest_ = INT64_MAX;
   int64_t longest_ = 0;
+  // These describe the largest row that Check has seen, which may yet be rejected or cut.
+  int64_t most_values_ = 0;
+  std::string place_of_most_;
   uint64_t lengths_key_ = 0;
   // These count the rows of each length.
   std::map<int64_t, int64_t> lengths_in_training_;

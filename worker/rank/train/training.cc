@@ -1,6 +1,8 @@
 #include "worker/rank/train/training.h"
 
 #include "common/base/status.h"
+#include "common/checkpoint/saved_inputs.h"
+#include "common/checkpoint/verified_uploads.h"
 #include "worker/rank/checkpoint/model_writer.h"
 #include "worker/rank/train/training_loop.h"
 
@@ -12,9 +14,12 @@ absl::Status RunTraining(FileSystem& files, const v1::Task& task, const RankCont
   // First, because the cache that it reads may be cleared during a long run.
   checkpoint::Description description;
   if (context.rank() == 0) {
-    GM_ASSIGN_OR_RETURN(
-        description,
-        checkpoint::DescribeModel(files, task.spec(), task.train().data(), task.train().program()));
+    const auto verified = checkpoint::VerifyingUploads(files, task.access());
+    const auto inputs =
+        checkpoint::WithSavedInputs(*verified, task.spec().model(), task.train().checkpoint());
+    GM_ASSIGN_OR_RETURN(description,
+                        checkpoint::DescribeModel(*inputs, task.spec(), task.train().data(),
+                                                  task.train().program()));
   }
   GM_ASSIGN_OR_RETURN(const BatchReader train,
                       BatchReader::Open(files, task, data::kTrain, context));
