@@ -7,6 +7,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/checkpoint/folder.h"
+#include "coordinator/persistence/handed_over.h"
 
 namespace gradmesh::coordinator {
 namespace {
@@ -126,6 +127,12 @@ void EffectExecutor::StartFolderWork(Effects& effects, const JobTable& jobs) {
     AddToFolder(job, [this, snapshot = std::move(rewind)](JobFolder& folder) {
       const auto result = folder.Rewind(snapshot.WithProgram());
       deliver_([&](StateMachine& machine) { machine.Rewound(snapshot.record.job().id(), result); });
+    });
+  }
+  for (v1::JobRecord& ended : effects.last_commits) {
+    const int64_t id = ended.job().id();
+    AddToFolder(job_of(id), [this, id, record = std::move(ended)](JobFolder& folder) {
+      LogIfFailed(OutlastOutage(id, [&] { return CommitHandedOver(files_, folder, record); }));
     });
   }
   for (const int64_t id : effects.finalizations) {

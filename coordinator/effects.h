@@ -106,6 +106,9 @@ struct Effects {
   std::vector<v1::AttemptId> publications;
   // The jobs whose folder must go back to its newest intact checkpoint. The result goes to Rewound.
   std::vector<JobSnapshot> rewinds;
+  // The jobs that have ended without success, as they were just before. Their workers may have left
+  // a checkpoint to commit.
+  std::vector<v1::JobRecord> last_commits;
   // The ended jobs that need their status.json and a cleanup. The owner then calls Finalized.
   std::vector<int64_t> finalizations;
 

@@ -109,16 +109,12 @@ absl::Status Run(const Flags& flags) {
   GM_ASSIGN_OR_RETURN(const mode_t mask, SetUmask(flags.umask));
   CatchStopSignals();
   RaiseOpenFileLimit();
-  const Options options = OptionsOf(flags);
+  Options options = OptionsOf(flags);
+  options.accounts = flags.accounts;
+  options.umask = mask;
   GM_RETURN_IF_ERROR(CheckFlags(flags, options));
   GM_ASSIGN_OR_RETURN(const auto accounts, AccountBook::Open(LocalFileSystem(), flags.accounts));
   GM_ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Open(AnyFileSystem(), options));
-  // `gradmesh run` keeps its storage and its cache private by itself.
-  if (options.job_directory.empty()) {
-    GM_RETURN_IF_ERROR(CloseToOtherUsers(
-        {options.storage, options.database, options.cache, PrivatePathsOf(options), flags.accounts},
-        mask));
-  }
   for (const v1::Account& account : accounts->List().value_or(std::vector<v1::Account>())) {
     coordinator->engine().Update([&](StateMachine& state) { state.SetEntitlement(account); });
   }

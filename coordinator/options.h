@@ -1,7 +1,9 @@
 #ifndef GRADMESH_COORDINATOR_OPTIONS_H_
 #define GRADMESH_COORDINATOR_OPTIONS_H_
 
+#include <sys/types.h>
 #include <cstdint>
+
 #include <string>
 
 #include "absl/time/time.h"
@@ -24,6 +26,10 @@ struct Options {
   std::string job_directory;
   StateMachine::Options rules;
   FileRules files;
+  // The file of accounts, or empty.
+  std::string accounts;
+  // At the start, the cluster's files lose these permissions.
+  mode_t umask = 0;
   // Each account may have this many jobs that have not ended, and this many bytes of uploads.
   int queue_limit = 20'000;
   int64_t upload_limit = 100'000'000'000;

@@ -1,14 +1,12 @@
 #include "coordinator/startup.h"
 
-#include <unistd.h>
-
 #include <array>
 
 #include "absl/log/log.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "common/storage/checksums.h"
 #include "common/storage/job_files.h"
+#include "coordinator/auth/cluster_files.h"
 #include "coordinator/persistence/rebuild.h"
 #include "coordinator/persistence/relocation.h"
 #include "coordinator/persistence/storage_identity.h"
@@ -24,6 +22,7 @@ constexpr std::string_view kStorageLock = "coordinator.lock";
 constexpr std::array kSqliteEndings = {"", "-wal", "-shm", "-journal"};
 constexpr char kLogsEnding[] = "-logs";
 constexpr char kLockEnding[] = "-lock";
+constexpr char kOwnerEnding[] = "-owner";
 constexpr char kReserveEnding[] = "-reserve";
 constexpr char kRebuildsEnding[] = "-rebuilds";
 
@@ -52,9 +51,12 @@ absl::Status LockStorage(FileSystem& files, const Options& options, Persistence&
   // A restart has the same owner, and so need not wait for the lease to expire. The local lock
   // shows that the earlier process is really gone.
   GM_RETURN_IF_ERROR(take(options.database + kLockEnding, ""));
-  std::array<char, 256> host = {};
-  gethostname(host.data(), host.size() - 1);
-  markers[path] = absl::StrCat(host.data(), " ", absl::Hex(ChecksumOf(options.database)));
+  const std::string owner_file = options.database + kOwnerEnding;
+  markers[path] = ReadFile(files, owner_file, /*limit=*/100).value_or("");
+  if (markers[path].empty()) {
+    markers[path] = RandomHex(16);
+    WriteFile(files, owner_file, markers[path]).IgnoreError();  // The next start then waits.
+  }
   return take(path, markers[path]);
 }
 
@@ -112,6 +114,12 @@ absl::Status CheckDatabase(const Options& options, const StorageSurvey& survey, 
   opened.store.reset();
   GM_RETURN_IF_ERROR(RebuildDatabase(*opened.guard, options, survey, std::move(contents)));
   return OpenDatabase(options, opened, contents);
+}
+
+absl::Status CloseFiles(const Options& options) {
+  return CloseToOtherUsers(
+      {options.storage, options.database, options.cache, PrivatePathsOf(options), options.accounts},
+      options.umask);
 }
 
 // Frees the space of the models and checkpoints that were being written. This is a last resort,
@@ -186,6 +194,9 @@ absl::StatusOr<Persistence> OpenPersistence(FileSystem& bare, Options& options,
   if (is_lasting) {
     GM_ASSIGN_OR_RETURN(survey, StorageSurvey::Take(files, options.storage, opened.storage_id));
     GM_RETURN_IF_ERROR(CheckDatabase(options, survey, opened, contents));
+    // A refusal must come before the database is upgraded, so that the earlier release still
+    // starts.
+    GM_RETURN_IF_ERROR(CloseFiles(options));
     for (auto& [id, record] : contents.records) {
       if (Relocate(options, record)) relocated.insert(id);
     }
@@ -203,6 +214,8 @@ absl::StatusOr<Persistence> OpenPersistence(FileSystem& bare, Options& options,
     GM_RETURN_IF_ERROR(opened.store->Start(contents, relocated));
   }
   if (!is_lasting) return opened;
+  // A default ACL may have opened the files that were just made.
+  GM_RETURN_IF_ERROR(CloseFiles(options));
 
   LOG_IF(INFO, !relocated.empty()) << "the storage has moved, so the paths of "
                                    << Counted(std::ssize(relocated), "job") << " have changed";
@@ -222,10 +235,10 @@ std::vector<std::string> PrivatePathsOf(const Options& options) {
                                     JoinPath(options.storage, "uploads"),
                                     JoinPath(options.storage, RecordFolder::kName), options.cache};
   for (const char* ending : kSqliteEndings) paths.push_back(options.database + ending);
-  for (const char* ending : {kLogsEnding, kLockEnding, kReserveEnding, kRebuildsEnding}) {
+  for (const char* ending :
+       {kLogsEnding, kLockEnding, kOwnerEnding, kReserveEnding, kRebuildsEnding}) {
     paths.push_back(options.database + ending);
   }
-  if (!options.storage_memo.empty()) paths.push_back(options.storage_memo);
   return paths;
 }
 

@@ -21,16 +21,28 @@ absl::Status Writer::AppendFile(const File& file, int64_t bytes) {
 }
 
 absl::StatusOr<std::string> ReadFile(FileSystem& files, const std::string& path, int64_t limit) {
-  GM_ASSIGN_OR_RETURN(const auto file, files.Open(path));
-  GM_ASSIGN_OR_RETURN(const int64_t size, file->Size());
-  if (size > limit) {
-    return absl::OutOfRangeError(
-        absl::StrCat(path, " has ", FormatBytes(size), ", and the limit is ", FormatBytes(limit)));
-  }
-  std::string contents(size, '\0');
-  GM_ASSIGN_OR_RETURN(const int64_t count, file->ReadAt(0, contents));
-  contents.resize(count);
+  std::string contents;
+  GM_RETURN_IF_ERROR(ReadLatest(files, path, [&](const File& file) {
+    GM_ASSIGN_OR_RETURN(const int64_t size, file.Size());
+    if (size > limit) {
+      return absl::OutOfRangeError(absl::StrCat(path, " has ", FormatBytes(size),
+                                                ", and the limit is ", FormatBytes(limit)));
+    }
+    contents.resize(size);
+    GM_ASSIGN_OR_RETURN(const int64_t count, file.ReadAt(0, contents));
+    contents.resize(count);
+    return absl::OkStatus();
+  }));
   return contents;
+}
+
+absl::Status ReadLatest(FileSystem& files, const std::string& path,
+                        absl::FunctionRef<absl::Status(const File&)> read) {
+  for (int tries_left = 4;; --tries_left) {
+    GM_ASSIGN_OR_RETURN(const auto file, files.Open(path));
+    absl::Status status = read(*file);
+    if (!absl::IsFailedPrecondition(status) || tries_left == 0) return status;
+  }
 }
 
 absl::Status ForEachPiece(const File& file, absl::FunctionRef<void(std::string_view)> take) {

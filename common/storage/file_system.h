@@ -127,6 +127,11 @@ FileSystem& AnyFileSystem();
 // Reads a whole file. Returns OUT_OF_RANGE if it has more than `limit` bytes.
 absl::StatusOr<std::string> ReadFile(FileSystem& files, const std::string& path, int64_t limit);
 
+// Opens a file for `read`. If the file is an object that is replaced meanwhile, as logs and locks
+// often are, it starts again a few times.
+absl::Status ReadLatest(FileSystem& files, const std::string& path,
+                        absl::FunctionRef<absl::Status(const File&)> read);
+
 // Reads a file of any size, a megabyte at a time.
 absl::Status ForEachPiece(const File& file, absl::FunctionRef<void(std::string_view)> take);
 

@@ -30,7 +30,7 @@ class LogSpool::Log {
     const absl::MutexLock lock(mutex_);
     last_use_ = absl::Now();
     GM_ASSIGN_OR_RETURN(const bool has_copy, LocalFileSystem().Exists(copy_));
-    if (!has_copy) GM_RETURN_IF_ERROR(Download());
+    GM_RETURN_IF_ERROR(has_copy ? CatchUpOnce() : Download());
     return LocalFileSystem().Edit(copy_);
   }
 
@@ -47,6 +47,7 @@ class LogSpool::Log {
     const absl::MutexLock lock(mutex_);
     GM_ASSIGN_OR_RETURN(const bool has_copy, LocalFileSystem().Exists(copy_));
     if (!has_copy) return absl::OkStatus();
+    GM_RETURN_IF_ERROR(CatchUpOnce());
     GM_ASSIGN_OR_RETURN(const auto copy, LocalFileSystem().Edit(copy_));
     GM_ASSIGN_OR_RETURN(const int64_t size, copy->Size());
     if (size == common_bytes_ && !object_has_more_) return absl::OkStatus();
@@ -79,14 +80,34 @@ class LogSpool::Log {
   }
 
  private:
+  // A copy that an earlier process has left may be older than the object, if another host has
+  // written that since. The longer of the two counts.
+  absl::Status CatchUpOnce() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (is_current_) return absl::OkStatus();
+    const absl::StatusOr<std::unique_ptr<File>> object = files_.Open(url_);
+    if (!absl::IsNotFound(object.status())) {
+      GM_RETURN_IF_ERROR(object.status());
+      GM_ASSIGN_OR_RETURN(const int64_t size, (*object)->Size());
+      GM_ASSIGN_OR_RETURN(const auto copy, LocalFileSystem().Open(copy_));
+      GM_ASSIGN_OR_RETURN(const int64_t copied, copy->Size());
+      if (size > copied) return Download();
+    }
+    is_current_ = true;
+    return absl::OkStatus();
+  }
+
   absl::Status Download() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const absl::StatusOr<std::unique_ptr<File>> object = files_.Open(url_);
-    if (absl::IsNotFound(object.status())) return WriteFile(LocalFileSystem(), copy_, "");
+    if (absl::IsNotFound(object.status())) {
+      is_current_ = true;
+      return WriteFile(LocalFileSystem(), copy_, "");
+    }
     GM_RETURN_IF_ERROR(object.status());
     GM_ASSIGN_OR_RETURN(const int64_t size, (*object)->Size());
     GM_ASSIGN_OR_RETURN(const auto writer, LocalFileSystem().Create(copy_, size));
     GM_RETURN_IF_ERROR(writer->AppendFile(**object, size));
     GM_RETURN_IF_ERROR(writer->Commit());
+    is_current_ = true;
     common_bytes_ = size;
     object_has_more_ = false;
     return absl::OkStatus();
@@ -115,6 +136,7 @@ class LogSpool::Log {
   // is also known to end there.
   int64_t common_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   bool object_has_more_ ABSL_GUARDED_BY(mutex_) = true;
+  bool is_current_ ABSL_GUARDED_BY(mutex_) = false;
   absl::Time last_use_ ABSL_GUARDED_BY(mutex_) = absl::Now();
   absl::Time last_upload_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 
 #include "absl/time/clock.h"
 #include "common/base/status.h"
@@ -18,6 +19,10 @@ constexpr absl::Duration kTrustInUrls = absl::Seconds(2);
 absl::Status CheckMarker(FileSystem& files, const std::string& path, const std::string& contents) {
   const absl::StatusOr<std::string> found = ReadFile(files, path, kLargestMarker);
   if (found.ok() && *found == contents) return absl::OkStatus();
+  // A process that has run out of open files cannot tell, and waiting would not help it.
+  for (const int error : {EMFILE, ENFILE}) {
+    if (found.status().message().ends_with(std::strerror(error))) return found.status();
+  }
   const bool is_other = found.ok() || absl::IsNotFound(found.status());
   return OutageError(absl::StrCat(
       "the storage at ", ParentOf(path), " is not available: ",

@@ -196,6 +196,9 @@ void JobTable::End(v1::JobRecord& record, v1::Job::State state, std::string_view
   Ending& ending = endings_[job.id()];
   if (state != v1::Job::CANCELLED) ending.shown.emplace(job.state(), job.reason());
   --unended_[job.owner()];
+  if (state != v1::Job::SUCCEEDED && record.train().has_plan()) {
+    effects_.last_commits.push_back(record);
+  }
   ClearTraining(record);
   *job.mutable_end_time() = ToTimestamp(now_);
   SetState(record, state, reason);

@@ -364,14 +364,16 @@ absl::StatusOr<v1::ReadJobFileResponse> JobFolder::Read(
 absl::StatusOr<v1::ReadJobFileResponse> JobFolder::ReadPart(const std::string& path,
                                                             int64_t offset) const {
   if (offset < 0) return BadInput("found the offset ", offset, ", but it must be at least 0");
-  GM_ASSIGN_OR_RETURN(const auto file, files_->Open(path));
-  GM_ASSIGN_OR_RETURN(const int64_t size, file->Size());
   v1::ReadJobFileResponse part;
-  part.set_size(size);
-  std::string& data = *part.mutable_data();
-  data.resize(std::clamp<int64_t>(size - offset, 0, kPartBytes));
-  GM_ASSIGN_OR_RETURN(const int64_t count, file->ReadAt(offset, data));
-  data.resize(count);
+  GM_RETURN_IF_ERROR(ReadLatest(*files_, path, [&](const File& file) {
+    GM_ASSIGN_OR_RETURN(const int64_t size, file.Size());
+    part.set_size(size);
+    std::string& data = *part.mutable_data();
+    data.resize(std::clamp<int64_t>(size - offset, 0, kPartBytes));
+    GM_ASSIGN_OR_RETURN(const int64_t count, file.ReadAt(offset, data));
+    data.resize(count);
+    return absl::OkStatus();
+  }));
   return part;
 }
 

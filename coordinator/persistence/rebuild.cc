@@ -203,11 +203,15 @@ absl::StatusOr<std::string> FindDatabaseFault(FileSystem& files, const StorageSu
     return outdated("it lacks the latest changes");
   }
   for (const int64_t id : survey.copies.records) {
-    if (!database.records.contains(id)) return outdated(absl::StrCat("it lacks job ", id));
-    if (survey.summary) continue;
+    const bool is_known = database.records.contains(id);
+    if (is_known && survey.summary) continue;
     // Without the summary, only the copies themselves show the storage's revision.
     const absl::StatusOr<v1::JobRecord> copy = RecordFolder(files, survey.storage).ReadRecord(id);
     if (!IsLostOrDamaged(copy.status())) GM_RETURN_IF_ERROR(copy.status());
+    // A rebuild leaves out a job of which nothing is left but a damaged copy.
+    if (!is_known && (copy.ok() || id > database.cluster.last_id)) {
+      return outdated(absl::StrCat("it lacks job ", id));
+    }
     if (copy.ok() && copy->revision() > database.cluster.revision) {
       return outdated(absl::StrCat("it lacks changes to job ", id));
     }

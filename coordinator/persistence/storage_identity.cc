@@ -41,7 +41,8 @@ absl::StatusOr<std::string> IdentifyStorage(FileSystem& files, const Options& op
   const bool is_outside = !IsInside(NormalPath(options.database), NormalPath(options.storage));
   if (!id.empty() && id == in_database && is_outside) return id;
 
-  GM_ASSIGN_OR_RETURN(const std::string in_memo, ReadId(files, options.storage_memo));
+  // The memo may be in a home that this user cannot enter. RememberStorage then reports that.
+  const std::string in_memo = ReadId(files, options.storage_memo).value_or("");
   const bool is_database_used = !in_database.empty() || database.cluster.last_id > 0;
   const bool misses_memo = !in_memo.empty() && id != in_memo;
   const bool misses_database = id.empty() && is_database_used;
@@ -55,8 +56,12 @@ absl::StatusOr<std::string> IdentifyStorage(FileSystem& files, const Options& op
       " is not the one that this coordinator has used: its file ", job_files::kStorageToken,
       id.empty() ? " is missing" : " has another id",
       IsUrl(path) ? ". Check --storage" : ", so it may not be mounted. Mount it",
-      ", and start again. If only that file was lost, write ", known.empty() ? "any word" : known,
-      " into it, with no newline. If you have emptied or replaced the storage on purpose, remove ",
+      ", and start again. ",
+      id.empty() ? absl::StrCat("If only that file was lost, write ",
+                                known.empty() ? "any word" : known, " into it, with no newline. ")
+                 : "",
+      "If this storage is the right one, as after you have emptied or replaced it on purpose, "
+      "remove ",
       evidence));
 }
 

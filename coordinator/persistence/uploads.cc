@@ -212,8 +212,6 @@ absl::StatusOr<bool> Uploads::Advance(const std::string& path,
   if (transfer == nullptr) {
     const absl::MutexLock lock(mutex_);
     const bool is_stored = entries_.at(path).stored.has_value();
-    // Such a chunk is a repeat, or another client has finished the same file meanwhile.
-    if (is_stored && request.offset() > 0) return true;
     transfer = std::make_unique<Transfer>(Transfer{.size = request.size(), .verifies = is_stored});
   }
   if (transfer->size != request.size()) {

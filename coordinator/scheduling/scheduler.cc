@@ -231,6 +231,8 @@ absl::Status Scheduler::CheckCanEverRun(const v1::JobRecord& record) const {
   std::vector<FreeCapacity> capacity = ledger_.Capacity();
   for (FreeCapacity& each : capacity) {
     if (const std::string fault = FaultOf(*each.worker); !fault.empty()) {
+      // A run that has trained waits for the fault to pass, since nobody may be watching it.
+      if (record.job().progress().seconds_per_step() > 0) return absl::OkStatus();
       return absl::UnavailableError("this host " + fault);
     }
     each.why_unavailable.clear();

@@ -314,15 +314,23 @@ TEST_P(StoreTest, ALongLogKeepsItsStart) {
   EXPECT_TRUE(Get("log") == Noise(kPart + 1) + "more");
 }
 
-TEST_P(StoreTest, ASpoolStoresWhatAnEarlierOneHasLeft) {
+TEST_P(StoreTest, ASpoolStoresWhatAnEarlierOneHasLeftUnlessThatIsOutdated) {
   const std::string folder = JoinPath(scratch(), "spool");
+  std::vector<std::string> copies;
   {
-    LogSpool earlier(files(), folder, absl::InfiniteDuration());
-    ASSERT_THAT(AppendToFile(earlier, At("log"), "line\n"), IsOk());
+    const LogSpool earlier(files(), folder, absl::InfiniteDuration());
+    copies = {earlier.LocalPathOf(At("log")), earlier.LocalPathOf(At("outdated"))};
   }
-  const LogSpool spool(files(), folder, absl::InfiniteDuration());
+  for (const std::string& copy : copies) {
+    ASSERT_THAT(WriteFile(IsUrl(At("")) ? LocalFileSystem() : files(), copy, "line\n"), IsOk());
+  }
+  Put("outdated", "line\nfrom another host\n");
 
-  EXPECT_TRUE(Eventually([&] { return Get("log") == "line\n"; }));
+  LogSpool spool(files(), folder, absl::InfiniteDuration());
+  ASSERT_THAT(spool.SyncDirectory(ParentOf(At("log"))), IsOk());
+
+  EXPECT_EQ(Get("log"), "line\n");
+  EXPECT_EQ(Get("outdated"), "line\nfrom another host\n");
 }
 
 TEST_P(StoreTest, AGuardTakesAWrongMarkerForAnOutage) {

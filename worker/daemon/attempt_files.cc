@@ -13,6 +13,7 @@
 #include "common/checkpoint/handover.h"
 #include "common/job/job_file_system.h"
 #include "common/storage/mount_guard.h"
+#include "common/system/process/host.h"
 #include "common/system/process/local_folders.h"
 
 namespace gradmesh::worker {
@@ -53,7 +54,8 @@ void AttemptFiles::Prepare(v1::Task& task) const {
     const absl::Status made = LocalFileSystem().MakeDirectories(task.log_directory());
     LOG_IF(WARNING, !made.ok()) << "ranks will have no logs: " << Printable(made.message());
   }
-  task.set_local_cache(ReadsPreparedDataByUrl(task) ? MakeCacheFolder()
+  // Each host has its own folder, because a home on NFS would give all of them the same files.
+  task.set_local_cache(ReadsPreparedDataByUrl(task) ? JoinPath(MakeCacheFolder(), HostName())
                                                     : JoinPath(scratch_directory_, "cache"));
   task.set_local_cache_limit(cache_.limit);
 }

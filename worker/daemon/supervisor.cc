@@ -13,7 +13,8 @@
 namespace gradmesh::worker {
 namespace {
 
-constexpr absl::Duration kAssignmentsTimeout = absl::Seconds(20);
+// A rank may ask for its task while the worker is still fetching that.
+constexpr absl::Duration kAssignmentsTimeout = absl::Minutes(1);
 constexpr absl::Duration kMaxClockStep = absl::Milliseconds(200);
 constexpr absl::Duration kBetweenHealthChecks = absl::Seconds(1);
 // A draining worker leaves it to the coordinator for this long to stop the ranks, because the job

@@ -26,7 +26,7 @@ void SendOutputTo(const std::string& path) {
 v1::Outcome::Blame BlameFor(const absl::Status& status, const v1::Task& task) {
   if (IsJobsOwnFault(status)) return v1::Outcome::JOB;
   // A lasting outage of other storage, such as that of the job's data, ends the job in the end.
-  if (IsOutage(status) && !CheckMarkers(AnyFileSystem(), MarkersOf(task.access())).ok()) {
+  if (IsOutage(status) && IsOutage(CheckMarkers(AnyFileSystem(), MarkersOf(task.access())))) {
     return v1::Outcome::STORAGE;
   }
   if (IsDamagedPreparedData(status)) return v1::Outcome::PREPARED_DATA;

@@ -62,7 +62,10 @@ absl::StatusOr<Names> FilesOfModelIn(FileSystem& files, const std::string& folde
   if (!manifest.ok()) return Names();
   const auto program = checkpoint::ReadProgramFile(files, JoinPath(folder, job_files::kProgram));
   if (IsOutage(program.status())) return program.status();
-  return checkpoint::ModelFiles(manifest->job(), program.value_or(v1::Program()));
+  Names names = checkpoint::ModelFiles(manifest->job(), program.value_or(v1::Program()));
+  // A model of version 1 has one file of weights, whatever its size.
+  if (manifest->version() == 1) names.emplace_back(job_files::kWeights);
+  return names;
 }
 
 // Returns the names that the runs in `path` have written there. Those include the files of a model
@@ -215,10 +218,11 @@ void RunDirectory::WatchLock() {
   while (!is_closing_.WaitForNotificationWithTimeout(kBetweenLockChecks)) {
     const absl::StatusOr<std::string> owner = ReadFile(AnyFileSystem(), file, /*limit=*/100);
     absl::Status health;
-    if (!owner.ok()) {
+    // A bucket cannot be unmounted, so there only another run removes the lock.
+    if (!owner.ok() && !(IsUrl(file) && absl::IsNotFound(owner.status()))) {
       health = OutageError(
           absl::StrCat("the storage at ", path_, " is not available: ", owner.status().message()));
-    } else if (*owner != owner_) {
+    } else if (owner.value_or("") != owner_) {
       health = absl::AbortedError("another run has taken over " + path_ + ", so this one stops");
     }
     const absl::MutexLock lock(mutex_);

@@ -27,7 +27,8 @@ namespace {
 namespace model = Aws::S3::Model;
 
 constexpr size_t kPartsInFlight = 4;
-constexpr int64_t kLargestCopiedPart = int64_t{1} << 30;
+// The store says little while it copies a part, so a larger one could pass for a stall.
+constexpr int64_t kCopiedPartBytes = 128 << 20;
 // This metadata of an object tells which multipart upload has made it.
 constexpr char kWriterField[] = "gradmesh-writer";
 
@@ -70,7 +71,8 @@ class ObjectWriter final : public Writer {
       return Writer::AppendFile(file, bytes);
     }
     for (const Range range :
-         EvenShares(bytes, static_cast<int>(CeilDiv(bytes, kLargestCopiedPart)))) {
+         EvenShares(bytes, static_cast<int>(std::min<int64_t>(CeilDiv(bytes, kCopiedPartBytes),
+                                                              kMostParts / 2)))) {
       GM_RETURN_IF_ERROR(BeginUpload());
       auto request = InUpload<model::UploadPartCopyRequest>();
       request.SetPartNumber(++parts_);

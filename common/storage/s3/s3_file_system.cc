@@ -10,6 +10,7 @@
 #include <future>
 #include <set>
 
+#include "absl/log/log.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
@@ -165,7 +166,13 @@ class S3FileSystem final : public FileSystem {
     request.SetBucket(first.bucket);
     for (;;) {
       const auto answer = Client().ListMultipartUploads(request);
-      GM_RETURN_IF_ERROR(first.Check("list the unfinished uploads of", answer));
+      const absl::Status listed = first.Check("list the unfinished uploads of", answer);
+      // Many policies lack this right, which must not keep jobs from ending or being deleted.
+      if (absl::IsPermissionDenied(listed)) {
+        LOG_FIRST_N(WARNING, 1) << "broken uploads stay in the bucket: " << listed.message();
+        return absl::OkStatus();
+      }
+      GM_RETURN_IF_ERROR(listed);
       const auto& page = answer.GetResult();
       for (const auto& upload : page.GetUploads()) {
         const Object object = {first.bucket, upload.GetKey()};

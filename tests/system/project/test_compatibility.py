@@ -106,7 +106,7 @@ def test_a_storage_that_is_copied_into_a_bucket_is_taken_over(stored, bucket, cl
         if path.is_file():
             bucket.write(str(path.relative_to(stored)), path)
     cluster.storage = bucket / "storage"
-    cluster.start_coordinator("--database", database, "--cache", sandbox.directory / "cache")
+    cluster.start_coordinator("--database", database)
     assert_takes_over(cluster, stored, sandbox)
 
 

@@ -129,7 +129,7 @@ def test_a_cluster_in_a_bucket_takes_a_job_file_from_there(bucket, cluster, home
     job["data"] |= {"train": "line.csv", "eval": str(job["data"]["eval"])}
     file = bucket.write("jobs/line.json", json.dumps(job).encode())
     cluster.storage = bucket / "storage"
-    cluster.start(workers=1, options=["--database", home / "db", "--cache", home / "cache"])
+    cluster.start(workers=1, options=["--database", home / "db"])
 
     with gradmesh.Client(cluster.address) as client:
         job_id = client.submit(file)

@@ -169,6 +169,20 @@ def test_a_lost_or_damaged_database_is_noticed_and_rebuilt(cluster, tmp_path):
     cluster.cli("logs", revoked, env=ann, expect=1)
 
 
+def test_a_job_of_which_only_a_damaged_copy_is_left_blocks_no_later_start(cluster, tmp_path):
+    cluster.start(workers=0)
+    kept, lost = (cluster.submit(line_job(tmp_path, 1)) for _ in range(2))
+    cluster.stop()
+    lose_the_database(cluster.storage / "coordinator.db")
+    (cluster.storage / f"records/{lost}").write_bytes(bytes(100))
+    shutil.rmtree(cluster.output(lost).directory)
+
+    for options in ([REBUILD], []):
+        cluster.start_coordinator(*options)
+        assert list(states(cluster)) == [kept]
+        cluster.stop()
+
+
 def test_running_jobs_outlast_the_loss_of_the_database(cluster, sandbox, tmp_path):
     database = tmp_path / "outside.db"
     cluster.start(workers=1, options=["--database", database])

@@ -8,7 +8,7 @@ import pytest
 
 from harness import Output, wait_for
 from jobs import line_job
-from recovery import Training, history, sturdy_job
+from recovery import Training, checkpoint_steps, history, sturdy_job
 
 # The restart must not have to wait for this timeout.
 PATIENT = ["--worker-timeout", 3600]
@@ -50,9 +50,22 @@ def test_a_job_goes_on_from_its_last_step_if_one_worker_stops_with_the_coordinat
     cluster.cli("cancel", training.id)
 
 
+def test_a_job_with_no_retry_left_still_gets_its_last_checkpoint(cluster, tmp_path):
+    job = rarely_saved_job(tmp_path) | {"recovery": {"max_retries": 0}}
+    training = Training(cluster.start(workers=1, slots=2), job)
+    training.await_steps(10)
+
+    cluster.coordinator.stop()
+    cluster.workers["worker-0"].stop()
+    cluster.start_coordinator()
+    cluster.cli("wait", training.id, expect=1)
+
+    assert checkpoint_steps(training.output) == [len(training.output.steps)]
+
+
 def test_a_job_on_s3_keeps_its_steps_and_logs_if_all_daemons_stop(cluster, bucket, tmp_path):
     cluster.storage = bucket / "storage"
-    options = [*PATIENT, "--database", tmp_path / "db", "--cache", tmp_path / "cache"]
+    options = [*PATIENT, "--database", tmp_path / "db"]
     cluster.start(options=options)
     # The job's folder is read through the bucket, once it has been downloaded.
     cluster.output = lambda _: Output(tmp_path / "got")

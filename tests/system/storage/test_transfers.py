@@ -42,7 +42,7 @@ def test_a_damaged_upload_is_not_trained_on_and_submitting_again_mends_it(cluste
 
 def test_a_cluster_on_s3_takes_uploads_and_gives_sharded_models(cluster, bucket, tmp_path):
     cluster.storage = bucket / "storage"
-    cluster.start(workers=1, options=["--database", tmp_path / "db", "--cache", tmp_path / "cache"])
+    cluster.start(workers=1, options=["--database", tmp_path / "db"])
     job = line_job(tmp_path, 2) | {"checkpoint": {"model_shard_bytes": 4}}
     job["data"]["eval"] = bucket.write("eval.csv", job["data"]["eval"])
     # This file takes several chunks, and two parts of a multipart upload.

@@ -19,6 +19,7 @@ class LostWorkersTest : public testing::Test {
       for (const std::string& id : heard) {
         v1::WorkerReport report;
         report.mutable_worker()->set_id(id);
+        report.mutable_worker()->set_name(id);
         workers_.Update(report, now_);
       }
       for (const auto& [id, what] : workers_.TakeGone(now_)) lost.push_back(id);
@@ -47,6 +48,7 @@ TEST_F(LostWorkersTest, ACoordinatorThatIsCutOffBrieflyLosesNoWorker) {
 TEST_F(LostWorkersTest, AWorkerHasTimeToReconnectAfterTheCoordinatorsRestart) {
   v1::WorkerInfo late;
   late.set_id("late");
+  late.set_name("late");
   workers_.Expect(late, now_);
   EXPECT_THAT(Pass(15, {"a"}), IsEmpty());
   EXPECT_THAT(Pass(1, {"a"}), ElementsAre("late"));

@@ -166,6 +166,18 @@ TEST_F(UploadStore, VerifiesALargeFileOverSeveralCalls) {
   EXPECT_TRUE(uploads_->Add("ann", request).value().is_complete());
 }
 
+TEST_F(UploadStore, ADamagedFileIsNotConfirmedAfterItsReplacementIsCutOff) {
+  ASSERT_THAT(Send("sound", 0, 5), IsOk());
+  CHECK_OK(WriteFile(LocalFileSystem(), PathOf("sound"), "00000"));
+  ASSERT_EQ(Send("sound", 0, 2).value().received(), 2);
+  Restart(1'000'000);
+
+  const v1::UploadChunkResponse answer = Send("sound", 2, 5).value();
+
+  EXPECT_FALSE(answer.is_complete());
+  EXPECT_EQ(answer.received(), 0);
+}
+
 TEST_F(UploadStore, AnOutageIsNotTakenForDamage) {
   ASSERT_THAT(Send("sound", 0, 5), IsOk());
   const auto working = std::exchange(disk_.hook, [](const auto&) { return OutageError("away"); });
