@@ -60,7 +60,7 @@ target_compile_options(gradmesh_metrics PRIVATE -O1)  # For build time.
 gradmesh_library(job
   SOURCES job/class_key.cc job/difference.cc job/features.cc job/former_defaults.cc
           job/job_file.cc job/job_file_system.cc job/limits.cc job/reflection.cc job/resolve.cc
-          job/rules.cc job/yaml_reader.cc
+          job/rules.cc job/yaml_reader.cc job/change_paths.cc
   DEPENDS gradmesh::messages gradmesh::safetensors re2::re2 yaml-cpp::yaml-cpp)
 
 gradmesh_library(prepared

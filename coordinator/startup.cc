@@ -231,9 +231,12 @@ absl::StatusOr<Persistence> OpenPersistence(FileSystem& bare, Options& options,
 
 std::vector<std::string> PrivatePathsOf(const Options& options) {
   // These folders are named one by one, so that no root inside the storage opens them.
-  std::vector<std::string> paths = {options.storage, JoinPath(options.storage, "jobs"),
+  std::vector<std::string> paths = {options.storage,
+                                    JoinPath(options.storage, "jobs"),
                                     JoinPath(options.storage, "uploads"),
-                                    JoinPath(options.storage, RecordFolder::kName), options.cache};
+                                    JoinPath(options.storage, RecordFolder::kName),
+                                    JoinPath(options.storage, kStorageLock),
+                                    options.cache};
   for (const char* ending : kSqliteEndings) paths.push_back(options.database + ending);
   for (const char* ending :
        {kLogsEnding, kLockEnding, kOwnerEnding, kReserveEnding, kRebuildsEnding}) {

@@ -78,7 +78,7 @@ bool IsBox(const v1::CheckpointFile::Piece& piece) {
 
 // A manifest is validated despite its checksum, which anyone who edits it can recompute.
 bool IsSound(const v1::CheckpointFile& file) {
-  const std::string name = file.name();
+  const std::string& name = file.name();
   return (name == FileName(name) || IsAttemptsSubfolder(ParentOf(name))) && file.bytes() >= 0 &&
          file.bytes() <= file.crc32c_size() * kBlockBytes &&
          std::ranges::all_of(file.pieces(), IsBox);
@@ -148,8 +148,9 @@ absl::Status RemoveUncommitted(FileSystem& files, const std::string& directory) 
     const absl::StatusOr<v1::CheckpointManifest> manifest = ReadManifest(files, directory);
     if (absl::IsDataLoss(manifest.status())) return absl::OkStatus();
     GM_RETURN_IF_ERROR(manifest.status());
-    for (const v1::CheckpointFile& file : manifest->files())
+    for (const v1::CheckpointFile& file : manifest->files()) {
       std::erase(names, ParentOf(file.name()));
+    }
   }
   for (const std::string& name : names) {
     GM_RETURN_IF_ERROR(files.RemoveAll(JoinPath(directory, name)));

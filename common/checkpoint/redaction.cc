@@ -8,6 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "common/base/text.h"
+#include "common/job/change_paths.h"
 #include "common/job/reflection.h"
 #include "common/job/resolve.h"
 #include "common/storage/file_system.h"
@@ -19,33 +20,6 @@ namespace gradmesh::checkpoint {
 namespace {
 
 constexpr std::string_view kWarningLabel = "warning: ";
-
-void ChangePaths(google::protobuf::Message& message,
-                 absl::FunctionRef<std::string(const std::string&)> change) {
-  const google::protobuf::Reflection& access = *message.GetReflection();
-  std::vector<const google::protobuf::FieldDescriptor*> fields;
-  access.ListFields(message, &fields);
-  for (const google::protobuf::FieldDescriptor* field : fields) {
-    const bool is_path = RuleOf(*field).path();
-    if (!is_path && field->message_type() == nullptr) continue;
-    if (!field->is_repeated()) {
-      if (is_path) {
-        access.SetString(&message, field, change(access.GetString(message, field)));
-      } else {
-        ChangePaths(*access.MutableMessage(&message, field), change);
-      }
-      continue;
-    }
-    for (int i = 0; i < access.FieldSize(message, field); ++i) {
-      if (is_path) {
-        access.SetRepeatedString(&message, field, i,
-                                 change(access.GetRepeatedString(message, field, i)));
-      } else {
-        ChangePaths(*access.MutableRepeatedMessage(&message, field, i), change);
-      }
-    }
-  }
-}
 
 std::string LastPart(const std::string& path) { return FileName(absl::StripSuffix(path, "/")); }
 

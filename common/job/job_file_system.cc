@@ -72,7 +72,7 @@ class View final : public ForwardingFileSystem {
 
   absl::StatusOr<bool> Exists(const std::string& path) override {
     if (access_.uploads().contains(NormalPath(path)) || !UploadsIn(path).empty()) return true;
-    const absl::Status allowed = Check(path, Access::kRead);
+    absl::Status allowed = Check(path, Access::kRead);
     if (IsOutage(allowed)) return allowed;
     if (!allowed.ok()) return false;
     return files_->Exists(path);

@@ -37,8 +37,9 @@ class DraftWriter final : public Writer {
 
   absl::Status Begin() {
     absl::StatusOr<std::unique_ptr<MutableFile>> file = files_.Edit(draft_);
-    if (file.ok()) file_ = *std::move(file);
-    return AboutFile(file.status());
+    if (!file.ok()) return AboutFile(file.status());
+    file_ = *std::move(file);
+    return absl::OkStatus();
   }
 
   absl::Status Append(std::string_view bytes) override {

@@ -82,7 +82,7 @@ std::string ModelFolderOf(const std::string& path) {
 }
 
 absl::StatusOr<std::string> TrainedFolderOf(FileSystem& files, const std::string& path) {
-  const std::string folder = ModelFolderOf(path);
+  std::string folder = ModelFolderOf(path);
   for (const std::string_view name : {job_files::kModelManifest, job_files::kVocabularies}) {
     const absl::StatusOr<bool> exists = files.Exists(JoinPath(folder, name));
     // A job may be allowed to read a file of weights, but nothing beside it.

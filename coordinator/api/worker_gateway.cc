@@ -35,8 +35,9 @@ absl::StatusOr<v1::ReportReceipt> WorkerGateway::Report(v1::WorkerReport report)
   if (seen.token() != storage_token_) {
     // These attempts belong to the jobs of another storage, whose ids may be in use here too.
     report.clear_attempts();
-    if (seen.error().empty())
+    if (seen.error().empty()) {
       seen.set_error("it has another folder there, with another storage.id");
+    }
   }
   const auto shared = std::make_shared<const v1::WorkerReport>(std::move(report));
   const v1::WorkerInfo& worker = shared->worker();

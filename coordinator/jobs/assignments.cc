@@ -124,8 +124,9 @@ absl::StatusOr<SharedTask> Assignments::FindTask(const v1::AttemptId& id) const 
   }
   const Attempt& attempt = found->second;
   SharedTask shared = {attempt.task, jobs_.ProgramOf(id.job())};
-  if (attempt.task->has_prepare())
+  if (attempt.task->has_prepare()) {
     shared.data_in_use = DataInUse(attempt.record->cache_directory());
+  }
   return shared;
 }
 

@@ -3,43 +3,13 @@
 #include <string>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "common/job/reflection.h"
+#include "common/job/change_paths.h"
 #include "common/job/state.h"
 #include "common/storage/paths.h"
 
 namespace gradmesh::coordinator {
-namespace {
-
-// Calls `change` for each field of a job's spec that is declared as a path.
-void ChangeSpecPaths(google::protobuf::Message& message,
-                     absl::FunctionRef<std::string(const std::string&)> change) {
-  const google::protobuf::Reflection& access = *message.GetReflection();
-  std::vector<const google::protobuf::FieldDescriptor*> fields;
-  access.ListFields(message, &fields);
-  for (const google::protobuf::FieldDescriptor* field : fields) {
-    const bool is_path = RuleOf(*field).path();
-    if (!is_path && field->message_type() == nullptr) continue;
-    if (field->is_repeated()) {
-      for (int i = 0; i < access.FieldSize(message, field); ++i) {
-        if (is_path) {
-          access.SetRepeatedString(&message, field, i,
-                                   change(access.GetRepeatedString(message, field, i)));
-        } else {
-          ChangeSpecPaths(*access.MutableRepeatedMessage(&message, field, i), change);
-        }
-      }
-    } else if (is_path) {
-      access.SetString(&message, field, change(access.GetString(message, field)));
-    } else {
-      ChangeSpecPaths(*access.MutableMessage(&message, field), change);
-    }
-  }
-}
-
-}  // namespace
 
 bool Relocate(const Options& options, v1::JobRecord& record) {
   v1::Job& job = *record.mutable_job();
@@ -56,7 +26,7 @@ bool Relocate(const Options& options, v1::JobRecord& record) {
 
   job.set_directory(directory);
   job.set_reason(absl::StrReplaceAll(job.reason(), {{former_directory, directory}}));
-  ChangeSpecPaths(*job.mutable_spec(), moved);
+  ChangePaths(*job.mutable_spec(), moved);
   for (auto* checkpoints : {job.mutable_checkpoints(), record.mutable_damaged()}) {
     for (v1::Checkpoint& each : *checkpoints) each.set_directory(moved(each.directory()));
   }

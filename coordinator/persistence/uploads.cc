@@ -63,7 +63,7 @@ absl::Status RemoveUnfinishedUploads(FileSystem& files, const std::string& direc
 
 absl::StatusOr<std::unique_ptr<Uploads>> Uploads::Open(FileSystem& files, std::string directory,
                                                        int64_t limit) {
-  const absl::Status removed = RemoveUnfinishedUploads(files, directory);
+  absl::Status removed = RemoveUnfinishedUploads(files, directory);
   if (IsOutage(removed)) return removed;
   LOG_IF(WARNING, !removed.ok()) << "unfinished uploads may remain: "
                                  << Printable(removed.message());
@@ -269,8 +269,9 @@ absl::Status Uploads::BeginWriting(const std::string& path, Transfer& transfer) 
     being_written_.insert(path);
   }
   absl::StatusOr<std::unique_ptr<Writer>> writer = files_.Create(path, transfer.size);
-  if (writer.ok()) transfer.writer = *std::move(writer);
-  return transfer.writer != nullptr ? absl::OkStatus() : AsUploadError(writer.status());
+  if (!writer.ok()) return AsUploadError(writer.status());
+  transfer.writer = *std::move(writer);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<bool> Uploads::Write(const std::string& path, std::string_view data,

@@ -52,7 +52,7 @@ TEST(FreezeDetectorTest, ARankThatIsStarvedOrPagingGetsTwoMinutes) {
 
 TEST(FreezeDetectorTest, ShortSilencesDoNotAddUp) {
   FreezeDetector detector(absl::Seconds(15), /*uses_gpu=*/false);
-  for (int second = 0; second < 600; ++second) {
+  for (int64_t second = 0; second < 600; ++second) {
     EXPECT_EQ(detector.Check(absl::FromUnixSeconds(second / 5 * 5), absl::FromUnixSeconds(second),
                              [] { return ProcessSample{.state = kStopped}; }),
               std::nullopt);
@@ -71,7 +71,9 @@ bool ComesToBe(pid_t pid, ProcessSample::State state) {
 TEST(SampleProcessTest, SeesTheStatesOfRealProcesses) {
   const pid_t child = fork();
   ASSERT_GE(child, 0);
-  while (child == 0) pause();
+  if (child == 0) {
+    for (;;) pause();
+  }
   const absl::Cleanup reap = [child] {
     kill(child, SIGKILL);
     waitpid(child, nullptr, 0);

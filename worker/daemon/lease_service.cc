@@ -42,12 +42,12 @@ LeaseServer::~LeaseServer() {
 absl::Status LeaseServer::Listen() {
   absl::StatusOr<RunningServer> running =
       Serve(supervisor_.info().lease_address(), {&services_.emplace_back(supervisor_)});
-  if (running.ok()) {
-    servers_.push_back(*std::move(running));
-  } else {
+  if (!running.ok()) {
     services_.pop_back();
+    return running.status();
   }
-  return running.status();
+  servers_.push_back(*std::move(running));
+  return absl::OkStatus();
 }
 
 }  // namespace gradmesh::worker

@@ -67,7 +67,7 @@ absl::Status VerifyWeightsFile(const File& file, const TensorCrcs& crcs) {
     if (bytes > 0 && read != crcs.end()) crc = absl::ConcatCrc32c(crc, read->second, bytes);
   }
   if (absl::StrFormat("%08x", static_cast<uint32_t>(crc)) == checksum) return absl::OkStatus();
-  const absl::Status status = safetensors::VerifyChecksum(file);
+  absl::Status status = safetensors::VerifyChecksum(file);
   if (!absl::IsDataLoss(status)) return status;
   return BadInput(status.message(), "; copy or download it again, or export it from a checkpoint");
 }

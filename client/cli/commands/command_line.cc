@@ -115,7 +115,6 @@ class CommandLine {
     StartProgram(app_, argc, argv);
     absl::Status status = CheckPaths(arguments_, chosen_ == Init || chosen_ == Token);
     if (status.ok()) status = chosen_(arguments_);
-    EndIfOutputIsUnread();
     EndProgram(app_, status);
   }
 
@@ -340,7 +339,7 @@ class CommandLine {
         Backup, {"backup --out coordinator-backup.db", "Copy the coordinator's database",
                  "Jobs keep running. The copy has the jobs' records, but not their files or the "
                  "accounts. Only administrators may make one."});
-    Require(AddValue(backup, "--out FILE", arguments_.out,
+    Require(AddValue(backup, "--out SQLITE_FILE", arguments_.out,
                      "The file to write, which only you can read"));
   }
 

@@ -153,6 +153,7 @@ absl::Status Logs(const Arguments& arguments) {
     if (request.attempt() == 0) request.set_attempt(part->latest_attempt());
     request.set_offset(request.offset() + std::ssize(part->text()));
     PrintLines(text += part->text());
+    if (!std::cout) return absl::OkStatus();  // The end of the program reports the failed write.
     if (!part->text().empty()) continue;
     if (arguments.follow && request.has_rank() && request.attempt() < part->latest_attempt()) {
       PrintLines(text += '\n');

@@ -31,7 +31,7 @@ class RunWatch {
   // checkpoint, and the second does not wait for that.
   absl::Status Interruption() {
     GM_RETURN_IF_ERROR(cluster_.CheckDaemons());
-    const absl::Status health = directory_.Health();
+    absl::Status health = directory_.Health();
     if (absl::IsAborted(health)) return health;
     if (was_away_ != !health.ok()) Announce(health);
     if (StopSignalCount() == 0) return absl::OkStatus();
@@ -77,7 +77,6 @@ absl::StatusOr<v1::Job> SubmitHere(const Client& client, const LoadedJob& loaded
 }  // namespace
 
 absl::Status Run(const Arguments& arguments) {
-  SurviveClosedPipes();
   GM_ASSIGN_OR_RETURN(const LoadedJob loaded, LoadJob(arguments.job));
   v1::JobSpec needed = loaded.resolved;
   // A checkpoint takes the place of the initial weights.
@@ -96,6 +95,7 @@ absl::Status Run(const Arguments& arguments) {
   if (!job.ok()) {
     client.CallWithId(&Api::CancelJob, submitted.id()).IgnoreError();
     if (!absl::IsCancelled(job.status())) directory->Keep();
+    DiscardUnreadOutput();
     return job.status();
   }
   if (!job->failure().bad_input()) directory->Keep();
@@ -113,7 +113,6 @@ absl::Status Check(const Arguments& arguments) {
     return absl::OkStatus();
   }
   GM_RETURN_IF_ERROR(loaded.file.Locate(CheckBucketsOf(loaded.resolved)));
-  SurviveClosedPipes();
   CatchStopSignals();
   GM_ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(/*slots=*/1, /*job_directory=*/""));
   const Client client(Endpoint{cluster->address()});

@@ -9,7 +9,6 @@
 #include "absl/strings/str_split.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/display/reporting.h"
-#include "client/cli/display/streams.h"
 #include "client/cli/job/model_changes.h"
 #include "client/cli/local/buckets.h"
 #include "client/cli/local/empty_folder.h"
@@ -181,7 +180,6 @@ absl::Status RunInference(const Arguments& arguments, const std::string& task) {
   GM_ASSIGN_OR_RETURN(const LoadedJob loaded, ChangeJob(std::move(file), arguments.job));
   GM_RETURN_IF_ERROR(
       loaded.file.Locate(CheckChangesTakeEffect(original.file.spec(), loaded.file.spec())));
-  SurviveClosedPipes();
   CatchStopSignals();
   GM_ASSIGN_OR_RETURN(const std::unique_ptr<Writer> out, BeginOutput(arguments.out));
 

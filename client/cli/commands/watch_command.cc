@@ -98,7 +98,8 @@ absl::Status Watch(const Arguments& arguments) {
                                          absl::StrReplaceAll(frame, {{"\n", "\x1b[K\n"}}), "\x1b[J")
                           : frame)
               << std::flush;
-    if (arguments.once || HasEnded(*job) || AwaitStopSignal(absl::Seconds(redraws ? 1 : 10))) {
+    if (arguments.once || HasEnded(*job) || !std::cout ||
+        AwaitStopSignal(absl::Seconds(redraws ? 1 : 10))) {
       return absl::OkStatus();
     }
   }

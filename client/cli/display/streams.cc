@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <cstdio>
 #include <iostream>
 
@@ -26,20 +25,9 @@ void OpenMissingStreams() {
   }
 }
 
-void SurviveClosedPipes() {
-  // Unlike SIG_IGN, a handler is not passed on to the programs that this one starts.
-  std::signal(SIGPIPE, [](int /*signal*/) {});
-}
-
 void DiscardUnreadOutput() {
   if (!HasUnreadOutput()) return;
   if (std::freopen("/dev/null", "w", stdout) != nullptr) std::cout.clear();
-}
-
-void EndIfOutputIsUnread() {
-  if (!HasUnreadOutput()) return;
-  std::signal(SIGPIPE, SIG_DFL);
-  std::raise(SIGPIPE);
 }
 
 }  // namespace gradmesh::cli

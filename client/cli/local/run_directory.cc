@@ -45,7 +45,7 @@ absl::StatusOr<bool> HoldsRun(FileSystem& files, const std::string& path) {
       R"(^\d{4}-\d\d-\d\dT[\d:.]{12}Z (queued|preparing|paused|failed|cancelled): )"};
   std::string start(64, '\0');
   const auto log = files.Open(JoinPath(path, job_files::kHistory));
-  const absl::Status read = log.ok() ? (*log)->ReadAt(0, start).status() : log.status();
+  absl::Status read = log.ok() ? (*log)->ReadAt(0, start).status() : log.status();
   if (IsOutage(read)) return read;
   if (read.ok() && RE2::PartialMatch(start, *first_event)) return true;
   const auto checkpoints = checkpoint::List(files, path);

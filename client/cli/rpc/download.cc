@@ -39,7 +39,7 @@ absl::Status DownloadFile(const Client& client, int64_t job, const std::string& 
 absl::Status VerifyDownload(const std::string& path) {
   if (!path.ends_with(".safetensors")) return absl::OkStatus();
   GM_ASSIGN_OR_RETURN(const auto file, AnyFileSystem().Open(path));
-  const absl::Status status = safetensors::VerifyChecksum(*file);
+  absl::Status status = safetensors::VerifyChecksum(*file);
   if (!absl::IsDataLoss(status) && !absl::IsInvalidArgument(status)) return status;
   return absl::DataLossError(
       absl::StrCat(status.message(), "; gradmesh export writes the model again from a checkpoint"));

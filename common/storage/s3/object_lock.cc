@@ -99,12 +99,12 @@ absl::StatusOr<std::unique_ptr<FileLock>> LockObject(const Object& object,
       }
       if (absl::Now() - since < kLeaseLife) continue;
     }
-    const absl::Status written =
-        WriteHolder(object, owner, holder.ok() ? holder->etag : "").status();
+    absl::Status written = WriteHolder(object, owner, holder.ok() ? holder->etag : "").status();
     if (written.ok()) return std::make_unique<Lease>(object, owner);
     // If another process was faster, the next look finds it.
-    if (!absl::IsFailedPrecondition(written) || absl::Now() - since > 2 * kLeaseLife)
+    if (!absl::IsFailedPrecondition(written) || absl::Now() - since > 2 * kLeaseLife) {
       return written;
+    }
   }
 }
 

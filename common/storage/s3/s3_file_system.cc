@@ -95,7 +95,7 @@ class S3FileSystem final : public FileSystem {
   absl::StatusOr<bool> Exists(const std::string& path) override {
     GM_ASSIGN_OR_RETURN(const Object object, Object::Parse(path));
     if (!object.key.empty()) {
-      const absl::Status opened = ObjectReader::Open(object).status();
+      absl::Status opened = ObjectReader::Open(object).status();
       if (opened.ok()) return true;
       if (!absl::IsNotFound(opened)) return opened;
     }
@@ -183,8 +183,9 @@ class S3FileSystem final : public FileSystem {
         const auto aborted = Client().AbortMultipartUpload(
             object.Make<Aws::S3::Model::AbortMultipartUploadRequest>().WithUploadId(
                 upload.GetUploadId()));
-        if (aborted.IsSuccess() || aborted.GetError().GetExceptionName() == "NoSuchUpload")
+        if (aborted.IsSuccess() || aborted.GetError().GetExceptionName() == "NoSuchUpload") {
           continue;
+        }
         return object.Error("abort the upload of", aborted.GetError());
       }
       if (!page.GetIsTruncated()) return absl::OkStatus();

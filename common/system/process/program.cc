@@ -51,8 +51,9 @@ absl::Status ReadConfig(CLI::App& app) {
   if (option == nullptr) return absl::OkStatus();
   const std::string path =
       option->count() > 0 ? option->as<std::string>() : option->get_default_str();
-  if (option->count() == 0 && !LocalFileSystem().Exists(path).value_or(false))
+  if (option->count() == 0 && !LocalFileSystem().Exists(path).value_or(false)) {
     return absl::OkStatus();
+  }
   GM_ASSIGN_OR_RETURN(const std::string text,
                       AsBadInput(ReadFile(LocalFileSystem(), path, 1'000'000)));
   std::istringstream stream(text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0));
@@ -134,7 +135,7 @@ void StartProgram(CLI::App& app, int argc, char** argv) {
 void EndProgram(const CLI::App& app, const absl::Status& status) {
   if (status.ok() && std::cout.flush()) Exit(EXIT_SUCCESS);
   // A reader such as `head` has all that it wants. Shells give SIGPIPE this same status.
-  if (status.ok() && HasOutputLostItsReader()) Exit(128 + SIGPIPE);
+  if (!std::cout.flush() && HasOutputLostItsReader()) Exit(128 + SIGPIPE);
   std::cerr << app.get_name() << ": "
             << (status.ok() ? "cannot write to standard output" : Printable(status.message()))
             << '\n';

@@ -214,12 +214,12 @@ def test_a_model_without_a_checkpoint_is_not_overwritten(run, tmp_path):
 def test_a_later_version_is_refused_by_name(run, sandbox, tmp_path):
     first = run(line_job(tmp_path, 3))
     path = checkpoint_folder(first, 3) / "manifest.json"
-    path.write_text(path.read_text().replace('\n  "version": 3', '\n  "version": 7'))
+    path.write_text(path.read_text().replace('\n  "version": 3', '\n  "version": 8'))
 
     refusal = run.refused(line_job(tmp_path, 9), "--resume", out=first.directory)
 
-    assert "checkpoint has version 7" in refusal
-    assert "version 7" in cli(sandbox, "checkpoints", first.directory, expect=2).stderr
+    assert "checkpoint has version 8" in refusal
+    assert "version 8" in cli(sandbox, "checkpoints", first.directory, expect=2).stderr
     assert checkpoint_steps(first) == [3]
 
 

@@ -32,8 +32,8 @@ ROLES = {
         ("user", "admin"): """GetCluster UploadChunk SubmitJob GetJob WatchJob ListJobs ReadLog
             ReadJobFile CancelJob PauseJob ResumeJob CheckpointJob ShareJob DeleteJob
             ListWorkers""",
-        ("admin",): "DrainWorker ListAccounts UpdateAccount CreateToken RevokeToken",
-        ("worker",): "Report AwaitAssignments",
+        ("admin",): "DrainWorker BackUpDatabase ListAccounts UpdateAccount CreateToken RevokeToken",
+        ("worker",): "Report AwaitAssignments GetTask",
     }.items()
     for name in names.split()
 }

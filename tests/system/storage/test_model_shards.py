@@ -55,4 +55,4 @@ def test_a_damaged_model_is_refused_but_an_edited_one_is_not(run, tmp_path):
     assert "checksum" in run.cli(*predict, expect=2).stderr
 
     save_file(edited, trained.model_path, metadata)
-    assert json.loads(run.cli(*predict).stdout.splitlines()[0]) == {"out": [7]}
+    assert json.loads(run.cli(*predict).stdout.splitlines()[0]) == {"out": 7}

@@ -145,7 +145,9 @@ def test_a_run_succeeds_and_predict_ends_quietly_without_a_reader(run, sandbox, 
     without_errors = ["sh", "-c", 'exec "$@" 2>&-', "sh"]
     with pipe_without_reader() as pipe:
         run.cli("run", job, "--out", "out", stdout=pipe, shell=without_errors)
-        predict = run.cli("predict", "out", "--input", "x=1", stdout=pipe, expect=-signal.SIGPIPE)
+        predict = run.cli(
+            "predict", "out", "--input", "x=1", stdout=pipe, expect=128 + signal.SIGPIPE
+        )
 
     assert predict.stderr == ""
     assert not list(sandbox.temporary.iterdir())

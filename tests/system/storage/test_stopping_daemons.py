@@ -104,6 +104,12 @@ def test_no_program_dies_of_a_closed_pipe(cluster, sandbox, closed_pipe, tmp_pat
     cluster.cli("submit", sandbox.job_file(line_job(tmp_path, 1)), "--wait")
     assert cluster.workers["mute"].stop() == 0
 
-    for program in ("gradmesh", "gradmesh-coordinator"):
-        process = sandbox.start(program, "--version", stdout=closed_pipe)
+    waiting = (cluster.submit(line_job(tmp_path, 1)), "--coordinator", cluster.address)
+    cluster.cli("pause", waiting[0])
+    for command in [
+        ("gradmesh-coordinator", "--version"),
+        ("gradmesh", "logs", "--follow", *waiting),
+        ("gradmesh", "watch", *waiting),
+    ]:
+        process = sandbox.start(*command, stdout=closed_pipe)
         assert (process.wait(), process.stderr) == (128 + signal.SIGPIPE, "")
