@@ -25,7 +25,6 @@ class SoakCluster(Cluster):
         self.storage, self.shell, self.files = storage.path, storage.shell, storage.files
         self._options = ["--worker-timeout", 2, *storage.options]
         self.worker_cache = sandbox.directory / "worker-cache"
-        sandbox.environment["GRADMESH_WORKER_CACHE"] = str(self.worker_cache)
 
     @cached_property
     def connection(self):
@@ -200,7 +199,7 @@ class Saboteur:
             if key.endswith(name):
                 spoil(key)
         # Workers and ranks may have intact copies, so those go too.
-        for path in self.cluster.worker_cache.glob("*"):
+        for path in self.cluster.worker_cache.glob("*/*"):
             path.unlink()
         self.kill_a_rank()
         wait_for(lambda: times_prepared() > before, "the data to be prepared again")
