@@ -1,8 +1,9 @@
 // The interface through which gradmesh reaches data, checkpoints and models, on a disk, on NFS or
 // in an object store.
 //
-// Its rules are those that all three can keep. A file has one writer, which writes it from start
-// to end, and it appears whole or not at all. Only logs and scratch files are changed in place.
+// The interface promises only what all three kinds of storage can keep. A file has one writer,
+// which writes it from start to end, and the file appears whole or not at all. Only logs and
+// scratch files are changed in place.
 
 #ifndef GRADMESH_COMMON_STORAGE_FILE_SYSTEM_H_
 #define GRADMESH_COMMON_STORAGE_FILE_SYSTEM_H_
@@ -135,7 +136,7 @@ absl::Status ReadLatest(FileSystem& files, const std::string& path,
 // Reads a file of any size, a megabyte at a time.
 absl::Status ForEachPiece(const File& file, absl::FunctionRef<void(std::string_view)> take);
 
-// These two write a whole file by the rules of Writer::Commit.
+// WriteFile and CopyFile write a whole file by the rules of Writer::Commit.
 absl::Status WriteFile(FileSystem& files, const std::string& path, std::string_view contents);
 absl::Status CopyFile(FileSystem& files, const std::string& from, const std::string& to);
 

@@ -9,7 +9,7 @@ namespace gradmesh::coordinator {
 // A file that only takes up space. It shrinks when its disk is full, so that the database can still
 // record the changes by which users free more. A reserve that cannot be made is simply empty.
 //
-// It is not thread-safe.
+// A DiskReserve is not thread-safe.
 class DiskReserve {
  public:
   explicit DiskReserve(const std::string& path);

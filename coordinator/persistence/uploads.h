@@ -83,7 +83,7 @@ class Uploads {
   std::unique_ptr<Transfer> Claim(const std::string& path, const std::string& owner);
   void Unclaim(const std::string& path, std::unique_ptr<Transfer> transfer);
 
-  // These work on a claimed file. Advance returns whether the file is complete.
+  // The next five methods work on a claimed file. Advance returns whether the file is complete.
   absl::StatusOr<bool> Advance(const std::string& path, const v1::UploadChunkRequest& request,
                                std::unique_ptr<Transfer>& transfer);
   absl::Status Reserve(const std::string& path, int64_t size);

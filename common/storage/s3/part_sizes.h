@@ -15,7 +15,7 @@ inline constexpr int kMostParts = 10'000;
 inline constexpr int64_t kLargestObject = int64_t{5} << 40;
 
 // Returns the size of a part, counted from 1. Parts are small, since several are in memory at once.
-// They double after each thousand, so that an object of unknown size can reach the largest.
+// The size doubles after each thousand parts, so that an object of unknown size can reach 5 TiB.
 constexpr int64_t PartBytes(int number, int64_t expected_bytes) {
   const int64_t growing = (int64_t{8} << 20) << std::min((number - 1) / 1000, 10);
   return std::min(std::max(growing, expected_bytes / 1000 / 8), kLargestPart);

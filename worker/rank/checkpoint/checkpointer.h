@@ -21,7 +21,7 @@ namespace gradmesh::rank {
 //
 // A failed write is reported but not returned as an error, so training goes on. A value that is not
 // finite is returned as OUT_OF_RANGE. Call the methods from the training thread only.
-// Those that return a status are collectives, which all ranks must call together.
+// The methods that return a status are collectives, which all ranks must call together.
 class Checkpointer {
  public:
   // `description` holds the files that describe the model, and is empty except on rank 0. All
