@@ -175,7 +175,7 @@ absl::StatusOr<v1::Job> RunTrial(const Client& client, int ranks, Interruption i
   while (!IsTimed(job) && !HasEnded(job) && absl::Now() < deadline) {
     absl::SleepFor(kDoctorInterval);
     GM_RETURN_IF_ERROR(interruption());
-    GM_ASSIGN_OR_RETURN(job, client.CallWithId(&Api::GetJob, job.id()));
+    GM_ASSIGN_OR_RETURN(job, client.PollJob(job.id()));
   }
   return job;
 }

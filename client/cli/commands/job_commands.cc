@@ -26,7 +26,7 @@ absl::StatusOr<v1::Job> Await(const Client& client, absl::StatusOr<v1::Job> job,
                               absl::FunctionRef<bool(const v1::Job&)> is_done) {
   GM_RETURN_IF_ERROR(job.status());
   std::set<std::string> shown(job->warnings().begin(), job->warnings().end());
-  for (; job.ok() && !is_done(*job); job = client.CallWithId(&Api::GetJob, job->id())) {
+  for (; job.ok() && !is_done(*job); job = client.PollJob(job->id())) {
     for (const std::string& warning : job->warnings()) {
       if (shown.insert(warning).second) std::cerr << "warning: " << Printable(warning) << '\n';
     }

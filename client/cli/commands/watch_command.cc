@@ -83,13 +83,10 @@ std::string Frame(const v1::Job& job, const LossCurve& curve) {
 absl::Status Watch(const Arguments& arguments) {
   GM_ASSIGN_OR_RETURN(const Client client, Client::For(arguments.coordinator));
   const bool redraws = isatty(STDOUT_FILENO) != 0 && !arguments.once;
-  v1::GetJobRequest request;
-  request.set_id(arguments.id);
   LossHistory losses;
-  absl::StatusOr<v1::Job> job = client.Call(&Api::GetJob, request);
+  absl::StatusOr<v1::Job> job = client.CallWithId(&Api::GetJob, arguments.id);
   CatchStopSignals();
-  for (bool is_first = true;;
-       is_first = false, job = client.CallWithRetries(&Api::GetJob, request)) {
+  for (bool is_first = true;; is_first = false, job = client.PollJob(arguments.id)) {
     GM_RETURN_IF_ERROR(job.status());
     GM_RETURN_IF_ERROR(losses.CatchUp(client, *job));
     const std::string frame = Frame(*job, losses.curve());

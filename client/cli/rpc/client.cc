@@ -28,6 +28,12 @@ absl::StatusOr<Client> Client::For(const EndpointFlags& flags) {
   return Client(endpoint);
 }
 
+absl::StatusOr<v1::Job> Client::PollJob(int64_t id) const {
+  v1::GetJobRequest request;
+  request.set_id(id);
+  return CallWithRetries(&Api::GetJob, request);
+}
+
 absl::StatusOr<int64_t> Client::ReadFile(
     int64_t id, const std::string& name, int64_t offset,
     absl::FunctionRef<absl::Status(std::string_view)> take) const {
@@ -80,7 +86,9 @@ absl::Status Client::Send(absl::FunctionRef<grpc::Status(grpc::ClientContext&)> 
   GM_RETURN_IF_ERROR(Explain(ToGrpc(CheckCoordinatorUser(endpoint_))));
   grpc::ClientContext context;
   SetTimeout(context, kCallTimeout);
-  return Explain(call(context));
+  GM_RETURN_IF_ERROR(Explain(call(context)));
+  *has_answered_ = true;
+  return absl::OkStatus();
 }
 
 void Client::Retry(absl::FunctionRef<absl::Status()> call) {
@@ -91,11 +99,12 @@ void Client::Retry(absl::FunctionRef<absl::Status()> call) {
 absl::Status Client::Explain(const grpc::Status& status) const {
   absl::Status converted = FromGrpc(status);
   if (!IsOutage(converted)) return converted;
-  return Annotate(
-      absl::StrCat("the coordinator is unavailable at ", endpoint_.address,
-                   !endpoint_.ca.empty() ? " over TLS (check --coordinator and --ca)"
-                                         : " (check --coordinator, and --ca if it has TLS)"),
-      converted);
+  std::string context = "the coordinator is unavailable at " + endpoint_.address;
+  if (!*has_answered_) {
+    context += !endpoint_.ca.empty() ? " over TLS (check --coordinator and --ca)"
+                                     : " (check --coordinator, and --ca if it has TLS)";
+  }
+  return Annotate(context, converted);
 }
 
 }  // namespace gradmesh::cli

@@ -1,6 +1,7 @@
 #ifndef GRADMESH_CLIENT_CLI_RPC_CLIENT_H_
 #define GRADMESH_CLIENT_CLI_RPC_CLIENT_H_
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -56,6 +57,9 @@ class Client {
     return response;
   }
 
+  // Fetches a job again for a command that waits for it, by the rules of CallWithRetries.
+  absl::StatusOr<v1::Job> PollJob(int64_t id) const;
+
   // Fetches every page of a list, and returns them merged into one response.
   template <typename Request, typename Response>
   absl::StatusOr<Response> List(Method<Request, Response> method, Request request = {}) const {
@@ -82,11 +86,13 @@ class Client {
  private:
   absl::Status Send(absl::FunctionRef<grpc::Status(grpc::ClientContext&)> call) const;
   static void Retry(absl::FunctionRef<absl::Status()> call);
-  // Converts `status`. If the coordinator was unreachable, adds its address and the flags to check.
+  // Converts `status`. If the coordinator was unavailable, adds its address, and the flags to check
+  // unless a call has succeeded with them.
   absl::Status Explain(const grpc::Status& status) const;
 
   Endpoint endpoint_;
   std::unique_ptr<Api> stub_;
+  std::unique_ptr<std::atomic<bool>> has_answered_ = std::make_unique<std::atomic<bool>>(false);
 };
 
 }  // namespace gradmesh::cli

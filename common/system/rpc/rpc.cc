@@ -81,6 +81,9 @@ grpc::Status ToGrpc(const absl::Status& status) {
 }
 
 absl::Status FromGrpc(const grpc::Status& status) {
+  if (status.error_code() == grpc::StatusCode::CANCELLED) {
+    return absl::UnavailableError("the call was cut off");
+  }
   return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
 }
 

@@ -34,6 +34,8 @@ void SetTimeout(grpc::ClientContext& context, absl::Duration timeout);
 // Converts a status for the wire. The field that it is marked with becomes the start of its
 // message.
 grpc::Status ToGrpc(const absl::Status& status);
+// Converts the result of a call. A server that is stopping cancels the calls that reach it, so
+// CANCELLED becomes UNAVAILABLE. A caller that cancels a call must itself remember why.
 absl::Status FromGrpc(const grpc::Status& status);
 
 }  // namespace gradmesh
