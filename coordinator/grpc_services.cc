@@ -37,7 +37,7 @@ absl::StatusOr<v1::Account> CallerOf(const grpc::ServerContextBase& context,
           context.peer()));
   const bool has_role =
       role == Role::kAdmin ? IsAdmin(caller) : IsWorker(caller) == (role == Role::kWorker);
-  if (has_role || accounts.is_open_to_all()) return caller;
+  if (has_role || accounts.has_no_accounts()) return caller;
   return absl::PermissionDeniedError(absl::StrCat("this call is only for ",
                                                   role == Role::kAdmin  ? "administrators"
                                                   : role == Role::kUser ? "users"

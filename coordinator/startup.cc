@@ -125,7 +125,6 @@ absl::Status CloseFiles(const Options& options) {
 // Frees the space of the models and checkpoints that were being written. This is a last resort,
 // because a rank that is still writing one then fails.
 absl::Status RemoveDraftsOfJobs(FileSystem& files, const StorageSurvey& survey) {
-  if (IsUrl(survey.storage)) return absl::OkStatus();
   for (const int64_t id : survey.job_folders) {
     const std::string attempts = JoinPath(survey.DirectoryOf(id), job_files::kAttempts);
     GM_RETURN_IF_ERROR(files.RemoveDrafts({attempts}));
@@ -190,16 +189,12 @@ absl::StatusOr<Persistence> OpenPersistence(FileSystem& bare, Options& options,
   FileSystem& files = *opened.guard;
 
   StorageSurvey survey;
-  std::set<int64_t> relocated;
   if (is_lasting) {
     GM_ASSIGN_OR_RETURN(survey, StorageSurvey::Take(files, options.storage, opened.storage_id));
     GM_RETURN_IF_ERROR(CheckDatabase(options, survey, opened, contents));
     // A refusal must come before the database is upgraded, so that the earlier release still
     // starts.
     GM_RETURN_IF_ERROR(CloseFiles(options));
-    for (auto& [id, record] : contents.records) {
-      if (Relocate(options, record)) relocated.insert(id);
-    }
     files.RemoveDrafts({JoinPath(options.storage, RecordFolder::kName)}).IgnoreError();
   }
 
@@ -208,11 +203,17 @@ absl::StatusOr<Persistence> OpenPersistence(FileSystem& bare, Options& options,
   GM_ASSIGN_OR_RETURN(
       opened.uploads,
       Uploads::Open(*opened.files, JoinPath(options.storage, "uploads"), options.upload_limit));
-  contents.cluster.storage_id = opened.storage_id;
-  if (!opened.store->Start(contents, relocated).ok()) {
-    RemoveDraftsOfJobs(files, survey).IgnoreError();
-    GM_RETURN_IF_ERROR(opened.store->Start(contents, relocated));
+  std::set<int64_t> relocated;
+  for (auto& [id, record] : contents.records) {
+    if (is_lasting && Relocate(*opened.files, options, record)) relocated.insert(id);
   }
+  contents.cluster.storage_id = opened.storage_id;
+  absl::Status started = opened.store->Start(contents, relocated);
+  if (!started.ok() && ErrnoOf(files.CheckRoom(options.storage, 1)) == ENOSPC) {
+    RemoveDraftsOfJobs(files, survey).IgnoreError();
+    started = opened.store->Start(contents, relocated);
+  }
+  GM_RETURN_IF_ERROR(started);
   if (!is_lasting) return opened;
   // A default ACL may have opened the files that were just made.
   GM_RETURN_IF_ERROR(CloseFiles(options));
@@ -232,7 +233,7 @@ absl::StatusOr<Persistence> OpenPersistence(FileSystem& bare, Options& options,
 std::vector<std::string> PrivatePathsOf(const Options& options) {
   // These folders are named one by one, so that no root inside the storage opens them.
   std::vector<std::string> paths = {options.storage,
-                                    JoinPath(options.storage, "jobs"),
+                                    JoinPath(options.storage, job_files::kJobs),
                                     JoinPath(options.storage, "uploads"),
                                     JoinPath(options.storage, RecordFolder::kName),
                                     JoinPath(options.storage, kStorageLock),

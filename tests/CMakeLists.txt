@@ -48,7 +48,7 @@ gradmesh_test_program(prepared_data_tests
   DEPENDS gradmesh::columns GTest::gtest_main)
 gtest_discover_tests(prepared_data_tests DISCOVERY_MODE PRE_TEST)
 gradmesh_test_program(upload_tests
-  SOURCES unit/coordinator/uploads_test.cc unit/job_file_system_test.cc
+  SOURCES unit/coordinator/uploads_test.cc unit/coordinator/job_folder_test.cc unit/job_file_system_test.cc
   DEPENDS gradmesh::coordinator gradmesh::process GTest::gtest_main)
 gtest_discover_tests(upload_tests DISCOVERY_MODE PRE_TEST)
 gradmesh_test_program(timing_tests
@@ -68,8 +68,8 @@ gtest_discover_tests(kernel_tests DISCOVERY_MODE PRE_TEST)
 add_library(visible_order_unused OBJECT EXCLUDE_FROM_ALL sanitizers/visible_order.cc)
 
 gradmesh_test_program(simulation_tests
-  SOURCES simulation/queue_simulation_test.cc simulation/simulated_worker.cc
-          simulation/simulation_test.cc
+  SOURCES simulation/queue_simulation_test.cc simulation/simulated_coordinator.cc
+          simulation/simulated_worker.cc simulation/simulation_test.cc
   DEPENDS gradmesh::daemon gradmesh::decisions GTest::gtest_main)
 target_compile_options(simulation_tests PRIVATE -O1)
 add_test(NAME Simulation COMMAND simulation_tests)

@@ -1,12 +1,16 @@
 #include "common/base/status.h"
 
+#include <cstring>
+
 #include "absl/strings/cord.h"
+#include "absl/strings/numbers.h"
 
 namespace gradmesh {
 namespace {
 
 constexpr std::string_view kFieldPayload = "gradmesh/field";
 constexpr std::string_view kOutagePayload = "gradmesh/outage";
+constexpr std::string_view kErrnoPayload = "gradmesh/errno";
 
 }  // namespace
 
@@ -28,6 +32,18 @@ absl::Status OutageError(std::string_view message) {
 }
 
 bool IsOutage(const absl::Status& status) { return status.GetPayload(kOutagePayload).has_value(); }
+
+absl::Status SystemError(int error, std::string_view what) {
+  absl::Status status = absl::UnavailableError(absl::StrCat(what, ": ", std::strerror(error)));
+  status.SetPayload(kErrnoPayload, absl::Cord(absl::StrCat(error)));
+  return status;
+}
+
+int ErrnoOf(const absl::Status& status) {
+  const std::string number(status.GetPayload(kErrnoPayload).value_or(absl::Cord()));
+  int error = 0;
+  return absl::SimpleAtoi(number, &error) ? error : 0;
+}
 
 absl::Status WithMessage(const absl::Status& status, std::string_view message) {
   absl::Status changed(status.code(), message);

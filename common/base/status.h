@@ -54,6 +54,11 @@ absl::Status BadField(std::string_view field, const Parts&... parts) {
 absl::Status OutageError(std::string_view message);
 bool IsOutage(const absl::Status& status);
 
+// Returns "WHAT: " and the text of an errno, as UNAVAILABLE.
+absl::Status SystemError(int error, std::string_view what);
+// Returns the errno of a SystemError, and 0 for any other status.
+int ErrnoOf(const absl::Status& status);
+
 // Turns any error but an outage into INVALID_ARGUMENT, as when a file that the user named cannot be
 // opened.
 template <typename T>

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <functional>
 
-#include "absl/crc/crc32c.h"
 #include "absl/strings/str_format.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -11,6 +10,7 @@
 #include "common/checkpoint/files.h"
 #include "common/job/former_defaults.h"
 #include "common/job/reflection.h"
+#include "common/storage/checksums.h"
 #include "common/storage/job_files.h"
 #include "google/protobuf/json/json.h"
 #include "re2/re2.h"
@@ -26,7 +26,7 @@ constexpr int64_t kLargestManifest = int64_t{1} << 30;
 std::string OpeningFor(std::string_view manifest) {
   return absl::StrFormat(R"({"crc32c": "%08x", "manifest":)"
                          "\n",
-                         static_cast<uint32_t>(absl::ComputeCrc32c(manifest)));
+                         ChecksumOf(manifest));
 }
 constexpr std::string_view kClosing = "}\n";
 
@@ -209,12 +209,14 @@ v1::Checkpoint Summarize(const std::string& directory, const v1::CheckpointManif
   return summary;
 }
 
-v1::Job ReadStatus(FileSystem& files, const std::string& job_directory) {
-  const std::string text =
-      ReadFile(files, JoinPath(job_directory, job_files::kStatus), kLargestManifest).value_or("");
+absl::StatusOr<v1::Job> ReadStatus(FileSystem& files, const std::string& job_directory) {
+  const absl::StatusOr<std::string> text =
+      ReadFile(files, JoinPath(job_directory, job_files::kStatus), kLargestManifest);
+  if (absl::IsNotFound(text.status()) || absl::IsOutOfRange(text.status())) return v1::Job();
+  GM_RETURN_IF_ERROR(text.status());
   v1::Job job;
   const absl::Status parsed =
-      google::protobuf::json::JsonStringToMessage(text, &job, {.ignore_unknown_fields = true});
+      google::protobuf::json::JsonStringToMessage(*text, &job, {.ignore_unknown_fields = true});
   return parsed.ok() ? job : v1::Job();
 }
 

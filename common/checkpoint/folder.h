@@ -29,9 +29,9 @@ absl::StatusOr<v1::CheckpointManifest> ReadManifest(FileSystem& files,
 
 v1::Checkpoint Summarize(const std::string& directory, const v1::CheckpointManifest& manifest);
 
-// Reads the job's final status from status.json. If that file cannot be read, the result is an
-// empty message.
-v1::Job ReadStatus(FileSystem& files, const std::string& job_directory);
+// Reads the job's final status from status.json. If that file is missing or damaged, the result is
+// an empty message.
+absl::StatusOr<v1::Job> ReadStatus(FileSystem& files, const std::string& job_directory);
 
 // Returns all checkpoints, oldest first; damaged ones have `damage` set. Missing files and wrong
 // sizes are always detected. With `thorough`, every checksum is verified too.

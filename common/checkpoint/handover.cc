@@ -2,11 +2,11 @@
 
 #include <climits>
 
-#include "absl/crc/crc32c.h"
 #include "absl/log/absl_log.h"
-#include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/storage/checksums.h"
 
 namespace gradmesh::checkpoint {
 namespace {
@@ -14,20 +14,16 @@ namespace {
 // The name is hidden, so that it cannot be that of a model's attachment.
 constexpr std::string_view kHandoverPrefix = ".handover-";
 constexpr std::string_view kHandoverSuffix = ".pb";
-
-// Returns the file's first line, which has the format's version and a checksum of the rest.
-std::string HandoverHeader(std::string_view message) {
-  return absl::StrFormat("gradmesh handover 1 %08x\n",
-                         static_cast<uint32_t>(absl::ComputeCrc32c(message)));
-}
+// This line follows that of the checksum, and has the format's version.
+constexpr std::string_view kHandoverLine = "gradmesh handover 1\n";
 
 }  // namespace
 
 absl::Status WriteHandover(FileSystem& files, const std::string& attempt_directory, int first_rank,
                            const v1::AttemptReport& report) {
-  const std::string message = report.SerializeAsString();
+  const std::string contents = absl::StrCat(kHandoverLine, report.SerializeAsString());
   const std::string name = absl::StrCat(kHandoverPrefix, first_rank, kHandoverSuffix);
-  return WriteFile(files, JoinPath(attempt_directory, name), HandoverHeader(message) + message);
+  return WriteFile(files, JoinPath(attempt_directory, name), WithChecksumLine(contents));
 }
 
 absl::StatusOr<std::vector<v1::AttemptReport>> ReadHandovers(FileSystem& files,
@@ -38,9 +34,9 @@ absl::StatusOr<std::vector<v1::AttemptReport>> ReadHandovers(FileSystem& files,
     if (!IsHandoverName(name)) continue;
     const std::string path = JoinPath(attempt_directory, name);
     GM_ASSIGN_OR_RETURN(const std::string text, ReadFile(files, path, INT_MAX));
-    const std::string_view message = std::string_view(text).substr(text.find('\n') + 1);
+    std::string_view contents = CheckedContents(text).value_or("");
     v1::AttemptReport report;
-    if (text.starts_with(HandoverHeader(message)) && report.ParseFromString(message)) {
+    if (absl::ConsumePrefix(&contents, kHandoverLine) && report.ParseFromString(contents)) {
       reports.push_back(std::move(report));
     } else {
       ABSL_LOG(WARNING) << Printable(path) << " is damaged, so its checkpoint is not committed";

@@ -20,7 +20,7 @@ std::string TypeName(v1::DataType type);
 struct WeightsFile {
   // A part of a variable that is small enough to copy and convert.
   struct Slab {
-    int variable;  // The position in the Program's variables.
+    int variable;  // This indexes the Program's variables.
     Box box;
   };
 

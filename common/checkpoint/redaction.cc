@@ -21,8 +21,6 @@ namespace {
 
 constexpr std::string_view kWarningLabel = "warning: ";
 
-std::string LastPart(const std::string& path) { return FileName(absl::StripSuffix(path, "/")); }
-
 // Folders may have spaces in their names, so those that the job names are looked for first.
 std::string WithoutFolders(const v1::Job& job, std::string_view text) {
   static const LazyRE2 other_folder = {R"re((^|[\s("])/(?:[^\s/"]+/)+)re"};

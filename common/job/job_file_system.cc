@@ -32,11 +32,6 @@ std::string Resolved(const std::string& path, std::error_code& error) {
   return std::filesystem::weakly_canonical(path, error);
 }
 
-bool IsLostMount(const std::error_code& error) {
-  constexpr std::array kErrors = {ESTALE, ENOTCONN, ETIMEDOUT, EHOSTDOWN, EHOSTUNREACH};
-  return std::ranges::count(kErrors, error.value()) > 0;
-}
-
 std::string WithStartResolved(const std::string& path, size_t length) {
   if (IsUrl(path)) return NormalPath(path);
   std::error_code error;
@@ -127,7 +122,7 @@ class View final : public ForwardingFileSystem {
     if (!access_.is_confined()) return absl::OkStatus();
     std::error_code error;
     if (Allows(Resolved(path, error), mode)) return absl::OkStatus();
-    if (IsLostMount(error) && Allows(NormalPath(path), mode)) {
+    if (IsLostMount(error.value()) && Allows(NormalPath(path), mode)) {
       return OutageError(absl::StrCat("cannot reach ", path, ": ", error.message()));
     }
     return Refusal(path, mode);

@@ -1,19 +1,11 @@
 #include "common/job/prepared_manifest.h"
 
-#include "absl/strings/str_format.h"
 #include "common/base/status.h"
 #include "common/job/failure.h"
 #include "common/storage/checksums.h"
 
 namespace gradmesh {
 namespace {
-
-// The manifest's file begins with the checksum of the rest, in so many hexadecimal digits.
-constexpr size_t kChecksumDigits = 8;
-
-std::string ChecksumText(std::string_view bytes) {
-  return absl::StrFormat("%08x", ChecksumOf(bytes));
-}
 
 absl::Status MissingIsDamage(std::string_view path, const absl::Status& status) {
   return absl::IsNotFound(status) ? PreparedDataDamage(path, "is missing") : status;
@@ -28,8 +20,8 @@ absl::Status PreparedDataDamage(std::string_view path, std::string_view fault) {
 
 absl::Status WritePreparedManifest(FileSystem& files, const std::string& folder,
                                    const v1::PreparedManifest& manifest) {
-  const std::string bytes = manifest.SerializeAsString();
-  return WriteFile(files, JoinPath(folder, kPreparedManifest), ChecksumText(bytes) + bytes);
+  return WriteFile(files, JoinPath(folder, kPreparedManifest),
+                   WithChecksumLine(manifest.SerializeAsString()));
 }
 
 absl::StatusOr<v1::PreparedManifest> ReadPreparedManifest(FileSystem& files,
@@ -38,10 +30,9 @@ absl::StatusOr<v1::PreparedManifest> ReadPreparedManifest(FileSystem& files,
   const absl::StatusOr<std::string> stored = ReadFile(files, path, INT32_MAX);
   if (absl::IsOutOfRange(stored.status())) return PreparedDataDamage(path, "is too long");
   GM_RETURN_IF_ERROR(MissingIsDamage(path, stored.status()));
-  const std::string_view bytes =
-      std::string_view(*stored).substr(std::min(kChecksumDigits, stored->size()));
+  const std::optional<std::string_view> bytes = CheckedContents(*stored);
   v1::PreparedManifest manifest;
-  if (!stored->starts_with(ChecksumText(bytes)) || !manifest.ParseFromString(bytes)) {
+  if (!bytes || !manifest.ParseFromString(*bytes)) {
     return PreparedDataDamage(path, "does not match its checksum");
   }
   return manifest;

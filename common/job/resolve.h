@@ -21,6 +21,10 @@ absl::StatusOr<v1::JobSpec> ResolveJob(v1::JobSpec spec);
 
 // A file, folder or glob pattern that a job reads, and the field that names it.
 struct NamedPath {
+  bool names_rows() const {
+    return field.starts_with("data.train") || field.starts_with("data.eval");
+  }
+
   std::string field;
   std::string path;
 };

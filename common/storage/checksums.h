@@ -2,15 +2,30 @@
 #define GRADMESH_COMMON_STORAGE_CHECKSUMS_H_
 
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/crc/crc32c.h"
+#include "absl/strings/str_format.h"
 
 namespace gradmesh {
 
 inline uint32_t ChecksumOf(std::string_view bytes) {
   return static_cast<uint32_t>(absl::ComputeCrc32c(bytes));
+}
+
+// Puts a line with the checksum of `contents` before them, in eight hexadecimal digits.
+inline std::string WithChecksumLine(std::string_view contents) {
+  return absl::StrFormat("%08x\n%s", ChecksumOf(contents), contents);
+}
+
+// Returns the contents that WithChecksumLine was given, or nothing if `stored` has changed since.
+inline std::optional<std::string_view> CheckedContents(std::string_view stored) {
+  const std::string_view contents = stored.substr(stored.find('\n') + 1);
+  if (!stored.starts_with(absl::StrFormat("%08x\n", ChecksumOf(contents)))) return std::nullopt;
+  return contents;
 }
 
 // Computes a checksum for each block of a file, so that a reader can check a part by itself.

@@ -118,6 +118,9 @@ class FileSystem {
   virtual absl::Status CheckRoom(const std::string& directory, int64_t bytes) = 0;
 };
 
+// Returns whether an errno means that a mount cannot be reached, which is an outage.
+bool IsLostMount(int error);
+
 // Returns this host's disks and mounts. It lives as long as the process.
 FileSystem& LocalFileSystem();
 

@@ -17,6 +17,9 @@ namespace gradmesh::job_files {
 // storage as the coordinator.
 inline constexpr std::string_view kStorageToken = "storage.id";
 
+// This folder of the storage root has a folder for each job.
+inline constexpr std::string_view kJobs = "jobs";
+
 // `gradmesh run` locks this file in the job's folder while it runs. Its contents mark the folder,
 // as storage.id does the storage.
 inline constexpr std::string_view kRunLock = ".gradmesh-lock";
@@ -57,6 +60,9 @@ inline bool IsFreeName(std::string_view name) {
          std::ranges::count(kModel, name) + std::ranges::count(kOthers, name) == 0;
 }
 
+inline std::string JobDirectory(std::string_view storage, int64_t id) {
+  return JoinPath(storage, absl::StrCat(kJobs, "/", id));
+}
 inline std::string AttemptDirectory(std::string_view job_directory, int attempt) {
   return JoinPath(job_directory, absl::StrCat(kAttempts, "/", attempt));
 }

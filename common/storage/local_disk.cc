@@ -24,20 +24,9 @@ namespace {
 constexpr int64_t kReservedBytes = 64'000'000;
 
 absl::Status PathError(int error, std::string_view verb, std::string_view path) {
-  const std::string message = absl::StrCat("cannot ", verb, " ", path, ": ", std::strerror(error));
-  switch (error) {
-    case ENOENT:
-    case ENOTDIR:
-      return absl::NotFoundError(message);
-    case ESTALE:
-    case ENOTCONN:
-    case ETIMEDOUT:
-    case EHOSTDOWN:
-    case EHOSTUNREACH:
-      return OutageError(message);
-    default:
-      return absl::UnavailableError(message);
-  }
+  absl::Status status = SystemError(error, absl::StrCat("cannot ", verb, " ", path));
+  if (error == ENOENT || error == ENOTDIR) return absl::NotFoundError(status.message());
+  return IsLostMount(error) ? OutageError(status.message()) : status;
 }
 
 absl::Status Check(bool ok, std::string_view verb, std::string_view path) {
@@ -267,6 +256,11 @@ class PosixDisk final : public Disk {
 };
 
 }  // namespace
+
+bool IsLostMount(int error) {
+  return error == ESTALE || error == ENOTCONN || error == ETIMEDOUT || error == EHOSTDOWN ||
+         error == EHOSTUNREACH;
+}
 
 FileSystem& LocalFileSystem() {
   static auto* const files = new PosixDisk;

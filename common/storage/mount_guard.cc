@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
+#include <cerrno>
 
 #include "absl/time/clock.h"
 #include "common/base/status.h"
@@ -20,9 +20,8 @@ absl::Status CheckMarker(FileSystem& files, const std::string& path, const std::
   const absl::StatusOr<std::string> found = ReadFile(files, path, kLargestMarker);
   if (found.ok() && *found == contents) return absl::OkStatus();
   // A process that has run out of open files cannot tell, and waiting would not help it.
-  for (const int error : {EMFILE, ENFILE}) {
-    if (found.status().message().ends_with(std::strerror(error))) return found.status();
-  }
+  const int error = ErrnoOf(found.status());
+  if (error == EMFILE || error == ENFILE) return found.status();
   const bool is_other = found.ok() || absl::IsNotFound(found.status());
   return OutageError(absl::StrCat(
       "the storage at ", ParentOf(path), " is not available: ",

@@ -1,5 +1,5 @@
-// Tells storage from the bare mount point that is left while it is not mounted. Both take writes,
-// and in the second every file seems to be missing.
+// Tells storage from the bare mount point that is left while it is not mounted. The mount point
+// takes writes as the storage does, and every file seems to be missing there.
 
 #ifndef GRADMESH_COMMON_STORAGE_MOUNT_GUARD_H_
 #define GRADMESH_COMMON_STORAGE_MOUNT_GUARD_H_
@@ -20,8 +20,8 @@ using Markers = std::map<std::string, std::string>;
 absl::Status CheckMarkers(FileSystem& files, const Markers& markers);
 
 // Returns a file system in which any call on a marker's folder gives an outage while CheckMarkers
-// would. Nothing is then written there, and no file is reported missing. `files` must outlive the
-// result.
+// would, so no file is begun there or reported missing. A file that is already open is not checked
+// again. `files` must outlive the result.
 std::unique_ptr<FileSystem> GuardMounts(FileSystem& files, Markers markers);
 
 }  // namespace gradmesh

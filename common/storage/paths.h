@@ -30,6 +30,11 @@ inline std::string FileName(std::string_view path) {
   return std::string(path.substr(path.rfind('/') + 1));
 }
 
+// Returns the name of a file, or of a folder whose path may end in a slash.
+inline std::string LastPart(std::string_view path) {
+  return FileName(path.substr(0, path.size() - (path.ends_with('/') ? 1 : 0)));
+}
+
 // Returns what comes before the last slash: "/" for a file in the root, and "." if there is none.
 inline std::string ParentOf(std::string_view path) {
   const size_t slash = path.rfind('/');

@@ -183,9 +183,9 @@ absl::Status FileWriter::Commit() {
   return writer_->Commit();
 }
 
-absl::Status VerifyChecksum(const File& file) {
+absl::Status VerifyChecksum(const File& file, const TensorCrcs& known) {
   Metadata metadata;
-  GM_RETURN_IF_ERROR(ReadIndex(file, &metadata).status());
+  GM_ASSIGN_OR_RETURN(const Index index, ReadIndex(file, &metadata));
   if (!metadata.contains(kChecksumKey)) return absl::OkStatus();
   uint64_t length = 0;
   GM_RETURN_IF_ERROR(file.ReadAt(0, {reinterpret_cast<char*>(&length), kLengthBytes}).status());
@@ -199,6 +199,17 @@ absl::Status VerifyChecksum(const File& file) {
   };
   const std::string stated = absl::StrFormat(R"("%s":"%s")", kChecksumKey, metadata[kChecksumKey]);
   absl::crc32c_t checksum = absl::ComputeCrc32c(absl::StrReplaceAll(header, {{stated, field(0)}}));
+  absl::crc32c_t joined = checksum;
+  int64_t joined_bytes = std::ssize(header);
+  for (const std::string& name : InFileOrder(index)) {
+    if (!known.contains(name)) continue;
+    joined = absl::ConcatCrc32c(joined, known.at(name), BytesOf(index.at(name)));
+    joined_bytes += BytesOf(index.at(name));
+  }
+  GM_ASSIGN_OR_RETURN(const int64_t file_bytes, file.Size());
+  if (joined_bytes == file_bytes && field(static_cast<uint32_t>(joined)) == stated) {
+    return absl::OkStatus();
+  }
   size_t header_left = header.size();
   GM_RETURN_IF_ERROR(ForEachPiece(file, [&](std::string_view piece) {
     const size_t skipped = std::min(header_left, piece.size());

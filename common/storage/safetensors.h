@@ -69,9 +69,13 @@ class FileWriter {
   absl::crc32c_t checksum_{0};
 };
 
-// Reads all of a file that a FileWriter has written, and returns DATA_LOSS if it has changed. Any
-// other file passes unread, also one that another program has saved with the metadata of ours.
-absl::Status VerifyChecksum(const File& file);
+// The CRC of each tensor that a caller has already read from a file, by the tensor's name.
+using TensorCrcs = std::map<std::string, absl::crc32c_t>;
+
+// Reads a file that a FileWriter has written, and returns DATA_LOSS if it has changed. Any other
+// file passes unread, also one that another program has saved with the metadata of ours. So does a
+// sound file all of whose tensors are in `known`.
+absl::Status VerifyChecksum(const File& file, const TensorCrcs& known = {});
 
 }  // namespace gradmesh::safetensors
 

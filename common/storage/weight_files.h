@@ -5,10 +5,12 @@
 #define GRADMESH_COMMON_STORAGE_WEIGHT_FILES_H_
 
 #include <map>
+#include <memory>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "common/base/status.h"
 #include "common/storage/safetensors.h"
 
 namespace gradmesh {
@@ -52,6 +54,26 @@ using OtherNames = std::map<std::string, std::vector<std::string>>;
 absl::StatusOr<SavedTensors> ListSavedTensors(FileSystem& files,
                                               const std::vector<std::string>& paths,
                                               const OtherNames& other_names = {});
+
+// Keeps a file open from one tensor to the next, so that an object store is read in long runs.
+class LastOpenFile {
+ public:
+  explicit LastOpenFile(FileSystem& files) : files_(files) {}
+
+  // The result is valid until the next call.
+  absl::StatusOr<const File*> Open(const std::string& path) {
+    if (path != path_) {
+      GM_ASSIGN_OR_RETURN(file_, files_.Open(path));
+      path_ = path;
+    }
+    return file_.get();
+  }
+
+ private:
+  FileSystem& files_;
+  std::string path_;
+  std::unique_ptr<File> file_;
+};
 
 }  // namespace gradmesh
 

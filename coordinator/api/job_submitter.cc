@@ -207,15 +207,15 @@ absl::Status JobSubmitter::CheckAgainstJobs(const JobTable& jobs, const v1::Acco
   v1::FileAccess& access = *record.mutable_access();
   std::set<std::string_view> uploaded;
   for (const auto& [path, kept_at] : access.uploads()) uploaded.insert(path);
-  for (const auto& [field, given] : paths) {
-    const std::string path = NormalPath(given);
+  for (const NamedPath& named : paths) {
+    const std::string path = NormalPath(named.path);
     const std::string stem = path.substr(0, path.find_first_of("*?["));
     const auto next = uploaded.lower_bound(stem);
     if (MayRead(access, path) || (next != uploaded.end() && next->starts_with(stem))) continue;
-    const absl::Status granted = GrantPath(jobs, caller, given, access);
+    const absl::Status granted = GrantPath(jobs, caller, named.path, access);
     // A job that resumes needs only its data, since its checkpoint stands in for a deleted base.
-    const bool is_data = field.starts_with("data.train") || field.starts_with("data.eval");
-    if (is_data || record.job().resumed_job() == 0) GM_RETURN_IF_ERROR(AtField(field, granted));
+    if (!named.names_rows() && record.job().resumed_job() != 0) continue;
+    GM_RETURN_IF_ERROR(AtField(named.field, granted));
   }
   return absl::OkStatus();
 }
@@ -224,7 +224,7 @@ absl::Status JobSubmitter::CheckAgainstJobs(const JobTable& jobs, const v1::Acco
 absl::Status JobSubmitter::GrantPath(const JobTable& jobs, const v1::Account& caller,
                                      const std::string& given, v1::FileAccess& access) const {
   const std::string path = NormalPath(given);
-  const std::string all = JoinPath(options_.storage, "jobs/");
+  const std::string all = JoinPath(options_.storage, absl::StrCat(job_files::kJobs, "/"));
   if (int64_t id = 0;
       path.starts_with(all) &&
       absl::SimpleAtoi(path.substr(all.size(), path.find('/', all.size()) - all.size()), &id)) {
@@ -241,15 +241,11 @@ absl::Status JobSubmitter::GrantPath(const JobTable& jobs, const v1::Account& ca
 
 absl::Status JobSubmitter::Persist(v1::JobRecord& record) {
   GM_RETURN_IF_ERROR(uploads_.CheckComplete(record.access()));
-  int64_t id = 0;
-  // A submission that the database has refused may have left a folder, which is not taken over.
-  for (bool is_taken = true; is_taken;) {
-    id = ++last_id_;
-    GM_ASSIGN_OR_RETURN(is_taken, files_.Exists(DirectoryOf(id)));
-  }
+  GM_ASSIGN_OR_RETURN(const int64_t id, TakeId());
   v1::Job& job = *record.mutable_job();
   job.set_id(id);
-  job.set_directory(options_.job_directory.empty() ? DirectoryOf(id) : options_.job_directory);
+  job.set_directory(options_.job_directory.empty() ? job_files::JobDirectory(options_.storage, id)
+                                                   : options_.job_directory);
   const JobFolder folder(files_, job.directory());
   GM_ASSIGN_OR_RETURN(const int last_attempt, folder.LastAttempt());
   record.set_attempts(last_attempt);
@@ -266,8 +262,19 @@ absl::Status JobSubmitter::Persist(v1::JobRecord& record) {
   return absl::OkStatus();
 }
 
-std::string JobSubmitter::DirectoryOf(int64_t id) const {
-  return JoinPath(options_.storage, absl::StrCat("jobs/", id));
+absl::StatusOr<int64_t> JobSubmitter::TakeId() {
+  for (;;) {
+    const int64_t id = ++last_id_;
+    const absl::StatusOr<bool> is_taken =
+        files_.Exists(job_files::JobDirectory(options_.storage, id));
+    // A submission that the database has refused may have left a folder, which is not taken over.
+    if (is_taken.value_or(false)) continue;
+    if (is_taken.ok()) return id;
+    // Clients repeat a submission many times in an outage, so the id goes back if it is the last.
+    int64_t last = id;
+    last_id_.compare_exchange_strong(last, id - 1);
+    return is_taken.status();
+  }
 }
 
 }  // namespace gradmesh::coordinator

@@ -43,7 +43,7 @@ class JobSubmitter {
                          v1::FileAccess& access) const;
   // Does all of the submission's work on files and the database.
   absl::Status Persist(v1::JobRecord& record);
-  std::string DirectoryOf(int64_t id) const;
+  absl::StatusOr<int64_t> TakeId();
 
   const Options& options_;
   Engine& engine_;

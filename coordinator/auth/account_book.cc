@@ -42,7 +42,7 @@ absl::StatusOr<v1::Accounts> Parse(const std::string& text) {
 absl::StatusOr<std::unique_ptr<AccountBook>> AccountBook::Open(FileSystem& files,
                                                                std::string path) {
   std::unique_ptr<AccountBook> book(new AccountBook(files, std::move(path)));
-  if (book->is_open_to_all()) return book;
+  if (book->has_no_accounts()) return book;
   GM_ASSIGN_OR_RETURN(const std::string text,
                       AsBadInput(ReadFile(files, book->path_, kLargestFile)));
   const absl::StatusOr<v1::Accounts> file = Parse(text);
@@ -61,7 +61,7 @@ absl::StatusOr<std::unique_ptr<AccountBook>> AccountBook::Open(FileSystem& files
 absl::StatusOr<v1::Account> AccountBook::Authenticate(std::string_view token,
                                                       std::string_view peer) const {
   v1::Account account;
-  if (is_open_to_all()) {
+  if (has_no_accounts()) {
     GM_RETURN_IF_ERROR(gate_.Check(peer));
     account.set_name("anonymous");
     account.set_role("admin");
@@ -130,7 +130,7 @@ absl::Status AccountBook::RevokeToken(const std::string& id) {
 }
 
 absl::Status AccountBook::CheckHasAccounts() const {
-  if (!is_open_to_all()) return absl::OkStatus();
+  if (!has_no_accounts()) return absl::OkStatus();
   return absl::FailedPreconditionError(
       "this cluster has no accounts; to set up a cluster with accounts, use gradmesh init");
 }

@@ -20,7 +20,7 @@ class AccountBook {
   // With no `path`, there are no accounts, and whoever passes `gate` may do anything.
   static absl::StatusOr<std::unique_ptr<AccountBook>> Open(FileSystem& files, std::string path);
 
-  bool is_open_to_all() const { return path_.empty(); }
+  bool has_no_accounts() const { return path_.empty(); }
   UnixUserGate& gate() { return gate_; }
   // Returns the token's account without its tokens, or UNAUTHENTICATED. Without accounts, the gate
   // checks `peer`, the caller's address, instead.

@@ -5,13 +5,13 @@
 #include "absl/strings/str_replace.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/job/state.h"
 #include "common/system/security/accounts.h"
 #include "common/system/security/roots.h"
 
 namespace gradmesh::coordinator {
 namespace {
 
-constexpr std::string_view kEveryone = "*";
 constexpr int kMostSharers = 1000;
 
 bool MayChange(const v1::Account& caller, const v1::Job& job) {

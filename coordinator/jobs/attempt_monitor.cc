@@ -37,12 +37,6 @@ int64_t RecordsUpTo(const v1::AttemptReport& report) {
   return report.first_record() + report.records_size();
 }
 
-// Returns the name of the file by which the job's weights are loaded.
-std::string_view WeightsNameOf(const v1::Job& job) {
-  const bool has_index = std::ranges::count(job.model_files(), job_files::kWeightsIndex) > 0;
-  return has_index ? job_files::kWeightsIndex : job_files::kWeights;
-}
-
 std::string_view WorkOf(const v1::JobRecord& record) {
   if (!record.has_train()) return "preparing the data";
   return record.job().spec().has_apply() ? "inference" : "training";

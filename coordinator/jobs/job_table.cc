@@ -52,11 +52,11 @@ bool StartsFrom(const std::string& owner, const std::vector<std::string>& inputs
          });
 }
 
-// Returns the accounts that both lists let in. "*" stands for everyone.
+// Returns the accounts that both lists let in.
 JobTable::Accounts CommonAccounts(const JobTable::Accounts& first,
                                   const JobTable::Accounts& second) {
-  if (std::ranges::count(first, "*") > 0) return second;
-  if (std::ranges::count(second, "*") > 0) return first;
+  if (std::ranges::count(first, kEveryone) > 0) return second;
+  if (std::ranges::count(second, kEveryone) > 0) return first;
   JobTable::Accounts common;
   for (const std::string& name : first) {
     if (std::ranges::count(second, name) > 0) *common.Add() = name;

@@ -93,7 +93,7 @@ class JobTable {
   // Returns whether an ended job still waits for the database or for its last files. A database
   // that gives errors is not waited for.
   bool IsFinalizing(int64_t id) const { return endings_.contains(id) && !saves_.is_failing(); }
-  // Returns the same, but also while the database gives errors.
+  // Acts as IsFinalizing, but also waits for a database that gives errors.
   bool HasLastWrites(int64_t id) const { return endings_.contains(id); }
   // Notes that a client has been answered although its request is not stored yet.
   void NoteUnstoredRequest(int64_t id) { unstored_requests_[id] = saves_.revision(); }

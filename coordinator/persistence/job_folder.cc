@@ -45,6 +45,11 @@ std::string JsonLine(const v1::Record& record) {
                       absl::StrJoin(record.eval().metrics(), ", ", format), "}}\n");
 }
 
+// Returns whether the job was refused before it could change anything of a run in its folder.
+bool WasRefused(const v1::Job& job) {
+  return job.failure().bad_input() && !job.has_plan() && job.resumed_job() == 0;
+}
+
 absl::StatusOr<std::vector<v1::Checkpoint>> ListIntact(FileSystem& files,
                                                        const std::string& job_directory,
                                                        const v1::JobRecord& record,
@@ -107,6 +112,8 @@ absl::StatusOr<int> JobFolder::AddRecords(const v1::AttemptReport& report) {
   const int64_t before = *std::exchange(records_, std::nullopt);
   GM_RETURN_IF_ERROR(AppendToFile(*files_, Path(job_files::kMetrics), lines));
   records_ = before + added;
+  // The lines that an outage has kept out of job.log need not wait for the job's next event.
+  WriteHistory().IgnoreError();
   return added;
 }
 
@@ -117,27 +124,32 @@ absl::Status JobFolder::AddEvents(const v1::AttemptReport& report, int count) {
   return count > 0 ? events_.Flush() : absl::OkStatus();
 }
 
-bool JobFolder::IsRefusedResume(const v1::Job& job) const {
-  return job.failure().bad_input() && !job.has_plan() && job.resumed_job() == 0 &&
-         (files_->Exists(Path(job_files::kMetrics)).value_or(true) ||
-          files_->Exists(Path(job_files::kStatus)).value_or(true));
+absl::StatusOr<bool> JobFolder::HasRun() const {
+  GM_ASSIGN_OR_RETURN(const bool has_metrics, files_->Exists(Path(job_files::kMetrics)));
+  if (has_metrics) return true;
+  return files_->Exists(Path(job_files::kStatus));
 }
 
 absl::Status JobFolder::AddHistory(const v1::Job& job, absl::Time time, std::string_view text) {
-  // The refusal may quote the data, and the folder holds an earlier run's model, which people
-  // share.
-  if (IsRefusedResume(job)) {
-    if (!text.ends_with(job.reason())) return absl::OkStatus();
-    text = "failed: this job cannot resume the run";
-  }
   const std::string stamp = absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", time, absl::UTCTimeZone());
-  if (std::ssize(unwritten_history_) < kPartBytes) {
-    absl::StrAppend(&unwritten_history_, stamp, " ", checkpoint::RedactedEvent(job, text), "\n");
+  std::string& lines = WasRefused(job) ? refusal_ : unwritten_history_;
+  if (std::ssize(lines) < kPartBytes) {
+    absl::StrAppend(&lines, stamp, " ", checkpoint::RedactedEvent(job, text), "\n");
+  }
+  if (WasRefused(job) && text.ends_with(job.reason())) {
+    short_refusal_ = stamp + " failed: this job cannot resume the run\n";
   }
   return WriteHistory();
 }
 
 absl::Status JobFolder::WriteHistory() {
+  if (!refusal_.empty()) {
+    // The refusal may quote the data, and an earlier run's folder has a model, which people share.
+    GM_ASSIGN_OR_RETURN(const bool has_run, HasRun());
+    unwritten_history_ += has_run ? short_refusal_ : refusal_;
+    refusal_.clear();
+    short_refusal_.clear();
+  }
   if (unwritten_history_.empty()) return absl::OkStatus();
   GM_ASSIGN_OR_RETURN(const auto file, files_->Edit(Path(job_files::kHistory)));
   GM_ASSIGN_OR_RETURN(const int64_t size, file->Size());
@@ -166,7 +178,8 @@ absl::Status JobFolder::Finalize(const v1::Job& job) {
 }
 
 absl::Status JobFolder::WriteStatus(const v1::Job& job) const {
-  if (!IsRefusedResume(job)) {
+  GM_ASSIGN_OR_RETURN(const bool is_refused_resume, WasRefused(job) ? HasRun() : false);
+  if (!is_refused_resume) {
     return WriteFile(*files_, Path(job_files::kStatus), ToJson(checkpoint::Redacted(job)));
   }
   // The earlier run stays as it was, so the folder of the attempt that prepared the data goes.
@@ -284,7 +297,7 @@ absl::Status JobFolder::CheckGetsAsFarAsModel(const v1::JobRecord& record,
   const v1::JobSpec& spec = record.job().spec();
   int64_t steps = BatchSchedule(spec, record.train().data(), start).last_step();
   int64_t trained = 0;
-  const v1::Job ended = checkpoint::ReadStatus(*files_, directory_);
+  GM_ASSIGN_OR_RETURN(const v1::Job ended, checkpoint::ReadStatus(*files_, directory_));
   if (ended.state() == v1::Job::SUCCEEDED) {
     trained = ended.progress().last_step().step();
   } else if (const auto model = checkpoint::ReadModelManifest(*files_, directory_);

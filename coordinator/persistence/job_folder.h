@@ -37,7 +37,7 @@ class JobFolder {
   // Writes the report's last `count` records for TensorBoard. A failed write is not repeated.
   absl::Status AddEvents(const v1::AttemptReport& report, int count);
   // Appends a line to job.log, without the job's data or the folders of its paths. After an error,
-  // the line is written with the next one.
+  // the line is written with the next one, or with the next records.
   absl::Status AddHistory(const v1::Job& job, absl::Time time, std::string_view text);
 
   // Syncs metrics.jsonl, and then commits a staged checkpoint.
@@ -63,8 +63,8 @@ class JobFolder {
 
  private:
   std::string Path(std::string_view name) const { return JoinPath(directory_, name); }
-  // Returns whether the job was refused before it changed anything of the run in this folder.
-  bool IsRefusedResume(const v1::Job& job) const;
+  // Returns whether a job has trained or ended in this folder.
+  absl::StatusOr<bool> HasRun() const;
   absl::Status WriteStatus(const v1::Job& job) const;
   // Removes the staged checkpoints and models of all attempts.
   absl::Status DiscardStaged();
@@ -84,6 +84,10 @@ class JobFolder {
   std::optional<int64_t> records_;  // The lines of metrics.jsonl, if they have been counted.
   TensorBoardWriter events_;
   std::string unwritten_history_;
+  // The lines of a refused job wait here until it is known whether the folder has an earlier run.
+  // If it has, only `short_refusal_` is written.
+  std::string refusal_;
+  std::string short_refusal_;
   // DiscardStaged has cleaned the folders of the attempts before this one.
   int first_unswept_attempt_ = 1;
 };

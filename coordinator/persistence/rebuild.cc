@@ -11,7 +11,6 @@
 #include "coordinator/persistence/job_folder.h"
 #include "coordinator/persistence/relocation.h"
 #include "coordinator/task_pool.h"
-#include "google/protobuf/json/json.h"
 
 namespace gradmesh::coordinator {
 namespace {
@@ -36,14 +35,8 @@ absl::StatusOr<bool> HasFiles(FileSystem& files, const StorageSurvey& survey, in
 // Returns the job in a folder's status.json, which is written only once the job's end is stored.
 // The job has no state if that file is missing or damaged.
 absl::StatusOr<v1::Job> ReadEnd(FileSystem& files, const StorageSurvey& survey, int64_t id) {
-  const absl::StatusOr<std::string> text =
-      ReadFile(files, JoinPath(survey.DirectoryOf(id), job_files::kStatus), INT32_MAX);
-  if (absl::IsNotFound(text.status())) return v1::Job();
-  GM_RETURN_IF_ERROR(text.status());
-  v1::Job job;
-  const absl::Status parsed =
-      google::protobuf::json::JsonStringToMessage(*text, &job, {.ignore_unknown_fields = true});
-  return parsed.ok() && job.id() == id && HasEnded(job) ? job : v1::Job();
+  GM_ASSIGN_OR_RETURN(const v1::Job job, checkpoint::ReadStatus(files, survey.DirectoryOf(id)));
+  return job.id() == id && HasEnded(job) ? job : v1::Job();
 }
 
 // Lists the checkpoints anew, because status.json has no paths.
@@ -176,7 +169,8 @@ absl::StatusOr<StorageSurvey> StorageSurvey::Take(FileSystem& files, std::string
     GM_ASSIGN_OR_RETURN(survey.summary, summary);
   }
   GM_ASSIGN_OR_RETURN(survey.copies, folder.List());
-  GM_ASSIGN_OR_RETURN(const auto names, ListIfExists(files, JoinPath(survey.storage, "jobs")));
+  GM_ASSIGN_OR_RETURN(const auto names,
+                      ListIfExists(files, JoinPath(survey.storage, job_files::kJobs)));
   for (const std::string& name : names) {
     if (int64_t job = 0; absl::SimpleAtoi(name, &job) && job > 0) survey.job_folders.insert(job);
   }
@@ -184,7 +178,7 @@ absl::StatusOr<StorageSurvey> StorageSurvey::Take(FileSystem& files, std::string
 }
 
 std::string StorageSurvey::DirectoryOf(int64_t job) const {
-  return JoinPath(storage, absl::StrCat("jobs/", job));
+  return job_files::JobDirectory(storage, job);
 }
 
 absl::StatusOr<std::string> FindDatabaseFault(FileSystem& files, const StorageSurvey& survey,

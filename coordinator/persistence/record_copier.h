@@ -47,7 +47,7 @@ class RecordCopier {
   absl::Status WriteJob(int64_t id, const std::optional<JobSnapshot>& job);
 
   const RecordFolder folder_;
-  // Only the rounds use this.
+  // This revision needs no lock, because only WriteRound uses it.
   int64_t copied_revision_;
 
   absl::Mutex mutex_;

@@ -1,7 +1,6 @@
 #include "coordinator/persistence/record_folder.h"
 
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "common/base/version.h"
@@ -13,12 +12,6 @@ namespace {
 
 constexpr char kSummaryName[] = "cluster";
 constexpr std::string_view kProgramSuffix = ".program";
-// A file's first line is the checksum of all the rest, and its second line is its version.
-constexpr size_t kChecksumLineBytes = 9;
-
-std::string ChecksumLineOf(std::string_view rest) {
-  return absl::StrFormat("%08x\n", ChecksumOf(rest));
-}
 
 }  // namespace
 
@@ -100,12 +93,11 @@ absl::Status RecordFolder::RemoveProgram(int64_t id) const {
 absl::StatusOr<std::string> RecordFolder::Read(const std::string& name) const {
   const std::string path = JoinPath(directory_, name);
   GM_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(files_, path, INT32_MAX));
-  if (bytes.size() < kChecksumLineBytes) return Damaged(name);
-  const std::string_view rest = std::string_view(bytes).substr(kChecksumLineBytes);
+  // The line after the checksum has the file's version.
+  const std::string_view rest = CheckedContents(bytes).value_or("");
   const size_t end = rest.find('\n');
   int version = 0;
-  if (!bytes.starts_with(ChecksumLineOf(rest)) || end == std::string_view::npos ||
-      !absl::SimpleAtoi(rest.substr(0, end), &version)) {
+  if (end == std::string_view::npos || !absl::SimpleAtoi(rest.substr(0, end), &version)) {
     return Damaged(name);
   }
   GM_RETURN_IF_ERROR(Annotate(path, CheckFormatVersion("record", version, kDatabaseVersion)));
@@ -121,7 +113,7 @@ absl::StatusOr<v1::JobRecord> RecordFolder::Parse(const std::string& name, int64
 
 absl::Status RecordFolder::Write(const std::string& name, std::string_view contents) const {
   const std::string rest = absl::StrCat(kDatabaseVersion, "\n", contents);
-  return WriteFile(files_, JoinPath(directory_, name), ChecksumLineOf(rest) + rest);
+  return WriteFile(files_, JoinPath(directory_, name), WithChecksumLine(rest));
 }
 
 absl::Status RecordFolder::Damaged(const std::string& name) const {

@@ -3,18 +3,21 @@
 #include <string>
 #include <vector>
 
+#include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "common/base/text.h"
 #include "common/job/change_paths.h"
 #include "common/job/state.h"
 #include "common/storage/paths.h"
+#include "coordinator/persistence/handed_over.h"
 
 namespace gradmesh::coordinator {
 
-bool Relocate(const Options& options, v1::JobRecord& record) {
+bool Relocate(FileSystem& files, const Options& options, v1::JobRecord& record) {
   v1::Job& job = *record.mutable_job();
   const std::string former_directory = job.directory();
-  const std::string directory = JoinPath(options.storage, absl::StrCat("jobs/", job.id()));
+  const std::string directory = job_files::JobDirectory(options.storage, job.id());
   if (former_directory == directory) return false;
   const std::string former = JoinPath(ParentOf(ParentOf(NormalPath(former_directory))), "");
   const auto moved = [&](const std::string& path) {
@@ -44,7 +47,14 @@ bool Relocate(const Options& options, v1::JobRecord& record) {
   record.set_cache_directory(access.is_confined() ? JoinPath(options.cache, job.owner())
                                                   : options.cache);
   const bool is_same_place = NormalPath(former_directory) == NormalPath(directory);
-  if (!HasEnded(job) && !is_same_place) PrepareAgain(record, "the storage has moved");
+  if (HasEnded(job) || is_same_place) return true;
+  // The commit needs the Plan, which PrepareAgain drops.
+  JobFolder folder(files, directory);
+  const absl::Status committed = CommitHandedOver(files, folder, record);
+  LOG_IF(WARNING, !committed.ok())
+      << "job " << job.id()
+      << " loses the checkpoint that its workers have left: " << Printable(committed.message());
+  PrepareAgain(record, "the storage has moved");
   return true;
 }
 

@@ -2,9 +2,9 @@
 
 #include <bit>
 
-#include "absl/crc/crc32c.h"
 #include "absl/time/clock.h"
 #include "common/base/status.h"
+#include "common/storage/checksums.h"
 #include "gradmesh/v1/tensorboard.pb.h"
 
 namespace gradmesh::coordinator {
@@ -21,8 +21,7 @@ void Append(v1::TensorBoardEvent& event, std::string& bytes) {
   const std::string data = event.SerializeAsString();
   const uint64_t length = data.size();
   for (const std::string_view part : {BytesOf(length), std::string_view(data)}) {
-    const uint32_t checksum =
-        std::rotr(static_cast<uint32_t>(absl::ComputeCrc32c(part)), 15) + 0xa282ead8;
+    const uint32_t checksum = std::rotr(ChecksumOf(part), 15) + 0xa282ead8;
     absl::StrAppend(&bytes, part, BytesOf(checksum));
   }
 }

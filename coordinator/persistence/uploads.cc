@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstring>
 #include <vector>
 
 #include "absl/log/log.h"
@@ -17,9 +16,9 @@ constexpr int64_t kLargestChunk = 2 << 20;
 // A large file is verified over several calls, so that none of them passes its deadline.
 constexpr int64_t kBytesVerifiedInCall = 128 << 20;
 constexpr absl::Duration kUnclaimedLife = absl::Hours(24);
-// A transfer that gets no chunk is dropped after the first time, or after the second if another
-// upload needs its place. The second is shorter than the time for which clients retry.
+// A transfer that gets no chunk for this long is dropped.
 constexpr absl::Duration kIdleTransferLife = absl::Minutes(10);
+// An idle transfer is dropped sooner if another upload needs its place. Clients retry for longer.
 constexpr absl::Duration kContestedTransferLife = absl::Seconds(30);
 
 bool IsSha256(std::string_view text) {
@@ -36,8 +35,7 @@ int64_t CostOf(std::optional<int64_t> size) {
 // and again. So only an outage keeps that code.
 absl::Status AsUploadError(const absl::Status& status) {
   if (status.ok() || IsOutage(status)) return status;
-  const auto is_cause = [&](int error) { return status.message().ends_with(std::strerror(error)); };
-  if (is_cause(ENOSPC) || is_cause(EDQUOT)) {
+  if (ErrnoOf(status) == ENOSPC || ErrnoOf(status) == EDQUOT) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the cluster's storage has no room for this file (", status.message(),
                      "); delete jobs, or free space there in another way"));
@@ -52,7 +50,7 @@ absl::Status RemoveUnfinishedUploads(FileSystem& files, const std::string& direc
     const std::string folder = JoinPath(directory, owner);
     GM_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListIfExists(files, folder));
     for (const std::string& name : names) {
-      // Version 0.1.0 named its drafts so.
+      // The drafts of version 0.1.0 have this suffix.
       if (name.ends_with(".draft")) status.Update(files.RemoveAll(JoinPath(folder, name)));
     }
   }
@@ -99,12 +97,23 @@ absl::StatusOr<v1::UploadChunkResponse> Uploads::Add(const std::string& owner,
     return BadInput("the piece does not lie within the file's size");
   }
   std::unique_ptr<Transfer> transfer = Claim(path, owner);
-  const absl::StatusOr<bool> is_complete = Advance(path, request, transfer);
   v1::UploadChunkResponse response;
+  if (IsOfCompletedTransfer(path, request, transfer.get())) {
+    Unclaim(path, std::move(transfer));
+    response.set_is_complete(true);
+    response.set_received(request.size());
+    return response;
+  }
+  const absl::StatusOr<bool> is_complete = Advance(path, request, transfer);
   response.set_is_complete(is_complete.value_or(false));
   // A request that is at fault leaves the transfer as it was.
   if (is_complete.ok() ? *is_complete : !absl::IsInvalidArgument(is_complete.status())) {
     transfer.reset();
+  }
+  response.set_is_verifying(transfer != nullptr && transfer->verifies);
+  if (!response.is_verifying()) {
+    const absl::MutexLock lock(mutex_);
+    entries_.at(path).was_completed = response.is_complete();
   }
   response.set_received(transfer != nullptr ? transfer->done : request.size());
   Unclaim(path, std::move(transfer));
@@ -155,7 +164,7 @@ void Uploads::Release(const v1::FileAccess& access) {
 }
 
 void Uploads::Sweep(absl::Time now) {
-  DropTransfers(now - kIdleTransferLife);
+  DropTransfers(directory_, now - kIdleTransferLife);
   for (std::string path;;) {
     absl::ReleasableMutexLock lock(mutex_);
     const auto stale = std::find_if(entries_.upper_bound(path), entries_.end(),
@@ -206,6 +215,14 @@ void Uploads::Unclaim(const std::string& path, std::unique_ptr<Transfer> transfe
   if (!entry.stored) entries_.erase(path);
 }
 
+bool Uploads::IsOfCompletedTransfer(const std::string& path, const v1::UploadChunkRequest& request,
+                                    const Transfer* transfer) {
+  const absl::MutexLock lock(mutex_);
+  const Entry& entry = entries_.at(path);
+  return entry.was_completed && entry.stored == request.size() &&
+         request.offset() > (transfer == nullptr ? 0 : transfer->done);
+}
+
 absl::StatusOr<bool> Uploads::Advance(const std::string& path,
                                       const v1::UploadChunkRequest& request,
                                       std::unique_ptr<Transfer>& transfer) {
@@ -226,33 +243,34 @@ absl::StatusOr<bool> Uploads::Advance(const std::string& path,
   const bool is_next =
       request.offset() == transfer->done && (!request.data().empty() || request.size() == 0);
   if (transfer->writer == nullptr) {
-    const auto begin = [&] {
-      GM_RETURN_IF_ERROR(Reserve(path, request.size()));
+    // Only the owner's own transfers take from the quota.
+    GM_RETURN_IF_ERROR(WithRoomIn(ParentOf(path), [&] { return Reserve(path, request.size()); }));
+    GM_RETURN_IF_ERROR(WithRoomIn(directory_, [&] {
+      GM_RETURN_IF_ERROR(CheckRoom(path, request.size()));
       return is_next ? BeginWriting(path, *transfer) : absl::OkStatus();
-    };
-    absl::Status begun = begin();
-    if (!begun.ok() && DropTransfers(absl::Now() - kContestedTransferLife)) begun = begin();
-    GM_RETURN_IF_ERROR(begun);
+    }));
   }
   if (!is_next) return false;
   return Write(path, request.data(), *transfer);
 }
 
 absl::Status Uploads::Reserve(const std::string& path, int64_t size) {
-  {
-    const absl::MutexLock lock(mutex_);
-    Entry& entry = entries_.at(path);
-    const int64_t used = used_by_owner_[entry.owner];
-    const int64_t more = CostOf(size) - CostOf(std::max(entry.stored, entry.incoming));
-    if (more > 0 && more > limit_ - used) {
-      return absl::ResourceExhaustedError(absl::StrCat(
-          "the uploads of ", entry.owner, " take ", FormatBytes(used), ", so ", FormatBytes(more),
-          " more would pass the limit of ", FormatBytes(limit_),
-          "; delete jobs to free theirs, or wait a day for the uploads that no job uses to "
-          "expire"));
-    }
-    SetSizes(entry, entry.stored, size);
+  const absl::MutexLock lock(mutex_);
+  Entry& entry = entries_.at(path);
+  const int64_t used = used_by_owner_[entry.owner];
+  const int64_t more = CostOf(size) - CostOf(std::max(entry.stored, entry.incoming));
+  if (more > 0 && more > limit_ - used) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the uploads of ", entry.owner, " take ", FormatBytes(used), ", so ", FormatBytes(more),
+        " more would pass the limit of ", FormatBytes(limit_),
+        "; delete jobs to free theirs, or wait a day for the uploads that no job uses to "
+        "expire"));
   }
+  SetSizes(entry, entry.stored, size);
+  return absl::OkStatus();
+}
+
+absl::Status Uploads::CheckRoom(const std::string& path, int64_t size) {
   // Before an owner's first upload, the storage's own folder stands for the disk.
   GM_ASSIGN_OR_RETURN(const bool has_folder, files_.Exists(ParentOf(path)));
   return AsUploadError(files_.CheckRoom(ParentOf(has_folder ? path : directory_), size));
@@ -308,12 +326,15 @@ absl::StatusOr<bool> Uploads::Verify(const std::string& path, Transfer& transfer
   return absl::DataLossError(path + " does not have its SHA-256");
 }
 
-bool Uploads::DropTransfers(absl::Time oldest) {
+bool Uploads::DropTransfers(const std::string& folder, absl::Time oldest) {
   std::map<std::string, std::unique_ptr<Transfer>> idle;
   {
     const absl::MutexLock lock(mutex_);
     for (auto& [path, entry] : entries_) {
-      if (entry.transfer == nullptr || entry.last_chunk >= oldest) continue;
+      if (entry.transfer == nullptr || entry.last_chunk >= oldest || !IsInside(path, folder)) {
+        continue;
+      }
+      entry.was_completed = false;
       claimed_.insert(path);
       idle[path] = std::move(entry.transfer);
     }
@@ -324,6 +345,13 @@ bool Uploads::DropTransfers(absl::Time oldest) {
     Unclaim(path, nullptr);
   }
   return !idle.empty();
+}
+
+absl::Status Uploads::WithRoomIn(const std::string& folder,
+                                 absl::FunctionRef<absl::Status()> claim) {
+  absl::Status status = claim();
+  if (status.ok() || !DropTransfers(folder, absl::Now() - kContestedTransferLife)) return status;
+  return claim();
 }
 
 void Uploads::SetSizes(Entry& entry, std::optional<int64_t> stored,

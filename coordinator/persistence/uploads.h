@@ -73,6 +73,8 @@ class Uploads {
     // A call that has claimed the file takes the transfer out, and uses it without the mutex.
     std::unique_ptr<Transfer> transfer;
     absl::Time last_chunk;
+    // The latest transfer that has ended has completed the file, and no damage was found since.
+    bool was_completed = false;
   };
 
   Uploads(FileSystem& files, std::string directory, int64_t limit)
@@ -83,17 +85,27 @@ class Uploads {
   std::unique_ptr<Transfer> Claim(const std::string& path, const std::string& owner);
   void Unclaim(const std::string& path, std::unique_ptr<Transfer> transfer);
 
-  // The next five methods work on a claimed file. Advance returns whether the file is complete.
+  // The next seven methods work on a claimed file.
+  //
+  // Clients that offer a file at the same time share a transfer. This returns whether the request
+  // continues one that another client has completed.
+  bool IsOfCompletedTransfer(const std::string& path, const v1::UploadChunkRequest& request,
+                             const Transfer* transfer);
+  // Returns whether the file is complete.
   absl::StatusOr<bool> Advance(const std::string& path, const v1::UploadChunkRequest& request,
                                std::unique_ptr<Transfer>& transfer);
   absl::Status Reserve(const std::string& path, int64_t size);
+  absl::Status CheckRoom(const std::string& path, int64_t size);
   absl::Status BeginWriting(const std::string& path, Transfer& transfer);
   absl::StatusOr<bool> Write(const std::string& path, std::string_view data, Transfer& transfer);
   // Hashes some more of a stored file. Returns DATA_LOSS or the reader's error if it is damaged.
   absl::StatusOr<bool> Verify(const std::string& path, Transfer& transfer);
 
-  // Returns whether there was a transfer whose last chunk came before `oldest`.
-  bool DropTransfers(absl::Time oldest);
+  // Drops the transfers in `folder` whose last chunk came before `oldest`, and returns whether
+  // there was one.
+  bool DropTransfers(const std::string& folder, absl::Time oldest);
+  // Calls `claim`. If that fails, drops the idle transfers in `folder` and calls it again.
+  absl::Status WithRoomIn(const std::string& folder, absl::FunctionRef<absl::Status()> claim);
   void SetSizes(Entry& entry, std::optional<int64_t> stored, std::optional<int64_t> incoming)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

@@ -34,15 +34,24 @@ struct Gang {
   bool has_finished = false;
 };
 
-// What the simulated workers share: the clock, the random numbers and the ranks.
+// Counts how often each thing has happened, so that a test can tell that it did.
+using Tally = std::map<std::string, int>;
+
+// What the parts of a simulation share: the clock, the random numbers, the faults and the ranks.
 struct World {
   explicit World(uint64_t seed) : random(seed) {}
 
   bool Chance(double probability) { return std::bernoulli_distribution(probability)(random); }
   int Below(size_t limit) { return static_cast<int>(random() % limit); }
+  // Decides whether a fault strikes now, and counts it if so.
+  bool Fault(const std::string& name, double probability) {
+    return has_faults && Chance(probability) && ++tally[name] > 0;
+  }
 
   std::mt19937_64 random;
   absl::Time now;
+  bool has_faults = true;
+  Tally tally;
   std::map<Key, Gang> gangs;
   // The damaged checkpoints, by job and step. Ranks find out when they load one.
   std::set<std::pair<int64_t, int64_t>> damaged;

@@ -20,6 +20,9 @@ namespace gradmesh::worker {
 namespace {
 
 constexpr absl::Duration kUploadRetry = absl::Seconds(5);
+// A handover waits for its storage as long as a worker waits for its jobs by default.
+constexpr absl::Duration kLongestHandover = absl::Minutes(1);
+constexpr absl::Duration kHandoverRetry = absl::Milliseconds(500);
 
 // Returns the places for the default cache, the best first. Unlike /tmp, each is on a disk, and
 // outlasts a reboot.
@@ -65,7 +68,12 @@ AttemptFiles::IsDone AttemptFiles::HandOver(const v1::Task& task, int first_rank
   return InBackground([markers = MarkersOf(task.access()), directory = task.directory(), first_rank,
                        report = std::move(report)] {
     const auto files = GuardMounts(AnyFileSystem(), markers);
-    const absl::Status status = checkpoint::WriteHandover(*files, directory, first_rank, report);
+    const absl::Time deadline = absl::Now() + kLongestHandover;
+    absl::Status status;
+    while (IsOutage(status = checkpoint::WriteHandover(*files, directory, first_rank, report)) &&
+           absl::Now() < deadline) {
+      absl::SleepFor(kHandoverRetry);
+    }
     LOG_IF(WARNING, !status.ok()) << "cannot leave the checkpoint for the coordinator to commit: "
                                   << Printable(status.message());
   });

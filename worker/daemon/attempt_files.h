@@ -32,7 +32,7 @@ class AttemptFiles {
   // Fills in the task's folders on this host, and makes those that an object store calls for.
   void Prepare(v1::Task& task) const;
 
-  // Writes a handover; see common/checkpoint/handover.h.
+  // Writes a handover (common/checkpoint/handover.h). It outlasts a short outage.
   static IsDone HandOver(const v1::Task& task, int first_rank, v1::AttemptReport report);
   // Uploads what the attempt has logged so far. That also happens unasked, every few seconds.
   IsDone UploadLogs(const v1::Task& task) const;

@@ -45,7 +45,7 @@ class CoordinatorLink {
                     absl::FunctionRef<grpc::Status(grpc::ClientContext*)> call);
   v1::WorkerReport NextReport(absl::Duration timeout);
   void ReportLoop(const std::stop_token& stop);
-  // Has the storage that a receipt names watched. Returns whether to report again at once.
+  // Starts to watch the storage that a receipt names. Returns whether to report again at once.
   bool FollowStorage(const v1::ReportReceipt& receipt);
   void AssignmentsLoop(const std::stop_token& stop);
   // Fetches the task of each new assignment, and starts it. Returns the first error.

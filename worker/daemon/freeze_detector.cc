@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "common/system/process/process.h"
 
 namespace gradmesh::worker {
 namespace {
@@ -19,16 +20,6 @@ constexpr absl::Duration kBetweenProcessSamples = absl::Milliseconds(200);
 // These two limits are in hang timeouts.
 constexpr int kLongestInKernel = 2;
 constexpr int kLongestBusySilence = 8;
-
-// Returns the fields of a process's or a thread's `stat` that follow its name, or none if the file
-// cannot be read. The first is the state.
-std::vector<std::string> StatFields(const std::filesystem::path& folder) {
-  std::string line;
-  std::getline(std::ifstream(folder / "stat"), line, '\0');
-  const size_t name_end = line.rfind(')');
-  if (name_end == std::string::npos) return {};
-  return absl::StrSplit(std::string_view(line).substr(name_end + 1), ' ', absl::SkipEmpty());
-}
 
 // `threads` has the letter of each thread's state.
 ProcessSample::State StateOfThreads(const std::string& threads) {

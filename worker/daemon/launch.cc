@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
+#include <cerrno>
 #include <filesystem>
 
 #include "absl/strings/numbers.h"
@@ -97,8 +97,7 @@ absl::Status Launcher::MakeLinks() const {
   if (link(SiblingProgram("gradmesh-worker"), kAgent) && link(bind_shim, kBindShim)) {
     return absl::OkStatus();
   }
-  return absl::UnavailableError(absl::StrCat("cannot create a symbolic link in ", scratch_directory,
-                                             ": ", std::strerror(errno)));
+  return SystemError(errno, absl::StrCat("cannot create a symbolic link in ", scratch_directory));
 }
 
 std::string Launcher::LeaseSocket() const { return JoinPath(scratch_directory, "lease"); }

@@ -29,17 +29,29 @@ std::string TextOf(const sockaddr* address) {
   return text.data();
 }
 
-absl::StatusOr<Interface> FindInterface(const std::string& wanted) {
+struct ListedInterface {
+  Interface interface;
+  unsigned flags;
+};
+
+std::vector<ListedInterface> Ipv4Interfaces() {
   ifaddrs* all = nullptr;
   getifaddrs(&all);
   const absl::Cleanup free_all = [all] { freeifaddrs(all); };
-  std::vector<std::string> names;
+  std::vector<ListedInterface> listed;
   for (const ifaddrs* entry = all; entry != nullptr; entry = entry->ifa_next) {
     if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET) continue;
-    Interface interface = {entry->ifa_name, TextOf(entry->ifa_addr)};
+    listed.push_back({{entry->ifa_name, TextOf(entry->ifa_addr)}, entry->ifa_flags});
+  }
+  return listed;
+}
+
+absl::StatusOr<Interface> FindInterface(const std::string& wanted) {
+  std::vector<std::string> names;
+  for (const auto& [interface, flags] : Ipv4Interfaces()) {
     names.push_back(interface.name);
     if (wanted != interface.name && wanted != interface.address) continue;
-    return (entry->ifa_flags & IFF_LOOPBACK) != 0 ? Interface() : std::move(interface);
+    return (flags & IFF_LOOPBACK) != 0 ? Interface() : interface;
   }
   return BadInput("this host has no IPv4 interface ", Quoted(wanted), "; ", Suggest(wanted, names));
 }
@@ -48,16 +60,10 @@ absl::StatusOr<Interface> FindInterface(const std::string& wanted) {
 // a guess could open the ranks to a public network.
 Interface OnlyInterface() {
   static const LazyRE2 for_guests = {"(docker|br-|virbr|lxcbr|lxdbr|podman|cni).*"};
-  ifaddrs* all = nullptr;
-  getifaddrs(&all);
-  const absl::Cleanup free_all = [all] { freeifaddrs(all); };
   std::vector<Interface> found;
-  for (const ifaddrs* entry = all; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr != nullptr && entry->ifa_addr->sa_family == AF_INET &&
-        (entry->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP &&
-        !RE2::FullMatch(entry->ifa_name, *for_guests)) {
-      found.push_back({entry->ifa_name, TextOf(entry->ifa_addr)});
-    }
+  for (const auto& [interface, flags] : Ipv4Interfaces()) {
+    if ((flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP) continue;
+    if (!RE2::FullMatch(interface.name, *for_guests)) found.push_back(interface);
   }
   return found.size() == 1 ? found[0] : Interface();
 }

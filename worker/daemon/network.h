@@ -21,8 +21,9 @@ struct Interface {
 absl::StatusOr<Interface> ResolveInterface(const std::string& wanted);
 
 // Returns the interface through which this host reaches a gRPC address. The result is empty for a
-// Unix socket, and if no route is found. Many hosts resolve their own name to loopback. For such a
-// name, the result is the host's only network interface, or empty if it has several.
+// Unix socket, for localhost and loopback addresses, and if no route is found. Many hosts resolve
+// their own name to loopback. For such a name, the result is the host's only network interface, or
+// empty if it has several.
 Interface InterfaceTowards(const std::string& target);
 
 // Tests whether a TCP port accepts connections. No call blocks.

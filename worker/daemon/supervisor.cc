@@ -71,7 +71,8 @@ bool Supervisor::HasUnsavedWork() {
   const absl::MutexLock lock(mutex_);
   return std::ranges::any_of(attempts_, [](const auto& each) {
     const Entry& entry = each.second;
-    return entry.has_trained && !entry.attempt.is_terminating() &&
+    return entry.has_started && !entry.attempt.task().spec().has_apply() &&
+           !entry.attempt.is_terminating() &&
            (!entry.HasEnded() || entry.has_new_shards || IsPending(entry.handover));
   });
 }
@@ -204,9 +205,7 @@ v1::Guidance Supervisor::Receive(const v1::RankMessage::Hello& hello,
   Entry* entry = Find(hello.attempt());
   if (entry == nullptr) return {};
   entry->attempt.Receive(hello.rank(), message, clock_);
-  const v1::Task& task = entry->attempt.task();
-  entry->has_trained |= task.has_train() && !task.spec().has_apply() &&
-                        message.status().phase() != v1::RankStatus::STARTING;
+  entry->has_started |= message.status().phase() != v1::RankStatus::STARTING;
   entry->has_new_shards |= !message.saved().empty();
   if (message.has_outcome()) {
     entry->has_failed |= message.outcome().has_failure();
@@ -309,12 +308,16 @@ void Supervisor::ExplainFailures(v1::AttemptReport& report) {
       if (entry != nullptr) entry->host_cause = std::move(cause);
     }
     if (entry == nullptr) return;
+    const std::string cause = entry->host_cause.value_or("");
+    std::string& message = *outcome.mutable_failure()->mutable_message();
     if (entry->met_outage_at_launch) {
       outcome.set_blame(v1::Outcome::STORAGE);
-    } else if (const std::string cause = entry->host_cause.value_or(""); !cause.empty()) {
+    } else if (!cause.empty() && entry->has_started) {
+      // The host's problem seldom ends a running rank, so it must not hide another rank's cause.
+      absl::StrAppend(&message, ". Also, on that host ", cause);
+    } else if (!cause.empty()) {
       outcome.set_blame(v1::Outcome::HOST);
-      outcome.mutable_failure()->set_message(
-          absl::StrCat(cause, ". As a result, ", outcome.failure().message()));
+      message = absl::StrCat(cause, ". As a result, ", message);
     }
   }
 }

@@ -81,7 +81,8 @@ class Supervisor {
 
     const int first_rank;
     Attempt attempt;
-    bool has_trained = false;
+    // A rank has got past its start, to training or inference.
+    bool has_started = false;
     int succeeded_ranks = 0;
     bool has_failed = false;
     bool was_stopped = false;

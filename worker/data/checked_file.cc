@@ -1,9 +1,10 @@
 #include "worker/data/checked_file.h"
 
-#include <future>
+#include <iterator>
 #include <map>
 
 #include "common/base/box.h"
+#include "common/base/parallel.h"
 #include "common/base/status.h"
 #include "worker/data/hash.h"
 
@@ -119,22 +120,14 @@ absl::Status CheckedFile::GatherFetched(std::span<const Piece<char>> pieces) con
       }
     }
   }
-  const auto load_share = [&](size_t share) -> absl::Status {
-    size_t position = 0;
-    for (const auto& [chunk, parts] : missing) {
-      if (position++ % kFetchesAtOnce != share) continue;
-      GM_ASSIGN_OR_RETURN(const std::string loaded, LoadChunk(chunk));
-      for (const Piece<char>& part : parts) loaded.copy(part.out, part.count, part.first);
-    }
+  const std::vector<std::pair<int64_t, std::vector<Piece<char>>>> listed(
+      std::move_iterator(missing.begin()), std::move_iterator(missing.end()));
+  return ForEachInParallel(listed.size(), kFetchesAtOnce, [&](size_t i) -> absl::Status {
+    const auto& [chunk, parts] = listed[i];
+    GM_ASSIGN_OR_RETURN(const std::string loaded, LoadChunk(chunk));
+    for (const Piece<char>& part : parts) loaded.copy(part.out, part.count, part.first);
     return absl::OkStatus();
-  };
-  std::vector<std::future<absl::Status>> others;
-  for (size_t share = 1; share < std::min(missing.size(), kFetchesAtOnce); ++share) {
-    others.push_back(std::async(std::launch::async, load_share, share));
-  }
-  absl::Status status = load_share(0);
-  for (std::future<absl::Status>& other : others) status.Update(other.get());
-  return status;
+  });
 }
 
 absl::StatusOr<std::string> CheckedFile::LoadChunk(int64_t chunk) const {

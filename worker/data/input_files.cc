@@ -74,7 +74,8 @@ absl::StatusOr<std::string> InputFiles::Digest(const std::string& path) {
   FileSystem& disk = LocalFileSystem();
   std::string copy_path;
   std::unique_ptr<MutableFile> copy;
-  if (IsUrl(path)) {
+  // An upload has the path that it came from, but may lie in an object store.
+  if (IsUrl(file->Location())) {
     GM_ASSIGN_OR_RETURN(const std::string scratch, Scratch());
     // The columns come first, so the copies leave four times their own size free.
     if (disk.CheckRoom(scratch, size + 4 * (downloaded_bytes_ + size)).ok()) {
@@ -87,9 +88,9 @@ absl::StatusOr<std::string> InputFiles::Digest(const std::string& path) {
   int64_t offset = 0;
   GM_RETURN_IF_ERROR(ForEachPiece(*file, [&](std::string_view piece) {
     fingerprint.Add(piece);
-    if (copy != nullptr && copied.ok())
-      copied = disk.CheckRoom(scratch_->path(), std::ssize(piece));
-    if (copy != nullptr && copied.ok()) copied = copy->WriteAt(offset, piece);
+    if (copy == nullptr || !copied.ok()) return;
+    copied = disk.CheckRoom(scratch_->path(), std::ssize(piece));
+    if (copied.ok()) copied = copy->WriteAt(offset, piece);
     offset += std::ssize(piece);
   }));
   if (!copied.ok()) {

@@ -49,7 +49,7 @@ class InputFiles final : public ForwardingFileSystem {
   FileSystem& files_;
   const std::string scratch_parent_;
   std::unique_ptr<ScratchFolder> scratch_;
-  // The key is the object's URL.
+  // The key is the path by which the job names the object.
   std::map<std::string, Download> downloads_;
   int64_t downloaded_bytes_ = 0;
   int64_t known_room_ = 0;

@@ -113,10 +113,7 @@ absl::StatusOr<v1::PreparedManifest> FillEntry(InputFiles& files, const Request&
   }
   if (directory == folder) return manifest;
   for (const auto& [name, listed] : manifest.files()) {
-    GM_ASSIGN_OR_RETURN(const auto file, files.Open(JoinPath(directory, name)));
-    GM_ASSIGN_OR_RETURN(const auto upload, files.Create(JoinPath(folder, name), listed.bytes()));
-    GM_RETURN_IF_ERROR(upload->AppendFile(*file, listed.bytes()));
-    GM_RETURN_IF_ERROR(upload->Commit());
+    GM_RETURN_IF_ERROR(CopyFile(files, JoinPath(directory, name), JoinPath(folder, name)));
   }
   return manifest;
 }

@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdlib>
-#include <cstring>
 #include <random>
 
 #include "absl/strings/str_format.h"
@@ -52,8 +52,7 @@ absl::StatusOr<std::unique_ptr<ScratchFolder>> ScratchFolder::Make(std::string p
     // Another process may take the new lock first, in its search for abandoned folders.
     if (absl::IsAlreadyExists(folder.status())) continue;
     if (!folder.ok() || mkdir((*folder)->path().c_str(), 0700) == 0) return folder;
-    return absl::UnavailableError(
-        absl::StrCat("cannot make a folder in ", parent, ": ", std::strerror(errno)));
+    return SystemError(errno, absl::StrCat("cannot make a folder in ", parent));
   }
 }
 

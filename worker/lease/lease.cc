@@ -62,6 +62,8 @@ void Lease::Report(const v1::ReadProgress& progress) {
 
 void Lease::SetPhase(v1::RankStatus::Phase phase, int64_t step) {
   const absl::MutexLock lock(mutex_);
+  // A stopping worker waits for a checkpoint only if it knows that its ranks have started.
+  is_urgent_ |= status_.phase() == v1::RankStatus::STARTING;
   status_.set_phase(phase);
   status_.set_step(step);
 }

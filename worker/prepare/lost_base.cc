@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "common/checkpoint/folder.h"
 #include "common/checkpoint/trained_model.h"
@@ -14,9 +13,6 @@
 
 namespace gradmesh::prepare {
 namespace {
-
-// A checkpoint keeps only this much of each path.
-std::string LastPartOf(const std::string& path) { return FileName(absl::StripSuffix(path, "/")); }
 
 // A model is gone also if only some of its files are, as when its weights were deleted for space.
 absl::StatusOr<bool> HasAllWeights(FileSystem& files, const std::string& path) {
@@ -64,17 +60,19 @@ absl::StatusOr<std::optional<LostBase>> LostBase::Find(FileSystem& files, const 
   if (!manifest.ok()) return std::nullopt;
   base.manifest_ = *std::move(manifest);
 
+  // A checkpoint keeps only the last part of each path.
   std::set<std::string> former_names;
   for (const NamedPath& named : PathsOf(base.manifest_.job())) {
-    former_names.insert(LastPartOf(named.path));
+    former_names.insert(LastPart(named.path));
   }
-  for (const auto& [field, path] : PathsOf(spec)) {
-    if (field.starts_with("data.train") || field.starts_with("data.eval")) continue;
+  for (const NamedPath& named : PathsOf(spec)) {
+    if (named.names_rows()) continue;
+    const auto& [field, path] = named;
     const bool are_weights = field.starts_with("model.weights");
     GM_ASSIGN_OR_RETURN(const bool exists,
                         are_weights ? HasAllWeights(files, path) : files.Exists(path));
     if (exists) continue;
-    if (!former_names.contains(LastPartOf(path))) return std::nullopt;
+    if (!former_names.contains(LastPart(path))) return std::nullopt;
     base.lost_paths_.insert(path);
     base.lacks_weights_ |= are_weights;
     base.lacks_program_ |= field == "model.program";

@@ -8,7 +8,6 @@
 #include <set>
 
 #include "absl/crc/crc32c.h"
-#include "absl/strings/str_format.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/compiler/ir/variable_names.h"
@@ -49,25 +48,8 @@ double OverflowOf(v1::DataType type) {
   return type == v1::BFLOAT16 ? 0x1.ffp127 : 0x1.ffffffp127;
 }
 
-// The CRC of each tensor that has been read from a file, by the tensor's offset.
-using TensorCrcs = std::map<int64_t, absl::crc32c_t>;
-
-// The digest takes tensors in the order of their names and a checksum in that of the file, so the
-// checksum is put together from the tensors' own. Only a file for which that fails is read again.
-absl::Status VerifyWeightsFile(const File& file, const TensorCrcs& crcs) {
-  safetensors::Metadata metadata;
-  GM_ASSIGN_OR_RETURN(safetensors::Index index, safetensors::ReadIndex(file, &metadata));
-  const auto stated = metadata.find(safetensors::kChecksumKey);
-  if (stated == metadata.end()) return absl::OkStatus();
-  const std::string checksum = std::exchange(stated->second, "00000000");
-  absl::crc32c_t crc = absl::ComputeCrc32c(safetensors::LayOut(index, metadata));
-  for (const std::string& name : safetensors::InFileOrder(index)) {
-    const int64_t bytes = safetensors::BytesOf(index.at(name));
-    const auto read = crcs.find(index.at(name).offset);
-    if (bytes > 0 && read != crcs.end()) crc = absl::ConcatCrc32c(crc, read->second, bytes);
-  }
-  if (absl::StrFormat("%08x", static_cast<uint32_t>(crc)) == checksum) return absl::OkStatus();
-  absl::Status status = safetensors::VerifyChecksum(file);
+absl::Status VerifyWeightsFile(const File& file, const safetensors::TensorCrcs& crcs) {
+  absl::Status status = safetensors::VerifyChecksum(file, crcs);
   if (!absl::IsDataLoss(status)) return status;
   return BadInput(status.message(), "; copy or download it again, or export it from a checkpoint");
 }
@@ -84,15 +66,11 @@ absl::StatusOr<ScannedWeights> ScanWeights(FileSystem& files, const v1::ModelSpe
   for (const std::string& name : in_memory) fingerprint.AddPart(name);
 
   ScannedWeights scanned;
-  std::map<std::string, TensorCrcs> crcs;
-  // A file stays open from one tensor to the next, so that an object store is read in long runs.
-  std::unique_ptr<File> file;
-  std::string open_path;
+  std::map<std::string, safetensors::TensorCrcs> crcs;
+  LastOpenFile opened(files);
   std::string block;
   for (const auto& [name, saved] : tensors) {
-    if (std::exchange(open_path, saved.path) != saved.path) {
-      GM_ASSIGN_OR_RETURN(file, AsBadInput(files.Open(saved.path)));
-    }
+    GM_ASSIGN_OR_RETURN(const File* const file, AsBadInput(opened.Open(saved.path)));
     const std::string& type = saved.entry.type;
     const bool is_digested = !saved.path.ends_with(kInMemorySuffix);
     const bool is_float = safetensors::IsLoadableFloat(type);
@@ -110,14 +88,14 @@ absl::StatusOr<ScannedWeights> ScanWeights(FileSystem& files, const v1::ModelSpe
       if (is_float) largest = std::max(largest, LargestBitsOf(type, block));
       crc = absl::ExtendCrc32c(crc, block);
     }
-    if (size > 0) crcs[saved.path][saved.entry.offset] = crc;
+    crcs[saved.path][name] = crc;
     if (is_float) scanned.largest[name] = FloatOfBits(type, largest);
   }
 
   for (const std::string& given : model.weights()) {
     GM_ASSIGN_OR_RETURN(const WeightFiles found, FindWeightFiles(files, given));
     for (const std::string& path : found.parts) {
-      GM_ASSIGN_OR_RETURN(file, AsBadInput(files.Open(path)));
+      GM_ASSIGN_OR_RETURN(const File* const file, AsBadInput(opened.Open(path)));
       GM_RETURN_IF_ERROR(Annotate(path, VerifyWeightsFile(*file, crcs[path])));
     }
   }

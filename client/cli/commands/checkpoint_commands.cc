@@ -87,10 +87,11 @@ absl::StatusOr<ChosenCheckpoint> ChooseBest(FileSystem& files, const std::string
 // On a cluster, the checkpoints from before a resume stay in the earlier job's folder.
 absl::Status AddCheckpointsOfResumedJobs(FileSystem& files, const std::string& folder,
                                          std::vector<v1::Checkpoint>& all) {
-  for (v1::Job job = checkpoint::ReadStatus(files, folder);
-       job.resumed_job() > 0 && job.resumed_job() < job.id();) {
+  GM_ASSIGN_OR_RETURN(v1::Job job, checkpoint::ReadStatus(files, folder));
+  while (job.resumed_job() > 0 && job.resumed_job() < job.id()) {
     const std::string earlier = JoinPath(folder, absl::StrCat("../", job.resumed_job()));
-    v1::Job resumed = checkpoint::ReadStatus(files, earlier);
+    // The earlier job may not be shared with this user.
+    v1::Job resumed = checkpoint::ReadStatus(files, earlier).value_or(v1::Job());
     if (resumed.id() != job.resumed_job()) break;
     GM_ASSIGN_OR_RETURN(const std::vector<v1::Checkpoint> more, checkpoint::List(files, earlier));
     all.insert(all.begin(), more.begin(), more.end());

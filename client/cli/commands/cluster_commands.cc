@@ -58,6 +58,7 @@ absl::Status Drain(const Arguments& arguments) {
 
 absl::Status Backup(const Arguments& arguments) {
   GM_RETURN_IF_ERROR(CheckPath(arguments.out));
+  GM_RETURN_IF_ERROR(CheckIsNewFile(arguments.out));
   GM_ASSIGN_OR_RETURN(const Endpoint endpoint, ReadEndpoint(arguments.coordinator));
   // This call explains a wrong address before any file is begun.
   GM_RETURN_IF_ERROR(Client(endpoint).Call(&Api::GetCluster).status());

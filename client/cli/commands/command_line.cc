@@ -469,7 +469,7 @@ class CommandLine {
   CLI::App& WithSource(CLI::App& app) {
     app.add_option("source", arguments_.source,
                    "A job's folder, such as runs/films or s3://bucket/films, or the id of a job on "
-                   "a cluster whose storage this host can read")
+                   "a cluster")
         ->required();
     return app;
   }

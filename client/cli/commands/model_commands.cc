@@ -118,7 +118,9 @@ absl::Status PrintResult(const Client& client, const v1::Job& job, bool as_json)
       return std::cout << lines << std::flush ? absl::OkStatus()
                                               : absl::UnavailableError("cannot print the result");
     };
-    return client.ReadFile(job.id(), std::string(job_files::kPredictions), 0, print).status();
+    const auto read = client.ReadFile(job.id(), std::string(job_files::kPredictions), 0, print);
+    // The end of the program reports a failed write.
+    return std::cout ? read.status() : absl::OkStatus();
   }
   if (!as_json) return PrintEnding(job, "");
   nlohmann::ordered_json metrics;

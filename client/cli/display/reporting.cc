@@ -45,10 +45,7 @@ absl::Status PrintEnding(const v1::Job& job, std::string_view directory) {
     std::cout << "evaluation: " << FormatEvaluation(*job.progress().evaluations().rbegin()) << '\n';
   }
   if (directory.empty() || job.check_only() || job.spec().has_apply()) return absl::OkStatus();
-  const std::string weights =
-      JoinPath(directory, std::ranges::count(job.model_files(), job_files::kWeightsIndex) > 0
-                              ? job_files::kWeightsIndex
-                              : job_files::kWeights);
+  const std::string weights = JoinPath(directory, WeightsNameOf(job));
   // A client may have no credentials for a cluster's bucket, so a URL is shown unchecked.
   const bool is_at_hand = IsUrl(weights) || LocalFileSystem().Exists(weights).value_or(false);
   std::cout << "model: "

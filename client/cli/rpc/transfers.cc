@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "common/base/text.h"
+#include "common/job/data_folders.h"
 #include "common/job/resolve.h"
 #include "common/storage/job_files.h"
 #include "common/storage/weight_files.h"
@@ -15,22 +16,6 @@ namespace {
 constexpr int64_t kChunkBytes = 1 << 20;
 // An upload starts again when the coordinator restarts or its storage has been away.
 constexpr int kMostUploadRestarts = 5;
-
-// Adds a file, or the data files in a folder and its subfolders. Names that begin with "." or "_"
-// are not data, as with Spark's _SUCCESS.
-absl::Status AddDataFiles(const std::string& path, std::vector<std::string>& paths) {
-  const absl::StatusOr<std::vector<std::string>> names = LocalFileSystem().List(path);
-  if (absl::IsNotFound(names.status())) {
-    paths.push_back(path);
-    return absl::OkStatus();
-  }
-  GM_RETURN_IF_ERROR(AsBadInput(names).status());
-  for (const std::string& name : *names) {
-    if (name.starts_with('.') || name.starts_with('_')) continue;
-    GM_RETURN_IF_ERROR(AddDataFiles(JoinPath(path, name), paths));
-  }
-  return absl::OkStatus();
-}
 
 absl::StatusOr<std::vector<std::string>> FilesOfWeights(const std::string& path) {
   FileSystem& files = LocalFileSystem();
@@ -56,14 +41,17 @@ absl::StatusOr<std::vector<std::string>> LocalFilesOf(const NamedPath& named, bo
   // The path may be in a folder that only the cluster's user may enter.
   const bool exists = found.value_or(false);
   std::vector<std::string> paths;
-  if (named.field.starts_with("data.train") || named.field.starts_with("data.eval")) {
+  if (named.names_rows()) {
     std::vector<std::string> matches = {named.path};
     if (!exists) {
       const absl::StatusOr<std::vector<std::string>> globbed = files.Glob(named.path);
       if (gradmesh::IsOutage(globbed.status())) return globbed.status();
       matches = globbed.value_or(paths);
     }
-    for (const std::string& match : matches) GM_RETURN_IF_ERROR(AddDataFiles(match, paths));
+    for (const std::string& match : matches) {
+      GM_ASSIGN_OR_RETURN(const std::vector<DataFile> in_match, DataFilesAt(files, match));
+      for (const DataFile& file : in_match) paths.push_back(file.path);
+    }
   } else if (exists && named.field.starts_with("model.weights")) {
     absl::StatusOr<std::vector<std::string>> weights = FilesOfWeights(named.path);
     // A job that resumes can do without a base model of which files have been deleted.
@@ -96,12 +84,17 @@ absl::StatusOr<std::string> Upload(const Client& client, const std::string& path
   }));
   request.set_sha256(digest.Finish());
   int restarts = 0;
-  for (bool is_first = true;; is_first = false) {
+  for (bool is_first = true;;) {
     const absl::StatusOr<v1::UploadChunkResponse> answer =
         client.CallWithRetries(&Api::UploadChunk, request);
     GM_RETURN_IF_ERROR(Annotate(path, answer.status()));
     if (answer->is_complete()) return request.sha256();
-    if (is_first) {
+    if (answer->is_verifying()) {
+      request.set_offset(answer->received());
+      request.clear_data();
+      continue;
+    }
+    if (std::exchange(is_first, false)) {
       std::cerr << "uploading " << Printable(path) << " ("
                 << FormatBytes(request.size() - answer->received()) << ")\n";
     }

@@ -66,7 +66,9 @@ def _files_of(field: str, path: Path) -> list[Path]:
         is_index = field == "model.weights" and path.name.endswith(".json")
         return [path, *_shards(path)] if is_index else [path]
     if field.startswith("data."):
-        matches = glob.glob(glob.escape(str(path))) or sorted(glob.glob(str(path)))  # noqa: PTH207
+        if os.path.isdir(path):  # noqa: PTH112
+            return list(_data_files(path))
+        matches = [] if os.path.lexists(path) else sorted(glob.glob(str(path)))  # noqa: PTH207
         return [file for match in matches for file in _data_files(Path(match))]
     return []
 
@@ -83,6 +85,11 @@ def _data_files(path: Path) -> Iterator[Path]:
         for entry in entries:
             if not entry.name.startswith((".", "_")):
                 yield from _data_files(entry)
+    else:
+        raise BadInputError(
+            f"cannot read {path}: it is not a file or a folder that you can open, and may be a "
+            "broken link"
+        )
 
 
 def _is_lost_base(field: str, path: Path) -> bool:

@@ -60,8 +60,9 @@ class _Upload:
         self.received, self.is_complete = 0, False
 
     def query_progress(self) -> None:
-        """Asks the coordinator how much of the file it already has."""
-        self._send(b"")
+        """Asks the coordinator how much of the file it has, and waits while it checks a copy."""
+        while self._send(b"").is_verifying:
+            pass
 
     def finish(self, count: Callable[[int], object]) -> None:
         """Sends the rest of the file, and reports each chunk's size to `count`."""
@@ -88,7 +89,7 @@ class _Upload:
                     )
                 count(self.received - start)
 
-    def _send(self, chunk: bytes) -> None:
+    def _send(self, chunk: bytes) -> UploadChunkResponse:
         request = UploadChunkRequest(
             sha256=self.sha256, size=self.size, offset=self.received, data=chunk
         )
@@ -98,6 +99,7 @@ class _Upload:
             raise type(error)(f"cannot upload {self._path}: {error}") from None
         self.is_complete = answer.is_complete
         self.received = self.size if answer.is_complete else answer.received
+        return answer
 
 
 def _size(path: Path) -> int:

@@ -21,7 +21,7 @@ constexpr absl::Duration kBetweenLooks = absl::Milliseconds(250);
 struct Holder {
   std::string owner;
   std::string etag;
-  int64_t renewed = 0;  // In milliseconds, by the store's clock.
+  int64_t renewed = 0;  // This time is in milliseconds, by the store's clock.
 };
 
 absl::StatusOr<Holder> ReadHolder(const Object& object) {

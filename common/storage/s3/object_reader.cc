@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdio>
-#include <cstring>
 #include <filesystem>
 
 #include "common/base/status.h"
@@ -56,8 +56,7 @@ absl::StatusOr<std::shared_ptr<const std::string_view>> ObjectReader::Map() cons
   std::string path = std::filesystem::temp_directory_path(error) / "gradmesh-XXXXXX";
   const int descriptor = mkstemp(path.data());
   if (descriptor < 0) {
-    return absl::UnavailableError(
-        absl::StrCat("cannot download ", object_.Url(), " to ", path, ": ", std::strerror(errno)));
+    return SystemError(errno, absl::StrCat("cannot download ", object_.Url(), " to ", path));
   }
   close(descriptor);
   const auto copy = LocalFileSystem().Edit(path);

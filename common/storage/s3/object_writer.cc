@@ -187,7 +187,7 @@ class ObjectWriter final : public Writer {
   const int64_t expected_bytes_;
   const std::string writer_id_ = Aws::Utils::UUID::RandomUUID();
   std::string upload_id_;
-  int parts_ = 0;  // The parts before the one in `part_`, which is being filled.
+  int parts_ = 0;  // This counts the parts before `part_`, which is being filled.
   std::string part_;
   std::string first_part_;
   std::map<int, std::string> etags_;

@@ -7,12 +7,12 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <future>
 #include <set>
 
 #include "absl/log/log.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "common/base/parallel.h"
 #include "common/base/status.h"
 #include "common/storage/file_system.h"
 #include "common/storage/s3/client.h"
@@ -61,22 +61,12 @@ std::vector<std::string> NamesOf(const Object& folder, const std::vector<std::st
 
 // Not every compatible store takes the SDK's request for many objects, so each has its own.
 absl::Status DeleteKeys(const std::string& bucket, const std::vector<std::string>& keys) {
-  const auto delete_share = [&](size_t first) {
-    for (size_t i = first; i < keys.size(); i += kDeletionsAtOnce) {
-      const Object object = {bucket, keys[i]};
-      const absl::Status status = object.Check(
-          "remove", Client().DeleteObject(object.Make<Aws::S3::Model::DeleteObjectRequest>()));
-      if (!absl::IsNotFound(status)) GM_RETURN_IF_ERROR(status);
-    }
-    return absl::OkStatus();
-  };
-  std::vector<std::future<absl::Status>> others;
-  for (size_t first = 1; first < std::min(keys.size(), kDeletionsAtOnce); ++first) {
-    others.push_back(std::async(std::launch::async, delete_share, first));
-  }
-  absl::Status status = delete_share(0);
-  for (std::future<absl::Status>& other : others) status.Update(other.get());
-  return status;
+  return ForEachInParallel(keys.size(), kDeletionsAtOnce, [&](size_t i) {
+    const Object object = {bucket, keys[i]};
+    const absl::Status status = object.Check(
+        "remove", Client().DeleteObject(object.Make<Aws::S3::Model::DeleteObjectRequest>()));
+    return absl::IsNotFound(status) ? absl::OkStatus() : status;
+  });
 }
 
 class S3FileSystem final : public FileSystem {

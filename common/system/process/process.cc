@@ -7,12 +7,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstring>
 #include <filesystem>
-
-#include <algorithm>
 #include <fstream>
+
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -21,10 +21,6 @@
 
 namespace gradmesh {
 namespace {
-
-absl::Status SystemError(std::string_view what) {
-  return absl::UnavailableError(absl::StrCat(what, ": ", std::strerror(errno)));
-}
 
 std::vector<std::string> MergedEnvironment(const std::map<std::string, std::string>& changes) {
   std::vector<std::string> entries;
@@ -61,9 +57,8 @@ std::vector<pid_t> TreeOf(pid_t root) {
 }
 
 bool IsStopped(pid_t pid) {
-  std::string stat;
-  std::getline(std::ifstream(absl::StrCat("/proc/", pid, "/stat")), stat);
-  return stat.substr(stat.rfind(')') + 1).starts_with(" T");
+  const std::vector<std::string> fields = StatFields(absl::StrCat("/proc/", pid));
+  return !fields.empty() && fields[0] == "T";
 }
 
 // Runs between clone and exec, where only async-signal-safe calls are allowed.
@@ -85,7 +80,7 @@ bool IsStopped(pid_t pid) {
 
 absl::StatusOr<std::unique_ptr<Process>> Process::Open(pid_t pid) {
   const auto pidfd = static_cast<int>(syscall(SYS_pidfd_open, pid, 0));
-  if (pidfd < 0) return SystemError(absl::StrCat("cannot watch process ", pid));
+  if (pidfd < 0) return SystemError(errno, absl::StrCat("cannot watch process ", pid));
   return std::unique_ptr<Process>(new Process(pidfd));
 }
 
@@ -105,16 +100,17 @@ absl::StatusOr<std::unique_ptr<Child>> Child::Start(const Command& command) {
   std::vector<std::string> environment = MergedEnvironment(command.environment);
   std::vector<char*> argument_pointers = Pointers(arguments);
   std::vector<char*> environment_pointers = Pointers(environment);
-  if (access(arguments[0].c_str(), X_OK) != 0) return SystemError("cannot run " + arguments[0]);
+  if (access(arguments[0].c_str(), X_OK) != 0)
+    return SystemError(errno, "cannot run " + arguments[0]);
   const int output = open(command.output.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-  if (output < 0) return SystemError("cannot open " + command.output);
+  if (output < 0) return SystemError(errno, "cannot open " + command.output);
   const absl::Cleanup close_output = [output] { close(output); };
 
   // This calls clone because fork's handlers would stop gRPC's threads, and posix_spawn cannot tie
   // the child's life to ours.
   const pid_t parent = getpid();
   const auto pid = static_cast<pid_t>(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
-  if (pid < 0) return SystemError("cannot start " + arguments[0]);
+  if (pid < 0) return SystemError(errno, "cannot start " + arguments[0]);
   if (pid == 0) BecomeChild(parent, output, argument_pointers.data(), environment_pointers.data());
 
   absl::StatusOr<std::unique_ptr<Process>> process = Process::Open(pid);
@@ -164,6 +160,14 @@ std::string LogTail(const std::string& log_path) {
     return line.find_first_not_of("- ") != std::string_view::npos;
   };
   return absl::StrJoin(absl::StrSplit(tail, '\n', has_words), " ");
+}
+
+std::vector<std::string> StatFields(const std::string& folder) {
+  std::string line;
+  std::getline(std::ifstream(JoinPath(folder, "stat")), line, '\0');
+  const size_t name_end = line.rfind(')');
+  if (name_end == std::string::npos) return {};
+  return absl::StrSplit(std::string_view(line).substr(name_end + 1), ' ', absl::SkipEmpty());
 }
 
 }  // namespace gradmesh

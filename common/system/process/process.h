@@ -36,6 +36,10 @@ class Process {
   const int pidfd_;
 };
 
+// Takes the folder of a process or a thread in /proc, and returns the fields of its `stat` that
+// follow its name. The first is its state. There are none if the file cannot be read.
+std::vector<std::string> StatFields(const std::string& folder);
+
 struct Command {
   // The first argument is the program's path. No shell is involved.
   std::vector<std::string> arguments;

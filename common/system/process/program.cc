@@ -71,11 +71,6 @@ absl::Status ReadConfig(CLI::App& app) {
   return absl::OkStatus();
 }
 
-bool HasOutputLostItsReader() {
-  pollfd output = {.fd = STDOUT_FILENO};
-  return poll(&output, 1, 0) > 0 && (output.revents & (POLLERR | POLLHUP)) != 0;
-}
-
 }  // namespace
 
 void AddConfigOption(CLI::App& app, const std::string& fallback) {
@@ -132,10 +127,16 @@ void StartProgram(CLI::App& app, int argc, char** argv) {
   if (const absl::Status status = ReadConfig(app); !status.ok()) EndProgram(app, status);
 }
 
+bool HasUnreadOutput() {
+  pollfd output = {.fd = STDOUT_FILENO};
+  return !std::cout.flush() && poll(&output, 1, 0) > 0 &&
+         (output.revents & (POLLERR | POLLHUP)) != 0;
+}
+
 void EndProgram(const CLI::App& app, const absl::Status& status) {
-  if (status.ok() && std::cout.flush()) Exit(EXIT_SUCCESS);
+  if (std::cout.flush() && status.ok()) Exit(EXIT_SUCCESS);
   // A reader such as `head` has all that it wants. Shells give SIGPIPE this same status.
-  if (!std::cout.flush() && HasOutputLostItsReader()) Exit(128 + SIGPIPE);
+  if (status.ok() && HasUnreadOutput()) Exit(128 + SIGPIPE);
   std::cerr << app.get_name() << ": "
             << (status.ok() ? "cannot write to standard output" : Printable(status.message()))
             << '\n';

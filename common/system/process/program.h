@@ -25,8 +25,11 @@ void AddTlsOptions(CLI::App& app, TlsFiles& files);
 // or a usage error.
 void StartProgram(CLI::App& app, int argc, char** argv);
 
+// Returns whether printing has failed because a pipe's reader or the terminal has gone.
+bool HasUnreadOutput();
+
 // Prints the error, if any, and exits with 0 for success, 2 for bad input and 1 for any other
-// failure.
+// failure. A program that has only lost the reader of its output exits with 141, and says nothing.
 [[noreturn]] void EndProgram(const CLI::App& app, const absl::Status& status);
 
 // Exits without running exit handlers or static destructors. gRPC's threads cannot be joined, and

@@ -81,8 +81,7 @@ std::optional<TcpEnd> EndOf(int descriptor, int (*get_name)(int, sockaddr*, sock
 }
 
 absl::Status KernelError(int error) {
-  return absl::UnavailableError(
-      absl::StrCat("cannot ask the kernel who owns a socket: ", std::strerror(error)));
+  return SystemError(error, "cannot ask the kernel who owns a socket");
 }
 
 // Adds the owner of the socket at `local` that is connected to `remote`, if there is one. A
@@ -136,7 +135,7 @@ absl::StatusOr<std::vector<uid_t>> OwnersOfServer(std::string_view address) {
   if (absl::ConsumePrefix(&address, "unix:")) {
     struct stat file = {};
     if (stat(std::string(address).c_str(), &file) == 0) return std::vector{file.st_uid};
-    return absl::UnavailableError(absl::StrCat("cannot reach its socket: ", std::strerror(errno)));
+    return SystemError(errno, "cannot reach its socket");
   }
   const std::vector<TcpEnd> servers = EndsOf(address);
   std::vector<uid_t> owners;

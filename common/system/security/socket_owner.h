@@ -2,8 +2,8 @@
 // no other way to tell its own programs from those of the host's other users.
 //
 // Addresses are IP:PORT, with an IPv6 address in brackets. A server's may also be localhost:PORT.
-// Each check asks the kernel for single sockets, so its cost does not grow with the number of
-// connections, and no answer is kept that could go stale. All functions are thread-safe.
+// Each check asks the kernel for single sockets and not for all of the host's, and no answer is
+// kept that could go stale. All functions are thread-safe.
 
 #ifndef GRADMESH_COMMON_SYSTEM_SECURITY_SOCKET_OWNER_H_
 #define GRADMESH_COMMON_SYSTEM_SECURITY_SOCKET_OWNER_H_

@@ -261,7 +261,7 @@ def test_a_save_in_the_background_holds_one_step(cluster, sandbox, tmp_path):
     assert checkpoint_steps(training.output) == []
     training.await_checkpoint()
 
-    cluster.cli("cancel", training.id)
+    cluster.cancel(training.id)
     cluster.cli("export", training.id, "--step", 1000, "--out", "exported")
     straight = cluster.output(cluster.submit(with_steps(job, 1000), "--wait"))
     assert Output(tmp_path / "exported").model_path.read_bytes() == straight.model_path.read_bytes()
@@ -272,7 +272,7 @@ def test_checkpoints_by_time_on_request_and_on_pause(cluster, tmp_path):
     timed = Training(cluster, sturdy_job(tmp_path) | {"checkpoint": {"every_seconds": 0.2}})
     wait_for(lambda: len(timed.status.get("checkpoints", [])) == 3, "three checkpoints")
     assert "has not ended" in cluster.cli("submit", "--resume", timed.id, expect=1).stderr
-    cluster.cli("cancel", timed.id)
+    cluster.cancel(timed.id)
 
     training = Training(cluster, sturdy_job(tmp_path) | {"checkpoint": {"on_best": False}})
     training.await_ranks(2)

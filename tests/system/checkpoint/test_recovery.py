@@ -144,6 +144,8 @@ def test_a_deadlock(cluster, sandbox, tmp_path):
 def test_a_very_slow_step_or_disk_is_no_hang(cluster, sandbox, tmp_path, call, phase):
     injector = Injector(sandbox)
     job = sturdy_job(tmp_path, recovery={"hang_timeout": 2}, eval={"every_steps": 10**9})
+    # Training waits for a slow save only at the next one, which must come soon on any machine.
+    job["checkpoint"]["every_steps"] = 20
     training = Training(cluster.start(), job).await_checkpoint()
 
     injector.arm(call, "sleep 11", "--rank 1")
@@ -185,7 +187,7 @@ def test_the_default_interval_follows_the_slowest_ranks_write(cluster, sandbox, 
     chosen = wait_for(lambda: re.search(r"next is due in (\d+) s", log.read_text()), "an interval")
     assert "the first checkpoint is due in 30 s" in log.read_text()
     assert 99 <= int(chosen[1]) <= 120
-    cluster.cli("cancel", training.id)
+    cluster.cancel(training.id)
 
 
 def test_a_step_fails_at_the_jobs_own_timeout(cluster, sandbox, tmp_path):

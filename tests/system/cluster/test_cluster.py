@@ -69,7 +69,7 @@ def test_job_waits_for_slots_and_says_why(cluster, tmp_path):
     assert "slot" in waiting["reason"]
     assert waiting["reason"] in cluster.cli("status", second).stdout
 
-    cluster.cli("cancel", first)
+    cluster.cancel(first)
 
     cluster.wait_for_state(second, "SUCCEEDED")
     assert_close(cluster.output(second).weights["line/kernel"], [[2]])
@@ -124,7 +124,7 @@ def test_prometheus_metrics(cluster, tmp_path):
     assert 0 <= samples["gradmesh_job_loss", *job] <= cluster.output(job_id).losses[0]
     assert samples[evaluation] < 1e-3
 
-    cluster.cli("cancel", job_id)
+    cluster.cancel(job_id)
     wait_for(lambda: scrape(cluster)["gradmesh_slots", "free"] == 2, "the slot to be free")
     samples = scrape(cluster)
     assert (samples["gradmesh_jobs", "running"], samples["gradmesh_jobs", "cancelled"]) == (0, 1)

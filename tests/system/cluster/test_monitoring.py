@@ -232,7 +232,7 @@ def test_prometheus_follows_a_secure_cluster(cluster, prometheus, tmp_path):
     check_every_query_returns_data(prometheus, job_id, "pairs é")
     check_values(prometheus, cluster.output(job_id))
 
-    cluster.cli("cancel", job_id)
+    cluster.cancel(job_id)
     prometheus.await_data([f'gradmesh_job_info{{job_id="{job_id}", state="cancelled"}}'])
     diverging = line_job(tmp_path, 1000) | {"optimizer": {"sgd": {"learning_rate": 100}}}
     failed = cluster.submit(diverging)
@@ -280,7 +280,7 @@ def test_tensorboard_reads_each_step_once_after_a_recovery(cluster, tmp_path):
 
     training.await_restart()
     wait_for(lambda: steps_ever_written(folder).count(saved + 60) == 2, "the steps to be repeated")
-    cluster.cli("cancel", training.id)
+    cluster.cancel(training.id)
     cluster.stop()
 
     want = {"loss": [(record["step"], np.float32(record["loss"])) for record in output.steps]}

@@ -48,7 +48,7 @@ def test_of_two_large_jobs_one_gets_all_its_slots_and_small_ones_do_not_starve_t
     small, third = (cluster.submit(endless_job(tmp_path)) for _ in range(2))
     cluster.wait_for_step(small)
     cluster.wait_for_reason(third, f"behind job {second}")
-    cluster.cli("cancel", first)
+    cluster.cancel(first)
 
     assert len(cluster.wait_for_state(second, "SUCCEEDED")["workers"]) == 3
     assert f"preempted by job {second}, which it had overtaken" in history(cluster.output(small))
@@ -119,7 +119,7 @@ def test_jobs_are_found_by_label_and_state(cluster, tmp_path):
     cluster.start(workers=0)
     job = line_job(tmp_path, 1, name="a\x1b[2Jb") | {"labels": {"team": "ads\n' OR 1=1"}}
     ids = [cluster.submit(job, *more) for more in ([], ["--label=team=maps"], ["--label=try=2"])]
-    cluster.cli("cancel", ids[2])
+    cluster.cancel(ids[2])
 
     def found(*options):
         listing = json.loads(cluster.cli("jobs", "--json", *options).stdout)

@@ -114,7 +114,7 @@ def test_a_cancel_that_succeeds_is_stored(cluster, sandbox, tmp_path):
     injector.arm("storage", "sleep 0.5", "gradmesh-coordinator", "coordinator.db")
 
     # A disk that is slower still fails the call, and repeating the cancel is harmless.
-    wait_for(lambda: cluster.start_cli("cancel", job_id).wait() == 0, "a stored cancel")
+    cluster.cancel(job_id)
     cluster.coordinator.stop(signal.SIGKILL)
 
     assert injector.struck("storage")

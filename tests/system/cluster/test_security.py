@@ -175,7 +175,7 @@ def test_retention_deletes_jobs_that_have_ended(cluster, tmp_path):
     assert "cancel it first" in cluster.cli("delete", running, expect=1).stderr
     assert uploads(cluster) == ["admin"]
 
-    cluster.cli("cancel", running)
+    cluster.cancel(running)
 
     wait_for(lambda: not cluster.output(running).directory.exists(), "the folder to go")
     assert uploads(cluster) == []

@@ -140,7 +140,7 @@ def test_the_data_of_a_running_job_is_not_evicted(cluster, tmp_path):
 
     cluster.submit(job_of(tmp_path, [2], "b.csv"), "--wait")
     assert entry.exists()
-    cluster.cli("cancel", endless)
+    cluster.cancel(endless)
     cluster.submit(job_of(tmp_path, [3], "c.csv"), "--wait")
     assert not entry.exists()
 

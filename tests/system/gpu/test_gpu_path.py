@@ -221,7 +221,7 @@ def test_jobs_get_gpus_of_their_own_and_auto_waits_for_a_busy_one(cluster, sandb
     assert_mentions(cluster.cli("workers").stdout, "1 of 2 free", "GPU double", "20.0 GB", "40%")
     with urlopen(f"http://{cluster.metrics_address}/metrics") as page:
         assert re.search(r'gpu_utilization_ratio\{.*gpu="GPU-1d0b1e".*\} 0.4', page.read().decode())
-    cluster.cli("cancel", first)
+    cluster.cancel(first)
     cluster.wait_for_state(third, "SUCCEEDED")
 
 

@@ -104,7 +104,7 @@ def test_jobs_go_on_once_the_job_that_they_started_from_is_deleted(cluster, firs
         return len(cluster.output(endless).steps) > paused_at
 
     wait_for(goes_on, "the paused job to go on")
-    cluster.cli("cancel", endless)
+    cluster.cancel(endless)
     resumed = cluster.cli("submit", "--resume", short, "--set", "train.steps=4", "--wait")
     assert_same_bits(cluster.output(int(resumed.stdout.split()[0])), cluster.output(want))
 

@@ -75,7 +75,7 @@ def test_a_full_disk_confirms_only_what_is_stored_and_can_be_freed(cluster, smal
     cluster.secure().start(workers=0)
     ann = cluster.add_user("ann")
     kept, cancelled, large = (cluster.submit(line_job(tmp_path, 1)) for _ in range(3))
-    cluster.cli("cancel", large)
+    cluster.cancel(large)
     filler = small_disk / f"jobs/{large}/filler"
     fill(filler)
 
@@ -85,7 +85,7 @@ def test_a_full_disk_confirms_only_what_is_stored_and_can_be_freed(cluster, smal
     assert "not stored yet" in cluster.cli("pause", kept, expect=1).stderr
     refused = cluster.cli("submit", cluster.sandbox.job_file(line_job(tmp_path, 1)), expect=1)
     assert "is full" in refused.stderr
-    cluster.cli("cancel", cancelled)
+    cluster.cancel(cancelled)
 
     cluster.coordinator.stop(signal.SIGKILL)
     fill(filler)
@@ -98,6 +98,21 @@ def test_a_full_disk_confirms_only_what_is_stored_and_can_be_freed(cluster, smal
     assert not filler.parent.exists()
     cluster.cli("share", kept, "ann")
     cluster.cli("logs", kept, env=ann)
+
+
+def test_a_start_that_fails_with_room_on_the_disk_keeps_the_ranks_drafts(cluster, tmp_path):
+    cluster.start(workers=0).submit(line_job(tmp_path, 1))
+    cluster.stop()
+    # The next start must write the new paths, and the limit fails that write.
+    cluster.storage = cluster.storage.rename(tmp_path / "moved")
+    cluster.shell = ["prlimit", "--fsize=2000"]
+    draft = cluster.output(1).directory / "attempts/2/model.safetensors.draft-0123456789abcdef"
+    draft.parent.mkdir(parents=True)
+    draft.touch()
+
+    assert "coordinator.db" in refusal(cluster)
+
+    assert draft.exists()
 
 
 def lose_the_database(database):
@@ -141,8 +156,8 @@ def test_a_lost_or_damaged_database_is_noticed_and_rebuilt(cluster, tmp_path):
     cluster.cli("share", revoked, "ann")
     cluster.cli("share", shared, "bob")
     cluster.cli("pause", paused)
-    cluster.cli("cancel", cancelled)
-    cluster.cli("cancel", deleted)
+    cluster.cancel(cancelled)
+    cluster.cancel(deleted)
     cluster.cli("delete", deleted)
     cluster.cli("share", revoked)
     before = listed(cluster)
@@ -200,7 +215,7 @@ def test_running_jobs_outlast_the_loss_of_the_database(cluster, sandbox, tmp_pat
     steps = len(cluster.output(running).steps)
     wait_for(lambda: len(cluster.output(running).steps) > steps, "more steps")
     assert sandbox.rank_pids() == ranks
-    cluster.cli("cancel", running)
+    cluster.cancel(running)
 
 
 def test_a_restored_backup_is_brought_up_to_date(cluster, tmp_path):
@@ -215,9 +230,10 @@ def test_a_restored_backup_is_brought_up_to_date(cluster, tmp_path):
     assert not list(tmp_path.glob("backup.db*"))
     cluster.cli("backup", "--out", backup)
     assert stat.S_IMODE(backup.stat().st_mode) == 0o600
+    assert "already there" in cluster.cli("backup", "--out", database, expect=2).stderr
     cluster.cli("share", revoked)
     for job_id in (cancelled, deleted):
-        cluster.cli("cancel", job_id)
+        cluster.cancel(job_id)
     cluster.cli("delete", deleted)
     later = cluster.submit(job)
     cluster.stop()
@@ -269,7 +285,7 @@ def test_a_storage_in_a_bucket(cluster, bucket, tmp_path):
     job["data"] |= {"train": bucket / "data/rows.csv", "eval": bucket / "data/rows.csv"}
     queued, cancelled, deleted = (cluster.submit(job) for _ in range(3))
     for job_id in (cancelled, deleted):
-        cluster.cli("cancel", job_id)
+        cluster.cancel(job_id)
     cluster.cli("delete", deleted)
     for database in ("db", "second.db"):
         assert "another coordinator" in refusal(cluster, "--database", tmp_path / database, REBUILD)

@@ -1,10 +1,12 @@
 """Storage goes away under a running job, and comes back."""
 
 import shutil
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
+import grpc
 import pytest
 
+from gradmesh.v1.coordinator_pb2 import SubmitJobRequest
 from harness import Output, assert_mentions, bound
 from jobs import constant, layer, line_job, loss
 from recovery import Injector, Training, assert_same_bits, history, sturdy_job
@@ -23,11 +25,14 @@ def unmounted(folder):
         away.rename(folder)
 
 
-def test_a_cluster_loses_no_line_and_uses_no_retry(cluster, tmp_path):
-    job = sturdy_job(tmp_path, recovery={"max_retries": 0})
-    training = Training(cluster.start(), job).await_checkpoint()
+def test_a_cluster_loses_no_line_and_uses_no_retry(cluster, sandbox, tmp_path):
+    injector = Injector(sandbox)
+    injector.hold_save(200)
+    training = Training(cluster.start(), sturdy_job(tmp_path, recovery={"max_retries": 0}))
 
-    with unmounted(cluster.storage):
+    with ExitStack() as outage:
+        with injector.between_saves(training.output, committed=100, ranks=2):
+            outage.enter_context(unmounted(cluster.storage))
         warning = training.await_warning("metrics and checkpoints have to wait")
     training.await_steps(300)
 
@@ -35,6 +40,33 @@ def test_a_cluster_loses_no_line_and_uses_no_retry(cluster, tmp_path):
     assert training.status.get("restarts", 0) == 0
     assert "have to wait" in history(training.output)
     training.assert_ends_as_if_undisturbed()
+
+
+def test_a_mount_that_goes_during_a_write_uses_no_retry(cluster, sandbox, tmp_path):
+    injector = Injector(sandbox)
+    injector.arm("fsync", "hang", "gradmesh-prepare", "manifest.pb")
+    job = line_job(tmp_path, 1) | {"recovery": {"max_retries": 0}}
+    training = Training(cluster.start(workers=1), job)
+    injector.await_strike("fsync")
+
+    with unmounted(cluster.storage):
+        injector.disarm("fsync")
+        training.await_warning("waits for the storage")
+
+    cluster.wait_for_state(training.id, "SUCCEEDED")
+
+
+def test_a_submission_in_an_outage_names_the_storage_and_takes_no_id(cluster, sandbox, tmp_path):
+    job = sandbox.job_file(line_job(tmp_path, 1))
+    request = SubmitJobRequest(file={"path": str(job), "text": job.read_text()})
+    cluster.start(workers=0)
+
+    with unmounted(cluster.storage), grpc.insecure_channel(cluster.address) as channel:
+        submit = channel.unary_unary("/gradmesh.v1.Coordinator/SubmitJob")
+        with pytest.raises(grpc.RpcError, match="may not be mounted"):
+            submit(request.SerializeToString())
+
+    assert cluster.submit(job) == 1
 
 
 @pytest.mark.parametrize(

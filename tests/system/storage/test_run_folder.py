@@ -11,7 +11,7 @@ import pytest
 
 from harness import Output, wait_for
 from jobs import endless_job, line_job
-from recovery import checkpoint_steps
+from recovery import Injector, checkpoint_steps
 
 LOCK = ".gradmesh-lock"
 SHARDED = "--set=checkpoint.model_shard_bytes=1"
@@ -51,11 +51,13 @@ def test_a_run_locks_a_file_and_stops_when_that_is_taken_over(run, tmp_path):
     assert lock.read_text() == "a run on a host without locks"
 
 
-def test_a_run_waits_for_its_folder_and_can_be_interrupted(run, tmp_path):
-    process, output = start_training(run, tmp_path, EAGER)
-    wait_for(lambda: checkpoint_steps(output), "a checkpoint")
+def test_a_run_waits_for_its_folder_and_can_be_interrupted(run, sandbox, tmp_path):
+    injector = Injector(sandbox)
+    injector.hold_save(100)
+    process, output = start_training(run, tmp_path, EAGER, "--set=checkpoint.on_best=false")
 
-    away = output.directory.rename(tmp_path / "away")
+    with injector.between_saves(output, committed=50, ranks=1):
+        away = output.directory.rename(tmp_path / "away")
     process.wait_for_log("is not available.*the run waits for it")
     assert process.stop(signal.SIGINT) == 1
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -117,3 +118,26 @@ def test_both_clients_upload_the_data_files_of_a_folder(cluster, tmp_path):
             submit()
             added = set(cluster.storage.glob("uploads/*/*")) - before
             assert added == {stored(cluster, tmp_path / name) for name in wanted}
+
+        (tmp_path / "rows/unfetched.csv").symlink_to(tmp_path / "nowhere")
+        refusal = cluster.cli("submit", cluster.sandbox.job_file(job), "--upload", expect=2)
+        assert "unfetched.csv" in refusal.stderr
+        with pytest.raises(gradmesh.BadInputError, match=r"unfetched\.csv"):
+            client.submit(gradmesh.Job(**job), upload=True)
+
+
+def test_parallel_submissions_share_a_large_upload_and_do_not_send_it_again(cluster, tmp_path):
+    cluster.start(workers=0)
+    job = line_job(tmp_path, 1)
+    # The coordinator needs two calls to verify a file of this size.
+    (large := tmp_path / "large.bin").touch()
+    os.truncate(large, 130 << 20)
+    job["model"]["attachments"] = [large]
+    assert "uploading" in cluster.cli("submit", cluster.sandbox.job_file(job), "--upload").stderr
+
+    with gradmesh.Client(cluster.address) as client, ThreadPoolExecutor() as pool:
+        others = [pool.submit(client.submit, gradmesh.Job(**job), upload=True) for _ in range(3)]
+        again = cluster.cli("submit", cluster.sandbox.job_file(job), "--upload")
+
+    assert again.stderr == ""
+    assert {int(again.stdout), *(other.result() for other in others)} == {2, 3, 4, 5}

@@ -77,6 +77,8 @@ def test_stored_files_are_private_and_open_ones_are_closed_at_the_start(cluster,
     others = {"storage/notes.txt", "cache/other.txt"}
     cluster.secure().start(workers=1, options=options)
     cluster.submit(line_job(tmp_path, 3), "--wait")
+    # This command awaits the copy of the job's record, so no draft is left to come and go.
+    cluster.cli("share", 1)
 
     for pattern in ("uploads/*/*", "jobs/1/checkpoints/*/*", "jobs/1/attempts/*/*.log", "*.db-wal"):
         assert list(cluster.storage.glob(pattern)), pattern

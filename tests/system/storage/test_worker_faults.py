@@ -61,7 +61,7 @@ def test_a_worker_waits_for_its_storage_and_mends_its_scratch_folder(cluster, sa
     await_fault(cluster, "only", "another folder")
 
     (scratch,) = sandbox.temporary.glob("gradmesh-*")
-    shutil.rmtree(scratch)
+    shutil.rmtree(scratch.rename(tmp_path / "removed"))
     shutil.rmtree(cluster.storage)
     mounted.rename(cluster.storage)
 
@@ -86,7 +86,7 @@ def test_a_coordinator_of_another_storage_ends_no_rank(cluster, sandbox, tmp_pat
     assert sandbox.rank_pids() == ranks
     steps = [step["step"] for step in training.output.steps]
     assert steps == list(range(1, len(steps) + 1))
-    cluster.cli("cancel", training.id)
+    cluster.cancel(training.id)
 
 
 @needs_mounts
@@ -109,6 +109,22 @@ def test_a_job_waits_while_its_worker_is_full(cluster, sandbox, tmp_path):
     shared.unlink()
 
     assert cluster.wait_for_state(job_id, "SUCCEEDED").get("restarts", 0) == 0
+
+
+@needs_mounts
+def test_a_full_folder_is_not_blamed_for_a_rank_that_is_killed(cluster, sandbox, tmp_path):
+    cluster.start(workers=0).add_worker("only", shell=on_small_disk(sandbox.temporary, "32m"))
+    training = Training(cluster, endless_job(tmp_path))
+    training.await_steps(10)
+    filler = Path(f"/proc/{cluster.workers['only'].pid}/root{sandbox.temporary}/filler")
+    with pytest.raises(OSError, match="No space"):
+        filler.write_bytes(bytes(40_000_000))
+
+    training.signal_rank(0)
+
+    warning = training.await_warning("has failed")
+    assert warning.index("the process died") < warning.index("is full")
+    assert training.status["restarts_by_cause"] == {"rank_died": 1}
 
 
 @needs_mounts

@@ -8,6 +8,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import time
 import uuid
@@ -234,6 +235,17 @@ def process_identities():
         return {(int(entry.name), entry.inode()) for entry in entries if entry.name.isdigit()}
 
 
+def reserved_port():
+    """Returns a socket that holds a port of loopback, on which a server can listen and restart.
+
+    While the socket is open, the kernel gives that port to no program that asks for any free one.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder
+
+
 class Sandbox:
     """Starts programs in a private folder and environment, and tracks all their descendants."""
 
@@ -369,7 +381,8 @@ class Cluster:
     def __init__(self, sandbox):
         self.sandbox = sandbox
         self.storage = sandbox.directory / "storage"
-        self.address = "127.0.0.1:0"
+        self._port = reserved_port()
+        self.address = f"127.0.0.1:{self._port.getsockname()[1]}"
         self.workers = {}
         self.coordinator = None
         # This command prefix puts the coordinator and the CLI on another host.
@@ -443,6 +456,16 @@ class Cluster:
         process = self.cli("submit", self.sandbox.job_file(job), *options, **settings)
         return int(process.stdout.split()[0])
 
+    def cancel(self, job_id):
+        """Cancels a job. The request is repeated while a busy disk keeps it from being stored."""
+
+        def is_stored():
+            process = self.start_cli("cancel", job_id)
+            assert process.wait() == 0 or "not stored yet" in process.stderr, process.stderr
+            return process.returncode == 0
+
+        wait_for(is_stored, "the cancel to be stored")
+
     def status(self, job_id):
         return json.loads(self.cli("status", job_id, "--json").stdout)
 
@@ -480,6 +503,9 @@ class Cluster:
     def stop(self):
         statuses = [(daemon.stop(), daemon.stderr) for daemon in self._daemons()]
         assert all(status == 0 for status, _ in statuses), statuses
+
+    def __del__(self):
+        self._port.close()
 
     def _daemons(self):
         daemons = [*self.workers.values(), self.coordinator]

@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from harness import wait_for
+from harness import reserved_port, wait_for
 
 ACCESS_KEY = "AKIAGRADMESHTESTKEY0"
 SECRET_KEY = "a-secret-that-no-log-may-show"
@@ -37,12 +37,6 @@ def without_any_store():
     return settings_for(f"http://127.0.0.1:{CLOSED_PORT.getsockname()[1]}")
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 def arrow_files():
     # Only tests with a bucket should pay for this import, and the GPU kit's host may lack it.
     from pyarrow import fs
@@ -56,7 +50,8 @@ class ObjectStore:
     def __init__(self, directory):
         self.directory = directory
         self.unfinished_uploads = directory / "objects/.minio.sys/multipart"
-        self.address = f"127.0.0.1:{free_port()}"
+        self._port = reserved_port()
+        self.address = f"127.0.0.1:{self._port.getsockname()[1]}"
         self.environment = settings_for(f"http://{self.address}")
         self._numbers = count(1)
         self._shell = ()
@@ -68,6 +63,7 @@ class ObjectStore:
 
     def __exit__(self, *_):
         self.stop()
+        self._port.close()
 
     @cached_property
     def files(self):

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -157,7 +158,7 @@ class Training:
     def resume_briefly(self):
         """Stops the job, resumes it as a new job for a few more steps, and returns the new id."""
         self.cluster.cli("pause", self.id)
-        self.cluster.cli("cancel", self.id)
+        self.cluster.cancel(self.id)
         last = int(self.cluster.status(self.id)["checkpoints"][-1]["step"])
         steps = f"train.steps={last + 7}"
         resumed = self.cluster.cli("submit", "--resume", self.id, "--set", steps, "--wait")
@@ -210,3 +211,18 @@ class Injector:
 
     def await_strike(self, call):
         return wait_for(lambda: self.struck(call), f"a strike in {call}")[0]
+
+    def hold_save(self, step):
+        """Makes each rank's save of a step hang; see `between_saves`."""
+        self.arm("fsync", "hang", "--rank", f"step-{step:09d}/rank-")
+
+    @contextmanager
+    def between_saves(self, output, committed, ranks):
+        """Waits for a commit and for the held save, which goes on at the end of the block.
+
+        No process is then about to make a folder, which would bring back one that a test moves.
+        """
+        wait_for(lambda: len(set(self.struck("fsync"))) == ranks, "the held save")
+        wait_for(lambda: f"checkpoint of step {committed}\n" in history(output), "the commit")
+        yield
+        self.disarm("fsync")

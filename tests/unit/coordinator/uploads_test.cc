@@ -149,7 +149,7 @@ TEST_F(UploadStore, AsksAgainForADamagedFileThatAJobHolds) {
   }
 }
 
-TEST_F(UploadStore, VerifiesALargeFileOverSeveralCalls) {
+TEST_F(UploadStore, VerifiesALargeFileOverSeveralCallsForAllWhoOfferIt) {
   const std::string zeros(130 << 20, '\0');
   const std::string path = PathOf(zeros);
   ASSERT_THAT(WriteFile(LocalFileSystem(), path, ""), IsOk());
@@ -161,9 +161,20 @@ TEST_F(UploadStore, VerifiesALargeFileOverSeveralCalls) {
 
   const v1::UploadChunkResponse first = uploads_->Add("ann", request).value();
   EXPECT_FALSE(first.is_complete());
+  EXPECT_TRUE(first.is_verifying());
   EXPECT_GT(first.received(), 0);
-  request.set_offset(first.received());
+  // A second client completes the pass that the first has begun.
   EXPECT_TRUE(uploads_->Add("ann", request).value().is_complete());
+  v1::UploadChunkRequest next = request;
+  next.set_offset(first.received());
+  EXPECT_TRUE(uploads_->Add("ann", next).value().is_complete());
+
+  // A later submission has a whole pass of its own.
+  CHECK_OK(LocalFileSystem().Edit(path).value()->WriteAt(std::ssize(zeros) - 1, "x"));
+  ASSERT_TRUE(uploads_->Add("ann", request).value().is_verifying());
+  const v1::UploadChunkResponse damaged = uploads_->Add("ann", next).value();
+  EXPECT_FALSE(damaged.is_complete() || damaged.is_verifying());
+  EXPECT_FALSE(uploads_->Add("ann", next).value().is_complete());
 }
 
 TEST_F(UploadStore, ADamagedFileIsNotConfirmedAfterItsReplacementIsCutOff) {

@@ -52,26 +52,6 @@ absl::Status ChangedSincePrepared(const v1::Variable& variable) {
                   " have changed since the job was prepared");
 }
 
-// Keeps a file open from one tensor to the next, so that an object store is read in long runs.
-class LastOpenFile {
- public:
-  explicit LastOpenFile(FileSystem& files) : files_(files) {}
-
-  // The result is valid until the next call.
-  absl::StatusOr<const File*> Open(const std::string& path) {
-    if (path != path_) {
-      GM_ASSIGN_OR_RETURN(file_, files_.Open(path));
-      path_ = path;
-    }
-    return file_.get();
-  }
-
- private:
-  FileSystem& files_;
-  std::string path_;
-  std::unique_ptr<File> file_;
-};
-
 // Reads boxes of one saved tensor to the host.
 class TensorReader {
  public:
