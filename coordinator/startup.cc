@@ -122,6 +122,12 @@ absl::Status CloseFiles(const Options& options) {
       options.umask);
 }
 
+// Returns whether space that is freed in the storage could serve a database whose disk is full.
+bool MayShareDisk(FileSystem& files, const Options& options) {
+  return IsInside(NormalPath(options.database), NormalPath(options.storage)) ||
+         ErrnoOf(files.CheckRoom(options.storage, 1)) == ENOSPC;
+}
+
 // Frees the space of the models and checkpoints that were being written. This is a last resort,
 // because a rank that is still writing one then fails.
 absl::Status RemoveDraftsOfJobs(FileSystem& files, const StorageSurvey& survey) {
@@ -205,11 +211,13 @@ absl::StatusOr<Persistence> OpenPersistence(FileSystem& bare, Options& options,
       Uploads::Open(*opened.files, JoinPath(options.storage, "uploads"), options.upload_limit));
   std::set<int64_t> relocated;
   for (auto& [id, record] : contents.records) {
-    if (is_lasting && Relocate(*opened.files, options, record)) relocated.insert(id);
+    GM_ASSIGN_OR_RETURN(const bool has_moved,
+                        is_lasting ? Relocate(*opened.files, options, record) : false);
+    if (has_moved) relocated.insert(id);
   }
   contents.cluster.storage_id = opened.storage_id;
   absl::Status started = opened.store->Start(contents, relocated);
-  if (!started.ok() && ErrnoOf(files.CheckRoom(options.storage, 1)) == ENOSPC) {
+  if (!started.ok() && opened.store->found_disk_full() && MayShareDisk(files, options)) {
     RemoveDraftsOfJobs(files, survey).IgnoreError();
     started = opened.store->Start(contents, relocated);
   }

@@ -54,8 +54,13 @@ absl::Status BadField(std::string_view field, const Parts&... parts) {
 absl::Status OutageError(std::string_view message);
 bool IsOutage(const absl::Status& status);
 
-// Returns "WHAT: " and the text of an errno, as UNAVAILABLE.
+// Returns "WHAT: " and the text of an errno, as UNAVAILABLE. The second form joins WHAT from parts,
+// so that the caller allocates nothing before it reads errno.
 absl::Status SystemError(int error, std::string_view what);
+template <typename... Parts>
+absl::Status SystemError(int error, std::string_view first, const Parts&... rest) {
+  return SystemError(error, std::string_view(absl::StrCat(first, rest...)));
+}
 // Returns the errno of a SystemError, and 0 for any other status.
 int ErrnoOf(const absl::Status& status);
 

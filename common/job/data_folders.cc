@@ -30,10 +30,6 @@ absl::Status AddDataFiles(FileSystem& files, const std::string& path,
 absl::StatusOr<std::vector<DataFile>> DataFilesAt(FileSystem& files, const std::string& path) {
   std::vector<DataFile> found;
   GM_RETURN_IF_ERROR(AddDataFiles(files, path, found));
-  if (found.empty()) {
-    return BadInput("the folder ", path,
-                    R"( has no files; names that begin with "." or "_" do not count)");
-  }
   std::ranges::sort(found, {}, &DataFile::path);
   return found;
 }

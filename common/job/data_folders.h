@@ -18,7 +18,7 @@ struct DataFile {
 // Returns the files that a path in `data.train` or `data.eval` stands for: the file itself, or
 // those in the folder and its subfolders, sorted by path. Names that begin with "." or "_" are left
 // out of a folder, since tools such as Spark give them to files that hold no rows. Any error but an
-// outage is INVALID_ARGUMENT, and a folder with no files is one.
+// outage is INVALID_ARGUMENT.
 absl::StatusOr<std::vector<DataFile>> DataFilesAt(FileSystem& files, const std::string& path);
 
 }  // namespace gradmesh

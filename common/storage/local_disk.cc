@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
+#include <cerrno>
 #include <filesystem>
 #include <optional>
 
@@ -24,7 +24,7 @@ namespace {
 constexpr int64_t kReservedBytes = 64'000'000;
 
 absl::Status PathError(int error, std::string_view verb, std::string_view path) {
-  absl::Status status = SystemError(error, absl::StrCat("cannot ", verb, " ", path));
+  absl::Status status = SystemError(error, "cannot ", verb, " ", path);
   if (error == ENOENT || error == ENOTDIR) return absl::NotFoundError(status.message());
   return IsLostMount(error) ? OutageError(status.message()) : status;
 }

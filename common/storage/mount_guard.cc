@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <functional>
 
 #include "absl/time/clock.h"
 #include "common/base/status.h"
@@ -30,10 +31,42 @@ absl::Status CheckMarker(FileSystem& files, const std::string& path, const std::
                : found.status().message()));
 }
 
+// A writer whose mount has gone gives a plain error, which `check` then replaces by an outage.
+class GuardedWriter final : public Writer {
+ public:
+  GuardedWriter(std::unique_ptr<Writer> writer, std::function<absl::Status()> check)
+      : writer_(std::move(writer)), check_(std::move(check)) {}
+
+  absl::Status Append(std::string_view bytes) override { return Checked(writer_->Append(bytes)); }
+  absl::Status AppendFile(const File& file, int64_t bytes) override {
+    return Checked(writer_->AppendFile(file, bytes));
+  }
+  absl::Status RewriteStart(std::string_view bytes) override {
+    return Checked(writer_->RewriteStart(bytes));
+  }
+  absl::Status Commit() override { return Checked(writer_->Commit()); }
+
+ private:
+  absl::Status Checked(absl::Status status) const {
+    if (!status.ok() && !IsOutage(status)) GM_RETURN_IF_ERROR(check_());
+    return status;
+  }
+
+  const std::unique_ptr<Writer> writer_;
+  const std::function<absl::Status()> check_;
+};
+
 class MountGuard final : public ForwardingFileSystem {
  public:
   MountGuard(FileSystem& files, Markers markers) : files_(files), markers_(std::move(markers)) {
     for (const auto& [marker, contents] : markers_) last_checks_[marker] = 0;
+  }
+
+  absl::StatusOr<std::unique_ptr<Writer>> Create(const std::string& path,
+                                                 int64_t expected_bytes) override {
+    GM_ASSIGN_OR_RETURN(auto writer, ForwardingFileSystem::Create(path, expected_bytes));
+    return std::make_unique<GuardedWriter>(std::move(writer),
+                                           [this, path] { return Check({&path, 1}); });
   }
 
  private:

@@ -20,8 +20,8 @@ using Markers = std::map<std::string, std::string>;
 absl::Status CheckMarkers(FileSystem& files, const Markers& markers);
 
 // Returns a file system in which any call on a marker's folder gives an outage while CheckMarkers
-// would, so no file is begun there or reported missing. A file that is already open is not checked
-// again. `files` must outlive the result.
+// would, so no file is begun there or reported missing. A Writer checks again only after an error.
+// `files` must outlive the result, and the result must outlive all calls of its writers.
 std::unique_ptr<FileSystem> GuardMounts(FileSystem& files, Markers markers);
 
 }  // namespace gradmesh

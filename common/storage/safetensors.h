@@ -73,8 +73,8 @@ class FileWriter {
 using TensorCrcs = std::map<std::string, absl::crc32c_t>;
 
 // Reads a file that a FileWriter has written, and returns DATA_LOSS if it has changed. Any other
-// file passes unread, also one that another program has saved with the metadata of ours. So does a
-// sound file all of whose tensors are in `known`.
+// file passes unread, also one that another program has saved with the metadata of ours. If `known`
+// has every tensor of a sound file, only its header is read.
 absl::Status VerifyChecksum(const File& file, const TensorCrcs& known = {});
 
 }  // namespace gradmesh::safetensors

@@ -6,7 +6,6 @@
 #include "common/job/state.h"
 #include "common/job/timestamps.h"
 #include "common/storage/file_system.h"
-#include "common/storage/job_files.h"
 
 namespace gradmesh::coordinator {
 namespace {

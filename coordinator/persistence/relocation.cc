@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "absl/log/log.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/job/change_paths.h"
 #include "common/job/state.h"
@@ -14,7 +14,7 @@
 
 namespace gradmesh::coordinator {
 
-bool Relocate(FileSystem& files, const Options& options, v1::JobRecord& record) {
+absl::StatusOr<bool> Relocate(FileSystem& files, const Options& options, v1::JobRecord& record) {
   v1::Job& job = *record.mutable_job();
   const std::string former_directory = job.directory();
   const std::string directory = job_files::JobDirectory(options.storage, job.id());
@@ -50,7 +50,9 @@ bool Relocate(FileSystem& files, const Options& options, v1::JobRecord& record) 
   if (HasEnded(job) || is_same_place) return true;
   // The commit needs the Plan, which PrepareAgain drops.
   JobFolder folder(files, directory);
-  const absl::Status committed = CommitHandedOver(files, folder, record);
+  absl::Status committed = CommitHandedOver(files, folder, record);
+  // Only an outage stops the start, because deleting jobs to free a full disk needs a coordinator.
+  if (IsOutage(committed)) return committed;
   LOG_IF(WARNING, !committed.ok())
       << "job " << job.id()
       << " loses the checkpoint that its workers have left: " << Printable(committed.message());

@@ -11,8 +11,9 @@
 namespace gradmesh::coordinator {
 
 // Points the record's paths into `options.storage` if they lie in another storage, and returns
-// whether they did. It also commits any checkpoint that the job's workers have left.
-bool Relocate(FileSystem& files, const Options& options, v1::JobRecord& record);
+// whether they did. A job that has not ended gets the checkpoint that its workers have left, and
+// then prepares its data again.
+absl::StatusOr<bool> Relocate(FileSystem& files, const Options& options, v1::JobRecord& record);
 
 // Drops the attempt and the prepared data of a job that has not ended. The job is queued, or paused
 // if that was asked for, and later goes on from its newest checkpoint.

@@ -52,6 +52,8 @@ class Store {
   // Creates the database or upgrades that of an earlier release, in one transaction that also
   // stores the records `changed`. A current database with no changes needs no free space.
   absl::Status Start(Contents& contents, const std::set<int64_t>& changed);
+  // Returns whether Start has failed for lack of space or quota.
+  bool found_disk_full() const { return is_full_; }
   // Passes every later change on to `copier`. Call this before any other thread uses the store.
   void CopyWith(std::unique_ptr<RecordCopier> copier) { copier_ = std::move(copier); }
 

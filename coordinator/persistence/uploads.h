@@ -73,7 +73,8 @@ class Uploads {
     // A call that has claimed the file takes the transfer out, and uses it without the mutex.
     std::unique_ptr<Transfer> transfer;
     absl::Time last_chunk;
-    // The latest transfer that has ended has completed the file, and no damage was found since.
+    // This is true from a transfer's completion until a later one fails, is dropped or finds
+    // damage.
     bool was_completed = false;
   };
 

@@ -70,8 +70,9 @@ void SimulatedCoordinator::Answer(int64_t id, std::function<void()> deliver) {
 }
 
 void SimulatedCoordinator::NoteIfStale(const std::string& work, const v1::AttemptId& attempt) {
-  if (!machine_->attempts().IsCurrent(attempt))
+  if (!machine_->attempts().IsCurrent(attempt)) {
     ++world_.tally[work + " answered after its attempt"];
+  }
 }
 
 void SimulatedCoordinator::StartEffects() {

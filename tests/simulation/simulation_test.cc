@@ -74,11 +74,13 @@ class Simulation {
   void InjectFaults() {
     std::shared_ptr<SimulatedWorker>& worker = workers_[world_.Below(workers_.size())];
     const absl::Time later = world_.now + absl::Seconds(1 + world_.Below(12));
-    if (worker && world_.Fault("frozen worker", 0.01))
+    if (worker && world_.Fault("frozen worker", 0.01)) {
       worker->frozen_until = worker->cut_until = later;
+    }
     if (worker && world_.Fault("cut network", 0.01)) worker->cut_until = later;
-    if (worker && world_.Fault("broken host", 0.002))
+    if (worker && world_.Fault("broken host", 0.002)) {
       worker->broken_until = later + absl::Seconds(30);
+    }
     if (worker && world_.Fault("drained worker", 0.01)) worker->is_draining = true;
     if (worker && world_.Fault("killed worker", 0.02)) {
       if (machine() && world_.Chance(0.5)) machine()->NoteHangUp(worker->info().id());
@@ -121,8 +123,9 @@ class Simulation {
     if (world_.Fault("pause", 0.01)) machine()->Pause(id).IgnoreError();
     if (world_.Fault("checkpoint on request", 0.02)) machine()->RequestCheckpoint(id).IgnoreError();
     if (world_.Fault("cancel", 0.003) && machine()->Cancel(id).ok()) cancelled_.insert(id);
-    if (world_.has_faults && machine()->Remove(id).ok())
+    if (world_.has_faults && machine()->Remove(id).ok()) {
       coordinator_.database().at(id).set_is_deleted(true);
+    }
     if (world_.Chance(0.1)) machine()->Resume(id).IgnoreError();
   }
 

@@ -20,7 +20,7 @@ namespace gradmesh::worker {
 namespace {
 
 constexpr absl::Duration kUploadRetry = absl::Seconds(5);
-// A handover waits for its storage as long as a worker waits for its jobs by default.
+// A handover waits for its storage at most this long, and less if the worker exits first.
 constexpr absl::Duration kLongestHandover = absl::Minutes(1);
 constexpr absl::Duration kHandoverRetry = absl::Milliseconds(500);
 
@@ -69,13 +69,14 @@ AttemptFiles::IsDone AttemptFiles::HandOver(const v1::Task& task, int first_rank
                        report = std::move(report)] {
     const auto files = GuardMounts(AnyFileSystem(), markers);
     const absl::Time deadline = absl::Now() + kLongestHandover;
-    absl::Status status;
-    while (IsOutage(status = checkpoint::WriteHandover(*files, directory, first_rank, report)) &&
-           absl::Now() < deadline) {
+    for (bool is_first = true;; is_first = false) {
+      const absl::Status status = checkpoint::WriteHandover(*files, directory, first_rank, report);
+      LOG_IF(WARNING, is_first && !status.ok())
+          << "cannot leave the checkpoint for the coordinator to commit"
+          << (IsOutage(status) ? ", and will keep trying: " : ": ") << Printable(status.message());
+      if (!IsOutage(status) || absl::Now() > deadline) return;
       absl::SleepFor(kHandoverRetry);
     }
-    LOG_IF(WARNING, !status.ok()) << "cannot leave the checkpoint for the coordinator to commit: "
-                                  << Printable(status.message());
   });
 }
 

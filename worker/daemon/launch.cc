@@ -97,7 +97,7 @@ absl::Status Launcher::MakeLinks() const {
   if (link(SiblingProgram("gradmesh-worker"), kAgent) && link(bind_shim, kBindShim)) {
     return absl::OkStatus();
   }
-  return SystemError(errno, absl::StrCat("cannot create a symbolic link in ", scratch_directory));
+  return SystemError(errno, "cannot create a symbolic link in ", scratch_directory);
 }
 
 std::string Launcher::LeaseSocket() const { return JoinPath(scratch_directory, "lease"); }

@@ -190,6 +190,10 @@ absl::StatusOr<std::vector<InputFile>> ListInputs(FileSystem& files, const v1::D
       for (const std::string& path : paths) {
         const absl::StatusOr<std::vector<DataFile>> found = DataFilesAt(files, path);
         GM_RETURN_IF_ERROR(AtField(field, found.status()));
+        if (found->empty()) {
+          return BadField(field, "the folder ", path,
+                          R"( has no files; names that begin with "." or "_" do not count)");
+        }
         for (const DataFile& file : *found) {
           inputs.push_back({file.path, split, i, file.bytes});
           if (split == kEval) {

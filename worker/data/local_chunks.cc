@@ -69,7 +69,7 @@ absl::Status LocalChunks::MapFile() {
   if (descriptor_ >= 0) close(descriptor_);
   descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
   if (descriptor_ < 0) {
-    return SystemError(errno, absl::StrCat("cannot open ", path));
+    return SystemError(errno, "cannot open ", path);
   }
   // The locks and the writes must be on one file, even if another takes its name meanwhile.
   GM_ASSIGN_OR_RETURN(file_, disk.Edit(absl::StrCat("/proc/self/fd/", descriptor_)));

@@ -52,7 +52,7 @@ absl::StatusOr<std::unique_ptr<ScratchFolder>> ScratchFolder::Make(std::string p
     // Another process may take the new lock first, in its search for abandoned folders.
     if (absl::IsAlreadyExists(folder.status())) continue;
     if (!folder.ok() || mkdir((*folder)->path().c_str(), 0700) == 0) return folder;
-    return SystemError(errno, absl::StrCat("cannot make a folder in ", parent));
+    return SystemError(errno, "cannot make a folder in ", parent);
   }
 }
 

@@ -25,10 +25,8 @@ void SendOutputTo(const std::string& path) {
 
 v1::Outcome::Blame BlameFor(const absl::Status& status, const v1::Task& task) {
   if (IsJobsOwnFault(status)) return v1::Outcome::JOB;
-  // Only the markers show that the job's own storage is away: a file that was open when its mount
-  // went gives a plain error, and an outage of other storage, such as the data's, uses up retries.
-  if (absl::IsUnavailable(status) &&
-      IsOutage(CheckMarkers(AnyFileSystem(), MarkersOf(task.access())))) {
+  // A lasting outage of other storage, such as that of the job's data, ends the job in the end.
+  if (IsOutage(status) && IsOutage(CheckMarkers(AnyFileSystem(), MarkersOf(task.access())))) {
     return v1::Outcome::STORAGE;
   }
   if (IsDamagedPreparedData(status)) return v1::Outcome::PREPARED_DATA;

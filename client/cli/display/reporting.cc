@@ -1,7 +1,5 @@
 #include "client/cli/display/reporting.h"
 
-#include <algorithm>
-
 #include "client/cli/display/progress.h"
 #include "common/job/failure.h"
 #include "common/job/state.h"

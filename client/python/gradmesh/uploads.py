@@ -76,7 +76,9 @@ class _Upload:
                     raise BadInputError(
                         f"cannot upload {self._path}: the file was truncated during the upload"
                     )
-                self._send(chunk)
+                # After a restart, the coordinator may find that it has the whole file already.
+                if self._send(chunk).is_verifying:
+                    self.query_progress()
                 if self.received == start and not self.is_complete:
                     raise ClusterError(
                         f"cannot upload {self._path}: the coordinator accepts no more of the file"

@@ -56,7 +56,8 @@ absl::StatusOr<std::shared_ptr<const std::string_view>> ObjectReader::Map() cons
   std::string path = std::filesystem::temp_directory_path(error) / "gradmesh-XXXXXX";
   const int descriptor = mkstemp(path.data());
   if (descriptor < 0) {
-    return SystemError(errno, absl::StrCat("cannot download ", object_.Url(), " to ", path));
+    const int cause = errno;
+    return SystemError(cause, "cannot download ", object_.Url(), " to ", path);
   }
   close(descriptor);
   const auto copy = LocalFileSystem().Edit(path);

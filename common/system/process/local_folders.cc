@@ -35,7 +35,7 @@ absl::Status MakePrivateDirectory(const std::string& path) {
   std::filesystem::create_directories(ParentOf(path), ignored);
   struct stat found = {};
   if ((mkdir(path.c_str(), S_IRWXU) != 0 && errno != EEXIST) || lstat(path.c_str(), &found) != 0) {
-    return SystemError(errno, absl::StrCat("cannot make ", path));
+    return SystemError(errno, "cannot make ", path);
   }
   if (S_ISDIR(found.st_mode) && found.st_uid == geteuid() && chmod(path.c_str(), S_IRWXU) == 0) {
     return absl::OkStatus();

@@ -80,7 +80,7 @@ bool IsStopped(pid_t pid) {
 
 absl::StatusOr<std::unique_ptr<Process>> Process::Open(pid_t pid) {
   const auto pidfd = static_cast<int>(syscall(SYS_pidfd_open, pid, 0));
-  if (pidfd < 0) return SystemError(errno, absl::StrCat("cannot watch process ", pid));
+  if (pidfd < 0) return SystemError(errno, "cannot watch process ", pid);
   return std::unique_ptr<Process>(new Process(pidfd));
 }
 
@@ -100,17 +100,18 @@ absl::StatusOr<std::unique_ptr<Child>> Child::Start(const Command& command) {
   std::vector<std::string> environment = MergedEnvironment(command.environment);
   std::vector<char*> argument_pointers = Pointers(arguments);
   std::vector<char*> environment_pointers = Pointers(environment);
-  if (access(arguments[0].c_str(), X_OK) != 0)
-    return SystemError(errno, "cannot run " + arguments[0]);
+  if (access(arguments[0].c_str(), X_OK) != 0) {
+    return SystemError(errno, "cannot run ", arguments[0]);
+  }
   const int output = open(command.output.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-  if (output < 0) return SystemError(errno, "cannot open " + command.output);
+  if (output < 0) return SystemError(errno, "cannot open ", command.output);
   const absl::Cleanup close_output = [output] { close(output); };
 
   // This calls clone because fork's handlers would stop gRPC's threads, and posix_spawn cannot tie
   // the child's life to ours.
   const pid_t parent = getpid();
   const auto pid = static_cast<pid_t>(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
-  if (pid < 0) return SystemError(errno, "cannot start " + arguments[0]);
+  if (pid < 0) return SystemError(errno, "cannot start ", arguments[0]);
   if (pid == 0) BecomeChild(parent, output, argument_pointers.data(), environment_pointers.data());
 
   absl::StatusOr<std::unique_ptr<Process>> process = Process::Open(pid);

@@ -24,7 +24,7 @@ absl::StatusOr<std::unique_ptr<ScratchDirectory>> ScratchDirectory::Create() {
   GM_RETURN_IF_ERROR(CheckTemporarySpace(parent));
   std::string path = JoinPath(parent, "gradmesh-XXXXXX");
   if (mkdtemp(path.data()) == nullptr) {
-    return SystemError(errno, absl::StrCat("cannot make a folder in ", parent));
+    return SystemError(errno, "cannot make a folder in ", parent);
   }
   return std::unique_ptr<ScratchDirectory>(new ScratchDirectory(std::move(path)));
 }

@@ -48,7 +48,7 @@ absl::Status Withhold(mode_t mask, const std::string& path) {
   struct stat info = {};
   if (stat(path.c_str(), &info) != 0) {
     if (errno == ENOENT || errno == ENOTDIR) return absl::OkStatus();
-    return SystemError(errno, absl::StrCat("cannot open ", path));
+    return SystemError(errno, "cannot open ", path);
   }
   if ((info.st_mode & mask) == 0) return absl::OkStatus();
   const mode_t wanted = info.st_mode & ALLPERMS & ~mask;

@@ -104,6 +104,7 @@ def test_both_clients_upload_the_data_files_of_a_folder(cluster, tmp_path):
     cluster.start(workers=0)
     job = line_job(tmp_path, 1)
     job["data"] |= {"train": tmp_path / "rows", "eval": tmp_path / "days/day=*"}
+    (tmp_path / "days/day=2").mkdir(parents=True)
     wanted = ["rows/a.csv", "rows/more/b.csv", "days/day=1/c.csv"]
 
     with gradmesh.Client(cluster.address) as client:
@@ -126,7 +127,7 @@ def test_both_clients_upload_the_data_files_of_a_folder(cluster, tmp_path):
             client.submit(gradmesh.Job(**job), upload=True)
 
 
-def test_parallel_submissions_share_a_large_upload_and_do_not_send_it_again(cluster, tmp_path):
+def test_a_large_upload_is_verified_and_kept_when_clients_offer_it_again(cluster, tmp_path):
     cluster.start(workers=0)
     job = line_job(tmp_path, 1)
     # The coordinator needs two calls to verify a file of this size.
@@ -134,10 +135,12 @@ def test_parallel_submissions_share_a_large_upload_and_do_not_send_it_again(clus
     os.truncate(large, 130 << 20)
     job["model"]["attachments"] = [large]
     assert "uploading" in cluster.cli("submit", cluster.sandbox.job_file(job), "--upload").stderr
+    inode = stored(cluster, large).stat().st_ino
 
     with gradmesh.Client(cluster.address) as client, ThreadPoolExecutor() as pool:
         others = [pool.submit(client.submit, gradmesh.Job(**job), upload=True) for _ in range(3)]
         again = cluster.cli("submit", cluster.sandbox.job_file(job), "--upload")
 
     assert again.stderr == ""
+    assert stored(cluster, large).stat().st_ino == inode
     assert {int(again.stdout), *(other.result() for other in others)} == {2, 3, 4, 5}
