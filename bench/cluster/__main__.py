@@ -81,11 +81,14 @@ def main() -> None:
         help="instead, time status, list, cancel and /metrics when idle, during the largest "
         "planning and with frozen storage, each for a third of --seconds",
     )
+    parser.add_argument(
+        "--calls", type=int, default=100, help="of each kind, with --responsiveness (%(default)s)"
+    )
     options = parser.parse_args()
     if options.responsiveness:
         with TemporaryDirectory(prefix="gradmesh-bench-") as directory, ExitStack() as held:
             cluster = Cluster(Path(directory), held, can_freeze=True)
-            measure_responsiveness(cluster, options.seconds / 3)
+            measure_responsiveness(cluster, options.seconds / 3, options.calls)
         return
     with TemporaryDirectory(prefix="gradmesh-bench-") as directory, ExitStack() as held:
         cluster = Cluster(Path(directory), held)

@@ -5,11 +5,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 
+import grpc
+
 from bench.cluster.harness import Cluster, print_latency, timed
 from bench.setups import LINE_JOB, BenchmarkError, wait_for
 from gradmesh.v1 import coordinator_pb2 as api
 
-ROUNDS = 100
 MOST_LAYERS, MOST_RANKS = 2000, 4096
 RUNNING_JOB = LINE_JOB + "train: {steps: 1000000000}\nresources: {device: cuda}"
 # This job is larger than the cluster, so it waits in the queue until it is cancelled.
@@ -52,14 +53,30 @@ class BusyPlanner:
                 self._cluster.cancel(job_id)
 
 
-def submit_waiting_jobs(cluster: Cluster) -> list[int]:
-    jobs = [cluster.submit(WAITING_JOB) for _ in range(ROUNDS)]
+def submit_waiting_jobs(cluster: Cluster, count: int) -> list[int]:
+    jobs = [cluster.submit(WAITING_JOB) for _ in range(count)]
     wait_for(lambda: cluster.status(jobs[-1]).layers, "the jobs to be prepared", pause=0.1)
     return jobs
 
 
+def cancel_unstored(cluster: Cluster, job_id: int) -> None:
+    """Cancels a job while the database hangs. The call must say that it is not stored."""
+    try:
+        cluster.cancel(job_id)
+    except grpc.RpcError as error:
+        if error.code() == grpc.StatusCode.ABORTED:
+            return
+        raise
+    raise BenchmarkError("a cancel has succeeded although the database hangs")
+
+
 def measure(
-    cluster: Cluster, when: str, jobs: list[int], seconds: float, between: Callable[[], None]
+    cluster: Cluster,
+    when: str,
+    jobs: list[int],
+    seconds: float,
+    between: Callable[[], None] = lambda: None,
+    cancel: Callable[[Cluster, int], object] = Cluster.cancel,
 ) -> None:
     """Makes each call once for each of the jobs, which it cancels, spread over `seconds`."""
     times, start = defaultdict(list), time.monotonic()
@@ -69,22 +86,22 @@ def measure(
         times["status"].append(timed(cluster.status, job_id))
         times["list"].append(timed(cluster.list_all, "Jobs"))
         times["/metrics"].append(timed(cluster.scrape))
-        times["cancel"].append(timed(cluster.cancel, job_id))
+        times["cancel"].append(timed(cancel, cluster, job_id))
     for name, each in times.items():
         print_latency(f"{when}, {name}", each)
 
 
-def measure_responsiveness(cluster: Cluster, seconds: float) -> None:
-    """Measures each of three situations for `seconds`, while one job trains."""
+def measure_responsiveness(cluster: Cluster, seconds: float, calls: int) -> None:
+    """Measures each of three situations for at least `seconds`, while one job trains."""
     cluster.add_simulated_workers(4)
     running = cluster.submit(RUNNING_JOB)
     wait_for(lambda: cluster.status(running).state == api.Job.RUNNING, "a running job")
     # All jobs are submitted first, so that the list is as long in each situation.
-    idle, planning, frozen = (submit_waiting_jobs(cluster) for _ in range(3))
+    idle, planning, frozen = (submit_waiting_jobs(cluster, calls) for _ in range(3))
 
-    measure(cluster, "idle", idle, seconds, lambda: None)
+    measure(cluster, "idle", idle, seconds)
     with cluster.frozen_storage():
-        measure(cluster, "with frozen storage", frozen, seconds, lambda: None)
+        measure(cluster, "with frozen storage", frozen, seconds, cancel=cancel_unstored)
     planner = BusyPlanner(cluster)
     measure(cluster, "during the largest planning", planning, seconds, planner.top_up)
     planner.stop()

@@ -79,6 +79,14 @@ def test_the_benchmark_of_a_large_cluster_runs_on_a_small_one(sandbox):
     )
 
 
+def test_the_benchmark_of_responsiveness_runs_with_one_call_of_each_kind(sandbox):
+    options = ["--responsiveness", "--calls=1"]
+    process = sandbox.start(sys.executable, "-m", "bench.cluster", *options, env=WITH_SOURCES)
+
+    assert process.wait() == 0, process.stderr
+    assert_mentions(process.stdout, "idle, cancel", "frozen storage, cancel", "planning, cancel")
+
+
 def test_the_benchmark_of_preparing_runs_on_small_files(sandbox):
     options = ["-m", "bench.prepare", "--rows", 2000, "--repeats", 1]
     process = sandbox.start(sys.executable, *options, env=WITH_SOURCES)
