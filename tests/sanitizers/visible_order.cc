@@ -3,7 +3,9 @@
 
 #include <dlfcn.h>
 
+#include "absl/base/internal/spinlock_wait.h"
 #include "absl/status/status.h"
+#include "absl/synchronization/blocking_counter.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "grpc/grpc.h"
@@ -102,6 +104,33 @@ bool absl::CondVar::WaitCommon(Mutex* mutex, Timeout t) {
 void absl::Notification::Notify() {
   const MutexLock lock(mutex_);
   notified_yet_.store(true, std::memory_order_release);
+}
+
+// The next four definitions replace functions that order threads by an atomic alone.
+void absl::Notification::WaitForNotification() const {
+  const MutexLock lock(mutex_, Condition(this, &Notification::HasBeenNotified));
+}
+
+bool absl::BlockingCounter::DecrementCount() {
+  static std::atomic<void*> known;
+  __tsan_release(this);
+  return Hidden<bool(BlockingCounter*)>(known)(this);
+}
+
+void absl::BlockingCounter::Wait() {
+  static std::atomic<void*> known;
+  Hidden<void(BlockingCounter*)>(known)(this);
+  __tsan_acquire(this);
+}
+
+// A thread waits here while another is in absl::call_once.
+uint32_t absl::base_internal::SpinLockWait(std::atomic<uint32_t>* w, int n,
+                                           const SpinLockWaitTransition* trans,
+                                           SchedulingMode scheduling_mode) {
+  static std::atomic<void*> known;
+  const uint32_t found = Hidden<decltype(SpinLockWait)>(known)(w, n, trans, scheduling_mode);
+  __tsan_acquire(w);
+  return found;
 }
 
 // NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage): gRPC's names.
