@@ -1,4 +1,4 @@
-"""The fixtures of the system tests. tests/system/support/harness.py defines their classes."""
+"""The fixtures of the system tests. Their classes are in tests/system/support."""
 
 import gc
 import os
@@ -8,9 +8,12 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "recovery", "saboteur", "soak_storage")
+pytest.register_assert_rewrite(
+    "clusters", "comparisons", "harness", "recovery", "saboteur", "soak_storage"
+)
 
-from harness import Cluster, Runner, Sandbox  # noqa: E402
+from clusters import Cluster  # noqa: E402
+from harness import Runner, Sandbox  # noqa: E402
 from network import Network, why_unavailable  # noqa: E402
 from object_store import ObjectStore, without_any_store  # noqa: E402
 

@@ -11,8 +11,8 @@
 namespace gradmesh {
 
 // Calls `work` with each index below `count`, on up to `threads` threads that include the caller's.
-// It suits work that mostly waits, such as requests to a store. A thread stops at its first error,
-// and one of those errors is returned.
+// Each call of ForEachInParallel starts new threads, so `work` should mostly wait, as a request to
+// a store does. A thread stops at its first error, and one of those errors is returned.
 inline absl::Status ForEachInParallel(size_t count, size_t threads,
                                       absl::FunctionRef<absl::Status(size_t)> work) {
   const auto do_share = [&](size_t first) {

@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from harness import CASES, ROOT, assert_same_training, recorded_answers
+from comparisons import assert_same_training, recorded_answers
+from harness import CASES, ROOT
 
 PROGRAMS = ROOT / "build/cuda/bin"
 

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import DEADLINE_SECONDS, ROOT, Output, assert_mentions
+from harness import DEADLINE_SECONDS, ROOT, assert_mentions
 from jobs import endless_job, layer, line_job
+from outputs import Output
 from sockets import listeners
 
 

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import Process, Result, Runner
+from harness import Process, Runner
+from outputs import Result
 
 
 def count_gpus():

@@ -3,7 +3,8 @@
 import os
 import signal
 
-from harness import Output, wait_for
+from harness import wait_for
+from outputs import Output
 from recovery import checkpoint_steps, history, sturdy_job, with_steps
 
 BATCH_SIZE = 24

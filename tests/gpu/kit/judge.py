@@ -1,6 +1,6 @@
 """Makes all of a check's comparisons, so that the first one to fail does not hide the others."""
 
-from harness import DRIFT, SPACING, TOLERANCE, distance
+from comparisons import DRIFT, SPACING, TOLERANCE, distance
 from recovery import timeless
 
 
@@ -23,7 +23,7 @@ class Judge:
             self.faults.append(fault)
 
     def close(self, what, got, want, tolerance=TOLERANCE):
-        """Compares numbers, lists of them, or dictionaries of arrays, by harness.distance."""
+        """Compares numbers, lists of them, or dictionaries of arrays, by `distance`."""
         if isinstance(want, dict):
             self.expect(sorted(got) == sorted(want), f"{what}: {sorted(got)} for {sorted(want)}")
             offs = {name: distance(got[name], want[name]) for name in want if name in got}

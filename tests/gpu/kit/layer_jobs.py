@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from harness import write_jsonl
+from inputs import write_jsonl
 from jobs import ID, layer, loss, make_job
 
 WORDS, WIDTH, TAGS = 24, 32, 4

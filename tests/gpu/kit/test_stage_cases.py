@@ -2,7 +2,8 @@
 
 import pytest
 
-from harness import CASE_NAMES, CASES, recorded_answers
+from comparisons import recorded_answers
+from harness import CASE_NAMES, CASES
 
 
 @pytest.mark.parametrize("case", CASE_NAMES)

@@ -9,7 +9,8 @@ from torch import nn
 
 from device import GPUS
 from export_models import BATCH_SIZE, ROWS, Call, Case
-from harness import STACK_DUMP, write_jsonl
+from harness import STACK_DUMP
+from inputs import write_jsonl
 from interruptions import judge_kill_and_resume
 from jobs import ID, layer, loss, make_job
 

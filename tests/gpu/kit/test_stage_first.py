@@ -6,8 +6,8 @@ import numpy as np
 
 import gradmesh
 from device import GPUS, assert_trained_on
-from harness import Output
 from jobs import constant, line_job
+from outputs import Output
 from python_client import line_in_memory
 
 

@@ -4,10 +4,11 @@ import re
 
 import pytest
 
+from comparisons import recorded_answers
 from device import GPUS
 from export_models import llama
 from exported import SGD, STEPS, exported
-from harness import CASES, recorded_answers
+from harness import CASES
 from interruptions import judge_kill_and_resume
 
 

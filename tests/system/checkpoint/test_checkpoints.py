@@ -9,8 +9,11 @@ import signal
 import numpy as np
 import pytest
 
-from harness import Output, assert_close, assert_mentions, wait_for, write_jsonl
+from comparisons import assert_close
+from harness import assert_mentions, wait_for
+from inputs import write_jsonl
 from jobs import NUMBER, constant, layer, line_job, loss, make_job, split
+from outputs import Output
 from recovery import (
     Injector,
     Training,

@@ -10,7 +10,8 @@ import shutil
 
 import pytest
 
-from harness import ROOT, assert_close
+from comparisons import assert_close
+from harness import ROOT
 from jobs import line_job
 
 

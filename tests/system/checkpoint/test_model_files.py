@@ -7,7 +7,9 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from harness import assert_close, assert_mentions, write_safetensors
+from comparisons import assert_close
+from harness import assert_mentions
+from inputs import write_safetensors
 from jobs import BY_COLUMNS, layer, line_job, loss, split
 
 RANDOM = np.random.default_rng(0)

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import GRADMESH, assert_close, assert_mentions, wait_for
+from comparisons import assert_close
+from harness import GRADMESH, assert_mentions, wait_for
 from jobs import line_job
 from recovery import (
     QUICK_TO_NOTICE,

@@ -8,7 +8,9 @@ import torch
 from torch import nn
 
 import gradmesh
-from harness import assert_close, assert_mentions, write_csv, write_jsonl
+from comparisons import assert_close
+from harness import assert_mentions
+from inputs import write_csv, write_jsonl
 from jobs import BY_COLUMNS, BY_ROWS, ID, NUMBER, layer, loss, make_job, reuse, split
 
 SPARSE = "sparse_categorical_crossentropy"

@@ -5,7 +5,9 @@ import re
 
 import pytest
 
-from harness import CASES, assert_mentions, assert_same_training, write_jsonl
+from comparisons import assert_same_training
+from harness import CASES, assert_mentions
+from inputs import write_jsonl
 from jobs import BY_ROWS, ID, NUMBER, layer, loss, make_job, split
 
 SEQ2SEQ = CASES / "seq2seq/job.yaml"

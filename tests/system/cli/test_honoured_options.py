@@ -8,9 +8,12 @@ import pytest
 import torch
 
 import gradmesh
+from comparisons import assert_close
 from freeze import FINISHED, FROZEN
-from harness import Output, assert_close, assert_mentions, write_csv, write_safetensors
+from harness import assert_mentions
+from inputs import write_csv, write_safetensors
 from jobs import ID, NUMBER, constant, layer, line_job, loss, make_job
+from outputs import Output
 from recovery import checkpoint_folder, checkpoint_steps, with_steps
 
 RANKS = pytest.mark.parametrize("ranks", [1, 2])

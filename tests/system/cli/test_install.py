@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 import yaml
 
-from harness import DEADLINE_SECONDS, GRADMESH, ROOT, Output, assert_mentions, bound
+from harness import DEADLINE_SECONDS, GRADMESH, ROOT, assert_mentions, bound
 from jobs import endless_job, line_job
+from outputs import Output
 
 
 def test_the_installed_programs_run_the_demo(run, sandbox):

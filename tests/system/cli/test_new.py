@@ -6,7 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from harness import assert_mentions, write_csv, write_jsonl
+from harness import assert_mentions
+from inputs import write_csv, write_jsonl
 
 ROWS = 1500
 

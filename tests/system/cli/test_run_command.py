@@ -11,8 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import STACK_DUMP, Output, assert_close, assert_mentions, wait_for
+from comparisons import assert_close
+from harness import STACK_DUMP, assert_mentions, wait_for
 from jobs import endless_job, line_job
+from outputs import Output
 
 
 def start_training(run, folder, *options):

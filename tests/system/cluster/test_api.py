@@ -15,8 +15,9 @@ import pytest
 from google.protobuf import json_format
 from google.protobuf.message_factory import GetMessageClass
 
+from clusters import Cluster
 from gradmesh.v1 import cluster_pb2, coordinator_pb2
-from harness import DEADLINE_SECONDS, Cluster, Sandbox, assert_mentions
+from harness import DEADLINE_SECONDS, Sandbox, assert_mentions
 from jobs import line_job
 
 Code = grpc.StatusCode

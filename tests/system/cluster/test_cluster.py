@@ -7,7 +7,8 @@ from http.client import HTTPConnection
 
 import pytest
 
-from harness import CASES, assert_close, assert_mentions, assert_same_training, wait_for
+from comparisons import assert_close, assert_same_training
+from harness import CASES, assert_mentions, wait_for
 from jobs import endless_job, line_job
 from sockets import listeners
 

@@ -5,7 +5,8 @@ import signal
 
 import pytest
 
-from harness import assert_close, assert_mentions, wait_for
+from comparisons import assert_close
+from harness import assert_mentions, wait_for
 from jobs import line_job
 from recovery import (
     Injector,

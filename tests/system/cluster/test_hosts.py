@@ -4,16 +4,11 @@ import subprocess
 
 import pytest
 
-from harness import (
-    CASES,
-    Cluster,
-    Output,
-    assert_mentions,
-    assert_same_training,
-    recorded_answers,
-    wait_for,
-)
+from clusters import Cluster
+from comparisons import assert_same_training, recorded_answers
+from harness import CASES, assert_mentions, wait_for
 from jobs import endless_job, line_job
+from outputs import Output
 from recovery import (
     QUICK_TO_NOTICE,
     Injector,

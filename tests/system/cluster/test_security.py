@@ -11,7 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import assert_close, assert_mentions, wait_for, write_csv
+from comparisons import assert_close
+from harness import assert_mentions, wait_for
+from inputs import write_csv
 from jobs import endless_job, line_job
 
 SECRET = "x,y\n31337,1\n"

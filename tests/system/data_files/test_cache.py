@@ -7,7 +7,8 @@ import time
 
 import pytest
 
-from harness import assert_mentions, wait_for, write_csv
+from harness import assert_mentions, wait_for
+from inputs import write_csv
 from jobs import NUMBER, line_job
 from probe import Probe
 

@@ -5,7 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from harness import assert_mentions, write_csv, write_jsonl
+from harness import assert_mentions
+from inputs import write_csv, write_jsonl
 from probe import Probe
 
 UNSEEN = 1

@@ -10,7 +10,9 @@ import yaml
 from torch import nn
 
 import gradmesh
-from harness import assert_close, assert_mentions, write_csv, write_jsonl, write_safetensors
+from comparisons import assert_close
+from harness import assert_mentions
+from inputs import write_csv, write_jsonl, write_safetensors
 from jobs import NUMBER, layer, loss, make_job
 
 LABEL = {"label": {}}

@@ -7,7 +7,8 @@ import os
 import numpy as np
 import pytest
 
-from harness import assert_close, write_csv, write_jsonl, write_safetensors
+from comparisons import assert_close
+from inputs import write_csv, write_jsonl, write_safetensors
 from jobs import NUMBER, layer, line_job, loss, make_job
 
 

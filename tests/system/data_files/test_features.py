@@ -6,7 +6,9 @@ import json
 import numpy as np
 import pytest
 
-from harness import assert_close, assert_mentions, write_csv, write_jsonl
+from comparisons import assert_close
+from harness import assert_mentions
+from inputs import write_csv, write_jsonl
 from jobs import ID, NUMBER, layer, make_job
 from probe import Probe
 

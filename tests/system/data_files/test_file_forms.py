@@ -16,7 +16,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from harness import assert_close, assert_mentions
+from comparisons import assert_close
+from harness import assert_mentions
 from jobs import ID, NUMBER
 from probe import Probe
 

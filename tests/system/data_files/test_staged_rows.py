@@ -9,8 +9,11 @@ import pytest
 from test_file_forms import NAMES, ROWS, TABLES, write
 
 import gradmesh
+from comparisons import assert_close, assert_same_training
 from freeze import FINISHED, FROZEN, PAUSED
-from harness import Output, assert_close, assert_mentions, assert_same_training, write_jsonl
+from harness import assert_mentions
+from inputs import write_jsonl
+from outputs import Output
 from python_client import home, staged, tiny_tokenizer  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("home")

@@ -8,7 +8,8 @@ import pytest
 import yaml
 from test_file_forms import write
 
-from harness import assert_close, assert_mentions
+from comparisons import assert_close
+from harness import assert_mentions
 from jobs import NUMBER
 from probe import Probe
 

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from harness import assert_close, assert_mentions, write_jsonl, write_safetensors
+from comparisons import assert_close
+from harness import assert_mentions
+from inputs import write_jsonl, write_safetensors
 from jobs import BY_ROWS, ID, layer, loss, make_job, reuse, split
 
 

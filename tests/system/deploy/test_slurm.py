@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import GRADMESH, ROOT, Output, bound, wait_for
+from harness import GRADMESH, ROOT, bound, wait_for
 from jobs import endless_job, line_job
 from network import BIN
+from outputs import Output
 from recovery import (
     Injector,
     assert_attempts_start_from_the_newest_commit,

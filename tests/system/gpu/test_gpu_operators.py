@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from test_gpu_path import device_counts
 from torch import nn
 
+from comparisons import assert_close
 from export_models import IGNORED, ROWS, Call, Case, assert_gradients
-from harness import assert_close, assert_mentions
+from harness import assert_mentions
 
 RATE = 1024
 LINE, IMAGE, VOLUME = (2, 11), (3, 7, 9), (2, 5, 6, 7)

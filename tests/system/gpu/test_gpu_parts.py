@@ -2,7 +2,8 @@
 
 import pytest
 
-from harness import CASES, assert_mentions, assert_same_training, recorded_answers
+from comparisons import assert_same_training, recorded_answers
+from harness import CASES, assert_mentions
 from jobs import line_job
 
 WHOLE_AND_SLICED = "80000000000,80000000000/2"

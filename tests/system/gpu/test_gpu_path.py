@@ -6,15 +6,9 @@ from urllib.request import urlopen
 
 import pytest
 
-from harness import (
-    CASE_NAMES,
-    CASES,
-    GRADMESH,
-    assert_mentions,
-    assert_same_training,
-    recorded_answers,
-    write_jsonl,
-)
+from comparisons import assert_same_training, recorded_answers
+from harness import CASE_NAMES, CASES, GRADMESH, assert_mentions
+from inputs import write_jsonl
 from jobs import ID, NUMBER, endless_job, layer, line_job, loss, make_job
 
 

@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from harness import Cluster, assert_mentions
+from clusters import Cluster
+from harness import assert_mentions
 from jobs import line_job
 
 

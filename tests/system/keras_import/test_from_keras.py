@@ -8,15 +8,10 @@ import pytest
 import yaml
 
 import gradmesh
-from harness import (
-    CASE_NAMES,
-    CASES,
-    Output,
-    assert_close,
-    assert_same_training,
-    recorded_answers,
-)
+from comparisons import assert_close, assert_same_training, recorded_answers
+from harness import CASE_NAMES, CASES
 from keras_originals import ORIGINALS, keras, layers, losses, metrics, optimizers, regularizers
+from outputs import Output
 from python_client import home  # noqa: F401
 
 # Each model here must also pass the importer's own comparison with Keras.

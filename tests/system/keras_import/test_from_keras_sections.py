@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import gradmesh
-from harness import assert_mentions, write_safetensors
+from harness import assert_mentions
+from inputs import write_safetensors
 from jobs import ID, NUMBER
 from keras_originals import keras, layers, metrics, optimizers
 from python_client import home  # noqa: F401

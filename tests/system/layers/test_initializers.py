@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from harness import assert_close, write_jsonl
+from comparisons import assert_close
+from inputs import write_jsonl
 from jobs import BY_COLUMNS, BY_ROWS, ID, NUMBER, constant, layer, make_job, split
 
 

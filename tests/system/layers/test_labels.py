@@ -9,7 +9,9 @@ import transformers
 from torch import nn
 
 import gradmesh
-from harness import assert_close, assert_mentions, write_csv, write_jsonl
+from comparisons import assert_close
+from harness import assert_mentions
+from inputs import write_csv, write_jsonl
 from jobs import ID, NUMBER, layer, loss, make_job
 from rare_positives import rare_positives_job
 

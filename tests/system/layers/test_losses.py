@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from harness import assert_close, write_jsonl
+from comparisons import assert_close
+from inputs import write_jsonl
 from jobs import BY_COLUMNS, ID, NUMBER, constant, layer, loss, make_job, split
 from keras_reference import ROWS, SPLIT, assert_trains_like_keras
 

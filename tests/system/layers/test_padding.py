@@ -6,13 +6,9 @@ import torch
 from torch import nn
 
 import gradmesh
-from harness import (
-    assert_close,
-    assert_mentions,
-    assert_same_training,
-    write_jsonl,
-    write_safetensors,
-)
+from comparisons import assert_close, assert_same_training
+from harness import assert_mentions
+from inputs import write_jsonl, write_safetensors
 from jobs import BY_COLUMNS, BY_ROWS, ID, NUMBER, constant, layer, loss, make_job, split
 from keras_reference.model import Network
 

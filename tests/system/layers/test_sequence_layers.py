@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from harness import assert_close, write_jsonl, write_safetensors
+from comparisons import assert_close
+from inputs import write_jsonl, write_safetensors
 from jobs import FROZEN, ID, NUMBER, layer, loss, make_job, reuse
 from keras_reference import ROWS, SPLIT, Reference, assert_layers_train_like_keras
 

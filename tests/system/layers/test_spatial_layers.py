@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import write_jsonl
+from inputs import write_jsonl
 from jobs import FROZEN, ID, NUMBER, layer, make_job, reuse
 from keras_reference import ROWS, SPLIT, assert_layers_train_like_keras
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from harness import CASE_NAMES, CASES, assert_close, assert_same_training, recorded_answers
+from comparisons import assert_close, assert_same_training, recorded_answers
+from harness import CASE_NAMES, CASES
 from jobs import BY_COLUMNS, BY_ROWS
 
 MESHES = [(1, 1), (3, 1), (1, 2), (1, 3), (2, 2)]

@@ -7,8 +7,11 @@ from pathlib import Path
 import pytest
 from safetensors import safe_open
 
-from harness import Output, assert_close, wait_for, write_jsonl
+from comparisons import assert_close
+from harness import wait_for
+from inputs import write_jsonl
 from jobs import BY_ROWS, ID, NUMBER, constant, layer, loss, make_job, split
+from outputs import Output
 
 pytestmark = pytest.mark.slow
 

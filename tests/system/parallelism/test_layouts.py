@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from harness import MESHES, assert_same_training, write_jsonl
+from comparisons import assert_same_training
+from harness import MESHES
+from inputs import write_jsonl
 from jobs import BY_ROWS, ID, NUMBER, layer, loss, make_job, split
 
 

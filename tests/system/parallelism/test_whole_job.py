@@ -5,7 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from harness import assert_close, assert_same_training, write_jsonl, write_safetensors
+from comparisons import assert_close, assert_same_training
+from inputs import write_jsonl, write_safetensors
 from jobs import BY_COLUMNS, BY_ROWS, ID, NUMBER, layer, loss, make_job, split
 
 EXACT = 1e-6

@@ -8,9 +8,11 @@ import subprocess
 
 import pytest
 
+from comparisons import assert_close, assert_same_training
 from freeze import FINISHED, FROZEN, MOUNT, PAUSED, open_cluster
-from harness import Output, assert_close, assert_same_training, bound
+from harness import bound
 from interface import current_facts, recorded_facts
+from outputs import Output
 from recovery import Injector
 
 

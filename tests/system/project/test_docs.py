@@ -9,7 +9,8 @@ import pytest
 import yaml
 
 from gradmesh.v1 import job_pb2
-from harness import GRADMESH, ROOT, Output, write_csv
+from harness import GRADMESH, ROOT
+from inputs import write_csv
 from interface import DAEMONS, commands, flags_of, help_of, metric_names
 from manual import (
     MANUAL,
@@ -22,6 +23,7 @@ from manual import (
     undescribed_flags,
     undescribed_keys,
 )
+from outputs import Output
 
 
 def test_every_key_of_a_job_is_described_under_the_key_that_holds_it():

@@ -13,7 +13,8 @@ import pytest
 import transformers
 
 from examples import get_data
-from harness import ROOT, write_csv
+from harness import ROOT
+from inputs import write_csv
 from python_client import home  # noqa: F401
 from scripts import output_of
 

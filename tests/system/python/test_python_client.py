@@ -15,12 +15,14 @@ import numpy as np
 import pytest
 
 import gradmesh
+from comparisons import assert_close
 from gradmesh.job_inputs import local_inputs, readable_folders
 from gradmesh.logs import rank_lines
 from gradmesh.remote_files import download_folder, numbered_lines
 from gradmesh.settings import Settings, find_settings
 from gradmesh.v1 import coordinator_pb2 as api
-from harness import assert_close, assert_mentions, wait_for, write_csv, write_safetensors
+from harness import assert_mentions, wait_for
+from inputs import write_csv, write_safetensors
 from jobs import line_job
 from python_client import home, line_in_memory, staged_entries  # noqa: F401
 

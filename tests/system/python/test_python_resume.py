@@ -9,10 +9,10 @@ import transformers
 from torch import nn
 
 import gradmesh
+from comparisons import assert_close
 from export_models import SMALL
 from freeze import FROZEN
 from gradmesh.v1.program_pb2 import Program
-from harness import assert_close
 from python_client import home  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("home")

@@ -9,8 +9,10 @@ import pytest
 from jupyter_client.manager import KernelManager
 
 import gradmesh
-from harness import Output, assert_close, assert_mentions, assert_same_training, wait_for
+from comparisons import assert_close, assert_same_training
+from harness import assert_mentions, wait_for
 from jobs import line_job
+from outputs import Output
 from python_client import home, line_in_memory, staged_entries, start_python  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("home")

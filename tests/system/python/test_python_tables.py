@@ -8,7 +8,9 @@ import pyarrow as pa
 import pytest
 
 import gradmesh
-from harness import Output, assert_same_training, write_jsonl
+from comparisons import assert_same_training
+from inputs import write_jsonl
+from outputs import Output
 from python_client import home, line_in_memory, staged  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("home")

@@ -10,7 +10,8 @@ import pytest
 import torch
 
 import gradmesh
-from harness import Output, assert_close
+from comparisons import assert_close
+from outputs import Output
 from python_client import home, staged, staged_entries, tiny_tokenizer  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("home")

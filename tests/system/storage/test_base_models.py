@@ -11,7 +11,8 @@ from torch import nn
 
 import gradmesh
 from gradmesh.v1.program_pb2 import Program
-from harness import assert_mentions, wait_for, write_csv
+from harness import assert_mentions, wait_for
+from inputs import write_csv
 from jobs import NUMBER, layer, line_job, loss, make_job
 from recovery import assert_same_bits, checkpoint_steps, with_steps
 

@@ -8,7 +8,8 @@ import torch
 import transformers
 
 import gradmesh
-from harness import assert_close, assert_mentions
+from comparisons import assert_close
+from harness import assert_mentions
 from jobs import line_job
 from object_store import SECRET_KEY, without_any_store
 from python_client import home, tiny_tokenizer  # noqa: F401

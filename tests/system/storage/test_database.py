@@ -85,7 +85,7 @@ def test_a_full_disk_confirms_only_what_is_stored_and_can_be_freed(cluster, smal
     assert "not stored yet" in cluster.cli("pause", kept, expect=1).stderr
     refused = cluster.cli("submit", cluster.sandbox.job_file(line_job(tmp_path, 1)), expect=1)
     assert "is full" in refused.stderr
-    cluster.cancel(cancelled)
+    cluster.cli("cancel", cancelled)
 
     cluster.coordinator.stop(signal.SIGKILL)
     fill(filler)

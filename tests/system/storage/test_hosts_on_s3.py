@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import Cluster, Output, wait_for
+from clusters import Cluster
+from harness import wait_for
 from object_store import SECRET_KEY, ObjectStore
+from outputs import Output
 from recovery import Injector, Training, assert_same_bits, sturdy_job, with_steps
 
 HOSTS = ["alpha", "beta", "gamma"]

@@ -3,7 +3,7 @@
 import json
 import re
 
-from harness import Output
+from outputs import Output
 from recovery import assert_same_bits, sturdy_job
 
 

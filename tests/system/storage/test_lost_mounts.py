@@ -7,8 +7,9 @@ import grpc
 import pytest
 
 from gradmesh.v1.coordinator_pb2 import SubmitJobRequest
-from harness import Output, assert_mentions, bound
+from harness import assert_mentions, bound
 from jobs import constant, layer, line_job, loss
+from outputs import Output
 from recovery import Injector, Training, assert_same_bits, history, sturdy_job
 
 

@@ -5,7 +5,8 @@ from collections import defaultdict
 
 from safetensors.numpy import load_file
 
-from harness import CASES, assert_close, assert_mentions, recorded_answers, wait_for
+from comparisons import assert_close, recorded_answers
+from harness import CASES, assert_mentions, wait_for
 from jobs import endless_job
 from recovery import Injector
 

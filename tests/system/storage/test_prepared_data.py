@@ -7,8 +7,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from harness import Output, assert_mentions, write_csv
+from harness import assert_mentions
+from inputs import write_csv
 from jobs import NUMBER, layer, loss, make_job
+from outputs import Output
 from probe import Probe
 from recovery import Training, history, sturdy_job
 

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from harness import Output, wait_for
+from harness import wait_for
 from jobs import endless_job, line_job
+from outputs import Output
 from recovery import Injector, checkpoint_steps
 
 LOCK = ".gradmesh-lock"

@@ -11,7 +11,8 @@ import sys
 import pytest
 
 from gradmesh.staging.folder import ATTACHMENTS, StagingFolder
-from harness import Output, wait_for
+from harness import wait_for
+from outputs import Output
 from python_client import home, staged_entries  # noqa: F401
 from recovery import checkpoint_steps
 

@@ -7,8 +7,9 @@ import signal
 
 import pytest
 
-from harness import Output, wait_for
+from harness import wait_for
 from jobs import line_job
+from outputs import Output
 from recovery import Injector, Training, checkpoint_steps, history, sturdy_job
 
 # The restart must not have to wait for this timeout.
@@ -19,7 +20,9 @@ def rarely_saved_job(folder):
     return sturdy_job(folder, checkpoint={"every_steps": 10**8})
 
 
-def stop_and_restart(cluster, training, stopped, options, on_signal=None, on_exit=None):
+def stop_and_restart(
+    cluster, training, stopped, options, on_signal=None, on_exit=None, reason="training restarted"
+):
     """Stops the coordinator and then the workers in `stopped`, and starts all of them again.
 
     The two callbacks run once the workers have got their signals, and once they have exited.
@@ -37,9 +40,7 @@ def stop_and_restart(cluster, training, stopped, options, on_signal=None, on_exi
     cluster.start_coordinator(*options)
     for name in stopped:
         cluster.add_worker(name)
-    wait_for(
-        lambda: re.search("training re(started|sumed)", training.status["reason"]), "the restart"
-    )
+    wait_for(lambda: reason in training.status["reason"], "the restart")
     start = int(re.search(r"at step (\d+)", training.status["reason"])[1])
     assert start >= reached
     return start
@@ -72,7 +73,9 @@ def test_a_handover_outlasts_an_outage_and_a_move_of_the_storage(cluster, sandbo
     def move():
         cluster.storage = cluster.storage.rename(tmp_path / "moved")
 
-    stop_and_restart(cluster, training, list(cluster.workers), PATIENT, end_the_outage, move)
+    stop_and_restart(
+        cluster, training, list(cluster.workers), PATIENT, end_the_outage, move, "training resumed"
+    )
     cluster.cancel(training.id)
 
 

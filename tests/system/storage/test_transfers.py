@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import gradmesh
-from harness import assert_mentions, write_csv, write_safetensors
+from harness import assert_mentions
+from inputs import write_csv, write_safetensors
 from jobs import line_job
 
 

@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
 import gradmesh
-from harness import write_jsonl
+from inputs import write_jsonl
 from jobs import split
 
 VOCABULARY = 41

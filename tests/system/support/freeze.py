@@ -10,7 +10,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from harness import ROOT, Cluster, Runner, Sandbox, bound, write_csv
+from clusters import Cluster
+from harness import ROOT, Runner, Sandbox, bound
+from inputs import write_csv
 from jobs import BY_ROWS, NUMBER, layer, loss, make_job, split
 from recovery import Injector
 

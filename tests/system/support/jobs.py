@@ -1,6 +1,6 @@
 """Shorthand for the jobs that tests write."""
 
-from harness import write_csv
+from inputs import write_csv
 
 NUMBER = {"number": {}}
 ID = {"id": {}}

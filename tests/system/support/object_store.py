@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 from functools import cached_property
 from itertools import count
@@ -14,8 +13,7 @@ from harness import reserved_port, wait_for
 ACCESS_KEY = "AKIAGRADMESHTESTKEY0"
 SECRET_KEY = "a-secret-that-no-log-may-show"
 # This port is bound but takes no connections, for as long as the tests run.
-CLOSED_PORT = socket.socket()
-CLOSED_PORT.bind(("127.0.0.1", 0))
+CLOSED_PORT = reserved_port()
 
 
 def settings_for(endpoint):

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from harness import write_safetensors
+from inputs import write_safetensors
 from jobs import layer, make_job
 
 MOST_IDS = 300

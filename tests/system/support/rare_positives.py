@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from harness import write_safetensors
+from inputs import write_safetensors
 from jobs import NUMBER, layer, loss, make_job
 
 

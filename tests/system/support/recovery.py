@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from harness import DOUBLES, wait_for, write_jsonl
+from harness import DOUBLES, wait_for
+from inputs import write_jsonl
 from jobs import BY_COLUMNS, BY_ROWS, ID, NUMBER, layer, loss, make_job, reuse, split
 
 ENDLESS = 10**9

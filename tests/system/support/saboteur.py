@@ -8,10 +8,12 @@ from functools import cached_property
 
 from google.protobuf.json_format import MessageToDict
 
+from clusters import Cluster
 from gradmesh.connection import Connection
 from gradmesh.settings import Settings
 from gradmesh.v1 import coordinator_pb2 as api
-from harness import Cluster, Output, wait_for
+from harness import wait_for
+from outputs import Output
 from soak_storage import try_to_signal
 
 COLUMN = r"/train-\w+\.values$"

@@ -11,6 +11,7 @@ import transformers
 from torch import nn
 
 import gradmesh
+from comparisons import assert_close, assert_same_training
 from export_models import (
     BY_OUTPUTS,
     PAD,
@@ -26,7 +27,7 @@ from export_models import (
     sentences,
 )
 from gradmesh.v1.program_pb2 import FLOAT32, INT64, Value
-from harness import assert_close, assert_mentions, assert_same_training
+from harness import assert_mentions
 
 RATE = 1024
 X = torch.ones(2, 3)

@@ -10,8 +10,10 @@ import torch.nn.functional as F
 from torch import nn
 
 import gradmesh
+from comparisons import assert_close
 from export_models import Call
-from harness import assert_close, assert_mentions, write_jsonl
+from harness import assert_mentions
+from inputs import write_jsonl
 
 
 def conditions(function, length=6):

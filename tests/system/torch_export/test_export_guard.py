@@ -15,8 +15,8 @@ import transformers
 from torch import nn
 
 import gradmesh
+from comparisons import assert_same_training
 from export_models import ROWS, SMALL, Call, Case, random_ids, randomised
-from harness import assert_same_training
 
 X = torch.ones(2, 3)
 LOG = logging.getLogger(__name__)

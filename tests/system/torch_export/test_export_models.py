@@ -8,8 +8,8 @@ import safetensors.torch
 import torch
 import transformers
 
+from comparisons import assert_close, assert_same_training
 from export_models import MESH, ROWS, assert_gradients, dlrm, gpt2, llama, lstm, resnet, xlm_roberta
-from harness import assert_close, assert_same_training
 
 RATE = 1024
 SGD = {"learning_rate": 0.02, "momentum": 0.9}

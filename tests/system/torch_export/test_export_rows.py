@@ -6,10 +6,11 @@ import torch.nn.functional as F
 from torch import nn
 
 import gradmesh
+from comparisons import assert_close, assert_same_training
 from export_models import MESH, ROWS, VOCABULARY, Call, Case, assert_gradients, random_ids
 from gradmesh.torch_export.operators import ALLOWED
 from gradmesh.torch_export.row_rules import RULES
-from harness import assert_close, assert_mentions, assert_same_training
+from harness import assert_mentions
 
 SHAPE = (4, 6)
 RATE = 1024

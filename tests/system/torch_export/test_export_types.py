@@ -8,8 +8,9 @@ import transformers
 from torch import nn
 
 import gradmesh
+from comparisons import assert_close, assert_same_training
 from export_models import ROWS, SMALL, Call, Case, random_ids, randomised
-from harness import GRADMESH, assert_close, assert_same_training
+from harness import GRADMESH
 
 EPOCH = 1_700_000_001
 

@@ -5,10 +5,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from comparisons import assert_same_training
 from export_models import BY_INPUTS, BY_OUTPUTS, ROWS, Call, Case
 from gradmesh.torch_export.registry import DEFINITIONS
 from gradmesh.v1.operators_pb2 import ShardingRule
-from harness import assert_same_training
 
 ATEN = {name[5:]: each for name, each in DEFINITIONS.items() if name.startswith("aten.")}
 

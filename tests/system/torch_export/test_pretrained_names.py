@@ -9,10 +9,12 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 import gradmesh
+from comparisons import assert_close
 from export_models import Call
 from gradmesh.staging.folder import StagingFolder
 from gradmesh.staging.model import stage_model
-from harness import assert_close, assert_mentions, write_jsonl, write_safetensors
+from harness import assert_mentions
+from inputs import write_jsonl, write_safetensors
 from jobs import ID, NUMBER, layer, loss, make_job
 from python_client import tiny_tokenizer
 

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from harness import assert_mentions, assert_same_training, write_jsonl
+from comparisons import assert_same_training
+from harness import assert_mentions
+from inputs import write_jsonl
 from jobs import BY_COLUMNS, BY_ROWS, ID, NUMBER, layer, loss, make_job, split
 
 

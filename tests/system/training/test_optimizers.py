@@ -5,7 +5,8 @@ from copy import deepcopy
 import numpy as np
 import pytest
 
-from harness import assert_close, distance, write_jsonl, write_safetensors
+from comparisons import assert_close, distance
+from inputs import write_jsonl, write_safetensors
 from jobs import BY_COLUMNS, BY_ROWS, FROZEN, ID, NUMBER, layer, loss, make_job, split
 from keras_reference import ROWS, SPLIT, assert_trains_like_keras, fit_table
 

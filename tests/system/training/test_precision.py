@@ -5,17 +5,9 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from harness import (
-    CASE_NAMES,
-    CASES,
-    DRIFT,
-    SPACING,
-    assert_close,
-    assert_mentions,
-    distance,
-    recorded_answers,
-    write_jsonl,
-)
+from comparisons import DRIFT, SPACING, assert_close, distance, recorded_answers
+from harness import CASE_NAMES, CASES, assert_mentions
+from inputs import write_jsonl
 from jobs import BY_COLUMNS, BY_ROWS, ID, NUMBER, layer, loss, make_job, split
 
 MIXED = ["mixed_bfloat16", "mixed_float16"]

@@ -7,8 +7,11 @@ import subprocess
 import numpy as np
 import pytest
 
-from harness import Output, assert_close, assert_mentions, write_csv, write_jsonl
+from comparisons import assert_close
+from harness import assert_mentions
+from inputs import write_csv, write_jsonl
 from jobs import ID, NUMBER, layer, loss, make_job, reuse
+from outputs import Output
 
 KINDS = ["cat", "dog", 'ee"l']
 

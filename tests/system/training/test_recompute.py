@@ -5,7 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from harness import CASE_NAMES, CASES, assert_same_training, recorded_answers, write_jsonl
+from comparisons import assert_same_training, recorded_answers
+from harness import CASE_NAMES, CASES
+from inputs import write_jsonl
 from jobs import BY_COLUMNS, BY_ROWS, ID, NUMBER, layer, loss, make_job, split
 
 

@@ -5,7 +5,9 @@ import pytest
 import torch
 from torch import optim
 
-from harness import assert_close, assert_mentions, distance, write_jsonl, write_safetensors
+from comparisons import assert_close, distance
+from harness import assert_mentions
+from inputs import write_jsonl, write_safetensors
 from jobs import BY_ROWS, ID, NUMBER, layer, line_job, loss, make_job, split
 
 STEPS = 8

@@ -5,7 +5,9 @@ import torch
 from torch import nn
 
 import gradmesh
-from harness import assert_close, assert_mentions, write_jsonl
+from comparisons import assert_close
+from harness import assert_mentions
+from inputs import write_jsonl
 from jobs import BY_ROWS, FROZEN, NUMBER, line_job, loss, make_job, split
 
 

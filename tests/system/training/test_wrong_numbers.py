@@ -5,7 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from harness import MESHES, assert_close, assert_mentions, write_csv, write_jsonl
+from comparisons import assert_close
+from harness import MESHES, assert_mentions
+from inputs import write_csv, write_jsonl
 from jobs import BY_ROWS, ID, NUMBER, constant, layer, loss, make_job, split
 
 EXACT = 1e-6

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from harness import TOLERANCE, assert_same_training, distance, write_jsonl, write_safetensors
+from comparisons import TOLERANCE, assert_same_training, distance
+from inputs import write_jsonl, write_safetensors
 from jobs import NUMBER, loss, make_job, split
 
 from .model import Network, slice_rows
