@@ -43,5 +43,11 @@ dependencies:
   - nlohmann_json=3.12
   - openssl=3
   - zlib=1
+  - libjpeg-turbo=3
+  - libpng=1.6
+  - libwebp-base=1
+  - libexif=0.6
+  - libsndfile=1.2
+  - soxr=0.1
   - gtest=1.17
   - gmock=1.17

@@ -34,6 +34,12 @@ dependencies:
   - nlohmann_json=3.12
   - openssl=3
   - zlib=1
+  - libjpeg-turbo=3
+  - libpng=1.6
+  - libwebp-base=1
+  - libexif=0.6
+  - libsndfile=1.2
+  - soxr=0.1
   # The Python client and its extras
   - python=3.12
   - grpcio=1.78
@@ -51,6 +57,8 @@ dependencies:
   - gtest=1.17
   - gmock=1.17
   - scikit-learn=1.9
+  - timm=1
+  - pysoundfile=0
   - ipykernel=7
   - grpcurl=1
   - prometheus=2
