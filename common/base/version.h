@@ -13,7 +13,7 @@ inline constexpr std::string_view kVersion = GRADMESH_VERSION;
 
 // The versions of the stored formats; see docs/formats.md.
 inline constexpr int kJobVersion = 2;
-inline constexpr int kProgramVersion = 2;
+inline constexpr int kProgramVersion = 3;
 inline constexpr int kPlanVersion = 1;
 inline constexpr int kModelVersion = 2;
 inline constexpr int kCheckpointVersion = 3;

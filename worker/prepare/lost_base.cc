@@ -36,6 +36,7 @@ v1::Program WithoutLosses(v1::Program program) {
   for (const v1::Graph::Update& update : graph.updates()) {
     last_value = std::max({last_value, update.variable(), update.result()});
   }
+  for (const int check : graph.checks()) last_value = std::max(last_value, check);
   while (!graph.nodes().empty() &&
          std::ranges::min(graph.nodes().rbegin()->results()) > last_value) {
     graph.mutable_nodes()->RemoveLast();

@@ -33,6 +33,7 @@ gradmesh_library(rank
           ops/aten.cc
           ops/axis_taps.cc
           ops/batch_norm_kernel.cc
+          ops/branch_kernels.cc
           ops/bound_arguments.cc
           ops/deterministic_forms.cc
           ops/embedding_kernels.cc

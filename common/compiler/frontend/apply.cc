@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -41,6 +42,18 @@ absl::Status CheckTrainedWith(const v1::JobSpec& spec, const v1::Graph& graph) {
     return absl::OkStatus();
   }
   return BadInput("this Program was not trained with these features and losses");
+}
+
+// Drops the module's checks of features that the objectives do not need, since the data for a
+// prediction may lack those, as it lacks labels.
+void DropChecksOfOtherFeatures(v1::Graph& graph) {
+  const auto checks = std::exchange(*graph.mutable_checks(), {});
+  const std::set<std::string> needed = FeaturesNeededFor(graph, EvaluationResults(graph));
+  for (const int check : checks) {
+    if (std::ranges::includes(needed, FeaturesNeededFor(graph, {{check}, /*in_training=*/false}))) {
+      graph.add_checks(check);
+    }
+  }
 }
 
 absl::Status SetPredictions(const v1::JobSpec& spec, v1::Graph& graph) {
@@ -137,6 +150,7 @@ absl::StatusOr<v1::Program> ProgramToApply(const v1::JobSpec& spec, v1::Program 
     if (!objective.has_prediction()) objective.set_prediction(graph.outputs().at(decoder.output));
   }
   if (Predicts(spec)) GM_RETURN_IF_ERROR(SetPredictions(spec, graph));
+  DropChecksOfOtherFeatures(graph);
   return trained;
 }
 

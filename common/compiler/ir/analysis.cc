@@ -75,6 +75,7 @@ RequestedValues TrainingResults(const v1::Graph& graph) {
     if (objective.has_sample_weight()) results.push_back(objective.sample_weight());
   }
   for (const v1::Graph::Update& update : graph.updates()) results.push_back(update.result());
+  results.insert(results.end(), graph.checks().begin(), graph.checks().end());
   return {std::move(results)};
 }
 
@@ -97,6 +98,7 @@ RequestedValues EvaluationResults(const v1::Graph& graph) {
     if (objective.has_logits()) results.push_back(objective.logits());
     if (objective.has_label()) results.push_back(objective.label());
   }
+  results.insert(results.end(), graph.checks().begin(), graph.checks().end());
   return {std::move(results), /*in_training=*/false};
 }
 

@@ -104,6 +104,10 @@ class Evaluator {
       const int64_t second = Closed(Sum());
       return word == "min" ? std::min(first, second) : std::max(first, second);
     }
+    if (word.starts_with('U') && Take("(") != 0) {
+      varies_ = true;
+      return Closed(Sum());
+    }
     is_bad_ |= !absl::SimpleAtoi(word, &number);
     return number;
   }

@@ -110,6 +110,7 @@ absl::Status VerifyNodes(const v1::Graph& graph) {
   for (const auto& [name, id] : graph.outputs()) {
     if (!is_ready(id)) return BadInput("nothing sets the output ", Quoted(name));
   }
+  if (!std::ranges::all_of(graph.checks(), is_ready)) return BadInput("nothing sets a check");
   return absl::OkStatus();
 }
 

@@ -3,6 +3,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/base/trace.h"
+#include "common/compiler/ir/analysis.h"
 #include "common/compiler/ops/registry.h"
 #include "worker/rank/exceptions.h"
 #include "worker/rank/ops/aten.h"
@@ -30,6 +31,19 @@ Operator InItsPrecision(const Binding& binding, Operator kernel) {
   return kernel;
 }
 
+// Returns the inputs whose absence makes the interpreter skip a node, and marks the node's results
+// if they may be absent in turn.
+std::vector<int> FollowGates(const v1::Node& node, std::vector<bool>& is_gated) {
+  std::vector<int> inputs = InputsOf(node);
+  std::erase_if(inputs, [&](int value) { return !is_gated[value]; });
+  for (const int result : node.results()) {
+    is_gated[result] = !inputs.empty() || ops::Has(node, v1::Trait::STARTS_BRANCH);
+  }
+  const bool takes_none =
+      ops::Has(node, v1::Trait::JOINS_BRANCHES) || ops::Has(node, v1::Trait::SELECTS_BY_MODE);
+  return takes_none ? std::vector<int>() : inputs;
+}
+
 absl::Status InNode(const v1::Node& node, const absl::Status& status) {
   if (node.scope().empty()) return Annotate(node.op(), status);
   return Annotate(absl::StrCat(node.op(), " in ", Quoted(node.scope())), status);
@@ -40,9 +54,11 @@ absl::Status InNode(const v1::Node& node, const absl::Status& status) {
 absl::StatusOr<Interpreter> Interpreter::Create(const v1::Graph& graph, const RankContext& context,
                                                 const std::vector<Shard*>& shards) {
   Interpreter interpreter;
+  std::vector<bool> is_gated(graph.values_size());
   for (int n = 0; n < graph.nodes_size(); ++n) {
     absl::StatusOr<BoundNode> bound = Guarded([&] { return Bind({graph, n, context, shards}); });
     if (!bound.ok()) return InNode(graph.nodes(n), bound.status());
+    bound->gated_inputs = FollowGates(graph.nodes(n), is_gated);
     interpreter.nodes_.push_back(*std::move(bound));
   }
   return interpreter;
@@ -77,6 +93,9 @@ absl::StatusOr<Interpreter::BoundNode> Interpreter::Bind(const Binding& binding)
 absl::Status Interpreter::RunNode(const BoundNode& bound, Pass& pass, Frame& frame,
                                   torch::jit::Stack& stack) {
   const v1::Node& node = *bound.node;
+  if (std::ranges::any_of(bound.gated_inputs, [&](int value) { return frame[value].isNone(); })) {
+    return absl::OkStatus();
+  }
   const Trace::Span span("operator", node.op(), node.scope());
   bound.arguments.Load(frame, stack);
   GM_RETURN_IF_ERROR(bound.kernel(pass, stack));

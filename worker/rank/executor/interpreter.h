@@ -28,6 +28,8 @@ class Interpreter {
     const v1::Node* node;
     BoundArguments arguments;
     Operator kernel;
+    // These inputs may lie on a side of a branch. If one is None, the node is skipped.
+    std::vector<int> gated_inputs;
   };
 
   Interpreter() = default;

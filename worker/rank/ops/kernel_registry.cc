@@ -9,6 +9,7 @@ const KernelRegistry& KernelRegistry::Get() {
   static const auto* const registry = [] {
     auto* kernels = new KernelRegistry;
     AddBatchNormKernel(*kernels);
+    AddBranchKernels(*kernels);
     AddEmbeddingKernels(*kernels);
     AddLayerKernels(*kernels);
     AddLossKernels(*kernels);

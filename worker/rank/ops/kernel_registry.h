@@ -64,6 +64,7 @@ class KernelRegistry {
 
 // Each file of kernels defines one of these functions, which adds the kernels of that file.
 void AddBatchNormKernel(KernelRegistry& kernels);
+void AddBranchKernels(KernelRegistry& kernels);
 void AddEmbeddingKernels(KernelRegistry& kernels);
 void AddLayerKernels(KernelRegistry& kernels);
 void AddLossKernels(KernelRegistry& kernels);

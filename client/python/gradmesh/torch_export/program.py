@@ -13,7 +13,7 @@ from gradmesh.torch_export.variables import Variable, elements
 from gradmesh.v1 import program_pb2 as pb
 from gradmesh.v1.rules_pb2 import NoOptions
 
-_VERSION = 2
+_VERSION = 3
 _LARGEST_PROGRAM_BYTES = 16_000_000
 TYPES = {
     torch.float32: pb.FLOAT32,
