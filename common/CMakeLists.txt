@@ -94,6 +94,7 @@ gradmesh_library(compiler
           compiler/frontend/objective.cc
           compiler/frontend/weight_checks.cc
           compiler/ir/analysis.cc
+          compiler/ir/arithmetic.cc
           compiler/ir/graph_builder.cc
           compiler/ir/shape.cc
           compiler/ir/sizes.cc

@@ -1,5 +1,5 @@
 set(messages
-  rules layers optimizer job data program operators model plan metrics checkpoint task accounts
+  rules layers media optimizer job data program operators model plan metrics checkpoint task accounts
   coordinator cluster tensorboard prepared_data)
 set(services coordinator cluster)
 

@@ -20,7 +20,8 @@ safetensors::Index ModelTensors(const v1::Program& program) {
   safetensors::Index index;
   for (const v1::Variable& variable : program.variables()) {
     for (const std::string& name : StoredNamesOf(variable)) {
-      index[name] = {TypeName(ElementBytes(variable.type()) == 2 ? v1::FLOAT32 : variable.type()),
+      const bool is_narrow = variable.type() == v1::FLOAT16 || variable.type() == v1::BFLOAT16;
+      index[name] = {TypeName(is_narrow ? v1::FLOAT32 : variable.type()),
                      {variable.shape().begin(), variable.shape().end()}};
     }
   }
@@ -30,7 +31,8 @@ safetensors::Index ModelTensors(const v1::Program& program) {
 }  // namespace
 
 std::string TypeName(v1::DataType type) {
-  static constexpr std::array kNames = {"F32", "F32", "F64", "F16", "BF16", "I64", "I32", "BOOL"};
+  static constexpr std::array kNames = {"F32",  "F32", "F64", "F16", "BF16", "I64", "I32",
+                                        "BOOL", "U8",  "I8",  "I16", "C64",  "C128"};
   static_assert(kNames.size() == v1::DataType_ARRAYSIZE);
   return kNames.at(type);
 }

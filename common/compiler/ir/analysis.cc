@@ -193,9 +193,10 @@ std::vector<bool> FindEmbeddingTables(const v1::Program& program) {
 bool IsFloat(v1::DataType type) { return type >= v1::FLOAT32 && type <= v1::BFLOAT16; }
 
 int64_t ElementBytes(v1::DataType type) {
-  if (type == v1::FLOAT64 || type == v1::INT64) return 8;
-  if (type == v1::FLOAT16 || type == v1::BFLOAT16) return 2;
-  return type == v1::BOOL ? 1 : 4;
+  if (type == v1::COMPLEX128) return 16;
+  if (type == v1::FLOAT64 || type == v1::INT64 || type == v1::COMPLEX64) return 8;
+  if (type == v1::FLOAT16 || type == v1::BFLOAT16 || type == v1::INT16) return 2;
+  return type == v1::BOOL || type == v1::UINT8 || type == v1::INT8 ? 1 : 4;
 }
 
 int64_t BytesOf(const v1::Variable& variable) {

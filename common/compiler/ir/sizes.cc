@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <optional>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "common/compiler/ir/arithmetic.h"
 
 namespace gradmesh {
 namespace {
@@ -18,6 +18,10 @@ constexpr size_t kLongestExpression = 2000;
 // Every other character belongs to a number, a keyword or a name such as T or x.shape[1].
 constexpr std::string_view kSeparators = " +-*/%(),<>=!";
 
+bool IsNumeral(std::string_view word) {
+  return word.find_first_not_of("0123456789.") == std::string_view::npos;
+}
+
 // Evaluates an expression by recursive descent, and meanwhile rewrites it with its names replaced.
 class Evaluator {
  public:
@@ -25,94 +29,98 @@ class Evaluator {
       : rest_(text), names_(names) {}
 
   std::optional<Dim> Run() && {
-    const int64_t size = Sum();
-    if (is_bad_ || !rest_.empty()) return std::nullopt;
-    return Dim(std::max<int64_t>(0, size), varies_ ? std::move(written_) : "");
+    const HostNumber size = Sum();
+    if (is_bad_ || !rest_.empty() || !std::holds_alternative<int64_t>(size)) return std::nullopt;
+    return Dim(std::max<int64_t>(0, std::get<int64_t>(size)), varies_ ? std::move(written_) : "");
   }
 
-  bool IsTrue() && { return Disjunction() != 0 && !is_bad_ && rest_.empty(); }
+  bool IsTrue() && { return AsReal(Disjunction()) != 0 && !is_bad_ && rest_.empty(); }
 
  private:
-  int64_t Disjunction() {
-    int64_t result = Conjunction();
-    while (TakeText("or ")) result = Conjunction() != 0 || result != 0 ? 1 : 0;
+  static HostNumber Truth(bool is_true) { return int64_t{is_true ? 1 : 0}; }
+
+  HostNumber Disjunction() {
+    HostNumber result = Conjunction();
+    while (TakeText("or ")) result = Truth(AsReal(Conjunction()) != 0 || AsReal(result) != 0);
     return result;
   }
 
-  int64_t Conjunction() {
-    int64_t result = Comparison();
-    while (TakeText("and ")) result = Comparison() != 0 && result != 0 ? 1 : 0;
+  HostNumber Conjunction() {
+    HostNumber result = Comparison();
+    while (TakeText("and ")) result = Truth(AsReal(Comparison()) != 0 && AsReal(result) != 0);
     return result;
   }
 
-  int64_t Comparison() {
-    const int64_t left = Sum();
+  HostNumber Comparison() {
+    const HostNumber left = Sum();
     for (const std::string_view sign : {"==", "!=", "<=", ">=", "<", ">"}) {
       if (!TakeText(sign)) continue;
-      const int64_t right = Sum();
-      if (sign == "!=") return left != right ? 1 : 0;
-      return absl::StrContains(sign, left < right ? '<' : left > right ? '>' : '=') ? 1 : 0;
+      const double excess = AsReal(Apply("sub", left, Sum()));
+      if (sign == "!=") return Truth(excess != 0);
+      return Truth(absl::StrContains(sign, excess < 0 ? '<' : excess > 0 ? '>' : '='));
     }
     return left;
   }
 
-  int64_t Sum() {
-    int64_t sum = Product();
-    while (const char sign = Take("+-")) {
-      const int64_t term = Product();
-      is_bad_ |= sign == '+' ? __builtin_add_overflow(sum, term, &sum)
-                             : __builtin_sub_overflow(sum, term, &sum);
-    }
+  HostNumber Sum() {
+    HostNumber sum = Product();
+    while (const char sign = Take("+-")) sum = Apply(sign == '+' ? "add" : "sub", sum, Product());
     return sum;
   }
 
-  int64_t Product() {
-    int64_t product = Factor();
+  HostNumber Product() {
+    HostNumber product = Factor();
     while (const char sign = Take("*/%")) {
-      const int64_t factor = Factor();
-      if (sign == '*') {
-        is_bad_ |= __builtin_mul_overflow(product, factor, &product);
-      } else if (factor > 0) {
-        const int64_t remainder = product % factor;
-        product = sign == '%' ? remainder + (remainder < 0 ? factor : 0)
-                              : product / factor - (remainder < 0 ? 1 : 0);
-      } else {
-        is_bad_ = true;
-      }
+      product = Apply(sign == '*' ? "mul" : sign == '/' ? "floordiv" : "mod", product, Factor());
     }
     return product;
   }
 
-  int64_t Factor() {
-    int64_t number = 0;
-    if (Take("-") != 0) {
-      is_bad_ |= __builtin_sub_overflow(0, Factor(), &number);
-      return number;
-    }
+  HostNumber Factor() {
+    if (Take("-") != 0) return Apply("sub", int64_t{0}, Factor());
     if (Take("(") != 0) return Closed(Disjunction());
     const std::string word(rest_.substr(0, rest_.find_first_of(kSeparators)));
     rest_.remove_prefix(word.size());
     if (const auto name = names_.find(word); name != names_.end()) {
       varies_ |= name->second.varies();
       written_ += name->second.ToString();
-      return name->second.size;
+      return int64_t{name->second.size};
     }
     written_ += word;
-    if ((word == "min" || word == "max") && Take("(") != 0) {
-      const int64_t first = Sum();
-      is_bad_ |= Take(",") == 0;
-      const int64_t second = Closed(Sum());
-      return word == "min" ? std::min(first, second) : std::max(first, second);
+    if (!IsNumeral(word)) return Call(word);
+    if (absl::StrContains(word, '.')) {
+      double real = 0;
+      is_bad_ |= !absl::SimpleAtod(word, &real);
+      return real;
     }
-    if (word.starts_with('U') && Take("(") != 0) {
+    int64_t integer = 0;
+    is_bad_ |= !absl::SimpleAtoi(word, &integer);
+    return integer;
+  }
+
+  HostNumber Call(std::string_view function) {
+    if (function.starts_with('U') && Take("(") != 0) {
       varies_ = true;
       return Closed(Sum());
     }
-    is_bad_ |= !absl::SimpleAtoi(word, &number);
-    return number;
+    const int operands = CountOperands(function);
+    if (operands == 0 || Take("(") == 0) {
+      is_bad_ = true;
+      return int64_t{0};
+    }
+    const HostNumber first = Sum();
+    if (operands == 1) return Closed(Apply(function, first, int64_t{0}));
+    is_bad_ |= Take(",") == 0;
+    return Closed(Apply(function, first, Sum()));
   }
 
-  int64_t Closed(int64_t number) {
+  HostNumber Apply(std::string_view function, HostNumber a, HostNumber b) {
+    const std::optional<HostNumber> result = ComputeOnHost(function, a, b);
+    is_bad_ |= !result.has_value();
+    return result.value_or(HostNumber(int64_t{0}));
+  }
+
+  HostNumber Closed(HostNumber number) {
     is_bad_ |= Take(")") == 0;
     return number;
   }
@@ -155,8 +163,8 @@ std::vector<std::string> NamesIn(std::string_view expression) {
   if (expression.size() > kLongestExpression) return names;
   for (const std::string_view word :
        absl::StrSplit(expression, absl::ByAnyChar(kSeparators), absl::SkipEmpty())) {
-    const bool is_keyword = word == "min" || word == "max" || word == "and" || word == "or";
-    if (is_keyword || std::ranges::all_of(word, absl::ascii_isdigit)) continue;
+    const bool is_keyword = CountOperands(word) > 0 || word == "and" || word == "or";
+    if (is_keyword || IsNumeral(word)) continue;
     if (std::ranges::count(names, word) == 0) names.emplace_back(word);
   }
   return names;

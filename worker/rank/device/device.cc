@@ -51,6 +51,16 @@ at::ScalarType ToScalarType(v1::DataType type) {
       return at::kInt;
     case v1::BOOL:
       return at::kBool;
+    case v1::UINT8:
+      return at::kByte;
+    case v1::INT8:
+      return at::kChar;
+    case v1::INT16:
+      return at::kShort;
+    case v1::COMPLEX64:
+      return at::kComplexFloat;
+    case v1::COMPLEX128:
+      return at::kComplexDouble;
     default:
       return at::kFloat;
   }

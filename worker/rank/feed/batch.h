@@ -35,6 +35,9 @@ struct Batch {
   // `group_shares` has each one's range, relative to the start of `group`.
   Range group;
   std::vector<Range> group_shares;
+  // Random draws in evaluation and inference use this key, which follows from the job's seed and
+  // the place of the step's first row in the data.
+  uint64_t evaluation_key = 0;
   // The key is the index of the graph's value.
   std::map<int, Feed> feeds;
   // The summary of the features serves error messages.

@@ -76,6 +76,7 @@ absl::StatusOr<BatchReader> BatchReader::Open(FileSystem& files, const v1::Task&
   reader.rows_ = training ? summary.train_rows() : summary.eval_rows();
   reader.batch_size_ = training ? spec.train().batch_size() : spec.eval().batch_size();
   if (training && spec.data().shuffle()) reader.shuffle_key_ = DeriveKey(spec.seed(), "shuffle");
+  reader.evaluation_key_ = DeriveKey(spec.seed(), "evaluation");
   for (int id = 0; id < graph.values_size(); ++id) {
     const v1::Value& value = graph.values(id);
     if (!value.has_feature()) continue;
@@ -96,12 +97,19 @@ std::vector<Batch> BatchReader::Read(int64_t epoch, int64_t first) const {
   const auto rows_at = [&](Range part) {
     return RowsAt(epoch, {first + part.begin, first + part.end});
   };
-  return needs_equal_lengths_ && is_ragged_ ? ReadByLengths(rows_at({0, count}))
-                                            : ReadPadded(count, rows_at);
+  return Keyed(needs_equal_lengths_ && is_ragged_ ? ReadByLengths(rows_at({0, count}))
+                                                  : ReadPadded(count, rows_at),
+               first);
 }
 
 std::vector<Batch> BatchReader::Read(std::span<const int64_t> rows) const {
-  return ReadPadded(std::ssize(rows), std::bind_front(PartOf, rows));
+  return Keyed(ReadPadded(std::ssize(rows), std::bind_front(PartOf, rows)),
+               rows.empty() ? 0 : rows.front());
+}
+
+std::vector<Batch> BatchReader::Keyed(std::vector<Batch> batches, int64_t first) const {
+  for (Batch& batch : batches) batch.evaluation_key = RandomBits(evaluation_key_, first);
+  return batches;
 }
 
 std::vector<Batch> BatchReader::ReadPadded(int64_t count, RowFinder rows_at) const {

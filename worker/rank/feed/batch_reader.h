@@ -75,6 +75,8 @@ class BatchReader {
   // device.
   void Stage(int64_t count, std::span<const int64_t> rows, std::span<const int64_t> padded_like,
              Batch& batch) const;
+  // Sets the evaluation key of the micro-batches of a batch whose first row has this place.
+  std::vector<Batch> Keyed(std::vector<Batch> batches, int64_t first) const;
   Feed Upload(const Input& input, const at::Tensor& host) const;
   Batch ShareOf(const v1::Plan& plan, int rank, Range micro_batch) const;
   std::vector<int64_t> RowsAt(int64_t epoch, Range positions) const;
@@ -91,6 +93,7 @@ class BatchReader {
   bool needs_equal_lengths_ = false;
   int ranks_with_equal_lengths_ = 1;
   std::optional<uint64_t> shuffle_key_;
+  uint64_t evaluation_key_ = 0;
   std::vector<Input> inputs_;
 };
 

@@ -18,6 +18,9 @@ c10::IValue ToConstant(const v1::Argument& argument, at::Device device) {
       return argument.integer();
     case v1::Argument::kReal:
       return argument.real();
+    case v1::Argument::kComplexNumber:
+      return c10::complex<double>(argument.complex_number().real(),
+                                  argument.complex_number().imaginary());
     case v1::Argument::kFlag:
       return argument.flag();
     case v1::Argument::kText:

@@ -65,7 +65,9 @@ class KernelRegistry {
 // Each file of kernels defines one of these functions, which adds the kernels of that file.
 void AddBatchNormKernel(KernelRegistry& kernels);
 void AddBranchKernels(KernelRegistry& kernels);
+void AddCustomGradientKernel(KernelRegistry& kernels);
 void AddEmbeddingKernels(KernelRegistry& kernels);
+void AddGroupedLinearKernel(KernelRegistry& kernels);
 void AddLayerKernels(KernelRegistry& kernels);
 void AddLossKernels(KernelRegistry& kernels);
 void AddRecurrentKernel(KernelRegistry& kernels);

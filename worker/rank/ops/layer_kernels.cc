@@ -1,4 +1,4 @@
-// Implements linear layers, dropout and attention.
+// Implements linear layers, dropout, random draws and attention.
 
 #include <cmath>
 
@@ -7,39 +7,28 @@
 #include "ATen/ops/ones.h"
 #include "ATen/ops/scaled_dot_product_attention.h"
 #include "common/base/random.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
 #include "worker/rank/ops/kernel_registry.h"
 #include "worker/rank/ops/linear_map.h"
 
 namespace gradmesh::rank {
 namespace {
 
-// Chooses the elements to drop from the step, the node and their position in the global batch, so
-// every mesh draws the same mask. The backward pass computes the mask again instead of saving it.
-class DropoutKernel {
+// Gives a node's random numbers their key and their positions. Neither depends on the rank or the
+// micro-batch, so every mesh draws the same numbers.
+class RandomStream {
  public:
-  // The tensors to come have their rows, and their sharded dimension, where the argument `like` has
-  // its own.
-  explicit DropoutKernel(const Binding& binding, std::string_view like = "x")
-      : device_(binding.context.device()),
-        node_(binding.node().origin()),
-        like_(binding.value(like)),
-        part_(like_.has_split_dimension() ? binding.PartOf(like_) : Range{}) {}
+  // The tensors to come have their rows, and their sharded dimension, where `like` has its own.
+  RandomStream(const Binding& binding, const v1::Value& like)
+      : node_(binding.node().origin()),
+        like_(like),
+        part_(like.has_split_dimension() ? binding.PartOf(like) : Range{}) {}
 
-  at::Tensor operator()(Pass& pass, const at::Tensor& x, double rate) const {
-    if (!pass.training || rate == 0) return x;
-    if (rate >= 1) return x * 0;
-    const auto mask = [&device = device_, rate, key = RandomBits(pass.random_key, node_),
-                       part = GlobalPart(pass.batch, x)](const at::Tensor& tensor) {
-      const at::Tensor in = tensor.to(at::kFloat).contiguous();
-      at::Tensor out = device.Empty(in.sizes());
-      device.kernels().Dropout(device.stream(), rate, key, part, DataOf<float>(in),
-                               DataOf<float>(out));
-      return out.to(tensor.scalar_type());
-    };
-    return ApplyLinearMap(x, mask, mask);
+  uint64_t Key(const Pass& pass) const {
+    return RandomBits(pass.training ? pass.random_key : pass.batch.evaluation_key, node_);
   }
 
- private:
   // Returns where `x` lies in the tensor that one rank would have for the whole batch.
   Runs GlobalPart(const Batch& batch, const at::Tensor& x) const {
     std::vector<int64_t> shape = x.sizes().vec();
@@ -58,10 +47,66 @@ class DropoutKernel {
     return {shape, box};
   }
 
-  const Device& device_;
+ private:
   const int node_;
   const v1::Value& like_;
   const Range part_;
+};
+
+// The backward pass computes the mask again instead of saving it.
+class DropoutKernel {
+ public:
+  // The tensors to come are laid out like the argument `like`.
+  explicit DropoutKernel(const Binding& binding, std::string_view like = "x")
+      : device_(binding.context.device()), stream_(binding, binding.value(like)) {}
+
+  at::Tensor operator()(Pass& pass, const at::Tensor& x, double rate) const {
+    if (!pass.training || rate == 0) return x;
+    if (rate >= 1) return x * 0;
+    const auto mask = [&device = device_, rate, key = stream_.Key(pass),
+                       part = stream_.GlobalPart(pass.batch, x)](const at::Tensor& tensor) {
+      const at::Tensor in = tensor.to(at::kFloat).contiguous();
+      at::Tensor out = device.Empty(in.sizes());
+      device.kernels().Dropout(device.stream(), rate, key, part, DataOf<float>(in),
+                               DataOf<float>(out));
+      return out.to(tensor.scalar_type());
+    };
+    return ApplyLinearMap(x, mask, mask);
+  }
+
+ private:
+  const Device& device_;
+  const RandomStream stream_;
+};
+
+class RandomKernel {
+ public:
+  explicit RandomKernel(const Binding& binding)
+      : device_(binding.context.device()),
+        stream_(binding, binding.graph.values(binding.node().results(0))) {}
+
+  absl::StatusOr<at::Tensor> operator()(Pass& pass, std::string_view distribution,
+                                        ListArgument<int64_t> size) const {
+    using Kind = kernels::Distribution::Kind;
+    // Moving a sample from (-1, 1) to (0, 1) is exact in float32, so neither end is reached.
+    kernels::Distribution from = {Kind::kUniform, 0.5F, 0.5F};
+    if (distribution == "normal") {
+      from = {Kind::kNormal, 0, 1};
+    } else if (distribution != "uniform") {
+      return BadInput("the distribution must be uniform or normal, not ", Quoted(distribution));
+    }
+    std::vector<int64_t> shape(size.size());
+    for (size_t d = 0; d < shape.size(); ++d) shape[d] = size[d];
+    at::Tensor out = device_.Empty(shape);
+    if (out.numel() == 0) return out;
+    device_.kernels().Fill(device_.stream(), from, stream_.Key(pass),
+                           stream_.GlobalPart(pass.batch, out), DataOf<float>(out));
+    return out;
+  }
+
+ private:
+  const Device& device_;
+  const RandomStream stream_;
 };
 
 // Returns the softmax weights that fused attention would use, so that our dropout can act on them.
@@ -139,6 +184,7 @@ void AddLayerKernels(KernelRegistry& kernels) {
   kernels.Add("gradmesh.to_heads", ToHeadsKernel);
   kernels.Add("gradmesh.from_heads", FromHeadsKernel);
   kernels.Add<DropoutKernel>("gradmesh.dropout");
+  kernels.Add<RandomKernel>("gradmesh.random");
   kernels.Add<AttentionKernel>("gradmesh.attention");
 }
 

@@ -41,7 +41,7 @@ struct StateUpdate {
 struct Pass {
   const Batch& batch;
   bool training = false;
-  // The key follows from the job's seed and the step.
+  // In training, the key follows from the job's seed and the step; see also Batch::evaluation_key.
   uint64_t random_key = 0;
   std::vector<TableLeaf> table_leaves;
   std::vector<StateUpdate> updates;

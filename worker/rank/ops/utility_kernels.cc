@@ -1,12 +1,14 @@
 // Implements the small operators that hold a graph together: constants, sizes, the choice between
 // training and evaluation, and facts about the batch.
 
-#include <algorithm>
+#include <optional>
+#include <variant>
 
 #include "ATen/TensorOperators.h"
 #include "ATen/ops/_assert_async.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/compiler/ir/arithmetic.h"
 #include "worker/rank/ops/kernel_registry.h"
 
 namespace gradmesh::rank {
@@ -86,18 +88,17 @@ struct ByModeKernel {
   }
 };
 
-absl::StatusOr<int64_t> ArithmeticKernel(std::string_view name, int64_t a, int64_t b) {
-  if (name == "add") return a + b;
-  if (name == "sub") return a - b;
-  if (name == "mul") return a * b;
-  if (name == "min") return std::min(a, b);
-  if (name == "max") return std::max(a, b);
-  if (b == 0 || (name != "mod" && name != "floordiv")) {
-    return BadInput("cannot compute ", Quoted(name), " of ", a, " and ", b);
+absl::StatusOr<c10::IValue> ArithmeticKernel(std::string_view name, const at::Scalar& a,
+                                             const at::Scalar& b) {
+  const auto unboxed = [](const at::Scalar& x) {
+    return x.isFloatingPoint() ? HostNumber(x.toDouble()) : HostNumber(x.toLong());
+  };
+  const std::optional<HostNumber> result = ComputeOnHost(name, unboxed(a), unboxed(b));
+  if (!result) {
+    return BadInput("cannot compute ", Quoted(name), " of ", FormatNumber(a.toDouble()), " and ",
+                    FormatNumber(b.toDouble()));
   }
-  // As in Python, a remainder has the sign of the divisor.
-  const int64_t remainder = (a % b + b) % b;
-  return name == "mod" ? remainder : (a - remainder) / b;
+  return std::visit([](auto number) { return c10::IValue(number); }, *result);
 }
 
 }  // namespace
