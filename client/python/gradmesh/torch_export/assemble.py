@@ -1,12 +1,18 @@
 """Drives the export: traces a module in both modes, and merges the traces into one Program."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import nn
 
 from gradmesh.errors import ExportError
-from gradmesh.torch_export.conditions import find_input_sizes
+from gradmesh.torch_export.branch_merge import EntangledError, Path, merge_paths
+from gradmesh.torch_export.branch_points import Branch, BranchRecorder
+from gradmesh.torch_export.conditions import InputSizes, find_input_sizes
+from gradmesh.torch_export.contents import checked
+from gradmesh.torch_export.gates import with_gates
+from gradmesh.torch_export.paths import PathFinder, Paths, entangled
 from gradmesh.torch_export.convert import convert
 from gradmesh.torch_export.graph import Graph, Rows, Value
 from gradmesh.torch_export.hugging_face import attachments, without_caches
@@ -33,53 +39,130 @@ def assemble(
 ) -> tuple[Program, dict[str, str]]:
     """Returns the Program, checked against the module, and the attachments' texts by name."""
     inputs = traceable(example)
-    traces = []
-    for training in (True, False):
+    files: dict[str, str] = {}
+
+    def trace_in_mode(training: bool, branches: BranchRecorder) -> Trace:
         with left_unchanged(module):
-            traces.append(_trace_in_mode(module, inputs, training))
+            held = held_in_evaluation(module)
+            # The placeholders go in first, since a module's `train` may write to its weights.
+            replace_tensors(module, empty_placeholder)
+            set_mode(module, training, held)
+            with without_caches(module):
+                traced = trace(module, inputs, branches)
             # Attachments are read after the trace, since a model's first call may fill in its
             # config, such as a classifier's `problem_type`.
-            files = attachments(module)
-    sizes = name_sizes([each.inputs for each in traces])
-    features = [
-        _feature(name, tensor.dtype, sizes[0].shape(tensor))
-        for name, tensor in zip(inputs, traces[0].inputs, strict=True)
-    ]
-    input_sizes = find_input_sizes(features, {n: x.shape for n, x in inputs.items()}, traces)
+            files.update(attachments(module))
+        return traced
 
-    graph = Graph()
-    returned: list[Value] = []
-
-    def add(mode: int) -> tuple[dict[str, Value], dict[Value, Value]]:
-        sources = variables.sources(traces[mode], features)
-        outputs, written = convert(graph, traces[mode], sizes[mode], sources)
-        returned.extend(outputs.values())
-        return without_final_means(graph, outputs), written
-
-    in_training, written = add(0)
-    graph.begin_evaluation()
-    in_evaluation, written_in_evaluation = add(1)
-    outputs = _by_mode(graph, in_training, in_evaluation)
-    # Evaluation never updates buffers, so its writes are dropped. Writes to parameters are kept, so
-    # that they are refused in either mode.
-    written |= {old: new for old, new in written_in_evaluation.items() if old.has_gradient}
-    updates = _updates(graph, written, variables)
-    nodes = graph.needed_for([*outputs.values(), *updates.values()])
-    track_rows(nodes, outputs.values())
-    mark_ignored_labels(node for node in graph.needed_for(returned) if not node.refusal)
-    program = write_program(variables.all, features, nodes, outputs, updates)
+    finder = PathFinder(trace_in_mode)
+    for one_at_a_time in (False, True):
+        paths = [finder.find(training, one_at_a_time) for training in (True, False)]
+        traces = [each for mode in paths for each in mode.traces]
+        try:
+            program, input_sizes = _Assembly(finder, traces, inputs, variables).write(*paths)
+            break
+        except EntangledError as error:
+            if one_at_a_time:
+                raise entangled(error.branch) from None
     changed = list(dict.fromkeys(path for each in traces for path in each.changed))
     check_against_module(program, module, variables.all, example, input_sizes, changed)
     return program, files
 
 
-def _trace_in_mode(module: nn.Module, inputs: Mapping[str, torch.Tensor], training: bool) -> Trace:
-    held = held_in_evaluation(module)
-    # The placeholders go in first, since a module's own `train` method may write to its weights.
-    replace_tensors(module, empty_placeholder)
-    set_mode(module, training, held)
-    with without_caches(module):
-        return trace(module, inputs)
+@dataclass(frozen=True)
+class _Mode:
+    """What the module computes in training or in evaluation."""
+
+    outputs: dict[str, Value]
+    written: dict[Value, Value]
+    checks: list[Value]
+
+
+class _Assembly:
+    """Converts all traces into one graph."""
+
+    def __init__(
+        self,
+        finder: PathFinder,
+        traces: Sequence[Trace],
+        inputs: Mapping[str, torch.Tensor],
+        variables: Variables,
+    ) -> None:
+        self._finder, self._variables = finder, variables
+        self._graph = Graph()
+        names = name_sizes([each.inputs for each in traces])
+        self._names = dict(zip(map(id, traces), names, strict=True))
+        self._features = [
+            _feature(name, tensor.dtype, names[0].shape(tensor))
+            for name, tensor in zip(inputs, traces[0].inputs, strict=True)
+        ]
+        shapes = {name: x.shape for name, x in inputs.items()}
+        self._input_sizes = find_input_sizes(self._features, shapes, traces)
+
+    def write(self, in_training: Paths, in_evaluation: Paths) -> tuple[Program, InputSizes]:
+        graph = self._graph
+        training = self._add_mode(in_training, True)
+        of_training = without_final_means(graph, training.outputs)
+        evaluation = self._add_mode(in_evaluation, False)
+        outputs = _by_mode(graph, of_training, without_final_means(graph, evaluation.outputs))
+        checks = _checks_by_mode(graph, training.checks, evaluation.checks)
+        # Evaluation never updates buffers, so its writes are dropped. Writes to parameters are
+        # kept, so that they are refused in either mode.
+        written = training.written | {
+            old: new for old, new in evaluation.written.items() if old.has_gradient
+        }
+        updates = _updates(graph, written, self._variables, [*outputs.values(), *checks])
+        results = [*outputs.values(), *updates.values(), *checks]
+        nodes = graph.needed_for(results)
+        track_rows(nodes, outputs.values())
+        returned = graph.needed_for([*training.outputs.values(), *evaluation.outputs.values()])
+        mark_ignored_labels(node for node in returned if not node.refusal)
+        nodes = with_gates(nodes, results)
+        program = write_program(self._variables.all, self._features, nodes, outputs, updates, checks)
+        return program, self._input_sizes
+
+    def _add_mode(self, paths: Paths, training: bool) -> _Mode:
+        base, *others = converted = [self._add_path(each, training) for each in paths.traces]
+        # A trace that has not reached a write, a fork or a check gets a result that has no effect.
+        for key, value in {key: x for path in converted for key, x in path.results.items()}.items():
+            for path in converted:
+                if key not in path.results:
+                    path.results[key] = self._unreached(key, value, base)
+        count = len(paths.variants)
+        results = merge_paths(self._graph, base, others[:count], others[count:]).items()
+        return _Mode(
+            {key: x for key, x in results if isinstance(key, str)},
+            {key: x for key, x in results if isinstance(key, Value)},
+            [x for key, x in results if self._is_check(key)],
+        )
+
+    def _add_path(self, traced: Trace, training: bool) -> Path:
+        graph = self._graph
+        graph.begin_trace(training)
+        sources = self._variables.sources(traced, self._features)
+        converted = convert(graph, traced, self._names[id(traced)], sources)
+        results: dict[Hashable, Value] = {}
+        results.update(converted.outputs.items())
+        results.update(converted.written.items())
+        for branch, condition in converted.conditions.items():
+            graph.scope = branch.scope
+            message = self._finder.message_of(branch.place)
+            side = traced.sides[branch]
+            results[branch] = checked(graph, condition, side, message) if message else condition
+        return Path(results, traced.sides, dict(graph.passed))
+
+    def _unreached(self, key: Hashable, like: Value, base: Path) -> Value:
+        if isinstance(key, Value):
+            return key
+        if isinstance(key, Branch):
+            return self._graph.full(like.type, self._is_check(key) or base.sides[key])
+        raise ExportError(
+            f"whether the module returns {key!r} depends on the contents of a tensor; return the "
+            "same outputs on both sides of the branch"
+        )
+
+    def _is_check(self, key: Hashable) -> bool:
+        return isinstance(key, Branch) and self._finder.message_of(key.place) is not None
 
 
 def _feature(name: str, dtype: torch.dtype, shape: Shape) -> Value:
@@ -115,13 +198,27 @@ def _by_mode(
     return outputs
 
 
+def _checks_by_mode(graph: Graph, training: list[Value], evaluation: list[Value]) -> list[Value]:
+    checks = []
+    for check in dict.fromkeys(training + evaluation):
+        modes = {"training": training, "evaluation": evaluation}
+        sides = {m: check if check in own else graph.full(check.type, True) for m, own in modes.items()}
+        is_shared = all(each is check for each in sides.values())
+        checks.append(check if is_shared else graph.add("gradmesh.by_mode", check.type, **sides))
+    return checks
+
+
 def _updates(
-    graph: Graph, written: Mapping[Value, Value], variables: Variables
+    graph: Graph, written: Mapping[Value, Value], variables: Variables, results: Sequence[Value]
 ) -> dict[Value, Value]:
     """Returns the new value of each buffer that is written. Writes to other tensors are refused."""
+    read = {*results, *(x for node in graph.needed_for(results) for x in node.inputs)}
     updates = {}
     for variable in variables.all:
         if (result := written.get(variable.value)) is None:
+            continue
+        if variable.is_constant and variable.value not in read:
+            # The module assigns this tensor in each call before it reads it, as a cache.
             continue
         is_refused = result.node is not None and result.node.refusal
         if not is_refused and (variable.is_constant or variable.value.has_gradient):

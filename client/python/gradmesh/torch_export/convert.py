@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -12,6 +13,8 @@ from torch.fx.node import map_aggregate, map_arg
 
 from gradmesh.torch_export import layers, operators
 from gradmesh.torch_export.aliases import Tensor, View
+from gradmesh.torch_export.branch_points import MARKER, Branch
+from gradmesh.torch_export.contents import ContentSizes, as_condition
 from gradmesh.torch_export.graph import DEVICE, Arguments, Graph, TensorType, Value, leaves
 from gradmesh.torch_export.operators import ALLOWED, Call
 from gradmesh.torch_export.sizes import SizeNames
@@ -20,13 +23,20 @@ from gradmesh.torch_export.trace import Trace
 _TRANSLATIONS = operators.TRANSLATIONS | layers.TRANSLATIONS
 # Where and how a tensor is stored is the rank's decision.
 _STORAGE_OPTIONS = {"layout", "memory_format", "pin_memory"}
+_READING_ELEMENTS = (torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default)
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
-def convert(
-    graph: Graph, trace: Trace, sizes: SizeNames, sources: Sequence[Value]
-) -> tuple[dict[str, Value], dict[Value, Value]]:
-    """Returns the outputs, and the last value of each of `sources` that the module writes to."""
-    graph.scope = ""
+@dataclass(frozen=True)
+class Converted:
+    outputs: dict[str, Value]
+    # This has the last value of each source that the module writes to.
+    written: dict[Value, Value]
+    conditions: dict[Branch, Value]
+
+
+def convert(graph: Graph, trace: Trace, sizes: SizeNames, sources: Sequence[Value]) -> Converted:
+    """Adds a trace to the graph, whose `begin_trace` must have been called."""
     placeholders = trace.exported.graph.find_nodes(op="placeholder", sort=True)
     # A feature or a variable may be stored in another type than the module computes in.
     first = {
@@ -41,16 +51,19 @@ def convert(
         name: result.read(graph) for name, result in zip(trace.outputs, results, strict=True)
     }
     last = {source: tensor.read(graph) for source, tensor in tensors.items()}
-    return outputs, {
+    written = {
         source: graph.cast(value, source.dtype)
         for source, value in last.items()
         if value is not first[source]
     }
+    return Converted(outputs, written, converter.conditions)
 
 
 class _Converter:
     def __init__(self, graph: Graph, trace: Trace, sizes: SizeNames) -> None:
+        self.conditions: dict[Branch, Value] = {}
         self._graph = graph
+        self._contents = ContentSizes(graph, sizes)
         self._trace = trace
         self._sizes = sizes
         self._records_gradients = True
@@ -83,6 +96,10 @@ class _Converter:
             outputs = self.inline(args[4], args[5:])
             self._graph.keeps_precision = before
             return outputs
+        if target is MARKER:
+            return self._branch(node, args[0])
+        if target in _READING_ELEMENTS and isinstance(traced, _SYMBOLIC):
+            self._contents.read(traced, args[0].read(self._graph))
         if isinstance(traced, torch.SymInt | torch.SymFloat):
             size = self._sizes.size(traced)
             return int(size) if size.is_Integer else size
@@ -98,15 +115,25 @@ class _Converter:
         refused = [Tensor(self._graph.refuse(name, each, *inputs)) for each in self._types(traced)]
         return refused if isinstance(traced, list | tuple) else refused[0]
 
+    def _branch(self, marker: fx.Node, tensor: Tensor) -> None:
+        _, fact, number = marker.args  # type: Any, Any, Any
+        is_relation = isinstance(fact, fx.Node)
+        tested = self._sizes.size(fact.meta["val"].node.expr) if is_relation else self._read(tensor)
+        self._contents.branch = branch = list(self._trace.sides)[number]
+        self.conditions[branch] = as_condition(self._graph, tested)
+        self._graph.branches = number + 1
+
     def _call(self, node: fx.Node, op: OpOverload, given: Arguments) -> Any:
         traced, first = node.meta["val"], next(iter(given.values()), None)
         arguments = {name: map_aggregate(item, self._read) for name, item in given.items()}
+        self._contents.name_sizes(traced, arguments)
         types = self._types(traced)
         pure = _pure_form(op)
         if isinstance(first, Tensor) and _writes_elements(op):
             first.write(self._graph, self._overwritten(pure, arguments, types[0]))
             return first
         values = self._translate(pure, arguments, types)
+        self._contents.note_sources(values)
         if not self._records_gradients:
             values = [self._graph.detach(value) for value in values]
         is_view = isinstance(first, Tensor) and _is_view(node, op)

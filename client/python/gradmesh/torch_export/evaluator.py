@@ -73,7 +73,11 @@ class _Evaluation:
         graph = self._graph
         updates = graph.updates if self._training else []
         elements = 0
-        for node in self._needed_for({*graph.outputs.values(), *(u.result for u in updates)}):
+        wanted = {*graph.outputs.values(), *graph.checks, *(u.result for u in updates)}
+        for node in self._needed_for(wanted):
+            if self._is_skipped(node):
+                self._values.update(dict.fromkeys(node.results))
+                continue
             results = list(leaves([self._call(node)]))
             self._values.update(zip(node.results, results, strict=True))
             elements += sum(x.numel() for x in results if _takes_memory(x))
@@ -90,10 +94,17 @@ class _Evaluation:
         for node in reversed(self._graph.nodes):
             if not values.isdisjoint(node.results):
                 needed.append(node)
-                for argument in self._arguments(node):
-                    items = argument.list.items or [argument]
-                    values.update(item.value for item in items if item.HasField("value"))
+                values.update(self._inputs(node))
         return needed[::-1]
+
+    def _is_skipped(self, node: pb.Node) -> bool:
+        """Returns whether the node lies on a side of a branch that is not taken."""
+        inputs = self._inputs(node)[: 1 if node.op == "gradmesh.choose" else None]
+        return any(self._values[value] is None for value in inputs)
+
+    def _inputs(self, node: pb.Node) -> list[int]:
+        items = (item for each in self._arguments(node) for item in each.list.items or [each])
+        return [item.value for item in items if item.HasField("value")]
 
     def _arguments(self, node: pb.Node) -> list[pb.Argument]:
         if Trait.SELECTS_BY_MODE in definition_of(node.op).traits:
@@ -199,9 +210,18 @@ def _arithmetic(name: str, left: int, right: int) -> int:
     return result
 
 
+def _check(passes: Tensor, message: str) -> Tensor:
+    if not passes.all():
+        raise ValueError(message)
+    return passes
+
+
 _OURS: dict[str, Callable[..., Any]] = {
     "arithmetic": _arithmetic,
     "by_mode": lambda chosen: chosen,
+    "check": _check,
+    "choose": lambda condition, if_true, if_false: if_true if condition else if_false,
+    "gate": lambda condition, side, x: x if bool(condition) == side else None,
     "linear": lambda x, weight, bias, transposed: functional.linear(
         x, weight if transposed else weight.T, bias
     ),

@@ -1,14 +1,15 @@
 """Defines the exporter's own graph, which it builds and analyses before it writes a Program."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import sympy
 import torch
 
 from gradmesh.torch_export.registry import definition_of
-from gradmesh.torch_export.sizes import Shape, Size
+from gradmesh.torch_export.sizes import Shape, Size, as_operation
 from gradmesh.v1.operators_pb2 import Operator, Trait
 
 # Arguments are keyed by name. A size that varies is a SymPy expression here, not a Value.
@@ -43,6 +44,8 @@ class Value:
     holds_row_numbers: bool = False
     # For a feature that holds labels, the value that the module's loss ignores.
     ignored_label: int | None = None
+    # The value is a number on the host, and not a tensor.
+    is_number: bool = False
 
     @property
     def type(self) -> TensorType:
@@ -87,23 +90,53 @@ def leaves(items: Iterable[Any]) -> Iterator[Any]:
             yield item
 
 
+def replaced(arguments: Arguments, inputs: Iterable[object]) -> Arguments:
+    """Returns the arguments with `inputs`, in order, in the places of their Values."""
+    remaining = iter(inputs)
+    return _mapped(arguments, lambda item: next(remaining) if isinstance(item, Value) else item)
+
+
+def outline(node: Node) -> Hashable:
+    """Returns all that tells a node from another, except the values that other nodes give it."""
+    inputs = (x if x.variable else (x.type, x.is_number) for x in node.inputs)
+    arguments = _hashable(replaced(node.arguments, inputs))
+    return node.op, node.scope, node.refusal, arguments, tuple(x.type for x in node.results)
+
+
+def _mapped(arguments: Arguments, change: Callable[[Any], Any]) -> Arguments:
+    def visit(item: Any) -> Any:
+        return list(map(visit, item)) if isinstance(item, list | tuple) else change(item)
+
+    return {name: visit(item) for name, item in arguments.items()}
+
+
 class Graph:
-    """Holds the training trace and then the evaluation trace. Equal nodes are made once."""
+    """Holds the traces of training and then those of evaluation. Equal nodes are made once."""
 
     def __init__(self) -> None:
         self.scope = ""
         self.keeps_precision = False
         self.is_training = True
+        # These three describe the trace that is being converted. `numbers` has the value of each
+        # symbol that depends on the contents of a tensor, and `passed` has the number of branches
+        # that came before each node.
+        self.numbers: dict[Size, Value] = {}
+        self.branches = 0
+        self.passed: dict[Node, int] = {}
+        self._serial_numbers: dict[Hashable, int] = {}
         self._nodes: dict[Hashable, Node] = {}
         self._modal_calls: Counter[Hashable] = Counter()
 
-    def begin_evaluation(self) -> None:
-        self.is_training = False
+    def begin_trace(self, training: bool) -> None:
+        self.scope, self.is_training = "", training
+        self.numbers, self.branches, self.passed = {}, 0, {}
         self._modal_calls.clear()
 
     def add_node(
         self, op: str, arguments: Arguments, types: Sequence[TensorType], refusal: str = ""
     ) -> list[Value]:
+        if self.numbers:
+            arguments = _mapped(arguments, self._computed)
         place = self.keeps_precision, refusal and (refusal, self.scope)
         key = op, _hashable(arguments), tuple(types), place
         return self._node(key, Node(op, arguments, self.scope, refusal=refusal), types).results
@@ -128,6 +161,33 @@ class Graph:
         if key in self._nodes or (acts and self.is_training):
             return self._node(key, Node(op, arguments, self.scope), [result]).results[0]
         return None
+
+    def number(self, op: str, arguments: Arguments, dtype: torch.dtype = torch.int64) -> Value:
+        """Adds a node that gives a number on the host."""
+        (result,) = self.add_node(op, arguments, [(dtype, ())])
+        result.is_number = True
+        return result
+
+    def number_of(self, key: Hashable) -> int:
+        """Numbers the keys from 1, in the order in which they are first seen in any trace."""
+        return self._serial_numbers.setdefault(key, len(self._serial_numbers) + 1)
+
+    def choose(self, condition: Value, if_true: Value, if_false: Value) -> Value:
+        sides = {"if_true": if_true, "if_false": if_false}
+        result = self.add("gradmesh.choose", if_true.type, condition=condition, **sides)
+        result.is_number = if_true.is_number
+        return result
+
+    def with_inputs(self, node: Node, inputs: Sequence[Value]) -> list[Value]:
+        """Returns the results of a copy of `node` that reads other values."""
+        if inputs == node.inputs:
+            return node.results
+        copy = replace(node, arguments=replaced(node.arguments, inputs))
+        copy = self._node((node, *inputs), copy, [result.type for result in node.results])
+        copy.keeps_precision = node.keeps_precision
+        for new, old in zip(copy.results, node.results, strict=True):
+            new.is_number = old.is_number
+        return copy.results
 
     def reshape(self, x: Value, shape: Shape) -> Value:
         if shape == x.shape:
@@ -170,7 +230,18 @@ class Graph:
             ]
             node.keeps_precision = self.keeps_precision
             self._nodes[key] = node
+        self.passed.setdefault(self._nodes[key], self.branches)
         return self._nodes[key]
+
+    def _computed(self, item: Any) -> Any:
+        """Replaces a size that depends on the contents of a tensor by the value that holds it."""
+        if not isinstance(item, sympy.Expr) or item.free_symbols.isdisjoint(self.numbers):
+            return item
+        if item in self.numbers:
+            return self.numbers[item]
+        arguments = dict(zip(("name", "a", "b"), as_operation(item), strict=True))
+        dtype = torch.int64 if item.is_integer else torch.float64
+        return self.number("gradmesh.arithmetic", arguments, dtype)
 
 
 def _hashable(item: object) -> Hashable:

@@ -32,6 +32,7 @@ def write_program(
     nodes: Sequence[Node],
     outputs: Mapping[str, Value],
     updates: Mapping[Value, Value],
+    checks: Sequence[Value],
 ) -> pb.Program:
     """Raises one ExportError that names all that a Program cannot hold."""
     used = {value for node in nodes for value in node.inputs}
@@ -54,6 +55,7 @@ def write_program(
     program.graph.outputs.update({name: writer.ids[value] for name, value in outputs.items()})
     for source, result in updates.items():
         program.graph.updates.add(variable=writer.ids[source], result=writer.ids[result])
+    program.graph.checks.extend(writer.ids[each] for each in checks)
     if program.ByteSize() > _LARGEST_PROGRAM_BYTES:
         largest = max(program.variables, key=lambda each: len(each.contents))
         raise ExportError(
@@ -91,7 +93,8 @@ class _Writer:
 
     def add_value(self, value: Value) -> int:
         self.ids[value] = len(self._graph.values)
-        message = self._graph.values.add(form=pb.Value.TENSOR, type=_data_type(value.dtype))
+        form = pb.Value.SCALAR if value.is_number else pb.Value.TENSOR
+        message = self._graph.values.add(form=form, type=_data_type(value.dtype))
         message.shape.extend(map(self._dimension, value.shape))
         if value.rows:
             message.row_dimension = value.rows.dimension
@@ -128,19 +131,11 @@ class _Writer:
 
     def _is_writable(self, value: Value) -> bool:
         """Returns False for a value whose own node has been reported already."""
-        return value.dtype in TYPES and all(map(self._follows_from_inputs, value.shape))
-
-    def _follows_from_inputs(self, size: Size) -> bool:
-        return all(any(place.has(each) for place in self._places) for each in size.free_symbols)
-
-    def _check(self, size: Size) -> None:
-        if not self._follows_from_inputs(size):
-            raise ExportError("a size or a number that depends on the contents of a tensor")
+        return value.dtype in TYPES
 
     def _dimension(self, size: Size) -> pb.Dimension:
         if size.is_Integer:
             return pb.Dimension(size=int(size))
-        self._check(size)
         for_one_row = size.xreplace({ROWS: sympy.Integer(1)})
         known = max(0, int(for_one_row)) if for_one_row.is_Integer else 0
         return pb.Dimension(size=known, symbol=spell(size))
@@ -172,7 +167,6 @@ class _Writer:
     def _computed(self, size: Size) -> int:
         """Sizes come from the features, so that they keep no activation alive or whole."""
         if size not in self.ids:
-            self._check(size)
             if size in self._places:
                 op, operands = "aten.sym_size.int", list[object](self._places[size])
             else:

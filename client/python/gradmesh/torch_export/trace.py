@@ -14,6 +14,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from gradmesh.errors import ExportError
 from gradmesh.torch_export.assumptions import Assumption, AssumptionRecorder
+from gradmesh.torch_export.branch_points import Branch, BranchRecorder
 from gradmesh.torch_export.float64 import MatchedFloats, traced_type
 from gradmesh.torch_export.python_state import Snapshot
 from gradmesh.torch_export.sizes import Size, size_of_input
@@ -39,6 +40,8 @@ class Trace:
     assumptions: list[Assumption]
     # These are the paths of the Python objects that the call changed.
     changed: list[str]
+    # The trace took these sides at its tests of tensors' contents, in this order.
+    sides: dict[Branch, bool]
 
     @property
     def inputs(self) -> list[torch.Tensor]:
@@ -60,12 +63,19 @@ def own_name(traced: str) -> str:
 class _FlatWrapper(nn.Module):
     """Wraps the module to take and return flat tensors, and installs the tracing hooks."""
 
-    def __init__(self, module: nn.Module, inputs: list[str], report: Callable[..., None]) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        inputs: list[str],
+        branches: BranchRecorder,
+        report: Callable[..., None],
+    ) -> None:
         super().__init__()
         self.module = module
         self._inputs = inputs
         # Tracing undoes changes to a module's attributes, so results are passed out by a callback.
         self._report = report
+        self._recording_branches = branches.recording
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         inputs = dict(zip(self._inputs, tensors, strict=True))
@@ -84,6 +94,7 @@ class _FlatWrapper(nn.Module):
             assignments_as_writes(self.module),
             recorder.recording(inspect.currentframe()),
             refusing_random_numbers(),
+            self._recording_branches(self.module, tensors[0]),
             Substitutes(rows, recorder),
             floats,
         ):
@@ -101,11 +112,11 @@ class _FlatWrapper(nn.Module):
         return tuple(outputs.values())
 
 
-def trace(module: nn.Module, inputs: Mapping[str, torch.Tensor]) -> Trace:
+def trace(module: nn.Module, inputs: Mapping[str, torch.Tensor], branches: BranchRecorder) -> Trace:
     """Traces the module, or raises ExportError. Like any call, this may modify the module."""
     shapes = tuple([Dim.AUTO if n > 1 else None for n in x.shape] for x in inputs.values())
-    findings: dict[str, Any] = {}
-    flat = _FlatWrapper(module, list(inputs), findings.update)
+    findings: dict[str, Any] = {"sides": branches.sides}
+    flat = _FlatWrapper(module, list(inputs), branches, findings.update)
     try:
         with torch.enable_grad(), warnings.catch_warnings():
             # The parity check decides whether an assigned attribute matters.
@@ -159,7 +170,10 @@ def _explain(error: Exception) -> str:
     ]
     cause = f"{type(error).__name__}: {error}".splitlines()[0]
     if isinstance(error, GuardOnDataDependentSymNode):
-        cause = "what it does depends on the contents of a tensor"
+        cause = (
+            "it needs a Python integer, such as the length of a loop or an index into a list, from "
+            "the contents of a tensor; loop a fixed number of times, and select with a mask"
+        )
     elif isinstance(error, ExportError):
         cause = str(error)
     return f"the module cannot be traced{places[-1] if places else ''}: {cause}"

@@ -70,7 +70,7 @@ class Variables:
                 return variable
         # Each trace numbers its constants from zero, so the contents are part of the identity.
         contents = None if tensor.is_meta else elements(tensor).tobytes()
-        identity = name, tensor.dtype, tensor.shape, contents
+        identity = name if contents is None else "", tensor.dtype, tensor.shape, contents
         taken = {variable.names[0] for variable in self.all}
         return self._by_identity.get(identity) or self._add(
             identity, f"{name}_{len(taken)}" if name in taken else name, tensor, is_constant=True

@@ -1,0 +1,160 @@
+"""Intercepts, during a trace, each test of a value that depends on the contents of a tensor.
+
+A trace has no contents, so `paths` decides which side each test takes. The test leaves a marker in
+the traced graph, from which `convert` takes its condition.
+"""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from traceback import FrameSummary
+from types import FrameType
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import fx, nn
+from torch._subclasses import FakeTensor
+from torch.fx.experimental import proxy_tensor
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+
+from gradmesh.errors import ExportError
+from gradmesh.torch_export.source_files import describe_place
+
+# A line that is tested more often than this is taken for the condition of a loop.
+_MOST_TESTS = 512
+
+# The marker tests `fact` if that is symbolic, and else `tensor`.
+_LIBRARY = torch.library.Library("gradmesh", "FRAGMENT")  # type: ignore[no-untyped-call]
+_LIBRARY.define("branch(Tensor tensor, SymBool fact, int number) -> ()")  # type: ignore[no-untyped-call]
+torch.library.register_fake("gradmesh::branch", lambda *_: None, lib=_LIBRARY)
+MARKER = fx.node.has_side_effect(torch.ops.gradmesh.branch.default)
+
+
+@dataclass(frozen=True)
+class Place:
+    """One test in the source."""
+
+    # This is the "file:line" to show to the user.
+    line: str
+    # This tells apart the tests on that line, and those inside the PyTorch functions that it calls.
+    instruction: Hashable
+    # A place that states a requirement, as `torch._check` does, is known to fail if it is false.
+    is_assertion: bool = False
+
+
+@dataclass(frozen=True)
+class Branch:
+    """One run of a test. The same run has the same Branch in every trace of a module."""
+
+    place: Place
+    scope: str
+    number: int
+
+
+class BranchRecorder:
+    """Answers the tests of one trace with `decide`, and records the answers in `sides`."""
+
+    def __init__(self, decide: Callable[[Branch], bool]) -> None:
+        self.sides: dict[Branch, bool] = {}
+        self._decide = decide
+        self._answers: dict[Hashable, bool] = {}
+        self._runs: Counter[Hashable] = Counter()
+        self._scopes: dict[int, str] = {}
+
+    @contextmanager
+    def recording(self, module: nn.Module, any_input: torch.Tensor) -> Iterator[None]:
+        """Patches the classes, since a TorchFunctionMode would miss tests inside torch's code."""
+        self._scopes = {id(part): name for name, part in module.named_modules()}
+        size_is_true = torch.SymBool.__bool__
+
+        def test_tensor(tensor: FakeTensor) -> bool:
+            node = _node_of(tensor)
+            if node is None or tensor.constant is not None:
+                return torch.Tensor.__bool__(tensor)
+            known = _compare_with_any_draw(node)
+            return self._test(node, tensor, True) if known is None else known
+
+        def test_size(fact: torch.SymBool) -> bool:
+            if not free_unbacked_symbols(fact) or _is_inside_operator():
+                return bool(size_is_true(fact))  # type: ignore[no-untyped-call]
+            for answer, stated in ((True, fact), (False, torch.sym_not(fact))):
+                if statically_known_true(stated):
+                    return answer
+            return self._test(fact.node.expr, any_input, fact)
+
+        def require(error_type: object, tensor: torch.Tensor, message: object = None) -> None:
+            self._test(_node_of(tensor), tensor.all(), True, is_assertion=True)
+
+        with ExitStack() as patches:
+            for owner, name, replacement in (
+                (FakeTensor, "__bool__", test_tensor),
+                (torch.SymBool, "__bool__", test_size),
+                (torch, "_check_tensor_all_with", require),
+            ):
+                patches.enter_context(mock.patch.object(owner, name, replacement))
+            yield
+
+    def _test(
+        self, identity: Hashable, tensor: torch.Tensor, fact: Any, is_assertion: bool = False
+    ) -> bool:
+        """A value that is tested twice gets one answer, since code may rely on that."""
+        if identity not in self._answers:
+            branch = self._next_branch(is_assertion)
+            with torch._C.DisableTorchFunction():
+                MARKER(tensor, fact, len(self.sides))
+            self._answers[identity] = self.sides[branch] = is_assertion or self._decide(branch)
+        return self._answers[identity]
+
+    def _next_branch(self, is_assertion: bool) -> Branch:
+        frames = [frame for frame in _frames() if frame.f_code.co_filename != __file__]
+        calls = [
+            FrameSummary(frame.f_code.co_filename, frame.f_lineno, "", lookup_line=False)
+            for frame in frames
+        ]
+        # The second frame matters if the first is a helper, such as SymInt.__bool__.
+        instruction = tuple((frame.f_code, frame.f_lasti) for frame in frames[:2])
+        is_helper = frames[0].f_globals.get("__name__") == "torch"
+        place = Place(describe_place(calls), instruction[: 1 + is_helper], is_assertion)
+        owners = (id(frame.f_locals.get("self")) for frame in frames)
+        scope = next((self._scopes[owner] for owner in owners if owner in self._scopes), "")
+        self._runs.update([place, (place, scope)])
+        if self._runs[place] > _MOST_TESTS:
+            raise ExportError(
+                "it loops for as long as the contents of a tensor say; loop a fixed number of "
+                "times, and keep the finished rows with torch.where"
+            )
+        return Branch(place, scope, self._runs[place, scope])
+
+
+def _frames() -> Iterator[FrameType]:
+    """Yields the caller's frames, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _is_inside_operator() -> bool:
+    """Returns whether the caller computes the shapes of an operator's results."""
+    return any(frame.f_code.co_name == "__torch_dispatch__" for frame in _frames())
+
+
+def _node_of(tensor: torch.Tensor) -> fx.Node | None:
+    mode = proxy_tensor.get_proxy_mode()
+    slot = proxy_tensor.get_proxy_slot(tensor, mode.tracer, None) if mode else None
+    return slot.proxy.node if slot else None
+
+
+def _compare_with_any_draw(node: fx.Node) -> bool | None:
+    """Decides a test such as `torch.rand([]) < 0.0`, whose answer no draw can change."""
+    name = str(node.target)
+    if name not in [f"aten.{each}.Scalar" for each in ("lt", "le", "gt", "ge")]:
+        return None
+    draw, limit = node.args
+    is_uniform = isinstance(draw, fx.Node) and str(draw.target).startswith("aten.rand.")
+    if not is_uniform or not isinstance(limit, int | float) or 0 < limit < 1:
+        return None
+    return (limit >= 1) == name.startswith("aten.l")

@@ -1,0 +1,1 @@
+"""Modules whose branches and sizes depend on the contents of tensors."""
