@@ -23,8 +23,8 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statica
 from gradmesh.errors import ExportError
 from gradmesh.torch_export.source_files import describe_place
 
-# A line that is tested more often than this is taken for the condition of a loop.
-_MOST_TESTS = 512
+# A line that one module tests more often than this is taken for the condition of a loop.
+_MOST_TESTS = 256
 
 # The marker tests `fact` if that is symbolic, and else `tensor`.
 _LIBRARY = torch.library.Library("gradmesh", "FRAGMENT")  # type: ignore[no-untyped-call]
@@ -120,8 +120,8 @@ class BranchRecorder:
         place = Place(describe_place(calls), instruction[: 1 + is_helper], is_assertion)
         owners = (id(frame.f_locals.get("self")) for frame in frames)
         scope = next((self._scopes[owner] for owner in owners if owner in self._scopes), "")
-        self._runs.update([place, (place, scope)])
-        if self._runs[place] > _MOST_TESTS:
+        self._runs[place, scope] += 1
+        if self._runs[place, scope] > _MOST_TESTS:
             raise ExportError(
                 "it loops for as long as the contents of a tensor say; loop a fixed number of "
                 "times, and keep the finished rows with torch.where"

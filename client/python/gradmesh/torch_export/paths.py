@@ -5,8 +5,11 @@ trace takes, at each fork, the side that does more. The other traces differ from
 """
 
 import dis
+import io
+import sys
 import traceback
 from collections.abc import Callable, Collection
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from types import TracebackType
 
@@ -115,7 +118,9 @@ class PathFinder:
         while True:
             recorder = BranchRecorder(decide)
             try:
-                trace = self._trace(training, recorder)
+                # A side that the data may never take should not print its warnings.
+                with redirect_stdout(io.StringIO() if base else sys.stdout):
+                    trace = self._trace(training, recorder)
             except ExportError as error:
                 last = next((b.place for b in reversed(recorder.sides)), None)
                 if last is None or not _is_deliberate(error.__cause__):

@@ -42,6 +42,12 @@ class Substitutes(TorchFunctionMode):
 
 
 def _decided(argument: object) -> object:
+    """Also reads a bound of a slice that is a tensor, for which PyTorch would want a constant."""
+    if type(argument) is tuple:
+        return tuple(map(_decided, argument))
+    if isinstance(argument, slice):
+        bounds = argument.start, argument.stop, argument.step
+        return slice(*(each.item() if isinstance(each, Tensor) else each for each in bounds))
     return bool(argument) if isinstance(argument, torch.SymBool) else argument
 
 

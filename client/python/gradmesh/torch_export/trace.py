@@ -1,9 +1,11 @@
 """Runs torch.export on a module in its current mode, with dynamic shapes, for `assemble`."""
 
 import inspect
+import logging
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +62,10 @@ def own_name(traced: str) -> str:
     return traced.removeprefix("module.") if traced != "module" else ""
 
 
+class _NeedsContentsError(Exception):
+    """The module needs a value that only the contents of a tensor can give."""
+
+
 class _FlatWrapper(nn.Module):
     """Wraps the module to take and return flat tensors, and installs the tracing hooks."""
 
@@ -98,7 +104,11 @@ class _FlatWrapper(nn.Module):
             Substitutes(rows, recorder),
             floats,
         ):
-            outputs = dict(named_tensors(self.module(**inputs)))
+            try:
+                outputs = dict(named_tensors(self.module(**inputs)))
+            except GuardOnDataDependentSymNode as error:
+                # torch.export would print the whole graph for an error of that type.
+                raise _NeedsContentsError().with_traceback(error.__traceback__) from error
         check_batch_size_is_dynamic(rows)
         check_no_python_backward(outputs.values())
         self._report(
@@ -118,7 +128,7 @@ def trace(module: nn.Module, inputs: Mapping[str, torch.Tensor], branches: Branc
     findings: dict[str, Any] = {"sides": branches.sides}
     flat = _FlatWrapper(module, list(inputs), branches, findings.update)
     try:
-        with torch.enable_grad(), warnings.catch_warnings():
+        with torch.enable_grad(), warnings.catch_warnings(), _without_logs():
             # The parity check decides whether an assigned attribute matters.
             warnings.filterwarnings("ignore", "The tensor attributes? .* assigned during export")
             exported = torch.export.export(flat, tuple(inputs.values()), dynamic_shapes=(shapes,))
@@ -127,6 +137,17 @@ def trace(module: nn.Module, inputs: Mapping[str, torch.Tensor], branches: Branc
     if not findings["outputs"]:
         raise ExportError("the module must return a tensor, or a dict, list or tuple with one")
     return Trace(exported, frozenset(name for name, _ in module.named_modules()), **findings)
+
+
+@contextmanager
+def _without_logs() -> Iterator[None]:
+    """PyTorch logs a traceback for each error in a trace, and a module logs for sides not taken."""
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.ERROR))
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 def traceable(example_inputs: Mapping[str, object]) -> dict[str, torch.Tensor]:
@@ -169,7 +190,7 @@ def _explain(error: Exception) -> str:
         if frame.line and not is_framework(frame.filename)
     ]
     cause = f"{type(error).__name__}: {error}".splitlines()[0]
-    if isinstance(error, GuardOnDataDependentSymNode):
+    if isinstance(error, _NeedsContentsError):
         cause = (
             "it needs a Python integer, such as the length of a loop or an index into a list, from "
             "the contents of a tensor; loop a fixed number of times, and select with a mask"
