@@ -7,12 +7,11 @@ the traced graph, from which `convert` takes its condition.
 import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from traceback import FrameSummary
 from types import FrameType
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import fx, nn
@@ -21,6 +20,7 @@ from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 from gradmesh.errors import ExportError
+from gradmesh.torch_export.patching import patched
 from gradmesh.torch_export.source_files import describe_place
 
 # A line that one module tests more often than this is taken for the condition of a loop.
@@ -88,13 +88,11 @@ class BranchRecorder:
         def require(error_type: object, tensor: torch.Tensor, message: object = None) -> None:
             self._test(_node_of(tensor), tensor.all(), True, is_assertion=True)
 
-        with ExitStack() as patches:
-            for owner, name, replacement in (
-                (FakeTensor, "__bool__", test_tensor),
-                (torch.SymBool, "__bool__", test_size),
-                (torch, "_check_tensor_all_with", require),
-            ):
-                patches.enter_context(mock.patch.object(owner, name, replacement))
+        with (
+            patched(FakeTensor, __bool__=test_tensor),
+            patched(torch.SymBool, __bool__=test_size),
+            patched(torch, _check_tensor_all_with=require),
+        ):
             yield
 
     def _test(

@@ -153,7 +153,8 @@ def _graphs(trace: Trace) -> list[fx.GraphModule]:
 
 
 def _code_of(trace: Trace) -> list[str]:
-    return [each.code for each in _graphs(trace)]
+    nodes = (node for each in _graphs(trace) for node in each.graph.nodes)
+    return [f"{node.target} {node.args} {node.kwargs}" for node in nodes]
 
 
 def _is_deliberate(error: BaseException | None) -> bool:

@@ -97,6 +97,7 @@ class _FlatWrapper(nn.Module):
         recorder, floats = AssumptionRecorder(rows), MatchedFloats(self.module)
         before = Snapshot(self.module, copies_tensors=False)
         with (
+            cached_symbolic_work(tensors[0]),
             assignments_as_writes(self.module),
             recorder.recording(inspect.currentframe()),
             refusing_random_numbers(),
@@ -128,7 +129,7 @@ def trace(module: nn.Module, inputs: Mapping[str, torch.Tensor], branches: Branc
     findings: dict[str, Any] = {"sides": branches.sides}
     flat = _FlatWrapper(module, list(inputs), branches, findings.update)
     try:
-        with torch.enable_grad(), warnings.catch_warnings(), _without_logs():
+        with torch.enable_grad(), warnings.catch_warnings(), _without_logs(), without_unused_passes():
             # The parity check decides whether an assigned attribute matters.
             warnings.filterwarnings("ignore", "The tensor attributes? .* assigned during export")
             exported = torch.export.export(flat, tuple(inputs.values()), dynamic_shapes=(shapes,))
