@@ -6,6 +6,7 @@ trace takes, at each fork, the side that does more. The other traces differ from
 
 import dis
 import io
+import itertools
 import sys
 import traceback
 from collections.abc import Callable, Collection
@@ -21,6 +22,7 @@ from gradmesh.torch_export.source_files import is_framework
 from gradmesh.torch_export.trace import Trace
 
 _MOST_SINGLE_FLIPS = 64
+_MOST_PAIRS = 15
 _LONGEST_MESSAGE = 300
 
 type _Flips = Callable[[Branch], bool]
@@ -63,26 +65,27 @@ class PathFinder:
         def flipping(branches: Collection[Branch]) -> Trace:
             found = self._run(training, branches.__contains__, base)
             if isinstance(found, ExportError):
-                raise found
+                # The module raises an error only if several of its tests come out a certain way.
+                raise entangled(next(iter(branches))) from found
             return found
 
-        variants, combinations, forks = [], [], []
+        runs = {place: [b for b in base.sides if b.place == place] for place in opposites}
+        variants, combinations = [], []
         for place, opposite in opposites.items():
-            runs = [branch for branch in base.sides if branch.place == place]
-            has_effect = _code_of(opposite) != _code_of(base)
-            forks += runs if has_effect else []
-            if len(runs) == 1 or not has_effect:
+            own = runs[place]
+            if len(own) == 1 or _code_of(opposite) == _code_of(base):
                 variants.append(opposite)
                 continue
-            if one_at_a_time and len(runs) > _MOST_SINGLE_FLIPS:
-                raise entangled(runs[0])
-            groups = len(runs) if one_at_a_time else 2
-            variants += [flipping(runs[first::groups]) for first in range(groups)]
+            if one_at_a_time and len(own) > _MOST_SINGLE_FLIPS:
+                raise entangled(own[0])
+            groups = len(own) if one_at_a_time else 2
+            variants += [flipping(own[first::groups]) for first in range(groups)]
             combinations.append(opposite)
-        if len({branch.place for branch in forks}) > 1:
-            combinations.append(flipping(forks))
-        if len(forks) > 2:
-            combinations.append(flipping([each for n, each in enumerate(forks) if n % 3 != 2]))
+            if len(own) > 2:
+                combinations.append(flipping([b for n, b in enumerate(own) if n % 3 != 2]))
+        # A fork that changes nothing by itself may set a flag that matters together with another.
+        sets = list(itertools.combinations(runs, 2))[:_MOST_PAIRS] + [tuple(runs)] * (len(runs) > 2)
+        combinations += [flipping([b for place in each for b in runs[place]]) for each in sets]
         for trace in variants + combinations:
             for branch in self._forks(trace):
                 if branch not in base.sides:

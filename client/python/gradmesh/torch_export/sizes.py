@@ -60,7 +60,7 @@ class SizeNames:
         for symbol in size.free_symbols - self._known.keys():
             offset, factor = size.subs(symbol, 0), size.coeff(symbol)
             if offset.is_Integer and factor.is_Integer and factor > 0:
-                self._known[symbol] = FloorDiv(name - offset, factor)
+                self._known[symbol] = name - offset if factor == 1 else FloorDiv(name - offset, factor)
 
 
 def name_sizes(inputs_of_traces: Sequence[Sequence[torch.Tensor]]) -> list[SizeNames]:

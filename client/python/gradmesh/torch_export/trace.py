@@ -17,6 +17,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from gradmesh.errors import ExportError
 from gradmesh.torch_export.assumptions import Assumption, AssumptionRecorder
 from gradmesh.torch_export.branch_points import Branch, BranchRecorder
+from gradmesh.torch_export.fast_tracing import cached_symbolic_work, without_unused_passes
 from gradmesh.torch_export.float64 import MatchedFloats, traced_type
 from gradmesh.torch_export.python_state import Snapshot
 from gradmesh.torch_export.sizes import Size, size_of_input
