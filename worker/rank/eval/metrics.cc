@@ -101,7 +101,7 @@ at::Tensor MetricSums(const v1::Metric& metric, const MetricInputs& inputs) {
       return Mean(inputs, label.dim() == 1 ? -log_p.gather(1, classes()) : -(log_p * label).sum(1));
     }
     case v1::Metric::kAccuracy:
-    case v1::Metric::KIND_NOT_SET:
+    default:
       break;
   }
   return Mean(inputs, picks_one_class ? prediction.argmax(1, /*keepdim=*/true) == classes()
