@@ -186,5 +186,5 @@ def _message(place: Place, error: ExportError) -> str:
     cause = error.__cause__ or error
     innermost = traceback.extract_tb(cause.__traceback__)[-1]
     is_readable = not is_framework(innermost.filename) or "functional" in innermost.filename
-    text = " ".join(str(cause).split())[:_LONGEST_MESSAGE] if is_readable else ""
+    text = str(cause).strip().partition("\n")[0][:_LONGEST_MESSAGE] if is_readable else ""
     return f"the data fails the module's check at {place.line}{': ' if text else ''}{text}"
