@@ -105,9 +105,7 @@ def _batch_norm(call: Call) -> Value:
     x, gamma, beta, mean, variance = (
         call[name] for name in ("input", "weight", "bias", "running_mean", "running_var")
     )
-    if mean is None or variance is None:
-        return call.refuse("without running statistics")
-    if not (mean.variable and variance.variable):
+    if not (mean and mean.variable and variance and variance.variable):
         return call.refuse("with running statistics that are not buffers")
     if call["training"] and not graph.is_training:
         return call.refuse("with the batch's statistics in evaluation")

@@ -10,9 +10,10 @@ from typing import Any
 
 import torch
 
+from gradmesh.torch_export import progressions
 from gradmesh.torch_export.graph import Arguments, Graph, TensorType, Value
 from gradmesh.torch_export.registry import DEFINITIONS
-from gradmesh.torch_export.sizes import ONE
+from gradmesh.torch_export.sizes import ONE, ROWS
 
 ALLOWED = frozenset(name for name in DEFINITIONS if name.startswith("aten."))
 
@@ -126,23 +127,70 @@ def _index_put(call: Call) -> Value | None:
     return call.graph.add("aten.where.self", x.type, condition=mask, self=number, other=x)
 
 
-def _instance_norm(call: Call) -> Value:
-    if call["running_mean"] is not None:
-        return call.refuse("with running statistics")
-    options = {name: call[name] for name in ("weight", "bias", "eps")}
-    return call.graph.add(
-        "aten.group_norm.default", call.type, input=call.x, num_groups=call.x.shape[1], **options
-    )
+def _index(call: Call) -> Value | None:
+    index, *others = call["indices"]
+    if others or index is None:
+        return None
+    return progressions.within_rows(call.graph, call.x, index, call.type)
+
+
+def _index_select(call: Call) -> Value | None:
+    x, dim, index = call.x, call["dim"], call["index"]
+    if x.ndim == 0 or progressions.is_identity(index, x.shape[dim]):
+        return x if x.ndim else None
+    return None if dim % x.ndim else progressions.within_rows(call.graph, x, index, call.type)
+
+
+def _scatter(call: Call) -> Value | None:
+    source = call.arguments.get("src")
+    fills_all = source and source.type == call.type and call.x.ndim == 1
+    is_copy = fills_all and "reduce" not in call.arguments
+    return source if is_copy and progressions.is_identity(call["index"], call.x.shape[0]) else None
+
+
+def _where(call: Call) -> Value | None:
+    x = call.arguments.get("self")
+    fits = isinstance(x, Value) and x.type == call.type
+    return x if fits and progressions.is_always_true(call["condition"]) else None
+
+
+def _split(call: Call) -> list[Value] | None:
+    """Turns a split into equal parts of B rows into a chunk, which need not know B."""
+    dim, size = call["dim"], call["split_size"]
+    if call.op != "aten.split.Tensor" or not call.x.shape[dim].has(ROWS):
+        return None
+    if call.x.shape[dim] != size * len(call.types):
+        return None
+    arguments = {"self": call.x, "chunks": len(call.types), "dim": dim}
+    return call.graph.add_node("aten.chunk.default", arguments, call.types)
+
+
+def _ctc_loss(call: Call) -> Value | None:
+    """Keeps the targets in rows if they are `labels[mask]`, and their lengths `mask.sum(1)`."""
+    graph, picking, counting = call.graph, call["targets"].node, call["target_lengths"].node
+    if picking is None or picking.name not in ("index", "masked_select") or counting is None:
+        return None
+    labels, mask, *others = picking.inputs
+    is_mask = mask.dtype == torch.bool and mask.ndim == 2 and mask.shape == labels.shape
+    is_counted = counting.op == "aten.sum.dim_IntList" and counting.inputs == [mask]
+    if others or not (is_mask and is_counted and list(counting.arguments["dim"]) in ([1], [-1])):
+        return None
+    arguments = {"self": graph.cast(mask, torch.int32), "stable": True, "dim": 1, "descending": True}
+    types = [(torch.int32, mask.shape), (torch.int64, mask.shape)]
+    _, order = graph.add_node("aten.sort.stable", arguments, types)
+    targets = graph.add("aten.gather.default", labels.type, self=labels, dim=1, index=order)
+    return graph.add(call.op, call.type, **call.arguments | {"targets": targets})
 
 
 _BY_NAMES: dict[str, Translation] = {
-    "alias clone contiguous lift_fresh_copy positive": _same,
+    "alias clone contiguous lift_fresh_copy positive resolve_conj resolve_neg": _same,
     "_to_copy to type_as": _cast,
     "_unsafe_view flatten ravel reshape reshape_as unflatten view view_as": _reshape,
     "broadcast_to expand expand_as": _expand,
     "broadcast_tensors": _broadcast,
     "copy fill": _copy,
-    "empty empty_like new_empty new_zeros zero zeros zeros_like": _filled(0),
+    "empty empty_like empty_permuted empty_strided new_empty new_empty_strided": _filled(0),
+    "new_zeros zero zeros zeros_like": _filled(0),
     "new_ones ones ones_like": _filled(1),
     "full full_like new_full": _filled(None),
     "detach": lambda call: call.graph.detach(call.x),
@@ -152,6 +200,14 @@ _BY_NAMES: dict[str, Translation] = {
     "mT swapaxes swapdims": _transposed,
     "cat concat concatenate": _cat,
     "index_put": _index_put,
-    "instance_norm": _instance_norm,
+    "index": _index,
+    "index_select": _index_select,
+    "scatter": _scatter,
+    "where": _where,
+    "ctc_loss": _ctc_loss,
+    "split": _split,
+    # PyTorch only flags these views as conjugated or negated, which few of a rank's kernels heed.
+    "_conj": lambda call: call.graph.add("aten._conj_physical.default", call.type, self=call.x),
+    "_neg_view": lambda call: call.graph.add("aten.neg.default", call.type, self=call.x),
 }
 TRANSLATIONS = {name: rule for names, rule in _BY_NAMES.items() for name in names.split()}

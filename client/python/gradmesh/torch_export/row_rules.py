@@ -156,9 +156,11 @@ def _matmul(use: Use) -> int | None:
 
 def _einsum(use: Use) -> int | None:
     inputs, arrow, output = use["equation"].replace(" ", "").partition("->")
+    if not arrow:
+        output = "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
     labels = _labels(inputs.split(",")[use.position], use.value.ndim)
     label, kept = labels[use.dim], _labels(output, use.result.ndim)
-    return kept.index(label) if arrow and label in kept and labels.count(label) == 1 else None
+    return kept.index(label) if label in kept and labels.count(label) == 1 else None
 
 
 def _labels(term: str, ndim: int) -> list[str | int]:
@@ -224,6 +226,73 @@ def _attention(use: Use) -> int | None:
     return _broadcast(use) if use.from_end > 2 and (is_keyed or not use["dropout_rate"]) else None
 
 
+def _stacked(use: Use) -> int | None:
+    tensors = {name: item for name, item in use.node.arguments.items() if isinstance(item, Value)}
+    item_dims = use.node.definition.item_dims
+    if len(tensors) != len(item_dims):
+        return None
+    stacks = {name: x.ndim - n for (name, x), n in zip(tensors.items(), item_dims, strict=True)}
+    own = stacks[use.name]
+    return max(stacks.values()) - own + use.dim if use.dim < own else None
+
+
+def _outer(use: Use) -> int | None:
+    """`outer` pairs the elements of two vectors, and `cdist` the vectors of two matrices."""
+    if use.value.ndim == 1 or use.from_end == 2:
+        return use.result.ndim - (2 if use.is_first else 1)
+    return _broadcast(use) if use.from_end > 2 else None
+
+
+def _cat(use: Use) -> int | Rows | None:
+    """Tensors that are joined along their rows run through all the rows once for each of them."""
+    if use.dim != use["dim"] % use.value.ndim:
+        return use.dim
+    parts = use["tensors"]
+    if not all(part.rows and part.rows.dimension == use.dim for part in parts):
+        return None
+    entries = {quotient(part.shape[use.dim], part.rows.rounds) for part in parts}
+    return Rows(use.dim, sum(part.rows.rounds for part in parts)) if len(entries) == 1 else None
+
+
+def _segments(use: Use) -> int | Rows | None:
+    """A cut along the rows keeps them apart if each part gets whole rounds."""
+    if use.dim != use["dim"] % use.value.ndim:
+        return use.dim
+    rounds = quotient(use.rows.rounds, ONE * use["chunks"])
+    return None if rounds is None else Rows(use.dim, rounds)
+
+
+def _search(use: Use) -> int | None:
+    return use.dim if use.name == "self" or use.from_end > 1 else None
+
+
+def _index_add(use: Use) -> int | None:
+    return None if use.name == "index" or use.dim == use["dim"] % use.value.ndim else use.dim
+
+
+def _quantile(use: Use) -> int | None:
+    """A vector of levels adds a dimension at the front."""
+    if use.name == "q" or use["dim"] is None or use.dim == use["dim"] % use.value.ndim:
+        return None
+    levels = use["q"].ndim if isinstance(use["q"], Value) else 0
+    return levels + use.dim - int(not use["keepdim"] and use["dim"] % use.value.ndim < use.dim)
+
+
+def _diag_embed(use: Use) -> int | None:
+    """The last dimension of the diagonals spreads over `dim1` and `dim2` of the result."""
+    worked = _dimensions([use["dim1"], use["dim2"]], use.result.ndim)
+    if use.value.ndim == use.result.ndim:
+        return None if use.dim in worked else use.dim
+    others = [d for d in range(use.result.ndim) if d not in worked]
+    return others[use.dim] if use.from_end > 1 else None
+
+
+def _ctc(use: Use) -> int | None:
+    """Targets that are concatenated in one vector have no fixed part for each row."""
+    is_padded = use["log_probs"].ndim == 3 and use["targets"].ndim == 2
+    return 0 if is_padded and use.dim == (1 if use.is_first else 0) else None
+
+
 def _batch_norm(use: Use) -> int | None:
     return use.dim if use.dim != use["axis"] and (use.rows.rounds == 1 or use["frozen"]) else None
 
@@ -241,24 +310,33 @@ _IMPLEMENTATIONS: dict[int, Rule] = {
     RowRule.MATMUL: _matmul,
     RowRule.CONVOLUTION: _first_only(_convolution),
     RowRule.CLASS_LOSS: lambda use: use.dim if use.name == "label" else _class_loss(use),
+    RowRule.STACKED: _stacked,
+    RowRule.PAIRED: _leading,
     RowRule.ATTENTION: _attention,
     RowRule.BATCH_NORM: _first_only(_batch_norm),
+    RowRule.CAT: _cat,
+    RowRule.CTC: _ctc,
+    RowRule.DIAG_EMBED: _diag_embed,
     RowRule.DIAGONAL: _diagonal,
     RowRule.DROPOUT: lambda use: use.dim if use.rows.rounds == 1 else None,
     RowRule.EINSUM: _einsum,
     RowRule.GATHER: _gather,
     RowRule.INDEX: _index,
+    RowRule.INDEX_ADD: _index_add,
     RowRule.INDEX_PUT: _index_put,
     RowRule.INDEX_SELECT: _index_select,
     RowRule.LOOKUP: lambda use: None if use.is_first else use.dim,
     RowRule.MOVEDIM: _movedim,
     RowRule.ONE_HOT: lambda use: use.dim if use["num_classes"] != -1 else None,
-    RowRule.OUTER: lambda use: 0 if use.is_first else 1,
+    RowRule.OUTER: _outer,
     RowRule.PAD: _pad,
     RowRule.PERMUTE: lambda use: _dimensions(use["dims"], use.value.ndim).index(use.dim),
-    RowRule.RECURRENT: lambda use: _leading(use) if use.name in ("x", "states") else None,
+    RowRule.QUANTILE: _quantile,
+    RowRule.RECURRENT: lambda use: _leading(use) if use.name in ("x", "mask", "states") else None,
     RowRule.REPEAT: _repeat,
     RowRule.REPEAT_INTERLEAVE: _repeat_interleave,
+    RowRule.SEARCH: _search,
+    RowRule.SEGMENTS: _segments,
     RowRule.SELECT_SCATTER: lambda use: _along(use) if use.is_first else _new_dimension(use),
     RowRule.TENSORDOT: _tensordot,
     RowRule.TRANSPOSE: _transpose,

@@ -1,0 +1,17 @@
+"""Declares those of our operators that a trace calls directly, as `torch.ops.gradmesh.NAME`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from gradmesh.torch_export.registry import DEFINITIONS
+
+_LIBRARY = torch.library.Library("gradmesh", "FRAGMENT")  # type: ignore[no-untyped-call]
+
+
+def declare(name: str, returns: str, shapes: Callable[..., Any]) -> None:
+    """A trace needs no kernel, only `shapes`, which returns tensors like the results."""
+    arguments = ", ".join(DEFINITIONS[f"gradmesh.{name}"].arguments)
+    _LIBRARY.define(f"{name}({arguments}) -> {returns}")  # type: ignore[no-untyped-call]
+    torch.library.register_fake(f"gradmesh::{name}", shapes, lib=_LIBRARY)
