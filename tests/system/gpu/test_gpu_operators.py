@@ -39,6 +39,17 @@ def pixel_loss(reduction, weighted=False, **options):
     return compute
 
 
+def fractional(x):
+    samples = x.new_full([x.shape[0], 3, 2], 0.3)
+    return F.fractional_max_pool2d(x, 3, (4, 5), _random_samples=samples)
+
+
+def ctc(x):
+    ones = torch.ones(x.shape[0], dtype=torch.int64)
+    scores = x.permute(2, 0, 1).log_softmax(2)
+    return F.ctc_loss(scores, torch.stack([ones, ones], 1), 9 * ones, 2 * ones, reduction="none")
+
+
 # For each name, the shape of one row and what is done to the rows.
 OPERATORS = {
     "adaptive_avg_1d": (LINE, nn.AdaptiveAvgPool1d(4)),
@@ -75,6 +86,17 @@ OPERATORS = {
     "cumprod": (LINE, lambda x: x.cumprod(2)),
     "cumprod_one_line": (LINE, lambda x: x.sum(0)[:1].tanh().cumprod(-1)),
     "logcumsumexp_one_line": (LINE, lambda x: x.sum(0)[0].logcumsumexp(0)),
+    "trilinear": (VOLUME, resized("trilinear", size=(7, 4, 9))),
+    "adaptive_max_3d": (VOLUME, nn.AdaptiveMaxPool3d((2, 4, 3))),
+    "fractional_max": (IMAGE, fractional),
+    # These run on the host.
+    "antialiased": (IMAGE, resized("bicubic", size=(4, 5), antialias=True)),
+    "grid": (IMAGE, lambda x: F.grid_sample(x, x[:, :2].movedim(1, 3), align_corners=True)),
+    "ctc": (LINE, ctc),
+    "median": (LINE, lambda x: x.median(2).values),
+    "histogram": (LINE, lambda x: x * x.detach().histc(11, -2, 2) / 10),
+    "index_reduce": (LINE, lambda x: x.index_reduce(2, torch.arange(11) % 4, x.sin(), "mean")),
+    "scatter_reduce_product": (LINE, lambda x: x.scatter_reduce(2, repeating(x), x.cos(), "prod")),
     # These two have no gradient of their own.
     "scatter_product": (
         LINE,
@@ -86,6 +108,9 @@ OPERATORS = {
     ),
     # LibTorch's own kernels serve for the rest.
     "nearest": (IMAGE, resized("nearest", scale_factor=2)),
+    "scatter_reduce_max": (LINE, lambda x: x.scatter_reduce(2, repeating(x), x.cos(), "amax")),
+    "unpool": (IMAGE, lambda x: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2)),
+    "sort": (LINE, lambda x: x.sort().values.cumsum(2)),
     "cumsum": (LINE, lambda x: x.cumsum(2)),
     "cummax": (LINE, lambda x: x.cummax(2).values),
     "topk": (LINE, lambda x: x.topk(3).values),

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <memory>
+#include <span>
 
 #include "ATen/core/Reduction.h"
 #include "ATen/core/dispatch/Dispatcher.h"
@@ -166,6 +167,9 @@ constexpr auto kDeterministicForms = std::to_array<DeterministicForm>({
     {"_adaptive_avg_pool3d_backward", AdaptiveMeanBackward, 3},
     {"avg_pool3d_backward", MeanPoolBackward, 3},
     {"adaptive_max_pool2d_backward", MaxPoolBackward, 2},
+    {"adaptive_max_pool3d_backward", MaxPoolBackward, 3},
+    {"fractional_max_pool2d_backward", MaxPoolBackward, 2},
+    {"fractional_max_pool3d_backward", MaxPoolBackward, 3},
     {"max_pool3d_with_indices_backward", MaxPoolBackward, 3},
     {"reflection_pad1d_backward", PadBackward<AxisTaps::Reflection>, 1},
     {"reflection_pad2d_backward", PadBackward<AxisTaps::Reflection>, 2},
@@ -176,6 +180,7 @@ constexpr auto kDeterministicForms = std::to_array<DeterministicForm>({
     {"upsample_linear1d_backward", UpsampleBackward<AxisTaps::Filter::kLinear>, 1},
     {"upsample_bilinear2d_backward", UpsampleBackward<AxisTaps::Filter::kLinear>, 2},
     {"upsample_bicubic2d_backward", UpsampleBackward<AxisTaps::Filter::kCubic>, 2},
+    {"upsample_trilinear3d_backward", UpsampleBackward<AxisTaps::Filter::kLinear>, 3},
     {"nll_loss2d", SpatialNllLoss},
     {"cumprod", ScanInFixedOrder},
     {"logcumsumexp", ScanInFixedOrder},
@@ -197,6 +202,57 @@ class FormKernel final : public c10::OperatorKernel {
   const DeterministicForm form_;
 };
 
+// Names an operator that has no deterministic kernel for a GPU, and so runs on the host.
+struct HostForm {
+  const char* replaces;
+  // If set, only the calls that this function accepts go to the host.
+  bool (*applies)(at::ArrayRef<c10::IValue> arguments) = nullptr;
+};
+
+constexpr auto kHostForms = std::to_array<HostForm>({
+    {"_upsample_bicubic2d_aa_backward"},
+    {"_upsample_bilinear2d_aa_backward"},
+    {"bincount", [](at::ArrayRef<c10::IValue> given) { return given[1].isTensor(); }},
+    {"ctc_loss.Tensor"},
+    {"grid_sampler_2d_backward"},
+    {"grid_sampler_3d_backward"},
+    {"histc",
+     [](at::ArrayRef<c10::IValue> given) { return given[0].toTensor().is_floating_point(); }},
+    {"index_reduce"},
+    {"median.dim"},
+    {"nanmedian.dim"},
+    {"scatter_reduce.two",
+     [](at::ArrayRef<c10::IValue> given) { return given[4].toStringRef() == "prod"; }},
+});
+
+class HostKernel final : public c10::OperatorKernel {
+ public:
+  HostKernel(at::Device device, const HostForm& form) : device_(device), form_(form) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/,
+                  torch::jit::Stack* stack) const {
+    const size_t arguments = op.schema().arguments().size();
+    if (form_.applies != nullptr && !form_.applies(torch::jit::last(*stack, arguments))) {
+      op.callBoxedForDispatchKey(c10::DispatchKey::Autograd, *stack);
+      return;
+    }
+    MoveLast(*stack, arguments, at::kCPU);
+    op.callBoxed(stack);
+    MoveLast(*stack, op.schema().returns().size(), device_);
+  }
+
+ private:
+  // Autograd records the copies, so gradients take the same way back.
+  static void MoveLast(torch::jit::Stack& stack, size_t count, at::Device device) {
+    for (c10::IValue& item : std::span(stack).last(count)) {
+      if (item.isTensor() && item.toTensor().defined()) item = item.toTensor().to(device);
+    }
+  }
+
+  const at::Device device_;
+  const HostForm form_;
+};
+
 }  // namespace
 
 void RegisterDeterministicForms(const Device& device) {
@@ -208,6 +264,10 @@ void RegisterDeterministicForms(const Device& device) {
   for (const DeterministicForm& form : kDeterministicForms) {
     library.impl(form.replaces, torch::CppFunction::makeFromBoxedFunctor(
                                     std::make_unique<FormKernel>(device, form)));
+  }
+  for (const HostForm& form : kHostForms) {
+    library.impl(form.replaces, torch::CppFunction::makeFromBoxedFunctor(
+                                    std::make_unique<HostKernel>(device.options().device(), form)));
   }
 }
 

@@ -175,7 +175,12 @@ def _ctc_loss(call: Call) -> Value | None:
     is_counted = counting.op == "aten.sum.dim_IntList" and counting.inputs == [mask]
     if others or not (is_mask and is_counted and list(counting.arguments["dim"]) in ([1], [-1])):
         return None
-    arguments = {"self": graph.cast(mask, torch.int32), "stable": True, "dim": 1, "descending": True}
+    arguments = {
+        "self": graph.cast(mask, torch.int32),
+        "stable": True,
+        "dim": 1,
+        "descending": True,
+    }
     types = [(torch.int32, mask.shape), (torch.int64, mask.shape)]
     _, order = graph.add_node("aten.sort.stable", arguments, types)
     targets = graph.add("aten.gather.default", labels.type, self=labels, dim=1, index=order)

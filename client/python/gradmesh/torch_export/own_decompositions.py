@@ -5,6 +5,7 @@ Each function takes its operator's arguments, and returns NotImplemented if it d
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from itertools import combinations, pairwise
 from math import prod
 from typing import Any
@@ -142,6 +143,35 @@ def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> 
     return x.flatten().index_put((index.flatten(),), source.flatten(), accumulate).reshape(x.shape)
 
 
+def _take_along_dim(x: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    if dim is None:
+        return x.flatten().gather(0, indices.flatten())
+    x, indices = x.movedim(dim, -1), indices.movedim(dim, -1)
+    leading = torch.broadcast_shapes(x.shape[:-1], indices.shape[:-1])  # type: ignore[no-untyped-call]
+    indices = indices.where(indices >= 0, indices + x.shape[-1])
+    return x.expand(*leading, -1).gather(-1, indices.expand(*leading, -1)).movedim(-1, dim)
+
+
+def _kron(first: Tensor, second: Tensor) -> Tensor:
+    first, second = (x[(None,) * (max(first.ndim, second.ndim) - x.ndim)] for x in (first, second))
+    outer = first[(slice(None), None) * first.ndim] * second[(None, slice(None)) * second.ndim]
+    return outer.reshape([m * n for m, n in zip(first.shape, second.shape, strict=True)])
+
+
+def _covariance(
+    x: Tensor, *, correction: int = 1, fweights: object = None, aweights: object = None
+) -> Any:
+    if fweights is not None or aweights is not None:
+        return NotImplemented
+    centered = torch.atleast_2d(x - x.mean(-1, keepdim=True))  # type: ignore[no-untyped-call]
+    return (centered @ centered.mH / (x.shape[-1] - correction)).squeeze()
+
+
+def _multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
+    losses: Tensor = torch.ops.aten.multilabel_margin_loss(x, target, _NONE)
+    return losses.mean() if reduction == _MEAN else losses.sum() if reduction == _SUM else losses
+
+
 def _view_as_complex(x: Tensor) -> Tensor:
     """A rank's tensor may have strides that rule out the view."""
     return torch.complex(x[..., 0], x[..., 1])
@@ -154,12 +184,17 @@ OWN_DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "as_strided": _as_strided,
     "batch_norm": batch_norm,
     "bilinear": _bilinear,
+    "cov": _covariance,
     "ctc_loss": _ctc_loss,
     "fill_diagonal_": _fill_diagonal,
     "instance_norm": instance_norm,
+    "kron": _kron,
+    "linalg_multi_dot": partial(reduce, torch.matmul),
     "linalg_solve": _solve,
     "max_unpool2d": _max_unpool,
     "max_unpool3d": _max_unpool,
+    "multilabel_margin_loss": _multilabel_margin_loss,
     "put": _put,
+    "take_along_dim": _take_along_dim,
     "view_as_complex": _view_as_complex,
 }

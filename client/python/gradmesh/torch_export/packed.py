@@ -13,6 +13,7 @@ from unittest import mock
 
 import torch
 from torch import Tensor, nn
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.utils._pytree import tree_map_only
@@ -20,8 +21,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from gradmesh.errors import ExportError
 from gradmesh.torch_export.callers import calling_frames
+from gradmesh.torch_export.packed_lengths import checked_lengths, checked_mask
 from gradmesh.torch_export.recurrent import Stack
-from gradmesh.torch_export.unpacked_length import checked_mask
 
 _TENSOR: Any = Tensor
 # A placeholder answers these as the packed elements would.
@@ -86,10 +87,30 @@ class PackedSequences:
             torch._pack_padded_sequence: self._pack,
             torch._pad_packed_sequence: self._unpack,
             Tensor.numpy: self._on_host,
-            Tensor.tolist: self._on_host,
         }
         for kind in ("gru", "lstm", "rnn_relu", "rnn_tanh"):
             self._substitutes[getattr(torch, kind)] = partial(self._layers, kind)
+
+    @contextmanager
+    def patches(self) -> Iterator[None]:
+        """Replaces two methods that would fix the batch size, and that no tracing mode sees."""
+        check: Callable[..., None] = nn.RNNBase.check_forward_args
+        as_list: Callable[[Tensor], Any] = FakeTensor.tolist
+
+        def check_input(layer: nn.RNNBase, x: Tensor, state: object, sizes: Tensor | None) -> None:
+            if sizes is None:
+                check(layer, x, state, sizes)
+            else:
+                layer.check_input(x, sizes)
+
+        def tolist(x: Tensor) -> Any:
+            return as_list(x) if (lengths := self._on_host(x)) is None else lengths
+
+        with (
+            mock.patch.object(nn.RNNBase, "check_forward_args", check_input),
+            mock.patch.object(FakeTensor, "tolist", tolist),
+        ):
+            yield
 
     def call(
         self,
@@ -141,6 +162,7 @@ class PackedSequences:
 
     def _pack(self, x: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
         x = x if batch_first else x.transpose(0, 1)
+        lengths = checked_lengths(lengths, x.shape[1])
         steps = _Steps(lengths, torch.arange(x.shape[1]) < lengths.unsqueeze(1))
         batch_sizes = steps.mask.sum(0)
         self._steps[batch_sizes] = steps
@@ -180,18 +202,3 @@ def _unsorted(lengths: Tensor, *_: object, **__: object) -> tuple[Tensor, Tensor
     """Leaves out the sort by length in pack_padded_sequence, since a mask works in any order."""
     is_packing = bool(_arguments_of(pack_padded_sequence))
     return (lengths, torch.arange(lengths.shape[0])) if is_packing else None
-
-
-@contextmanager
-def dynamic_batch_sizes() -> Iterator[None]:
-    """Skips a layer's check of its state's size for packed inputs, which calls int() on B."""
-    check: Callable[..., None] = nn.RNNBase.check_forward_args
-
-    def check_input(layer: nn.RNNBase, x: Tensor, state: object, sizes: Tensor | None) -> None:
-        if sizes is None:
-            check(layer, x, state, sizes)
-        else:
-            layer.check_input(x, sizes)
-
-    with mock.patch.object(nn.RNNBase, "check_forward_args", check_input):
-        yield

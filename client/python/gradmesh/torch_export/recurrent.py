@@ -1,7 +1,7 @@
 """Traces PyTorch's recurrent layers and cells as calls of gradmesh.recurrent.
 
-PyTorch's own operators would fix the sequence length in the trace. Ours runs one layer of an LSTM
-or a GRU in one direction, so plain RNNs and projections are expressed by those two.
+PyTorch's own operators would fix the sequence length in the trace. Ours runs one layer in one
+direction, with Keras's weights and masks.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,8 +13,6 @@ from torch.nn import functional
 
 from gradmesh.torch_export.custom_operators import declare
 
-# A gate with this bias is exactly 1, and exactly 0 with its negative, in every floating-point type.
-_SATURATING = 1e4
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"tanh": torch.tanh, "relu": torch.relu}
 
 # The weights of one layer and direction are the kernel, the recurrent kernel, any two biases and
@@ -91,11 +89,10 @@ def _one_direction(
         return _projected_lstm(x, mask, states, weights)
     if kind == "gru":
         weights = [_update_gate_first(weight) for weight in weights]
-    elif kind != "lstm":
-        weights = _with_fixed_gates(weights)
     kernel, recurrent_kernel, *biases = weights
-    cell, activation = "lstm" if kind == "lstm" else "gru", "relu" if kind == "rnn_relu" else "tanh"
-    bias = None if not biases else biases[0] + biases[1] if kind == "lstm" else torch.stack(biases)
+    cell = kind if kind in ("gru", "lstm") else "simple_rnn"
+    activation = "relu" if kind == "rnn_relu" else "tanh"
+    bias = None if not biases else torch.stack(biases) if kind == "gru" else biases[0] + biases[1]
     results: list[Tensor] = torch.ops.gradmesh.recurrent(
         cell, x, kernel.t(), recurrent_kernel.t(), bias, mask, states, activation, "sigmoid"
     )
@@ -105,17 +102,6 @@ def _one_direction(
 def _update_gate_first(weight: Tensor) -> Tensor:
     reset, update, candidate = weight.chunk(3)
     return torch.cat([update, reset, candidate])
-
-
-def _with_fixed_gates(weights: _Weights) -> _Weights:
-    """A plain RNN is a GRU that keeps none of its state, and never resets it."""
-    zeros = weights[0].new_zeros(weights[0].shape[0])
-    bias, recurrent_bias = weights[2:] or (zeros, zeros)
-    return [
-        *(functional.pad(kernel, (0, 0, 2 * kernel.shape[0], 0)) for kernel in weights[:2]),
-        torch.cat([zeros - _SATURATING, zeros + _SATURATING, bias]),
-        torch.cat([zeros, zeros, recurrent_bias]),
-    ]
 
 
 def _projected_lstm(
@@ -155,6 +141,8 @@ def reference(
             entering, staying, candidate, leaving = (step + recurred).chunk(4, 1)
             memory = staying.sigmoid() * states[1] + entering.sigmoid() * activate(candidate)
             new = [leaving.sigmoid() * activate(memory), memory]
+        elif cell == "simple_rnn":
+            new = [activate(step + recurred)]
         else:
             update, reset, _ = (step + recurred).sigmoid().chunk(3, 1)
             candidate = activate(step.chunk(3, 1)[2] + reset * recurred.chunk(3, 1)[2])

@@ -6,7 +6,6 @@ Each function here returns a tensor like its operator's result. Only the shape a
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch.fx.experimental import proxy_tensor
@@ -33,6 +32,10 @@ def _ctc_loss(log_probs: Tensor, *_: object) -> Tensor:
     return _from(log_probs, log_probs.shape[1:-1])
 
 
+def _affine_grid(theta: Tensor, size: Sequence[int], *_: object) -> Tensor:
+    return _from(theta, [size[0], *size[2:], len(size) - 2])
+
+
 def _cdist(x1: Tensor, x2: Tensor, *_: object) -> Tensor:
     return (x1.unsqueeze(-2) - x2.unsqueeze(-3)).sum(-1)
 
@@ -53,10 +56,12 @@ def _same(x: Tensor, *_: object, **__: object) -> Tensor:
 
 
 RESULTS: dict[str, Callable[..., Any]] = {
+    "affine_grid_generator": _affine_grid,
     "cdist": _cdist,
     "ctc_loss": _ctc_loss,
     "fake_quantize_per_channel_affine": _same,
     "fake_quantize_per_tensor_affine": _same,
+    "multilabel_margin_loss": lambda x, *_: x.sum(-1),
     "nanquantile": _quantile,
     "pdist": _pdist,
     "quantile": _quantile,

@@ -18,7 +18,7 @@ from gradmesh.torch_export.assumptions import AssumptionRecorder
 from gradmesh.torch_export.decompositions import Decompositions
 from gradmesh.torch_export.normalization import counter_as_float
 from gradmesh.torch_export.open_sizes import reshape_by_rows, truncate
-from gradmesh.torch_export.packed import PackedSequences, dynamic_batch_sizes
+from gradmesh.torch_export.packed import PackedSequences
 
 
 class Substitutes(TorchFunctionMode):
@@ -36,7 +36,7 @@ class Substitutes(TorchFunctionMode):
 
     def __enter__(self) -> Self:
         self._hooks.enter_context(decompose(self._decompositions))
-        self._hooks.enter_context(dynamic_batch_sizes())
+        self._hooks.enter_context(self._packed.patches())
         super().__enter__()  # type: ignore[no-untyped-call]
         return self
 

@@ -1,8 +1,8 @@
-"""Settles how many steps pad_packed_sequence returns if it is given no `total_length`.
+"""Checks the lengths of packed sequences while a Program runs.
 
-PyTorch returns as many as the longest row has, and a Program as many as were packed. The two agree
-for a batch that is padded to its longest row. A Program checks that in each step, unless its
-results do not depend on padding.
+Without `total_length`, PyTorch's pad_packed_sequence returns as many steps as the longest row has,
+and a Program as many as were packed. The two agree for a batch that is padded to its longest row.
+A Program checks that in each step, unless its results do not depend on padding.
 """
 
 import re
@@ -17,19 +17,32 @@ from torch.utils.weak import WeakIdKeyDictionary
 from gradmesh.torch_export.custom_operators import declare
 from gradmesh.v1.program_pb2 import Program
 
-_NAME = "pad_packed_sequence"
-_RULE = (
-    "each step must be used by a row of the batch, since the model depends on the padded length; "
-    "pass total_length, or give the rows without padding"
-)
+_PACKING, _UNPACKING = "pack_padded_sequence", "pad_packed_sequence"
 
 declare("check_range", "Tensor", lambda x, *_: torch.empty_like(x))
 
 
+def checked_lengths(lengths: Tensor, steps: int) -> Tensor:
+    rule = f"each length for {_PACKING} must be from 1 to the number of steps"
+    checked: Tensor = torch.ops.gradmesh.check_range(lengths, 1, steps, _PACKING, rule)
+    return checked
+
+
 def checked_mask(mask: Tensor) -> Tensor:
     """Returns `mask`, [B, T], by way of a check that the longest row has T steps."""
-    rows = torch.ops.gradmesh.check_range(mask.any(0).long(), 1, 1, _NAME, _RULE)
-    return mask.logical_and(rows)
+    rule = (
+        f"some row must be as long as its batch, since the model depends on how many steps "
+        f"{_UNPACKING} returns; give that total_length, or store the rows without padding"
+    )
+    is_used = torch.ops.gradmesh.check_range(mask.any(0).long(), 1, 1, _UNPACKING, rule)
+    return mask.logical_and(is_used)
+
+
+def check_range(x: Tensor, smallest: int, largest: int, name: str, rule: str) -> Tensor:
+    """Computes gradmesh.check_range for `evaluator`, whose probes are padded on purpose."""
+    if name != _UNPACKING and not x.is_meta and ((x < smallest) | (x > largest)).any():
+        raise ValueError(rule)
+    return x
 
 
 def drop_needless_checks(program: Program) -> None:
@@ -40,7 +53,7 @@ def drop_needless_checks(program: Program) -> None:
     measured = {x.shape[1].symbol for x in graph.values if x.feature and len(x.shape) > 1}
     needless = set()
     for node in graph.nodes:
-        if node.op == "gradmesh.check_range" and node.arguments[3].text == _NAME:
+        if node.op == "gradmesh.check_range" and node.arguments[3].text == _UNPACKING:
             symbols = set(re.findall(r"[A-Z]\w*", graph.values[node.results[0]].shape[0].symbol))
             if symbols and symbols <= measured:
                 needless.add(node.results[0])
