@@ -110,7 +110,7 @@ def test_more_steps_than_the_longest_row_has_are_harmless_or_refused(run, tmp_pa
         assert not needs_other_rows(case, "output")
         assert_trains(run, case, ("--ranks", 2))
     else:
-        assert_mentions(run.refused(case.job(3)), "pad_packed_sequence", "total_length")
+        assert_mentions(run(case.job(3), expect=2).stderr, "pad_packed_sequence", "total_length")
 
 
 def chain(**layers):

@@ -16,8 +16,8 @@ from gradmesh.torch_export.graph import Graph, Value
 
 # These functions do not promote float32 to float64, but fail when they get both.
 _OF_ONE_TYPE = frozenset(
-    """__matmul__ __rmatmul__ addmm baddbmm batch_norm bilinear binary_cross_entropy bmm cdist conv1d
-    conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d dot einsum grid_sample
+    """__matmul__ __rmatmul__ addmm baddbmm batch_norm bilinear binary_cross_entropy bmm cdist
+    conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d dot einsum grid_sample
     group_norm gru gru_cell instance_norm layer_norm linear lstm lstm_cell matmul mm
     multi_head_attention_forward mv prelu rms_norm rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell
     scaled_dot_product_attention tensordot""".split()  # noqa: SIM905
