@@ -109,7 +109,7 @@ OPERATORS = {
     # LibTorch's own kernels serve for the rest.
     "nearest": (IMAGE, resized("nearest", scale_factor=2)),
     "scatter_reduce_max": (LINE, lambda x: x.scatter_reduce(2, repeating(x), x.cos(), "amax")),
-    "unpool": (IMAGE, lambda x: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2)),
+    "unpool": (IMAGE, lambda x: F.max_unpool1d(*F.max_pool1d(x[:, 0], 3, return_indices=True), 3)),
     "sort": (LINE, lambda x: x.sort().values.cumsum(2)),
     "cumsum": (LINE, lambda x: x.cumsum(2)),
     "cummax": (LINE, lambda x: x.cummax(2).values),

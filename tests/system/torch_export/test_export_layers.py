@@ -22,6 +22,7 @@ from export_models import (
     sentences,
 )
 from harness import assert_mentions
+from inputs import write_jsonl
 
 EVERYWHERE = pytest.mark.parametrize("mesh", [(), MESH], ids=["one_rank", "mesh"])
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
@@ -85,6 +86,13 @@ def reader(tmp_path_factory):
 def test_sequences_keep_their_rows_apart(run, reader, mesh):
     assert not needs_other_rows(reader)
     assert_trains(run, reader, mesh)
+
+
+def test_a_ctc_target_that_is_no_class_is_bad_input(run, reader, tmp_path):
+    labels = [each + 5 for each in reader.columns["labels"]]
+    job = reader.job(1)
+    job["data"]["train"] = write_jsonl(tmp_path / "bad.jsonl", reader.columns | {"labels": labels})
+    assert_mentions(run(job, expect=2).stderr, "each target of ctc_loss")
 
 
 class Pooled(nn.Module):

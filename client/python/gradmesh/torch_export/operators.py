@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from gradmesh.torch_export import progressions
+from gradmesh.torch_export import ctc, progressions
 from gradmesh.torch_export.graph import Arguments, Graph, TensorType, Value
 from gradmesh.torch_export.registry import DEFINITIONS
 from gradmesh.torch_export.sizes import ONE, ROWS
@@ -165,26 +165,9 @@ def _split(call: Call) -> list[Value] | None:
     return call.graph.add_node("aten.chunk.default", arguments, call.types)
 
 
-def _ctc_loss(call: Call) -> Value | None:
-    """Keeps the targets in rows if they are `labels[mask]`, and their lengths `mask.sum(1)`."""
-    graph, picking, counting = call.graph, call["targets"].node, call["target_lengths"].node
-    if picking is None or picking.name not in ("index", "masked_select") or counting is None:
-        return None
-    labels, mask, *others = picking.inputs
-    is_mask = mask.dtype == torch.bool and mask.ndim == 2 and mask.shape == labels.shape
-    is_counted = counting.op == "aten.sum.dim_IntList" and counting.inputs == [mask]
-    if others or not (is_mask and is_counted and list(counting.arguments["dim"]) in ([1], [-1])):
-        return None
-    arguments = {
-        "self": graph.cast(mask, torch.int32),
-        "stable": True,
-        "dim": 1,
-        "descending": True,
-    }
-    types = [(torch.int32, mask.shape), (torch.int64, mask.shape)]
-    _, order = graph.add_node("aten.sort.stable", arguments, types)
-    targets = graph.add("aten.gather.default", labels.type, self=labels, dim=1, index=order)
-    return graph.add(call.op, call.type, **call.arguments | {"targets": targets})
+def _ctc_loss(call: Call) -> Value:
+    targets = ctc.checked_targets(call.graph, call.x, call["targets"], call["target_lengths"])
+    return call.graph.add(call.op, call.type, **call.arguments | {"targets": targets})
 
 
 _BY_NAMES: dict[str, Translation] = {

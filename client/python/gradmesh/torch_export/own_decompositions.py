@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from gradmesh.torch_export.normalization import batch_norm, instance_norm
 
@@ -37,6 +38,8 @@ def _arange(*bounds: Any, **options: Any) -> Any:
     if len(bounds) != 3 or not are_sizes or not isinstance(bounds[2], torch.SymInt):
         return NotImplemented
     start, end, step = bounds
+    if not statically_known_true(step > 0):
+        return NotImplemented
     for extra in (0, 1):
         if (count := exact_quotient(end - start - extra, step)) is not None:
             return torch.arange(count + extra, **options) * step + start

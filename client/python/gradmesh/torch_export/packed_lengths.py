@@ -39,8 +39,8 @@ def checked_mask(mask: Tensor) -> Tensor:
 
 
 def check_range(x: Tensor, smallest: int, largest: int, name: str, rule: str) -> Tensor:
-    """Computes gradmesh.check_range for `evaluator`, whose probes are padded on purpose."""
-    if name != _UNPACKING and not x.is_meta and ((x < smallest) | (x > largest)).any():
+    """Computes gradmesh.check_range for `evaluator`, as far as PyTorch makes the same check."""
+    if name == _PACKING and not x.is_meta and ((x < smallest) | (x > largest)).any():
         raise ValueError(rule)
     return x
 
