@@ -95,6 +95,27 @@ def test_a_ctc_target_that_is_no_class_is_bad_input(run, reader, tmp_path):
     assert_mentions(run(job, expect=2).stderr, "each target of ctc_loss")
 
 
+class Captioner(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(VOCABULARY, 3)
+        self.gru = nn.GRU(3, VOCABULARY)
+
+    def forward(self, input_ids, attention_mask):
+        x, labels = (
+            pack_padded_sequence(each, attention_mask.sum(1), True, enforce_sorted=False)
+            for each in (self.embedding(input_ids), input_ids)
+        )
+        scores, _ = self.gru(x._replace(data=x.data * 2))
+        return {"loss": F.cross_entropy(scores.data, labels.data)}
+
+
+def test_the_packed_elements_themselves_can_be_used(run, tmp_path):
+    torch.manual_seed(0)
+    case = Case(Captioner(), sentences(), sees_padding=True).export(tmp_path)
+    assert_trains(run, case, ("--ranks", 2))
+
+
 class Pooled(nn.Module):
     """The mean depends on how many steps are unpacked, and the sum does not."""
 

@@ -134,7 +134,11 @@ class PackedSequences:
         if func in _OF_EACH_STEP and first in self._padded:
             padded, steps = self._padded[first]
             return self._placeholder(proceed(padded, *args[1:], **kwargs), steps)
+        places = [n for n, item in enumerate(args) if item in self._padded]
         args, kwargs = tree_map_only(Tensor, self._elements, (args, kwargs))
+        # Packed scores and packed labels, for example, pair off, which tracing cannot know.
+        for n in places[1:]:
+            torch._check(args[n].shape[0] == args[places[0]].shape[0])  # type: ignore[no-untyped-call]
         return proceed(*args, **kwargs)
 
     def _on_host(self, x: Tensor, **_: object) -> _HostLengths | None:
