@@ -1,7 +1,5 @@
 """Computes embedding bags during tracing as a lookup and a reduction, so that the table shards."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -61,9 +59,11 @@ def embedding_bag(
     return torch.where(is_even, even, uneven)
 
 
-def _even_bags(vectors: Tensor, is_padding: Tensor | None, mode: str) -> Any:
+def _even_bags(vectors: Tensor, is_padding: Tensor | None, mode: str) -> Tensor:
+    if is_padding is None and mode == "max":
+        return vectors.max(1).values
     if is_padding is None:
-        return vectors.max(1).values if mode == "max" else getattr(vectors, mode)(1)
+        return vectors.sum(1) if mode == "sum" else vectors.mean(1)
     is_padding = is_padding.unsqueeze(2)
     if mode == "max":
         largest = vectors.masked_fill(is_padding, -torch.inf).max(1).values

@@ -79,9 +79,9 @@ class PackedSequences:
     def __init__(self, rows: Any) -> None:
         self._rows = rows
         # The keys are the `batch_sizes` of the sequences.
-        self._steps = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._steps = WeakIdKeyDictionary()
         # Maps each placeholder to its padded tensor and its _Steps.
-        self._padded = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._padded = WeakIdKeyDictionary()
         self._substitutes: dict[object, Callable[..., Any]] = {
             torch.sort: _unsorted,
             torch._pack_padded_sequence: self._pack,
@@ -95,7 +95,7 @@ class PackedSequences:
     def patches(self) -> Iterator[None]:
         """Replaces two methods that would fix the batch size, and that no tracing mode sees."""
         check: Callable[..., None] = nn.RNNBase.check_forward_args
-        as_list: Callable[[Tensor], Any] = FakeTensor.tolist
+        as_list: Callable[..., Any] = FakeTensor.tolist
 
         def check_input(layer: nn.RNNBase, x: Tensor, state: object, sizes: Tensor | None) -> None:
             if sizes is None:

@@ -67,7 +67,7 @@ class UnpackingAllSteps(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         # The keys are the `batch_sizes` of packed sequences.
-        self._lengths = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._lengths: Any = WeakIdKeyDictionary()
 
     def __torch_function__(
         self,

@@ -129,9 +129,9 @@ def reference(
     mask: Tensor | None,
     states: list[Tensor],
     activation: str,
-    *_: object,
+    recurrent_activation: str,
 ) -> list[Tensor]:
-    """Computes gradmesh.recurrent for `evaluator`, with the options that this module emits."""
+    """Computes gradmesh.recurrent for `evaluator`, whose gates are always sigmoids."""
     activate = _ACTIVATIONS[activation]
     biases = x.new_zeros(2, 1) if bias is None else bias if bias.ndim == 2 else (bias, 0)
     outputs = [torch.zeros_like(states[0])]
