@@ -319,7 +319,7 @@ def test_pickled_weights_are_refused(tmp_path):
 def test_all_refused_operators_are_named_with_their_modules():
     module = nn.Sequential()
     module.add_module("noise", Call(lambda _, x: x + torch.randn_like(x)))
-    module.add_module("order", Call(lambda _, x: x.sort().values))
+    module.add_module("order", Call(lambda _, x: x.frexp().mantissa))
     module.add_module("head", nn.Sequential(nn.ReLU(inplace=True), nn.AlphaDropout()))
     module.add_module("ids", Call(lambda _, x: x.long()))
     module.add_module("bag", nn.EmbeddingBag(5, 3, max_norm=1))
@@ -329,8 +329,8 @@ def test_all_refused_operators_are_named_with_their_modules():
 
     assert str(refusal.value) == (
         "these operators are not allowed: aten.alpha_dropout.default (in 'head.1'), "
-        "aten.embedding_renorm.default (in 'bag'), aten.randn_like.default (in 'noise'), "
-        "aten.sort.default (in 'order')"
+        "aten.embedding_renorm.default (in 'bag'), aten.frexp.Tensor (in 'order'), "
+        "aten.randn_like.default (in 'noise')"
     )
 
 
@@ -356,15 +356,13 @@ class Reversal(torch.autograd.Function):
         (Call(lambda _, x: x / len(x)), X, r"write x.shape\[0\] for len"),
         (Call(lambda _, x: x if x.shape[0] > 4 else -x), X, "rows, B, but needs B <= 4"),
         (Call(lambda _, x: x if x.shape[0] == 4 else -x), X, r"rows, B, but needs Ne\(B, 4\)"),
-        (Call(lambda _, x: x.to(torch.uint8) + 1), X, "the type torch.uint8"),
+        (Call(lambda _, x: x.to(torch.uint16)), X, "the type torch.uint16"),
         (nn.Sequential(nn.Linear(3, 3), Call(lambda _, x: Reversal.apply(x))), X, "of Reversal,"),
         (nn.Sequential(nn.Linear(3, 3), Call(lambda _, x: x.register_hook(abs))), X, "a hook on"),
         (Call(lambda self, x: setattr(self.last, "data", x[0]), last=X[0]), X, "use copy_"),
-        (Call(lambda _, x: nn.utils.rnn.pack_padded_sequence(x, x[0])), X, "a packed sequence"),
         (Call(lambda _, x: None), X, "must return a tensor"),
         (Call(lambda self, x: x if self.training else x[:, 0]), X, "'output' is .* in evaluation"),
-        (nn.BatchNorm1d(3, track_running_stats=False), X, "without running statistics"),
-        (nn.LSTM(3, 4, proj_size=2, batch_first=True), torch.ones(2, 4, 3), r"aten\.lstm\.input"),
+        (Call(lambda self, x: (x * self.z).abs(), z=X[0] * 1j), X, "'z' is complex; store"),
     ],
 )
 def test_what_cannot_be_exported_is_explained(module, example, message):

@@ -101,7 +101,7 @@ MIXING = {
     "write to a row": lambda x: written(x, 0, 1),
     "write by index": lambda x: written(x, best(x) % 2, 1),
     "scatter to one row": lambda x: x[:, 0].scatter(1, torch.zeros(1, 1, dtype=torch.int64), 1),
-    "cat": lambda x: torch.cat([x, x]),
+    "cat": lambda x: torch.cat([x, torch.ones(1, *SHAPE)]),
     "pad": lambda x: F.pad(x, (0, 0, 0, 0, 1, -1)),
     "pairs": lambda x: x[:, 0] @ x[:, 1].T,
     "broadcast pairs": lambda x: x[:, None] - x[None],

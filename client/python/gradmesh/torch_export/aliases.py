@@ -58,7 +58,7 @@ class View(Tensor):
         if name == "permute":
             order = [dimension % base.ndim for dimension in options["dims"]]
             return graph.add(op, base.type, self=part, dims=[*map(order.index, range(base.ndim))])
-        if name in ("select", "slice"):
+        if name in ("diagonal", "select", "slice"):
             scatter = f"aten.{name}_scatter.default"
             return graph.add(scatter, base.type, self=base, src=part, **options)
         return graph.refuse(f"a write to the result of {op}", base.type, base, part)

@@ -24,6 +24,7 @@ from gradmesh.torch_export.module_setup import (
     replace_tensors,
     set_mode,
 )
+from gradmesh.torch_export.packed_lengths import drop_needless_checks
 from gradmesh.torch_export.parity_check import check_against_module
 from gradmesh.torch_export.program import write_program
 from gradmesh.torch_export.python_state import left_unchanged
@@ -66,6 +67,7 @@ def assemble(
                 raise entangled(error.branch) from None
     changed = list(dict.fromkeys(path for each in traces for path in each.changed))
     check_against_module(program, module, variables.all, example, input_sizes, changed)
+    drop_needless_checks(program)
     return program, files
 
 

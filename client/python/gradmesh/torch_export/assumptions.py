@@ -20,7 +20,7 @@ from torch.utils._sympy.functions import Max
 from gradmesh.torch_export.source_files import describe_place, is_framework
 
 # These functions compare sizes to decide the shapes or the number of their results.
-_SLICING = re.compile(r"__[gs]etitem__|narrow|.*split.*|chunk|unbind")
+_SLICING = re.compile(r"__[gs]etitem__|narrow|.*split.*|chunk|unbind|_decompose")
 # PyTorch's helpers with such names test memory layout, which a Program does not record.
 _ABOUT_STORAGE = re.compile("stride|contiguous|overlapping|storage|cache_entry|^conv$")
 

@@ -45,6 +45,9 @@ def describe_mismatch(got: Tensor, want: Tensor, tolerance: float, scale: float)
     """Describes the first element that differs, or returns None. Meta tensors never differ."""
     if got.is_meta:
         return None
+    if got.is_complex():
+        got, want = (torch.view_as_real(x.to(got.dtype).resolve_conj()) for x in (got, want))
+        scale = scale_of(got)
     want = want.to(got.dtype)
     is_close = got == want
     if got.is_floating_point():

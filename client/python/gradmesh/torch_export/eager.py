@@ -13,6 +13,7 @@ from gradmesh.torch_export.evaluator import Results
 from gradmesh.torch_export.float64 import MatchedFloats, traced_type
 from gradmesh.torch_export.hugging_face import without_caches
 from gradmesh.torch_export.module_setup import held_in_evaluation, replace_tensors, set_mode
+from gradmesh.torch_export.packed_lengths import UnpackingAllSteps
 from gradmesh.torch_export.python_state import left_unchanged
 from gradmesh.torch_export.trace import named_tensors
 from gradmesh.torch_export.variables import Variable
@@ -65,7 +66,13 @@ class EagerModule:
             self._module.get_submodule(path)._buffers[attribute] = tensor.detach_().copy_(initial)
         copies = {name: x.clone() for name, x in inputs.items()}
         self._dispatch.is_training = training
-        with torch.enable_grad(), torch.device(self._device), self._floats, self._dispatch:
+        with (
+            torch.enable_grad(),
+            torch.device(self._device),
+            self._floats,
+            self._dispatch,
+            UnpackingAllSteps(),
+        ):
             returned = self._module(**copies)
         outputs = {name: x.detach().clone() for name, x in named_tensors(returned)}
         buffers = {

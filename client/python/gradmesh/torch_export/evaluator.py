@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from gradmesh.torch_export import packed_lengths, recurrent
 from gradmesh.torch_export.graph import leaves
 from gradmesh.torch_export.program import TYPES
 from gradmesh.torch_export.registry import argument_names, definition_of
@@ -119,6 +120,8 @@ class _Evaluation:
                 return self._values[argument.value]
             case "type":
                 return _TORCH_TYPES[argument.type]
+            case "complex_number":
+                return complex(argument.complex_number.real, argument.complex_number.imaginary)
             case "device":
                 return self._device
             case "list":
@@ -177,34 +180,6 @@ def _takes_memory(result: object) -> bool:
     return isinstance(result, Tensor) and not result.is_meta and not result._is_view()
 
 
-def _recurrent(
-    cell: str,
-    x: Tensor,
-    kernel: Tensor,
-    recurrent_kernel: Tensor,
-    bias: Tensor | None,
-    mask: None,
-    states: list[Tensor],
-    *activations: str,
-) -> list[Tensor]:
-    """Runs an LSTM or a GRU with Keras's weights, and with PyTorch's fixed activations."""
-    biases = x.new_zeros(2, 1) if bias is None else bias if bias.ndim == 2 else (bias, 0)
-    hidden, memory = states[0], states[-1]
-    outputs = []
-    for step in (x @ kernel + biases[0]).unbind(1):
-        recurred = hidden @ recurrent_kernel + biases[1]
-        if cell == "lstm":
-            entering, staying, candidate, leaving = (step + recurred).chunk(4, 1)
-            memory = staying.sigmoid() * memory + entering.sigmoid() * candidate.tanh()
-            hidden = leaving.sigmoid() * memory.tanh()
-        else:
-            update, reset, _ = (step + recurred).sigmoid().chunk(3, 1)
-            candidate = (step.chunk(3, 1)[2] + reset * recurred.chunk(3, 1)[2]).tanh()
-            hidden = update * hidden + (1 - update) * candidate
-        outputs.append(hidden)
-    return [torch.stack(outputs, 1), hidden, memory][: 1 + len(states)]
-
-
 def _arithmetic(name: str, left: int, right: int) -> int:
     result: int = ({"min": min, "max": max}.get(name) or getattr(operator, name))(left, right)
     return result
@@ -222,11 +197,12 @@ _OURS: dict[str, Callable[..., Any]] = {
     "check": _check,
     "choose": lambda condition, if_true, if_false: if_true if condition else if_false,
     "gate": lambda condition, side, x: x if bool(condition) == side else None,
+    "check_range": packed_lengths.check_range,
     "linear": lambda x, weight, bias, transposed: functional.linear(
         x, weight if transposed else weight.T, bias
     ),
     "lookup": lambda table, ids, frozen_row: functional.embedding(ids, table),
-    "recurrent": _recurrent,
+    "recurrent": recurrent.reference,
     "sparse_categorical_crossentropy": lambda x, label, from_logits: functional.cross_entropy(
         x, label, reduction="none"
     ),

@@ -225,7 +225,12 @@ class Graph:
             stops = Trait.STOPS_GRADIENT in node.definition.traits
             flows = not stops and any(value.has_gradient for value in node.inputs)
             node.results = [
-                Value(dtype, shape, node, has_gradient=flows and dtype.is_floating_point)
+                Value(
+                    dtype,
+                    shape,
+                    node,
+                    has_gradient=flows and (dtype.is_floating_point or dtype.is_complex),
+                )
                 for dtype, shape in types
             ]
             node.keeps_precision = self.keeps_precision

@@ -23,6 +23,11 @@ TYPES = {
     torch.int64: pb.INT64,
     torch.int32: pb.INT32,
     torch.bool: pb.BOOL,
+    torch.uint8: pb.UINT8,
+    torch.int8: pb.INT8,
+    torch.int16: pb.INT16,
+    torch.complex64: pb.COMPLEX64,
+    torch.complex128: pb.COMPLEX128,
 }
 
 
@@ -82,6 +87,11 @@ class _Writer:
         (name, *aliases), value = variable.names, variable.value
         if value.dtype not in TYPES:
             raise ExportError(f"{name!r} is {value.dtype}, which a Program cannot hold")
+        if value.dtype.is_complex and not variable.is_constant:
+            raise ExportError(
+                f"{name!r} is complex; store torch.view_as_real() of it, and call "
+                "torch.view_as_complex() in forward"
+            )
         message = self.program.variables.add(name=name, aliases=aliases, type=TYPES[value.dtype])
         message.shape.extend(variable.tensor.shape)
         message.trainable = value.has_gradient
@@ -152,6 +162,9 @@ class _Writer:
                 return pb.Argument(integer=int(item))
             case float() | sympy.Float():
                 return pb.Argument(real=float(item))
+            case complex():
+                number = pb.Argument.Complex(real=item.real, imaginary=item.imag)
+                return pb.Argument(complex_number=number)
             case sympy.Expr():
                 return pb.Argument(value=self._computed(item))
             case str():
