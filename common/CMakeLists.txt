@@ -106,11 +106,17 @@ gradmesh_library(compiler
           compiler/layers/layer_call.cc
           compiler/layers/layer_list.cc
           compiler/layers/merge.cc
+          compiler/layers/noise.cc
           compiler/layers/normalization.cc
+          compiler/layers/operation.cc
           compiler/layers/padding.cc
+          compiler/layers/preprocessing.cc
           compiler/layers/recurrent.cc
+          compiler/layers/reshaping.cc
+          compiler/layers/slice.cc
           compiler/layers/sliding.cc
           compiler/layers/spatial.cc
+          compiler/layers/tensors.cc
           compiler/mesh/axes.cc
           compiler/mesh/layout.cc
           compiler/ops/registry.cc

@@ -1,22 +1,14 @@
 #include <algorithm>
-#include <cmath>
-#include <ranges>
 
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/compiler/ir/known_sizes.h"
 #include "common/compiler/layers/activations.h"
 #include "common/compiler/layers/layers.h"
-#include "common/compiler/layers/padding.h"
+#include "common/compiler/layers/tensors.h"
 
 namespace gradmesh::layers {
 namespace {
-
-Dim RowElements(const Shape& shape) {
-  Dim all = shape[1];
-  for (size_t d = 2; d < shape.size(); ++d) all = all.Times(shape[d]);
-  return all;
-}
 
 absl::StatusOr<int64_t> RowsForIds(const v1::FeatureSummary& ids) {
   if (ids.vocabulary_size() > 0) return ids.vocabulary_size();
@@ -61,9 +53,13 @@ absl::StatusOr<GraphValue> Dense(const LayerCall& call, const v1::Layer::Dense& 
 absl::StatusOr<GraphValue> Embedding(const LayerCall& call, const v1::Layer::Embedding& options) {
   GM_RETURN_IF_ERROR(call.ExpectInputs(1, 1));
   const GraphValue& ids = call.inputs()[0];
-  if (ids.type != v1::INT64 || ids.feature.empty()) {
+  if (ids.type != v1::INT64) {
     return BadInput("its input ", call.DescribeInput(0),
-                    " does not hold ids; it must be an id, category or label feature");
+                    " does not hold ids; it must be an id, category or label feature, a slice of "
+                    "one, or the bins of a discretization");
+  }
+  if (ids.feature.empty() && !options.has_input_dim()) {
+    return BadInput("its input ", call.DescribeInput(0), " is not a feature, so state input_dim");
   }
   int64_t rows = options.input_dim();
   if (!options.has_input_dim()) {
@@ -82,53 +78,28 @@ absl::StatusOr<GraphValue> Embedding(const LayerCall& call, const v1::Layer::Emb
   return y;
 }
 
-absl::StatusOr<GraphValue> Dropout(const LayerCall& call, const v1::Layer::Dropout& options) {
-  GM_ASSIGN_OR_RETURN(GraphValue x, call.OnlyInput());
-  if (options.rate() == 0) return x;
-  GraphValue y =
-      call.graph().Call("gradmesh.dropout", {{"x", x}, {"rate", options.rate()}}, x.shape);
-  y.mask = x.mask;
-  return y;
-}
-
-absl::StatusOr<GraphValue> Flatten(const LayerCall& call) {
-  GM_ASSIGN_OR_RETURN(const GraphValue x, call.OnlyInput());
-  call.WarnIfMasked();
-  for (const Dim& axis : x.shape | std::views::drop(1)) {
-    padding::NeedEqualLengths(call.graph(), axis);
-  }
-  if (x.rank() == 1) return call.graph().Unsqueeze(x, 1);
-  return call.graph().Op("aten.flatten.using_ints", {x, 1, -1}, {x.shape[0], RowElements(x.shape)});
-}
-
-absl::StatusOr<GraphValue> Reshape(const LayerCall& call, const v1::Layer::Reshape& options) {
-  GM_ASSIGN_OR_RETURN(const GraphValue flat, Flatten(call));
-  const std::vector<int64_t> target(options.target_shape().begin(), options.target_shape().end());
-  double stated = 1;
-  for (const int64_t size : target) stated *= std::abs(size);
-  int64_t fixed = 1;
-  for (const Dim& dim : call.inputs()[0].shape) fixed *= dim.varies() ? 1 : dim.size;
-  const Dim& elements = flat.shape[1];
-  const auto open = std::ranges::count(target, -1);
-  if (open > 1 || stated == 0 ||
-      (open == 1 ? std::fmod(fixed, stated) != 0 : elements.varies() || fixed != stated)) {
-    return BadInput("its input ", call.DescribeInput(0), " does not fit the target_shape ",
-                    FormatShape(target),
-                    ", which must hold as many elements for each row, and may have one -1");
-  }
-  Shape shape = {flat.shape[0]};
-  for (const int64_t size : target) {
-    shape.push_back(size >= 0
-                        ? Dim(size)
-                        : Dim(elements.size / static_cast<int64_t>(stated),
-                              elements.varies() ? absl::StrCat(elements.symbol, "/", stated) : ""));
-  }
-  return call.graph().Op("aten.unflatten.int", {flat, 1, target}, shape);
-}
-
 absl::StatusOr<GraphValue> Activation(const LayerCall& call, const v1::Layer::Activation& options) {
   GM_ASSIGN_OR_RETURN(const GraphValue x, call.OnlyInput());
   return Activate(call.graph(), options.activation(), x);
+}
+
+absl::StatusOr<GraphValue> Relu(const LayerCall& call, const v1::Layer::Relu& options) {
+  GraphBuilder& graph = call.graph();
+  GM_ASSIGN_OR_RETURN(const GraphValue x, call.OnlyInput());
+  GraphValue y = graph.Op("aten.threshold.default", {x, options.threshold(), 0}, x.shape);
+  y.mask = x.mask;
+  if (options.has_max_value())
+    y = Combined(graph, "aten.clamp_max.default", y, options.max_value());
+  if (options.negative_slope() == 0) return y;
+  const GraphValue below = Combined(graph, "aten.clamp_max.default",
+                                    Combined(graph, "aten.sub.Scalar", x, options.threshold()), 0);
+  return Combined(graph, "aten.add.Tensor", y,
+                  Combined(graph, "aten.mul.Scalar", below, options.negative_slope()));
+}
+
+absl::StatusOr<GraphValue> LeakyRelu(const LayerCall& call, const v1::Layer::LeakyRelu& options) {
+  GM_ASSIGN_OR_RETURN(const GraphValue x, call.OnlyInput());
+  return Combined(call.graph(), "aten.leaky_relu.default", x, options.negative_slope());
 }
 
 }  // namespace gradmesh::layers

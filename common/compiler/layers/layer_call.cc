@@ -1,5 +1,6 @@
 #include "common/compiler/layers/layer_call.h"
 
+#include <algorithm>
 #include <climits>
 #include <numeric>
 
@@ -21,12 +22,15 @@ absl::Status LayerCall::ExpectInputs(int least, int most) const {
                   Counted(limit, "input"), ", but has ", count);
 }
 
+absl::Status LayerCall::ExpectDense(int index) const {
+  if (!inputs_[index].sparse) return absl::OkStatus();
+  return BadInput("its input ", DescribeInput(index),
+                  " is sparse, and only a dense layer takes sparse input");
+}
+
 absl::StatusOr<GraphValue> LayerCall::Floats(int index, int least_rank) const {
   const GraphValue& input = inputs_[index];
-  if (input.sparse) {
-    return BadInput("its input ", DescribeInput(index),
-                    " is sparse, and only a dense layer takes sparse input");
-  }
+  GM_RETURN_IF_ERROR(ExpectDense(index));
   if (input.rank() < least_rank) {
     return BadInput("it needs input of at least ", least_rank, " dimensions, but got ",
                     DescribeInput(index),
@@ -44,9 +48,22 @@ absl::StatusOr<std::vector<GraphValue>> LayerCall::MergedInputs() const {
   GM_RETURN_IF_ERROR(ExpectInputs(2, INT_MAX));
   std::vector<GraphValue> terms(inputs_.size());
   for (int i = 0; i < std::ssize(terms); ++i) {
-    GM_ASSIGN_OR_RETURN(terms[i], Floats(i, 2));
+    GM_ASSIGN_OR_RETURN(terms[i], Floats(i, inputs_[i].feature.empty() ? 1 : 2));
   }
   return terms;
+}
+
+absl::StatusOr<GraphValue> LayerCall::SpatialInput(int axes) const {
+  GM_ASSIGN_OR_RETURN(GraphValue x, OnlyInput());
+  if (x.rank() == axes + 2) return x;
+  return BadInput("it needs input of shape [B, ", axes == 1 ? "steps" : "height, width",
+                  ", channels], but got ", DescribeInput(0));
+}
+
+absl::StatusOr<GraphValue> LayerCall::OnlyInputAsItIs() const {
+  GM_RETURN_IF_ERROR(ExpectInputs(1, 1));
+  GM_RETURN_IF_ERROR(ExpectDense(0));
+  return inputs_[0];
 }
 
 std::string LayerCall::DescribeInput(int index) const {
@@ -60,6 +77,16 @@ absl::StatusOr<int> LayerCall::Axis(int index, int axis) const {
   if (resolved >= 1 && resolved < rank) return resolved;
   return BadInput("axis ", axis, " does not fit ", DescribeInput(index), "; it must be from 1 to ",
                   rank - 1, ", or count from the end, because axis 0 holds the rows");
+}
+
+absl::StatusOr<std::vector<int>> LayerCall::Axes(int index, std::span<const int32_t> axes) const {
+  std::vector<int> resolved;
+  for (const int given : axes) {
+    GM_ASSIGN_OR_RETURN(const int axis, Axis(index, given));
+    if (std::ranges::count(resolved, axis) == 0) resolved.push_back(axis);
+  }
+  std::ranges::sort(resolved);
+  return resolved;
 }
 
 void LayerCall::PublishState(std::string_view name, const GraphValue& state) const {
@@ -120,9 +147,6 @@ absl::StatusOr<GraphValue> LayerCall::Weight(std::string_view name,
                     ", and the limit is 1e15 elements");
   }
   v1::Variable variable;
-  variable.set_name(absl::StrCat(owner_.name(), "/", name));
-  variable.set_type(v1::FLOAT32);
-  variable.mutable_shape()->Assign(shape.begin(), shape.end());
   variable.set_trainable(trainable() && options.trainable);
   const std::span<const int64_t> sizes = shape;
   const int inputs = options.input_dimensions;
@@ -134,6 +158,20 @@ absl::StatusOr<GraphValue> LayerCall::Weight(std::string_view name,
   variable.mutable_fill()->set_ones_end(options.ones.end);
   variable.set_l1(options.regularizer.l1());
   variable.set_l2(options.regularizer.l2());
+  return AddVariable(name, shape, std::move(variable));
+}
+
+absl::StatusOr<GraphValue> LayerCall::LoadedVariable(std::string_view name,
+                                                     const std::vector<int64_t>& shape) const {
+  return AddVariable(name, shape, {});
+}
+
+absl::StatusOr<GraphValue> LayerCall::AddVariable(std::string_view name,
+                                                  const std::vector<int64_t>& shape,
+                                                  v1::Variable variable) const {
+  variable.set_name(absl::StrCat(owner_.name(), "/", name));
+  variable.set_type(v1::FLOAT32);
+  variable.mutable_shape()->Assign(shape.begin(), shape.end());
   GraphValue weight = graph_.Variable(variable);
   if (weight.shape == Shape(shape.begin(), shape.end())) return weight;
   return BadInput("it reuses ", Quoted(variable.name()), " with shape ", FormatShape(weight.shape),

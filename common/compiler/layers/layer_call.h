@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -49,16 +50,22 @@ class LayerCall {
   // These do as Floats does, for a layer that takes one input, and for one that takes two or more.
   absl::StatusOr<GraphValue> OnlyInput(int least_rank = 1) const;
   absl::StatusOr<std::vector<GraphValue>> MergedInputs() const;
+  // Does as OnlyInput does, for an input with channels last and 1 or 2 spatial `axes`.
+  absl::StatusOr<GraphValue> SpatialInput(int axes) const;
+  // Returns the only input without a cast, for a layer that just moves values, which may be ids.
+  absl::StatusOr<GraphValue> OnlyInputAsItIs() const;
 
   // Returns text such as `"u" with shape [B, 8]`, for an error message.
   std::string DescribeInput(int index) const;
   // Makes an axis of input `index` non-negative. Refuses the batch axis and one out of range.
   absl::StatusOr<int> Axis(int index, int axis) const;
+  // Does as Axis does for several axes, and returns them in increasing order without repeats.
+  absl::StatusOr<std::vector<int>> Axes(int index, std::span<const int32_t> axes) const;
 
   // Returns the size of one dimension of input `index`. Refuses a size that varies between rows.
   absl::StatusOr<int64_t> FixedSize(int index, int axis) const;
-  // Warns that the layer drops the mask of `mask_zero`, as it does in Keras, so that zeros in the
-  // data count. Does nothing if the input has no mask, or if its padding is masked anyway.
+  // Warns that the layer drops its input's mask, as it does in Keras, so that the masked steps
+  // count. Does nothing if the input has no mask, or if its padding is masked anyway.
   void WarnIfMasked() const;
   // Adds the penalty of an `activity_regularizer` on the layer's output to the training loss.
   void AddActivityPenalty(const GraphValue& output, const v1::Regularizer& regularizer) const;
@@ -79,8 +86,16 @@ class LayerCall {
   absl::StatusOr<std::optional<GraphValue>> WeightIf(bool wanted, std::string_view name,
                                                      const std::vector<int64_t>& shape,
                                                      const WeightOptions& options) const;
+  // Does as Weight does for a variable that is not trained, and that the job's weights must hold.
+  absl::StatusOr<GraphValue> LoadedVariable(std::string_view name,
+                                            const std::vector<int64_t>& shape) const;
 
  private:
+  absl::Status ExpectDense(int index) const;
+  // Gives `variable` its name, type and shape, and adds it.
+  absl::StatusOr<GraphValue> AddVariable(std::string_view name, const std::vector<int64_t>& shape,
+                                         v1::Variable variable) const;
+
   GraphBuilder& graph_;
   const v1::Layer& use_;
   const v1::Layer& owner_;

@@ -65,10 +65,42 @@ absl::StatusOr<GraphValue> AddLayer(const LayerCall& call, const v1::Layer& laye
       return layers::Embedding(call, layer.embedding());
     case v1::Layer::kDropout:
       return layers::Dropout(call, layer.dropout());
+    case v1::Layer::kSpatialDropout1D:
+      return layers::SpatialDropout(call, 1, layer.spatial_dropout1d());
+    case v1::Layer::kSpatialDropout2D:
+      return layers::SpatialDropout(call, 2, layer.spatial_dropout2d());
+    case v1::Layer::kGaussianNoise:
+      return layers::GaussianNoise(call, layer.gaussian_noise());
+    case v1::Layer::kGaussianDropout:
+      return layers::GaussianDropout(call, layer.gaussian_dropout());
     case v1::Layer::kActivation:
       return layers::Activation(call, layer.activation());
+    case v1::Layer::kRelu:
+      return layers::Relu(call, layer.relu());
+    case v1::Layer::kLeakyRelu:
+      return layers::LeakyRelu(call, layer.leaky_relu());
+    case v1::Layer::kOperation:
+      return layers::Operation(call, layer.operation());
+    case v1::Layer::kNormalization:
+      return layers::Normalization(call, layer.normalization());
+    case v1::Layer::kRescaling:
+      return layers::Rescaling(call, layer.rescaling());
+    case v1::Layer::kDiscretization:
+      return layers::Discretization(call, layer.discretization());
+    case v1::Layer::kCategoryEncoding:
+      return layers::CategoryEncoding(call, layer.category_encoding());
+    case v1::Layer::kMasking:
+      return layers::Masking(call, layer.masking());
     case v1::Layer::kAdd:
       return layers::Add(call);
+    case v1::Layer::kSubtract:
+      return layers::Subtract(call);
+    case v1::Layer::kAverage:
+      return layers::Average(call);
+    case v1::Layer::kMaximum:
+      return layers::Maximum(call);
+    case v1::Layer::kMinimum:
+      return layers::Minimum(call);
     case v1::Layer::kConcatenate:
       return layers::Concatenate(call, layer.concatenate());
     case v1::Layer::kDot:
@@ -79,10 +111,22 @@ absl::StatusOr<GraphValue> AddLayer(const LayerCall& call, const v1::Layer& laye
       return layers::Flatten(call);
     case v1::Layer::kReshape:
       return layers::Reshape(call, layer.reshape());
+    case v1::Layer::kPermute:
+      return layers::Permute(call, layer.permute());
+    case v1::Layer::kRepeatVector:
+      return layers::RepeatVector(call, layer.repeat_vector());
+    case v1::Layer::kZeroPadding1D:
+      return layers::ZeroPadding(call, 1, layer.zero_padding1d());
+    case v1::Layer::kZeroPadding2D:
+      return layers::ZeroPadding(call, 2, layer.zero_padding2d());
+    case v1::Layer::kSlice:
+      return layers::Slice(call, layer.slice());
     case v1::Layer::kLstm:
       return layers::Recurrent(call, "lstm", layer.lstm());
     case v1::Layer::kGru:
       return layers::Recurrent(call, "gru", layer.gru());
+    case v1::Layer::kSimpleRnn:
+      return layers::Recurrent(call, "simple_rnn", layer.simple_rnn());
     case v1::Layer::kBidirectional:
       return layers::Bidirectional(call, layer.bidirectional());
     case v1::Layer::kTimeDistributed:
@@ -111,6 +155,8 @@ absl::StatusOr<GraphValue> AddLayer(const LayerCall& call, const v1::Layer& laye
       return layers::BatchNormalization(call, layer.batch_normalization());
     case v1::Layer::kLayerNormalization:
       return layers::LayerNormalization(call, layer.layer_normalization());
+    case v1::Layer::kUnitNormalization:
+      return layers::UnitNormalization(call, layer.unit_normalization());
     case v1::Layer::kMultiHeadAttention:
       return layers::Attention(call, layer.multi_head_attention());
     case v1::Layer::kPositionEmbedding:
@@ -164,7 +210,9 @@ absl::Status AddNext(const v1::ModelSpec& model, std::vector<const v1::Layer*>& 
   owners.push_back(owner);
   GM_ASSIGN_OR_RETURN(std::vector<GraphValue> inputs, Find(layer.inputs(), outputs, graph));
   GM_ASSIGN_OR_RETURN(std::vector<GraphValue> state, Find(layer.initial_state(), outputs, graph));
-  if (!state.empty() && !owner->has_lstm() && !owner->has_gru() && !owner->has_bidirectional()) {
+  const bool is_recurrent = owner->has_lstm() || owner->has_gru() || owner->has_simple_rnn() ||
+                            owner->has_bidirectional();
+  if (!state.empty() && !is_recurrent) {
     return BadInput("only a recurrent layer takes an initial_state");
   }
   const LayerCall call(graph, layer, *owner, std::move(inputs), std::move(state), outputs);

@@ -4,6 +4,7 @@
 #include "common/base/text.h"
 #include "common/compiler/layers/layers.h"
 #include "common/compiler/layers/padding.h"
+#include "common/compiler/layers/tensors.h"
 
 namespace gradmesh::layers {
 namespace {
@@ -41,32 +42,38 @@ GraphValue FillPadding(GraphBuilder& graph, const GraphValue& x, double value) {
   return filled;
 }
 
-absl::StatusOr<GraphValue> Elementwise(const LayerCall& call, std::string_view op,
-                                       const std::vector<GraphValue>& inputs) {
-  const int rank = std::ranges::max(inputs, {}, &GraphValue::rank).rank();
-  GraphValue result = ToRank(call.graph(), inputs[0], rank);
-  for (int i = 1; i < std::ssize(inputs); ++i) {
-    const GraphValue next = ToRank(call.graph(), inputs[i], rank);
-    Shape shape = result.shape;
-    for (int d = 0; d < rank; ++d) {
-      if (shape[d] == 1) shape[d] = next.shape[d];
-      if (next.shape[d] != shape[d] && next.shape[d] != 1) {
-        return Mismatch(call, i, "in each dimension the sizes of all inputs must be equal, or 1");
-      }
-    }
-    result = call.graph().Op(op, {result, next}, shape);
-  }
-  result.mask = MaskOfAny(call.graph(), inputs, result.shape);
-  return result;
+// Returns `x` with the values of `other` at its masked steps. `shape` is that of the result.
+GraphValue OrWhereMasked(GraphBuilder& graph, const GraphValue& x, const GraphValue& other,
+                         const Shape& shape) {
+  if (x.mask < 0) return x;
+  return graph.Op("aten.where.self", {graph.Unsqueeze(graph.At(x.mask), -1), x, other}, shape);
 }
 
-GraphValue Normalized(GraphBuilder& graph, const GraphValue& x, int axis) {
-  Shape shape = x.shape;
-  shape[axis] = 1;
-  GraphValue norm =
-      graph.Op("aten.linalg_vector_norm.default", {x, 2, std::vector{axis}, true}, shape);
-  norm = graph.Op("aten.clamp_min.default", {norm, 1e-7}, shape);
-  return graph.Op("aten.div.Tensor", {x, norm}, x.shape);
+// With `skips_masked`, a masked step of one input takes the value of the other inputs, as in the
+// maximum and the minimum of Keras.
+absl::StatusOr<GraphValue> Elementwise(const LayerCall& call, std::string_view op,
+                                       const std::vector<GraphValue>& inputs,
+                                       bool skips_masked = false) {
+  GraphBuilder& graph = call.graph();
+  const int rank = std::ranges::max(inputs, {}, &GraphValue::rank).rank();
+  GraphValue result = ToRank(graph, inputs[0], rank);
+  for (int i = 1; i < std::ssize(inputs); ++i) {
+    GraphValue next = ToRank(graph, inputs[i], rank);
+    const std::optional<Shape> shape = BroadcastShape(result.shape, next.shape);
+    if (!shape) {
+      return Mismatch(call, i, "in each dimension the sizes of all inputs must be equal, or 1");
+    }
+    int mask = -1;
+    if (skips_masked) {
+      mask = MaskOfAny(graph, {result, next}, *shape);
+      next = OrWhereMasked(graph, next, result, *shape);
+      result = OrWhereMasked(graph, result, next, *shape);
+    }
+    result = graph.Op(op, {result, next}, *shape);
+    result.mask = mask;
+  }
+  if (!skips_masked) result.mask = MaskOfAny(graph, inputs, result.shape);
+  return result;
 }
 
 // Multiplies two inputs row by row, summing over one axis of each.
@@ -89,6 +96,27 @@ GraphValue Contract(GraphBuilder& graph, const GraphValue& a, int a_axis, const 
 absl::StatusOr<GraphValue> Add(const LayerCall& call) {
   GM_ASSIGN_OR_RETURN(const std::vector<GraphValue> inputs, call.MergedInputs());
   return Elementwise(call, "aten.add.Tensor", inputs);
+}
+
+absl::StatusOr<GraphValue> Subtract(const LayerCall& call) {
+  GM_RETURN_IF_ERROR(call.ExpectInputs(2, 2));
+  GM_ASSIGN_OR_RETURN(const std::vector<GraphValue> inputs, call.MergedInputs());
+  return Elementwise(call, "aten.sub.Tensor", inputs);
+}
+
+absl::StatusOr<GraphValue> Average(const LayerCall& call) {
+  GM_ASSIGN_OR_RETURN(const GraphValue sum, Add(call));
+  return Combined(call.graph(), "aten.div.Scalar", sum, static_cast<int>(call.inputs().size()));
+}
+
+absl::StatusOr<GraphValue> Maximum(const LayerCall& call) {
+  GM_ASSIGN_OR_RETURN(const std::vector<GraphValue> inputs, call.MergedInputs());
+  return Elementwise(call, "aten.maximum.default", inputs, /*skips_masked=*/true);
+}
+
+absl::StatusOr<GraphValue> Minimum(const LayerCall& call) {
+  GM_ASSIGN_OR_RETURN(const std::vector<GraphValue> inputs, call.MergedInputs());
+  return Elementwise(call, "aten.minimum.default", inputs, /*skips_masked=*/true);
 }
 
 absl::StatusOr<GraphValue> Multiply(const LayerCall& call) {
@@ -156,7 +184,7 @@ absl::StatusOr<GraphValue> Dot(const LayerCall& call, const v1::Layer::Dot& opti
   const auto operand = [&](const GraphValue& input, int axis) {
     const GraphValue x =
         padding::IsPadded(graph, input.shape[axis]) ? padding::Fill(graph, input, 0) : input;
-    return options.normalize() ? Normalized(graph, x, axis) : x;
+    return options.normalize() ? UnitVectors(graph, x, {axis}, 1e-7) : x;
   };
   const GraphValue a = operand(inputs[0], a_axis);
   const GraphValue b = operand(inputs[1], b_axis);

@@ -3,6 +3,7 @@
 #include "common/base/status.h"
 #include "common/compiler/layers/layers.h"
 #include "common/compiler/layers/padding.h"
+#include "common/compiler/layers/tensors.h"
 
 namespace gradmesh::layers {
 namespace {
@@ -23,13 +24,6 @@ absl::StatusOr<Affine> AddAffine(const LayerCall& call, const Options& options,
                       call.WeightIf(options.center(), "beta", shape,
                                     {options.beta_initializer(), options.beta_regularizer()}));
   return affine;
-}
-
-GraphValue Permuted(GraphBuilder& graph, const GraphValue& x, const std::vector<int>& order) {
-  if (std::ranges::is_sorted(order)) return x;
-  Shape shape;
-  for (const int axis : order) shape.push_back(x.shape[axis]);
-  return graph.Op("aten.permute.default", {x, order}, shape);
 }
 
 }  // namespace
@@ -96,6 +90,16 @@ absl::StatusOr<GraphValue> LayerNormalization(const LayerCall& call,
                back);
   y.mask = x.mask;
   return y;
+}
+
+absl::StatusOr<GraphValue> UnitNormalization(const LayerCall& call,
+                                             const v1::Layer::UnitNormalization& options) {
+  GraphBuilder& graph = call.graph();
+  GM_ASSIGN_OR_RETURN(const GraphValue x, call.OnlyInput(2));
+  GM_ASSIGN_OR_RETURN(const std::vector<int> axes, call.Axes(0, options.axis()));
+  const bool is_padded =
+      std::ranges::any_of(axes, [&](int axis) { return padding::IsPadded(graph, x.shape[axis]); });
+  return UnitVectors(graph, is_padded ? padding::Fill(graph, x, 0) : x, axes, 1e-12);
 }
 
 }  // namespace gradmesh::layers

@@ -4,6 +4,7 @@
 #include "common/base/text.h"
 #include "common/compiler/layers/layers.h"
 #include "common/compiler/layers/padding.h"
+#include "common/compiler/layers/tensors.h"
 #include "common/job/reflection.h"
 
 namespace gradmesh::layers {
@@ -18,6 +19,7 @@ struct Direction {
 };
 
 int StateCount(const std::string& cell) { return cell == "lstm" ? 2 : 1; }
+int GateCount(const std::string& cell) { return cell == "lstm" ? 4 : cell == "gru" ? 3 : 1; }
 
 absl::Status CheckInitialState(const LayerCall& call, int count, int64_t units) {
   if (!call.initial_state().empty() && call.initial_state().size() != count) {
@@ -48,8 +50,9 @@ absl::StatusOr<GraphValue> Run(const LayerCall& call, const std::string& cell,
   }
   GM_ASSIGN_OR_RETURN(const int64_t width, call.FixedSize(0, -1));
   const bool is_lstm = cell == "lstm";
+  const bool resets_after = cell == "gru" && options.reset_after();
   const int64_t units = options.units();
-  const int64_t gates = (is_lstm ? 4 : 3) * units;
+  const int64_t gates = GateCount(cell) * units;
   const std::string prefix = direction.name.empty() ? "" : direction.name + "/";
   GM_ASSIGN_OR_RETURN(const GraphValue kernel,
                       call.Weight(prefix + "kernel", {width, gates},
@@ -62,39 +65,44 @@ absl::StatusOr<GraphValue> Run(const LayerCall& call, const std::string& cell,
       const std::optional<GraphValue> bias,
       call.WeightIf(
           options.use_bias(), prefix + "bias",
-          !is_lstm && options.reset_after() ? std::vector<int64_t>{2, gates} : std::vector{gates},
+          resets_after ? std::vector<int64_t>{2, gates} : std::vector{gates},
           {.initializer = options.bias_initializer(),
            .regularizer = options.bias_regularizer(),
            .ones = is_lstm && options.unit_forget_bias() ? Range{units, 2 * units} : Range{}}));
 
   const int output_mask = x.mask;
   std::optional<GraphValue> mask = padding::StepMask(graph, x);
-  if (options.dropout() > 0) {
-    const Shape shape = {x.shape[0], 1, width};
-    const GraphValue ones =
-        graph.Op("aten.new_ones.default", {x, std::vector<Arg>{graph.Size(x, 0), 1, width}}, shape);
-    x = graph.Op(
-        "aten.mul.Tensor",
-        {x, graph.Call("gradmesh.dropout", {{"x", ones}, {"rate", options.dropout()}}, shape)},
-        x.shape);
+  const bool drops_state = options.recurrent_dropout() > 0;
+  if (options.dropout() > 0 && !drops_state) {
+    x = Combined(graph, "aten.mul.Tensor", x,
+                 DropoutFactors(graph, x, {1, width}, options.dropout()));
   }
   if (direction.reversed) {
     x = Reversed(graph, x);
     if (mask) mask = Reversed(graph, *mask);
   }
   const Shape state_shape = {x.shape[0], units};
-  GraphValue y = graph.Call(
-      "gradmesh.recurrent",
-      {{"cell", is_lstm || options.reset_after() ? cell : "gru_reset_before"},
-       {"x", x},
-       {"kernel", kernel},
-       {"recurrent_kernel", recurrent},
-       {"bias", bias},
-       {"mask", mask},
-       {"states", std::vector(direction.initial_state.begin(), direction.initial_state.end())},
-       {"activation", options.activation()},
-       {"recurrent_activation", options.recurrent_activation()}},
-      WithLast(x.shape, units));
+  std::vector<NamedArg> arguments = {
+      {"cell", cell == "gru" && !resets_after ? "gru_reset_before" : cell},
+      {"x", x},
+      {"kernel", kernel},
+      {"recurrent_kernel", recurrent},
+      {"bias", bias},
+      {"mask", mask},
+      {"states", std::vector(direction.initial_state.begin(), direction.initial_state.end())},
+      {"activation", options.activation()},
+      {"recurrent_activation", options.recurrent_activation()}};
+  // With recurrent dropout, Keras draws a mask for each gate, of the input as well as of the state.
+  if (drops_state && options.dropout() > 0) {
+    arguments.push_back(
+        {"input_factors", DropoutFactors(graph, x, {GateCount(cell), width}, options.dropout())});
+  }
+  if (drops_state) {
+    arguments.push_back({"state_factors", DropoutFactors(graph, x, {GateCount(cell), units},
+                                                         options.recurrent_dropout())});
+  }
+  GraphValue y = graph.Call(drops_state ? "gradmesh.recurrent_with_dropout" : "gradmesh.recurrent",
+                            arguments, WithLast(x.shape, units));
   for (int i = 0; i < StateCount(cell); ++i) {
     const GraphValue state = graph.AddResult(state_shape);
     if (options.return_state()) {
@@ -127,7 +135,9 @@ absl::StatusOr<GraphValue> Bidirectional(const LayerCall& call,
                                          const v1::Layer::Bidirectional& options) {
   GraphBuilder& graph = call.graph();
   const std::string cell = KindName(options);
-  const v1::Layer::Recurrent& inner = options.has_lstm() ? options.lstm() : options.gru();
+  const v1::Layer::Recurrent& inner = options.has_lstm()  ? options.lstm()
+                                      : options.has_gru() ? options.gru()
+                                                          : options.simple_rnn();
   if (inner.go_backwards()) return BadInput("it runs both ways already; leave out go_backwards");
   GM_RETURN_IF_ERROR(CheckInitialState(call, 2 * StateCount(cell), inner.units()));
   const std::span<const GraphValue> state = call.initial_state();

@@ -10,13 +10,6 @@
 namespace gradmesh::layers {
 namespace {
 
-absl::StatusOr<GraphValue> SpatialInput(const LayerCall& call, int axes) {
-  GM_ASSIGN_OR_RETURN(GraphValue x, call.OnlyInput());
-  if (x.rank() == axes + 2) return x;
-  return BadInput("it needs input of shape [B, ", axes == 1 ? "steps" : "height, width",
-                  ", channels], but got ", call.DescribeInput(0));
-}
-
 absl::StatusOr<Sizes> ForEachAxis(std::string_view name, std::span<const int32_t> given, int axes) {
   if (given.size() == 1) return Sizes(axes, given[0]);
   if (given.size() == axes) return Sizes(given.begin(), given.end());
@@ -47,7 +40,7 @@ absl::StatusOr<Shape> WindowedShape(const LayerCall& call, const Sizes& window,
 
 absl::StatusOr<GraphValue> Convolution(const LayerCall& call, int axes,
                                        const v1::Layer::Convolution& options) {
-  GM_ASSIGN_OR_RETURN(const GraphValue x, SpatialInput(call, axes));
+  GM_ASSIGN_OR_RETURN(const GraphValue x, call.SpatialInput(axes));
   call.WarnIfMasked();
   GM_ASSIGN_OR_RETURN(Sizes kernel_shape, ForEachAxis("kernel_size", options.kernel_size(), axes));
   GM_ASSIGN_OR_RETURN(const Sizes strides, ForEachAxis("strides", options.strides(), axes));
@@ -93,7 +86,7 @@ absl::StatusOr<GraphValue> Convolution(const LayerCall& call, int axes,
 
 absl::StatusOr<GraphValue> Pooling(const LayerCall& call, int axes, const std::string& method,
                                    const v1::Layer::Pooling& options) {
-  GM_ASSIGN_OR_RETURN(const GraphValue x, SpatialInput(call, axes));
+  GM_ASSIGN_OR_RETURN(const GraphValue x, call.SpatialInput(axes));
   call.WarnIfMasked();
   GM_ASSIGN_OR_RETURN(const Sizes window, ForEachAxis("pool_size", options.pool_size(), axes));
   GM_ASSIGN_OR_RETURN(const Sizes strides, options.strides().empty()
@@ -124,7 +117,7 @@ absl::StatusOr<GraphValue> Pooling(const LayerCall& call, int axes, const std::s
 absl::StatusOr<GraphValue> GlobalPooling(const LayerCall& call, int axes, const std::string& method,
                                          const v1::Layer::GlobalPooling& options) {
   GraphBuilder& graph = call.graph();
-  GM_ASSIGN_OR_RETURN(const GraphValue x, SpatialInput(call, axes));
+  GM_ASSIGN_OR_RETURN(const GraphValue x, call.SpatialInput(axes));
   const auto reduce = [&](std::string_view op, const GraphValue& tensor) {
     Shape shape = {tensor.shape[0], tensor.shape.back()};
     if (options.keepdims()) shape.insert(shape.begin() + 1, axes, 1);

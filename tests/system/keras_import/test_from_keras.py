@@ -11,6 +11,7 @@ import gradmesh
 from comparisons import assert_close, assert_same_training, recorded_answers
 from harness import CASE_NAMES, CASES
 from keras_originals import ORIGINALS, keras, layers, losses, metrics, optimizers, regularizers
+from keras_training import assert_job_trains_as_keras
 from outputs import Output
 from python_client import home  # noqa: F401
 
@@ -40,7 +41,7 @@ def random():
 
 
 @pytest.fixture
-def assert_trains_as_in_keras(train):
+def assert_trains_as_in_keras(sandbox):
     """Fits the model in Keras, and compares with the job that was made of it before."""
 
     def compare(model, x, y):
@@ -48,32 +49,10 @@ def assert_trains_as_in_keras(train):
         table = (x if isinstance(x, dict) else {"x": x}) | labels
         data = {"train": table, "eval": table, "shuffle": False}
         job = gradmesh.from_keras(model, data=data, train={"batch_size": BATCH})
-        initial = weights_of(model)
-        steps = []
-        for start in range(0, ROWS, BATCH):
-            batch = keras.tree.map_structure(lambda a, i=start: a[i : i + BATCH], (x, y))
-            model.reset_metrics()
-            steps.append(model.train_on_batch(*batch, return_dict=True)["loss"])
-        evaluation = model.evaluate(x, y, batch_size=ROWS, verbose=0, return_dict=True)
-        fitted = weights_of(model)
-        model.set_weights(list(initial.values()))
-
-        result = train(job, ranks=2)
-        gradmesh.load_keras_weights(model, result)
-
-        output = Output(result.directory)
-        assert_close(weights_of(model), fitted, what="weights")
-        assert_close(output.losses, steps, what="losses")
-        # Keras also reports each output's part of the loss.
-        reported = {name: v for name, v in evaluation.items() if not name.endswith("_loss")}
-        assert_close(output.evaluation, reported, what="evaluation")
+        assert_job_trains_as_keras(sandbox, job, model, (x, y), BATCH, meshes=["data=2"])
         return job
 
     return compare
-
-
-def weights_of(model):
-    return {f"{i}:{v.path}": v.numpy().copy() for i, v in enumerate(model.weights)}
 
 
 def read_arrays(path, features):

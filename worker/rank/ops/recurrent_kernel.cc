@@ -1,5 +1,5 @@
-// Implements LSTM and GRU over a whole sequence, with Keras's weights and masks: a masked step
-// keeps the state and repeats the last output, which is zero at first.
+// Implements LSTM, GRU and SimpleRNN over a whole sequence, with Keras's weights and masks: a
+// masked step keeps the state and repeats the last output, which is zero at first.
 
 #include "ATen/TensorOperators.h"
 #include "ATen/core/grad_mode.h"
@@ -54,6 +54,10 @@ struct RecurrentArguments {
   ListArgument<at::Tensor> states;
   std::string_view activation;
   std::string_view recurrent_activation;
+  // Dropout multiplies what each gate reads of the input and of the state by these factors. Their
+  // shapes are [B, gates, width] and [B, gates, units].
+  std::optional<at::Tensor> input_factors;
+  std::optional<at::Tensor> state_factors;
 };
 
 // Runs one call of a recurrent layer on the fastest kernel that supports its options.
@@ -68,6 +72,8 @@ class Recurrence {
         mask_(given.mask),
         activation_(given.activation),
         gate_activation_(given.recurrent_activation),
+        input_factors_(given.input_factors),
+        state_factors_(given.state_factors),
         has_initial_state_(given.states.size() > 0) {
     input_bias_ = recurrent_bias_ = kernel_.new_zeros({kernel_.size(1)});
     if (const auto& bias = given.bias) {
@@ -80,8 +86,8 @@ class Recurrence {
 
   // Returns the outputs of all steps, and then the final states.
   torch::jit::Stack Run() {
-    const bool is_standard =
-        cell_ != "gru_reset_before" && activation_ == "tanh" && gate_activation_ == "sigmoid";
+    const bool is_standard = (is_lstm() || cell_ == "gru") && activation_ == "tanh" &&
+                             gate_activation_ == "sigmoid" && !state_factors_;
     torch::jit::Stack results = {!is_standard ? StepByStep()
                                  : is_lstm() && x_.is_cpu() && x_.scalar_type() == at::kFloat
                                      ? OnHost()
@@ -94,6 +100,7 @@ class Recurrence {
  private:
   bool is_lstm() const { return cell_ == "lstm"; }
   int64_t units() const { return recurrent_.size(0); }
+  int64_t gate_count() const { return recurrent_.size(1) / units(); }
 
   at::Tensor OnHost() {
     const at::Tensor hidden =
@@ -163,9 +170,10 @@ class Recurrence {
   at::Tensor StepByStep() {
     std::vector<at::Tensor> outputs;
     at::Tensor output = x_.new_zeros({x_.size(0), units()});
-    for (const at::Tensor& input : (x_.matmul(kernel_) + input_bias_).unbind(1)) {
-      const std::vector<at::Tensor> next =
-          is_lstm() ? LstmStep(input) : std::vector{GruStep(input)};
+    gate_kernels_ = recurrent_.chunk(gate_count(), 1);
+    gate_biases_ = recurrent_bias_.chunk(gate_count());
+    for (const at::Tensor& input : (FromInputs() + input_bias_).unbind(1)) {
+      const std::vector<at::Tensor> next = Step(input);
       const auto update = [&](const at::Tensor& now, const at::Tensor& before) {
         return mask_ ? at::where(mask_->narrow(1, std::ssize(outputs), 1), now, before) : now;
       };
@@ -176,8 +184,34 @@ class Recurrence {
     return at::stack(outputs, 1);
   }
 
+  // Returns what the inputs of all steps add to all gates.
+  at::Tensor FromInputs() const {
+    if (!input_factors_) return x_.matmul(kernel_);
+    std::vector<at::Tensor> gates = kernel_.chunk(gate_count(), 1);
+    for (int i = 0; i < std::ssize(gates); ++i) {
+      gates[i] = (x_ * input_factors_->narrow(1, i, 1)).matmul(gates[i]);
+    }
+    return at::cat(gates, 2);
+  }
+
+  // Returns what a state adds to one gate.
+  at::Tensor FromState(int gate, const at::Tensor& state) const {
+    const at::Tensor kept = state_factors_ ? state * state_factors_->select(1, gate) : state;
+    return gate_biases_[gate].addmm(kept, gate_kernels_[gate]);
+  }
+
+  // Returns the next states. `input` is what the step's input adds to all gates.
+  std::vector<at::Tensor> Step(const at::Tensor& input) const {
+    if (is_lstm()) return LstmStep(input);
+    if (cell_ == "simple_rnn") return {Activate(activation_, input + FromState(0, state_[0]))};
+    return {GruStep(input)};
+  }
+
   std::vector<at::Tensor> LstmStep(const at::Tensor& input) const {
-    const std::vector<at::Tensor> gates = input.addmm(state_[0], recurrent_).chunk(4, 1);
+    // Without dropout, all gates read the same state, so one product serves them.
+    std::vector<at::Tensor> gates =
+        (state_factors_ ? input : input.addmm(state_[0], recurrent_)).chunk(4, 1);
+    for (int i = 0; i < 4 && state_factors_; ++i) gates[i] = gates[i] + FromState(i, state_[0]);
     const auto gate = [&](int i) { return Activate(gate_activation_, gates[i]); };
     const at::Tensor cell = gate(1) * state_[1] + gate(0) * Activate(activation_, gates[2]);
     return {gate(3) * Activate(activation_, cell), cell};
@@ -186,13 +220,9 @@ class Recurrence {
   at::Tensor GruStep(const at::Tensor& input) const {
     const at::Tensor& h = state_[0];
     const std::vector<at::Tensor> x = input.chunk(3, 1);
-    const auto recur = [&](int i, const at::Tensor& from) {
-      return recurrent_bias_.narrow(0, i * units(), units())
-          .addmm(from, recurrent_.narrow(1, i * units(), units()));
-    };
-    const at::Tensor keep = Activate(gate_activation_, x[0] + recur(0, h));
-    const at::Tensor reset = Activate(gate_activation_, x[1] + recur(1, h));
-    const at::Tensor past = cell_ == "gru" ? reset * recur(2, h) : recur(2, reset * h);
+    const at::Tensor keep = Activate(gate_activation_, x[0] + FromState(0, h));
+    const at::Tensor reset = Activate(gate_activation_, x[1] + FromState(1, h));
+    const at::Tensor past = cell_ == "gru" ? reset * FromState(2, h) : FromState(2, reset * h);
     return Activate(activation_, x[2] + past).lerp(h, keep);
   }
 
@@ -204,10 +234,15 @@ class Recurrence {
   const std::optional<at::Tensor> mask_;
   const std::string activation_;
   const std::string gate_activation_;
+  const std::optional<at::Tensor> input_factors_;
+  const std::optional<at::Tensor> state_factors_;
   const bool has_initial_state_;
   at::Tensor input_bias_;
   at::Tensor recurrent_bias_;
   std::vector<at::Tensor> state_;
+  // StepByStep splits the recurrent kernel and its bias by gate, once for all steps.
+  std::vector<at::Tensor> gate_kernels_;
+  std::vector<at::Tensor> gate_biases_;
 };
 
 class RecurrentKernel {
@@ -229,10 +264,37 @@ class RecurrentKernel {
   const Device& device_;
 };
 
+class RecurrentWithDropoutKernel {
+ public:
+  explicit RecurrentWithDropoutKernel(const Binding& binding) : device_(binding.context.device()) {}
+
+  torch::jit::Stack operator()(Pass& pass, std::string_view cell, const at::Tensor& x,
+                               const at::Tensor& kernel, const at::Tensor& recurrent_kernel,
+                               const std::optional<at::Tensor>& bias,
+                               const std::optional<at::Tensor>& mask,
+                               ListArgument<at::Tensor> states, std::string_view activation,
+                               std::string_view recurrent_activation,
+                               const std::optional<at::Tensor>& input_factors,
+                               const at::Tensor& state_factors) const {
+    RecurrentArguments given = {cell, x,      kernel,     recurrent_kernel,    bias,
+                                mask, states, activation, recurrent_activation};
+    // Evaluation leaves the factors out, and so may use the fused kernels.
+    if (pass.training) {
+      given.input_factors = input_factors;
+      given.state_factors = state_factors;
+    }
+    return Recurrence(device_, given).Run();
+  }
+
+ private:
+  const Device& device_;
+};
+
 }  // namespace
 
 void AddRecurrentKernel(KernelRegistry& kernels) {
   kernels.Add<RecurrentKernel>("gradmesh.recurrent");
+  kernels.Add<RecurrentWithDropoutKernel>("gradmesh.recurrent_with_dropout");
 }
 
 }  // namespace gradmesh::rank

@@ -44,6 +44,9 @@ def activation_of_operation(operation: keras.Operation, review: Review) -> str:
     """Returns the activation of a layer such as ReLU, or an operation such as `keras.ops.relu`."""
     name = _BY_CLASS[stock_class(operation).__name__.lower()]
     config = config_of(operation, review)
+    # `layers` sends an operation here only if its softmax is over the last axis.
+    if name == "softmax" and not isinstance(operation, keras.Layer):
+        config.pop("axis", None)
     if name == "relu" and config.get("max_value") == 6:
         name = "relu6"
     elif name == "relu" and config.get("negative_slope") == 0.2:

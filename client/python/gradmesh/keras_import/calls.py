@@ -71,7 +71,9 @@ class Call:
         owner = self.first_argument if name == "mask" else self.arguments.get(name[: -len("_mask")])
         carried = [internals.mask_of(x) for x in keras.tree.flatten(owner)]
         if not _same_values(keras.tree.flatten(self.arguments[name]), carried):
-            review.refuse(f"its {name} argument is not supported; masks come from mask_zero")
+            review.refuse(
+                f"its {name} argument is not supported; masks come from mask_zero and Masking"
+            )
 
 
 def _flat(structure: Any) -> list[Any]:

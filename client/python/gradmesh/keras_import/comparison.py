@@ -11,6 +11,7 @@ import math
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -66,12 +67,12 @@ def compare_with_keras(
     """
     obstacles: list[Exception] = []
     is_open = any(None in tensor.shape[1:] for tensor in network.inputs.values())
-    for lengths in _LENGTHS if is_open else _LENGTHS[:1]:
+    for positive, lengths in product((False, True), _LENGTHS if is_open else _LENGTHS[:1]):
         try:
             find_program(None)
             sizes = list(zip(_row_counts(network, max(lengths)), lengths, strict=True))
             comparison = _ComparisonJob(
-                network, losses, _record(model, network, losses, imported, sizes)
+                network, losses, _record(model, network, losses, imported, sizes, positive)
             )
             difference = comparison.first_difference(imported.layers)
         except (_NotComparedError, BadInputError) as obstacle:
@@ -116,9 +117,10 @@ def _record(
     losses: list[Options],
     imported: ImportedModel,
     sizes: list[tuple[int, int]],
+    positive: bool,
 ) -> ReferenceRun:
     try:
-        record = run_reference(model, network, losses, imported.weights, sizes)
+        record = run_reference(model, network, losses, imported.weights, sizes, positive)
     # Each Keras back end raises its own exception types.
     except Exception as error:
         # Keras adds colours and a list of arguments to the messages of its layers.
@@ -246,12 +248,12 @@ def _table(batches: list[Batch]) -> dict[str, list[Any]]:
 
 
 def _reduced(options: Options) -> Options:
-    """Returns a layer's options with dropout off and its embedding table truncated."""
+    """Returns a layer's options with dropout and noise off, and its embedding table truncated."""
     reduced: Options = {}
     for name, value in options.items():
         if isinstance(value, Mapping):
             reduced[name] = _reduced(dict(value))
-        elif name in ("rate", "dropout"):
+        elif name in ("rate", "dropout", "recurrent_dropout", "stddev"):
             reduced[name] = 0
         else:
             reduced[name] = min(value, EMBEDDING_ROWS) if name == "input_dim" else value

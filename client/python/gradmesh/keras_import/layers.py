@@ -3,16 +3,22 @@
 from typing import Any
 
 import keras
+import numpy as np
 
+from gradmesh.keras_import import internals
 from gradmesh.keras_import.activations import (
     activation_of_operation,
     activation_of_option,
     is_activation,
 )
+from gradmesh.keras_import.calls import Call
+from gradmesh.keras_import.masks import CELLS
+from gradmesh.keras_import.operations import Described, index_text
 from gradmesh.keras_import.options import (
     Options,
     config_of,
     defaults_of,
+    plain,
     refuse_overrides,
     stock_class,
     translate,
@@ -21,14 +27,13 @@ from gradmesh.keras_import.review import Review
 from gradmesh.keras_import.variables import penalty, review_variables
 from gradmesh.v1.layers_pb2 import Layer
 
-# The keys are the names of Keras's classes, in lower case. Keras has no class for the two kinds
-# that are left out.
+# The keys are the names of Keras's classes, in lower case. Keras has no layer for the kinds that
+# are left out.
 _KINDS = {
     field.name.replace("_", ""): field
     for field in Layer.DESCRIPTOR.oneofs_by_name["kind"].fields
-    if field.name not in ("reuse", "position_embedding")
+    if field.name not in ("reuse", "position_embedding", "slice", "operation")
 }
-_MERGING_OPERATIONS = ("add", "multiply", "concatenate")
 # These options are ignored. They only choose an implementation or a seed, or are checked elsewhere.
 _IGNORED_OPTIONS = {
     "name",
@@ -44,18 +49,39 @@ _IGNORED_OPTIONS = {
 _READ_FROM_VARIABLES = ("_initializer", "_regularizer", "_constraint")
 
 
-def describe(operation: keras.Operation, review: Review) -> tuple[str, Options] | None:
+def acts_as_layer(call: Call) -> bool:
+    """Returns whether the call is one for `describe`. The others are for `describe_operation`."""
+    operation = call.operation
+    name = stock_class(operation).__name__.lower()
+    if name == "softmax" and operation.axis not in (-1, call.outputs[0].ndim - 1):
+        return isinstance(operation, keras.Layer)
+    if isinstance(operation, keras.Layer) or name == "concatenate":
+        return True
+    # An operation drops masks, where the layer of the same name keeps them.
+    is_plain = all(
+        isinstance(x, keras.KerasTensor) and "float" in x.dtype and internals.mask_of(x) is None
+        for x in call.inputs
+    )
+    return (is_plain and name in ("add", "multiply")) or is_activation(operation)
+
+
+def describe(operation: keras.Operation, review: Review) -> Described | None:
     """Returns the layer's kind and options, or refuses it and returns None if it is unsupported."""
-    field = _KINDS.get(stock_class(operation).__name__.lower())
-    is_layer = isinstance(operation, keras.Layer)
-    if is_activation(operation):
-        refuse_overrides(operation, review)
-        refuse_activity_penalty(operation, review)
-        return "activation", {"activation": activation_of_operation(operation, review)}
-    if field is None or not (is_layer or field.name in _MERGING_OPERATIONS):
-        review.refuse(f"gradmesh has no such {'layer' if is_layer else 'operation'}")
+    name = stock_class(operation).__name__.lower()
+    field = _KINDS.get(name)
+    if field is None and name not in ("cropping1d", "cropping2d") and not is_activation(operation):
+        review.refuse("gradmesh has no such layer")
         return None
     refuse_overrides(operation, review)
+    if is_activation(operation) and not (field and _needs_own_kind(operation)):
+        refuse_activity_penalty(operation, review)
+        if isinstance(operation, keras.layers.Softmax) and np.ravel(operation.axis).tolist() != [
+            -1
+        ]:
+            return _softmax(operation, review)
+        return "activation", {"activation": activation_of_operation(operation, review)}
+    if field is None:
+        return _cropping(operation, review)
     if field.name == "bidirectional":
         return field.name, _bidirectional(operation, field.message_type, review)
     return field.name, _options(operation, field.message_type, review)
@@ -63,6 +89,26 @@ def describe(operation: keras.Operation, review: Review) -> tuple[str, Options] 
 
 def refuse_activity_penalty(layer: keras.Operation, review: Review) -> None:
     penalty("activity_regularizer", getattr(layer, "activity_regularizer", None), None, review)
+
+
+def _needs_own_kind(operation: keras.Operation) -> bool:
+    """Returns whether a ReLU or a LeakyReLU has options that none of the activations has."""
+    trial = Review()
+    activation_of_operation(operation, trial)
+    return isinstance(operation, keras.Layer) and bool(trial.refusals)
+
+
+def _softmax(layer: keras.layers.Softmax, review: Review) -> Described:
+    if np.size(layer.axis) != 1:
+        review.refuse(f"axis={plain(layer.axis)} is not supported; give one axis")
+    return "operation", {"function": "softmax", "axis": plain(layer.axis)}
+
+
+def _cropping(layer: keras.Layer, review: Review) -> Described:
+    _options(layer, None, review, cropping=layer.cropping)
+    margins = np.reshape(layer.cropping, (-1, 2)).tolist()
+    ranges = [slice(before or None, -after or None) for before, after in margins]
+    return "slice", {"index": index_text([slice(None), *ranges])}
 
 
 def _options(layer: keras.Operation, message: Any, review: Review, **fixed: Any) -> Options:
@@ -75,6 +121,10 @@ def _options(layer: keras.Operation, message: Any, review: Review, **fixed: Any)
         config[option] = activation_of_option(option, getattr(layer, option), review)
     if isinstance(layer, keras.layers.MultiHeadAttention):
         _simplify_attention(config, review)
+    if isinstance(layer, keras.Layer):
+        config = _with_flat_lists(layer, config, review)
+    if not config.get("recurrent_dropout"):
+        config.pop("recurrent_dropout", None)
     # Keras's default mask_zero=False is dropped, because in a job an explicit `false` would also
     # stop masking the padding that gradmesh adds.
     if not config.get("mask_zero"):
@@ -93,6 +143,48 @@ def _options(layer: keras.Operation, message: Any, review: Review, **fixed: Any)
     return options | review_variables(layer, message, review)
 
 
+def _with_flat_lists(layer: keras.Layer, config: Options, review: Review) -> Options:
+    """Returns a config in which arrays and adapted values are flat lists, as a job takes them."""
+    config = dict(config)
+    if isinstance(layer, keras.layers.Normalization):
+        # The axis 0 stands for Keras's axis=None. Adapted statistics are variables.
+        config["axis"] = layer.axis or 0
+        if layer.input_mean is not None:
+            config |= {"mean": _values(layer.mean), "variance": _values(layer.variance)}
+    elif isinstance(layer, keras.layers.Rescaling):
+        config |= {"scale": _values(layer.scale), "offset": _values(layer.offset)}
+        shapes = [np.shape(layer.scale), np.shape(layer.offset)]
+        if any(size > 1 for shape in shapes for size in shape[:-1]):
+            review.refuse("its scale and offset may vary only along the last axis")
+    elif isinstance(layer, keras.layers.Discretization):
+        # These two options only say how `adapt` finds the boundaries.
+        del config["num_bins"], config["epsilon"]
+        if layer.bin_boundaries is None or len(layer.bin_boundaries) == 0:
+            review.refuse("it has no bin_boundaries; call its adapt method first")
+        else:
+            config["bin_boundaries"] = np.asarray(layer.bin_boundaries, np.float32).tolist()
+    elif isinstance(layer, keras.layers.ZeroPadding1D | keras.layers.ZeroPadding2D):
+        config["padding"] = np.ravel(layer.padding)
+    elif isinstance(layer, keras.layers.Masking) and np.size(layer.mask_value) != 1:
+        review.refuse("its mask_value must be a single number")
+    elif isinstance(layer, keras.layers.Masking):
+        [config["mask_value"]] = _values(layer.mask_value)
+    for option, value in config.items():
+        if isinstance(value, list | float) and not _is_finite(value):
+            review.refuse(f"its {option} must be finite")
+    return config
+
+
+def _values(array: Any) -> list[float]:
+    """Returns the elements as float32 holds them, or a single one if they are all equal."""
+    values = np.ravel(keras.ops.convert_to_numpy(keras.ops.cast(array, "float32")))
+    return list((values[:1] if values.min() == values.max() else values).tolist())
+
+
+def _is_finite(value: Any) -> bool:
+    return all(np.isfinite(x) for x in keras.tree.flatten(value) if isinstance(x, float))
+
+
 def _simplify_attention(config: Options, review: Review) -> None:
     if keras.tree.flatten(config.get("attention_axes")) in ([1], [-2]):
         del config["attention_axes"]
@@ -106,10 +198,10 @@ def _bidirectional(layer: keras.layers.Bidirectional, message: Any, review: Revi
     refuse_activity_penalty(layer, review)
     options = translate({"merge_mode": layer.merge_mode}, message, {}, review)
     sides = [layer.forward_layer, layer.backward_layer]
-    cells = {stock_class(side).__name__.lower() for side in sides}
-    if cells not in ({"lstm"}, {"gru"}):
+    cells = {getattr(_KINDS.get(stock_class(side).__name__.lower()), "name", "") for side in sides}
+    if len(cells) > 1 or not cells <= set(CELLS):
         found = " and ".join(type(side).__name__ for side in sides)
-        review.refuse(f"it needs two LSTMs or two GRUs, but has {found}")
+        review.refuse(f"it needs two LSTMs, two GRUs or two SimpleRNNs, but has {found}")
         return options
     [cell] = cells
     for side in sides:

@@ -20,9 +20,19 @@ _AFFINE_KINDS = (
     *("dense", "conv1d", "conv2d", "embedding", "multi_head_attention"),
     *("batch_normalization", "layer_normalization"),
 )
+# The results of these functions are raw scores if an operand is.
+_LINEAR_FUNCTIONS = (
+    *("add", "subtract", "multiply", "divide", "negative", "stop_gradient", "where"),
+    *("sum", "mean", "max", "min"),
+)
 
 
 def content_of(kind: str, options: Options, inputs: Iterable[Content]) -> Content:
+    if kind == "operation" and options["function"] not in _LINEAR_FUNCTIONS:
+        # Any other function may be the model's own way to make probabilities, as Keras assumes.
+        return Content.LOGITS if options["function"] == "log" else Content.POSITIVE
+    if kind in ("relu", "leaky_relu", "unit_normalization"):
+        return Content.UNKNOWN
     activation = options.get("activation", "linear")
     if activation in _POSITIVE_ACTIVATIONS:
         return Content.POSITIVE

@@ -7,7 +7,7 @@ The other parts of the importer look up the model's inputs, outputs and variable
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
-from itertools import chain, count
+from itertools import count
 from typing import Any
 
 import keras
@@ -15,15 +15,25 @@ import keras
 from gradmesh.errors import ExportError
 from gradmesh.keras_import import internals
 from gradmesh.keras_import.calls import Call
-from gradmesh.keras_import.layers import describe, refuse_activity_penalty
+from gradmesh.keras_import.gradients import layers_with_gradients
+from gradmesh.keras_import.inputs import input_keys, name_inputs
+from gradmesh.keras_import.layers import acts_as_layer, describe, refuse_activity_penalty
 from gradmesh.keras_import.logits import Content, content_of
-from gradmesh.keras_import.masks import RECURRENT, gives_mask, review_masks, skips_masked_steps
+from gradmesh.keras_import.masks import (
+    CELLS,
+    RECURRENT,
+    gives_mask,
+    review_masks,
+    skips_masked_steps,
+)
+from gradmesh.keras_import.operations import describe_operation
 from gradmesh.keras_import.options import Options, refuse_overrides
 from gradmesh.keras_import.review import Review
-from gradmesh.keras_import.variables import STATISTICS, variables_of
+from gradmesh.keras_import.shapes import review_shapes
+from gradmesh.keras_import.variables import STATISTICS, variables_of, weights_in_use
 from gradmesh.v1.layers_pb2 import Layer
 
-_MERGES = ("add", "multiply", "concatenate", "dot")
+_MOVES = ("slice", "flatten", "reshape", "permute")
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,8 @@ class Value:
     # This is true if the masked time steps come from attention, where Keras leaves arbitrary
     # values.
     has_undefined_steps: bool = False
+    # This names the input or the discretization whose values the tensor holds, at most moved.
+    origin: str | None = None
 
 
 @dataclass(frozen=True)
@@ -63,9 +75,13 @@ class Network:
             )
         self.graph = graph
         self.layers: list[Options] = []
-        self.inputs = _name_inputs(graph)
-        # Maps each input that an embedding reads to the row count of its smallest embedding table.
-        self.id_inputs: dict[str, int] = {}
+        self.inputs = name_inputs(graph)
+        # These inputs become `id` features.
+        self.id_inputs: set[str] = set()
+        # Maps each input that an embedding or an encoding reads to the number of its valid ids.
+        self.id_counts: dict[str, int] = {}
+        # Maps each input that a Masking layer reads to that layer's `mask_value`.
+        self.mask_values: dict[str, float] = {}
         self.variables: dict[str, keras.Variable] = {}
         # These are the names of frozen variables in layers that are otherwise trainable.
         self.frozen: list[str] = []
@@ -82,14 +98,15 @@ class Network:
 
         refuse_overrides(model, review)
         refuse_activity_penalty(model, review)
-        features = {id(tensor): Value(name) for name, tensor in self.inputs.items()}
+        features = {id(tensor): Value(name, origin=name) for name, tensor in self.inputs.items()}
         outputs = self._add_graph(graph, [features[id(x)] for x in graph.inputs], _Place())
         self._outputs = dict(zip(map(id, graph.outputs), outputs, strict=True))
         self._readers.update(value.name for value in outputs)
         self._doubt_erased_masks()
+        self._freeze_unreached(outputs)
         named = {id(variable) for variable in self.variables.values()}
         self.unowned_variables = [
-            variable.path for variable in model.weights if id(variable) not in named
+            variable.path for variable in weights_in_use(model) if id(variable) not in named
         ]
 
     def value_of(self, output: keras.KerasTensor) -> Value:
@@ -133,6 +150,10 @@ class Network:
             refuse_activity_penalty(operation, review)
             call.options(None, review)
             results = self._add_inside(call, values, place, review)
+        elif not acts_as_layer(call):
+            if described := describe_operation(call, review):
+                on_tensors = Call(operation, {"inputs": call.tensors_read}, call.outputs)
+                results = self._add_layer(on_tensors, *described, values, place, review)
         elif described := describe(operation, review):
             results = self._add_layer(call, *described, values, place, review)
         # A refused layer gets placeholder outputs, so that the walk can find further problems.
@@ -153,7 +174,7 @@ class Network:
             return None
         given = call.first_argument
         if isinstance(given, dict):
-            given = [given.get(name) for name in _input_keys(graph)]
+            given = [given.get(name) for name in input_keys(graph)]
         given = keras.tree.flatten(given)
         if len(given) != len(graph.inputs) or any(id(x) not in values for x in given):
             review.refuse("each input of a nested model must be given a tensor")
@@ -174,10 +195,10 @@ class Network:
         options = options | call.options(Layer.DESCRIPTOR.fields_by_name[kind].message_type, review)
         if any(id(x) not in values for x in call.inputs + call.initial_state):
             return None
-        inputs = [values[id(x)] for x in call.inputs]
+        inputs = [self._input_for(kind, values[id(x)], place.name) for x in call.inputs]
         masked = [value.masked for value in inputs]
         review_masks(call, kind, options, masked, place.time_axes > 0, review)
-        _review_shapes(call, kind, options, place, review)
+        review_shapes(call, kind, options, place.time_axes > 0, review)
 
         names = [value.name for value in inputs]
         layer: Options = {"name": place.name, "inputs": names}
@@ -195,8 +216,9 @@ class Network:
             self._attended += [(value.name, review) for value in inputs if value.masked]
 
         output = _output_of(call, kind, options, inputs, place.name, review)
+        self._note_origin(kind, options, inputs[0])
         if kind == "embedding":
-            output = self._after_embedding(call, names[0], output, review)
+            output = self._after_embedding(call, inputs[0], output, review)
         states = [Value(f"{place.name}.{state}") for state in _state_names(kind, options)]
         return [output, *states] if 1 + len(states) == len(call.outputs) else None
 
@@ -228,20 +250,67 @@ class Network:
         self.frozen += [f"{name}/{own}" for own in frozen]
         return body
 
-    def _after_embedding(self, call: Call, source: str, output: Value, review: Review) -> Value:
-        if source not in self.inputs:
-            review.refuse("an embedding must read an input of the model directly")
-            return output
-        rows = call.operation.input_dim
-        self.id_inputs[source] = min(rows, self.id_inputs.get(source, rows))
-        if self.inputs[source].shape[1:] != (1,) or output.masked:
-            return output
-        # Keras keeps the axis of Input((1,)) in the embedding's output, and a job drops it, so a
-        # reshape adds it back.
-        [name] = self._unique_names([f"{output.name}_reshaped"])
-        reshape = {"target_shape": [1, call.operation.output_dim]}
-        self.layers.append({"name": name, "inputs": [output.name], "reshape": reshape})
-        return replace(output, name=name)
+    def _input_for(self, kind: str, value: Value, reader: str) -> Value:
+        """Returns the value in the shape and the type in which Keras gives it to a layer.
+
+        A job gives a column of single numbers the shape [B, 1], and one of single ids [B],
+        whichever of the two the model's input has.
+        """
+        if value.name not in self.inputs:
+            if kind == "embedding":
+                return self._append(value, f"{reader}_ids", operation={"function": "to_ids"})
+            return value
+        shape = tuple(self.inputs[value.name].shape[1:])
+        if shape == () and kind not in ("embedding", "flatten", "reshape"):
+            value = self._append(value, f"{reader}_column", reshape={"target_shape": [1]})
+            return self._append(value, f"{reader}_input", slice={"index": ":, 0"})
+        if shape == (1,) and kind in ("slice", "operation"):
+            return self._append(value, f"{reader}_input", reshape={"target_shape": [1]})
+        return value
+
+    def _append(self, value: Value, name: str, **body: Options) -> Value:
+        """Adds a layer that the Keras model does not have, and returns its output."""
+        [name] = self._unique_names([name])
+        self.layers.append({"name": name, "inputs": [value.name], **body})
+        return replace(value, name=name)
+
+    def _note_origin(self, kind: str, options: Options, value: Value) -> None:
+        """Records which values of an input are special to a layer, for the comparison's data."""
+        if value.origin is None or value.origin not in self.inputs:
+            return
+        if ids := options.get("input_dim") or options.get("num_tokens"):
+            self.id_counts[value.origin] = min(ids, self.id_counts.get(value.origin, ids))
+        if kind == "masking":
+            self.mask_values[value.origin] = options.get("mask_value", 0)
+
+    def _after_embedding(self, call: Call, ids: Value, output: Value, review: Review) -> Value:
+        if ids.origin is None:
+            review.refuse(
+                "an embedding must read an input of the model, a slice of one or a Discretization"
+            )
+        elif ids.name != ids.origin:
+            # An input of floats may hold other numbers beside the ids that a slice takes from it.
+            if ids.origin in self.inputs and "int" in self.inputs[ids.origin].dtype:
+                self.id_inputs.add(ids.origin)
+        else:
+            self.id_inputs.add(ids.name)
+            # Keras keeps the axis of Input((1,)) in the embedding's output, and a job drops it, so
+            # a reshape adds it back.
+            if self.inputs[ids.name].shape[1:] == (1,) and not output.masked:
+                reshape = {"target_shape": [1, call.operation.output_dim]}
+                return self._append(output, f"{output.name}_reshaped", reshape=reshape)
+        return output
+
+    def _freeze_unreached(self, outputs: list[Value]) -> None:
+        """Freezes the variables that get no gradient, so that weight decay leaves them alone."""
+        reached = layers_with_gradients(self.layers, (value.name for value in outputs))
+        self.frozen += [
+            name
+            for name, variable in self.variables.items()
+            if name.partition("/")[0] not in reached
+            and id(variable) in self._trained
+            and variable.regularizer is None
+        ]
 
     def _doubt_erased_masks(self) -> None:
         """Flags masked inputs of attention that have other readers, as Keras erases their mask."""
@@ -265,7 +334,10 @@ def _output_of(
             "Keras; use a layer that skips them, such as GlobalAveragePooling1D"
         )
     content = content_of(kind, options, (value.content for value in inputs))
-    return Value(name, masked, content, masked and (undefined or kind == "multi_head_attention"))
+    undefined = masked and (undefined or kind == "multi_head_attention")
+    moves = kind in _MOVES or options.get("function") == "to_ids"
+    origin = name if kind == "discretization" else inputs[0].origin if moves else None
+    return Value(name, masked, content, undefined, origin)
 
 
 def _calls_needed(graph: keras.Model) -> list[Call]:
@@ -279,72 +351,14 @@ def _calls_needed(graph: keras.Model) -> list[Call]:
     return calls[::-1]
 
 
-def _review_shapes(call: Call, kind: str, options: Options, place: _Place, review: Review) -> None:
-    ranks = {tensor.ndim for tensor in call.inputs}
-    if place.time_axes and (
-        kind in (*_MERGES, "batch_normalization") or len(call.outputs) > 1 or call.initial_state
-    ):
-        review.refuse("it is not supported inside TimeDistributed")
-    if not isinstance(call.operation, keras.Layer) and len(ranks) > 1:
-        review.refuse("its inputs must have the same number of dimensions")
-    if kind == "multi_head_attention" and ranks != {3} and not place.time_axes:
-        review.refuse("its inputs must have the shape [rows, steps, features]")
-    if options.get("activation") == "softmax" and call.outputs[0].shape[-1] == 1:
-        review.refuse("a softmax over one unit is always 1, so nothing can be learnt; use sigmoid")
-    if kind.startswith("average_pooling") and _repeats_edge(call, options):
-        review.refuse(
-            "on PyTorch, Keras repeats the edge as uneven padding, and gradmesh leaves it out; "
-            'use padding="valid", or another back end'
-        )
-
-
-def _repeats_edge(call: Call, options: Options) -> bool:
-    """Returns whether Keras's average pooling pads by repeating the edge, with any effect."""
-    if options.get("padding") != "same" or keras.backend.backend() != "torch":
-        return False
-    windows, strides = call.operation.pool_size, call.operation.strides
-    sizes = call.inputs[0].shape[-1 - len(windows) : -1]
-    paddings = [
-        (window, max(0, window - 1 - (length - 1) % stride))
-        for size, window, stride in zip(sizes, windows, strides, strict=True)
-        for length in ([size] if size else range(stride))
-    ]
-    is_uneven = any(padding % 2 for _, padding in paddings)
-    return is_uneven and any(window > 2 and padding for window, padding in paddings)
-
-
 def _state_names(kind: str, options: Options) -> list[str]:
     if kind == "bidirectional":
-        cell = "lstm" if "lstm" in options else "gru"
+        cell = next((cell for cell in CELLS if cell in options), "gru")
         states = _state_names(cell, options.get(cell, {}))
         return [f"{side}_{state}" for side in ("forward", "backward") for state in states]
     if kind in RECURRENT and options.get("return_state"):
         return ["h", "c"] if kind == "lstm" else ["h"]
     return []
-
-
-def _input_keys(graph: keras.Model) -> list[str]:
-    """Returns the key under which Keras expects each input in a dictionary."""
-    structure = internals.input_structure(graph)
-    keys = {id(x): key for key, x in structure.items()} if isinstance(structure, dict) else {}
-    return [keys.get(id(tensor), tensor.name) for tensor in graph.inputs]
-
-
-def _name_inputs(graph: keras.Model) -> dict[str, keras.KerasTensor]:
-    """Returns the inputs by feature name.
-
-    Keras's automatic names depend on what was built before, so they become `x`, or `x0`, `x1`, ...
-    """
-    keys = _input_keys(graph)
-    inputs = {}
-    for index, (key, tensor) in enumerate(zip(keys, graph.inputs, strict=True)):
-        if re.fullmatch(r"(input_layer|keras_tensor)(_\d+)?(CLONE)?", key):
-            stem = "x" if len(keys) == 1 else f"x{index}"
-            names = chain([stem], (f"{stem}_{number}" for number in count(2)))
-            inputs[next(name for name in names if name not in keys)] = tensor
-        else:
-            inputs[key] = tensor
-    return inputs
 
 
 def _valid_name(name: str) -> str:

@@ -9,7 +9,7 @@ _MIXED = ("mixed_bfloat16", "mixed_float16")
 # With mixed precision, gradmesh runs the matrix products of all these layers in 16 bits.
 _MULTIPLYING = {
     *("dense", "conv1d", "conv2d", "dot"),
-    *("lstm", "gru", "bidirectional", "multi_head_attention"),
+    *("lstm", "gru", "simple_rnn", "bidirectional", "multi_head_attention"),
 }
 _NO_SCALING = {"initial_scale": 1, "dynamic_growth_steps": 10**15}
 

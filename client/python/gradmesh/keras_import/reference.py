@@ -20,12 +20,15 @@ from gradmesh.keras_import.synthetic_data import (
     Array,
     Floats,
     inputs_for,
+    is_adapted,
     labels_for,
     varied_weights,
 )
+from gradmesh.keras_import.variables import adapted_layers
 
 # The weights are perturbed by this relative amount to measure sensitivity to rounding.
 _PERTURBATION = 1e-6
+_CELLS = (keras.layers.LSTMCell, keras.layers.GRUCell, keras.layers.SimpleRNNCell)
 
 
 @dataclass(frozen=True)
@@ -63,22 +66,27 @@ def run_reference(
     losses: list[Options],
     weights: Mapping[str, Floats],
     sizes: list[tuple[int, int]],
+    positive: bool,
 ) -> ReferenceRun:
-    """Runs Keras on synthetic batches. `sizes` has (rows, length) for each; the last evaluates."""
+    """Runs Keras on synthetic batches. `sizes` has (rows, length) for each; the last evaluates.
+
+    `positive` is as in `inputs_for`.
+    """
     random = np.random.default_rng(0)
     weights = varied_weights(weights, random)
     moved = {
         name: value * (1 + _PERTURBATION * random.standard_normal(value.shape, np.float32))
         for name, value in weights.items()
+        if not is_adapted(name)
     }
-    exact, perturbed = (_Run(model, network, losses, values) for values in (weights, moved))
+    exact, perturbed = (_Run(model, network, losses, weights | values) for values in ({}, moved))
     batches = []
     with _deterministic(model), warnings.catch_warnings():
         # Keras's warnings would be about data that the user has never seen.
         warnings.simplefilter("ignore")
         for number, (rows, length) in enumerate(sizes, 1):
             training = number < len(sizes)
-            inputs = inputs_for(network, rows, length, random)
+            inputs = inputs_for(network, rows, length, positive, random)
             first, second = (run.forward(inputs, training) for run in (exact, perturbed))
             targets = [
                 labels_for(loss, _array(output), training, random)
@@ -156,7 +164,7 @@ def _measure(metric: keras.Metric, truth: Any, prediction: Any) -> float:
 
 @contextmanager
 def _deterministic(model: keras.Model) -> Iterator[None]:
-    """Temporarily turns off dropout and mixed precision, which differ between implementations."""
+    """Temporarily turns off noise and mixed precision, which differ between implementations."""
     with ExitStack() as undo:
 
         def replace(layer: keras.Layer, name: str, value: Any) -> None:
@@ -165,17 +173,25 @@ def _deterministic(model: keras.Model) -> Iterator[None]:
 
         for layer in internals.all_layers(model):
             replace(layer, internals.POLICY_ATTRIBUTE, keras.DTypePolicy("float32"))
-            if isinstance(layer, keras.layers.Dropout):
+            if isinstance(layer, keras.layers.Dropout | keras.layers.GaussianDropout):
                 replace(layer, "rate", 0.0)
-            elif isinstance(layer, keras.layers.LSTMCell | keras.layers.GRUCell):
+            elif isinstance(layer, keras.layers.GaussianNoise):
+                replace(layer, "stddev", 0.0)
+            elif isinstance(layer, _CELLS):
                 replace(layer, "dropout", 0.0)
+                replace(layer, "recurrent_dropout", 0.0)
+        # A Normalization computes with copies of its variables, which mixed precision has rounded.
+        for layer in adapted_layers(model):
+            replace(layer, "mean", None)
+            replace(layer, "variance", None)
+            layer.finalize_state()
         yield
 
 
 def _padded_to_shape(value: Floats, variable: keras.Variable) -> Floats:
     """Pads a truncated embedding table with zeros, which take no memory and add no penalty."""
     whole = np.zeros(variable.shape, np.float32)
-    whole[: len(value)] = value
+    whole[tuple(map(slice, value.shape))] = value
     return whole
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from gradmesh.keras_import.losses import SPARSE
 from gradmesh.keras_import.network import Network
 from gradmesh.keras_import.options import Options
+from gradmesh.keras_import.variables import ADAPTED
 
 type Array = NDArray[np.generic]
 type Floats = NDArray[np.float32]
@@ -28,27 +29,38 @@ def varied_weights(weights: Mapping[str, Floats], random: np.random.Generator) -
     varied = {}
     for name, whole in weights.items():
         value = whole[:EMBEDDING_ROWS] if name.endswith("/embeddings") else whole
-        if value.min() == value.max():
+        if value.min() == value.max() and not is_adapted(name):
             noise = random.normal(0, 0.1 / math.sqrt(math.prod(value.shape[:-1])), value.shape)
             value = (value + noise).astype(np.float32)
         varied[name] = value
     return varied
 
 
+def is_adapted(name: str) -> bool:
+    """Returns whether a variable is a Normalization's, whose copy in Keras cannot be varied."""
+    return name.rpartition("/")[2] in ADAPTED
+
+
 def inputs_for(
-    network: Network, rows: int, length: int, random: np.random.Generator
+    network: Network, rows: int, length: int, positive: bool, random: np.random.Generator
 ) -> dict[str, Array]:
-    """Returns a random batch. An input's first dynamic axis has `length`, and any others 16."""
+    """Returns a random batch. An input's first dynamic axis has `length`, and any others 16.
+
+    With `positive`, the numbers suit a model that takes their logarithms or divides by them.
+    """
     inputs: dict[str, Array] = {}
     for name, tensor in network.inputs.items():
         shape = [rows, *(size or (16 if d else length) for d, size in enumerate(tensor.shape[1:]))]
-        if name in network.id_inputs:
-            inputs[name] = _ids(shape, min(network.id_inputs[name], EMBEDDING_ROWS), random)
+        if name in network.id_counts:
+            inputs[name] = _ids(shape, min(network.id_counts[name], EMBEDDING_ROWS), random)
         elif "float" in tensor.dtype:
             # Multiples of 1/16 are exact in every floating-point type that an input may have.
-            inputs[name] = random.integers(-32, 33, shape) / 16
+            inputs[name] = random.integers(1 if positive else -32, 33, shape) / 16
         else:
-            inputs[name] = random.integers(2, size=shape)
+            inputs[name] = random.integers(2, size=shape) + positive
+        if name in network.mask_values and len(shape) > 2:
+            is_masked = _ids(shape[:-1], 2, random)[..., None] == 0
+            inputs[name] = np.where(is_masked, network.mask_values[name], inputs[name])
     return inputs
 
 

@@ -4,10 +4,13 @@ from typing import Any
 
 import keras
 
+from gradmesh.keras_import import internals
 from gradmesh.keras_import.options import Options, name_of, plain
 from gradmesh.keras_import.review import Review
 
-STATISTICS = ("moving_mean", "moving_variance")
+# A Normalization layer keeps these from its `adapt` method.
+ADAPTED = ("mean", "variance")
+STATISTICS = ("moving_mean", "moving_variance", *ADAPTED)
 _NAMES = ("kernel", "recurrent_kernel", "bias", "embeddings", "gamma", "beta", *STATISTICS)
 _REGULARIZERS = (keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2)
 
@@ -25,8 +28,24 @@ def variables_of(layer: keras.Operation) -> dict[str, keras.Variable]:
             for name, variable in variables_of(inner).items()
         }
     parts = 2 if isinstance(layer, keras.layers.MultiHeadAttention) else 1
-    weights = getattr(layer, "weights", [])
-    return {"/".join(variable.path.split("/")[-parts:]): variable for variable in weights}
+    return {"/".join(v.path.split("/")[-parts:]): v for v in weights_in_use(layer)}
+
+
+def weights_in_use(layer: keras.Operation) -> list[keras.Variable]:
+    """Returns the weights of a layer or a model, but for each Normalization's unused `count`."""
+    if not isinstance(layer, keras.Layer):
+        return []
+    unused = {id(inner.count) for inner in adapted_layers(layer)}
+    return [variable for variable in layer.weights if id(variable) not in unused]
+
+
+def adapted_layers(model: keras.Layer) -> list[keras.layers.Normalization]:
+    """Returns the Normalization layers whose statistics are variables."""
+    return [
+        layer
+        for layer in internals.all_layers(model)
+        if isinstance(layer, keras.layers.Normalization) and hasattr(layer, "adapt_mean")
+    ]
 
 
 def review_variables(layer: keras.Layer, message: Any, review: Review) -> Options:
@@ -36,7 +55,7 @@ def review_variables(layer: keras.Layer, message: Any, review: Review) -> Option
     have been changed since it was built.
     """
     penalties: Options = {}
-    for variable in layer.weights:
+    for variable in weights_in_use(layer):
         if variable.name not in _NAMES:
             review.refuse(f'gradmesh does not support its variable "{variable.name}"')
         role = variable.name.removesuffix("_kernel")

@@ -13,6 +13,7 @@ from gradmesh.errors import ExportError
 from gradmesh.keras_import.network import Network
 from gradmesh.keras_import.options import Options
 from gradmesh.keras_import.review import Review
+from gradmesh.keras_import.variables import adapted_layers
 from gradmesh.paths import any_path, local_path
 from gradmesh.weights import SavedWeights
 
@@ -84,3 +85,6 @@ def load_keras_weights(model: keras.Model, source: str | os.PathLike[str] | HasD
         raise ValueError(f"{path}: {'; '.join(faults)}. It holds the layers {layers}")
     for name, variable in network.variables.items():
         variable.assign(saved[name])
+    # A Normalization computes with copies of its variables.
+    for layer in adapted_layers(model):
+        layer.finalize_state()
