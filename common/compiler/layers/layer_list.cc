@@ -162,7 +162,7 @@ absl::StatusOr<GraphValue> AddLayer(const LayerCall& call, const v1::Layer& laye
     case v1::Layer::kPositionEmbedding:
       return layers::PositionEmbedding(call, layer.position_embedding());
     case v1::Layer::kReuse:
-    default:
+    case v1::Layer::KIND_NOT_SET:
       break;
   }
   return BadInput("\"reuse\" cannot stand inside another layer");

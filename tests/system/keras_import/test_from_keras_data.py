@@ -6,10 +6,13 @@ import pytest
 from scipy import sparse
 
 import gradmesh
-from gradmesh.keras_import.unbuilt import build_from_data
 from keras_originals import keras, layers, optimizers
 from keras_training import assert_job_trains_as_keras
 from python_client import home, staged  # noqa: F401
+
+# isort: split
+# This import comes last, since `keras_originals` must first choose the back end.
+from gradmesh.keras_import.unbuilt import build_from_data
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -43,7 +46,7 @@ def random():
 
 
 @pytest.fixture
-def _without_comparison(monkeypatch):
+def _without_comparison(home, monkeypatch):  # noqa: F811
     monkeypatch.setenv("GRADMESH", "absent")
 
 

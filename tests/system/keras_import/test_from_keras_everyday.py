@@ -5,12 +5,15 @@ import pytest
 
 import gradmesh
 from comparisons import assert_close, assert_same_training
-from gradmesh.keras_import.operations import ALONG_AXES, COMPARISONS, ELEMENTWISE
 from jobs import BY_COLUMNS, BY_ROWS, split
 from keras_originals import keras, layers, optimizers
 from keras_training import MESHES, assert_job_trains_as_keras, run_on, weights_of
 from outputs import Output
 from python_client import home  # noqa: F401
+
+# isort: split
+# This import comes last, since `keras_originals` must first choose the back end.
+from gradmesh.keras_import.operations import ALONG_AXES, COMPARISONS, ELEMENTWISE
 
 pytestmark = [
     pytest.mark.usefixtures("home"),
@@ -37,6 +40,10 @@ def adapted(layer, rows):
 
 def preprocessed(x, age, ids, arrays):
     bounds = [-1.0, 0.0, 0.5]
+    # These are the two steps of its `adapt` method, which itself imports TensorFlow.
+    terciles = layers.Discretization(num_bins=3)
+    terciles.update_state(arrays["age"])
+    terciles.finalize_state()
     return [
         adapted(layers.Normalization(), arrays["x"])(x),
         adapted(layers.Normalization(axis=(1, 2), invert=True), arrays["x"])(x),
@@ -48,7 +55,7 @@ def preprocessed(x, age, ids, arrays):
         layers.Discretization(bounds, output_mode="one_hot")(x),
         layers.Discretization(bounds, output_mode="multi_hot")(x),
         layers.Discretization(bounds, output_mode="count")(x[:, 0]),
-        layers.Embedding(3, 2)(adapted(layers.Discretization(num_bins=3), arrays["age"])(age)),
+        layers.Embedding(3, 2)(terciles(age)),
         layers.Embedding(5, 2)(ids[:, 1]) * ops.cast(ids[:, :1] != 0, "float32"),
         layers.CategoryEncoding(5, "count")(ids),
         layers.CategoryEncoding(5, "one_hot")(ids[:, :1]),
@@ -72,7 +79,7 @@ def functions(a, b):
             a**2,
             -abs(b),
             a * np.arange(12.0).reshape(4, 3) / 12,
-            b - [1, 2, 3],
+            b - ops.array([1.0, 2, 3]),
         ),
         *(ops.clip(a, -0.5, 0.25), ops.where(a > b, a, 0.5), ops.where(b <= 0, 2.0, a)),
         a / ops.sum(positive, axis=(1, -1), keepdims=True),
@@ -97,7 +104,8 @@ def moved(a, b):
 
 
 def masked(steps, others):
-    first = layers.Dense(3)(layers.Masking(-1.0)(steps))
+    # Without a bias, a masked step would be 0, where Keras's UnitNormalization has no gradient.
+    first = layers.Dense(3, bias_initializer="ones")(layers.Masking(-1.0)(steps))
     second = layers.Dense(3)(layers.Masking()(others))
     merged = [kind()([first, second]) for kind in (layers.Subtract, layers.Maximum)]
     merged.append(layers.Minimum()([second, layers.Dense(3)(steps), first]))
@@ -145,7 +153,8 @@ def test_everyday_layers_and_operations(sandbox, random):
         layout=split({"up/kernel": BY_COLUMNS, "down/kernel": BY_ROWS}),
     )
 
-    assert_job_trains_as_keras(sandbox, job, model, (arrays, labels), BATCH)
+    output = assert_job_trains_as_keras(sandbox, job, model, (arrays, labels), BATCH)
+    assert output.uses["up/kernel"] == "TENSOR_PARALLEL"
 
 
 def test_adapted_statistics_load_into_a_model_that_was_never_adapted(sandbox, random):
@@ -204,41 +213,30 @@ def test_rows_of_any_length_give_what_keras_gives_for_each_alone(sandbox, random
 
 
 def test_noise_has_the_variance_of_keras_in_training_only_and_on_any_mesh(sandbox):
-    # Each layer has the variance of its result for an input of 2, and of that result's mean over
-    # the 4 steps.
-    cases = {
-        "added": (layers.GaussianNoise(0.5), 0.25, 0.25 / 4),
-        "scaled": (layers.GaussianDropout(0.2), 1, 1 / 4),
-        "channels": (layers.SpatialDropout1D(0.2), 1, 1),
-    }
-    x = keras.Input((4, 100), name="x")
-    outputs = {}
-    for name, (layer, variance, variance_of_mean) in cases.items():
+    x = keras.Input((4, 100))
+    variances = []
+    for layer in (
+        layers.GaussianNoise(0.5),
+        layers.GaussianDropout(0.2),
+        layers.SpatialDropout1D(0.2),
+    ):
         noise = layer(x) - 2
-        outputs[name] = ops.mean(noise**2, axis=(1, 2))[:, None] / variance
-        outputs[f"{name}_mean"] = ops.mean(noise, axis=1) ** 2 / variance_of_mean
-    memory = layers.LSTM(3, dropout=0.3, recurrent_dropout=0.3)(x / 10)
-    model = keras.Model(x, outputs | {"memory": memory})
-    model.compile(
-        optimizers.SGD(0.1),
-        dict.fromkeys(model.output, "mae"),
-        metrics={name: "mae" for name in outputs},
-    )
-    table = {name: np.zeros((64, *y.shape[1:])) for name, y in model.output.items()}
-    table["x"] = np.full((64, 4, 100), 2.0)
-    job = gradmesh.from_keras(model, data={"train": table, "eval": table}, train={"batch_size": 32})
+        variances += [ops.mean(noise**2, axis=(1, 2)), ops.mean(ops.mean(noise, 1) ** 2, axis=1)]
+    # One step with a loss of slope -1 copies the variances into this layer's kernel.
+    probe = layers.Dense(1, use_bias=False, kernel_initializer="zeros", name="probe")
+    memory = layers.LSTM(3, dropout=0.3, recurrent_dropout=0.3, name="memory")
+    model = keras.Model(x, [probe(layers.concatenate([v[:, None] for v in variances])), memory(x)])
+    model.compile(optimizers.SGD(1.0), ["mae", "mae"], metrics=[["mae"], []])
+    table = {"x": np.full((63, 4, 100), 2.0), "probe": np.ones(63), "memory": np.ones((63, 3))}
+    job = gradmesh.from_keras(model, data={"train": table, "eval": table}, train={"batch_size": 63})
 
-    one, many = (run_on(sandbox, job, mesh) for mesh in MESHES)
+    one, many = (Output(run_on(sandbox, job, mesh).directory) for mesh in MESHES)
 
-    assert_same_training(Output(many.directory), Output(one.directory))
-    first, second = (
-        [value for name, value in line.items() if name.endswith("mae")]
-        for line in one.metrics
-        if "loss" in line
-    )
-    assert first == pytest.approx([1] * len(outputs), rel=0.1)
-    assert first != second
-    assert [v for name, v in one.evaluation.items() if name.endswith("mae")] == [0] * len(outputs)
+    assert_same_training(many, one)
+    # The mean over 4 steps has a quarter of the variance, unless they share their noise.
+    expected = [0.25, 0.25 / 4, 1, 1 / 4, 1, 1]
+    assert one.weights["probe/kernel"][:, 0] == pytest.approx(expected, rel=0.1)
+    assert one.evaluation["probe_mae"] == 1
 
 
 def test_recurrent_dropout_has_a_mask_for_each_gate_as_in_keras(sandbox, random):

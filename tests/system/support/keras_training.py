@@ -17,7 +17,10 @@ def run_on(sandbox, job, mesh):
 
 
 def assert_job_trains_as_keras(sandbox, job, model, arrays, batch_size, meshes=MESHES):
-    """`arrays` holds the inputs, the labels and any sample weights, to train and evaluate on."""
+    """`arrays` holds the inputs, the labels and any sample weights, to train and evaluate on.
+
+    Returns the output of the run on the last mesh.
+    """
     initial = model.get_weights()
     rows = len(keras.tree.flatten(arrays)[0])
     steps = []
@@ -40,3 +43,4 @@ def assert_job_trains_as_keras(sandbox, job, model, arrays, batch_size, meshes=M
         assert_close(weights_of(model), fitted, what="weights")
         assert_close(output.losses, steps, what="losses")
         assert_close(output.evaluation, reported, what="evaluation")
+    return output

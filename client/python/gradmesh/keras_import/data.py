@@ -140,7 +140,7 @@ def _with_sample_weights(sections: Options) -> Options:
     """Gives each loss a feature of sample weights, unless it has one."""
     losses = [{"sample_weight": f"{loss['label']}_weight"} | loss for loss in sections["losses"]]
     added = {loss["sample_weight"] for loss in losses} - sections["data"]["features"].keys()
-    features = {name: {"number": {}} for name in sorted(added)}
+    features: Options = {name: {"number": {}} for name in sorted(added)}
     return _with_features(sections | {"losses": losses}, features)
 
 

@@ -85,7 +85,7 @@ def _shape_of_column(table: Any, name: str) -> RowShape:
     for block in Table(table, "data.train").blocks([name]):
         cells = block.columns[name]
         if isinstance(cells, np.ndarray) and cells.dtype != object:
-            return cells.shape[1:]
+            return tuple(cells.shape[1:])
         shapes.update(np.array(cell, object).shape for cell in cells)
     deepest = max(shapes, key=len)
     return deepest if len(shapes) == 1 or not deepest else (None, *deepest[1:])
