@@ -64,6 +64,8 @@ class LayerOutline {
     if (kind.has_conv2d()) return kind.conv2d().filters();
     if (kind.has_lstm()) return kind.lstm().units();
     if (kind.has_gru()) return kind.gru().units();
+    if (kind.has_simple_rnn()) return kind.simple_rnn().units();
+    if (kind.has_slice() || kind.has_permute() || !kind.operation().axis().empty()) return 0;
     if (const auto& target = kind.reshape().target_shape(); !target.empty()) {
       return std::max<int64_t>(0, *target.rbegin());
     }

@@ -5,7 +5,10 @@ options, so the import copies each layer's configuration. The modules:
 
     network: Walks the model's graph, and writes the job's list of layers.
     layers, activations, calls, variables: Convert one layer, its call and its variables.
-    masks, logits: Track which tensors carry a mask, and which hold logits.
+    operations: Converts what the model computes outside layers, such as `x * 0.5`.
+    inputs, shapes: Name the model's inputs, and refuse shapes on which Keras differs.
+    unbuilt, data, datasets: Build a Sequential from its data; take sparse matrices and PyDatasets.
+    masks, logits, gradients: Track which tensors carry a mask, hold logits, or get a gradient.
     losses, metrics, optimizer, precision: Convert the arguments of `compile`, and dtype policies.
     sections: Merges the user's sections into the derived ones.
     comparison, reference, synthetic_data: Run the job and Keras on the same data, and compare.
@@ -21,6 +24,7 @@ import keras
 from gradmesh.job import Job
 from gradmesh.keras_import import internals
 from gradmesh.keras_import.comparison import compare_with_keras
+from gradmesh.keras_import.data import with_keras_data
 from gradmesh.keras_import.losses import describe_losses
 from gradmesh.keras_import.network import Network
 from gradmesh.keras_import.optimizer import describe_optimizer
@@ -28,6 +32,7 @@ from gradmesh.keras_import.options import Options
 from gradmesh.keras_import.precision import describe_precision
 from gradmesh.keras_import.review import Review
 from gradmesh.keras_import.sections import combine, input_features
+from gradmesh.keras_import.unbuilt import build_from_data
 from gradmesh.keras_import.weights import ImportedModel, load_keras_weights
 
 __all__ = ["from_keras", "load_keras_weights"]
@@ -60,6 +65,7 @@ def from_keras(model: keras.Model, **sections: Any) -> Job:
         TypeError: `losses` is not a list of mappings.
         ValueError: An item of `losses` matches none of the model's outputs.
     """
+    build_from_data(model, sections.get("data"))
     review = Review()
     network = Network(model, review)
     derived: Options = {"name": model.name, "data": {"features": input_features(network, review)}}
@@ -81,7 +87,9 @@ def from_keras(model: keras.Model, **sections: Any) -> Job:
         review.doubts.clear()
         review.conclude()
     imported = ImportedModel.of(network)
-    job = Job(model=imported, **combine(derived, sections, network))
+    job = Job(
+        model=imported, **with_keras_data(combine(derived, sections, network), network, review)
+    )
     compare_with_keras(model, network, imported, derived["losses"], review)
     review.conclude()
     return job

@@ -5,6 +5,7 @@
     data: Rewrites the `data` section, and drives the modules for rows below.
     source: `Source` and `Block`, the interface through which rows are read.
     tables, files: The two sources, which are in-memory tables and data files.
+    sparse_rows: Presents a SciPy sparse matrix as a column of a table.
     cells, text: Validate a table's cells, and tokenize text columns.
     feature_inference: Infers the features that the job does not declare.
     rows_file: Reads and writes the Arrow files that hold staged rows.

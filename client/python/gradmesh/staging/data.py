@@ -162,7 +162,7 @@ def _parts(value: object, split: str) -> list[str | Source]:
     items = as_list(value)
     fields = [f"data.{split}" + (f"[{i}]" if len(items) > 1 else "") for i in range(len(items))]
     return [
-        item if isinstance(item, str) else Table(item, field)
+        item if isinstance(item, str | Source) else Table(item, field)
         for item, field in zip(items, fields, strict=True)
     ]
 

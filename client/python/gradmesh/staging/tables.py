@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from gradmesh.errors import BadInputError
 from gradmesh.staging.source import Block, Source
+from gradmesh.staging.sparse_rows import SparseRows, is_sparse
 
 _BLOCK_ROWS = 4096
 # This limit bounds the memory of a block's Python objects when rows are large, as images are.
@@ -51,6 +52,8 @@ class Table(Source):
 
     def _sliceable(self, name: str) -> Any:
         column = self._columns[name]
+        if is_sparse(column) and column.ndim == 2:
+            return SparseRows(column)
         if _is_pandas(column, "Series"):
             return column.to_numpy() if _is_numeric(column) else column.array
         if isinstance(column, pa.Array | pa.ChunkedArray) or _is_list(column):
