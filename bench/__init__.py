@@ -18,6 +18,7 @@ These modules are benchmarks of their own, which `python -m bench.NAME` runs:
     prepare: Reading a CSV file, against pandas.
     builds: The wheel against this checkout's build.
     cluster: The coordinator under load.
+    architectures: Which of transformers' architectures train as in PyTorch.
 
 encoders and hosts are helpers for those. steps/ has the workloads that tests/gpu times, and gpu/
 times single CUDA kernels.

@@ -11,6 +11,7 @@ import argparse
 import gc
 import logging
 import os
+import shutil
 import sys
 import textwrap
 import warnings
@@ -26,6 +27,8 @@ import torch
 from bench.architectures.cases import TASKS, Verdict, all_cases, append_outcome, read_outcomes
 from bench.architectures.processes import Limits, run_trials
 from bench.architectures.trial import Settings, try_case, warm_up
+
+BUILD = Path(__file__).parents[2] / "build"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -43,7 +46,7 @@ def parse_arguments() -> argparse.Namespace:
         choices=[each.name.lower() for each in Verdict],
         help="only the cases with this verdict in the file; may be repeated",
     )
-    add("--results", type=Path, default=Path("build/architectures.jsonl"), help="%(default)s")
+    add("--results", type=Path, default=BUILD / "architectures.jsonl", help="%(default)s")
     add("--eager-only", action="store_true", help="build and train the models without gradmesh")
     add("--jobs", type=int, default=1, help="how many models run at once")
     add("--ranks", type=int, default=2)
@@ -56,6 +59,9 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"no task has the model type {', '.join(sorted(unknown))}")
     if min(arguments.jobs, arguments.ranks, arguments.layers) < 1:
         parser.error("--jobs, --ranks and --layers must be at least 1")
+    program = os.environ.setdefault("GRADMESH", str(BUILD / "bin/gradmesh"))
+    if not arguments.eager_only and not shutil.which(program):
+        parser.error(f"{program} is missing; run ./dev build, or set GRADMESH")
     return arguments
 
 

@@ -1,6 +1,7 @@
 """The cases of the sweep, and the file that keeps their verdicts."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from transformers.models.auto import modeling_auto
 
 # Each task has its auto class, and the model types that transformers maps to it.
-TASKS = {
+TASKS: dict[str, tuple[str, Iterable[str]]] = {
     "classification": (
         "AutoModelForSequenceClassification",
         modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES,
