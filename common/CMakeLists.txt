@@ -92,6 +92,8 @@ gradmesh_library(compiler
           compiler/frontend/loss_targets.cc
           compiler/frontend/loss_weights.cc
           compiler/frontend/objective.cc
+          compiler/frontend/own_loss.cc
+          compiler/frontend/own_loss_mask.cc
           compiler/frontend/weight_checks.cc
           compiler/ir/analysis.cc
           compiler/ir/arithmetic.cc

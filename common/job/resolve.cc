@@ -100,14 +100,21 @@ absl::Status ResolveLoss(const v1::JobSpec& spec, v1::LossSpec& loss, const std:
   if (!loss.has_output() && !spec.model().layers().empty()) {
     loss.set_output(spec.model().layers().rbegin()->name());
   }
-  if (loss.has_label() != loss.has_loss()) {
+  // Beside the loss of an exported module, a label and a prediction serve only the metrics.
+  const bool measures_own_loss =
+      spec.model().has_program() && !loss.has_loss() && !loss.metrics().empty();
+  if (loss.has_prediction() && !measures_own_loss) {
+    return BadField(ChildPath(path, "prediction"), "this is for the \"metrics\" of a Program's ",
+                    "output that is itself the loss, and so has no \"loss\"");
+  }
+  if (loss.has_label() != loss.has_loss() && !measures_own_loss) {
     return BadField(path, "found \"", loss.has_label() ? "label" : "loss", "\" without \"",
                     loss.has_label() ? "loss" : "label",
                     "\"; give both, or neither if the output is itself the loss");
   }
   if (loss.has_label()) {
     GM_RETURN_IF_ERROR(CheckKnown(ChildPath(path, "label"), "feature", loss.label(), features));
-  } else if (!loss.metrics().empty()) {
+  } else if (!loss.metrics().empty() && !measures_own_loss) {
     return BadField(ChildPath(path, "metrics"), "metrics need a \"label\" to compare with");
   }
   if (!loss.has_sample_weight()) return absl::OkStatus();
@@ -121,7 +128,9 @@ absl::StatusOr<std::map<std::string, bool>> NameMetrics(v1::JobSpec& spec) {
     for (v1::Metric& metric : *spec.mutable_losses(i)->mutable_metrics()) {
       if (!metric.has_name()) metric.set_name(KindName(metric));
       const std::string name = MetricPrefix(spec, spec.losses(i)) + metric.name();
-      const bool is_error = metric.has_rmse() || metric.has_mae() || metric.has_perplexity();
+      const bool is_error = metric.has_mse() || metric.has_rmse() || metric.has_mae() ||
+                            metric.has_mape() || metric.has_msle() || metric.has_perplexity() ||
+                            metric.has_crossentropy();
       if (rises.emplace(name, !is_error).second) continue;
       return BadField(ChildPath(ItemPath("losses", i), "metrics"), "there is already a metric ",
                       Quoted(name), "; give this one another \"name\"");

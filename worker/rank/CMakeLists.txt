@@ -20,7 +20,9 @@ gradmesh_library(rank
           device/device.cc
           device/host_memory.cc
           eval/evaluate.cc
+          eval/f_score.cc
           eval/metric_accumulator.cc
+          eval/metric_inputs.cc
           eval/metrics.cc
           eval/ranked_scores.cc
           executor/interpreter.cc

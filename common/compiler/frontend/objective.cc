@@ -1,5 +1,6 @@
 #include "common/compiler/frontend/objective.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "common/base/status.h"
@@ -9,7 +10,9 @@
 #include "common/compiler/frontend/loss_metrics.h"
 #include "common/compiler/frontend/loss_targets.h"
 #include "common/compiler/frontend/loss_weights.h"
+#include "common/compiler/frontend/own_loss.h"
 #include "common/compiler/layers/padding.h"
+#include "common/job/reflection.h"
 
 namespace gradmesh {
 namespace {
@@ -30,20 +33,17 @@ class ObjectiveBuilder {
 
   absl::StatusOr<v1::Objective> Build() {
     objective_.set_weight(spec_.weight());
-    *objective_.mutable_metrics() = spec_.metrics();
     if (output_.sparse ||
         (spec_.has_loss() && (output_.shape.empty() || output_.shape[0] != Dim::Rows()))) {
       return BadInput(DescribeOutput(), " must have the rows of the batch first");
     }
-    if (spec_.has_ignore_class() && !spec_.loss().has_sparse_categorical_crossentropy()) {
+    if (spec_.has_ignore_class() && !spec_.has_prediction() &&
+        !spec_.loss().has_sparse_categorical_crossentropy()) {
       return BadInput("ignore_class is for sparse_categorical_crossentropy; give other losses a ",
                       "\"mask\"");
     }
     GM_ASSIGN_OR_RETURN(const GraphValue losses, Losses());
     objective_.set_losses(losses.id);
-    GM_RETURN_IF_ERROR(CheckMetricsFitLoss(spec_));
-    objective_.set_picks_one_class(spec_.loss().has_sparse_categorical_crossentropy() ||
-                                   spec_.loss().has_categorical_crossentropy());
     GM_RETURN_IF_ERROR(
         AddLossWeights(spec_, data_, losses.shape, targets_.mask(), classes_, graph_, objective_));
     return objective_;
@@ -77,7 +77,7 @@ class ObjectiveBuilder {
     GM_ASSIGN_OR_RETURN(const GraphValue label, targets_.AddLabels(prediction.shape, v1::FLOAT32));
     GM_RETURN_IF_ERROR(
         CheckHoldsNumbers("label", spec_.label(), data_, graph_.SummaryOf(spec_.label())));
-    SetMetricInputs(Unscaled(spec_, prediction, graph_), Unscaled(spec_, label, graph_));
+    GM_RETURN_IF_ERROR(Measure(LabelKind::kNumbers, prediction, label));
     arguments.push_back({"prediction", prediction});
     arguments.push_back({"label", label});
     return graph_.Call(op, arguments, WithoutAxis(prediction.shape, -1));
@@ -85,13 +85,12 @@ class ObjectiveBuilder {
 
   absl::StatusOr<GraphValue> BinaryCrossentropy() {
     GM_ASSIGN_OR_RETURN(const std::optional<GraphValue> logits, Logits("sigmoid"));
-    GraphValue prediction = WithLastAxis(output_);
+    const GraphValue prediction = WithLastAxis(output_);
     const GraphValue scores = logits ? WithLastAxis(*logits) : CheckedProbabilities(prediction);
     GM_ASSIGN_OR_RETURN(GraphValue label, targets_.AddLabels(prediction.shape, v1::FLOAT32));
     // The label -1 becomes 0 even if this data has none, since that of a later evaluation may.
     label = graph_.Op("aten.clamp_min.default", {label, 0}, label.shape);
-    if (takes_logits_) prediction = graph_.Op("aten.sigmoid.default", {scores}, scores.shape);
-    SetMetricInputs(prediction, label);
+    GM_RETURN_IF_ERROR(Measure(LabelKind::kBinary, prediction, label));
     if (logits && objective_.has_prediction()) objective_.set_logits(scores.id);
     if (HasClassWeights(spec_) && label.shape.back() == 1) {
       classes_.ids =
@@ -113,14 +112,10 @@ class ObjectiveBuilder {
     return Logits("softmax");
   }
 
-  GraphValue Probabilities() {
-    return takes_logits_ ? graph_.Op("aten.softmax.int", {output_, -1}, output_.shape) : output_;
-  }
-
   absl::StatusOr<GraphValue> CategoricalCrossentropy() {
     GM_ASSIGN_OR_RETURN(const std::optional<GraphValue> logits, ClassLogits());
     GM_ASSIGN_OR_RETURN(GraphValue label, targets_.AddLabels(output_.shape, v1::FLOAT32));
-    SetMetricInputs(Probabilities(), label);
+    GM_RETURN_IF_ERROR(Measure(LabelKind::kClassProbabilities, output_, label));
     const Shape shape = WithoutAxis(label.shape, -1);
     classes_.ids = graph_.Op("aten.argmax.default", {label, -1}, shape, v1::INT64);
     label =
@@ -142,7 +137,7 @@ class ObjectiveBuilder {
     GM_ASSIGN_OR_RETURN(const std::optional<GraphValue> logits, ClassLogits());
     GM_ASSIGN_OR_RETURN(const GraphValue label,
                         targets_.AddLabels(WithoutAxis(output_.shape, -1), v1::INT64));
-    SetMetricInputs(Probabilities(), label);
+    GM_RETURN_IF_ERROR(Measure(LabelKind::kClassIds, output_, label));
     classes_.ids = label;
     return graph_.Call("gradmesh.sparse_categorical_crossentropy",
                        {{"x", logits ? *logits : CheckedProbabilities(output_)},
@@ -203,10 +198,10 @@ class ObjectiveBuilder {
     return x;
   }
 
-  void SetMetricInputs(const GraphValue& prediction, const GraphValue& label) {
-    if (spec_.metrics().empty()) return;
-    objective_.set_prediction(prediction.id);
-    objective_.set_label(label.id);
+  absl::Status Measure(LabelKind labels, const GraphValue& prediction, const GraphValue& label) {
+    return AddMetrics(
+        spec_, {KindName(spec_.loss()), labels, prediction, label, takes_logits_, spec_.label()},
+        graph_, objective_);
   }
 
   std::string DescribeOutput() const { return gradmesh::DescribeOutput(spec_, output_.shape); }
@@ -222,13 +217,62 @@ class ObjectiveBuilder {
   LossClasses classes_;
 };
 
+// Gives `objective` the metrics that an ordinary loss on the `prediction` and `label` of `spec`
+// would have. Nothing reads that loss itself, so it never runs.
+absl::Status AddMetricsOfPrediction(const v1::LossSpec& spec, const v1::DataSpec& data,
+                                    const std::optional<GraphValue>& mask, GraphBuilder& graph,
+                                    v1::Objective& objective) {
+  GM_ASSIGN_OR_RETURN(GraphValue prediction, NamedPrediction(spec, graph));
+  const Shape label = graph.FeatureShape(spec.label());
+  if (prediction.rank() > 2 && label != WithoutAxis(prediction.shape, -1) &&
+      label == WithoutAxis(prediction.shape, 1)) {
+    prediction = graph.Op("aten.movedim.int", {prediction, 1, -1},
+                          Appended(label, prediction.shape[1]), prediction.type);
+  }
+  v1::LossSpec implied = spec;
+  implied.set_output(spec.prediction());
+  implied.clear_prediction();
+  implied.clear_sample_weight();
+  implied.clear_reduction();
+  *implied.mutable_loss() = ImpliedLoss(spec, prediction, graph);
+  // A mask that the module gives for its losses applies only if it has the positions of the label.
+  const bool takes_mask = mask && (spec.has_mask() || mask->shape == label ||
+                                   mask->shape == WithoutAxis(prediction.shape, -1));
+  const std::optional<GraphValue> own_mask = takes_mask ? mask : std::nullopt;
+  GM_ASSIGN_OR_RETURN(const v1::Objective measured,
+                      ObjectiveBuilder(implied, data, prediction, own_mask, graph).Build());
+  if (spec.has_sample_weight() && std::ranges::any_of(spec.metrics(), &v1::Metric::weighted) &&
+      graph.At(measured.losses()).shape != graph.At(objective.losses()).shape) {
+    return BadInput("a weighted metric needs one loss in ", Quoted(spec.output()),
+                    " for each prediction in ", Quoted(spec.prediction()));
+  }
+  *objective.mutable_metrics() = measured.metrics();
+  objective.set_prediction(measured.prediction());
+  objective.set_label(measured.label());
+  objective.set_predicts_logits(measured.predicts_logits());
+  objective.set_picks_one_class(measured.picks_one_class());
+  if (measured.has_logits()) objective.set_logits(measured.logits());
+  objective.clear_mask();
+  if (measured.has_mask()) objective.set_mask(measured.mask());
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<v1::Objective> AddObjective(const v1::LossSpec& spec, const v1::DataSpec& data,
                                            const GraphValue& output,
                                            const std::optional<GraphValue>& mask,
                                            GraphBuilder& graph) {
-  return ObjectiveBuilder(spec, data, output, mask, graph).Build();
+  GM_ASSIGN_OR_RETURN(v1::Objective objective,
+                      ObjectiveBuilder(spec, data, output, mask, graph).Build());
+  if (spec.has_loss() || spec.metrics().empty()) return objective;
+  GM_ASSIGN_OR_RETURN(const bool is_found, AddMetricsOfOwnLoss(spec, output, graph, objective));
+  if (is_found && spec.has_ignore_class()) {
+    return BadInput("ignore_class would have no effect, since the metrics follow the module's own ",
+                    "loss function and its ignore_index");
+  }
+  if (!is_found) GM_RETURN_IF_ERROR(AddMetricsOfPrediction(spec, data, mask, graph, objective));
+  return objective;
 }
 
 }  // namespace gradmesh

@@ -8,19 +8,6 @@
 #include "worker/rank/eval/metrics.h"
 
 namespace gradmesh::rank {
-namespace {
-
-MetricInputs MetricInputsOf(const v1::Objective& objective, const Tape& tape) {
-  const int64_t last_axis = tape.At(objective.losses()).dim() - 1;
-  const auto rows = [&](int value) { return tape.At(value).flatten(0, last_axis); };
-  return {rows(objective.prediction()),
-          rows(objective.has_logits() ? objective.logits() : objective.prediction()),
-          rows(objective.label()),
-          objective.has_mask() ? tape.At(objective.mask()).flatten() : at::Tensor(),
-          objective.picks_one_class()};
-}
-
-}  // namespace
 
 absl::Status MetricAccumulator::Add(const Tape& tape) {
   size_t next = 0;
@@ -35,16 +22,16 @@ absl::Status MetricAccumulator::Add(const Tape& tape) {
   };
   for (const v1::Objective& objective : graph_.objectives()) {
     add(LossSums(objective, tape));
-    if (training_ || objective.metrics().empty()) continue;
-    const MetricInputs inputs = MetricInputsOf(objective, tape);
+    if (training_) continue;
     for (const v1::Metric& metric : objective.metrics()) {
+      const MetricInputs inputs = MetricInputs::Of(objective, metric, tape);
       if (!NeedsRanking(metric)) {
         add(MetricSums(metric, inputs));
         continue;
       }
       auto& [ranked_metric, ranking] = rankings_[next];
       ranked_metric = &metric;
-      if (!tape.pass.batch.is_dummy()) GM_RETURN_IF_ERROR(ranking.Add(context_, inputs));
+      if (!tape.pass.batch.is_dummy()) GM_RETURN_IF_ERROR(ranking.Add(context_, inputs.AsBinary()));
       add(context_.device().Zeros({1}, at::kDouble));
     }
   }

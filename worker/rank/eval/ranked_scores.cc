@@ -13,14 +13,16 @@ namespace gradmesh::rank {
 namespace {
 
 constexpr int64_t kMostExactScores = 1 << 20;
-constexpr int64_t kMergedShare = 1 << 15;
+constexpr double kMergedShare = 1 << 15;
 
 }  // namespace
 
 absl::Status RankedScores::Add(const RankContext& context, const MetricInputs& inputs) {
-  at::Tensor label = IsPositive(inputs.label).to(at::kFloat);
-  if (inputs.mask.defined()) label.masked_fill_(inputs.mask.logical_not().unsqueeze(1), -1);
-  pending_.push_back(at::stack({inputs.scores.to(at::kFloat).flatten(), label.flatten()}));
+  const at::Tensor label = IsPositive(inputs.label);
+  const auto flat = [&](const at::Tensor& x) {
+    return x.to(at::kFloat).expand_as(label).flatten();
+  };
+  pending_.push_back(at::stack({flat(inputs.scores), flat(label), flat(inputs.weights)}));
   pending_scores_ += label.numel();
   return pending_scores_ < kMostExactScores ? absl::OkStatus() : TakePending(context);
 }
@@ -45,7 +47,7 @@ void RankedScores::Merge(const ScoreCounts& more, ScoreCounts& entries) {
                      &ScoreCount::score);
   const bool is_large = std::ssize(all) > 2 * kMostExactScores;
   entries.clear();
-  int64_t above = 0;
+  double above = 0;
   for (const ScoreCount& entry : all) {
     ScoreCount* last = entries.empty() ? nullptr : &entries.back();
     if (last != nullptr && (last->score == entry.score ||
@@ -64,11 +66,14 @@ absl::Status RankedScores::TakePending(const RankContext& context) {
   GM_ASSIGN_OR_RETURN(const at::Tensor host, context.ToHost(at::cat(pending_, 1)));
   const float* scores = DataOf<float>(host);
   const float* labels = scores + pending_scores_;
+  const float* weights = labels + pending_scores_;
   for (const int label : {0, 1}) {
     ScoreCounts more;
     for (int64_t i = 0; i < pending_scores_; ++i) {
       // A score that is NaN has no order. The loss reports it.
-      if (labels[i] == label && !std::isnan(scores[i])) more.push_back({scores[i], 1});
+      if (labels[i] == label && weights[i] != 0 && !std::isnan(scores[i])) {
+        more.push_back({scores[i], weights[i]});
+      }
     }
     std::ranges::sort(more, std::greater(), &ScoreCount::score);
     Merge(more, by_label_[label]);

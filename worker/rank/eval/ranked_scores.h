@@ -27,7 +27,8 @@ class RankedScores {
  private:
   struct ScoreCount {
     double score;
-    int64_t count;
+    // With sample weights, the count is their sum.
+    double count;
   };
   // The entries are sorted by falling score.
   using ScoreCounts = std::vector<ScoreCount>;
@@ -36,7 +37,7 @@ class RankedScores {
   absl::Status TakePending(const RankContext& context);
   absl::Status MergeOverRanks(comm::Communicator& ranks, ScoreCounts& entries);
 
-  // Each tensor has two rows: the scores, and 0 for a negative, 1 for a positive or -1 if masked.
+  // Each tensor has three rows: the scores, 0 for a negative or 1 for a positive, and the weights.
   std::vector<at::Tensor> pending_;
   int64_t pending_scores_ = 0;
   std::array<ScoreCounts, 2> by_label_;
