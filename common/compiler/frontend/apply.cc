@@ -99,7 +99,7 @@ std::vector<std::string> PredictedOutputs(const v1::JobSpec& spec, const v1::Gra
     for (std::set<std::string>* each : {&names, &others}) {
       if (std::ranges::count(spec.losses(), mask, &v1::LossSpec::output) == 0) each->erase(mask);
     }
-    if (!loss.has_label()) others.erase(OutputOf(loss, graph));
+    if (!loss.has_loss()) others.erase(OutputOf(loss, graph));
   }
   if (!others.empty()) names = others;
   return {names.begin(), names.end()};

@@ -167,11 +167,8 @@ COMPILING = [
     ({"loss": {"other": "mse"}}, "cannot match its losses"),
     ({"loss": losses.MeanSquaredError(reduction=None)}, "reduction=None"),
     ({"loss": losses.SparseCategoricalCrossentropy(axis=0)}, "axis=0"),
-    ({"metrics": ["mse"]}, 'the metric "mse" of "out"'),
-    ({"weighted_metrics": ["mae"]}, "weighted_metrics"),
-    # With several units, Keras takes "accuracy" to be the categorical one.
-    ({"loss": "bce", "metrics": ["accuracy"]}, "it is categorical_accuracy"),
-    ({"loss": "bce", "metrics": [metrics.BinaryAccuracy(threshold=0.7)]}, "threshold=0.7"),
+    ({"metrics": ["hinge"]}, 'the metric "hinge" of "out"'),
+    ({"metrics": ["bce"]}, "needs the loss binary_crossentropy"),
     ({"loss": "bce", "metrics": [metrics.Recall([0.2, 0.4])]}, "thresholds=[0.2, 0.4]"),
     ({"loss": "bce", "metrics": [metrics.Precision(top_k=1)]}, "top_k=1"),
     ({"loss": "bce", "metrics": [metrics.AUC(thresholds=[0.3])]}, "thresholds=[0.3]"),

@@ -162,7 +162,7 @@ def test_metrics_follow_each_form_of_loss(run, means, mesh):
     assert_close(without_loss(result.evaluation), want)
 
 
-@pytest.mark.parametrize("mesh", [()], ids=["one rank"])
+@pytest.mark.parametrize("mesh", [(), MESH], ids=["one rank", "mesh"])
 def test_metrics_look_through_the_arithmetic_of_a_scalar_loss(run, scalars, mesh):
     job = scalars.job(3, learning_rate=0.1)
     job["eval"]["batch_size"] = 6

@@ -105,7 +105,7 @@ class InferenceRunner {
     std::vector<PredictionFormatter> formatters;
     for (const std::string& output : outputs) {
       const auto loss = std::ranges::find_if(spec_.losses(), [&](const v1::LossSpec& each) {
-        return each.has_label() && OutputOf(each, graph_) == output;
+        return each.has_loss() && OutputOf(each, graph_) == output;
       });
       v1::LossSpec resolved = loss == spec_.losses().end() ? v1::LossSpec() : *loss;
       if (!resolved.has_from_logits()) {

@@ -128,7 +128,6 @@ def _add_metrics(
     for output, metric, weighted in metrics:
         value = network.value_of(output)
         own = review.about(f'the metric "{metric.name}" of "{value.name}"')
-        if weighted:
-            own.refuse("weighted_metrics are not supported; list it in metrics")
         if loss := losses.get(id(output)):
-            loss.setdefault("metrics", []).append(describe_metric(metric, loss, value.masked, own))
+            described = describe_metric(metric, loss, value.masked, own, weighted)
+            loss.setdefault("metrics", []).append(described)

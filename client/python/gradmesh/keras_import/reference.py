@@ -14,6 +14,7 @@ import numpy as np
 
 from gradmesh.keras_import import internals
 from gradmesh.keras_import.losses import compiled_metrics
+from gradmesh.keras_import.metrics import measure
 from gradmesh.keras_import.network import Network
 from gradmesh.keras_import.options import Options
 from gradmesh.keras_import.synthetic_data import (
@@ -142,8 +143,13 @@ class _Run:
             # The weights are copied, because Keras multiplies the mask into them in place.
             value = float(_array(loss(truth, prediction, weights.copy())))
             total += value * (1 if factor is None else float(factor))
-            own = [metric for tensor, metric, _ in self._metrics if tensor is symbol]
-            metrics.append([_measure(metric, truth, prediction) for metric in own])
+            metrics.append(
+                [
+                    measure(metric, truth, prediction, weights.copy() if weighted else None)
+                    for tensor, metric, weighted in self._metrics
+                    if tensor is symbol
+                ]
+            )
         return BatchResult([_array(output) for output in outputs], total, metrics)
 
 
@@ -153,13 +159,6 @@ def _as_the_loss_expects(output: Any, loss: keras.Loss, spec: Options) -> Any:
         return output
     name = "sigmoid" if "binary_crossentropy" in spec["loss"] else "softmax"
     return keras.layers.Activation(name, name=name, dtype="float32")(output)
-
-
-def _measure(metric: keras.Metric, truth: Any, prediction: Any) -> float:
-    with keras.StatelessScope():
-        metric.reset_state()
-        metric.update_state(truth, prediction)
-        return float(_array(metric.result()))
 
 
 @contextmanager
