@@ -22,7 +22,7 @@ The modules, by their part in this:
 
     Describing a job: job, job_file, tokens, paths.
     Reading files: s3, weights.
-    Converting a model: torch_export, keras_import.
+    Converting a model: torch_export, and keras_models, which uses keras_import or keras_export.
     Writing in-memory data and models to files for the engine: staging.
     Running on this host: local, which starts the `gradmesh` program through executable and
         exec_with_parent.
@@ -73,7 +73,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from gradmesh.client import Client
-    from gradmesh.keras_import import from_keras, load_keras_weights
+    from gradmesh.keras_models import from_keras, load_keras_weights
     from gradmesh.local import check, run
     from gradmesh.status import Result, Status
     from gradmesh.torch_export import ExportedModel, export_torch
@@ -87,11 +87,11 @@ else:
         "Status": "status",
         "check": "local",
         "export_torch": "torch_export",
-        "from_keras": "keras_import",
-        "load_keras_weights": "keras_import",
+        "from_keras": "keras_models",
+        "load_keras_weights": "keras_models",
         "run": "local",
     }
-    _EXTRAS = {"torch_export": "torch", "keras_import": "keras"}
+    _EXTRAS = {"torch_export": "torch", "keras_models": "keras"}
 
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
