@@ -120,7 +120,9 @@ def test_a_subclassed_model_with_custom_losses_loads_into_a_new_one(random, trai
 
     result = train(job)
 
-    by_output = {"price": weights, "kind": np.where(y["kind"] == 1, 3.0, 1.0)}
+    # Keras's metrics need a label and weights for every output.
+    y["spare"] = np.zeros((ROWS, 2))
+    by_output = {"spare": weights, "price": weights, "kind": np.where(y["kind"] == 1, 3.0, 1.0)}
     assert_fits_alike(model, result, x, y, copy, sample_weight=by_output)
     model.set_weights(copy.get_weights())
     by_output["kind"] = np.ones(ROWS)
@@ -230,9 +232,9 @@ def refusal(model):
     [
         (
             lambda _, x: x + keras.random.normal((2,), seed=1),
-            '"own" (Applied): it draws with a fix',
+            "it draws with a fixed seed",
         ),
-        (lambda _, x: x * keras.random.gamma((2,), 1.0), "of keras.random, gradmesh has normal"),
+        (lambda _, x: x * keras.random.gamma((2,), 1.0), f'"own" (Applied), at {__file__}:'),
         (lambda layer, x: x * layer.scale.assign(2.0), "both trained and assigned"),
         (counted, "changes Python's state"),
         (tracked, "depends on the state of a metric"),

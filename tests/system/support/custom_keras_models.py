@@ -118,7 +118,8 @@ class Autoencoder(keras.Model):
         mean, log_variance = ops.split(self.moments(self.encoder(x)), 2, axis=-1)
         z = mean
         if training:
-            z += ops.exp(0.5 * log_variance) * keras.random.normal(ops.shape(z), seed=self.seeds)
+            noise = keras.random.normal(ops.shape(z), seed=self.seeds)
+            z = mean + ops.exp(0.5 * log_variance) * noise
         self.add_loss(-0.5 * ops.mean(1 + log_variance - ops.square(mean) - ops.exp(log_variance)))
         restored = self.decoder(z)
         self.add_loss(keras.losses.MeanSquaredError()(x, restored))

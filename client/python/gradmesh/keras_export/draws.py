@@ -91,10 +91,7 @@ def dropout(
     if noise_shape is None:
         return functional.dropout(x, rate, training)
     shape = [x.shape[d] if size is None else size for d, size in enumerate(noise_shape)]
-    if len(shape) == x.ndim and noise_shape[0] is None:
-        return x * functional.dropout(x.new_ones(shape), rate, training)
-    # The mask may be one for all rows, which only a plain draw makes equal on all ranks.
-    return x * (torch.rand(shape, device=x.device) >= rate) / (1 - rate) if training else x
+    return x * functional.dropout(x.new_ones(shape), rate, training)
 
 
 def _scaled(draw: Tensor, scale: Any, offset: Any, dtype: Any) -> Tensor:

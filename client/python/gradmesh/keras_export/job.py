@@ -1,5 +1,6 @@
 """Exports a compiled Keras model with `export_torch`, and writes the rest of its job."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -16,7 +17,7 @@ from gradmesh.keras_export.examples import Examples
 from gradmesh.keras_export.inputs import Inputs, inputs_of_graph, inputs_of_subclass
 from gradmesh.keras_export.loading import EXTERNAL
 from gradmesh.keras_export.metrics import add_metrics
-from gradmesh.keras_export.module import KerasModule, Runner, failed_layer
+from gradmesh.keras_export.module import KerasModule, Runner, place_of
 from gradmesh.keras_export.names import Names
 from gradmesh.keras_export.objective import Objective
 from gradmesh.keras_export.outputs import EXAMPLE_ROWS, find_outputs, match_losses
@@ -59,6 +60,7 @@ def export_job(model: keras.Model, example: Any, sections: Mapping[str, Any]) ->
         _review_state(runner, review)
         _raise_refusals(review)
         exported = _export(runner, objective)
+    _drop_repeated_conditions(exported.program)
     _finish_variables(exported.program, objective, review)
     review.conclude()
 
@@ -108,8 +110,23 @@ def _export(runner: Runner, objective: Objective) -> ExportedModel:
     try:
         return export_torch(module, batch)
     except ExportError as error:
-        place = failed_layer(error.__cause__)
-        raise ExportError(f"gradmesh cannot export this model{place}: {error}") from error
+        # The exporter names the innermost line outside PyTorch, which is usually one of Keras's.
+        cause = re.sub(r"^the module cannot be traced( at \S+:\d+)?: ", "", str(error))
+        place = place_of(error.__cause__)
+        raise ExportError(f"gradmesh cannot export this model{place}: {cause}") from error
+
+
+def _drop_repeated_conditions(program: Program) -> None:
+    """Drops conditions that the inputs' shapes state too, so that an error names those shapes."""
+    stated = {
+        f"{value.feature}.shape[{axis}] == {dimension.size}"
+        for value in program.graph.values
+        for axis, dimension in enumerate(value.shape)
+        if value.feature and not dimension.symbol
+    }
+    kept = [each for each in program.conditions if each.expression not in stated]
+    del program.conditions[:]
+    program.conditions.extend(kept)
 
 
 def _finish_variables(program: Program, objective: Objective, review: Review) -> None:

@@ -13,6 +13,7 @@ import keras
 import torch
 from keras import layers, ops
 from keras.src import backend
+from keras.src.layers.regularization.spatial_dropout import BaseSpatialDropout
 from keras.src.losses import loss as keras_loss
 from torch import Tensor
 from torch.nn import functional
@@ -20,6 +21,7 @@ from torch.overrides import TorchFunctionMode
 
 from gradmesh.keras_export import draws, internals, recurrent
 from gradmesh.keras_export.patching import Patches
+from gradmesh.keras_export.sizes import pinned
 from gradmesh.keras_import.internals import all_layers
 from gradmesh.torch_export.custom_operators import declare
 
@@ -32,6 +34,7 @@ def substitute_layers(patches: Patches, assigned: Collection[int]) -> None:
     patches.while_tracing(layers.Dense, "call", _dense)
     patches.while_tracing(layers.Embedding, "call", _embedding)
     patches.while_tracing(layers.Dropout, "call", _dropout)
+    patches.while_tracing(BaseSpatialDropout, "call", _spatial_dropout)
     patches.while_tracing(layers.BatchNormalization, "call", partial(_batch_norm, assigned))
     patches.while_tracing(layers.TimeDistributed, "call", _time_distributed)
     patches.while_tracing(keras_loss, "reduce_values", _mean_of_losses)
@@ -42,6 +45,7 @@ def _dense(layer: Any, inputs: Tensor, training: bool | None = None) -> Any:
     if inputs.ndim < 2:
         return NotImplemented
     kernel = ops.convert_to_tensor(layer.kernel)
+    inputs = pinned(inputs, -1, kernel.shape[0])
     y = torch.ops.gradmesh.linear(inputs.to(kernel.dtype), kernel, _tensor(layer.bias), False)
     return y if layer.activation is None else layer.activation(y)
 
@@ -53,6 +57,11 @@ def _embedding(layer: Any, inputs: Tensor) -> Tensor:
 
 def _dropout(layer: Any, inputs: Tensor, training: bool = False) -> Tensor:
     return draws.dropout(inputs, layer.rate, layer.noise_shape, training=bool(training))
+
+
+def _spatial_dropout(layer: Any, inputs: Tensor, training: bool = False) -> Tensor:
+    shape = layer._get_noise_shape(inputs)
+    return draws.dropout(inputs, layer.rate, shape, training=bool(training))
 
 
 def _batch_norm(
@@ -72,7 +81,7 @@ def _batch_norm(
         return NotImplemented
     learns = id(layer.moving_mean) in assigned if is_evaluation else training and layer.trainable
     return torch.ops.gradmesh.batch_norm(
-        inputs.float(),
+        pinned(inputs, axis, layer.moving_mean.shape[0]).float(),
         _tensor(layer.gamma) if layer.scale else None,
         _tensor(layer.beta) if layer.center else None,
         _tensor(layer.moving_mean),

@@ -5,10 +5,12 @@ its seed generators. So the wrapper holds the variables once, and lends them to 
 call. The model's own variables are never written.
 """
 
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -24,8 +26,9 @@ from gradmesh.keras_export.inputs import cause_of
 from gradmesh.keras_export.layers import PlainCalls, substitute_layers
 from gradmesh.keras_export.names import Names
 from gradmesh.keras_export.patching import Patches
-from gradmesh.keras_export.sizes import SizeTensors, accept_symbolic_sizes
+from gradmesh.keras_export.sizes import SizeTensors, accept_symbolic_sizes, pinned
 from gradmesh.keras_import.internals import POLICY_ATTRIBUTE, all_layers
+from gradmesh.torch_export.source_files import is_users
 
 # A step takes the features by name and whether it is for training, and returns tensors.
 type Step = Callable[[Mapping[str, Tensor], bool], Any]
@@ -42,10 +45,15 @@ def norm_factors(regularizer: object) -> tuple[float, float] | None:
     return float(getattr(regularizer, "l1", 0)), float(getattr(regularizer, "l2", 0))
 
 
-def failed_layer(error: BaseException | None) -> str:
-    """Returns a phrase with the innermost layer that `error` came from, or an empty string."""
+def place_of(error: BaseException | None) -> str:
+    """Names the innermost layer and line of the user's that `error` came from, after a comma."""
     notes = [note for note in getattr(error, "__notes__", []) if note.startswith(_LAYER_NOTE)]
-    return f", {notes[0]}" if notes else ""
+    lines = [
+        f"at {frame.filename}:{frame.lineno}"
+        for frame in traceback.extract_tb(error.__traceback__ if error else None)
+        if is_users(frame.filename) and Path(frame.filename).parent != Path(__file__).parent
+    ]
+    return "".join(f", {each}" for each in (*notes[:1], *lines[-1:]))
 
 
 class _Scope(nn.Module):
@@ -92,7 +100,7 @@ class Runner:
         except Exception as error:
             shapes = ", ".join(f"{name} {list(x.shape)}" for name, x in features.items())
             raise ExportError(
-                f"the model fails on a batch of {shapes}{failed_layer(error)}: {cause_of(error)}"
+                f"the model fails on a batch of {shapes}{place_of(error)}: {cause_of(error)}"
             ) from error
         self.read |= scope.read
         self.assigned |= scope.assigned
@@ -191,7 +199,7 @@ class KerasModule(nn.Module):
         with ExitStack() as stack:
             stack.enter_context(keras.device(next(iter(features.values())).device.type))
             if torch.compiler.is_exporting():
-                features = {name: _pinned(x, self._shapes[name]) for name, x in features.items()}
+                features = {name: _with_fixed_sizes(x, self._shapes[name]) for name, x in features.items()}
                 stack.enter_context(PlainCalls())
                 stack.enter_context(SizeTensors())
             scope = stack.enter_context(self._runner.scope(values, self.training))
@@ -207,9 +215,8 @@ class KerasModule(nn.Module):
         return outputs
 
 
-def _pinned(x: Tensor, shape: tuple[int | None, ...]) -> Tensor:
+def _with_fixed_sizes(x: Tensor, shape: tuple[int | None, ...]) -> Tensor:
     """Makes the sizes that cannot vary plain integers, as code written for Keras expects."""
-    sizes = [size or found for size, found in zip(shape, x.shape[1:], strict=True)]
-    for size, found in zip(sizes, x.shape[1:], strict=True):
-        torch._check(size == found)  # type: ignore[no-untyped-call]
-    return x.reshape(x.shape[0], *sizes)
+    for axis, size in enumerate(shape, 1):
+        x = x if size is None else pinned(x, axis, size)
+    return x

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import keras
+import torch
 from keras import ops
 from keras.src.backend import get_keras_mask
 from torch import Tensor
@@ -95,6 +96,9 @@ class Objective:
 
     def __call__(self, features: Features, training: bool) -> dict[str, Tensor]:
         x = self._inputs.packed(features)
+        # The exporter would have a label that goes straight to PyTorch's cross-entropy padded with
+        # -100. Losses that are written for Keras expect 0.
+        features = {n: y + 0 if y.dtype == torch.int64 else y for n, y in features.items()}
         returned = internals.call_as_fit_does(self._model, x, training)
         results = self._outputs.tensors(returned)
         for name, output in list(results.items()):

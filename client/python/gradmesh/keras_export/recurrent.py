@@ -15,6 +15,7 @@ from torch import Tensor
 
 from gradmesh.keras_export import draws
 from gradmesh.keras_export.patching import Patches
+from gradmesh.keras_export.sizes import pinned
 from gradmesh.torch_export.custom_operators import declare
 
 _CELLS = {layers.LSTMCell: "lstm", layers.GRUCell: "gru", layers.SimpleRNNCell: "simple_rnn"}
@@ -62,7 +63,7 @@ def _fused(
     if not functions or not set(functions) <= _ACTIVATIONS.keys():
         return NotImplemented
     kernel, recurrent_kernel = map(ops.convert_to_tensor, (cell.kernel, cell.recurrent_kernel))
-    x, mask = sequences.to(kernel.dtype), _step_mask(mask)
+    x, mask = pinned(sequences, -1, kernel.shape[0]).to(kernel.dtype), _step_mask(mask)
     if layer.go_backwards:
         x, mask = x.flip(1), None if mask is None else mask.flip(1)
 

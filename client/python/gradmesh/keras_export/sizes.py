@@ -42,6 +42,16 @@ def accept_symbolic_sizes(patches: Patches) -> None:
     patches.set(backend_numpy, "isinstance", is_instance)
 
 
+def pinned(x: Tensor, axis: int, size: int) -> Tensor:
+    """Returns `x` with a plain integer as the size of an axis, which the trace then fixes."""
+    shape = list(x.shape)
+    if type(shape[axis]) is int:
+        return x
+    torch._check(shape[axis] == size)  # type: ignore[no-untyped-call]
+    shape[axis] = size
+    return x.reshape(shape)
+
+
 class SizeTensors(TorchFunctionMode):
     """Makes tensors of symbolic sizes, and gives the sizes back to the calls that need numbers."""
 
@@ -61,7 +71,7 @@ class SizeTensors(TorchFunctionMode):
             keeps = name in _TAKE_TENSOR_FIRST and bool(args)
             args = [*args[:keeps], *map(_as_sizes, args[keeps:])]
             kwargs = {key: _as_sizes(item) for key, item in kwargs.items()}
-        result = func(*args, **kwargs)
+        result = _REWRITES.get(func, func)(*args, **kwargs)
         if name in _FOLLOWED:
             _follow(_FOLLOWED[name], result, args, kwargs)
         elif args and result is args[0] and isinstance(result, Tensor):
@@ -93,6 +103,22 @@ def _is_whole(item: Any) -> bool:
     return type(item) in (int, torch.SymInt) or isinstance(item, np.integer)
 
 
+def _tile(input: Tensor, dims: Sequence[Any]) -> Tensor:
+    """Expands an axis of size 1. Tiling it for each row would count as a use of the batch size."""
+    x = input.reshape(*[1] * (len(dims) - input.ndim), *input.shape)
+    counts = [*[1] * (x.ndim - len(dims)), *dims]
+    expands = [type(size) is int and size == 1 for size in x.shape]
+    x = x.expand([count if each else -1 for count, each in zip(counts, expands, strict=True)])
+    return x.tile([1 if each else count for count, each in zip(counts, expands, strict=True)])
+
+
+def _full(size: Sequence[Any], fill_value: Any, **options: Any) -> Tensor:
+    """Keras makes a tensor of the value, which PyTorch would have to read."""
+    if not isinstance(fill_value, Tensor):
+        return torch.full(size, fill_value, **options)
+    return fill_value.to(options.get("dtype") or fill_value.dtype).expand(size).clone()
+
+
 def _known(item: object) -> Any:
     return getattr(item, _KNOWN, None) if isinstance(item, Tensor) else None
 
@@ -120,6 +146,7 @@ def _same(x: Any, *_: object, **__: object) -> Any:
     return x
 
 
+_REWRITES: dict[object, Callable[..., Tensor]] = {torch.tile: _tile, torch.full: _full}
 _FOLLOWED: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("to", "int", "long"), _same),
     **dict.fromkeys(("add", "__add__", "__radd__"), operator.add),
