@@ -56,7 +56,9 @@ def from_keras(model: keras.Model, *, example: Any = None, **sections: Any) -> J
     try:
         return keras_import.from_keras(model, **sections)
     except ExportError as refusal:
-        if not isinstance(model, keras.Model):
+        # The importer builds a Sequential model if the data allows that, and else says what to do.
+        is_unbuilt = isinstance(model, keras.Sequential) and not model.built and example is None
+        if is_unbuilt or not isinstance(model, keras.Model):
             raise
         reasons = str(refusal)
     # These refusals hold on any back end, so they come before the advice to change that.

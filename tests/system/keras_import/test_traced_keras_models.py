@@ -14,7 +14,7 @@ from python_client import home  # noqa: F401
 pytestmark = [
     pytest.mark.usefixtures("home"),
     pytest.mark.filterwarnings("error:export_torch"),
-    pytest.mark.filterwarnings("ignore:.*may have unbuilt state"),
+    pytest.mark.filterwarnings("ignore:Gradients do not exist"),
 ]
 
 # The last batch has fewer rows than the mesh has ranks.
@@ -133,8 +133,8 @@ def test_a_subclassed_model_with_custom_losses_loads_into_a_new_one(random, trai
 
 
 def test_an_autoencoder_that_adds_its_losses_draws_alike_on_any_mesh(random, train):
-    x = random.normal(size=(ROWS, 5))
-    model = models.Autoencoder(5)
+    x = random.normal(size=(ROWS, 3, 3, 2))
+    model = models.Autoencoder(18)
     model.compile(optimizers.SGD(0.1))
     job = job_of(model, {"x": x})
     seeds = [variable.numpy().tolist() for variable in model.variables if "seed" in variable.path]
@@ -144,7 +144,7 @@ def test_an_autoencoder_that_adds_its_losses_draws_alike_on_any_mesh(random, tra
 
     assert_close(result.evaluation["loss"], model.evaluate(x, batch_size=ROWS, verbose=0))
     assert {"gradmesh.dropout", "gradmesh.random"} <= set(operators_in(job))
-    assert seeds == [[1, 0], [2, 0]]
+    assert sorted(seeds) == [[1, 0], [2, 0], [3, 0]]
     assert not any("seed" in each.name for each in job.sections["model"].program.variables)
     assert not mixes_rows(job)
 
@@ -180,6 +180,28 @@ def test_a_loss_that_is_a_mean_keeps_the_names_of_metrics_and_needs_no_rows(rand
 
     assert_fits_alike(model, result, x, y)
     assert_close(result.evaluation, model.evaluate(x, y, ROWS, verbose=0, return_dict=True))
+    assert not mixes_rows(job)
+
+
+def test_recurrent_dropout_takes_any_length_and_a_float32_layer_keeps_its_precision():
+    half = {"dtype": "mixed_bfloat16"}
+    stack = [
+        keras.Input((None, 2)),
+        layers.Lambda(lambda x: 2 * x, **half),
+        layers.GRU(2, return_sequences=True, dropout=0.2, recurrent_dropout=0.3, **half),
+        layers.SimpleRNN(2, **half),
+        layers.Dense(1, name="exact"),
+    ]
+    model = keras.Sequential(stack)
+    model.compile("sgd", "mse")
+
+    job = gradmesh.from_keras(model)
+
+    program = job.sections["model"].program
+    assert {"gradmesh.recurrent_with_dropout", "gradmesh.recurrent"} <= set(operators_in(job))
+    assert [d.symbol for v in program.graph.values if v.feature for d in v.shape] == ["B", "T", ""]
+    assert {node.scope for node in program.graph.nodes if node.keeps_precision} == {"exact"}
+    assert job.sections["train"] == {"precision": "mixed_bfloat16"}
     assert not mixes_rows(job)
 
 

@@ -103,16 +103,22 @@ def focal(y_true, y_pred):
 
 
 class Autoencoder(keras.Model):
-    """A variational autoencoder with no compiled loss, which draws only in training."""
+    """A variational autoencoder of images with no compiled loss, which draws only in training."""
 
-    def __init__(self, width):
+    def __init__(self, pixels):
         super().__init__()
         self.seeds = keras.random.SeedGenerator(1)
         self.encoder = keras.Sequential(
-            [layers.Dense(8), layers.BatchNormalization(), layers.Dropout(0.2, seed=2)]
+            [
+                layers.RandomRotation(0.1, seed=3),
+                layers.Flatten(),
+                layers.Dense(8),
+                layers.BatchNormalization(),
+                layers.Dropout(0.2, seed=2),
+            ]
         )
         self.moments = layers.Dense(4)
-        self.decoder = layers.Dense(width)
+        self.decoder = layers.Dense(pixels)
 
     def call(self, x, training=False):
         mean, log_variance = ops.split(self.moments(self.encoder(x)), 2, axis=-1)
@@ -121,7 +127,7 @@ class Autoencoder(keras.Model):
             noise = keras.random.normal(ops.shape(z), seed=self.seeds)
             z = mean + ops.exp(0.5 * log_variance) * noise
         self.add_loss(-0.5 * ops.mean(1 + log_variance - ops.square(mean) - ops.exp(log_variance)))
-        restored = self.decoder(z)
+        restored = ops.reshape(self.decoder(z), ops.shape(x))
         self.add_loss(keras.losses.MeanSquaredError()(x, restored))
         return restored
 

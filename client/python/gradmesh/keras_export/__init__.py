@@ -9,7 +9,8 @@ those with custom layers, losses or a subclassed `call`. The modules:
     examples, inputs, labels: Find a batch to trace with, and build the model on it.
     outputs, objective, metrics: Name the outputs, and convert their losses and metrics.
     module: Wraps the model and its losses as the `nn.Module` that is exported.
-    layers, recurrent, draws, sizes: Replace parts of Keras during the export, through `patching`.
+    layers, recurrent, images, draws, sizes: Replace parts of Keras during the export.
+    patching: Makes and undoes those replacements.
     names, loading: Name the variables, and load them back.
     internals: Reads the private attributes of Keras that only this package needs.
 

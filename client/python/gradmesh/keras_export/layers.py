@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from gradmesh.keras_export import draws, internals, recurrent
+from gradmesh.keras_export import draws, images, internals, recurrent
 from gradmesh.keras_export.patching import Patches
 from gradmesh.keras_export.sizes import pinned
 from gradmesh.keras_import.internals import all_layers
@@ -38,6 +38,7 @@ def substitute_layers(patches: Patches, assigned: Collection[int]) -> None:
     patches.while_tracing(layers.BatchNormalization, "call", partial(_batch_norm, assigned))
     patches.while_tracing(layers.TimeDistributed, "call", _time_distributed)
     patches.while_tracing(keras_loss, "reduce_values", _mean_of_losses)
+    images.substitute(patches)
     recurrent.substitute(patches)
 
 

@@ -51,7 +51,9 @@ def place_of(error: BaseException | None) -> str:
     lines = [
         f"at {frame.filename}:{frame.lineno}"
         for frame in traceback.extract_tb(error.__traceback__ if error else None)
-        if is_users(frame.filename) and Path(frame.filename).parent != Path(__file__).parent
+        if frame.line
+        and is_users(frame.filename)
+        and Path(frame.filename).parent != Path(__file__).parent
     ]
     return "".join(f", {each}" for each in (*notes[:1], *lines[-1:]))
 
@@ -199,7 +201,9 @@ class KerasModule(nn.Module):
         with ExitStack() as stack:
             stack.enter_context(keras.device(next(iter(features.values())).device.type))
             if torch.compiler.is_exporting():
-                features = {name: _with_fixed_sizes(x, self._shapes[name]) for name, x in features.items()}
+                features = {
+                    name: _with_fixed_sizes(x, self._shapes[name]) for name, x in features.items()
+                }
                 stack.enter_context(PlainCalls())
                 stack.enter_context(SizeTensors())
             scope = stack.enter_context(self._runner.scope(values, self.training))

@@ -1,4 +1,4 @@
-"""Converts a compiled Keras model to a job, and loads the trained weights back into it.
+"""Converts a compiled Keras model to a list of layers, as the first route of `keras_models`.
 
 Unlike `torch_export`, this package traces nothing. A job can list layers with Keras's names and
 options, so the import copies each layer's configuration. The modules:
@@ -34,26 +34,10 @@ __all__ = ["from_keras", "load_keras_weights"]
 
 
 def from_keras(model: keras.Model, **sections: Any) -> Job:
-    """Converts a compiled Keras model to a `Job` that trains it from its current weights.
-
-        job = gradmesh.from_keras(model, data={"train": {"x": x, "y": y}}, train={"epochs": 3})
-        gradmesh.load_keras_weights(model, gradmesh.run(job, ranks=2))
-
-    Each input reads the data column with its name; a single unnamed input reads `x`. The label is
-    the column `y`, or with several outputs, the column with each output's name.
+    """Does the work of `gradmesh.from_keras` for a model whose layers and losses a job has.
 
     To check the conversion, this function runs a small job on synthetic data on this host, and
     compares the results with Keras's. If it cannot, it warns. The model is not modified.
-
-    Args:
-        model: A Sequential or functional model that is compiled with a loss and an optimizer.
-        **sections: Sections of the job as for `Job`, such as `data` and `train`. They are merged
-            into those derived from the model: mappings at any depth, and the items of `losses` by
-            their `output` or their position.
-
-    Returns:
-        A `Job` with the model's layers, a copy of its weights, and its losses, metrics and
-            optimizer.
 
     Raises:
         ExportError: gradmesh cannot train the model as Keras would. The message lists every reason.
