@@ -66,7 +66,7 @@ def with_tables(
     review: Review,
 ) -> Options:
     """Replaces each PyDataset by a table, and gives `outputs` any sample weights that it has."""
-    data = {"features": {}} | dict(sections.get("data") or {})
+    data: Options = {"features": {}} | dict(sections.get("data") or {})
     losses = [output.given | {"label": output.label} for output in outputs]
     keys = [output.key for output in outputs]
     whole = sections | {"data": data, "losses": losses}

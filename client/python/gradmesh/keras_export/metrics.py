@@ -80,7 +80,8 @@ def _add_beside(
             _described(metrics, candidate, output, scratch := Review())
             return len(scratch.refusals)
 
-        measuring |= min(candidates, key=faults)
+        best = min(candidates, key=faults)
+        measuring |= best
         measuring["metrics"] = _described(metrics, measuring, output, review)
     # With a single entry, a job does not put the output's name before those of the metrics.
     is_alike = all(measuring.get(key) == entry.get(key) for key in ("sample_weight", "mask"))

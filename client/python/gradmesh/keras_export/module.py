@@ -196,7 +196,7 @@ class KerasModule(nn.Module):
             self.register_buffer(name, variable.value.detach(), persistent=False)
 
     def forward(self, **features: Tensor) -> Any:
-        held = self._parameters | self._buffers
+        held: dict[str, Any] = self._parameters | self._buffers
         values = {identity: held[name] for name, identity in self._ids.items()}
         with ExitStack() as stack:
             stack.enter_context(keras.device(next(iter(features.values())).device.type))

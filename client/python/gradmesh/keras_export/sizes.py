@@ -71,12 +71,13 @@ class SizeTensors(TorchFunctionMode):
             keeps = name in _TAKE_TENSOR_FIRST and bool(args)
             args = [*args[:keeps], *map(_as_sizes, args[keeps:])]
             kwargs = {key: _as_sizes(item) for key, item in kwargs.items()}
-        result = _REWRITES.get(func, func)(*args, **kwargs)
+        call = _REWRITES.get(func) or func
+        result = call(*args, **kwargs)
         if name in _FOLLOWED:
             _follow(_FOLLOWED[name], result, args, kwargs)
-        elif args and result is args[0] and isinstance(result, Tensor):
+        elif args and result is args[0] and _known(result) is not None:
             # The call may have written to the tensor.
-            vars(result).pop(_KNOWN, None)
+            delattr(result, _KNOWN)
         return result
 
 
@@ -146,7 +147,7 @@ def _same(x: Any, *_: object, **__: object) -> Any:
     return x
 
 
-_REWRITES: dict[object, Callable[..., Tensor]] = {torch.tile: _tile, torch.full: _full}
+_REWRITES: dict[object, Callable[..., Any]] = {torch.tile: _tile, torch.full: _full}
 _FOLLOWED: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("to", "int", "long"), _same),
     **dict.fromkeys(("add", "__add__", "__radd__"), operator.add),
