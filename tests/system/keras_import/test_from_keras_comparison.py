@@ -25,8 +25,11 @@ def model_of(function, shape, loss="mse", **compiling):
 
 
 def refusal(model):
+    # gradmesh.from_keras would go on to trace the model. Keras's back end is chosen by now.
+    from gradmesh import keras_import
+
     with pytest.raises(gradmesh.ExportError) as caught:
-        gradmesh.from_keras(model)
+        keras_import.from_keras(model)
     return str(caught.value)
 
 

@@ -37,8 +37,11 @@ def relu(x):
 
 
 def refusal(model):
+    # gradmesh.from_keras would go on to trace the model. Keras's back end is chosen by now.
+    from gradmesh import keras_import
+
     with pytest.raises(gradmesh.ExportError) as caught:
-        gradmesh.from_keras(model)
+        keras_import.from_keras(model)
     return str(caught.value)
 
 

@@ -48,7 +48,7 @@ def describe_losses(model: keras.Model, network: Network, review: Review) -> lis
             )
             continue
         [(loss, weight)] = own
-        if described := _describe_loss(loss, review.about(f'the loss of "{name}"')):
+        if described := describe_loss(loss, review.about(f'the loss of "{name}"')):
             weighted = {} if weight is None else {"weight": plain(weight)}
             losses[id(output)] = {"output": name, "label": label} | described | weighted
     _add_metrics(model, network, losses, review)
@@ -90,7 +90,7 @@ def _labels(network: Network) -> dict[str, keras.KerasTensor]:
     return labels
 
 
-def _describe_loss(loss: keras.Loss, review: Review) -> Options | None:
+def describe_loss(loss: keras.Loss, review: Review) -> Options | None:
     function, given = internals.wrapped_function(loss)
     kind = next((kind for known, kind in _KINDS.items() if known is function), None)
     if kind is None:

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from gradmesh.errors import ExportError
 
@@ -38,4 +39,4 @@ class Review:
             lines = "".join(f"\n  - {reason}" for reason in reasons)
             raise ExportError(f"gradmesh cannot train this model as Keras would:{lines}")
         for note in self.notes:
-            warnings.warn(note, stacklevel=3)
+            warnings.warn(note, skip_file_prefixes=(str(Path(__file__).parents[1]),))

@@ -28,14 +28,14 @@ def combine(derived: Options, given: Mapping[str, Any], network: Network) -> Opt
     are added here.
     """
     given = dict(given)
-    losses = _merge_losses(derived["losses"], given.pop("losses", []))
+    losses = merge_losses(derived["losses"], given.pop("losses", []))
     features = dict(derived["data"]["features"])
     for loss in losses:
         features.setdefault(loss["label"], label_feature(loss))
         for key in loss.keys() & {"sample_weight", "mask"}:
             features.setdefault(loss[key], {"number": {}})
     derived = derived | {"losses": losses, "data": {"features": features}}
-    job: Options = _merge(derived, given, JobSpec.DESCRIPTOR)
+    job: Options = merge(derived, given, JobSpec.DESCRIPTOR)
 
     # A variable belongs to the first group that matches, so the frozen group goes first.
     if "groups" in derived["optimizer"] and (given.get("optimizer") or {}).get("groups"):
@@ -48,7 +48,7 @@ def combine(derived: Options, given: Mapping[str, Any], network: Network) -> Opt
     return job
 
 
-def _merge_losses(derived: list[Options], given: Any) -> list[Options]:
+def merge_losses(derived: list[Options], given: Any) -> list[Options]:
     if not isinstance(given, Sequence) or not all(isinstance(item, Mapping) for item in given):
         raise TypeError(f'losses must be a list such as [{{"label": "y"}}], but found {given!r}')
     outputs = [loss["output"] for loss in derived]
@@ -58,11 +58,11 @@ def _merge_losses(derived: list[Options], given: Any) -> list[Options]:
         if output not in outputs:
             raise ValueError(f"losses[{position}] fits none of the model's outputs, {outputs}")
         index = outputs.index(output)
-        losses[index] = _merge(losses[index], item, LossSpec.DESCRIPTOR)
+        losses[index] = merge(losses[index], item, LossSpec.DESCRIPTOR)
     return losses
 
 
-def _merge(derived: Any, given: Any, message: Any) -> Any:
+def merge(derived: Any, given: Any, message: Any) -> Any:
     """Merges mappings at any depth. None removes a key, and a oneof field replaces the others."""
     if not (isinstance(derived, Mapping) and isinstance(given, Mapping) and message):
         return given
@@ -73,5 +73,5 @@ def _merge(derived: Any, given: Any, message: Any) -> Any:
         old = merged.get(key)
         for rival in field.containing_oneof.fields if field and field.containing_oneof else []:
             merged.pop(rival.name, None)
-        merged[key] = _merge(old, value, field and field.message_type)
+        merged[key] = merge(old, value, field and field.message_type)
     return {key: value for key, value in merged.items() if value is not None}

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gradmesh.torch_export import packed_lengths, recurrent
+from gradmesh.torch_export import layer_references, packed_lengths
 from gradmesh.torch_export.graph import leaves
 from gradmesh.torch_export.program import TYPES
 from gradmesh.torch_export.registry import argument_names, definition_of
@@ -151,7 +151,7 @@ class _Evaluation:
         return 1 - rate if self._training else 1
 
     def _batch_norm(self, node: pb.Node, x: Tensor, *others: Any) -> Tensor:
-        gamma, beta, mean, variance, _, _, momentum, epsilon, frozen, _ = others
+        gamma, beta, mean, variance, *options, frozen, unbiased = others
         learns = self._training and not frozen
         if learns:
             names = [
@@ -162,8 +162,8 @@ class _Evaluation:
                 self._updates.setdefault(name, old.clone())
                 for name, old in zip(names, (mean, variance), strict=True)
             )
-        return torch.batch_norm(
-            x, gamma, beta, mean, variance, learns, 1 - momentum, epsilon, False
+        return layer_references.batch_norm(
+            x, gamma, beta, mean, variance, *options, not learns, unbiased
         )
 
 
@@ -202,7 +202,8 @@ _OURS: dict[str, Callable[..., Any]] = {
         x, weight if transposed else weight.T, bias
     ),
     "lookup": lambda table, ids, frozen_row: functional.embedding(ids, table),
-    "recurrent": recurrent.reference,
+    "recurrent": layer_references.recurrent,
+    "recurrent_with_dropout": layer_references.recurrent,
     "sparse_categorical_crossentropy": lambda x, label, from_logits: functional.cross_entropy(
         x, label, reduction="none"
     ),

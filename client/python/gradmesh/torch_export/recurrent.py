@@ -4,7 +4,7 @@ PyTorch's own operators would fix the sequence length in the trace. Ours runs on
 direction, with Keras's weights and masks.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -13,7 +13,6 @@ from torch.nn import functional
 
 from gradmesh.torch_export.custom_operators import declare
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"tanh": torch.tanh, "relu": torch.relu}
 
 # The weights of one layer and direction are the kernel, the recurrent kernel, any two biases and
 # any projection.
@@ -118,39 +117,3 @@ def _projected_lstm(
     weights = [torch.cat([kernel, recurrent_kernel], 1), recurrent_kernel @ projection, *biases]
     *hiddens, memory = _one_direction("lstm", x, mask, [torch.zeros_like(memory), memory], weights)
     return [*(functional.linear(each, projection) for each in hiddens), memory]
-
-
-def reference(
-    cell: str,
-    x: Tensor,
-    kernel: Tensor,
-    recurrent_kernel: Tensor,
-    bias: Tensor | None,
-    mask: Tensor | None,
-    states: list[Tensor],
-    activation: str,
-    recurrent_activation: str,
-) -> list[Tensor]:
-    """Computes gradmesh.recurrent for `evaluator`, whose gates are always sigmoids."""
-    activate = _ACTIVATIONS[activation]
-    biases = x.new_zeros(2, 1) if bias is None else bias if bias.ndim == 2 else (bias, 0)
-    outputs = [torch.zeros_like(states[0])]
-    for t, step in enumerate((x @ kernel + biases[0]).unbind(1)):
-        recurred = states[0] @ recurrent_kernel + biases[1]
-        if cell == "lstm":
-            entering, staying, candidate, leaving = (step + recurred).chunk(4, 1)
-            memory = staying.sigmoid() * states[1] + entering.sigmoid() * activate(candidate)
-            new = [leaving.sigmoid() * activate(memory), memory]
-        elif cell == "simple_rnn":
-            new = [activate(step + recurred)]
-        else:
-            update, reset, _ = (step + recurred).sigmoid().chunk(3, 1)
-            candidate = activate(step.chunk(3, 1)[2] + reset * recurred.chunk(3, 1)[2])
-            new = [update * states[0] + (1 - update) * candidate]
-        new.append(new[0])
-        if mask is not None:
-            pairs = zip(new, [*states, outputs[-1]], strict=True)
-            new = [now.where(mask[:, t, None], before) for now, before in pairs]
-        outputs.append(new.pop())
-        states = new
-    return [torch.stack(outputs[1:], 1), *states]
