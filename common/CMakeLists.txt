@@ -79,6 +79,7 @@ file(CONFIGURE OUTPUT compiler/ops/operators.inc
 gradmesh_library(compiler
   SOURCES compiler/cost/activation_memory.cc
           compiler/cost/estimate.cc
+          compiler/cost/value_sizes.cc
           compiler/frontend/apply.cc
           compiler/frontend/build.cc
           compiler/frontend/class_weights.cc
@@ -117,9 +118,12 @@ gradmesh_library(compiler
           compiler/ops/registry.cc
           compiler/optimizer/learning_rate.cc
           compiler/optimizer/settings.cc
+          compiler/passes/global_batch.cc
           compiler/passes/lowering.cc
           compiler/passes/mixed_precision.cc
+          compiler/passes/partial_results.cc
           compiler/passes/rearrange.cc
+          compiler/passes/stages.cc
           compiler/passes/tensor_parallel.cc
   DEPENDS gradmesh::job absl::flat_hash_map absl::flat_hash_set)
 target_include_directories(gradmesh_compiler PRIVATE ${PROJECT_BINARY_DIR})

@@ -50,15 +50,8 @@ Limit LimitOf(const v1::ResourceSpec& resources, const Hardware& hardware) {
 }
 
 absl::Status CheckRunnable(const v1::JobSpec& spec, const v1::Program& program) {
-  const bool has_micro_batches = spec.train().has_micro_batch_size();
-  const v1::Node* mixing = FindRowMixing(program.graph());
-  if (mixing != nullptr && (spec.resources().ranks() > 1 || has_micro_batches)) {
-    return BadField("model.program", mixing->op(), " in ", PlaceOf(*mixing),
-                    " mixes the rows of a batch, so this model runs only on one rank and without "
-                    "micro-batches");
-  }
   const v1::Node* statistics = FindBatchStatistics(program.graph());
-  if (statistics == nullptr || !has_micro_batches) return absl::OkStatus();
+  if (statistics == nullptr || !spec.train().has_micro_batch_size()) return absl::OkStatus();
   return BadField("train.micro_batch_size", "the batch normalisation ", Quoted(statistics->scope()),
                   " needs the whole batch at once, so micro-batches would change the result; leave "
                   "this out, or use layer_normalization");

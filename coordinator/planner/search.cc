@@ -37,8 +37,7 @@ bool MapNames(const PlanningInput& job, MeshAxis axis) {
 std::vector<int64_t> MicroBatchSizes(const PlanningInput& job) {
   const v1::TrainSpec& train = job.spec.train();
   std::vector<int64_t> sizes = {train.micro_batch_size()};
-  if (train.has_micro_batch_size() || FindRowMixing(job.program.graph()) != nullptr ||
-      FindBatchStatistics(job.program.graph()) != nullptr) {
+  if (train.has_micro_batch_size() || FindBatchStatistics(job.program.graph()) != nullptr) {
     return sizes;
   }
   const int64_t share = CeilDiv(train.batch_size(), job.spec.resources().ranks());

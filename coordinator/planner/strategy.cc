@@ -7,6 +7,7 @@
 #include "common/compiler/ir/analysis.h"
 #include "common/compiler/mesh/layout.h"
 #include "common/compiler/ops/registry.h"
+#include "common/compiler/passes/global_batch.h"
 #include "common/compiler/passes/mixed_precision.h"
 #include "common/compiler/passes/tensor_parallel.h"
 #include "coordinator/planner/blocks.h"
@@ -113,7 +114,8 @@ void ChooseVariables(const Strategy& strategy, const v1::Program& program, const
   // rounds. A longer chain, which only shared weights can form, gives up tensor parallelism.
   constexpr int kMostRounds = 8;
   for (int round = 0; plan.mesh().model() > 1; ++round) {
-    const std::set<int> unsupported = ApplyTensorParallelism(program, plan).unsupported;
+    const std::set<int> unsupported =
+        ApplyTensorParallelism(ApplyGlobalBatch(program), plan).unsupported;
     if (unsupported.empty()) break;
     for (int v = 0; v < program.variables_size(); ++v) {
       if (unsupported.contains(v) || round == kMostRounds) {

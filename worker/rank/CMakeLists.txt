@@ -23,6 +23,7 @@ gradmesh_library(rank
           eval/metric_accumulator.cc
           eval/metrics.cc
           eval/ranked_scores.cc
+          executor/batch_passes.cc
           executor/interpreter.cc
           executor/sharded_model.cc
           feed/batch_reader.cc
@@ -32,11 +33,13 @@ gradmesh_library(rank
           infer/text_generator.cc
           ops/aten.cc
           ops/axis_taps.cc
+          ops/batch_exchange.cc
           ops/batch_norm_kernel.cc
           ops/branch_kernels.cc
           ops/bound_arguments.cc
           ops/deterministic_forms.cc
           ops/embedding_kernels.cc
+          ops/global_batch_kernels.cc
           ops/host_lstm.cc
           ops/kernel_registry.cc
           ops/layer_kernels.cc

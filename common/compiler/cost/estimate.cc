@@ -9,6 +9,8 @@
 #include "common/compiler/mesh/layout.h"
 #include "common/compiler/ops/registry.h"
 #include "common/compiler/optimizer/settings.h"
+#include "common/compiler/passes/global_batch.h"
+#include "common/compiler/passes/stages.h"
 
 namespace gradmesh {
 namespace {
@@ -43,8 +45,9 @@ CostModel::CostModel(const v1::JobSpec& spec, const v1::DataSummary& data,
   const v1::Program specialized = Specialize(program, plan_, spec.train());
   const v1::Graph& graph = specialized.graph();
   const std::vector<Block> blocks = Lower(specialized, plan_, TrainingResults(graph));
-  const ValueSizes sizes(graph, data, plan_.mesh());
+  const ValueSizes sizes(graph, data, plan_.mesh(), step_rows_);
   CostBlocks(specialized, blocks, sizes);
+  if (exchanged_per_step_ > 0) exchange_depth_ = ExchangeDepth(graph, TrainingResults(graph));
   activations_ = ActivationBytes(graph, blocks, sizes,
                                  {.checkpoints_activations = plan_.recomputes(),
                                   .may_run_on_cpu = spec.resources().device() != "cuda"});
@@ -66,6 +69,12 @@ void CostModel::CostBlocks(const v1::Program& specialized, const std::vector<Blo
         const int of_group =
             graph.values(node.results(0)).has_group_rows() ? node.results(0) : input;
         sent_per_micro_batch_ += sizes.Bytes(of_group) * (2 * ShareSent(plan_.mesh().model()));
+      } else if (IsExchange(node)) {
+        // An all-reduce sends twice as much as an all-gather, and the gradient moves back likewise.
+        const int total = node.results(0);
+        exchanged_per_step_ += sizes.Bytes(total).At(0) * ShareSent(RankCount(plan_.mesh())) *
+                               (ops::Is(node, {"lowered.reduce_batch"}) ? 2 : 1) *
+                               (CanHaveGradient(graph.values(total).type()) ? 2 : 1);
       } else if (ops::Has(node, v1::Trait::READS_ROWS)) {
         const int table = variable_of[ops::ArgumentOf(node, "table").value()];
         const int ids = ops::ArgumentOf(node, "ids").value();
@@ -133,7 +142,8 @@ v1::Estimate CostModel::EstimateRanks(int ranks) const {
   }
 
   const int world_size = RankCount(plan_.mesh());
-  double sent = per_step(sent_per_micro_batch_);
+  const int passes = micro_batches > 1 ? 1 + exchange_depth_ : 1;
+  double sent = exchanged_per_step_ + passes * per_step(sent_per_micro_batch_);
   for (int v = 0; v < program_.variables_size(); ++v) {
     const v1::Variable& variable = program_.variables(v);
     const v1::VariablePlan& layout = plan_.variables(v);

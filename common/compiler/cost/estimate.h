@@ -67,6 +67,10 @@ class CostModel {
   SizeByRows input_bytes_;
   // FSDP and tensor parallelism send this much in each micro-batch.
   SizeByRows sent_per_micro_batch_;
+  // The exchanges of a model that mixes rows send this much in each step. Each level of them runs
+  // the micro-batches once more.
+  double exchanged_per_step_ = 0;
+  int exchange_depth_ = 0;
 };
 
 }  // namespace gradmesh

@@ -1,7 +1,6 @@
 #ifndef GRADMESH_COMMON_COMPILER_COST_VALUE_SIZES_H_
 #define GRADMESH_COMMON_COMPILER_COST_VALUE_SIZES_H_
 
-#include <algorithm>
 #include <cstdint>
 
 #include "common/compiler/ir/analysis.h"
@@ -27,34 +26,26 @@ struct SizeByRows {
 };
 
 // Gives the sizes that a graph's values have on one rank, after Specialize (lowering.h). It assumes
-// the longest rows of the data. The arguments must outlive it.
+// the longest rows of the data. A global value has a fixed size, which is that for a batch of
+// `step_rows` rows. The arguments must outlive the object.
 class ValueSizes {
  public:
-  ValueSizes(const v1::Graph& graph, const v1::DataSummary& data, const v1::Mesh& mesh)
-      : graph_(graph), data_(data), model_ranks_(mesh.model()) {}
+  ValueSizes(const v1::Graph& graph, const v1::DataSummary& data, const v1::Mesh& mesh,
+             int64_t step_rows)
+      : graph_(graph), data_(data), model_ranks_(mesh.model()), step_rows_(step_rows) {}
 
-  SizeByRows Elements(int id) const {
-    const v1::Value& value = graph_.values(id);
-    if (value.form() == v1::Value::SPARSE) {
-      const auto feature = data_.features().find(value.feature());
-      if (feature == data_.features().end()) return {};
-      return {.per_row = static_cast<double>(feature->second.train_values()) / data_.train_rows()};
-    }
-    double elements = value.has_group_rows() ? model_ranks_ : 1;
-    for (const v1::Dimension& dim : value.shape()) elements *= std::max<int64_t>(1, dim.size());
-    if (value.has_split_dimension()) elements /= model_ranks_;
-    return value.has_row_dimension() ? SizeByRows{.per_row = elements}
-                                     : SizeByRows{.fixed = elements};
-  }
-
+  SizeByRows Elements(int id) const;
   SizeByRows Bytes(int id) const {
     return Elements(id) * static_cast<double>(ElementBytes(graph_.values(id).type()));
   }
 
  private:
+  int64_t InGlobalBatch(const v1::Dimension& dimension) const;
+
   const v1::Graph& graph_;
   const v1::DataSummary& data_;
   const int model_ranks_;
+  const int64_t step_rows_;
 };
 
 }  // namespace gradmesh

@@ -49,8 +49,8 @@ absl::Status AddLoss(const v1::JobSpec& spec, v1::LossSpec loss, const Outputs& 
                     "; ", Suggest(loss.output(), names));
   }
   const GraphValue& output = outputs.at(loss.output());
-  // A loss that the module has reduced over the batch mixes rows, so it runs on one rank and is
-  // correct as it is.
+  // A loss that the module has reduced over the batch mixes rows, so lowering takes it over the
+  // global batch.
   if (!loss.has_loss() && !output.has_rows && FindRowMixing(graph, {{output.id}}) == nullptr) {
     return BadInput("the output ", Quoted(loss.output()), " with shape ", FormatShape(output.shape),
                     " must have a loss for each row or token");

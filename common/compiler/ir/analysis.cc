@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "common/base/box.h"
 #include "common/base/text.h"
+#include "common/compiler/ir/sizes.h"
 #include "common/compiler/ops/registry.h"
 
 namespace gradmesh {
@@ -105,11 +106,13 @@ RequestedValues EvaluationResults(const v1::Graph& graph) {
 std::vector<bool> NodesNeededFor(const v1::Graph& graph, const RequestedValues& wanted) {
   std::vector<bool> is_read(graph.values_size());
   for (const int value : wanted.values) is_read[value] = true;
+  std::vector<bool> is_given(graph.values_size());
+  for (const int value : wanted.given) is_given[value] = true;
   std::vector<bool> needed(graph.nodes_size());
   for (int n = graph.nodes_size() - 1; n >= 0; --n) {
     const v1::Node& node = graph.nodes(n);
-    needed[n] =
-        std::ranges::any_of(node.results(), [&](int value) -> bool { return is_read[value]; });
+    needed[n] = std::ranges::any_of(node.results(),
+                                    [&](int value) { return is_read[value] && !is_given[value]; });
     if (!needed[n]) continue;
     for (const int value : InputsInMode(node, wanted.in_training)) is_read[value] = true;
   }
@@ -135,7 +138,7 @@ std::set<int> FindDifferentiated(const v1::Graph& graph) {
   std::set<int> reached;
   for (const v1::Objective& objective : graph.objectives()) reached.insert(objective.losses());
   const auto passes_on = [&](int value) {
-    return reached.contains(value) && IsFloat(graph.values(value).type());
+    return reached.contains(value) && CanHaveGradient(graph.values(value).type());
   };
   for (const v1::Node& node : graph.nodes() | std::views::reverse) {
     if (ops::Has(node, v1::Trait::STOPS_GRADIENT) ||
@@ -190,7 +193,15 @@ std::vector<bool> FindEmbeddingTables(const v1::Program& program) {
   return by_rows;
 }
 
+bool DependsOnBatchSize(const v1::Dimension& dimension) {
+  return std::ranges::count(NamesIn(dimension.symbol()), kRowsSymbol) > 0;
+}
+
 bool IsFloat(v1::DataType type) { return type >= v1::FLOAT32 && type <= v1::BFLOAT16; }
+
+bool CanHaveGradient(v1::DataType type) {
+  return IsFloat(type) || type == v1::COMPLEX64 || type == v1::COMPLEX128;
+}
 
 int64_t ElementBytes(v1::DataType type) {
   if (type == v1::COMPLEX128) return 16;

@@ -34,6 +34,8 @@ std::vector<int> VariableOfValues(const v1::Program& program);
 struct RequestedValues {
   std::vector<int> values;
   bool in_training = true;
+  // The caller has these values already, so the run needs none of the nodes that lead to them.
+  std::vector<int> given;
 };
 
 // These return the values that a training step needs, those among them that give the divisors of
@@ -48,8 +50,8 @@ std::vector<bool> NodesNeededFor(const v1::Graph& graph, const RequestedValues& 
 // Returns a node, such as a batch norm, that takes statistics over the batch in training, or null.
 // Such a node needs all rows at the same time, though they may be on several ranks.
 const v1::Node* FindBatchStatistics(const v1::Graph& graph);
-// Returns a node that needs the whole batch on one rank (see Node.mixes_rows), or null. The first
-// form searches the nodes that training or evaluation runs.
+// Returns a node that mixes the rows of a batch (see Node.mixes_rows), or null. The first form
+// searches the nodes that training or evaluation runs.
 const v1::Node* FindRowMixing(const v1::Graph& graph);
 const v1::Node* FindRowMixing(const v1::Graph& graph, const RequestedValues& wanted);
 
@@ -63,7 +65,11 @@ std::multimap<std::string, int> FindLookups(const v1::Graph& graph);
 // and that only lookups read. Its gradient can therefore stay sparse.
 std::vector<bool> FindEmbeddingTables(const v1::Program& program);
 
+// Returns whether a dimension's expression has the batch size in it.
+bool DependsOnBatchSize(const v1::Dimension& dimension);
+
 bool IsFloat(v1::DataType type);
+bool CanHaveGradient(v1::DataType type);
 int64_t ElementBytes(v1::DataType type);
 int64_t BytesOf(const v1::Variable& variable);
 

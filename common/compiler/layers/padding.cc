@@ -6,6 +6,8 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/compiler/ir/analysis.h"
+#include "common/compiler/ops/registry.h"
+#include "common/compiler/passes/global_batch.h"
 
 namespace gradmesh::padding {
 namespace {
@@ -22,6 +24,57 @@ bool ModuleIgnoresPadding(const v1::DataSpec& data, const v1::Graph& graph) {
     return value.has_feature() &&
            (value.feature().ends_with("mask") || data.features().at(value.feature()).has_mask());
   });
+}
+
+// The exporter has measured with labels that are padded with the ignored index, and otherwise with
+// zeros.
+bool IsPaddedAsMeasured(const v1::Value& feature, const GraphBuilder& graph) {
+  return (!feature.has_ignored_label() && !feature.needs_zero_padding()) ||
+         graph.SummaryOf(feature.feature()).pad_value() == feature.ignored_label();
+}
+
+bool TrainsOnPadding(const v1::DataSpec& data, const GraphBuilder& graph) {
+  return graph.graph().trains_on_padding() && !data.has_mask_padding() &&
+         std::ranges::all_of(graph.graph().values(), [&](const v1::Value& value) {
+           return !graph.HasFeature(value.feature()) || IsPaddedAsMeasured(value, graph);
+         });
+}
+
+// Returns a node that mixes rows and needs a value that follows a padded length, or null. Groups of
+// different lengths cannot agree on such a value, though they can on a sum over their positions.
+const v1::Node* FindMixingOfLengths(const GraphBuilder& builder) {
+  if (FindRowMixing(builder.graph()) == nullptr) return nullptr;
+  const v1::Program lowered = ApplyGlobalBatch(builder.program());
+  const v1::Graph& graph = lowered.graph();
+  const std::vector<bool> trains = NodesNeededFor(graph, TrainingResults(graph));
+  const std::vector<bool> evaluates = NodesNeededFor(graph, EvaluationResults(graph));
+  const auto is_padded = [&](const Dim& axis) { return IsPadded(builder, axis); };
+  std::vector<bool> follows_length(graph.values_size());
+  for (int n = 0; n < graph.nodes_size(); ++n) {
+    if (!trains[n] && !evaluates[n]) continue;
+    const v1::Node& node = graph.nodes(n);
+    bool reads_length = false;
+    bool reads_own_rows = false;
+    for (const int value : InputsOf(node)) {
+      reads_length |= follows_length[value];
+      reads_own_rows |= graph.values(value).has_row_dimension() && !graph.values(value).is_global();
+    }
+    bool follows = reads_length && !reads_own_rows;
+    if (ops::Is(node, {"aten.sym_size"})) {
+      const Shape shape = ShapeOf(graph.values(ops::ArgumentOf(node, "self").value()));
+      int64_t axis = ops::ArgumentOf(node, "dim").integer();
+      if (axis < 0) axis += std::ssize(shape);
+      follows = axis >= 0 && axis < std::ssize(shape) && is_padded(shape[axis]);
+    }
+    for (const int result : node.results()) {
+      follows_length[result] =
+          follows || std::ranges::any_of(ShapeOf(graph.values(result)), is_padded);
+      if (follows_length[result] && graph.values(result).is_global()) {
+        return &builder.graph().nodes(node.origin());
+      }
+    }
+  }
+  return nullptr;
 }
 
 bool KeepsKerasNumbers(const v1::Layer& layer) {
@@ -74,7 +127,10 @@ void CountLosses(v1::Objective& objective, GraphBuilder& builder) {
 }  // namespace
 
 void Begin(const v1::JobSpec& spec, GraphBuilder& graph) {
-  if (CountsAsData(spec.data())) return;
+  const bool has_only_own_losses = std::ranges::none_of(spec.losses(), &v1::LossSpec::has_loss);
+  if (CountsAsData(spec.data()) || (has_only_own_losses && TrainsOnPadding(spec.data(), graph))) {
+    return;
+  }
   const auto length_of = [&](const std::string& feature) {
     const Shape shape = graph.HasFeature(feature) ? graph.FeatureShape(feature) : Shape();
     return shape.size() > 1 ? shape[1].symbol : "";
@@ -91,15 +147,10 @@ void Begin(const v1::JobSpec& spec, GraphBuilder& graph) {
 }
 
 void NoteModule(const v1::DataSpec& data, GraphBuilder& graph) {
+  if (TrainsOnPadding(data, graph)) return;
   const bool ignores_padding = ModuleIgnoresPadding(data, graph.graph());
   for (const v1::Value& value : graph.graph().values()) {
-    if (!value.has_feature()) continue;
-    // The exporter has measured with labels that are padded with the ignored index, and otherwise
-    // with zeros.
-    const bool is_as_measured =
-        (!value.has_ignored_label() && !value.needs_zero_padding()) ||
-        graph.SummaryOf(value.feature()).pad_value() == value.ignored_label();
-    if (ignores_padding && is_as_measured) continue;
+    if (!value.has_feature() || (ignores_padding && IsPaddedAsMeasured(value, graph))) continue;
     for (const Dim& axis : ShapeOf(value)) NeedEqualLengths(graph, axis);
   }
 }
@@ -116,7 +167,7 @@ absl::Status Finish(const v1::JobSpec& spec, v1::Graph& graph, GraphBuilder& bui
   if (!scope) return absl::OkStatus();
   const std::string cause = absl::StrCat("rows differ in length, and padding them would change ",
                                          scope->empty() ? "the module's result" : Quoted(*scope));
-  const v1::Node* whole = FindRowMixing(graph);
+  const v1::Node* whole = FindMixingOfLengths(builder);
   if (whole == nullptr) whole = FindBatchStatistics(graph);
   if (whole != nullptr) {
     return BadField("data.features", cause, "; but they cannot run apart, since ", whole->op(),

@@ -16,12 +16,14 @@
 namespace gradmesh::padding {
 
 // Chooses the axes that count as padded: those of all features that vary in length. A job exempts
-// all of them with `mask_padding: false`, or an embedding's input with `mask_zero: false`.
+// all of them with `mask_padding: false`, or an embedding's input with `mask_zero: false`. So does
+// Graph.trains_on_padding by default, if the module computes all losses itself.
 void Begin(const v1::JobSpec& spec, GraphBuilder& graph);
-// Sets Graph.ignores_padding. Returns INVALID_ARGUMENT for a model that needs both groups of equal
-// length and whole batches.
+// Sets Graph.ignores_padding. Returns INVALID_ARGUMENT for a model that needs groups of equal
+// length, but also batch statistics or a global value whose size follows those lengths.
 absl::Status Finish(const v1::JobSpec& spec, v1::Graph& graph, GraphBuilder& builder);
-// Asks for equal lengths, unless the exported module that the graph holds ignores padding.
+// Asks for equal lengths, unless the exported module that the graph holds ignores padding or is
+// meant to be trained on it.
 void NoteModule(const v1::DataSpec& data, GraphBuilder& graph);
 
 // Asks for equal lengths in a trained graph if the data's rows vary in a length that was fixed in

@@ -3,6 +3,7 @@
 #include <set>
 #include <utility>
 
+#include "common/compiler/passes/global_batch.h"
 #include "common/compiler/passes/mixed_precision.h"
 #include "common/compiler/passes/tensor_parallel.h"
 
@@ -24,14 +25,16 @@ std::vector<Block> CutIntoBlocks(const v1::Graph& graph, const v1::Plan& plan,
   return blocks;
 }
 
-void ConnectBlocks(const v1::Program& program, const v1::Plan& plan,
-                   const std::vector<int>& results, std::vector<Block>& blocks) {
+void ConnectBlocks(const v1::Program& program, const v1::Plan& plan, const RequestedValues& wanted,
+                   std::vector<Block>& blocks) {
   const v1::Graph& graph = program.graph();
   const std::vector<int> variable_of = VariableOfValues(program);
   std::vector<Block*> producer(graph.values_size());
   std::vector<Instruction*> last_user(graph.values_size());
   std::vector<const Block*> last_reader(graph.values_size());
   std::vector<bool> is_output(graph.values_size());
+  std::vector<bool> is_given(graph.values_size());
+  for (const int value : wanted.given) is_given[value] = true;
   const auto make_output = [&](int value) {
     if (!is_output[value]) producer[value]->outputs.push_back(value);
     is_output[value] = true;
@@ -45,6 +48,8 @@ void ConnectBlocks(const v1::Program& program, const v1::Plan& plan,
         const int variable = variable_of[value];
         if (variable >= 0 && plan.variables(variable).use() != v1::VariablePlan::ROUTE) {
           block.variables.push_back(value);
+        } else if (is_given[value]) {
+          block.inputs.push_back(value);
         } else if (producer[value] != nullptr && producer[value] != &block) {
           block.inputs.push_back(value);
           make_output(value);
@@ -56,7 +61,7 @@ void ConnectBlocks(const v1::Program& program, const v1::Plan& plan,
       }
     }
   }
-  for (const int value : results) {
+  for (const int value : wanted.values) {
     last_user[value] = nullptr;
     if (producer[value] != nullptr) make_output(value);
   }
@@ -95,13 +100,14 @@ void FillBuckets(const v1::Program& program, const v1::Plan& plan, std::vector<B
 
 v1::Program Specialize(const v1::Program& program, const v1::Plan& plan,
                        const v1::TrainSpec& train) {
-  return InPrecision(ApplyTensorParallelism(program, plan).program, ComputeType(train));
+  return InPrecision(ApplyTensorParallelism(ApplyGlobalBatch(program), plan).program,
+                     ComputeType(train));
 }
 
 std::vector<Block> Lower(const v1::Program& program, const v1::Plan& plan,
                          const RequestedValues& wanted) {
   std::vector<Block> blocks = CutIntoBlocks(program.graph(), plan, wanted);
-  ConnectBlocks(program, plan, wanted.values, blocks);
+  ConnectBlocks(program, plan, wanted, blocks);
   FillBuckets(program, plan, blocks);
   return blocks;
 }

@@ -23,7 +23,7 @@ struct Instruction {
 // edge of a block, so that collectives can run between blocks.
 struct Block {
   std::vector<Instruction> instructions;
-  // The block reads these results of earlier blocks.
+  // The block reads these results of earlier blocks, and these given values.
   std::vector<int> inputs;
   // A later block, or the caller, reads these results of the block.
   std::vector<int> outputs;
@@ -37,7 +37,8 @@ struct Block {
 // A rank prefetches this many batches.
 inline constexpr int kBatchesAhead = 4;
 
-// Returns the Program as ranks run it: with tensor parallelism, and in the job's precision.
+// Returns the Program as ranks run it: with the global batch where rows mix, with tensor
+// parallelism, and in the job's precision.
 v1::Program Specialize(const v1::Program& program, const v1::Plan& plan,
                        const v1::TrainSpec& train);
 

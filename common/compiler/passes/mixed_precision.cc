@@ -125,6 +125,7 @@ class MixedPrecisionPass {
     node.set_op("aten.to.dtype");
     node.set_scope(beside.scope());
     node.set_origin(beside.origin());
+    node.set_is_global(result.is_global());
     node.add_arguments()->set_value(value);
     node.add_arguments()->set_type(type);
     node.add_results(graph_.values_size() - 1);

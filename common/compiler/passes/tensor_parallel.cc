@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <utility>
 
 #include "common/compiler/ir/analysis.h"
 #include "common/compiler/ir/shape.h"
@@ -15,23 +16,21 @@ namespace {
 
 class TensorParallelPass {
  public:
-  TensorParallelPass(const v1::Program& program, const v1::Plan& plan)
-      : source_(program.graph()),
-        plan_(plan),
+  TensorParallelPass(v1::Program program, const v1::Plan& plan)
+      : plan_(plan),
         variable_of_(VariableOfValues(program)),
-        trains_(NodesNeededFor(source_, TrainingResults(source_))),
-        result_{program},
+        trains_(NodesNeededFor(program.graph(), TrainingResults(program.graph()))),
+        result_{std::move(program)},
         graph_(*result_.program.mutable_graph()) {
-    graph_.clear_nodes();
+    nodes_.Swap(graph_.mutable_nodes());
   }
 
   TensorParallelProgram Run() && {
-    for (origin_ = 0; origin_ < source_.nodes_size(); ++origin_) {
-      v1::Node node = source_.nodes(origin_);
-      node.set_origin(origin_);
+    for (position_ = 0; position_ < nodes_.size(); ++position_) {
+      v1::Node node = nodes_[position_];
       if (!RewriteProjection(node) && !RewriteOnShards(node) && !RewriteLoss(node)) Keep(node);
     }
-    origin_ = std::max(0, origin_ - 1);
+    position_ = std::max(0, position_ - 1);
     for (v1::Objective& objective : *graph_.mutable_objectives()) {
       // The executor reads these values itself, and expects whole tensors with its own rows.
       Reject(objective.losses());
@@ -66,8 +65,8 @@ class TensorParallelPass {
   }
 
   bool RewriteProjection(v1::Node& node) {
-    const std::optional<Projection> projection = AsProjection(source_, node);
-    if (!projection) return false;
+    const std::optional<Projection> projection = AsProjection(graph_, node);
+    if (!projection || node.is_global()) return false;
     const int split = SplitDimension(ops::ArgumentOf(node, "weight"));
     const int input = ops::ArgumentOf(node, "x").value();
     if (split < 0 || !HasRowsFirst(input)) return false;
@@ -164,7 +163,7 @@ class TensorParallelPass {
     v1::Argument argument;
     argument.set_value(value);
     const v1::Value& whole = graph_.values(value);
-    return !IsSplit(value) && SplitDimension(argument) < 0 &&
+    return !IsSplit(value) && SplitDimension(argument) < 0 && !whole.is_global() &&
            (!whole.has_row_dimension() ||
             (HasRowsFirst(value) && whole.shape_size() == split.shape_size()));
   }
@@ -208,7 +207,7 @@ class TensorParallelPass {
     if (SplitDimension(argument) >= 0) result_.unsupported.insert(variable_of_[argument.value()]);
     if (argument.has_value()) {
       // Only evaluation may assemble a sharded value, as it does with logits for its metrics.
-      if (trains_[origin_]) Reject(argument.value());
+      if (trains_[position_]) Reject(argument.value());
       argument.set_value(Whole(argument.value()));
     }
     if (!argument.has_list()) return;
@@ -280,8 +279,8 @@ class TensorParallelPass {
   v1::Node& Emit(std::string_view op, int input, int result) {
     v1::Node& node = *graph_.add_nodes();
     node.set_op(op);
-    node.set_scope(source_.nodes(origin_).scope());
-    node.set_origin(origin_);
+    node.set_scope(nodes_[position_].scope());
+    node.set_origin(nodes_[position_].origin());
     node.add_arguments()->set_value(input);
     node.add_results(result);
     return node;
@@ -294,13 +293,14 @@ class TensorParallelPass {
     return graph_.values_size() - 1;
   }
 
-  const v1::Graph& source_;
   const v1::Plan& plan_;
   const std::vector<int> variable_of_;
   const std::vector<bool> trains_;
   TensorParallelProgram result_;
   v1::Graph& graph_;
-  int origin_ = 0;
+  // The pass reads the graph's former nodes from here, and is at `position_` among them.
+  google::protobuf::RepeatedPtrField<v1::Node> nodes_;
+  int position_ = 0;
   std::map<int, int> gathered_;
   // Maps a sharded value to the weight, or the other sharded values, that made it a shard.
   std::map<int, std::vector<int>> sharded_by_;
@@ -338,8 +338,8 @@ bool MayWorkOnShards(const v1::Node& node) {
   }
 }
 
-TensorParallelProgram ApplyTensorParallelism(const v1::Program& program, const v1::Plan& plan) {
-  return TensorParallelPass(program, plan).Run();
+TensorParallelProgram ApplyTensorParallelism(v1::Program program, const v1::Plan& plan) {
+  return TensorParallelPass(std::move(program), plan).Run();
 }
 
 }  // namespace gradmesh

@@ -32,15 +32,16 @@ std::optional<Projection> AsProjection(const v1::Graph& graph, const v1::Node& n
 bool MayWorkOnShards(const v1::Node& node);
 
 struct TensorParallelProgram {
-  // The graph has the collectives of all regions. Values keep their positions, and each node has
-  // the position of the node that it comes from as its `origin`.
+  // The graph has the collectives of all regions. Values keep their positions, and each new node
+  // has the `origin` of the node that it serves.
   v1::Program program;
   // The Plan calls these variables tensor parallel, but they are used outside any complete region.
   // The program must not be run unless this set is empty.
   std::set<int> unsupported;
 };
 
-TensorParallelProgram ApplyTensorParallelism(const v1::Program& program, const v1::Plan& plan);
+// Takes the result of ApplyGlobalBatch. No region has a global node, or reads a global value.
+TensorParallelProgram ApplyTensorParallelism(v1::Program program, const v1::Plan& plan);
 
 }  // namespace gradmesh
 

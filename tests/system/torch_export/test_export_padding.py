@@ -135,6 +135,7 @@ def test_padding_that_cannot_be_measured_is_trusted_only_in_a_stock_model(monkey
         )
 
     assert not stock.HasField("ignores_padding")
+    assert (stock.trains_on_padding, own.trains_on_padding) == (True, False)
     assert (own.HasField("ignores_padding"), own.ignores_padding) == (True, False)
 
 
@@ -161,6 +162,7 @@ def test_transformers_ignore_padding_if_it_is_masked_or_comes_later(architecture
 
     assert ignored_labels(program.graph) == {"labels": -100}
     assert program.graph.ignores_padding == expected
+    assert program.graph.trains_on_padding != expected
     needing_zeros = {value.feature for value in program.graph.values if value.needs_zero_padding}
     assert needing_zeros == {"attention_mask"} & {*inputs}
     assert all("<= 16" in condition.expression for condition in program.conditions)

@@ -1,4 +1,4 @@
-"""An exported model that mixes rows is right or is refused, and one that does not runs anywhere."""
+"""The exporter finds the operators that mix rows, and all are right on any part of a batch."""
 
 import pytest
 import torch
@@ -10,7 +10,6 @@ from comparisons import assert_close, assert_same_training
 from export_models import MESH, ROWS, VOCABULARY, Call, Case, assert_gradients, random_ids
 from gradmesh.torch_export.operators import ALLOWED
 from gradmesh.torch_export.row_rules import RULES
-from harness import assert_mentions
 
 SHAPE = (4, 6)
 RATE = 1024
@@ -175,19 +174,23 @@ def test_what_keeps_rows_apart_is_right_on_single_rows(run, tmp_path):
     assert_gradients(result, case, want, RATE)
 
 
-def test_in_batch_negatives_are_right_on_one_rank_and_refused_on_more(run, tmp_path):
-    def contrast(self, x):
-        return F.cross_entropy(self.scores(self.tower(x)), numbers(x))
+def test_what_mixes_rows_is_right_on_any_part_of_the_batch(run, tmp_path):
+    class Sum(Each):
+        def forward(self, x):
+            flat = [y.flatten() for y in super().forward(x).values()]
+            return sum((y.sin() * torch.arange(y.shape[0]).cos()).mean() for y in flat)
 
-    scores = Call(lambda _, x: x[:, 0] @ x[:, 1].T)
-    module = Call(contrast, tower=nn.Linear(6, 5), scores=scores)
-    case = Case(module, {"x": torch.randn(ROWS, *SHAPE)}, output="output").export(tmp_path)
-    job = case.job(4, learning_rate=0.1)
+    functions = {name: each for name, each in MIXING.items() if "dropout" not in name}
+    case = Case(Sum(functions), {"x": torch.randn(ROWS, *SHAPE)}, output="output").export(tmp_path)
+    want = case.train_eagerly(1, 5, learning_rate=RATE)
+    job = case.job(1, 5, learning_rate=RATE)
+    del job["data"]["eval"], job["eval"]
 
-    assert_same_training(run(job), case.train_eagerly(4, learning_rate=0.1))
-    assert_mentions(run.refused(job, "--ranks", 2), "scores", "rows")
-    job["train"]["micro_batch_size"] = 2
-    assert_mentions(run.refused(job), "scores", "rows")
+    for options in (["--ranks=2"], ["--ranks=3", "--set=train.micro_batch_size=1"]):
+        result = run(job, *options)
+
+        assert_close(result.losses, want.losses, 1e-5)
+        assert_gradients(result, case, want, RATE)
 
 
 def test_means_are_taken_over_the_global_batch(run, tmp_path):
@@ -206,7 +209,7 @@ def test_means_are_taken_over_the_global_batch(run, tmp_path):
     assert_same_training(result, case.train_eagerly(3, learning_rate=0.1))
 
 
-def test_a_ratio_of_sums_and_statistics_of_no_rows_are_right_on_one_rank(run, tmp_path):
+def test_a_ratio_of_sums_and_statistics_of_no_rows_are_right_on_any_mesh(run, tmp_path):
     def ratio(self, x):
         y, mask = x @ self.norm(self.layer(self.prototypes)).T, x[:, :, :1] > 0
         return (y.square() * mask).sum() / mask.sum()
@@ -216,8 +219,7 @@ def test_a_ratio_of_sums_and_statistics_of_no_rows_are_right_on_one_rank(run, tm
     case = Case(module, {"x": torch.randn(ROWS, *SHAPE)}, output="output").export(tmp_path)
     job = case.job(4, learning_rate=0.002)
 
-    assert_same_training(run(job), case.train_eagerly(4, learning_rate=0.002))
-    assert_mentions(run.refused(job, "--ranks", 2), "mixes the rows")
+    assert_same_training(run(job, *MESH), case.train_eagerly(4, learning_rate=0.002))
 
 
 def test_a_rank_with_no_rows_adds_nothing_even_if_it_divides_by_zero(run, tmp_path):

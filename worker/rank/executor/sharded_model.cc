@@ -66,15 +66,29 @@ std::vector<at::Tensor> Differentiate(std::map<int, at::Tensor> outputs, Gradien
                                /*allow_unused=*/true);
 }
 
+Batch GlobalBatchOf(const Batch& batch) {
+  const Range all = {0, batch.global_rows};
+  return {.global_rows = batch.global_rows,
+          .share = all,
+          .group = all,
+          .evaluation_key = batch.evaluation_key,
+          .data = batch.data};
+}
+
 }  // namespace
+
+void AddGradient(Gradients& gradients, int value, const at::Tensor& term) {
+  const auto [entry, is_new] = gradients.try_emplace(value, term);
+  if (!is_new) entry->second = entry->second.add(term);
+}
 
 ShardedModel::ShardedModel(const v1::Program& program, const v1::TrainSpec& train,
                            const RankContext& context)
     : program_(Specialize(program, context.plan(), train)),
       context_(context),
-      training_blocks_(Lower(program_, context.plan(), TrainingResults(graph()))),
-      evaluation_blocks_(Lower(program_, context.plan(), EvaluationResults(graph()))),
-      counting_blocks_(Lower(program_, context.plan(), DivisorResults(graph()))) {
+      training_(LowerInStages(program_, context.plan(), TrainingResults(graph()))),
+      evaluation_(LowerInStages(program_, context.plan(), EvaluationResults(graph()))),
+      counting_(LowerInStages(program_, context.plan(), DivisorResults(graph()))) {
   std::map<std::string_view, v1::DataType> types;
   for (const v1::Value& value : graph().values()) types[value.variable()] = value.type();
   for (int i = 0; i < program_.variables_size(); ++i) {
@@ -101,20 +115,14 @@ absl::StatusOr<std::unique_ptr<ShardedModel>> ShardedModel::Create(const v1::Pro
   return model;
 }
 
-absl::StatusOr<Tape> ShardedModel::Forward(const Batch& batch, uint64_t random_key) {
-  GM_ASSIGN_OR_RETURN(Tape tape, Run(training_blocks_, {batch, /*training=*/true, random_key}));
-  for (const v1::Graph::Update& update : graph().updates()) {
-    tape.pass.updates.push_back({by_value_[update.variable()], tape.At(update.result())});
-  }
-  return tape;
-}
-
-absl::StatusOr<Tape> ShardedModel::Run(const std::vector<Block>& blocks, Pass pass) {
-  const bool has_backward = &blocks == &training_blocks_;
+absl::StatusOr<Tape> ShardedModel::Run(std::span<const Block> blocks, Pass pass, bool has_backward,
+                                       const GivenValues& given) {
   const at::AutoGradMode mode(has_backward);
   context_.device().WaitFor(pass.batch.staged);
+  global_batch_ = GlobalBatchOf(pass.batch);
   Frame frame = FrameWithFeeds(pass.batch);
-  Tape tape = {std::move(pass), std::move(frame)};
+  for (const auto& [value, known] : given) frame[value] = known;
+  Tape tape = {std::move(pass), std::move(frame), blocks};
   for (const Block& block : blocks) {
     const Block* next = &block == &blocks.back() ? nullptr : &block + 1;
     GM_RETURN_IF_ERROR(Acquire(block, next));
@@ -123,23 +131,37 @@ absl::StatusOr<Tape> ShardedModel::Run(const std::vector<Block>& blocks, Pass pa
     // activations.
     if (next != nullptr || !has_backward) Release(block, next);
     if (next != nullptr && context_.plan().recomputes()) record = {std::move(record.inputs)};
-    if (has_backward) tape.blocks.push_back(std::move(record));
+    if (has_backward) tape.records.push_back(std::move(record));
   }
   return tape;
 }
 
-absl::Status ShardedModel::Backward(Tape tape, Gradients gradients, bool ends_step) {
+void ShardedModel::AddBufferUpdates(Tape& tape) const {
+  for (const v1::Graph::Update& update : graph().updates()) {
+    tape.pass.updates.push_back({by_value_[update.variable()], tape.At(update.result())});
+  }
+}
+
+absl::Status ShardedModel::Backward(Tape tape, Gradients& gradients, bool ends_step) {
   tape.frame.clear();
-  for (int64_t b = std::ssize(training_blocks_) - 1; b >= 0; --b) {
-    const Block& block = training_blocks_[b];
+  for (int64_t b = std::ssize(tape.blocks) - 1; b >= 0; --b) {
+    const Block& block = tape.blocks[b];
     const Block* next = b == 0 ? nullptr : &block - 1;
     GM_RETURN_IF_ERROR(Acquire(block, next));
-    if (context_.plan().recomputes() && &block != &training_blocks_.back()) {
-      GM_RETURN_IF_ERROR(Recompute(block, tape.pass, tape.blocks[b]));
+    if (context_.plan().recomputes() && &block != &tape.blocks.back()) {
+      GM_RETURN_IF_ERROR(Recompute(block, tape.pass, tape.records[b]));
     }
     GM_RETURN_IF_ERROR(
-        BackwardBlock(block, next, std::move(tape.blocks[b]), tape.pass.batch, gradients));
-    if (ends_step) GM_RETURN_IF_ERROR(ReduceGradients(block));
+        BackwardBlock(block, next, std::move(tape.records[b]), tape.pass.batch, gradients));
+    // After the first block, no work is left to overlap an all-reduce with.
+    if (ends_step) GM_RETURN_IF_ERROR(ReduceGradients(block, /*in_background=*/b > 0));
+  }
+  return context_.world().FinishStarted(context_.device().stream());
+}
+
+absl::Status ShardedModel::ReduceAllGradients() {
+  for (const Block& block : training_.blocks) {
+    GM_RETURN_IF_ERROR(ReduceGradients(block, /*in_background=*/true));
   }
   return context_.world().FinishStarted(context_.device().stream());
 }
@@ -171,10 +193,31 @@ absl::StatusOr<Tape::BlockRecord> ShardedModel::RunBlock(const Block& block, Pas
   Tape::BlockRecord record;
   for (const int value : block.inputs) record.inputs[value] = frame[value];
   for (const int value : block.variables) frame[value] = dense_[value]->leaf();
-  GM_RETURN_IF_ERROR(interpreter_->Run(block.instructions, pass, frame));
+  GM_RETURN_IF_ERROR(RunInstructions(block.instructions, pass, frame));
   record.table_leaves = std::exchange(pass.table_leaves, {});
   DetachOutputs(block, frame, record);
   return record;
+}
+
+absl::Status ShardedModel::RunInstructions(std::span<const Instruction> rest, Pass& pass,
+                                           Frame& frame) const {
+  const auto is_global = [&](const Instruction& each) {
+    return graph().nodes(each.node).is_global();
+  };
+  while (!rest.empty()) {
+    const std::span<const Instruction> local(rest.begin(), std::ranges::find_if(rest, is_global));
+    GM_RETURN_IF_ERROR(interpreter_->Run(local, pass, frame));
+    rest = rest.subspan(local.size());
+    const std::span<const Instruction> global(rest.begin(),
+                                              std::ranges::find_if_not(rest, is_global));
+    Pass global_pass = {global_batch_, pass.training, pass.random_key, std::move(pass.table_leaves),
+                        std::move(pass.updates)};
+    GM_RETURN_IF_ERROR(interpreter_->Run(global, global_pass, frame));
+    pass.table_leaves = std::move(global_pass.table_leaves);
+    pass.updates = std::move(global_pass.updates);
+    rest = rest.subspan(global.size());
+  }
+  return absl::OkStatus();
 }
 
 // Activation checkpointing: runs a block's forward pass again from its saved inputs. Dropout gets
@@ -225,9 +268,7 @@ absl::Status ShardedModel::BackwardBlock(const Block& block, const Block* next,
   auto each = std::make_move_iterator(found.begin());
   for (const auto& [value, leaf] : record.inputs) {
     const at::Tensor gradient = *each++;
-    if (!gradient.defined()) continue;
-    const auto [entry, is_new] = gradients.try_emplace(value, gradient);
-    if (!is_new) entry->second = entry->second.add(gradient);
+    if (gradient.defined()) AddGradient(gradients, value, gradient);
   }
   // A gradient from a dummy batch alone should be zero, but would be NaN if zero met an infinity on
   // the way. It is therefore discarded.
@@ -250,7 +291,7 @@ absl::Status ShardedModel::BackwardBlock(const Block& block, const Block* next,
   return absl::OkStatus();
 }
 
-absl::Status ShardedModel::ReduceGradients(const Block& block) {
+absl::Status ShardedModel::ReduceGradients(const Block& block, bool in_background) {
   if (context_.world().size() == 1) return absl::OkStatus();
   for (const std::vector<int>& variables : block.buckets) {
     std::vector<DenseShard*> replicas;
@@ -258,9 +299,6 @@ absl::Status ShardedModel::ReduceGradients(const Block& block) {
     for (const int variable : variables) {
       replicas.push_back(static_cast<DenseShard*>(shards_[variable].get()));
     }
-    // The first block is the last in the backward pass, so no work is left to overlap its
-    // all-reduce with.
-    const bool in_background = &block != &training_blocks_.front();
     GM_RETURN_IF_ERROR(GradientBucket(replicas).Reduce(context_, in_background));
   }
   return absl::OkStatus();

@@ -5,9 +5,10 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <span>
 #include <vector>
 
-#include "common/compiler/passes/lowering.h"
+#include "common/compiler/passes/stages.h"
 #include "worker/rank/executor/interpreter.h"
 #include "worker/rank/parameters/dense_shard.h"
 
@@ -28,16 +29,23 @@ struct Tape {
 
   Pass pass;
   Frame frame;
-  std::vector<BlockRecord> blocks;
+  // The pass has run these blocks. It has a record of each if a backward pass is to follow.
+  std::span<const Block> blocks;
+  std::vector<BlockRecord> records;
 };
 
 // Gradients of the objective, keyed by the graph's values.
 using Gradients = std::map<int, at::Tensor>;
+// Adds a term to a value's gradient, without writing to either tensor.
+void AddGradient(Gradients& gradients, int value, const at::Tensor& term);
+
+// Holds the values that a pass takes as given; see RequestedValues. A tensor is an autograd leaf.
+using GivenValues = std::map<int, c10::IValue>;
 
 // One rank's part of a model: its shards of the variables, and the forward and backward passes over
 // the lowered Program. The graph is cut into blocks, each with its own autograd graph, so that
 // between blocks the model can gather and free FSDP weights, recompute activations and start
-// all-reduces.
+// all-reduces. The functions of batch_passes.h run these passes on all micro-batches of a batch.
 //
 // The passes contain collectives, so all ranks must make the same calls together, each from the
 // thread that called Create.
@@ -50,45 +58,56 @@ class ShardedModel {
                                                               const RankContext& context);
 
   const Shards& shards() const { return shards_; }
+  const RankContext& context() const { return context_; }
 
   // Returns the graph as ranks run it, with its collectives and in the job's precision.
   const v1::Graph& graph() const { return program_.graph(); }
 
-  // These three passes compute the values of TrainingResults, DivisorResults and EvaluationResults.
-  // Only Forward records what Backward needs. The batch must outlive the tape.
-  absl::StatusOr<Tape> Forward(const Batch& batch, uint64_t random_key);
-  absl::StatusOr<Tape> ForwardForDivisors(const Batch& batch, uint64_t random_key) {
-    return Run(counting_blocks_, {batch, /*training=*/true, random_key});
-  }
-  absl::StatusOr<Tape> Evaluate(const Batch& batch) { return Run(evaluation_blocks_, {batch}); }
+  // These three compute the values of TrainingResults, DivisorResults and EvaluationResults.
+  const Schedule& training() const { return training_; }
+  const Schedule& counting() const { return counting_; }
+  const Schedule& evaluation() const { return evaluation_; }
 
-  // Adds one micro-batch's gradients to those in the shards. `gradients` seeds the pass at the
-  // losses. With `ends_step`, it also sums the data-parallel (DDP) gradients over all ranks, bucket
-  // by bucket, while earlier blocks still run. parameters/shard.h says where the other gradients
-  // are summed.
-  absl::Status Backward(Tape tape, Gradients gradients, bool ends_step);
+  // Runs blocks of one of the schedules forward. With `has_backward`, it records what Backward
+  // needs. The batch must outlive the tape.
+  absl::StatusOr<Tape> Run(std::span<const Block> blocks, Pass pass, bool has_backward,
+                           const GivenValues& given);
+  // If the model mixes rows, this micro-batch must be the only one of its batch.
+  absl::StatusOr<Tape> Evaluate(const Batch& batch) {
+    return Run(evaluation_.blocks, {batch}, /*has_backward=*/false, {});
+  }
+  // Adds the graph's own updates of buffers to those of a pass that has computed TrainingResults.
+  void AddBufferUpdates(Tape& tape) const;
+
+  // Adds one pass's gradients to those in the shards. `gradients` seeds the pass at its results,
+  // and receives the gradients of its given values. With `ends_step`, it also sums the
+  // data-parallel (DDP) gradients over all ranks, bucket by bucket, while earlier blocks still run.
+  // parameters/shard.h says where the other gradients are summed.
+  absl::Status Backward(Tape tape, Gradients& gradients, bool ends_step);
+  // Sums the DDP gradients of a step in which no backward pass had `ends_step`.
+  absl::Status ReduceAllGradients();
 
  private:
   ShardedModel(const v1::Program& program, const v1::TrainSpec& train, const RankContext& context);
 
-  absl::StatusOr<Tape> Run(const std::vector<Block>& blocks, Pass pass);
   Frame FrameWithFeeds(const Batch& batch) const;
   // Acquire and Release enclose the use of a block's variables. `next` is the block that runs next,
   // whose variables are prefetched or kept, or null.
   absl::Status Acquire(const Block& block, const Block* next);
   void Release(const Block& block, const Block* next);
   absl::StatusOr<Tape::BlockRecord> RunBlock(const Block& block, Pass& pass, Frame& frame) const;
+  absl::Status RunInstructions(std::span<const Instruction> rest, Pass& pass, Frame& frame) const;
   absl::Status Recompute(const Block& block, const Pass& first, Tape::BlockRecord& record) const;
   void DetachOutputs(const Block& block, Frame& frame, Tape::BlockRecord& record) const;
   absl::Status BackwardBlock(const Block& block, const Block* next, Tape::BlockRecord record,
                              const Batch& batch, Gradients& gradients);
-  absl::Status ReduceGradients(const Block& block);
+  absl::Status ReduceGradients(const Block& block, bool in_background);
 
   const v1::Program program_;
   const RankContext& context_;
-  const std::vector<Block> training_blocks_;
-  const std::vector<Block> evaluation_blocks_;
-  const std::vector<Block> counting_blocks_;
+  const Schedule training_;
+  const Schedule evaluation_;
+  const Schedule counting_;
   Shards shards_;
   // These two are indexed by the graph's values, and are null where a value is no such variable.
   std::vector<DenseShard*> dense_;
@@ -96,6 +115,8 @@ class ShardedModel {
   // Under tensor parallelism, these variables get gradients from other ranks' rows too.
   std::set<const Shard*> uses_group_rows_;
   std::optional<Interpreter> interpreter_;
+  // Global nodes see this batch, which has all rows of the latest pass's step, and no feeds.
+  Batch global_batch_;
 };
 
 }  // namespace gradmesh::rank

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
+#include <vector>
 
 #include "gradmesh/v1/data.pb.h"
 #include "worker/rank/parameters/lookup_index.h"
@@ -31,6 +33,9 @@ struct Batch {
   // `global_rows` counts the rows of the whole step, and `share` is this rank's range of them.
   int64_t global_rows = 0;
   Range share;
+  // A batch that is sorted by length has this on all ranks. It holds the position that each row of
+  // `share` had before the sorting, which is its position in a global value.
+  std::optional<std::vector<int64_t>> positions;
   // `group` is the range of the step's rows that the ranks along the `model` axis hold together.
   // `group_shares` has each one's range, relative to the start of `group`.
   Range group;

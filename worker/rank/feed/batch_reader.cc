@@ -5,9 +5,9 @@
 #include <iterator>
 #include <numeric>
 
+#include "absl/container/flat_hash_map.h"
 #include "common/base/status.h"
 #include "common/base/trace.h"
-#include "common/compiler/ir/analysis.h"
 #include "common/compiler/mesh/layout.h"
 #include "common/compiler/ops/registry.h"
 #include "worker/data/permutation.h"
@@ -24,6 +24,12 @@ bool IsArgument(const v1::Graph& graph, int value, std::string_view op, std::str
 
 std::vector<int64_t> PartOf(std::span<const int64_t> rows, Range part) {
   return {rows.begin() + part.begin, rows.begin() + part.end};
+}
+
+std::vector<Range> MicroBatchesOf(const v1::Plan& plan, Range rows) {
+  std::vector<Range> parts = EvenShares(rows.size(), MicroBatchCount(plan, rows.size()));
+  for (Range& part : parts) part = {rows.begin + part.begin, rows.begin + part.end};
+  return parts;
 }
 
 // Returns the rows of a micro-batch that `size` ranks, from `first` on, take together.
@@ -72,7 +78,6 @@ absl::StatusOr<BatchReader> BatchReader::Open(FileSystem& files, const v1::Task&
   // the same on all ranks.
   reader.ranks_with_equal_lengths_ =
       graph.updates().empty() ? context.mesh().model() : context.world().size();
-  reader.mixes_rows_ = FindRowMixing(graph) != nullptr;
   reader.rows_ = training ? summary.train_rows() : summary.eval_rows();
   reader.batch_size_ = training ? spec.train().batch_size() : spec.eval().batch_size();
   if (training && spec.data().shuffle()) reader.shuffle_key_ = DeriveKey(spec.seed(), "shuffle");
@@ -134,6 +139,10 @@ std::vector<Batch> BatchReader::ReadByLengths(std::vector<int64_t> rows) const {
     if (input.column && input.column->is_ragged()) ragged.push_back(&*input.column);
   }
   const auto by_lengths = GroupByLengths(ragged, rows);
+  absl::flat_hash_map<int64_t, int64_t> position_of;
+  for (int64_t position = 0; position < std::ssize(rows); ++position) {
+    position_of[rows[position]] = position;
+  }
   rows.clear();
   std::vector<Range> runs;
   for (const auto& [lengths, alike] : by_lengths) {
@@ -148,6 +157,9 @@ std::vector<Batch> BatchReader::ReadByLengths(std::vector<int64_t> rows) const {
     const std::vector<int64_t> own =
         batch.is_dummy() ? std::vector{rows[micro_batch.begin]} : PartOf(rows, batch.share);
     Stage(count, own, own, batch);
+    batch.positions.emplace();
+    for (const int64_t row : PartOf(rows, batch.share))
+      batch.positions->push_back(position_of[row]);
   };
   const int size = ranks_with_equal_lengths_;
   size_t most_micro_batches = 0;
@@ -168,13 +180,6 @@ std::vector<Batch> BatchReader::ReadByLengths(std::vector<int64_t> rows) const {
   // micro-batches adds dummy ones.
   while (batches.size() < most_micro_batches) add(context_->plan(), context_->rank(), {});
   return batches;
-}
-
-std::vector<Range> BatchReader::MicroBatchesOf(const v1::Plan& plan, Range rows) const {
-  std::vector<Range> parts =
-      EvenShares(rows.size(), mixes_rows_ ? 1 : MicroBatchCount(plan, rows.size()));
-  for (Range& part : parts) part = {rows.begin + part.begin, rows.begin + part.end};
-  return parts;
 }
 
 void BatchReader::Stage(int64_t count, std::span<const int64_t> rows,

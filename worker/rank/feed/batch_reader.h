@@ -70,7 +70,6 @@ class BatchReader {
   // Returns the micro-batches of a batch of `count` rows, padded to its longest row.
   std::vector<Batch> ReadPadded(int64_t count, RowFinder rows_at) const;
   std::vector<Batch> ReadByLengths(std::vector<int64_t> rows) const;
-  std::vector<Range> MicroBatchesOf(const v1::Plan& plan, Range rows) const;
   // Reads `rows` into `batch`, which belongs to a step of `count` rows, and sends them to the
   // device.
   void Stage(int64_t count, std::span<const int64_t> rows, std::span<const int64_t> padded_like,
@@ -87,8 +86,6 @@ class BatchReader {
   const v1::DataSummary* data_ = nullptr;
   int64_t rows_ = 0;
   int64_t batch_size_ = 1;
-  // If the model mixes rows, as batch statistics do, even a large evaluation batch must stay whole.
-  bool mixes_rows_ = false;
   bool is_ragged_ = false;
   bool needs_equal_lengths_ = false;
   int ranks_with_equal_lengths_ = 1;

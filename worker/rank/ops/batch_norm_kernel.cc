@@ -7,12 +7,12 @@
 namespace gradmesh::rank {
 namespace {
 
-// Takes means over all axes but one, and over the real rows and steps of all ranks.
+// Takes means over all axes but one, and over the real rows and steps of a group of ranks.
 class GlobalMean {
  public:
-  GlobalMean(const RankContext& context, const Batch& batch, const at::Tensor& x,
-             const std::optional<at::Tensor>& mask, int64_t axis)
-      : context_(context), is_dummy_(batch.is_dummy()) {
+  GlobalMean(const RankContext& context, comm::Communicator& group, const Batch& batch,
+             const at::Tensor& x, const std::optional<at::Tensor>& mask, int64_t axis)
+      : context_(context), group_(group), is_dummy_(batch.is_dummy()) {
     for (int64_t d = 0; d < x.dim(); ++d) {
       if (d != axis) axes_.push_back(d);
     }
@@ -33,15 +33,16 @@ class GlobalMean {
  private:
   at::Tensor Total(const at::Tensor& x) const {
     const at::Tensor own = x.sum(axes_, /*keepdim=*/true);
-    if (!is_dummy_) return SumOver(context_, context_.world(), own);
+    if (!is_dummy_) return SumOver(context_, group_, own);
     // A dummy batch sends zeros both ways. Multiplying by 0 would not stop a NaN.
     const auto zeros = [](const at::Tensor& t) { return t.new_zeros(t.sizes()); };
     const auto copy = [](const at::Tensor& t) { return t.clone(); };
-    return ApplyLinearMap(SumOver(context_, context_.world(), ApplyLinearMap(own, zeros, zeros)),
-                          copy, zeros);
+    return ApplyLinearMap(SumOver(context_, group_, ApplyLinearMap(own, zeros, zeros)), copy,
+                          zeros);
   }
 
   const RankContext& context_;
+  comm::Communicator& group_;
   const bool is_dummy_;
   std::vector<int64_t> axes_;
   at::Tensor weights_;
@@ -52,6 +53,7 @@ class BatchNormKernel {
  public:
   explicit BatchNormKernel(const Binding& binding)
       : context_(binding.context),
+        group_(binding.node().is_global() ? context_.group(AxisSet()) : context_.world()),
         mean_variable_(binding.shard("moving_mean")),
         variance_variable_(binding.shard("moving_variance")) {}
 
@@ -65,7 +67,7 @@ class BatchNormKernel {
     at::Tensor centered;
     at::Tensor variance;
     if (pass.training && !frozen) {
-      const GlobalMean mean_of(context_, pass.batch, x, mask, axis);
+      const GlobalMean mean_of(context_, group_, pass.batch, x, mask, axis);
       const at::Tensor mean = mean_of(x);
       centered = x - mean;
       variance = mean_of(centered.square());
@@ -84,6 +86,8 @@ class BatchNormKernel {
 
  private:
   const RankContext& context_;
+  // A global node has the rows of all ranks already, so its group has only this rank.
+  comm::Communicator& group_;
   const Shard* const mean_variable_;
   const Shard* const variance_variable_;
 };

@@ -4,6 +4,7 @@
 
 #include "ATen/TensorOperators.h"
 #include "common/base/status.h"
+#include "worker/rank/executor/batch_passes.h"
 
 namespace gradmesh::rank {
 
@@ -14,14 +15,15 @@ absl::StatusOr<LossDivisors> LossDivisors::Find(ShardedModel& model, const RankC
   LossDivisors divisors(model.graph());
   if (std::ranges::none_of(objectives, &v1::Objective::has_counted)) return divisors;
   divisors.counted_ = context.device().Zeros({objectives.size()}, at::kDouble);
-  for (const Batch& batch : batches) {
-    GM_ASSIGN_OR_RETURN(const Tape tape, model.ForwardForDivisors(batch, random_key));
-    for (int i = 0; i < objectives.size() && !batch.is_dummy(); ++i) {
+  const auto count = [&](const Tape& tape) {
+    for (int i = 0; i < objectives.size() && !tape.pass.batch.is_dummy(); ++i) {
       if (objectives[i].has_counted()) {
         divisors.counted_[i].add_(tape.At(objectives[i].counted()).sum(at::kDouble));
       }
     }
-  }
+    return absl::OkStatus();
+  };
+  GM_RETURN_IF_ERROR(CountBatch(model, batches, random_key, count));
   GM_RETURN_IF_ERROR(context.AllReduce(context.world(), divisors.counted_));
   return divisors;
 }
@@ -33,15 +35,16 @@ Gradients LossDivisors::LossGradients(const Tape& tape, double scale) const {
     const v1::Objective& objective = graph_->objectives(i);
     const at::Tensor losses = tape.At(objective.losses());
     const bool is_counted = objective.has_counted() && !objective.has_no_divisor();
-    const int64_t count = is_counted || objective.has_no_divisor()
-                              ? 1
-                              : losses.numel() * batch.global_rows / batch.tensor_rows();
+    // One micro-batch of one rank has all of the global losses, and the others have none.
+    const int64_t all = graph_->values(objective.losses()).is_global()
+                            ? losses.numel()
+                            : losses.numel() * batch.global_rows / batch.tensor_rows();
+    const int64_t count = is_counted || objective.has_no_divisor() ? 1 : std::max<int64_t>(1, all);
     at::Tensor gradient =
         losses.new_full(losses.sizes(), batch.is_dummy() ? 0 : scale * objective.weight() / count);
     if (is_counted) gradient.mul_(counted_[i].reciprocal().masked_fill(counted_[i] == 0, 0));
     if (objective.has_sample_weight()) gradient.mul_(tape.At(objective.sample_weight()));
-    const auto [entry, is_new] = gradients.try_emplace(objective.losses(), gradient);
-    if (!is_new) entry->second.add_(gradient);
+    AddGradient(gradients, objective.losses(), gradient);
   }
   return gradients;
 }

@@ -5,6 +5,7 @@
 #include "common/base/status.h"
 #include "common/compiler/passes/mixed_precision.h"
 #include "common/job/resolve.h"
+#include "worker/rank/executor/batch_passes.h"
 #include "worker/rank/train/loss_divisors.h"
 
 namespace gradmesh::rank {
@@ -57,15 +58,13 @@ absl::StatusOr<PendingStep> Trainer::Step(const std::vector<Batch>& batches, int
   PendingStep pending = {MetricAccumulator(model_.graph(), context_, /*training=*/true)};
   if (scaler_) pending.loss_scale = scaler_->state().scale();
   std::vector<StateUpdate> updates;
-  for (const Batch& batch : batches) {
-    GM_ASSIGN_OR_RETURN(Tape tape, model_.Forward(batch, key));
+  const auto seed = [&](Tape& tape) -> absl::StatusOr<Gradients> {
     GM_RETURN_IF_ERROR(pending.metrics.Add(tape));
     // The updates of buffers and batch statistics are the same for all micro-batches.
     updates = std::move(tape.pass.updates);
-    Gradients seeds = divisors.LossGradients(tape, scaler_ ? pending.loss_scale : 1);
-    GM_RETURN_IF_ERROR(model_.Backward(std::move(tape), std::move(seeds),
-                                       /*ends_step=*/&batch == &batches.back()));
-  }
+    return divisors.LossGradients(tape, scaler_ ? pending.loss_scale : 1);
+  };
+  GM_RETURN_IF_ERROR(TrainOnBatch(model_, batches, key, seed));
   timer.Begin(StepTimer::kUpdate);
   GM_ASSIGN_OR_RETURN(const std::vector<Gradient> gradients, optimizer_.TakeGradients());
   if (scaler_) {

@@ -1,9 +1,11 @@
-"""Removes the final mean from a module's loss, so that the engine can average it globally.
+"""Separates a module's losses from their means, so that the engine can take those globally.
 
 A mean of each rank's mean would be wrong whenever ranks have different numbers of rows or tokens.
-The Program therefore returns the unreduced losses, as with reduction="none".
+The Program therefore returns the unreduced losses where it can, as with reduction="none". Any other
+loss function is followed by sums, for which the engine need not gather the function's inputs.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -46,6 +48,51 @@ def without_final_means(graph: Graph, outputs: dict[str, Value]) -> dict[str, Va
     return result
 
 
+def with_explicit_reductions(nodes: Iterable[Node]) -> list[Node]:
+    """Replaces each loss function that reduces over the rows by its terms and their sum or mean.
+
+    The new nodes take over the results of the old ones, and belong to no `Graph`.
+    """
+    replaced = []
+    for node in nodes:
+        is_loss = node.name in _ELEMENTWISE | _OF_CLASSES and not node.refusal
+        if is_loss and any(size.has(ROWS) for size in node.arguments["self"].shape):
+            graph = Graph()
+            graph.scope, graph.keeps_precision = node.scope, node.keeps_precision
+            if (total := _reduced(graph, node)) is not None:
+                steps = graph.needed_for([total])
+                steps[-1].results, node.results[0].node = node.results, steps[-1]
+                replaced += steps
+                continue
+        replaced.append(node)
+    return replaced
+
+
+def _reduced(graph: Graph, node: Node) -> Value | None:
+    """Returns the result of a loss function from its terms, or None if it has no reduction."""
+    reduction, result = node.arguments["reduction"], node.results[0].type
+    if reduction == _NONE:
+        return None
+    losses = _of_elements(graph, node) if node.name in _ELEMENTWISE else _of_classes(graph, node)
+    if losses is None:
+        return None
+    terms, mask = losses.values, losses.mask
+    if mask is None:
+        op = "aten.mean.default" if reduction == _MEAN else "aten.sum.default"
+        return graph.add(op, result, self=terms, dtype=None)
+    terms = graph.add("aten.where.ScalarOther", terms.type, condition=mask, self=terms, other=0)
+    total = graph.add("aten.sum.default", result, self=terms, dtype=None)
+    if reduction == _SUM:
+        return total
+    shares = mask
+    if (weight := node.arguments["weight"]) is not None:
+        ids = _valid_labels(graph, node.arguments["target"], mask)
+        shares = graph.add("aten.index.Tensor", terms.type, self=weight, indices=[ids])
+        shares = graph.add("aten.mul.Tensor", terms.type, self=shares, other=mask)
+    divisor = graph.add("aten.sum.default", result, self=shares, dtype=total.dtype)
+    return graph.add("aten.div.Tensor", result, self=total, other=divisor)
+
+
 def _unreduced(graph: Graph, scalar: Value) -> _Losses | None:
     """Returns losses whose mean is `scalar`, equally many for each row, or None."""
     node = scalar.node
@@ -59,7 +106,9 @@ def _unreduced(graph: Graph, scalar: Value) -> _Losses | None:
     elif node.name in _ELEMENTWISE and node.arguments["reduction"] == _MEAN:
         losses = _of_elements(graph, node)
     elif node.name in _OF_CLASSES and node.arguments["reduction"] == _MEAN:
-        losses = _of_classes(graph, node)
+        # With weights of classes, the divisor is a sum of weights, which a mask cannot express.
+        if node.arguments["weight"] is None or node.arguments["target"].dtype.is_floating_point:
+            losses = _of_classes(graph, node)
     elif node.name in ("neg", "mul", "div", "add", "sub"):
         losses = _combined(graph, node)
     return losses if losses and per_row(product(losses.values.shape)) is not None else None
@@ -82,17 +131,20 @@ def _of_classes(graph: Graph, node: Node) -> _Losses | None:
         return None
     if target.dtype.is_floating_point:
         return _Losses(graph.add(node.op, result, **arguments))
-    if arguments["weight"] is not None:
-        # The divisor is then the sum of the weights, which a mask cannot express.
-        return None
     ignored = arguments["ignore_index"]
     mask = graph.add("aten.ne.Scalar", (torch.bool, target.shape), self=target, other=ignored)
-    if node.name != "cross_entropy_loss" or x.ndim > 2 or arguments["label_smoothing"]:
+    is_plain = arguments["weight"] is None and not arguments.get("label_smoothing")
+    if node.name != "cross_entropy_loss" or x.ndim > 2 or not is_plain:
         return _Losses(graph.add(node.op, result, **arguments), mask)
     # gradmesh's own cross-entropy is used because it supports tensor-parallel logits.
-    label = graph.add("aten.mul.Tensor", target.type, self=target, other=mask)
+    label = _valid_labels(graph, target, mask)
     op = "gradmesh.sparse_categorical_crossentropy"
     return _Losses(graph.add(op, result, x=x, label=label, from_logits=True), mask)
+
+
+def _valid_labels(graph: Graph, target: Value, mask: Value) -> Value:
+    """Returns the labels with the class 0 in place of those that are ignored."""
+    return graph.add("aten.mul.Tensor", target.type, self=target, other=mask)
 
 
 def _combined(graph: Graph, node: Node) -> _Losses | None:

@@ -1,20 +1,23 @@
 """Measures whether padding rows to the longest in their batch changes a Program's results.
 
 `parity_check` stores the answer in the Program. If padding matters, the engine runs together only
-rows of equal length, which is slower but exact.
+rows of equal length, which is slower but exact. The exception is a module that is meant to be
+trained on padded batches; see `mark_training_on_padding`.
 """
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gradmesh.torch_export import probes
 from gradmesh.torch_export.conditions import InputSizes, Sizes
 from gradmesh.torch_export.differences import describe_mismatch, scale_of
 from gradmesh.torch_export.evaluator import Results, TooLargeError, evaluate
+from gradmesh.torch_export.hugging_face import is_stock_model
+from gradmesh.torch_export.padding_views import before_losses, with_inputs_of_mixing
 from gradmesh.torch_export.sizes import Size
 from gradmesh.v1.program_pb2 import Graph, Program
 
@@ -32,6 +35,30 @@ class Effect:
     is_ignored: bool
     # Padding is ignored only if these inputs are padded with zeros, as when the module masks id 0.
     needing_zeros: frozenset[str] = frozenset()
+    # The module takes a mask and follows it, but its own loss sees the padded positions.
+    is_only_in_loss: bool = False
+
+
+def mark_training_on_padding(
+    program: Program, module: nn.Module, input_sizes: InputSizes, effect: Effect | None
+) -> list[str]:
+    """Sets Graph.trains_on_padding where users expect PyTorch's numbers. Returns the warnings.
+
+    Such a module's authors have trained it on padded batches, and its users cannot mask more.
+    """
+    if effect is None:
+        program.graph.trains_on_padding = bool(padded_lengths(input_sizes)) and is_stock_model(
+            module
+        )
+        return []
+    if effect.is_ignored or not (effect.is_only_in_loss or is_stock_model(module)):
+        return []
+    program.graph.trains_on_padding = True
+    return [
+        f"padding changes the module's {'loss' if effect.is_only_in_loss else 'results'}, and "
+        "training and evaluation pad each batch to its longest row, as in PyTorch; set "
+        "data.mask_padding to true to run only rows of equal length together"
+    ]
 
 
 def _largest_offset_from_end(graph: Graph, symbols: set[str]) -> int:
@@ -82,6 +109,17 @@ class PaddingMeter:
 
     def measure(self, base: Sizes) -> Effect | None:
         """Returns None if no input has a variable length, or if the runs are too large."""
+        effect = replace(self, program=with_inputs_of_mixing(self.program))._measure(base)
+        if effect is None or effect.is_ignored or not self.masks:
+            return effect
+        if (scores := before_losses(self.program)) is None:
+            return effect
+        of_scores = replace(self, program=scores)._measure(base)
+        if of_scores is None or not of_scores.is_ignored:
+            return effect
+        return replace(effect, is_only_in_loss=True)
+
+    def _measure(self, base: Sizes) -> Effect | None:
         lengths = padded_lengths(self.input_sizes)
         try:
             effects = [self._measure_along(each, base) for each in lengths]
@@ -161,6 +199,9 @@ class PaddingMeter:
         for got, want in pairs:
             if got.shape != want.shape or describe_mismatch(got, want, _TOLERANCE, scale_of(want)):
                 return False
+        if all(want.ndim == 0 and want == 0 for _, want in pairs):
+            # A loss of zero, such as a hinge's, shows nothing.
+            return None
         return all(want.numel() > 0 and not want.isnan().any() for _, want in pairs) or None
 
     def _padded(self, batch: Batch, sizes: Sizes, repeated: str) -> Batch:
