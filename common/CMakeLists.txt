@@ -123,6 +123,7 @@ gradmesh_library(compiler
           compiler/passes/mixed_precision.cc
           compiler/passes/partial_results.cc
           compiler/passes/rearrange.cc
+          compiler/passes/row_rounds.cc
           compiler/passes/stages.cc
           compiler/passes/tensor_parallel.cc
   DEPENDS gradmesh::job absl::flat_hash_map absl::flat_hash_set)

@@ -8,9 +8,12 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "absl/strings/str_cat.h"
 #include "common/compiler/ir/analysis.h"
+#include "common/compiler/ir/shape.h"
 #include "common/compiler/ops/registry.h"
 #include "common/compiler/passes/partial_results.h"
+#include "common/compiler/passes/row_rounds.h"
 
 namespace gradmesh {
 namespace {
@@ -43,6 +46,7 @@ class GlobalBatchPass {
       : source_(source),
         graph_(graph),
         differentiated_(FindDifferentiated(source)),
+        rounds_(FindRowRounds(source)),
         placements_(source.values_size(), Placement::kShared),
         producers_(source.values_size(), -1),
         numbers_rows_(source.values_size()),
@@ -233,8 +237,8 @@ class GlobalBatchPass {
     return entry->second;
   }
 
-  // Returns a value as it is for the global batch. A Program does not say how interleaved rows are
-  // ordered, so such a value is computed again from the last values that can be gathered.
+  // Returns a value as it is for the global batch. If the order of its rows is unknown, it is
+  // computed again from the last values that can be gathered.
   int GlobalOf(int value) {
     const auto is_missing = [&](int each) {
       return IsLocal(each) && !global_forms_.contains(each);
@@ -244,9 +248,9 @@ class GlobalBatchPass {
       const int producer = producers_[next];
       if (!is_missing(next)) {
         open.pop_back();
-      } else if (producer < 0 || (placements_[next] == Placement::kLocal &&
-                                  HasConsecutiveRows(next) && !numbers_rows_[next])) {
-        Emit("lowered.gather_batch", {next}, AddGlobalForm(next));
+      } else if (producer < 0 || (placements_[next] == Placement::kLocal && rounds_[next] > 0 &&
+                                  !numbers_rows_[next])) {
+        Gather(next);
       } else if (IsSizeOfLocal(source_.nodes(producer))) {
         Emit("lowered.global_size", {next}, AddGlobalForm(next));
       } else {
@@ -257,6 +261,32 @@ class GlobalBatchPass {
       }
     }
     return IsLocal(value) ? global_forms_.at(value) : value;
+  }
+
+  // Interleaved rows become consecutive while their rounds have a dimension of their own.
+  void Gather(int value) {
+    if (rounds_[value] <= 1) {
+      Emit("lowered.gather_batch", {value}, AddGlobalForm(value));
+      return;
+    }
+    const int dimension = source_.values(value).row_dimension();
+    Shape shape = ShapeOf(source_.values(value));
+    Dim& rows = shape[dimension];
+    rows = {rows.size / rounds_[value], absl::StrCat("(", rows.symbol, ")/", rounds_[value])};
+    shape.insert(shape.begin() + dimension, rounds_[value]);
+    const int parted = CopyOf(value, /*is_global=*/false);
+    graph_.mutable_values(parted)->set_row_dimension(dimension + 1);
+    graph_.mutable_values(parted)->clear_has_interleaved_rows();
+    SetShape(shape, *graph_.mutable_values(parted));
+    v1::Node& part = Emit("aten.unflatten.int", {value}, parted);
+    part.add_arguments()->set_integer(dimension);
+    v1::Argument::List& sizes = *part.add_arguments()->mutable_list();
+    for (const int64_t size : {rounds_[value], int64_t{-1}}) sizes.add_items()->set_integer(size);
+    const int gathered = CopyOf(parted, /*is_global=*/true);
+    Emit("lowered.gather_batch", {parted}, gathered);
+    v1::Node& join = Emit("aten.flatten.using_ints", {gathered}, AddGlobalForm(value));
+    for (const int each : {dimension, dimension + 1}) join.add_arguments()->set_integer(each);
+    join.set_is_global(true);
   }
 
   // The copy has the node's own origin, from which its random numbers follow.
@@ -318,7 +348,8 @@ class GlobalBatchPass {
   const v1::Graph& source_;
   v1::Graph& graph_;
   const std::set<int> differentiated_;
-  // These four vectors are indexed by the values of the source.
+  // These vectors are indexed by the values of the source.
+  const std::vector<int64_t> rounds_;
   std::vector<Placement> placements_;
   std::vector<int> producers_;
   // Each element of such a value is the position of its row, as in arange(B).

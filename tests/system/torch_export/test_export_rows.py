@@ -10,6 +10,7 @@ from comparisons import assert_close, assert_same_training
 from export_models import MESH, ROWS, VOCABULARY, Call, Case, assert_gradients, random_ids
 from gradmesh.torch_export.operators import ALLOWED
 from gradmesh.torch_export.row_rules import RULES
+from inputs import write_jsonl
 
 SHAPE = (4, 6)
 RATE = 1024
@@ -109,6 +110,8 @@ MIXING = {
     "torn": lambda x: x.reshape(4, -1, 6),
     "torn when interleaved": lambda x: x.transpose(0, 1).reshape(rows(x), 24),
     "two orders": lambda x: x.flatten(0, 1) + x.transpose(0, 1).flatten(0, 1),
+    "two views": lambda x: torch.stack([x, x.cos()]).flatten(0, 1).tanh().cumsum(0),
+    "repeated columns": lambda x: x[:, 0].T.repeat(2, 3).cumsum(1),
     "number of rows": lambda x: x / rows(x),
     "number of elements": lambda x: x / x.numel(),
     "filled with the number": lambda x: torch.full([rows(x)], rows(x)),
@@ -181,9 +184,12 @@ def test_what_mixes_rows_is_right_on_any_part_of_the_batch(run, tmp_path):
             return sum((y.sin() * torch.arange(y.shape[0]).cos()).mean() for y in flat)
 
     functions = {name: each for name, each in MIXING.items() if "dropout" not in name}
-    case = Case(Sum(functions), {"x": torch.randn(ROWS, *SHAPE)}, output="output").export(tmp_path)
-    want = case.train_eagerly(1, 5, learning_rate=RATE)
-    job = case.job(1, 5, learning_rate=RATE)
+    case = Case(Sum(functions), {"x": torch.randn(4, *SHAPE)}, output="output")
+    # With the usual example of two rows, x[1:] would fix the batch size.
+    case.model = gradmesh.export_torch(case.module, torch.randn(3, *SHAPE)).save(tmp_path)
+    case.data = write_jsonl(tmp_path / "rows.jsonl", case.columns)
+    want = case.train_eagerly(1, 4, learning_rate=RATE)
+    job = case.job(1, 4, learning_rate=RATE)
     del job["data"]["eval"], job["eval"]
 
     for options in (["--ranks=2"], ["--ranks=3", "--set=train.micro_batch_size=1"]):
