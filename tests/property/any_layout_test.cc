@@ -3,10 +3,14 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
+#include <random>
 
 #include "absl/log/absl_check.h"
 #include "absl/strings/str_join.h"
 #include "common/compiler/frontend/build.h"
+#include "common/compiler/ir/analysis.h"
+#include "common/compiler/ops/registry.h"
 #include "common/job/batch_schedule.h"
 #include "common/job/job_file.h"
 #include "common/job/resolve.h"
@@ -33,8 +37,20 @@ using Settings = std::map<std::string, std::string>;
 
 comm::Communicator* world = nullptr;
 
+// Marks some nodes as mixing rows. That changes where they run, and must not change any result.
+void MarkAsMixing(int seed, v1::Graph& graph) {
+  if (!graph.ignores_padding()) return;
+  std::mt19937_64 random(seed);
+  for (v1::Node& node : *graph.mutable_nodes()) {
+    // These operators read more than their arguments, and no exported Program has them.
+    if (ops::Is(node, {"gradmesh.real_positions", "gradmesh.sparse_matmul"})) continue;
+    node.set_mixes_rows(random() % 10 == 0);
+  }
+}
+
 v1::Task MakeTask(const std::string& yaml, const std::vector<std::string>& rows,
-                  const std::string& directory, const Settings& settings) {
+                  const std::string& directory, const Settings& settings,
+                  std::optional<int> mixing_seed = std::nullopt) {
   ABSL_CHECK_OK(
       WriteFile(LocalFileSystem(), JoinPath(directory, "rows.jsonl"), absl::StrJoin(rows, "\n")));
   JobFile file = JobFile::Parse(yaml, JoinPath(directory, "job.yaml")).value();
@@ -46,6 +62,7 @@ v1::Task MakeTask(const std::string& yaml, const std::vector<std::string>& rows,
   v1::Task::Train& train = *task.mutable_train();
   *train.mutable_data() = prepared.data();
   *train.mutable_program() = BuildProgram(task.spec(), prepared).value().program;
+  if (mixing_seed) MarkAsMixing(*mixing_seed, *train.mutable_program()->mutable_graph());
   *train.mutable_plan() =
       coordinator::MakePlan(task.spec(), train.data(), train.program(), {}).value().plan;
   return task;
@@ -146,9 +163,11 @@ class AnyLayout : public testing::Test {
     const v1::Task baseline = MakeTask(job.yaml(), job.rows(), scratch_->path(), {});
     Settings settings = {{"layout.mesh", job.DrawMesh()}};
     settings["layout.map"] = job.DrawLayoutMap(baseline.train().program());
-    v1::Task task = MakeTask(job.yaml(), job.rows(), scratch_->path(), settings);
+    v1::Task task = MakeTask(job.yaml(), job.rows(), scratch_->path(), settings,
+                             seed % 4 == 0 ? std::optional(seed) : std::nullopt);
     job.DrawDecisions(task.train().program(), *task.mutable_train()->mutable_plan());
     for (const v1::VariablePlan& layout : task.train().plan().variables()) ++uses_[layout.use()];
+    mixing_ += FindRowMixing(task.train().program().graph()) != nullptr ? 1 : 0;
     SCOPED_TRACE(absl::StrCat("seed ", seed, "\n", job.yaml(),
                               absl::StrJoin(settings, "\n", absl::PairFormatter(": "))));
 
@@ -174,11 +193,13 @@ class AnyLayout : public testing::Test {
   const std::unique_ptr<comm::Communicator> self_ = world->Split(world->rank()).value();
   std::map<int, int> uses_;
   int drifting_ = 0;
+  int mixing_ = 0;
 };
 
 TEST_F(AnyLayout, AgreesWithOneRank) {
   for (int seed = 1; seed <= kDraws; ++seed) Check(seed);
   EXPECT_LT(drifting_, kDraws / 10);
+  EXPECT_GT(mixing_, kDraws / 8);
   for (int use = v1::VariablePlan::REPLICA; use <= v1::VariablePlan::Use_MAX; ++use) {
     EXPECT_GT(uses_[use], kDraws / 2) << "too few draws have the use " << use;
   }

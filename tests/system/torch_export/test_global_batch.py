@@ -132,6 +132,15 @@ def test_losses_over_the_batch_train_as_in_pytorch(run, many_losses, options):
     assert not is_split or set(result.uses.values()) == {"REPLICA", *SPLITS}
 
 
+def test_exchanges_keep_their_tensors_on_the_device(run, sandbox, many_losses):
+    case, want = many_losses
+    sandbox.use_gpu_doubles(2)
+
+    result = run(case.job(STEPS, learning_rate=RATE), "--ranks=2", "--set=resources.device=cuda")
+
+    assert_same_training(result, want)
+
+
 def test_a_prediction_does_not_depend_on_other_rows(run, many_losses):
     case, _ = many_losses
     trained = run(case.job(1, learning_rate=1e-12))
