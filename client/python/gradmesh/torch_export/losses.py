@@ -53,7 +53,7 @@ def with_explicit_reductions(nodes: Iterable[Node]) -> list[Node]:
 
     The new nodes take over the results of the old ones, and belong to no `Graph`.
     """
-    replaced = []
+    replaced: list[Node] = []
     for node in nodes:
         is_loss = node.name in _ELEMENTWISE | _OF_CLASSES and not node.refusal
         if is_loss and any(size.has(ROWS) for size in node.arguments["self"].shape):

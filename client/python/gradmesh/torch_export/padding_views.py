@@ -30,7 +30,7 @@ def before_losses(program: Program) -> Program | None:
     Returns None if the module has no such function.
     """
     graph = program.graph
-    scores, later, reshaped_from = [], set[int](), dict[int, int]()
+    scores, later, reshaped_from = list[int](), set[int](), dict[int, int]()
     for node in graph.nodes:
         name, inputs = node.op.split(".")[1], _inputs(node)
         if name == "reshape" and any("*" in d.symbol for d in graph.values[node.results[0]].shape):
