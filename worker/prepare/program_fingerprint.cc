@@ -15,7 +15,7 @@ constexpr auto kAnnotations = std::to_array<std::string_view>(
     {"gradmesh.v1.Program.conditions", "gradmesh.v1.Program.class_names",
      "gradmesh.v1.Variable.load_names", "gradmesh.v1.Graph.ignores_padding",
      "gradmesh.v1.Value.ignored_label", "gradmesh.v1.Value.needs_zero_padding",
-     "gradmesh.v1.Node.keeps_precision"});
+     "gradmesh.v1.Node.keeps_precision", "gradmesh.v1.Graph.trains_on_padding"});
 
 // Checkpoints of version 1 hold a hash of the bytes that Python wrote. This function edits the wire
 // format, because C++ would serialize a map in another order, as with "loss" and "loss_mask".

@@ -55,9 +55,10 @@ absl::Status VerifyValues(const v1::Program& program) {
         (value.row_dimension() < 0 || value.row_dimension() >= value.shape_size())) {
       return BadInput("the batch dimension of a value is outside its shape");
     }
-    if (value.has_group_rows() || value.has_split_dimension()) {
+    if (value.has_group_rows() || value.has_split_dimension() || value.is_global()) {
       return BadInput(
-          "a value sets has_group_rows or split_dimension, which a Program file must not");
+          "a value sets has_group_rows, split_dimension or is_global, which a Program file must "
+          "not");
     }
     if (!value.has_variable()) continue;
     const auto entry = unused.extract(value.variable());
@@ -91,8 +92,8 @@ absl::Status VerifyNodes(const v1::Graph& graph) {
         graph.values(ops::ArgumentOf(node, "table").value()).shape_size() != 2) {
       return refuse("needs an embedding table of two dimensions");
     }
-    if (node.results().empty() || node.widens()) {
-      return refuse("must have a result, and must not set widens");
+    if (node.results().empty() || node.widens() || node.is_global()) {
+      return refuse("must have a result, and must not set widens or is_global");
     }
     if (ops::Is(node, {"gradmesh.sparse_matmul"})) {
       const v1::Value& input = graph.values(ops::ArgumentOf(node, "ids").value());

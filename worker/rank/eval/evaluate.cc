@@ -5,6 +5,7 @@
 
 #include "common/base/status.h"
 #include "worker/rank/eval/metric_accumulator.h"
+#include "worker/rank/executor/batch_passes.h"
 #include "worker/rank/feed/prefetcher.h"
 #include "worker/rank/parameters/regularization.h"
 
@@ -20,10 +21,8 @@ absl::StatusOr<v1::EvalRecord> EvaluateModel(ShardedModel& model, const RankCont
   });
   for (int64_t number = 0; number < count; ++number) {
     on_progress(number * reader.batch_size());
-    for (const Batch& batch : batches.Next()) {
-      GM_ASSIGN_OR_RETURN(const Tape tape, model.Evaluate(batch));
-      GM_RETURN_IF_ERROR(metrics.Add(tape));
-    }
+    GM_RETURN_IF_ERROR(
+        EvaluateBatch(model, batches.Next(), [&](const Tape& tape) { return metrics.Add(tape); }));
   }
   GM_RETURN_IF_ERROR(metrics.Finish(RegularizationPenalty(context.device(), model.shards())));
   GM_ASSIGN_OR_RETURN(v1::EvalRecord record, metrics.Read());

@@ -15,6 +15,7 @@ const KernelRegistry& KernelRegistry::Get() {
     AddLossKernels(*kernels);
     AddRecurrentKernel(*kernels);
     AddSpatialKernels(*kernels);
+    AddGlobalBatchKernels(*kernels);
     AddTensorParallelKernels(*kernels);
     AddUtilityKernels(*kernels);
     for (const v1::Operator& definition : ops::Registry().op()) {

@@ -69,6 +69,7 @@ void AddCustomGradientKernel(KernelRegistry& kernels);
 void AddEmbeddingKernels(KernelRegistry& kernels);
 void AddGroupedLinearKernel(KernelRegistry& kernels);
 void AddLayerKernels(KernelRegistry& kernels);
+void AddGlobalBatchKernels(KernelRegistry& kernels);
 void AddLossKernels(KernelRegistry& kernels);
 void AddRecurrentKernel(KernelRegistry& kernels);
 void AddSpatialKernels(KernelRegistry& kernels);

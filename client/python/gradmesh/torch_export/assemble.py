@@ -17,7 +17,7 @@ from gradmesh.torch_export.convert import convert
 from gradmesh.torch_export.graph import Graph, Rows, Value
 from gradmesh.torch_export.hugging_face import attachments, without_caches
 from gradmesh.torch_export.labels import mark_ignored_labels
-from gradmesh.torch_export.losses import without_final_means
+from gradmesh.torch_export.losses import with_explicit_reductions, without_final_means
 from gradmesh.torch_export.module_setup import (
     empty_placeholder,
     held_in_evaluation,
@@ -115,10 +115,11 @@ class _Assembly:
         }
         updates = _updates(graph, written, self._variables, [*outputs.values(), *checks])
         results = [*outputs.values(), *updates.values(), *checks]
-        nodes = graph.needed_for(results)
-        track_rows(nodes, outputs.values())
         returned = graph.needed_for([*training.outputs.values(), *evaluation.outputs.values()])
         mark_ignored_labels(node for node in returned if not node.refusal)
+        # The graph does not know the nodes that the next steps add, so it is not used again.
+        nodes = with_explicit_reductions(graph.needed_for(results))
+        track_rows(nodes, outputs.values())
         nodes = with_gates(nodes, results)
         program = write_program(self._variables.all, self._features, nodes, outputs, updates, checks)
         return program, self._input_sizes

@@ -21,7 +21,13 @@ from gradmesh.torch_export.differences import find_difference
 from gradmesh.torch_export.eager import EagerModule, eager_module
 from gradmesh.torch_export.evaluator import Results, TooLargeError, evaluate
 from gradmesh.torch_export.hugging_face import is_stock_model
-from gradmesh.torch_export.padding import Effect, PaddingMeter, likely_masks, padded_lengths
+from gradmesh.torch_export.padding import (
+    Effect,
+    PaddingMeter,
+    likely_masks,
+    mark_training_on_padding,
+    padded_lengths,
+)
 from gradmesh.torch_export.python_state import Snapshot
 from gradmesh.torch_export.sizes import ROWS, Size
 from gradmesh.torch_export.trace_checks import ANY_NUMBER_OF_ROWS
@@ -80,6 +86,7 @@ def check_against_module(
         # By default the engine trusts an attention mask, but custom code may ignore it, as x[:, -1]
         # does.
         program.graph.ignores_padding = False
+    check.notes += mark_training_on_padding(program, module, input_sizes, check.padding)
     if eager.drops_in_evaluation:
         check.notes.append("the module applies dropout in evaluation too, and gradmesh does not")
     for note in check.notes:

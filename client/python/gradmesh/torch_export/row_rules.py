@@ -128,7 +128,8 @@ def _repeat(use: Use) -> Rows:
 
 
 def _repeat_interleave(use: Use) -> Rows | None:
-    is_even = use["dim"] is not None and not isinstance(use["repeats"], Value)
+    keeps_shape = use["dim"] is not None or use.value.ndim == 1
+    is_even = keeps_shape and not isinstance(use["repeats"], Value)
     return use.rows if is_even else None
 
 
