@@ -143,7 +143,7 @@ class _Assembly:
         graph = self._graph
         graph.begin_trace(training)
         sources = self._variables.sources(traced, self._features)
-        converted = convert(graph, traced, self._names[id(traced)], sources)
+        converted = convert(graph, traced, self._names[id(traced)], sources, self._finder.forks(traced))
         results: dict[Hashable, Value] = {}
         results.update(converted.outputs.items())
         results.update(converted.written.items())

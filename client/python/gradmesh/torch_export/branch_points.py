@@ -4,27 +4,29 @@ A trace has no contents, so `paths` decides which side each test takes. The test
 the traced graph, from which `convert` takes its condition.
 """
 
-import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from traceback import FrameSummary
-from types import FrameType
 from typing import Any
 
+import sympy
 import torch
 from torch import fx, nn
 from torch._subclasses import FakeTensor
 from torch.fx.experimental import proxy_tensor
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, free_unbacked_symbols, statically_known_true
 
 from gradmesh.errors import ExportError
+from gradmesh.torch_export.callers import calling_frames
 from gradmesh.torch_export.patching import patched
 from gradmesh.torch_export.source_files import describe_place
 
 # A line that one module tests more often than this is taken for the condition of a loop.
 _MOST_TESTS = 256
+# This size is not 0 or 1, and many numbers divide it.
+_USUAL_SIZE = sympy.Integer(5040)
 
 # The marker tests `fact` if that is symbolic, and else `tensor`.
 _LIBRARY = torch.library.Library("gradmesh", "FRAGMENT")  # type: ignore[no-untyped-call]
@@ -65,7 +67,7 @@ class BranchRecorder:
         self._scopes: dict[int, str] = {}
 
     @contextmanager
-    def recording(self, module: nn.Module, any_input: torch.Tensor) -> Iterator[None]:
+    def recording(self, module: nn.Module, any_input: Any) -> Iterator[None]:
         """Patches the classes, since a TorchFunctionMode would miss tests inside torch's code."""
         self._scopes = {id(part): name for name, part in module.named_modules()}
         size_is_true = torch.SymBool.__bool__
@@ -89,6 +91,7 @@ class BranchRecorder:
             self._test(_node_of(tensor), tensor.all(), True, is_assertion=True)
 
         with (
+            _assuming_usual_sizes(any_input.fake_mode.shape_env),
             patched(FakeTensor, __bool__=test_tensor),
             patched(torch.SymBool, __bool__=test_size),
             patched(torch, _check_tensor_all_with=require),
@@ -107,7 +110,7 @@ class BranchRecorder:
         return self._answers[identity]
 
     def _next_branch(self, is_assertion: bool) -> Branch:
-        frames = [frame for frame in _frames() if frame.f_code.co_filename != __file__]
+        frames = [frame for frame in calling_frames() if frame.f_code.co_filename != __file__]
         calls = [
             FrameSummary(frame.f_code.co_filename, frame.f_lineno, "", lookup_line=False)
             for frame in frames
@@ -127,17 +130,31 @@ class BranchRecorder:
         return Branch(place, scope, self._runs[place, scope])
 
 
-def _frames() -> Iterator[FrameType]:
-    """Yields the caller's frames, innermost first."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
+@contextmanager
+def _assuming_usual_sizes(environment: Any) -> Iterator[None]:
+    """Answers PyTorch's own questions about sizes that depend on contents, as for equal ones.
+
+    An operator asks in order to validate its arguments or to find the shape of its result. A rank
+    runs the operator whole, so the questions are asked again there of the real sizes.
+    """
+    evaluate = environment.evaluate_expr
+
+    def evaluate_or_assume(expression: sympy.Basic, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return evaluate(expression, *args, **kwargs)
+        except GuardOnDataDependentSymNode:
+            if isinstance(expression, sympy.Expr):
+                raise
+            usual = dict.fromkeys(free_unbacked_symbols(expression), _USUAL_SIZE)
+            return sympy.sympify(bool(expression.xreplace(usual).xreplace(environment.var_to_val)))
+
+    with patched(environment, evaluate_expr=evaluate_or_assume):
+        yield
 
 
 def _is_inside_operator() -> bool:
     """Returns whether the caller computes the shapes of an operator's results."""
-    return any(frame.f_code.co_name == "__torch_dispatch__" for frame in _frames())
+    return any(frame.f_code.co_name == "__torch_dispatch__" for frame in calling_frames())
 
 
 def _node_of(tensor: torch.Tensor) -> fx.Node | None:

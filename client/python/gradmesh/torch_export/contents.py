@@ -22,9 +22,6 @@ class ContentSizes:
     """Names the sizes of one trace that do not follow from the shapes of its inputs."""
 
     def __init__(self, graph: Graph, names: SizeNames) -> None:
-        # This is the last branch that the trace has passed. Counting from there gives a size the
-        # same name in traces that took different sides earlier.
-        self.branch: Hashable = None
         self._graph = graph
         self._names = names
         self._counts: Counter[Hashable] = Counter()
@@ -62,7 +59,8 @@ class ContentSizes:
         return not isinstance(size, int) and not self._names.is_known(self._names.traced(size))
 
     def _name(self, size: object, bound: str, **assumptions: bool) -> Size:
-        place = self._graph.scope, self.branch
+        # Counting from the last fork gives a size one name in traces that differ before that.
+        place = self._graph.scope, self._graph.fork
         self._counts[place] += 1
         name = sympy.Symbol(f"U{self._graph.number_of((place, self._counts[place]))}({bound})", **assumptions)
         self._names.learn(self._names.traced(size), name)

@@ -1,7 +1,7 @@
 """Converts the FX graph of torch.export into our Graph, in which no operator writes in place."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -35,7 +35,7 @@ class Converted:
     conditions: dict[Branch, Value]
 
 
-def convert(graph: Graph, trace: Trace, sizes: SizeNames, sources: Sequence[Value]) -> Converted:
+def convert(graph: Graph, trace: Trace, sizes: SizeNames, sources: Sequence[Value], forks: Container[Branch]) -> Converted:
     """Adds a trace to the graph, whose `begin_trace` must have been called."""
     placeholders = trace.exported.graph.find_nodes(op="placeholder", sort=True)
     # A feature or a variable may be stored in another type than the module computes in.
@@ -45,7 +45,7 @@ def convert(graph: Graph, trace: Trace, sizes: SizeNames, sources: Sequence[Valu
     }
     # Tied parameters are one tensor.
     tensors = {source: Tensor(value) for source, value in first.items()}
-    converter = _Converter(graph, trace, sizes)
+    converter = _Converter(graph, trace, sizes, forks)
     results = converter.inline(trace.exported.graph_module, [tensors[each] for each in sources])
     outputs = {
         name: result.read(graph) for name, result in zip(trace.outputs, results, strict=True)
@@ -56,15 +56,17 @@ def convert(graph: Graph, trace: Trace, sizes: SizeNames, sources: Sequence[Valu
         for source, value in last.items()
         if value is not first[source]
     }
+    graph.fork = None
     return Converted(outputs, written, converter.conditions)
 
 
 class _Converter:
-    def __init__(self, graph: Graph, trace: Trace, sizes: SizeNames) -> None:
+    def __init__(self, graph: Graph, trace: Trace, sizes: SizeNames, forks: Container[Branch]) -> None:
         self.conditions: dict[Branch, Value] = {}
         self._graph = graph
         self._contents = ContentSizes(graph, sizes)
         self._trace = trace
+        self._forks = forks
         self._sizes = sizes
         self._records_gradients = True
 
@@ -119,9 +121,11 @@ class _Converter:
         _, fact, number = marker.args  # type: Any, Any, Any
         is_relation = isinstance(fact, fx.Node)
         tested = self._sizes.size(fact.meta["val"].node.expr) if is_relation else self._read(tensor)
-        self._contents.branch = branch = list(self._trace.sides)[number]
+        branch = list(self._trace.sides)[number]
         self.conditions[branch] = as_condition(self._graph, tested)
         self._graph.branches = number + 1
+        if branch in self._forks:
+            self._graph.fork = branch
 
     def _call(self, node: fx.Node, op: OpOverload, given: Arguments) -> Any:
         traced, first = node.meta["val"], next(iter(given.values()), None)

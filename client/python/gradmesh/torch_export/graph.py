@@ -122,6 +122,9 @@ class Graph:
         # that came before each node.
         self.numbers: dict[Size, Value] = {}
         self.branches = 0
+        # This is the last fork that the trace has passed. No node is shared across a fork, since
+        # that would hide which of two equal calls the fork has skipped.
+        self.fork: Hashable = None
         self.passed: dict[Node, int] = {}
         self._serial_numbers: dict[Hashable, int] = {}
         self._nodes: dict[Hashable, Node] = {}
@@ -137,7 +140,7 @@ class Graph:
     ) -> list[Value]:
         if self.numbers:
             arguments = _mapped(arguments, self._computed)
-        place = self.keeps_precision, refusal and (refusal, self.scope)
+        place = self.fork, self.keeps_precision, refusal and (refusal, self.scope)
         key = op, _hashable(arguments), tuple(types), place
         return self._node(key, Node(op, arguments, self.scope, refusal=refusal), types).results
 

@@ -87,7 +87,7 @@ class PathFinder:
         sets = list(itertools.combinations(runs, 2))[:_MOST_PAIRS] + [tuple(runs)] * (len(runs) > 2)
         combinations += [flipping([b for place in each for b in runs[place]]) for each in sets]
         for trace in variants + combinations:
-            for branch in self._forks(trace):
+            for branch in self.forks(trace):
                 if branch not in base.sides:
                     raise entangled(branch)
         return Paths(base, variants, combinations)
@@ -98,7 +98,7 @@ class PathFinder:
         if isinstance(base, ExportError):
             raise base
         opposites: dict[Place, Trace] = {}
-        while place := next((b.place for b in self._forks(base) if b.place not in opposites), None):
+        while place := next((b.place for b in self.forks(base) if b.place not in opposites), None):
             other = self._run(training, lambda branch: branch.place == place, base)
             if isinstance(other, ExportError):
                 self._checks[place] = _message(place, other)
@@ -136,11 +136,11 @@ class PathFinder:
                 self._base_sides |= dict.fromkeys(checks, True)
                 return trace
 
-    def _forks(self, trace: Trace) -> list[Branch]:
+    def forks(self, trace: Trace) -> list[Branch]:
         return [branch for branch in trace.sides if self.message_of(branch.place) is None]
 
     def _extent(self, trace: Trace) -> tuple[int, int]:
-        return len(self._forks(trace)), sum(len(each.graph.nodes) for each in _graphs(trace))
+        return len(self.forks(trace)), sum(len(each.graph.nodes) for each in _graphs(trace))
 
 
 def entangled(branch: Branch) -> ExportError:
