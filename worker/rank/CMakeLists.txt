@@ -35,8 +35,10 @@ gradmesh_library(rank
           ops/batch_norm_kernel.cc
           ops/branch_kernels.cc
           ops/bound_arguments.cc
+          ops/custom_gradient_kernel.cc
           ops/deterministic_forms.cc
           ops/embedding_kernels.cc
+          ops/grouped_linear_kernel.cc
           ops/host_lstm.cc
           ops/kernel_registry.cc
           ops/layer_kernels.cc

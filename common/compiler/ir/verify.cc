@@ -143,6 +143,50 @@ absl::Status VerifyOperators(const v1::Graph& graph) {
   return BadInput("these operators are not allowed: ", absl::StrJoin(refused, ", "));
 }
 
+absl::Status VerifyBackwardGraph(const v1::Node& node) {
+  const auto count = [&](std::string_view list) {
+    return ops::ArgumentOf(node, list).list().items_size();
+  };
+  const v1::Graph& graph = node.backward();
+  const int inputs = count("results") + count("saved") + count("sizes");
+  bool has_inputs_first = graph.values_size() >= inputs && node.results_size() == count("results");
+  for (int id = 0; id < graph.values_size(); ++id) {
+    has_inputs_first &= graph.values(id).has_feature() == (id < inputs);
+    has_inputs_first &= !graph.values(id).has_variable();
+  }
+  if (!has_inputs_first) {
+    return BadInput("it must start with one input for each result, saved tensor and size");
+  }
+  for (int position = 0; position < count("inputs"); ++position) {
+    if (std::ssize(graph.outputs()) != count("inputs") ||
+        !graph.outputs().contains(absl::StrCat(position))) {
+      return BadInput("it must have one output for each of the node's inputs");
+    }
+  }
+  for (const v1::Node& step : graph.nodes()) {
+    // Our other operators read the batch or the variables, or have a graph of their own.
+    const bool is_plain = ops::IsAten(step.op()) || ops::Is(step, {"gradmesh.linear"});
+    if (!is_plain || !ops::IsAllowed(step.op()) || step.has_backward()) {
+      return BadInput("it may not use ", Quoted(step.op()));
+    }
+  }
+  return VerifyNodes(graph);
+}
+
+absl::Status VerifyBackwardGraphs(const v1::Graph& graph) {
+  for (int n = 0; n < graph.nodes_size(); ++n) {
+    const v1::Node& node = graph.nodes(n);
+    if (node.has_backward() != ops::Is(node, {"gradmesh.custom_gradient"})) {
+      return BadInput("node ", n, " (", node.op(),
+                      ") must have a backward graph if it is a custom gradient, and only then");
+    }
+    if (!node.has_backward()) continue;
+    GM_RETURN_IF_ERROR(
+        Annotate(absl::StrCat("the backward graph of node ", n), VerifyBackwardGraph(node)));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status VerifyObjectives(const v1::Graph& graph) {
   const auto exists = [&](int value) { return value >= 0 && value < graph.values_size(); };
   for (const v1::Objective& each : graph.objectives()) {
@@ -163,8 +207,10 @@ absl::Status VerifyProgram(const v1::Program& program) {
   if (program.version() < 1) return BadInput("this is not a Program: it has no version");
   GM_RETURN_IF_ERROR(CheckFormatVersion("Program", program.version(), kProgramVersion));
   constexpr int kMostNodes = 100'000;
-  if (program.graph().nodes_size() > kMostNodes) {
-    return BadInput("it has ", Counted(program.graph().nodes_size(), "node"), ", and the limit is ",
+  int64_t nodes = program.graph().nodes_size();
+  for (const v1::Node& node : program.graph().nodes()) nodes += node.backward().nodes_size();
+  if (nodes > kMostNodes) {
+    return BadInput("it has ", Counted(nodes, "node"), ", and the limit is ",
                     FormatCount(kMostNodes));
   }
   constexpr int kMostValues = 1'000'000;
@@ -175,6 +221,7 @@ absl::Status VerifyProgram(const v1::Program& program) {
   GM_RETURN_IF_ERROR(VerifyValues(program));
   GM_RETURN_IF_ERROR(VerifyOperators(program.graph()));
   GM_RETURN_IF_ERROR(VerifyNodes(program.graph()));
+  GM_RETURN_IF_ERROR(VerifyBackwardGraphs(program.graph()));
   GM_RETURN_IF_ERROR(VerifyUpdates(program));
   return VerifyObjectives(program.graph());
 }

@@ -10,7 +10,9 @@ const KernelRegistry& KernelRegistry::Get() {
     auto* kernels = new KernelRegistry;
     AddBatchNormKernel(*kernels);
     AddBranchKernels(*kernels);
+    AddCustomGradientKernel(*kernels);
     AddEmbeddingKernels(*kernels);
+    AddGroupedLinearKernel(*kernels);
     AddLayerKernels(*kernels);
     AddLossKernels(*kernels);
     AddRecurrentKernel(*kernels);

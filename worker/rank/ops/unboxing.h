@@ -93,6 +93,11 @@ struct Unboxed<ListArgument<double>> {
   static constexpr std::string_view kType = "float[]";
   static ListArgument<double> From(const c10::IValue& boxed) { return {boxed.toListRef()}; }
 };
+template <>
+struct Unboxed<ListArgument<at::Scalar>> {
+  static constexpr std::string_view kType = "Scalar[]";
+  static ListArgument<at::Scalar> From(const c10::IValue& boxed) { return {boxed.toListRef()}; }
+};
 
 inline absl::Status BoxResult(torch::jit::Stack results, torch::jit::Stack& stack) {
   stack = std::move(results);
