@@ -7,7 +7,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from scipy import stats
-from torch import distributions, nn
+from torch import nn
+from torch.distributions import Beta, Categorical, Dirichlet, Exponential, Gamma, Laplace, Normal
 
 import gradmesh
 from comparisons import assert_close, assert_same_training
@@ -22,10 +23,6 @@ SEED = 7
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
-
-
-def unchecked(name, *parameters):
-    return getattr(distributions, name)(*parameters, validate_args=False)
 
 
 def ones(value=1.0):
@@ -58,10 +55,10 @@ DRAWS = {
     "gumbel": lambda: F.gumbel_softmax(weights(), tau=2)[:, 2],
     "rrelu": lambda: F.rrelu(ones(-1.0), 0.1, 0.6, training=True),
     "alpha_dropout": lambda: F.alpha_dropout(ones(), 0.3, training=True).round(decimals=3),
-    "laplace": lambda: unchecked("Laplace", ones(), ones(2.0)).rsample(),
-    "small_gamma": lambda: unchecked("Gamma", ones(0.3), ones(2.0)).rsample(),
-    "large_gamma": lambda: unchecked("Gamma", ones(9.0), ones()).rsample(),
-    "beta": lambda: unchecked("Beta", ones(0.5), ones(2.0)).sample(),
+    "laplace": lambda: Laplace(ones(), ones(2.0)).rsample(),
+    "small_gamma": lambda: Gamma(ones(0.3), ones(2.0)).rsample(),
+    "large_gamma": lambda: Gamma(ones(9.0), ones()).rsample(),
+    "beta": lambda: Beta(ones(0.5), ones(2.0)).sample(),
 }
 
 
@@ -142,9 +139,9 @@ def test_layers_that_draw_keep_rows_apart_and_train_alike_on_any_mesh(run, tmp_p
         y = y + stochastic_depth(y, 0.3, "row", self.training) + drop_path(y, 0.3, self.training)
         y = y + stochastic_depth(y, 0.3, "batch", self.training)
         scale = F.softplus(y) + 0.1
-        y = unchecked("Normal", y, scale).rsample() + unchecked("Exponential", scale).rsample()
-        y = y + unchecked("Gamma", scale, 1.0).rsample() + unchecked("Dirichlet", scale).rsample()
-        chosen = unchecked("Categorical", y.softmax(1)).sample()
+        y = Normal(y, scale).rsample() + Exponential(scale).rsample()
+        y = y + Gamma(scale, 1.0).rsample() + Dirichlet(scale).rsample()
+        chosen = Categorical(y.softmax(1)).sample()
         return y.gather(1, chosen[:, None]) * F.gumbel_softmax(y, hard=True) - x
 
     layers = nn.Sequential(nn.Conv1d(3, 3, 1), nn.RReLU(inplace=True), nn.FeatureAlphaDropout(0.2))
@@ -152,6 +149,19 @@ def test_layers_that_draw_keep_rows_apart_and_train_alike_on_any_mesh(run, tmp_p
     job = case.export(tmp_path).job(3, learning_rate=0.01)
 
     assert not any(node.mixes_rows for node in case.exported.program.graph.nodes)
+    assert_same_training(run(job, *MESH), run(job))
+
+
+def test_mixup_draws_one_permutation_of_the_global_batch(run, tmp_path):
+    def forward(self, x):
+        share = Beta(2.0, 2.0).sample()
+        mixed = share * x + (1 - share) * x[torch.randperm(x.shape[0])]
+        return (self.layer(mixed) - x).square()
+
+    module = Call(forward, layer=nn.Linear(3, 3))
+    case = Case(module, {"x": torch.randn(ROWS, 3)}, output="output").export(tmp_path)
+    job = case.job(3, learning_rate=0.1)
+
     assert_same_training(run(job, *MESH), run(job))
 
 

@@ -90,11 +90,11 @@ def test_mixtral_trains_with_its_balancing_loss(run, tmp_path):
         router_aux_loss_coef=0.5,
     )
     module = randomised(transformers.MixtralForCausalLM(config))
-    case = Case(module, text(), sees_padding=True).export(tmp_path)
+    case = Case(module, text()).export(tmp_path)
+    job, want = case.job(3, learning_rate=0.1), case.train_eagerly(3, learning_rate=0.1)
 
-    result = run(case.job(3, learning_rate=0.1))
-
-    assert_same_training(result, case.train_eagerly(3, learning_rate=0.1))
+    assert_same_training(run(job), want)
+    assert_same_training(run(job, *MESH), want)
 
 
 def test_grouped_mm_trains_as_in_pytorch(run, tmp_path):
@@ -106,5 +106,25 @@ def test_grouped_mm_trains_as_in_pytorch(run, tmp_path):
     case = Case(module, {"x": torch.randn(ROWS, 3)}, output="output").export(tmp_path)
 
     result = run(case.job(3, learning_rate=0.1))
+
+    assert_same_training(result, case.train_eagerly(3, learning_rate=0.1))
+
+
+def looping(self, x):
+    """Skips the experts that got no token, as most hand-written mixtures of experts do."""
+    shares, chosen = self.router.to(torch.float32)(x).softmax(1).topk(2)
+    mask, total = F.one_hot(chosen, len(self.experts)).permute(2, 1, 0), torch.zeros_like(x)
+    for number in (mask.sum((-1, -2)) > 0).nonzero():
+        choice, token = torch.where(mask[number].squeeze(0))
+        total.index_add_(0, token, self.experts[number](x[token]) * shares[token, choice, None])
+    return (total - x).square()
+
+
+def test_a_loop_over_the_chosen_experts_trains_as_in_pytorch(run, tmp_path):
+    experts = nn.ModuleList(nn.Linear(3, 3) for _ in range(5))
+    module = Call(looping, router=nn.Linear(3, 5), experts=experts)
+    case = Case(module, {"x": torch.randn(ROWS, 3)}, output="output").export(tmp_path)
+
+    result = run(case.job(3, learning_rate=0.1), *MESH)
 
     assert_same_training(result, case.train_eagerly(3, learning_rate=0.1))

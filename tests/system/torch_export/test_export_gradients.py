@@ -128,13 +128,14 @@ def through(function):
 
 def test_a_linear_backward_pass_may_mix_rows(run, tmp_path):
     centred = with_backward(lambda gradient, x: gradient - gradient.sum(0) / (2 * x.shape[0]))
-    case = Case(through(centred), {"x": torch.randn(ROWS, 3)}, output="output").export(tmp_path)
+    module = through(lambda x: CLIPPED(centred(x)) + centred(x).sin())
+    case = Case(module, {"x": torch.randn(ROWS, 3)}, output="output").export(tmp_path)
+    job, want = case.job(3, learning_rate=0.1), case.train_eagerly(3, learning_rate=0.1)
 
-    result = run(case.job(3, learning_rate=0.1))
-
-    assert_same_training(result, case.train_eagerly(3, learning_rate=0.1))
+    assert_same_training(run(job), want)
+    assert_same_training(run(job, *MESH), want)
     nodes = case.exported.program.graph.nodes
-    assert [node.op for node in nodes if node.mixes_rows] == ["gradmesh.custom_gradient"]
+    assert [node.op for node in nodes if node.mixes_rows] == ["gradmesh.custom_gradient"] * 2
 
 
 def used_before_its_hook(x):

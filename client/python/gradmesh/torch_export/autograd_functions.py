@@ -19,12 +19,13 @@ from torch.utils.checkpoint import CheckpointFunction
 from gradmesh.errors import ExportError
 
 _LIBRARY = torch.library.Library("gradmesh", "FRAGMENT")  # type: ignore[no-untyped-call]
-for _schema, _shapes in {
+_MARKERS: dict[str, Callable[..., Any]] = {
     "incoming_gradient(Tensor result) -> Tensor": lambda result: result.new_empty(result.shape),
     "custom_gradient(Tensor[] results, Tensor[] inputs, Tensor[] incoming, Tensor[] outgoing, "
     "str name) -> Tensor[]": lambda results, *_: [x.new_empty(x.shape) for x in results],
     "hooked(Tensor x, Tensor replacement) -> Tensor": lambda x, _: x.new_empty(x.shape),
-}.items():
+}
+for _schema, _shapes in _MARKERS.items():
     _LIBRARY.define(_schema)  # type: ignore[no-untyped-call]
     torch.library.register_fake(f"gradmesh::{_schema.partition('(')[0]}", _shapes, lib=_LIBRARY)
 fx.node.has_side_effect(torch.ops.gradmesh.hooked.default)
@@ -81,7 +82,7 @@ def tracing_backward_passes() -> Iterator[None]:
 
     def apply(function: Any, *arguments: Any) -> Any:
         if threading.get_ident() != thread or not torch.is_grad_enabled():
-            return super(_SingleLevelFunction, function).apply(*arguments)  # type: ignore[misc]
+            return super(_SingleLevelFunction, function).apply(*arguments)
         if function is CheckpointFunction and any(map(_needs_gradient, arguments)):
             # The job's plan decides what is computed again, and the gradients are the same.
             return arguments[0](*arguments[2:])

@@ -7,7 +7,7 @@ from unittest import mock
 
 import torch
 from torch import Tensor
-from torch.distributions import Gamma
+from torch.distributions import Distribution, Gamma
 from torch.overrides import TorchFunctionMode
 
 from gradmesh.errors import ExportError
@@ -21,7 +21,12 @@ for _name in ("_standard_gamma", "_standard_gamma_grad", "_sample_dirichlet", "_
 
 @contextmanager
 def tracing_draws() -> Iterator[None]:
-    with mock.patch.object(Gamma, "rsample", _sample_gamma), _DrawSubstitutes():
+    with (
+        # Distributions check their parameters by default, which would cost a trace for each check.
+        mock.patch.object(Distribution, "_validate_args", False),
+        mock.patch.object(Gamma, "rsample", _sample_gamma),
+        _DrawSubstitutes(),
+    ):
         yield
 
 

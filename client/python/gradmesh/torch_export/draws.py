@@ -63,6 +63,9 @@ class _Term:
             return self
         return self.apply(f"{op}.Tensor", other=other)
 
+    def affine(self, scale: Any, shift: Any = 0) -> "_Term":
+        return self._combined("mul", scale, 1)._combined("add", shift, 0)
+
     def __add__(self, other: Any) -> "_Term":
         return self._combined("add", other, 0)
 
@@ -123,18 +126,18 @@ def _uniform(call: Call) -> _Term:
     if dtype in (torch.float16, torch.bfloat16):
         # Rounding to 16 bits must not reach the upper end.
         fraction = fraction.apply("clamp_max.default", max=1 - torch.finfo(dtype).eps / 2)
-    return fraction * (high - low) + low
+    return fraction.affine(high - low, low)
 
 
 def _normal(call: Call) -> _Term:
-    return _real(call, "normal") * _given(call, "std", 1) + _given(call, "mean", 0)
+    return _real(call, "normal").affine(_given(call, "std", 1), _given(call, "mean", 0))
 
 
 def _integers(call: Call, low: Any, high: Any) -> _Term:
     count = high - low
     # A Program's integers have 64 bits, which the width of the whole int64 range exceeds.
     count = float(count) if isinstance(count, int) else count
-    return (_fine_uniform(call) * count).floor().to(torch.int64) + low
+    return _fine_uniform(call).affine(count).floor().to(torch.int64).affine(1, low)
 
 
 def _random(call: Call) -> _Term:
@@ -149,8 +152,8 @@ def _random(call: Call) -> _Term:
 
 def _succeeds(call: Call, probability: Any, shape: Shape | None = None) -> _Term:
     """High draws succeed, as in `floor(rand + p)`, the other usual form of stochastic depth."""
-    is_tensor = isinstance(probability, _Term)
-    return _draw(call, "uniform", shape) > (-probability + 1 if is_tensor else 1 - probability)
+    failing: _Term | float = -probability + 1
+    return _draw(call, "uniform", shape) > failing
 
 
 def _bernoulli(call: Call) -> _Term:
@@ -159,7 +162,7 @@ def _bernoulli(call: Call) -> _Term:
 
 def _cauchy(call: Call) -> _Term:
     angle = (_real(call, "uniform") - 0.5) * math.pi
-    return angle.apply("tan.default") * call["sigma"] + call["median"]
+    return angle.apply("tan.default").affine(call["sigma"], call["median"])
 
 
 def _geometric(call: Call) -> _Term:
@@ -196,7 +199,7 @@ def _gamma(call: Call) -> _Term:
 
     The method needs a shape parameter of 1 or more, so it draws for `alpha + 1` and scales that.
     """
-    alpha = _given(call, "self").to(torch.float64)
+    alpha: _Term = _given(call, "self").to(torch.float64)
     centre = alpha + 2 / 3
     shape = (*call.type[1], sympy.Integer(_GAMMA_TRIES))
     d = _Term(call.graph, call.graph.reshape(centre.value, (*call.type[1], ONE)))
@@ -214,7 +217,8 @@ def _gamma(call: Call) -> _Term:
 
 
 def _standard_gamma(call: Call) -> _Term:
-    dtype, alpha = call.type[0], _given(call, "self")
+    dtype = call.type[0]
+    alpha: _Term = _given(call, "self")
     sample = _gamma(call).to(dtype).apply("clamp_min.default", min=torch.finfo(dtype).tiny)
     if not call.x.has_gradient:
         return sample
@@ -234,7 +238,7 @@ def _rrelu(call: Call) -> _Term:
     x, lower, upper = _Term(call.graph, call.x), call["lower"], call["upper"]
     if not call["training"]:
         return x.apply("leaky_relu.default", negative_slope=(lower + upper) / 2)
-    return (x > 0).where(x, x * (_real(call, "uniform") * (upper - lower) + lower))
+    return (x > 0).where(x, x * _real(call, "uniform").affine(upper - lower, lower))
 
 
 def _alpha_dropout(call: Call, shape: Shape | None = None) -> _Term:
@@ -246,7 +250,7 @@ def _alpha_dropout(call: Call, shape: Shape | None = None) -> _Term:
     kept = _succeeds(call, 1 - rate, shape).to(call.x.dtype)
     # The scale and the shift restore a mean of 0 and a variance of 1.
     scale = ((1 - rate) * (1 + rate * _SELU_FLOOR**2)) ** -0.5
-    return ((x - _SELU_FLOOR) * kept + _SELU_FLOOR * (1 - rate)) * scale
+    return ((x - _SELU_FLOOR) * kept).affine(scale, scale * _SELU_FLOOR * (1 - rate))
 
 
 def _channel_alpha_dropout(call: Call) -> _Term:

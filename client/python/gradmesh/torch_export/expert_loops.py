@@ -9,9 +9,9 @@ token then computes on empty tensors and adds nothing, as `parity_check` confirm
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor, fx
 from torch.fx.experimental import proxy_tensor
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 # These calls may lie between `nonzero` and the loop.
 _RESHAPING = ("flatten", "getitem", "reshape", "select", "squeeze", "view")
@@ -40,11 +40,34 @@ def _count_experts(x: Tensor) -> int | None:
     return totals.shape[0] if is_mask else None
 
 
-def _unbind(x: Tensor, dim: int = 0) -> tuple[Tensor, ...] | None:
+class _Number(int):
+    """Stands for a scalar tensor. A real tensor would not give its value to Python in a trace."""
+
+    def item(self) -> int:
+        return int(self)
+
+
+class _Vector(list[_Number]):
+    """Stands for a tensor of the shape [1], and keeps that dimension as an index does."""
+
+    def item(self) -> int:
+        return int(self[0])
+
+    __index__ = __int__ = item
+
+    def __eq__(self, other: object) -> bool:
+        return self[0] == other
+
+    def __ne__(self, other: object) -> bool:
+        return self[0] != other
+
+
+def _unbind(x: Tensor, dim: int = 0) -> list[_Number] | list[_Vector] | None:
     """A loop over a tensor starts with this call."""
-    if dim != 0 or (count := _count_experts(x)) is None:
+    if dim != 0 or x.dim() > 2 or (count := _count_experts(x)) is None:
         return None
-    return tuple(torch.tensor(number).reshape(x.shape[1:]) for number in range(count))
+    numbers = list(map(_Number, range(count)))
+    return numbers if x.dim() == 1 else [_Vector([number]) for number in numbers]
 
 
 def _to_list(x: Tensor) -> list[int] | None:
@@ -52,4 +75,17 @@ def _to_list(x: Tensor) -> list[int] | None:
     return None if count is None else list(range(count))
 
 
-SUBSTITUTES: dict[object, Callable[..., Any]] = {Tensor.unbind: _unbind, Tensor.tolist: _to_list}
+def _assign_group(x: Tensor, index: object, value: object) -> Tensor | None:
+    """Serves `x[start:end] = value`, where one expert's group of sorted tokens has those bounds."""
+    if not (isinstance(index, slice) and isinstance(value, Tensor) and value.dim() == x.dim()):
+        return None
+    if index.step is not None or not free_unbacked_symbols(value.shape[0]):
+        return None
+    return x.copy_(x.slice_scatter(value.to(x.dtype), 0, index.start, index.stop))
+
+
+SUBSTITUTES: dict[object, Callable[..., Any]] = {
+    Tensor.unbind: _unbind,
+    Tensor.tolist: _to_list,
+    Tensor.__setitem__: _assign_group,
+}

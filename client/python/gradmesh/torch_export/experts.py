@@ -37,7 +37,7 @@ def grouped_linear(
 ) -> Tensor:
     """The reference implementation, for `evaluator`."""
     result = _empty_result(x, weight, bias, expert, transposed).zero_()
-    for number in [] if x.is_meta else expert.unique().tolist():
+    for number in [] if x.is_meta else set(expert.flatten().tolist()):
         if 0 <= number < len(weight):
             chosen, matrix = expert == number, weight[number] if transposed else weight[number].T
             offset = None if bias is None else bias[number]
