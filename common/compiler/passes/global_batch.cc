@@ -113,7 +113,8 @@ class GlobalBatchPass {
       const bool is_costly =
           ops::DefinitionOf(node).precision() == v1::PrecisionRule::LOW ||
           std::ranges::any_of(inputs, [&](int v) { return source_.values(v).has_variable(); });
-      const bool gains = is_costly || reads(Placement::kLocal);
+      // A backward graph that is not linear needs each row's whole gradient, and so must be local.
+      const bool gains = is_costly || node.has_backward() || reads(Placement::kLocal);
       return gains && MayRunOnOwnRows(node) ? Placement::kLocal : Placement::kGlobal;
     }
     if (reads(Placement::kLocal)) return Placement::kLocal;

@@ -318,9 +318,9 @@ def test_pickled_weights_are_refused(tmp_path):
 
 def test_all_refused_operators_are_named_with_their_modules():
     module = nn.Sequential()
-    module.add_module("noise", Call(lambda _, x: x + torch.randn_like(x)))
+    noise = Call(lambda _, x: x + torch.poisson(x))
     module.add_module("order", Call(lambda _, x: x.frexp().mantissa))
-    module.add_module("head", nn.Sequential(nn.ReLU(inplace=True), nn.AlphaDropout()))
+    module.add_module("head", nn.Sequential(nn.ReLU(inplace=True), noise))
     module.add_module("ids", Call(lambda _, x: x.long()))
     module.add_module("bag", nn.EmbeddingBag(5, 3, max_norm=1))
 
@@ -328,20 +328,9 @@ def test_all_refused_operators_are_named_with_their_modules():
         gradmesh.export_torch(module, X)
 
     assert str(refusal.value) == (
-        "these operators are not allowed: aten.alpha_dropout.default (in 'head.1'), "
-        "aten.embedding_renorm.default (in 'bag'), aten.frexp.Tensor (in 'order'), "
-        "aten.randn_like.default (in 'noise')"
+        "these operators are not allowed: aten.embedding_renorm.default (in 'bag'), "
+        "aten.frexp.Tensor (in 'order'), aten.poisson.default (in 'head.1')"
     )
-
-
-class Reversal(torch.autograd.Function):
-    @staticmethod
-    def forward(context, x):
-        return x.view_as(x)
-
-    @staticmethod
-    def backward(context, gradient):
-        return -gradient
 
 
 @pytest.mark.parametrize(
@@ -357,8 +346,6 @@ class Reversal(torch.autograd.Function):
         (Call(lambda _, x: x if x.shape[0] > 4 else -x), X, "rows, B, but needs B <= 4"),
         (Call(lambda _, x: x if x.shape[0] == 4 else -x), X, r"rows, B, but needs Ne\(B, 4\)"),
         (Call(lambda _, x: x.to(torch.uint16)), X, "the type torch.uint16"),
-        (nn.Sequential(nn.Linear(3, 3), Call(lambda _, x: Reversal.apply(x))), X, "of Reversal,"),
-        (nn.Sequential(nn.Linear(3, 3), Call(lambda _, x: x.register_hook(abs))), X, "a hook on"),
         (Call(lambda self, x: setattr(self.last, "data", x[0]), last=X[0]), X, "use copy_"),
         (Call(lambda _, x: None), X, "must return a tensor"),
         (Call(lambda self, x: x if self.training else x[:, 0]), X, "'output' is .* in evaluation"),

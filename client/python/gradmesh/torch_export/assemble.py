@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from gradmesh.errors import ExportError
+from gradmesh.torch_export.backward_checks import check_backward_passes
 from gradmesh.torch_export.branch_merge import EntangledError, Path, merge_paths
 from gradmesh.torch_export.branch_points import Branch, BranchRecorder
 from gradmesh.torch_export.conditions import InputSizes, find_input_sizes
@@ -120,6 +121,7 @@ class _Assembly:
         # The graph does not know the nodes that the next steps add, so it is not used again.
         nodes = with_explicit_reductions(graph.needed_for(results))
         track_rows(nodes, outputs.values())
+        check_backward_passes(nodes)
         nodes = with_gates(nodes, results)
         program = write_program(self._variables.all, self._features, nodes, outputs, updates, checks)
         return program, self._input_sizes

@@ -38,7 +38,7 @@ def _keeps_rows_apart(node: Node, backward: Backward) -> bool:
     """Returns whether each gradient is that of the rank's own rows, or its term of a sum."""
     given = [*node.arguments["results"], *node.arguments["saved"]]
     zeros = set()
-    for source, value in zip(backward.sources, given, strict=True):
+    for source, value in zip(backward.sources, given, strict=False):
         source.rows, source.holds_row_numbers = value.rows, value.holds_row_numbers
         if is_zero(value):
             zeros.add(source)

@@ -29,7 +29,7 @@ class Backward:
 
     # Messages use this name, which is that of the Function.
     name: str
-    # These stand for the gradients of the node's results, and then for its saved tensors.
+    # These stand for the gradients of the node's results, and then for its saved tensors and numbers.
     sources: list[Value]
     nodes: list[Node]
     outputs: list[Value]
@@ -64,21 +64,24 @@ def _custom_gradient(call: Call) -> list[Value]:
             nodes.append(node)
             dependent.update(node.results)
     read = [*(x for node in nodes for x in node.inputs), *outputs]
-    saved = [x for x in dict.fromkeys(read) if x not in dependent]
+    outside = [x for x in dict.fromkeys(read) if x not in dependent]
+    saved, numbers = ([x for x in outside if x.is_number == kind] for kind in (False, True))
     items = (item for node in nodes for item in leaves(node.arguments.values()))
     sizes = list(dict.fromkeys(filter(_varies, items)))
     arguments: dict[str, Any] = {
         "results": results,
         "inputs": inputs,
         "saved": [graph.detach(x) for x in saved],
-        "sizes": sizes,
+        "sizes": [*numbers, *sizes],
         "is_linear": is_linear(incoming, nodes, outputs),
         "place": graph.next_place(call.op),
     }
     refusal = ""
     try:
-        message = _write([*incoming, *saved], sizes, nodes, outputs)
-        copies = _copied([*incoming, *saved], nodes, outputs, lambda x: Value(*x.type), {})
+        message = _write([*incoming, *saved, *numbers], sizes, nodes, outputs)
+        copies = _copied(
+            [*incoming, *saved, *numbers], nodes, outputs, lambda x: Value(*x.type), {}
+        )
         arguments["backward"] = Backward(call["name"], *copies, message)
     except ExportError as error:
         cause = str(error).removeprefix("these operators are not allowed: ")
@@ -136,7 +139,7 @@ def _write(
     for position, value in enumerate(inputs):
         value.feature = str(position)
     by_position = {str(position): value for position, value in enumerate(outputs)}
-    return write_program([], inputs, nodes, by_position, {}).graph
+    return write_program([], inputs, nodes, by_position, {}, []).graph
 
 
 TRANSLATIONS: dict[str, Translation] = {

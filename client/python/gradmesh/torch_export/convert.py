@@ -11,7 +11,7 @@ from torch import fx
 from torch._ops import OpOverload
 from torch.fx.node import map_aggregate, map_arg
 
-from gradmesh.torch_export import layers, operators
+from gradmesh.torch_export import backward_graph, draws, layers, operators
 from gradmesh.torch_export.aliases import Tensor, View
 from gradmesh.torch_export.branch_points import MARKER, Branch
 from gradmesh.torch_export.contents import ContentSizes, as_condition
@@ -21,6 +21,8 @@ from gradmesh.torch_export.sizes import SizeNames
 from gradmesh.torch_export.trace import Trace
 
 _TRANSLATIONS = operators.TRANSLATIONS | layers.TRANSLATIONS
+# These also take operators that write in place, or that are not ATen's.
+_FIRST_TRANSLATIONS = draws.TRANSLATIONS | backward_graph.TRANSLATIONS
 # Where and how a tensor is stored is the rank's decision.
 _STORAGE_OPTIONS = {"layout", "memory_format", "pin_memory"}
 _READING_ELEMENTS = (torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default)
@@ -165,6 +167,8 @@ class _Converter:
         self, op: OpOverload, arguments: Arguments, types: list[TensorType]
     ) -> list[Value]:
         name = op.overloadpacket.__name__
+        if first := _FIRST_TRANSLATIONS.get(str(op.overloadpacket)):
+            return list(leaves([first(Call(self._graph, str(op), arguments, types))]))
         if op.namespace == "gradmesh":
             return self._graph.add_node(f"gradmesh.{name}", arguments, types)
         is_pure = op.namespace == "aten" and not op._schema.is_mutable

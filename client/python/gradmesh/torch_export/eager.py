@@ -10,6 +10,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from gradmesh.torch_export.evaluator import Results
+from gradmesh.torch_export.experts import looped_experts
+from gradmesh.torch_export.fixed_draws import FixedDraws
 from gradmesh.torch_export.float64 import MatchedFloats, traced_type
 from gradmesh.torch_export.hugging_face import without_caches
 from gradmesh.torch_export.module_setup import held_in_evaluation, replace_tensors, set_mode
@@ -24,7 +26,7 @@ def eager_module(
     module: nn.Module, variables: Sequence[Variable], values: Mapping[str, Tensor], device: str
 ) -> Iterator["EagerModule"]:
     """Yields an EagerModule that has `values` as its weights, and restores the module on exit."""
-    with left_unchanged(module), without_caches(module):
+    with left_unchanged(module), without_caches(module), looped_experts(device):
         yield EagerModule(module, variables, values, device)
 
 
@@ -69,6 +71,7 @@ class EagerModule:
         with (
             torch.enable_grad(),
             torch.device(self._device),
+            self._dispatch.draws.on_batch(len(next(iter(inputs.values())))),
             self._floats,
             self._dispatch,
             UnpackingAllSteps(),
@@ -95,6 +98,7 @@ class _Dispatch(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.replacements: dict[Hashable, Tensor] = {}
+        self.draws = FixedDraws()
         self.is_training = True
         self.drops_in_evaluation = False
 
@@ -102,6 +106,8 @@ class _Dispatch(TorchDispatchMode):
         self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         args, kwargs = tree_map_only(Tensor, self._replaced, (args, kwargs or {}))
+        if self.draws.replaces(func):
+            return self.draws.run(func, args, kwargs)
         if func is torch.ops.aten.bernoulli_.float:
             # Every form of dropout draws this mask, and then divides it by the keep probability.
             kept = args[1] if len(args) > 1 else 0.5

@@ -13,6 +13,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from gradmesh.torch_export import layer_references, packed_lengths
+from gradmesh.torch_export.experts import grouped_linear
+from gradmesh.torch_export.fixed_draws import fixed_numbers
 from gradmesh.torch_export.graph import leaves
 from gradmesh.torch_export.program import TYPES
 from gradmesh.torch_export.registry import argument_names, definition_of
@@ -60,6 +62,7 @@ class _Evaluation:
         self._graph = program.graph
         self._training = training
         self._device = next(iter(inputs.values())).device
+        self._rows = len(next(iter(inputs.values())))
         self._updates: dict[str, Tensor] = {}
         constants = {v.name: _constant(v).to(self._device) for v in program.variables if v.contents}
         sources = {**variables, **constants}
@@ -141,6 +144,8 @@ class _Evaluation:
             return self._batch_norm(node, *arguments)
         if name == "dropout":
             return arguments[0] * self._kept(arguments[1])
+        if name == "random":
+            return fixed_numbers(arguments[0], arguments[1], self._rows, self._device)
         if name == "attention":
             query, key, value, mask, rate, causal, scale = arguments
             attend = functional.scaled_dot_product_attention
@@ -198,6 +203,8 @@ _OURS: dict[str, Callable[..., Any]] = {
     "choose": lambda condition, if_true, if_false: if_true if condition else if_false,
     "gate": lambda condition, side, x: x if bool(condition) == side else None,
     "check_range": packed_lengths.check_range,
+    "custom_gradient": lambda results, *_: results,
+    "grouped_linear": grouped_linear,
     "linear": lambda x, weight, bias, transposed: functional.linear(
         x, weight if transposed else weight.T, bias
     ),

@@ -192,6 +192,14 @@ class Graph:
             new.is_number = old.is_number
         return copy.results
 
+    def next_place(self, call: Hashable) -> str:
+        """Names a call by its module and its number there, which are the same in every trace.
+
+        With this as its argument `place`, a node is never merged with that of another call.
+        """
+        self._modal_calls[call, self.scope] += 1
+        return f"{self.scope}#{self._modal_calls[call, self.scope]}"
+
     def reshape(self, x: Value, shape: Shape) -> Value:
         if shape == x.shape:
             return x

@@ -137,6 +137,7 @@ class _Writer:
             scope=node.scope,
             mixes_rows=node.mixes_rows,
             keeps_precision=node.keeps_precision,
+            backward=node.arguments["backward"].message if "backward" in node.arguments else None,
         )
 
     def _is_writable(self, value: Value) -> bool:
@@ -197,7 +198,8 @@ def _in_order(node: Node) -> list[object]:
     if node.op.startswith("aten."):
         return list(node.arguments.values())
     names = argument_names(node.op)
-    if set(names) != node.arguments.keys():
+    # The exporter's nodes may have these two arguments more than the operator has.
+    if set(names) != node.arguments.keys() - {"place", "backward"}:
         raise TypeError(f"{node.op} takes {names}, but was given {list(node.arguments)}")
     return [node.arguments[name] for name in names]
 

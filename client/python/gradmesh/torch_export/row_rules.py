@@ -298,6 +298,16 @@ def _batch_norm(use: Use) -> int | None:
     return use.dim if use.dim != use["axis"] and (use.rows.rounds == 1 or use["frozen"]) else None
 
 
+def _custom_gradient(use: Use) -> Rows | None:
+    """backward_checks.py follows the rows through the backward pass."""
+    found = {result.rows for result in use["results"]}
+    return found.pop() if len(found) == 1 else None
+
+
+def _grouped_linear(use: Use) -> int | None:
+    return use.dim if use.name == "expert" or (use.is_first and use.from_end > 1) else None
+
+
 _IMPLEMENTATIONS: dict[int, Rule] = {
     RowRule.NONE: lambda use: None,
     RowRule.BROADCAST: _broadcast,
@@ -318,10 +328,12 @@ _IMPLEMENTATIONS: dict[int, Rule] = {
     RowRule.CAT: _cat,
     RowRule.CTC: _ctc,
     RowRule.DIAG_EMBED: _diag_embed,
+    RowRule.CUSTOM_GRADIENT: _custom_gradient,
     RowRule.DIAGONAL: _diagonal,
     RowRule.DROPOUT: lambda use: use.dim if use.rows.rounds == 1 else None,
     RowRule.EINSUM: _einsum,
     RowRule.GATHER: _gather,
+    RowRule.GROUPED_LINEAR: _grouped_linear,
     RowRule.INDEX: _index,
     RowRule.INDEX_ADD: _index_add,
     RowRule.INDEX_PUT: _index_put,

@@ -17,6 +17,10 @@ from gradmesh.torch_export import bags, recurrent
 from gradmesh.torch_export.assumptions import AssumptionRecorder
 from gradmesh.torch_export.decompositions import Decompositions
 from gradmesh.torch_export.normalization import counter_as_float
+from gradmesh.torch_export import expert_loops
+from gradmesh.torch_export.assumptions import AssumptionRecorder
+from gradmesh.torch_export.autograd_functions import register_hook
+from gradmesh.torch_export.experts import grouped_mm
 from gradmesh.torch_export.open_sizes import reshape_by_rows, truncate
 from gradmesh.torch_export.packed import PackedSequences
 
@@ -107,7 +111,9 @@ _BY_FUNCTION: dict[object, Callable[..., Any]] = {
     functional.embedding_bag: bags.embedding_bag,
     functional.gaussian_nll_loss: _gaussian_nll_loss,
     Tensor.__float__: counter_as_float,
-    Tensor.register_hook: _refusal("a hook on a gradient"),
+    Tensor.register_hook: register_hook,
+    torch._grouped_mm: grouped_mm,
+    **expert_loops.SUBSTITUTES,
     _DATA.__get__: lambda x: x.detach(),
     _DATA.__set__: _refusal("an assignment to `data`; use copy_()"),
 }

@@ -18,7 +18,14 @@ from gradmesh.errors import ExportError
 from gradmesh.torch_export.assumptions import Assumption, AssumptionRecorder
 from gradmesh.torch_export.branch_points import Branch, BranchRecorder
 from gradmesh.torch_export.fast_tracing import cached_symbolic_work, without_unused_passes
+from gradmesh.torch_export.autograd_functions import (
+    redirect_hooked_tensors,
+    tracing_backward_passes,
+)
+from gradmesh.torch_export.draw_tracing import tracing_draws
+from gradmesh.torch_export.experts import grouped_experts
 from gradmesh.torch_export.float64 import MatchedFloats, traced_type
+from gradmesh.torch_export.module_casts import skipping_idle_casts
 from gradmesh.torch_export.python_state import Snapshot
 from gradmesh.torch_export.sizes import Size, size_of_input
 from gradmesh.torch_export.source_files import is_framework
@@ -103,6 +110,10 @@ class _FlatWrapper(nn.Module):
             recorder.recording(inspect.currentframe()),
             refusing_random_numbers(),
             self._recording_branches(self.module, tensors[0]),
+            tracing_backward_passes(),
+            tracing_draws(),
+            grouped_experts(),
+            skipping_idle_casts(),
             Substitutes(rows, recorder),
             floats,
         ):
@@ -136,6 +147,7 @@ def trace(module: nn.Module, inputs: Mapping[str, torch.Tensor], branches: Branc
             exported = torch.export.export(flat, tuple(inputs.values()), dynamic_shapes=(shapes,))
     except Exception as error:
         raise ExportError(_explain(error)) from error
+    redirect_hooked_tensors(exported.graph_module)
     if not findings["outputs"]:
         raise ExportError("the module must return a tensor, or a dict, list or tuple with one")
     return Trace(exported, frozenset(name for name, _ in module.named_modules()), **findings)
