@@ -10,6 +10,8 @@ find_package(ICU REQUIRED COMPONENTS uc)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(codecs REQUIRED IMPORTED_TARGET
+  libjpeg libpng libwebp libwebpdemux libexif sndfile soxr)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(httplib CONFIG REQUIRED)

@@ -60,11 +60,12 @@ target_compile_options(gradmesh_metrics PRIVATE -O1)  # For build time.
 gradmesh_library(job
   SOURCES job/class_key.cc job/difference.cc job/features.cc job/former_defaults.cc
           job/job_file.cc job/job_file_system.cc job/limits.cc job/reflection.cc job/resolve.cc
-          job/rules.cc job/yaml_reader.cc job/change_paths.cc
+          job/rules.cc job/yaml_reader.cc job/change_paths.cc job/media.cc job/path_tree.cc
   DEPENDS gradmesh::messages gradmesh::safetensors re2::re2 yaml-cpp::yaml-cpp)
 
 gradmesh_library(prepared
-  SOURCES job/data_folders.cc job/long_rows.cc job/prepared_manifest.cc
+  SOURCES job/data_folders.cc job/long_rows.cc job/media_files.cc job/prepared_manifest.cc
+          job/upload_pack.cc
   DEPENDS gradmesh::job)
 
 gradmesh_library(security

@@ -22,6 +22,7 @@ gradmesh_program(gradmesh
           job/job_options.cc
           job/model_changes.cc
           local/buckets.cc
+          local/data_reader.cc
           local/empty_folder.cc
           local/local_cluster.cc
           local/run_directory.cc
@@ -29,6 +30,7 @@ gradmesh_program(gradmesh
           rpc/job_folders.cc
           rpc/download.cc
           rpc/transfers.cc
+          rpc/uploader.cc
           scaffold/certificates.cc
           scaffold/column_roles.cc
           scaffold/job_draft.cc

@@ -12,6 +12,7 @@
 #include "common/compiler/optimizer/settings.h"
 #include "common/job/batch_schedule.h"
 #include "common/job/difference.h"
+#include "common/job/media.h"
 #include "common/job/reflection.h"
 #include "common/job/resolve.h"
 #include "common/storage/weight_files.h"
@@ -42,6 +43,7 @@ v1::JobSpec FixedPartsOf(const v1::JobSpec& spec) {
   fixed.mutable_data()->clear_max_bad_rows();
   for (auto& [name, feature] : *fixed.mutable_data()->mutable_features()) {
     ClearVocabularyFile(feature);
+    ClearProcessor(feature);
   }
   *fixed.mutable_model()->mutable_layers() = spec.model().layers();
   *fixed.mutable_losses() = spec.losses();
@@ -136,7 +138,7 @@ absl::Status Compare(const v1::CheckpointManifest& saved, const v1::JobRecord& r
   GM_RETURN_IF_ERROR(CheckSameFiles("data.eval", saved.data().eval_sources(), data.eval_sources()));
   if (saved.data().encoding_digest() != data.encoding_digest()) {
     return BadField("data.features", "the vocabularies or statistics differ, as they do when a ",
-                    "vocabulary file or the model in model.weights has changed");
+                    "vocabulary file, a processor or the model in model.weights has changed");
   }
   // A job that has begun to train never reads its weights again.
   if (!record.job().has_plan()) GM_RETURN_IF_ERROR(CheckSameWeights(saved, record));

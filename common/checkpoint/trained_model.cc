@@ -8,6 +8,7 @@
 #include "common/compiler/ir/verify.h"
 #include "common/job/features.h"
 #include "common/job/former_defaults.h"
+#include "common/job/media.h"
 #include "common/job/prepared_manifest.h"
 #include "common/storage/job_files.h"
 #include "common/system/security/digest.h"
@@ -181,7 +182,10 @@ v1::JobSpec JobToApply(const v1::ModelManifest& manifest, const std::string& fol
   if (trained.data().categories_by_spelling()) data.set_categories_by_spelling(true);
   if (trained.data().has_mask_padding()) data.set_mask_padding(trained.data().mask_padding());
   data.set_shuffle(false);
-  for (auto& [name, feature] : *data.mutable_features()) ClearVocabularyFile(feature);
+  for (auto& [name, feature] : *data.mutable_features()) {
+    ClearVocabularyFile(feature);
+    ClearProcessor(feature);
+  }
   job.mutable_model()->set_program(JoinPath(folder, job_files::kProgram));
   job.mutable_model()->add_weights(folder);
   *job.mutable_losses() = trained.losses();

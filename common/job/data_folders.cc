@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/status.h"
+#include "common/job/media_files.h"
 
 namespace gradmesh {
 namespace {
@@ -20,7 +21,11 @@ absl::Status AddDataFiles(FileSystem& files, const std::string& path,
   if (!names.ok()) return IsOutage(names.status()) ? names.status() : file.status();
   for (const std::string& name : *names) {
     if (name.starts_with('.') || name.starts_with('_')) continue;
-    GM_RETURN_IF_ERROR(AddDataFiles(files, JoinPath(path, name), found));
+    if (MediaKindOfName(name)) {
+      found.push_back({JoinPath(path, name)});
+    } else {
+      GM_RETURN_IF_ERROR(AddDataFiles(files, JoinPath(path, name), found));
+    }
   }
   return absl::OkStatus();
 }

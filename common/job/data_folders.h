@@ -12,6 +12,8 @@ namespace gradmesh {
 
 struct DataFile {
   std::string path;
+  // The size is 0 for an image or a sound in a folder. There may be millions of those, so they are
+  // not opened, and one that cannot be is a bad row.
   int64_t bytes = 0;
 };
 

@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/job/media.h"
 #include "common/job/reflection.h"
 
 namespace gradmesh {
@@ -36,7 +37,7 @@ absl::Status ResolveColumns(const std::string& name, v1::Feature& feature) {
     return BadInput("a ", KindName(feature), " feature is made from another, and reads no column");
   }
   if (feature.has_separator() && (feature.separator().empty() || !feature.columns().empty() ||
-                                  feature.has_text() || feature.has_sparse())) {
+                                  feature.has_text() || feature.has_sparse() || IsMedia(feature))) {
     return BadInput(
         "a separator must not be empty, and works only on one column of numbers, ids, categories ",
         "or labels");
@@ -46,7 +47,7 @@ absl::Status ResolveColumns(const std::string& name, v1::Feature& feature) {
   } else if (feature.has_column()) {
     return BadInput("found both \"column\" and \"columns\"; keep one");
   } else if (!feature.has_number() && !feature.has_id()) {
-    return BadInput("a ", KindName(feature),
+    return BadInput(IsMedia(feature) ? "an " : "a ", KindName(feature),
                     " feature reads one column; only number and id features take \"columns\"");
   }
   return absl::OkStatus();
@@ -93,8 +94,8 @@ absl::Status CheckDerived(const v1::DataSpec& data, const v1::Feature& feature) 
   if (feature.has_shifted() && (!source->has_text() || source->text().start())) {
     return BadInput(Quoted(name), " must be a text feature without \"start\", which the copy adds");
   }
-  if (source->has_sparse() || source->has_mask() || source->has_shifted()) {
-    return BadInput("a ", KindName(*source), " feature has no mask",
+  if (source->has_sparse() || source->has_mask() || source->has_shifted() || source->has_image()) {
+    return BadInput(source->has_image() ? "an " : "a ", KindName(*source), " feature has no mask",
                     source->has_shifted() ? " of its own; name the text that it is made from" : "");
   }
   if (feature.mask().by_value() && !source->has_id()) {
@@ -107,6 +108,7 @@ absl::Status ResolveFeature(v1::DataSpec& data, const std::string& name) {
   v1::Feature& feature = data.mutable_features()->at(name);
   GM_RETURN_IF_ERROR(ResolveColumns(name, feature));
   if (feature.has_mask() || feature.has_shifted()) return CheckDerived(data, feature);
+  if (IsMedia(feature)) return ResolveMedia(feature);
   if (feature.has_text()) GM_RETURN_IF_ERROR(ResolveText(*feature.mutable_text()));
   if (HasVocabulary(feature)) return CheckVocabulary(data, WordOptions(feature));
   const std::string& missing = feature.number().missing();

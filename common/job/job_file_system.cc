@@ -1,14 +1,11 @@
 #include "common/job/job_file_system.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
-#include <set>
 
-#include "absl/strings/strip.h"
 #include "common/base/status.h"
+#include "common/job/path_tree.h"
 #include "common/storage/forwarding_file_system.h"
 
 namespace gradmesh {
@@ -43,6 +40,7 @@ class View final : public ForwardingFileSystem {
  public:
   View(FileSystem& files, v1::FileAccess access)
       : files_(GuardMounts(files, MarkersOf(access))), access_(std::move(access)) {
+    for (const auto& [path, kept_at] : access_.uploads()) uploads_.Add(path);
     for (std::string& folder : *access_.mutable_readable()) {
       // Links are followed only up to the enclosing hidden folder. Below it, as in a folder of
       // homes, a user could have replaced their own folder with a link.
@@ -65,7 +63,7 @@ class View final : public ForwardingFileSystem {
   }
 
   absl::StatusOr<bool> Exists(const std::string& path) override {
-    if (access_.uploads().contains(NormalPath(path)) || !UploadsIn(path).empty()) return true;
+    if (uploads_.IsFile(path) || uploads_.IsFolder(path)) return true;
     absl::Status allowed = Check(path, Access::kRead);
     if (IsOutage(allowed)) return allowed;
     if (!allowed.ok()) return false;
@@ -73,17 +71,15 @@ class View final : public ForwardingFileSystem {
   }
 
   absl::StatusOr<std::vector<std::string>> List(const std::string& directory) override {
-    if (const std::set<std::string> names = UploadsIn(directory); !names.empty()) {
-      return std::vector(names.begin(), names.end());
-    }
-    if (access_.uploads().contains(NormalPath(directory))) {
+    if (uploads_.IsFolder(directory)) return uploads_.List(directory);
+    if (uploads_.IsFile(directory)) {
       return absl::NotFoundError("cannot list " + directory + ": it is a file");
     }
     return ForwardingFileSystem::List(directory);
   }
 
   absl::StatusOr<std::vector<std::string>> Glob(const std::string& pattern) override {
-    std::vector<std::string> paths = UploadsMatching(pattern);
+    std::vector<std::string> paths = uploads_.Glob(pattern);
     if (!paths.empty()) return paths;
     // An object store's errors would tell which buckets there are.
     if (IsUrl(pattern)) GM_RETURN_IF_ERROR(Check(pattern, Access::kRead));
@@ -133,33 +129,9 @@ class View final : public ForwardingFileSystem {
                                                     mode == Access::kRead ? "read" : "write in"));
   }
 
-  // Returns the uploads that match a pattern, and the folders of uploads that do.
-  std::vector<std::string> UploadsMatching(const std::string& pattern) const {
-    const std::string normal(absl::StripSuffix(NormalPath(pattern), "/"));
-    std::set<std::string> paths;
-    for (const auto& [upload, kept_at] : access_.uploads()) {
-      std::string path = upload;
-      for (auto deeper = std::ranges::count(path, '/') - std::ranges::count(normal, '/');
-           deeper > 0; --deeper) {
-        path = ParentOf(path);
-      }
-      if (fnmatch(normal.c_str(), path.c_str(), FNM_PATHNAME | FNM_PERIOD) == 0) paths.insert(path);
-    }
-    return {paths.begin(), paths.end()};
-  }
-
-  std::set<std::string> UploadsIn(const std::string& directory) const {
-    const std::string start = JoinPath(NormalPath(directory), "");
-    std::set<std::string> names;
-    for (const auto& [path, kept_at] : access_.uploads()) {
-      if (!path.starts_with(start)) continue;
-      names.insert(path.substr(start.size(), path.find('/', start.size()) - start.size()));
-    }
-    return names;
-  }
-
   const std::unique_ptr<FileSystem> files_;
   v1::FileAccess access_;
+  PathTree uploads_;
 };
 
 }  // namespace

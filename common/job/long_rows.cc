@@ -16,6 +16,7 @@ constexpr int64_t kOutlierFactor = 4;
 std::string WayToShorten(const std::string& name, const v1::Feature& feature) {
   const std::string field = ChildPath("data.features", name);
   if (feature.has_text()) return absl::StrCat("set ", field, ".text.max_length to cut such rows");
+  if (feature.has_audio()) return absl::StrCat("set ", field, ".audio.max_length to cut such rows");
   if (feature.has_id() || feature.has_category()) {
     return absl::StrCat("set ", field, feature.has_id() ? ".id" : ".category",
                         ".length to cut such rows");

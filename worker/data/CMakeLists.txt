@@ -9,14 +9,30 @@ gradmesh_library(formats
           formats/decoder.cc
           formats/json_lines.cc
           formats/libsvm.cc
+          formats/media_cells.cc
+          formats/media_folder.cc
           formats/npy.cc
           formats/npz.cc
           formats/numbers.cc
           formats/parquet.cc
           formats/row_source.cc
+          formats/small_blocks.cc
           formats/staged_rows.cc
           formats/text_stream.cc
-  DEPENDS gradmesh::job absl::flat_hash_map ICU::uc Parquet::parquet_shared PkgConfig::libzip)
+  DEPENDS gradmesh::prepared absl::flat_hash_map ICU::uc Parquet::parquet_shared PkgConfig::libzip)
+
+# Decodes images and sounds, for gradmesh-prepare and for ranks.
+gradmesh_library(media
+  SOURCES media/augment.cc
+          media/image.cc
+          media/image_codecs.cc
+          media/image_tensor.cc
+          media/resize.cc
+          media/sound.cc
+  DEPENDS gradmesh::prepared PkgConfig::codecs)
+
+gradmesh_library(media_options SOURCES media/options.cc media/processor.cc DEPENDS gradmesh::media)
+target_compile_options(gradmesh_media_options PRIVATE -O1)  # For build time.
 
 # Prepared data, as ranks read it.
 gradmesh_library(columns
@@ -40,6 +56,7 @@ gradmesh_library(data
           features/encoder.cc
           features/feature_set.cc
           features/masked_labels.cc
+          features/media.cc
           features/missing_values.cc
           features/numbers.cc
           features/row_shapes.cc
@@ -48,8 +65,12 @@ gradmesh_library(data
           features/vocabulary.cc
           features/words.cc
           input_files.cc
+          inputs.cc
+          media_inputs.cc
+          media_profile.cc
+          named_files.cc
           pipeline.cc
           prepare.cc
           scratch_folder.cc
           survey.cc
-  DEPENDS gradmesh::checkpoint gradmesh::columns gradmesh::formats)
+  DEPENDS gradmesh::checkpoint gradmesh::columns gradmesh::formats gradmesh::media_options)

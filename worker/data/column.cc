@@ -6,6 +6,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/job/features.h"
+#include "common/job/media.h"
 #include "worker/data/checked_file.h"
 #include "worker/data/prepared_folder.h"
 
@@ -33,6 +34,11 @@ absl::StatusOr<Column> Column::Open(PreparedFolder& folder, const v1::DataSpec& 
   const int64_t rows = split == kTrain ? data.train_rows() : data.eval_rows();
   GM_ASSIGN_OR_RETURN(column.values_, open(kValues));
   column.value_count_ = column.values_->bytes() / (is_float32 ? 4 : 8);
+  if (IsMedia(stored)) {
+    GM_ASSIGN_OR_RETURN(column.extents_, open(kExtents));
+    if (column.extents_->bytes() != (rows + 1) * 8) return mismatch();
+    column.value_count_ = rows * Product(stored.shape());
+  }
   if (stored.is_list()) column.item_elements_ = Product(stored.shape()) / stored.shape(0);
   if (stored.is_list() || is_sparse) {
     GM_ASSIGN_OR_RETURN(column.offsets_, open(kOffsets));
@@ -134,6 +140,20 @@ absl::Status Column::ReadDense(std::span<const int64_t> rows, int64_t row_elemen
     return Read(rows, row_elements, static_cast<float*>(out));
   }
   return Read(rows, row_elements, static_cast<int64_t*>(out));
+}
+
+absl::StatusOr<std::string> Column::ReadMediaFile(int64_t row) const {
+  std::array<int64_t, 2> extent = {};
+  GM_RETURN_IF_ERROR(extents_->Gather<int64_t>(
+      1, [&](size_t) { return CheckedFile::Piece<int64_t>{row, 2, extent.data()}; }));
+  if (extent[0] < 0 || extent[1] < extent[0] || extent[1] > values_->bytes()) {
+    return PreparedDataDamage(extents_->path(), "does not match the values");
+  }
+  std::string file(extent[1] - extent[0], '\0');
+  GM_RETURN_IF_ERROR(values_->Gather<char>(1, [&](size_t) {
+    return CheckedFile::Piece<char>{extent[0], std::ssize(file), file.data()};
+  }));
+  return file;
 }
 
 absl::StatusOr<SparseRows> Column::ReadSparse(std::span<const int64_t> rows) const {

@@ -49,6 +49,8 @@ class Column {
   // summary names, or int64 ids. `row_elements` must be enough for the longest of the rows.
   absl::Status ReadDense(std::span<const int64_t> rows, int64_t row_elements, void* out) const;
   absl::StatusOr<SparseRows> ReadSparse(std::span<const int64_t> rows) const;
+  // Returns the row's file. This is the only way to read an image or audio feature.
+  absl::StatusOr<std::string> ReadMediaFile(int64_t row) const;
 
  private:
   // Returns where each row lies among the values. No row may have more than `most_values`.
@@ -70,6 +72,8 @@ class Column {
   // The offsets are null unless rows are lists or sparse vectors.
   std::shared_ptr<const CheckedFile> offsets_;
   std::shared_ptr<const CheckedFile> weights_;
+  // The extents are null unless rows are image or sound files.
+  std::shared_ptr<const CheckedFile> extents_;
 };
 
 }  // namespace gradmesh::data

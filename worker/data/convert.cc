@@ -7,13 +7,15 @@
 #include "common/base/random.h"
 #include "common/base/status.h"
 #include "common/base/version.h"
-#include "common/job/data_folders.h"
-#include "common/job/reflection.h"
+#include "common/job/features.h"
+#include "common/job/media.h"
+#include "nlohmann/json.hpp"
 #include "worker/data/features/column_writer.h"
 #include "worker/data/features/feature_set.h"
 #include "worker/data/features/tokenizer.h"
-#include "worker/data/formats/decimal_mark.h"
+#include "worker/data/formats/small_blocks.h"
 #include "worker/data/hash.h"
+#include "worker/data/media_inputs.h"
 #include "worker/data/pipeline.h"
 
 namespace gradmesh::data {
@@ -32,7 +34,8 @@ class Converter {
         parsed_blocks_(request.threads,
                        ParsedBlock{std::vector<FeatureChunk>(features_.encoders().size())}),
         bad_rows_(spec_.max_bad_rows(), /*excuses_empty=*/options_.keeps_empty_rows),
-        gaps_({files, directory}, kGaps) {}
+        gaps_({files, directory}, kGaps),
+        file_names_({files, directory}, kFileNames) {}
 
   absl::Status AddFiles(const std::vector<InputFile>& inputs) {
     const std::string shown = ShownMarks(files_, inputs, options_);
@@ -43,17 +46,19 @@ class Converter {
     for (const InputFile& input : inputs) total += static_cast<double>(input.bytes);
     double done = 0;
     for (const InputFile& input : inputs) {
-      GM_ASSIGN_OR_RETURN(const auto source, OpenRows(files_, input.path, options_));
+      GM_ASSIGN_OR_RETURN(auto source, OpenInput(files_, input, options_));
+      if (!options_.media.empty()) source = InSmallBlocks(std::move(source));
       GM_RETURN_IF_ERROR(ForEachBlock(
           *source, request_.threads,
           [&](RowBlock& block, int thread) { Read(block, parsed_blocks_[thread]); },
           [&](RowBlock& block, int thread, double share) {
             Report((done + share * static_cast<double>(input.bytes)) / total);
-            return Commit(block, parsed_blocks_[thread], input.split);
+            return Commit(block, parsed_blocks_[thread], input);
           }));
       done += static_cast<double>(input.bytes);
       shown_marks_.insert(source->facts().shown_mark);
     }
+    warnings_ = WarningsOfFolders(inputs);
     return absl::OkStatus();
   }
 
@@ -66,11 +71,12 @@ class Converter {
     summary.set_eval_rows(rows_[kEval]);
     summary.set_bad_rows(bad_rows_.count());
     if (bad_rows_.count() > 0) GM_RETURN_IF_ERROR(gaps_.Finish());
+    if (names_files()) GM_RETURN_IF_ERROR(file_names_.Finish());
     const std::string shown = absl::StrJoin(shown_marks_, "");
     summary.set_decimal_marks(shown.empty() ? options_.usual_marks : shown);
-    std::vector<std::string> warnings = bad_rows_.Warnings();
-    GM_RETURN_IF_ERROR(features_.Finish(summary, warnings));
-    summary.mutable_warnings()->Assign(warnings.begin(), warnings.end());
+    std::ranges::copy(bad_rows_.Warnings(), std::back_inserter(warnings_));
+    GM_RETURN_IF_ERROR(features_.Finish(summary, warnings_));
+    summary.mutable_warnings()->Assign(warnings_.begin(), warnings_.end());
     return summary;
   }
 
@@ -95,7 +101,8 @@ class Converter {
     }
   }
 
-  absl::Status Commit(RowBlock& block, const ParsedBlock& parsed, Split split) {
+  absl::Status Commit(RowBlock& block, const ParsedBlock& parsed, const InputFile& input) {
+    const Split split = input.split;
     const auto& encoders = features_.encoders();
     for (size_t i = 0; i < encoders.size(); ++i) encoders[i]->Check(block, parsed.chunks[i]);
     GM_RETURN_IF_ERROR(bad_rows_.Add(block));
@@ -112,7 +119,22 @@ class Converter {
     for (size_t i = 0; i < encoders.size(); ++i) {
       encoders[i]->Append(block, parsed.chunks[i], row_splits);
     }
+    if (names_files()) AddFileNames(block, input);
     return absl::OkStatus();
+  }
+
+  // The rows of a folder have no lines, so their predictions must say which file they are for.
+  bool names_files() const { return request_.predicts && !options_.media.empty(); }
+
+  void AddFileNames(const RowBlock& block, const InputFile& input) {
+    for (int64_t row = 0; row < block.rows(); ++row) {
+      if (block.faults().contains(row)) continue;
+      if (input.folder != nullptr) {
+        const nlohmann::json path = Printable(input.folder->paths[block.line(row) - 1]);
+        file_names_.Append(kTrain, path.dump());
+      }
+      file_names_.Append(kTrain, '\n');
+    }
   }
 
   // Picks the rows for `eval_fraction`. The job's seed is not used, so that jobs with different
@@ -162,84 +184,33 @@ class Converter {
   std::vector<ParsedBlock> parsed_blocks_;  // Each thread has one.
   BadRows bad_rows_;
   ColumnWriter<int64_t> gaps_;
+  ColumnWriter<char> file_names_;
+  std::vector<std::string> warnings_;
   std::array<int64_t, 2> rows_ = {};
   std::set<std::string> shown_marks_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::vector<InputFile>> ListInputs(FileSystem& files, const v1::DataSpec& spec) {
-  std::vector<InputFile> inputs;
-  std::set<int> training_globs;
-  std::set<std::string> held_out;
-  for (const Split split : {kTrain, kEval}) {
-    const auto& patterns = split == kTrain ? spec.train() : spec.eval();
-    for (int i = 0; i < patterns.size(); ++i) {
-      const std::string field = ItemPath(split == kTrain ? "data.train" : "data.eval", i);
-      const std::string& pattern = patterns[i];
-      bool is_glob = false;
-      std::vector<std::string> paths = {pattern};
-      if (pattern.find_first_of("*?[") != std::string::npos) {
-        GM_ASSIGN_OR_RETURN(const bool exists, AsBadInput(files.Exists(pattern)));
-        is_glob = !exists;
-      }
-      if (is_glob) {
-        GM_ASSIGN_OR_RETURN(paths, AsBadInput(files.Glob(pattern)));
-      }
-      if (paths.empty()) return BadField(field, "no file matches ", pattern);
-      for (const std::string& path : paths) {
-        const absl::StatusOr<std::vector<DataFile>> found = DataFilesAt(files, path);
-        GM_RETURN_IF_ERROR(AtField(field, found.status()));
-        if (found->empty()) {
-          return BadField(field, "the folder ", path,
-                          R"( has no files; names that begin with "." or "_" do not count)");
-        }
-        for (const DataFile& file : *found) {
-          inputs.push_back({file.path, split, i, file.bytes});
-          if (split == kEval) {
-            held_out.insert(file.path);
-          } else if (file.path != pattern && !spec.globs_include_eval()) {
-            training_globs.insert(i);
-          }
-        }
-      }
-    }
-  }
-  // A folder, or a glob such as *.csv, is not meant to include the files for evaluation, unless
-  // those are all.
-  const auto is_held_out = [&](const InputFile& input) {
-    return input.split == kTrain && training_globs.contains(input.pattern) &&
-           held_out.contains(input.path);
-  };
-  if (std::ranges::count_if(inputs, is_held_out) <
-      std::ranges::count(inputs, kTrain, &InputFile::split)) {
-    std::erase_if(inputs, is_held_out);
-  }
-  return inputs;
-}
-
-std::string ShownMarks(FileSystem& files, const std::vector<InputFile>& inputs,
-                       const ReadOptions& options) {
-  const bool reads_numbers = options.wants_all || !options.numeric.empty();
-  if (inputs.size() < 2 || !reads_numbers || StatesDecimalMark(options.spec)) return "";
-  std::set<std::string> marks;
-  for (const InputFile& input : inputs) {
-    // Errors are ignored here, and reported when the file is read in its turn.
-    if (const OpenedSource source = OpenRows(files, input.path, options); source.ok()) {
-      marks.insert((*source)->facts().shown_mark);
-    }
-  }
-  return absl::StrJoin(marks, "");
-}
-
-absl::StatusOr<v1::DataSummary> Convert(FileSystem& files, const Request& request,
-                                        const std::vector<InputFile>& inputs,
-                                        const std::string& directory) {
+ReadOptions ReadOptionsOf(const Request& request) {
   ReadOptions options = {.spec = request.spec, .keeps_empty_rows = request.predicts};
   if (request.model) {
     if (request.is_inference) options.inherited = request.model->manifest.job().data();
     options.usual_marks = request.model->manifest.data().decimal_marks();
   }
+  for (const std::string& name : request.features) {
+    const v1::Feature& feature = request.spec.features().at(name);
+    for (const std::string& column : ColumnsOf(feature)) WantColumn(column, options);
+    if (IsMedia(feature)) options.media.insert(feature.column());
+  }
+  return options;
+}
+
+absl::StatusOr<v1::DataSummary> Convert(FileSystem& files, const Request& request,
+                                        const std::vector<InputFile>& inputs,
+                                        const std::string& directory) {
+  ReadOptions options = ReadOptionsOf(request);
+  if (!request.is_inference) GM_RETURN_IF_ERROR(CheckClassFolders(inputs, options));
   GM_ASSIGN_OR_RETURN(FeatureSet features, FeatureSet::Create(files, request, directory, options));
   if (options.wanted.empty()) return BadInput("the model reads no column of the data");
   Converter converter(files, request, std::move(features), std::move(options), directory);

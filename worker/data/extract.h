@@ -11,9 +11,14 @@
 namespace gradmesh::data {
 
 // Reads the features' columns from all files of a job that has only `data`, so that the Python
-// client can tokenise them. Each file's rows are staged as Arrow beside the job file. `listing`
-// gets a line of JSON for each file, with its `split`, `pattern`, `path` and `rows_file`.
+// client can tokenise them. Each file's rows are staged as Arrow beside the job file, with the
+// paths of images and sounds made absolute. `listing` gets a line of JSON for each file, with its
+// `split`, `pattern`, `path` and `rows_file`.
 absl::Status Extract(const std::string& job_path, std::ostream& listing);
+
+// Gives `listing` a JSON string for each image or sound that the tables of such a job name, as
+// ListNamedFiles does.
+absl::Status ExtractNamedFiles(const std::string& job_path, std::ostream& listing);
 
 }  // namespace gradmesh::data
 

@@ -11,6 +11,7 @@
 #include "common/compiler/frontend/class_weights.h"
 #include "common/compiler/frontend/ignored_labels.h"
 #include "common/compiler/frontend/keyed_axes.h"
+#include "common/job/media.h"
 #include "common/job/reflection.h"
 
 namespace gradmesh::data {
@@ -128,6 +129,10 @@ void NoteProgram(const v1::JobSpec& spec, const v1::Graph& graph, FeatureUses& u
     if (value.form() == v1::Value::SPARSE && value.shape_size() == 2) {
       use.saved_rows = value.shape(1).size();
     }
+    for (int d = 1; d < value.shape_size() && IsMedia(spec.data().features().at(value.feature()));
+         ++d) {
+      use.input_shape.push_back(value.shape(d).symbol().empty() ? value.shape(d).size() : 0);
+    }
     if (!value.has_ignored_label()) continue;
     const bool is_label = spec.data().features().at(value.feature()).has_label();
     if (is_label) use.ignored_labels = {absl::StrCat(value.ignored_label())};
@@ -206,7 +211,8 @@ std::string FeatureUse::ToString() const {
                       absl::StrJoin(ignored_labels, ","), " ", ignored_id, " ",
                       pads_with_ignored_id, " ", has_class_weights, " ", stated_rows.value_or(0),
                       " ", saved_rows, " ", sizes_positions, " ", saved_positions, " ",
-                      other_lengths, " ", mask.size(), ":", mask, " ", sized_with);
+                      other_lengths, " ", absl::StrJoin(input_shape, ","), " ", mask.size(), ":",
+                      mask, " ", sized_with);
 }
 
 absl::StatusOr<FeatureUses> FindFeatureUses(const v1::JobSpec& spec, const v1::ModelSpec& model,

@@ -46,6 +46,10 @@ struct FeatureUse {
   bool sizes_positions = false;
   int64_t saved_positions = 0;
 
+  // For an image or a sound, this is the shape of a row of the Program's input, with 0 for a size
+  // that may vary. It is empty for a model of layers.
+  std::vector<int64_t> input_shape;
+
   // What inference does with a list of ids of another length, if all the lists in training had the
   // same one.
   enum OtherLengths { kPadsShorter, kRefuses, kTakesAny };

@@ -46,7 +46,10 @@ absl::StatusOr<std::unique_ptr<File>> InputFiles::Open(const std::string& path) 
   const std::string& source = is_copy ? download->second.path : path;
   absl::StatusOr<std::unique_ptr<File>> file = ForwardingFileSystem::Open(source);
   if (file.ok()) return std::make_unique<WatchedFile>(*this, source, *std::move(file));
-  if (is_copy || IsOutage(file.status())) Record(file.status());
+  // INVALID_ARGUMENT means a damaged upload, which must not pass for a bad row.
+  if (is_copy || IsOutage(file.status()) || absl::IsInvalidArgument(file.status())) {
+    Record(file.status());
+  }
   return file;
 }
 

@@ -4,6 +4,7 @@
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/job/features.h"
+#include "common/job/media.h"
 #include "common/job/prepared_manifest.h"
 #include "common/job/reflection.h"
 #include "common/storage/checksums.h"
@@ -13,6 +14,7 @@
 #include "worker/data/convert.h"
 #include "worker/data/hash.h"
 #include "worker/data/input_files.h"
+#include "worker/data/named_files.h"
 #include "worker/data/padded_ids.h"
 #include "worker/data/prepared_folder.h"
 
@@ -24,15 +26,31 @@ struct Identity {
   v1::DataSummary sources;
 };
 
+// Returns a hash of an input's contents, which include the images and sounds that it names.
+absl::StatusOr<std::string> DigestOfInput(InputFiles& files, const InputFile& input,
+                                          const ReadOptions& options, int threads) {
+  Fingerprint fingerprint;
+  if (input.folder == nullptr) {
+    GM_ASSIGN_OR_RETURN(const std::string digest, files.Digest(input.path));
+    if (options.media.empty()) return digest;
+    fingerprint.AddPart(digest);
+  }
+  GM_ASSIGN_OR_RETURN(const std::string named, DigestOfNamedFiles(files, input, options, threads));
+  fingerprint.AddPart(named);
+  return fingerprint.Finish();
+}
+
 // Computes the cache key. Paths are part of it, because a summary names the places of cells.
 absl::StatusOr<Identity> Identify(InputFiles& files, const Request& request,
                                   const std::vector<InputFile>& inputs) {
   v1::DataSummary sources;
+  const ReadOptions options = ReadOptionsOf(request);
   for (const InputFile& input : inputs) {
     auto& source =
         input.split == kTrain ? *sources.add_train_sources() : *sources.add_eval_sources();
     source.set_path(Printable(input.path));
-    GM_ASSIGN_OR_RETURN(*source.mutable_digest(), files.Digest(input.path));
+    GM_ASSIGN_OR_RETURN(*source.mutable_digest(),
+                        DigestOfInput(files, input, options, request.threads));
   }
   Fingerprint key;
   key.AddPart(absl::StrCat(kVersion, " ", kPreparedDataVersion, " ", request.is_inference, " ",
@@ -45,9 +63,11 @@ absl::StatusOr<Identity> Identify(InputFiles& files, const Request& request,
   for (const std::string& name : request.features) {
     key.AddPart(name);
     key.AddPart(request.UseOf(name).ToString());
-    const v1::Feature::Text options = WordOptions(spec.features().at(name));
-    if (!options.has_vocabulary()) continue;
-    const absl::StatusOr<std::string> digest = files.Digest(options.vocabulary());
+    const v1::Feature& feature = spec.features().at(name);
+    const std::string path =
+        IsMedia(feature) ? ProcessorOf(feature) : WordOptions(feature).vocabulary();
+    if (path.empty()) continue;
+    const absl::StatusOr<std::string> digest = files.Digest(path);
     GM_RETURN_IF_ERROR(AtField(ChildPath("data.features", name), digest.status()));
     key.AddPart(*digest);
   }

@@ -14,16 +14,23 @@ namespace gradmesh::data {
 
 enum Split : uint8_t { kTrain, kEval };
 
-// The values are numbers (float32 or float64), or int64 ids or sparse indices, row after row.
+// The values are numbers (float32 or float64), int64 ids or sparse indices, or the bytes of
+// image or sound files, row after row.
 inline constexpr std::string_view kValues = "values";
 // Lists and sparse vectors have int64 offsets: where each row starts among the values, and where
 // the last one ends.
 inline constexpr std::string_view kOffsets = "offsets";
+// Image and sound files have int64 extents, which are their offsets among the bytes. The offsets of
+// a sound count its samples, which are not stored.
+inline constexpr std::string_view kExtents = "extents";
 // Sparse vectors have a float32 weight for each index.
 inline constexpr std::string_view kWeights = "weights";
 // The gaps are stored under the empty feature name. For each bad row, they hold the number of good
 // rows before it, as an int64.
 inline constexpr std::string_view kGaps = "gaps";
+// For predictions from images or sounds, the empty feature name also has a line for each good row.
+// The line is the file's path as a JSON string, or is empty if the row comes from a table.
+inline constexpr std::string_view kFileNames = "names";
 
 // These ids are reserved in a vocabulary. kStartId and kEndId are reserved only if one of its
 // features needs start or end tokens.

@@ -10,10 +10,11 @@
 #include "common/base/status.h"
 #include "common/job/class_key.h"
 #include "re2/re2.h"
-#include "worker/data/convert.h"
 #include "worker/data/features/missing_values.h"
 #include "worker/data/features/tokenizer.h"
 #include "worker/data/hash.h"
+#include "worker/data/media_inputs.h"
+#include "worker/data/media_profile.h"
 #include "worker/data/pipeline.h"
 
 namespace gradmesh::data {
@@ -60,7 +61,9 @@ class ColumnProfile {
     column_.set_counts_rows(true);
   }
 
-  void Add(const Cell& cell, RowBlock& block) {
+  void Add(FileSystem& files, const Cell& cell, RowBlock& block) {
+    // A file's name is counted as text too, since the file may not exist.
+    if (SurveyMediaCell(files, cell, block.file(), column_) && !cell.is_text()) return;
     const std::optional<double> number = NumberIn(cell, block.file().marks);
     if (!number || (last_ && *number != *last_ + 1)) column_.set_counts_rows(false);
     last_ = number;
@@ -167,6 +170,7 @@ absl::StatusOr<v1::DataSurvey> Survey(FileSystem& files, const v1::DataSpec& spe
                                       const std::string& label, bool is_of_training) {
   GM_ASSIGN_OR_RETURN(const std::vector<InputFile> inputs, ListInputs(files, spec));
   ReadOptions options = {.spec = spec, .wanted = {label}, .wants_all = true};
+  GM_RETURN_IF_ERROR(CheckClassFolders(inputs, options));
   options.usual_marks = ShownMarks(files, inputs, options);
   std::vector<ColumnProfile> profiles;
   BadRows bad_rows(spec.max_bad_rows());
@@ -175,7 +179,7 @@ absl::StatusOr<v1::DataSurvey> Survey(FileSystem& files, const v1::DataSpec& spe
   survey.set_has_decimal_commas(true);
   for (const InputFile& input : inputs) {
     if (is_of_training && input.split != kTrain) continue;
-    GM_ASSIGN_OR_RETURN(const auto source, OpenRows(files, input.path, options));
+    GM_ASSIGN_OR_RETURN(const auto source, OpenInput(files, input, options));
     if (source->facts().marks.decimal != ',') survey.set_has_decimal_commas(false);
     const std::vector<std::string>& columns = source->facts().columns;
     while (profiles.size() < columns.size()) {
@@ -191,7 +195,9 @@ absl::StatusOr<v1::DataSurvey> Survey(FileSystem& files, const v1::DataSpec& spe
       for (int64_t row = 0; row < block.rows(); ++row) {
         if (block.faults().contains(row)) continue;
         survey.set_rows(survey.rows() + 1);
-        for (size_t i = 0; i < profiles.size(); ++i) profiles[i].Add(block.cells(row)[i], block);
+        for (size_t i = 0; i < profiles.size(); ++i) {
+          profiles[i].Add(files, block.cells(row)[i], block);
+        }
       }
       return bad_rows.Add(block);
     };

@@ -7,6 +7,7 @@
 #include "common/checkpoint/trained_model.h"
 #include "common/compiler/ir/variable_names.h"
 #include "common/job/features.h"
+#include "common/job/media.h"
 #include "common/job/resolve.h"
 #include "common/storage/job_files.h"
 #include "common/storage/weight_files.h"
@@ -109,6 +110,7 @@ absl::Status LostBase::RestoreEncoding(data::Request& request) const {
   for (auto& [name, feature] : *request.spec.mutable_features()) {
     feature.clear_from_model();
     if (lost_paths_.contains(WordOptions(feature).vocabulary())) ClearVocabularyFile(feature);
+    if (lost_paths_.contains(ProcessorOf(feature))) ClearProcessor(feature);
   }
   return absl::OkStatus();
 }

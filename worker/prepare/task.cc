@@ -10,6 +10,7 @@
 #include "common/compiler/frontend/exported.h"
 #include "common/compiler/frontend/ignored_labels.h"
 #include "common/job/features.h"
+#include "common/job/upload_pack.h"
 #include "common/storage/weight_files.h"
 #include "common/system/process/host.h"
 #include "worker/data/prepare.h"
@@ -51,8 +52,9 @@ absl::StatusOr<v1::Prepared> Prepare(FileSystem& view, const v1::Task& task,
   const v1::JobSpec& spec = task.spec();
   const v1::ModelSpec& model = spec.model();
   const auto verified = checkpoint::VerifyingUploads(view, task.access());
+  GM_ASSIGN_OR_RETURN(const auto unpacked, WithPackedFiles(*verified, task.access()));
   const auto with_saved =
-      checkpoint::WithSavedInputs(*verified, model, task.prepare().checkpoint());
+      checkpoint::WithSavedInputs(*unpacked, model, task.prepare().checkpoint());
   FileSystem& files = *with_saved;
 
   v1::Prepared prepared;

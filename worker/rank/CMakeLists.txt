@@ -12,6 +12,10 @@ gradmesh_library(checkpoint_schedule
   SOURCES checkpoint/checkpoint_schedule.cc
   DEPENDS gradmesh::job)
 
+gradmesh_library(media_decoder
+  SOURCES feed/log_mel.cc feed/media_decoder.cc
+  DEPENDS gradmesh::columns gradmesh::media torch)
+
 gradmesh_library(rank
   SOURCES checkpoint/checkpointer.cc
           checkpoint/model_writer.cc
@@ -68,7 +72,7 @@ gradmesh_library(rank
           train/update_settings.cc
   DEPENDS gradmesh::checkpoint gradmesh::columns gradmesh::comm gradmesh::kernels gradmesh::process
           gradmesh::compiler gradmesh::nccl_log gradmesh::rekeying gradmesh_blas torch
-          gradmesh::checkpoint_schedule)
+          gradmesh::checkpoint_schedule gradmesh::media_decoder)
 # Only LibTorch calls this library, so the linker would leave it out. As an option it also precedes
 # LibTorch, whose build on PyPI exports the same routine.
 target_link_options(gradmesh_rank INTERFACE

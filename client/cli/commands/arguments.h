@@ -47,9 +47,11 @@ struct Arguments {
   bool on_cluster = false;
 
   // Flags of `new`.
-  std::string label;
+  std::string label = "label";
   std::vector<std::string> columns;
   std::string task;
+
+  bool lists_files = false;  // This is --files of `extract`.
 
   // Flags of the commands about workers, accounts and sharing.
   std::string name;                // The name of a worker or an account, or a token's id.

@@ -131,12 +131,14 @@ class CommandLine {
 
     CLI::App& draft =
         Add(New, {"new train.csv --label price", "Write a job file that suits your data",
-                  "This reads the data, guesses which columns are numbers, categories or text, and "
+                  "This reads the data, guesses which columns are numbers, categories, text, "
+                  "images or sounds, and "
                   "writes a commented job with a small model, ready for gradmesh run."});
-    draft.add_option("data", arguments_.data, "The training data: files or glob patterns")
+    draft.add_option("data", arguments_.data, "The training data: files, folders or glob patterns")
         ->required();
-    Require(AddValue(draft, "--label COLUMN", arguments_.label,
-                     "The column that the model learns to predict"));
+    AddValue(draft, "--label COLUMN", arguments_.label,
+             "The column that the model learns to predict; by default label, which in a folder of "
+             "images or sounds is the subfolder");
     AddValue(draft, "--columns A,B,C", arguments_.columns,
              "Names for the columns of a file that has no header line")
         .delimiter(',')
@@ -381,10 +383,14 @@ class CommandLine {
   }
 
   void AddInternalCommands() {
-    Add(Extract, {"extract job.json", "Convert data files to Arrow for the Python client",
-                  "This command is internal, and is not meant to be run by hand."})
+    CLI::App& extract =
+        Add(Extract, {"extract job.json", "Convert data files to Arrow for the Python client",
+                      "This command is internal, and is not meant to be run by hand."});
+    extract
         .add_option("job", arguments_.job.path, "The request that the Python client has written")
         ->required();
+    extract.add_flag("--files", arguments_.lists_files,
+                     "List the images and sounds that the data files name instead");
   }
 
   // Adds a command to the current group.

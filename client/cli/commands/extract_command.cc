@@ -14,7 +14,8 @@ namespace gradmesh::cli {
 // is. So this process replaces itself with gradmesh-prepare.
 absl::Status Extract(const Arguments& arguments) {
   const std::string reader = SiblingProgram("gradmesh-prepare");
-  execl(reader.c_str(), reader.c_str(), "extract", arguments.job.path.c_str(), nullptr);
+  execl(reader.c_str(), reader.c_str(), "extract", arguments.job.path.c_str(),
+        arguments.lists_files ? "--files" : nullptr, nullptr);
   return absl::ErrnoToStatus(errno, "cannot start " + reader);
 }
 

@@ -16,6 +16,7 @@
 #include "client/cli/rpc/transfers.h"
 #include "common/base/text.h"
 #include "common/checkpoint/trained_model.h"
+#include "common/job/media.h"
 #include "common/storage/job_files.h"
 #include "common/system/process/stop_signals.h"
 #include "nlohmann/json.hpp"
@@ -32,14 +33,27 @@ std::string Canonical(const std::string& path) {
   return std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
 }
 
+bool IsColumnOfFiles(const v1::DataSpec& data, const std::string& column) {
+  return std::ranges::any_of(data.features(), [&](const auto& entry) {
+    return IsMedia(entry.second) && entry.second.column() == column;
+  });
+}
+
 // Turns the values of --input into JSON Lines. A repeated column starts the next row.
-absl::StatusOr<std::string> JsonLinesOf(const std::vector<std::string>& cells) {
+absl::StatusOr<std::string> JsonLinesOf(const std::vector<std::string>& cells,
+                                        const v1::DataSpec& data) {
   std::vector<nlohmann::json> rows(1);
   for (const std::string& cell : cells) {
     if (cell.find('=') == std::string::npos || !IsUtf8(cell)) {
       return BadInput("--input ", Quoted(cell), ": expected COLUMN=VALUE, in UTF-8");
     }
-    const std::pair<std::string, std::string> parts = absl::StrSplit(cell, absl::MaxSplits('=', 1));
+    std::pair<std::string, std::string> parts = absl::StrSplit(cell, absl::MaxSplits('=', 1));
+    // A relative path would start in the folder of the file that these rows are written to.
+    if (IsColumnOfFiles(data, parts.first) && CheckPath(parts.second).ok()) {
+      parts.second = AbsolutePath(parts.second);
+      if (!IsUtf8(parts.second))
+        return BadInput("the path ", Quoted(parts.second), " is not UTF-8");
+    }
     if (rows.back().contains(parts.first)) rows.emplace_back();
     rows.back()[parts.first] = parts.second;
   }
@@ -64,7 +78,7 @@ absl::Status CopyPipe(const std::string& path, const std::string& copy) {
 absl::StatusOr<bool> AddRows(const Arguments& arguments, const std::string& scratch,
                              v1::DataSpec& data) {
   if (!arguments.inputs.empty()) {
-    GM_ASSIGN_OR_RETURN(const std::string lines, JsonLinesOf(arguments.inputs));
+    GM_ASSIGN_OR_RETURN(const std::string lines, JsonLinesOf(arguments.inputs, data));
     data.add_train(JoinPath(scratch, "input"));
     data.set_format("jsonl");
     data.set_decimal(".");

@@ -6,6 +6,7 @@
 #include "absl/strings/str_replace.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/local/buckets.h"
+#include "client/cli/local/data_reader.h"
 #include "client/cli/local/empty_folder.h"
 #include "client/cli/scaffold/column_roles.h"
 #include "client/cli/scaffold/job_draft.h"
@@ -14,8 +15,6 @@
 #include "common/job/features.h"
 #include "common/job/rules.h"
 #include "common/storage/file_system.h"
-#include "common/system/process/process.h"
-#include "common/system/process/scratch_directory.h"
 #include "common/system/process/stop_signals.h"
 #include "nlohmann/json.hpp"
 
@@ -54,27 +53,16 @@ absl::StatusOr<v1::DataSpec> DataOf(const Arguments& arguments) {
 // Has gradmesh-prepare read the files, and returns its statistics of each column, the label first.
 absl::StatusOr<v1::DataSurvey> Survey(const v1::DataSpec& data, const std::string& label,
                                       bool training_files_only) {
-  FileSystem& files = LocalFileSystem();
-  GM_ASSIGN_OR_RETURN(const auto scratch, ScratchDirectory::Create());
-  const std::string folder = scratch->path();
-  const std::string log = JoinPath(folder, "log");
-  GM_RETURN_IF_ERROR(WriteFile(files, JoinPath(folder, "data"), data.SerializeAsString()));
-  std::vector<std::string> command = {SiblingProgram("gradmesh-prepare"), "survey", "--folder",
-                                      folder, "--label=" + label};
+  std::vector<std::string> command = {"survey", "--label=" + label};
   if (training_files_only) command.emplace_back("--training");
-  GM_ASSIGN_OR_RETURN(const auto reader, Child::Start({.arguments = command, .output = log}));
-  while (!reader->process().AwaitEnd(absl::Milliseconds(50))) {
-    if (StopSignalCount() > 0) return absl::CancelledError("interrupted");
-  }
+  GM_ASSIGN_OR_RETURN(const std::string answer, AskDataReader(data, std::move(command)));
   v1::DataSurvey survey;
-  const absl::StatusOr<std::string> bytes = ReadFile(files, JoinPath(folder, "survey"), INT32_MAX);
-  if (!bytes.ok() || !survey.ParseFromString(*bytes)) {
-    return absl::UnavailableError(absl::StrCat(
-        "gradmesh-prepare ", reader->ExitDescription().value_or(""), ": ", LogTail(log)));
-  }
+  if (!survey.ParseFromString(answer)) return absl::InternalError("the survey is damaged");
   if (survey.error().empty()) return survey;
   return BadInput(absl::StrReplaceAll(
-      survey.error(), {{"its columns in data.columns", "its columns with --columns"}}));
+      survey.error(),
+      {{"its columns in data.columns", "its columns with --columns"},
+       {R"(no column "label")", R"(no column "label" to predict; name one with --label)"}}));
 }
 
 // Surveys the data, and adds the missing-value markers that it finds, such as "?", to `data`. A
@@ -115,7 +103,7 @@ absl::Status New(const Arguments& arguments) {
   if (!data.eval().empty()) {
     GM_ASSIGN_OR_RETURN(training, Survey(data, arguments.label, /*training_files_only=*/true));
   }
-  const std::string file = FileName(data.train(0));
+  const std::string file = LastPart(data.train(0));
   const std::string stem = file.substr(0, std::min<size_t>(file.find_first_of(".*?["), 100));
   if (!IsUrl(out)) {
     std::error_code error;

@@ -24,6 +24,8 @@ void ClearParsingOptions(v1::Feature& feature) {
   if (feature.has_category()) feature.mutable_category()->clear_length();
   if (feature.has_sparse()) feature.mutable_sparse()->clear_first_index();
   if (feature.has_mask()) feature.mutable_mask()->Clear();
+  if (feature.has_image()) feature.mutable_image()->clear_max_pixels();
+  if (feature.has_audio()) feature.mutable_audio()->clear_max_samples();
   if (!feature.has_text()) return;
   v1::Feature::Text& text = *feature.mutable_text();
   text.clear_length();

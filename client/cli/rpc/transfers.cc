@@ -1,21 +1,18 @@
 #include "client/cli/rpc/transfers.h"
 
 #include <algorithm>
-#include <iostream>
 
-#include "common/base/text.h"
+#include "absl/strings/str_split.h"
+#include "client/cli/local/data_reader.h"
+#include "client/cli/rpc/uploader.h"
 #include "common/job/data_folders.h"
+#include "common/job/media.h"
 #include "common/job/resolve.h"
 #include "common/storage/job_files.h"
 #include "common/storage/weight_files.h"
-#include "common/system/security/digest.h"
 
 namespace gradmesh::cli {
 namespace {
-
-constexpr int64_t kChunkBytes = 1 << 20;
-// An upload starts again when the coordinator restarts or its storage has been away.
-constexpr int kMostUploadRestarts = 5;
 
 absl::StatusOr<std::vector<std::string>> FilesOfWeights(const std::string& path) {
   FileSystem& files = LocalFileSystem();
@@ -73,62 +70,37 @@ bool CanRead(const v1::ClusterInfo& cluster, const std::string& path) {
                  .value_or("") == cluster.storage_id();
 }
 
-// Uploads what the cluster lacks of a file, and returns the file's SHA-256.
-absl::StatusOr<std::string> Upload(const Client& client, const std::string& path) {
-  GM_ASSIGN_OR_RETURN(const auto file, AsBadInput(LocalFileSystem().Open(path)));
-  Digest digest;
-  v1::UploadChunkRequest request;
-  GM_RETURN_IF_ERROR(ForEachPiece(*file, [&](std::string_view piece) {
-    digest.Add(piece);
-    request.set_size(request.size() + std::ssize(piece));
-  }));
-  request.set_sha256(digest.Finish());
-  int restarts = 0;
-  for (bool is_first = true;;) {
-    const absl::StatusOr<v1::UploadChunkResponse> answer =
-        client.CallWithRetries(&Api::UploadChunk, request);
-    GM_RETURN_IF_ERROR(Annotate(path, answer.status()));
-    if (answer->is_complete()) return request.sha256();
-    if (answer->is_verifying()) {
-      request.set_offset(answer->received());
-      request.clear_data();
-      continue;
-    }
-    if (std::exchange(is_first, false)) {
-      std::cerr << "uploading " << Printable(path) << " ("
-                << FormatBytes(request.size() - answer->received()) << ")\n";
-    }
-    if (answer->received() < request.offset() && ++restarts > kMostUploadRestarts) {
-      return absl::UnavailableError(absl::StrCat("cannot upload ", path,
-                                                 ": the coordinator has lost it ", restarts,
-                                                 " times; check the cluster's storage"));
-    }
-    request.set_offset(answer->received());
-    std::string& data = *request.mutable_data();
-    data.resize(std::clamp<int64_t>(request.size() - request.offset(), 0, kChunkBytes));
-    GM_ASSIGN_OR_RETURN(const int64_t count, file->ReadAt(request.offset(), data));
-    if (count < std::ssize(data)) return BadInput(path, " has changed while it was being uploaded");
-  }
-}
-
 }  // namespace
 
 absl::Status UploadFiles(const Client& client, bool all, v1::SubmitJobRequest& request) {
   GM_ASSIGN_OR_RETURN(const v1::ClusterInfo cluster, client.Call(&Api::GetCluster));
+  const bool has_media = HasMedia(request.spec().data());
+  v1::DataSpec uploaded = request.spec().data();
+  uploaded.clear_train();
+  uploaded.clear_eval();
+  std::vector<std::string> to_pack;
   for (const NamedPath& named : PathsOf(request.spec())) {
     if (IsUrl(named.path) || (!all && CanRead(cluster, named.path))) continue;
     const absl::StatusOr<std::vector<std::string>> paths =
         LocalFilesOf(named, request.resume_job() != 0);
     GM_RETURN_IF_ERROR(AtField(named.field, paths.status()));
+    const bool packs = has_media && named.names_rows() && !paths->empty();
+    if (packs) uploaded.add_train(named.path);
     for (const std::string& path : *paths) {
-      if (!IsUtf8(path)) return BadField(named.field, "the path ", Quoted(path), " is not UTF-8");
-      if (request.uploads().contains(NormalPath(path))) continue;
-      const absl::StatusOr<std::string> sha256 = Upload(client, path);
-      GM_RETURN_IF_ERROR(AtField(named.field, sha256.status()));
-      (*request.mutable_uploads())[NormalPath(path)] = *sha256;
+      // The coordinator does not look into packs, so one file shows it that the path is uploaded.
+      if (packs && path != paths->front()) {
+        to_pack.push_back(path);
+      } else {
+        GM_RETURN_IF_ERROR(AtField(named.field, UploadFile(client, path, request)));
+      }
     }
   }
-  return absl::OkStatus();
+  if (uploaded.train().empty()) return absl::OkStatus();
+  GM_ASSIGN_OR_RETURN(const std::string in_tables, AskDataReader(uploaded, {"files"}));
+  for (const std::string_view path : absl::StrSplit(in_tables, '\0', absl::SkipEmpty())) {
+    if (all || !CanRead(cluster, std::string(path))) to_pack.emplace_back(path);
+  }
+  return AtField("data", UploadInPacks(client, std::move(to_pack), request));
 }
 
 }  // namespace gradmesh::cli

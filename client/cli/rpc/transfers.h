@@ -9,8 +9,8 @@
 namespace gradmesh::cli {
 
 // Uploads the files of `request`'s job that the cluster cannot read, or with `all` every one that
-// this host has, and records their digests in `request`. Content that the cluster already holds is
-// not sent again.
+// this host has, and records their digests in `request`. Those files include the images and sounds
+// that an uploaded table names. Content that the cluster already holds is not sent again.
 absl::Status UploadFiles(const Client& client, bool all, v1::SubmitJobRequest& request);
 
 // Downloads a succeeded job's model and metrics into `directory`, which must be new or empty, and

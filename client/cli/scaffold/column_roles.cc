@@ -62,7 +62,12 @@ Role RoleOf(const SurveyedColumn& column, int64_t rows) {
   if (column.name().empty()) return {Role::kLeftOut, "it has no name"};
   if (column.name().starts_with("__index_level_")) return {Role::kLeftOut, "pandas added it"};
   if (filled == 0) return {Role::kLeftOut, "it is empty"};
-  if (column.irregular() > 0) {
+  if (column.height() > 0 && 2 * column.images() > filled) return {Role::kImage, "images"};
+  if (column.sample_rate() > 0 && 2 * column.sounds() > filled) return {Role::kAudio, "sounds"};
+  if (column.images() + column.sounds() == filled && column.distinct() > filled / 2) {
+    return {Role::kLeftOut, "its files cannot be read; a path starts in the folder of its table"};
+  }
+  if (column.irregular() > 0 || column.images() + column.sounds() > column.texts()) {
     return {Role::kLeftOut, "it holds objects, bytes or uneven lists of lists"};
   }
   if (column.sparse() == rows) return {Role::kSparse, "sparse vectors"};

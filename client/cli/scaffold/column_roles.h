@@ -26,6 +26,8 @@ struct Role {
     kVector,      // Each row has a list of numbers, all of one shape.
     kSeries,      // Each row has a list of numbers, of varying length.
     kSparse,
+    kImage,
+    kAudio,
   };
 
   Kind kind;

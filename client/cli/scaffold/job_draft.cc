@@ -1,6 +1,7 @@
 #include "client/cli/scaffold/job_draft.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "absl/strings/ascii.h"
@@ -35,6 +36,22 @@ std::string Yaml(const json& value) {
   const bool is_plain = value.is_string() && RE2::FullMatch(value.get<std::string>(), *plain) &&
                         absl::AsciiStrToLower(value.get<std::string>()) != "null";
   return is_plain ? value.get<std::string>() : value.dump();
+}
+
+// Images are shrunk so that the draft trains quickly on a CPU.
+std::string ImageKind(const SurveyedColumn& column) {
+  constexpr int64_t kLongestSide = 64;
+  return absl::Substitute("image: {size: [$0, $1], color: $2, mean: 0.5, std: 0.5}",
+                          std::min(column.height(), kLongestSide),
+                          std::min(column.width(), kLongestSide),
+                          column.has_color() ? "rgb" : "gray");
+}
+
+std::string AudioKind(const SurveyedColumn& column) {
+  constexpr int kRate = 16'000;
+  const int seconds = static_cast<int>(std::clamp(std::ceil(column.seconds()), 1.0, 10.0));
+  return absl::Substitute("audio: {rate: $0, length: $1, log_mel: {bins: 40}}", kRate,
+                          seconds * kRate);
 }
 
 // Writes a job whose model has a branch for each input, and then one hidden layer and the output.
@@ -129,6 +146,12 @@ class JobDrafter {
             "gru: {units: 32}"));
       case Role::kVector:
         return branches_.push_back(read("number: {scale: standard, missing: mean}", "flatten: {}"));
+      case Role::kImage:
+        AddFeature(name, ImageKind(column), column.name(), role.reason);
+        return AddConvolutions(name, "2d", "flatten: {}");
+      case Role::kAudio:
+        AddFeature(name, AudioKind(column), column.name(), role.reason);
+        return AddConvolutions(name, "1d", "global_max_pooling1d: {}");
       case Role::kSparse:
         return branches_.push_back(
             read(in_all_files.counts_from_zero() ? "sparse: {first_index: 0}" : "sparse: {}",
@@ -137,6 +160,20 @@ class JobDrafter {
         // With min_count: 2, values that occur once train the embedding that unseen values get.
         return branches_.push_back(read("category: {min_count: 2}", "embedding: {output_dim: 8}"));
     }
+  }
+
+  // Adds a branch of three convolutions, each of which halves the size, and then `last`.
+  void AddConvolutions(const std::string& feature, std::string_view axes, std::string_view last) {
+    std::vector<std::string> inputs = {feature};
+    for (const int filters : {16, 32, 64}) {
+      AddLayer(
+          NewName(feature + "_conv"), std::exchange(inputs, {}),
+          absl::Substitute("conv$0: {filters: $1, kernel_size: 3, padding: same, activation: relu}",
+                           axes, filters));
+      AddLayer(NewName(feature + "_pool"), {},
+               absl::Substitute("max_pooling$0: {padding: same}", axes));
+    }
+    branches_.push_back(AddLayer(NewName(feature + "_out"), {}, last));
   }
 
   void AddNumbers() {

@@ -80,12 +80,9 @@ def with_absolute_paths(sections: Mapping[str, Any], folder: AnyPath) -> dict[st
     for name, keys in _PATH_KEYS.items():
         if isinstance(section := sections.get(name), Mapping):
             changed[name] = {k: absolute(v) if k in keys else v for k, v in section.items()}
-    for name, kind, options in _with_vocabulary_files(sections):
+    for name, kind, key, options in _with_files(sections):
         features = changed["data"]["features"]
-        feature = {
-            **features[name],
-            kind: {**options, "vocabulary": absolute(options["vocabulary"])},
-        }
+        feature = {**features[name], kind: {**options, key: absolute(options[key])}}
         changed["data"]["features"] = {**features, name: feature}
     return changed
 
@@ -98,23 +95,23 @@ def paths_in(sections: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
                 for path in as_list(section.get(key)):
                     if isinstance(path, str) and path.startswith("/"):
                         yield f"{name}.{key}", path
-    for name, _, options in _with_vocabulary_files(sections):
-        if isinstance(path := options["vocabulary"], str) and path.startswith("/"):
-            yield f"data.features.{name}", path
+    for name, _, key, options in _with_files(sections):
+        if isinstance(path := options[key], str) and path.startswith("/"):
+            is_folder = key == "processor" and not path.endswith(".json")
+            yield f"data.features.{name}", f"{path}/preprocessor_config.json" if is_folder else path
 
 
-def _with_vocabulary_files(
-    sections: Mapping[str, Any],
-) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
-    """Yields the name, the kind and the options of each feature that names a vocabulary file."""
+def _with_files(sections: Mapping[str, Any]) -> Iterator[tuple[str, str, str, Mapping[str, Any]]]:
+    """Yields the name, the kind, the key and the options of each feature that names a file."""
 
     def entries(value: object) -> Mapping[str, Any]:
         return value if isinstance(value, Mapping) else {}
 
     for name, feature in entries(entries(sections.get("data")).get("features")).items():
         for kind, options in entries(feature).items():
-            if "vocabulary" in entries(options):
-                yield name, kind, options
+            for key in ("vocabulary", "processor"):
+                if key in entries(options):
+                    yield name, kind, key, options
 
 
 def is_path(value: object) -> TypeGuard[str | os.PathLike[str]]:

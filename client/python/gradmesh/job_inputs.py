@@ -5,12 +5,18 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from gradmesh.errors import BadInputError
+from gradmesh.errors import BadInputError, ClusterError
+from gradmesh.executable import find_program
 from gradmesh.job_file import paths_in
+from gradmesh.media import has_media_name, has_table_name, is_media_file, media_columns
 from gradmesh.paths import is_url
+from gradmesh.staging.files import files_named_in
+from gradmesh.staging.rows_file import texts_in
+from gradmesh.upload_packs import Pack, packed
 from gradmesh.v1.coordinator_pb2 import ClusterInfo
 from gradmesh.weights import INDEX, WHOLE
 
@@ -27,22 +33,69 @@ def readable_folders(cluster: ClusterInfo) -> list[Path]:
 
 def local_inputs(
     sections: Mapping[str, Any], is_wanted: Callable[[Path], bool], resumes: bool = False
-) -> dict[str, Path]:
+) -> dict[str, Path | Pack]:
     """Expands the job's paths that `is_wanted` accepts into the local files that they stand for.
 
     The result maps the path at which the job will look for each file to the file on this host.
     Paths that do not exist here are omitted, since they may exist on the cluster. So is an
-    incomplete base model of a job that resumes, for which the checkpoint stands in.
+    incomplete base model of a job that resumes, for which the checkpoint stands in. The data of a
+    job with images or sounds is packed, with the files that its tables name.
     """
+    data = sections.get("data")
+    features = data.get("features") if isinstance(data, Mapping) else None
+    columns = media_columns(features) if isinstance(features, Mapping) else {}
+    alone: list[Path] = []
+    rows: dict[str, list[Path]] = {}
+    for field, path in paths_in(sections):
+        if not is_wanted(_normal(path)) or (resumes and _is_lost_base(field, Path(path))):
+            continue
+        files = _files_of(field, Path(path))
+        if columns and files and field in ("data.train", "data.eval"):
+            rows[path] = files
+            # The coordinator does not look into packs, so one file shows it that the path is there.
+            files = files[:1]
+        alone += files
+    named = [Path(path) for path in _named_files(sections["data"], columns, rows)] if rows else []
+    in_packs = [*chain(*rows.values()), *(path for path in named if is_wanted(_normal(path)))]
     # The cluster cannot see this host's symbolic links, so it resolves ".." lexically. The keys do
     # the same, while the values are read through the links.
-    return {
-        os.path.normpath(file): file
-        for field, path in paths_in(sections)
-        if is_wanted(Path(os.path.normpath(path)))
-        and not (resumes and _is_lost_base(field, Path(path)))
-        for file in _files_of(field, Path(path))
-    }
+    uploads = {os.path.normpath(file): file for file in alone}
+    others = {os.path.normpath(file): file for file in in_packs}
+    return {**uploads, **packed({key: others[key] for key in others.keys() - uploads.keys()})}
+
+
+def _normal(path: str | Path) -> Path:
+    return Path(os.path.normpath(path))
+
+
+def _named_files(
+    data: Mapping[str, Any], columns: Mapping[str, str], rows: Mapping[str, list[Path]]
+) -> list[str]:
+    """Returns the images and sounds that the tables among the job's data files name.
+
+    `rows` has the files of each path in `data.train` and `data.eval` that is to be uploaded.
+    """
+    named, tables = set(), []
+    for path, files in rows.items():
+        if path.endswith(".arrow"):
+            named |= set(filter(is_media_file, texts_in(files[0], columns)))
+        elif any(map(has_table_name, files)) or not any(map(has_media_name, files)):
+            tables.append(path)
+    if not tables:
+        return sorted(named)
+    options = {k: v for k, v in data.items() if k not in ("eval", "eval_fraction", "eval_key")}
+    try:
+        find_program(None)
+    except ClusterError as error:
+        # A folder brings its images along, and Parquet usually holds their bytes.
+        for path in tables:
+            if not any(has_media_name(file) or file.suffix == ".parquet" for file in rows[path]):
+                raise ClusterError(
+                    f"the gradmesh program is needed to find the files that {path} names, but "
+                    f"{error}. A table in memory, such as a DataFrame, needs no program"
+                ) from None
+        return sorted(named)
+    return sorted(named.union(files_named_in(options | {"train": tables}, columns)))
 
 
 def _sees_storage(cluster: ClusterInfo) -> bool:

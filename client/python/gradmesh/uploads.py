@@ -14,6 +14,7 @@ from typing import BinaryIO
 from gradmesh.connection import Connection
 from gradmesh.errors import BadInputError, ClusterError, LimitError
 from gradmesh.progress import byte_counter
+from gradmesh.upload_packs import Pack
 from gradmesh.v1.coordinator_pb2 import UploadChunkRequest, UploadChunkResponse
 
 _CHUNK_BYTES = 2 << 20
@@ -23,7 +24,7 @@ _MOST_RESTARTS = 5
 
 
 def upload_files(
-    connection: Connection, files: Mapping[str, Path], progress: bool
+    connection: Connection, files: Mapping[str, Path | Pack], progress: bool
 ) -> dict[str, str]:
     """Uploads the files that the coordinator lacks. Returns each key's SHA-256."""
     if len(files) > _MOST_FILES:
@@ -49,7 +50,9 @@ def upload_files(
 class _Upload:
     """The upload of one file. The constructor hashes the file."""
 
-    def __init__(self, connection: Connection, path: Path, count: Callable[[int], object]) -> None:
+    def __init__(
+        self, connection: Connection, path: Path | Pack, count: Callable[[int], object]
+    ) -> None:
         self._connection, self._path = connection, path
         digest = hashlib.sha256()
         with _opened(path) as file:
@@ -104,15 +107,17 @@ class _Upload:
         return answer
 
 
-def _size(path: Path) -> int:
+def _size(path: Path | Pack) -> int:
+    if isinstance(path, Pack):
+        return path.size
     with _opened(path) as file:
         return file.seek(0, os.SEEK_END)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[BinaryIO]:
+def _opened(path: Path | Pack) -> Iterator[BinaryIO]:
     try:
         with path.open("rb") as file:
             yield file
     except OSError as error:
-        raise BadInputError(f"cannot read {path}: {error.strerror}") from None
+        raise BadInputError(f"cannot read {error.filename or path}: {error.strerror}") from None

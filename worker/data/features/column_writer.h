@@ -30,6 +30,12 @@ class ColumnWriter {
     if (splits_[split].buffer.size() == kBufferItems) Flush(split);
   }
 
+  void Append(Split split, std::span<const T> values) {
+    std::vector<T>& buffer = splits_[split].buffer;
+    buffer.insert(buffer.end(), values.begin(), values.end());
+    if (buffer.size() >= kBufferItems) Flush(split);
+  }
+
   // Reads back all that was appended, and calls `change` on each run of values with its split and
   // its position. With `keeps_changes`, the changed values are written back.
   void Rewrite(absl::FunctionRef<void(Split, int64_t, std::span<T>)> change,

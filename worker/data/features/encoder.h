@@ -83,6 +83,9 @@ std::unique_ptr<Encoder> MakeNumberEncoder(FeatureSetup setup);
 // may raise it. It must outlive the encoder.
 std::unique_ptr<Encoder> MakeIdEncoder(FeatureSetup setup, int64_t& largest_known);
 std::unique_ptr<Encoder> MakeSparseEncoder(FeatureSetup setup);
+// These two read the feature's processor, and fail if its options do not fit together.
+absl::StatusOr<std::unique_ptr<Encoder>> MakeImageEncoder(FeatureSetup setup);
+absl::StatusOr<std::unique_ptr<Encoder>> MakeAudioEncoder(FeatureSetup setup);
 // This encodes categories, labels and text. The vocabulary must be finished before the encoder is.
 std::unique_ptr<Encoder> MakeWordEncoder(FeatureSetup setup, Vocabulary& vocabulary);
 

@@ -46,7 +46,8 @@ struct FeatureChunk {
   // A feature has either numbers or words.
   std::vector<double> numbers;
   std::vector<std::string_view> words;
-  // A sparse feature has an index for each of its numbers.
+  // A sparse feature has an index for each of its numbers. The words of an image or audio feature
+  // are files, and it has two sizes for each of them here.
   std::vector<int64_t> indices;
   // For each word of a label, whether its losses mask it. The list is empty for other features.
   std::vector<bool> is_masked;

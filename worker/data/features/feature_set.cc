@@ -4,6 +4,7 @@
 
 #include "common/base/status.h"
 #include "common/job/features.h"
+#include "common/job/media.h"
 #include "common/job/reflection.h"
 #include "common/storage/job_files.h"
 #include "nlohmann/json.hpp"
@@ -182,6 +183,9 @@ absl::Status FeatureSet::Add(const std::string& name, ReadOptions& options) {
   if (HasVocabulary(feature)) {
     GM_ASSIGN_OR_RETURN(Vocabulary * vocabulary, VocabularyOf(name));
     encoders_.push_back(MakeWordEncoder(std::move(setup), *vocabulary));
+  } else if (IsMedia(feature)) {
+    const auto make = feature.has_image() ? MakeImageEncoder : MakeAudioEncoder;
+    GM_ASSIGN_OR_RETURN(encoders_.emplace_back(), make(std::move(setup)));
   } else if (feature.has_sparse()) {
     encoders_.push_back(MakeSparseEncoder(std::move(setup)));
   } else if (feature.has_id()) {
@@ -255,6 +259,8 @@ absl::Status FeatureSet::Finish(v1::DataSummary& summary, std::vector<std::strin
     for (const auto* numbers : {&encoded->offset(), &encoded->scale(), &encoded->fill()}) {
       for (const double number : *numbers) fingerprint.AddPart(FormatNumber(number));
     }
+    if (encoded->has_image()) fingerprint.AddPart(ToJson(encoded->image()));
+    if (encoded->has_audio()) fingerprint.AddPart(ToJson(encoded->audio()));
   }
   summary.set_encoding_digest(fingerprint.Finish());
   for (const std::string& name : request_->features) {

@@ -8,6 +8,7 @@
 #include "arrow/array/builder_primitive.h"
 #include "arrow/scalar.h"
 #include "arrow/util/float16.h"
+#include "common/job/media_files.h"
 
 namespace gradmesh::data {
 namespace {
@@ -17,6 +18,12 @@ using ArrayResult = arrow::Result<std::shared_ptr<arrow::Array>>;
 template <typename Array>
 auto ValueAt(const arrow::Array& array, int64_t index) {
   return static_cast<const Array&>(array).GetView(index);
+}
+
+// Some programs store text as binary values, so only an image or sound file is kept as it is.
+Cell BinaryCell(std::string_view bytes) {
+  const bool may_be_file = bytes.find('\0') != std::string_view::npos;
+  return may_be_file && MediaFormatOf(bytes) ? Cell::Media(bytes) : Cell::Text(bytes);
 }
 
 template <typename Array>
@@ -138,14 +145,17 @@ Cell CellAt(const arrow::Array& array, int64_t index, RowBlock& block) {
     case arrow::Type::DOUBLE:
       return Cell::Real(ValueAt<arrow::DoubleArray>(array, index));
     case arrow::Type::STRING:
-    case arrow::Type::BINARY:
       return Cell::Text(ValueAt<arrow::BinaryArray>(array, index));
     case arrow::Type::LARGE_STRING:
-    case arrow::Type::LARGE_BINARY:
       return Cell::Text(ValueAt<arrow::LargeBinaryArray>(array, index));
     case arrow::Type::STRING_VIEW:
-    case arrow::Type::BINARY_VIEW:
       return Cell::Text(ValueAt<arrow::BinaryViewArray>(array, index));
+    case arrow::Type::BINARY:
+      return BinaryCell(ValueAt<arrow::BinaryArray>(array, index));
+    case arrow::Type::LARGE_BINARY:
+      return BinaryCell(ValueAt<arrow::LargeBinaryArray>(array, index));
+    case arrow::Type::BINARY_VIEW:
+      return BinaryCell(ValueAt<arrow::BinaryViewArray>(array, index));
     case arrow::Type::LIST:
     case arrow::Type::MAP:
       return ListAt<arrow::ListArray>(array, index, block);
@@ -194,6 +204,8 @@ ArrayResult ArrayOf(std::span<const Cell> cells) {
       return ListsArray(cells);
     case Cell::Kind::kObject:
       return ObjectsArray(cells);
+    case Cell::Kind::kMedia:
+      return ValuesArray<arrow::BinaryBuilder>(cells, &Cell::media);
     case Cell::Kind::kMissing:
       break;
   }

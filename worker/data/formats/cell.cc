@@ -44,6 +44,8 @@ absl::Status Cell::Unexpected(std::string_view expected) const {
         return absl::StrCat("a list of ", size_);
       case Kind::kObject:
         return "an object";
+      case Kind::kMedia:
+        return "an image or sound file";
       case Kind::kMissing:
         break;
     }

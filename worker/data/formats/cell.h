@@ -14,11 +14,11 @@ namespace gradmesh::data {
 // Strips the white space around a text, including non-breaking and zero-width spaces.
 std::string_view Trimmed(std::string_view text);
 
-// One value of a file: missing, a scalar, a list or an object. A cell is a cheap view that owns
-// nothing; its text and items live in the RowBlock or in the parser's buffer.
+// One value of a file: missing, a scalar, a list, an object, or an image or sound file. A cell is a
+// cheap view that owns nothing; its text and items live in the RowBlock or in the parser's buffer.
 class Cell {
  public:
-  enum class Kind : uint8_t { kMissing, kText, kInteger, kReal, kFlag, kList, kObject };
+  enum class Kind : uint8_t { kMissing, kText, kInteger, kReal, kFlag, kList, kObject, kMedia };
 
   Cell() = default;
   // Trims the text. Blank text gives a missing cell.
@@ -27,6 +27,10 @@ class Cell {
     if (!text.empty() && !(is_plain(text.front()) && is_plain(text.back()))) text = Trimmed(text);
     // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size goes with it.
     return text.empty() ? Cell() : Cell(Kind::kText, text.size(), {.text = text.data()});
+  }
+  static Cell Media(std::string_view file) {
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size goes with it.
+    return {Kind::kMedia, file.size(), {.text = file.data()}};
   }
   static Cell Integer(int64_t value) { return {Kind::kInteger, 0, {.integer = value}}; }
   static Cell Real(double value) { return {Kind::kReal, 0, {.real = value}}; }
@@ -47,6 +51,10 @@ class Cell {
   // Returns an empty view unless the cell is text.
   std::string_view text() const {
     return is_text() ? std::string_view(value_.text, size_) : std::string_view();
+  }
+  // Returns an empty view unless the cell is an image or sound file.
+  std::string_view media() const {
+    return kind_ == Kind::kMedia ? std::string_view(value_.text, size_) : std::string_view();
   }
   // This is valid for an integer, and for a flag, which gives 0 or 1.
   int64_t integer() const { return value_.integer; }

@@ -67,6 +67,12 @@ class RowBlock {
     cells_.resize(cells_.size() + width_);
     return cells(rows() - 1);
   }
+  // Appends a row of another block of the same file, into which its cells still point.
+  void AddRowOf(const RowBlock& other, int64_t row) {
+    std::copy_n(other.cells_.begin() + row * width_, width_, AddRow(other.line(row)).begin());
+    if (other.is_empty(row)) MarkEmpty(rows() - 1);
+    if (other.faults_.contains(row)) faults_[rows() - 1] = other.faults_.at(row);
+  }
   void RemoveLastRow() {
     lines_.pop_back();
     cells_.resize(cells_.size() - width_);

@@ -29,6 +29,8 @@ struct ReadOptions {
   bool wants_all = false;
   // The columns whose cells tell how numbers are written. With `wants_all`, all do.
   std::set<std::string> numeric;
+  // The columns whose cells hold or name image or sound files.
+  std::set<std::string> media;
   // The decimal marks that the job's files and its model's files show: "", ".", "," or both.
   std::string usual_marks;
   // If true, rows with no value keep their places, because each row gets a line of predictions.

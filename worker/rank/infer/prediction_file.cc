@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_split.h"
 #include "common/base/status.h"
+#include "common/job/media.h"
 #include "common/job/prepared_manifest.h"
 #include "common/storage/job_files.h"
 #include "worker/data/prepared_files.h"
@@ -17,6 +18,13 @@ absl::StatusOr<PredictionFile> PredictionFile::Open(FileSystem& files, const v1:
   const std::string output = JoinPath(task.directory(), job_files::kPredictions);
   GM_ASSIGN_OR_RETURN(self.file_, files.Create(output, /*expected_bytes=*/0));
   const v1::DataSummary& data = task.train().data();
+  if (HasMedia(data)) {
+    GM_ASSIGN_OR_RETURN(
+        const std::string names,
+        ReadPreparedFile(files, data.directory(),
+                         data::FeatureFileName("", data::kTrain, data::kFileNames)));
+    self.file_names_ = absl::StrSplit(names, '\n');
+  }
   if (data.bad_rows() == 0) return self;
   GM_ASSIGN_OR_RETURN(const std::string gaps,
                       ReadPreparedFile(files, data.directory(),
@@ -42,7 +50,12 @@ absl::Status PredictionFile::Flush(Range rows) {
   std::string text;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     AddGapsBefore(row, text);
-    absl::StrAppend(&text, lines[row - rows.begin], "\n");
+    std::string_view line = lines[row - rows.begin];
+    if (row < std::ssize(file_names_) && !file_names_[row].empty()) {
+      line.remove_prefix(1);
+      absl::StrAppend(&text, R"({"file": )", file_names_[row], line == "}" ? "" : ", ");
+    }
+    absl::StrAppend(&text, line, "\n");
   }
   return file_->Append(text);
 }

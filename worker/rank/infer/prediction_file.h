@@ -14,7 +14,8 @@
 namespace gradmesh::rank {
 
 // The file of predictions, with one line for each input row. Ranks add lines in any order, and rank
-// 0 writes them in the order of the rows. A bad row that was skipped gets the line "null".
+// 0 writes them in the order of the rows. A bad row that was skipped gets the line "null", and
+// the line of a folder's image or sound begins with its path.
 class PredictionFile {
  public:
   static absl::StatusOr<PredictionFile> Open(FileSystem& files, const v1::Task& task,
@@ -39,6 +40,8 @@ class PredictionFile {
   std::unique_ptr<Writer> file_;
   std::vector<int64_t> gaps_;
   size_t next_gap_ = 0;
+  // These are the rows' kFileNames, if the job reads images or sounds.
+  std::vector<std::string> file_names_;
 };
 
 }  // namespace gradmesh::rank

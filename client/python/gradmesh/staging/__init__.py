@@ -6,6 +6,7 @@
     source: `Source` and `Block`, the interface through which rows are read.
     tables, files: The two sources, which are in-memory tables and data files.
     cells, text: Validate a table's cells, and tokenize text columns.
+    media: Stages the cells and the processors of images and sounds.
     feature_inference: Infers the features that the job does not declare.
     rows_file: Reads and writes the Arrow files that hold staged rows.
     model: Saves the model and the tokenizers.
@@ -26,7 +27,7 @@ from gradmesh.job_file import JobFile, with_absolute_paths
 from gradmesh.staging.data import StagedData
 from gradmesh.staging.folder import StagingFolder
 from gradmesh.staging.job_text import job_text, without_job_file
-from gradmesh.staging.model import inputs_of, stage_model
+from gradmesh.staging.model import stage_model
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,8 @@ def stage(
     sections = with_absolute_paths(given, Path.cwd())
     origins, tokenizers = {}, []
     if isinstance(sections.get("data"), Mapping):
-        inputs = inputs_of(sections.get("model"))
-        data = StagedData(sections["data"], inputs, sections.get("losses"), folder, program)
+        model, losses = sections.get("model"), sections.get("losses")
+        data = StagedData(sections["data"], model, losses, folder, program)
         sections["data"], origins = data.section, data.origins
         tokenizers = [encoder.tokenizer for encoder in data.encoders]
     elif "data" in sections:

@@ -12,10 +12,13 @@ from typing import Any
 
 from gradmesh.errors import BadInputError
 from gradmesh.job_file import as_list
+from gradmesh.media import media_columns
 from gradmesh.staging.cells import plain_column
-from gradmesh.staging.feature_inference import infer_features
+from gradmesh.staging.feature_inference import infer_features, infer_media_features
 from gradmesh.staging.files import extract_files
 from gradmesh.staging.folder import StagingFolder
+from gradmesh.staging.media import file_column, with_saved_processor
+from gradmesh.staging.model import inputs_of
 from gradmesh.staging.rows_file import write_blocks
 from gradmesh.staging.source import Block, Source
 from gradmesh.staging.tables import Table
@@ -41,7 +44,7 @@ class StagedData:
     def __init__(
         self,
         data: Mapping[str, Any],
-        inputs: dict[str, Value],
+        model: object,
         losses: object,
         folder: StagingFolder,
         program: str | os.PathLike[str] | None,
@@ -54,9 +57,16 @@ class StagedData:
         if not isinstance(declared, Mapping):
             raise BadInputError("data.features: expected a mapping from names to features")
 
-        features = {str(name): f for name, f in declared.items() if not isinstance(f, Tokens)}
+        inputs = inputs_of(model)
+        features = {
+            str(name): with_saved_processor(name, feature, folder)
+            for name, feature in declared.items()
+            if not isinstance(feature, Tokens)
+        }
         tokenized = self._add_encoders(declared, inputs, features)
         table = next((part for part in splits.get("train", []) if isinstance(part, Table)), None)
+        if first := next(iter(splits.get("train", [])), None):
+            features |= infer_media_features(features | tokenized, model, losses, table or first)
         features |= infer_features({*features, *tokenized}, inputs, losses, table)
         if not features and not tokenized:
             raise BadInputError(
@@ -65,6 +75,7 @@ class StagedData:
             )
         self.section["features"] = features | tokenized
         self._columns = _columns_of(features)
+        self._media = media_columns(features)
         self._texts = [column for encoder in self.encoders for column in encoder.columns]
         if "eval_key" in self.section:
             self._columns.setdefault(str(self.section["eval_key"]), True)
@@ -115,7 +126,10 @@ class StagedData:
         if not any(paths.values()):
             return splits
         numbers = _number_columns(features)
-        columns = {name: name in numbers for name in [*self._columns, *self._texts]}
+        columns = {
+            name: "number" if name in numbers else self._media.get(name, "category")
+            for name in [*self._columns, *self._texts]
+        }
         options = {k: v for k, v in self.section.items() if k not in ("eval_fraction", "eval_key")}
         files = extract_files(options | paths, columns, scratch, program)
         return {
@@ -142,10 +156,8 @@ class StagedData:
         """Yields the source's blocks with the columns that the engine will read."""
         for block in source.blocks(dict.fromkeys([*self._columns, *self._texts])):
             columns = {
-                name: plain_column(block, name, may_be_missing)
-                if isinstance(source, Table)
-                else block.columns[name]
-                for name, may_be_missing in self._columns.items()
+                name: self._cells(block, name) if isinstance(source, Table) else block.columns[name]
+                for name in self._columns
             }
             for encoder in self.encoders:
                 columns |= encoder.encode(block)
@@ -155,6 +167,12 @@ class StagedData:
             yield replace(
                 block, columns=columns, token_columns=columns.keys() - self._columns.keys()
             )
+
+    def _cells(self, block: Block, name: str) -> Any:
+        """Returns a column of an in-memory table in a form that can be written as Arrow."""
+        if name in self._media:
+            return file_column(block, name, self._media[name])
+        return plain_column(block, name, self._columns[name])
 
 
 def _parts(value: object, split: str) -> list[str | Source]:

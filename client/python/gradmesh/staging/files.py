@@ -1,10 +1,11 @@
-"""Reads the data files whose text has to be tokenized, by running `gradmesh extract`.
+"""Reads data files by running `gradmesh extract`, to tokenize them or to find the files they name.
 
 The client has no parsers of its own, so a file is read the same way with and without `Tokens`.
 """
 
 import json
 import os
+import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -36,7 +37,7 @@ class ExtractedFile(Source):
 
 def extract_files(
     data: Mapping[str, Any],
-    columns: Mapping[str, bool],
+    columns: Mapping[str, str],
     scratch: Path,
     program: str | os.PathLike[str] | None,
 ) -> dict[tuple[str, int], list[Source]]:
@@ -44,7 +45,7 @@ def extract_files(
 
     Args:
         data: A `data` section that has only paths. Its features are ignored.
-        columns: Maps each column to read to whether it is numeric.
+        columns: Maps each column to read to the kind of its feature.
         scratch: A folder that must outlive the returned sources.
         program: The `gradmesh` executable, as in `gradmesh.run`.
 
@@ -58,19 +59,37 @@ def extract_files(
             f"Tokens needs the gradmesh program to read files, but {error}. A table in memory, "
             "such as a DataFrame, needs no program"
         ) from None
-    features = {
-        f"column_{index}": {"number" if is_number else "category": {}, "column": column}
-        for index, (column, is_number) in enumerate(columns.items())
-    }
-    job = scratch / "job.json"
-    job.write_text(job_text({"data": {**data, "features": features}}), encoding="utf-8")
-    lines: list[bytes] = []
-    finished = run_program([*command, "extract", str(job)], lines.append, ProgressDisplay(False))
-    if finished.exit_status != 0:
-        cause = without_job_file(finished.error_message.removeprefix("gradmesh-prepare: "), job)
-        raise (BadInputError if finished.exit_status == _BAD_INPUT else ClusterError)(cause)
+    lines = _extract([*command, "extract"], data, columns, scratch)
     files: dict[tuple[str, int], list[Source]] = defaultdict(list)
     for entry in map(json.loads, lines):
         file = ExtractedFile(entry["path"], scratch / entry["rows_file"])
         files[entry["split"], entry["pattern"]].append(file)
     return files
+
+
+def files_named_in(data: Mapping[str, Any], columns: Mapping[str, str]) -> list[str]:
+    """Returns the images and sounds on this host that these columns of a section's files name.
+
+    The arguments are as for `extract_files`.
+    """
+    command = [*find_program(None), "extract", "--files"]
+    with tempfile.TemporaryDirectory() as scratch:
+        return [json.loads(line) for line in _extract(command, data, columns, Path(scratch))]
+
+
+def _extract(
+    command: list[str], data: Mapping[str, Any], columns: Mapping[str, str], scratch: Path
+) -> list[bytes]:
+    """Runs the command on a job that reads these columns, and returns the lines that it prints."""
+    features = {
+        f"column_{index}": {kind: {}, "column": column}
+        for index, (column, kind) in enumerate(columns.items())
+    }
+    job = scratch / "job.json"
+    job.write_text(job_text({"data": {**data, "features": features}}), encoding="utf-8")
+    lines: list[bytes] = []
+    finished = run_program([*command, str(job)], lines.append, ProgressDisplay(False))
+    if finished.exit_status != 0:
+        cause = without_job_file(finished.error_message.removeprefix("gradmesh-prepare: "), job)
+        raise (BadInputError if finished.exit_status == _BAD_INPUT else ClusterError)(cause)
+    return lines

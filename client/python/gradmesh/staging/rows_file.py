@@ -5,7 +5,8 @@ The first two columns hold each row's line number and its error, if any. The eng
 worker/data/formats/staged_rows.h.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from types import NoneType
@@ -32,6 +33,16 @@ def read_blocks(path: Path) -> Iterator[Block]:
                     {row: error for row, error in enumerate(row_errors.to_pylist()) if error},
                     batch.schema.metadata,
                 )
+
+
+def texts_in(path: Path, names: Collection[str]) -> Iterator[str]:
+    """Yields the cells of these columns that are text. A file of another format has none."""
+    with suppress(pa.ArrowInvalid):
+        for block in read_blocks(path):
+            for name in block.columns.keys() & names:
+                if not pa.types.is_binary(block.columns[name].type):
+                    cells = block.columns[name].to_pylist()
+                    yield from (cell for cell in cells if isinstance(cell, str))
 
 
 def write_blocks(blocks: Iterable[Block], path: Path) -> None:

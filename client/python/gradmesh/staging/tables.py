@@ -38,6 +38,10 @@ class Table(Source):
             cells = {name: _cells_of(column[start:stop]) for name, column in columns.items()}
             yield Block(range(start, stop), cells)
 
+    def first_cell(self, name: str) -> Any:
+        """Returns the first cell of a column, or None if the column is empty."""
+        return next(iter(_cells_of(self._sliceable(name)[:1])), None)
+
     def _require(self, wanted: Collection[str]) -> None:
         for name in wanted:
             if self.names.count(name) > 1:
@@ -113,6 +117,13 @@ def _is_pandas(value: object, kind: str) -> bool:
 def _size_of_row(column: Any) -> int:
     """Estimates the number of values in a row from the column's first row."""
     first = _cells_of(column[:1])[0]
+    if isinstance(first, Mapping):
+        first = first.get("bytes") or first.get("array")
+    # A file's bytes take far less memory than as many Python objects would.
+    if isinstance(first, bytes):
+        return len(first) // 16
+    if hasattr(first, "getbands"):
+        return int(first.width * first.height) // 16
     size = 1
     while isinstance(first, list | tuple) and first:
         size, first = size * len(first), first[0]
