@@ -48,6 +48,12 @@ requirements:
     - libzip 1.*
     - icu 78.*
     - xxhash 0.8.*
+    - libjpeg-turbo 3.*
+    - libpng 1.6.*
+    - libwebp-base 1.*
+    - libexif 0.6.*
+    - libsndfile 1.2.*
+    - soxr 0.1.*
     - libsqlite 3.*
     - libhwy 1.4.*
     - onednn 3.* omp*

@@ -1,7 +1,7 @@
 gradmesh_library(fuzz_targets
-  SOURCES data_targets.cc job_targets.cc stored_targets.cc targets.cc
+  SOURCES data_targets.cc job_targets.cc media_targets.cc stored_targets.cc targets.cc
   DEPENDS gradmesh::checkpoint gradmesh::crashing_file_system gradmesh::formats gradmesh::compiler
-          absl::log_globals)
+          gradmesh::media_options absl::log_globals)
 target_compile_definitions(gradmesh_fuzz_targets PRIVATE
   GRADMESH_CASES="${PROJECT_SOURCE_DIR}/tests/cases")
 target_compile_options(gradmesh_fuzz_targets PRIVATE -O0)  # This saves build time.

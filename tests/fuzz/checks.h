@@ -65,6 +65,7 @@ v1::DataSummary Data();
 
 std::vector<Target> DataTargets();
 std::vector<Target> JobTargets();
+std::vector<Target> MediaTargets();
 std::vector<Target> StoredTargets();
 
 }  // namespace gradmesh::fuzz

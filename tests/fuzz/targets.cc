@@ -9,7 +9,7 @@ namespace gradmesh::fuzz {
 std::span<const Target> Targets() {
   static const std::vector<Target> all = [] {
     std::vector<Target> targets;
-    for (const auto group : {DataTargets, JobTargets, StoredTargets}) {
+    for (const auto group : {DataTargets, JobTargets, MediaTargets, StoredTargets}) {
       std::ranges::copy(group(), std::back_inserter(targets));
     }
     return targets;

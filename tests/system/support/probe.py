@@ -11,7 +11,7 @@ MOST_IDS = 300
 
 
 def _is_numeric(feature):
-    return "number" in feature or "mask" in feature or "sparse" in feature
+    return any(kind in feature for kind in ("number", "mask", "sparse", "image", "audio"))
 
 
 class Probe:
@@ -57,7 +57,7 @@ class Probe:
 
     def read(self, *paths, options=()):
         rows = self.run.predict(self.result, "--data", *paths, *options)
-        return [row and {name[:-1]: value for name, value in row.items()} for row in rows]
+        return [row and {k.removesuffix("_"): value for k, value in row.items()} for row in rows]
 
     def column(self, name, *paths, options=()):
         return [row[name] for row in self.read(*paths, options=options)]
