@@ -75,7 +75,8 @@ def _named_files(
 
     `rows` has the files of each path in `data.train` and `data.eval` that is to be uploaded.
     """
-    named, tables = set(), []
+    named: set[str] = set()
+    tables = []
     for path, files in rows.items():
         if path.endswith(".arrow"):
             named |= set(filter(is_media_file, texts_in(files[0], columns)))

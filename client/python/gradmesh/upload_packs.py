@@ -49,7 +49,8 @@ def packed(files: Mapping[str, Path]) -> dict[str, Path | Pack]:
     """Replaces the small files by packs. The keys are the paths at which the job looks for each."""
     uploads: dict[str, Path | Pack] = {}
     folder = os.path.commonpath([str(Path(key).parent) for key in files] or ["/"])
-    pack, number = None, 0
+    pack: Pack | None = None
+    number = 0
     for key in sorted(files):
         try:
             key.encode()

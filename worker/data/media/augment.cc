@@ -12,6 +12,10 @@ constexpr int kCropAttempts = 10;
 
 enum ColorChange { kBrightness, kContrast, kSaturation, kHue };
 
+uint8_t NearestByte(float value) {
+  return static_cast<uint8_t>(std::clamp(value + 0.5f, 0.0f, 255.0f));
+}
+
 uint8_t GreyOf(const Image& image, int64_t pixel) {
   return image.channels == 1 ? image.pixels[pixel] : Luma(&image.pixels[3 * pixel]);
 }
@@ -22,7 +26,7 @@ void ScaleAround(Image& image, float factor, GreyAt grey_at) {
   for (int64_t pixel = 0; pixel < image.height * image.width; ++pixel) {
     const float grey = grey_at(pixel);
     for (uint8_t& value : std::span(&image.pixels[pixel * image.channels], image.channels)) {
-      value = static_cast<uint8_t>(std::clamp(grey + factor * (value - grey) + 0.5f, 0.0f, 255.0f));
+      value = NearestByte(grey + factor * (value - grey));
     }
   }
 }
@@ -46,8 +50,7 @@ void TurnHue(Image& image, float turns) {
     for (int c = 0; c < 3; ++c) {
       const float offset = hue - 2.0f * c;
       const float distance = std::abs(offset - 6 * std::floor(offset / 6 + 0.5f));
-      rgb[c] =
-          static_cast<uint8_t>(greatest - chroma * std::clamp(distance - 1, 0.0f, 1.0f) + 0.5f);
+      rgb[c] = NearestByte(greatest - chroma * std::clamp(distance - 1, 0.0f, 1.0f));
     }
   }
 }

@@ -37,13 +37,15 @@ LogMel::LogMel(const v1::AudioSpec& options)
   for (int64_t i = 0; i < size; ++i) {
     window_[i] = 0.5 - 0.5 * std::cos(2 * std::numbers::pi * i / size);
   }
+  const int64_t nyquist = options.rate() / 2;
+  const int64_t last = size / 2;
   const double mel_step = MelOf(kHighestHertz) / (std::ssize(filters_) + 1);
   for (int64_t bin = 0; bin < std::ssize(filters_); ++bin) {
     const double low = HertzOf(bin * mel_step);
     const double peak = HertzOf((bin + 1) * mel_step);
     const double high = HertzOf((bin + 2) * mel_step);
-    for (int64_t i = 0; i <= size / 2; ++i) {
-      const double hertz = static_cast<double>(i * (options.rate() / 2)) / (size / 2);
+    for (int64_t i = 0; i <= last; ++i) {
+      const double hertz = static_cast<double>(i * nyquist) / last;
       if (hertz <= low || hertz >= high) continue;
       if (filters_[bin].weights.empty()) filters_[bin].first = i;
       const double height = std::min((hertz - low) / (peak - low), (high - hertz) / (high - peak));

@@ -5,6 +5,7 @@ Files are never decoded here. A cell becomes an absolute path or the bytes of a 
 
 import io
 import json
+import os
 import reprlib
 import struct
 import sys
@@ -21,7 +22,7 @@ from gradmesh.staging.cells import BadCellError, is_missing
 from gradmesh.staging.folder import ATTACHMENTS, StagingFolder
 from gradmesh.staging.source import Block
 
-_BYTES = bytes | bytearray | memoryview
+_BYTES = (bytes, bytearray, memoryview)
 # PNG stores these modes of Pillow as they are.
 _PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
 
@@ -85,7 +86,7 @@ def _file_of(cell: Any, kind: str) -> str | bytes:
     elif isinstance(cell, _BYTES):
         return bytes(cell)
     elif is_path(cell) and cell != "":
-        return _absolute(str(cell))
+        return _absolute(os.fspath(cell))
     elif kind == "image" and (_is_pillow(cell) or isinstance(cell, np.ndarray)):
         return _png(cell)
     found = "no value" if is_missing(cell) else reprlib.repr(cell)
