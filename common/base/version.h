@@ -17,7 +17,7 @@ inline constexpr int kProgramVersion = 3;
 inline constexpr int kPlanVersion = 1;
 inline constexpr int kModelVersion = 2;
 inline constexpr int kCheckpointVersion = 3;
-inline constexpr int kPreparedDataVersion = 3;
+inline constexpr int kPreparedDataVersion = 4;
 inline constexpr int kDatabaseVersion = 3;
 inline constexpr int kAccountsVersion = 1;
 

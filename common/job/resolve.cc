@@ -9,6 +9,7 @@
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/job/limits.h"
+#include "common/job/media.h"
 #include "common/job/reflection.h"
 #include "common/job/rules.h"
 #include "common/storage/job_files.h"
@@ -277,6 +278,7 @@ absl::StatusOr<v1::JobSpec> ResolveJob(v1::JobSpec spec) {
                     " bytes");
   }
   GM_RETURN_IF_ERROR(ResolveData(*spec.mutable_data()));
+  AttachProcessors(spec);
   GM_RETURN_IF_ERROR(ResolveModel(spec));
   for (int i = 0; i < spec.losses_size(); ++i) {
     GM_RETURN_IF_ERROR(ResolveLoss(spec, *spec.mutable_losses(i), ItemPath("losses", i)));
@@ -306,6 +308,8 @@ std::vector<NamedPath> PathsOf(const v1::JobSpec& spec) {
     if (options.has_vocabulary()) {
       paths.push_back({ChildPath("data.features", name), options.vocabulary()});
     }
+    const std::string processor = ProcessorOf(spec.data().features().at(name));
+    if (!processor.empty()) paths.push_back({ChildPath("data.features", name), processor});
   }
   return paths;
 }

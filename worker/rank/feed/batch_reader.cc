@@ -74,10 +74,13 @@ absl::StatusOr<BatchReader> BatchReader::Open(FileSystem& files, const v1::Task&
   BatchReader reader(context);
   reader.data_ = &summary;
   reader.needs_equal_lengths_ = graph.has_ignores_padding() && !graph.ignores_padding();
-  // Ranks along `model` exchange activations. A buffer's update may depend on a length, and must be
-  // the same on all ranks.
+  // Ranks along `model` exchange activations. A buffer's update and the side that a branch takes may
+  // depend on a length, and must be the same on all ranks.
+  const bool branches = std::ranges::any_of(graph.nodes(), [](const v1::Node& node) {
+    return ops::Has(node, v1::Trait::STARTS_BRANCH);
+  });
   reader.ranks_with_equal_lengths_ =
-      graph.updates().empty() ? context.mesh().model() : context.world().size();
+      graph.updates().empty() && !branches ? context.mesh().model() : context.world().size();
   reader.rows_ = training ? summary.train_rows() : summary.eval_rows();
   reader.batch_size_ = training ? spec.train().batch_size() : spec.eval().batch_size();
   if (training && spec.data().shuffle()) reader.shuffle_key_ = DeriveKey(spec.seed(), "shuffle");
@@ -92,6 +95,7 @@ absl::StatusOr<BatchReader> BatchReader::Open(FileSystem& files, const v1::Task&
     if (!summary.features().contains(value.feature())) continue;
     GM_ASSIGN_OR_RETURN(input.column,
                         data::Column::Open(folder, spec.data(), summary, value.feature(), split));
+    input.decoder = MediaDecoder::For(task, value.feature(), split);
     reader.is_ragged_ |= input.column->is_ragged();
   }
   return reader;
@@ -102,13 +106,13 @@ std::vector<Batch> BatchReader::Read(int64_t epoch, int64_t first) const {
   const auto rows_at = [&](Range part) {
     return RowsAt(epoch, {first + part.begin, first + part.end});
   };
-  return Keyed(needs_equal_lengths_ && is_ragged_ ? ReadByLengths(rows_at({0, count}))
-                                                  : ReadPadded(count, rows_at),
+  return Keyed(needs_equal_lengths_ && is_ragged_ ? ReadByLengths(epoch, rows_at({0, count}))
+                                                  : ReadPadded(epoch, count, rows_at),
                first);
 }
 
 std::vector<Batch> BatchReader::Read(std::span<const int64_t> rows) const {
-  return Keyed(ReadPadded(std::ssize(rows), std::bind_front(PartOf, rows)),
+  return Keyed(ReadPadded(/*epoch=*/0, std::ssize(rows), std::bind_front(PartOf, rows)),
                rows.empty() ? 0 : rows.front());
 }
 
@@ -117,14 +121,14 @@ std::vector<Batch> BatchReader::Keyed(std::vector<Batch> batches, int64_t first)
   return batches;
 }
 
-std::vector<Batch> BatchReader::ReadPadded(int64_t count, RowFinder rows_at) const {
+std::vector<Batch> BatchReader::ReadPadded(int64_t epoch, int64_t count, RowFinder rows_at) const {
   const Trace::Span span("data", "read a batch");
   // Padding follows from the rows of all ranks, so that it is the same on any mesh.
   const std::vector<int64_t> global_rows = rows_at(is_ragged_ ? Range{0, count} : Range{});
   std::vector<Batch> batches;
   for (const Range micro_batch : MicroBatchesOf(context_->plan(), {0, count})) {
     Batch& batch = batches.emplace_back(ShareOf(context_->plan(), context_->rank(), micro_batch));
-    Stage(count, rows_at(batch.is_dummy() ? Range{0, 1} : batch.share), global_rows, batch);
+    Stage(epoch, count, rows_at(batch.is_dummy() ? Range{0, 1} : batch.share), global_rows, batch);
   }
   return batches;
 }
@@ -132,7 +136,7 @@ std::vector<Batch> BatchReader::ReadPadded(int64_t count, RowFinder rows_at) con
 // The sorted order depends only on the whole batch, so a row has the same position on any mesh.
 // Each group of ranks that needs equal lengths takes its share of the sorted rows, and cuts that
 // where the lengths change.
-std::vector<Batch> BatchReader::ReadByLengths(std::vector<int64_t> rows) const {
+std::vector<Batch> BatchReader::ReadByLengths(int64_t epoch, std::vector<int64_t> rows) const {
   const Trace::Span span("data", "read a batch");
   std::vector<const data::Column*> ragged;
   for (const Input& input : inputs_) {
@@ -156,7 +160,7 @@ std::vector<Batch> BatchReader::ReadByLengths(std::vector<int64_t> rows) const {
     Batch& batch = batches.emplace_back(ShareOf(plan, rank, micro_batch));
     const std::vector<int64_t> own =
         batch.is_dummy() ? std::vector{rows[micro_batch.begin]} : PartOf(rows, batch.share);
-    Stage(count, own, own, batch);
+    Stage(epoch, count, own, own, batch);
     batch.positions.emplace();
     for (const int64_t row : PartOf(rows, batch.share))
       batch.positions->push_back(position_of[row]);
@@ -182,13 +186,13 @@ std::vector<Batch> BatchReader::ReadByLengths(std::vector<int64_t> rows) const {
   return batches;
 }
 
-void BatchReader::Stage(int64_t count, std::span<const int64_t> rows,
+void BatchReader::Stage(int64_t epoch, int64_t count, std::span<const int64_t> rows,
                         std::span<const int64_t> padded_like, Batch& batch) const {
   batch.global_rows = count;
   batch.data = data_;
   batch.staged = context_->device().Stage([&] {
     for (const Input& input : inputs_) {
-      if (input.column) batch.feeds[input.value] = ReadFeed(input, rows, padded_like);
+      if (input.column) batch.feeds[input.value] = ReadFeed(input, epoch, rows, padded_like);
     }
   });
 }
@@ -233,7 +237,7 @@ std::vector<int64_t> BatchReader::RowsAt(int64_t epoch, Range positions) const {
   return rows;
 }
 
-Feed BatchReader::ReadFeed(const Input& input, std::span<const int64_t> rows,
+Feed BatchReader::ReadFeed(const Input& input, int64_t epoch, std::span<const int64_t> rows,
                            std::span<const int64_t> global_rows) const {
   const Device& device = context_->device();
   const v1::FeatureSummary::Form form = input.column->summary().form();
@@ -248,7 +252,9 @@ Feed BatchReader::ReadFeed(const Input& input, std::span<const int64_t> rows,
   const at::ScalarType numbers = input.column->summary().is_float64() ? at::kDouble : at::kFloat;
   const at::Tensor host =
       device.HostBuffer(shape, form == v1::FeatureSummary::IDS ? at::kLong : numbers);
-  ThrowIfError(input.column->ReadDense(rows, row_elements, host.data_ptr()));
+  ThrowIfError(input.decoder
+                   ? input.decoder->Read(*input.column, epoch, rows, row_elements, host.data_ptr())
+                   : input.column->ReadDense(rows, row_elements, host.data_ptr()));
   Feed feed = Upload(input, host);
   if (!input.needs_real_positions || shape.size() < 2) return feed;
   const at::Tensor real = device.HostBuffer({shape[0], shape[1]}, at::kBool);

@@ -12,6 +12,7 @@
 #include "worker/data/column.h"
 #include "worker/rank/exceptions.h"
 #include "worker/rank/feed/batch.h"
+#include "worker/rank/feed/media_decoder.h"
 #include "worker/rank/rank_context.h"
 
 namespace gradmesh::rank {
@@ -60,6 +61,8 @@ class BatchReader {
     bool needs_real_positions;
     // The column may be absent, because an inference job prepares only the features that it needs.
     std::optional<data::Column> column;
+    // The decoder is set if the column holds image or sound files.
+    std::optional<MediaDecoder> decoder;
   };
 
   explicit BatchReader(const RankContext& context) : context_(&context) {}
@@ -68,18 +71,18 @@ class BatchReader {
   using RowFinder = absl::FunctionRef<std::vector<int64_t>(Range)>;
 
   // Returns the micro-batches of a batch of `count` rows, padded to its longest row.
-  std::vector<Batch> ReadPadded(int64_t count, RowFinder rows_at) const;
-  std::vector<Batch> ReadByLengths(std::vector<int64_t> rows) const;
+  std::vector<Batch> ReadPadded(int64_t epoch, int64_t count, RowFinder rows_at) const;
+  std::vector<Batch> ReadByLengths(int64_t epoch, std::vector<int64_t> rows) const;
   // Reads `rows` into `batch`, which belongs to a step of `count` rows, and sends them to the
   // device.
-  void Stage(int64_t count, std::span<const int64_t> rows, std::span<const int64_t> padded_like,
-             Batch& batch) const;
+  void Stage(int64_t epoch, int64_t count, std::span<const int64_t> rows,
+             std::span<const int64_t> padded_like, Batch& batch) const;
   // Sets the evaluation key of the micro-batches of a batch whose first row has this place.
   std::vector<Batch> Keyed(std::vector<Batch> batches, int64_t first) const;
   Feed Upload(const Input& input, const at::Tensor& host) const;
   Batch ShareOf(const v1::Plan& plan, int rank, Range micro_batch) const;
   std::vector<int64_t> RowsAt(int64_t epoch, Range positions) const;
-  Feed ReadFeed(const Input& input, std::span<const int64_t> rows,
+  Feed ReadFeed(const Input& input, int64_t epoch, std::span<const int64_t> rows,
                 std::span<const int64_t> global_rows) const;
 
   const RankContext* context_;

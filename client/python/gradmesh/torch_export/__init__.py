@@ -67,6 +67,7 @@ class ExportedModel:
         attachments: The text of each file to save beside the trained model, such as config.json.
         loaded_files: The files that `from_pretrained` loaded some of `weights` from. A job that
             resumes checks that these are unchanged.
+        example_shapes: The shape of each example input, which inferred image features take.
     """
 
     program: Program = field(repr=False)
@@ -74,6 +75,7 @@ class ExportedModel:
     pretrained: AnyPath | None
     attachments: dict[str, str] = field(repr=False)
     loaded_files: Sequence[Path] = field(default=(), repr=False)
+    example_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict, repr=False)
 
     def save(self, directory: str | os.PathLike[str]) -> dict[str, Any]:
         """Writes the graph, the weights and the attachments into `directory`.
@@ -150,7 +152,9 @@ def export_torch(
     program, attachments = assemble(module, example, variables)
     program.class_names.extend(class_names(module))
     tensors = match_weights(module, variables.all, program, pretrained)
-    return ExportedModel(program, tensors, pretrained, attachments, loaded_files(module, tensors))
+    shapes = {name: tuple(x.shape) for name, x in example.items() if isinstance(x, torch.Tensor)}
+    files = loaded_files(module, tensors)
+    return ExportedModel(program, tensors, pretrained, attachments, files, shapes)
 
 
 def _by_name(module: torch.nn.Module, inputs: ExampleInputs) -> Mapping[str, Any]:
