@@ -54,9 +54,20 @@ class AssumptionRecorder:
     def recording(self, caller: FrameType | None) -> Iterator[None]:
         """Records guards while the body runs. `caller` is the frame that calls the module."""
         evaluate = self._environment.evaluate_expr
+        answered: set[tuple[sympy.Basic, str]] = set()
 
-        def evaluate_and_record(expression: sympy.Basic, *args: Any, **kwargs: Any) -> Any:
-            result = evaluate(expression, *args, **kwargs)
+        def evaluate_and_record(
+            expression: sympy.Basic, hint: object = None, *args: Any, **kwargs: Any
+        ) -> Any:
+            # The ShapeEnv must learn which sizes are equal. PyTorch's functions make thousands of
+            # other comparisons, which the example answers far faster than SymPy does.
+            is_equality = isinstance(expression, sympy.Eq if hint else sympy.Ne)
+            if isinstance(hint, bool) and self._function is not None and not is_equality:
+                if (expression, self._function) not in answered and expression.free_symbols:
+                    self._record(_as_fact(expression, hint))
+                answered.add((expression, self._function))
+                return sympy.true if hint else sympy.false
+            result = evaluate(expression, hint, *args, **kwargs)
             if expression.free_symbols:
                 self._record(_as_fact(expression, result))
             return result

@@ -10,7 +10,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch.utils._sympy.functions import FloorDiv, ToFloat, TruncToInt
+from torch.utils._sympy.functions import FloorDiv, Mod, PythonMod, ToFloat, TruncToInt
 
 from gradmesh.errors import ExportError
 
@@ -110,6 +110,30 @@ def per_row(size: Size) -> Size | None:
     """Returns size / B if that is exact and independent of B, and otherwise None."""
     entries = quotient(size, ROWS) if size.has(ROWS) else None
     return None if entries is None or entries.has(ROWS) else entries
+
+
+def as_multiple(size: Size) -> Size:
+    """Rewrites a size that is rounded to a multiple, as T + (8 - T%8)%8 is, as 8*((T + 7)/8).
+
+    In that form the size visibly divides into chunks, and the sizes that follow from it stay short.
+    """
+    for term in sympy.Add.make_args(size):
+        sign, remainder = term.as_coeff_Mul()
+        if abs(sign) != 1 or not isinstance(remainder, Mod | PythonMod):
+            continue
+        unit, rest = remainder.args[1], size - term
+        if unit.is_Integer and unit > 0 and _is_multiple(size, unit):
+            return unit * FloorDiv(rest + unit - 1 if sign > 0 else rest, unit)
+    return size
+
+
+def _is_multiple(size: Size, unit: Size) -> bool:
+    def congruent(size: Size) -> Size:
+        if isinstance(size, Mod | PythonMod) and size.args[1] == unit:
+            return congruent(size.args[0])
+        return size.func(*map(congruent, size.args)) if size.is_Add or size.is_Mul else size
+
+    return all(factor % unit == 0 for factor in congruent(size).as_coefficients_dict().values())
 
 
 def as_operation(size: Size) -> tuple[str, Size, Size]:
