@@ -5,6 +5,7 @@ every comparison with 0 or 1, since tracing assumes that a size is 2 or more. `c
 recorded assumptions into checks that the engine makes on the data.
 """
 
+import enum
 import re
 import sys
 from collections.abc import Iterator
@@ -15,14 +16,31 @@ from types import FrameType
 from typing import Any
 
 import sympy
-from torch.utils._sympy.functions import Max
+from torch.fx.experimental.sym_node import SymNode
+from torch.utils._sympy.functions import IsNonOverlappingAndDenseIndicator, Max
 
+from gradmesh.torch_export.patching import patched
 from gradmesh.torch_export.source_files import describe_place, is_framework
 
 # These functions compare sizes to decide the shapes or the number of their results.
 _SLICING = re.compile(r"__[gs]etitem__|narrow|.*split.*|chunk|unbind")
-# PyTorch's helpers with such names test memory layout, which a Program does not record.
-_ABOUT_STORAGE = re.compile("stride|contiguous|overlapping|storage|cache_entry|^conv$")
+# Helpers with such names test memory layout, which a Program does not record.
+_ABOUT_STORAGE = re.compile("stride|contiguous|overlapping|storage|^conv$")
+
+
+class Cause(enum.IntEnum):
+    """Why tracing tested a guard. The more certainly a guard matters, the earlier it is listed."""
+
+    # The module's own code turned a size into a Python number, as `range` does.
+    NUMBER = enum.auto()
+    # The module's own code compared sizes.
+    BRANCH = enum.auto()
+    # A PyTorch function took the shape of its result from the answer.
+    SHAPE = enum.auto()
+    # A PyTorch function would have raised an error for the other answer.
+    CHECK = enum.auto()
+    # A PyTorch function made any other comparison. Nearly all of these only choose a fast path.
+    OTHER = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -31,8 +49,12 @@ class Assumption:
 
     fact: sympy.Basic
     place: str
-    # This is true if the module's own code tested the fact, and false if a PyTorch function did.
-    is_own: bool
+    cause: Cause
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the module's own code tested the fact, and not a PyTorch function."""
+        return self.cause <= Cause.BRANCH
 
 
 class AssumptionRecorder:
@@ -40,11 +62,12 @@ class AssumptionRecorder:
 
     def __init__(self, rows: Any) -> None:
         self._environment = rows.node.shape_env
-        self._found: dict[tuple[sympy.Basic, bool], Assumption] = {}
+        self._found: dict[tuple[sympy.Basic, Cause], Assumption] = {}
         self._outermost: FrameType | None = None
         # This is the name of the PyTorch function that is running, or None in the module's own
         # code.
         self._function: str | None = None
+        self._is_checking = False
 
     @property
     def assumptions(self) -> list[Assumption]:
@@ -53,8 +76,8 @@ class AssumptionRecorder:
     @contextmanager
     def recording(self, caller: FrameType | None) -> Iterator[None]:
         """Records guards while the body runs. `caller` is the frame that calls the module."""
-        evaluate = self._environment.evaluate_expr
-        answered: set[tuple[sympy.Basic, str]] = set()
+        evaluate, expect_true = self._environment.evaluate_expr, SymNode.expect_true
+        answered: set[tuple[sympy.Basic, str, bool]] = set()
 
         def evaluate_and_record(
             expression: sympy.Basic, hint: object = None, *args: Any, **kwargs: Any
@@ -63,22 +86,27 @@ class AssumptionRecorder:
             # other comparisons, which the example answers far faster than SymPy does.
             is_equality = isinstance(expression, sympy.Eq if hint else sympy.Ne)
             if isinstance(hint, bool) and self._function is not None and not is_equality:
-                if (expression, self._function) not in answered and expression.free_symbols:
-                    self._record(_as_fact(expression, hint))
-                answered.add((expression, self._function))
+                if (question := (expression, self._function, self._is_checking)) not in answered:
+                    answered.add(question)
+                    self._record(expression, hint)
                 return sympy.true if hint else sympy.false
             result = evaluate(expression, hint, *args, **kwargs)
-            if expression.free_symbols:
-                self._record(_as_fact(expression, result))
+            self._record(expression, result)
             return result
 
-        self._outermost = caller
-        self._environment.evaluate_expr = evaluate_and_record
-        try:
+        def check(node: Any, *args: Any) -> Any:
+            before, self._is_checking = self._is_checking, True
+            try:
+                return expect_true(node, *args)  # type: ignore[no-untyped-call]
+            finally:
+                self._is_checking = before
+
+        with (
+            patched(self, _outermost=caller),
+            patched(self._environment, evaluate_expr=evaluate_and_record),
+            patched(SymNode, expect_true=check),
+        ):
             yield
-        finally:
-            del self._environment.evaluate_expr
-            self._outermost = None
 
     @contextmanager
     def inside(self, function: object) -> Iterator[None]:
@@ -89,23 +117,27 @@ class AssumptionRecorder:
         finally:
             self._function = before
 
-    def _record(self, fact: sympy.Basic) -> None:
-        is_own = self._function is None
-        if (fact, is_own) in self._found:
+    def _record(self, expression: sympy.Basic, result: Any) -> None:
+        if not expression.free_symbols:
             return
-        # PyTorch's functions also test for fast paths, whose guards do not affect the result.
-        if not is_own and (
-            fact.has(sympy.Ne)
-            or _is_about_strides(fact)
-            or not (isinstance(fact, sympy.Eq) or _SLICING.fullmatch(self._function or ""))
-        ):
+        fact = _as_fact(expression, result)
+        cause = self._cause_of(expression, fact)
+        if (fact, cause) in self._found:
             return
         calls = self._calls()
-        if is_own or not any(map(_is_about_storage, calls)):
-            self._found[fact, is_own] = Assumption(fact, describe_place(calls), is_own)
+        if cause <= Cause.BRANCH or not _is_about_storage(fact, calls):
+            self._found[fact, cause] = Assumption(fact, describe_place(calls), cause)
+
+    def _cause_of(self, expression: sympy.Basic, fact: sympy.Basic) -> Cause:
+        if self._function is None:
+            return Cause.NUMBER if isinstance(expression, sympy.Expr) else Cause.BRANCH
+        is_slicing = _SLICING.fullmatch(self._function) and not fact.has(sympy.Ne)
+        if is_slicing or isinstance(fact, sympy.Eq):
+            return Cause.SHAPE
+        return Cause.CHECK if self._is_checking else Cause.OTHER
 
     def _calls(self) -> list[FrameSummary]:
-        """Returns the call stack, innermost first.
+        """Returns the call stack up to the module's own code, innermost first.
 
         The frames are summarized, since a live frame would keep its tensors and break tracing.
         """
@@ -116,17 +148,16 @@ class AssumptionRecorder:
             calls.append(
                 FrameSummary(code.co_filename, frame.f_lineno, code.co_name, lookup_line=False)
             )
-            frame = frame.f_back
+            frame = frame.f_back if is_framework(code.co_filename) else None
         return calls
 
 
-def _is_about_strides(fact: sympy.Basic) -> bool:
-    """Recognizes a symbolic stride, which is a product of factors max(1, size)."""
-    return isinstance(fact, sympy.Eq) and any(1 in each.args for each in fact.atoms(Max))
-
-
-def _is_about_storage(call: FrameSummary) -> bool:
-    return is_framework(call.filename) and _ABOUT_STORAGE.search(call.name) is not None
+def _is_about_storage(fact: sympy.Basic, calls: list[FrameSummary]) -> bool:
+    if any(is_framework(call.filename) and _ABOUT_STORAGE.search(call.name) for call in calls):
+        return True
+    # A symbolic stride is a product of factors max(1, size).
+    is_stride = isinstance(fact, sympy.Eq) and any(1 in each.args for each in fact.atoms(Max))
+    return is_stride or bool(fact.has(IsNonOverlappingAndDenseIndicator))
 
 
 def _as_fact(expression: sympy.Basic, result: Any) -> sympy.Basic:

@@ -5,13 +5,16 @@ The engine refuses data that violates a condition, since the traced graph may be
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import sympy
 from torch.utils._sympy.functions import FloorDiv
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from gradmesh.errors import ExportError
-from gradmesh.torch_export.assumptions import Assumption
+from gradmesh.torch_export.arithmetic import SizeTable
+from gradmesh.torch_export.assumptions import Assumption, Cause
 from gradmesh.torch_export.graph import Value
 from gradmesh.torch_export.sizes import ROWS, Size, quotient, size_of_input, spell
 from gradmesh.torch_export.trace import Trace
@@ -22,6 +25,8 @@ from gradmesh.v1.program_pb2 import Condition
 _LONGEST_EXPRESSION = 2000
 # No tensor that a rank can hold has a longer dimension.
 _LARGEST_SIZE = 2**40
+# This size is beyond any window or table of positions.
+LARGE = 2**24 + 43
 
 # A Sizes gives a value to the batch size, ROWS, and to each dynamic length.
 type Sizes = Mapping[Size, int]
@@ -36,22 +41,29 @@ class InputSizes:
     shapes: dict[str, tuple[Size, ...]]
     example: Sizes
     conditions: list[Assumption]
+    # These guards of PyTorch's functions become conditions only if `refinement` finds them needed.
+    doubts: Sequence[Assumption] = ()
+    # The Program was found to match the module at these sizes.
+    compared: Sequence[Sizes] = ()
 
     @property
     def lengths(self) -> list[Size]:
         return [size for size in self.example if size != ROWS]
 
-    def holds(self, condition: Assumption, sizes: Sizes) -> bool:
-        numbers = {symbol: sympy.Integer(size) for symbol, size in sizes.items()}
-        try:
-            return bool(self.canonical(condition.fact).xreplace(numbers))
-        except (ZeroDivisionError, AssertionError):
-            # PyTorch's Mod asserts that its operands are not negative.
-            return False
+    def table(self, sizes: Mapping[Size, Any]) -> SizeTable:
+        """Returns a table in which every input's dimensions have their values under `sizes`."""
+        return SizeTable(
+            {
+                size_of_input(name, dimension): sizes[size] if size.is_Symbol else int(size)
+                for name, shape in self.shapes.items()
+                for dimension, size in enumerate(shape)
+            }
+        )
 
     def allow(self, sizes: Sizes) -> bool:
         """Returns whether `sizes` are positive and satisfy every condition."""
-        return min(sizes.values()) >= 1 and all(self.holds(c, sizes) for c in self.conditions)
+        table = self.table(sizes)
+        return min(sizes.values()) >= 1 and all(table.holds(c.fact) for c in self.conditions)
 
     def canonical(self, fact: sympy.Basic) -> sympy.Basic:
         """Rewrites `fact` so that equal dimensions use the same symbol."""
@@ -62,6 +74,27 @@ class InputSizes:
                 for dimension, size in enumerate(shape)
             }
         )
+
+    def is_general(self, fact: sympy.Basic) -> bool:
+        """Returns whether `fact` holds for most large sizes, as T > 8 and T%4 != 0 do."""
+        return not isinstance(fact, sympy.Eq) and min(self._shares_of_large_sizes(fact)) >= 0.5
+
+    def is_special(self, fact: sympy.Basic) -> bool:
+        """Returns whether `fact` fails for most large sizes, as T <= 8 and T%4 == 0 do."""
+        return not self.is_general(fact) and max(self._shares_of_large_sizes(fact)) <= 0.5
+
+    def _shares_of_large_sizes(self, fact: sympy.Basic) -> Iterator[float]:
+        """Yields how often `fact` holds, for each of two orders of the sizes."""
+        for symbols in (list(self.example), list(self.example)[::-1]):
+            large = {size: (n + 1) * LARGE + np.arange(120) for n, size in enumerate(symbols)}
+            yield float(self.table(large).holds(fact).mean())
+
+    def require_any_rows(self) -> None:
+        """Raises ExportError if a condition excludes a number of rows that a rank may get."""
+        table = self.table({**self.example, ROWS: np.append(np.arange(1, 18), LARGE)})
+        for condition in self.conditions:
+            if not table.holds(condition.fact).all():
+                raise _needs_rows(condition)
 
     def messages(self) -> list[Condition]:
         return [Condition(expression=_spell(c.fact), place=c.place) for c in self.conditions]
@@ -85,20 +118,30 @@ def find_input_sizes(
         numbers |= {s: n for s, n in zip(shapes[name], example[name], strict=True) if s.is_Symbol}
     sizes = InputSizes(shapes, numbers, [])
     conditions: dict[sympy.Basic, Assumption] = {}
-    assumptions = [each for trace in traces for each in _in_sizes_of_inputs(trace)]
-    for assumption in sorted(assumptions, key=lambda each: not each.is_own):
-        if (fact := _as_condition(assumption, sizes)) is not None:
-            conditions.setdefault(fact, replace(assumption, fact=fact))
-    return replace(sizes, conditions=list(conditions.values()))
+    doubts: dict[sympy.Basic, Assumption] = {}
+    assumptions = dict.fromkeys(each for trace in traces for each in _in_sizes_of_inputs(trace))
+    for assumption in sorted(assumptions, key=lambda each: each.cause):
+        if _is_doubtful(assumption):
+            doubts.setdefault(assumption.fact, assumption)
+        elif (condition := as_condition(assumption, sizes)) is not None:
+            conditions.setdefault(condition.fact, condition)
+    for condition in conditions.values():
+        if condition.fact.has(ROWS) and not sizes.is_general(condition.fact):
+            raise _needs_rows(condition)
+    return replace(sizes, conditions=list(conditions.values()), doubts=list(doubts.values()))
 
 
-def holds_from(fact: sympy.Basic, least: int) -> bool:
-    """Returns whether `fact` provably holds whenever all its sizes are at least `least`."""
+def _needs_rows(condition: Assumption) -> ExportError:
+    return ExportError(f"{ANY_NUMBER_OF_ROWS}, B, but needs {condition.fact} at {condition.place}")
+
+
+def _always_holds(fact: sympy.Basic) -> bool:
+    """Returns whether `fact` provably holds for all positive sizes."""
     if isinstance(fact, sympy.core.relational.Relational):
         fact = fact.func(sympy.expand(fact.lhs - fact.rhs), 0)
     if not fact.free_symbols:
         return bool(fact)
-    ranges = dict.fromkeys(fact.free_symbols, ValueRanges(least, _LARGEST_SIZE))
+    ranges = dict.fromkeys(fact.free_symbols, ValueRanges(1, _LARGEST_SIZE))
     return bool(bound_sympy(fact, ranges).lower == sympy.true)
 
 
@@ -118,12 +161,20 @@ def _in_sizes_of_inputs(trace: Trace) -> Iterator[Assumption]:
             if offset.is_Integer and factor.is_Integer and factor > 0:
                 names[new] = FloorDiv(name - offset, factor)
         if not final.is_Atom:
-            derived.append(Assumption(sympy.Eq(symbol, final), "the module's shapes", False))
+            derived.append(Assumption(sympy.Eq(symbol, final), "the module's shapes", Cause.SHAPE))
     for assumption in (*trace.assumptions, *derived):
-        fact = assumption.fact
-        fact = fact.xreplace({s: environment.replace(s) for s in fact.free_symbols - names.keys()})
-        if fact.free_symbols <= names.keys():
-            yield replace(assumption, fact=_without_common_rows(fact.xreplace(names)))
+        symbols = assumption.fact.free_symbols
+        others = {s: environment.replace(s) for s in symbols - names.keys()}
+        if all(each.free_symbols <= names.keys() for each in others.values()):
+            renaming = names | {s: each.xreplace(names) for s, each in others.items()}
+            yield replace(assumption, fact=_renamed(assumption.fact, renaming))
+
+
+def _renamed(fact: sympy.Basic, names: Mapping[Size, Size]) -> sympy.Basic:
+    """Replaces symbols without SymPy's slow attempt to decide the relation."""
+    if isinstance(fact, sympy.core.relational.Relational):
+        return fact.func(*(side.xreplace(names) for side in fact.args), evaluate=False)
+    return fact.xreplace(names)
 
 
 def _without_common_rows(fact: sympy.Basic) -> sympy.Basic:
@@ -134,34 +185,28 @@ def _without_common_rows(fact: sympy.Basic) -> sympy.Basic:
     return fact
 
 
-def _as_condition(assumption: Assumption, sizes: InputSizes) -> sympy.Basic | None:
-    """Returns None for an assumption that the engine need not check."""
-    fact = sizes.canonical(assumption.fact)
+def _is_doubtful(assumption: Assumption) -> bool:
+    """A PyTorch function that relates the batch size to a length has usually compared strides."""
+    if assumption.cause != Cause.SHAPE:
+        return not assumption.is_own
+    symbols = _without_common_rows(assumption.fact).free_symbols
+    return ROWS in symbols and len(symbols) > 1
+
+
+def as_condition(assumption: Assumption, sizes: InputSizes) -> Assumption | None:
+    """Simplifies an assumption. Returns None if the engine need not check it."""
+    stated = _without_common_rows(assumption.fact)
+    fact = sizes.canonical(stated)
     if not fact.free_symbols:
         # The inputs' shapes already imply this fact, but a condition lets the error name the line.
-        names_line = assumption.is_own and isinstance(assumption.fact, sympy.Eq)
-        is_useful = names_line and not assumption.fact.has(ROWS) and _can_spell(assumption.fact)
-        return assumption.fact if is_useful else None
-    if fact.has(ROWS) and not assumption.is_own and fact.free_symbols != {ROWS}:
-        return None
+        names_line = assumption.is_own and isinstance(stated, sympy.Eq) and stated.free_symbols
+        is_useful = names_line and not stated.has(ROWS) and _can_spell(stated)
+        return replace(assumption, fact=stated) if is_useful else None
     if not _can_spell(fact):
-        if not assumption.is_own:
-            return None
-        # A Program cannot express this fact, such as a comparison of floats, so its sizes are
-        # pinned to the example's.
+        # A Program cannot express this fact, so its sizes are fixed at the example's.
         pinned = sorted(fact.free_symbols, key=str)
         fact = sympy.And(*(sympy.Eq(size, sizes.example[size]) for size in pinned))
-    if holds_from(fact, 1):
-        return None
-    if fact.has(ROWS) and not _holds_for_some_rows(replace(assumption, fact=fact), sizes):
-        raise ExportError(f"{ANY_NUMBER_OF_ROWS}, B, but needs {fact} at {assumption.place}")
-    return fact
-
-
-def _holds_for_some_rows(condition: Assumption, sizes: InputSizes) -> bool:
-    """Returns whether a sample of batch sizes from 2 up passes. The engine checks the rest."""
-    counts = (*range(2, 18), 1 << 20)
-    return all(sizes.holds(condition, {**sizes.example, ROWS: rows}) for rows in counts)
+    return None if _always_holds(fact) else replace(assumption, fact=fact)
 
 
 def _can_spell(fact: sympy.Basic) -> bool:

@@ -34,7 +34,7 @@ def cached_symbolic_work(example: Any) -> Iterator[None]:
     mode: Any = proxy_tensor.get_proxy_mode()
     with (
         patched(mode.tracer, record_stack_traces=False),
-        cached_size_arithmetic(example.fake_mode.shape_env),
+        cached_size_arithmetic(example.shape[0]),
         cached_shape_inference(example.fake_mode),
     ):
         yield

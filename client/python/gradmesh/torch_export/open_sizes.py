@@ -7,11 +7,10 @@ from collections.abc import Callable
 from math import prod
 from typing import Any
 
-import sympy
 import torch
 from torch import Tensor
 
-from gradmesh.torch_export.sizes import Size, quotient
+from gradmesh.torch_export.sizes import expression_of, in_example, quotient
 
 _min: Callable[[int, int], int] = torch.sym_min
 _max: Callable[[int, int], int] = torch.sym_max
@@ -33,11 +32,11 @@ def truncate(x: Tensor, index: object) -> Tensor | None:
         is_from_end = ... in before
         dimension = after.count(None) - len(after) if is_from_end else position - before.count(None)
         size: Any = x.shape[dimension]
-        if type(size) is int or _in_example(size) is None:
+        if type(size) is int or in_example(size) is None:
             continue
-        if isinstance(item.stop, int) and item.stop > _in_example(size):
+        if isinstance(item.stop, int) and item.stop > in_example(size):
             items[position] = slice(item.start, _min(item.stop, size), item.step)
-        elif isinstance(item.start, int) and -item.start > _in_example(size):
+        elif isinstance(item.start, int) and -item.start > in_example(size):
             items[position] = slice(_max(size + item.start, 0), item.stop, item.step)
         is_changed |= items[position] is not item
     return x[tuple(items)] if is_changed else None
@@ -58,22 +57,14 @@ def reshape_by_rows(rows: int, *args: Any, **by_name: object) -> Tensor | None:
         return None
     total, divisor = prod(x.shape), prod(given)
     if (
-        not _expression(total).has(_expression(rows))
-        or _expression(divisor).has(_expression(rows))
-        or quotient(_expression(total), _expression(divisor)) is not None
-        or not (_in_example(total) and _in_example(divisor))
+        not expression_of(total).has(expression_of(rows))
+        or expression_of(divisor).has(expression_of(rows))
+        or quotient(expression_of(total), expression_of(divisor)) is not None
+        or not (in_example(total) and in_example(divisor))
     ):
         return None
-    entries, remainder = divmod(_in_example(total), _in_example(rows) * _in_example(divisor))
+    entries, remainder = divmod(in_example(total), in_example(rows) * in_example(divisor))
     if remainder:
         return None
     size = rows if entries == 1 else rows * (total // rows // divisor)
     return x.reshape([size if isinstance(n, int) and n == -1 else n for n in shape])
-
-
-def _in_example(size: Any) -> Any:
-    return size.node.hint if isinstance(size, torch.SymInt) else size
-
-
-def _expression(size: Any) -> Size:
-    return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)

@@ -4,44 +4,34 @@ Tracing can miss behaviour without an error, so `assemble` runs this check on ev
 sides run on the same probe weights, in both modes, and at several batch sizes and lengths.
 """
 
-import enum
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import sympy
 from torch import Tensor, nn
-from torch.utils._sympy.functions import Mod, PythonMod
 
 from gradmesh.errors import ExportError
 from gradmesh.torch_export import probes
-from gradmesh.torch_export.assumptions import Assumption
-from gradmesh.torch_export.conditions import InputSizes, Sizes, holds_from
+from gradmesh.torch_export.call_counter import CallCounter
+from gradmesh.torch_export.conditions import InputSizes, Sizes
 from gradmesh.torch_export.differences import find_difference
 from gradmesh.torch_export.eager import EagerModule, eager_module
 from gradmesh.torch_export.evaluator import Results, TooLargeError, evaluate
 from gradmesh.torch_export.hugging_face import is_stock_model
 from gradmesh.torch_export.padding import Effect, PaddingMeter, likely_masks, padded_lengths
 from gradmesh.torch_export.python_state import Snapshot
+from gradmesh.torch_export.refinement import Outcome, Verdict, needed_conditions
+from gradmesh.torch_export.rounding import without_unstable_results
 from gradmesh.torch_export.sizes import ROWS, Size
-from gradmesh.torch_export.trace_checks import ANY_NUMBER_OF_ROWS
 from gradmesh.torch_export.variables import Variable
 from gradmesh.v1.program_pb2 import Program
 
 _MODES = {True: "in training", False: "in evaluation"}
 _MOST_ROWS = 4
-# A condition is dropped only after every way to violate it has been tried. This bounds the tries.
-_MOST_CASES = 8
-
-
-class _Outcome(enum.Enum):
-    SAME = enum.auto()
-    # The module rejects such a batch, or the batch is too large to try.
-    UNKNOWN = enum.auto()
-
-
-# A string describes a difference.
-type _Verdict = _Outcome | str
+# A batch is costly if its elements times the module's weights exceed this, as for a base-sized
+# model on images of 224 pixels. Such batches are compared only as often as is necessary.
+_COSTLY = 1 << 40
 
 
 def check_against_module(
@@ -51,11 +41,12 @@ def check_against_module(
     example: Mapping[str, Tensor],
     input_sizes: InputSizes,
     changed_in_trace: Sequence[str],
-) -> None:
+) -> InputSizes:
     """Raises ExportError if the Program differs from the module, and warns of what was not run.
 
     Also adds to `program` what the runs establish: its shape conditions, and whether it ignores
-    padding. `changed_in_trace` names the Python state that tracing saw the module change.
+    padding. Returns `input_sizes` with those conditions. `changed_in_trace` names the Python state
+    that tracing saw the module change.
     """
     device = "cpu" if probes.count_weights(program) <= probes.MOST_WEIGHTS else "meta"
     values = probes.probe_values(module, variables, device)
@@ -66,12 +57,9 @@ def check_against_module(
         check.run(example, device)
     if changed_in_trace and not check.has_compared_values:
         raise _stateful(changed_in_trace)
-    for condition in check.conditions:
-        if condition.is_own and not input_sizes.holds(condition, {**input_sizes.example, ROWS: 1}):
-            raise ExportError(
-                f"{ANY_NUMBER_OF_ROWS}, B, but needs {condition.fact} at {condition.place}"
-            )
-    program.conditions.extend(replace(input_sizes, conditions=check.conditions).messages())
+    refined = replace(input_sizes, conditions=check.conditions, compared=check.compared)
+    refined.require_any_rows()
+    program.conditions.extend(refined.messages())
     if check.padding is not None:
         program.graph.ignores_padding = check.padding.is_ignored
         for value in program.graph.values:
@@ -83,7 +71,8 @@ def check_against_module(
     if eager.drops_in_evaluation:
         check.notes.append("the module applies dropout in evaluation too, and gradmesh does not")
     for note in check.notes:
-        warnings.warn(f"export_torch: {note}", stacklevel=4)
+        warnings.warn(f"export_torch: {note}", stacklevel=1)
+    return refined
 
 
 def _stateful(paths: Sequence[str]) -> ExportError:
@@ -112,16 +101,22 @@ class _ParityCheck:
         self._program, self._values = program, values
         self._module, self._eager = module, eager
         self._sizes = input_sizes
+        self._weights = probes.count_weights(program)
+        self._examples: list[dict[str, Tensor]] = []
         self._example: Mapping[str, Tensor] = {}
-        self._verdicts: dict[frozenset[tuple[Size, int]], _Verdict] = {}
+        self._verdicts: dict[frozenset[tuple[Size, int]], Verdict] = {}
         self._failure = ""
         self._at_start = Snapshot(module, copies_tensors=False)
+
+    @property
+    def compared(self) -> list[Sizes]:
+        return [dict(key) for key, verdict in self._verdicts.items() if verdict is Outcome.SAME]
 
     def run(self, example: Mapping[str, Tensor], device: str) -> None:
         base = self._find_batch(example, device)
         too_large = f"it has over {probes.MOST_WEIGHTS:,} weights outside its embedding tables"
         if base is None:
-            cause = too_large if device == "meta" else f"it fails eagerly with {self._failure}"
+            cause = too_large if device == "meta" else f"running it gave {self._failure}"
             self.notes.append(
                 "the exported graph was not compared with the module, and the effect of padding "
                 f"was not measured, since {cause}"
@@ -135,7 +130,7 @@ class _ParityCheck:
                 f"values, and the effect of padding was not measured, since {too_large}"
             )
             return
-        self.has_compared_values = self._compare(base) is _Outcome.SAME
+        self.has_compared_values = self._compare(base) is Outcome.SAME
         self._refine_conditions(base)
         input_sizes = replace(self._sizes, conditions=self.conditions)
         masks = likely_masks(example)
@@ -144,7 +139,8 @@ class _ParityCheck:
 
     def _find_batch(self, example: Mapping[str, Tensor], device: str) -> Sizes | None:
         """Finds input values that the module accepts, and returns small sizes at which it does."""
-        for self._example in probes.candidate_examples(example, device):
+        self._examples = list(probes.candidate_examples(example, device))
+        for self._example in self._examples:
             for sizes in probes.shortened(self._sizes):
                 self._verdicts.clear()
                 if self._require_same(sizes):
@@ -153,6 +149,8 @@ class _ParityCheck:
 
     def _check_state(self, sizes: Sizes) -> None:
         """Refuses a module whose Python state changes on a repeated call. A cache does not."""
+        if self._is_costly(sizes) and self._compare({**sizes, ROWS: 1}) is Outcome.SAME:
+            sizes = {**sizes, ROWS: 1}
         batch = probes.resized(self._example, self._sizes, sizes)
         for training in (True, False):
             snapshots = []
@@ -169,45 +167,57 @@ class _ParityCheck:
 
     def _check_other_sizes(self, base: Sizes) -> None:
         example = self._sizes.example
-        if not self._require_same({**example, ROWS: min(example[ROWS], _MOST_ROWS)}):
+        rows = base[ROWS] if self._is_costly(example) else min(example[ROWS], _MOST_ROWS)
+        if not self._require_same({**example, ROWS: max(rows, base[ROWS])}):
             self.notes.append(
                 "the exported graph was compared with the module only on rows shorter than the "
                 f"example's, which gave {self._failure}"
             )
-        for rows, direction in ((3, 1), (5, -1)):
-            start = {**base, ROWS: rows}
+        # A costly module is also compared on one row, so it needs no other number of rows here.
+        for more, direction in ((0, -1),) if self._is_costly(base) else ((1, 1), (3, -1)):
+            start = {**base, ROWS: base[ROWS] + more}
             other = probes.first_allowed(self._sizes, probes.moved(self._sizes, start, direction))
-            if other is None or not self._require_same(other):
+            if (other is None or not self._require_same(other)) and self._sizes.allow(start):
                 self._require_same(start)
 
     def _refine_conditions(self, base: Sizes) -> None:
-        """Drops the conditions that do not affect results, and adds any that sizes of 1 need."""
-        self.conditions = [each for each in self.conditions if not self._is_redundant(each, base)]
-        for size in base:
-            sizes = {**base, size: 1}
-            if replace(self._sizes, conditions=self.conditions).allow(sizes):
-                if size == ROWS:
-                    self._require_same(sizes)
-                elif isinstance(self._compare(sizes), str):
-                    # The difference is not quoted, since it has values from the user's example and
-                    # a Program is published with its model.
-                    place = "what it computes at a length of 1"
-                    self.conditions.append(Assumption(sympy.Gt(size, 1), place, is_own=True))
+        # At sizes that violate a condition, a module may change itself for good, as by shrinking
+        # its window.
+        state = Snapshot(self._module)
 
-    def _is_redundant(self, condition: Assumption, base: Sizes) -> bool:
-        """Returns whether the Program matches the module even where the condition is violated."""
-        cases = _cases_of(condition, self._sizes.canonical(condition.fact), base)
-        failing = [sizes for sizes in cases if not self._sizes.holds(condition, sizes)]
-        # A module may reject a batch of one row, although a rank's share of a batch can be one.
-        is_about_rows = condition.fact.free_symbols == {ROWS}
-        passing = (_Outcome.SAME, _Outcome.UNKNOWN) if is_about_rows else (_Outcome.SAME,)
-        return bool(cases) and all(self._compare(sizes) in passing for sizes in failing)
+        def compare(sizes: Sizes) -> Verdict:
+            if self._is_costly(sizes) and sizes != {**base, ROWS: 1}:
+                return Outcome.UNKNOWN
+            verdict = self._compare(sizes)
+            state.restore()
+            return verdict
+
+        def calls_as_at_base(sizes: Sizes) -> bool:
+            are_same = self._count_calls(base) == self._count_calls(sizes)
+            state.restore()
+            return are_same
+
+        self.conditions = needed_conditions(self._sizes, base, compare, calls_as_at_base)
+        if replace(self._sizes, conditions=self.conditions).allow(one_row := {**base, ROWS: 1}):
+            self._require_same(one_row)
+
+    def _count_calls(self, sizes: Sizes) -> Mapping[object, int]:
+        batch = probes.resized(self._example, self._sizes, sizes)
+        with CallCounter() as counter:
+            for training in (True, False):
+                self._run_eagerly(batch, training)
+        return counter.calls
+
+    def _is_costly(self, sizes: Sizes) -> bool:
+        shapes = self._sizes.shapes.values()
+        elements = max(math.prod(int(sizes.get(size, size)) for size in each) for each in shapes)
+        return elements * self._weights > _COSTLY
 
     def _require_same(self, sizes: Sizes) -> bool:
         """Raises ExportError on a difference. Returns whether the comparison could run."""
         verdict = self._compare(sizes)
         if not isinstance(verdict, str):
-            return verdict is _Outcome.SAME
+            return verdict is Outcome.SAME
         batch = probes.resized(self._example, self._sizes, sizes)
         shapes = ", ".join(f"{name} {list(x.shape)}" for name, x in batch.items())
         later = Snapshot(self._module, copies_tensors=False)
@@ -225,31 +235,53 @@ class _ParityCheck:
             f"the exported graph differs from the module for {shapes}: {verdict}. {cause}"
         )
 
-    def _compare(self, sizes: Sizes) -> _Verdict:
+    def _compare(self, sizes: Sizes) -> Verdict:
         key = frozenset(sizes.items())
         if key not in self._verdicts:
-            batch = probes.resized(self._example, self._sizes, sizes)
-            verdicts = [self._compare_in_mode(batch, training) for training in (True, False)]
-            known = _Outcome.SAME if _Outcome.SAME in verdicts else _Outcome.UNKNOWN
-            self._verdicts[key] = next((each for each in verdicts if isinstance(each, str)), known)
+            verdict = self._compare_on(self._example, sizes)
+            # The module may reject the values and not the sizes, as when an input holds lengths.
+            for other in self._examples[-2:] if self.compared else []:
+                if verdict is Outcome.BOTH_FAIL and other is not self._example:
+                    verdict = self._compare_on(other, sizes)
+            self._verdicts[key] = verdict
         return self._verdicts[key]
 
-    def _compare_in_mode(self, batch: Mapping[str, Tensor], training: bool) -> _Verdict:
+    def _compare_on(self, example: Mapping[str, Tensor], sizes: Sizes) -> Verdict:
+        batch = probes.resized(example, self._sizes, sizes)
+        outcomes = []
+        for training in (True, False):
+            if isinstance(verdict := self._compare_in_mode(batch, training), str):
+                return verdict
+            outcomes.append(verdict)
+        return min(outcomes)
+
+    def _compare_in_mode(self, batch: Mapping[str, Tensor], training: bool) -> Verdict:
         mode = _MODES[training]
         got: Results | Exception
         try:
             got = evaluate(self._program, self._values, batch, training)
         except TooLargeError:
             self._failure = "too many activations to compute during an export"
-            return _Outcome.UNKNOWN
+            return Outcome.UNKNOWN
         except Exception as error:
             got = error
         if (want := self._run_eagerly(batch, training)) is None:
-            return _Outcome.UNKNOWN
+            return Outcome.BOTH_FAIL if isinstance(got, Exception) else Outcome.UNKNOWN
         if isinstance(got, Exception):
             return f"{mode}, only the exported graph fails, with {_first_line(got)}"
-        difference = find_difference(got, want)
-        return _Outcome.SAME if difference is None else f"{mode}, {difference}"
+        if find_difference(got, want) is None:
+            return Outcome.SAME
+        got, want = without_unstable_results(
+            lambda values, inputs: evaluate(self._program, values, inputs, training),
+            self._values,
+            batch,
+            got,
+            want,
+        )
+        if (difference := find_difference(got, want)) is not None:
+            return f"{mode}, {difference}"
+        self._failure = "results that rounding alone can change"
+        return Outcome.UNKNOWN
 
     def _run_eagerly(self, batch: Mapping[str, Tensor], training: bool) -> Results | None:
         try:
@@ -257,29 +289,6 @@ class _ParityCheck:
         except Exception as error:
             self._failure = _first_line(error)
             return None
-
-
-def _cases_of(condition: Assumption, fact: sympy.Basic, base: Sizes) -> list[Sizes]:
-    """Returns sizes that cover every way to violate the condition, or none if there are many."""
-    symbols = sorted(fact.free_symbols, key=str)
-    if not symbols:
-        return []
-    remainder = fact.lhs if isinstance(fact, sympy.Eq) else None
-    if isinstance(remainder, Mod | PythonMod) and not condition.is_own and len(symbols) == 1:
-        # Pooling tests whether its windows fit exactly, which seldom affects the result.
-        (size,) = symbols
-        cases = [{**base, size: base[size] + step} for step in range(1, _MOST_CASES)]
-        seen = {remainder.subs(size, each[size]) for each in (base, *cases)}
-        return list(cases) if len(seen) == remainder.args[1] else []
-    # The module's own branches get few cases, unless they test for a size of 1. They may differ
-    # only on values that no probe has.
-    is_shortcut = not condition.is_own or sympy.S.One in fact.args
-    most = _MOST_CASES if is_shortcut and len(symbols) == 1 else 2
-    least = next((n for n in range(2, most + 1) if holds_from(fact, n)), None)
-    if least is None:
-        return []
-    short: list[Sizes] = [{**base, size: n} for size in symbols for n in range(1, least)]
-    return [*short, {**base, **dict.fromkeys(symbols, 1)}]
 
 
 def _first_line(error: Exception) -> str:

@@ -130,14 +130,17 @@ def first_allowed(input_sizes: InputSizes, candidates: Iterable[Sizes]) -> Sizes
 
 
 def shortened(input_sizes: InputSizes) -> Iterator[Sizes]:
-    """Yields allowed sizes with two rows, from the shortest lengths up to the example's."""
+    """Yields allowed sizes with few rows, from the shortest lengths up to the example's."""
     example, limit = input_sizes.example, _SHORT_LENGTH
     while limit < max(example.values()):
         sizes = {size: min(length, limit) for size, length in example.items()} | {ROWS: 2}
         if input_sizes.allow(sizes):
             yield sizes
         limit *= 4
-    yield {**example, ROWS: 2}
+    # A module may need more rows, as one that picks the hardest negatives in the batch does.
+    for rows in sorted({2, example[ROWS]}):
+        if input_sizes.allow(sizes := {**example, ROWS: rows}):
+            yield sizes
 
 
 def moved(input_sizes: InputSizes, start: Sizes, direction: int) -> Iterator[Sizes]:

@@ -5,6 +5,7 @@ result to validate it. With symbolic sizes that costs more than the inference th
 """
 
 import functools
+import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,9 +15,11 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor, in_kernel_invocation_manager
 
 from gradmesh.torch_export.patching import patched
+from gradmesh.torch_export.sizes import expression_of, in_example, plain_quotient
 
 _PLAIN = {int, float, bool, str, type(None)}
 _PLAIN |= {torch.dtype, torch.device, torch.layout, torch.memory_format}
+_VIEWS = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
 
 
 class _UncachedError(Exception):
@@ -38,9 +41,12 @@ def cached_shape_inference(mode: Any) -> Iterator[None]:
             return mode._dispatch_impl(op, types, args, kwargs)
         key = key, torch.get_default_dtype()
         if isinstance(found := known.get(key), tuple):
-            return tuple(each.build(mode, tensors) for each in found)
+            return tuple(each.empty_strided(mode, tensors) for each in found)
         if found is not None:
-            return found.build(mode, tensors)
+            return found.empty_strided(mode, tensors)
+        if op in _VIEWS and (view := _view(*args)) is not None:
+            known[key] = view
+            return view.empty_strided(mode, tensors)
         result = mode._dispatch_impl(op, types, args, kwargs)
         with suppress(_UncachedError):
             if isinstance(result, tuple):
@@ -63,7 +69,7 @@ class _Result:
     # If the result is a view, this is the position of its base among the call's tensors.
     base: int | None
 
-    def build(self, mode: Any, tensors: Sequence[FakeTensor]) -> FakeTensor:
+    def empty_strided(self, mode: Any, tensors: Sequence[FakeTensor]) -> FakeTensor:
         with in_kernel_invocation_manager(mode):
             if self.base is None:
                 x = torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device="meta")
@@ -110,3 +116,41 @@ def _describe(result: Any, tensors: Sequence[FakeTensor]) -> _Result:
         raise _UncachedError
     layout = result.shape, result.stride(), result.storage_offset()
     return _Result(result.dtype, result.fake_device, *layout, bases[0] if bases else None)
+
+
+def _view(x: FakeTensor, wanted: Sequence[Any]) -> _Result | None:
+    """Infers a view whose sizes plainly fit, or returns None.
+
+    PyTorch would prove, by factoring polynomials, how each dimension splits. Only the strides
+    depend on that, so the example's sizes may decide it.
+    """
+    total = math.prod(x.shape)
+    given = [size for size in wanted if in_example(size) != -1]
+    if x.ndim == 0 or in_example(total) == 0 or not all(in_example(size) > 0 for size in given):
+        return None
+    rest = plain_quotient(expression_of(total), expression_of(math.prod(given)))
+    if rest is None or len(wanted) - len(given) not in ((0, 1) if rest == 1 else (1,)):
+        return None
+    shape = [total // math.prod(given) if in_example(size) == -1 else size for size in wanted]
+    strides: list[Any] = []
+    for length, stride in _runs(x):
+        covered = 1
+        for size in shape[: len(shape) - len(strides)][::-1]:
+            if in_example(covered) >= length and in_example(size) != 1:
+                break
+            strides.insert(0, stride * covered)
+            covered *= size
+        if in_example(covered) != length:
+            return None
+    return _Result(x.dtype, x.fake_device, shape, strides, x.storage_offset(), base=0)
+
+
+def _runs(x: FakeTensor) -> list[tuple[int, Any]]:
+    """Returns the length and the stride of each evenly spaced run of dimensions, the last first."""
+    runs: list[tuple[int, Any]] = []
+    for size, stride in zip(map(in_example, x.shape[::-1]), x.stride()[::-1], strict=True):
+        if runs and (size == 1 or in_example(stride) == runs[-1][0] * in_example(runs[-1][1])):
+            runs[-1] = runs[-1][0] * size, runs[-1][1]
+        else:
+            runs.append((size, stride))
+    return runs

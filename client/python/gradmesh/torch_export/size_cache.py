@@ -5,37 +5,41 @@ through SymPy. A trace has few distinct sizes, so here each has one SymNode, and
 SymNodes is computed once. Sizes that depend on a tensor's contents are left to PyTorch.
 """
 
+import operator
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import sympy
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.sym_node import SymNode
+from torch.utils._sympy.functions import FloorDiv
 
 from gradmesh.torch_export.patching import patched
-from gradmesh.torch_export.sizes import as_multiple
+from gradmesh.torch_export.sizes import Size, as_multiple, plain_quotient
 
-_ARITHMETIC = "add sub mul mod int_floordiv floordiv sym_min sym_max and_ or_ sym_and sym_or"
-_COMPARISONS = {
-    "eq": sympy.Eq,
-    "ne": sympy.Ne,
-    "lt": sympy.Lt,
-    "le": sympy.Le,
-    "gt": sympy.Gt,
-    "ge": sympy.Ge,
-}
+# A size with more symbols, numbers and operations than this fixes its lengths at the example's.
+# Without a limit, sizes that each layer pads or crops would grow exponentially.
+_LONGEST_SIZE = 120
+
+type _Method = Callable[[Any, Any], Any]
 
 
 @contextmanager
-def cached_size_arithmetic(environment: Any) -> Iterator[None]:
-    """Caches the operations on the sizes of one ShapeEnv while the body runs."""
-    cache = _SizeCache(environment)
-    methods = {name: cache.memoized(getattr(SymNode, name)) for name in _ARITHMETIC.split()}
-    methods |= {name: cache.memoized(_comparison(name)) for name in _COMPARISONS}
+def cached_size_arithmetic(rows: Any) -> Iterator[None]:
+    """Caches the operations on sizes in the trace whose symbolic batch size is `rows`."""
+    cache = _SizeCache(rows.node)
+    names = ("add", "sub", "mul", "sym_min", "sym_max", "and_", "or_")
+    methods = {name: getattr(SymNode, name) for name in names}
+    methods["mod"] = _with_shortcut(SymNode.mod, operator.mod, _remainder)
+    methods["int_floordiv"] = _with_shortcut(SymNode.int_floordiv, operator.floordiv, _quotient)
+    for name in ("eq", "ne", "lt", "le", "gt", "ge"):
+        relation = partial(_relation, getattr(sympy, name.title()))
+        methods[name] = _with_shortcut(getattr(SymNode, name), getattr(operator, name), relation)
     with patched(
         SymNode,
-        **methods,
+        **{name: cache.memoized(method) for name, method in methods.items()},
         expr=property(_expression),
         maybe_as_int=_maybe_as_int,
         wrap_int=cache.constants(SymNode.wrap_int),
@@ -44,29 +48,28 @@ def cached_size_arithmetic(environment: Any) -> Iterator[None]:
 
 
 class _SizeCache:
-    def __init__(self, environment: Any) -> None:
-        self._environment = environment
+    def __init__(self, rows: SymNode) -> None:
+        self._rows = rows
+        self._environment = rows.shape_env
         self._nodes: dict[Hashable, SymNode] = {}
 
-    def memoized(self, operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def memoized(self, operation: _Method) -> _Method:
         results: dict[tuple[SymNode, SymNode], SymNode] = {}
 
         def operate(left: Any, right: Any) -> Any:
-            # In the module's own code, an operation is also added to the traced graph.
+            # In the module's own code, PyTorch adds the operation to the traced graph. It then
+            # calls this function again, with the graph's recording turned off.
             if get_proxy_mode():
                 return operation(left, right)
             if (result := results.get((left, right))) is None:
                 result = operation(left, right)
                 if result.shape_env is self._environment and result.hint is not None:
-                    if result.pytype is int and result.expr.is_Add:
-                        result._expr, result._current = as_multiple(result.expr), None
-                    key = result.expr, result.pytype, result.hint, result.constant
-                    result = results[left, right] = self._nodes.setdefault(key, result)
+                    result = results[left, right] = self._shared(result)
             return result
 
         return operate
 
-    def constants(self, wrap: Callable[[Any, int], Any]) -> Callable[[Any, int], Any]:
+    def constants(self, wrap: _Method) -> _Method:
         nodes: dict[int, SymNode] = {}
 
         def wrap_once(node: Any, number: int) -> Any:
@@ -76,23 +79,53 @@ class _SizeCache:
 
         return wrap_once
 
+    def _shared(self, node: Any) -> SymNode:
+        """Returns the one SymNode that stands for the new `node` and for all equal to it."""
+        if node.pytype is int:
+            node._expr, node._current = as_multiple(node.expr), None
+            if len(list(sympy.preorder_traversal(node.expr))) > _LONGEST_SIZE:
+                for length in sorted(node.expr.free_symbols - {self._rows.expr}, key=str):
+                    self._environment.evaluate_expr(length)
+        return self._nodes.setdefault((node.expr, node.pytype, node.hint, node.constant), node)
 
-def _comparison(name: str) -> Callable[[Any, Any], Any]:
-    """Builds a relation without SymPy's search for a proof, since the example decides it anyway."""
-    original, relation = getattr(SymNode, name), _COMPARISONS[name]
 
-    def compare(left: Any, right: Any) -> Any:
+def _with_shortcut(
+    method: _Method, on_numbers: _Method, on_sizes: Callable[[Size, Size], sympy.Basic | None]
+) -> _Method:
+    """Returns a form of a SymNode's `method` that tries `on_sizes` first."""
+
+    def operate(left: Any, right: Any) -> Any:
         if type(left.hint) is not int or type(right.hint) is not int or get_proxy_mode():
-            return original(left, right)
-        first, second = left.expr, right.expr
-        holds = getattr(left.hint, f"__{name}__")(right.hint)
-        if first == second or (first.is_Integer and second.is_Integer):
-            fact = sympy.true if holds else sympy.false
-        else:
-            fact = relation(first, second, evaluate=False)
-        return SymNode(fact, left.shape_env, bool, holds)  # type: ignore[no-untyped-call]
+            return method(left, right)
+        hint = on_numbers(left.hint, right.hint)
+        if (result := on_sizes(left.expr, right.expr)) is None:
+            return method(left, right)
+        return SymNode(result, left.shape_env, type(hint), hint)  # type: ignore[no-untyped-call]
 
-    return compare
+    return operate
+
+
+def _relation(kind: Any, left: Size, right: Size) -> sympy.Basic:
+    """Builds a relation without SymPy's search for a proof, since the example decides it anyway."""
+    if left == right:
+        return kind(0, 0)
+    return kind(left, right, evaluate=left.is_Integer and right.is_Integer)
+
+
+def _remainder(size: Size, divisor: Size) -> Size | None:
+    return None if plain_quotient(size, divisor) is None else sympy.S.Zero
+
+
+def _quotient(size: Size, divisor: Size) -> Size | None:
+    """Also merges nested divisions, such as those of a stack of strided convolutions."""
+    if (exact := plain_quotient(size, divisor)) is not None:
+        return exact
+    offset, inner = size.as_coeff_Add()
+    if isinstance(inner, FloorDiv) and divisor.is_Integer and divisor > 0:
+        base, unit = inner.args
+        if unit.is_Integer and unit > 0:
+            return FloorDiv(base + offset * unit, unit * divisor)
+    return None
 
 
 def _expression(node: Any) -> Any:

@@ -4,10 +4,12 @@ torch.export makes up new symbols in each trace. This module renames them consis
 arithmetic on sizes that the rest of the exporter uses.
 """
 
+import functools
 from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import Any
 
+import numpy as np
 import sympy
 import torch
 from torch.utils._sympy.functions import FloorDiv, Mod, PythonMod, ToFloat, TruncToInt
@@ -27,6 +29,19 @@ _FUNCTIONS = {
     "PythonMod": "mod",
     "Min": "min",
     "Max": "max",
+    "IntTrueDiv": "truediv",
+    "FloatTrueDiv": "truediv",
+    "FloatPow": "pow",
+    "PowByNatural": "pow",
+}
+_FUNCTIONS_OF_ONE = {
+    "FloorToInt": "floor",
+    "CeilToInt": "ceil",
+    "TruncToInt": "trunc",
+    "RoundToInt": "round",
+    "OpaqueUnaryFn_sqrt": "sqrt",
+    "OpaqueUnaryFn_log": "log",
+    "OpaqueUnaryFn_log2": "log2",
 }
 _SIGNS = {"add": " + ", "sub": " - ", "mul": "*", "floordiv": "/", "mod": "%"}
 
@@ -60,7 +75,8 @@ class SizeNames:
         for symbol in size.free_symbols - self._known.keys():
             offset, factor = size.subs(symbol, 0), size.coeff(symbol)
             if offset.is_Integer and factor.is_Integer and factor > 0:
-                self._known[symbol] = FloorDiv(name - offset, factor)
+                part = name - offset
+                self._known[symbol] = part if factor == 1 else FloorDiv(part, factor)
 
 
 def name_sizes(inputs_of_traces: Sequence[Sequence[torch.Tensor]]) -> list[SizeNames]:
@@ -92,10 +108,31 @@ def size_of_input(name: str, dimension: int) -> Size:
     return sympy.Symbol(f"{name}.shape[{dimension}]", integer=True, positive=True)
 
 
+def in_example(size: Any) -> Any:
+    """Returns the example's value of a traced size, or None if that depends on contents."""
+    return size.node.hint if isinstance(size, torch.SymInt) else size
+
+
+def expression_of(size: Any) -> Size:
+    """Returns a traced size, which is an int or a SymInt, in the trace's own symbols."""
+    return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+
+
 def product(sizes: Iterable[Size]) -> Size:
     return sympy.Mul(*sizes)
 
 
+def plain_quotient(size: Size, divisor: Size) -> Size | None:
+    """Returns size / divisor if the divisor's factors cancel as they are written, and else None."""
+    result = size / divisor
+    for term in sympy.Add.make_args(result):
+        for factor in sympy.Mul.make_args(term):
+            if (factor.is_number and not factor.is_Integer) or (factor.is_Pow and factor.exp < 0):
+                return None
+    return result
+
+
+@functools.lru_cache(4096)
 def quotient(size: Size, divisor: Size) -> Size | None:
     """Returns size / divisor, or None unless it is exact for all values of the symbols."""
     if divisor == 0:
@@ -152,14 +189,25 @@ def as_operation(size: Size) -> tuple[str, Size, Size]:
     if name := _FUNCTIONS.get(type(size).__name__):
         *others, last = size.args
         return name, others[0] if len(others) == 1 else size.func(*others), last
-    raise ExportError(f"the number {size}, which is no integer expression of the inputs' sizes")
+    if name := _FUNCTIONS_OF_ONE.get(type(size).__name__):
+        return name, size.args[0], sympy.Integer(0)
+    if isinstance(size, ToFloat):
+        return "mul", size.args[0], sympy.Float(1)
+    if isinstance(size, sympy.Abs):
+        return "max", size.args[0], -size.args[0]
+    raise ExportError(f"the number {size}, which gradmesh cannot compute from the inputs' sizes")
 
 
+@functools.lru_cache(4096, typed=True)
 def spell(size: Size) -> str:
     """Formats a size in the grammar of Dimension.symbol."""
     if size.is_Symbol or (size.is_Integer and size >= 0):
         return str(size)
+    if size.is_Float and size >= 0:
+        return np.format_float_positional(float(size), trim="0")
     name, left, right = as_operation(size)
+    if name in _FUNCTIONS_OF_ONE.values():
+        return f"{name}({spell(left)})"
     if name not in _SIGNS:
         return f"{name}({spell(left)}, {spell(right)})"
     is_chain = name in ("add", "sub") or (name == "mul" and left.is_Mul)

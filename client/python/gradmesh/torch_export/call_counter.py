@@ -1,0 +1,34 @@
+"""Counts the PyTorch calls of an eager run, to tell whether two runs took equivalent paths."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch.overrides import TorchFunctionMode
+
+# These functions only read sizes, or create, move and resample elements. Any effect of theirs shows
+# on arbitrary values, whereas that of `clamp` may show on few and that of `detach` on none.
+_PLAIN = frozenset(
+    """__get__ __getitem__ __len__ arange cat clone contiguous dim expand flatten float full
+    interpolate narrow new_full new_ones new_zeros numel ones pad permute repeat reshape roll size
+    split squeeze stack to transpose unflatten unsqueeze view zeros""".split()  # noqa: SIM905
+)
+
+
+class CallCounter(TorchFunctionMode):
+    """Counts the calls whose effect a comparison of results could miss."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: Counter[object] = Counter()
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if (name := getattr(func, "__name__", "")) not in _PLAIN:
+            self.calls[name] += 1
+        return func(*args, **kwargs or {})
