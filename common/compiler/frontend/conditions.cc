@@ -144,8 +144,8 @@ absl::Status CheckCondition(const v1::Condition& condition, const SizeRanges& ra
   return BadInput("the exported Program matches the module only if ", expression, ", because of ",
                   Printable(condition.place()), ", but a batch of this data can have ",
                   absl::StrJoin(found, " and "),
-                  ". Tracing keeps the branch or slice that the example took: export with an "
-                  "example of such a length, give all rows one length, or rewrite that line");
+                  ". If the module itself takes such sizes, export it with an example of them. "
+                  "Otherwise cut, pad or resize the data to fit");
 }
 
 }  // namespace

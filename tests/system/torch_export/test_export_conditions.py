@@ -24,23 +24,32 @@ def conditions(function, length=6):
 @pytest.mark.parametrize(
     ("function", "expected"),
     [
-        (lambda x: x[:, -8:] if x.shape[1] > 8 else x, ["x.shape[1] <= 8"]),
+        (lambda x: x * 2 if x.shape[1] > 8 else x, ["x.shape[1] <= 8"]),
         (lambda x: x if x.shape[1] % 2 else -x, ["x.shape[1]%2 == 0"]),
         (lambda x: x if x.shape[1] == 9 else -x, ["x.shape[1] != 9"]),
         (lambda x: -x if x.shape[1] == 1 else x, ["x.shape[1] != 1"]),
         (lambda x: x * (x.shape[1] > 4), ["x.shape[1] > 4"]),
-        (lambda x: sum(x[:, i] for i in range(x.shape[1])), ["x.shape[1] == 6"]),
-        (lambda x: x if x.shape[1] / 4 > 1 else -x, ["x.shape[1] == 6"]),
+        (lambda x: math.prod(x[:, i] for i in range(x.shape[1])), ["x.shape[1] == 6"]),
+        (lambda x: x if x.shape[1] / 4 > 1 else -x, ["truediv(x.shape[1], 4) > 1.0"]),
+        (lambda x: x * math.sin(x.shape[1]), ["x.shape[1] == 6"]),
         (lambda x: x[:, :4].sum(1) / x[:, :4].shape[1], ["x.shape[1] >= 4"]),
-        (lambda x: x[torch.arange(x.shape[0]), :8].sum(1), ["x.shape[1] < 8"]),
         (lambda x: x + torch.arange(50.0)[: x.shape[1]], ["x.shape[1] <= 50"]),
         (lambda x: x.squeeze().softmax(-1), ["x.shape[1] > 1"]),
         # The second branch follows from the slice, so PyTorch itself has no guard for it.
-        (
-            lambda x: x[:, :4].sum(1) * (2 if x.shape[1] > 2 else 3),
-            ["x.shape[1] > 2", "x.shape[1] >= 4"],
-        ),
+        (lambda x: x[:, :4].sum(1) * (2 if x.shape[1] > 2 else 3), ["x.shape[1] > 2"]),
+        # No comparison would show the effect of these branches.
+        (lambda x: x if x.shape[1] > 3 else x.clamp(max=1e9), ["x.shape[1] > 3"]),
+        (lambda x: x.detach() if x.shape[1] > 8 else x, ["x.shape[1] <= 8"]),
+        # PyTorch's own functions need these.
+        (lambda x: x.topk(3).values, ["x.shape[1] >= 3"]),
+        (lambda x: F.conv1d(x[:, None], torch.ones(2, 1, 4)), ["x.shape[1] >= 4"]),
+        (lambda x: F.pad(x, (2, 2), "reflect"), ["x.shape[1] > 2"]),
+        (lambda x: torch.cat([x, torch.zeros(len(x), 90 - x.shape[1])], 1), ["x.shape[1] <= 90"]),
         # The following traces are right for every length.
+        (lambda x: x[:, -8:] if x.shape[1] > 8 else x, []),
+        (lambda x: x[:, -4:] if x.shape[1] > 4 else x, []),
+        (lambda x: x[torch.arange(x.shape[0]), :8].sum(1), []),
+        (lambda x: x.sum(1) / math.sqrt(int(x.shape[1])), []),
         (lambda x: x[:, :4].sum(1) + x[:, None, :8].sum((1, 2)) + x[:, 2:].sum(1), []),
         (lambda x: x[:, 1:, None] * torch.full([x.shape[1] - 1] * 2, 2.0).triu(), []),
         (lambda x: x.cumsum(1) if x.shape[1] > 1 else x, []),
@@ -73,7 +82,7 @@ class Recent(nn.Module):
 
     def forward(self, x):
         if x.shape[1] > 4:
-            x = x[:, -4:]
+            x = x[:, -4:] * 2
         return (x * self.w).sum(1)
 
 
@@ -94,7 +103,7 @@ def job_for(module, example, folder, **columns):
 def test_data_that_takes_the_examples_branch_trains_and_other_data_is_refused(run, tmp_path, ranks):
     long = [1, 2, 3, 4, 5, 6]
     job = job_for(Recent(), torch.ones(2, 5), tmp_path, x=[long, long])
-    assert_close(run(job, "--ranks", ranks).losses, [3 + 4 + 5 + 6])
+    assert_close(run(job, "--ranks", ranks).losses, [2 * (3 + 4 + 5 + 6)])
 
     job = job_for(Recent(), torch.ones(2, 3), tmp_path, x=[long, long])
     message = run.refused(job, "--ranks", ranks)
@@ -103,13 +112,20 @@ def test_data_that_takes_the_examples_branch_trains_and_other_data_is_refused(ru
     assert str(tmp_path.parent) not in message.partition("because")[2]
 
 
+def test_example_that_is_shorter_than_a_window_trains_on_longer_rows(run, tmp_path):
+    module = Call(lambda self, x: self.w((x[:, -4:] if x.shape[1] > 4 else x).sum(1, True)))
+    module.w = nn.PReLU()
+    job = job_for(module, torch.ones(2, 3), tmp_path, x=[[1, 2, 3, 4, 5, 6], [1, 1]])
+    assert_close(run(job, "--ranks", 2).losses, [(3 + 4 + 5 + 6 + 1 + 1) / 2])
+
+
 def test_short_row_is_refused_since_it_may_run_without_a_longer_one(run, tmp_path):
     job = job_for(Recent(), torch.ones(2, 5), tmp_path, x=[[1] * 7, [1] * 3])
     assert_mentions(run.refused(job), "x.shape[1] > 4", "lengths are from 3 to 7")
 
 
 def test_size_that_tracing_has_fixed_is_refused_with_its_line(run, tmp_path):
-    module = Call(lambda _, x: x.sum(1) / math.sqrt(int(x.shape[1])))
+    module = Call(lambda _, x: x.sum(1) / math.factorial(x.shape[1]))
     job = job_for(module, torch.ones(2, 4), tmp_path, x=[[1] * 9] * 2)
     assert_mentions(
         run.refused(job), "x.shape[1] == 4", "test_export_conditions.py:", "x.shape[1] = 9"
@@ -169,6 +185,13 @@ def test_job_resumes_after_the_line_of_a_condition_has_moved(run, tmp_path):
     resumed = run(job | {"train": {"steps": 2}}, "--resume", out=folder)
 
     assert_close(resumed.losses, [6, 6])
+
+
+def test_lengths_that_a_loss_needs_equal_are_checked():
+    module = type("Tagger", (nn.Module,), {"forward": lambda _, x, y: F.cross_entropy(x, y)})()
+    example = {"x": torch.randn(2, 3, 4, 5), "y": torch.ones(2, 4, 5, dtype=torch.int64)}
+    found = {each.expression for each in gradmesh.export_torch(module, example).program.conditions}
+    assert found >= {"x.shape[2] == y.shape[1]", "x.shape[3] == y.shape[2]"}
 
 
 def test_pooling_takes_sizes_that_its_windows_do_not_fit():

@@ -25,7 +25,7 @@ from gradmesh.torch_export.source_files import describe_place, is_framework
 # These functions compare sizes to decide the shapes or the number of their results.
 _SLICING = re.compile(r"__[gs]etitem__|narrow|.*split.*|chunk|unbind")
 # Helpers with such names test memory layout, which a Program does not record.
-_ABOUT_STORAGE = re.compile("stride|contiguous|overlapping|storage|^conv$")
+_ABOUT_STORAGE = re.compile("stride|contiguous|overlapping|storage")
 
 
 class Cause(enum.IntEnum):
@@ -105,6 +105,8 @@ class AssumptionRecorder:
             patched(self, _outermost=caller),
             patched(self._environment, evaluate_expr=evaluate_and_record),
             patched(SymNode, expect_true=check),
+            # Before a floor, PyTorch would guard on whether each division inside it is exact.
+            patched(self._environment, _simplify_floor_div=lambda size: size),
         ):
             yield
 
@@ -153,7 +155,9 @@ class AssumptionRecorder:
 
 
 def _is_about_storage(fact: sympy.Basic, calls: list[FrameSummary]) -> bool:
-    if any(is_framework(call.filename) and _ABOUT_STORAGE.search(call.name) for call in calls):
+    helpers = [call.name for call in calls if is_framework(call.filename)]
+    # A convolution tests equalities to choose a memory format, and bounds to check its input.
+    if any(map(_ABOUT_STORAGE.search, helpers)) or ("conv" in helpers and fact.has(sympy.Eq)):
         return True
     # A symbolic stride is a product of factors max(1, size).
     is_stride = isinstance(fact, sympy.Eq) and any(1 in each.args for each in fact.atoms(Max))

@@ -77,7 +77,8 @@ class InputSizes:
 
     def is_general(self, fact: sympy.Basic) -> bool:
         """Returns whether `fact` holds for most large sizes, as T > 8 and T%4 != 0 do."""
-        return not isinstance(fact, sympy.Eq) and min(self._shares_of_large_sizes(fact)) >= 0.5
+        share = min(self._shares_of_large_sizes(fact))
+        return share > 0.5 or (share == 0.5 and isinstance(fact, sympy.Ne))
 
     def is_special(self, fact: sympy.Basic) -> bool:
         """Returns whether `fact` fails for most large sizes, as T <= 8 and T%4 == 0 do."""
@@ -117,14 +118,14 @@ def find_input_sizes(
         )
         numbers |= {s: n for s, n in zip(shapes[name], example[name], strict=True) if s.is_Symbol}
     sizes = InputSizes(shapes, numbers, [])
-    conditions: dict[sympy.Basic, Assumption] = {}
+    conditions: dict[str, Assumption] = {}
     doubts: dict[sympy.Basic, Assumption] = {}
     assumptions = dict.fromkeys(each for trace in traces for each in _in_sizes_of_inputs(trace))
     for assumption in sorted(assumptions, key=lambda each: each.cause):
         if _is_doubtful(assumption):
             doubts.setdefault(assumption.fact, assumption)
         elif (condition := as_condition(assumption, sizes)) is not None:
-            conditions.setdefault(condition.fact, condition)
+            conditions.setdefault(_spell(condition.fact), condition)
     for condition in conditions.values():
         if condition.fact.has(ROWS) and not sizes.is_general(condition.fact):
             raise _needs_rows(condition)
@@ -226,4 +227,6 @@ def _spell(fact: sympy.Basic) -> str:
     if not isinstance(fact, sympy.core.relational.Relational):
         raise ExportError(f"{fact} is no comparison of sizes")
     fact = fact.canonical
+    if fact.rhs.is_Integer and (offset := fact.lhs.as_coeff_Add()[0]).is_Integer and offset:
+        fact = fact.func(fact.lhs - offset, fact.rhs - offset, evaluate=False).canonical
     return f"{spell(fact.lhs)} {fact.rel_op} {spell(fact.rhs)}"

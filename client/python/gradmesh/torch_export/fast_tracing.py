@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch._export.verifier import Verifier
 from torch.export import _trace
 from torch.fx.experimental import proxy_tensor
 
@@ -17,13 +18,14 @@ from gradmesh.torch_export.size_cache import cached_size_arithmetic
 def without_unused_passes() -> Iterator[None]:
     """Wraps a call of torch.export.
 
-    The exporter collects the guards itself, and never runs the traced graph as Python code.
+    The exporter collects the guards and checks the operators itself, and never runs the traced graph.
     """
     with (
         patched(_trace, produce_guards_and_solve_constraints=_nothing),
         patched(_trace, _get_range_constraints=lambda *args, **kwargs: {}),
         patched(proxy_tensor, _extract_tensor_metadata=_nothing),
         patched(torch.fx.GraphModule, recompile=_nothing),
+        patched(Verifier, check=_nothing),
     ):
         yield
 

@@ -20,6 +20,7 @@ from gradmesh.torch_export.eager import EagerModule, eager_module
 from gradmesh.torch_export.evaluator import Results, TooLargeError, evaluate
 from gradmesh.torch_export.hugging_face import is_stock_model
 from gradmesh.torch_export.padding import Effect, PaddingMeter, likely_masks, padded_lengths
+from gradmesh.torch_export.position_tables import table_limits
 from gradmesh.torch_export.python_state import Snapshot
 from gradmesh.torch_export.refinement import Outcome, Verdict, needed_conditions
 from gradmesh.torch_export.rounding import without_unstable_results
@@ -105,6 +106,7 @@ class _ParityCheck:
         self._examples: list[dict[str, Tensor]] = []
         self._example: Mapping[str, Tensor] = {}
         self._verdicts: dict[frozenset[tuple[Size, int]], Verdict] = {}
+        self._has_base = False
         self._failure = ""
         self._at_start = Snapshot(module, copies_tensors=False)
 
@@ -116,12 +118,13 @@ class _ParityCheck:
         base = self._find_batch(example, device)
         too_large = f"it has over {probes.MOST_WEIGHTS:,} weights outside its embedding tables"
         if base is None:
-            cause = too_large if device == "meta" else f"running it gave {self._failure}"
+            cause = too_large if device == "meta" else f"it fails eagerly with {self._failure}"
             self.notes.append(
                 "the exported graph was not compared with the module, and the effect of padding "
                 f"was not measured, since {cause}"
             )
             return
+        self._has_base = True
         self._check_state(base)
         self._check_other_sizes(base)
         if device == "meta":
@@ -130,8 +133,14 @@ class _ParityCheck:
                 f"values, and the effect of padding was not measured, since {too_large}"
             )
             return
-        self.has_compared_values = self._compare(base) is Outcome.SAME
+        self.has_compared_values = bool(self.compared)
+        if not self.has_compared_values:
+            self.notes.append(
+                "some results of the exported graph were not compared with the module's, since "
+                "rounding alone can change them"
+            )
         self._refine_conditions(base)
+        self.conditions += table_limits(self._program, self._values, self._sizes, base)
         input_sizes = replace(self._sizes, conditions=self.conditions)
         masks = likely_masks(example)
         meter = PaddingMeter(self._program, self._values, input_sizes, self._example, masks)
@@ -140,7 +149,8 @@ class _ParityCheck:
     def _find_batch(self, example: Mapping[str, Tensor], device: str) -> Sizes | None:
         """Finds input values that the module accepts, and returns small sizes at which it does."""
         self._examples = list(probes.candidate_examples(example, device))
-        for self._example in self._examples:
+        for candidate in self._examples:
+            self._example = candidate
             for sizes in probes.shortened(self._sizes):
                 self._verdicts.clear()
                 if self._require_same(sizes):
@@ -217,7 +227,7 @@ class _ParityCheck:
         """Raises ExportError on a difference. Returns whether the comparison could run."""
         verdict = self._compare(sizes)
         if not isinstance(verdict, str):
-            return verdict is Outcome.SAME
+            return verdict <= Outcome.UNSTABLE
         batch = probes.resized(self._example, self._sizes, sizes)
         shapes = ", ".join(f"{name} {list(x.shape)}" for name, x in batch.items())
         later = Snapshot(self._module, copies_tensors=False)
@@ -240,7 +250,7 @@ class _ParityCheck:
         if key not in self._verdicts:
             verdict = self._compare_on(self._example, sizes)
             # The module may reject the values and not the sizes, as when an input holds lengths.
-            for other in self._examples[-2:] if self.compared else []:
+            for other in self._examples[-2:] if self._has_base else []:
                 if verdict is Outcome.BOTH_FAIL and other is not self._example:
                     verdict = self._compare_on(other, sizes)
             self._verdicts[key] = verdict
@@ -278,10 +288,8 @@ class _ParityCheck:
             got,
             want,
         )
-        if (difference := find_difference(got, want)) is not None:
-            return f"{mode}, {difference}"
-        self._failure = "results that rounding alone can change"
-        return Outcome.UNKNOWN
+        difference = find_difference(got, want)
+        return Outcome.UNSTABLE if difference is None else f"{mode}, {difference}"
 
     def _run_eagerly(self, batch: Mapping[str, Tensor], training: bool) -> Results | None:
         try:

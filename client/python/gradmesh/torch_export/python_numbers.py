@@ -5,6 +5,7 @@ Each of them would otherwise fix a size at the example's value.
 
 import builtins
 import math
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,6 +14,9 @@ from typing import Any
 
 import torch
 from torch import SymFloat, SymInt
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, handle_sym_dispatch
+from torch.fx.experimental.sym_node import SymNode
+from torch.utils._sympy.functions import OpaqueUnaryFn_log
 
 from gradmesh.torch_export.patching import patched
 from gradmesh.torch_export.source_files import is_framework
@@ -89,7 +93,7 @@ def _noting(
             converting[id(frame.f_globals)] = frame.f_globals
         if to is int and isinstance(size, SymFloat):
             # Only the integer part needs a guard.
-            return int(math.trunc(size))
+            return operator.index(math.trunc(size))
         return to(exact(size))
 
     return note_and_convert
@@ -140,10 +144,16 @@ def _log2(x: Any, /) -> Any:
 
 
 def _log(x: Any, /, *base: Any) -> Any:
-    """Any base but e and 2 fixes the size, since rounding would decide floor(log(1000, 10))."""
-    if isinstance(x, SymInt | SymFloat) and base in ((), (2,)):
-        return _log2(x) if base else _log2(x) * _LOG(2)
-    return _LOG(x, *base)
+    """PyTorch has a SymPy function for the natural logarithm, but no method of SymFloat."""
+    if not isinstance(x, SymInt | SymFloat) or x.node.hint is None:
+        return _LOG(x, *base)
+    if base:
+        return _log(x) / _LOG(*base)
+    if get_proxy_mode():
+        return handle_sym_dispatch(_log, (x,), {})
+    real = torch.sym_float(x).node  # type: ignore[no-untyped-call]
+    node = SymNode(OpaqueUnaryFn_log(real.expr), real.shape_env, float, _LOG(real.hint))  # type: ignore[no-untyped-call]
+    return SymFloat(node)  # type: ignore[no-untyped-call]
 
 
 def _format(size: Any, specification: str) -> str:

@@ -5,7 +5,7 @@ when a convolution needs an input as long as its kernel.
 """
 
 import enum
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations, islice
@@ -23,9 +23,10 @@ from gradmesh.torch_export.sizes import ROWS, Size
 # Lengths are tried up to this or to twice the example's, and numbers of rows up to _MOST_ROWS.
 _LONGEST = 520
 _MOST_ROWS = 8
-# This bounds the comparisons for one condition along one line, and those for all doubts together.
+# This bounds the comparisons for one condition along one line.
 _MOST_CASES = 8
-# A doubt that is no check is tested only at lengths up to this or to the example's.
+_MOST_TRIES_FOR_DOUBTS = 12
+# A doubt is tested only at lengths up to this or to the example's.
 _LONGEST_FOR_DOUBTS = 32
 
 
@@ -33,7 +34,9 @@ class Outcome(enum.IntEnum):
     """The result of a comparison that found no difference, from the most to the least telling."""
 
     SAME = enum.auto()
-    # The module rejects such a batch, or the batch is too large or too ill-conditioned to compare.
+    # Some results were not compared, since rounding alone can change them.
+    UNSTABLE = enum.auto()
+    # The module rejects such a batch, or the batch is too large to try.
     UNKNOWN = enum.auto()
     BOTH_FAIL = enum.auto()
 
@@ -109,7 +112,7 @@ class _Refiner:
         self._grid = Grid(input_sizes, base)
 
     def drop_redundant_conditions(self) -> None:
-        conditions = self._sizes.conditions
+        conditions = [each for each in self._sizes.conditions if not self._is_trivial(each)]
         self.kept = [each for each in conditions if not self._may_be_redundant(each)]
         for condition in [each for each in conditions if each not in self.kept]:
             cases = list(self._cases_against(condition))
@@ -130,31 +133,24 @@ class _Refiner:
 
     def test_doubts(self) -> None:
         """Compares once where each doubt is violated, and keeps the doubts that prove to matter."""
-        grid = self._grid
-        violated: dict[Assumption, Mask] = {}
-        for doubt in self._sizes.doubts:
-            with suppress(ExportError):
-                holds = grid.table.holds(doubt.fact)
-                if holds[0] and not holds.all():
-                    violated[doubt] = ~holds
-        is_small = np.ones(len(grid.line), bool)
+        grid, violated = self._grid, self._violations_of_doubts()
+        untried = grid.distance < LARGE
         for size in self._sizes.lengths:
-            is_small &= grid.columns[size] <= max(_LONGEST_FOR_DOUBTS, self._sizes.example[size])
-        is_open = is_small & (grid.distance < LARGE) & grid.allowed(self.kept)
-        # A first try violates the most doubts at once. If it fails, the nearest sizes come next.
-        counts = sum(violated.values(), np.zeros(len(is_open))) * is_open
-        for attempt in range(_MOST_CASES):
+            untried &= grid.columns[size] <= max(_LONGEST_FOR_DOUBTS, self._sizes.example[size])
+        for attempt in range(_MOST_TRIES_FOR_DOUBTS):
+            counts = sum(violated.values(), np.zeros(len(untried)))
+            counts *= untried & grid.allowed(self.kept)
             if not counts.any():
                 break
+            # The first try violates the most doubts at once. If it fails, the nearest sizes follow.
             point = counts.argmax() if attempt == 0 else (counts > 0).argmax()
-            suspects = [doubt for doubt, where in violated.items() if where[point]]
+            suspects = {doubt: where for doubt, where in violated.items() if where[point]}
             verdict = self._compare(grid.sizes(point))
-            if verdict in (Outcome.SAME, Outcome.UNKNOWN) or attempt > 0:
-                if verdict not in (Outcome.SAME, Outcome.UNKNOWN):
-                    self._blame(suspects, verdict, grid.sizes(point), violated)
+            if isinstance(verdict, Outcome) and verdict is not Outcome.BOTH_FAIL:
                 violated = {d: where for d, where in violated.items() if d not in suspects}
-            counts = sum(violated.values(), np.zeros(len(is_open))) * is_open
-            counts *= grid.allowed(self.kept)
+            elif attempt > 0:
+                untried[point] = False
+                self._blame(suspects, verdict, grid.sizes(point))
         for doubt, where in violated.items():
             # A check that no comparison has reached is taken at its word.
             is_check = doubt.cause == Cause.CHECK and not doubt.fact.has(ROWS)
@@ -183,6 +179,13 @@ class _Refiner:
             moved = ({**self._base, **dict.fromkeys(lengths, n)} for n in values if n > 1)
             yield from map(self._compare, islice(filter(allow, moved), 1))
 
+    def _is_trivial(self, condition: Assumption) -> bool:
+        """Recognizes a bound of PyTorch's that always holds, such as T >= min(8, T)."""
+        fact = condition.fact
+        if condition.is_own or len(fact.free_symbols) != 1:
+            return False
+        return bool(self._grid.table.holds(fact).all()) and self._sizes.is_general(fact)
+
     def _may_be_redundant(self, condition: Assumption) -> bool:
         """A few comparisons can cover short or exceptional sizes, but not all longer ones."""
         # Pooling tests whether its windows fit exactly, which seldom affects the result.
@@ -190,7 +193,7 @@ class _Refiner:
         return self._sizes.is_general(condition.fact) or bool(is_periodic)
 
     def _cases_against(self, condition: Assumption) -> Iterator[Sizes]:
-        """Yields sizes that violate the condition by different amounts, and the smallest that do."""
+        """Yields sizes that violate the condition by different amounts, and the smallest such."""
         grid, fact = self._grid, condition.fact
         violates = ~grid.table.holds(fact) & grid.allowed(self.kept) & (grid.distance < LARGE)
         is_relation = isinstance(fact, sympy.core.relational.Relational)
@@ -215,21 +218,26 @@ class _Refiner:
             not condition.is_own or is_shortcut or self._calls_as_at_base(sizes)
         )
 
-    def _blame(
-        self,
-        suspects: list[Assumption],
-        verdict: Verdict,
-        sizes: Sizes,
-        violated: dict[Assumption, Mask],
-    ) -> None:
+    def _violations_of_doubts(self) -> dict[Assumption, Mask]:
+        violated = {}
+        for doubt in self._sizes.doubts:
+            with suppress(ExportError):
+                holds = self._grid.table.holds(doubt.fact)
+                # A doubt that the base violates is harmless, since the results agree there.
+                if holds[0] and not holds.all():
+                    violated[doubt] = ~holds
+        return violated
+
+    def _blame(self, suspects: Mapping[Assumption, Mask], verdict: Verdict, sizes: Sizes) -> None:
         """Keeps one of the doubts that `sizes` violate, preferably a bound and a short one."""
         if verdict is Outcome.BOTH_FAIL:
             # A rank's share of a batch may have fewer rows than the module takes.
-            suspects = [each for each in suspects if not each.fact.has(ROWS)]
+            suspects = {each: where for each, where in suspects.items() if not each.fact.has(ROWS)}
         elif 1 in sizes.values():
+            # Sizes of 1 have tests of their own.
             return
         if suspects:
-            self._keep(min(suspects, key=lambda each: (-violated[each].sum(), len(str(each.fact)))))
+            self._keep(min(suspects, key=lambda each: (-suspects[each].sum(), len(str(each.fact)))))
 
     def _keep(self, doubt: Assumption) -> None:
         if (condition := as_condition(doubt, self._sizes)) is not None:

@@ -8,7 +8,7 @@ the sizes that the earlier one does.
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -64,9 +64,10 @@ def _export(module: nn.Module, example: Mapping[str, Tensor]) -> _Export:
             with replacing_conversions(namespaces), suppress(NewConversionError):
                 return _assemble(module, example)
     except ExportError:
-        if not namespaces:
-            raise
-    return _assemble(module, example)
+        if namespaces:
+            with suppress(ExportError):
+                return _assemble(module, example)
+        raise
 
 
 def _assemble(module: nn.Module, example: Mapping[str, Tensor]) -> _Export:
@@ -99,12 +100,33 @@ def _with_enough_rows(module: nn.Module, example: Mapping[str, Tensor]) -> _Expo
 def _at_general_sizes(module: nn.Module, first: _Export) -> _Export | None:
     if (target := _general_sizes(first.sizes)) is None:
         return None
-    if (second := _try_export(module, probes.resized(first.example, first.sizes, target))) is None:
-        return None
-    grid = Grid(first.sizes, first.sizes.example)
-    before, after = grid.allowed(first.sizes.conditions), _allowed(second.sizes, grid)
-    is_wider = after[before].all() and after.sum() > before.sum()
-    return second if is_wider and second.sizes.compared else None
+    tied = _with_fixed_sizes_tied(first.sizes)
+    for sizes in [first.sizes] if tied.shapes == first.sizes.shapes else [tied, first.sizes]:
+        if (second := _try_export(module, probes.resized(first.example, sizes, target))) is None:
+            continue
+        grid = Grid(sizes, sizes.example)
+        before, after = grid.allowed(sizes.conditions), _allowed(second.sizes, grid)
+        is_wider = after[before].all() and after.sum() > before.sum()
+        return second if is_wider and second.sizes.compared else None
+    return None
+
+
+def _with_fixed_sizes_tied(sizes: InputSizes) -> InputSizes:
+    """Lets a fixed dimension follow a length that has the same place and size in the example.
+
+    If the example is exactly one chunk long, tracing fixes the labels at the size of a chunk.
+    """
+    lengths = {
+        (dimension, sizes.example[size]): size
+        for shape in sizes.shapes.values()
+        for dimension, size in enumerate(shape)
+        if size.is_Symbol
+    }
+    shapes = {
+        name: tuple(lengths.get(place, place[1]) for place in enumerate(shape))
+        for name, shape in sizes.shapes.items()
+    }
+    return replace(sizes, shapes=shapes)
 
 
 def _general_sizes(sizes: InputSizes) -> Sizes | None:

@@ -124,12 +124,19 @@ def product(sizes: Iterable[Size]) -> Size:
 
 def plain_quotient(size: Size, divisor: Size) -> Size | None:
     """Returns size / divisor if the divisor's factors cancel as they are written, and else None."""
-    result = size / divisor
+    (number, rest), (divisors_number, divisors_rest) = _primitive(size), _primitive(divisor)
+    result = rest / divisors_rest * (number / divisors_number)
     for term in sympy.Add.make_args(result):
         for factor in sympy.Mul.make_args(term):
             if (factor.is_number and not factor.is_Integer) or (factor.is_Pow and factor.exp < 0):
                 return None
     return result
+
+
+def _primitive(size: Size) -> tuple[Size, Size]:
+    """Splits off the numeric factor, since SymPy writes 2*(T + 1) as 2*T + 2."""
+    numbers, others = zip(*(each.primitive() for each in sympy.Mul.make_args(size)), strict=True)
+    return product(numbers), product(others)
 
 
 @functools.lru_cache(4096)
