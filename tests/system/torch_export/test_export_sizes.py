@@ -114,7 +114,7 @@ def test_loop_over_the_length_takes_rows_up_to_its_unrolled_length(run, tmp_path
     case = next_token(in_a_loop, tmp_path)
     assert_trains_as_in_pytorch(run, case)
 
-    write_jsonl(tmp_path / "rows.jsonl", dict.fromkeys(case.columns, [random_ids(33)]))
+    write_jsonl(tmp_path / "rows.jsonl", {name: [random_ids(33)] for name in case.columns})
     line = f"the loop at test_export_sizes.py:{in_a_loop.__code__.co_firstlineno + 2},"
     assert_mentions(run.refused(case.job(1)), "shape[1] <= 32", line, "shape[1] = 33")
 
@@ -185,8 +185,8 @@ def test_result_that_rounding_decides_is_not_compared_but_the_others_are():
         y = x / 3 if torch.compiler.is_compiling() else x * (1 / 3) * 7 / 7
         return {"chaotic": (y * 1e7).sin(), "plain": x * sign}
 
-    with pytest.warns(UserWarning, match="not compared.*rounding"):
+    with pytest.warns(UserWarning, match=r"not compared.*rounding"):
         gradmesh.export_torch(Call(lambda self, x: forward(self, x, 1)), torch.rand(2, 30))
     wrong = Call(lambda self, x: forward(self, x, 1 + torch.compiler.is_compiling()))
-    with pytest.raises(gradmesh.ExportError, match="differs from the module.*'plain'"):
+    with pytest.raises(gradmesh.ExportError, match=r"differs from the module.*'plain'"):
         gradmesh.export_torch(wrong, torch.rand(2, 30))

@@ -18,7 +18,7 @@ from gradmesh.torch_export.size_cache import cached_size_arithmetic
 def without_unused_passes() -> Iterator[None]:
     """Wraps a call of torch.export.
 
-    The exporter collects the guards and checks the operators itself, and never runs the traced graph.
+    The exporter collects the guards and checks the operators itself, and never runs the graph.
     """
     with (
         patched(_trace, produce_guards_and_solve_constraints=_nothing),

@@ -62,7 +62,7 @@ def _longest(
     base: Sizes,
     length: Size,
 ) -> int | None:
-    """Returns the longest `length` whose ids are below `rows`, or None if there is no such bound."""
+    """Returns the longest `length` whose ids are below `rows`, or None if there is no bound."""
 
     def overflows(n: int) -> bool:
         sizes = {**base, ROWS: 1, length: n}
