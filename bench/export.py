@@ -12,32 +12,30 @@ import gradmesh
 type Subject = tuple[torch.nn.Module, dict[str, torch.Tensor]]
 
 
-def text_model(module: torch.nn.Module, predicts_tokens: bool) -> Subject:
+def build(head: str, kind: str, **settings: object) -> torch.nn.Module:
+    config = transformers.AutoConfig.for_model(kind, **settings)
+    module: torch.nn.Module = getattr(transformers, f"AutoModelFor{head}").from_config(config)
+    return module
+
+
+def text_model(head: str, kind: str, **settings: object) -> Subject:
     ids = torch.randint(3, 1000, (2, 16))
-    labels = ids if predicts_tokens else torch.arange(2)
-    return module, {"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": labels}
+    labels = ids if head == "CausalLM" else torch.arange(2)
+    example = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": labels}
+    return build(head, kind, **settings), example
 
 
 def image_model(kind: str, **settings: object) -> Subject:
-    config = transformers.AutoConfig.for_model(kind, **settings)
-    module = transformers.AutoModelForImageClassification.from_config(config)
-    return module, {"pixel_values": torch.randn(2, 3, 224, 224), "labels": torch.arange(2)}
+    example = {"pixel_values": torch.randn(2, 3, 224, 224), "labels": torch.arange(2)}
+    return build("ImageClassification", kind, **settings), example
 
 
-def bert_base() -> Subject:
-    config = transformers.AutoConfig.for_model("bert")
-    return text_model(transformers.AutoModelForSequenceClassification.from_config(config), False)
-
-
-def llama_12_layers() -> Subject:
-    sizes = {"hidden_size": 768, "intermediate_size": 2048, "num_attention_heads": 12}
-    config = transformers.AutoConfig.for_model("llama", num_hidden_layers=12, **sizes)
-    return text_model(transformers.AutoModelForCausalLM.from_config(config), True)
-
-
+WIDTH_OF_BERT = {"hidden_size": 768, "intermediate_size": 2048, "num_attention_heads": 12}
 MODELS: dict[str, Callable[[], Subject]] = {
-    "bert-base": bert_base,
-    "llama-12-layers": llama_12_layers,
+    "bert-base": lambda: text_model("SequenceClassification", "bert"),
+    "llama-12-layers": lambda: text_model(
+        "CausalLM", "llama", num_hidden_layers=12, **WIDTH_OF_BERT
+    ),
     "resnet-50": lambda: image_model("resnet"),
     "vit-base": lambda: image_model("vit"),
     "swin-base": lambda: image_model(

@@ -94,7 +94,7 @@ class InputSizes:
         """Raises ExportError if a condition excludes a number of rows that a rank may get."""
         table = self.table({**self.example, ROWS: np.append(np.arange(1, 18), LARGE)})
         for condition in self.conditions:
-            if not table.holds(condition.fact).all():
+            if condition.fact.has(ROWS) and not table.holds(condition.fact).all():
                 raise _needs_rows(condition)
 
     def messages(self) -> list[Condition]:

@@ -30,9 +30,11 @@ from gradmesh.v1.program_pb2 import Program
 
 _MODES = {True: "in training", False: "in evaluation"}
 _MOST_ROWS = 4
-# A batch is costly if its elements times the module's weights exceed this, as for a base-sized
-# model on images of 224 pixels. Such batches are compared only as often as is necessary.
-_COSTLY = 1 << 40
+# A batch is costly if its positions times the module's weights exceed this, as for a base-sized
+# model on 1,000 tokens or two images of 224 pixels. Few such batches are compared.
+_COSTLY = 1 << 36
+# A token is one position, and so are about this many pixels or samples.
+_NUMBERS_PER_POSITION = 64
 
 
 def check_against_module(
@@ -177,8 +179,11 @@ class _ParityCheck:
 
     def _check_other_sizes(self, base: Sizes) -> None:
         example = self._sizes.example
-        rows = base[ROWS] if self._is_costly(example) else min(example[ROWS], _MOST_ROWS)
-        if not self._require_same({**example, ROWS: max(rows, base[ROWS])}):
+        counts = [max(base[ROWS], min(example[ROWS], _MOST_ROWS))]
+        if self._is_costly(example):
+            counts = [1, base[ROWS]]
+        allowed = filter(self._sizes.allow, ({**example, ROWS: rows} for rows in counts))
+        if not any(map(self._require_same, allowed)):
             self.notes.append(
                 "the exported graph was compared with the module only on rows shorter than the "
                 f"example's, which gave {self._failure}"
@@ -213,15 +218,19 @@ class _ParityCheck:
 
     def _count_calls(self, sizes: Sizes) -> Mapping[object, int]:
         batch = probes.resized(self._example, self._sizes, sizes)
-        with CallCounter() as counter:
+        counter = CallCounter()
+        with counter:
             for training in (True, False):
                 self._run_eagerly(batch, training)
         return counter.calls
 
     def _is_costly(self, sizes: Sizes) -> bool:
-        shapes = self._sizes.shapes.values()
-        elements = max(math.prod(int(sizes.get(size, size)) for size in each) for each in shapes)
-        return elements * self._weights > _COSTLY
+        for name, shape in self._sizes.shapes.items():
+            elements = math.prod(int(sizes.get(size, size)) for size in shape)
+            are_tokens = len(shape) == 2 and not self._example[name].is_floating_point()
+            if elements * self._weights > _COSTLY * (1 if are_tokens else _NUMBERS_PER_POSITION):
+                return True
+        return False
 
     def _require_same(self, sizes: Sizes) -> bool:
         """Raises ExportError on a difference. Returns whether the comparison could run."""

@@ -22,6 +22,7 @@ from gradmesh.torch_export.patching import patched
 from gradmesh.torch_export.source_files import is_framework
 
 _LENGTH, _SQRT, _LOG, _LOG2 = len, math.sqrt, math.log, math.log2
+_as_real: Callable[[Any], Any] = torch.sym_float
 
 type _Namespace = dict[str, Any]
 
@@ -134,12 +135,12 @@ def _length(item: Any, /) -> Any:
 
 
 def _sqrt(x: Any, /) -> Any:
-    return torch.sym_sqrt(torch.sym_float(x)) if isinstance(x, SymInt | SymFloat) else _SQRT(x)
+    return torch.sym_sqrt(_as_real(x)) if isinstance(x, SymInt | SymFloat) else _SQRT(x)
 
 
 def _log2(x: Any, /) -> Any:
     if isinstance(x, SymInt | SymFloat):
-        return torch._sym_log2(torch.sym_float(x))  # type: ignore[attr-defined]
+        return torch._sym_log2(_as_real(x))  # type: ignore[attr-defined]
     return _LOG2(x)
 
 
@@ -151,8 +152,8 @@ def _log(x: Any, /, *base: Any) -> Any:
         return _log(x) / _LOG(*base)
     if get_proxy_mode():
         return handle_sym_dispatch(_log, (x,), {})
-    real = torch.sym_float(x).node  # type: ignore[no-untyped-call]
-    node = SymNode(OpaqueUnaryFn_log(real.expr), real.shape_env, float, _LOG(real.hint))  # type: ignore[no-untyped-call]
+    real = _as_real(x).node
+    node = SymNode(OpaqueUnaryFn_log(real.expr), real.shape_env, float, _LOG(real.hint))
     return SymFloat(node)  # type: ignore[no-untyped-call]
 
 

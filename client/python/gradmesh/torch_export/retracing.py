@@ -19,7 +19,7 @@ from gradmesh.errors import ExportError
 from gradmesh.torch_export import probes
 from gradmesh.torch_export.assemble import assemble
 from gradmesh.torch_export.assumptions import Cause
-from gradmesh.torch_export.conditions import LARGE, InputSizes, Sizes
+from gradmesh.torch_export.conditions import InputSizes, Sizes
 from gradmesh.torch_export.python_numbers import NewConversionError, replacing_conversions
 from gradmesh.torch_export.refinement import Grid
 from gradmesh.torch_export.sizes import ROWS, size_of_input
@@ -32,6 +32,8 @@ from gradmesh.v1.program_pb2 import Program
 _ROWS = 6
 # If the module has taken more special paths than this, one other trace will hardly avoid them all.
 _MOST_SPECIAL_PATHS = 3
+# Lengths grow by at most this much, since the parity check runs at the new sizes.
+_FURTHEST = 300
 
 
 @dataclass(frozen=True)
@@ -134,13 +136,13 @@ def _general_sizes(sizes: InputSizes) -> Sizes | None:
     special = [
         condition
         for condition in sizes.conditions
-        if condition.cause != Cause.NUMBER and sizes.is_special(condition.fact)
+        if condition.cause in (Cause.BRANCH, Cause.SHAPE) and sizes.is_special(condition.fact)
     ]
     if sum(each.is_own for each in special) > _MOST_SPECIAL_PATHS:
         return None
     grid = Grid(sizes, sizes.example)
     is_larger = grid.allowed([each for each in sizes.conditions if each not in special])
-    is_larger &= (grid.distance < LARGE) & (grid.columns[ROWS] == sizes.example[ROWS])
+    is_larger &= (grid.distance <= _FURTHEST) & (grid.columns[ROWS] == sizes.example[ROWS])
     for size, column in grid.columns.items():
         is_larger &= column >= sizes.example[size]
     counts = sum((~grid.table.holds(each.fact) for each in special), np.zeros(len(is_larger)))

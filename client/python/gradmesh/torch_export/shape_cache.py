@@ -88,7 +88,7 @@ def _is_cacheable(op: Any) -> bool:
     )
 
 
-def _key(item: Any, tensors: list[FakeTensor]) -> Hashable:
+def _key(item: Any, tensors: list[FakeTensor]) -> Any:
     """Describes an argument, and appends the tensors in it to `tensors`."""
     kind = type(item)
     if kind in _PLAIN:

@@ -100,7 +100,7 @@ def _with_shortcut(
         hint = on_numbers(left.hint, right.hint)
         if (result := on_sizes(left.expr, right.expr)) is None:
             return method(left, right)
-        return SymNode(result, left.shape_env, type(hint), hint)  # type: ignore[no-untyped-call]
+        return SymNode(result, left.shape_env, type(hint), hint)
 
     return operate
 
