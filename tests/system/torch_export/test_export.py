@@ -342,7 +342,7 @@ def test_all_refused_operators_are_named_with_their_modules():
         (nn.Linear(3, 3), {"inputs": X}, "cannot be traced.*'inputs'"),
         (nn.LazyLinear(3), X, "'weight' has no shape yet"),
         (Call(lambda _, x: x.view(2, 3)), X, "any number of rows, but needs 2"),
-        (Call(lambda _, x: x / len(x)), X, r"write x.shape\[0\] for len"),
+        (Call(lambda _, x: sum(x[n] for n in range(len(x)))), X, "number of rows, but needs 2"),
         (Call(lambda _, x: x if x.shape[0] > 4 else -x), X, "rows, B, but needs B <= 4"),
         (Call(lambda _, x: x if x.shape[0] == 4 else -x), X, r"rows, B, but needs Ne\(B, 4\)"),
         (Call(lambda _, x: x.to(torch.uint16)), X, "the type torch.uint16"),

@@ -43,9 +43,8 @@ import torch
 
 from gradmesh.errors import ExportError
 from gradmesh.paths import AnyPath, any_path, local_path
-from gradmesh.torch_export.assemble import assemble
 from gradmesh.torch_export.hugging_face import class_names, loaded_files
-from gradmesh.torch_export.variables import Variables
+from gradmesh.torch_export.retracing import assemble_for_most_sizes
 from gradmesh.torch_export.weight_files import write_safetensors
 from gradmesh.torch_export.weights import match_weights
 from gradmesh.v1.program_pb2 import Program
@@ -148,8 +147,7 @@ def export_torch(
     """
     example = _by_name(module, example_inputs)
     pretrained = None if weights is None else any_path(weights)
-    variables = Variables(module)
-    program, attachments = assemble(module, example, variables)
+    program, attachments, variables = assemble_for_most_sizes(module, example)
     program.class_names.extend(class_names(module))
     tensors = match_weights(module, variables.all, program, pretrained)
     shapes = {name: tuple(x.shape) for name, x in example.items() if isinstance(x, torch.Tensor)}

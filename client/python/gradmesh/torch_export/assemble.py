@@ -12,9 +12,8 @@ from gradmesh.torch_export.branch_merge import EntangledError, Path, merge_paths
 from gradmesh.torch_export.branch_points import Branch, BranchRecorder
 from gradmesh.torch_export.conditions import InputSizes, find_input_sizes
 from gradmesh.torch_export.contents import checked
-from gradmesh.torch_export.gates import with_gates
-from gradmesh.torch_export.paths import PathFinder, Paths, entangled
 from gradmesh.torch_export.convert import convert
+from gradmesh.torch_export.gates import with_gates
 from gradmesh.torch_export.graph import Graph, Rows, Value
 from gradmesh.torch_export.hugging_face import attachments, without_caches
 from gradmesh.torch_export.labels import mark_ignored_labels
@@ -27,6 +26,7 @@ from gradmesh.torch_export.module_setup import (
 )
 from gradmesh.torch_export.packed_lengths import drop_needless_checks
 from gradmesh.torch_export.parity_check import check_against_module
+from gradmesh.torch_export.paths import PathFinder, Paths, entangled
 from gradmesh.torch_export.program import write_program
 from gradmesh.torch_export.python_state import left_unchanged
 from gradmesh.torch_export.rows import track_rows
@@ -38,8 +38,8 @@ from gradmesh.v1.program_pb2 import Program
 
 def assemble(
     module: nn.Module, example: Mapping[str, torch.Tensor], variables: Variables
-) -> tuple[Program, dict[str, str]]:
-    """Returns the Program, checked against the module, and the attachments' texts by name."""
+) -> tuple[Program, dict[str, str], InputSizes]:
+    """Returns the checked Program, the attachments' texts by name, and the sizes that it takes."""
     inputs = traceable(example)
     files: dict[str, str] = {}
 
@@ -67,9 +67,11 @@ def assemble(
             if one_at_a_time:
                 raise entangled(error.branch) from None
     changed = list(dict.fromkeys(path for each in traces for path in each.changed))
-    check_against_module(program, module, variables.all, example, input_sizes, changed)
+    input_sizes = check_against_module(
+        program, module, variables.all, example, input_sizes, changed
+    )
     drop_needless_checks(program)
-    return program, files
+    return program, files, input_sizes
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,9 @@ class _Assembly:
         track_rows(nodes, outputs.values())
         check_backward_passes(nodes)
         nodes = with_gates(nodes, results)
-        program = write_program(self._variables.all, self._features, nodes, outputs, updates, checks)
+        program = write_program(
+            self._variables.all, self._features, nodes, outputs, updates, checks
+        )
         return program, self._input_sizes
 
     def _add_mode(self, paths: Paths, training: bool) -> _Mode:
@@ -145,7 +149,9 @@ class _Assembly:
         graph = self._graph
         graph.begin_trace(training)
         sources = self._variables.sources(traced, self._features)
-        converted = convert(graph, traced, self._names[id(traced)], sources, self._finder.forks(traced))
+        converted = convert(
+            graph, traced, self._names[id(traced)], sources, self._finder.forks(traced)
+        )
         results: dict[Hashable, Value] = {}
         results.update(converted.outputs.items())
         results.update(converted.written.items())
@@ -207,7 +213,9 @@ def _checks_by_mode(graph: Graph, training: list[Value], evaluation: list[Value]
     checks = []
     for check in dict.fromkeys(training + evaluation):
         modes = {"training": training, "evaluation": evaluation}
-        sides = {m: check if check in own else graph.full(check.type, True) for m, own in modes.items()}
+        sides = {
+            m: check if check in own else graph.full(check.type, True) for m, own in modes.items()
+        }
         is_shared = all(each is check for each in sides.values())
         checks.append(check if is_shared else graph.add("gradmesh.by_mode", check.type, **sides))
     return checks

@@ -221,6 +221,8 @@ class _Merger:
             sides = [result, self._from_variant(each.value, each)]
             condition = self._result(each.branch)
             self._graph.scope = each.branch.scope
-            result = self._graph.choose(condition, *sides[:: 1 if self._base.sides[each.branch] else -1])
+            result = self._graph.choose(
+                condition, *sides[:: 1 if self._base.sides[each.branch] else -1]
+            )
             self._forks[result.node] = each.branch
         return result

@@ -16,7 +16,11 @@ import torch
 from torch import fx, nn
 from torch._subclasses import FakeTensor
 from torch.fx.experimental import proxy_tensor
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, free_unbacked_symbols, statically_known_true
+from torch.fx.experimental.symbolic_shapes import (
+    GuardOnDataDependentSymNode,
+    free_unbacked_symbols,
+    statically_known_true,
+)
 
 from gradmesh.errors import ExportError
 from gradmesh.torch_export.callers import calling_frames

@@ -53,7 +53,9 @@ class ContentSizes:
                 name = self._name(symbol, "1", **{"real" if is_real else "integer": True})
                 dtype = torch.float64 if is_real else torch.int64
                 source = self._graph.detach(x) if is_real else self._graph.cast(x, dtype)
-                self._graph.numbers[name] = self._graph.number("aten.item.default", {"self": source}, dtype)
+                self._graph.numbers[name] = self._graph.number(
+                    "aten.item.default", {"self": source}, dtype
+                )
 
     def _is_new(self, size: object) -> bool:
         return not isinstance(size, int) and not self._names.is_known(self._names.traced(size))
@@ -62,7 +64,9 @@ class ContentSizes:
         # Counting from the last fork gives a size one name in traces that differ before that.
         place = self._graph.scope, self._graph.fork
         self._counts[place] += 1
-        name = sympy.Symbol(f"U{self._graph.number_of((place, self._counts[place]))}({bound})", **assumptions)
+        name = sympy.Symbol(
+            f"U{self._graph.number_of((place, self._counts[place]))}({bound})", **assumptions
+        )
         self._names.learn(self._names.traced(size), name)
         return name
 
@@ -113,7 +117,9 @@ def _for_each_element(graph: Graph, condition: Value, side: bool) -> Value | Non
         bounds_above = node.name.startswith("l") == side
         if x.node.op == f"aten.{'max' if bounds_above else 'min'}.default":
             (elements,) = x.node.inputs
-            flags = graph.add(node.op, (torch.bool, elements.shape), **node.arguments | {"self": elements})
+            flags = graph.add(
+                node.op, (torch.bool, elements.shape), **node.arguments | {"self": elements}
+            )
             return flags if side else _negated(graph, flags)
     return None
 

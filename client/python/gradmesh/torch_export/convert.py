@@ -37,7 +37,9 @@ class Converted:
     conditions: dict[Branch, Value]
 
 
-def convert(graph: Graph, trace: Trace, sizes: SizeNames, sources: Sequence[Value], forks: Container[Branch]) -> Converted:
+def convert(
+    graph: Graph, trace: Trace, sizes: SizeNames, sources: Sequence[Value], forks: Container[Branch]
+) -> Converted:
     """Adds a trace to the graph, whose `begin_trace` must have been called."""
     placeholders = trace.exported.graph.find_nodes(op="placeholder", sort=True)
     # A feature or a variable may be stored in another type than the module computes in.
@@ -63,7 +65,9 @@ def convert(graph: Graph, trace: Trace, sizes: SizeNames, sources: Sequence[Valu
 
 
 class _Converter:
-    def __init__(self, graph: Graph, trace: Trace, sizes: SizeNames, forks: Container[Branch]) -> None:
+    def __init__(
+        self, graph: Graph, trace: Trace, sizes: SizeNames, forks: Container[Branch]
+    ) -> None:
         self.conditions: dict[Branch, Value] = {}
         self._graph = graph
         self._contents = ContentSizes(graph, sizes)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
-from unittest import mock
 
 import sympy
 import torch
@@ -24,6 +23,7 @@ from gradmesh.torch_export import layers, operators
 from gradmesh.torch_export.assumptions import AssumptionRecorder
 from gradmesh.torch_export.callers import calling_frames
 from gradmesh.torch_export.own_decompositions import OWN_DECOMPOSITIONS
+from gradmesh.torch_export.patching import patched
 from gradmesh.torch_export.result_shapes import RESULTS, trace_whole
 
 type _Decomposition = Callable[..., Any]
@@ -100,7 +100,7 @@ class Decompositions(dict[OpOverload, _Decomposition]):
         watcher = evaluate if self._running else watch
         self._running.add(candidate)
         try:
-            with mock.patch.object(environment, "evaluate_expr", watcher):
+            with patched(environment, evaluate_expr=watcher):
                 yield
         finally:
             self._running.remove(candidate)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
@@ -11,6 +10,7 @@ from torch.distributions import Distribution, Gamma
 from torch.overrides import TorchFunctionMode
 
 from gradmesh.errors import ExportError
+from gradmesh.torch_export.patching import patched
 
 # PyTorch has no shape functions for these operators.
 _SHAPES = torch.library.Library("aten", "IMPL", "Meta")  # type: ignore[no-untyped-call]
@@ -23,8 +23,8 @@ for _name in ("_standard_gamma", "_standard_gamma_grad", "_sample_dirichlet", "_
 def tracing_draws() -> Iterator[None]:
     with (
         # Distributions check their parameters by default, which would cost a trace for each check.
-        mock.patch.object(Distribution, "_validate_args", False),
-        mock.patch.object(Gamma, "rsample", _sample_gamma),
+        patched(Distribution, _validate_args=False),
+        patched(Gamma, rsample=_sample_gamma),
         _DrawSubstitutes(),
     ):
         yield

@@ -3,7 +3,6 @@
 Each of our operators that the exporter emits has a reference implementation here.
 """
 
-import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from gradmesh.torch_export import layer_references, packed_lengths
+from gradmesh.torch_export.arithmetic import compute
 from gradmesh.torch_export.experts import grouped_linear
 from gradmesh.torch_export.fixed_draws import fixed_numbers
 from gradmesh.torch_export.graph import leaves
@@ -185,23 +185,20 @@ def _takes_memory(result: object) -> bool:
     return isinstance(result, Tensor) and not result.is_meta and not result._is_view()
 
 
-def _arithmetic(name: str, left: int, right: int) -> int:
-    result: int = ({"min": min, "max": max}.get(name) or getattr(operator, name))(left, right)
-    return result
-
-
 def _check(passes: Tensor, message: str) -> Tensor:
-    if not passes.all():
+    if not (passes.is_meta or passes.all()):
         raise ValueError(message)
     return passes
 
 
 _OURS: dict[str, Callable[..., Any]] = {
-    "arithmetic": _arithmetic,
+    "arithmetic": compute,
     "by_mode": lambda chosen: chosen,
     "check": _check,
-    "choose": lambda condition, if_true, if_false: if_true if condition else if_false,
-    "gate": lambda condition, side, x: x if bool(condition) == side else None,
+    "choose": lambda condition, if_true, if_false: (
+        if_true if condition.is_meta or condition else if_false
+    ),
+    "gate": lambda condition, side, x: x if condition.is_meta or bool(condition) == side else None,
     "check_range": packed_lengths.check_range,
     "custom_gradient": lambda results, *_: results,
     "grouped_linear": grouped_linear,

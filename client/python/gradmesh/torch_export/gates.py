@@ -31,7 +31,9 @@ def with_gates(nodes: Sequence[Node], results: Iterable[Value]) -> list[Node]:
                     gated = gate.results[0]
                     runs_on[node] |= {side}
                     runs_on[gate] = runs_on[node]
-            node.arguments = replaced(node.arguments, (gated if x is entrance else x for x in inputs))
+            node.arguments = replaced(
+                node.arguments, (gated if x is entrance else x for x in inputs)
+            )
         ordered.append(node)
     return ordered
 
@@ -40,7 +42,9 @@ def _is_join(node: Node) -> bool:
     return node.op == "gradmesh.choose"
 
 
-def _sides_that_need(nodes: Sequence[Node], results: Iterable[Value]) -> dict[Node | None, list[_Side]]:
+def _sides_that_need(
+    nodes: Sequence[Node], results: Iterable[Value]
+) -> dict[Node | None, list[_Side]]:
     """Lists, for each node, the sides that must all be taken for a result to depend on it."""
     needed_on: dict[Node | None, list[_Side]] = {value.node: [] for value in results}
     for node in reversed(nodes):

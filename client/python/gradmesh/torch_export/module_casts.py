@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from unittest import mock
 
 from torch import Tensor, nn
+
+from gradmesh.torch_export.patching import patched
 
 
 def skipping_idle_casts() -> AbstractContextManager[object]:
@@ -19,4 +20,4 @@ def skipping_idle_casts() -> AbstractContextManager[object]:
             return module
         return apply(module, convert, recurse)  # type: ignore[no-untyped-call]
 
-    return mock.patch.object(nn.Module, "_apply", apply_if_needed)
+    return patched(nn.Module, _apply=apply_if_needed)

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +21,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from gradmesh.errors import ExportError
 from gradmesh.torch_export.callers import calling_frames
 from gradmesh.torch_export.packed_lengths import checked_lengths, checked_mask
+from gradmesh.torch_export.patching import patched
 from gradmesh.torch_export.recurrent import Stack
 
 _TENSOR: Any = Tensor
@@ -107,8 +107,8 @@ class PackedSequences:
             return as_list(x) if (lengths := self._on_host(x)) is None else lengths
 
         with (
-            mock.patch.object(nn.RNNBase, "check_forward_args", check_input),
-            mock.patch.object(FakeTensor, "tolist", tolist),
+            patched(nn.RNNBase, check_forward_args=check_input),
+            patched(FakeTensor, tolist=tolist),
         ):
             yield
 

@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Callable, Collection
 from contextlib import redirect_stdout
 from dataclasses import dataclass
-from types import TracebackType
+from types import FrameType, TracebackType
 
 from torch import fx
 
@@ -23,6 +23,8 @@ from gradmesh.torch_export.trace import Trace
 
 _MOST_SINGLE_FLIPS = 64
 _MOST_PAIRS = 15
+# These parts of PyTorch check values, as a module does.
+_CHECKING_MODULES = ("torch.nn.functional", "torch.distributions")
 _LONGEST_MESSAGE = 300
 
 type _Flips = Callable[[Branch], bool]
@@ -168,9 +170,7 @@ def _is_deliberate(error: BaseException | None) -> bool:
     entries: list[TracebackType] = []
     entry = None if isinstance(error, ExportError) or error is None else error.__traceback__
     while entry is not None:
-        code = entry.tb_frame.f_code
-        is_layer = entry.tb_frame.f_globals.get("__name__", "").startswith("torch.nn.functional")
-        if not is_framework(code.co_filename) or is_layer or code.co_name == "_assert":
+        if _may_check(entry.tb_frame):
             entries.append(entry)
         entry = entry.tb_next
     if not entries:
@@ -182,9 +182,16 @@ def _is_deliberate(error: BaseException | None) -> bool:
     return False
 
 
+def _may_check(frame: FrameType) -> bool:
+    is_layer: bool = frame.f_globals.get("__name__", "").startswith(_CHECKING_MODULES)
+    return (
+        is_layer or not is_framework(frame.f_code.co_filename) or frame.f_code.co_name == "_assert"
+    )
+
+
 def _message(place: Place, error: ExportError) -> str:
     cause = error.__cause__ or error
-    innermost = traceback.extract_tb(cause.__traceback__)[-1]
-    is_readable = not is_framework(innermost.filename) or "functional" in innermost.filename
+    *_, (innermost, _) = traceback.walk_tb(cause.__traceback__)
+    is_readable = _may_check(innermost)
     text = str(cause).strip().partition("\n")[0][:_LONGEST_MESSAGE] if is_readable else ""
     return f"the data fails the module's check at {place.line}{': ' if text else ''}{text}"

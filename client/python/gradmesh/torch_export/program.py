@@ -187,7 +187,8 @@ class _Writer:
                 op, operands = "gradmesh.arithmetic", list(as_operation(size))
             arguments = list(map(self._argument, operands))
             self.ids[size] = len(self._graph.values)
-            self._graph.values.add(form=pb.Value.SCALAR, type=pb.INT64)
+            kind = pb.INT64 if size.is_integer else pb.FLOAT64
+            self._graph.values.add(form=pb.Value.SCALAR, type=kind)
             results = [self.ids[size]]
             self._graph.nodes.add(op=op, arguments=arguments, results=results, scope=self._scope)
         return self.ids[size]

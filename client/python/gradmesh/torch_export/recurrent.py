@@ -13,7 +13,6 @@ from torch.nn import functional
 
 from gradmesh.torch_export.custom_operators import declare
 
-
 # The weights of one layer and direction are the kernel, the recurrent kernel, any two biases and
 # any projection.
 type _Weights = Sequence[Tensor]

@@ -13,14 +13,12 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from gradmesh.errors import ExportError
-from gradmesh.torch_export import bags, recurrent
-from gradmesh.torch_export.assumptions import AssumptionRecorder
-from gradmesh.torch_export.decompositions import Decompositions
-from gradmesh.torch_export.normalization import counter_as_float
-from gradmesh.torch_export import expert_loops
+from gradmesh.torch_export import bags, expert_loops, recurrent
 from gradmesh.torch_export.assumptions import AssumptionRecorder
 from gradmesh.torch_export.autograd_functions import register_hook
+from gradmesh.torch_export.decompositions import Decompositions
 from gradmesh.torch_export.experts import grouped_mm
+from gradmesh.torch_export.normalization import counter_as_float
 from gradmesh.torch_export.open_sizes import reshape_by_rows, truncate
 from gradmesh.torch_export.packed import PackedSequences
 

@@ -16,16 +16,17 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from gradmesh.errors import ExportError
 from gradmesh.torch_export.assumptions import Assumption, AssumptionRecorder
-from gradmesh.torch_export.branch_points import Branch, BranchRecorder
-from gradmesh.torch_export.fast_tracing import cached_symbolic_work, without_unused_passes
 from gradmesh.torch_export.autograd_functions import (
     redirect_hooked_tensors,
     tracing_backward_passes,
 )
+from gradmesh.torch_export.branch_points import Branch, BranchRecorder
 from gradmesh.torch_export.draw_tracing import tracing_draws
 from gradmesh.torch_export.experts import grouped_experts
+from gradmesh.torch_export.fast_tracing import cached_symbolic_work, without_unused_passes
 from gradmesh.torch_export.float64 import MatchedFloats, traced_type
 from gradmesh.torch_export.module_casts import skipping_idle_casts
+from gradmesh.torch_export.python_numbers import python_functions_on_sizes
 from gradmesh.torch_export.python_state import Snapshot
 from gradmesh.torch_export.sizes import Size, size_of_input
 from gradmesh.torch_export.source_files import is_framework
@@ -106,6 +107,7 @@ class _FlatWrapper(nn.Module):
         before = Snapshot(self.module, copies_tensors=False)
         with (
             cached_symbolic_work(tensors[0]),
+            python_functions_on_sizes(),
             assignments_as_writes(self.module),
             recorder.recording(inspect.currentframe()),
             refusing_random_numbers(),
@@ -137,11 +139,16 @@ class _FlatWrapper(nn.Module):
 
 def trace(module: nn.Module, inputs: Mapping[str, torch.Tensor], branches: BranchRecorder) -> Trace:
     """Traces the module, or raises ExportError. Like any call, this may modify the module."""
-    shapes = tuple([Dim.AUTO if n > 1 else None for n in x.shape] for x in inputs.values())
+    shapes = tuple([Dim.AUTO if n > 1 else Dim.STATIC for n in x.shape] for x in inputs.values())
     findings: dict[str, Any] = {"sides": branches.sides}
     flat = _FlatWrapper(module, list(inputs), branches, findings.update)
     try:
-        with torch.enable_grad(), warnings.catch_warnings(), _without_logs(), without_unused_passes():
+        with (
+            torch.enable_grad(),
+            warnings.catch_warnings(),
+            _without_logs(),
+            without_unused_passes(),
+        ):
             # The parity check decides whether an assigned attribute matters.
             warnings.filterwarnings("ignore", "The tensor attributes? .* assigned during export")
             exported = torch.export.export(flat, tuple(inputs.values()), dynamic_shapes=(shapes,))

@@ -62,7 +62,7 @@ def refusing_random_numbers() -> Iterator[None]:
             refusals.append(
                 ExportError(
                     "it draws random numbers from Python or NumPy, and the exported graph would "
-                    "repeat that one draw in every step; use dropout, or feed the numbers as an "
+                    "repeat that one draw in every step; draw with PyTorch, or feed the numbers as an "
                     "input"
                 )
             )
@@ -100,7 +100,7 @@ def _draws(function: Any, first_argument: object) -> bool:
 def check_batch_size_is_dynamic(rows: Any) -> None:
     """Raises ExportError if tracing has specialized the batch size to a constant."""
     if (size := rows.node.expr).is_number:
-        raise ExportError(f"{ANY_NUMBER_OF_ROWS}, but needs {size}; write x.shape[0] for len(x)")
+        raise ExportError(f"{ANY_NUMBER_OF_ROWS}, but needs {size}")
 
 
 def check_no_python_backward(outputs: Iterable[torch.Tensor]) -> None:
