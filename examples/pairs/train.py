@@ -4,30 +4,23 @@ import torch
 from torch.nn.functional import cross_entropy, normalize
 from transformers import AutoTokenizer, BertModel
 
-import gradmesh
-
-NAME = "sentence-transformers/all-MiniLM-L6-v2"
+from gradmesh import Job, Tokens, export_torch, run
 
 
 class Pairs(BertModel):
-    def forward(self, **x: torch.Tensor) -> torch.Tensor:
+    def forward(self, **x: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+        encode = super().forward
         sides = [(x[f"{side}_input_ids"], x[f"{side}_attention_mask"]) for side in "ab"]
-        a, b = (
-            normalize((BertModel.forward(self, i, m)[0] * m[..., None]).sum(1)) for i, m in sides
-        )
+        a, b = (normalize((encode(ids, mask)[0] * mask[..., None]).sum(1)) for ids, mask in sides)
         return cross_entropy(20 * a @ b.T, torch.arange(len(a)))
 
 
-tokenizer = AutoTokenizer.from_pretrained(NAME)
+tokenizer = AutoTokenizer.from_pretrained(name := "sentence-transformers/all-MiniLM-L6-v2")
 tokens = tokenizer(["Where is my card?", "Help"], padding=True, return_tensors="pt")
-example = {f"{side}_{name}": x for side in "ab" for name, x in tokens.items()}
-texts = {side: gradmesh.Tokens(tokenizer, max_length=32, prefix=f"{side}_") for side in "ab"}
-data = {"train": "examples/data/pairs/train.csv", "eval": "examples/data/pairs/test.csv"}
-job = gradmesh.Job(
-    model=gradmesh.export_torch(Pairs.from_pretrained(NAME), example),
-    data=data | {"features": texts},
-)
-job = job.replace(
-    losses={"output": "output"}, optimizer={"convention": "torch", "adamw": {"learning_rate": 5e-5}}
-)
-print(gradmesh.run(job, ranks=2, out="runs/pairs").evaluation)
+example = {f"{side}_{key}": x for side in "ab" for key, x in tokens.items()}
+model = export_torch(Pairs.from_pretrained(name), example)
+texts = {side: Tokens(tokenizer, max_length=32, prefix=f"{side}_") for side in "ab"}
+data = {"train": "examples/data/pairs.csv", "features": texts}
+adamw = {"convention": "torch", "adamw": {"learning_rate": 1e-4}}
+job = Job(model=model, data=data, losses={"output": "output"}, optimizer=adamw)
+run(job, ranks=2, out="runs/pairs")

@@ -8,7 +8,7 @@ from torch import linalg, nn
 import gradmesh
 from comparisons import assert_close
 from export_models import MESH, ROWS, Call, Case, assert_gradients
-from gradmesh.torch_export.evaluator import evaluate
+from gradmesh.torch_export.comparison.evaluator import evaluate
 
 RATE = 1024
 EVERYWHERE = pytest.mark.parametrize("mesh", [(), MESH], ids=["one_rank", "mesh"])

@@ -9,7 +9,7 @@ from torch import nn
 import gradmesh
 from comparisons import assert_close
 from export_models import SMALL, VOCABULARY, Call, random_ids
-from gradmesh.torch_export import probes
+from gradmesh.torch_export.comparison import probes
 from inputs import write_jsonl
 from jobs import make_job
 

@@ -8,8 +8,8 @@ from torch import nn
 import gradmesh
 from comparisons import assert_close, assert_same_training
 from export_models import MESH, ROWS, VOCABULARY, Call, Case, assert_gradients, random_ids
-from gradmesh.torch_export.operators import ALLOWED
-from gradmesh.torch_export.row_rules import RULES
+from gradmesh.torch_export.conversion.operators import ALLOWED
+from gradmesh.torch_export.conversion.row_rules import RULES
 from inputs import write_jsonl
 
 SHAPE = (4, 6)

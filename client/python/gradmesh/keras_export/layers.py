@@ -23,7 +23,7 @@ from gradmesh.keras_export import draws, images, internals, recurrent
 from gradmesh.keras_export.patching import Patches
 from gradmesh.keras_export.sizes import pinned
 from gradmesh.keras_import.internals import all_layers
-from gradmesh.torch_export.custom_operators import declare
+from gradmesh.torch_export.tracing.custom_operators import declare
 
 declare("linear", "Tensor", lambda x, weight, *_: x.new_empty(*x.shape[:-1], weight.shape[1]))
 declare("batch_norm", "Tensor", lambda x, *_: x.new_empty(x.shape))

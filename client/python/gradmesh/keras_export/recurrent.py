@@ -16,7 +16,7 @@ from torch import Tensor
 from gradmesh.keras_export import draws
 from gradmesh.keras_export.patching import Patches
 from gradmesh.keras_export.sizes import pinned
-from gradmesh.torch_export.custom_operators import declare
+from gradmesh.torch_export.tracing.custom_operators import declare
 
 _CELLS = {layers.LSTMCell: "lstm", layers.GRUCell: "gru", layers.SimpleRNNCell: "simple_rnn"}
 _ACTIVATIONS = {

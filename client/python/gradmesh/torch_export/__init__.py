@@ -3,33 +3,21 @@
 A Program (proto/gradmesh/v1/program.proto) is a graph of ATen operators and a few of gradmesh's
 own, with symbolic shapes. Its "variables" are the module's parameters and buffers, and its
 "features" are the inputs. "Rows" are the samples of a batch, which the engine divides among ranks.
-`assemble` drives these stages:
 
-1. Trace the module with torch.export, in training and in evaluation mode.
+`assemble` drives three stages, each of which is a package that lists its own parts:
 
-    trace: Calls torch.export.
-    module_setup, python_state: Prepare the module, and restore it afterwards.
-    substitutes, open_sizes, float64: Rewrite some calls while they are traced.
-    trace_checks: Catches what torch.export would silently drop.
-    assumptions, conditions, sizes: Record the shape guards, and name the symbolic sizes.
+1. `tracing` traces the module in training and in evaluation mode.
+2. `conversion` turns the traces into one Program.
+3. `comparison` checks the Program against the eager module.
 
-2. Convert both traces to one graph.
+`retracing` calls `assemble`, and again if another trace, or `unrolling`, would take more sizes.
+`pretrained` then matches a checkpoint to the variables. The other files serve several stages:
 
-    convert, operators, layers: Translate each traced call to nodes of `graph`.
-    aliases: Functionalizes in-place writes.
+    sizes, conditions: Name the symbolic sizes, and state what they must satisfy.
     variables: Collects the parameters and buffers.
-    losses, labels: Remove a loss's final mean, and find its `ignore_index`.
-    rows, row_rules: Track the batch dimension, and mark the operators that mix rows.
+    module_setup, python_state, patching: Prepare the module and PyTorch, and restore them.
     registry: Reads the definitions of the operators that a Program may use.
-    program: Writes the graph as a Program.
-
-3. Check the Program against the eager module.
-
-    parity_check: Runs `evaluator` and `eager` on inputs from `probes`; `differences` compares.
-    padding: Measures whether padding changes the results.
-
-`weights` then matches a pretrained checkpoint to the variables, using weight_names, weight_files
-and backbone_check. hugging_face and source_files serve several stages.
+    hugging_face, source_files: Know the libraries that a module may come from.
 """
 
 import inspect
@@ -44,9 +32,9 @@ import torch
 from gradmesh.errors import ExportError
 from gradmesh.paths import AnyPath, any_path, local_path
 from gradmesh.torch_export.hugging_face import class_names, loaded_files
+from gradmesh.torch_export.pretrained.weight_files import write_safetensors
+from gradmesh.torch_export.pretrained.weights import match_weights
 from gradmesh.torch_export.retracing import assemble_for_most_sizes
-from gradmesh.torch_export.weight_files import write_safetensors
-from gradmesh.torch_export.weights import match_weights
 from gradmesh.v1.program_pb2 import Program
 
 type ExampleInputs = Mapping[str, Any] | Sequence[torch.Tensor] | torch.Tensor

@@ -7,31 +7,31 @@ import torch
 from torch import nn
 
 from gradmesh.errors import ExportError
-from gradmesh.torch_export.backward_checks import check_backward_passes
-from gradmesh.torch_export.branch_merge import EntangledError, Path, merge_paths
-from gradmesh.torch_export.branch_points import Branch, BranchRecorder
+from gradmesh.torch_export.comparison.parity_check import check_against_module
 from gradmesh.torch_export.conditions import InputSizes, find_input_sizes
-from gradmesh.torch_export.contents import checked
-from gradmesh.torch_export.convert import convert
-from gradmesh.torch_export.gates import with_gates
-from gradmesh.torch_export.graph import Graph, Rows, Value
+from gradmesh.torch_export.conversion.backward_checks import check_backward_passes
+from gradmesh.torch_export.conversion.branch_merge import EntangledError, Path, merge_paths
+from gradmesh.torch_export.conversion.contents import checked
+from gradmesh.torch_export.conversion.convert import convert
+from gradmesh.torch_export.conversion.gates import with_gates
+from gradmesh.torch_export.conversion.graph import Graph, Rows, Value
+from gradmesh.torch_export.conversion.labels import mark_ignored_labels
+from gradmesh.torch_export.conversion.losses import with_explicit_reductions, without_final_means
+from gradmesh.torch_export.conversion.program import write_program
+from gradmesh.torch_export.conversion.rows import track_rows
 from gradmesh.torch_export.hugging_face import attachments, without_caches
-from gradmesh.torch_export.labels import mark_ignored_labels
-from gradmesh.torch_export.losses import with_explicit_reductions, without_final_means
 from gradmesh.torch_export.module_setup import (
     empty_placeholder,
     held_in_evaluation,
     replace_tensors,
     set_mode,
 )
-from gradmesh.torch_export.packed_lengths import drop_needless_checks
-from gradmesh.torch_export.parity_check import check_against_module
-from gradmesh.torch_export.paths import PathFinder, Paths, entangled
-from gradmesh.torch_export.program import write_program
 from gradmesh.torch_export.python_state import left_unchanged
-from gradmesh.torch_export.rows import track_rows
 from gradmesh.torch_export.sizes import ONE, ROWS, Shape, name_sizes
-from gradmesh.torch_export.trace import Trace, trace, traceable
+from gradmesh.torch_export.tracing.branch_points import Branch, BranchRecorder
+from gradmesh.torch_export.tracing.packed_lengths import drop_needless_checks
+from gradmesh.torch_export.tracing.paths import PathFinder, Paths, entangled
+from gradmesh.torch_export.tracing.trace import Trace, trace, traceable
 from gradmesh.torch_export.variables import Variables
 from gradmesh.v1.program_pb2 import Program
 

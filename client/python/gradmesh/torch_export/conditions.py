@@ -13,12 +13,12 @@ from torch.utils._sympy.functions import FloorDiv
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from gradmesh.errors import ExportError
-from gradmesh.torch_export.arithmetic import SizeTable
-from gradmesh.torch_export.assumptions import Assumption, Cause
-from gradmesh.torch_export.graph import Value
+from gradmesh.torch_export.comparison.arithmetic import SizeTable
+from gradmesh.torch_export.conversion.graph import Value
 from gradmesh.torch_export.sizes import ROWS, Size, quotient, size_of_input, spell
-from gradmesh.torch_export.trace import Trace
-from gradmesh.torch_export.trace_checks import ANY_NUMBER_OF_ROWS
+from gradmesh.torch_export.tracing.assumptions import Assumption, Cause
+from gradmesh.torch_export.tracing.trace import Trace
+from gradmesh.torch_export.tracing.trace_checks import ANY_NUMBER_OF_ROWS
 from gradmesh.v1.program_pb2 import Condition
 
 # The engine accepts no longer expression.

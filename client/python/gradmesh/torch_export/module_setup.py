@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 import torch
 from torch import nn
 
-from gradmesh.torch_export.float64 import traced_type
 from gradmesh.torch_export.hugging_face import is_model, loads_in_evaluation, was_built_from_config
+from gradmesh.torch_export.tracing.float64 import traced_type
 
 
 def held_in_evaluation(module: nn.Module) -> list[nn.Module]:

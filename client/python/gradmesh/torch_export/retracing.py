@@ -16,14 +16,14 @@ import torch
 from torch import Tensor, nn
 
 from gradmesh.errors import ExportError
-from gradmesh.torch_export import probes
 from gradmesh.torch_export.assemble import assemble
-from gradmesh.torch_export.assumptions import Cause
+from gradmesh.torch_export.comparison import probes
+from gradmesh.torch_export.comparison.refinement import Grid
 from gradmesh.torch_export.conditions import InputSizes, Sizes
-from gradmesh.torch_export.python_numbers import NewConversionError, replacing_conversions
-from gradmesh.torch_export.refinement import Grid
 from gradmesh.torch_export.sizes import ROWS, size_of_input
-from gradmesh.torch_export.trace_checks import ANY_NUMBER_OF_ROWS
+from gradmesh.torch_export.tracing.assumptions import Cause
+from gradmesh.torch_export.tracing.python_numbers import NewConversionError, replacing_conversions
+from gradmesh.torch_export.tracing.trace_checks import ANY_NUMBER_OF_ROWS
 from gradmesh.torch_export.unrolling import plan_unrolling
 from gradmesh.torch_export.variables import Variables
 from gradmesh.v1.program_pb2 import Program

@@ -15,11 +15,11 @@ from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.nn import functional
 
-from gradmesh.torch_export.assumptions import Cause
+from gradmesh.torch_export.comparison.refinement import Grid
 from gradmesh.torch_export.conditions import InputSizes
-from gradmesh.torch_export.refinement import Grid
 from gradmesh.torch_export.sizes import size_of_input
-from gradmesh.torch_export.trace import named_tensors
+from gradmesh.torch_export.tracing.assumptions import Cause
+from gradmesh.torch_export.tracing.trace import named_tensors
 from gradmesh.v1.program_pb2 import Program
 
 # An example of a few tokens is unrolled to this length, if the Program then has at most so many

@@ -8,11 +8,11 @@ import torch
 from torch import nn
 
 from gradmesh.errors import ExportError
-from gradmesh.torch_export.float64 import variable_type
-from gradmesh.torch_export.graph import Value
+from gradmesh.torch_export.conversion.graph import Value
 from gradmesh.torch_export.hugging_face import computed_buffer
 from gradmesh.torch_export.module_setup import has_own_memory, identity_of, place_of
-from gradmesh.torch_export.trace import Trace, own_name
+from gradmesh.torch_export.tracing.float64 import variable_type
+from gradmesh.torch_export.tracing.trace import Trace, own_name
 
 
 @dataclass(frozen=True)
