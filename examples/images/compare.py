@@ -17,10 +17,9 @@ def main() -> None:
     net = timm.create_model("hf_hub:timm/resnet18.a1_in1k", pretrained=True, num_classes=10)
     config = timm.data.resolve_data_config({"img_size": SIZE}, model=net)
     evaluating = timm.data.create_transform(**config)
+    bicubic = transforms.InterpolationMode.BICUBIC
     changes = [
-        transforms.RandomResizedCrop(
-            SIZE, (0.7, 1), interpolation=transforms.InterpolationMode.BICUBIC
-        ),
+        transforms.RandomResizedCrop(SIZE, (0.7, 1), interpolation=bicubic),
         transforms.ColorJitter(brightness=0.2),
         transforms.ToTensor(),
         transforms.Normalize(config["mean"], config["std"]),

@@ -74,11 +74,10 @@ absl::StatusOr<BatchReader> BatchReader::Open(FileSystem& files, const v1::Task&
   BatchReader reader(context);
   reader.data_ = &summary;
   reader.needs_equal_lengths_ = graph.has_ignores_padding() && !graph.ignores_padding();
-  // Ranks along `model` exchange activations. A buffer's update and the side that a branch takes may
-  // depend on a length, and must be the same on all ranks.
-  const bool branches = std::ranges::any_of(graph.nodes(), [](const v1::Node& node) {
-    return ops::Has(node, v1::Trait::STARTS_BRANCH);
-  });
+  // Ranks along `model` exchange activations. A buffer's update and the side that a branch takes
+  // may depend on a length, and must be the same on all ranks.
+  const bool branches = std::ranges::any_of(
+      graph.nodes(), [](const v1::Node& node) { return ops::Has(node, v1::Trait::STARTS_BRANCH); });
   reader.ranks_with_equal_lengths_ =
       graph.updates().empty() && !branches ? context.mesh().model() : context.world().size();
   reader.rows_ = training ? summary.train_rows() : summary.eval_rows();

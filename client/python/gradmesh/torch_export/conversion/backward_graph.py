@@ -29,7 +29,7 @@ class Backward:
 
     # Messages use this name, which is that of the Function.
     name: str
-    # These stand for the gradients of the node's results, and then for its saved tensors and numbers.
+    # These stand for the gradients of the node's results, then for its saved tensors and numbers.
     sources: list[Value]
     nodes: list[Node]
     outputs: list[Value]
