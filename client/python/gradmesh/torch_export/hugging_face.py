@@ -6,13 +6,15 @@ Nothing here imports transformers, which is optional.
 import copy
 import json
 import sys
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
+
+from gradmesh.torch_export.patching import patched
 
 # These libraries call eval() when they load a model. timm and torchvision do not.
 _LOADING_IN_EVALUATION = {"transformers", "sentence_transformers", "peft", "diffusers"}
@@ -32,6 +34,28 @@ def is_model(module: nn.Module) -> bool:
     # If the library has not been imported, no module is one of its models.
     modeling = sys.modules.get("transformers.modeling_utils")
     return modeling is not None and isinstance(module, modeling.PreTrainedModel)
+
+
+@contextmanager
+def masks_without_vmap() -> Iterator[None]:
+    """Makes transformers build custom attention masks by broadcasting, as it does its usual ones.
+
+    A trace cannot hold torch.vmap. The comparison with the module shows that the masks agree.
+    """
+    library: Any = sys.modules.get("transformers.masking_utils")
+    if not hasattr(library, "_non_vmap_expansion_sdpa"):
+        yield
+        return
+
+    def broadcasting(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+        def mask(*positions: torch.Tensor) -> torch.Tensor:
+            shape = [each.shape[0] for each in positions]
+            return function(*library._non_vmap_expansion_sdpa(*positions)).expand(shape)
+
+        return mask
+
+    with patched(library, _vmap_expansion_sdpa=broadcasting, TransformGetItemToIndex=nullcontext):
+        yield
 
 
 def is_stock_model(module: nn.Module) -> bool:

@@ -137,6 +137,9 @@ class _ParityCheck:
         self._check_state(base)
         self._check_other_sizes(base)
         if device == "meta":
+            if is_stock_model(self._module):
+                # transformers tests for a single row only to spare itself a broadcast.
+                self.conditions = [c for c in self.conditions if c.fact.free_symbols != {ROWS}]
             self.notes.append(
                 "the exported graph was compared with the module in its shapes but not in its "
                 f"values, and the effect of padding was not measured, since {too_large}"

@@ -114,15 +114,33 @@ def candidate_examples(example: Mapping[str, Tensor], device: str) -> Iterator[d
 def resized(
     example: Mapping[str, Tensor], input_sizes: InputSizes, sizes: Sizes
 ) -> dict[str, Tensor]:
-    """Resizes the example by repeating or dropping rows and positions, alike in all inputs."""
+    """Resizes the example by repeating or dropping rows and positions, alike in all inputs.
+
+    Each row keeps its first and its last real position, since a module may look for an end token.
+    """
+    lengths = {
+        input_sizes.shapes[name][1]: x.ne(0).sum(1, keepdim=True).clamp(min=1)
+        for name, x in example.items()
+        if "mask" in name and x.ndim == 2 and not x.is_meta
+    }
     batch = {}
     for name, x in example.items():
-        for dimension, size in enumerate(input_sizes.shapes[name]):
+        for dimension, size in reversed(list(enumerate(input_sizes.shapes[name]))):
             old, new = x.shape[dimension], sizes.get(size, x.shape[dimension])
             steps = torch.arange(new, device=x.device)
-            x = x.index_select(dimension, steps % old if size == ROWS else steps * old // new)
+            if dimension == 1 and size in lengths and new != old:
+                x = x[torch.arange(len(x))[:, None], _positions(lengths[size], old, new)]
+            else:
+                x = x.index_select(dimension, steps % old if size == ROWS else steps * old // new)
         batch[name] = x
     return batch
+
+
+def _positions(lengths: Tensor, old: int, new: int) -> Tensor:
+    """Returns `new` of the `old` positions of each row. A row with padding keeps its share."""
+    steps, kept = torch.arange(new), (lengths * new // old).clamp(min=1)
+    real = torch.where(steps == kept - 1, lengths - 1, steps * (lengths - 1) // (kept - 1).clamp(min=1))
+    return real.where(steps < kept, old - 1)
 
 
 def first_allowed(input_sizes: InputSizes, candidates: Iterable[Sizes]) -> Sizes | None:

@@ -90,7 +90,7 @@ class _Converter:
         )
         for node in module.graph.nodes:
             if node.op == "get_attr":
-                results[node] = module.get_submodule(node.target)
+                results[node] = operator.attrgetter(node.target)(module)
             elif node.op == "call_function":
                 self._graph.scope = self._trace.scope(node)
                 results[node] = self._visit(node, results)

@@ -76,6 +76,7 @@ class _Writer:
         self.ids: dict[Value | Size, int] = {}
         self._graph = self.program.graph
         self._scope = ""
+        self._forms: dict[Size, Size] = {}
         # Sizes come from inputs before labels, since inference has no labels.
         self._places: dict[Size, tuple[Value, int]] = {}
         for feature in sorted(features, key=lambda each: "label" in each.feature):
@@ -147,6 +148,8 @@ class _Writer:
     def _dimension(self, size: Size) -> pb.Dimension:
         if size.is_Integer:
             return pb.Dimension(size=int(size))
+        # The engine compares sizes as text, so B*(T - 1) and B*T - B must be written alike.
+        size = self._forms.setdefault(sympy.expand(size, deep=False), size)
         for_one_row = size.xreplace({ROWS: sympy.Integer(1)})
         known = max(0, int(for_one_row)) if for_one_row.is_Integer else 0
         return pb.Dimension(size=known, symbol=spell(size))

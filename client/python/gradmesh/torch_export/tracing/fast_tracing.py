@@ -38,6 +38,8 @@ def cached_symbolic_work(example: Any) -> Iterator[None]:
         patched(mode.tracer, record_stack_traces=False),
         cached_size_arithmetic(example.shape[0]),
         cached_shape_inference(example.fake_mode),
+        # The exporter finds by itself where a size that depends on contents comes from.
+        example.fake_mode.shape_env.ignore_fresh_unbacked_symbols(),
     ):
         yield
 

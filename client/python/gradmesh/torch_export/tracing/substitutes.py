@@ -92,6 +92,13 @@ def _gaussian_nll_loss(
     return losses if reduction == "none" else getattr(losses, reduction)()
 
 
+def _divided_sizes(input: Any, other: Any, rounding_mode: str | None = None, **_: object) -> Any:
+    """Keeps a quotient of sizes symbolic, which as a tensor's contents it would not be."""
+    are_sizes = all(isinstance(each, int | torch.SymInt) for each in (input, other))
+    is_dynamic = any(isinstance(each, torch.SymInt) for each in (input, other))
+    return input // other if are_sizes and is_dynamic and rounding_mode else None
+
+
 _DATA: Any = Tensor.data
 
 
@@ -108,6 +115,7 @@ _BY_FUNCTION: dict[object, Callable[..., Any]] = {
     functional.embedding: bags.embedding,
     functional.embedding_bag: bags.embedding_bag,
     functional.gaussian_nll_loss: _gaussian_nll_loss,
+    torch.div: _divided_sizes,
     Tensor.__float__: counter_as_float,
     Tensor.register_hook: register_hook,
     torch._grouped_mm: grouped_mm,

@@ -15,6 +15,7 @@ from torch.export import Dim, ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from gradmesh.errors import ExportError
+from gradmesh.torch_export.hugging_face import masks_without_vmap
 from gradmesh.torch_export.python_state import Snapshot
 from gradmesh.torch_export.sizes import Size, size_of_input
 from gradmesh.torch_export.source_files import is_framework
@@ -115,6 +116,7 @@ class _FlatWrapper(nn.Module):
             tracing_backward_passes(),
             tracing_draws(),
             grouped_experts(),
+            masks_without_vmap(),
             skipping_idle_casts(),
             Substitutes(rows, recorder),
             floats,
