@@ -16,8 +16,8 @@ _MOVES = frozenset(
     select select_scatter slice slice_scatter split split_with_sizes squeeze stack t transpose
     unbind unsqueeze""".split()  # noqa: SIM905
 )
-# These operators also pass elements on, but a module uses them to replace ignored labels.
-_REPLACES = frozenset({"masked_fill", "where"})
+# These operators also pass elements on, but a module uses them to replace or drop ignored labels.
+_REPLACES = frozenset({"index", "masked_fill", "masked_select", "where"})
 _ELEMENTS = ("self", "tensors", "src", "other")
 _INDICES = ("ids", "index", "indices")
 

@@ -2,7 +2,8 @@
 
 A mean of each rank's mean would be wrong whenever ranks have different numbers of rows or tokens.
 The Program therefore returns the unreduced losses where it can, as with reduction="none". Any other
-loss function is followed by sums, for which the engine need not gather the function's inputs.
+loss function is followed by sums, for which the engine need not gather the function's inputs. For
+the same reason, a loss of `x[mask]` becomes a masked loss of all of `x`.
 """
 
 from collections.abc import Iterable
@@ -14,6 +15,7 @@ from gradmesh.torch_export.conversion.graph import Graph, Node, Value
 from gradmesh.torch_export.sizes import ONE, ROWS, per_row, product
 
 _NONE, _MEAN, _SUM = 0, 1, 2
+_WHERE = "aten.where.ScalarOther"
 _ELEMENTWISE = {
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
@@ -35,8 +37,17 @@ class _Losses:
     mask: Value | None = None
 
 
+@dataclass(frozen=True)
+class _Selection:
+    """The operands of `whole[mask]`. The mask has the leading sizes of the whole."""
+
+    whole: Value
+    mask: Value
+
+
 def without_final_means(graph: Graph, outputs: dict[str, Value]) -> dict[str, Value]:
     """Replaces each output that is a mean by its terms, and adds "NAME_mask" if it has a mask."""
+    outputs = _without_selections(graph, outputs)
     result = dict(outputs)
     for name, value in outputs.items():
         losses = None if f"{name}_mask" in outputs else _unreduced(graph, value)
@@ -68,6 +79,109 @@ def with_explicit_reductions(nodes: Iterable[Node]) -> list[Node]:
     return replaced
 
 
+def _without_selections(graph: Graph, outputs: dict[str, Value]) -> dict[str, Value]:
+    """Returns the outputs with each loss, sum or mean of `x[mask]` taken over a masked `x`."""
+    new: dict[Value, Value] = {}
+    for old in graph.needed_for(outputs.values()):
+        graph.scope, graph.keeps_precision = old.scope, old.keeps_precision
+        results = graph.with_inputs(old, [new.get(x, x) for x in old.inputs])
+        node = results[0].node if results else None
+        if node and not node.refusal and (masked := _as_masked(graph, node)):
+            results = [masked]
+        new.update(zip(old.results, results, strict=True))
+    return {name: new.get(value, value) for name, value in outputs.items()}
+
+
+def _as_masked(graph: Graph, node: Node) -> Value | None:
+    """Returns the result of a node that reduces a selection, computed without that selection."""
+    arguments, result = node.arguments, node.results[0].type
+    if node.op in ("aten.mean.default", "aten.sum.default"):
+        x = _selection_of(graph, arguments["self"])
+        if x is None or x.whole.dtype != result[0] or not result[0].is_floating_point:
+            return None
+        return _masked_reduction(graph, x, _MEAN if node.name == "mean" else _SUM)
+    if node.name not in _ELEMENTWISE | _OF_CLASSES or arguments["reduction"] == _NONE:
+        return None
+    scores, labels = arguments["self"], arguments["target"]
+    x, target = _selection_of(graph, scores), _selection_of(graph, labels)
+    if x is None or target is None or x.mask is not target.mask:
+        return None
+    if node.name in _OF_CLASSES:
+        if (scores.ndim, labels.ndim, labels.dtype) != (2, 1, torch.int64):
+            return None
+        positions = product(x.mask.shape)
+        ids = _filled(graph, target, arguments["ignore_index"])
+        flat = {
+            "self": graph.reshape(_filled(graph, x, 0), (positions, scores.shape[1])),
+            "target": graph.reshape(ids, (positions,)),
+        }
+        return graph.add(node.op, result, **arguments | flat)
+    # A weight for each selected element would not fit the whole.
+    weights = [each for each in node.inputs if each not in (scores, labels)]
+    if x.whole.shape != target.whole.shape or any(
+        each.ndim >= scores.ndim and each.shape != (ONE,) for each in weights
+    ):
+        return None
+    wholes = {"self": _filled(graph, x, 0), "target": _filled(graph, target, 0), "reduction": _NONE}
+    terms = graph.add(node.op, (result[0], x.whole.shape), **arguments | wholes)
+    return _masked_reduction(graph, _Selection(terms, x.mask), arguments["reduction"])
+
+
+def _selection_of(graph: Graph, x: Value) -> _Selection | None:
+    """Returns the operands if `x` is what a mask selects from the rows, perhaps in another type."""
+    node = x.node
+    if node is None or node.refusal:
+        return None
+    if node.name in ("_to_copy", "clone", "reshape"):
+        source = node.arguments["self"]
+        found = _selection_of(graph, source) if source.shape == x.shape else None
+        return found and _Selection(graph.cast(found.whole, x.dtype), found.mask)
+    if node.name == "masked_select":
+        mask = node.arguments["mask"]
+    elif node.name == "index" and len(node.arguments["indices"]) == 1:
+        (mask,) = node.arguments["indices"]
+    else:
+        return None
+    whole = node.arguments["self"]
+    leading = whole.shape[: mask.ndim] if node.name == "index" else whole.shape
+    fits = mask.dtype == torch.bool and mask.shape == leading
+    return _Selection(whole, mask) if fits and per_row(product(leading)) is not None else None
+
+
+def _aligned_mask(graph: Graph, x: _Selection) -> Value:
+    return graph.reshape(x.mask, x.mask.shape + (ONE,) * (x.whole.ndim - x.mask.ndim))
+
+
+def _filled(graph: Graph, x: _Selection, fill: int) -> Value:
+    """Replaces what is not selected, so that no NaN or bad label there has any effect."""
+    mask = _aligned_mask(graph, x)
+    return graph.add(_WHERE, x.whole.type, condition=mask, self=x.whole, other=fill)
+
+
+def _masked_reduction(graph: Graph, x: _Selection, reduction: int) -> Value:
+    scalar = x.whole.dtype, ()
+    mask = graph.expand(_aligned_mask(graph, x), x.whole.shape)
+    terms = _filled(graph, _Selection(x.whole, mask), 0)
+    total = graph.add("aten.sum.default", scalar, self=terms, dtype=None)
+    if reduction == _SUM:
+        return total
+    count = graph.add("aten.sum.default", (torch.int64, ()), self=mask, dtype=None)
+    return graph.add("aten.div.Tensor", scalar, self=total, other=count)
+
+
+def _of_masked_mean(node: Node) -> _Losses | None:
+    """Recognises `where(mask, x, 0).sum() / mask.sum()`."""
+    sums = [x.node.inputs[0] for x in node.inputs if x.node and x.node.op == "aten.sum.default"]
+    if node.op != "aten.div.Tensor" or len(sums) != 2:
+        return None
+    terms, mask = sums
+    where = terms.node
+    if where is None or where.op != _WHERE or terms.type != (node.results[0].dtype, mask.shape):
+        return None
+    is_masked = where.arguments["condition"] is mask and where.arguments["other"] == 0
+    return _Losses(terms, mask) if is_masked else None
+
+
 def _reduced(graph: Graph, node: Node) -> Value | None:
     """Returns the result of a loss function from its terms, or None if it has no reduction."""
     reduction, result = node.arguments["reduction"], node.results[0].type
@@ -80,7 +194,7 @@ def _reduced(graph: Graph, node: Node) -> Value | None:
     if mask is None:
         op = "aten.mean.default" if reduction == _MEAN else "aten.sum.default"
         return graph.add(op, result, self=terms, dtype=None)
-    terms = graph.add("aten.where.ScalarOther", terms.type, condition=mask, self=terms, other=0)
+    terms = graph.add(_WHERE, terms.type, condition=mask, self=terms, other=0)
     total = graph.add("aten.sum.default", result, self=terms, dtype=None)
     if reduction == _SUM:
         return total
@@ -110,7 +224,7 @@ def _unreduced(graph: Graph, scalar: Value) -> _Losses | None:
         if node.arguments["weight"] is None or node.arguments["target"].dtype.is_floating_point:
             losses = _of_classes(graph, node)
     elif node.name in ("neg", "mul", "div", "add", "sub"):
-        losses = _combined(graph, node)
+        losses = _of_masked_mean(node) or _combined(graph, node)
     return losses if losses and per_row(product(losses.values.shape)) is not None else None
 
 
