@@ -32,8 +32,9 @@ int64_t RoundsOfResult(const v1::Graph& graph, const v1::Node& node, const v1::V
   std::vector<int> inputs = InputsOf(node);
   const size_t all_inputs = inputs.size();
   std::erase_if(inputs, [&](int value) { return !graph.values(value).has_row_dimension(); });
-  if (inputs.empty() || std::ranges::any_of(inputs, [&](int v) { return rounds[v] == 0; }))
+  if (inputs.empty() || std::ranges::any_of(inputs, [&](int v) { return rounds[v] == 0; })) {
     return 0;
+  }
   const v1::Value& first = graph.values(inputs[0]);
   if (ops::DefinitionOf(node).rows() == v1::RowRule::RESHAPE) {
     const int64_t before = EntriesBeforeRows(result);

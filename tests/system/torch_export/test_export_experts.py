@@ -95,6 +95,7 @@ def test_mixtral_trains_with_its_balancing_loss(run, tmp_path):
 
     assert_same_training(run(job), want)
     assert_same_training(run(job, *MESH), want)
+    assert_same_training(run(job, *MESH, "--set=train.micro_batch_size=1"), want)
 
 
 def test_grouped_mm_trains_as_in_pytorch(run, tmp_path):

@@ -183,6 +183,88 @@ def test_dropout_and_statistics_of_global_values_are_those_of_one_rank(run, tmp_
     assert_same_training(spread, alone)
 
 
+class Branching(Encoder):
+    """The rows meet inside branches, and a branch, a check and a number follow from the scores."""
+
+    def forward(self, ids, labels):
+        x = self.words(ids).sum(1)
+        if ids[0, 0] > 20:
+            x = x + self.narrow(self.wide(x - x.mean(0)).tanh())
+        scores = self.query(x) @ x.T
+        if scores.abs().max() > 1e6:
+            raise ValueError("the scores have diverged")
+        if scores[0].sum() > 0:
+            scores = scores + (self.tags(labels[:, None] + labels[None]) * self.metric(x)).sum(2)
+        else:
+            scores = scores * scores.abs().max().item() * 0.3
+        return {"loss": F.cross_entropy(self.head(scores.softmax(1) @ x), labels)}
+
+
+def test_branches_around_exchanges_train_as_in_pytorch(run, tmp_path):
+    case = labelled(Branching())
+    case.columns["ids"][[0, 6, 12], 0] = torch.tensor([26, 9, 22])
+    job = case.export(tmp_path).job(STEPS, is_split=True, learning_rate=RATE)
+
+    result = run(job, *MESH, ONE_ROW_AT_A_TIME, RECOMPUTE)
+
+    assert_same_training(result, case.train_eagerly(STEPS, learning_rate=RATE))
+
+
+class Drawing(Encoder):
+    """Draws shuffle, perturb and select the rows of the global batch, and skip an exchange."""
+
+    def forward(self, ids, labels):
+        x, share = self.words(ids).sum(1), torch.rand([])
+        x = share * x + (1 - share) * x[torch.randperm(len(x))]
+        if torch.rand([]) < 0.6:
+            x = x + self.narrow(self.wide(x - x.mean(0)).tanh())
+        scores = self.query(x) @ x.T + self.tags(labels)[:, :1]
+        scores = F.dropout(scores + 0.1 * torch.randn_like(scores), 0.3, self.training)
+        chosen = self.metric(x[torch.rand(len(x)) < 0.7])
+        return {"loss": F.cross_entropy(scores, torch.arange(len(x))) + 0.05 * chosen.sin().sum()}
+
+
+def test_draws_for_the_global_batch_repeat_on_any_mesh_and_after_resuming(run, tmp_path):
+    case = labelled(Drawing()).export(tmp_path)
+    options, folder = (*MESH, ONE_ROW_AT_A_TIME, RECOMPUTE), tmp_path / "resumed"
+    job, half = (case.job(n, is_split=True, learning_rate=RATE) for n in (STEPS, STEPS // 2))
+
+    spread = run(job, *options)
+    run(half, *options, out=folder)
+    resumed = run(job, *options, "--resume", out=folder)
+
+    assert_same_training(spread, run(case.job(STEPS, learning_rate=RATE)))
+    for name, weight in spread.weights.items():
+        assert resumed.weights[name].tobytes() == weight.tobytes(), name
+
+
+class ClippedGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(_, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(_, gradient):
+        return gradient.clamp(-0.01, 0.01)
+
+
+@pytest.mark.parametrize("is_also_local", [False, True])
+def test_micro_batches_never_clip_a_gradient_in_parts(run, tmp_path, is_also_local):
+    def forward(self, x):
+        y = ClippedGradient.apply(self.layer(x))
+        return (y @ y.T).logsumexp(1) + (y if is_also_local else x).sin().sum(1)
+
+    module = Call(forward, layer=nn.Linear(3, 3))
+    case = Case(module, {"x": torch.randn(ROWS, 3)}, output="output").export(tmp_path)
+    job, want = case.job(2, learning_rate=1), case.train_eagerly(2, learning_rate=1)
+
+    assert_same_training(run(job, "--ranks=2"), want)
+    if is_also_local:
+        assert_mentions(run(job, ONE_ROW_AT_A_TIME, expect=2).stderr, "not linear", "in parts")
+    else:
+        assert_same_training(run(job, ONE_ROW_AT_A_TIME), want)
+
+
 class Routed(nn.Module):
     """A language model's head with two labels, and the sums of a router's balancing loss."""
 

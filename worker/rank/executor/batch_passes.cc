@@ -2,14 +2,70 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
+#include <set>
 #include <utility>
 #include <vector>
 
 #include "common/base/status.h"
+#include "common/compiler/ir/analysis.h"
+#include "common/compiler/ops/registry.h"
 #include "worker/rank/ops/batch_exchange.h"
 
 namespace gradmesh::rank {
 namespace {
+
+bool HasNonlinearBackward(const v1::Node& node) {
+  return node.has_backward() && !ops::ArgumentOf(node, "is_linear").flag();
+}
+
+// Returns the nodes of `blocks` that the gradients of the values in `reached` flow through.
+std::vector<int> NodesOnGradientPaths(const v1::Graph& graph, const std::vector<Block>& blocks,
+                                      std::set<int> reached) {
+  const auto has_gradient = [&](int value) {
+    return reached.contains(value) && CanHaveGradient(graph.values(value).type());
+  };
+  std::vector<int> found;
+  for (const Block& block : blocks | std::views::reverse) {
+    for (const Instruction& instruction : block.instructions | std::views::reverse) {
+      const v1::Node& node = graph.nodes(instruction.node);
+      if (ops::Has(node, v1::Trait::STOPS_GRADIENT) ||
+          std::ranges::none_of(node.results(), has_gradient)) {
+        continue;
+      }
+      found.push_back(instruction.node);
+      for (const int value : InputsOf(node)) reached.insert(value);
+    }
+  }
+  return found;
+}
+
+// The losses and each stage have a backward pass of their own. A node that lies in several of them
+// gets its gradient in terms, which is right only if its own backward pass is linear.
+absl::Status CheckStagedGradients(const v1::Graph& graph, const Schedule& schedule) {
+  if (std::ranges::none_of(graph.nodes(), HasNonlinearBackward)) return absl::OkStatus();
+  std::set<int> losses;
+  for (const v1::Objective& objective : graph.objectives()) losses.insert(objective.losses());
+  const std::vector<int> first = NodesOnGradientPaths(graph, schedule.local_blocks, losses);
+  std::set<int> seen(first.begin(), first.end());
+  for (const Stage& stage : schedule.stages) {
+    std::set<int> terms;
+    for (const int n : stage.exchanges) {
+      const v1::Node& exchange = graph.nodes(n);
+      if (stage.differentiated.contains(exchange.results(0))) {
+        terms.insert(exchange.arguments(0).value());
+      }
+    }
+    for (const int n : NodesOnGradientPaths(graph, stage.gradient_blocks, terms)) {
+      if (seen.insert(n).second || !HasNonlinearBackward(graph.nodes(n))) continue;
+      return BadInput("the backward pass in ", PlaceOf(graph.nodes(n)),
+                      " is not linear in the gradient, and micro-batches would give it that "
+                      "gradient in parts, since the model mixes rows after it; run whole batches, "
+                      "with no train.micro_batch_size and with rows of one length");
+    }
+  }
+  return absl::OkStatus();
+}
 
 // Runs one Schedule on one batch, in stages if it must.
 class ScheduleRunner {
@@ -31,6 +87,7 @@ class ScheduleRunner {
   // Computes all global values. It must precede Forward.
   absl::Status ForwardStages() {
     if (!is_staged_) return absl::OkStatus();
+    if (options_.has_backward) GM_RETURN_IF_ERROR(CheckStagedGradients(model_.graph(), schedule_));
     // Global nodes read only sizes from a micro-batch. But the gradients of a dummy batch are
     // discarded, so a real one serves if this rank has any.
     const auto real = std::ranges::find_if_not(batches_, &Batch::is_dummy);
@@ -98,10 +155,19 @@ class ScheduleRunner {
       exchanges.emplace_back(model_.context(), model_.graph(), model_.graph().nodes(node),
                              batches_);
     }
+    std::vector<bool> is_taken;
     for (const Batch& batch : batches_) {
       GM_ASSIGN_OR_RETURN(const Tape tape, Run(stage.term_blocks, batch, /*has_backward=*/false));
       for (size_t e = 0; e < exchanges.size(); ++e) {
         const c10::IValue& term = tape.frame[TermOf(stage.exchanges[e])];
+        if (e == is_taken.size()) is_taken.push_back(term.isTensor());
+        if (is_taken[e] != term.isTensor()) {
+          return BadInput(
+              "rows that differ in length run apart and take different sides of a branch, but ",
+              PlaceOf(model_.graph().nodes(stage.exchanges[e])),
+              " needs them together; give the features a \"length\", or set data.mask_padding to "
+              "false");
+        }
         if (term.isTensor()) exchanges[e].Add(term.toTensor());
       }
     }

@@ -161,8 +161,9 @@ std::vector<Batch> BatchReader::ReadByLengths(int64_t epoch, std::vector<int64_t
         batch.is_dummy() ? std::vector{rows[micro_batch.begin]} : PartOf(rows, batch.share);
     Stage(epoch, count, own, own, batch);
     batch.positions.emplace();
-    for (const int64_t row : PartOf(rows, batch.share))
+    for (const int64_t row : PartOf(rows, batch.share)) {
       batch.positions->push_back(position_of[row]);
+    }
   };
   const int size = ranks_with_equal_lengths_;
   size_t most_micro_batches = 0;
