@@ -8,7 +8,7 @@
 namespace gradmesh {
 namespace {
 
-absl::Status AddDataFiles(FileSystem& files, const std::string& path,
+absl::Status AddDataFiles(FileSystem& files, const std::string& path, bool reads_media,
                           std::vector<DataFile>& found) {
   const auto file = AsBadInput(files.Open(path));
   if (file.ok()) {
@@ -20,11 +20,12 @@ absl::Status AddDataFiles(FileSystem& files, const std::string& path,
   const absl::StatusOr<std::vector<std::string>> names = files.List(path);
   if (!names.ok()) return IsOutage(names.status()) ? names.status() : file.status();
   for (const std::string& name : *names) {
-    if (name.starts_with('.') || name.starts_with('_')) continue;
-    if (MediaKindOfName(name)) {
+    const bool is_media = MediaKindOfName(name).has_value();
+    if (name.starts_with('.') || (name.starts_with('_') && !(is_media && reads_media))) continue;
+    if (is_media) {
       found.push_back({JoinPath(path, name)});
     } else {
-      GM_RETURN_IF_ERROR(AddDataFiles(files, JoinPath(path, name), found));
+      GM_RETURN_IF_ERROR(AddDataFiles(files, JoinPath(path, name), reads_media, found));
     }
   }
   return absl::OkStatus();
@@ -32,9 +33,10 @@ absl::Status AddDataFiles(FileSystem& files, const std::string& path,
 
 }  // namespace
 
-absl::StatusOr<std::vector<DataFile>> DataFilesAt(FileSystem& files, const std::string& path) {
+absl::StatusOr<std::vector<DataFile>> DataFilesAt(FileSystem& files, const std::string& path,
+                                                  bool reads_media) {
   std::vector<DataFile> found;
-  GM_RETURN_IF_ERROR(AddDataFiles(files, path, found));
+  GM_RETURN_IF_ERROR(AddDataFiles(files, path, reads_media, found));
   std::ranges::sort(found, {}, &DataFile::path);
   return found;
 }

@@ -19,9 +19,11 @@ struct DataFile {
 
 // Returns the files that a path in `data.train` or `data.eval` stands for: the file itself, or
 // those in the folder and its subfolders, sorted by path. Names that begin with "." or "_" are left
-// out of a folder, since tools such as Spark give them to files that hold no rows. Any error but an
-// outage is INVALID_ARGUMENT.
-absl::StatusOr<std::vector<DataFile>> DataFilesAt(FileSystem& files, const std::string& path);
+// out of a folder, since tools such as Spark give them to files that hold no rows. With
+// `reads_media`, images and sounds that begin with "_" stay, as cameras write "_DSC0001.JPG". Any
+// error but an outage is INVALID_ARGUMENT.
+absl::StatusOr<std::vector<DataFile>> DataFilesAt(FileSystem& files, const std::string& path,
+                                                  bool reads_media);
 
 }  // namespace gradmesh
 

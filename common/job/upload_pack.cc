@@ -91,7 +91,7 @@ class PackView final : public ForwardingFileSystem {
   absl::Status AddPack(const std::string& path) {
     GM_ASSIGN_OR_RETURN(const std::unique_ptr<File> file, files_.Open(path));
     GM_ASSIGN_OR_RETURN(const int64_t size, file->Size());
-    const absl::Status invalid = BadInput("the upload ", Printable(path), " is no pack of files");
+    absl::Status invalid = BadInput("the upload ", Printable(path), " is no pack of files");
     int64_t length = 0;
     GM_RETURN_IF_ERROR(
         file->ReadAt(0, {reinterpret_cast<char*>(&length), sizeof(length)}).status());

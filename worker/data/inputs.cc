@@ -31,7 +31,8 @@ absl::StatusOr<std::vector<InputFile>> ListInputs(FileSystem& files, const v1::D
       }
       if (paths.empty()) return BadField(field, "no file matches ", pattern);
       for (const std::string& path : paths) {
-        const absl::StatusOr<std::vector<DataFile>> found = DataFilesAt(files, path);
+        const absl::StatusOr<std::vector<DataFile>> found =
+            DataFilesAt(files, path, MayReadMedia(spec));
         GM_RETURN_IF_ERROR(AtField(field, found.status()));
         if (found->empty()) {
           return BadField(field, "the folder ", path,

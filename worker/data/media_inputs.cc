@@ -85,6 +85,8 @@ absl::Status AddEntry(FileSystem& files, const v1::DataSpec& spec, std::span<con
 
 }  // namespace
 
+bool MayReadMedia(const v1::DataSpec& spec) { return spec.features().empty() || HasMedia(spec); }
+
 absl::StatusOr<std::optional<MediaKind>> MediaKindOfFile(FileSystem& files,
                                                          const std::string& path) {
   // Annotations may be as many as the images, and are not opened.
@@ -101,7 +103,7 @@ absl::StatusOr<std::optional<MediaKind>> MediaKindOfFile(FileSystem& files,
 
 absl::StatusOr<std::vector<InputFile>> GroupMediaFiles(FileSystem& files, const v1::DataSpec& spec,
                                                        std::vector<InputFile> inputs) {
-  if (!spec.features().empty() && !HasMedia(spec)) return inputs;
+  if (!MayReadMedia(spec)) return inputs;
   std::vector<InputFile> grouped;
   for (auto first = inputs.begin(); first != inputs.end();) {
     const auto end = std::find_if(first, inputs.end(), [&](const InputFile& input) {

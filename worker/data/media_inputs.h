@@ -12,6 +12,9 @@
 
 namespace gradmesh::data {
 
+// Returns whether the job has an image or audio feature, or no features yet, as in `gradmesh new`.
+bool MayReadMedia(const v1::DataSpec& spec);
+
 // Returns a file's kind by its extension, or else by its first bytes.
 absl::StatusOr<std::optional<MediaKind>> MediaKindOfFile(FileSystem& files,
                                                          const std::string& path);

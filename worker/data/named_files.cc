@@ -79,8 +79,8 @@ std::vector<std::string> ListNamedFiles(const v1::DataSpec& spec) {
   for (const InputFile& input : ListInputs(files, spec).value_or(std::vector<InputFile>())) {
     if (input.folder != nullptr) continue;
     const OpenedSource source = OpenInput(files, input, options);
-    if (source.ok())
-      ForEachBlock(**source, /*threads=*/2, [](RowBlock&, int) {}, add).IgnoreError();
+    if (!source.ok()) continue;
+    ForEachBlock(**source, /*threads=*/2, [](RowBlock&, int) {}, add).IgnoreError();
   }
   std::erase_if(named, [&](const std::string& path) {
     return IsUrl(path) || !IsUtf8(path) || !files.Open(path).ok() ||

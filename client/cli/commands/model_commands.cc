@@ -51,8 +51,9 @@ absl::StatusOr<std::string> JsonLinesOf(const std::vector<std::string>& cells,
     // A relative path would start in the folder of the file that these rows are written to.
     if (IsColumnOfFiles(data, parts.first) && CheckPath(parts.second).ok()) {
       parts.second = AbsolutePath(parts.second);
-      if (!IsUtf8(parts.second))
+      if (!IsUtf8(parts.second)) {
         return BadInput("the path ", Quoted(parts.second), " is not UTF-8");
+      }
     }
     if (rows.back().contains(parts.first)) rows.emplace_back();
     rows.back()[parts.first] = parts.second;

@@ -31,7 +31,8 @@ absl::StatusOr<std::vector<std::string>> FilesOfWeights(const std::string& path)
 
 // Returns the files on this host that a path of a job stands for. The list is empty if there are
 // none here; the cluster then finds them or reports that they are missing.
-absl::StatusOr<std::vector<std::string>> LocalFilesOf(const NamedPath& named, bool resumes) {
+absl::StatusOr<std::vector<std::string>> LocalFilesOf(const NamedPath& named, bool resumes,
+                                                      bool has_media) {
   FileSystem& files = LocalFileSystem();
   const absl::StatusOr<bool> found = files.Exists(named.path);
   if (gradmesh::IsOutage(found.status())) return found.status();
@@ -46,7 +47,8 @@ absl::StatusOr<std::vector<std::string>> LocalFilesOf(const NamedPath& named, bo
       matches = globbed.value_or(paths);
     }
     for (const std::string& match : matches) {
-      GM_ASSIGN_OR_RETURN(const std::vector<DataFile> in_match, DataFilesAt(files, match));
+      GM_ASSIGN_OR_RETURN(const std::vector<DataFile> in_match,
+                          DataFilesAt(files, match, has_media));
       for (const DataFile& file : in_match) paths.push_back(file.path);
     }
   } else if (exists && named.field.starts_with("model.weights")) {
@@ -82,7 +84,7 @@ absl::Status UploadFiles(const Client& client, bool all, v1::SubmitJobRequest& r
   for (const NamedPath& named : PathsOf(request.spec())) {
     if (IsUrl(named.path) || (!all && CanRead(cluster, named.path))) continue;
     const absl::StatusOr<std::vector<std::string>> paths =
-        LocalFilesOf(named, request.resume_job() != 0);
+        LocalFilesOf(named, request.resume_job() != 0, has_media);
     GM_RETURN_IF_ERROR(AtField(named.field, paths.status()));
     const bool packs = has_media && named.names_rows() && !paths->empty();
     if (packs) uploaded.add_train(named.path);

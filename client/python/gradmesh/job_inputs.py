@@ -49,7 +49,7 @@ def local_inputs(
     for field, path in paths_in(sections):
         if not is_wanted(_normal(path)) or (resumes and _is_lost_base(field, Path(path))):
             continue
-        files = _files_of(field, Path(path))
+        files = _files_of(field, Path(path), bool(columns))
         if columns and files and field in ("data.train", "data.eval"):
             rows[path] = files
             # The coordinator does not look into packs, so one file shows it that the path is there.
@@ -109,7 +109,7 @@ def _sees_storage(cluster: ClusterInfo) -> bool:
         return False
 
 
-def _files_of(field: str, path: Path) -> list[Path]:
+def _files_of(field: str, path: Path, has_media: bool = False) -> list[Path]:
     """Lists the files for one path, with a pattern's matches and a checkpoint's shards."""
     if field == "model.weights" and os.path.isdir(path):  # noqa: PTH112
         return _weights_in(path) + _encoding_in(path)
@@ -121,14 +121,17 @@ def _files_of(field: str, path: Path) -> list[Path]:
         return [path, *_shards(path)] if is_index else [path]
     if field.startswith("data."):
         if os.path.isdir(path):  # noqa: PTH112
-            return list(_data_files(path))
+            return list(_data_files(path, has_media))
         matches = [] if os.path.lexists(path) else sorted(glob.glob(str(path)))  # noqa: PTH207
-        return [file for match in matches for file in _data_files(Path(match))]
+        return [file for match in matches for file in _data_files(Path(match), has_media)]
     return []
 
 
-def _data_files(path: Path) -> Iterator[Path]:
-    """Yields a file, or those in a folder and its subfolders, except for names like _SUCCESS."""
+def _data_files(path: Path, has_media: bool) -> Iterator[Path]:
+    """Yields a file, or those in a folder and its subfolders, except for names like _SUCCESS.
+
+    In a job with images or sounds, names like a camera's _DSC0001.JPG count.
+    """
     if _is_file(path):
         yield path
     elif os.path.isdir(path):  # noqa: PTH112
@@ -137,8 +140,9 @@ def _data_files(path: Path) -> Iterator[Path]:
         except OSError as error:
             raise BadInputError(f"cannot list {path}: {error.strerror}") from None
         for entry in entries:
-            if not entry.name.startswith((".", "_")):
-                yield from _data_files(entry)
+            hidden = "." if has_media and has_media_name(entry) else (".", "_")
+            if not entry.name.startswith(hidden):
+                yield from _data_files(entry, has_media)
     else:
         raise BadInputError(
             f"cannot read {path}: it is not a file or a folder that you can open, and may be a "

@@ -57,6 +57,7 @@ def files_of_every_form():
     jpeg = encoded(rgb, "JPEG")
     return {
         "plain.jpg": jpeg,
+        "_DSC0001.JPG": jpeg,
         "progressive.JPG": encoded(rgb, "JPEG", progressive=True),
         "grey.jpeg": encoded(rgb.convert("L"), "JPEG"),
         "cmyk.jpg": encoded(Image.frombytes("CMYK", rgba.size, rgba.tobytes()), "JPEG"),
@@ -84,6 +85,7 @@ def test_every_form_of_file_gives_the_pixels_of_pillow(run, tmp_path):
         "._plain.jpg": b"\0\5",
         "LICENSE.txt": b"free",
         ".git/a.png": b"",
+        "_thumbnails/a.png": b"",
     }
     folder = write_files(tmp_path / "photos", files | junk)
     # Pillow would clip the 16 bits of a grey image to 255.

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.usefixtures("home")
 def pets(tmp_path):
     """Writes a folder of images, and beside it a table that names them in the same order."""
     folder = class_folders(tmp_path / "laptop/pets")
+    (folder / "dog/5.jpg").rename(folder / "dog/_DSC5.jpg")
     names = sorted(path.relative_to(folder.parent) for path in folder.glob("*/*"))
     write_csv(folder.with_suffix(".csv"), {"image": names, "label": [n.parent.name for n in names]})
     return folder

@@ -69,7 +69,7 @@ def test_a_folder_stands_for_its_files_on_a_disk_and_in_a_bucket(run, bucket, tm
     (folder / "a.csv.gz").write_bytes(gzip.compress(b"x\n1\n"))
     parquet.write_table(pa.table({"x": [2]}), folder / "b/part.parquet")
     np.savez(folder / "c.npz", x=[3])
-    for name in ("held-out.csv", ".a.csv.crc", "_SUCCESS", "b/_temporary/part.csv"):
+    for name in ("held-out.csv", ".a.csv.crc", "_SUCCESS", "_plot.png", "b/_temporary/part.csv"):
         write_csv(folder / name, {"x": [9]})
     for path in filter(os.path.isfile, folder.rglob("*")):
         bucket.write(str(path.relative_to(tmp_path)), path)

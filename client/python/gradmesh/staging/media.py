@@ -111,7 +111,10 @@ def _is_pillow(cell: object) -> bool:
 
 def _png(image: Any) -> bytes:
     """Returns a PIL image, or an array of bytes [height, width, channels], as a lossless file."""
-    from PIL import Image, ImageOps
+    try:
+        from PIL import Image, ImageOps
+    except ImportError:
+        raise BadInputError("an image given as an array needs Pillow: pip install pillow") from None
 
     if isinstance(image, np.ndarray):
         image = image[..., 0] if image.shape[2:] == (1,) else image
