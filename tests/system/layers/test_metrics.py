@@ -120,6 +120,16 @@ def test_metrics_match_scikit_learn(run, columns, mesh):
     assert_close({name: x for name, x in result.evaluation.items() if name != "loss"}, want)
 
 
+def test_the_auc_of_a_softmax_ranks_its_probabilities(run, columns):
+    entry = loss("categorical_crossentropy", "out", "tags", metrics=["auc"], from_logits=True)
+
+    result = run(job_of([layer("dense", "out", "x", units=4)], [entry]))
+
+    logits = columns["x"] @ result.weights["out/kernel"] + result.weights["out/bias"]
+    want = metrics.roc_auc_score(columns["tags"], softmax(logits, 1), average="micro")
+    assert_close(result.evaluation["auc"], want)
+
+
 @pytest.mark.usefixtures("columns")
 @pytest.mark.parametrize(
     ("options", "words"),

@@ -47,12 +47,15 @@ at::Tensor MetricInputs::Weighted(const at::Tensor& x) const {
 }
 
 MetricInputs MetricInputs::AsBinary() const {
-  if (!has_class_ids()) return *this;
+  if (!picks_one_class) return *this;
   MetricInputs binary = *this;
-  binary.prediction = Probabilities().narrow(1, 1, 1);
+  binary.picks_one_class = binary.predicts_logits = false;
+  // The logits of a softmax cannot be compared between positions, as each may have any offset.
+  binary.prediction = binary.scores = Probabilities();
+  if (!has_class_ids()) return binary;
+  binary.prediction = binary.prediction.narrow(1, 1, 1);
   binary.scores = prediction.narrow(1, 1, 1) - prediction.narrow(1, 0, 1);
   binary.label = Classes().to(at::kFloat);
-  binary.picks_one_class = binary.predicts_logits = false;
   return binary;
 }
 

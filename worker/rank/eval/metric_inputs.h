@@ -21,8 +21,8 @@ struct MetricInputs {
   // Returns `x` times the weights, in float64. The result is 0 where the weight is, whatever `x`
   // holds there. `x` is [N, C], or [N, 1] for a value that belongs to a whole position.
   at::Tensor Weighted(const at::Tensor& x) const;
-  // Turns the class ids of two classes into one binary unit, for which the second is positive.
-  // Other inputs stay as they are.
+  // Turns each class of a softmax into a binary unit. The class ids of two classes give only one
+  // unit, for which the second is positive. Other inputs stay as they are.
   MetricInputs AsBinary() const;
 
   // The prediction is [N, C].
