@@ -133,8 +133,16 @@ v1::Loss ImpliedLoss(const v1::LossSpec& spec, const GraphValue& prediction,
            metric.has_categorical_accuracy();
   };
   const bool has_label_per_unit = graph.FeatureShape(spec.label()) == prediction.shape;
+  // Without logits, these accuracies need no cross-entropy, which would refuse a regression's
+  // labels.
+  const bool is_read_as_it_is = spec.has_from_logits() && !spec.from_logits();
+  const auto suits_regression = [&](const v1::Metric& metric) {
+    const bool is_accuracy =
+        metric.has_binary_accuracy() || (metric.has_categorical_accuracy() && has_label_per_unit);
+    return MeasuresNumbers(metric) || (is_accuracy && is_read_as_it_is);
+  };
   v1::Loss loss;
-  if (std::ranges::all_of(spec.metrics(), MeasuresNumbers)) {
+  if (std::ranges::all_of(spec.metrics(), suits_regression)) {
     loss.mutable_mse();
   } else if (!has_label_per_unit && prediction.rank() > 1 && prediction.shape.back() != 1) {
     loss.mutable_sparse_categorical_crossentropy();

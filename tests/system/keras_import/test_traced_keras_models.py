@@ -183,6 +183,19 @@ def test_a_loss_that_is_a_mean_keeps_the_names_of_metrics_and_needs_no_rows(rand
     assert not mixes_rows(job)
 
 
+@pytest.mark.parametrize("largest", [1, 5], ids=["binary labels", "regression"])
+def test_the_metrics_beside_a_traced_loss_take_the_output_as_it_is(random, sandbox, largest):
+    x, y = random.normal(size=(ROWS, 2)), random.integers(largest + 1, size=(ROWS, 1))
+    model = keras.Sequential([keras.Input((2,)), layers.Dense(1)])
+    model.compile("sgd", "log_cosh", metrics=["accuracy", "mae"])
+
+    job = job_of(model, {"x": x, "y": y})
+    result = gradmesh.run(job, out=sandbox.new_path("out"), progress=False)
+
+    gradmesh.load_keras_weights(model, result)
+    assert_close(result.evaluation, model.evaluate(x, y, ROWS, verbose=0, return_dict=True))
+
+
 def test_recurrent_dropout_takes_any_length_and_a_float32_layer_keeps_its_precision():
     half = {"dtype": "mixed_bfloat16"}
     stack = [

@@ -81,7 +81,8 @@ def _add_beside(
             return len(scratch.refusals)
 
         best = min(candidates, key=faults)
-        measuring |= best
+        # Keras's metrics take the output as it is, where a job might take it for logits.
+        measuring |= ({"from_logits": False} if "mae" in best["loss"] else {}) | best
         measuring["metrics"] = _described(metrics, measuring, output, review)
     # With a single entry, a job does not put the output's name before those of the metrics.
     is_alike = all(measuring.get(key) == entry.get(key) for key in ("sample_weight", "mask"))
