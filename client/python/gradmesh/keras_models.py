@@ -16,6 +16,7 @@ from gradmesh.job import Job
 from gradmesh.keras_export import loading
 from gradmesh.keras_export.names import Names
 from gradmesh.keras_export.training import describe_training
+from gradmesh.keras_import.comparison import MetricDiffersError
 from gradmesh.keras_import.review import Review
 from gradmesh.keras_import.weights import HasDirectory
 from gradmesh.paths import any_path
@@ -55,6 +56,8 @@ def from_keras(model: keras.Model, *, example: Any = None, **sections: Any) -> J
     """
     try:
         return keras_import.from_keras(model, **sections)
+    except MetricDiffersError:
+        raise
     except ExportError as refusal:
         # The importer builds a Sequential model if the data allows that, and else says what to do.
         is_unbuilt = isinstance(model, keras.Sequential) and not model.built and example is None

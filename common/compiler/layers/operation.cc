@@ -160,8 +160,9 @@ absl::StatusOr<GraphValue> ApplyElementwise(const LayerCall& call,
       if (operand.has_rows) operand = padding::Fill(graph, operand, 0.5);
     }
   }
-  if (function.kind == ElementwiseFunction::kChoice)
+  if (function.kind == ElementwiseFunction::kChoice) {
     operands[0] = graph.Cast(operands[0], v1::BOOL);
+  }
   return graph.Op(function.op, {operands.begin(), operands.end()}, shape,
                   function.kind == ElementwiseFunction::kComparison ? v1::BOOL : v1::FLOAT32);
 }

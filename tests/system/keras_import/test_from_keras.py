@@ -11,13 +11,16 @@ import gradmesh
 from comparisons import assert_close, assert_same_training, recorded_answers
 from harness import CASE_NAMES, CASES
 from keras_originals import ORIGINALS, keras, layers, losses, metrics, optimizers, regularizers
-from keras_training import assert_job_trains_as_keras
+from keras_training import (
+    assert_job_trains_as_keras,
+    untraced,  # noqa: F401
+)
 from outputs import Output
 from python_client import home  # noqa: F401
 
 # Each model here must also pass the importer's own comparison with Keras.
 pytestmark = [
-    pytest.mark.usefixtures("home"),
+    pytest.mark.usefixtures("home", "untraced"),
     pytest.mark.filterwarnings("error:.*not run beside Keras"),
 ]
 

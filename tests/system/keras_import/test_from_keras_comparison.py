@@ -5,10 +5,11 @@ import pytest
 import gradmesh
 from harness import assert_mentions
 from keras_originals import keras, layers, losses, metrics
+from keras_training import untraced  # noqa: F401
 from python_client import home  # noqa: F401
 
 pytestmark = [
-    pytest.mark.usefixtures("home"),
+    pytest.mark.usefixtures("home", "untraced"),
     pytest.mark.filterwarnings("error:.*not run beside Keras"),
     pytest.mark.filterwarnings("ignore:.*does not support masking"),
 ]
@@ -123,8 +124,9 @@ def test_a_difference_that_no_option_shows_is_refused(function, shape, words):
 def test_a_metric_that_differs_is_named():
     metric = metrics.MeanAbsoluteError(name="error")
     metric.result = lambda: 7.0
-    message = refusal(model_of(layers.Dense(2), FLAT, metrics=[metric]))
-    assert_mentions(message, 'the metric "error" of "out"', "but 7 in Keras")
+    with pytest.raises(gradmesh.ExportError) as caught:
+        gradmesh.from_keras(model_of(layers.Dense(2), FLAT, metrics=[metric]))
+    assert_mentions(str(caught.value), 'the metric "error" of "out"', "but 7 in Keras")
 
 
 def test_an_erased_mask_that_changes_no_result_needs_the_comparison(monkeypatch):

@@ -7,14 +7,17 @@ from scipy import sparse
 
 import gradmesh
 from keras_originals import keras, layers, optimizers
-from keras_training import assert_job_trains_as_keras
+from keras_training import (
+    assert_job_trains_as_keras,
+    untraced,  # noqa: F401
+)
 from python_client import home, staged  # noqa: F401
 
 # isort: split
 # This import comes last, since `keras_originals` must first choose the back end.
 from gradmesh.keras_import.unbuilt import build_from_data
 
-pytestmark = pytest.mark.usefixtures("home")
+pytestmark = pytest.mark.usefixtures("home", "untraced")
 
 ROWS, BATCH = 14, 6
 

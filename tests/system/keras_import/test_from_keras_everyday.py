@@ -7,7 +7,13 @@ import gradmesh
 from comparisons import assert_close, assert_same_training
 from jobs import BY_COLUMNS, BY_ROWS, split
 from keras_originals import keras, layers, optimizers
-from keras_training import MESHES, assert_job_trains_as_keras, run_on, weights_of
+from keras_training import (
+    MESHES,
+    assert_job_trains_as_keras,
+    run_on,
+    untraced,  # noqa: F401
+    weights_of,
+)
 from outputs import Output
 from python_client import home  # noqa: F401
 
@@ -16,7 +22,7 @@ from python_client import home  # noqa: F401
 from gradmesh.keras_import.operations import ALONG_AXES, COMPARISONS, ELEMENTWISE
 
 pytestmark = [
-    pytest.mark.usefixtures("home"),
+    pytest.mark.usefixtures("home", "untraced"),
     pytest.mark.filterwarnings("error:.*not run beside Keras"),
     pytest.mark.filterwarnings("ignore:.*does not support masking"),
     pytest.mark.filterwarnings("ignore:Gradients do not exist"),

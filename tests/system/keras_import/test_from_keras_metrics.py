@@ -6,12 +6,13 @@ import pytest
 import gradmesh
 from comparisons import assert_close
 from keras_originals import keras, layers, losses, metrics, optimizers
+from keras_training import untraced  # noqa: F401
 from python_client import home  # noqa: F401
 
 ROWS = 22
 
 
-@pytest.mark.usefixtures("home")
+@pytest.mark.usefixtures("home", "untraced")
 @pytest.mark.filterwarnings("error:.*not run beside Keras")
 def test_everyday_metrics_have_keras_s_names_and_values(sandbox):
     keras.utils.set_random_seed(0)

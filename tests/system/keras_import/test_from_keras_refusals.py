@@ -6,6 +6,7 @@ import pytest
 import gradmesh
 from harness import assert_mentions
 from keras_originals import keras, layers, losses, metrics, optimizers, regularizers
+from keras_training import untraced  # noqa: F401
 from python_client import home  # noqa: F401
 
 schedules = optimizers.schedules
@@ -221,7 +222,7 @@ def test_one_error_lists_all_refusals():
     ]
 
 
-@pytest.mark.usefixtures("home")
+@pytest.mark.usefixtures("home", "untraced")
 def test_an_optimizer_that_has_stepped_is_refused_until_replaced():
     model = model_of(layers.Dense(1, name="out"))
     model.train_on_batch(np.ones((2, 4)), np.ones(2))

@@ -8,9 +8,10 @@ from harness import assert_mentions
 from inputs import write_safetensors
 from jobs import ID, NUMBER
 from keras_originals import keras, layers, metrics, optimizers
+from keras_training import untraced  # noqa: F401
 from python_client import home  # noqa: F401
 
-pytestmark = pytest.mark.usefixtures("home")
+pytestmark = pytest.mark.usefixtures("home", "untraced")
 
 
 class Narrow(layers.Dense):

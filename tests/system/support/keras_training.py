@@ -1,11 +1,23 @@
 """Fits a Keras model in Keras, and compares that with a job that was imported from it before."""
 
+import pytest
+
 import gradmesh
 from comparisons import assert_close
 from keras_originals import keras
 from outputs import Output
 
 MESHES = ["data=1", "data=2,model=2"]
+
+
+@pytest.fixture
+def untraced(monkeypatch):
+    """Fails a test whose model is traced, since that would hide a fault in the import of layers."""
+
+    def fail(model, *_):
+        pytest.fail(f'the model "{model.name}" was not imported as layers')
+
+    monkeypatch.setattr("gradmesh.keras_export.job.export_job", fail)
 
 
 def weights_of(model):

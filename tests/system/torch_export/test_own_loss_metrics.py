@@ -196,3 +196,48 @@ def test_metrics_that_cannot_be_placed_are_refused(run, scalars, entry, words):
     job = scalars.job(1, learning_rate=0.1) | {"losses": [{"metrics": ["accuracy"]} | entry]}
 
     assert_mentions(run.refused(job), *words)
+
+
+class Selected(nn.Module):
+    """Returns losses over the positions that a mask selects, and over the steps of each row."""
+
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(VOCABULARY, TAGS)
+
+    def forward(self, input_ids, attention_mask, start):
+        words = self.embedding(input_ids)
+        kept = attention_mask.bool() & (input_ids % 3 > 0)
+        steps = words[..., 0].masked_fill(attention_mask == 0, -1e4)
+        # A router's balancing loss is a product of two means over the global batch.
+        shares = words[:, 0].softmax(1).mean(0)
+        return {
+            "words": words,
+            "kept": kept,
+            "steps": steps,
+            "selected": F.cross_entropy(words[kept], (input_ids % TAGS)[kept]),
+            "answer": F.cross_entropy(steps, start.clamp(0, 9), ignore_index=9)
+            + shares.square().sum(),
+        }
+
+
+def test_metrics_follow_selected_positions_and_classes_that_are_steps(run, tmp_path):
+    torch.manual_seed(0)
+    columns = sentences()
+    columns["start"] = torch.stack([torch.randint(len(ids), []) for ids in columns["input_ids"]])
+    case = Case(Selected(), columns).export(tmp_path)
+    job = case.job(1, learning_rate=0.1)
+    job["eval"]["batch_size"] = 6
+    job["losses"] = [
+        {"output": "selected", "metrics": THREE},
+        {"output": "answer", "metrics": ["perplexity", "accuracy"]},
+    ]
+
+    result = run(job, *MESH)
+
+    batch, outputs = trained(case, result)
+    tags = torch.where(outputs["kept"], batch["input_ids"] % TAGS, IGNORED)
+    want = of_classes(outputs["words"], tags, "selected_")
+    want |= of_classes(outputs["steps"], batch["start"], "answer_")
+    del want["answer_f1"]
+    assert_close(without_loss(result.evaluation), want)

@@ -13,12 +13,12 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
-from gradmesh.errors import BadInputError, GradmeshError
+from gradmesh.errors import BadInputError, ExportError, GradmeshError
 from gradmesh.executable import find_program
 from gradmesh.job import Job
 from gradmesh.keras_import.losses import label_feature
@@ -49,6 +49,15 @@ _LOSS_TOLERANCE = 1e-4
 _OUTPUT_TOLERANCE = 1e-3
 
 
+class MetricDiffersError(ExportError):
+    """The outputs agree with Keras's, but a metric does not. A trace would keep that metric."""
+
+
+class _Difference(NamedTuple):
+    text: str
+    is_in_metric: bool = False
+
+
 class _NotComparedError(Exception):
     """The comparison cannot run with the batch shapes that were tried."""
 
@@ -64,6 +73,9 @@ def compare_with_keras(
 
     A difference becomes a refusal, and agreement clears the review's doubts. If the comparison
     cannot run, the review gets a warning that says why.
+
+    Raises:
+        MetricDiffersError: The first difference is in a metric, and no doubt could explain it.
     """
     obstacles: list[Exception] = []
     is_open = any(None in tensor.shape[1:] for tensor in network.inputs.values())
@@ -81,10 +93,12 @@ def compare_with_keras(
         except (GradmeshError, OSError) as obstacle:
             obstacles.append(obstacle)
             break
-        if difference:
-            review.refuse(difference)
-        else:
+        if difference is None:
             review.doubts.clear()
+            return
+        review.refuse(difference.text)
+        if difference.is_in_metric and not review.doubts:
+            review.conclude(MetricDiffersError)
         return
     review.note(f"its layers were checked, but it was not run beside Keras: {obstacles[0]}")
 
@@ -147,19 +161,19 @@ class _ComparisonJob:
             for index in range(len(losses))
         ]
 
-    def first_difference(self, layers: list[Options]) -> str | None:
+    def first_difference(self, layers: list[Options]) -> _Difference | None:
         with tempfile.TemporaryDirectory() as folder:
             result = run(self._job(layers), out=Path(folder, "run"), progress=False)
             return next(self._differences(result), None)
 
-    def _differences(self, result: Result) -> Iterator[str]:
+    def _differences(self, result: Result) -> Iterator[_Difference]:
         """Yields each difference. Those of the evaluation come first, since they name an output."""
         batch, evaluation = self._record.evaluation, result.evaluation
         for index, loss in enumerate(self._losses):
             output = loss["output"]
             distance = evaluation[f"{output}_{index}_distance"]
             if not distance <= self._output_tolerances[index]:
-                yield (
+                yield _Difference(
                     f'in evaluation, on {_describe(batch)}, its output "{output}" differs from '
                     f"Keras's by {distance:.3g} on average"
                 )
@@ -169,16 +183,19 @@ class _ComparisonJob:
                     a.metrics[index][position] for a in (batch.exact, batch.perturbed)
                 )
                 if not abs(got - right) <= _tolerance(right, perturbed):
-                    yield (
+                    yield _Difference(
                         f'on {_describe(batch)}, the metric "{metric["name"]}" of "{output}" is '
-                        f"{got:.6g}, but {right:.6g} in Keras"
+                        f"{got:.6g}, but {right:.6g} in Keras",
+                        is_in_metric=True,
                     )
         steps = [line["loss"] for line in result.metrics if "loss" in line]
         totals = [("training", *pair) for pair in zip(self._record.steps, steps, strict=True)]
         totals.append(("evaluation", batch, evaluation["loss"]))
         for mode, batch, total in totals:
             if not abs(total - batch.exact.loss) <= 2 * self._loss_tolerance:
-                yield f"in {mode}, on {_describe(batch)}, its outputs or loss differ from Keras's"
+                yield _Difference(
+                    f"in {mode}, on {_describe(batch)}, its outputs or loss differ from Keras's"
+                )
 
     def _job(self, layers: list[Options]) -> Job:
         network, record = self._network, self._record

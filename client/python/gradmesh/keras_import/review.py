@@ -32,11 +32,11 @@ class Review:
         """Records a warning, which `conclude` emits if there are no errors."""
         self.notes.append(f"{self.subject}: {fact}")
 
-    def conclude(self) -> None:
-        """Raises one ExportError that lists all errors, or else emits the warnings."""
+    def conclude(self, error: type[ExportError] = ExportError) -> None:
+        """Raises one `error` that lists all errors, or else emits the warnings."""
         # Duplicates are dropped, since a shared layer is reviewed once for each use.
         if reasons := dict.fromkeys(self.refusals + self.doubts):
             lines = "".join(f"\n  - {reason}" for reason in reasons)
-            raise ExportError(f"gradmesh cannot train this model as Keras would:{lines}")
+            raise error(f"gradmesh cannot train this model as Keras would:{lines}")
         for note in self.notes:
             warnings.warn(note, skip_file_prefixes=(str(Path(__file__).parents[1]),))
