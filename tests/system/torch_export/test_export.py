@@ -328,7 +328,9 @@ def test_all_refused_operators_are_named_with_their_modules():
         gradmesh.export_torch(module, X)
 
     assert str(refusal.value) == (
-        "these operators are not allowed: aten.embedding_renorm.default (in 'bag'), "
+        "these operators are not allowed: aten.embedding_renorm.default for `max_norm`, which "
+        "rewrites the table; leave that out, and scale the vectors that the layer returns, as with "
+        "`y.renorm(2, 0, max_norm)` for a matrix (in 'bag'), "
         "aten.frexp.Tensor (in 'order'), aten.poisson.default (in 'head.1')"
     )
 

@@ -101,6 +101,7 @@ SEPARATE = {
 }
 
 MIXING = {
+    "neighbour": lambda x: x[torch.arange(rows(x)) + -ids(x[:, 0, 0], 2)],
     "counted": lambda x: x * x.detach().histc(6, -2, 2) / 20,
     "masked_scatter": lambda x: x.masked_scatter(x > 0, x.flip(2)),
     "covariance": lambda x: x @ x[:, 0].T.cov().fill_diagonal_(0),

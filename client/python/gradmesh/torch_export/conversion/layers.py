@@ -50,6 +50,13 @@ def _embedding(call: Call) -> Value:
     return call.graph.cast(rows, dtype)
 
 
+def _max_norm(call: Call) -> Value:
+    return call.refuse(
+        "for `max_norm`, which rewrites the table; leave that out, and scale the vectors that the "
+        "layer returns, as with `y.renorm(2, 0, max_norm)` for a matrix"
+    )
+
+
 def _dropped(call: Call, x: Value) -> Value:
     arguments = {"x": x, "rate": float(call["p"])}
     acts = call["train"] and call["p"] > 0
@@ -122,6 +129,7 @@ TRANSLATIONS: dict[str, Translation] = {
     "linear": _linear,
     "addmm": _addmm,
     "embedding": _embedding,
+    "embedding_renorm": _max_norm,
     "dropout": _dropout,
     "feature_dropout": _channel_dropout,
     "scaled_dot_product_attention": _attention,

@@ -17,12 +17,15 @@ def progression(x: object) -> tuple[Size, Size] | None:
     if not isinstance(x, Value) or x.node is None or x.dtype not in (torch.int32, torch.int64):
         return None
     name, given = x.node.name, x.node.arguments
+    # A number that was read from a tensor is known only while the Program runs.
+    if any(each.is_number for each in x.node.inputs):
+        return None
     source, other = given.get("self"), given.get("other")
     if name == "arange":
         return sympy.sympify(given.get("start", 0)), sympy.sympify(given.get("step", 1))
     if name == "cumsum" and x.ndim == 1 and source and source.node and source.node.name == "full":
-        step = sympy.sympify(source.node.arguments["fill_value"])
-        return (step, step) if step.is_integer else None
+        step = None if source.node.inputs else sympy.sympify(source.node.arguments["fill_value"])
+        return (step, step) if step is not None and step.is_integer else None
     is_by_number = isinstance(other, int | sympy.Expr) and given.get("alpha", 1) == 1
     if not (name in _KEEP_THE_ORDER or (name in ("add", "sub", "mul") and is_by_number)):
         return None
@@ -58,7 +61,10 @@ def within_rows(graph: Graph, x: Value, index: Value, result: TensorType) -> Val
     while index.node and index.node.name == "reshape":
         index = index.node.arguments["self"]
     length, node = per_row(x.shape[0]), index.node
-    if length is None or node is None or node.op != "aten.add.Tensor" or index.shape[:1] != (ROWS,):
+    # With one entry for each row, `i` can only be meant to reach other rows.
+    if length in (None, 1) or index.shape[:1] != (ROWS,):
+        return None
+    if node is None or node.op != "aten.add.Tensor":
         return None
     terms = [node.arguments["self"], node.arguments["other"]]
     column = (ROWS, *[ONE] * (index.ndim - 1))

@@ -42,6 +42,9 @@ class _Context(FunctionCtx):
     def saved_tensors(self) -> tuple[Tensor, ...]:
         return tuple(self.to_save)
 
+    # PyTorch still accepts this older name.
+    saved_variables = saved_tensors
+
 
 class _InBackward(TorchFunctionMode):
     """Refuses a backward pass that uses autograd itself, and keeps its numbers visible.
