@@ -172,6 +172,19 @@ def test_a_power_iteration_runs_once_a_step(run, parametrized, mesh):
     assert_same_training(run(job, *mesh), parametrized.train_eagerly(3, learning_rate=0.1))
 
 
+def test_a_frozen_teacher_follows_its_student_by_assignments_to_data(run, tmp_path):
+    def forward(self, x):
+        if self.training:
+            for new, old in zip(self.student.parameters(), self.teacher.parameters(), strict=True):
+                old.data = 0.9 * old.data + 0.1 * new.data
+        return (self.student(x) - self.teacher(x)).square().mean()
+
+    torch.manual_seed(0)
+    module = Call(forward, student=nn.Linear(3, 2), teacher=nn.Linear(3, 2).requires_grad_(False))
+    case = Case(module, {"x": torch.randn(ROWS, 3)}, output="output").export(tmp_path)
+    assert_trains(run, case, MESH)
+
+
 @pytest.fixture(scope="module")
 def normalized(tmp_path_factory):
     case = chain(

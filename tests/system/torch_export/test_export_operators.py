@@ -100,7 +100,19 @@ SEPARATE = {
     "bilinear": lambda x: F.bilinear(x[:, 0], x[:, 1], torch.arange(72.0).cos().view(2, 6, 6)),
 }
 
+
+def partners(x):
+    views = torch.cat([x[:, 0], x[:, 1]])
+    scores = views @ views.T
+    return scores.diag(rows(x)) + scores.diagonal(-rows(x)).sin()
+
+
 MIXING = {
+    "partners": partners,
+    "numbered": lambda x: x[:, 0, :1] * F.one_hot(torch.arange(rows(x)), 2 * rows(x)),
+    "ramp": lambda x: x * torch.linspace(-1, 2, rows(x))[:, None, None],
+    "triangle": lambda x: x * x[torch.tril_indices(rows(x), rows(x))[1]].cumsum(0).mean(),
+    "pairs": lambda x: x * torch.combinations(x[:, 0, 0]).diff().sum(),
     "neighbour": lambda x: x[torch.arange(rows(x)) + -ids(x[:, 0, 0], 2)],
     "counted": lambda x: x * x.detach().histc(6, -2, 2) / 20,
     "masked_scatter": lambda x: x.masked_scatter(x > 0, x.flip(2)),

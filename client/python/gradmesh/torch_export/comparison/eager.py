@@ -1,7 +1,8 @@
 """Runs the user's module eagerly on probe weights, as the reference for `parity_check`."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -23,11 +24,18 @@ from gradmesh.torch_export.variables import Variable
 
 @contextmanager
 def eager_module(
-    module: nn.Module, variables: Sequence[Variable], values: Mapping[str, Tensor], device: str
+    module: nn.Module,
+    variables: Sequence[Variable],
+    values: Mapping[str, Tensor],
+    updated: Container[str],
+    device: str,
 ) -> Iterator["EagerModule"]:
-    """Yields an EagerModule that has `values` as its weights, and restores the module on exit."""
+    """Yields an EagerModule that has `values` as its weights, and restores the module on exit.
+
+    `updated` names the variables that the Program writes to, among which may be frozen parameters.
+    """
     with left_unchanged(module), without_caches(module), looped_experts(device):
-        yield EagerModule(module, variables, values, device)
+        yield EagerModule(module, variables, values, updated, device)
 
 
 class EagerModule:
@@ -38,6 +46,7 @@ class EagerModule:
         module: nn.Module,
         variables: Sequence[Variable],
         values: Mapping[str, Tensor],
+        updated: Container[str],
         device: str,
     ) -> None:
         self._module = module
@@ -53,7 +62,7 @@ class EagerModule:
         def make(name: str, tensor: Tensor) -> Tensor:
             variable = by_name.get(name) or by_place[_place(tensor)]
             value = _converted(values[variable], traced_type(tensor))
-            if not isinstance(tensor, nn.Parameter):
+            if not isinstance(tensor, nn.Parameter) or variable in updated:
                 initial, value = value, value.clone()
                 self._buffers[name] = variable, value, initial
             self._dispatch.replacements[_place(tensor)] = value
@@ -65,7 +74,11 @@ class EagerModule:
         set_mode(self._module, training, self._held)
         for name, (_, tensor, initial) in self._buffers.items():
             path, _, attribute = name.rpartition(".")
-            self._module.get_submodule(path)._buffers[attribute] = tensor.detach_().copy_(initial)
+            part, reset = self._module.get_submodule(path), tensor.detach_().copy_(initial)
+            if attribute in part._parameters:
+                part.get_parameter(attribute).data = reset
+            else:
+                part._buffers[attribute] = reset
         copies = {name: x.clone() for name, x in inputs.items()}
         self._dispatch.is_training = training
         with (
@@ -79,7 +92,7 @@ class EagerModule:
             returned = self._module(**copies)
         outputs = {name: x.detach().clone() for name, x in named_tensors(returned)}
         buffers = {
-            variable: self._module.get_buffer(name).detach().clone()
+            variable: attrgetter(name)(self._module).detach().clone()
             for name, (variable, _, _) in self._buffers.items()
         }
         return Results(outputs, buffers)

@@ -59,7 +59,11 @@ def check_against_module(
     """
     device = "cpu" if probes.count_weights(program) <= probes.MOST_WEIGHTS else "meta"
     values = probes.probe_values(module, variables, device)
-    with eager_module(module, variables, values, device) as eager, warnings.catch_warnings():
+    updated = {program.graph.values[each.variable].variable for each in program.graph.updates}
+    with (
+        eager_module(module, variables, values, updated, device) as eager,
+        warnings.catch_warnings(),
+    ):
         # The module's own warnings would be about batches that the user has never seen.
         warnings.simplefilter("ignore")
         check = _ParityCheck(program, values, module, eager, input_sizes)

@@ -139,7 +139,9 @@ def resized(
 def _positions(lengths: Tensor, old: int, new: int) -> Tensor:
     """Returns `new` of the `old` positions of each row. A row with padding keeps its share."""
     steps, kept = torch.arange(new), (lengths * new // old).clamp(min=1)
-    real = torch.where(steps == kept - 1, lengths - 1, steps * (lengths - 1) // (kept - 1).clamp(min=1))
+    real = torch.where(
+        steps == kept - 1, lengths - 1, steps * (lengths - 1) // (kept - 1).clamp(min=1)
+    )
     return real.where(steps < kept, old - 1)
 
 

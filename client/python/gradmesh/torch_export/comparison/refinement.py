@@ -98,6 +98,10 @@ def needed_conditions(
     return refiner.kept
 
 
+def _is_fast_path(doubt: Assumption) -> bool:
+    return doubt.cause == Cause.OTHER and isinstance(doubt.fact, sympy.Ne) and 1 in doubt.fact.args
+
+
 class _Refiner:
     def __init__(
         self,
@@ -233,6 +237,8 @@ class _Refiner:
         if verdict is Outcome.BOTH_FAIL:
             # A rank's share of a batch may have fewer rows than the module takes.
             suspects = {each: where for each, where in suspects.items() if not each.fact.has(ROWS)}
+            # A fast path for a size of 1 explains no failure. A mask of another length may.
+            suspects = {each: where for each, where in suspects.items() if not _is_fast_path(each)}
         elif 1 in sizes.values():
             # Sizes of 1 have tests of their own.
             return

@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from gradmesh.errors import ExportError
-from gradmesh.torch_export.tracing import bags, expert_loops, recurrent
+from gradmesh.torch_export.tracing import bags, expert_loops, recurrent, size_arguments
 from gradmesh.torch_export.tracing.assumptions import AssumptionRecorder
 from gradmesh.torch_export.tracing.autograd_functions import register_hook
 from gradmesh.torch_export.tracing.decompositions import Decompositions
@@ -35,6 +35,7 @@ class Substitutes(TorchFunctionMode):
         reshape = partial(reshape_by_rows, rows)
         self._substitutes = _BY_FUNCTION | dict.fromkeys((Tensor.view, Tensor.reshape), reshape)
         self._substitutes |= {torch.reshape: reshape, Tensor.__getitem__: truncate}
+        self._substitutes |= size_arguments.substitutes(rows)
 
     def __enter__(self) -> Self:
         self._hooks.enter_context(decompose(self._decompositions))
@@ -102,11 +103,21 @@ def _divided_sizes(input: Any, other: Any, rounding_mode: str | None = None, **_
 _DATA: Any = Tensor.data
 
 
-def _refusal(what: str) -> Callable[..., None]:
-    def refuse(*args: object, **kwargs: object) -> None:
-        raise ExportError(f"a Program cannot hold {what}")
+def _assign_data(x: Tensor, new: Tensor) -> Tensor:
+    """Serves the moving averages of codebooks and of teachers, which are written this way."""
+    if x.requires_grad or (x.dtype, x.shape) != (new.dtype, new.shape):
+        raise ExportError(
+            "an assignment to `data` must keep the shape and the type, and its tensor must have "
+            "`requires_grad=False`; for a straight-through estimator, use `x + (new - x).detach()`"
+        )
+    return x.copy_(new.detach())
 
-    return refuse
+
+def _refuse_autograd(*_: object, **__: object) -> None:
+    raise ExportError(
+        "a Program cannot call autograd in `forward`, as a gradient penalty does; write that "
+        "derivative with tensor operations, or take a finite difference"
+    )
 
 
 _BY_FUNCTION: dict[object, Callable[..., Any]] = {
@@ -121,5 +132,7 @@ _BY_FUNCTION: dict[object, Callable[..., Any]] = {
     torch._grouped_mm: grouped_mm,
     **expert_loops.SUBSTITUTES,
     _DATA.__get__: lambda x: x.detach(),
-    _DATA.__set__: _refusal("an assignment to `data`; use copy_()"),
+    _DATA.__set__: _assign_data,
+    **dict.fromkeys((torch.autograd.grad, torch.autograd.backward), _refuse_autograd),
+    Tensor.backward: _refuse_autograd,
 }

@@ -126,7 +126,7 @@ class _FlatWrapper(nn.Module):
             except GuardOnDataDependentSymNode as error:
                 # torch.export would print the whole graph for an error of that type.
                 raise _NeedsContentsError().with_traceback(error.__traceback__) from error
-        check_batch_size_is_dynamic(rows)
+        check_batch_size_is_dynamic(rows, recorder.assumptions, input_sizes)
         check_no_python_backward(outputs.values())
         self._report(
             outputs=list(outputs),

@@ -8,7 +8,7 @@ import os
 import random
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from types import BuiltinFunctionType, CodeType, MethodType
 from typing import Any
@@ -17,7 +17,9 @@ import numpy as np
 import torch
 
 from gradmesh.errors import ExportError
+from gradmesh.torch_export.sizes import ROWS, Size
 from gradmesh.torch_export.source_files import is_framework
+from gradmesh.torch_export.tracing.assumptions import Assumption
 
 ANY_NUMBER_OF_ROWS = "the module must work for any number of rows"
 
@@ -97,10 +99,17 @@ def _draws(function: Any, first_argument: object) -> bool:
     return hasattr(owner, name) and "state" not in name
 
 
-def check_batch_size_is_dynamic(rows: Any) -> None:
+def check_batch_size_is_dynamic(
+    rows: Any, assumptions: Iterable[Assumption], input_sizes: Mapping[Size, Size]
+) -> None:
     """Raises ExportError if tracing has specialized the batch size to a constant."""
     if (size := rows.node.expr).is_number:
-        raise ExportError(f"{ANY_NUMBER_OF_ROWS}, but needs {size}")
+        places = (
+            f" at {each.place}"
+            for each in assumptions
+            if each.fact.is_Equality and each.fact.xreplace(input_sizes).free_symbols == {ROWS}
+        )
+        raise ExportError(f"{ANY_NUMBER_OF_ROWS}, but needs {size}{next(places, '')}")
 
 
 def check_no_python_backward(outputs: Iterable[torch.Tensor]) -> None:
