@@ -144,6 +144,7 @@ class Checking(nn.Module):
         if (labels > 2).any():
             raise ValueError(f"there is no class {labels[labels > 2].tolist()}")
         assert x.max() < 100, "scale the inputs"
+        assert (x > -100).all()
         logits = self.linear(x)
         return {"loss": F.cross_entropy(logits, labels.clamp(max=2)), "logits": logits}
 
@@ -186,3 +187,22 @@ def test_what_stays_refused_gets_one_message_and_no_graph(function, message, cap
         gradmesh.export_torch(Call(function), torch.randn(2, 4))
 
     assert capfd.readouterr() == ("", "")
+
+
+class GrowingTable(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Parameter(torch.randn(8), requires_grad=False)
+
+    def forward(self, x):
+        if x.shape[1] > len(self.table):
+            self.table = nn.Parameter(torch.arange(x.shape[1]).sin(), requires_grad=False)
+        return x * self.table[: x.shape[1]]
+
+
+def test_a_table_that_grows_for_long_rows_keeps_its_values_for_short_ones():
+    program = gradmesh.export_torch(GrowingTable(), torch.randn(2, 4)).program
+
+    assert [each.expression for each in program.conditions] == ["x.shape[1] <= 8"]
+    with pytest.raises(gradmesh.ExportError, match="replaces the parameter 'table'"):
+        gradmesh.export_torch(GrowingTable(), torch.randn(2, 9))

@@ -24,6 +24,7 @@ from torch.fx.experimental.symbolic_shapes import (
 
 from gradmesh.errors import ExportError
 from gradmesh.torch_export.patching import patched
+from gradmesh.torch_export.sizes import in_example
 from gradmesh.torch_export.source_files import describe_place
 from gradmesh.torch_export.tracing.callers import calling_frames
 
@@ -77,6 +78,8 @@ class BranchRecorder:
         size_is_true = torch.SymBool.__bool__
 
         def test_tensor(tensor: FakeTensor) -> bool:
+            if in_example(tensor.numel()) not in (1, None):
+                raise RuntimeError("a tensor of several elements is neither true nor false")
             node = _node_of(tensor)
             if node is None or tensor.constant is not None:
                 return torch.Tensor.__bool__(tensor)

@@ -35,7 +35,11 @@ def assignments_as_writes(module: torch.nn.Module) -> Iterator[None]:
     torch.export sees `self.mean = new` only in the outermost module, but sees `copy_` anywhere.
     """
     before = dict(module.named_buffers(remove_duplicate=False))
+    parameters = dict(module.named_parameters(remove_duplicate=False))
     yield
+    for name, parameter in module.named_parameters(remove_duplicate=False):
+        if parameter is not parameters.get(name):
+            raise ExportError(f"it replaces the parameter {name!r} when it runs")
     after = dict(module.named_buffers(remove_duplicate=False))
     changed = {name: after.get(name) for name, old in before.items() if after.get(name) is not old}
     writes = []
