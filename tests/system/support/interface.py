@@ -162,8 +162,10 @@ def facts_of_member(name, member):
     function = getattr(member, "__func__", member)
     if not inspect.isfunction(function):
         return
-    for position, parameter in enumerate(inspect.signature(function).parameters.values()):
+    position = 0
+    for parameter in inspect.signature(function).parameters.values():
         place = "" if parameter.kind is parameter.KEYWORD_ONLY else f" at {position}"
+        position += bool(place)
         if parameter.name not in ("self", "cls"):
             yield f"python {name}({parameter.name}{place})"
         if parameter.default is not parameter.empty:

@@ -13,6 +13,7 @@ from torch import nn
 import gradmesh
 from comparisons import assert_close, assert_same_training
 from export_models import BY_INPUTS, BY_OUTPUTS, MESH, ROWS, SMALL, Call, Case, randomised, text
+from gradmesh.torch_export.comparison.evaluator import evaluate
 from harness import assert_mentions
 
 SGD = {"learning_rate": 0.05, "momentum": 0.5}
@@ -168,6 +169,19 @@ def halve_until_small(_, x):
     return x
 
 
+def retry(_, x):
+    for _ in range(3):
+        if x.max() < 2:
+            return x
+        x = x / 2
+    raise ValueError("too large")
+
+
+def normalize_in_vain(module, x):
+    is_large, normalized = bool(x.max() > 5), module.norm(x)
+    return -x if is_large else normalized
+
+
 def entangled(_, x):
     first, second = bool(x[0, 0] > 0), bool(x[0, 1] > 0)
     return x.sin() if first and second else x.cos()
@@ -178,13 +192,18 @@ def entangled(_, x):
     [
         (halve_until_small, r"branches\.py:\d+: it loops for as long as"),
         (entangled, r"branches\.py:\d+, and what the two sides do depends on its other branches"),
+        (retry, r"branches\.py:\d+, and what the two sides do depends on its other branches"),
+        (normalize_in_vain, "the batch norm 'norm' runs on both sides of a branch"),
+        (lambda _, x: x * {"4": 1, "8": 2}[f"{x.shape[1]}"], "KeyError"),
         (lambda _, x: x[:, :1] if x.sum() > 0 else x, r"the shape or the type .*branches\.py:\d+"),
         (lambda _, x: [x, -x][x.sum().long() % 2], r"branches\.py:\d+: it needs a Python integer"),
     ],
 )
 def test_what_stays_refused_gets_one_message_and_no_graph(function, message, capfd):
     with pytest.raises(gradmesh.ExportError, match=message):
-        gradmesh.export_torch(Call(function), torch.randn(2, 4))
+        gradmesh.export_torch(
+            Call(function, norm=nn.BatchNorm1d(4, affine=False)), torch.randn(2, 4)
+        )
 
     assert capfd.readouterr() == ("", "")
 
@@ -206,3 +225,50 @@ def test_a_table_that_grows_for_long_rows_keeps_its_values_for_short_ones():
     assert [each.expression for each in program.conditions] == ["x.shape[1] <= 8"]
     with pytest.raises(gradmesh.ExportError, match="replaces the parameter 'table'"):
         gradmesh.export_torch(GrowingTable(), torch.randn(2, 9))
+
+
+def exit_early(_, x):
+    for _ in range(3):
+        if x.max() < 2:
+            break
+        x = x / 2
+    return x
+
+
+def is_large(x):
+    return bool(x.max() > 5)
+
+
+def check_in_training_only(module, x):
+    if is_large(x / 10):
+        raise ValueError("far too large")
+    if is_large(x):
+        if module.training:
+            raise ValueError("too large")
+        x = x.clamp(max=5)
+    return x.sin()
+
+
+@pytest.mark.parametrize("function", [exit_early, check_in_training_only])
+def test_every_side_that_pytorch_takes_is_in_the_program(function):
+    module = Call(function).eval()
+    program = gradmesh.export_torch(module, torch.rand(2, 4)).program
+
+    for largest in (1.0, 3, 6, 12, 24):
+        x = torch.tensor([[0.5, largest, -1, 0]])
+        got = evaluate(program, {}, {"x": x}, training=False).outputs["output"]
+        torch.testing.assert_close(got, module(x))
+
+
+@pytest.mark.parametrize(
+    ("function", "condition"),
+    [
+        (lambda _, x: -x if x.max() > 5 and x.shape[1] > 4 else x + 1, "x.shape[1] > 4"),
+        (lambda _, x: x.clamp(max=10.0 if x.shape[1] > 4 else 20.0), "x.shape[1] > 4"),
+        (lambda _, x: x.clamp(-6, 6) if x.shape[1] > 1 else x * 1, "x.shape[1] > 1"),
+    ],
+)
+def test_a_branch_on_a_length_that_only_rare_values_show_stays_a_condition(function, condition):
+    program = gradmesh.export_torch(Call(function), torch.rand(2, 8)).program
+
+    assert [each.expression for each in program.conditions] == [condition]

@@ -1,7 +1,8 @@
 """Drives the export: traces a module in both modes, and merges the traces into one Program."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import nn
@@ -33,6 +34,7 @@ from gradmesh.torch_export.tracing.packed_lengths import drop_needless_checks
 from gradmesh.torch_export.tracing.paths import PathFinder, Paths, entangled
 from gradmesh.torch_export.tracing.trace import Trace, trace, traceable
 from gradmesh.torch_export.variables import Variables
+from gradmesh.v1.operators_pb2 import Trait
 from gradmesh.v1.program_pb2 import Program
 
 
@@ -56,12 +58,12 @@ def assemble(
             files.update(attachments(module))
         return traced
 
-    finder = PathFinder(trace_in_mode)
+    finders = [PathFinder(partial(trace_in_mode, training)) for training in (True, False)]
     for one_at_a_time in (False, True):
-        paths = [finder.find(training, one_at_a_time) for training in (True, False)]
+        paths = [finder.find(one_at_a_time) for finder in finders]
         traces = [each for mode in paths for each in mode.traces]
         try:
-            program, input_sizes = _Assembly(finder, traces, inputs, variables).write(*paths)
+            program, input_sizes = _Assembly(traces, inputs, variables).write(*paths)
             break
         except EntangledError as error:
             if one_at_a_time:
@@ -88,12 +90,11 @@ class _Assembly:
 
     def __init__(
         self,
-        finder: PathFinder,
         traces: Sequence[Trace],
         inputs: Mapping[str, torch.Tensor],
         variables: Variables,
     ) -> None:
-        self._finder, self._variables = finder, variables
+        self._variables = variables
         self._graph = Graph()
         names = name_sizes([each.inputs for each in traces])
         self._names = dict(zip(map(id, traces), names, strict=True))
@@ -128,52 +129,65 @@ class _Assembly:
         program = write_program(
             self._variables.all, self._features, nodes, outputs, updates, checks
         )
-        return program, self._input_sizes
+        lines = in_training.lines_behind_forks | in_evaluation.lines_behind_forks
+        return program, replace(self._input_sizes, lines_behind_forks=lines)
 
     def _add_mode(self, paths: Paths, training: bool) -> _Mode:
-        base, *others = converted = [self._add_path(each, training) for each in paths.traces]
+        base, *others = converted = [self._add_path(each, paths, training) for each in paths.traces]
+        _check_statistics_are_used(self._graph, converted)
         # A trace that has not reached a write, a fork or a check gets a result that has no effect.
         for key, value in {key: x for path in converted for key, x in path.results.items()}.items():
             for path in converted:
                 if key not in path.results:
-                    path.results[key] = self._unreached(key, value, base)
+                    path.results[key] = self._unreached(key, value, base, paths)
         count = len(paths.variants)
         results = merge_paths(self._graph, base, others[:count], others[count:]).items()
         return _Mode(
             {key: x for key, x in results if isinstance(key, str)},
             {key: x for key, x in results if isinstance(key, Value)},
-            [x for key, x in results if self._is_check(key)],
+            [x for key, x in results if isinstance(key, Branch) and key.place in paths.checks],
         )
 
-    def _add_path(self, traced: Trace, training: bool) -> Path:
+    def _add_path(self, traced: Trace, paths: Paths, training: bool) -> Path:
         graph = self._graph
         graph.begin_trace(training)
         sources = self._variables.sources(traced, self._features)
-        converted = convert(
-            graph, traced, self._names[id(traced)], sources, self._finder.forks(traced)
-        )
+        forks = [branch for branch in traced.sides if branch.place not in paths.checks]
+        converted = convert(graph, traced, self._names[id(traced)], sources, forks)
         results: dict[Hashable, Value] = {}
         results.update(converted.outputs.items())
         results.update(converted.written.items())
         for branch, condition in converted.conditions.items():
             graph.scope = branch.scope
-            message = self._finder.message_of(branch.place)
+            message = paths.checks.get(branch.place)
             side = traced.sides[branch]
             results[branch] = checked(graph, condition, side, message) if message else condition
         return Path(results, traced.sides, dict(graph.passed))
 
-    def _unreached(self, key: Hashable, like: Value, base: Path) -> Value:
+    def _unreached(self, key: Hashable, like: Value, base: Path, paths: Paths) -> Value:
         if isinstance(key, Value):
             return key
         if isinstance(key, Branch):
-            return self._graph.full(like.type, self._is_check(key) or base.sides[key])
+            return self._graph.full(like.type, key.place in paths.checks or base.sides[key])
         raise ExportError(
             f"whether the module returns {key!r} depends on the contents of a tensor; return the "
             "same outputs on both sides of the branch"
         )
 
-    def _is_check(self, key: Hashable) -> bool:
-        return isinstance(key, Branch) and self._finder.message_of(key.place) is not None
+
+def _check_statistics_are_used(graph: Graph, paths: Sequence[Path]) -> None:
+    """Refuses a batch norm that PyTorch would update where a rank would skip it as unneeded."""
+    used, unused = set[str](), set[str]()
+    for path in paths:
+        needed = set(graph.needed_for(path.results.values()))
+        for node in path.passed:
+            if Trait.BATCH_STATISTICS in node.definition.traits and not node.arguments["frozen"]:
+                (used if node in needed else unused).add(node.scope)
+    if len(paths) > 1 and (both := used & unused):
+        raise ExportError(
+            f"the batch norm {min(both)!r} runs on both sides of a branch, but only one uses its "
+            "result; call it on that side"
+        )
 
 
 def _feature(name: str, dtype: torch.dtype, shape: Shape) -> Value:

@@ -3,7 +3,7 @@
 The engine refuses data that violates a condition, since the traced graph may be wrong for it.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -45,6 +45,8 @@ class InputSizes:
     doubts: Sequence[Assumption] = ()
     # The Program was found to match the module at these sizes.
     compared: Sequence[Sizes] = ()
+    # A comparison may miss these lines, since only some contents of the inputs lead to them.
+    lines_behind_forks: Collection[str] = ()
 
     @property
     def lengths(self) -> list[Size]:
@@ -149,7 +151,7 @@ def _always_holds(fact: sympy.Basic) -> bool:
 def _in_sizes_of_inputs(trace: Trace) -> Iterator[Assumption]:
     """Yields the trace's assumptions in terms of the inputs' dimensions.
 
-    Data-dependent assumptions are skipped, since writing the Program refuses such sizes.
+    Assumptions about sizes that depend on contents are skipped, since no data can be tested.
     """
     names = dict(trace.input_sizes)
     environment = trace.inputs[0].shape[0].node.shape_env  # type: ignore[attr-defined]

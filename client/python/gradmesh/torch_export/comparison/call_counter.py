@@ -1,5 +1,6 @@
 """Counts the PyTorch calls of an eager run, to tell whether two runs took equivalent paths."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -15,11 +16,16 @@ _PLAIN = frozenset(
 )
 
 
+# These functions act on few values or only on gradients, so their numbers are compared too.
+_SUBTLE = re.compile("clamp.*|clip.*|detach.*|hardtanh.*|threshold.*|nan_to_num.*")
+
+
 class CallCounter(TorchFunctionMode):
     """Counts the calls whose effect a comparison of results could miss."""
 
-    def __init__(self) -> None:
+    def __init__(self, only_subtle: bool) -> None:
         super().__init__()
+        self._only_subtle = only_subtle
         self.calls: Counter[object] = Counter()
 
     def __torch_function__(
@@ -29,6 +35,10 @@ class CallCounter(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        if (name := getattr(func, "__name__", "")) not in _PLAIN:
+        name = getattr(func, "__name__", "")
+        if _SUBTLE.fullmatch(name):
+            limits = [x for x in (*args, *(kwargs or {}).values()) if isinstance(x, float)]
+            self.calls[name, *limits] += 1
+        elif name not in _PLAIN and not self._only_subtle:
             self.calls[name] += 1
         return func(*args, **kwargs or {})

@@ -221,18 +221,18 @@ class _ParityCheck:
             state.restore()
             return verdict
 
-        def calls_as_at_base(sizes: Sizes) -> bool:
-            are_same = self._count_calls(base) == self._count_calls(sizes)
+        def calls_as_at_base(sizes: Sizes, only_subtle: bool) -> bool:
+            first, second = (self._count_calls(each, only_subtle) for each in (base, sizes))
             state.restore()
-            return are_same
+            return first == second
 
         self.conditions = needed_conditions(self._sizes, base, compare, calls_as_at_base)
         if replace(self._sizes, conditions=self.conditions).allow(one_row := {**base, ROWS: 1}):
             self._require_same(one_row)
 
-    def _count_calls(self, sizes: Sizes) -> Mapping[object, int]:
+    def _count_calls(self, sizes: Sizes, only_subtle: bool) -> Mapping[object, int]:
         batch = probes.resized(self._example, self._sizes, sizes)
-        counter = CallCounter()
+        counter = CallCounter(only_subtle)
         with counter:
             for training in (True, False):
                 self._run_eagerly(batch, training)

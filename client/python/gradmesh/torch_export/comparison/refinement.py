@@ -83,12 +83,13 @@ def needed_conditions(
     input_sizes: InputSizes,
     base: Sizes,
     compare: Callable[[Sizes], Verdict],
-    calls_as_at_base: Callable[[Sizes], bool],
+    calls_as_at_base: Callable[[Sizes, bool], bool],
 ) -> list[Assumption]:
     """Returns the conditions that the engine must check.
 
     `compare` runs the Program and the module, which agree at `base`. `calls_as_at_base` says
     whether the module makes the same calls as there, apart from those that only move elements.
+    Its second argument narrows that to the calls that act on few values, as `clamp` does.
     """
     refiner = _Refiner(input_sizes, base, compare, calls_as_at_base)
     refiner.drop_redundant_conditions()
@@ -108,7 +109,7 @@ class _Refiner:
         input_sizes: InputSizes,
         base: Sizes,
         compare: Callable[[Sizes], Verdict],
-        calls_as_at_base: Callable[[Sizes], bool],
+        calls_as_at_base: Callable[[Sizes, bool], bool],
     ) -> None:
         self.kept: list[Assumption] = []
         self._sizes, self._base = input_sizes, base
@@ -217,10 +218,12 @@ class _Refiner:
             # A module may reject a batch of one row, although a rank's share of a batch can be one.
             return True
         is_shortcut = min(sizes.values()) == 1 or (1 in fact.args and not fact.has(Mod, PythonMod))
-        return verdict is Outcome.SAME and (
-            # The two sides of the module's own branch may differ on values that no probe has.
-            not condition.is_own or is_shortcut or self._calls_as_at_base(sizes)
-        )
+        if verdict is not Outcome.SAME or not condition.is_own:
+            return verdict is Outcome.SAME
+        if condition.place in self._sizes.lines_behind_forks and not is_shortcut:
+            return False
+        # The two sides of the module's own branch may differ on values that no probe has.
+        return self._calls_as_at_base(sizes, is_shortcut)
 
     def _violations_of_doubts(self) -> dict[Assumption, Mask]:
         violated = {}

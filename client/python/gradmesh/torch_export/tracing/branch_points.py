@@ -122,12 +122,11 @@ class BranchRecorder:
             FrameSummary(frame.f_code.co_filename, frame.f_lineno, "", lookup_line=False)
             for frame in frames
         ]
-        # The second frame matters if the first is a helper, such as SymInt.__bool__.
-        instruction = tuple((frame.f_code, frame.f_lasti) for frame in frames[:2])
-        is_helper = frames[0].f_globals.get("__name__") == "torch"
-        place = Place(describe_place(calls), instruction[: 1 + is_helper], is_assertion)
-        owners = (id(frame.f_locals.get("self")) for frame in frames)
-        scope = next((self._scopes[owner] for owner in owners if owner in self._scopes), "")
+        owners = [self._scopes.get(id(frame.f_locals.get("self"))) for frame in frames]
+        depth, scope = next(((n, x) for n, x in enumerate(owners) if x is not None), (0, ""))
+        # A helper's test is another one for each line of a module that calls the helper.
+        instruction = tuple((frame.f_code, frame.f_lasti) for frame in frames[: depth + 1])
+        place = Place(describe_place(calls), instruction, is_assertion)
         self._runs[place, scope] += 1
         if self._runs[place, scope] > _MOST_TESTS:
             raise ExportError(

@@ -36,7 +36,13 @@ def _count_experts(x: Tensor) -> int | None:
     if _name(test) not in ("gt", "greater") or test.args[1] != 0 or _name(test.args[0]) != "sum":
         return None
     mask, totals = test.args[0].args[0].meta["val"], test.meta["val"]
-    is_mask = mask.dim() == 3 and totals.dim() == 1 and isinstance(totals.shape[0], int)
+    summed = {dim % 3 for dim in test.args[0].args[1]} if len(test.args[0].args) > 1 else set()
+    is_mask = (
+        mask.dim() == 3
+        and summed == {1, 2}
+        and totals.dim() == 1
+        and isinstance(totals.shape[0], int)
+    )
     return totals.shape[0] if is_mask else None
 
 

@@ -9,7 +9,7 @@ import io
 import itertools
 import sys
 import traceback
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from types import FrameType, TracebackType
@@ -39,35 +39,35 @@ class Paths:
     variants: list[Trace]
     # These take several other sides at once, to show whether the forks are independent.
     combinations: list[Trace]
+    # Maps each check to the message of a job that fails it.
+    checks: Mapping[Place, str]
 
     @property
     def traces(self) -> list[Trace]:
         return [self.base, *self.variants, *self.combinations]
 
+    @property
+    def lines_behind_forks(self) -> set[str]:
+        """Returns the lines that test a size in some of the traces only."""
+        lines = [{x.place for x in trace.assumptions if x.is_own} for trace in self.traces]
+        return set.union(*lines) - set.intersection(*lines)
+
 
 class PathFinder:
-    """Explores a module. What it learns of a place in one mode also holds in the other."""
+    """Explores a module in one mode."""
 
-    def __init__(self, trace: Callable[[bool, BranchRecorder], Trace]) -> None:
-        # Maps each check to the message of a job that fails it.
+    def __init__(self, trace: Callable[[BranchRecorder], Trace]) -> None:
         self._checks: dict[Place, str] = {}
         self._base_sides: dict[Place, bool] = {}
         self._trace = trace
 
-    def message_of(self, place: Place) -> str | None:
-        """Returns None for a fork."""
-        if place.is_assertion:
-            return f"the data fails the module's check at {place.line}"
-        return self._checks.get(place)
-
-    def find(self, training: bool, one_at_a_time: bool) -> Paths:
+    def find(self, one_at_a_time: bool) -> Paths:
         """Flips every other run of a fork in one trace, unless `one_at_a_time` is set."""
-        base, opposites = self._find_base(training)
+        base, opposites = self._find_base()
 
         def flipping(branches: Collection[Branch]) -> Trace:
-            found = self._run(training, branches.__contains__, base)
+            found = self._run(branches.__contains__, base)
             if isinstance(found, ExportError):
-                # The module raises an error only if several of its tests come out a certain way.
                 raise entangled(next(iter(branches))) from found
             return found
 
@@ -78,10 +78,13 @@ class PathFinder:
             if len(own) == 1 or _code_of(opposite) == _code_of(base):
                 variants.append(opposite)
                 continue
-            if one_at_a_time and len(own) > _MOST_SINGLE_FLIPS:
-                raise entangled(own[0])
-            groups = len(own) if one_at_a_time else 2
-            variants += [flipping(own[first::groups]) for first in range(groups)]
+            found = [] if one_at_a_time else [flipping(own[::2]), flipping(own[1::2])]
+            # A run that ends a loop keeps the later ones of its trace from being reached.
+            if not found or any(b not in found[n % 2].sides for n, b in enumerate(own)):
+                if len(own) > _MOST_SINGLE_FLIPS:
+                    raise entangled(own[0])
+                found = [flipping([branch]) for branch in own]
+            variants += found
             combinations.append(opposite)
             if len(own) > 2:
                 combinations.append(flipping([b for n, b in enumerate(own) if n % 3 != 2]))
@@ -89,19 +92,19 @@ class PathFinder:
         sets = list(itertools.combinations(runs, 2))[:_MOST_PAIRS] + [tuple(runs)] * (len(runs) > 2)
         combinations += [flipping([b for place in each for b in runs[place]]) for each in sets]
         for trace in variants + combinations:
-            for branch in self.forks(trace):
+            for branch in self._forks(trace):
                 if branch not in base.sides:
                     raise entangled(branch)
-        return Paths(base, variants, combinations)
+        return Paths(base, variants, combinations, self._checks)
 
-    def _find_base(self, training: bool) -> tuple[Trace, dict[Place, Trace]]:
+    def _find_base(self) -> tuple[Trace, dict[Place, Trace]]:
         """Also returns, for each fork's place, the trace in which all its runs are flipped."""
-        base = self._run(training, lambda _: False, None)
+        base = self._run(lambda _: False, None)
         if isinstance(base, ExportError):
             raise base
         opposites: dict[Place, Trace] = {}
-        while place := next((b.place for b in self.forks(base) if b.place not in opposites), None):
-            other = self._run(training, lambda branch: branch.place == place, base)
+        while place := next((b.place for b in self._forks(base) if b.place not in opposites), None):
+            other = self._run(lambda branch: branch.place == place, base)
             if isinstance(other, ExportError):
                 self._checks[place] = _message(place, other)
                 continue
@@ -111,7 +114,7 @@ class PathFinder:
             opposites[place] = other
         return base, opposites
 
-    def _run(self, training: bool, flips: _Flips, base: Trace | None) -> Trace | ExportError:
+    def _run(self, flips: _Flips, base: Trace | None) -> Trace | ExportError:
         """Returns the error if the module itself raises one, whatever new tests answer."""
         known = {branch.place for branch in base.sides} if base else set()
         checks: dict[Place, str] = {}
@@ -125,24 +128,33 @@ class PathFinder:
             try:
                 # A side that the data may never take should not print its warnings.
                 with redirect_stdout(io.StringIO() if base else sys.stdout):
-                    trace = self._trace(training, recorder)
+                    trace = self._trace(recorder)
             except ExportError as error:
                 last = next((b.place for b in reversed(recorder.sides)), None)
                 if last is None or not _is_deliberate(error.__cause__):
                     raise
-                if last in known or last in checks or self.message_of(last):
+                is_settled = last in known or last in checks or last in self._checks
+                is_settled |= last.is_assertion
+                causes = [
+                    b for b in recorder.sides if (flips(b) if is_settled else b.place == last)
+                ]
+                if len(causes) > 1:
+                    # The module raises the error only if several tests come out a certain way.
+                    raise entangled(causes[0]) from error
+                if is_settled:
                     return error
                 checks[last] = _message(last, error)
             else:
-                self._checks |= checks
+                assertions = [b.place for b in trace.sides if b.place.is_assertion]
+                self._checks |= {place: _message(place) for place in assertions} | checks
                 self._base_sides |= dict.fromkeys(checks, True)
                 return trace
 
-    def forks(self, trace: Trace) -> list[Branch]:
-        return [branch for branch in trace.sides if self.message_of(branch.place) is None]
+    def _forks(self, trace: Trace) -> list[Branch]:
+        return [branch for branch in trace.sides if branch.place not in self._checks]
 
     def _extent(self, trace: Trace) -> tuple[int, int]:
-        return len(self.forks(trace)), sum(len(each.graph.nodes) for each in _graphs(trace))
+        return len(self._forks(trace)), sum(len(each.graph.nodes) for each in _graphs(trace))
 
 
 def entangled(branch: Branch) -> ExportError:
@@ -189,9 +201,12 @@ def _may_check(frame: FrameType) -> bool:
     )
 
 
-def _message(place: Place, error: ExportError) -> str:
+def _message(place: Place, error: ExportError | None = None) -> str:
+    message = f"the data fails the module's check at {place.line}"
+    if error is None:
+        return message
     cause = error.__cause__ or error
     *_, (innermost, _) = traceback.walk_tb(cause.__traceback__)
     is_readable = _may_check(innermost)
     text = str(cause).strip().partition("\n")[0][:_LONGEST_MESSAGE] if is_readable else ""
-    return f"the data fails the module's check at {place.line}{': ' if text else ''}{text}"
+    return f"{message}: {text}" if text else message

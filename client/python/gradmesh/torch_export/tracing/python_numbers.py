@@ -157,6 +157,6 @@ def _log(x: Any, /, *base: Any) -> Any:
     return SymFloat(node)  # type: ignore[no-untyped-call]
 
 
-def _format(size: Any, specification: str) -> str:
-    """Gives the example's value, since a size in a string is nearly always part of a message."""
-    return str(size) if size.node.hint is None else format(size.node.hint, specification)
+def _format(size: Any, _specification: str) -> str:
+    """Gives a size's symbol, which suits a message and makes a lookup by that text fail."""
+    return str(size)
