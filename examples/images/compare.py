@@ -2,6 +2,8 @@
 
 import timm
 import torch
+from timm.data.config import resolve_data_config
+from timm.data.transforms_factory import create_transform
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader
 from torchvision import transforms
@@ -15,8 +17,8 @@ SIZE = 64
 def main() -> None:
     torch.manual_seed(0)
     net = timm.create_model("hf_hub:timm/resnet18.a1_in1k", pretrained=True, num_classes=10)
-    config = timm.data.resolve_data_config({"img_size": SIZE}, model=net)
-    evaluating = timm.data.create_transform(**config)
+    config = resolve_data_config({"img_size": SIZE}, model=net)
+    evaluating = create_transform(**config)
     bicubic = transforms.InterpolationMode.BICUBIC
     changes = [
         transforms.RandomResizedCrop(SIZE, (0.7, 1), interpolation=bicubic),

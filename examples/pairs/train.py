@@ -8,7 +8,7 @@ from gradmesh import Job, Tokens, export_torch, run
 
 
 class Pairs(BertModel):
-    def forward(self, **x: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+    def forward(self, **x: torch.Tensor) -> torch.Tensor:
         encode = super().forward
         sides = [(x[f"{side}_input_ids"], x[f"{side}_attention_mask"]) for side in "ab"]
         a, b = (normalize((encode(ids, mask)[0] * mask[..., None]).sum(1)) for ids, mask in sides)

@@ -157,7 +157,7 @@ class _Evaluation:
         return 1 - rate if self._training else 1
 
     def _batch_norm(self, node: pb.Node, x: Tensor, *others: Any) -> Tensor:
-        gamma, beta, mean, variance, *options, frozen, unbiased = others
+        gamma, beta, mean, variance, mask, axis, momentum, epsilon, frozen, unbiased = others
         learns = self._training and not frozen
         if learns:
             names = [
@@ -169,7 +169,7 @@ class _Evaluation:
                 for name, old in zip(names, (mean, variance), strict=True)
             )
         return layer_references.batch_norm(
-            x, gamma, beta, mean, variance, *options, not learns, unbiased
+            x, gamma, beta, mean, variance, mask, axis, momentum, epsilon, not learns, unbiased
         )
 
 

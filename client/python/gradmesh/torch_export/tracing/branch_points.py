@@ -89,7 +89,7 @@ class BranchRecorder:
         def test_size(fact: torch.SymBool) -> bool:
             if not free_unbacked_symbols(fact) or _is_inside_operator():
                 return bool(size_is_true(fact))  # type: ignore[no-untyped-call]
-            for answer, stated in ((True, fact), (False, torch.sym_not(fact))):
+            for answer, stated in ((True, fact), (False, torch.sym_not(fact))):  # type: ignore[no-untyped-call]
                 if statically_known_true(stated):
                     return answer
             return self._test(fact.node.expr, any_input, fact)
@@ -111,7 +111,7 @@ class BranchRecorder:
         """A value that is tested twice gets one answer, since code may rely on that."""
         if identity not in self._answers:
             branch = self._next_branch(is_assertion)
-            with torch._C.DisableTorchFunction():
+            with torch._C.DisableTorchFunction():  # type: ignore[no-untyped-call]
                 MARKER(tensor, fact, len(self.sides))
             self._answers[identity] = self.sides[branch] = is_assertion or self._decide(branch)
         return self._answers[identity]

@@ -50,7 +50,7 @@ class Paths:
     def lines_behind_forks(self) -> set[str]:
         """Returns the lines that test a size in some of the traces only."""
         lines = [{x.place for x in trace.assumptions if x.is_own} for trace in self.traces]
-        return set.union(*lines) - set.intersection(*lines)
+        return lines[0].union(*lines) - lines[0].intersection(*lines)
 
 
 class PathFinder:

@@ -56,7 +56,8 @@ def _linspace(start: Any, end: Any, steps: int, **options: Any) -> Tensor | None
         return None
     # The product comes before the quotient, so that whole numbers come out exactly.
     gaps = torch.full((), steps - 1, dtype=torch.float64).clamp_min(1)
-    return (torch.arange(steps, dtype=torch.float64) * (end - start) / gaps + start).to(dtype)
+    points: Tensor = torch.arange(steps, dtype=torch.float64) * (end - start) / gaps + start
+    return points.to(dtype)
 
 
 def _triangle(
