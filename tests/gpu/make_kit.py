@@ -25,7 +25,7 @@ import gradmesh_programs
 gradmesh_programs.start("{}")
 """
 # Most of the archive is machine code, for which xz has a filter.
-XZ = ["xz", "--threads=0", "--block-size=64MiB", "--x86", "--lzma2=preset=6,dict=32MiB"]
+XZ = ["xz", "--threads=0", "--block-size=150MiB", "--x86", "--lzma2=preset=6,dict=96MiB,nice=128"]
 
 
 def fill_site(site: Path, wheel: Path, build: Path, environment: Path) -> None:
