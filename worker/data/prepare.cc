@@ -31,7 +31,7 @@ absl::StatusOr<std::string> DigestOfInput(InputFiles& files, const InputFile& in
                                           const ReadOptions& options, int threads) {
   Fingerprint fingerprint;
   if (input.folder == nullptr) {
-    GM_ASSIGN_OR_RETURN(const std::string digest, files.Digest(input.path));
+    GM_ASSIGN_OR_RETURN(std::string digest, files.Digest(input.path));
     if (options.media.empty()) return digest;
     fingerprint.AddPart(digest);
   }

@@ -205,7 +205,7 @@ class OwnLossFinder {
     // Our cross-entropy has no ignore_index, so the exporter multiplies its labels by their mask.
     const v1::Node* product = producers_[call.target.id];
     if (product == nullptr || !ops::Is(*product, {"aten.mul"})) return std::nullopt;
-    const GraphValue factor = graph_.At(InputsOf(*product).back());
+    GraphValue factor = graph_.At(InputsOf(*product).back());
     if (factor.type != v1::BOOL || factor.shape != call.target.shape) return std::nullopt;
     return factor;
   }

@@ -88,8 +88,9 @@ absl::StatusOr<GraphValue> Relu(const LayerCall& call, const v1::Layer::Relu& op
   GM_ASSIGN_OR_RETURN(const GraphValue x, call.OnlyInput());
   GraphValue y = graph.Op("aten.threshold.default", {x, options.threshold(), 0}, x.shape);
   y.mask = x.mask;
-  if (options.has_max_value())
+  if (options.has_max_value()) {
     y = Combined(graph, "aten.clamp_max.default", y, options.max_value());
+  }
   if (options.negative_slope() == 0) return y;
   const GraphValue below = Combined(graph, "aten.clamp_max.default",
                                     Combined(graph, "aten.sub.Scalar", x, options.threshold()), 0);

@@ -30,7 +30,7 @@ class Settings {
   }
   bool Has(const std::string& key) { return !Get(key).is_null(); }
   template <typename T>
-  T GetOr(const std::string& key, T otherwise) {
+  T GetOr(const std::string& key, const T& otherwise) {
     return Has(key) ? Get(key).get<T>() : otherwise;
   }
   void Ignore(std::initializer_list<std::string> keys) { read_.insert(keys); }

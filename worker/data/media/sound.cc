@@ -9,6 +9,7 @@
 #include <memory>
 #include <numeric>
 
+#include "absl/base/no_destructor.h"
 #include "absl/synchronization/mutex.h"
 #include "common/base/box.h"
 #include "common/base/status.h"
@@ -22,7 +23,10 @@ constexpr int kLowestRate = 100;
 constexpr int kHighestRate = 768'000;
 
 // Both libraries use global state while they open a file or design a filter.
-ABSL_CONST_INIT absl::Mutex sound_setup_mutex(absl::kConstInit);
+absl::Mutex& SoundSetupMutex() {
+  static absl::NoDestructor<absl::Mutex> mutex;
+  return *mutex;
+}
 
 // Some programs put an ID3 tag before a FLAC stream.
 std::string_view WithoutId3Tag(std::string_view file) {
@@ -78,7 +82,7 @@ using SoundFile = std::unique_ptr<SNDFILE, int (*)(SNDFILE*)>;
 absl::StatusOr<SoundFile> OpenSound(SoundStream& stream, SF_INFO& info) {
   SF_VIRTUAL_IO calls = {SoundStream::Size, SoundStream::Seek, SoundStream::Read, nullptr,
                          SoundStream::Tell};
-  const absl::MutexLock lock(sound_setup_mutex);
+  const absl::MutexLock lock(SoundSetupMutex());
   SoundFile file(sf_open_virtual(&calls, SFM_READ, &info, &stream), sf_close);
   if (file == nullptr) return BadInput("this sound file is broken: ", sf_strerror(nullptr));
   return file;
@@ -105,7 +109,7 @@ absl::Status Resample(const Sound& sound, int64_t rate, std::span<float> out) {
   soxr_error_t error = nullptr;
   std::unique_ptr<soxr, void (*)(soxr_t)> resampler(nullptr, soxr_delete);
   {
-    const absl::MutexLock lock(sound_setup_mutex);
+    const absl::MutexLock lock(SoundSetupMutex());
     resampler.reset(soxr_create(static_cast<double>(sound.rate), static_cast<double>(rate), 1,
                                 &error, nullptr, &quality, nullptr));
   }
