@@ -83,6 +83,12 @@ def batch_norm(
     unbiased: bool,
 ) -> Tensor:
     """Unless it is `frozen`, uses the batch's statistics and updates the moving ones in place."""
+    if mask is None and unbiased and axis == 1:
+        # PyTorch's own kernel rounds as the module does, which matters in a deep network.
+        statistics = moving_mean, moving_variance
+        return torch.batch_norm(
+            x, gamma, beta, *statistics, not frozen, 1 - momentum, epsilon, False
+        )
     x = x.movedim(axis, -1)
     mean, variance = moving_mean, moving_variance
     if not frozen:

@@ -41,7 +41,8 @@ def without_unstable_results(
             if find_difference(moved, replace(got, outputs={name: got.outputs[name]}, updates={})):
                 del outputs[name]
         for name in list(updates):
-            if find_difference(moved, replace(got, outputs={}, updates={name: updates[name]})):
+            only = replace(moved, updates={name: moved.updates.get(name, updates[name])})
+            if find_difference(only, replace(got, outputs={}, updates={name: updates[name]})):
                 del updates[name]
     return replace(got, updates=updates), replace(want, outputs=outputs)
 
