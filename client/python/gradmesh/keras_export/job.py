@@ -29,8 +29,9 @@ from gradmesh.keras_import.options import Options
 from gradmesh.keras_import.review import Review
 from gradmesh.keras_import.sections import merge
 from gradmesh.torch_export import ExportedModel, export_torch
+from gradmesh.torch_export.registry import values_in
 from gradmesh.v1.job_pb2 import JobSpec
-from gradmesh.v1.program_pb2 import Argument, Program
+from gradmesh.v1.program_pb2 import Program
 
 
 def export_job(model: keras.Model, example: Any, sections: Mapping[str, Any]) -> Job:
@@ -145,12 +146,6 @@ def _variables_before(program: Program, outputs: Iterable[str]) -> set[str]:
     """Returns the variables that reach these outputs other than through a `stop_gradient`."""
     graph = program.graph
     reached = {graph.outputs[name] for name in outputs}
-
-    def values_in(arguments: Iterable[Argument]) -> Iterable[int]:
-        for argument in arguments:
-            yield from [argument.value] if argument.HasField("value") else []
-            yield from values_in(argument.list.items)
-
     for node in reversed(graph.nodes):
         if not reached.isdisjoint(node.results) and not node.op.startswith("aten.detach."):
             reached.update(values_in(node.arguments))

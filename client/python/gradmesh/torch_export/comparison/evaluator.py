@@ -16,7 +16,7 @@ from gradmesh.torch_export.comparison.arithmetic import compute
 from gradmesh.torch_export.comparison.fixed_draws import fixed_numbers
 from gradmesh.torch_export.conversion.graph import leaves
 from gradmesh.torch_export.conversion.program import TYPES
-from gradmesh.torch_export.registry import argument_names, definition_of
+from gradmesh.torch_export.registry import argument_names, definition_of, values_in
 from gradmesh.torch_export.tracing import packed_lengths
 from gradmesh.torch_export.tracing.experts import grouped_linear
 from gradmesh.v1 import program_pb2 as pb
@@ -108,8 +108,7 @@ class _Evaluation:
         return any(self._values[value] is None for value in inputs)
 
     def _inputs(self, node: pb.Node) -> list[int]:
-        items = (item for each in self._arguments(node) for item in each.list.items or [each])
-        return [item.value for item in items if item.HasField("value")]
+        return values_in(self._arguments(node))
 
     def _arguments(self, node: pb.Node) -> list[pb.Argument]:
         if Trait.SELECTS_BY_MODE in definition_of(node.op).traits:

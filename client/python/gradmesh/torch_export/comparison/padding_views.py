@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 
-from gradmesh.torch_export.registry import definition_of
+from gradmesh.torch_export.registry import definition_of, values_in
 from gradmesh.v1.operators_pb2 import Trait
-from gradmesh.v1.program_pb2 import Graph, Node, Program
+from gradmesh.v1.program_pb2 import Graph, Program
 
 _PARTS_OF_LOSS_NAMES = ("loss", "entropy", "kl_div", "log_softmax")
 
@@ -15,7 +15,9 @@ def with_inputs_of_mixing(program: Program) -> Program:
     A scalar loss can hide a change in those, if it is saturated or takes only the hardest pair.
     """
     graph = program.graph
-    mixed = {value for node in graph.nodes if node.mixes_rows for value in _inputs(node)}
+    mixed = {
+        value for node in graph.nodes if node.mixes_rows for value in values_in(node.arguments)
+    }
     of_rows = [
         value
         for value in sorted(mixed - _inside_branches(graph))
@@ -32,7 +34,7 @@ def before_losses(program: Program) -> Program | None:
     graph = program.graph
     scores, later, reshaped_from = list[int](), set[int](), dict[int, int]()
     for node in graph.nodes:
-        name, inputs = node.op.split(".")[1], _inputs(node)
+        name, inputs = node.op.split(".")[1], values_in(node.arguments)
         if name == "reshape" and any("*" in d.symbol for d in graph.values[node.results[0]].shape):
             # Padded positions cannot be told once they are merged with the rows.
             reshaped_from[node.results[0]] = reshaped_from.get(inputs[0], inputs[0])
@@ -48,17 +50,12 @@ def before_losses(program: Program) -> Program | None:
     return _with_outputs(program, others, scores)
 
 
-def _inputs(node: Node) -> list[int]:
-    items = (item for argument in node.arguments for item in argument.list.items or [argument])
-    return [item.value for item in items if item.HasField("value")]
-
-
 def _inside_branches(graph: Graph) -> set[int]:
     """Returns the values that a run may leave out."""
     inside = set[int]()
     for node in graph.nodes:
         traits = definition_of(node.op).traits
-        is_gated = Trait.STARTS_BRANCH in traits or not inside.isdisjoint(_inputs(node))
+        is_gated = Trait.STARTS_BRANCH in traits or not inside.isdisjoint(values_in(node.arguments))
         if is_gated and Trait.JOINS_BRANCHES not in traits:
             inside.update(node.results)
     return inside

@@ -13,6 +13,7 @@ from torch import Tensor
 from gradmesh.torch_export.comparison.evaluator import TooLargeError, evaluate
 from gradmesh.torch_export.comparison.padding import padded_lengths
 from gradmesh.torch_export.conditions import InputSizes, Sizes
+from gradmesh.torch_export.registry import values_in
 from gradmesh.torch_export.sizes import ROWS, Size
 from gradmesh.torch_export.tracing.assumptions import Assumption, Cause
 from gradmesh.v1.program_pb2 import Node, Program
@@ -42,8 +43,7 @@ def _lookups_by_position(program: Program) -> Iterator[Node]:
     from_data = {n for n, x in enumerate(graph.values) if x.feature or x.variable in weights}
     seen = set()
     for node in graph.nodes:
-        arguments = [item for each in node.arguments for item in each.list.items or [each]]
-        used = {each.value for each in arguments if each.HasField("value")}
+        used = values_in(node.arguments)
         if node.op != "aten.sym_size.int" and not from_data.isdisjoint(used):
             from_data.update(node.results)
         if node.op == "gradmesh.lookup" and (pair := frozenset(used)) not in seen:

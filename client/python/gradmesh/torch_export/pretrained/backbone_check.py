@@ -6,10 +6,11 @@ always a mistake, so `weights` refuses it.
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from gradmesh.errors import ExportError
-from gradmesh.v1.program_pb2 import Argument, Program
+from gradmesh.torch_export.registry import values_in
+from gradmesh.v1.program_pb2 import Program
 
 type Shapes = Mapping[str, tuple[int, ...]]
 
@@ -53,7 +54,7 @@ def variables_before(program: Program, later: Iterable[str]) -> set[str]:
     upstream of the embedding table.
     """
     values, waiting = program.graph.values, set(later)
-    steps = [(list(_inputs(node.arguments)), node.results) for node in program.graph.nodes]
+    steps = [(values_in(node.arguments), node.results) for node in program.graph.nodes]
     leading = set()
     for inputs, _ in steps:
         if first_uses := waiting & {values[each].variable for each in inputs}:
@@ -63,13 +64,6 @@ def variables_before(program: Program, later: Iterable[str]) -> set[str]:
         if not leading.isdisjoint(results):
             leading.update(inputs)
     return {values[each].variable for each in leading}
-
-
-def _inputs(arguments: Iterable[Argument]) -> Iterator[int]:
-    for argument in arguments:
-        if argument.HasField("value"):
-            yield argument.value
-        yield from _inputs(argument.list.items)
 
 
 def _pair_by_shape(variables: Shapes, unused: Shapes) -> dict[str, str]:

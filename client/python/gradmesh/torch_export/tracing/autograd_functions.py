@@ -17,8 +17,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import CheckpointFunction
 
 from gradmesh.errors import ExportError
+from gradmesh.torch_export.tracing.custom_operators import define
 
-_LIBRARY = torch.library.Library("gradmesh", "FRAGMENT")  # type: ignore[no-untyped-call]
 _MARKERS: dict[str, Callable[..., Any]] = {
     "incoming_gradient(Tensor result) -> Tensor": lambda result: result.new_empty(result.shape),
     "custom_gradient(Tensor[] results, Tensor[] inputs, Tensor[] incoming, Tensor[] outgoing, "
@@ -26,8 +26,7 @@ _MARKERS: dict[str, Callable[..., Any]] = {
     "hooked(Tensor x, Tensor replacement) -> Tensor": lambda x, _: x.new_empty(x.shape),
 }
 for _schema, _shapes in _MARKERS.items():
-    _LIBRARY.define(_schema)  # type: ignore[no-untyped-call]
-    torch.library.register_fake(f"gradmesh::{_schema.partition('(')[0]}", _shapes, lib=_LIBRARY)
+    define(_schema, _shapes)
 fx.node.has_side_effect(torch.ops.gradmesh.hooked.default)
 
 

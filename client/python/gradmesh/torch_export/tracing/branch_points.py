@@ -27,6 +27,7 @@ from gradmesh.torch_export.patching import patched
 from gradmesh.torch_export.sizes import in_example
 from gradmesh.torch_export.source_files import describe_place
 from gradmesh.torch_export.tracing.callers import calling_frames
+from gradmesh.torch_export.tracing.custom_operators import define
 
 # A line that one module tests more often than this is taken for the condition of a loop.
 _MOST_TESTS = 256
@@ -34,9 +35,7 @@ _MOST_TESTS = 256
 _USUAL_SIZE = sympy.Integer(5040)
 
 # The marker tests `fact` if that is symbolic, and else `tensor`.
-_LIBRARY = torch.library.Library("gradmesh", "FRAGMENT")  # type: ignore[no-untyped-call]
-_LIBRARY.define("branch(Tensor tensor, SymBool fact, int number) -> ()")  # type: ignore[no-untyped-call]
-torch.library.register_fake("gradmesh::branch", lambda *_: None, lib=_LIBRARY)
+define("branch(Tensor tensor, SymBool fact, int number) -> ()", lambda *_: None)
 MARKER = fx.node.has_side_effect(torch.ops.gradmesh.branch.default)
 
 
@@ -80,7 +79,7 @@ class BranchRecorder:
         def test_tensor(tensor: FakeTensor) -> bool:
             if in_example(tensor.numel()) not in (1, None):
                 raise RuntimeError("a tensor of several elements is neither true nor false")
-            node = _node_of(tensor)
+            node = traced_node(tensor)
             if node is None or tensor.constant is not None:
                 return torch.Tensor.__bool__(tensor)
             known = _compare_with_any_draw(node)
@@ -95,7 +94,7 @@ class BranchRecorder:
             return self._test(fact.node.expr, any_input, fact)
 
         def require(error_type: object, tensor: torch.Tensor, message: object = None) -> None:
-            self._test(_node_of(tensor), tensor.all(), True, is_assertion=True)
+            self._test(traced_node(tensor), tensor.all(), True, is_assertion=True)
 
         with (
             _assuming_usual_sizes(any_input.fake_mode.shape_env),
@@ -163,7 +162,8 @@ def _is_inside_operator() -> bool:
     return any(frame.f_code.co_name == "__torch_dispatch__" for frame in calling_frames())
 
 
-def _node_of(tensor: torch.Tensor) -> fx.Node | None:
+def traced_node(tensor: torch.Tensor) -> fx.Node | None:
+    """Returns the node of the running trace that has made `tensor`, if there is one."""
     mode = proxy_tensor.get_proxy_mode()
     slot = proxy_tensor.get_proxy_slot(tensor, mode.tracer, None) if mode else None
     return slot.proxy.node if slot else None

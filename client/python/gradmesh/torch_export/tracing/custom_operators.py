@@ -11,7 +11,13 @@ _LIBRARY = torch.library.Library("gradmesh", "FRAGMENT")  # type: ignore[no-unty
 
 
 def declare(name: str, returns: str, shapes: Callable[..., Any]) -> None:
-    """A trace needs no kernel, only `shapes`, which returns tensors like the results."""
+    """Declares an operator of the registry, with the arguments that it has there."""
     arguments = ", ".join(DEFINITIONS[f"gradmesh.{name}"].arguments)
-    _LIBRARY.define(f"{name}({arguments}) -> {returns}")  # type: ignore[no-untyped-call]
+    define(f"{name}({arguments}) -> {returns}", shapes)
+
+
+def define(schema: str, shapes: Callable[..., Any]) -> None:
+    """A trace needs no kernel, only `shapes`, which returns tensors like the results."""
+    _LIBRARY.define(schema)  # type: ignore[no-untyped-call]
+    name = schema.partition("(")[0]
     torch.library.register_fake(f"gradmesh::{name}", shapes, lib=_LIBRARY)

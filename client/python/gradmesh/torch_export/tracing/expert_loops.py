@@ -10,8 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, fx
-from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
+from gradmesh.torch_export.tracing.branch_points import traced_node
 
 # These calls may lie between `nonzero` and the loop.
 _RESHAPING = ("flatten", "getitem", "reshape", "select", "squeeze", "view")
@@ -23,11 +24,9 @@ def _name(node: object) -> str:
 
 def _count_experts(x: Tensor) -> int | None:
     """Returns the number of all experts, if `x` lists those that got a token."""
-    mode = proxy_tensor.get_proxy_mode()
-    if mode is None or x.dim() == 0 or isinstance(x.shape[0], int):
+    if x.dim() == 0 or isinstance(x.shape[0], int):
         return None
-    slot = proxy_tensor.get_proxy_slot(x, mode.tracer, None)
-    node: Any = slot.proxy.node if slot else None
+    node: Any = traced_node(x)
     while _name(node) in _RESHAPING:
         node = node.args[0]
     if _name(node) not in ("nonzero", "nonzero_numpy"):

@@ -13,14 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gradmesh.torch_export.registry import DEFINITIONS
+from gradmesh.torch_export.tracing.custom_operators import declare
 
 type _Forward = Callable[..., Tensor]
-
-_LIBRARY = torch.library.Library("gradmesh", "FRAGMENT")  # type: ignore[no-untyped-call]
-_LIBRARY.define(  # type: ignore[no-untyped-call]
-    f"grouped_linear({', '.join(DEFINITIONS['gradmesh.grouped_linear'].arguments)}) -> Tensor"
-)
 
 
 def _empty_result(
@@ -29,7 +24,7 @@ def _empty_result(
     return x.new_empty(*x.shape[:-1], weight.shape[1 if transposed else 2])
 
 
-torch.library.register_fake("gradmesh::grouped_linear", _empty_result, lib=_LIBRARY)
+declare("grouped_linear", "Tensor", _empty_result)
 
 
 def grouped_linear(
