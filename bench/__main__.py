@@ -39,13 +39,13 @@ def compare(
     for pair in pairs:
         print(f"  {verdict(runs, *pair)}")
     own, peer = pairs[0]
-    least = machine.roofline_milliseconds(problem)
-    share = least / median(milliseconds(runs[own]))
-    print(
-        f"  Roofline: matrix products or embedding table traffic alone take {least:.2f} ms, "
-        f"{share:.0%} of a step",
-        flush=True,
-    )
+    if least := machine.roofline_milliseconds(problem):
+        share = least / median(milliseconds(runs[own]))
+        print(
+            f"  Roofline: matrix products or embedding table traffic alone take {least:.2f} ms, "
+            f"{share:.0%} of a step"
+        )
+    sys.stdout.flush()
     return peer.system, ratios(runs[peer], runs[own])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, median
 
 from bench.setups import BenchmarkError, Run, Setup
-from bench.workload import BY_HAND
+from bench.workload import TUNED
 
 WARM_UP_SHARE = 0.2
 LEAST_WARM_UP = 2
@@ -49,8 +49,8 @@ def ratios(slow: Sequence[Run], fast: Sequence[Run]) -> list[float]:
 def matches(trials: Runs, with_ddp: bool) -> list[tuple[Setup, Setup]]:
     """Returns the (gradmesh, peer) pairs to report.
 
-    gradmesh's best set-up is paired first with the fastest peer, and then with the fastest peer
-    that is not hand-written. With `with_ddp`, DDP is also paired with gradmesh on equally many
+    gradmesh's best set-up is paired with the fastest stock peer and with the best set-up of each
+    tuned peer, the fastest first. With `with_ddp`, DDP is also paired with gradmesh on equally many
     ranks.
     """
     by_speed = sorted(trials, key=lambda setup: median(milliseconds(trials[setup])))
@@ -62,8 +62,10 @@ def matches(trials: Runs, with_ddp: bool) -> list[tuple[Setup, Setup]]:
         for peer in peers
         if with_ddp and peer.system == "DDP" and own.ranks == peer.ranks
     ]
-    stock = [(ours[0], peer) for peer in peers if peer.system != BY_HAND]
-    return list(dict.fromkeys([(ours[0], peers[0]), *stock[:1], *on_ranks]))
+    fastest: dict[str, Setup] = {}
+    for peer in peers:
+        fastest.setdefault(peer.system if peer.system in TUNED else "stock", peer)
+    return list(dict.fromkeys([*((ours[0], peer) for peer in fastest.values()), *on_ranks]))
 
 
 def finalists(trials: Runs, with_ddp: bool) -> list[Setup]:

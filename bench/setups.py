@@ -98,23 +98,28 @@ def own_setup(
     return Setup("gradmesh", f"ranks={ranks} threads={threads}", run, ranks)
 
 
-def peer_setup(name: str, directory: Path, peer: Peer, threads: int) -> Setup:
+def peer_setup(
+    name: str, directory: Path, peer: Peer, threads: int, seconds: int = PEER_SECONDS
+) -> Setup:
     ranks, threads = (max(2, CORES), 1) if peer.system == "DDP" else (1, threads)
     arguments = [peer.system, name, str(directory), f"--threads={threads}", f"--ranks={ranks}"]
-    arguments += [f"--seconds={PEER_SECONDS}", *["--compiled"] * peer.is_compiled]
+    arguments += [f"--seconds={seconds}", *["--compiled"] * peer.is_compiled]
     description = f"ranks={ranks} threads={threads}" + " compiled" * peer.is_compiled
     return Setup(peer.system, description, partial(_run_peer, arguments, ranks, directory), ranks)
 
 
 def setups(name: str, workload: Workload, directory: Path) -> list[Setup]:
-    threads = sorted({1 if workload.is_sparse else CORES, CORES})
-    # gradmesh's timed runs include shuffling, although the peers get their batches ready-made.
+    threads = sorted({1 if workload.has_short_steps else CORES, CORES})
+    # gradmesh's timed runs include shuffling, although the peers get their batches ready-made. Only
+    # rows of uneven length keep their order, so that all systems get the same amount of work.
+    shuffle = f"--set=data.shuffle={json.dumps(not workload.is_uneven)}"
     ours = [
-        own_setup(directory, *mesh, "--set=data.shuffle=true")
+        own_setup(directory, *mesh, shuffle)
         for mesh in sorted({(CORES, 1), *((1, each) for each in threads)})
     ]
+    seconds = DEADLINE_SECONDS if workload.is_uneven else PEER_SECONDS
     return ours + [
-        peer_setup(name, directory, peer, each)
+        peer_setup(name, directory, peer, each, seconds)
         for peer in workload.peers
         for each in ([CORES] if peer.system in {"DDP", "Keras"} else threads)
     ]
@@ -167,11 +172,10 @@ def _run_peer(arguments: list[str], ranks: int, directory: Path) -> Run:
         "PYTHONPATH": str(ROOT),
         "KERAS_BACKEND": "tensorflow",
         "GLOO_SOCKET_IFNAME": "lo",
-        # These settings give the peers gradmesh's allocator behaviour: huge pages, and reuse of
-        # freed memory.
+        # These settings give the peers huge pages, and a heap that keeps all freed memory.
         "THP_MEM_ALLOC_ENABLE": "1",
-        "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-        "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+        "MALLOC_MMAP_MAX_": "0",
+        "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
     }
     command = [str(PEERS / "bin/python"), "-m", "bench.peers", *arguments]
     with ExitStack() as stack:

@@ -12,6 +12,10 @@ type Rows = Mapping[str, NDArray[Any]]
 
 # This peer has a hand-written update for each workload, in place of an optimizer class.
 BY_HAND = "PyTorch by hand"
+# This peer joins a batch's texts into one row, and computes only the logits that have a label.
+UNPADDED = "PyTorch unpadded"
+# These peers need code that was written for one model, so each gets a ratio of its own.
+TUNED = (BY_HAND, UNPADDED, "FBGEMM")
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,10 @@ class Workload:
     make: Callable[[Size, Path], Problem]
     steps: int
     peers: tuple[Peer, ...]
-    # A sparse workload's step is so short that one thread may beat several.
-    is_sparse: bool = False
+    # A short step may be faster on one thread than on several.
+    has_short_steps: bool = False
+    # The time of a step depends on the lengths of its rows, so all systems must take all batches.
+    is_uneven: bool = False
 
 
 def scattered(ranks: NDArray[np.int64], table_rows: int) -> NDArray[np.int64]:

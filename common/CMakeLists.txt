@@ -80,6 +80,7 @@ file(CONFIGURE OUTPUT compiler/ops/operators.inc
 gradmesh_library(compiler
   SOURCES compiler/cost/activation_memory.cc
           compiler/cost/estimate.cc
+          compiler/cost/flops.cc
           compiler/cost/value_sizes.cc
           compiler/frontend/apply.cc
           compiler/frontend/build.cc
@@ -135,6 +136,17 @@ gradmesh_library(compiler
           compiler/passes/row_rounds.cc
           compiler/passes/stages.cc
           compiler/passes/tensor_parallel.cc
+          compiler/rewrites/graph_editor.cc
+          compiler/rewrites/layer_fusions.cc
+          compiler/rewrites/output_layers.cc
+          compiler/rewrites/packing.cc
+          compiler/rewrites/rewrites.cc
+          compiler/rewrites/row_forms.cc
+          compiler/rewrites/row_regions.cc
+          compiler/rewrites/simplify.cc
+          compiler/rewrites/token_demand.cc
+          compiler/rewrites/token_layout.cc
+          compiler/rewrites/token_search.cc
   DEPENDS gradmesh::job absl::flat_hash_map absl::flat_hash_set)
 target_include_directories(gradmesh_compiler PRIVATE ${PROJECT_BINARY_DIR})
 

@@ -5,5 +5,6 @@
     case: The job, data and initial weights that every peer starts from.
     modules, in_pytorch: The models and training steps in stock PyTorch, alone or under DDP.
     by_hand: Hand-written embedding updates in PyTorch, and FBGEMM.
-    in_keras: The models in Keras on TensorFlow.
+    exported: The PyTorch modules of `bench.steps`, also without padding and with FBGEMM.
+in_keras: The models in Keras on TensorFlow.
 """

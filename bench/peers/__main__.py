@@ -22,10 +22,12 @@ def build(system: str, case: Case) -> Step:
         return keras_step(case)
     import torch
 
-    from bench.peers import by_hand, in_pytorch
+    from bench.peers import by_hand, exported, in_pytorch
 
     torch.set_num_threads(case.threads)
     torch.set_flush_denormal(True)
+    if (case.directory / "model.json").exists():
+        return exported.exported_step(system, case)
     if system == "FBGEMM":
         return by_hand.fused_tables_step(case)
     return by_hand.STEPS[case.workload](case) if system == BY_HAND else in_pytorch.step_of(case)

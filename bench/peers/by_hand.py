@@ -93,21 +93,27 @@ def wide_step(case: Case) -> Step:
     return step
 
 
-def fused_tables_step(case: Case) -> Step:
-    """Returns the recommender's step on FBGEMM, whose backward pass updates the embeddings."""
+def fused_adagrad_tables(starts: list[Tensor], learning_rate: float, epsilon: float) -> Any:
+    """Returns FBGEMM's tables with these weights. Their backward pass updates them."""
     from fbgemm_gpu import split_table_batched_embeddings_ops_training as fused
 
-    weights, batches = weights_of(case), batches_of(case)
-    starts = [weights[f"{name}s/embeddings"] for name in FEATURES]
     tables = fused.SplitTableBatchedEmbeddingBagsCodegen(
         [(*each.shape, fused.EmbeddingLocation.HOST, fused.ComputeDevice.CPU) for each in starts],
         optimizer=fused.OptimType.EXACT_ADAGRAD,
-        learning_rate=case.settings["learning_rate"],
-        eps=0,
+        learning_rate=learning_rate,
+        eps=epsilon,
         bounds_check_mode=fused.BoundsCheckMode.NONE,
     )
     for table, start in zip(tables.split_embedding_weights(), starts, strict=True):
         table.copy_(start)
+    return tables
+
+
+def fused_tables_step(case: Case) -> Step:
+    """Returns the recommender's step on FBGEMM."""
+    weights, batches = weights_of(case), batches_of(case)
+    starts = [weights[f"{name}s/embeddings"] for name in FEATURES]
+    tables = fused_adagrad_tables(starts, case.settings["learning_rate"], epsilon=0)
     for (accumulator,) in tables.split_optimizer_states():
         accumulator.fill_(case.settings["epsilon"])
     ids = torch.cat([batches[name] for name in FEATURES], dim=1)

@@ -33,7 +33,9 @@ class Case:
             )
             for name, column in np.load(self.directory / "rows.npz").items()
         }
-        self.method, self.settings = next(iter(self.job["optimizer"].items()))
+        self.method, self.settings = next(
+            item for item in self.job["optimizer"].items() if isinstance(item[1], dict)
+        )
 
     def weights(self) -> dict[str, NDArray[Any]]:
         return load_file(self.directory / "start.safetensors")

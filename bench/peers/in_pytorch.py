@@ -64,6 +64,16 @@ def batches_of(case: Case) -> dict[str, Tensor]:
     return {name: torch.from_numpy(column) for name, column in case.batches.items()}
 
 
+def for_ranks(case: Case, module: nn.Module) -> Any:
+    """Wraps the module in DDP and torch.compile, as far as the case asks for those."""
+    forward: Any = module
+    if case.ranks > 1:
+        rendezvous = f"file://{case.directory}/rendezvous"
+        distributed.init_process_group("gloo", rendezvous, rank=case.rank, world_size=case.ranks)
+        forward = nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True)
+    return torch.compile(forward) if case.is_compiled else forward
+
+
 def step_of(case: Case) -> Step:
     module, batches = MODULES[case.workload](case), batches_of(case)
     sparse: list[Any] = [part.weight for part in module.modules() if getattr(part, "sparse", False)]
@@ -74,13 +84,7 @@ def step_of(case: Case) -> Step:
     ]
     methods = {"adam": adam, "adagrad": adagrad, "rmsprop": rmsprop}
     update = methods[case.method](case, dense, sparse)
-    forward: Any = module
-    if case.ranks > 1:
-        rendezvous = f"file://{case.directory}/rendezvous"
-        distributed.init_process_group("gloo", rendezvous, rank=case.rank, world_size=case.ranks)
-        forward = nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True)
-    if case.is_compiled:
-        forward = torch.compile(forward)
+    forward = for_ranks(case, module)
 
     def step(number: int) -> float:
         module.zero_grad()

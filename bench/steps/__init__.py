@@ -1,5 +1,8 @@
-"""PyTorch models whose training steps tests/gpu times in both gradmesh and eager PyTorch.
+"""PyTorch modules whose training steps are timed in both gradmesh and PyTorch.
 
-`workloads` defines each model with its data, `modules` has the models that are not from
-Transformers, and `in_pytorch` times the PyTorch side.
+`python -m bench` times them on a CPU, and tests/gpu on a GPU.
+
+workloads: Each model with its data and its optimizer.
+modules, batches, optimizers: What the PyTorch side is built from, in any environment.
+in_pytorch: Times the PyTorch side for tests/gpu.
 """

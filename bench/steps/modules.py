@@ -1,7 +1,8 @@
-"""The models of `workloads` that do not come from Transformers. Each returns its own loss."""
+"""The models of `workloads`. Each returns its own loss. Peers import this without gradmesh."""
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -52,10 +53,10 @@ class ResNet(nn.Module):
 
 
 class Tabular(nn.Module):
-    def __init__(self, columns: int, widths: Sequence[int]) -> None:
+    def __init__(self, columns: int, widths: Sequence[int], dropout: float) -> None:
         super().__init__()
         blocks = [
-            nn.Sequential(nn.Linear(a, b), nn.LayerNorm(b), nn.GELU(), nn.Dropout(0.1))
+            nn.Sequential(nn.Linear(a, b), nn.LayerNorm(b), nn.GELU(), nn.Dropout(dropout))
             for a, b in pairwise([columns, *widths])
         ]
         self.layers = nn.Sequential(*blocks, nn.Linear(widths[-1], 1))
@@ -93,7 +94,19 @@ class Clicks(nn.Module):
     def forward(self, numbers: Tensor, clicked: Tensor, **ids: Tensor) -> Loss:
         dense = self.bottom(numbers)
         rows = [table(ids[f"id_{i}"]) for i, table in enumerate(self.tables)]
-        vectors = torch.stack([dense, *rows], dim=1)
+        return self.loss_of(dense, torch.stack([dense, *rows], dim=1), clicked)
+
+    def loss_of(self, dense: Tensor, vectors: Tensor, clicked: Tensor) -> Loss:
         dots = (vectors @ vectors.mT).flatten(1).index_select(1, self.pairs)
         logits = self.top(torch.cat([dense, dots], dim=1))
         return {"loss": functional.binary_cross_entropy_with_logits(logits, clicked)}
+
+
+def build(kind: str, settings: dict[str, Any]) -> Any:
+    """Builds a class of this module from its arguments, or one of Transformers from its config."""
+    if kind in globals():
+        return globals()[kind](**settings)
+    import transformers
+
+    model = getattr(transformers, kind)
+    return model(model.config_class(**settings))

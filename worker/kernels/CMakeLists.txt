@@ -1,6 +1,8 @@
 gradmesh_library(kernels
-  SOURCES cpu/cpu_kernels.cc cpu/deferred_steps.cc cpu/simd_lstm.cc cpu/simd_replay.cc
-          cpu/simd_rows.cc cpu/simd_update.cc id_index.cc
+  SOURCES cpu/convolution.cc cpu/cpu_kernels.cc cpu/deferred_steps.cc cpu/parallel.cc
+          cpu/row_program.cc cpu/simd_attention.cc cpu/simd_batch_norm.cc cpu/simd_lstm.cc
+          cpu/simd_product.cc cpu/simd_replay.cc cpu/simd_row_program.cc cpu/simd_rows.cc
+          cpu/simd_update.cc id_index.cc
   DEPENDS gradmesh::base hwy::hwy hwy::hwy_contrib OpenMP::OpenMP_CXX)
 # Highway includes each of these files again for each instruction set.
 set_target_properties(gradmesh_kernels PROPERTIES UNITY_BUILD OFF)

@@ -38,24 +38,35 @@ gradmesh_library(rank
           infer/prediction_formatter.cc
           infer/text_generator.cc
           ops/aten.cc
+          ops/attention_kernels.cc
           ops/axis_taps.cc
           ops/batch_exchange.cc
           ops/batch_norm_kernel.cc
-          ops/branch_kernels.cc
           ops/bound_arguments.cc
+          ops/branch_kernels.cc
+          ops/convolution_kernel.cc
           ops/custom_gradient_kernel.cc
           ops/deterministic_forms.cc
           ops/embedding_kernels.cc
+          ops/fused_batch_norm_kernel.cc
+          ops/fused_rows_kernel.cc
           ops/global_batch_kernels.cc
           ops/grouped_linear_kernel.cc
+          ops/host_attention.cc
           ops/host_lstm.cc
           ops/kernel_registry.cc
           ops/layer_kernels.cc
           ops/linear_map.cc
           ops/loss_kernels.cc
+          ops/manual_gradient.cc
+          ops/output_layer_kernel.cc
+          ops/random_stream.cc
           ops/recurrent_kernel.cc
+          ops/row_builder.cc
+          ops/row_translator.cc
           ops/spatial_kernels.cc
           ops/tensor_parallel_kernels.cc
+          ops/token_packing.cc
           ops/utility_kernels.cc
           ops/widened.cc
           parameters/box_packer.cc

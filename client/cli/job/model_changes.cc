@@ -57,6 +57,7 @@ v1::JobSpec IgnoredSettings(const v1::JobSpec& job) {
   train.clear_precision();
   train.clear_tf32();
   train.clear_deterministic();
+  train.clear_eager();
   const bool predicts = job.apply().task() == "predict";
   v1::ApplySpec& apply = *ignored.mutable_apply() = job.apply();
   apply.clear_generate();

@@ -19,6 +19,12 @@ void CollectValues(const v1::Argument& argument, std::vector<int>& values) {
   for (const v1::Argument& item : argument.list().items()) CollectValues(item, values);
 }
 
+void ReplaceValues(v1::Argument& argument, absl::FunctionRef<int(int)> replace) {
+  if (argument.has_value()) argument.set_value(replace(argument.value()));
+  if (!argument.has_list()) return;
+  for (v1::Argument& item : *argument.mutable_list()->mutable_items()) ReplaceValues(item, replace);
+}
+
 // Returns the inputs that a node reads in training, or in evaluation.
 std::vector<int> InputsInMode(const v1::Node& node, bool in_training) {
   if (!ops::Has(node, v1::Trait::SELECTS_BY_MODE)) return InputsOf(node);
@@ -40,6 +46,10 @@ std::vector<int> InputsOf(const v1::Node& node) {
   std::vector<int> values;
   for (const v1::Argument& argument : node.arguments()) CollectValues(argument, values);
   return values;
+}
+
+void ReplaceInputs(v1::Node& node, absl::FunctionRef<int(int)> replace) {
+  for (v1::Argument& argument : *node.mutable_arguments()) ReplaceValues(argument, replace);
 }
 
 bool HasTransposedWeight(const v1::Node& node) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "gradmesh/v1/program.pb.h"
 
 // These functions answer questions about a Program's graph, for the frontend, the planner and the
@@ -16,6 +17,9 @@ namespace gradmesh {
 
 // Returns the values among a node's arguments in order, including those inside lists.
 std::vector<int> InputsOf(const v1::Node& node);
+
+// Replaces each of those values by what `replace` returns for it.
+void ReplaceInputs(v1::Node& node, absl::FunctionRef<int(int)> replace);
 
 // Returns whether a node has the argument `transposed`, and that is set.
 bool HasTransposedWeight(const v1::Node& node);

@@ -92,8 +92,8 @@ absl::Status VerifyNodes(const v1::Graph& graph) {
         graph.values(ops::ArgumentOf(node, "table").value()).shape_size() != 2) {
       return refuse("needs an embedding table of two dimensions");
     }
-    if (node.results().empty() || node.widens() || node.is_global()) {
-      return refuse("must have a result, and must not set widens or is_global");
+    if (node.results().empty() || node.widens() || node.is_global() || node.has_body()) {
+      return refuse("must have a result, and must not set widens, is_global or body");
     }
     if (ops::Is(node, {"gradmesh.sparse_matmul"})) {
       const v1::Value& input = graph.values(ops::ArgumentOf(node, "ids").value());

@@ -30,16 +30,6 @@ enum class Placement {
   kGlobal,
 };
 
-void ReplaceValues(v1::Argument& argument, absl::FunctionRef<int(int)> replace) {
-  if (argument.has_value()) argument.set_value(replace(argument.value()));
-  if (!argument.has_list()) return;
-  for (v1::Argument& item : *argument.mutable_list()->mutable_items()) ReplaceValues(item, replace);
-}
-
-void ReplaceInputs(v1::Node& node, absl::FunctionRef<int(int)> replace) {
-  for (v1::Argument& argument : *node.mutable_arguments()) ReplaceValues(argument, replace);
-}
-
 class GlobalBatchPass {
  public:
   GlobalBatchPass(const v1::Graph& source, v1::Graph& graph)

@@ -3,23 +3,24 @@
 #include <set>
 #include <utility>
 
+#include <algorithm>
 #include "common/compiler/passes/global_batch.h"
 #include "common/compiler/passes/mixed_precision.h"
 #include "common/compiler/passes/tensor_parallel.h"
+#include "common/compiler/rewrites/rewrites.h"
 
 namespace gradmesh {
 namespace {
 
-std::vector<Block> CutIntoBlocks(const v1::Graph& graph, const v1::Plan& plan,
-                                 const RequestedValues& wanted) {
+std::vector<Block> CutIntoBlocks(const v1::Graph& graph, const RequestedValues& wanted) {
   const std::vector<bool> needed = NodesNeededFor(graph, wanted);
-  std::set<int> starts(plan.block_starts().begin(), plan.block_starts().end());
   std::vector<Block> blocks(1);
-  bool cut = false;
+  int current = 0;
   for (int n = 0; n < graph.nodes_size(); ++n) {
-    cut |= starts.erase(graph.nodes(n).origin()) > 0;
     if (!needed[n]) continue;
-    if (std::exchange(cut, false) && !blocks.back().instructions.empty()) blocks.emplace_back();
+    if (graph.nodes(n).block() > current && !blocks.back().instructions.empty())
+      blocks.emplace_back();
+    current = std::max(current, graph.nodes(n).block());
     blocks.back().instructions.push_back({n});
   }
   return blocks;
@@ -100,13 +101,24 @@ void FillBuckets(const v1::Program& program, const v1::Plan& plan, std::vector<B
 
 v1::Program Specialize(const v1::Program& program, const v1::Plan& plan,
                        const v1::TrainSpec& train) {
-  return InPrecision(ApplyTensorParallelism(ApplyGlobalBatch(program), plan).program,
-                     ComputeType(train));
+  v1::Program specialized = InPrecision(
+      ApplyTensorParallelism(ApplyGlobalBatch(program), plan).program, ComputeType(train));
+  std::set<int> starts(plan.block_starts().begin(), plan.block_starts().end());
+  int block = 0;
+  for (v1::Node& node : *specialized.mutable_graph()->mutable_nodes()) {
+    if (starts.erase(node.origin()) > 0) ++block;
+    node.set_block(block);
+  }
+  return specialized;
+}
+
+v1::Program Compile(v1::Program specialized, const v1::TrainSpec& train, RewriteTarget target) {
+  return train.eager() ? specialized : Rewritten(std::move(specialized), target);
 }
 
 std::vector<Block> Lower(const v1::Program& program, const v1::Plan& plan,
                          const RequestedValues& wanted) {
-  std::vector<Block> blocks = CutIntoBlocks(program.graph(), plan, wanted);
+  std::vector<Block> blocks = CutIntoBlocks(program.graph(), wanted);
   ConnectBlocks(program, plan, wanted, blocks);
   FillBuckets(program, plan, blocks);
   return blocks;

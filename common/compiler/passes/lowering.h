@@ -4,12 +4,13 @@
 #include <vector>
 
 #include "common/compiler/ir/analysis.h"
+#include "common/compiler/rewrites/graph_editor.h"
 #include "gradmesh/v1/plan.pb.h"
 #include "gradmesh/v1/program.pb.h"
 
-// Turns a Program and a Plan into the blocks that every rank runs. Specialize rewrites the graph,
-// and Lower cuts it up. The planner runs the same two steps to estimate a Plan's cost. Nodes,
-// values and variables are named by their positions in the Program.
+// Turns a Program and a Plan into the blocks that every rank runs. Specialize and Compile rewrite
+// the graph, and Lower cuts it up. The planner runs the same steps to estimate a Plan's cost.
+// Nodes, values and variables are named by their positions in the Program.
 namespace gradmesh {
 
 struct Instruction {
@@ -42,8 +43,12 @@ inline constexpr int kBatchesAhead = 4;
 v1::Program Specialize(const v1::Program& program, const v1::Plan& plan,
                        const v1::TrainSpec& train);
 
-// Cuts the result of Specialize into at least one block. Leaves out the nodes that the wanted
-// values do not depend on.
+// Returns the result of Specialize as it runs for one target: packed and fused, unless the job is
+// eager.
+v1::Program Compile(v1::Program specialized, const v1::TrainSpec& train, RewriteTarget target);
+
+// Cuts the result of Specialize or Compile into at least one block. Leaves out the nodes that the
+// wanted values do not depend on.
 std::vector<Block> Lower(const v1::Program& program, const v1::Plan& plan,
                          const RequestedValues& wanted);
 

@@ -11,7 +11,9 @@ from bench.steps.in_pytorch import timings
 from bench.steps.workloads import WORKLOADS, Scale
 from device import REAL_GPUS
 
-SCALE = Scale(is_full=bool(REAL_GPUS))
+SCALE = Scale(batches=10, batch_factor=4) if REAL_GPUS else Scale(batches=2, is_full=False)
+STEPS = 200 if REAL_GPUS else 12
+IN_FLOAT32 = {"clicks", "tabular"}
 MODES = {"true": "gradmesh", "false": "gradmesh without determinism"}
 
 
@@ -33,18 +35,19 @@ def judge_losses(judge, system, losses):
 def test_whole_steps_beside_pytorch(device, judge, tmp_path, workload):
     torch.manual_seed(0)
     training = WORKLOADS[workload](SCALE)
-    judge.note(f"{training.description}; {training.precision}; {SCALE.steps} steps")
+    precision = "float32" if workload in IN_FLOAT32 else "mixed_bfloat16"
+    judge.note(f"{training.description}; {precision}; {STEPS} steps")
     if not SCALE.is_full:
         judge.note("this small size only proves the code, and its times say nothing")
 
-    peers = timings(training, SCALE.steps, "cuda" if REAL_GPUS else "cpu")
+    peers = timings(training, STEPS, precision, "cuda" if REAL_GPUS else "cpu")
     torch.cuda.empty_cache()
     for peer in peers:
         system = f"PyTorch with {peer.setup}"
         losses = judge_losses(judge, system, peer.losses)
         judge.note(f"{system}: {peer.milliseconds:.3f} ms a step, {losses}")
 
-    job = training.job(SCALE.steps, tmp_path)
+    job = training.job(STEPS, precision, tmp_path)
     for deterministic, system in MODES.items():
         settings = {"train.deterministic": deterministic, "resources.threads": None}
         try:

@@ -66,6 +66,13 @@ inline void ParallelFor(const Chunks& chunks, absl::FunctionRef<void(Range)> bod
   ParallelFor(chunks.size(), [&](int64_t chunk) { body(chunks[chunk]); });
 }
 
+// Calls body(i) for each i below `count`, with denormals flushed. It suits tasks of uneven size,
+// each of which is worth a thread.
+void RunTasks(int64_t count, absl::FunctionRef<void(int64_t)> body);
+
+// Returns aligned scratch memory that belongs to the calling thread until its next call.
+float* ThreadBuffer(int64_t floats);
+
 }  // namespace gradmesh::kernels
 
 #endif  // GRADMESH_WORKER_KERNELS_CPU_PARALLEL_H_

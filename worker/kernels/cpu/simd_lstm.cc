@@ -21,23 +21,11 @@ namespace gradmesh::kernels::HWY_NAMESPACE {
 namespace {
 
 #include "worker/kernels/cpu/floats.inc"
+#include "worker/kernels/cpu/functions.inc"
 #include "worker/kernels/cpu/panels.inc"
 
 constexpr int kGates = 4;
 static_assert(kGates == kPanelVectors);
-
-// Highway's functions turn a NaN into a number, which would hide a training that has diverged.
-HWY_INLINE Floats KeepingNan(Floats x, Floats result) {
-  return hn::IfThenElse(hn::IsNaN(x.lanes), x.lanes, result.lanes);
-}
-
-HWY_INLINE Floats Sigmoid(Floats x) {
-  constexpr float kLargestExponent = 80;
-  return KeepingNan(x,
-                    1.0f / (1.0f + Floats(hn::Exp(Tag(), Min(0.0f - x, kLargestExponent).lanes))));
-}
-
-HWY_INLINE Floats Tanh(Floats x) { return KeepingNan(x, hn::Tanh(Tag(), x.lanes)); }
 
 // Returns the lanes of the vector that starts at `first`, in a row of `count` floats.
 HWY_INLINE Part LanesAt(int64_t first, int64_t count) {

@@ -14,7 +14,7 @@ namespace gradmesh::rank {
 absl::StatusOr<v1::EvalRecord> EvaluateModel(ShardedModel& model, const RankContext& context,
                                              const BatchReader& reader, int64_t step,
                                              absl::FunctionRef<void(int64_t)> on_progress) {
-  MetricAccumulator metrics(model.graph(), context, /*training=*/false);
+  MetricAccumulator metrics(model.evaluation().graph(), context, /*training=*/false);
   const int64_t count = CeilDiv(reader.rows(), reader.batch_size());
   Prefetcher<std::vector<Batch>> batches({0, count}, /*depth=*/1, [&](int64_t number) {
     return reader.Read(0, number * reader.batch_size());

@@ -73,21 +73,23 @@ class ScheduleRunner {
   struct Options {
     bool training = false;
     uint64_t random_key = 0;
-    bool has_backward = false;
+    // This is set if a backward pass follows.
+    const LossSeeder* seeder = nullptr;
   };
 
-  ScheduleRunner(ShardedModel& model, const Schedule& schedule, std::span<const Batch> batches,
+  ScheduleRunner(ShardedModel& model, const Executable& executable, std::span<const Batch> batches,
                  Options options)
       : model_(model),
-        schedule_(schedule),
+        executable_(executable),
+        schedule_(executable.schedule),
         batches_(batches),
         options_(options),
-        is_staged_(batches.size() > 1 && !schedule.stages.empty()) {}
+        is_staged_(batches.size() > 1 && !schedule_.stages.empty()) {}
 
   // Computes all global values. It must precede Forward.
   absl::Status ForwardStages() {
     if (!is_staged_) return absl::OkStatus();
-    if (options_.has_backward) GM_RETURN_IF_ERROR(CheckStagedGradients(model_.graph(), schedule_));
+    if (has_backward()) GM_RETURN_IF_ERROR(CheckStagedGradients(executable_.graph(), schedule_));
     // Global nodes read only sizes from a micro-batch. But the gradients of a dummy batch are
     // discarded, so a real one serves if this rank has any.
     const auto real = std::ranges::find_if_not(batches_, &Batch::is_dummy);
@@ -95,16 +97,15 @@ class ScheduleRunner {
     for (const Stage& stage : schedule_.stages) {
       StageRecord& record = records_.emplace_back();
       GM_RETURN_IF_ERROR(Exchange(stage, record.exchanges));
-      GM_ASSIGN_OR_RETURN(Tape tape, Run(stage.global_blocks, any, options_.has_backward));
+      GM_ASSIGN_OR_RETURN(Tape tape, Run(stage.global_blocks, any, has_backward()));
       for (const int value : stage.results) given_[value] = tape.frame[value];
-      if (options_.has_backward) record.tape.emplace(std::move(tape));
+      if (has_backward()) record.tape.emplace(std::move(tape));
     }
     return absl::OkStatus();
   }
 
   absl::StatusOr<Tape> Forward(const Batch& batch) {
-    return Run(is_staged_ ? schedule_.local_blocks : schedule_.blocks, batch,
-               options_.has_backward);
+    return Run(is_staged_ ? schedule_.local_blocks : schedule_.blocks, batch, has_backward());
   }
 
   // Runs one micro-batch backward, as far as the variables and the global values.
@@ -140,31 +141,32 @@ class ScheduleRunner {
     std::optional<Tape> tape;
   };
 
-  absl::StatusOr<Tape> Run(const std::vector<Block>& blocks, const Batch& batch,
-                           bool has_backward) {
-    return model_.Run(blocks, {batch, options_.training, options_.random_key}, has_backward,
+  absl::StatusOr<Tape> Run(const std::vector<Block>& blocks, const Batch& batch, bool records) {
+    return model_.Run(executable_, blocks,
+                      {batch, options_.training, options_.random_key, options_.seeder}, records,
                       given_);
   }
 
-  int TermOf(int node) const { return model_.graph().nodes(node).arguments(0).value(); }
-  int TotalOf(int node) const { return model_.graph().nodes(node).results(0); }
+  bool has_backward() const { return options_.seeder != nullptr; }
+  int TermOf(int node) const { return executable_.graph().nodes(node).arguments(0).value(); }
+  int TotalOf(int node) const { return executable_.graph().nodes(node).results(0); }
 
   absl::Status Exchange(const Stage& stage, std::vector<BatchExchange>& exchanges) {
     if (stage.exchanges.empty()) return absl::OkStatus();
     for (const int node : stage.exchanges) {
-      exchanges.emplace_back(model_.context(), model_.graph(), model_.graph().nodes(node),
+      exchanges.emplace_back(model_.context(), executable_.graph(), executable_.graph().nodes(node),
                              batches_);
     }
     std::vector<bool> is_taken;
     for (const Batch& batch : batches_) {
-      GM_ASSIGN_OR_RETURN(const Tape tape, Run(stage.term_blocks, batch, /*has_backward=*/false));
+      GM_ASSIGN_OR_RETURN(const Tape tape, Run(stage.term_blocks, batch, /*records=*/false));
       for (size_t e = 0; e < exchanges.size(); ++e) {
         const c10::IValue& term = tape.frame[TermOf(stage.exchanges[e])];
         if (e == is_taken.size()) is_taken.push_back(term.isTensor());
         if (is_taken[e] != term.isTensor()) {
           return BadInput(
               "rows that differ in length run apart and take different sides of a branch, but ",
-              PlaceOf(model_.graph().nodes(stage.exchanges[e])),
+              PlaceOf(executable_.graph().nodes(stage.exchanges[e])),
               " needs them together; give the features a \"length\", or set data.mask_padding to "
               "false");
         }
@@ -174,7 +176,7 @@ class ScheduleRunner {
     for (size_t e = 0; e < exchanges.size(); ++e) {
       const int value = TotalOf(stage.exchanges[e]);
       const at::Tensor total = exchanges[e].Finish();
-      const bool needs_gradient = options_.has_backward && stage.differentiated.contains(value);
+      const bool needs_gradient = has_backward() && stage.differentiated.contains(value);
       given_[value] = {};
       if (total.defined()) given_[value] = total.detach().requires_grad_(needs_gradient);
     }
@@ -191,8 +193,7 @@ class ScheduleRunner {
       reached.push_back(e);
     }
     for (size_t b = 0; b < batches_.size() && !reached.empty(); ++b) {
-      GM_ASSIGN_OR_RETURN(Tape tape,
-                          Run(stage.gradient_blocks, batches_[b], /*has_backward=*/true));
+      GM_ASSIGN_OR_RETURN(Tape tape, Run(stage.gradient_blocks, batches_[b], /*records=*/true));
       Gradients seeds;
       for (const size_t e : reached) {
         AddGradient(seeds, TermOf(stage.exchanges[e]), exchanges[e].GradientOf(b));
@@ -203,6 +204,7 @@ class ScheduleRunner {
   }
 
   ShardedModel& model_;
+  const Executable& executable_;
   const Schedule& schedule_;
   const std::span<const Batch> batches_;
   const Options options_;
@@ -213,6 +215,20 @@ class ScheduleRunner {
   GivenValues given_;
   Gradients gradients_;
 };
+
+Gradients SeedsOf(const Tape& tape) {
+  const auto& objectives = tape.executable.graph().objectives();
+  Gradients seeds;
+  for (int i = 0; i < objectives.size(); ++i) {
+    const v1::Objective& objective = objectives[i];
+    const at::Tensor weight =
+        objective.has_sample_weight() ? tape.At(objective.sample_weight()) : at::Tensor();
+    AddGradient(
+        seeds, objective.losses(),
+        tape.pass.LossGradient(i, tape.frame[objective.losses()].toTensor().sizes(), weight));
+  }
+  return seeds;
+}
 
 absl::Status VisitMicroBatches(ScheduleRunner runner, std::span<const Batch> batches,
                                TapeVisitor visit) {
@@ -238,14 +254,15 @@ absl::Status CountBatch(ShardedModel& model, std::span<const Batch> batches, uin
 }
 
 absl::Status TrainOnBatch(ShardedModel& model, std::span<const Batch> batches, uint64_t random_key,
-                          absl::FunctionRef<absl::StatusOr<Gradients>(Tape&)> seed) {
+                          const LossSeeder& seeder, absl::FunctionRef<absl::Status(Tape&)> visit) {
   ScheduleRunner runner(model, model.training(), batches,
-                        {.training = true, .random_key = random_key, .has_backward = true});
+                        {.training = true, .random_key = random_key, .seeder = &seeder});
   GM_RETURN_IF_ERROR(runner.ForwardStages());
   for (const Batch& batch : batches) {
     GM_ASSIGN_OR_RETURN(Tape tape, runner.Forward(batch));
     model.AddBufferUpdates(tape);
-    GM_ASSIGN_OR_RETURN(Gradients seeds, seed(tape));
+    GM_RETURN_IF_ERROR(visit(tape));
+    Gradients seeds = SeedsOf(tape);
     GM_RETURN_IF_ERROR(runner.Backward(std::move(tape), std::move(seeds)));
   }
   return runner.BackwardStages();

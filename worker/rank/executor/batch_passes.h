@@ -25,9 +25,9 @@ absl::Status CountBatch(ShardedModel& model, std::span<const Batch> batches, uin
                         TapeVisitor visit);
 
 // Leaves the batch's gradients in the model's shards, with the data-parallel ones summed over the
-// ranks. `seed` gets the values of TrainingResults, and returns the gradients of the losses.
+// ranks. `visit` gets the values of TrainingResults.
 absl::Status TrainOnBatch(ShardedModel& model, std::span<const Batch> batches, uint64_t random_key,
-                          absl::FunctionRef<absl::StatusOr<Gradients>(Tape&)> seed);
+                          const LossSeeder& seeder, absl::FunctionRef<absl::Status(Tape&)> visit);
 
 }  // namespace gradmesh::rank
 

@@ -3,6 +3,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/base/trace.h"
+#include "common/compiler/cost/flops.h"
 #include "common/compiler/ir/analysis.h"
 #include "common/compiler/ops/registry.h"
 #include "worker/rank/exceptions.h"
@@ -51,15 +52,18 @@ absl::Status InNode(const v1::Node& node, const absl::Status& status) {
 
 }  // namespace
 
-absl::StatusOr<Interpreter> Interpreter::Create(const v1::Graph& graph, const RankContext& context,
+absl::StatusOr<Interpreter> Interpreter::Create(const v1::Program& program,
+                                                const RankContext& context,
                                                 const std::vector<Shard*>& shards) {
+  const v1::Graph& graph = program.graph();
+  const std::vector<double> flops = FlopsPerElement(program, context.mesh().model());
   Interpreter interpreter;
   std::vector<bool> is_gated(graph.values_size());
-  for (int n = 0; n < graph.nodes_size(); ++n) {
-    absl::StatusOr<BoundNode> bound = Guarded([&] { return Bind({graph, n, context, shards}); });
-    if (!bound.ok()) return InNode(graph.nodes(n), bound.status());
-    bound->gated_inputs = FollowGates(graph.nodes(n), is_gated);
-    interpreter.nodes_.push_back(*std::move(bound));
+  for (const v1::Node& node : graph.nodes()) {
+    GM_ASSIGN_OR_RETURN(BoundNode bound, Bind({graph, node, context, shards}));
+    bound.gated_inputs = FollowGates(node, is_gated);
+    bound.flops_per_element = flops[interpreter.nodes_.size()];
+    interpreter.nodes_.push_back(std::move(bound));
   }
   return interpreter;
 }
@@ -69,8 +73,10 @@ absl::Status Interpreter::Run(std::span<const Instruction> instructions, Pass& p
   torch::jit::Stack stack;
   for (const Instruction& instruction : instructions) {
     const BoundNode& bound = nodes_[instruction.node];
-    const absl::Status status = Guarded([&] { return RunNode(bound, pass, frame, stack); });
-    if (!status.ok()) return InNode(*bound.node, status);
+    GM_RETURN_IF_ERROR(RunNode(bound, pass, frame, stack));
+    if (const c10::IValue& result = frame[bound.node->results(0)]; result.isTensor()) {
+      pass.flops += bound.flops_per_element * static_cast<double>(result.toTensor().numel());
+    }
     for (const int value : instruction.last_uses) frame[value] = {};
   }
   return absl::OkStatus();
@@ -78,16 +84,24 @@ absl::Status Interpreter::Run(std::span<const Instruction> instructions, Pass& p
 
 absl::StatusOr<Interpreter::BoundNode> Interpreter::Bind(const Binding& binding) {
   const v1::Node& node = binding.node();
-  if (ops::DefinitionOf(node).name().empty()) return BadInput("this operator is not allowed");
-  GM_RETURN_IF_ERROR(ops::CheckArguments(node));
-  BoundArguments arguments(node, binding.context.device().options().device());
-  Operator kernel;
-  if (ops::IsAten(node.op())) {
-    GM_ASSIGN_OR_RETURN(kernel, BindAten(node, arguments));
-  } else {
-    kernel = KernelRegistry::Get().Bind(binding);
+  absl::StatusOr<BoundNode> bound = Guarded([&]() -> absl::StatusOr<BoundNode> {
+    if (ops::DefinitionOf(node).name().empty()) return BadInput("this operator is not allowed");
+    GM_RETURN_IF_ERROR(ops::CheckArguments(node));
+    BoundArguments arguments(node, binding.context.device().options().device());
+    Operator kernel;
+    if (ops::IsAten(node.op())) {
+      GM_ASSIGN_OR_RETURN(kernel, BindAten(node, arguments));
+    } else {
+      kernel = KernelRegistry::Get().Bind(binding);
+    }
+    return BoundNode{&node, std::move(arguments), InItsPrecision(binding, std::move(kernel))};
+  });
+  if (!bound.ok()) return InNode(node, bound.status());
+  for (const v1::Node& inner : node.body().nodes()) {
+    GM_ASSIGN_OR_RETURN(BoundNode each, Bind(binding.For(inner)));
+    bound->body.push_back(std::move(each));
   }
-  return BoundNode{&node, std::move(arguments), InItsPrecision(binding, std::move(kernel))};
+  return bound;
 }
 
 absl::Status Interpreter::RunNode(const BoundNode& bound, Pass& pass, Frame& frame,
@@ -97,12 +111,28 @@ absl::Status Interpreter::RunNode(const BoundNode& bound, Pass& pass, Frame& fra
     return absl::OkStatus();
   }
   const Trace::Span span("operator", node.op(), node.scope());
-  bound.arguments.Load(frame, stack);
-  GM_RETURN_IF_ERROR(bound.kernel(pass, stack));
+  const absl::Status status = Guarded([&] {
+    bound.arguments.Load(frame, stack);
+    return bound.kernel(pass, stack);
+  });
+  if (!status.ok()) return InNode(node, status);
+  if (stack.empty() && !bound.body.empty()) return RunBody(bound, pass, frame, stack);
   if (stack.size() != node.results_size()) {
-    return BadInput("it has ", node.results_size(), " results, but gives ", stack.size());
+    return InNode(node,
+                  BadInput("it has ", node.results_size(), " results, but gives ", stack.size()));
   }
   for (int i = 0; i < node.results_size(); ++i) frame[node.results(i)] = std::move(stack[i]);
+  return absl::OkStatus();
+}
+
+absl::Status Interpreter::RunBody(const BoundNode& fused, Pass& pass, Frame& frame,
+                                  torch::jit::Stack& stack) {
+  for (const BoundNode& inner : fused.body) GM_RETURN_IF_ERROR(RunNode(inner, pass, frame, stack));
+  for (const BoundNode& inner : fused.body) {
+    for (const int value : inner.node->results()) {
+      if (std::ranges::count(fused.node->results(), value) == 0) frame[value] = {};
+    }
+  }
   return absl::OkStatus();
 }
 

@@ -45,7 +45,7 @@ std::set<int> FindUsersOfGroupRows(const v1::Graph& graph) {
   return found;
 }
 
-bool NeedsGradient(const c10::IValue& value) {
+bool IsDifferentiated(const c10::IValue& value) {
   return value.isTensor() && value.toTensor().requires_grad();
 }
 
@@ -66,6 +66,13 @@ std::vector<at::Tensor> Differentiate(std::map<int, at::Tensor> outputs, Gradien
                                /*allow_unused=*/true);
 }
 
+Tape StartTape(const Executable& executable, Pass pass, const GivenValues& given) {
+  Tape tape = {executable, std::move(pass), Frame(executable.graph().values_size())};
+  for (const auto& [value, feed] : tape.pass.batch.feeds) tape.frame[value] = feed.tensor;
+  for (const auto& [value, known] : given) tape.frame[value] = known;
+  return tape;
+}
+
 Batch GlobalBatchOf(const Batch& batch) {
   const Range all = {0, batch.global_rows};
   return {.global_rows = batch.global_rows,
@@ -84,20 +91,20 @@ void AddGradient(Gradients& gradients, int value, const at::Tensor& term) {
 
 ShardedModel::ShardedModel(const v1::Program& program, const v1::TrainSpec& train,
                            const RankContext& context)
-    : program_(Specialize(program, context.plan(), train)),
-      context_(context),
-      training_(LowerInStages(program_, context.plan(), TrainingResults(graph()))),
-      evaluation_(LowerInStages(program_, context.plan(), EvaluationResults(graph()))),
-      counting_(LowerInStages(program_, context.plan(), DivisorResults(graph()))) {
+    : context_(context), counting_{Specialize(program, context.plan(), train)} {
+  const v1::Program& specialized = counting_.program;
+  const bool on_cpu = context.device().gpu() == nullptr;
+  training_.program = Compile(specialized, train, {.in_training = true, .on_cpu = on_cpu});
+  evaluation_.program = Compile(specialized, train, {.in_training = false, .on_cpu = on_cpu});
   std::map<std::string_view, v1::DataType> types;
   for (const v1::Value& value : graph().values()) types[value.variable()] = value.type();
-  for (int i = 0; i < program_.variables_size(); ++i) {
-    const v1::Variable& variable = program_.variables(i);
+  for (int i = 0; i < specialized.variables_size(); ++i) {
+    const v1::Variable& variable = specialized.variables(i);
     const auto seen_as = types.try_emplace(variable.name(), variable.type()).first->second;
     shards_.push_back(
         MakeShard(variable, context.plan().variables(i), context, ToScalarType(seen_as)));
   }
-  for (const int variable : VariableOfValues(program_)) {
+  for (const int variable : VariableOfValues(specialized)) {
     by_value_.push_back(variable < 0 ? nullptr : shards_[variable].get());
     dense_.push_back(dynamic_cast<DenseShard*>(by_value_.back()));
   }
@@ -110,23 +117,33 @@ absl::StatusOr<std::unique_ptr<ShardedModel>> ShardedModel::Create(const v1::Pro
   // The backward pass must stay on this thread on any device, so that collectives keep their order.
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   std::unique_ptr<ShardedModel> model(new ShardedModel(program, train, context));
-  GM_ASSIGN_OR_RETURN(model->interpreter_,
-                      Interpreter::Create(model->graph(), context, model->by_value_));
+  GM_RETURN_IF_ERROR(model->Prepare(model->counting_, DivisorResults(model->graph())));
+  GM_RETURN_IF_ERROR(model->Prepare(model->training_, TrainingResults(model->training_.graph())));
+  GM_RETURN_IF_ERROR(
+      model->Prepare(model->evaluation_, EvaluationResults(model->evaluation_.graph())));
   return model;
 }
 
-absl::StatusOr<Tape> ShardedModel::Run(std::span<const Block> blocks, Pass pass, bool has_backward,
-                                       const GivenValues& given) {
+absl::Status ShardedModel::Prepare(Executable& executable, const RequestedValues& wanted) {
+  by_value_.resize(std::max<size_t>(by_value_.size(), executable.graph().values_size()));
+  dense_.resize(by_value_.size());
+  executable.schedule = LowerInStages(executable.program, context_.plan(), wanted);
+  GM_ASSIGN_OR_RETURN(executable.interpreter,
+                      Interpreter::Create(executable.program, context_, by_value_));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Tape> ShardedModel::Run(const Executable& executable, std::span<const Block> blocks,
+                                       Pass pass, bool has_backward, const GivenValues& given) {
   const at::AutoGradMode mode(has_backward);
   context_.device().WaitFor(pass.batch.staged);
   global_batch_ = GlobalBatchOf(pass.batch);
-  Frame frame = FrameWithFeeds(pass.batch);
-  for (const auto& [value, known] : given) frame[value] = known;
-  Tape tape = {std::move(pass), std::move(frame), blocks};
+  Tape tape = StartTape(executable, std::move(pass), given);
+  tape.blocks = blocks;
   for (const Block& block : blocks) {
     const Block* next = &block == &blocks.back() ? nullptr : &block + 1;
     GM_RETURN_IF_ERROR(Acquire(block, next));
-    GM_ASSIGN_OR_RETURN(Tape::BlockRecord record, RunBlock(block, tape.pass, tape.frame));
+    GM_ASSIGN_OR_RETURN(Tape::BlockRecord record, RunBlock(block, tape));
     // The backward pass starts with the last block, so that block keeps its weights and
     // activations.
     if (next != nullptr || !has_backward) Release(block, next);
@@ -149,7 +166,7 @@ absl::Status ShardedModel::Backward(Tape tape, Gradients& gradients, bool ends_s
     const Block* next = b == 0 ? nullptr : &block - 1;
     GM_RETURN_IF_ERROR(Acquire(block, next));
     if (context_.plan().recomputes() && &block != &tape.blocks.back()) {
-      GM_RETURN_IF_ERROR(Recompute(block, tape.pass, tape.records[b]));
+      GM_RETURN_IF_ERROR(Recompute(block, tape, tape.records[b]));
     }
     GM_RETURN_IF_ERROR(
         BackwardBlock(block, next, std::move(tape.records[b]), tape.pass.batch, gradients));
@@ -160,16 +177,10 @@ absl::Status ShardedModel::Backward(Tape tape, Gradients& gradients, bool ends_s
 }
 
 absl::Status ShardedModel::ReduceAllGradients() {
-  for (const Block& block : training_.blocks) {
+  for (const Block& block : training_.schedule.blocks) {
     GM_RETURN_IF_ERROR(ReduceGradients(block, /*in_background=*/true));
   }
   return context_.world().FinishStarted(context_.device().stream());
-}
-
-Frame ShardedModel::FrameWithFeeds(const Batch& batch) const {
-  Frame frame(graph().values_size());
-  for (const auto& [value, feed] : batch.feeds) frame[value] = feed.tensor;
-  return frame;
 }
 
 absl::Status ShardedModel::Acquire(const Block& block, const Block* next) {
@@ -188,31 +199,36 @@ void ShardedModel::Release(const Block& block, const Block* next) {
   }
 }
 
-absl::StatusOr<Tape::BlockRecord> ShardedModel::RunBlock(const Block& block, Pass& pass,
-                                                         Frame& frame) const {
+absl::StatusOr<Tape::BlockRecord> ShardedModel::RunBlock(const Block& block, Tape& tape) const {
+  Frame& frame = tape.frame;
   Tape::BlockRecord record;
   for (const int value : block.inputs) record.inputs[value] = frame[value];
   for (const int value : block.variables) frame[value] = dense_[value]->leaf();
-  GM_RETURN_IF_ERROR(RunInstructions(block.instructions, pass, frame));
-  record.table_leaves = std::exchange(pass.table_leaves, {});
+  GM_RETURN_IF_ERROR(RunInstructions(block.instructions, tape));
+  record.table_leaves = std::exchange(tape.pass.table_leaves, {});
   DetachOutputs(block, frame, record);
   return record;
 }
 
-absl::Status ShardedModel::RunInstructions(std::span<const Instruction> rest, Pass& pass,
-                                           Frame& frame) const {
+absl::Status ShardedModel::RunInstructions(std::span<const Instruction> rest, Tape& tape) const {
+  const Interpreter& interpreter = *tape.executable.interpreter;
+  Pass& pass = tape.pass;
   const auto is_global = [&](const Instruction& each) {
-    return graph().nodes(each.node).is_global();
+    return tape.executable.graph().nodes(each.node).is_global();
   };
   while (!rest.empty()) {
     const std::span<const Instruction> local(rest.begin(), std::ranges::find_if(rest, is_global));
-    GM_RETURN_IF_ERROR(interpreter_->Run(local, pass, frame));
+    GM_RETURN_IF_ERROR(interpreter.Run(local, pass, tape.frame));
     rest = rest.subspan(local.size());
     const std::span<const Instruction> global(rest.begin(),
                                               std::ranges::find_if_not(rest, is_global));
-    Pass global_pass = {global_batch_, pass.training, pass.random_key, std::move(pass.table_leaves),
+    Pass global_pass = {global_batch_,
+                        pass.training,
+                        pass.random_key,
+                        pass.seeder,
+                        std::move(pass.table_leaves),
                         std::move(pass.updates)};
-    GM_RETURN_IF_ERROR(interpreter_->Run(global, global_pass, frame));
+    GM_RETURN_IF_ERROR(interpreter.Run(global, global_pass, tape.frame));
     pass.table_leaves = std::move(global_pass.table_leaves);
     pass.updates = std::move(global_pass.updates);
     rest = rest.subspan(global.size());
@@ -222,13 +238,13 @@ absl::Status ShardedModel::RunInstructions(std::span<const Instruction> rest, Pa
 
 // Activation checkpointing: runs a block's forward pass again from its saved inputs. Dropout gets
 // the same masks, and this pass's buffer updates are dropped.
-absl::Status ShardedModel::Recompute(const Block& block, const Pass& first,
+absl::Status ShardedModel::Recompute(const Block& block, const Tape& first,
                                      Tape::BlockRecord& record) const {
   const at::AutoGradMode mode(true);
-  Pass pass = {first.batch, first.training, first.random_key};
-  Frame frame = FrameWithFeeds(pass.batch);
-  for (const auto& [value, input] : record.inputs) frame[value] = input;
-  GM_ASSIGN_OR_RETURN(record, RunBlock(block, pass, frame));
+  const Pass& pass = first.pass;
+  Tape tape = StartTape(first.executable, {pass.batch, pass.training, pass.random_key, pass.seeder},
+                        record.inputs);
+  GM_ASSIGN_OR_RETURN(record, RunBlock(block, tape));
   return absl::OkStatus();
 }
 
@@ -250,7 +266,7 @@ void ShardedModel::DetachOutputs(const Block& block, Frame& frame,
 absl::Status ShardedModel::BackwardBlock(const Block& block, const Block* next,
                                          Tape::BlockRecord record, const Batch& batch,
                                          Gradients& gradients) {
-  std::erase_if(record.inputs, [](const auto& input) { return !NeedsGradient(input.second); });
+  std::erase_if(record.inputs, [](const auto& input) { return !IsDifferentiated(input.second); });
   std::vector<int> trained;
   std::vector<at::Tensor> leaves;
   leaves.reserve(record.inputs.size() + block.variables.size() + record.table_leaves.size());

@@ -14,6 +14,15 @@
 
 namespace gradmesh::rank {
 
+// A graph as it runs for one purpose, with its blocks and its kernels.
+struct Executable {
+  const v1::Graph& graph() const { return program.graph(); }
+
+  v1::Program program;
+  Schedule schedule;
+  std::optional<Interpreter> interpreter;
+};
+
 // The record of one forward pass: its results, and what its backward pass needs.
 struct Tape {
   struct BlockRecord {
@@ -27,6 +36,8 @@ struct Tape {
 
   at::Tensor At(int value) const { return frame[value].toTensor().detach(); }
 
+  // The objectives of this graph name the values that the pass has computed.
+  const Executable& executable;
   Pass pass;
   Frame frame;
   // The pass has run these blocks. It has a record of each if a backward pass is to follow.
@@ -60,21 +71,21 @@ class ShardedModel {
   const Shards& shards() const { return shards_; }
   const RankContext& context() const { return context_; }
 
-  // Returns the graph as ranks run it, with its collectives and in the job's precision.
-  const v1::Graph& graph() const { return program_.graph(); }
+  // Returns the graph with its collectives and in the job's precision, before any fusion.
+  const v1::Graph& graph() const { return counting_.graph(); }
 
   // These three compute the values of TrainingResults, DivisorResults and EvaluationResults.
-  const Schedule& training() const { return training_; }
-  const Schedule& counting() const { return counting_; }
-  const Schedule& evaluation() const { return evaluation_; }
+  const Executable& training() const { return training_; }
+  const Executable& counting() const { return counting_; }
+  const Executable& evaluation() const { return evaluation_; }
 
-  // Runs blocks of one of the schedules forward. With `has_backward`, it records what Backward
+  // Runs blocks of one of those forward. With `has_backward`, it records what Backward
   // needs. The batch must outlive the tape.
-  absl::StatusOr<Tape> Run(std::span<const Block> blocks, Pass pass, bool has_backward,
-                           const GivenValues& given);
+  absl::StatusOr<Tape> Run(const Executable& executable, std::span<const Block> blocks, Pass pass,
+                           bool has_backward, const GivenValues& given);
   // If the model mixes rows, this micro-batch must be the only one of its batch.
   absl::StatusOr<Tape> Evaluate(const Batch& batch) {
-    return Run(evaluation_.blocks, {batch}, /*has_backward=*/false, {});
+    return Run(evaluation_, evaluation_.schedule.blocks, {batch}, /*has_backward=*/false, {});
   }
   // Adds the graph's own updates of buffers to those of a pass that has computed TrainingResults.
   void AddBufferUpdates(Tape& tape) const;
@@ -90,31 +101,31 @@ class ShardedModel {
  private:
   ShardedModel(const v1::Program& program, const v1::TrainSpec& train, const RankContext& context);
 
-  Frame FrameWithFeeds(const Batch& batch) const;
+  absl::Status Prepare(Executable& executable, const RequestedValues& wanted);
   // Acquire and Release enclose the use of a block's variables. `next` is the block that runs next,
   // whose variables are prefetched or kept, or null.
   absl::Status Acquire(const Block& block, const Block* next);
   void Release(const Block& block, const Block* next);
-  absl::StatusOr<Tape::BlockRecord> RunBlock(const Block& block, Pass& pass, Frame& frame) const;
-  absl::Status RunInstructions(std::span<const Instruction> rest, Pass& pass, Frame& frame) const;
-  absl::Status Recompute(const Block& block, const Pass& first, Tape::BlockRecord& record) const;
+  absl::StatusOr<Tape::BlockRecord> RunBlock(const Block& block, Tape& tape) const;
+  absl::Status RunInstructions(std::span<const Instruction> rest, Tape& tape) const;
+  absl::Status Recompute(const Block& block, const Tape& first, Tape::BlockRecord& record) const;
   void DetachOutputs(const Block& block, Frame& frame, Tape::BlockRecord& record) const;
   absl::Status BackwardBlock(const Block& block, const Block* next, Tape::BlockRecord record,
                              const Batch& batch, Gradients& gradients);
   absl::Status ReduceGradients(const Block& block, bool in_background);
 
-  const v1::Program program_;
   const RankContext& context_;
-  const Schedule training_;
-  const Schedule evaluation_;
-  const Schedule counting_;
+  // The shards refer to the variables of this one's Program.
+  Executable counting_;
+  Executable training_;
+  Executable evaluation_;
   Shards shards_;
-  // These two are indexed by the graph's values, and are null where a value is no such variable.
+  // These two are indexed by the values of any graph, and are null where a value is no such
+  // variable.
   std::vector<DenseShard*> dense_;
   std::vector<Shard*> by_value_;
   // Under tensor parallelism, these variables get gradients from other ranks' rows too.
   std::set<const Shard*> uses_group_rows_;
-  std::optional<Interpreter> interpreter_;
   // Global nodes see this batch, which has all rows of the latest pass's step, and no feeds.
   Batch global_batch_;
 };

@@ -27,7 +27,7 @@ class BackwardGraph {
       if (ops::IsAten(node.op())) {
         kernel = BindAten(node, arguments);
       } else {
-        kernel = KernelRegistry::Get().Bind({graph_, n, outer.context, no_shards});
+        kernel = KernelRegistry::Get().Bind({graph_, node, outer.context, no_shards});
       }
       ThrowIfError(Annotate(node.op(), kernel.status()));
       steps_.push_back({&node, std::move(arguments), *std::move(kernel)});

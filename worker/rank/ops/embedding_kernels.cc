@@ -41,11 +41,16 @@ class LookupKernel {
       : context_(binding.context),
         table_(dynamic_cast<EmbeddingTable*>(binding.shard("table"))),
         ids_value_(binding.value_id("ids")),
-        ids_have_rows_(binding.value("ids").has_row_dimension()) {}
+        ids_have_rows_(binding.value("ids").has_row_dimension()),
+        has_sparse_gradient_(binding.shard("table") != nullptr &&
+                             context_.device().gpu() == nullptr) {}
 
   absl::StatusOr<at::Tensor> operator()(Pass& pass, const c10::IValue& table, const at::Tensor& ids,
                                         int64_t frozen_row) const {
-    if (table_ == nullptr) return at::embedding(table.toTensor(), ids, frozen_row);
+    if (table_ == nullptr) {
+      return at::embedding(table.toTensor(), ids, frozen_row, /*scale_grad_by_freq=*/false,
+                           /*sparse=*/has_sparse_gradient_);
+    }
 
     const Device& device = context_.device();
     const auto feed = pass.batch.feeds.find(ids_value_);
@@ -80,6 +85,9 @@ class LookupKernel {
   EmbeddingTable* const table_;
   const int ids_value_;
   const bool ids_have_rows_;
+  // The rows' gradients are then added to that of a tied variable's other use, without a dense
+  // tensor of their own. A GPU would add them in no fixed order.
+  const bool has_sparse_gradient_;
 };
 
 class SparseMatmulKernel {

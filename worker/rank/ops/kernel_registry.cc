@@ -8,16 +8,22 @@ namespace gradmesh::rank {
 const KernelRegistry& KernelRegistry::Get() {
   static const auto* const registry = [] {
     auto* kernels = new KernelRegistry;
+    AddAttentionKernels(*kernels);
     AddBatchNormKernel(*kernels);
     AddBranchKernels(*kernels);
+    AddConvolutionKernel(*kernels);
     AddCustomGradientKernel(*kernels);
     AddEmbeddingKernels(*kernels);
+    AddFusedBatchNormKernel(*kernels);
+    AddFusedRowsKernel(*kernels);
+    AddGlobalBatchKernels(*kernels);
     AddGroupedLinearKernel(*kernels);
     AddLayerKernels(*kernels);
     AddLossKernels(*kernels);
+    AddOutputLayerKernel(*kernels);
+    AddPackingKernels(*kernels);
     AddRecurrentKernel(*kernels);
     AddSpatialKernels(*kernels);
-    AddGlobalBatchKernels(*kernels);
     AddTensorParallelKernels(*kernels);
     AddUtilityKernels(*kernels);
     for (const v1::Operator& definition : ops::Registry().op()) {

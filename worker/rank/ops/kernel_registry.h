@@ -63,14 +63,20 @@ class KernelRegistry {
 };
 
 // Each file of kernels defines one of these functions, which adds the kernels of that file.
+void AddAttentionKernels(KernelRegistry& kernels);
 void AddBatchNormKernel(KernelRegistry& kernels);
 void AddBranchKernels(KernelRegistry& kernels);
+void AddConvolutionKernel(KernelRegistry& kernels);
 void AddCustomGradientKernel(KernelRegistry& kernels);
 void AddEmbeddingKernels(KernelRegistry& kernels);
+void AddFusedBatchNormKernel(KernelRegistry& kernels);
+void AddFusedRowsKernel(KernelRegistry& kernels);
+void AddGlobalBatchKernels(KernelRegistry& kernels);
 void AddGroupedLinearKernel(KernelRegistry& kernels);
 void AddLayerKernels(KernelRegistry& kernels);
-void AddGlobalBatchKernels(KernelRegistry& kernels);
 void AddLossKernels(KernelRegistry& kernels);
+void AddOutputLayerKernel(KernelRegistry& kernels);
+void AddPackingKernels(KernelRegistry& kernels);
 void AddRecurrentKernel(KernelRegistry& kernels);
 void AddSpatialKernels(KernelRegistry& kernels);
 void AddTensorParallelKernels(KernelRegistry& kernels);

@@ -1,35 +1,13 @@
 #include "worker/rank/ops/linear_map.h"
-
-#include "torch/csrc/autograd/custom_function.h"
+#include "worker/rank/ops/manual_gradient.h"
 
 namespace gradmesh::rank {
-namespace {
 
-struct Maps : torch::CustomClassHolder {
-  Maps(TensorMap map, TensorMap transpose) : map(std::move(map)), transpose(std::move(transpose)) {}
-
-  TensorMap map;
-  TensorMap transpose;
-};
-
-struct LinearMap : torch::autograd::Function<LinearMap> {
-  static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& x,
-                            const c10::intrusive_ptr<Maps>& maps) {
-    context->saved_data["maps"] = c10::IValue::make_capsule(maps);
-    return maps->map(x);
-  }
-
-  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
-                                                 const torch::autograd::variable_list& gradients) {
-    const auto maps = context->saved_data["maps"].toCapsule();
-    return {static_cast<const Maps&>(*maps).transpose(gradients[0]), {}};
-  }
-};
-
-}  // namespace
-
-at::Tensor ApplyLinearMap(const at::Tensor& x, TensorMap map, TensorMap transpose) {
-  return LinearMap::apply(x, c10::make_intrusive<Maps>(std::move(map), std::move(transpose)));
+at::Tensor ApplyLinearMap(const at::Tensor& x, const TensorMap& map, TensorMap transpose) {
+  return WithGradient({x}, {map(Detached(x))},
+                      [transpose = std::move(transpose)](const Tensors& gradients) {
+                        return Tensors{transpose(gradients[0])};
+                      })[0];
 }
 
 at::Tensor SumOver(const RankContext& context, comm::Communicator& group, const at::Tensor& x) {

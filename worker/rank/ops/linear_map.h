@@ -13,7 +13,7 @@ using TensorMap = std::function<at::Tensor(const at::Tensor&)>;
 
 // Applies a linear map that autograd does not know, such as a collective. Its transpose is its
 // backward pass. Both functions must return new tensors.
-at::Tensor ApplyLinearMap(const at::Tensor& x, TensorMap map, TensorMap transpose);
+at::Tensor ApplyLinearMap(const at::Tensor& x, const TensorMap& map, TensorMap transpose);
 
 // All-reduces `x` over `group`, and its gradient in the backward pass.
 at::Tensor SumOver(const RankContext& context, comm::Communicator& group, const at::Tensor& x);

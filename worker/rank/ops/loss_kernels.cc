@@ -9,6 +9,7 @@
 #include "ATen/ops/mse_loss.h"
 #include "common/base/status.h"
 #include "worker/rank/ops/kernel_registry.h"
+#include "worker/rank/ops/labels.h"
 #include "worker/rank/ops/linear_map.h"
 
 namespace gradmesh::rank {
@@ -36,18 +37,6 @@ at::Tensor LogProbabilities(const RankContext& context, const at::Tensor& x, boo
   return shifted -
          SumOver(context, context.group(MeshAxis::kModel), shifted.exp().sum(-1, /*keepdim=*/true))
              .log();
-}
-
-// Labels that an exported model computes could not be checked before the first step. On a GPU they
-// are not checked here either, since the host would have to wait for them.
-absl::Status CheckLabels(const at::Tensor& labels, int64_t classes) {
-  if (!labels.is_cpu()) return absl::OkStatus();
-  const at::Tensor flat = labels.contiguous();
-  for (const int64_t label : std::span(DataOf<int64_t>(flat), flat.numel())) {
-    if (label >= 0 && label < classes) continue;
-    return BadInput("found the label ", label, ", but the classes are from 0 to ", classes - 1);
-  }
-  return absl::OkStatus();
 }
 
 at::Tensor MseKernel(const at::Tensor& prediction, const at::Tensor& label) {
@@ -118,6 +107,16 @@ class SparseCrossentropyKernel {
 };
 
 }  // namespace
+
+absl::Status CheckLabels(const at::Tensor& labels, int64_t classes) {
+  if (!labels.is_cpu()) return absl::OkStatus();
+  const at::Tensor flat = labels.contiguous();
+  for (const int64_t label : std::span(DataOf<int64_t>(flat), flat.numel())) {
+    if (label >= 0 && label < classes) continue;
+    return BadInput("found the label ", label, ", but the classes are from 0 to ", classes - 1);
+  }
+  return absl::OkStatus();
+}
 
 void AddLossKernels(KernelRegistry& kernels) {
   kernels.Add("gradmesh.mse", MseKernel);

@@ -37,20 +37,37 @@ struct StateUpdate {
   double momentum = 0;
 };
 
+// Returns the gradient of a step's objective with respect to the losses of one of its terms, in one
+// micro-batch. It takes the losses' shape, and their sample weights or an undefined tensor.
+using LossSeeder =
+    std::function<at::Tensor(const Batch&, int64_t objective, at::IntArrayRef, const at::Tensor&)>;
+
 // Holds what differs from one run of the graph to the next, and collects the run's side effects.
 struct Pass {
+  // A kernel that computes losses may use this to compute its gradients at once.
+  at::Tensor LossGradient(int64_t objective, at::IntArrayRef shape,
+                          const at::Tensor& sample_weight) const {
+    return (*seeder)(batch, objective, shape, sample_weight);
+  }
+
   const Batch& batch;
   bool training = false;
   // In training, the key follows from the job's seed and the step; see also Batch::evaluation_key.
   uint64_t random_key = 0;
+  // This is set if a backward pass may follow.
+  const LossSeeder* seeder = nullptr;
   std::vector<TableLeaf> table_leaves;
   std::vector<StateUpdate> updates;
+  // This counts the arithmetic of the nodes so far; see FlopsPerElement.
+  double flops = 0;
 };
 
 // Describes the node that a kernel is made for. The Binding itself is temporary, but a kernel may
 // keep references to its graph and its context. Arguments have the names of the registry.
 struct Binding {
-  const v1::Node& node() const { return graph.nodes(node_index); }
+  const v1::Node& node() const { return bound_node; }
+  // Returns the binding of a node of this one's body.
+  Binding For(const v1::Node& inner) const { return {graph, inner, context, shards}; }
   // These two are for an argument that is a tensor.
   int value_id(std::string_view name) const { return ops::ArgumentOf(node(), name).value(); }
   const v1::Value& value(std::string_view name) const { return graph.values(value_id(name)); }
@@ -64,7 +81,7 @@ struct Binding {
   }
 
   const v1::Graph& graph;
-  int node_index;
+  const v1::Node& bound_node;
   const RankContext& context;
   // Each value maps to the variable that it stands for, or to null.
   const std::vector<Shard*>& shards;

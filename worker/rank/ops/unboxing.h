@@ -48,6 +48,14 @@ struct Unboxed<int64_t> {
   static int64_t From(const c10::IValue& boxed) { return boxed.toInt(); }
 };
 template <>
+struct Unboxed<std::optional<int64_t>> {
+  static constexpr std::string_view kType = "int?";
+  static std::optional<int64_t> From(const c10::IValue& boxed) {
+    return boxed.toOptional<int64_t>();
+  }
+};
+
+template <>
 struct Unboxed<double> {
   static constexpr std::string_view kType = "float";
   static double From(const c10::IValue& boxed) { return boxed.toScalar().toDouble(); }
@@ -75,6 +83,12 @@ template <typename Item>
 struct ListArgument {
   size_t size() const { return items.size(); }
   Item operator[](size_t i) const { return Unboxed<Item>::From(items.at(i)); }
+  std::vector<Item> ToVector() const {
+    std::vector<Item> all;
+    all.reserve(size());
+    for (const c10::IValue& item : items) all.push_back(Unboxed<Item>::From(item));
+    return all;
+  }
 
   c10::ArrayRef<c10::IValue> items;
 };
@@ -83,6 +97,12 @@ struct Unboxed<ListArgument<at::Tensor>> {
   static constexpr std::string_view kType = "Tensor[]";
   static ListArgument<at::Tensor> From(const c10::IValue& boxed) { return {boxed.toListRef()}; }
 };
+template <>
+struct Unboxed<ListArgument<c10::IValue>> {
+  static constexpr std::string_view kType = "Tensor[]";
+  static ListArgument<c10::IValue> From(const c10::IValue& boxed) { return {boxed.toListRef()}; }
+};
+
 template <>
 struct Unboxed<ListArgument<int64_t>> {
   static constexpr std::string_view kType = "int[]";

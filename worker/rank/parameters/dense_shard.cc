@@ -57,6 +57,7 @@ void DenseShard::Accumulate(at::Tensor gradient) {
 }
 
 at::Tensor DenseShard::InFloat32(at::Tensor gradient) {
+  if (gradient.is_sparse()) gradient = gradient.to_dense();
   if (gradient.scalar_type() == at::kFloat) return gradient;
   return gradient.to(at::kFloat, /*non_blocking=*/false, /*copy=*/false,
                      at::MemoryFormat::Contiguous);

@@ -12,7 +12,7 @@ absl::StatusOr<LossDivisors> LossDivisors::Find(ShardedModel& model, const RankC
                                                 const std::vector<Batch>& batches,
                                                 uint64_t random_key) {
   const auto& objectives = model.graph().objectives();
-  LossDivisors divisors(model.graph());
+  LossDivisors divisors(model.graph(), context.device());
   if (std::ranges::none_of(objectives, &v1::Objective::has_counted)) return divisors;
   divisors.counted_ = context.device().Zeros({objectives.size()}, at::kDouble);
   const auto count = [&](const Tape& tape) {
@@ -28,25 +28,23 @@ absl::StatusOr<LossDivisors> LossDivisors::Find(ShardedModel& model, const RankC
   return divisors;
 }
 
-Gradients LossDivisors::LossGradients(const Tape& tape, double scale) const {
-  const Batch& batch = tape.pass.batch;
-  Gradients gradients;
-  for (int i = 0; i < graph_->objectives_size(); ++i) {
-    const v1::Objective& objective = graph_->objectives(i);
-    const at::Tensor losses = tape.At(objective.losses());
+LossSeeder LossDivisors::Seeder(double scale) const {
+  return [this, scale](const Batch& batch, int64_t i, at::IntArrayRef shape,
+                       const at::Tensor& sample_weight) {
+    const v1::Objective& objective = graph_->objectives(static_cast<int>(i));
+    const v1::Value& losses = graph_->values(objective.losses());
     const bool is_counted = objective.has_counted() && !objective.has_no_divisor();
     // One micro-batch of one rank has all of the global losses, and the others have none.
-    const int64_t all = graph_->values(objective.losses()).is_global()
-                            ? losses.numel()
-                            : losses.numel() * batch.global_rows / batch.tensor_rows();
+    const int64_t all = losses.is_global()
+                            ? Product(shape)
+                            : Product(shape) * batch.global_rows / batch.tensor_rows();
     const int64_t count = is_counted || objective.has_no_divisor() ? 1 : std::max<int64_t>(1, all);
-    at::Tensor gradient =
-        losses.new_full(losses.sizes(), batch.is_dummy() ? 0 : scale * objective.weight() / count);
+    at::Tensor gradient = device_->Empty(shape, ToScalarType(losses.type()))
+                              .fill_(batch.is_dummy() ? 0 : scale * objective.weight() / count);
     if (is_counted) gradient.mul_(counted_[i].reciprocal().masked_fill(counted_[i] == 0, 0));
-    if (objective.has_sample_weight()) gradient.mul_(tape.At(objective.sample_weight()));
-    AddGradient(gradients, objective.losses(), gradient);
-  }
-  return gradients;
+    if (sample_weight.defined()) gradient.mul_(sample_weight.detach());
+    return gradient;
+  };
 }
 
 }  // namespace gradmesh::rank

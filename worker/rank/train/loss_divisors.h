@@ -18,14 +18,15 @@ class LossDivisors {
   static absl::StatusOr<LossDivisors> Find(ShardedModel& model, const RankContext& context,
                                            const std::vector<Batch>& batches, uint64_t random_key);
 
-  // Returns the gradient of the whole step's objective, times `scale`, with respect to the losses
-  // of one micro-batch. It seeds ShardedModel::Backward.
-  Gradients LossGradients(const Tape& tape, double scale) const;
+  // Returns what gives the gradients of the whole step's objective, times `scale`. It must not
+  // outlive this object.
+  LossSeeder Seeder(double scale) const;
 
  private:
-  explicit LossDivisors(const v1::Graph& graph) : graph_(&graph) {}
+  LossDivisors(const v1::Graph& graph, const Device& device) : graph_(&graph), device_(&device) {}
 
   const v1::Graph* graph_;
+  const Device* device_;
   // This has a count for each objective, and is undefined if no divisor depends on the data.
   at::Tensor counted_;
 };

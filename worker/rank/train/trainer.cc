@@ -55,16 +55,17 @@ absl::StatusOr<PendingStep> Trainer::Step(const std::vector<Batch>& batches, int
   const uint64_t key = RandomBits(dropout_key_, step);
   GM_ASSIGN_OR_RETURN(const LossDivisors divisors,
                       LossDivisors::Find(model_, context_, batches, key));
-  PendingStep pending = {MetricAccumulator(model_.graph(), context_, /*training=*/true)};
+  PendingStep pending = {MetricAccumulator(model_.training().graph(), context_, /*training=*/true)};
   if (scaler_) pending.loss_scale = scaler_->state().scale();
   std::vector<StateUpdate> updates;
-  const auto seed = [&](Tape& tape) -> absl::StatusOr<Gradients> {
-    GM_RETURN_IF_ERROR(pending.metrics.Add(tape));
+  const auto visit = [&](Tape& tape) {
     // The updates of buffers and batch statistics are the same for all micro-batches.
     updates = std::move(tape.pass.updates);
-    return divisors.LossGradients(tape, scaler_ ? pending.loss_scale : 1);
+    pending.flops += tape.pass.flops;
+    return pending.metrics.Add(tape);
   };
-  GM_RETURN_IF_ERROR(TrainOnBatch(model_, batches, key, seed));
+  GM_RETURN_IF_ERROR(
+      TrainOnBatch(model_, batches, key, divisors.Seeder(scaler_ ? pending.loss_scale : 1), visit));
   timer.Begin(StepTimer::kUpdate);
   GM_ASSIGN_OR_RETURN(const std::vector<Gradient> gradients, optimizer_.TakeGradients());
   if (scaler_) {

@@ -39,6 +39,8 @@ struct PendingStep {
   double learning_rate = 0;
   double loss_scale = 0;
   bool skipped = false;
+  // This counts the arithmetic of this rank; see FlopsPerElement.
+  double flops = 0;
 };
 
 // Runs training steps on one rank: forward, backward, loss scaling and the optimizer's update. All
