@@ -94,6 +94,8 @@ gradmesh_test_program(nccl_double_tests
   SOURCES conformance/communicator_suite.cc conformance/cuda_memory.cc
           conformance/nccl_double_main.cc
   DEPENDS gradmesh::nccl_double)
+# So many ranks sum along a ring and in a tree.
+gradmesh_mpi_test(Communicator.Mpi.On11Ranks 11 mpi_tests)
 foreach(ranks 1 2 5)
   gradmesh_mpi_test(Communicator.Mpi.On${ranks}Ranks ${ranks} mpi_tests)
   foreach(timing early late)

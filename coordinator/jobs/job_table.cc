@@ -21,10 +21,14 @@ void AddStep(const v1::StepRecord& step, v1::Progress& progress) {
   const auto blend = [&](double mean, double newest, int64_t span) {
     return mean + (newest - mean) / std::clamp<int64_t>(step.step(), 1, is_first ? 1 : span);
   };
-  const double rows =
-      blend(progress.rows_per_second() * progress.seconds_per_step(), step.rows(), 200);
-  progress.set_seconds_per_step(blend(progress.seconds_per_step(), step.seconds(), 200));
-  progress.set_rows_per_second(rows / std::max(progress.seconds_per_step(), 1e-9));
+  const double seconds = blend(progress.seconds_per_step(), step.seconds(), 200);
+  const auto per_second = [&](double rate, double newest) {
+    return blend(rate * progress.seconds_per_step(), newest, 200) / std::max(seconds, 1e-9);
+  };
+  progress.set_rows_per_second(per_second(progress.rows_per_second(), step.rows()));
+  progress.set_tokens_per_second(per_second(progress.tokens_per_second(), step.tokens()));
+  progress.set_share_of_peak(per_second(progress.share_of_peak(), step.seconds_at_peak()));
+  progress.set_seconds_per_step(seconds);
   if (std::isfinite(step.loss())) progress.set_loss(blend(progress.loss(), step.loss(), 10));
   if (step.has_gradient_norm()) progress.set_gradient_norm(step.gradient_norm());
   if (step.checkpoint_seconds() > 0) {

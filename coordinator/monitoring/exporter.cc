@@ -92,6 +92,11 @@ void AddProgress(const v1::Progress& progress, const Labels& labels, Samples& sa
               step.learning_rate());
   samples.Add("job_rows_per_second", "Training rows a second, over the latest steps.", labels,
               progress.rows_per_second());
+  samples.Add("job_tokens_per_second", "Training tokens a second, over the latest steps.", labels,
+              progress.tokens_per_second());
+  samples.Add("job_peak_flops_ratio",
+              "The share of its device's arithmetic peak that the first rank reaches.", labels,
+              progress.share_of_peak());
   if (progress.has_gradient_norm()) {
     samples.Add("job_gradient_norm", "The latest gradient norm that was measured.", labels,
                 progress.gradient_norm());

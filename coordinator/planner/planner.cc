@@ -64,6 +64,8 @@ bool Adapt(const v1::JobSpec& spec, const Hardware& hardware, CostedPlan& costed
   const v1::Estimate::Memory& needed = costed.estimate.ranks(0);
   const int64_t room = LimitOf(resources, hardware).bytes - needed.total();
   const bool on_gpus = IsOnGpus(resources, hardware);
+  // A CPU fuses more operators, so its estimate may be too low for a GPU.
+  if (on_gpus && costed.plan.device() == v1::CPU) return false;
   costed.plan.set_device(on_gpus ? v1::CUDA : v1::CPU);
   // A checkpoint is written in the background only if a copy of the state fits twice. The margin is
   // for the estimate's errors, and for pinned memory, which comes in powers of two.
@@ -81,7 +83,8 @@ absl::StatusOr<CostedPlan> MakePlan(const v1::JobSpec& spec, const v1::DataSumma
   const v1::ResourceSpec& resources = spec.resources();
   const auto [limit, source] = LimitOf(resources, hardware);
   const PlanningInput job = {spec, program, std::move(stated),
-                             OptimizerStateCounts(spec.optimizer(), program)};
+                             OptimizerStateCounts(spec.optimizer(), program),
+                             IsOnGpus(resources, hardware) ? v1::CUDA : v1::CPU};
   const SearchInput input = {job, data, limit, std::move(stop)};
   GM_ASSIGN_OR_RETURN(CostedPlan best, FindBestPlan(input));
   best.plan.set_threads(resources.has_threads() ? resources.threads() : hardware.threads_per_rank);

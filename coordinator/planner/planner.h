@@ -36,8 +36,9 @@ absl::StatusOr<CostedPlan> MakePlan(const v1::JobSpec& spec, const v1::DataSumma
                                     const v1::Program& program, const Hardware& hardware,
                                     std::stop_token stop = {});
 
-// Moves a plan to other hardware, and returns whether it fits there. Changes only the device and
-// the way in which checkpoints are written, so a job that restarts keeps its order of summing.
+// Moves a plan to other hardware, and returns whether it is known to fit there. Changes only the
+// device and the way in which checkpoints are written, so a job that restarts keeps its order of
+// summing.
 bool Adapt(const v1::JobSpec& spec, const Hardware& hardware, CostedPlan& costed);
 
 }  // namespace gradmesh::coordinator

@@ -143,6 +143,7 @@ v1::Plan PlanWith(const Strategy& strategy, const PlanningInput& input) {
   const v1::JobSpec& spec = input.spec;
   v1::Plan plan;
   plan.set_version(kPlanVersion);
+  plan.set_device(input.device);
   plan.mutable_mesh()->set_data(strategy.ranks / strategy.model);
   plan.mutable_mesh()->set_model(strategy.model);
   plan.set_bucket_bytes(kBucketBytes);

@@ -21,6 +21,7 @@ struct PlanningInput {
   Layouts stated;
   // This is the result of OptimizerStateCounts.
   std::vector<int> state_counts;
+  v1::DeviceType device = v1::CPU;
 };
 
 // A Strategy is one point in the planner's search space. It decides all that a job leaves open.

@@ -4,6 +4,7 @@
 #include "gmock/gmock.h"
 #include "tests/conformance/communicator_suite.h"
 #include "tests/conformance/memory.h"
+#include "worker/comm/mpi/channel.h"
 #include "worker/comm/mpi/mpi_communicator.h"
 
 namespace gradmesh::conformance {
@@ -20,7 +21,8 @@ int main(int argc, char** argv) {
   testing::InitGoogleMock(&argc, argv);
   auto mpi = gradmesh::comm::StartMpi().value();
   gradmesh::conformance::world = mpi.get();
-  gradmesh::conformance::adds_in_rank_order = true;
+  gradmesh::conformance::adds_in_rank_order =
+      gradmesh::conformance::world->size() <= gradmesh::comm::Channel::kMostDirectRanks;
   const int status = RUN_ALL_TESTS();
   mpi.reset();
   gradmesh::comm::StopMpi();

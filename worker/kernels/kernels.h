@@ -71,6 +71,9 @@ class Kernels {
 // OpenMP threads.
 const Kernels& CpuKernels();
 
+// Keeps all CPU kernels of this process to AVX2 or less.
+void AvoidAvx512();
+
 }  // namespace gradmesh::kernels
 
 #endif  // GRADMESH_WORKER_KERNELS_KERNELS_H_

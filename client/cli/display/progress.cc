@@ -132,9 +132,18 @@ std::string FormatReason(const v1::Job& job) {
 std::string FormatProgress(const v1::Progress& progress) {
   const int64_t step = progress.last_step().step();
   const auto steps_left = static_cast<double>(progress.total_steps() - step);
-  return absl::StrFormat("step %s/%s  loss %.4g  %s rows/s  %s left", FormatCount(step),
-                         FormatCount(progress.total_steps()), progress.loss(),
-                         FormatCount(std::llround(progress.rows_per_second())),
+  std::string speed =
+      absl::StrCat(FormatCount(std::llround(progress.rows_per_second())), " rows/s");
+  if (progress.tokens_per_second() > 0) {
+    absl::StrAppend(&speed, "  ", FormatCount(std::llround(progress.tokens_per_second())),
+                    " tokens/s");
+  }
+  // A model that mostly looks up embeddings would only ever show 0%.
+  if (progress.share_of_peak() >= 0.01) {
+    absl::StrAppendFormat(&speed, "  %.0f%% of peak", 100 * progress.share_of_peak());
+  }
+  return absl::StrFormat("step %s/%s  loss %.4g  %s  %s left", FormatCount(step),
+                         FormatCount(progress.total_steps()), progress.loss(), speed,
                          FormatClock(steps_left * progress.seconds_per_step()));
 }
 

@@ -48,7 +48,7 @@ int CountRestarts(const v1::Job& job);
 
 // Returns why the job is in its state, or progress such as "reading the data: 45%, 4,500 rows".
 std::string FormatReason(const v1::Job& job);
-// Returns a line such as "step 120/300  loss 0.1234  12,345 rows/s  0:05 left".
+// Returns a line such as "step 120/300  loss 0.1234  12,345 rows/s  41% of peak  0:05 left".
 std::string FormatProgress(const v1::Progress& progress);
 // Returns a line such as "loss 0.1234  accuracy 0.9722".
 std::string FormatEvaluation(const v1::EvalRecord& evaluation);

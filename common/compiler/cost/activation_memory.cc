@@ -2,15 +2,18 @@
 
 #include <numeric>
 
+#include <ranges>
 #include "absl/container/flat_hash_set.h"
 #include "common/compiler/ir/shape.h"
 #include "common/compiler/ops/registry.h"
+#include "common/compiler/rewrites/rewrites.h"
 
 namespace gradmesh {
 namespace {
 
 // Returns how many times larger than its result the matrix of an attention's scores is, or 0 if
-// that matrix never exists. The fused kernel avoids it, but takes no dropout and only one mask.
+// that matrix never exists. An eager job's fused kernel avoids it, but takes no dropout and only
+// one mask.
 double UnfusedScores(const v1::Graph& graph, const v1::Node& node) {
   const Shape values = ShapeOf(graph.values(ops::ArgumentOf(node, "value").value()));
   const bool has_two_masks =
@@ -23,10 +26,10 @@ double UnfusedScores(const v1::Graph& graph, const v1::Node& node) {
 // Follows a forward pass, and counts what autograd saves for the backward pass.
 class ForwardPassMemory {
  public:
-  ForwardPassMemory(const v1::Graph& graph, const ValueSizes& sizes, bool may_run_on_cpu)
+  ForwardPassMemory(const v1::Graph& graph, const ValueSizes& sizes, bool on_cpu)
       : graph_(graph),
         sizes_(sizes),
-        may_run_on_cpu_(may_run_on_cpu),
+        on_cpu_(on_cpu),
         storage_(graph.values_size()),
         is_checkpointed_(graph.values_size()) {
     std::iota(storage_.begin(), storage_.end(), 0);
@@ -46,7 +49,7 @@ class ForwardPassMemory {
     const double scores = is_attention ? UnfusedScores(graph_, node) : 0;
     const int result = node.results(0);
     const bool widens =
-        node.widens() || (may_run_on_cpu_ && definition.precision() == v1::PrecisionRule::LOW);
+        node.widens() || (on_cpu_ && definition.precision() == v1::PrecisionRule::LOW);
     // A node that widens works on a float32 copy of each of its 16-bit tensors.
     const auto wide_copy = [&](int value) {
       return sizes_.Bytes(value) * (widens && Is16Bit(value) ? 2 : 0);
@@ -54,6 +57,8 @@ class ForwardPassMemory {
 
     SizeByRows around =
         sizes_.Bytes(result) * (1 + definition.scratch() + 2.5 * scores) + wide_copy(result);
+    for (const int other : node.results() | std::views::drop(1)) around += sizes_.Bytes(other);
+    around += ChunkOfLogits(node);
     for (const int value : inputs) {
       around += wide_copy(value);
       if (IsActivation(value)) around += sizes_.Bytes(value);
@@ -79,6 +84,20 @@ class ForwardPassMemory {
   }
 
  private:
+  SizeByRows ChunkOfLogits(const v1::Node& node) const {
+    if (!ops::Is(node, {"lowered.linear_crossentropy"})) return {};
+    const int x = ops::ArgumentOf(node, "x").value();
+    const Shape weight = ShapeOf(graph_.values(ops::ArgumentOf(node, "weight").value()));
+    const int64_t classes = weight[HasTransposedWeight(node) ? 0 : 1].size;
+    const int64_t width = weight[HasTransposedWeight(node) ? 1 : 0].size;
+    const double tokens = std::min<double>(TokensInChunk(width, classes),
+                                           sizes_.Elements(node.results(0)).At(sizes_.step_rows()));
+    // A GPU takes the softmax of a whole chunk at once, in float32.
+    const double bytes =
+        static_cast<double>(ElementBytes(graph_.values(x).type())) + (on_cpu_ ? 0 : 4);
+    return {.fixed = tokens * static_cast<double>(classes) * bytes};
+  }
+
   bool Is16Bit(int value) const { return ElementBytes(graph_.values(value).type()) == 2; }
   bool IsActivation(int value) const {
     return graph_.values(value).source_case() == v1::Value::SOURCE_NOT_SET;
@@ -93,7 +112,7 @@ class ForwardPassMemory {
 
   const v1::Graph& graph_;
   const ValueSizes& sizes_;
-  const bool may_run_on_cpu_;
+  const bool on_cpu_;
   // A view maps to the value that owns its memory, and any other value to itself.
   std::vector<int> storage_;
   std::vector<bool> is_checkpointed_;
@@ -106,7 +125,7 @@ class ForwardPassMemory {
 
 std::vector<SizeByRows> ActivationBytes(const v1::Graph& graph, const std::vector<Block>& blocks,
                                         const ValueSizes& sizes, ActivationOptions options) {
-  ForwardPassMemory memory(graph, sizes, options.may_run_on_cpu);
+  ForwardPassMemory memory(graph, sizes, options.on_cpu);
   std::vector<SizeByRows> bytes;
   for (const Block& block : blocks) {
     for (const Instruction& instruction : block.instructions) {

@@ -12,7 +12,7 @@ struct ActivationOptions {
   // With activation checkpointing, only the values that cross the edges of blocks stay in memory.
   bool checkpoints_activations = false;
   // A CPU may lack 16-bit instructions, and then computes any product on float32 copies.
-  bool may_run_on_cpu = true;
+  bool on_cpu = true;
 };
 
 // Returns, for each instruction, the bytes of activations that exist while it runs: all that

@@ -42,24 +42,32 @@ CostModel::CostModel(const v1::JobSpec& spec, const v1::DataSummary& data,
     cost.state_bytes = state_counts[v] * bytes / (HasBFloat16State(spec.optimizer()) ? 2 : 1);
   }
 
+  const bool on_cpu = plan_.device() == v1::CPU;
   const v1::Program specialized = Specialize(program, plan_, spec.train());
-  const v1::Graph& graph = specialized.graph();
-  const std::vector<Block> blocks = Lower(specialized, plan_, TrainingResults(graph));
+  const v1::Program training = Compile(specialized, spec.train(), {.on_cpu = on_cpu});
+  const v1::Graph& graph = training.graph();
+  const std::vector<Block> blocks = Lower(training, plan_, TrainingResults(graph));
   const ValueSizes sizes(graph, data, plan_.mesh(), step_rows_);
-  CostBlocks(specialized, blocks, sizes);
+  CostBlocks(training, blocks, sizes);
   if (exchanged_per_step_ > 0) exchange_depth_ = ExchangeDepth(graph, TrainingResults(graph));
   activations_ = ActivationBytes(graph, blocks, sizes,
-                                 {.checkpoints_activations = plan_.recomputes(),
-                                  .may_run_on_cpu = spec.resources().device() != "cuda"});
+                                 {.checkpoints_activations = plan_.recomputes(), .on_cpu = on_cpu});
+  // Training may never hold all logits, but an evaluation does for its metrics, and they make two
+  // more tensors of that size.
+  for (const v1::Objective& objective : graph.objectives()) {
+    if (objective.has_prediction() && !objective.metrics().empty() && data.eval_rows() > 0) {
+      activations_.push_back(sizes.Bytes(objective.prediction()) * 3);
+    }
+  }
   for (int id = 0; id < graph.values_size(); ++id) {
     if (graph.values(id).has_feature()) input_bytes_ += sizes.Bytes(id);
   }
 }
 
-void CostModel::CostBlocks(const v1::Program& specialized, const std::vector<Block>& blocks,
+void CostModel::CostBlocks(const v1::Program& compiled, const std::vector<Block>& blocks,
                            const ValueSizes& sizes) {
-  const v1::Graph& graph = specialized.graph();
-  const std::vector<int> variable_of = VariableOfValues(specialized);
+  const v1::Graph& graph = compiled.graph();
+  const std::vector<int> variable_of = VariableOfValues(compiled);
   for (const Block& block : blocks) {
     for (const Instruction& instruction : block.instructions) {
       const v1::Node& node = graph.nodes(instruction.node);

@@ -54,7 +54,7 @@ class CostModel {
     SizeByRows ids;
   };
 
-  void CostBlocks(const v1::Program& specialized, const std::vector<Block>& blocks,
+  void CostBlocks(const v1::Program& compiled, const std::vector<Block>& blocks,
                   const ValueSizes& sizes);
   v1::Estimate EstimateRanks(int ranks) const;
 

@@ -34,6 +34,7 @@ class ValueSizes {
              int64_t step_rows)
       : graph_(graph), data_(data), model_ranks_(mesh.model()), step_rows_(step_rows) {}
 
+  int64_t step_rows() const { return step_rows_; }
   SizeByRows Elements(int id) const;
   SizeByRows Bytes(int id) const {
     return Elements(id) * static_cast<double>(ElementBytes(graph_.values(id).type()));

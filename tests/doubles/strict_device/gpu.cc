@@ -33,6 +33,8 @@ class GpuDouble final : public Gpu {
     return {counts.capacity, counts.capacity - counts.bytes, counts.bytes, counts.peak_bytes};
   }
 
+  Peak peak() const override { return {1e12, 16e12}; }
+
   absl::StatusOr<std::unique_ptr<comm::Communicator>> Connect(
       comm::Communicator& hosts, absl::Duration timeout) const override {
     return comm::StartNccl(hosts, timeout);

@@ -7,6 +7,7 @@
 #include <numeric>
 #include "common/base/status.h"
 #include "worker/comm/comm_progress.h"
+#include "worker/comm/mpi/polling_pace.h"
 
 namespace gradmesh::comm {
 namespace {
@@ -20,19 +21,26 @@ constexpr int64_t kOneRoundBytes = 32 << 10;
 // Reductions go piece by piece, so that their terms stay in the cache and take little memory.
 constexpr int64_t kPieceBytes = 512 << 10;
 
+// Up to this size, the few steps of a tree are faster than the many of a ring.
+constexpr int64_t kMostTreeBytes = 64 << 10;
+
 template <typename T>
-void Reduce(const char* terms, int term_count, int64_t count, Reduction reduction, char* result) {
-  const T* term = reinterpret_cast<const T*>(terms);
-  T* out = reinterpret_cast<T*>(result);
-  std::copy_n(term, count, out);
-  for (int t = 1; t < term_count; ++t) {
-    term += count;
-    if (reduction == Reduction::kSum) {
-      for (int64_t i = 0; i < count; ++i) out[i] += term[i];
-    } else {
-      for (int64_t i = 0; i < count; ++i) out[i] = std::max(out[i], term[i]);
-    }
+void CombineAs(char* result, const char* terms, int64_t bytes, Reduction reduction) {
+  T* const out = reinterpret_cast<T*>(result);
+  const T* const term = reinterpret_cast<const T*>(terms);
+  const auto count = static_cast<int64_t>(bytes / sizeof(T));
+  if (reduction == Reduction::kSum) {
+    for (int64_t i = 0; i < count; ++i) out[i] += term[i];
+  } else {
+    for (int64_t i = 0; i < count; ++i) out[i] = std::max(out[i], term[i]);
   }
+}
+
+void Combine(char* result, const char* terms, int64_t bytes, Type type, Reduction reduction) {
+  const auto combine = type == Type::kFloat32   ? CombineAs<float>
+                       : type == Type::kFloat64 ? CombineAs<double>
+                                                : CombineAs<int64_t>;
+  combine(result, terms, bytes, reduction);
 }
 
 Range InBytes(Range elements, Type type) {
@@ -67,29 +75,10 @@ absl::Status Channel::AllToAll(const void* send, std::span<const Range> to, void
                                std::span<const Range> from) {
   const auto* source = static_cast<const char*>(send);
   auto* target = static_cast<char*>(receive);
-  const auto post = [&](int peer, Range bytes, auto start) {
-    for (int64_t at = bytes.begin; at < bytes.end; at += kLargestMessage) {
-      const auto count = static_cast<int>(std::min(kLargestMessage, bytes.end - at));
-      GM_RETURN_IF_ERROR(CheckMpi(start(at, count, &requests_.emplace_back()), "an MPI transfer"));
-      peers_.push_back(peer);
-    }
-    return absl::OkStatus();
-  };
-
-  requests_.clear();
-  peers_.clear();
   // Each rank starts with another peer, so that they do not all call on rank 0 at once.
   for (int distance = 1; distance < size_; ++distance) {
-    const int sender = (rank_ + size_ - distance) % size_;
-    const int receiver = (rank_ + distance) % size_;
-    GM_RETURN_IF_ERROR(post(sender, from[sender], [&](int64_t at, int count, MPI_Request* request) {
-      return MPI_Irecv(target + at, count, MPI_BYTE, sender, 0, comm_, request);
-    }));
-    GM_RETURN_IF_ERROR(
-        post(receiver, to[receiver], [&](int64_t at, int count, MPI_Request* request) {
-          return MPI_Isend(source + at, count, MPI_BYTE, receiver, 0, comm_, request);
-        }));
-    traffic_->bytes_sent += to[receiver].size();
+    GM_RETURN_IF_ERROR(StartReceiving(Peer(-distance), target, from[Peer(-distance)]));
+    GM_RETURN_IF_ERROR(StartSending(Peer(distance), source, to[Peer(distance)]));
   }
   if (to[rank_].size() > 0 && target + from[rank_].begin != source + to[rank_].begin) {
     std::memcpy(target + from[rank_].begin, source + to[rank_].begin, to[rank_].size());
@@ -97,31 +86,60 @@ absl::Status Channel::AllToAll(const void* send, std::span<const Range> to, void
   return AwaitRequests();
 }
 
+absl::Status Channel::StartSending(int peer, const char* data, Range bytes) {
+  traffic_->bytes_sent += bytes.size();
+  return Start(peer, bytes, [&](int64_t at, int count, MPI_Request* request) {
+    return MPI_Isend(data + at, count, MPI_BYTE, peer, 0, comm_, request);
+  });
+}
+
+absl::Status Channel::StartReceiving(int peer, char* data, Range bytes) {
+  return Start(peer, bytes, [&](int64_t at, int count, MPI_Request* request) {
+    return MPI_Irecv(data + at, count, MPI_BYTE, peer, 0, comm_, request);
+  });
+}
+
+absl::Status Channel::Start(int peer, Range bytes,
+                            absl::FunctionRef<int(int64_t, int, MPI_Request*)> start) {
+  for (int64_t at = bytes.begin; at < bytes.end; at += kLargestMessage) {
+    const auto count = static_cast<int>(std::min(kLargestMessage, bytes.end - at));
+    GM_RETURN_IF_ERROR(CheckMpi(start(at, count, &requests_.emplace_back()), "an MPI transfer"));
+    peers_.push_back(peer);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Channel::AwaitRequests() {
   ended_.resize(requests_.size());
+  PollingPace pace;
   for (size_t first = 0; first < requests_.size(); ++first) {
     CommProgress::Get().SetAwaitedRank(world_ranks_[peers_[first]]);
     while (requests_[first] != MPI_REQUEST_NULL) {
       int count = 0;
       GM_RETURN_IF_ERROR(
-          CheckMpi(MPI_Waitsome(static_cast<int>(requests_.size() - first), &requests_[first],
+          CheckMpi(MPI_Testsome(static_cast<int>(requests_.size() - first), &requests_[first],
                                 &count, ended_.data(), MPI_STATUSES_IGNORE),
-                   "MPI_Waitsome"));
+                   "MPI_Testsome"));
       CommProgress::Get().AddTransfers(count);
+      if (count == 0) pace.Pause();
     }
   }
+  requests_.clear();
+  peers_.clear();
   return absl::OkStatus();
+}
+
+absl::Status Channel::PassOn(const char* send, Range to, char* receive, Range from) {
+  GM_RETURN_IF_ERROR(StartReceiving(Peer(-1), receive, from));
+  GM_RETURN_IF_ERROR(StartSending(Peer(1), send, to));
+  return AwaitRequests();
 }
 
 absl::Status Channel::ReduceScatter(const void* send, std::span<const Range> shares, void* receive,
                                     Type type, Reduction reduction) {
-  const auto reduce = type == Type::kFloat32   ? Reduce<float>
-                      : type == Type::kFloat64 ? Reduce<double>
-                                               : Reduce<int64_t>;
   const int64_t piece = kPieceBytes / BytesOf(type);
   const int64_t longest = std::ranges::max(shares, {}, &Range::size).size();
   std::vector<Range> to(size_);
-  std::vector<Range> from(size_);
   for (int64_t done = 0; done < longest; done += piece) {
     for (int peer = 0; peer < size_; ++peer) {
       const Range share = shares[peer];
@@ -129,28 +147,88 @@ absl::Status Channel::ReduceScatter(const void* send, std::span<const Range> sha
                           std::min(share.begin + done + piece, share.end)},
                          type);
     }
-    const int64_t bytes = to[rank_].size();
-    for (int peer = 0; peer < size_; ++peer) from[peer] = {peer * bytes, (peer + 1) * bytes};
-    terms_.resize(std::max<size_t>(terms_.size(), size_ * bytes));
-    GM_RETURN_IF_ERROR(AllToAll(send, to, terms_.data(), from));
-    if (bytes == 0) continue;
-    reduce(terms_.data(), size_, bytes / BytesOf(type), reduction,
-           static_cast<char*>(receive) + done * BytesOf(type));
+    const auto* const terms = static_cast<const char*>(send);
+    GM_RETURN_IF_ERROR(size_ > kMostDirectRanks ? ReduceAlongRing(terms, to, type, reduction)
+                                                : ReduceDirectly(terms, to, type, reduction));
+    if (to[rank_].size() == 0) continue;
+    std::memcpy(static_cast<char*>(receive) + done * BytesOf(type), terms_.data(),
+                to[rank_].size());
   }
   return absl::OkStatus();
 }
 
+absl::Status Channel::ReduceDirectly(const char* send, std::span<const Range> to, Type type,
+                                     Reduction reduction) {
+  const int64_t bytes = to[rank_].size();
+  std::vector<Range> from(size_);
+  for (int peer = 0; peer < size_; ++peer) from[peer] = {peer * bytes, (peer + 1) * bytes};
+  terms_.resize(std::max<size_t>(terms_.size(), size_ * bytes));
+  GM_RETURN_IF_ERROR(AllToAll(send, to, terms_.data(), from));
+  for (int peer = 1; peer < size_; ++peer) {
+    Combine(terms_.data(), terms_.data() + from[peer].begin, bytes, type, reduction);
+  }
+  return absl::OkStatus();
+}
+
+// Each share starts at the rank after its owner, and gains each rank's terms on its way around.
+absl::Status Channel::ReduceAlongRing(const char* send, std::span<const Range> to, Type type,
+                                      Reduction reduction) {
+  terms_.resize(std::max<size_t>(terms_.size(), 2 * kPieceBytes));
+  const char* outgoing = send + to[Peer(-1)].begin;
+  for (int step = 1; step < size_; ++step) {
+    // The two halves of `terms_` take turns, so that the last step fills the first.
+    char* const sums = terms_.data() + (size_ - 1 - step) % 2 * kPieceBytes;
+    const Range arriving = to[Peer(-step - 1)];
+    GM_RETURN_IF_ERROR(PassOn(outgoing, {0, to[Peer(-step)].size()}, sums, {0, arriving.size()}));
+    Combine(sums, send + arriving.begin, arriving.size(), type, reduction);
+    outgoing = sums;
+  }
+  return absl::OkStatus();
+}
+
+// Rank 0 is the root. A rank's parent is its number without the lowest bit that is set.
+absl::Status Channel::ReduceInTree(char* data, int64_t bytes, Type type, Reduction reduction) {
+  terms_.resize(std::max<size_t>(terms_.size(), bytes));
+  int distance = 1;
+  for (; distance < size_ && rank_ % (2 * distance) == 0; distance *= 2) {
+    if (rank_ + distance >= size_) continue;
+    GM_RETURN_IF_ERROR(StartReceiving(rank_ + distance, terms_.data(), {0, bytes}));
+    GM_RETURN_IF_ERROR(AwaitRequests());
+    Combine(data, terms_.data(), bytes, type, reduction);
+  }
+  if (rank_ > 0) {
+    GM_RETURN_IF_ERROR(StartSending(rank_ - distance, data, {0, bytes}));
+    GM_RETURN_IF_ERROR(AwaitRequests());
+    GM_RETURN_IF_ERROR(StartReceiving(rank_ - distance, data, {0, bytes}));
+    GM_RETURN_IF_ERROR(AwaitRequests());
+  }
+  for (distance /= 2; distance > 0; distance /= 2) {
+    if (rank_ + distance < size_)
+      GM_RETURN_IF_ERROR(StartSending(rank_ + distance, data, {0, bytes}));
+  }
+  return AwaitRequests();
+}
+
 absl::Status Channel::AllReduce(void* data, int64_t count, Type type, Reduction reduction) {
   if (size_ == 1) return absl::OkStatus();
+  auto* const bytes = static_cast<char*>(data);
+  const bool is_direct = size_ <= kMostDirectRanks;
   std::vector<Range> shares(size_, Range{0, count});
-  if (count * BytesOf(type) * size_ <= kOneRoundBytes) {
+  if (is_direct && count * BytesOf(type) * size_ <= kOneRoundBytes) {
     return ReduceScatter(data, shares, data, type, reduction);
+  }
+  if (!is_direct && count * BytesOf(type) <= kMostTreeBytes) {
+    return ReduceInTree(bytes, count * BytesOf(type), type, reduction);
   }
   GM_RETURN_IF_ERROR(ReduceEvenShares(data, count, type, reduction));
   for (int peer = 0; peer < size_; ++peer) {
     shares[peer] = InBytes(EvenShare(count, size_, peer), type);
   }
-  return AllToAll(data, std::vector<Range>(size_, shares[rank_]), data, shares);
+  if (is_direct) return AllToAll(data, std::vector<Range>(size_, shares[rank_]), data, shares);
+  for (int step = 0; step + 1 < size_; ++step) {
+    GM_RETURN_IF_ERROR(PassOn(bytes, shares[Peer(-step)], bytes, shares[Peer(-step - 1)]));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Channel::ReduceEvenShares(void* data, int64_t count, Type type, Reduction reduction) {

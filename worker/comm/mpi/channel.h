@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "worker/comm/communicator.h"
 
 namespace gradmesh::comm {
@@ -19,6 +20,10 @@ absl::Status CheckMpi(int code, std::string_view call);
 // Communicator documents the arguments.
 class Channel {
  public:
+  // In a group of up to this size, each rank sends its terms straight to the rank that sums them,
+  // in the order of the ranks. A larger group sums along a ring, or small arrays in a tree.
+  static constexpr int kMostDirectRanks = 8;
+
   Channel(MPI_Comm comm, std::shared_ptr<Traffic> traffic);
 
   MPI_Comm comm() const { return comm_; }
@@ -36,7 +41,23 @@ class Channel {
   absl::Status AllReduce(void* data, int64_t count, Type type, Reduction reduction);
 
  private:
+  // Returns the rank that is `distance` places further along the ring.
+  int Peer(int distance) const { return (rank_ + size_ + distance) % size_; }
+
+  absl::Status StartSending(int peer, const char* data, Range bytes);
+  absl::Status StartReceiving(int peer, char* data, Range bytes);
+  absl::Status Start(int peer, Range bytes,
+                     absl::FunctionRef<int(int64_t, int, MPI_Request*)> start);
   absl::Status AwaitRequests();
+  // Sends to the next rank of the ring, and receives from the one before.
+  absl::Status PassOn(const char* send, Range to, char* receive, Range from);
+
+  // These two leave the result for this rank's bytes of `to` at the start of `terms_`.
+  absl::Status ReduceDirectly(const char* send, std::span<const Range> to, Type type,
+                              Reduction reduction);
+  absl::Status ReduceAlongRing(const char* send, std::span<const Range> to, Type type,
+                               Reduction reduction);
+  absl::Status ReduceInTree(char* data, int64_t bytes, Type type, Reduction reduction);
 
   MPI_Comm comm_;
   std::shared_ptr<Traffic> traffic_;

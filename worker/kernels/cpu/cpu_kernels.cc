@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "hwy/targets.h"
 #include "worker/kernels/cpu/parallel.h"
 #include "worker/kernels/cpu/simd.h"
 #include "worker/kernels/kernels.h"
@@ -111,6 +112,8 @@ class Cpu final : public Kernels {
 };
 
 }  // namespace
+
+void AvoidAvx512() { hwy::DisableTargets(HWY_AVX2 - 1); }
 
 const Kernels& CpuKernels() {
   static const Kernels* const kernels = new Cpu;

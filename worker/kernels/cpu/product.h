@@ -37,6 +37,10 @@ inline void Multiply(const SmallProduct& product, const float* a, const float* b
   Multiply(product, {&term, 1});
 }
 
+// Returns the floating-point operations a second of a product whose operands are in the L1 cache,
+// which is a core's peak.
+double MeasureFlopsOfCore();
+
 // Copies each column of a matrix to the row at `row_of(column)`.
 template <typename RowOf>
 void Transpose(const float* from, int64_t rows, int64_t columns, int64_t stride, RowOf row_of) {

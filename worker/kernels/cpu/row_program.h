@@ -110,7 +110,8 @@ struct RowArguments {
   // There must be at least one item.
   int64_t items = 0;
   // A call overwrites the gradients of the inputs and the values of the outputs, where those are
-  // not null. An output with no gradient has a gradient of zero.
+  // not null. An output with no gradient has a gradient of zero. An input that only a
+  // kCrossEntropy reads may get its gradient in place of its values.
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
   std::vector<Draw> draws;

@@ -1,9 +1,12 @@
 // Implements SmallProduct with tiles of sums that stay in registers.
 #include <algorithm>
+#include <chrono>
 #include <span>
+#include <vector>
 
 #include <cmath>
 #include "common/base/box.h"
+#include "worker/kernels/cpu/parallel.h"
 #include "worker/kernels/cpu/product.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -118,6 +121,25 @@ HWY_EXPORT(MultiplyAll);
 
 void Multiply(const SmallProduct& product, std::span<const SmallProduct::Term> terms) {
   HWY_DYNAMIC_DISPATCH(MultiplyAll)(product, terms);
+}
+
+double MeasureFlopsOfCore() {
+  constexpr int64_t kSize = 64;
+  constexpr int64_t kRows = 6;
+  float* const b = ThreadBuffer((kSize + 2 * kRows) * kSize);
+  float* const a = b + kSize * kSize;
+  float* const c = a + kRows * kSize;
+  std::fill(b, c, 1.0f);
+  const std::vector<SmallProduct::Term> terms(kSize, {a, b});
+  // The fastest of several runs is one that nothing has interrupted.
+  std::chrono::duration<double> fastest = std::chrono::seconds(1);
+  for (int run = 0; run < 32; ++run) {
+    const auto start = std::chrono::steady_clock::now();
+    Multiply({kRows, kSize, kSize, kSize, 1, kSize, c, kSize}, terms);
+    fastest =
+        std::min<std::chrono::duration<double>>(fastest, std::chrono::steady_clock::now() - start);
+  }
+  return 2.0 * kRows * kSize * kSize * kSize / std::max(fastest.count(), 1e-6);
 }
 
 }  // namespace gradmesh::kernels

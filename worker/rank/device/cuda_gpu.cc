@@ -25,6 +25,21 @@ class CudaGpu final : public Gpu {
     return {static_cast<int64_t>(total), static_cast<int64_t>(free), tensors.current, tensors.peak};
   }
 
+  // The operations of one multiprocessor in a cycle follow from its compute capability.
+  Peak peak() const override {
+    const auto attribute = [](cudaDeviceAttr name) {
+      int value = 0;
+      C10_CUDA_CHECK(cudaDeviceGetAttribute(&value, name, 0));
+      return value;
+    };
+    const double cycles =
+        1e3 * attribute(cudaDevAttrClockRate) * attribute(cudaDevAttrMultiProcessorCount);
+    const int major = attribute(cudaDevAttrComputeCapabilityMajor);
+    if (major == 8 && attribute(cudaDevAttrComputeCapabilityMinor) == 0)
+      return {128 * cycles, 2048 * cycles};
+    return {256 * cycles, (major == 9 ? 4096 : major == 10 ? 8192 : 1024) * cycles};
+  }
+
   absl::StatusOr<std::unique_ptr<comm::Communicator>> Connect(
       comm::Communicator& hosts, absl::Duration timeout) const override {
     return comm::StartNccl(hosts, timeout);

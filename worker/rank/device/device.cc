@@ -2,12 +2,14 @@
 
 #include "ATen/Context.h"
 #include "ATen/Parallel.h"
+#include "ATen/Version.h"
 #include "ATen/core/dispatch/Dispatcher.h"
 #include "ATen/ops/empty.h"
 #include "ATen/ops/from_blob.h"
 #include "ATen/ops/zeros.h"
 #include "c10/core/StreamGuard.h"
 #include "c10/core/impl/VirtualGuardImpl.h"
+#include "worker/kernels/cpu/product.h"
 #include "worker/rank/device/host_memory.h"
 
 namespace gradmesh::rank {
@@ -69,6 +71,8 @@ at::ScalarType ToScalarType(v1::DataType type) {
 Device Device::Cpu(int threads) {
   at::set_num_threads(threads);
   TuneHostAllocator();
+  // ATEN_CPU_CAPABILITY then limits our kernels as it does LibTorch's.
+  if (at::get_cpu_capability() == "AVX2") kernels::AvoidAvx512();
   return {};
 }
 
@@ -99,6 +103,17 @@ bool Device::Multiplies(at::ScalarType type) const {
     return __builtin_cpu_supports("avx512bf16") && OneDnnSays("mkldnn::_is_mkldnn_bf16_supported");
   }
   return __builtin_cpu_supports("avx512fp16") && OneDnnSays("mkldnn::_is_mkldnn_fp16_supported");
+}
+
+double Device::PeakFlops(at::ScalarType type) const {
+  if (gpu_ != nullptr) {
+    const Gpu::Peak peak = gpu_->peak();
+    if (Has16Bits(type)) return peak.tensor_cores;
+    return tf32_ ? peak.tensor_cores / 2 : peak.float32;
+  }
+  const double float32 = at::get_num_threads() * kernels::MeasureFlopsOfCore();
+  if (!Has16Bits(type) || !Multiplies(type)) return float32;
+  return float32 * (type == at::kBFloat16 && __builtin_cpu_supports("amx-bf16") ? 16 : 2);
 }
 
 // Without TF32, LibTorch asks cuDNN for plain multiply-adds for every type but float16, so bfloat16
@@ -184,8 +199,11 @@ Download Device::StartCopy(const at::Tensor& tensor, at::Tensor& host) const {
 }
 
 at::Tensor Own(at::Tensor tensor) {
+  // A view also holds its base, which would count as a second user of the memory.
+  if (tensor.use_count() == 1 && tensor.is_view()) tensor = tensor.tensor_data();
   const bool alone = tensor.use_count() == 1 && tensor.storage().use_count() == 1;
-  if (alone && tensor.is_contiguous()) return tensor;
+  if (alone && tensor.is_contiguous() && tensor.nbytes() == tensor.storage().nbytes())
+    return tensor;
   return tensor.clone(at::MemoryFormat::Contiguous);
 }
 

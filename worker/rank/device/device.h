@@ -51,6 +51,10 @@ class Device {
 
   // Returns whether the hardware has instructions for matrix products of this 16-bit type.
   bool Multiplies(at::ScalarType type) const;
+  // Returns the floating-point operations that the device's matrix products of this type can reach
+  // in a second. On a CPU it measures one core for a millisecond, and counts all of the rank's
+  // threads.
+  double PeakFlops(at::ScalarType type) const;
   // Chooses between TF32 and full float32 in cuDNN, for a recurrent layer's next forward or
   // backward pass.
   void PrepareRecurrence(at::ScalarType type) const;

@@ -25,6 +25,12 @@ class Gpu {
     int64_t peak_tensors = 0;
   };
 
+  // These are dense floating-point operations a second. Those of the tensor cores are in 16 bits.
+  struct Peak {
+    double float32 = 0;
+    double tensor_cores = 0;
+  };
+
   // Opens the first GPU in CUDA_VISIBLE_DEVICES. An error says what is missing.
   static absl::StatusOr<std::unique_ptr<Gpu>> Open();
 
@@ -35,6 +41,7 @@ class Gpu {
   // Returns the calling thread's current stream.
   virtual Stream current_stream() const = 0;
   virtual Memory memory() const = 0;
+  virtual Peak peak() const = 0;
   // Creates a communicator over the GPUs of all the ranks of `hosts`, which must call this
   // together.
   virtual absl::StatusOr<std::unique_ptr<comm::Communicator>> Connect(

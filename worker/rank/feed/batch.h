@@ -33,6 +33,8 @@ struct Batch {
   // `global_rows` counts the rows of the whole step, and `share` is this rank's range of them.
   int64_t global_rows = 0;
   Range share;
+  // This counts the tokens of the whole step; see v1::StepRecord.
+  int64_t global_tokens = 0;
   // A batch that is sorted by length has this on all ranks. It holds the position that each row of
   // `share` had before the sorting, which is its position in a global value.
   std::optional<std::vector<int64_t>> positions;

@@ -80,6 +80,11 @@ absl::StatusOr<BatchReader> BatchReader::Open(FileSystem& files, const v1::Task&
       graph.nodes(), [](const v1::Node& node) { return ops::Has(node, v1::Trait::STARTS_BRANCH); });
   reader.ranks_with_equal_lengths_ =
       graph.updates().empty() && !branches ? context.mesh().model() : context.world().size();
+  reader.reads_sequences_ =
+      training && std::ranges::any_of(graph.nodes(), [](const v1::Node& node) {
+        const v1::RowRule::Kind rule = ops::DefinitionOf(node).rows();
+        return rule == v1::RowRule::ATTENTION || rule == v1::RowRule::RECURRENT;
+      });
   reader.rows_ = training ? summary.train_rows() : summary.eval_rows();
   reader.batch_size_ = training ? spec.train().batch_size() : spec.eval().batch_size();
   if (training && spec.data().shuffle()) reader.shuffle_key_ = DeriveKey(spec.seed(), "shuffle");
@@ -105,9 +110,31 @@ std::vector<Batch> BatchReader::Read(int64_t epoch, int64_t first) const {
   const auto rows_at = [&](Range part) {
     return RowsAt(epoch, {first + part.begin, first + part.end});
   };
-  return Keyed(needs_equal_lengths_ && is_ragged_ ? ReadByLengths(epoch, rows_at({0, count}))
-                                                  : ReadPadded(epoch, count, rows_at),
-               first);
+  std::vector<Batch> batches = needs_equal_lengths_ && is_ragged_
+                                   ? ReadByLengths(epoch, rows_at({0, count}))
+                                   : ReadPadded(epoch, count, rows_at);
+  const int64_t tokens = reads_sequences_ ? CountTokens(rows_at({0, count})) : 0;
+  for (Batch& batch : batches) batch.global_tokens = tokens;
+  return Keyed(std::move(batches), first);
+}
+
+// Labels and masks are lists of ids beside the text, so only the longest feature counts.
+int64_t BatchReader::CountTokens(std::span<const int64_t> rows) const {
+  int64_t most = 0;
+  for (const Input& input : inputs_) {
+    if (!input.column || input.column->summary().form() != v1::FeatureSummary::IDS ||
+        input.column->summary().shape().empty()) {
+      continue;
+    }
+    const int64_t longest = input.column->summary().shape(0);
+    int64_t tokens = longest * std::ssize(rows);
+    if (input.column->is_ragged()) {
+      const std::vector<int64_t> lengths = ValueOrThrow(input.column->Lengths(rows));
+      tokens = std::accumulate(lengths.begin(), lengths.end(), int64_t{0});
+    }
+    if (longest > 1) most = std::max(most, tokens);
+  }
+  return most;
 }
 
 std::vector<Batch> BatchReader::Read(std::span<const int64_t> rows) const {

@@ -79,6 +79,7 @@ class BatchReader {
              std::span<const int64_t> padded_like, Batch& batch) const;
   // Sets the evaluation key of the micro-batches of a batch whose first row has this place.
   std::vector<Batch> Keyed(std::vector<Batch> batches, int64_t first) const;
+  int64_t CountTokens(std::span<const int64_t> rows) const;
   Feed Upload(const Input& input, const at::Tensor& host) const;
   Batch ShareOf(const v1::Plan& plan, int rank, Range micro_batch) const;
   std::vector<int64_t> RowsAt(int64_t epoch, Range positions) const;
@@ -90,6 +91,8 @@ class BatchReader {
   int64_t rows_ = 0;
   int64_t batch_size_ = 1;
   bool is_ragged_ = false;
+  // Only the training of a model with attention or a recurrent layer counts tokens.
+  bool reads_sequences_ = false;
   bool needs_equal_lengths_ = false;
   int ranks_with_equal_lengths_ = 1;
   std::optional<uint64_t> shuffle_key_;

@@ -5,7 +5,12 @@
 #include <utility>
 #include <vector>
 
-#include "ATen/ATen.h"
+#include "ATen/TensorOperators.h"
+#include "ATen/ops/cat.h"
+#include "ATen/ops/ones.h"
+#include "ATen/ops/scaled_dot_product_attention.h"
+#include "ATen/ops/where.h"
+#include "ATen/ops/zeros_like.h"
 #include "torch/csrc/autograd/autograd.h"
 #include "worker/rank/ops/attention_call.h"
 #include "worker/rank/ops/kernel_registry.h"

@@ -4,7 +4,8 @@
 #include <vector>
 
 #include <algorithm>
-#include "ATen/ATen.h"
+#include "ATen/TensorOperators.h"
+#include "ATen/ops/conv2d.h"
 #include "worker/kernels/cpu/convolution.h"
 #include "worker/rank/ops/kernel_registry.h"
 #include "worker/rank/ops/manual_gradient.h"

@@ -6,7 +6,11 @@
 #include <utility>
 #include <vector>
 
-#include "ATen/ATen.h"
+#include "ATen/TensorOperators.h"
+#include "ATen/ops/empty.h"
+#include "ATen/ops/stack.h"
+#include "ATen/ops/threshold_backward.h"
+#include "ATen/ops/var_mean.h"
 #include "worker/kernels/cpu/batch_norm.h"
 #include "worker/rank/exceptions.h"
 #include "worker/rank/ops/kernel_registry.h"

@@ -10,8 +10,9 @@
 
 #include <iterator>
 #include <ranges>
-#include "ATen/ATen.h"
 #include "ATen/EmptyTensor.h"
+#include "ATen/TensorOperators.h"
+#include "ATen/ops/empty.h"
 #include "common/compiler/ir/analysis.h"
 #include "worker/rank/ops/kernel_registry.h"
 #include "worker/rank/ops/labels.h"

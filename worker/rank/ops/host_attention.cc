@@ -3,7 +3,8 @@
 #include <array>
 #include <utility>
 
-#include "ATen/ATen.h"
+#include "ATen/TensorOperators.h"
+#include "ATen/ops/empty.h"
 #include "worker/kernels/cpu/attention.h"
 #include "worker/rank/ops/attention_call.h"
 #include "worker/rank/ops/manual_gradient.h"

@@ -1,11 +1,6 @@
 // Implements linear layers, dropout and random draws.
 
-#include <cmath>
-
-#include "ATen/TensorOperators.h"
 #include "ATen/ops/linear.h"
-#include "ATen/ops/ones.h"
-#include "ATen/ops/scaled_dot_product_attention.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "worker/rank/ops/kernel_registry.h"

@@ -4,9 +4,11 @@
 #include <utility>
 
 #include <vector>
-#include "ATen/ATen.h"
-#include "ATen/Parallel.h"
+#include "ATen/TensorOperators.h"
+#include "ATen/ops/linear.h"
+#include "ATen/ops/mm.h"
 #include "common/compiler/rewrites/rewrites.h"
+#include "worker/kernels/cpu/row_program.h"
 #include "worker/rank/ops/kernel_registry.h"
 #include "worker/rank/ops/labels.h"
 #include "worker/rank/ops/manual_gradient.h"
@@ -48,7 +50,8 @@ class ChunkedCrossEntropy {
     Tensors& gradients = results.gradients;
     if (factors.defined() && needs_gradient_[0]) gradients[0] = x.new_empty(x.sizes());
     const int64_t chunks = CeilDiv(x.size(0), TokensInChunk(weight.size(1), weight.size(0)));
-    for (const Range chunk : EvenShares(x.size(0), static_cast<int>(chunks))) {
+    for (int64_t c = 0; c < chunks; ++c) {
+      const Range chunk = EvenShare(x.size(0), chunks, c);
       const auto part = [&](const at::Tensor& all) {
         return all.defined() ? all.narrow(0, chunk.begin, chunk.size()) : all;
       };
@@ -74,21 +77,36 @@ class ChunkedCrossEntropy {
   // Writes the losses. If there are `factors`, it also replaces the logits by their gradients.
   static void Compare(const at::Tensor& logits, const at::Tensor& labels, const at::Tensor& factors,
                       const at::Tensor& losses) {
-    // On a CPU, these several passes go over as many logits as stay in the cache.
-    constexpr int64_t kCachedLogits = 1 << 17;
-    const int64_t step = logits.is_cpu()
-                             ? at::get_num_threads() * CeilDiv(kCachedLogits, logits.size(1))
-                             : logits.size(0);
-    for (int64_t first = 0; first < logits.size(0); first += step) {
-      const auto part = [&](const at::Tensor& all) { return all.slice(0, first, first + step); };
-      const at::Tensor log_p = part(logits).log_softmax(1, at::kFloat);
-      const at::Tensor own = log_p.gather(1, part(labels));
-      part(losses).copy_(own.neg());
-      if (!factors.defined()) continue;
-      log_p.exp_().scatter_(1, part(labels), own.expm1());
-      at::Tensor gradients = part(logits);
-      at::mul_out(gradients, log_p, part(factors));
+    // A row program holds a class as a float.
+    if (logits.is_cpu() && logits.scalar_type() != at::kHalf && logits.size(1) <= 1 << 24) {
+      return CompareOnHost(logits, labels, factors, losses);
     }
+    const at::Tensor log_p = logits.log_softmax(1, at::kFloat);
+    const at::Tensor own = log_p.gather(1, labels);
+    losses.copy_(own.neg());
+    if (factors.defined())
+      logits.copy_(log_p.exp_().scatter_(1, labels, own.expm1()).mul_(factors));
+  }
+
+  // A row program reads each token's logits from memory once, and needs no copy of the chunk.
+  static void CompareOnHost(const at::Tensor& logits, const at::Tensor& labels,
+                            const at::Tensor& factors, const at::Tensor& losses) {
+    using kernels::RowProgram;
+    const int64_t classes = logits.size(1);
+    const RowProgram program = {
+        .registers = {{classes}, {1}, {1}},
+        .input_count = 2,
+        .instructions =
+            {{.op = RowProgram::Op::kCrossEntropy, .result = 2, .a = 0, .b = 1, .depth = classes}},
+        .outputs = {2}};
+    const at::Tensor numbers = labels.to(at::kFloat).contiguous();
+    const at::Tensor seeds = factors.defined() ? factors.contiguous() : factors;
+    kernels::RunRowProgram(
+        program, {.items = logits.size(0),
+                  .inputs = {{logits.data_ptr(), seeds.defined() ? logits.data_ptr() : nullptr,
+                              logits.scalar_type() == at::kBFloat16},
+                             {numbers.data_ptr()}},
+                  .outputs = {{losses.data_ptr(), DataOf<float>(seeds)}}});
   }
 
   // Several chunks are summed in float32, whatever the type of the product.

@@ -2,7 +2,9 @@
 
 #include <numeric>
 
-#include "ATen/ATen.h"
+#include "ATen/TensorOperators.h"
+#include "ATen/ops/arange.h"
+#include "ATen/ops/empty.h"
 #include "common/base/box.h"
 
 namespace gradmesh::rank {

@@ -6,7 +6,8 @@
 #include <utility>
 
 #include <cfloat>
-#include "ATen/ATen.h"
+#include "ATen/TensorOperators.h"
+#include "ATen/ops/empty.h"
 #include "common/compiler/ir/analysis.h"
 #include "common/compiler/ops/registry.h"
 #include "common/compiler/rewrites/row_forms.h"

@@ -4,7 +4,8 @@
 #include <utility>
 #include <vector>
 
-#include "ATen/ATen.h"
+#include "ATen/TensorOperators.h"
+#include "ATen/ops/stack.h"
 #include "worker/rank/exceptions.h"
 #include "worker/rank/ops/kernel_registry.h"
 #include "worker/rank/ops/linear_map.h"

@@ -4,6 +4,7 @@
 
 #include "absl/log/absl_log.h"
 #include "common/base/status.h"
+#include "common/compiler/passes/mixed_precision.h"
 #include "worker/comm/nccl_log.h"
 #include "worker/rank/eval/evaluate.h"
 #include "worker/rank/feed/prefetcher.h"
@@ -21,7 +22,8 @@ constexpr size_t kStepsAheadOfGpu = 2;
 TrainingLoop::TrainingLoop(const Dependencies& deps)
     : deps_(deps),
       spec_(deps.task.spec()),
-      stopping_(spec_.train(), deps.trainer.shards(), state_) {}
+      stopping_(spec_.train(), deps.trainer.shards(), state_),
+      peak_flops_(deps.context.device().PeakFlops(ToScalarType(ComputeType(spec_.train())))) {}
 
 absl::Status TrainingLoop::Run(FileSystem& files) {
   const v1::Task::Train& train = deps_.task.train();
@@ -101,6 +103,8 @@ absl::Status TrainingLoop::Step(const std::vector<Batch>& batches, const v1::Pos
   record.mutable_step()->set_step(after.step());
   record.mutable_step()->set_epoch(state_.position().epochs() + 1);
   record.mutable_step()->set_rows(batches[0].global_rows);
+  record.mutable_step()->set_tokens(batches[0].global_tokens);
+  record.mutable_step()->set_seconds_at_peak(pending.flops / peak_flops_);
   record.mutable_step()->set_learning_rate(pending.learning_rate);
   const double saving = timer_.seconds(StepTimer::kCheckpoint);
   record.mutable_step()->set_checkpoint_seconds(

@@ -57,6 +57,7 @@ class TrainingLoop {
   const v1::JobSpec& spec_;
   v1::TrainingState state_;
   EarlyStopping stopping_;
+  const double peak_flops_;
   // These steps have been launched, but their results have not been read from the device.
   std::deque<std::pair<v1::Record, PendingStep>> unread_;
   // These records have been read, but their losses still lack the late penalties.
