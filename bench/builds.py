@@ -13,7 +13,7 @@ from bench.workloads import WORKLOADS
 
 def step_ratios(name: str, other: Path, repeats: int) -> list[float]:
     workload = WORKLOADS[name]
-    threads = 1 if workload.is_sparse else CORES
+    threads = 1 if workload.has_short_steps else CORES
     with TemporaryDirectory(prefix="gradmesh-bench-") as folder:
         write_problem(workload, Size(workload.steps), Path(folder))
         own, theirs = (own_setup(Path(folder), 1, threads, program=p) for p in (GRADMESH, other))

@@ -6,7 +6,6 @@ from statistics import fmean, median
 from bench.setups import BenchmarkError, Run, Setup
 from bench.workload import TUNED
 
-WARM_UP_SHARE = 0.2
 LEAST_WARM_UP = 2
 # A run counts as learning only if its final loss is below this fraction of its first.
 FALLEN_SHARE = 0.9
@@ -37,7 +36,7 @@ def measure(setups: Sequence[Setup], repeats: int) -> Runs:
 def milliseconds(runs: Sequence[Run]) -> list[float]:
     """Returns each run's mean step time in milliseconds, without the warm-up steps."""
     return [
-        1000 * fmean(run.seconds[max(LEAST_WARM_UP, int(WARM_UP_SHARE * len(run.seconds))) :])
+        1000 * fmean(run.seconds[max(LEAST_WARM_UP, int(run.warm_up_share * len(run.seconds))) :])
         for run in runs
     ]
 

@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
@@ -51,6 +51,8 @@ class Run:
     peak_bytes: int = 0
     # This is the mean for one step, on the rank that sends the most.
     bytes_sent: float = 0
+    # This share of the steps is not timed.
+    warm_up_share: float = 0.2
 
 
 @dataclass(frozen=True)
@@ -118,11 +120,16 @@ def setups(name: str, workload: Workload, directory: Path) -> list[Setup]:
         for mesh in sorted({(CORES, 1), *((1, each) for each in threads)})
     ]
     seconds = DEADLINE_SECONDS if workload.is_uneven else PEER_SECONDS
-    return ours + [
+    peers = [
         peer_setup(name, directory, peer, each, seconds)
         for peer in workload.peers
         for each in ([CORES] if peer.system in {"DDP", "Keras"} else threads)
     ]
+    return [_timed_when_warm(each) if workload.is_uneven else each for each in ours + peers]
+
+
+def _timed_when_warm(setup: Setup) -> Setup:
+    return replace(setup, run=lambda: replace(setup.run(), warm_up_share=0.5))
 
 
 def cache_in(directory: Path) -> dict[str, str]:

@@ -58,6 +58,7 @@ class Workload:
     # A short step may be faster on one thread than on several.
     has_short_steps: bool = False
     # The time of a step depends on the lengths of its rows, so all systems must take all batches.
+    # They take them twice, and only the second time counts, when every shape has been seen.
     is_uneven: bool = False
 
 

@@ -59,7 +59,8 @@ gradmesh_test_program(timing_tests
 gtest_discover_tests(timing_tests DISCOVERY_MODE PRE_TEST)
 
 gradmesh_test_program(kernel_tests
-  SOURCES unit/deferred_steps_test.cc unit/kernels_test.cc unit/lstm_test.cc
+  SOURCES unit/attention_test.cc unit/deferred_steps_test.cc unit/image_kernels_test.cc
+          unit/kernels_test.cc unit/lstm_test.cc unit/row_program_test.cc
   DEPENDS gradmesh::kernels GTest::gtest_main)
 target_compile_options(kernel_tests PRIVATE -ffp-contract=off)
 gtest_discover_tests(kernel_tests DISCOVERY_MODE PRE_TEST)

@@ -29,7 +29,7 @@ WORKLOADS = {
     "decoder": Workload(exported(decoder), 8, DECODERS, is_uneven=True),
     "decoder-bfloat16": Workload(exported(decoder, "mixed_bfloat16"), 8, DECODERS, is_uneven=True),
     "decoder-even": Workload(exported(decoder, is_uneven=False), 8, DECODERS),
-    "encoder": Workload(exported(encoder), 15, (*PYTORCH, COMPILED), is_uneven=True),
+    "encoder": Workload(exported(encoder), 16, (*PYTORCH, COMPILED), is_uneven=True),
     "encoder-even": Workload(exported(encoder, is_uneven=False), 15, (*PYTORCH, COMPILED)),
     "images": Workload(exported(images), 20, ONE_PROCESS),
     "tabular": Workload(exported(tabular), 4000, ONE_PROCESS, has_short_steps=True),

@@ -9,7 +9,7 @@ import torch
 from bench.steps.workloads import Scale, Training
 from bench.workload import Problem, Size
 
-# A workload with more steps than this takes its batches several times.
+# A workload takes its batches twice, or more often if it would need more than these.
 MOST_BATCHES = 200
 
 
@@ -20,7 +20,7 @@ def exported(
         torch.manual_seed(0)
         training = make(
             Scale(
-                batches=min(size.steps, MOST_BATCHES),
+                batches=min(size.steps // 2, MOST_BATCHES),
                 is_full=size.scale >= 1,
                 dropout=0.1 * size.has_dropout,
                 is_uneven=is_uneven,

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <vector>
 
+#include <numeric>
 #include "absl/functional/function_ref.h"
 #include "hwy/targets.h"
 #include "worker/kernels/cpu/parallel.h"
@@ -56,58 +57,80 @@ class Cpu final : public Kernels {
   }
 
   void MeasureGradients(Stream /*stream*/, std::span<const UpdateTarget> targets) const override {
-    for (const UpdateTarget& target : targets) {
-      *target.gradient_squares += RunPhase(Phase::kMeasureGradient, {}, target)[0];
-    }
+    const std::vector<simd::Sums> squares = RunPhase(Phase::kMeasureGradient, {}, targets);
+    for (size_t t = 0; t < targets.size(); ++t) *targets[t].gradient_squares += squares[t][0];
   }
 
   void MeasureSteps(Stream /*stream*/, const UpdateStep& step,
                     std::span<const UpdateTarget> targets) const override {
-    for (const UpdateTarget& target : targets) {
-      const simd::Sums squares = RunPhase(Phase::kMeasureStep, step, target);
-      for (const int i : {0, 1}) target.step_squares[i] += squares[i];
+    const std::vector<simd::Sums> squares = RunPhase(Phase::kMeasureStep, step, targets);
+    for (size_t t = 0; t < targets.size(); ++t) {
+      for (const int i : {0, 1}) targets[t].step_squares[i] += squares[t][i];
     }
   }
 
   void Update(Stream /*stream*/, const UpdateStep& step,
               std::span<const UpdateTarget> targets) const override {
-    for (const UpdateTarget& target : targets) {
-      const double penalty = RunPhase(Phase::kUpdate, step, target)[0];
-      if (target.penalty != nullptr) *target.penalty += penalty;
+    const std::vector<simd::Sums> penalties = RunPhase(Phase::kUpdate, step, targets);
+    for (size_t t = 0; t < targets.size(); ++t) {
+      if (targets[t].penalty != nullptr) *targets[t].penalty += penalties[t][0];
     }
   }
 
   void AddPenalty(Stream /*stream*/, const float* values, int64_t count, float l1, float l2,
                   double* sum) const override {
-    *sum += ParallelSum(Chunks(count, 1), [&](Range range) {
-      return simd::Sums{simd::Penalty(values + range.begin, range.size(), l1, l2)};
-    })[0];
+    *sum += ParallelSum(count, [&](Range range) {
+      return simd::Penalty(values + range.begin, range.size(), l1, l2);
+    });
   }
 
   void CountNonFinite(Stream /*stream*/, const float* values, int64_t count,
                       double* sum) const override {
-    *sum += ParallelSum(Chunks(count, 1), [&](Range range) {
-      return simd::Sums{simd::NonFinite(values + range.begin, range.size())};
-    })[0];
+    *sum += ParallelSum(
+        count, [&](Range range) { return simd::NonFinite(values + range.begin, range.size()); });
   }
 
  private:
-  static simd::Sums RunPhase(Phase phase, const UpdateStep& step, const UpdateTarget& whole) {
-    const UpdateTarget target = CoveredIn(phase, whole);
-    const bool listed = target.coverage == Coverage::kListedRows;
-    return ParallelSum(Chunks(listed ? target.listed_count : target.rows, target.width),
-                       [&](Range range) { return simd::RunPhase(phase, step, target, range); });
+  // The chunks of all targets share one parallel loop, so that many small tables keep all threads
+  // busy too.
+  static std::vector<simd::Sums> RunPhase(Phase phase, const UpdateStep& step,
+                                          std::span<const UpdateTarget> targets) {
+    struct Work {
+      size_t target;
+      Range rows;
+      simd::Sums sums;
+    };
+    std::vector<Work> work;
+    int64_t elements = 0;
+    for (size_t t = 0; t < targets.size(); ++t) {
+      const UpdateTarget target = CoveredIn(phase, targets[t]);
+      const int64_t rows =
+          target.coverage == Coverage::kListedRows ? target.listed_count : target.rows;
+      const Chunks chunks(rows, target.width);
+      for (int64_t chunk = 0; chunk < chunks.size(); ++chunk) work.push_back({t, chunks[chunk]});
+      elements += rows * target.width;
+    }
+    const auto run = [&](int64_t i) {
+      const FlushDenormals flush;
+      work[i].sums =
+          simd::RunPhase(phase, step, CoveredIn(phase, targets[work[i].target]), work[i].rows);
+    };
+    ParallelFor(std::ssize(work), run, Chunks(elements, 1).size() > 2 ? 1 : std::ssize(work));
+    std::vector<simd::Sums> totals(targets.size());
+    for (const Work& each : work) {
+      for (const int i : {0, 1}) totals[each.target][i] += each.sums[i];
+    }
+    return totals;
   }
 
-  static simd::Sums ParallelSum(const Chunks& chunks, absl::FunctionRef<simd::Sums(Range)> body) {
-    std::vector<simd::Sums> parts(chunks.size());
+  static double ParallelSum(int64_t count, absl::FunctionRef<double(Range)> body) {
+    const Chunks chunks(count, 1);
+    std::vector<double> parts(chunks.size());
     ParallelFor(chunks.size(), [&](int64_t chunk) {
       const FlushDenormals flush;
       parts[chunk] = body(chunks[chunk]);
     });
-    simd::Sums total = {};
-    for (const simd::Sums& part : parts) total = {total[0] + part[0], total[1] + part[1]};
-    return total;
+    return std::accumulate(parts.begin(), parts.end(), 0.0);
   }
 };
 
