@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from statistics import median
 
-WIDTH, LEFT, RIGHT, TOP, ROW = 760, 110, 230, 44, 32
+WIDTH, LEFT, RIGHT, TOP, ROW = 820, 150, 250, 44, 32
 
 
 def draw(results: Mapping[str, tuple[str, Sequence[float]]]) -> str:

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from bench.setups import BenchmarkError, trained
+from bench.setups import BenchmarkError, trained, write_problem
+from bench.workload import Size
+from bench.workloads import WORKLOADS
 
 STEPS = 3
 BATCH_SIZE = 1024
@@ -46,6 +48,11 @@ JOBS: dict[str, dict[str, Any]] = {
 }
 
 
+# These workloads have rows of one length, since the estimate assumes that all rows are the longest.
+# Each runs at this batch size, at which its activations matter.
+EXPORTED = {"decoder-even": 64, "encoder-even": 512, "images": 256}
+
+
 def write_rows(path: Path) -> None:
     random = np.random.default_rng(0)
     with path.open("w") as file:
@@ -72,10 +79,18 @@ def report(name: str, status: dict[str, Any]) -> None:
         estimate = int(status["estimate"]["ranks"][number]["total"])
         measured = int(rank["peak_memory_bytes"]) - int(rank["idle_memory_bytes"])
         print(
-            f"{name:<6} rank {number}: estimated {estimate / GB:.2f} GB, "
+            f"{name:<12} rank {number}: estimated {estimate / GB:.2f} GB, "
             f"measured {measured / GB:.2f} GB above idle, ratio {estimate / measured:.2f}",
             flush=True,
         )
+
+
+def measure(name: str, job: Path, *options: str) -> None:
+    try:
+        with trained(job, *options) as out:
+            report(name, json.loads((out / "status.json").read_text()))
+    except BenchmarkError as error:
+        sys.exit(f"{name}: {error}")
 
 
 def main() -> None:
@@ -84,11 +99,12 @@ def main() -> None:
         write_rows(rows)
         for name, settings in JOBS.items():
             job.write_text(json.dumps(make_job(rows, **settings)))
-            try:
-                with trained(job) as out:
-                    report(name, json.loads((out / "status.json").read_text()))
-            except BenchmarkError as error:
-                sys.exit(f"{name}: {error}")
+            measure(name, job)
+    for name, batch_size in EXPORTED.items():
+        with TemporaryDirectory(prefix="gradmesh-bench-") as directory:
+            write_problem(WORKLOADS[name], Size(steps=32), Path(directory))
+            settings = [f"--set=train.batch_size={batch_size}", f"--set=train.steps={STEPS}"]
+            measure(name, Path(directory, "job.json"), *settings)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@
 namespace gradmesh {
 
 // Calls `work` with each index below `count`, on up to `threads` threads that include the caller's.
-// Each call of ForEachInParallel starts new threads, so `work` should mostly wait, as a request to
+// Each call of ForEachInParallel starts new threads, so `work` should take long, as a request to
 // a store does. A thread stops at its first error, and one of those errors is returned.
 inline absl::Status ForEachInParallel(size_t count, size_t threads,
                                       absl::FunctionRef<absl::Status(size_t)> work) {

@@ -252,12 +252,14 @@ int MPI_Isend(const void* data, int count, MPI_Datatype type, int peer, int tag,
               request);
 }
 
-// Every training step calls this matrix product.
-void sgemm_(void* a, void* b, void* c, void* d, void* e, void* f, void* g, void* h, void* i,
-            void* j, void* k, void* l, void* m) {
-  static const auto real = Real<decltype(sgemm_)>("sgemm_");
-  Strike("sgemm", NoPath);
-  real(a, b, c, d, e, f, g, h, i, j, k, l, m);
+// Every training step calls torch::autograd::grad. The first argument is the place of its result.
+#define GM_AUTOGRAD_GRAD \
+  "_ZN5torch8autograd4gradERKSt6vectorIN2at6TensorESaIS3_EES7_S7_St8optionalIbEbb"
+void* Backward(void* a, void* b, void* c, void* d, void* e, void* f, void* g) asm(GM_AUTOGRAD_GRAD);
+void* Backward(void* a, void* b, void* c, void* d, void* e, void* f, void* g) {
+  static const auto real = Real<decltype(Backward)>(GM_AUTOGRAD_GRAD);
+  Strike("backward", NoPath);
+  return real(a, b, c, d, e, f, g);
 }
 
 }  // extern "C"

@@ -119,6 +119,13 @@ int GraphEditor::AddValue(const Shape& shape, v1::DataType type) {
   return graph_.values_size() - 1;
 }
 
+int GraphEditor::AddValueLike(int like, v1::DataType type) {
+  v1::Value& added = *graph_.add_values() = value(like);
+  added.clear_source();
+  added.set_type(type);
+  return graph_.values_size() - 1;
+}
+
 int GraphEditor::Add(std::string_view op, const std::vector<Arg>& arguments, const Shape& shape,
                      v1::DataType type) {
   return AddNode(op, arguments, AddValue(shape, type)).results(0);

@@ -76,6 +76,8 @@ class GraphEditor {
   void PlaceBeside(const v1::Node& node);
   v1::Node& AddNode(std::string_view op, const std::vector<Arg>& arguments, int result);
   int AddValue(const Shape& shape, v1::DataType type);
+  // The new value has the shape, the rows and the sharding of `like`.
+  int AddValueLike(int like, v1::DataType type);
   // These two add a node with a new result, and return that result.
   int Add(std::string_view op, const std::vector<Arg>& arguments, const Shape& shape,
           v1::DataType type);

@@ -52,11 +52,8 @@ void FuseAttention(const v1::Node& node, GraphEditor& editor) {
       const v1::DataType type = editor.value(argument.value()).type();
       argument.set_value(grouped);
       if (editor.value(grouped).type() == type) continue;
-      argument.set_value(editor.Add("aten.to.dtype", {Reading(grouped), type}, {}, type));
-      v1::Value& cast = *editor.graph().mutable_values(argument.value());
-      cast = editor.value(grouped);
-      cast.clear_source();
-      cast.set_type(type);
+      argument.set_value(editor.AddValueLike(grouped, type));
+      editor.AddNode("aten.to.dtype", {Reading(grouped), type}, argument.value());
     }
   }
   editor.Keep(fused);
@@ -77,7 +74,7 @@ bool TakesBatchStatistics(const v1::Node& node, const GraphEditor& editor) {
   return ops::Is(node, {"gradmesh.batch_norm"}) && editor.target().in_training &&
          editor.IsOrdinary(node) && !ops::ArgumentOf(node, "frozen").flag() &&
          !ops::ArgumentOf(node, "mask").has_value() &&
-         editor.value(node.results(0)).type() != v1::FLOAT64;
+         (node.widens() || editor.value(node.results(0)).type() == v1::FLOAT32);
 }
 
 // A batch norm, with what follows it.
@@ -97,7 +94,12 @@ NormChain ChainEndingWith(const v1::Node& node, const GraphEditor& editor) {
   const std::vector<int> inputs = InputsOf(node);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const v1::Node* before = editor.ProducerOf(inputs[i]);
-    if (before == nullptr || editor.ReadersOf(inputs[i]) != 1 || before->block() != node.block()) {
+    if (before == nullptr || editor.ReadersOf(inputs[i]) != 1) {
+      continue;
+    }
+    // A norm that is called twice must keep the order in which it updates its statistics.
+    if (ops::Is(*before, {"gradmesh.batch_norm"}) &&
+        editor.ReadersOf(ops::ArgumentOf(*before, "moving_mean").value()) > 1) {
       continue;
     }
     if (is_relu && !ops::Is(*before, {"aten.relu"})) {

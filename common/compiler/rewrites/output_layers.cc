@@ -10,9 +10,6 @@
 namespace gradmesh {
 namespace {
 
-// With fewer classes, the logits are no larger than other activations.
-constexpr int64_t kLeastFusedClasses = 1024;
-
 bool IsCrossEntropyOfLogits(const v1::Node& node, const GraphEditor& editor) {
   return ops::Is(node, {"gradmesh.sparse_categorical_crossentropy"}) &&
          ops::ArgumentOf(node, "from_logits").flag() && editor.IsOrdinary(node) &&

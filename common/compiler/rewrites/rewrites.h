@@ -15,8 +15,8 @@ namespace gradmesh {
 // before, which add up to the same losses.
 v1::Program Rewritten(v1::Program program, RewriteTarget target);
 
-// Resolves the choices between training and evaluation, and reads sizes from the features that have
-// them. It also turns views into reshapes, since the other rewrites change strides.
+// Resolves the choices between training and evaluation, reads sizes from the features that have
+// them, and turns PyTorch's cross-entropy into ours.
 void Simplify(GraphEditor& editor);
 
 // Where a model cuts the last positions off its logits to compare them with the next tokens, this
@@ -34,6 +34,9 @@ void PackSequences(v1::Program& program, RewriteTarget target);
 // Fuses a linear layer that has many classes with its cross-entropy, so that only a chunk of the
 // logits exists at a time.
 void FuseOutputLayers(GraphEditor& editor);
+
+// With fewer classes than these, the logits are no larger than other activations.
+inline constexpr int64_t kLeastFusedClasses = 1024;
 
 // Returns the most tokens in such a chunk. Each chunk reads the weight and adds to its gradient, so
 // its logits are at least as large as the weight.

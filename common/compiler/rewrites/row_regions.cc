@@ -21,14 +21,14 @@ constexpr size_t kMostRegionNodes = 256;
 using NodeList = std::vector<const v1::Node*>;
 
 // Collects nodes into one open region at a time. A node that does not read the region goes ahead of
-// it, and one that does, and cannot join it, ends it.
+// it, and one that does, and cannot join it, ends it. A region may cross the start of a block,
+// which then starts after it. So the blocks of a Plan do not change how a step rounds.
 class RegionCollector {
  public:
   RegionCollector(GraphEditor& editor, bool takes_linear_layers)
       : editor_(editor), takes_linear_layers_(takes_linear_layers) {}
 
   void Visit(const v1::Node& node) {
-    if (!open_.empty() && open_[0]->block() != node.block()) Close();
     const RowForm form = FormOf(node);
     if (!open_.empty() && form != RowForm::kNone &&
         (Items(node) != Items(*open_[0]) || open_.size() == kMostRegionNodes)) {

@@ -3,6 +3,7 @@
 #include <string>
 #include <utility>
 
+#include <vector>
 #include "common/compiler/ops/registry.h"
 #include "common/compiler/rewrites/rewrites.h"
 
@@ -35,6 +36,39 @@ void SimplifySize(const v1::Node& node, const FeatureSizes& sizes, GraphEditor& 
   editor.AddNode(node.op(), {Reading(found->second.first), found->second.second}, node.results(0));
 }
 
+// Returns whether a node is PyTorch's cross-entropy of a matrix with many classes, and has neither
+// class weights, a reduction nor smoothing.
+bool IsPlainCrossEntropy(const v1::Node& node, const GraphEditor& editor) {
+  const std::vector<int> inputs = InputsOf(node);
+  if (node.op() != "aten.cross_entropy_loss.default" || inputs.size() != 2 ||
+      node.arguments_size() < 5 || !editor.IsOrdinary(node)) {
+    return false;
+  }
+  const Shape logits = editor.shape(inputs[0]);
+  const auto is_zero = [](const v1::Argument& number) {
+    return number.integer() == 0 && number.real() == 0;
+  };
+  return logits.size() == 2 && logits[1].size >= kLeastFusedClasses &&
+         editor.value(inputs[1]).type() == v1::INT64 && node.arguments(4).has_integer() &&
+         is_zero(node.arguments(3)) && (node.arguments_size() == 5 || is_zero(node.arguments(5)));
+}
+
+// With the ignored labels as a mask, only the other tokens need logits.
+void SimplifyCrossEntropy(const v1::Node& node, GraphEditor& editor) {
+  const std::vector<int> inputs = InputsOf(node);
+  const auto like = [&](int value, v1::DataType type) { return editor.AddValueLike(value, type); };
+  const int counts = like(inputs[1], v1::BOOL);
+  const int labels = like(inputs[1], v1::INT64);
+  const int losses = like(node.results(0), editor.value(node.results(0)).type());
+  editor.AddNode("aten.ne.Scalar", {Reading(inputs[1]), node.arguments(4).integer()}, counts);
+  editor.AddNode("aten.mul.Tensor", {Reading(inputs[1]), Reading(counts)}, labels);
+  editor
+      .AddNode("gradmesh.sparse_categorical_crossentropy",
+               {Reading(inputs[0]), Reading(labels), true}, losses)
+      .set_widens(node.widens());
+  editor.AddNode("aten.where.ScalarOther", {Reading(counts), Reading(losses), 0}, node.results(0));
+}
+
 }  // namespace
 
 void Simplify(GraphEditor& editor) {
@@ -47,11 +81,11 @@ void Simplify(GraphEditor& editor) {
       v1::Node& copy = editor.AddNode("aten.alias.default", {Reading(chosen)}, node.results(0));
       copy.set_widens(node.widens());
       copy.set_is_global(node.is_global());
-    } else if (node.op() == "aten.view.default" || node.op() == "aten._unsafe_view.default") {
-      editor.Keep(node).set_op("aten.reshape.default");
     } else if (node.op() == "aten.sym_size.int" && editor.IsOrdinary(node) &&
                ops::ArgumentOf(node, "self").has_value()) {
       SimplifySize(node, sizes, editor);
+    } else if (IsPlainCrossEntropy(node, editor)) {
+      SimplifyCrossEntropy(node, editor);
     } else {
       editor.Keep(node);
     }

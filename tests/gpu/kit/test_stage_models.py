@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from compiled_models import decoder, many_chunks, masked_mean, residual_network
 from export_models import ROWS, dlrm, gpt2, llama, lstm, resnet
 from exported import SGD, STEPS, bert, exported
 from judge import in_precision
@@ -28,6 +29,16 @@ def test_twice_beside_pytorch(device, judge, tmp_path, make_case, precision):
 
     judge.same_bits(second, first)
     judge.same_training(first, case.train_eagerly(STEPS, **SGD), precision)
+
+
+@pytest.mark.parametrize("make_case", [decoder, masked_mean, many_chunks, residual_network])
+def test_compiled_twice_beside_eager(device, judge, tmp_path, make_case):
+    job = exported(make_case, tmp_path).job(STEPS, **SGD)
+
+    first, second = device.twice(job)
+
+    judge.same_bits(second, first)
+    judge.same_training(first, device.start(job, {"train.eager": "true"}).result())
 
 
 def name_failing_operators(device, judge, job):

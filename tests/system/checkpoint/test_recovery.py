@@ -141,7 +141,7 @@ def test_a_deadlock(cluster, sandbox, tmp_path):
     training.assert_ends_as_if_undisturbed()
 
 
-@pytest.mark.parametrize(("call", "phase"), [("sgemm", "training"), ("fsync", "saving")])
+@pytest.mark.parametrize(("call", "phase"), [("backward", "training"), ("fsync", "saving")])
 def test_a_very_slow_step_or_disk_is_no_hang(cluster, sandbox, tmp_path, call, phase):
     injector = Injector(sandbox)
     job = sturdy_job(tmp_path, recovery={"hang_timeout": 2}, eval={"every_steps": 10**9})
@@ -196,7 +196,7 @@ def test_a_step_fails_at_the_jobs_own_timeout(cluster, sandbox, tmp_path):
     job = sturdy_job(tmp_path, recovery={"step_timeout": 3}, eval={"every_steps": 10**9})
     training = Training(cluster.start(), job).await_checkpoint()
 
-    injector.arm("sgemm", "sleep 1000", "--rank 1")
+    injector.arm("backward", "sleep 1000", "--rank 1")
 
     assert_mentions(training.await_restart(), "step_timeout", "rank 1 of")
 

@@ -78,7 +78,7 @@ def test_a_job_hit_by_many_faults_ends_with_the_same_bits(name, sandbox, request
     dice = random.Random(f"{SEED} {name}")
     injector = Injector(sandbox)
     # Ranks sleep through most of each step and each wait, and so leave the cores to the restarts.
-    injector.arm("sgemm", "slow 0.01", "--rank")
+    injector.arm("backward", "slow 0.06", "--rank")
     sandbox.environment["OMPI_MCA_threads_pthreads_nanosleep_time"] = "2000000"
     job = sturdy_job(
         sandbox.directory,
@@ -112,7 +112,7 @@ def test_a_job_hit_by_many_faults_ends_with_the_same_bits(name, sandbox, request
                 seconds[kind] += time.time() - start
             place = "after the last fault"
             causes = training.status.get("restarts_by_cause", {})
-            injector.disarm("sgemm")
+            injector.disarm("backward")
             steps = len(training.assert_ends_as_if_undisturbed().steps)
         except Exception as error:
             error.add_note(f"Seed {SEED}, cluster {name}, {place}. Logs: {sandbox.directory}")

@@ -123,7 +123,7 @@ def test_a_step_written_by_hand_does_not_hide_the_best_of_the_others():
 
 
 def test_a_setup_that_came_close_runs_again():
-    times = {"gradmesh": 1, "PyTorch": 4, "Keras": 5, "FBGEMM": 6, "DDP": 9}
+    times = {"gradmesh": 1, "PyTorch": 4, "Keras": 5, "DDP": 9}
     trials = measure([replayed(system, "", [time]) for system, time in times.items()], repeats=1)
     assert [each.system for each in finalists(trials, with_ddp=False)] == list(times)[:3]
     assert finalists(trials, with_ddp=True)[-1].system == "DDP"

@@ -28,7 +28,7 @@ class CloudCluster(Cluster):
         sandbox.environment.pop("XDG_CACHE_HOME", None)
         # Ranks sleep through most of each step, so that they cost little while the test waits.
         self.injector = Injector(sandbox)
-        self.injector.arm("sgemm", "slow 0.005", "--rank")
+        self.injector.arm("backward", "slow 0.03", "--rank")
 
     def on_disk_of(self, host, path):
         return self._disks[host] / path.relative_to("/")
@@ -120,7 +120,7 @@ def test_three_hosts_lose_a_host_the_coordinator_and_the_store(cloud, store, net
 
     ended = cloud.download(training.resume_briefly())
     cloud.stop()
-    cloud.injector.disarm("sgemm")
+    cloud.injector.disarm("backward")
     calm = with_steps(job, len(ended.steps)) | {"checkpoint": {"enabled": False}}
     assert_same_bits(ended, run(calm))
     for log in [*sandbox.directory.glob("*.err"), *sandbox.directory.glob("disk-of-*/**/*.log")]:

@@ -62,7 +62,7 @@ def test_each_file_of_a_model_from_several_ranks_has_one_writer(run, sandbox, tm
 
 def test_a_second_host_cannot_resume_a_folder_that_is_in_use(run, sandbox, tmp_path):
     out = tmp_path / "out"
-    Injector(sandbox, nfs=out).arm("sgemm", "slow 0.01", "--rank")
+    Injector(sandbox, nfs=out).arm("backward", "slow 0.06", "--rank")
     job = sandbox.job_file(endless_job(tmp_path))
     first = run.start(job, "--out", out)
     wait_for((out / "metrics.jsonl").exists, "the first step")

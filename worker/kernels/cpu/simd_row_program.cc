@@ -207,14 +207,18 @@ class Step {
     const float* const gamma = b_.values;
     const float* const beta = c_.values;
     float* const inverses = saved_ + a_.floats;
-    // Three short loops let the processor overlap the sums of several groups.
-    for (int64_t first = 0; first < a_.floats; first += size) {
-      const auto x = At(a_.values + first);
-      const float mean = instruction_.centers ? SumOver(size, x) * share : 0;
-      Write(saved_ + first, size, [=](int64_t i, auto lanes) { return x(i, lanes) - mean; });
+    // Short loops let the processor overlap the sums of several groups. The second round subtracts
+    // what the rounding of a large mean has left.
+    const float* from = a_.values;
+    for (int round = 0; round < 2 && instruction_.centers; ++round, from = saved_) {
+      for (int64_t first = 0; first < a_.floats; first += size) {
+        const auto x = At(from + first);
+        const float mean = SumOver(size, x) * share;
+        Write(saved_ + first, size, [=](int64_t i, auto lanes) { return x(i, lanes) - mean; });
+      }
     }
     for (int64_t group = 0; group * size < a_.floats; ++group) {
-      const auto x = At(saved_ + group * size);
+      const auto x = At(from + group * size);
       const float squares =
           SumOver(size, [=](int64_t i, auto lanes) { return x(i, lanes) * x(i, lanes); });
       inverses[group] = 1 / std::sqrt(squares * share + instruction_.alpha);
@@ -222,8 +226,9 @@ class Step {
     for (int64_t group = 0; group * size < a_.floats; ++group) {
       float* const normal = saved_ + group * size;
       Write(result_.values + group * size, size,
-            [=, inverse = inverses[group]](int64_t i, auto lanes) {
-              const Floats x = lanes.Load(normal + i) * inverse;
+            [=, centered = At(from + group * size), inverse = inverses[group]](int64_t i,
+                                                                               auto lanes) {
+              const Floats x = centered(i, lanes) * inverse;
               lanes.Store(x, normal + i);
               const Floats scaled = gamma == nullptr ? x : x * lanes.Load(gamma + i);
               return beta == nullptr ? scaled : scaled + lanes.Load(beta + i);

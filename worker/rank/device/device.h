@@ -82,6 +82,8 @@ class Device {
   // computing. Pass the result to WaitFor before the uploaded tensors are used. Any thread may call
   // this.
   DeviceEvent Stage(absl::FunctionRef<void()> upload) const;
+  // Other threads that `upload` starts must make this their current stream.
+  std::optional<c10::Stream> copy_stream() const { return copy_stream_; }
   // Makes the compute stream, not the host, wait for the event.
   void WaitFor(const DeviceEvent& event) const;
 

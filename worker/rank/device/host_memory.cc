@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 #include "ATen/ops/from_blob.h"
 #include "absl/synchronization/mutex.h"
@@ -51,12 +52,22 @@ class PagePool {
       pieces_.push_back(block + end - kPieceBytes);
   }
 
+  void Drain() {
+    const absl::MutexLock lock(mutex_);
+    for (unsigned char* piece : std::exchange(pieces_, {})) munmap(piece, kPieceBytes);
+  }
+
  private:
   static constexpr size_t kPieceBytes = 8 << 20;
 
   absl::Mutex mutex_;
   std::vector<unsigned char*> pieces_ ABSL_GUARDED_BY(mutex_);
 };
+
+PagePool& Pool() {
+  static auto* const pool = new PagePool;
+  return *pool;
+}
 
 // Aligns within plain blocks of malloc. glibc's own aligned allocation cannot reuse the block that
 // an equal request has freed, so a heap of activations would grow to several times their size.
@@ -67,7 +78,14 @@ class HostAllocator final : public c10::Allocator {
     const size_t room = bytes + sizeof(Header) + kAlignment;
     const size_t mapped =
         room < kLeastMappedBytes ? 0 : (room / kHugePageBytes + 1) * kHugePageBytes;
-    auto* block = mapped > 0 ? Pool().Map(mapped) : static_cast<unsigned char*>(std::malloc(room));
+    const auto take = [&] {
+      return mapped > 0 ? Pool().Map(mapped) : static_cast<unsigned char*>(std::malloc(room));
+    };
+    unsigned char* block = take();
+    if (block == nullptr) {
+      ReleaseIdleMemory();
+      block = take();
+    }
     if (block == nullptr) throw std::bad_alloc();
     unsigned char* data = block + sizeof(Header);
     data += -reinterpret_cast<uintptr_t>(data) % kAlignment;
@@ -89,11 +107,6 @@ class HostAllocator final : public c10::Allocator {
     size_t mapped_bytes;
   };
 
-  static PagePool& Pool() {
-    static auto* const pool = new PagePool;
-    return *pool;
-  }
-
   static void Free(void* data) {
     if (data == nullptr) return;
     const Header header = static_cast<Header*>(data)[-1];
@@ -114,6 +127,11 @@ void TuneHostAllocator() {
   // cost a page fault for every 4 kB.
   mallopt(M_MMAP_THRESHOLD, kLeastMappedBytes);
   mallopt(M_TRIM_THRESHOLD, -1);
+}
+
+void ReleaseIdleMemory() {
+  Pool().Drain();
+  malloc_trim(0);
 }
 
 at::Tensor MappedZeros(at::IntArrayRef shape, at::ScalarType type) {

@@ -6,6 +6,8 @@
 #include <numeric>
 
 #include "absl/container/flat_hash_map.h"
+#include "c10/core/StreamGuard.h"
+#include "common/base/parallel.h"
 #include "common/base/status.h"
 #include "common/base/trace.h"
 #include "common/compiler/mesh/layout.h"
@@ -217,11 +219,25 @@ void BatchReader::Stage(int64_t epoch, int64_t count, std::span<const int64_t> r
                         std::span<const int64_t> padded_like, Batch& batch) const {
   batch.global_rows = count;
   batch.data = data_;
-  batch.staged = context_->device().Stage([&] {
-    for (const Input& input : inputs_) {
-      if (input.column) batch.feeds[input.value] = ReadFeed(input, epoch, rows, padded_like);
-    }
+  // One thread that groups the ids of many tables would starve a GPU. A CPU's threads are busy
+  // with the step.
+  constexpr int64_t kLeastRowsForThreads = 4096;
+  const Device& device = context_->device();
+  const bool takes_threads = device.gpu() != nullptr && std::ssize(rows) >= kLeastRowsForThreads;
+  std::vector<Feed> feeds(inputs_.size());
+  const auto read = [&](size_t i) {
+    if (!inputs_[i].column) return absl::OkStatus();
+    const c10::OptionalStreamGuard guard(device.copy_stream());
+    feeds[i] = ReadFeed(inputs_[i], epoch, rows, padded_like);
+    return absl::OkStatus();
+  };
+  batch.staged = device.Stage([&] {
+    ThrowIfError(ForEachInParallel(
+        inputs_.size(), takes_threads ? std::max(1, context_->plan().threads()) : 1, read));
   });
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (inputs_[i].column) batch.feeds[inputs_[i].value] = std::move(feeds[i]);
+  }
 }
 
 std::map<std::string, const data::Column*> BatchReader::columns() const {

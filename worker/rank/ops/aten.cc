@@ -44,6 +44,12 @@ c10::IValue Coerce(c10::IValue value, const c10::Type& wanted) {
   }
 }
 
+// Our kernels give their results other strides than the module had, on which a view could fail.
+std::string_view ForAnyStrides(std::string_view op) {
+  if (op == "aten.view.default" || op == "aten._unsafe_view.default") return "aten.reshape.default";
+  return op == "aten.view_as.default" ? "aten.reshape_as.default" : op;
+}
+
 void UnpackLists(torch::jit::Stack& stack) {
   for (const c10::IValue& result : std::exchange(stack, {})) {
     if (result.isList()) {
@@ -57,7 +63,7 @@ void UnpackLists(torch::jit::Stack& stack) {
 }  // namespace
 
 absl::StatusOr<Operator> BindAten(const v1::Node& node, BoundArguments& arguments) {
-  const std::vector<std::string> parts = absl::StrSplit(node.op(), '.');
+  const std::vector<std::string> parts = absl::StrSplit(ForAnyStrides(node.op()), '.');
   const std::optional<c10::OperatorHandle> handle = c10::Dispatcher::singleton().findSchema(
       {"aten::" + parts.at(1), parts.at(2) == "default" ? "" : parts[2]});
   if (!handle) return BadInput("LibTorch has no such operator");

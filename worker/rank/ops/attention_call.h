@@ -40,6 +40,9 @@ struct AttentionCall {
   Side keys;
 };
 
+// Returns a mask, of booleans or a bias, that also hides from each query the keys after it.
+at::Tensor WithCausalMask(const at::Tensor& mask, int64_t queries, int64_t keys);
+
 // Runs an attention on our CPU kernel, under autograd. The mask gets no gradient.
 at::Tensor HostAttention(const AttentionCall& call);
 

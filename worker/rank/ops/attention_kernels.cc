@@ -256,10 +256,7 @@ class FusedAttentionKernel {
                           })[0];
     }
     if (call.causal && call.mask.defined()) {
-      const at::Tensor earlier =
-          at::ones({call.queries.length, call.keys.length}, device_.options(at::kBool)).tril();
-      call.mask = call.mask.scalar_type() == at::kBool ? call.mask.logical_and(earlier)
-                                                       : at::where(earlier, call.mask, -INFINITY);
+      call.mask = WithCausalMask(call.mask, call.queries.length, call.keys.length);
       call.causal = false;
     }
     return LibraryAttention(device_, call);
@@ -270,6 +267,12 @@ class FusedAttentionKernel {
 };
 
 }  // namespace
+
+at::Tensor WithCausalMask(const at::Tensor& mask, int64_t queries, int64_t keys) {
+  const at::Tensor earlier = mask.new_ones({queries, keys}, at::kBool).tril();
+  return mask.scalar_type() == at::kBool ? mask.logical_and(earlier)
+                                         : at::where(earlier, mask, -INFINITY);
+}
 
 void AddAttentionKernels(KernelRegistry& kernels) {
   kernels.Add<AttentionKernel>("gradmesh.attention");

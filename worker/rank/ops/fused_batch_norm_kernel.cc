@@ -182,6 +182,8 @@ class FusedBatchNormKernel {
       const at::Tensor of_y = passes.Arranged(gradients[0]);
       const at::Tensor sums = passes.GradientMoments(of_y);
       const at::Tensor means = mean_of(sums).to(at::kFloat);
+      // The rows of a dummy batch are not among the statistics, and so get no gradient from them.
+      if (mean_of.is_dummy) means.zero_();
       Tensors found = passes.Backward(of_y, means[0], means[1] * inverse.square(), has_residual);
       found.push_back((sums[1].to(at::kFloat) * inverse).view(shape));
       found.push_back(sums[0].to(at::kFloat).view(shape));

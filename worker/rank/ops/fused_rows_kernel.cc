@@ -229,7 +229,7 @@ class FusedRowsKernel {
 
   Tensors WithItemsFirst(Tensors gradients) const {
     for (size_t i = 0; i < gradients.size(); ++i) {
-      gradients[i] = result_layouts_[i].WithItemsFirst(gradients[i]);
+      if (gradients[i].defined()) gradients[i] = result_layouts_[i].WithItemsFirst(gradients[i]);
     }
     return gradients;
   }

@@ -18,6 +18,7 @@ struct ManualGradient : torch::autograd::Function<ManualGradient> {
   static Tensors forward(torch::autograd::AutogradContext* context, at::TensorList /*inputs*/,
                          const c10::intrusive_ptr<ManualCall>& call) {
     context->saved_data["call"] = c10::IValue::make_capsule(call);
+    context->set_materialize_grads(call->results.size() == 1);
     return std::exchange(call->results, {});
   }
 

@@ -16,7 +16,8 @@ using BackwardPass = std::function<Tensors(const Tensors&)>;
 
 // Tells autograd how `results`, which were computed without it, follow from `inputs`. An input may
 // be undefined. `backward` runs at most once, and what it has captured is freed then. It must
-// capture only detached tensors.
+// capture only detached tensors. Among several results, one that no gradient reaches gets an
+// undefined tensor.
 Tensors WithGradient(const Tensors& inputs, Tensors results, BackwardPass backward);
 
 // Returns a backward pass that only hands over gradients which the forward pass has computed.

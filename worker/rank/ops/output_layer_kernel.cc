@@ -78,7 +78,9 @@ class ChunkedCrossEntropy {
   static void Compare(const at::Tensor& logits, const at::Tensor& labels, const at::Tensor& factors,
                       const at::Tensor& losses) {
     // A row program holds a class as a float.
-    if (logits.is_cpu() && logits.scalar_type() != at::kHalf && logits.size(1) <= 1 << 24) {
+    const bool has_type =
+        logits.scalar_type() == at::kFloat || logits.scalar_type() == at::kBFloat16;
+    if (logits.is_cpu() && has_type && logits.size(1) <= 1 << 24) {
       return CompareOnHost(logits, labels, factors, losses);
     }
     const at::Tensor log_p = logits.log_softmax(1, at::kFloat);

@@ -4,9 +4,11 @@
 #include <utility>
 #include <vector>
 
+#include <optional>
 #include "ATen/TensorOperators.h"
 #include "ATen/ops/stack.h"
 #include "worker/rank/exceptions.h"
+#include "worker/rank/ops/attention_call.h"
 #include "worker/rank/ops/kernel_registry.h"
 #include "worker/rank/ops/linear_map.h"
 #include "worker/rank/ops/random_stream.h"
@@ -33,9 +35,11 @@ at::Tensor MoveTokensKernel(const at::Tensor& x, const at::Tensor& tokens,
   return (kPacks ? packing.Pack(x) : packing.Unpack(x)).reshape(shape.ToVector());
 }
 
-// Returns whether each query sees each key, as [B or 1, queries or 1, keys or 1].
-at::Tensor Visibility(at::Tensor mask) {
+// Returns whether each query sees each key, as [B or 1, queries or 1, keys or 1]. With a
+// `causal_length`, no query sees a later one of so many keys.
+at::Tensor Visibility(at::Tensor mask, std::optional<int64_t> causal_length = std::nullopt) {
   while (mask.dim() < 4) mask = mask.unsqueeze(0);
+  if (causal_length) mask = WithCausalMask(mask, *causal_length, *causal_length);
   if (mask.scalar_type() != at::kBool) {
     // No finite score makes up for such a distance, so the softmax gives these keys exactly zero.
     constexpr double kHiding = 1e30;
@@ -70,8 +74,7 @@ class FindTokensKernel {
     }
     std::vector<at::Tensor> sees;
     for (size_t i = 0; i < masks.size(); ++i) {
-      const at::Tensor mask = Visibility(masks[i]);
-      sees.push_back(causal[i] != 0 ? mask.expand({-1, length, length}).tril() : mask);
+      sees.push_back(Visibility(masks[i], causal[i] != 0 ? std::optional(length) : std::nullopt));
     }
     const auto widened = [&](at::Tensor tokens) {
       for (const at::Tensor& mask : sees) {

@@ -6,6 +6,7 @@
 #include "common/base/status.h"
 #include "common/compiler/passes/mixed_precision.h"
 #include "worker/comm/nccl_log.h"
+#include "worker/rank/device/host_memory.h"
 #include "worker/rank/eval/evaluate.h"
 #include "worker/rank/feed/prefetcher.h"
 #include "worker/rank/train/profiler.h"
@@ -51,6 +52,7 @@ absl::Status TrainingLoop::Train(FileSystem& files, const BatchSchedule& schedul
   deps_.reporter.SetPhase(v1::RankStatus::TRAINING, step());
   Profiler profiler(files, deps_.task, deps_.context, deps_.reporter,
                     {step(), schedule.last_step()});
+  ReleaseIdleMemory();
   last_end_ = Clock::now();
   timer_ = {};
   while (!is_over() && !deps_.summary.was_stopped()) {
@@ -88,6 +90,7 @@ absl::Status TrainingLoop::Train(FileSystem& files, const BatchSchedule& schedul
     }
     deps_.reporter.SetPhase(v1::RankStatus::TRAINING, step());
   }
+  ReleaseIdleMemory();
   return profiler.Finish();
 }
 
@@ -190,8 +193,10 @@ absl::StatusOr<v1::EvalRecord> TrainingLoop::Evaluate() {
   deps_.reporter.SetPhase(v1::RankStatus::EVALUATING, step());
   timer_.Begin(StepTimer::kEvaluation);
   deps_.trainer.FlushDeferredSteps();
+  ReleaseIdleMemory();
   GM_ASSIGN_OR_RETURN(v1::EvalRecord evaluation,
                       EvaluateModel(deps_.trainer.model(), deps_.context, deps_.eval, step()));
+  ReleaseIdleMemory();
   state_.set_score(stopping_.ScoreOf(evaluation));
   return evaluation;
 }
