@@ -9,8 +9,8 @@
 namespace gradmesh::comm {
 
 // Paces a thread that polls for a message. On a core of its own the thread spins, which answers
-// soonest. Once another thread has taken the core from it, it sleeps between polls for a while,
-// since that other thread may be the very rank that it waits for.
+// soonest. Once another thread has taken the core from it in a long wait, it sleeps between polls
+// for a while, since that other thread may be the very rank that it waits for.
 class PollingPace {
  public:
   void Pause() {
@@ -26,7 +26,8 @@ class PollingPace {
  private:
   using Clock = std::chrono::steady_clock;
 
-  static constexpr std::chrono::microseconds kShortWait{20};
+  // Open MPI yields at each poll, which serves a short wait better than a sleep does.
+  static constexpr std::chrono::milliseconds kShortWait{2};
   static constexpr std::chrono::microseconds kNap{50};
   static constexpr std::chrono::milliseconds kSharedSpan{2};
 
