@@ -103,8 +103,8 @@ def main() -> None:
     for name, batch_size in EXPORTED.items():
         with TemporaryDirectory(prefix="gradmesh-bench-") as directory:
             write_problem(WORKLOADS[name], Size(steps=32), Path(directory))
-            settings = [f"--set=train.batch_size={batch_size}", f"--set=train.steps={STEPS}"]
-            measure(name, Path(directory, "job.json"), *settings)
+            options = [f"--set=train.batch_size={batch_size}", f"--set=train.steps={STEPS}"]
+            measure(name, Path(directory, "job.json"), *options)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ CORES = len(os.sched_getaffinity(0))
 # A peer runs fewer steps than gradmesh if they would take longer than this.
 PEER_SECONDS = 3
 DEADLINE_SECONDS = 900
+WARM_UP_SHARE = 0.2
 # Benchmarks in which the model does not matter use this linear regression.
 LINE_JOB = """
 data: {train: line.csv, features: {x: {number: {}}, y: {number: {}}}}
@@ -52,7 +53,7 @@ class Run:
     # This is the mean for one step, on the rank that sends the most.
     bytes_sent: float = 0
     # This share of the steps is not timed.
-    warm_up_share: float = 0.2
+    warm_up_share: float = WARM_UP_SHARE
 
 
 @dataclass(frozen=True)

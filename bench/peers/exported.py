@@ -51,7 +51,9 @@ def with_fused_tables(case: Case, module: Any, batches: list[Batch]) -> Forward:
 
     def forward(numbers: Tensor, clicked: Tensor, ids: Tensor) -> Any:
         dense = module.bottom(numbers)
-        vectors = torch.cat([dense, tables(ids, offsets)], dim=1).unflatten(1, (-1, dense.shape[1]))
+        vectors = torch.cat([dense, tables(ids, offsets)], dim=1).view(
+            len(dense), -1, dense.shape[1]
+        )
         return loss_of(dense, vectors, clicked)
 
     return forward

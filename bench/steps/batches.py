@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import torch
 from torch import Tensor
 
 type Batch = dict[str, Tensor]
@@ -24,5 +25,5 @@ def to_longest(batch: Mapping[str, Tensor]) -> Batch:
 
 
 def padded_batches(rows: Mapping[str, Tensor], batch_size: int) -> list[Batch]:
-    columns = [column.split(batch_size) for column in rows.values()]
+    columns = [torch.split(column, batch_size) for column in rows.values()]
     return [to_longest(dict(zip(rows, parts, strict=True))) for parts in zip(*columns, strict=True)]

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench.compare import LEAST_WARM_UP, WARM_UP_SHARE
+from bench.compare import LEAST_WARM_UP
+from bench.setups import WARM_UP_SHARE
 from bench.steps.batches import padded_batches
 from bench.steps.optimizers import optimizer_for, set_sparse_gradients
 from bench.steps.workloads import Training

@@ -39,8 +39,9 @@ class AttentionProblem {
               .mask_strides = {0, kLength * kLength, kLength, 1},
               .dropout_rate = rate,
               .dropout_key = 11};
-    for (int64_t head = 0; head < 8; ++head)
+    for (int64_t head = 0; head < 8; ++head) {
       shape_.first_weights.push_back(100 + head * kLength * kLength);
+    }
   }
 
   void Check() {

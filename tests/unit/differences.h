@@ -21,8 +21,9 @@ inline void ExpectClose(const Singles& got, const Doubles& want) {
   ASSERT_EQ(got.size(), want.size());
   double largest = 1;
   for (const double each : want) largest = std::max(largest, std::abs(each));
-  for (size_t i = 0; i < got.size(); ++i)
+  for (size_t i = 0; i < got.size(); ++i) {
     ASSERT_NEAR(got[i], want[i], 5e-6 * largest) << "at " << i;
+  }
 }
 
 // `gradients` are those of the first inputs, if `seed` is that of the result. Up to 40 elements of

@@ -101,8 +101,9 @@ std::pair<double, double> PlainStatistics(const Doubles& x, int64_t channel) {
   double mean = 0;
   double variance = 0;
   for (int64_t r = 0; r < kNormRows; ++r) mean += x[r * kChannels + channel] / kNormRows;
-  for (int64_t r = 0; r < kNormRows; ++r)
+  for (int64_t r = 0; r < kNormRows; ++r) {
     variance += std::pow(x[r * kChannels + channel] - mean, 2) / kNormRows;
+  }
   return {mean, 1 / std::sqrt(variance)};
 }
 

@@ -147,8 +147,9 @@ TEST_P(RowPrograms, TrainASmallClassifierInOnePass) {
     Doubles losses;
     for (int64_t i = 0; i < kItems; ++i) {
       Doubles y = point[2];
-      for (int64_t j = 0; j < kOut * kIn; ++j)
+      for (int64_t j = 0; j < kOut * kIn; ++j) {
         y[j / kIn] += point[0][i * kIn + j % kIn] * point[1][j];
+      }
       const double mean = std::accumulate(y.begin(), y.end(), 0.0) / kOut;
       const double variance =
           std::inner_product(y.begin(), y.end(), y.begin(), 0.0) / kOut - mean * mean;

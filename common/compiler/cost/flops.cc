@@ -62,8 +62,9 @@ class FlopCounter {
     }
     if (ops::Is(node, {"gradmesh.from_heads"})) return passes * Size(x, 1) * Size(x, -1);
     if (ops::Is(node, {"lowered.linear_crossentropy"})) return passes * Elements(weight);
-    if (ops::Is(node, {"gradmesh.convolution"}))
+    if (ops::Is(node, {"gradmesh.convolution"})) {
       return passes * Elements(weight) / Size(weight, -1);
+    }
     if (ops::Is(node, {"aten.conv1d", "aten.conv2d", "aten.conv3d", "lowered.conv2d"})) {
       return passes * Elements(weight) / Size(weight, 0);
     }

@@ -18,8 +18,9 @@ std::vector<Block> CutIntoBlocks(const v1::Graph& graph, const RequestedValues& 
   int current = 0;
   for (int n = 0; n < graph.nodes_size(); ++n) {
     if (!needed[n]) continue;
-    if (graph.nodes(n).block() > current && !blocks.back().instructions.empty())
+    if (graph.nodes(n).block() > current && !blocks.back().instructions.empty()) {
       blocks.emplace_back();
+    }
     current = std::max(current, graph.nodes(n).block());
     blocks.back().instructions.push_back({n});
   }

@@ -33,8 +33,9 @@ bool KeepsLogits(const v1::Node& node, const GraphEditor& editor) {
 const v1::Node* SourceOfLogits(const v1::Node& loss, const GraphEditor& editor) {
   for (int value = ops::ArgumentOf(loss, "x").value();;) {
     const v1::Node* node = editor.ProducerOf(value);
-    if (node == nullptr || editor.ReadersOf(value) != 1 || !editor.IsOrdinary(*node))
+    if (node == nullptr || editor.ReadersOf(value) != 1 || !editor.IsOrdinary(*node)) {
       return nullptr;
+    }
     if (!KeepsLogits(*node, editor)) return node;
     value = InputsOf(*node)[0];
   }

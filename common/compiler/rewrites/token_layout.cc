@@ -88,8 +88,9 @@ std::optional<std::vector<int>> SourcesOf(const v1::Node& node, int from, int to
     std::iota(along.begin(), along.end(), from - std::ssize(along));
     return SourcesBeside(along, from, to);
   };
-  if (ops::Is(node, {"gradmesh.linear", "gradmesh.sparse_categorical_crossentropy"}))
+  if (ops::Is(node, {"gradmesh.linear", "gradmesh.sparse_categorical_crossentropy"})) {
     return last(1);
+  }
   if (ops::DefinitionOf(node).rows() == v1::RowRule::NORMALIZED_SHAPE) {
     return last(argument(1).list().items_size());
   }

@@ -203,8 +203,9 @@ absl::Status Channel::ReduceInTree(char* data, int64_t bytes, Type type, Reducti
     GM_RETURN_IF_ERROR(AwaitRequests());
   }
   for (distance /= 2; distance > 0; distance /= 2) {
-    if (rank_ + distance < size_)
+    if (rank_ + distance < size_) {
       GM_RETURN_IF_ERROR(StartSending(rank_ + distance, data, {0, bytes}));
+    }
   }
   return AwaitRequests();
 }

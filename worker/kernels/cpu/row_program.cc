@@ -87,8 +87,9 @@ class RowScheduler {
     transposes_.resize(program_.instructions.size());
     for (size_t i = 0; i < transposes_.size(); ++i) {
       const RowProgram::Instruction& product = program_.instructions[i];
-      if (!HasSharedMatrix(product) || !(product.is_transposed || needs_gradient_[product.a]))
+      if (!HasSharedMatrix(product) || !(product.is_transposed || needs_gradient_[product.a])) {
         continue;
+      }
       const int64_t rows = product.is_transposed ? product.columns : product.depth;
       const int64_t columns = product.is_transposed ? product.depth : product.columns;
       transposes_[i] = hwy::AllocateAligned<float>(rows * columns);

@@ -150,8 +150,9 @@ class HeadGroup {
         std::fill_n(bias, count_, 0);
       }
       int64_t end = count_;
-      while (attention_.is_causal && end > 0 && KeyPosition(end - 1) > query)
+      while (attention_.is_causal && end > 0 && KeyPosition(end - 1) > query) {
         bias[--end] = -INFINITY;
+      }
       while (end > seen_.end && bias[end - 1] == -INFINITY) --end;
       int64_t begin = 0;
       while (begin < seen_.begin && bias[begin] == -INFINITY) ++begin;

@@ -86,8 +86,9 @@ HWY_INLINE void MultiplyPart(const SmallProduct& product, Terms terms, Range row
     }
   }
   if constexpr (kRows > 1) {
-    if (rows.size() < kRows)
+    if (rows.size() < kRows) {
       return MultiplyPart<kRows - 1, kVectors>(product, terms, rows, columns);
+    }
   }
   if (rest == kLanes) {
     MultiplyTile<kRows, kVectors>(product, terms, rows.begin, columns.begin, Whole());

@@ -299,8 +299,9 @@ class Step {
     const int64_t matrices = Matrices();
     const int64_t rows = a_.floats / depth / matrices;
     if (float* const of_bias = GradientSums(c_)) {
-      for (int64_t i = 0; i < rows; ++i)
+      for (int64_t i = 0; i < rows; ++i) {
         Accumulate(of_bias, columns, At(result_.gradient + i * columns));
+      }
     }
     const bool adds_to_a = a_.gradient != nullptr && std::exchange(a_.has_gradient, true);
     const bool adds_to_b = b_.gradient != nullptr && std::exchange(b_.has_gradient, true);
@@ -386,12 +387,14 @@ void ExchangeOutputs(RowTile& tile) {
     const RowArguments::Tensor& output = tile.arguments.outputs[o];
     const int64_t first = tile.items.begin * tile.program.registers[tile.program.outputs[o]].width;
     if (output.is_bfloat16) {
-      if (output.values != nullptr)
+      if (output.values != nullptr) {
         WriteBFloat16(memory.values, memory.floats, output.values, first);
+      }
       if (output.gradient != nullptr) AddGradient(memory, AtBFloat16(output.gradient, first));
     } else {
-      if (auto* to = static_cast<float*>(output.values))
+      if (auto* to = static_cast<float*>(output.values)) {
         Write(to + first, memory.floats, At(memory.values));
+      }
       if (auto* from = static_cast<float*>(output.gradient)) AddGradient(memory, At(from + first));
     }
   }

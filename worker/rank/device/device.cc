@@ -202,8 +202,9 @@ at::Tensor Own(at::Tensor tensor) {
   // A view also holds its base, which would count as a second user of the memory.
   if (tensor.use_count() == 1 && tensor.is_view()) tensor = tensor.tensor_data();
   const bool alone = tensor.use_count() == 1 && tensor.storage().use_count() == 1;
-  if (alone && tensor.is_contiguous() && tensor.nbytes() == tensor.storage().nbytes())
+  if (alone && tensor.is_contiguous() && tensor.nbytes() == tensor.storage().nbytes()) {
     return tensor;
+  }
   return tensor.clone(at::MemoryFormat::Contiguous);
 }
 

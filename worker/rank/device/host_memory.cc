@@ -48,8 +48,9 @@ class PagePool {
     const size_t rest = bytes % kPieceBytes;
     if (rest > 0) munmap(block + bytes - rest, rest);
     const absl::MutexLock lock(mutex_);
-    for (size_t end = bytes - rest; end > 0; end -= kPieceBytes)
+    for (size_t end = bytes - rest; end > 0; end -= kPieceBytes) {
       pieces_.push_back(block + end - kPieceBytes);
+    }
   }
 
   void Drain() {

@@ -80,8 +80,9 @@ class BlockwiseAttention {
 
   at::Tensor Forward() const {
     Tensors results;
-    for (const QueryBlock& block : blocks_)
+    for (const QueryBlock& block : blocks_) {
       results.push_back(Attend(PartsOf(inputs_, block), block));
+    }
     return at::cat(results, 2);
   }
 

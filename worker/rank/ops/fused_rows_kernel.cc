@@ -40,8 +40,9 @@ class ItemLayout {
   // Returns whether a tensor has the stated shape and type. `items` takes the sizes of the dynamic
   // dimensions from the first tensor that has them.
   bool Describes(const at::Tensor& x, std::vector<int64_t>& items) const {
-    if (x.dim() != std::ssize(shape_) || (x.scalar_type() != type_ && x.is_floating_point()))
+    if (x.dim() != std::ssize(shape_) || (x.scalar_type() != type_ && x.is_floating_point())) {
       return false;
+    }
     if (items.empty()) {
       for (const int64_t d : dimensions_) items.push_back(x.size(d));
     }
@@ -177,8 +178,9 @@ class FusedRowsKernel {
     const auto is_same = [&](int id) {
       return indices_.at(id).equal(Input(inputs, id).toTensor());
     };
-    if (std::exchange(has_tried_, true) && std::ranges::all_of(index_inputs_, is_same))
+    if (std::exchange(has_tried_, true) && std::ranges::all_of(index_inputs_, is_same)) {
       return translation_;
+    }
     for (const int id : index_inputs_) indices_[id] = Input(inputs, id).toTensor().clone();
     std::optional<RowTranslation> made = TranslateRows(graph_, node_, indices_, training);
     translation_ = made ? std::make_shared<RowTranslation>(*std::move(made)) : nullptr;

@@ -86,8 +86,9 @@ class ChunkedCrossEntropy {
     const at::Tensor log_p = logits.log_softmax(1, at::kFloat);
     const at::Tensor own = log_p.gather(1, labels);
     losses.copy_(own.neg());
-    if (factors.defined())
+    if (factors.defined()) {
       logits.copy_(log_p.exp_().scatter_(1, labels, own.expm1()).mul_(factors));
+    }
   }
 
   // A row program reads each token's logits from memory once, and needs no copy of the chunk.

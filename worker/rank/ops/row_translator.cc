@@ -204,8 +204,9 @@ class RowTranslator {
     }
     if (ops::Is(node, {"aten.neg"})) return calling(Function::kAffine, -1);
     if (ops::Is(node, {"aten.pow"})) return calling(PowerFunction(NumberAt(node, 1)));
-    if (ops::Is(node, {"aten.leaky_relu"}))
+    if (ops::Is(node, {"aten.leaky_relu"})) {
       return calling(Function::kLeakyRelu, NumberAt(node, 1, 0.01));
+    }
     Require(ops::Is(node, {"aten.gelu"}));
     return calling(ArgumentAt(node, 1).text() == "tanh" ? Function::kGeluTanh : Function::kGelu);
   }

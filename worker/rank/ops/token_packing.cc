@@ -73,6 +73,7 @@ class FindTokensKernel {
       visible = visible.logical_or(Visibility(mask).any(1));
     }
     std::vector<at::Tensor> sees;
+    sees.reserve(masks.size());
     for (size_t i = 0; i < masks.size(); ++i) {
       sees.push_back(Visibility(masks[i], causal[i] != 0 ? std::optional(length) : std::nullopt));
     }
