@@ -1,6 +1,7 @@
 """Compares the time of a training step in gradmesh and in its peers, on this machine's cores."""
 
 import argparse
+import os
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,11 @@ from bench.workload import Size, Workload
 from bench.workloads import WORKLOADS
 
 SYSTEMS = sorted({peer.system for workload in WORKLOADS.values() for peer in workload.peers})
+WITHOUT_AVX512 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+}
 
 
 def compare(
@@ -64,7 +70,10 @@ def main() -> None:
         "--scale", type=float, default=1, help="a factor for the rows of the embedding tables"
     )
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the ratios in")
+    parser.add_argument("--avx2", action="store_true", help="keep all systems from using AVX-512")
     options = parser.parse_args()
+    if options.avx2:
+        os.environ |= WITHOUT_AVX512
     if not (options.repeats > 0 and options.scale > 0):
         parser.error("--repeats and --scale must be above 0")
     if options.steps is not None and options.steps < 5:
