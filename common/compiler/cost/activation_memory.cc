@@ -35,7 +35,10 @@ class ForwardPassMemory {
     std::iota(storage_.begin(), storage_.end(), 0);
   }
 
-  // Returns the bytes that exist while the node runs.
+  // Returns the bytes of all that has been saved or checkpointed so far.
+  SizeByRows Kept() const { return checkpointed_bytes_ + saved_bytes_; }
+
+  // Returns the further bytes that exist while the node runs.
   SizeByRows Run(const v1::Node& node) {
     const v1::Operator& definition = ops::DefinitionOf(node);
     const v1::SavedTensors::Kind saves = definition.saves();
@@ -68,7 +71,7 @@ class ForwardPassMemory {
     // A kernel saves its own intermediate tensors in the type that it computes in.
     saved_bytes_ += (widens && Is16Bit(result) ? wide_copy(result) : sizes_.Bytes(result)) *
                     (definition.extra_saved() + 2 * scores);
-    return checkpointed_bytes_ + saved_bytes_ + around;
+    return around;
   }
 
   // Frees all that a block has saved, except for its outputs.
@@ -126,12 +129,19 @@ class ForwardPassMemory {
 std::vector<SizeByRows> ActivationBytes(const v1::Graph& graph, const std::vector<Block>& blocks,
                                         const ValueSizes& sizes, ActivationOptions options) {
   ForwardPassMemory memory(graph, sizes, options.on_cpu);
+  // A CPU rank keeps freed memory for its next step, and the heap of the later layers' small
+  // tensors cannot serve the large gradients of an earlier one.
+  const bool keeps_freed_memory = options.on_cpu && !options.checkpoints_activations;
   std::vector<SizeByRows> bytes;
   for (const Block& block : blocks) {
     for (const Instruction& instruction : block.instructions) {
       bytes.push_back(memory.Run(graph.nodes(instruction.node)));
+      if (!keeps_freed_memory) bytes.back() += memory.Kept();
     }
     if (options.checkpoints_activations) memory.Checkpoint(block.outputs);
+  }
+  if (keeps_freed_memory) {
+    for (SizeByRows& each : bytes) each += memory.Kept();
   }
   return bytes;
 }
