@@ -109,10 +109,10 @@ def test_films_on_two_daemons_with_split_tables(cluster):
 
 def test_a_job_loads_only_the_wheel_pytorch_and_glibc(cluster, sandbox, venv, tmp_path):
     job = endless_job(tmp_path)
-    # A rank loads oneDNN for its first product of two real matrices.
+    # A rank loads oneDNN for its first product that is too large for a row program.
     job["model"]["layers"] = [
-        layer("dense", "wide", "x", units=64),
-        layer("dense", "deep", "wide", units=64),
+        layer("dense", "wide", "x", units=512),
+        layer("dense", "deep", "wide", units=512),
         layer("dense", "line", "deep", units=1),
     ]
     job["optimizer"] = {"sgd": {"learning_rate": 1e-3}}

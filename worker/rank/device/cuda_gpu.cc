@@ -35,8 +35,9 @@ class CudaGpu final : public Gpu {
     const double cycles =
         1e3 * attribute(cudaDevAttrClockRate) * attribute(cudaDevAttrMultiProcessorCount);
     const int major = attribute(cudaDevAttrComputeCapabilityMajor);
-    if (major == 8 && attribute(cudaDevAttrComputeCapabilityMinor) == 0)
+    if (major == 8 && attribute(cudaDevAttrComputeCapabilityMinor) == 0) {
       return {128 * cycles, 2048 * cycles};
+    }
     return {256 * cycles, (major == 9 ? 4096 : major == 10 ? 8192 : 1024) * cycles};
   }
 
